@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(telquel VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TELQUEL_TESTS "Build the unit tests" OFF)
+option(TELQUEL_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+# The compiler may not fuse a multiply and an add by itself: it would do so in one loop and not in
+# its twin, and a token's bits would then depend on the batch.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(TELQUEL_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+include(cmake/Dependencies.cmake)
+include(cmake/Layer.cmake)
+add_subdirectory(src)
+
+if(TELQUEL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,138 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace telquel {
+namespace {
+
+void write_all(int fd, const Path& path, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_with_errno("write", path);
+    bytes.remove_prefix(written);
+  }
+}
+
+std::string read_all(int fd, const Path& path, int64_t limit) {
+  std::string bytes;
+  std::array<char, 1 << 16> buffer{};
+  while (true) {
+    const ssize_t count = ::read(fd, buffer.data(), buffer.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno("read", path);
+    if (count == 0) return bytes;
+    if (std::ssize(bytes) + count > limit) {
+      fail(ErrorCode::kBadFile, "{} is larger than the limit of {}", path.string(), format_bytes(limit));
+    }
+    bytes.append(buffer.data(), count);
+  }
+}
+
+std::string utf16_to_utf8(std::string_view bytes, bool big_endian, const Path& path) {
+  const auto unit = [&](size_t at) -> char32_t {
+    if (at + 1 >= bytes.size()) fail(ErrorCode::kBadFile, "{} ends inside a UTF-16 character", path.string());
+    const auto first = static_cast<uint8_t>(bytes[at]);
+    const auto second = static_cast<uint8_t>(bytes[at + 1]);
+    return big_endian ? (first << 8) | second : (second << 8) | first;
+  };
+  std::string text;
+  for (size_t at = 0; at < bytes.size(); at += 2) {
+    char32_t code = unit(at);
+    if (code >= 0xD800 && code < 0xDC00 && (unit(at + 2) & 0xFC00) == 0xDC00) {
+      at += 2;
+      code = 0x10000 + ((code - 0xD800) << 10) + (unit(at) - 0xDC00);
+    } else if (code >= 0xD800 && code < 0xE000) {
+      fail(ErrorCode::kBadFile, "{} is not valid UTF-16; save it as UTF-8", path.string());
+    }
+    append_utf8(text, code);
+  }
+  return text;
+}
+
+}  // namespace
+
+void fail_with_errno(std::string_view action, const Path& path) {
+  const int code = errno;
+  fail(code == ENOENT ? ErrorCode::kNotFound : ErrorCode::kIo, "cannot {} {}: {}", action, path.string(),
+       std::generic_category().message(code));
+}
+
+Descriptor::Descriptor(const Path& path, int flags)
+    : path_(path), fd_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (fd_ < 0) fail_with_errno("open", path);
+}
+
+Descriptor::~Descriptor() { ::close(fd_); }
+
+void Descriptor::write(std::string_view bytes) const { write_all(fd_, path_, bytes); }
+
+bool is_file(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+bool is_folder(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+std::string read_file(const Path& path, int64_t limit) {
+  return read_all(Descriptor(path, O_RDONLY).get(), path, limit);
+}
+
+std::string read_standard_input(int64_t limit) { return read_all(STDIN_FILENO, "standard input", limit); }
+
+std::string read_text_file(const Path& path, int64_t limit) {
+  std::string bytes = read_file(path, limit);
+  const std::string_view view = bytes;
+  if (view.starts_with("\xFF\xFE")) return utf16_to_utf8(view.substr(2), false, path);
+  if (view.starts_with("\xFE\xFF")) return utf16_to_utf8(view.substr(2), true, path);
+  if (view.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  return bytes;
+}
+
+OutputFile::OutputFile(const Path& path) : path_(path) {
+  struct stat status {};
+  const bool exists = ::stat(path.c_str(), &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) {
+    fd_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    std::error_code error;
+    if (Path target = std::filesystem::canonical(path, error); !error) path_ = std::move(target);
+    temporary_ = fmt::format("{}.{}.partial", path_.string(), ::gettid());
+    fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
+                 exists ? status.st_mode & 0777 : 0666);
+  }
+  if (fd_ < 0) fail_with_errno("write", path);
+}
+
+OutputFile::~OutputFile() {
+  ::close(fd_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) { write_all(fd_, path_, bytes); }
+
+void OutputFile::commit() {
+  if (temporary_.empty()) return;
+  if (::fsync(fd_) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno("write", path_);
+  temporary_.clear();
+}
+
+void write_file(const Path& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+}  // namespace telquel

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace telquel {
+
+using Path = std::filesystem::path;
+
+// An open file descriptor, closed on destruction.
+class Descriptor {
+ public:
+  // `flags` are open(2)'s. Throws kNotFound or kIo, naming the path.
+  Descriptor(const Path& path, int flags);
+  ~Descriptor();
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  int get() const { return fd_; }
+  void write(std::string_view bytes) const;
+
+ private:
+  Path path_;
+  int fd_;
+};
+
+// Throws the Error for the current errno: "cannot <action> <path>: <reason>".
+[[noreturn]] void fail_with_errno(std::string_view action, const Path& path);
+
+// Unlike their std::filesystem namesakes, these never throw.
+bool is_file(const Path& path);
+bool is_folder(const Path& path);
+
+inline constexpr int64_t kLargestTextFile = int64_t{1} << 30;
+
+// The bytes of a file or a pipe. More than `limit` of them is an error.
+std::string read_file(const Path& path, int64_t limit = kLargestTextFile);
+std::string read_standard_input(int64_t limit = kLargestTextFile);
+
+// A text file as UTF-8, without its byte-order mark. UTF-16 is converted.
+std::string read_text_file(const Path& path, int64_t limit = kLargestTextFile);
+
+// A file that appears under its name whole or not at all: it is written beside the destination and
+// renamed by commit(). A pipe or a device, such as /dev/stdout, is written directly.
+class OutputFile {
+ public:
+  explicit OutputFile(const Path& path);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  Path path_;
+  Path temporary_;  // empty when writing directly, and after commit()
+  int fd_ = -1;
+};
+
+void write_file(const Path& path, std::string_view bytes);
+
+}  // namespace telquel

@@ -1,0 +1,65 @@
+#include "base/json.h"
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "base/error.h"
+
+namespace telquel {
+namespace {
+
+// Bounds the depth, because copying and printing a document recurse, and rewrites what Python's json
+// module writes but JSON lacks.
+std::string prepare(std::string_view text, std::string_view origin) {
+  std::string clean;
+  clean.reserve(text.size());
+  int depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (in_string) {
+      clean += c;
+      if (c == '\\' && at + 1 < text.size()) clean += text[++at];
+      in_string = c != '"';
+      continue;
+    }
+    in_string = c == '"';
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > kDeepestJson) {
+      fail(ErrorCode::kBadFile, "{} is nested more than {} levels deep", origin, kDeepestJson);
+    }
+    size_t word_length = 0;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (c == word[0] && text.substr(at).starts_with(word)) word_length = word.size();
+    }
+    if (word_length == 0) {
+      clean += c;
+    } else {
+      clean += "null";
+      at += word_length - 1;
+    }
+  }
+  return clean;
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view origin) {
+  if (text.starts_with("version https://git-lfs")) {
+    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder", origin);
+  }
+  try {
+    return Json::parse(prepare(text, origin));
+  } catch (const Json::exception& error) {
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find("] ") + 2);
+    fail(ErrorCode::kBadFile, "{} is not valid JSON: {}", origin, reason.substr(0, reason.find("; last read")));
+  }
+}
+
+Json read_json_file(const Path& path) {
+  constexpr int64_t kLargest = int64_t{64} << 20;
+  return parse_json(read_text_file(path, kLargest), path.string());
+}
+
+}  // namespace telquel
