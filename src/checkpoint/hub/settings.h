@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "base/file.h"
+
+namespace telquel {
+
+struct HubSettings {
+  std::string endpoint = "https://huggingface.co";
+  Path cache;         // the folder that holds models--OWNER--NAME
+  std::string token;  // sent to the endpoint's own scheme, host and port, and nowhere else
+  bool offline = false;
+
+  std::string http_proxy;
+  std::string https_proxy;
+  std::string no_proxy;
+  Path ca_file;  // both empty for the system's certificates
+  Path ca_folder;
+
+  std::chrono::seconds stall_timeout{30};      // the longest wait for a connection or for more bytes
+  std::chrono::milliseconds retry_pause{250};  // before the first retry; it doubles for each one after
+
+  // Reads the variables that huggingface_hub reads; docs/downloads.md lists them. Never throws an Error.
+  static HubSettings from_environment();
+};
+
+}  // namespace telquel

@@ -1,0 +1,75 @@
+"""Fixtures for the tests that drive the built program as a user would."""
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+
+ROOT = Path(__file__).resolve().parents[2]
+HANG_SECONDS = 600
+
+# Some hub mirrors lack these. Any other model that cannot be downloaded fails its tests.
+OPTIONAL_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct"}
+MODEL_FILES = ("*.json", "*.txt", "*.jinja", "model*.safetensors")
+
+
+@pytest.fixture(scope="session")
+def binary():
+    path = Path(os.environ.get("TELQUEL_BINARY", ROOT / "build/release/telquel")).resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} is not built; run scripts/test, or set TELQUEL_BINARY", pytrace=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def telquel(binary):
+    """Runs the program. `stdin` is text or bytes; in `env`, None removes a variable."""
+
+    def run(*args, stdin=None, env=None, cwd=None, check=True):
+        command = [str(binary), *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]
+        environment = {**os.environ, **(env or {})}
+        result = subprocess.run(
+            command,
+            input=stdin.encode() if isinstance(stdin, str) else stdin or b"",
+            env={name: str(value) for name, value in environment.items() if value is not None},
+            cwd=cwd,
+            capture_output=True,
+            timeout=HANG_SECONDS,
+            check=False,
+        )
+        # Invalid bytes survive as surrogates, so they can equal no expected text.
+        stdout = result.stdout.decode("utf-8", "surrogateescape")
+        stderr = result.stderr.decode("utf-8", "surrogateescape")
+        if check and result.returncode != 0:
+            pytest.fail(
+                f"{command} exited with {result.returncode}:\n{result.stderr.decode(errors='replace')}"
+            )
+        return subprocess.CompletedProcess(command, result.returncode, stdout, stderr)
+
+    return run
+
+
+@functools.cache
+def _snapshot(name, patterns):
+    return Path(snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """Gives the snapshot folder of a real model, with the top-level files that match `patterns`."""
+
+    def download(name, patterns=None):
+        try:
+            return _snapshot(
+                name, (patterns,) if isinstance(patterns, str) else tuple(patterns or MODEL_FILES)
+            )
+        except Exception as error:
+            reason = f"{name} could not be downloaded: {error}"
+        if name in OPTIONAL_MODELS:
+            pytest.skip(reason)
+        pytest.fail(reason, pytrace=False)
+
+    return download
