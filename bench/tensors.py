@@ -1,0 +1,175 @@
+"""Which tensors a config has, and their random values. How they are stored is not decided here."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Config = dict[str, Any]
+Floats = NDArray[np.float32]
+
+CHUNK_VALUES = 1 << 20
+# Queries and keys of this size give attention scores a deviation of 2, far from a uniform softmax.
+QUERY_KEY_GAIN = 1.4
+RESIDUAL_GAIN = 0.7
+VECTOR_DEVIATION = 0.2
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor under its transformers name, with the moments of its uniform distribution."""
+
+    name: str
+    shape: tuple[int, ...]
+    deviation: float
+    mean: float = 0.0
+    is_projection: bool = False  # a matrix inside a layer: what a quantised scheme would take
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def chunks(self, seed: int) -> Iterator[Floats]:
+        """Yields the values in whole rows.
+
+        They depend on the seed, the name and the index alone. Raw generator bits and single IEEE
+        operations make them the same on every processor and numpy version.
+        """
+        digest = hashlib.sha256(f"{seed}:{self.name}".encode()).digest()
+        generator = np.random.PCG64(int.from_bytes(digest, "little"))
+        step = np.float32(self.deviation * math.sqrt(3) / 32768)
+        columns = self.shape[-1]
+        # A multiple of four rows uses up whole 64-bit draws, so chunking leaves no trace.
+        chunk = 4 * columns * max(1, CHUNK_VALUES // (4 * columns))
+        for start in range(0, self.size, chunk):
+            count = min(chunk, self.size - start)
+            bits = generator.random_raw((count + 3) // 4).astype("<u8", copy=False)
+            values = bits.view("<i2")[:count].astype(np.float32)
+            values *= step
+            values += np.float32(self.mean)
+            yield values.reshape(-1, columns)
+
+    def values(self, seed: int) -> Floats:
+        return np.concatenate(list(self.chunks(seed))).reshape(self.shape)
+
+
+def tensors_of(config: Config) -> list[Tensor]:
+    """Lists a config's tensors. Absent keys take transformers' defaults."""
+    model_type = config.get("model_type")
+    if model_type not in ARCHITECTURES:
+        raise ValueError(f"model_type {model_type!r} is not one of {', '.join(ARCHITECTURES)}")
+    return list(ARCHITECTURES[model_type](with_defaults(config)))
+
+
+def with_defaults(config: Config) -> Config:
+    """Fills in the absent and null keys that decide the tensors' shapes."""
+    full = DEFAULTS[config["model_type"]] | config
+    if full["model_type"] == "gpt2":
+        full["n_inner"] = full.get("n_inner") or 4 * full["n_embd"]
+    else:
+        heads = full["num_attention_heads"]
+        full["num_key_value_heads"] = full.get("num_key_value_heads") or heads
+        full["head_dim"] = full.get("head_dim") or full["hidden_size"] // heads
+    return full
+
+
+def norm(module: str, width: int, *, bias: bool = False, gain: float = 1.0) -> Iterator[Tensor]:
+    yield Tensor(f"{module}.weight", (width,), VECTOR_DEVIATION, mean=gain)
+    if bias:
+        yield Tensor(f"{module}.bias", (width,), VECTOR_DEVIATION)
+
+
+def linear(
+    module: str, outputs: int, inputs: int, *, bias: bool, gain: float = 1.0, transposed: bool = False
+) -> Iterator[Tensor]:
+    shape = (inputs, outputs) if transposed else (outputs, inputs)
+    yield Tensor(f"{module}.weight", shape, gain / math.sqrt(inputs), is_projection=True)
+    if bias:
+        yield Tensor(f"{module}.bias", (outputs,), VECTOR_DEVIATION)
+
+
+def table_deviation(width: int, *, is_head: bool) -> float:
+    return 1 / math.sqrt(width) if is_head else 1.0
+
+
+def gpt2(config: Config) -> Iterator[Tensor]:
+    width, inner, vocab = config["n_embd"], config["n_inner"], config["vocab_size"]
+    tied = config["tie_word_embeddings"]
+
+    def conv1d(module: str, outputs: int, inputs: int, gain: float) -> Iterator[Tensor]:
+        return linear(module, outputs, inputs, bias=True, gain=gain, transposed=True)
+
+    deviation = table_deviation(width, is_head=tied)
+    yield Tensor("transformer.wte.weight", (vocab, width), deviation)
+    yield Tensor("transformer.wpe.weight", (config["n_positions"], width), deviation)
+    for index in range(config["n_layer"]):
+        layer = f"transformer.h.{index}"
+        yield from norm(f"{layer}.ln_1", width, bias=True)
+        yield from conv1d(f"{layer}.attn.c_attn", 3 * width, width, QUERY_KEY_GAIN)
+        yield from conv1d(f"{layer}.attn.c_proj", width, width, RESIDUAL_GAIN)
+        yield from norm(f"{layer}.ln_2", width, bias=True)
+        yield from conv1d(f"{layer}.mlp.c_fc", inner, width, 1.0)
+        yield from conv1d(f"{layer}.mlp.c_proj", width, inner, RESIDUAL_GAIN)
+    yield from norm("transformer.ln_f", width, bias=True)
+    if not tied:
+        yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
+
+
+def llama_attention(module: str, config: Config) -> Iterator[Tensor]:
+    model_type, width, head_dim = config["model_type"], config["hidden_size"], config["head_dim"]
+    queries, keys = config["num_attention_heads"] * head_dim, config["num_key_value_heads"] * head_dim
+    output_bias = model_type in ("llama", "qwen3") and config.get("attention_bias", False)
+    bias = output_bias or model_type == "qwen2"
+    yield from linear(f"{module}.q_proj", queries, width, bias=bias, gain=QUERY_KEY_GAIN)
+    yield from linear(f"{module}.k_proj", keys, width, bias=bias, gain=QUERY_KEY_GAIN)
+    yield from linear(f"{module}.v_proj", keys, width, bias=bias)
+    yield from linear(f"{module}.o_proj", width, queries, bias=output_bias, gain=RESIDUAL_GAIN)
+    if model_type == "qwen3":
+        yield from norm(f"{module}.q_norm", head_dim, gain=QUERY_KEY_GAIN)
+        yield from norm(f"{module}.k_norm", head_dim, gain=QUERY_KEY_GAIN)
+
+
+def llama(config: Config) -> Iterator[Tensor]:
+    width, inner, vocab = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
+    tied = config["tie_word_embeddings"]
+    bias = config["model_type"] == "llama" and config.get("mlp_bias", False)
+    yield Tensor("model.embed_tokens.weight", (vocab, width), table_deviation(width, is_head=tied))
+    for index in range(config["num_hidden_layers"]):
+        layer = f"model.layers.{index}"
+        yield from norm(f"{layer}.input_layernorm", width)
+        yield from llama_attention(f"{layer}.self_attn", config)
+        yield from norm(f"{layer}.post_attention_layernorm", width)
+        yield from linear(f"{layer}.mlp.gate_proj", inner, width, bias=bias)
+        yield from linear(f"{layer}.mlp.up_proj", inner, width, bias=bias)
+        yield from linear(f"{layer}.mlp.down_proj", width, inner, bias=bias, gain=RESIDUAL_GAIN)
+    yield from norm("model.norm", width)
+    if not tied:
+        yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
+
+
+ARCHITECTURES: dict[str, Callable[[Config], Iterator[Tensor]]] = {
+    "gpt2": gpt2,
+    "llama": llama,
+    "mistral": llama,
+    "qwen2": llama,
+    "qwen3": llama,
+}
+
+DEFAULTS: dict[str, Config] = {
+    "gpt2": {
+        "tie_word_embeddings": True,
+        "vocab_size": 50257,
+        "n_positions": 1024,
+        "n_embd": 768,
+        "n_layer": 12,
+        "n_head": 12,
+    },
+    "llama": {"tie_word_embeddings": False, "vocab_size": 32000},
+    "mistral": {"tie_word_embeddings": False, "vocab_size": 32000, "num_key_value_heads": 8},
+    "qwen2": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32},
+    "qwen3": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32, "head_dim": 128},
+}
