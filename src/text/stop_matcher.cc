@@ -1,0 +1,57 @@
+#include "text/stop_matcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace telquel {
+
+StopMatcher::Search::Search(std::string text) : stop(std::move(text)), border(stop.size()) {
+  for (size_t n = 2; n < stop.size(); ++n) border[n] = advance(border[n - 1], stop[n - 1]);
+}
+
+size_t StopMatcher::Search::advance(size_t length, char c) const {
+  while (length > 0 && stop[length] != c) length = border[length];
+  return stop[length] == c ? length + 1 : 0;
+}
+
+StopMatcher::StopMatcher(std::vector<std::string> stops) {
+  for (std::string& stop : stops) {
+    if (stop.empty()) fail(ErrorCode::kInvalidArgument, "a stop string cannot be empty");
+    if (find_invalid_utf8(stop) != std::string::npos) {
+      fail(ErrorCode::kInvalidArgument, "the stop string {} is not valid UTF-8", quote(stop));
+    }
+    searches_.emplace_back(std::move(stop));
+  }
+}
+
+std::string StopMatcher::push(std::string_view text) {
+  if (stopped_) return {};
+  for (const char c : text) {
+    held_ += c;
+    size_t completed = 0;
+    for (Search& search : searches_) {
+      search.matched = search.advance(search.matched, c);
+      if (search.matched == search.stop.size()) completed = std::max(completed, search.matched);
+    }
+    if (completed > 0) {
+      stopped_ = true;
+      held_.resize(held_.size() - completed);
+      return finish();
+    }
+  }
+  size_t undecided = 0;
+  for (const Search& search : searches_) undecided = std::max(undecided, search.matched);
+  std::string released = held_.substr(0, held_.size() - undecided);
+  held_.erase(0, released.size());
+  return released;
+}
+
+std::string StopMatcher::finish() {
+  for (Search& search : searches_) search.matched = 0;
+  return std::exchange(held_, {});
+}
+
+}  // namespace telquel

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace telquel {
+
+// Ends a text before its first stop string, however the text is cut into chunks. The stop string that is
+// completed first wins; of those completed by the same byte, the longest.
+class StopMatcher {
+ public:
+  // Throws kInvalidArgument for a stop string that is empty or not UTF-8.
+  explicit StopMatcher(std::vector<std::string> stops);
+
+  // Returns the text that can no longer be part of a stop string; nothing once stopped.
+  std::string push(std::string_view text);
+
+  bool stopped() const { return stopped_; }
+
+  // Returns the text held back, when the stream ends without a stop.
+  std::string finish();
+
+ private:
+  // A Knuth-Morris-Pratt search for one stop string.
+  struct Search {
+    explicit Search(std::string text);
+    size_t advance(size_t length, char c) const;
+
+    std::string stop;
+    std::vector<size_t> border;  // border[n]: the longest proper prefix of stop[0, n) that also ends it
+    size_t matched = 0;
+  };
+
+  std::vector<Search> searches_;
+  std::string held_;
+  bool stopped_ = false;
+};
+
+}  // namespace telquel

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "telquel/types.h"
+
+namespace telquel {
+
+struct EncodeOptions {
+  bool add_special = true;    // add what the model expects around a text, such as BOS
+  bool parse_special = true;  // a control token's spelling becomes that token, instead of staying text
+};
+
+// Immutable once loaded, so safe to share between threads.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  // Throws kInvalidArgument, with the offset, if `text` is not UTF-8.
+  virtual std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const = 0;
+
+  // What a token adds to a text: not always whole characters, and nothing for an unknown id. A text's
+  // first token may lose the space that encoding put before it. TextStream turns these into text.
+  virtual std::string bytes(TokenId id, bool starts_text) const = 0;
+
+  virtual TokenId size() const = 0;  // the highest id plus one
+  virtual bool contains(TokenId id) const = 0;
+  virtual bool is_special(TokenId id) const = 0;
+  virtual std::optional<TokenId> find(std::string_view token) const = 0;  // as the vocabulary spells it
+  virtual std::optional<TokenId> bos() const = 0;
+  virtual std::optional<TokenId> eos() const = 0;
+};
+
+// `path` is a tokenizer file or a folder. Returns null for a folder that holds no tokenizer.
+std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter);
+
+}  // namespace telquel
