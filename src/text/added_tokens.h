@@ -1,0 +1,42 @@
+#pragma once
+
+#include <bitset>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "text/pre_tokenizer.h"
+
+namespace telquel {
+
+// A token that is found in the text as a whole, before the text is cut into words.
+struct AddedToken {
+  std::string content;
+  TokenId id = -1;           // negative until one is assigned
+  bool special = false;      // a control token, rather than text
+  bool normalized = false;   // looked for after normalisation
+  bool single_word = false;  // only where no word touches it
+  bool lstrip = false;       // takes in the space before it
+  bool rstrip = false;       // takes in the space after it
+};
+
+// `spec` is a token's description, or only its content.
+AddedToken parse_added_token(const Component& spec, bool special_by_default);
+
+// Finds added tokens: the leftmost, and of those that start there the longest.
+class AddedTokenFinder {
+ public:
+  AddedTokenFinder() = default;
+  explicit AddedTokenFinder(std::vector<AddedToken> tokens);
+
+  // Appends the tokens found to `ids`, and in between gives the other text to `on_text`.
+  void split(Piece piece, bool parse_special, std::vector<TokenId>& ids, const PieceSink& on_text) const;
+
+ private:
+  const AddedToken* longest_prefix(std::string_view text) const;
+
+  std::vector<AddedToken> tokens_;  // sorted by content
+  std::bitset<256> first_bytes_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,170 @@
+#include "text/bpe_files.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace telquel {
+namespace {
+
+namespace dom = simdjson::dom;
+
+std::string read_tokenizer_file(const Path& path) {
+  std::string text = read_text_file(path);
+  if (text.starts_with("version https://git-lfs")) {
+    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
+         path.string());
+  }
+  return text;
+}
+
+dom::element parse_file(const Path& path, dom::document& document) {
+  std::string text = read_tokenizer_file(path);
+  text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
+  dom::parser parser;
+  dom::element root;
+  if (const simdjson::error_code error = parser.parse_into_document(document, text).get(root)) {
+    fail(ErrorCode::kBadFile, "{} is not valid JSON, and may be cut short: {}", path.string(),
+         std::string_view(simdjson::error_message(error)));
+  }
+  return root;
+}
+
+template <class T, class Value>
+T expect(const Value& value, const Path& path, std::string_view complaint) {
+  T result;
+  if (value.get(result) != simdjson::SUCCESS) fail(ErrorCode::kBadFile, "{}: {}", path.string(), complaint);
+  return result;
+}
+
+// simdjson's own count stops at 2^24 - 1.
+template <class Container>
+size_t count_members(const Container& container) {
+  size_t count = 0;
+  for (auto at = container.begin(); at != container.end(); ++at) ++count;
+  return count;
+}
+
+Vocabulary read_vocabulary(dom::object entries, const Path& path) {
+  Vocabulary vocabulary(count_members(entries));
+  for (const auto [token, value] : entries) {
+    int64_t id = 0;
+    if (value.get(id) != simdjson::SUCCESS || id < 0 || id > kLargestTokenId) {
+      fail(ErrorCode::kBadFile, "{}: the id of {} must be a whole number from 0 to {}", path.string(),
+           quote(token), kLargestTokenId);
+    }
+    if (!vocabulary.add(token, static_cast<TokenId>(id))) {
+      fail(ErrorCode::kBadFile, "{}: the token {} or its id, {}, is listed twice", path.string(),
+           quote(token), id);
+    }
+  }
+  if (vocabulary.count() == 0) fail(ErrorCode::kBadFile, "{}: the vocabulary is empty", path.string());
+  return vocabulary;
+}
+
+void add_merge(BpeTables& tables, std::string_view left, std::string_view right, const Path& path) {
+  const auto id_of = [&](std::string_view token) {
+    if (const std::optional<TokenId> id = tables.vocabulary.find(token)) return *id;
+    fail(ErrorCode::kBadFile, "{}: the merge of {} and {} needs the token {}, which the vocabulary lacks",
+         path.string(), quote(left), quote(right), quote(token));
+  };
+  const TokenId left_id = id_of(left);
+  const TokenId right_id = id_of(right);
+  tables.merges.add(left_id, right_id, id_of(std::string(left).append(right)));
+}
+
+void add_merge_line(BpeTables& tables, std::string_view line, const Path& path) {
+  if (line.starts_with("#version")) return;
+  if (std::ranges::count(line, ' ') != 1) {
+    fail(ErrorCode::kBadFile, "{}: the merge {} must be two tokens with a space between them", path.string(),
+         quote(line));
+  }
+  const size_t space = line.find(' ');
+  add_merge(tables, line.substr(0, space), line.substr(space + 1), path);
+}
+
+void read_merges(BpeTables& tables, dom::array merges, const Path& path) {
+  constexpr std::string_view kComplaint = "each of model.merges must be a string or a pair of strings";
+  tables.merges = MergeTable(count_members(merges));
+  for (const dom::element merge : merges) {
+    if (merge.is_array() && merge.get_array().size() == 2) {
+      add_merge(tables, expect<std::string_view>(merge.at(0), path, kComplaint),
+                expect<std::string_view>(merge.at(1), path, kComplaint), path);
+    } else {
+      add_merge_line(tables, expect<std::string_view>(merge, path, kComplaint), path);
+    }
+  }
+}
+
+// The members of `object` that are among `keys`, as JSON, each followed by a comma.
+std::string members_as_json(dom::object object, std::initializer_list<std::string_view> keys) {
+  std::string text;
+  for (const auto [key, value] : object) {
+    if (std::ranges::count(keys, key) > 0) text += fmt::format(R"("{}":{},)", key, simdjson::minify(value));
+  }
+  return text;
+}
+
+// These come before the tables, which would otherwise be blamed.
+void refuse_other_models(dom::object model, const Path& path) {
+  std::string_view type;
+  if (model["type"].get(type) != simdjson::SUCCESS) {  // old files do not say
+    type = "BPE";
+    if (model["vocab"].is_array()) type = "Unigram";
+    if (model["max_input_chars_per_word"].is_number()) type = "WordPiece";
+  }
+  if (type != "BPE") {
+    fail(ErrorCode::kUnsupported, "{}: model: the type {} is not supported, only BPE", path.string(),
+         quote(type));
+  }
+  for (const std::string_view key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    std::string_view affix;
+    if (model[key].get(affix) == simdjson::SUCCESS && !affix.empty()) {
+      fail(ErrorCode::kUnsupported, "{}: model.{} is not supported", path.string(), key);
+    }
+  }
+  double dropout = 0;
+  if (model["dropout"].get(dropout) == simdjson::SUCCESS && dropout != 0) {
+    fail(ErrorCode::kUnsupported, "{}: model.dropout is not supported; set it to null", path.string());
+  }
+}
+
+}  // namespace
+
+TokenizerJson read_tokenizer_json(const Path& path) {
+  constexpr std::string_view kComplaint = "it has no \"model\" object, so it is not a tokenizer.json";
+  dom::document document;
+  const auto root = expect<dom::object>(parse_file(path, document), path, kComplaint);
+  const auto model = expect<dom::object>(root["model"], path, kComplaint);
+  refuse_other_models(model, path);
+
+  TokenizerJson file;
+  file.tables.vocabulary =
+      read_vocabulary(expect<dom::object>(model["vocab"], path, "model.vocab must be an object"), path);
+  read_merges(file.tables, expect<dom::array>(model["merges"], path, "model.merges must be a list"), path);
+  file.pipeline = fmt::format(
+      R"({{{}"model":{{{}"type":"BPE"}}}})",
+      members_as_json(root, {"added_tokens", "normalizer", "pre_tokenizer", "post_processor", "decoder"}),
+      members_as_json(model, {"unk_token", "fuse_unk", "byte_fallback", "ignore_merges"}));
+  return file;
+}
+
+BpeTables read_vocab_and_merges(const Path& vocab, const Path& merges) {
+  dom::document document;
+  const auto entries = expect<dom::object>(parse_file(vocab, document), vocab, "it must map tokens to ids");
+  const std::string text = read_tokenizer_file(merges);
+  if (text.empty()) fail(ErrorCode::kBadFile, "{} is empty; download it again", merges.string());
+  BpeTables tables{read_vocabulary(entries, vocab), MergeTable(std::ranges::count(text, '\n') + 1)};
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find('\n', at), text.size());
+    std::string_view line = std::string_view(text).substr(at, end - at);
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    if (!line.empty()) add_merge_line(tables, line, merges);
+    at = end + 1;
+  }
+  return tables;
+}
+
+}  // namespace telquel

@@ -1,0 +1,150 @@
+#include "text/bpe_tokenizer.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "text/decoder.h"
+#include "text/normalizer.h"
+#include "text/post_processor.h"
+
+namespace telquel {
+namespace {
+
+class BpeTokenizer final : public Tokenizer {
+ public:
+  BpeTokenizer(BpeTables tables, const Component& spec, const TokenizerConfig& config,
+               const Reporter& reporter)
+      : normalizer_(spec["normalizer"]),
+        pre_tokenizer_(spec["pre_tokenizer"]),
+        model_(std::move(tables), spec["model"]),
+        frame_(parse_post_processor(spec["post_processor"])),
+        decoder_(spec["decoder"]) {
+    add_tokens(spec["added_tokens"], config, reporter);
+    build_finders();
+    for (const auto& ids : {frame_.before, frame_.after}) {
+      if (!std::ranges::all_of(ids, [&](TokenId id) { return contains(id); })) {
+        spec["post_processor"].fail_expecting("made of ids that the vocabulary has");
+      }
+    }
+    if (config.bos) bos_ = find(*config.bos);
+    if (config.eos) eos_ = find(*config.eos);
+    if (config.add_bos && bos_) frame_.before.insert(frame_.before.begin(), *bos_);
+    if (config.add_eos && eos_) frame_.after.push_back(*eos_);
+  }
+
+  std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const override {
+    if (const size_t offset = find_invalid_utf8(text); offset != std::string_view::npos) {
+      fail(ErrorCode::kInvalidArgument,
+           "the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it to UTF-8", offset,
+           static_cast<uint8_t>(text[offset]));
+    }
+    std::vector<TokenId> ids;
+    if (options.add_special) ids = frame_.before;
+
+    Merger merger;
+    const PieceSink merge = [&](Piece word) { model_.append(word.text, merger, ids); };
+    const PieceSink split = [&](Piece piece) { pre_tokenizer_.split(piece, merge); };
+    const PieceSink normalize = [&](Piece piece) {
+      const Normalizer::Text normal = normalizer_.apply({std::string(piece.text), piece.starts_text});
+      normalized_finder_.split({normal.bytes, normal.starts_text}, options.parse_special, ids, split);
+    };
+    raw_finder_.split({text, true}, options.parse_special, ids, normalize);
+
+    if (options.add_special) ids.insert(ids.end(), frame_.after.begin(), frame_.after.end());
+    return ids;
+  }
+
+  std::string bytes(TokenId id, bool starts_text) const override {
+    if (const auto added = added_.find(id); added != added_.end()) {
+      return decoder_.apply({spelling(added->second), starts_text, !vocabulary().contains(id)});
+    }
+    return vocabulary().contains(id)
+               ? decoder_.apply({std::string(vocabulary().token(id)), starts_text, false})
+               : "";
+  }
+
+  TokenId size() const override { return std::max(vocabulary().size(), end_of_added()); }
+
+  bool contains(TokenId id) const override { return vocabulary().contains(id) || added_.contains(id); }
+
+  bool is_special(TokenId id) const override {
+    const auto added = added_.find(id);
+    return added != added_.end() && added->second.special;
+  }
+
+  std::optional<TokenId> find(std::string_view token) const override {
+    const auto added = added_ids_.find(token);
+    return added != added_ids_.end() ? added->second : vocabulary().find(token);
+  }
+
+  std::optional<TokenId> bos() const override { return bos_; }
+  std::optional<TokenId> eos() const override { return eos_; }
+
+ private:
+  const Vocabulary& vocabulary() const { return model_.vocabulary(); }
+  TokenId end_of_added() const { return added_.empty() ? 0 : added_.rbegin()->first + 1; }
+
+  std::string spelling(const AddedToken& token) const {
+    return token.normalized ? normalizer_.apply({token.content}).bytes : token.content;
+  }
+
+  // As in the `tokenizers` package, a new token takes the next id, whichever its file gives it.
+  AddedToken& add(AddedToken token, const Reporter& reporter) {
+    const TokenId id = find(token.content).value_or(std::max(vocabulary().count(), end_of_added()));
+    if (token.id >= 0 && token.id != id && !std::exchange(warned_of_ids_, true)) {
+      log_warning(reporter, fmt::format("the added token {} is listed with the id {}, but its place in the "
+                                        "vocabulary gives it {}, as in transformers",
+                                        quote(token.content), token.id, id));
+    }
+    token.id = id;
+    added_ids_[token.content] = id;
+    return added_[id] = std::move(token);
+  }
+
+  void add_tokens(const Component& list, const TokenizerConfig& config, const Reporter& reporter) {
+    std::vector<AddedToken> listed;
+    for (const Component& spec : list.items()) listed.push_back(parse_added_token(spec, false));
+    listed.insert(listed.end(), config.added_tokens.begin(), config.added_tokens.end());
+    for (AddedToken& token : listed) {
+      if (!token.content.empty()) add(std::move(token), reporter);
+    }
+    for (const AddedToken& token : config.named_tokens) {
+      if (token.content.empty()) continue;
+      const auto known = added_ids_.find(token.content);
+      (known != added_ids_.end() ? added_[known->second] : add(token, reporter)).special = true;
+    }
+  }
+
+  void build_finders() {
+    std::vector<AddedToken> raw;
+    std::vector<AddedToken> normalized;
+    for (const auto& [id, token] : added_) {
+      (token.normalized ? normalized : raw).emplace_back(token).content = spelling(token);
+    }
+    raw_finder_ = AddedTokenFinder(std::move(raw));
+    normalized_finder_ = AddedTokenFinder(std::move(normalized));
+  }
+
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  BpeModel model_;
+  Frame frame_;
+  Decoder decoder_;
+  std::map<TokenId, AddedToken> added_;
+  std::map<std::string, TokenId, std::less<>> added_ids_;
+  AddedTokenFinder raw_finder_, normalized_finder_;
+  std::optional<TokenId> bos_, eos_;
+  bool warned_of_ids_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> make_bpe_tokenizer(BpeTables tables, const Component& spec,
+                                              const TokenizerConfig& config, const Reporter& reporter) {
+  return std::make_unique<BpeTokenizer>(std::move(tables), spec, config, reporter);
+}
+
+}  // namespace telquel

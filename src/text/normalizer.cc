@@ -1,0 +1,64 @@
+#include "text/normalizer.h"
+
+#include "text/unicode.h"
+
+namespace telquel {
+namespace {
+
+using Text = Normalizer::Text;
+using Step = std::function<void(Text&)>;
+
+Step normal_form(NormalForm form) {
+  return [form](Text& text) { text.bytes = to_normal_form(text.bytes, form); };
+}
+
+Step strip(bool left, bool right) {
+  return [left, right](Text& text) {
+    std::string_view kept = text.bytes;
+    if (left) kept = without_leading_space(kept);
+    if (kept.size() < text.bytes.size()) text.starts_text = false;
+    text.bytes = std::string(right ? without_trailing_space(kept) : kept);
+  };
+}
+
+Step parse_step(const Component& spec) {
+  const std::string type = spec.type();
+  if (type == "NFC") return normal_form(NormalForm::kNfc);
+  if (type == "NFD") return normal_form(NormalForm::kNfd);
+  if (type == "NFKC") return normal_form(NormalForm::kNfkc);
+  if (type == "NFKD") return normal_form(NormalForm::kNfkd);
+  if (type == "Lowercase") return [](Text& text) { text.bytes = to_lowercase(text.bytes); };
+  if (type == "Strip") return strip(spec["strip_left"].flag_or(true), spec["strip_right"].flag_or(true));
+  if (type == "Prepend") {
+    return [prefix = spec["prepend"].text()](Text& text) {
+      if (!text.bytes.empty()) text.bytes.insert(0, prefix);
+    };
+  }
+  if (type == "Replace") {
+    return [pattern = spec["pattern"].pattern(), content = spec["content"].text()](Text& text) {
+      text.bytes = replace_all(text.bytes, pattern, content);
+    };
+  }
+  spec.fail_unsupported_type();
+}
+
+}  // namespace
+
+Normalizer::Normalizer(const Component& spec) {
+  for (const Component& step : spec.steps("normalizers")) steps_.push_back(parse_step(step));
+}
+
+Text Normalizer::apply(Text text) const {
+  for (const Step& step : steps_) step(text);
+  return text;
+}
+
+std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view replacement) {
+  std::string result;
+  for (const auto& [begin, end, matched] : pattern.partition(text)) {
+    result += matched ? replacement : text.substr(begin, end - begin);
+  }
+  return result;
+}
+
+}  // namespace telquel

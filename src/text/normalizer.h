@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "text/component.h"
+
+namespace telquel {
+
+class Normalizer {
+ public:
+  struct Text {
+    std::string bytes;
+    bool starts_text = false;  // nothing came before it, not even space that was stripped
+  };
+
+  // `spec` is tokenizer.json's "normalizer".
+  explicit Normalizer(const Component& spec);
+
+  Text apply(Text text) const;
+
+ private:
+  std::vector<std::function<void(Text&)>> steps_;
+};
+
+std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view replacement);
+
+}  // namespace telquel

@@ -1,0 +1,105 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "text/bpe_files.h"
+#include "text/bpe_tokenizer.h"
+
+namespace telquel {
+namespace {
+
+constexpr std::string_view kSupported = "use a tokenizer.json, or a vocab.json with its merges.txt";
+constexpr std::array kOtherFormats = {"tekken.json", "tokenizer.model", "spiece.model", "vocab.txt"};
+
+// What the classes of transformers build around a vocab.json, in the terms of tokenizer.json.
+constexpr std::string_view kGpt2Pipeline = R"({
+  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+  "decoder": {"type": "ByteLevel"}})";
+constexpr std::string_view kQwen2Pipeline =
+    R"json({
+  "normalizer": {"type": "NFC"},
+  "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+    {"type": "Split", "behavior": "Isolated", "pattern": {"Regex":
+      "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|)json"
+    R"json( ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
+    {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]},
+  "decoder": {"type": "ByteLevel"}})json";
+
+// These classes name a token that their files often leave out.
+void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary) {
+  const std::string end_of_text = "<|endoftext|>";
+  const bool gpt2 = config.tokenizer_class == "GPT2Tokenizer" || config.tokenizer_class.empty();
+  if ((!gpt2 && config.tokenizer_class != "Qwen2Tokenizer") || !vocabulary.find(end_of_text)) return;
+  if (!config.eos) {
+    config.eos = end_of_text;
+    config.named_tokens.push_back({.content = end_of_text, .special = true});
+    if (gpt2 && !config.bos) config.bos = end_of_text;
+  }
+}
+
+std::unique_ptr<Tokenizer> load_tokenizer_json(const Path& path, const Reporter& reporter) {
+  TokenizerJson file = read_tokenizer_json(path);
+  // Under another name, the file need not belong with those beside it.
+  TokenizerConfig config;
+  if (path.filename() == "tokenizer.json") config = read_tokenizer_config(path.parent_path());
+  apply_class_defaults(config, file.tables.vocabulary);
+  config.add_bos = config.add_eos = false;  // transformers leaves them to the post-processor
+  const Json pipeline = parse_json(file.pipeline, path.string());
+  return make_bpe_tokenizer(std::move(file.tables), {pipeline, path.string()}, config, reporter);
+}
+
+Json class_pipeline(const TokenizerConfig& config, const Path& vocab, const Reporter& reporter) {
+  const std::string& name = config.tokenizer_class;
+  const bool qwen2 = name == "Qwen2Tokenizer";
+  if (name.empty()) {
+    log_warning(reporter,
+                fmt::format("no tokenizer_class is given for {}; taking it for GPT-2's", vocab.string()));
+  } else if (!qwen2 && name != "GPT2Tokenizer") {
+    fail(ErrorCode::kUnsupported, "{}: the tokenizer_class {} is not supported without a tokenizer.json",
+         vocab.string(), quote(name));
+  }
+  Json pipeline = parse_json(qwen2 ? kQwen2Pipeline : kGpt2Pipeline, name);
+  Json& byte_level = qwen2 ? pipeline["pre_tokenizer"]["pretokenizers"].back() : pipeline["pre_tokenizer"];
+  byte_level["add_prefix_space"] = config.add_prefix_space;
+  return pipeline;
+}
+
+std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Reporter& reporter) {
+  const Path vocab = folder / "vocab.json";
+  TokenizerConfig config = read_tokenizer_config(folder);
+  const Json pipeline = class_pipeline(config, vocab, reporter);
+  BpeTables tables = read_vocab_and_merges(vocab, folder / "merges.txt");
+  apply_class_defaults(config, tables.vocabulary);
+  return make_bpe_tokenizer(std::move(tables), {pipeline, vocab.string()}, config, reporter);
+}
+
+std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& reporter) {
+  if (is_file(folder / "tokenizer.json")) return load_tokenizer_json(folder / "tokenizer.json", reporter);
+  if (is_file(folder / "vocab.json") || is_file(folder / "merges.txt"))
+    return load_vocab_and_merges(folder, reporter);
+  for (const char* name : kOtherFormats) {
+    if (!is_file(folder / name)) continue;
+    log_warning(reporter,
+                fmt::format("{} is not a supported tokenizer; {}", (folder / name).string(), kSupported));
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter) {
+  if (is_folder(path)) return load_folder(path, reporter);
+  const Path name = path.filename();
+  if (name == "vocab.json" || name == "merges.txt")
+    return load_vocab_and_merges(path.parent_path(), reporter);
+  if (is_file(path) && (path.extension() == ".model" || std::ranges::count(kOtherFormats, name) > 0)) {
+    fail(ErrorCode::kUnsupported, "{} is not a supported tokenizer; {}", path.string(), kSupported);
+  }
+  return load_tokenizer_json(path, reporter);
+}
+
+}  // namespace telquel
