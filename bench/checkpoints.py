@@ -69,7 +69,7 @@ def write_safetensors(path: Path, entries: Sequence[Stored]) -> None:
 
 
 def write_shards(folder: Path, entries: Sequence[Stored], shards: int) -> None:
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for index in range(shards):
         name = f"model-{index + 1:05}-of-{shards:05}.safetensors"
         part = entries[index * len(entries) // shards : (index + 1) * len(entries) // shards]

@@ -1,0 +1,132 @@
+"""Times telquel and its peers on random checkpoints, in interleaved rounds. Run nothing else meanwhile."""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from bench import engines, report
+from bench.checkpoints import SCHEMES
+from bench.programs import BenchError, cpuinfo, require_host_build
+from bench.rounds import Rounds, measure
+from bench.rows import ROWS, Row
+from bench.store import Store
+from bench.tensors import tensors_of
+
+MIN_ROUNDS = 5
+EXAMPLES = """examples:
+  bench/run --llama-cpp ~/llama.cpp/build/bin/llama-bench --json results.json
+  bench/run nano-51m --inference-cpp ./inference --threads 2
+  bench/run --config config.json --dtype F16 --prompt 1024"""
+
+
+def program(text: str) -> Path:
+    path = Path(text).resolve()
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{text} is not a program")
+    return path
+
+
+def make_parser() -> argparse.ArgumentParser:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "telquel/bench"
+    built = Path(__file__).parents[1] / "build/release/telquel"
+    parser = argparse.ArgumentParser(
+        "bench/run",
+        description=__doc__,
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (default: all, unless --config)")
+    add("--rounds", type=int, default=MIN_ROUNDS, help="at least, and by default, %(default)s")
+    add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: %(default)s")
+    add("--isa", default="auto", help="telquel's instruction set (default: %(default)s)")
+    add("--cache", type=Path, default=cache, metavar="DIR", help="for checkpoints (default: %(default)s)")
+    add("--json", type=Path, metavar="FILE", help="also write the figures and every round's measurements")
+
+    add = parser.add_argument_group("programs").add_argument
+    add("--telquel", type=program, default=str(built), metavar="PATH", help="default: the release build")
+    add("--llama-cpp", type=program, metavar="PATH", help="llama.cpp's llama-bench")
+    add("--ik-llama-cpp", type=program, metavar="PATH", help="ik_llama.cpp's llama-bench")
+    add("--inference-cpp", type=program, metavar="PATH", help="inference.cpp, for the NANO row")
+
+    add = parser.add_argument_group("a row of your own").add_argument
+    add("--config", type=Path, metavar="FILE", help="a transformers config.json")
+    add("--dtype", choices=SCHEMES, default="BF16", help="default: %(default)s")
+    add("--prompt", type=int, default=512, metavar="N", help="tokens to prefill (default: %(default)s)")
+    add("--generate", type=int, default=128, metavar="N", help="tokens to decode (default: %(default)s)")
+    add("--depth", type=int, default=0, metavar="N", help="tokens before those (default: %(default)s)")
+    return parser
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser()
+    args = parser.parse_args()
+    if unknown := set(args.rows) - set(ROWS):
+        parser.error(f"no row is called {', '.join(sorted(unknown))}; there are {', '.join(ROWS)}")
+    for name, least in {"rounds": MIN_ROUNDS, "threads": 1, "prompt": 1, "generate": 1, "depth": 0}.items():
+        if getattr(args, name) < least:
+            parser.error(f"--{name} must be at least {least}")
+    return args
+
+
+def chosen_rows(args: argparse.Namespace) -> list[Row]:
+    rows = [ROWS[name] for name in args.rows]
+    if args.config:
+        try:
+            config = dict(json.loads(args.config.read_text()))
+            tensors_of(config)
+        except KeyError as error:
+            raise BenchError(f"{args.config} lacks the key {error}") from error
+        except (TypeError, ValueError) as error:
+            raise BenchError(f"{args.config}: {error}") from error
+        rows.append(Row(args.config.stem, config, args.dtype, args.prompt, args.generate, args.depth))
+    return rows or list(ROWS.values())
+
+
+def chosen_peers(args: argparse.Namespace) -> list[engines.Peer]:
+    peers = []
+    for binary, settings in ((args.llama_cpp, engines.llama_cpp), (args.ik_llama_cpp, engines.ik_llama_cpp)):
+        if binary:
+            require_host_build(binary)
+            peers += settings(binary)
+    # Its kernels are AVX2 by design, so it is not held to AVX-512.
+    if args.inference_cpp:
+        peers.append(engines.InferenceCpp(args.inference_cpp))
+    return peers
+
+
+def main() -> None:
+    args = parse_arguments()
+    rows, peers = chosen_rows(args), chosen_peers(args)
+    telquel, store = engines.Telquel(args.telquel, args.isa), Store(args.cache)
+    setup = {
+        "processor": cpuinfo("model name"),
+        "threads": args.threads,
+        "isa": args.isa,
+        "rounds": args.rounds,
+    }
+
+    measured: list[Rounds] = []
+    try:
+        for row in rows:
+            measured.append(measure(row, telquel, peers, store, count=args.rounds, threads=args.threads))
+    finally:
+        # Finished rows took minutes each: a failure or Ctrl-C in a later one must not lose them.
+        if measured:
+            print("{processor}, {threads} threads, ISA {isa}; medians of {rounds} rounds.\n".format(**setup))
+            print(report.markdown(measured))
+        if measured and args.json:
+            results = [asdict(rounds) | {"summary": asdict(report.summarise(rounds))} for rounds in measured]
+            args.json.write_text(json.dumps(setup | {"rows": results}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (BenchError, OSError) as error:
+        sys.exit(f"bench/run: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,146 @@
+"""How each engine is asked for its prefill and decode speeds on a row."""
+
+import json
+import re
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from bench.programs import BenchError, run
+from bench.rows import Row
+from bench.store import Store
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """Tokens per second."""
+
+    prefill: float
+    decode: float
+
+
+class Peer(Protocol):
+    """One engine at one setting."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def setting(self) -> str: ...
+
+    def model(self, row: Row, store: Store) -> Path | None:
+        """The row's weights in this engine's format, or None if it has no part in the row."""
+
+    def measure(self, row: Row, model: Path, threads: int) -> Speeds: ...
+
+
+def only_test(stdout: str) -> Record:
+    """The one entry of llama-bench's JSON array. Some forks print log lines around the array."""
+    start = re.search(r"^\[\s*\{", stdout, re.MULTILINE)
+    try:
+        (test,) = json.JSONDecoder().raw_decode(stdout, start.start() if start else 0)[0]
+    except ValueError as error:
+        raise BenchError(f"expected a JSON array of one test, got {stdout[:200]!r}") from error
+    return dict(test)
+
+
+def prefill_options(row: Row) -> list[object]:
+    return ["-p", row.prompt, "-n", 0]
+
+
+def decode_options(row: Row) -> list[object]:
+    return ["-p", 0, "-n", row.generate, "-d", row.depth]
+
+
+@dataclass(frozen=True)
+class Telquel:
+    binary: Path
+    isa: str
+
+    def model(self, row: Row, store: Store) -> Path:
+        return store.path(row, "nano" if row.nano else "safetensors")
+
+    def command(self, threads: int) -> list[object]:
+        return [self.binary, "bench", "-t", threads, "--isa", self.isa, "-o", "json"]
+
+    def machine(self, threads: int) -> Record:
+        return dict(json.loads(run([*self.command(threads), "--machine"]).stdout))
+
+    def test(self, row: Row, model: Path, threads: int, options: list[object]) -> Record:
+        output = run([*self.command(threads), model, "-r", row.repeats, *options])
+        return only_test(output.stdout) | {"peak_bytes": output.peak_bytes}
+
+
+@dataclass(frozen=True)
+class LlamaBench:
+    name: str
+    binary: Path
+    setting: str
+    has_depth_option: bool = True  # ik_llama.cpp has -gp DEPTH,TOKENS instead
+
+    def model(self, row: Row, store: Store) -> Path | None:
+        return store.path(row, "gguf")
+
+    def measure(self, row: Row, model: Path, threads: int) -> Speeds:
+        command = [self.binary, "-m", model, "-t", threads, "-r", row.repeats, "-ngl", 0, "-o", "json"]
+
+        def speed(options: list[object]) -> float:
+            return float(only_test(run([*command, *self.setting.split(), *options]).stdout)["avg_ts"])
+
+        return Speeds(speed(prefill_options(row)), speed(self.decode_options(row)))
+
+    def decode_options(self, row: Row) -> list[object]:
+        if self.has_depth_option:
+            return decode_options(row)
+        if row.depth == 0:
+            return ["-p", 0, "-n", row.generate]
+        return ["-p", 0, "-n", 0, "-gp", f"{row.depth},{row.generate}"]
+
+
+def llama_cpp(binary: Path) -> list[Peer]:
+    return [LlamaBench("llama.cpp", binary, "-fa 1")]
+
+
+def ik_llama_cpp(binary: Path) -> list[Peer]:
+    settings = ("-fa 1 -rtr 0", "-fa 1 -rtr 1")
+    return [LlamaBench("ik_llama.cpp", binary, setting, has_depth_option=False) for setting in settings]
+
+
+@dataclass(frozen=True)
+class InferenceCpp:
+    binary: Path
+    name: str = "inference.cpp"
+    setting: str = ""
+
+    def model(self, row: Row, store: Store) -> Path | None:
+        # GEN can only decode straight after its prompt.
+        return store.path(row, "nano") if row.nano and row.depth == row.prompt else None
+
+    def measure(self, row: Row, model: Path, threads: int) -> Speeds:
+        ids = ",".join(str(index * 7919 % row.config["vocab_size"]) for index in range(row.prompt))
+        requests = "GEN warm-up 2 1 1 0 0\n" + f"GEN timed {row.generate} 1 1 0 {ids}\n" * row.repeats
+        output = run([self.binary, "--model", model], stdin=requests, env={"OMP_NUM_THREADS": str(threads)})
+        timed = gen_speeds(output.stdout, output.stderr, row)[1:]
+        return Speeds(statistics.mean(s.prefill for s in timed), statistics.mean(s.decode for s in timed))
+
+
+def gen_speeds(stdout: str, stderr: str, row: Row) -> list[Speeds]:
+    """The speeds of inference.cpp's replies, counted as llama-bench counts: forward passes, no sampling.
+
+    It runs a pass after every token, even the last, unless that one is the end-of-text id.
+    """
+    replies = re.findall(r"^T (\d+)\nDONE (\d+) (\d+) (\d+)$", stdout, re.MULTILINE)
+    sampling_us = re.findall(r"^OP_PROFILE: .* sample=(\d+)us", stderr, re.MULTILINE)
+    if not len(replies) == len(sampling_us) == 1 + row.repeats:
+        raise BenchError(f"expected {1 + row.repeats} replies with profiles, got {stdout[-200:]!r}")
+    speeds = []
+    for reply, sampling in zip(replies, sampling_us, strict=True):
+        last_token, prefill_ms, decode_ms, generated = map(int, reply)
+        passes = generated - (last_token == 50256)
+        # Its times are truncated to whole milliseconds.
+        prefill_seconds, decode_seconds = (prefill_ms + 0.5) / 1e3, (decode_ms + 0.5) / 1e3
+        speeds.append(Speeds(row.prompt / prefill_seconds, passes / (decode_seconds - int(sampling) / 1e6)))
+    return speeds

@@ -1,0 +1,68 @@
+"""Runs other programs, and looks inside their binaries."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+# Far more than a stray copy loop has, and far fewer than a set of kernels.
+AVX512_INSTRUCTIONS = 500
+
+
+class BenchError(Exception):
+    """A measurement that could not be made; the message says why."""
+
+
+@dataclass(frozen=True)
+class Output:
+    stdout: str
+    stderr: str
+    peak_bytes: int
+
+
+def run(command: Sequence[object], *, stdin: str = "", env: Mapping[str, str] | None = None) -> Output:
+    words = [str(word) for word in command]
+    with tempfile.TemporaryDirectory() as scratch:
+        feed, out, err = (Path(scratch) / name for name in ("in", "out", "err"))
+        feed.write_text(stdin)
+        with feed.open() as source, out.open("w") as stdout, err.open("w") as stderr:
+            environment = {**os.environ, **(env or {})}
+            process = subprocess.Popen(words, stdin=source, stdout=stdout, stderr=stderr, env=environment)
+        # Unlike Popen.wait, wait4 also tells the child's peak resident memory, in KiB.
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output = Output(
+            out.read_text(errors="replace"), err.read_text(errors="replace"), usage.ru_maxrss * 1024
+        )
+    if process.returncode != 0:
+        last_line = output.stderr.strip().rpartition("\n")[2]
+        raise BenchError(f"{Path(words[0]).name} exited with {process.returncode}: {last_line}")
+    return output
+
+
+def cpuinfo(field: str) -> str:
+    match = re.search(rf"^{field}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return match[1] if match else ""
+
+
+def holds_avx512(binary: Path) -> bool:
+    with subprocess.Popen(["objdump", "-d", binary], stdout=subprocess.PIPE, text=True) as objdump:
+        uses = (line for line in objdump.stdout or () if "%zmm" in line)
+        found = len(list(islice(uses, AVX512_INSTRUCTIONS)))
+        objdump.kill()
+    return found == AVX512_INSTRUCTIONS
+
+
+def require_host_build(binary: Path) -> None:
+    """Refuses a ggml program without AVX-512 on a processor that has it: beating that shows nothing."""
+    if "avx512f" not in cpuinfo("flags").split():
+        return
+    linked = subprocess.run(["ldd", binary], capture_output=True, text=True, check=False).stdout
+    libraries = [Path(path) for path in re.findall(r"=> (.*libggml.*) \(0x", linked)]
+    plug_ins = binary.parent.glob("libggml-cpu-*.so")
+    if not any(holds_avx512(path) for path in (*libraries, *plug_ins, binary)):
+        raise BenchError(f"{binary} holds no AVX-512 code, which this processor has; build it for this host")

@@ -1,0 +1,131 @@
+"""Turns rounds into figures. Every ratio is taken within a round first, and its median reported."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from bench.engines import Record
+from bench.rounds import PeerRounds, Rounds
+
+Phase = Literal["prefill", "decode"]
+MB = 1e6
+
+
+@dataclass(frozen=True)
+class Comparison:
+    peer: str
+    setting: str
+    tokens_per_second: float
+    ratio: float  # telquel's speed over the peer's
+    lowest_ratio: float
+    highest_ratio: float
+
+
+@dataclass(frozen=True)
+class PhaseSummary:
+    tokens_per_second: float
+    machine_limit: float  # GFLOP/s for prefill, GB/s for decode
+    share_of_limit: float
+    peers: list[Comparison]  # each at its best setting, fastest first
+
+
+@dataclass(frozen=True)
+class Summary:
+    prefill: PhaseSummary
+    decode: PhaseSummary
+    peak_bytes: int  # of the run that came closest to its budget, or furthest over it
+    budget_bytes: int
+
+
+def compare(own: Sequence[float], peers: Iterable[PeerRounds], phase: Phase) -> list[Comparison]:
+    comparisons = []
+    for peer in peers:
+        if peer.failure is None:
+            theirs = [getattr(speeds, phase) for speeds in peer.speeds]
+            ratios = [a / b for a, b in zip(own, theirs, strict=True)]
+            spread = min(ratios), max(ratios)
+            comparisons.append(Comparison(peer.name, peer.setting, median(theirs), median(ratios), *spread))
+    best: dict[str, Comparison] = {}
+    for comparison in sorted(comparisons, key=lambda comparison: comparison.ratio):
+        best.setdefault(comparison.peer, comparison)
+    return list(best.values())
+
+
+def multiply_add_peak(machine: Record, dtype: str) -> float:
+    """The best that the row's precision allows: all but F32 weights may use BF16 dot products."""
+    return float(max(machine["f32_gflops"], 0 if dtype == "F32" else machine["bf16_gflops"] or 0))
+
+
+def bytes_per_step(test: Record) -> float:
+    """The weights, and the cache at its mean length over the test."""
+    mean_fill = (test["n_depth"] + test["n_gen"] / 2) / (test["n_depth"] + test["n_gen"])
+    return float(test["bytes_per_token"] + mean_fill * test["cache_bytes"])
+
+
+def memory_budget(test: Record) -> int:
+    return round(1.15 * int(test["weight_bytes"] + test["cache_bytes"]) + 64 * MB)
+
+
+def summarise_phase(rounds: Rounds, phase: Phase, per_token: float, limits: list[float]) -> PhaseSummary:
+    own = [test["avg_ts"] for test in getattr(rounds, phase)]
+    shares = [speed * per_token / 1e9 / limit for speed, limit in zip(own, limits, strict=True)]
+    return PhaseSummary(median(own), median(limits), median(shares), compare(own, rounds.peers, phase))
+
+
+def summarise(rounds: Rounds) -> Summary:
+    peaks = [multiply_add_peak(machine, rounds.row.dtype) for machine in rounds.machine]
+    bandwidths = [machine["read_gbps"] for machine in rounds.machine]
+    tightest = max(rounds.prefill + rounds.decode, key=lambda test: test["peak_bytes"] / memory_budget(test))
+    return Summary(
+        summarise_phase(rounds, "prefill", rounds.prefill[0]["flops_per_token"], peaks),
+        summarise_phase(rounds, "decode", bytes_per_step(rounds.decode[0]), bandwidths),
+        tightest["peak_bytes"],
+        memory_budget(tightest),
+    )
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (titles, ["---"] * len(titles), *rows))
+
+
+def speed_lines(labels: list[str], phase: PhaseSummary, unit: str) -> list[list[str]]:
+    own = [
+        f"{phase.tokens_per_second:.1f}",
+        f"{phase.share_of_limit:.0%} of {phase.machine_limit:.0f} {unit}",
+    ]
+    peers = [
+        [
+            f"{peer.peer} {peer.setting}".strip(),
+            f"{peer.tokens_per_second:.1f}",
+            f"**{peer.ratio:.2f}** ({peer.lowest_ratio:.2f} to {peer.highest_ratio:.2f})",
+        ]
+        for peer in phase.peers
+    ]
+    first, *others = peers or [["", "", ""]]
+    return [labels + own + first, *([""] * len(labels + own) + peer for peer in others)]
+
+
+def markdown(measured: Sequence[Rounds]) -> str:
+    speeds, memory, failures = [], [], []
+    for rounds in measured:
+        row, summary = rounds.row, summarise(rounds)
+        name = f"{row.name} {row.dtype}"
+        speeds += speed_lines([name, f"prefill {row.prompt}"], summary.prefill, "GFLOP/s")
+        speeds += speed_lines([name, f"decode {row.generate} after {row.depth}"], summary.decode, "GB/s")
+        within = "yes" if summary.peak_bytes <= summary.budget_bytes else "**no**"
+        memory.append([name, f"{summary.peak_bytes / MB:.0f}", f"{summary.budget_bytes / MB:.0f}", within])
+        failures += [
+            f"- {name}: {peer.name} {peer.setting} failed: {peer.failure}"
+            for peer in rounds.peers
+            if peer.failure
+        ]
+    sections = [
+        table(
+            ["Row", "Test", "Tokens/s", "Share of the machine", "Peer", "Its tokens/s", "Ratio (range)"],
+            speeds,
+        ),
+        table(["Row", "Peak memory, MB", "Weights + cache + 15% + 64 MB", "Within"], memory),
+        "\n".join(failures),
+    ]
+    return "\n\n".join(filter(None, sections))

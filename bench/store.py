@@ -1,0 +1,48 @@
+"""Keeps the rows' checkpoints in a cache folder, and writes each when it is first needed."""
+
+import hashlib
+import json
+import multiprocessing
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from bench.checkpoints import write_checkpoint, write_nano
+from bench.gguf_writer import write_gguf
+from bench.rows import Row
+
+Container = Literal["safetensors", "nano", "gguf"]
+
+
+def write(row: Row, container: Container, path: Path) -> None:
+    if container == "safetensors":
+        write_checkpoint(row.config, path, dtype=row.dtype)
+    elif container == "nano":
+        write_nano(row.config, path)
+    else:
+        write_gguf(row.config, path, dtype=row.dtype)
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    def path(self, row: Row, container: Container) -> Path:
+        key = hashlib.sha256(json.dumps(row.config, sort_keys=True).encode()).hexdigest()[:12]
+        suffix = "" if container == "safetensors" else f".{container}"
+        path = self.folder / f"{row.config['model_type']}-{row.dtype}-{key}{suffix}"
+        if not path.exists():
+            print(f"writing {path}", file=sys.stderr)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            # A child inherits its parent's peak memory as its own, so this process must stay small.
+            with (
+                tempfile.TemporaryDirectory(dir=self.folder) as scratch,
+                ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as writer,
+            ):
+                unfinished = Path(scratch) / path.name
+                writer.submit(write, row, container, unfinished).result()
+                unfinished.rename(path)
+        return path

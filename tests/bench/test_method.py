@@ -1,0 +1,133 @@
+"""The benchmark's bookkeeping, on made-up measurements: nothing here is timed."""
+
+import shutil
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+from bench import programs, report
+from bench.engines import Speeds, gen_speeds, only_test
+from bench.programs import BenchError
+from bench.rounds import PeerRounds, Rounds, measure
+from bench.rows import Row
+from bench.store import Store
+from reference.cases import LLAMA
+
+ROW = Row("tiny", LLAMA, "BF16", prompt=100, generate=20, depth=30)
+SIZES = {"weight_bytes": 900e6, "cache_bytes": 100e6, "peak_bytes": 1000e6}
+
+
+def peer(name, setting, speeds, failure=None):
+    return PeerRounds(name, setting, [Speeds(speed, speed) for speed in speeds], failure)
+
+
+def rounds_of(row=ROW, bf16_gflops=800, peers=(), decode_peak=1000e6):
+    decode = {"avg_ts": 20, "bytes_per_token": 820e6, "n_depth": 30, "n_gen": 20, "peak_bytes": decode_peak}
+    return Rounds(
+        row,
+        machine=[{"read_gbps": 36, "f32_gflops": 400, "bf16_gflops": bf16_gflops}],
+        prefill=[SIZES | {"avg_ts": 100, "flops_per_token": 2e9}],
+        decode=[SIZES | decode],
+        peers=list(peers),
+    )
+
+
+def test_the_ratio_is_the_median_of_the_rounds_not_of_the_medians():
+    (result,) = report.compare([10, 20, 90], [peer("a", "", [5, 40, 30])], "decode")
+    assert (result.ratio, result.lowest_ratio, result.highest_ratio) == (2, 0.5, 3)
+
+
+def test_each_peer_counts_at_its_best_setting_and_the_fastest_comes_first():
+    peers = [peer("a", "", [4]), peer("b", "slow", [1]), peer("b", "fast", [5]), peer("c", "", [99], "crash")]
+    results = report.compare([10], peers, "prefill")
+    assert [(r.peer, r.setting, r.ratio) for r in results] == [("b", "fast", 2), ("a", "", 2.5)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bf16_gflops", "share"), [("BF16", 800, 0.25), ("BF16", None, 0.5), ("F32", 800, 0.5)]
+)
+def test_shares_of_the_machine(dtype, bf16_gflops, share):
+    summary = report.summarise(rounds_of(replace(ROW, dtype=dtype), bf16_gflops))
+    assert summary.prefill.share_of_limit == pytest.approx(share)
+    assert summary.decode.share_of_limit == pytest.approx(20 * (0.82 + 0.08) / 36)
+
+
+@pytest.mark.parametrize(
+    ("peak", "cells"), [(1214e6, "| 1214 | 1214 | yes |"), (1215e6, "| 1215 | 1214 | **no** |")]
+)
+def test_memory_is_judged_by_the_worst_run(peak, cells):
+    assert cells in report.markdown([rounds_of(decode_peak=peak)])
+
+
+def test_a_peer_that_failed_is_named():
+    assert "a -x failed: crash" in report.markdown([rounds_of(peers=[peer("a", "-x", [], "crash")])])
+
+
+def test_inference_cpp_is_credited_with_every_pass_and_not_charged_for_sampling():
+    stdout = "T 1\nT 2\nDONE 999 209 2\nT 1\nT 50256\nDONE 999 209 2\n"
+    stderr = "OP_PROFILE: attn=1us (0.0%) sample=9500us (4.5%) total=209000us\n" * 2
+    whole, ended = gen_speeds(stdout, stderr, ROW)
+    assert (whole.prefill, whole.decode, ended.decode) == pytest.approx((100, 10, 5), rel=1e-3)
+
+
+def test_results_are_found_among_log_lines():
+    assert only_test('[log] loaded\n[\n  {"avg_ts": 3}\n]\nbye') == {"avg_ts": 3}
+    with pytest.raises(BenchError, match="one test"):
+        only_test("[\n")
+
+
+@dataclass
+class Recorder:
+    """Stands in for telquel or a peer, and notes when it has its turn."""
+
+    name: str
+    turns: list
+    setting: str = ""
+
+    def model(self, row, store):
+        return None if self.name == "-" else Path("model")
+
+    def machine(self, threads):
+        self.turns.append(self.name)
+
+    def test(self, *args):
+        return {}
+
+    def measure(self, *args):
+        self.turns.append(self.name)
+        if self.name == "!":
+            raise BenchError("crash")
+        return Speeds(1, 1)
+
+
+def test_rounds_interleave_and_rotate_and_a_failed_peer_drops_out():
+    turns = []
+    telquel, *peers = (Recorder(name, turns) for name in "tab!-")
+    rounds = measure(ROW, telquel, peers, None, count=3, threads=1)
+    assert "".join(turns) == "tab!" + "abt" + "bta"
+    assert [(len(peer.speeds), peer.failure) for peer in rounds.peers] == [(3, None), (3, None), (0, "crash")]
+
+
+def test_peak_memory_and_failures_of_a_program():
+    assert programs.run([sys.executable, "-c", "b'x' * 1_500_000_000"]).peak_bytes > 1.5e9
+    with pytest.raises(BenchError, match="exited with 1: no good"):
+        programs.run([sys.executable, "-c", "raise SystemExit('no good')"])
+
+
+def test_a_peer_without_avx512_is_refused_only_where_the_processor_has_it(monkeypatch):
+    plain = Path(shutil.which("true"))
+    monkeypatch.setattr(programs, "cpuinfo", lambda field: "avx2")
+    programs.require_host_build(plain)
+    monkeypatch.setattr(programs, "cpuinfo", lambda field: "avx2 avx512f")
+    with pytest.raises(BenchError, match="no AVX-512"):
+        programs.require_host_build(plain)
+
+
+def test_rows_share_a_checkpoint_only_if_weights_are_equal(tmp_path):
+    store = Store(tmp_path)
+    path = store.path(ROW, "safetensors")
+    assert store.path(replace(ROW, name="other", prompt=1), "safetensors") == path
+    other = store.path(replace(ROW, config=LLAMA | {"num_hidden_layers": 1}), "safetensors")
+    assert sorted(tmp_path.iterdir()) == sorted([path, other])
