@@ -1,0 +1,1 @@
+"""What transformers computes for a set of checkpoints, recorded so that the tests need no PyTorch."""
