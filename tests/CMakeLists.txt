@@ -12,3 +12,4 @@ function(telquel_layer_tests name)
 endfunction()
 
 telquel_layer_tests(base)
+telquel_layer_tests(checkpoint)

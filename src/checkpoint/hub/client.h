@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/hub/http.h"
+#include "checkpoint/hub/listing.h"
+#include "checkpoint/hub/names.h"
+#include "telquel/types.h"
+
+namespace telquel::hub {
+
+// One repository on the hub. Failures that may pass are retried; the rest become kNotFound or kNetwork.
+class Client {
+ public:
+  enum class Patience { kBrief, kFull };
+
+  Client(ModelName name, const HubSettings& settings, const Reporter& reporter);
+
+  // The commit that the name's revision points to. kBrief makes one short attempt.
+  std::string resolve_revision(Patience patience);
+
+  Listing list_files(const std::string& commit);
+
+  // Passes each byte of `range` to `sink` once and in order, however often the connection breaks.
+  void read(const std::string& commit, const RemoteFile& file, ByteRange range,
+            const std::function<void(std::string_view)>& sink);
+
+  // Throws unless the hub's description of `file` is one that can be acted on.
+  void check_entry(const RemoteFile& file) const;
+
+ private:
+  struct Document {
+    std::string text;
+    std::string next_page;
+  };
+
+  Document get_document(const std::string& url, Patience patience);
+  void pause_before_retry(const HttpResponse& response, std::string_view subject, int failures) const;
+  [[noreturn]] void fail_with(const HttpResponse& response, std::string_view subject) const;
+  [[noreturn]] void fail_as_gated() const;
+
+  ModelName name_;
+  const HubSettings& settings_;
+  const Reporter& reporter_;
+  std::string endpoint_;  // without a final slash
+  HttpClient http_;
+};
+
+}  // namespace telquel::hub

@@ -1,0 +1,138 @@
+#include "checkpoint/hub/download.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <system_error>
+#include <thread>
+
+#include "base/error.h"
+#include "base/file_lock.h"
+#include "base/partial_file.h"
+#include "checkpoint/hub/digest.h"
+
+namespace telquel::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Reports a file as finished only once it is checked, and so exactly once.
+void report_unfinished(const Reporter& reporter, const RemoteFile& file, int64_t done) {
+  if (reporter.progress && done >= 0 && done < file.size) reporter.progress(file.name, done, file.size);
+}
+
+void check_free_space(const Cache& cache, const Files& files) {
+  int64_t needed = 0;
+  for (const RemoteFile& file : files) {
+    if (size_on_disk(cache.blob(file)) == file.size) continue;
+    needed += file.size - std::clamp<int64_t>(size_on_disk(cache.partial_blob(file)), 0, file.size);
+  }
+  std::error_code error;
+  const fs::space_info space = fs::space(cache.blob(files.front()).parent_path(), error);
+  // Some network file systems report no size at all.
+  if (error || space.capacity == 0 || space.available >= static_cast<uintmax_t>(needed)) return;
+  fail(ErrorCode::kIo,
+       "the download needs {} but {} has {} free; make room, or set HF_HUB_CACHE to a larger disk",
+       format_bytes(needed), cache.root().string(), format_bytes(static_cast<int64_t>(space.available)));
+}
+
+void wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock) {
+  if (lock.try_lock()) return;
+  log_info(job.reporter, fmt::format("waiting for another process that is downloading {}", file.name));
+  do {
+    report_unfinished(job.reporter, file, std::max<int64_t>(size_on_disk(job.cache.partial_blob(file)), 0));
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  } while (!lock.try_lock());
+}
+
+// Appends what `partial` lacks, and returns the hash of the whole.
+std::string complete(const Downloader& job, const RemoteFile& file, PartialFile& partial) {
+  Digest digest(file);
+  report_unfinished(job.reporter, file, partial.size());
+  partial.replay([&](std::string_view bytes) { digest.add(bytes); });
+  job.client.read(job.commit, file, {.begin = partial.size(), .end = file.size}, [&](std::string_view bytes) {
+    partial.append(bytes);
+    digest.add(bytes);
+    report_unfinished(job.reporter, file, partial.size());
+  });
+  return digest.finish();
+}
+
+void fetch_blob(const Downloader& job, const RemoteFile& file) {
+  PartialFile partial(job.cache.partial_blob(file));
+  if (partial.size() > file.size) partial.clear();
+  const bool resumed = partial.size() > 0;
+  std::string hash = complete(job, file, partial);
+  if (hash != file.hash() && resumed) {
+    log_warning(job.reporter,
+                fmt::format("the unfinished copy of {} was damaged; starting again", file.name));
+    partial.clear();
+    hash = complete(job, file, partial);
+  }
+  if (hash != file.hash()) {
+    std::error_code ignored;
+    fs::remove(job.cache.partial_blob(file), ignored);
+    fail(ErrorCode::kNetwork,
+         "{} arrived damaged: its hash is {}, not the listed {}; try again, or check the proxy", file.name,
+         hash, file.hash());
+  }
+  partial.commit(job.cache.blob(file));
+}
+
+void fetch_file(const Downloader& job, const RemoteFile& file) {
+  FileLock lock(job.cache.lock(file));
+  wait_for_lock(job, file, lock);
+  if (!job.cache.holds(job.commit, file)) {
+    if (size_on_disk(job.cache.blob(file)) != file.size) fetch_blob(job, file);
+    job.cache.link_into_snapshot(job.commit, file);
+  }
+  if (job.reporter.progress) job.reporter.progress(file.name, file.size, file.size);
+}
+
+// A safetensors file starts with its header's length, as 8 little-endian bytes. A length that makes no
+// sense is left for the file's reader to refuse.
+std::string read_header(const Downloader& job, const RemoteFile& file) {
+  constexpr int64_t kFirstGuess = 1 << 16;
+  constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
+  std::string bytes;
+  const auto read_up_to = [&](int64_t end) {
+    job.client.read(job.commit, file, {.begin = std::ssize(bytes), .end = std::min(end, file.size)},
+                    [&](std::string_view piece) { bytes += piece; });
+  };
+  read_up_to(kFirstGuess);
+  uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), std::min(sizeof length, bytes.size()));
+  if (length <= kLongestHeader) read_up_to(static_cast<int64_t>(sizeof length + length));
+  return bytes;
+}
+
+}  // namespace
+
+void Downloader::fetch(const Files& files) const {
+  for (const RemoteFile& file : files) client.check_entry(file);
+  Files missing;
+  std::ranges::copy_if(files, std::back_inserter(missing),
+                       [&](const RemoteFile& file) { return !cache.holds(commit, file); });
+  if (missing.empty()) return;
+  cache.create_folders(commit);
+  check_free_space(cache, missing);
+  for (const RemoteFile& file : missing) fetch_file(*this, file);
+}
+
+void Downloader::fetch_headers(const Files& files, const Path& folder) const {
+  for (const RemoteFile& file : files) {
+    client.check_entry(file);
+    const Path stand_in = folder / file.name;
+    create_folder(stand_in.parent_path());
+    std::error_code error;
+    if (cache.holds(commit, file)) {
+      fs::create_symlink(fs::absolute(cache.snapshot(commit) / file.name, error), stand_in, error);
+    } else {
+      PartialFile(stand_in).append(read_header(*this, file));
+      fs::resize_file(stand_in, file.size, error);
+    }
+    if (error) fail(ErrorCode::kIo, "cannot create {}: {}; check TMPDIR", stand_in.string(), error.message());
+  }
+}
+
+}  // namespace telquel::hub

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/client.h"
+#include "checkpoint/hub/selection.h"
+
+namespace telquel::hub {
+
+// Brings the files of one commit onto the disk.
+struct Downloader {
+  Client& client;
+  const Cache& cache;
+  std::string commit;
+  const Reporter& reporter;
+
+  // Puts the files that it lacks into the commit's snapshot, each checked against its size and hash.
+  void fetch(const Files& files) const;
+
+  // Fills `folder` with stand-ins: a link for each file that is cached, and for each other one, which must be
+  // safetensors, a sparse file of the true size that holds only the header.
+  void fetch_headers(const Files& files, const Path& folder) const;
+};
+
+}  // namespace telquel::hub

@@ -1,0 +1,164 @@
+#include "checkpoint/hub/locate.h"
+
+#include <algorithm>
+#include <optional>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/temporary_folder.h"
+#include "checkpoint/hub/download.h"
+
+namespace telquel {
+namespace hub {
+namespace {
+
+Files join(Files first, const Files& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// A snapshot that can serve a need without the network.
+struct CachedModel {
+  Path folder;
+  bool complete = false;  // by the hub's listing, which not every Python download leaves behind
+  Files missing;          // optional files that the listing has and the snapshot lacks
+};
+
+// Finds one hub name in the cache or on the hub.
+class Locator {
+ public:
+  Locator(const ModelName& name, Need need, const HubSettings& settings, const Reporter& reporter)
+      : name_(name),
+        need_(need),
+        settings_(settings),
+        reporter_(reporter),
+        cache_(settings.cache, name.repository) {}
+
+  ModelLocation locate() const {
+    const std::optional<CachedModel> cached = find_cached();
+    const bool may_have_moved = name_.has_revision && !is_sha1(name_.revision);
+    if (cached && cached->complete && !may_have_moved) return {.path = cached->folder};
+    if (settings_.offline) {
+      if (cached) return settle_for(*cached);
+      fail(ErrorCode::kNotFound,
+           "{}@{} is not a file or a folder, and is not wholly in the cache at {}; unset HF_HUB_OFFLINE to "
+           "download it",
+           name_.repository, name_.revision, cache_.root().string());
+    }
+    try {
+      return download(cached ? Client::Patience::kBrief : Client::Patience::kFull);
+    } catch (const Error& error) {
+      if (!cached || error.code() == ErrorCode::kCancelled) throw;
+      log_warning(reporter_, fmt::format("using the cached copy of {}: {}", name_.repository, error.what()));
+      return settle_for(*cached);
+    }
+  }
+
+ private:
+  // What the snapshot lacks of the files that `listing` makes necessary; nothing if that includes weights.
+  std::optional<Files> find_missing(const std::string& commit, const Listing& listing) const {
+    const auto is_held = [&](const RemoteFile& file) { return cache_.holds(commit, file); };
+    if (need_ != Need::kTokenizer) {
+      try {
+        const WeightSet weights = select_weights(listing, name_.repository);
+        const Files shards = weights.shards(listing, cache_.snapshot(commit));
+        if (!std::ranges::all_of(join(weights.small_files, shards), is_held)) return std::nullopt;
+      } catch (const Error&) {
+        return std::nullopt;  // download() mends it, or says what is wrong
+      }
+    }
+    Files missing = select_small_files(listing);
+    std::erase_if(missing, is_held);
+    return missing;
+  }
+
+  std::optional<CachedModel> find_cached() const {
+    const std::optional<std::string> commit = cache_.read_ref(name_.revision);
+    if (!commit) return std::nullopt;
+    const Listing held = cache_.list_snapshot(*commit);
+    if (need_ == Need::kTokenizer ? !has_vocabulary(held) : !has_config(held)) return std::nullopt;
+    const std::optional<Listing> listed = cache_.read_listing(*commit);
+    const std::optional<Files> missing = find_missing(*commit, listed ? *listed : held);
+    if (!missing) return std::nullopt;
+    return CachedModel{
+        .folder = cache_.snapshot(*commit), .complete = listed && missing->empty(), .missing = *missing};
+  }
+
+  ModelLocation settle_for(const CachedModel& cached) const {
+    for (const RemoteFile& file : cached.missing) {
+      log_warning(reporter_, fmt::format("the cached copy of {} lacks {}", name_.repository, file.name));
+    }
+    return {.path = cached.folder};
+  }
+
+  Listing list_files(Client& client, const std::string& commit) const {
+    if (std::optional<Listing> cached = cache_.read_listing(commit)) return std::move(*cached);
+    Listing listing = client.list_files(commit);
+    if (std::ranges::all_of(listing, [](const auto& entry) { return entry.second.is_well_formed(); })) {
+      // Python's cache tools take a repository without a snapshots folder for a damaged one.
+      cache_.create_folders(commit);
+      cache_.write_listing(commit, listing);
+    }
+    return listing;
+  }
+
+  ModelLocation download(Client::Patience patience) const {
+    Client client(name_, settings_, reporter_);
+    const std::string commit = client.resolve_revision(patience);
+    const Listing listing = list_files(client, commit);
+    const Downloader downloader{.client = client, .cache = cache_, .commit = commit, .reporter = reporter_};
+    const ModelLocation snapshot{.path = cache_.snapshot(commit)};
+
+    std::optional<WeightSet> weights;
+    if (need_ != Need::kTokenizer) weights = select_weights(listing, name_.repository);
+    const Files small_files = join(select_small_files(listing), weights ? weights->small_files : Files{});
+    downloader.fetch(small_files);
+    const Files shards = weights ? weights->shards(listing, snapshot.path) : Files{};
+    if (need_ == Need::kEverything) downloader.fetch(shards);
+
+    // The ref moves last, so that an update that fails leaves the old snapshot in use.
+    if (std::ranges::all_of(shards, [&](const RemoteFile& file) { return cache_.holds(commit, file); })) {
+      cache_.write_ref(name_.revision, commit);
+      return snapshot;
+    }
+    auto folder = std::make_shared<TemporaryFolder>();
+    log_info(reporter_, fmt::format("reading the headers of {} from the hub", name_.repository));
+    downloader.fetch_headers(join(small_files, shards), folder->path());
+    if (!cache_.read_ref(name_.revision)) cache_.write_ref(name_.revision, commit);
+    return {.path = folder->path(), .keep_alive = std::move(folder)};
+  }
+
+  const ModelName& name_;
+  Need need_;
+  const HubSettings& settings_;
+  const Reporter& reporter_;
+  Cache cache_;
+};
+
+}  // namespace
+}  // namespace hub
+
+ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
+                           const Reporter& reporter) {
+  const Path path(model);
+  std::error_code error;
+  if (std::filesystem::exists(path, error)) return {.path = path};
+
+  const std::optional<hub::ModelName> name = hub::parse_model_name(model);
+  if (!name && error) fail(ErrorCode::kIo, "cannot open {}: {}", quote(model), error.message());
+  if (!name || std::filesystem::is_symlink(path, error)) {
+    fail(ErrorCode::kNotFound,
+         "{}: no such file or folder; give a path, or a hub name such as openai-community/gpt2",
+         quote(model));
+  }
+  if (!name->has_revision && is_folder(path.parent_path())) {
+    fail(ErrorCode::kNotFound, "{}: no such file or folder; for the hub's model of that name, write {}@main",
+         quote(model), model);
+  }
+  if (settings.cache.empty()) {
+    fail(ErrorCode::kInvalidArgument, "there is no cache folder to put {} in; set HF_HOME or HOME", model);
+  }
+  return hub::Locator(*name, need, settings, reporter).locate();
+}
+
+}  // namespace telquel

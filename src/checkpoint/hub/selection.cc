@@ -1,0 +1,121 @@
+#include "checkpoint/hub/selection.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string>
+
+#include "base/error.h"
+#include "checkpoint/hub/names.h"
+
+namespace telquel::hub {
+namespace {
+
+constexpr std::array kSmallFiles = {
+    "config.json",
+    "generation_config.json",
+    "quantize_config.json",
+    "hf_quant_config.json",
+    "tokenizer_config.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "CHAT_SYSTEM_PROMPT.txt",
+    "tekken.json",
+    "tokenizer.json",
+};
+
+// In order of preference.
+constexpr std::array<std::string_view, 4> kWeightEntries = {
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "consolidated.safetensors",
+    "consolidated.safetensors.index.json",
+};
+
+void add_if_listed(Files& files, const Listing& listing, std::string_view name) {
+  if (const auto found = listing.find(name); found != listing.end()) files.push_back(found->second);
+}
+
+bool is_index(std::string_view name) { return name.ends_with(".json"); }
+
+std::set<std::string, std::less<>> read_shard_names(const Path& index) {
+  std::string text = read_text_file(index);
+  simdjson::dom::parser parser;
+  simdjson::dom::object tensors;
+  if (parser.parse(text)["weight_map"].get(tensors) != simdjson::SUCCESS || tensors.size() == 0) {
+    fail(ErrorCode::kBadFile, "{} is not JSON with a weight_map of tensors", index.string());
+  }
+  std::set<std::string, std::less<>> names;
+  for (const auto [tensor, value] : tensors) {
+    std::string_view name;
+    if (value.get(name) != simdjson::SUCCESS) {
+      fail(ErrorCode::kBadFile, "{} names no file for tensor {}", index.string(), quote(tensor));
+    }
+    if (!names.contains(name)) names.emplace(name);
+  }
+  return names;
+}
+
+bool looks_like_weights(const std::string& name) {
+  constexpr std::array kEndings = {".safetensors", ".bin",  ".pt", ".pth",
+                                   ".gguf",        ".onnx", ".h5", ".msgpack"};
+  return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+}  // namespace
+
+Files select_small_files(const Listing& listing) {
+  Files files;
+  for (const char* name : kSmallFiles) add_if_listed(files, listing, name);
+  if (!listing.contains("tokenizer.json")) {
+    for (const char* name : {"merges.txt", "vocab.json"}) add_if_listed(files, listing, name);
+  }
+  return files;
+}
+
+bool has_config(const Listing& listing) {
+  return listing.contains("config.json") || listing.contains("params.json");
+}
+
+bool has_vocabulary(const Listing& listing) {
+  return listing.contains("tokenizer.json") || listing.contains("tekken.json") ||
+         (listing.contains("vocab.json") && listing.contains("merges.txt"));
+}
+
+Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
+  if (!is_index(entry.name)) return {entry};
+  const Path index = snapshot / entry.name;
+  Files files;
+  for (const std::string& name : read_shard_names(index)) {
+    if (!is_safe_file_name(name) || !name.ends_with(".safetensors") || !listing.contains(name)) {
+      fail(ErrorCode::kBadFile, "{} names {}, which is not one of the repository's safetensors files",
+           index.string(), quote(name));
+    }
+    files.push_back(listing.at(name));
+  }
+  return files;
+}
+
+WeightSet select_weights(const Listing& listing, std::string_view repository) {
+  for (const std::string_view name : kWeightEntries) {
+    const auto found = listing.find(name);
+    if (found == listing.end()) continue;
+    WeightSet weights{.entry = found->second};
+    if (is_index(name)) weights.small_files.push_back(weights.entry);
+    if (name.starts_with("consolidated")) add_if_listed(weights.small_files, listing, "params.json");
+    return weights;
+  }
+  const auto other =
+      std::ranges::find_if(listing, [](const auto& entry) { return looks_like_weights(entry.first); });
+  fail(ErrorCode::kUnsupported,
+       "{} has no model.safetensors or consolidated.safetensors, whole or in shards{}; choose a repository "
+       "or a "
+       "revision that has",
+       repository, other == listing.end() ? "" : fmt::format(", only files such as {}", quote(other->first)));
+}
+
+}  // namespace telquel::hub

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "checkpoint/hub/listing.h"
+
+namespace telquel::hub {
+
+using Files = std::vector<RemoteFile>;
+
+// The config and the tokenizer.
+Files select_small_files(const Listing& listing);
+
+bool has_config(const Listing& listing);
+bool has_vocabulary(const Listing& listing);
+
+// A repository may hold its weights twice, as transformers and as Mistral name them. This is one set.
+struct WeightSet {
+  Files small_files;  // its index and its own config, where it has them
+  RemoteFile entry;   // the weights, or their index
+
+  // The safetensors files. `snapshot` must hold the small files. Throws kBadFile for an index that names
+  // anything but a safetensors file in the listing.
+  Files shards(const Listing& listing, const Path& snapshot) const;
+};
+
+// Throws kUnsupported if there are no safetensors weights.
+WeightSet select_weights(const Listing& listing, std::string_view repository);
+
+}  // namespace telquel::hub
