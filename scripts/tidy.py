@@ -1,0 +1,118 @@
+"""usage: tidy.py BUILD_FOLDER SOURCE...
+
+Runs clang-tidy on the sources in parallel, from the repository's root. A clean result is remembered in the
+user's cache folder under a hash of all that it depends on: the tool, its configuration, the flags, and every
+file that the source includes. The checkout's own path is left out, so that another clone finds it too.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+TIDY = "clang-tidy-19"
+# The flags are g++'s: clang may not know them all, and the compiler's warnings are the build's business.
+OPTIONS = ("--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-warning-option")
+ROOT = Path.cwd()
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "telquel" / "tidy"
+KEEP_SECONDS = 30 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One compilation of a source. A source that is built with several sets of flags has several."""
+
+    source: Path
+    folder: Path
+    compiler: str
+    flags: tuple[str, ...]
+
+
+def read_units(build: Path) -> list[Unit]:
+    units = []
+    for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
+        compiler, *words = shlex.split(entry["command"])
+        flags = tuple(words[: words.index("-o")])  # CMake ends with: -o OBJECT -c SOURCE
+        units.append(Unit(Path(entry["file"]).resolve(), Path(entry["directory"]), compiler, flags))
+    return units
+
+
+@functools.cache
+def file_hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def included_files(unit: Unit) -> list[Path] | None:
+    """The source and all its headers; None if it does not get through the preprocessor."""
+    command = [unit.compiler, *unit.flags, "-M", "-MT", "unit", str(unit.source)]
+    result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        return None
+    names = re.findall(r"(?:\\.|[^\s\\])+", result.stdout)[1:]
+    return [unit.folder / re.sub(r"\\(.)", r"\1", name) for name in names]
+
+
+def stamp_for(unit: Unit, tool: Path) -> Path | None:
+    files = included_files(unit)
+    if files is None:
+        return None
+    configs = [path for folder in unit.source.parents if (path := folder / ".clang-tidy").is_file()]
+    facts = [
+        file_hash(tool),
+        *OPTIONS,
+        *unit.flags,
+        *(f"{path} {file_hash(path)}" for path in configs + files),
+    ]
+    return CACHE / hashlib.sha256("\n".join(facts).replace(str(ROOT), "").encode()).hexdigest()
+
+
+def check(unit: Unit, tool: Path) -> str:
+    stamp = stamp_for(unit, tool)
+    if stamp and stamp.exists():
+        stamp.touch()
+        return "cached"
+    command = [TIDY, *OPTIONS, str(unit.source), "--", *unit.flags]
+    result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout or f"{unit.source}: {result.stderr}", flush=True)
+        return "failed"
+    if stamp:
+        stamp.touch()
+    return "clean"
+
+
+def forget_old_results() -> None:
+    for stamp in CACHE.iterdir():
+        if stamp.stat().st_mtime < time.time() - KEEP_SECONDS:
+            stamp.unlink(missing_ok=True)
+
+
+def main(build: Path, sources: set[Path]) -> int:
+    tool = shutil.which(TIDY)
+    if tool is None:
+        sys.exit(f"{TIDY} is not installed; run scripts/setup --lint")
+    units = [unit for unit in read_units(build) if unit.source in sources]
+    for source in sorted(sources - {unit.source for unit in units}):
+        print(f"{os.path.relpath(source)} is not checked: this build does not compile it")
+
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        outcomes = list(pool.map(functools.partial(check, tool=Path(tool)), units))
+    forget_old_results()
+    print(", ".join(f"{outcomes.count(outcome)} {outcome}" for outcome in ("clean", "cached", "failed")))
+    return 1 if "failed" in outcomes or not outcomes else 0
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    sys.exit(main(Path(sys.argv[1]), {Path(source).resolve() for source in sys.argv[2:]}))
