@@ -12,4 +12,5 @@ function(telquel_layer_tests name)
 endfunction()
 
 telquel_layer_tests(base)
+telquel_layer_tests(text)
 telquel_layer_tests(checkpoint)

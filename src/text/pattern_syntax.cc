@@ -7,6 +7,7 @@
 namespace telquel {
 namespace {
 
+constexpr std::string_view kHexDigits = "0123456789abcdefABCDEF";
 constexpr std::string_view kWordMembers = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
 constexpr std::string_view kLatin1Numbers = "²³¹¼½¾";  // Oniguruma's \w has them, outside a class only
 
@@ -104,10 +105,10 @@ class Translator {
       case 'B':
         return word(letter);
       case 'u':
-        take(2);
-        return rewrite(4, fmt::format("\\x{{{}}}", rest_.substr(0, 4)));
+        if (end_of_run(2, kHexDigits) < 6) refuse("\\u without four digits");
+        return rewrite(6, fmt::format("\\x{{{}}}", rest_.substr(2, 4)));
       case 'x':
-        return copy(rest_.starts_with("\\x{") ? end_of_run(3, "0123456789abcdefABCDEF") : 2);
+        return copy(rest_.starts_with("\\x{") ? end_of_run(3, kHexDigits) : 2);
       case 'h':
         return rewrite(2, class_depth_ > 0 ? "0-9a-fA-F" : "[0-9a-fA-F]");
       case 'v':

@@ -17,28 +17,27 @@ constexpr std::array kOtherFormats = {"tekken.json", "tokenizer.model", "spiece.
 
 // What the classes of transformers build around a vocab.json, in the terms of tokenizer.json.
 constexpr std::string_view kGpt2Pipeline = R"({
-  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+  "pre_tokenizer": {"type": "ByteLevel"},
   "decoder": {"type": "ByteLevel"}})";
-constexpr std::string_view kQwen2Pipeline =
-    R"json({
+constexpr std::string_view kQwen2Pipeline = R"({
   "normalizer": {"type": "NFC"},
   "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
-    {"type": "Split", "behavior": "Isolated", "pattern": {"Regex":
-      "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|)json"
-    R"json( ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
-    {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]},
-  "decoder": {"type": "ByteLevel"}})json";
+    {"type": "Split", "behavior": "Isolated"},
+    {"type": "ByteLevel", "use_regex": false}]},
+  "decoder": {"type": "ByteLevel"}})";
+constexpr std::string_view kQwen2Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // These classes name a token that their files often leave out.
 void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary) {
   const std::string end_of_text = "<|endoftext|>";
-  const bool gpt2 = config.tokenizer_class == "GPT2Tokenizer" || config.tokenizer_class.empty();
-  if ((!gpt2 && config.tokenizer_class != "Qwen2Tokenizer") || !vocabulary.find(end_of_text)) return;
-  if (!config.eos) {
-    config.eos = end_of_text;
-    config.named_tokens.push_back({.content = end_of_text, .special = true});
-    if (gpt2 && !config.bos) config.bos = end_of_text;
-  }
+  const bool gpt2 = config.tokenizer_class == "GPT2Tokenizer";
+  const bool qwen2 = config.tokenizer_class == "Qwen2Tokenizer";
+  if (!(gpt2 || qwen2) || config.eos || !vocabulary.find(end_of_text)) return;
+  config.eos = end_of_text;
+  config.named_tokens.push_back({.content = end_of_text, .special = true});
+  if (gpt2 && !config.bos) config.bos = end_of_text;
 }
 
 std::unique_ptr<Tokenizer> load_tokenizer_json(const Path& path, const Reporter& reporter) {
@@ -52,26 +51,33 @@ std::unique_ptr<Tokenizer> load_tokenizer_json(const Path& path, const Reporter&
   return make_bpe_tokenizer(std::move(file.tables), {pipeline, path.string()}, config, reporter);
 }
 
-Json class_pipeline(const TokenizerConfig& config, const Path& vocab, const Reporter& reporter) {
+Json class_pipeline(const TokenizerConfig& config, const Path& vocab) {
   const std::string& name = config.tokenizer_class;
-  const bool qwen2 = name == "Qwen2Tokenizer";
-  if (name.empty()) {
-    log_warning(reporter,
-                fmt::format("no tokenizer_class is given for {}; taking it for GPT-2's", vocab.string()));
-  } else if (!qwen2 && name != "GPT2Tokenizer") {
-    fail(ErrorCode::kUnsupported, "{}: the tokenizer_class {} is not supported without a tokenizer.json",
-         vocab.string(), quote(name));
+  if (name == "GPT2Tokenizer") {
+    Json pipeline = parse_json(kGpt2Pipeline, name);
+    pipeline["pre_tokenizer"]["add_prefix_space"] = config.add_prefix_space;
+    return pipeline;
   }
-  Json pipeline = parse_json(qwen2 ? kQwen2Pipeline : kGpt2Pipeline, name);
-  Json& byte_level = qwen2 ? pipeline["pre_tokenizer"]["pretokenizers"].back() : pipeline["pre_tokenizer"];
-  byte_level["add_prefix_space"] = config.add_prefix_space;
-  return pipeline;
+  if (name == "Qwen2Tokenizer") {
+    Json pipeline = parse_json(kQwen2Pipeline, name);
+    Json& steps = pipeline["pre_tokenizer"]["pretokenizers"];
+    steps[0]["pattern"]["Regex"] = kQwen2Words;
+    steps[1]["add_prefix_space"] = config.add_prefix_space;
+    return pipeline;
+  }
+  fail(ErrorCode::kUnsupported, "{}: the tokenizer_class {} is not supported without a tokenizer.json",
+       vocab.string(), quote(name));
 }
 
 std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Reporter& reporter) {
   const Path vocab = folder / "vocab.json";
   TokenizerConfig config = read_tokenizer_config(folder);
-  const Json pipeline = class_pipeline(config, vocab, reporter);
+  if (config.tokenizer_class.empty()) {
+    log_warning(reporter,
+                fmt::format("no tokenizer_class is given for {}; taking it for GPT-2's", vocab.string()));
+    config.tokenizer_class = "GPT2Tokenizer";
+  }
+  const Json pipeline = class_pipeline(config, vocab);
   BpeTables tables = read_vocab_and_merges(vocab, folder / "merges.txt");
   apply_class_defaults(config, tables.vocabulary);
   return make_bpe_tokenizer(std::move(tables), {pipeline, vocab.string()}, config, reporter);
@@ -79,8 +85,9 @@ std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Repor
 
 std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& reporter) {
   if (is_file(folder / "tokenizer.json")) return load_tokenizer_json(folder / "tokenizer.json", reporter);
-  if (is_file(folder / "vocab.json") || is_file(folder / "merges.txt"))
+  if (is_file(folder / "vocab.json") || is_file(folder / "merges.txt")) {
     return load_vocab_and_merges(folder, reporter);
+  }
   for (const char* name : kOtherFormats) {
     if (!is_file(folder / name)) continue;
     log_warning(reporter,
