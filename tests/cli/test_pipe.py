@@ -268,8 +268,10 @@ class TestStderr:
         assert re.fullmatch(r"ENGINE_READY: load_ms=\d+", ready)
         assert session.stdout == ""
 
-    def test_first_token_once_then_a_profile_for_each_request(self, pipe, model):
-        first_token, *profiles = pipe(model.path, request(max_new=30) * 2).after_ready
+    def test_first_token_once_then_a_profile_for_each_request(self, pipe, tmp_path):
+        # Large enough that no part of a step rounds down to zero microseconds.
+        path = write_nano(CONFIG | {"n_embd": 256, "vocab_size": 5000}, tmp_path / "m.bin")
+        first_token, *profiles = pipe(path, request(max_new=30) * 2).after_ready
         assert memory_stage(first_token) == "after_first_token"
         assert len(profiles) == 2
         for line in profiles:
