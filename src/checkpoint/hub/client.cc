@@ -131,10 +131,12 @@ void Client::fail_with(const HttpResponse& response, std::string_view subject) c
   };
   // Without a token the hub answers 401 for a model that does not exist, so as not to reveal private ones.
   if (from_hub && (response.status == 404 || (response.status == 401 && !has_token))) {
-    throw refuse(ErrorCode::kNotFound, subject == name_.repository
-                                           ? "it is not a file, a folder or a public model: check the name, "
-                                             "or set HF_TOKEN for a private one"
-                                           : "it is listed but not served: check HF_TOKEN and HF_ENDPOINT");
+    if (subject != name_.repository) {
+      throw refuse(ErrorCode::kNotFound, "it is listed but not served: check HF_TOKEN and HF_ENDPOINT");
+    }
+    throw refuse(ErrorCode::kNotFound, fmt::format("it is not a file, a folder or a public model: check the "
+                                                   "name{}, or set HF_TOKEN for a private one",
+                                                   name_.has_revision ? " and the revision" : ""));
   }
   if (from_hub && response.status == 401) {
     throw refuse(ErrorCode::kNetwork,

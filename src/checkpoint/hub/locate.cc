@@ -107,19 +107,19 @@ class Locator {
     const std::string commit = client.resolve_revision(patience);
     const Listing listing = list_files(client, commit);
     const Downloader downloader{.client = client, .cache = cache_, .commit = commit, .reporter = reporter_};
-    const ModelLocation snapshot{.path = cache_.snapshot(commit)};
+    const Path snapshot = cache_.snapshot(commit);
 
     std::optional<WeightSet> weights;
     if (need_ != Need::kTokenizer) weights = select_weights(listing, name_.repository);
     const Files small_files = join(select_small_files(listing), weights ? weights->small_files : Files{});
     downloader.fetch(small_files);
-    const Files shards = weights ? weights->shards(listing, snapshot.path) : Files{};
+    const Files shards = weights ? weights->shards(listing, snapshot) : Files{};
     if (need_ == Need::kEverything) downloader.fetch(shards);
 
     // The ref moves last, so that an update that fails leaves the old snapshot in use.
     if (std::ranges::all_of(shards, [&](const RemoteFile& file) { return cache_.holds(commit, file); })) {
       cache_.write_ref(name_.revision, commit);
-      return snapshot;
+      return {.path = snapshot};
     }
     auto folder = std::make_shared<TemporaryFolder>();
     log_info(reporter_, fmt::format("reading the headers of {} from the hub", name_.repository));
