@@ -7,30 +7,30 @@ namespace {
 class Load : public ::testing::Test {
  protected:
   std::unique_ptr<Tokenizer> load(const Path& name = "") {
-    const auto log = [&](LogLevel, std::string_view message) { warnings += message; };
-    return load_tokenizer(folder.path() / name, {.log = log});
+    const auto log = [&](LogLevel, std::string_view message) { warnings_ += message; };
+    return load_tokenizer(folder_.path() / name, {.log = log});
   }
 
   void write_vocab_and_merges(std::string_view config) {
-    folder.write("vocab.json", R"({"1": 0, "2": 1, "12": 2, "Ġ": 3, "<|endoftext|>": 4})");
-    folder.write("merges.txt", "\xEF\xBB\xBF#version: 0.2\r\n1 2\r\n");
-    folder.write("tokenizer_config.json", config);
+    folder_.write("vocab.json", R"({"1": 0, "2": 1, "12": 2, "Ġ": 3, "<|endoftext|>": 4})");
+    folder_.write("merges.txt", "\xEF\xBB\xBF#version: 0.2\r\n1 2\r\n");
+    folder_.write("tokenizer_config.json", config);
   }
 
-  TempFolder folder;
-  std::string warnings;
+  TempFolder folder_;
+  std::string warnings_;
 };
 
 TEST_F(Load, AFolderWithoutATokenizerGivesNull) {
   EXPECT_EQ(load(), nullptr);
-  EXPECT_EQ(warnings, "");
+  EXPECT_EQ(warnings_, "");
   EXPECT_TRUE(fails_with([&] { load("absent.json"); }, {"absent.json"}));
 }
 
 TEST_F(Load, OtherFormatsAreNamed) {
-  folder.write("tokenizer.model", "\x0A\x0E");
+  folder_.write("tokenizer.model", "\x0A\x0E");
   EXPECT_EQ(load(), nullptr);
-  EXPECT_NE(warnings.find("tokenizer.model is not a supported"), std::string::npos);
+  EXPECT_NE(warnings_.find("tokenizer.model is not a supported"), std::string::npos);
   EXPECT_TRUE(fails_with([&] { load("tokenizer.model"); }, {"tokenizer.model", "use a tokenizer.json"}));
 }
 
@@ -49,8 +49,8 @@ TEST_F(Load, DescribesItsIds) {
 }
 
 TEST_F(Load, TheConfigNamesTokensButTokenizerJsonDecidesWhatIsAdded) {
-  folder.write("tokenizer.json", sentencepiece_json());
-  folder.write("tokenizer_config.json", R"({
+  folder_.write("tokenizer.json", sentencepiece_json());
+  folder_.write("tokenizer_config.json", R"({
     "bos_token": "<s>", "eos_token": {"content": "</s>"}, "add_bos_token": false, "add_eos_token": true,
     "model_max_length": 1000000000000000019884624838656,
     "added_tokens_decoder": {"265": {"content": "<tool>", "special": true}}})");
@@ -58,13 +58,13 @@ TEST_F(Load, TheConfigNamesTokensButTokenizerJsonDecidesWhatIsAdded) {
   EXPECT_EQ(tokenizer->bos(), 1);
   EXPECT_EQ(tokenizer->eos(), 2);
   EXPECT_EQ(tokenizer->encode("hi<tool>", {}), (Ids{1, 7, 265}));
-  EXPECT_EQ(warnings, "");
+  EXPECT_EQ(warnings_, "");
 }
 
 TEST_F(Load, WarnsOfAnAddedTokenThatCannotHaveItsId) {
-  folder.write("tokenizer.json", byte_level_json(R"({"added_tokens": [{"id": 900, "content": "<x>"}]})"));
+  folder_.write("tokenizer.json", byte_level_json(R"({"added_tokens": [{"id": 900, "content": "<x>"}]})"));
   EXPECT_EQ(load()->find("<x>"), 258);
-  EXPECT_NE(warnings.find("'<x>' is listed with the id 900"), std::string::npos);
+  EXPECT_NE(warnings_.find("'<x>' is listed with the id 900"), std::string::npos);
 }
 
 TEST_F(Load, VocabAndMergesFollowTheirClass) {
@@ -83,22 +83,22 @@ TEST_F(Load, VocabAndMergesFollowTheirClass) {
 
 TEST_F(Load, VocabAndMergesTakeTheOlderSideFiles) {
   write_vocab_and_merges("{}");
-  folder.write("config.json", R"({"model_type": "gpt2"})");
-  folder.write("added_tokens.json", R"({"<a>": 6, "<b>": 5})");
-  folder.write("special_tokens_map.json", R"({"eos_token": "<a>"})");
+  folder_.write("config.json", R"({"model_type": "gpt2"})");
+  folder_.write("added_tokens.json", R"({"<a>": 6, "<b>": 5})");
+  folder_.write("special_tokens_map.json", R"({"eos_token": "<a>"})");
   const auto tokenizer = load();
   EXPECT_EQ(tokenizer->encode("<a><b>", {}), (Ids{6, 5}));
   EXPECT_EQ(tokenizer->eos(), 6);
   EXPECT_TRUE(tokenizer->is_special(6));
   EXPECT_FALSE(tokenizer->is_special(5));
-  EXPECT_EQ(warnings, "");
+  EXPECT_EQ(warnings_, "");
 }
 
 TEST_F(Load, HalfOfThePairIsAnError) {
   write_vocab_and_merges("{}");
-  folder.write("merges.txt", "");
+  folder_.write("merges.txt", "");
   EXPECT_TRUE(fails_with([&] { load(); }, {"merges.txt is empty"}));
-  std::filesystem::remove(folder.path() / "merges.txt");
+  std::filesystem::remove(folder_.path() / "merges.txt");
   EXPECT_TRUE(fails_with([&] { load(); }, {"merges.txt"}));
 }
 
