@@ -1,3 +1,16 @@
 telquel_layer(base USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::HWLOC Threads::Threads)
 telquel_layer(text USES telquel_base simdjson::simdjson PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 telquel_layer(checkpoint USES telquel_base simdjson::simdjson CURL::libcurl OpenSSL::Crypto)
+telquel_layer(program USES telquel_checkpoint)
+add_subdirectory(backends)
+telquel_layer(models USES telquel_program)
+telquel_layer(state USES telquel_program)
+telquel_layer(runtime USES telquel_backends telquel_models telquel_state)
+telquel_layer(engine USES telquel_runtime telquel_text)
+telquel_layer(cli USES telquel_engine CLI11::CLI11 EXCLUDE "/main\\.cc$")
+
+add_library(telquel::telquel ALIAS telquel_engine)
+
+add_executable(telquel cli/main.cc)
+target_link_libraries(telquel PRIVATE telquel_cli)
+target_compile_definitions(telquel PRIVATE TELQUEL_VERSION="${PROJECT_VERSION}")

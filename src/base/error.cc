@@ -25,7 +25,8 @@ std::string format_bytes(int64_t bytes) {
 
 std::string quote(std::string_view text) {
   constexpr size_t kLongest = 160;
-  return fmt::format("'{}{}'", escape_controls(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
+  return fmt::format("'{}{}'", escape_controls(text.substr(0, kLongest)),
+                     text.size() > kLongest ? "..." : "");
 }
 
 }  // namespace telquel

@@ -102,7 +102,7 @@ std::string read_text_file(const Path& path, int64_t limit) {
 }
 
 OutputFile::OutputFile(const Path& path) : path_(path) {
-  struct stat status {};
+  struct stat status{};
   const bool exists = ::stat(path.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {
     fd_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);

@@ -46,14 +46,16 @@ std::string prepare(std::string_view text, std::string_view origin) {
 
 Json parse_json(std::string_view text, std::string_view origin) {
   if (text.starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder", origin);
+    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
+         origin);
   }
   try {
     return Json::parse(prepare(text, origin));
   } catch (const Json::exception& error) {
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);
-    fail(ErrorCode::kBadFile, "{} is not valid JSON: {}", origin, reason.substr(0, reason.find("; last read")));
+    fail(ErrorCode::kBadFile, "{} is not valid JSON: {}", origin,
+         reason.substr(0, reason.find("; last read")));
   }
 }
 

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "telquel/error.h"
+#include "telquel/options.h"
+#include "telquel/types.h"
+
+namespace telquel {
+
+class Engine;
+class Request;
+
+struct Token {
+  TokenId id;
+  // Valid UTF-8. Text that is half a character, or might begin a stop string, comes with a later token.
+  std::string text;
+};
+
+enum class FinishReason { kNotFinished, kEndOfText, kStopString, kMaxTokens, kContextFull };
+
+// One reply in progress. Destroying it cancels the reply.
+class Generation {
+ public:
+  Generation(Generation&&) noexcept = default;
+  Generation& operator=(Generation&&) noexcept;
+
+  // Computes until this reply has another token, or has ended. An end-of-text token is returned too.
+  std::optional<Token> next();
+
+  // Known once next() has returned nothing.
+  FinishReason finish_reason() const;
+
+ private:
+  friend class Model;
+  Generation(std::shared_ptr<Engine> engine, std::shared_ptr<Request> request);
+
+  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<Request> request_;
+};
+
+// A loaded checkpoint. Copies share it, and any thread may use it. Generations that exist at the same time
+// are computed in one batch, and each gives exactly what it would give alone. Failures throw Error.
+class Model {
+ public:
+  // `name` is a folder, a safetensors or NANO file, or a hub name such as "openai-community/gpt2".
+  explicit Model(std::string_view name, const ModelOptions& options = {});
+
+  int64_t context() const;
+  int64_t vocabulary() const;
+  bool has_tokenizer() const;
+
+  // Adds what the model expects at the start of a text, such as its BOS token.
+  std::vector<TokenId> encode(std::string_view text) const;
+  std::string decode(std::span<const TokenId> ids) const;
+
+  Generation generate(std::span<const TokenId> prompt, GenerateOptions options = {}) const;
+
+ private:
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "telquel/types.h"
+
+namespace telquel {
+
+enum class Precision {
+  kAuto,  // stored weights and f32 sums; matrix inputs and the cache may be 16-bit unless the checkpoint is
+          // F32
+  kF32,   // all arithmetic and the cache are f32
+};
+
+struct ModelOptions {
+  std::string devices = "cpu";  // or "reference", the slow and plain one
+  std::string isa = "auto";     // or "avx512", "avx2", "portable"
+  Precision precision = Precision::kAuto;
+  int threads = 0;        // 0: one per physical core, within the affinity mask and the cgroup quota
+  int batch_size = 512;   // tokens per step
+  int64_t context = 0;    // 0: the model's own, or as much of it as memory holds
+  int parallel = 8;       // generations that advance together; more wait their turn
+  std::string tokenizer;  // a file, folder or hub name, instead of the model's own
+  // Replace values of config.json and generation_config.json: a dotted key, and JSON or plain text.
+  std::vector<std::pair<std::string, std::string>> overrides;
+  std::vector<std::string> taps;  // names of activations to report; * stands for any text
+  Reporter reporter;
+};
+
+// What is not set comes from the model's generation_config.json. They apply in this order.
+struct SamplingOptions {
+  std::optional<double> repetition_penalty;  // on every token so far, the prompt's too; 1 is off
+  std::optional<double> temperature;         // below 1e-5 is greedy
+  std::optional<int64_t> top_k;              // 0 is off
+  std::optional<double> top_p;               // 1 is off
+  std::optional<double> min_p;               // 0 is off
+  std::optional<uint64_t> seed;              // a fresh one if not set
+};
+
+struct GenerateOptions {
+  int64_t max_tokens = 256;  // 0 only reads the prompt
+  SamplingOptions sampling;
+  std::vector<std::string> stop;  // the text ends before the first of these
+  bool ignore_eos = false;
+
+  // If set, these are the reply instead of sampled tokens, and logits follow every one, the last too.
+  std::optional<std::vector<TokenId>> forced;
+
+  // The callbacks run inside Generation::next() of any generation of the model, and must not call into
+  // the model. Their spans last for the call. An exception ends this generation and comes out of its next().
+
+  // The scores of the token after `position`, from the prompt's last position on.
+  std::function<void(int64_t position, std::span<const float> logits)> on_logits;
+  bool all_prompt_logits = false;  // from its first position instead
+  // Each of ModelOptions::taps, at each position.
+  std::function<void(std::string_view name, int64_t position, std::span<const float> values)> on_tap;
+};
+
+}  // namespace telquel

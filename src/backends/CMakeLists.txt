@@ -1,0 +1,18 @@
+telquel_layer(backends USES telquel_program EXCLUDE "/cpu/builds/")
+
+# One copy of the kernels per instruction set. No other file gets these flags.
+function(telquel_kernel_build name)
+  target_sources(telquel_backends PRIVATE cpu/builds/${name}.cc)
+  set_source_files_properties(cpu/builds/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}")
+endfunction()
+
+telquel_kernel_build(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  # GCC 12's own AVX-512 headers trip its warnings about uninitialised values.
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-uninitialized
+      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  telquel_kernel_build(avx2 ${avx2})
+  telquel_kernel_build(avx512 ${avx512})
+  telquel_kernel_build(avx512_bf16 ${avx512} -mavx512bf16 -mavx512vbmi)
+endif()

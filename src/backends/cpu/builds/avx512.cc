@@ -1,0 +1,12 @@
+#define TELQUEL_BUILD avx512
+#define TELQUEL_SIMD_AVX512
+#include "backends/cpu/kernels/table.h"
+
+namespace telquel::cpu {
+
+const Kernels& avx512_kernels() {
+  static constexpr Kernels kKernels = avx512::make_kernels("avx512");
+  return kKernels;
+}
+
+}  // namespace telquel::cpu

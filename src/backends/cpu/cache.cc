@@ -1,0 +1,98 @@
+#include "backends/cpu/cache.h"
+
+#include <cstring>
+
+#include "backends/cpu/kernels.h"
+#include "base/numbers.h"
+
+namespace telquel::cpu {
+namespace {
+
+static_assert(kPageRows == kKeysPerPage);
+
+uint32_t bf16_pair(float first, float second) {
+  return float_to_bf16(first) | uint32_t{float_to_bf16(second)} << 16;
+}
+
+void write_key(const float* x, int64_t dim, bool bf16, uint32_t* column) {
+  if (!bf16) {
+    for (int64_t d = 0; d < dim; ++d) column[d * kPageRows] = std::bit_cast<uint32_t>(x[d]);
+    return;
+  }
+  for (int64_t d = 0; d < dim; d += 2)
+    column[d / 2 * kPageRows] = bf16_pair(x[d], d + 1 < dim ? x[d + 1] : 0);
+}
+
+// A unit holds two neighbouring rows. The newest row clears the other half: it is multiplied by zero, but
+// what an earlier sequence left there might be NaN.
+void write_bf16_value(const float* x, int64_t dim, bool second, bool newest, uint32_t* units) {
+  if (!second && newest) {
+    for (int64_t d = 0; d < dim; ++d) units[d] = float_to_bf16(x[d]);
+    return;
+  }
+  auto* halves = reinterpret_cast<std::byte*>(units) + (second ? 2 : 0);
+  for (int64_t d = 0; d < dim; ++d) {
+    const uint16_t half = float_to_bf16(x[d]);
+    std::memcpy(halves + 4 * d, &half, 2);
+  }
+}
+
+}  // namespace
+
+CacheLayout::CacheLayout(const Program& program, bool use_bf16)
+    : bf16(use_bf16), logs(program.logs.size()), page_bytes(program.pools.size()) {
+  const int64_t per_unit = bf16 ? 2 : 1;
+  for (const Node& node : program.nodes) {
+    const auto* attend = std::get_if<Attend>(&node.op);
+    if (attend == nullptr) continue;
+    for (const LogId id : {attend->keys, attend->values}) {
+      Log& log = logs[id] = {id == attend->keys, program.logs[id].pool, attend->kv_heads, attend->head_dim,
+                             round_up(attend->head_dim, 16)};
+      log.head_bytes =
+          4 * (log.is_keys ? ceil_div(log.dim, per_unit) * kPageRows : kPageRows / per_unit * log.padded_dim);
+      log.offset = page_bytes[log.pool];
+      page_bytes[log.pool] += log.heads * log.head_bytes;
+    }
+  }
+  // Pages a multiple of a large power of two apart would put all of a head's keys in the same cache sets.
+  constexpr int64_t kStagger = 8192;
+  for (int64_t& bytes : page_bytes) bytes += bytes % (2 * kStagger) == 0 ? kStagger : 0;
+}
+
+Cache::Cache(CacheLayout layout, const Limits& limits) : layout_(std::move(layout)) {
+  for (size_t pool = 0; pool < limits.pages.size(); ++pool) {
+    pools_.push_back(Mapping::anonymous(limits.pages[pool] * layout_.page_bytes[pool]));
+    pools_.back().prefer_huge_pages();
+  }
+}
+
+uint32_t* Cache::head(LogId log, PageId page, int64_t head) const {
+  const CacheLayout::Log& place = layout_.logs[log];
+  return reinterpret_cast<uint32_t*>(pools_[place.pool].data() + page * layout_.page_bytes[place.pool] +
+                                     place.offset + head * place.head_bytes);
+}
+
+void Cache::append(LogId log, const Batch& batch, int64_t row, const float* x) const {
+  const CacheLayout::Log& place = layout_.logs[log];
+  const PageId page = batch.page(row, place.pool, batch.positions[row]);
+  const int64_t slot = batch.positions[row] % kPageRows;
+  const bool newest = row + 1 == batch.rows() || batch.sequence_of_row[row + 1] != batch.sequence_of_row[row];
+  for (int64_t h = 0; h < place.heads; ++h, x += place.dim) {
+    uint32_t* units = head(log, page, h);
+    if (place.is_keys) {
+      write_key(x, place.dim, layout_.bf16, units + slot);
+    } else if (layout_.bf16) {
+      write_bf16_value(x, place.dim, slot % 2 != 0, newest, units + slot / 2 * place.padded_dim);
+    } else {
+      std::memcpy(units + slot * place.padded_dim, x, 4 * place.dim);
+    }
+  }
+}
+
+void Cache::copy(const PageCopy& copy) const {
+  const int64_t bytes = layout_.page_bytes[copy.pool];
+  std::byte* pages = pools_[copy.pool].data();
+  std::memcpy(pages + copy.to * bytes, pages + copy.from * bytes, bytes);
+}
+
+}  // namespace telquel::cpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "base/memory.h"
+#include "program/device.h"
+
+namespace telquel::cpu {
+
+// Where each log lies within a page. A page holds all of its pool's logs, so memory fills from the front.
+struct CacheLayout {
+  struct Log {
+    bool is_keys = false;  // backends/cpu/kernels.h has the two arrangements
+    int32_t pool = 0;
+    int64_t heads = 0;
+    int64_t dim = 0;
+    int64_t padded_dim = 0;
+    int64_t head_bytes = 0;
+    int64_t offset = 0;
+  };
+
+  CacheLayout(const Program& program, bool use_bf16);
+
+  bool bf16;
+  std::vector<Log> logs;
+  std::vector<int64_t> page_bytes;  // by pool
+};
+
+class Cache {
+ public:
+  Cache(CacheLayout layout, const Limits& limits);
+
+  const CacheLayout& layout() const { return layout_; }
+
+  uint32_t* head(LogId log, PageId page, int64_t head) const;
+  void append(LogId log, const Batch& batch, int64_t row, const float* x) const;
+  void copy(const PageCopy& copy) const;
+
+ private:
+  CacheLayout layout_;
+  std::vector<Mapping> pools_;
+};
+
+}  // namespace telquel::cpu

@@ -1,0 +1,185 @@
+#include "backends/cpu/cpu_device.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "backends/cpu/attention_task.h"
+#include "backends/cpu/linear_task.h"
+#include "base/machine.h"
+#include "base/numbers.h"
+#include "program/cost.h"
+
+namespace telquel::cpu {
+namespace {
+
+bool uses_16_bit(const Program& program, const CpuOptions& options) {
+  return options.allow_16_bit && std::ranges::any_of(program.nodes, [](const Node& node) {
+           const auto* linear = std::get_if<Linear>(&node.op);
+           return linear != nullptr && linear->weight.codes.dtype != DType::kF32;
+         });
+}
+
+// Constructing one only plans. load() reads the weights and reserves the memory.
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const Program& program, Limits limits, const CpuOptions& options)
+      : limits_(std::move(limits)),
+        kernels_(fuse(program)),
+        plan_(plan_scratch(program, kernels_, limits_)),
+        layout_(program, uses_16_bit(program, options)),
+        step_{program, *options.kernels, limits_, plan_, layout_, options.threads} {
+    sizes_.values = 4 * plan_.floats;
+    for (int32_t i = 0; i < std::ssize(program.rotaries); ++i)
+      chain(Rows::kTokens, 0).add(angle_action(step_, i));
+    for (const Kernel& kernel : kernels_) add_tasks(kernel);
+    sizes_.workspace = round_up(sizes_.workspace, 4096);
+  }
+
+  int64_t scratch_bytes() const { return sizes_.values + sizes_.packed + step_.threads * sizes_.workspace; }
+
+  void load() {
+    ThreadPool& pool = pool_.emplace(step_.threads);
+    WeightStore& weights =
+        weights_.emplace(pool, cost_of(step_.program).weight_bytes < memory_limit() / 10 * 9);
+    for (LinearTask* task : linear_tasks_) task->load(weights);
+
+    step_.cache = &cache_.emplace(layout_, limits_);
+    step_.values = reinterpret_cast<float*>(reserve(sizes_.values));
+    step_.packed = reserve(sizes_.packed);
+    step_.partials = reinterpret_cast<float*>(reserve(sizes_.partials));
+    step_.workspaces = {reserve(step_.threads * sizes_.workspace), sizes_.workspace};
+    for (const Rotary& rotary : step_.program.rotaries) {
+      step_.angles.push_back(
+          reinterpret_cast<float*>(reserve(8 * limits_.rows * std::ssize(rotary.frequencies))));
+    }
+  }
+
+  void run(const Batch& batch) override {
+    for (const PageCopy& copy : batch.page_copies) step_.cache->copy(copy);
+    step_.batch = &batch;
+    pool_->run(order_);
+  }
+
+  std::span<const float> read(ValueId value, int64_t row) const override {
+    return {step_.row(value, row), static_cast<size_t>(step_.program.values[value].width)};
+  }
+
+  std::vector<double> node_seconds() const override {
+    std::vector<double> seconds(step_.program.nodes.size());
+    for (size_t i = 0; i < order_.size(); ++i) seconds[charged_nodes_[i]] += order_[i]->seconds;
+    return seconds;
+  }
+
+ private:
+  std::byte* reserve(int64_t bytes) {
+    const Mapping& buffer = buffers_.emplace_back(Mapping::anonymous(round_up(bytes, 2 << 20)));
+    buffer.prefer_huge_pages();
+    return buffer.data();
+  }
+
+  void schedule(Task& task, int64_t node) {
+    order_.push_back(&task);
+    charged_nodes_.push_back(node);
+    open_chain_ = nullptr;
+  }
+
+  // The row task at the end of the order, or a new one.
+  RowTask& chain(Rows rows, int64_t node) {
+    if (open_chain_ == nullptr || open_chain_->rows() != rows) {
+      auto task = std::make_unique<RowTask>(step_, rows);
+      schedule(*task, node);
+      open_chain_ = task.get();
+      tasks_.push_back(std::move(task));
+    }
+    charged_nodes_.back() = node;
+    return *open_chain_;
+  }
+
+  void add_tasks(const Kernel& kernel) {
+    const int64_t last = kernel.end_node - 1;
+    const Node& node = step_.program.nodes[last];
+    if (kernel.kind == Kernel::kProjections) {
+      auto task = std::make_unique<LinearTask>(step_, kernel, layout_.bf16, sizes_);
+      chain(kernel.rows, kernel.first_node).add(task->pack_action());
+      schedule(*task, kernel.first_node);
+      linear_tasks_.push_back(task.get());
+      tasks_.push_back(std::move(task));
+    } else if (std::holds_alternative<Attend>(node.op)) {
+      auto task = std::make_unique<AttentionTask>(step_, node, sizes_);
+      schedule(*task, last);
+      schedule(task->merger(), last);
+      tasks_.push_back(std::move(task));
+    } else {
+      // Scratch is reused from one kernel to the next, so two kernels never share a chain.
+      if (kernel.first_node > 0) open_chain_ = nullptr;
+      for (int64_t i = kernel.first_node; i <= last; ++i) {
+        chain(kernel.rows, last).add(row_action(step_, step_.program.nodes[i]));
+      }
+    }
+  }
+
+  Limits limits_;
+  std::vector<Kernel> kernels_;
+  ScratchPlan plan_;
+  CacheLayout layout_;
+  Step step_;
+  BufferSizes sizes_;
+
+  std::vector<std::unique_ptr<Task>> tasks_;
+  std::vector<LinearTask*> linear_tasks_;
+  std::vector<Task*> order_;
+  std::vector<int64_t> charged_nodes_;  // by place in the order
+  RowTask* open_chain_ = nullptr;
+
+  std::optional<ThreadPool> pool_;
+  std::optional<WeightStore> weights_;
+  std::optional<Cache> cache_;
+  std::vector<Mapping> buffers_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const CpuOptions& options) : options_(options) {}
+
+  std::string describe(const Program& program) const override {
+    const bool narrow = uses_16_bit(program, options_);
+    std::set<std::string> products;
+    for (const Node& node : program.nodes) {
+      if (const auto* linear = std::get_if<Linear>(&node.op)) {
+        products.insert(fmt::format("{} weights x {} inputs", linear->weight.format(),
+                                    kernel_for(*options_.kernels, linear->weight, narrow).arithmetic));
+      }
+    }
+    return fmt::format("cpu: {} kernels, {} {}, {}, {} cache", options_.kernels->name, options_.threads,
+                       options_.threads == 1 ? "thread" : "threads", fmt::join(products, ", "),
+                       narrow ? "bf16" : "f32");
+  }
+
+  int64_t page_bytes(const Program& program, int32_t pool) const override {
+    return CacheLayout(program, uses_16_bit(program, options_)).page_bytes[pool];
+  }
+
+  int64_t scratch_bytes(const Program& program, const Limits& limits) const override {
+    return CpuExecutable(program, limits, options_).scratch_bytes();
+  }
+
+  std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
+    auto executable = std::make_unique<CpuExecutable>(program, limits, options_);
+    executable->load();
+    return executable;
+  }
+
+ private:
+  CpuOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device(const CpuOptions& options) {
+  return std::make_unique<CpuDevice>(options);
+}
+
+}  // namespace telquel::cpu

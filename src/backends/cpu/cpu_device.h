@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/kernels.h"
+#include "program/device.h"
+
+namespace telquel::cpu {
+
+struct CpuOptions {
+  const Kernels* kernels;
+  int threads;
+  bool allow_16_bit;  // for matrix inputs and the cache, unless the checkpoint is F32
+};
+
+std::unique_ptr<Device> make_cpu_device(const CpuOptions& options);
+
+}  // namespace telquel::cpu

@@ -1,0 +1,29 @@
+#include "backends/cpu/isa.h"
+
+#include "base/error.h"
+#include "base/machine.h"
+
+namespace telquel::cpu {
+
+std::vector<Build> usable_builds() {
+  std::vector<Build> builds;
+#ifdef __x86_64__
+  const CpuFeatures features = cpu_features();
+  if (features.avx512_bf16) builds.push_back({"avx512", &avx512_bf16_kernels()});
+  if (features.avx512) builds.push_back({"avx512", &avx512_kernels()});
+  if (features.avx2) builds.push_back({"avx2", &avx2_kernels()});
+#endif
+  builds.push_back({"portable", &portable_kernels()});
+  return builds;
+}
+
+const Kernels& choose_kernels(std::string_view isa) {
+  const std::vector<Build> builds = usable_builds();
+  for (const Build& build : builds) {
+    if (isa == "auto" || isa == build.isa) return *build.kernels;
+  }
+  fail(ErrorCode::kUnsupported, "this processor cannot run the instruction set {}; its best is {}",
+       quote(isa), builds.front().isa);
+}
+
+}  // namespace telquel::cpu

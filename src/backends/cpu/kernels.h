@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "program/activation.h"
+
+// The boundary between portable code and code that is built once per instruction set. Only plain data
+// crosses it: an inline function compiled on both sides would have one copy at link time, and that might
+// be the AVX-512 one.
+
+namespace telquel::cpu {
+
+template <class T>
+struct Strided {
+  T* data;
+  int64_t stride;
+};
+
+// Matrix products.
+
+inline constexpr int64_t kStripRows = 64;       // the most outputs of one call
+inline constexpr int64_t kTokenBlock = 516;     // the most tokens of one call; whole tiles in every build
+inline constexpr int64_t kTokenTile = 6;        // a multiple of every build's tile
+inline constexpr int64_t kSegmentBytes = 4096;  // of one row's operands, summed before lanes are reduced
+
+struct Weights {
+  const std::byte* codes;
+  int64_t row_bytes;
+  int64_t cols;
+};
+
+// out = function(sum + bias) * factor + addend. Null parts are left out. Each pointer is at the call's
+// first token and first output.
+struct Epilogue {
+  const float* bias;
+  Activation function;
+  Strided<const float> factor;
+  Strided<const float> addend;
+  Strided<float> out;
+};
+
+struct alignas(64) ProductWorkspace {
+  std::byte panel[kStripRows * kSegmentBytes];
+  float sums[kTokenBlock * kStripRows];
+};
+
+struct Product {
+  Weights weights;
+  int64_t first_row;
+  int64_t rows;
+  const std::byte* packed;  // at the first token, which starts a tile
+  int64_t tokens;
+  Epilogue epilogue;
+  const std::byte* upcoming;  // the codes that this thread will probably multiply next
+  ProductWorkspace* workspace;
+};
+
+// Kernels with the same `pack` can share their packed input.
+struct MatrixKernel {
+  const char* arithmetic;
+  int64_t (*packed_bytes)(int64_t cols);  // per token
+  void (*pack)(const float* x, int64_t cols, int64_t token, int64_t tokens, std::byte* packed);
+  void (*multiply)(const Product& product);
+};
+
+// Attention. A page holds, for each head, in 32-bit units of one f32 or two bf16:
+//   keys   [dimension unit][kKeysPerPage], so that a vector holds one dimension of many keys;
+//   values [key unit][padded dimensions].
+
+inline constexpr int64_t kKeysPerPage = 64;
+inline constexpr int64_t kSpanPages = 8;  // spans start at fixed positions, whatever the batch
+inline constexpr int64_t kSpanKeys = kSpanPages * kKeysPerPage;
+inline constexpr int kQueryTile = 6;
+
+// A softmax in progress is `padded_dim` weighted sums, and then these.
+enum PartialField { kHighestScore = 0, kTotalWeight = 1, kPartialExtra = 16 };
+
+struct alignas(64) SpanWorkspace {
+  float scores[kQueryTile * kSpanKeys];
+  float weights[kQueryTile * kSpanKeys];
+};
+
+// Up to kQueryTile queries against one span of one head.
+struct SpanJob {
+  const float* queries;  // [count][padded_dim], from load_query
+  int count;
+  int32_t begin[kQueryTile];  // the keys that each query sees, from the start of the span
+  int32_t end[kQueryTile];
+  const uint32_t* keys[kSpanPages];  // null where no query looks
+  const uint32_t* values[kSpanPages];
+  int64_t dim;
+  int64_t padded_dim;  // a multiple of 16
+  float* partials;     // [count][padded_dim + kPartialExtra]
+  SpanWorkspace* workspace;
+};
+
+struct AttentionKernel {
+  void (*load_query)(const float* query, int64_t dim, float scale, float* slot);
+  void (*attend)(const SpanJob& job);
+};
+
+struct Kernels {
+  const char* name;
+  MatrixKernel f32;
+  MatrixKernel f16;
+  MatrixKernel bf16;         // may round its input to bf16
+  MatrixKernel bf16_in_f32;  // never does
+  AttentionKernel f32_cache;
+  AttentionKernel bf16_cache;
+  void (*merge)(const float* partial, int64_t padded_dim, float* total);
+
+  void (*norm)(const float* x, const float* weight, const float* bias, int64_t count, float epsilon,
+               bool centred, float* out);
+  void (*finish)(const float* x, int64_t count, const Epilogue& epilogue);  // one token
+  void (*scale)(const float* x, int64_t count, float factor, float* out);
+  // `angles` holds `pairs` cosines and then as many sines.
+  void (*rotate)(const float* head, const float* angles, int64_t pairs, float* out);
+
+  // For measuring the machine. The peaks return the operations that they did.
+  float (*read_memory)(const std::byte* data, int64_t bytes);
+  int64_t (*f32_peak)(int64_t rounds);
+  int64_t (*bf16_peak)(int64_t rounds);  // null without bf16 dot products
+};
+
+const Kernels& portable_kernels();
+const Kernels& avx2_kernels();
+const Kernels& avx512_kernels();
+const Kernels& avx512_bf16_kernels();
+
+}  // namespace telquel::cpu

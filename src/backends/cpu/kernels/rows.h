@@ -1,0 +1,82 @@
+#pragma once
+
+#include "backends/cpu/kernels/functions.h"
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+inline void norm(const float* x, const float* weight, const float* bias, int64_t count, float epsilon,
+                 bool centred, float* out) {
+  float mean = 0;
+  if (centred) {
+    Vec sum{};
+    for (int64_t i = 0; i < count; i += kLanes) sum += load_some(x + i, count - i);
+    mean = sum_lanes(sum) / static_cast<float>(count);
+  }
+  Vec squares{};
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vec v = load_some(x + i, count - i) - mean;
+    if (count - i < kLanes) v = lane_numbers() < static_cast<uint32_t>(count - i) ? v : Vec{};
+    squares = fma(v, v, squares);
+  }
+  const float scale = 1 / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(count) + epsilon);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vec v = (load_some(x + i, count - i) - mean) * scale * load_some(weight + i, count - i);
+    if (bias != nullptr) v += load_some(bias + i, count - i);
+    store_some(out + i, count - i, v);
+  }
+}
+
+inline void scale(const float* x, int64_t count, float factor, float* out) {
+  for (int64_t i = 0; i < count; i += kLanes)
+    store_some(out + i, count - i, load_some(x + i, count - i) * factor);
+}
+
+inline void rotate(const float* head, const float* angles, int64_t pairs, float* out) {
+  for (int64_t i = 0; i < pairs; i += kLanes) {
+    const Vec first = load_some(head + i, pairs - i);
+    const Vec second = load_some(head + pairs + i, pairs - i);
+    const Vec cos = load_some(angles + i, pairs - i);
+    const Vec sin = load_some(angles + pairs + i, pairs - i);
+    store_some(out + i, pairs - i, first * cos - second * sin);
+    store_some(out + pairs + i, pairs - i, second * cos + first * sin);
+  }
+}
+
+template <Activation kFunction>
+void finish_with(Strided<const float> sums, int64_t count, int64_t first_token, int64_t end_token,
+                 const Epilogue e) {
+  for (int64_t t = first_token; t < end_token; ++t) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      Vec v = load_some(sums.data + t * sums.stride + i, count - i);
+      if (e.bias != nullptr) v += load_some(e.bias + i, count - i);
+      v = activate<kFunction>(v);
+      if (e.factor.data != nullptr) v *= load_some(e.factor.data + t * e.factor.stride + i, count - i);
+      if (e.addend.data != nullptr) v += load_some(e.addend.data + t * e.addend.stride + i, count - i);
+      store_some(e.out.data + t * e.out.stride + i, count - i, v);
+    }
+  }
+}
+
+// Activate, Glu and Add come through here whether or not they are fused into a product, so fusing
+// cannot change their bits.
+inline void finish_tokens(Strided<const float> sums, int64_t count, int64_t first, int64_t end,
+                          const Epilogue& e) {
+  switch (e.function) {
+    case Activation::kNone:
+      return finish_with<Activation::kNone>(sums, count, first, end, e);
+    case Activation::kRelu:
+      return finish_with<Activation::kRelu>(sums, count, first, end, e);
+    case Activation::kSilu:
+      return finish_with<Activation::kSilu>(sums, count, first, end, e);
+    case Activation::kGeluErf:
+      return finish_with<Activation::kGeluErf>(sums, count, first, end, e);
+    case Activation::kGeluTanh:
+      return finish_with<Activation::kGeluTanh>(sums, count, first, end, e);
+  }
+}
+
+inline void finish(const float* x, int64_t count, const Epilogue& epilogue) {
+  finish_tokens({x, 0}, count, 0, 1, epilogue);
+}
+
+}  // namespace telquel::cpu::TELQUEL_BUILD

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+inline constexpr int kLanes = 8;
+inline constexpr int kTileTokens = 3;        // by 4 rows: 12 of the 16 registers hold sums
+inline constexpr int kAttentionVectors = 2;  // by 6 queries
+
+using Vec = float __attribute__((vector_size(32)));
+using Bits = uint32_t __attribute__((vector_size(32)));
+
+inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+
+inline __m256i first_lanes(int64_t count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+inline Vec load_first(const float* p, int64_t count) { return _mm256_maskload_ps(p, first_lanes(count)); }
+inline void store_first(float* p, int64_t count, Vec v) { _mm256_maskstore_ps(p, first_lanes(count), v); }
+
+inline Vec load_f16(const std::byte* p) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p)));
+}
+
+inline float sum_lanes(Vec v) {
+  __m128 sum = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+  sum += _mm_movehl_ps(sum, sum);
+  return sum[0] + sum[1];
+}
+
+inline float max_lanes(Vec v) {
+  __m128 most = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+  most = _mm_max_ps(most, _mm_movehl_ps(most, most));
+  return most[0] > most[1] ? most[0] : most[1];
+}
+
+// The sums of four vectors' lanes, each added in the same order.
+inline __m128 sum_lanes(Vec a, Vec b, Vec c, Vec d) {
+  const __m256 ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+  const __m256 cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
+  const __m256 all = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
+  return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
+}
+
+}  // namespace telquel::cpu::TELQUEL_BUILD

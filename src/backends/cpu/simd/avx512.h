@@ -1,0 +1,49 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+inline constexpr int kLanes = 16;
+inline constexpr int kTileTokens = 6;        // by 4 rows: 24 of the 32 registers hold sums
+inline constexpr int kAttentionVectors = 4;  // by 6 queries
+
+using Vec = float __attribute__((vector_size(64)));
+using Bits = uint32_t __attribute__((vector_size(64)));
+
+inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+
+inline __mmask16 first_lanes(int64_t count) { return static_cast<__mmask16>((1U << count) - 1); }
+inline Vec load_first(const float* p, int64_t count) { return _mm512_maskz_loadu_ps(first_lanes(count), p); }
+inline void store_first(float* p, int64_t count, Vec v) { _mm512_mask_storeu_ps(p, first_lanes(count), v); }
+
+inline Vec load_f16(const std::byte* p) {
+  return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
+}
+
+inline float sum_lanes(Vec v) { return _mm512_reduce_add_ps(v); }
+inline float max_lanes(Vec v) { return _mm512_reduce_max_ps(v); }
+
+// The sums of four vectors' lanes, each added in the same order.
+inline __m128 sum_lanes(Vec a, Vec b, Vec c, Vec d) {
+  const __m512 ab = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
+  const __m512 cd = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);
+  const __m512 all = _mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xEE);
+  const __m256 half = _mm512_castps512_ps256(all) + _mm512_extractf32x8_ps(all, 1);
+  return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+}
+
+#ifdef __AVX512BF16__
+// Each lane of an operand holds two bf16 values.
+inline Vec dot_bf16(Bits a, Bits b, Vec sum) {
+  return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+}
+inline Bits round_to_bf16(Vec first, Vec second) {
+  return reinterpret_cast<Bits>(_mm512_cvtne2ps_pbh(second, first));
+}
+#endif
+
+}  // namespace telquel::cpu::TELQUEL_BUILD

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/cache.h"
+#include "backends/cpu/kernels.h"
+#include "program/scratch.h"
+
+namespace telquel::cpu {
+
+// Sizes in bytes of the buffers that tasks share. Only one task runs at a time.
+struct BufferSizes {
+  int64_t values = 0;
+  int64_t packed = 0;     // the inputs of the next matrix products
+  int64_t partials = 0;   // attention's spans, when threads share them
+  int64_t workspace = 0;  // per worker
+};
+
+// What every task of an executable reads.
+struct Step {
+  const Program& program;
+  const Kernels& kernels;
+  const Limits& limits;
+  const ScratchPlan& plan;
+  const CacheLayout& cache_layout;
+  int threads;
+
+  // Set once all tasks exist and have said what they need.
+  const Cache* cache = nullptr;
+  float* values = nullptr;
+  std::byte* packed = nullptr;
+  float* partials = nullptr;
+  Strided<std::byte> workspaces{};
+  std::vector<float*> angles;  // by rotary: for each row, its cosines and then its sines
+
+  const Batch* batch = nullptr;
+
+  int64_t count(Rows rows) const {
+    return rows == Rows::kTokens ? batch->rows() : std::ssize(batch->output_rows);
+  }
+  int64_t most(Rows rows) const { return rows == Rows::kTokens ? limits.rows : limits.outputs; }
+  int64_t stride(ValueId value) const { return plan.places[value].stride; }
+  float* row(ValueId value, int64_t index) const {
+    return values + plan.places[value].offset + index * stride(value);
+  }
+  std::byte* workspace(int worker) const { return workspaces.data + worker * workspaces.stride; }
+};
+
+}  // namespace telquel::cpu

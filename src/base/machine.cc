@@ -1,0 +1,123 @@
+#include "base/machine.h"
+
+#include <fmt/core.h>
+#include <hwloc.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace telquel {
+namespace {
+
+template <class T>
+void tighten(std::optional<T>& limit, T value) {
+  limit = std::min(limit.value_or(value), value);
+}
+
+// "No limit" is spelled "max" or -1, and neither reads as a positive number.
+void read_group(const Path& folder, CgroupLimits& limits) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream(folder / "cpu.max") >> quota >> period;
+  std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+  std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  if (quota > 0 && period > 0) tighten(limits.cpus, static_cast<double>(quota) / static_cast<double>(period));
+  for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+    int64_t bytes = 0;
+    std::ifstream(folder / name) >> bytes;
+    if (bytes > 0) tighten(limits.memory, bytes);
+  }
+}
+
+int allowed_processors() {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+}  // namespace
+
+CpuFeatures cpu_features() {
+  CpuFeatures features;
+#ifdef __x86_64__
+  unsigned unused = 0;
+  unsigned ecx = 0;
+  __get_cpuid(1, &unused, &unused, &ecx, &unused);
+  features.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C) != 0;
+  features.avx512 = features.avx2 && __builtin_cpu_supports("avx512f") &&
+                    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                    __builtin_cpu_supports("avx512vl");
+  features.avx512_bf16 =
+      features.avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi");
+#endif
+  return features;
+}
+
+std::string cpu_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "unknown processor";
+}
+
+CgroupLimits cgroup_limits(const Path& root) {
+  CgroupLimits limits;
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {  // id:controllers:/path
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    Path folder = root / "sys/fs/cgroup" / line.substr(first + 1, second - first - 1);
+    read_group(folder, limits);
+    for (const Path& part : Path(line.substr(second + 1)).relative_path()) read_group(folder /= part, limits);
+  }
+  return limits;
+}
+
+int usable_cores() {
+  hwloc_topology_t topology = nullptr;
+  if (hwloc_topology_init(&topology) != 0) return allowed_processors();
+  hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
+  int cores = 0;
+  if (hwloc_topology_load(topology) == 0 && hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0) {
+    for (hwloc_obj_t core = hwloc_get_obj_by_type(topology, HWLOC_OBJ_CORE, 0); core != nullptr;
+         core = core->next_cousin) {
+      cores += hwloc_bitmap_intersects(core->cpuset, allowed);
+    }
+  }
+  hwloc_bitmap_free(allowed);
+  hwloc_topology_destroy(topology);
+  return cores > 0 ? cores : allowed_processors();
+}
+
+ThreadChoice default_threads(int cores, const CgroupLimits& limits) {
+  if (limits.cpus && *limits.cpus < cores) {
+    return {std::max(1, static_cast<int>(*limits.cpus)),
+            fmt::format("the cgroup allows {:g} CPUs", *limits.cpus)};
+  }
+  return {cores, "one per physical core"};
+}
+
+int64_t memory_limit() {
+  int64_t limit = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  limit = std::min(limit, cgroup_limits().memory.value_or(limit));
+  rlimit address_space{};
+  if (::getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur < static_cast<rlim_t>(limit)) {
+    limit = static_cast<int64_t>(address_space.rlim_cur);
+  }
+  return limit;
+}
+
+}  // namespace telquel

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace telquel {
+
+// What both the processor and the operating system support.
+struct CpuFeatures {
+  bool avx2 = false;         // with FMA and F16C
+  bool avx512 = false;       // F, BW, DQ and VL
+  bool avx512_bf16 = false;  // with VBMI
+};
+CpuFeatures cpu_features();
+std::string cpu_name();
+
+// The tightest limits on the way from this process's control group to the root, in version 1 or 2.
+struct CgroupLimits {
+  std::optional<double> cpus;
+  std::optional<int64_t> memory;
+};
+CgroupLimits cgroup_limits(const Path& root = "/");
+
+// Physical cores that the affinity mask allows.
+int usable_cores();
+
+struct ThreadChoice {
+  int count;
+  std::string reason;
+};
+// Threads beyond the quota would spend it spinning, so a fractional quota rounds down.
+ThreadChoice default_threads(int cores, const CgroupLimits& limits);
+
+// The least of physical memory, the control group's limit and the address-space limit.
+int64_t memory_limit();
+
+}  // namespace telquel

@@ -1,0 +1,63 @@
+#include "base/memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "base/error.h"
+
+namespace telquel {
+namespace {
+
+// Advice is a hint, so its failure (an old kernel, say) is not an error.
+void advise(std::span<const std::byte> bytes, int advice) {
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % ::sysconf(_SC_PAGESIZE);
+  if (!bytes.empty()) ::madvise(const_cast<std::byte*>(bytes.data() - lead), bytes.size() + lead, advice);
+}
+
+}  // namespace
+
+Mapping Mapping::anonymous(int64_t size) {
+  if (size == 0) return {};
+  void* address =
+      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (address == MAP_FAILED) {
+    fail(ErrorCode::kOutOfMemory, "cannot reserve {} of memory; lower the context or the batch size",
+         format_bytes(size));
+  }
+  return Mapping({static_cast<std::byte*>(address), static_cast<size_t>(size)});
+}
+
+Mapping Mapping::of_file(const Path& path) {
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a FIFO must not wait for a writer
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) fail_with_errno("examine", path);
+  if (!S_ISREG(status.st_mode)) fail(ErrorCode::kBadFile, "{} is not a regular file", path.string());
+  if (status.st_size == 0) return {};
+  void* address = ::mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (address == MAP_FAILED) fail_with_errno("map", path);
+  return Mapping({static_cast<std::byte*>(address), static_cast<size_t>(status.st_size)});
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+void Mapping::prefer_huge_pages() const { advise(bytes_, MADV_HUGEPAGE); }
+
+void populate_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_POPULATE_READ); }
+
+void release_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }
+
+MemoryUse memory_use() {
+  int64_t total = 0;
+  MemoryUse pages;
+  std::ifstream("/proc/self/statm") >> total >> pages.resident >> pages.shared;
+  const int64_t page_size = ::sysconf(_SC_PAGESIZE);
+  return {pages.resident * page_size, pages.shared * page_size};
+}
+
+}  // namespace telquel

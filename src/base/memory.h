@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "base/file.h"
+
+namespace telquel {
+
+// A range of address space, unmapped on destruction.
+class Mapping {
+ public:
+  Mapping() = default;
+  // Zeroed memory that costs nothing until it is touched.
+  static Mapping anonymous(int64_t size);
+  // A whole file, read-only.
+  static Mapping of_file(const Path& path);
+
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  std::byte* data() const { return bytes_.data(); }
+  int64_t size() const { return std::ssize(bytes_); }
+
+  // Fewer TLB misses, but memory is committed 2 MiB at a time: for ranges that fill from the front.
+  void prefer_huge_pages() const;
+
+ private:
+  explicit Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
+  std::span<std::byte> bytes_;
+};
+
+// Reads part of a mapped file in, which is much quicker than taking its page faults one by one.
+void populate_file_pages(std::span<const std::byte> bytes);
+
+// Takes part of a mapped file out of this process's resident set. Its contents are unchanged.
+void release_file_pages(std::span<const std::byte> bytes);
+
+struct MemoryUse {
+  int64_t resident = 0;
+  int64_t shared = 0;  // the part of `resident` that is backed by files
+};
+MemoryUse memory_use();
+
+}  // namespace telquel

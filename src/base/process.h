@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdio>
+
+namespace telquel {
+
+bool is_terminal(std::FILE* stream);
+
+// For a command-line program: Ctrl-C exits with 130, and a mapped file that shrinks or cannot be read
+// gives a message and 1 instead of a bus error.
+void install_exit_handlers();
+
+}  // namespace telquel

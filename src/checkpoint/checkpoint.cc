@@ -1,0 +1,169 @@
+#include "checkpoint/checkpoint.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "checkpoint/nano.h"
+#include "checkpoint/safetensors.h"
+
+namespace telquel {
+namespace {
+
+bool is_index(const Path& path) { return path.string().ends_with(".index.json"); }
+
+// Never a glob: a folder may hold two sets of weights.
+Path find_weights(const Path& folder) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (is_file(folder / name)) return folder / name;
+  }
+  fail(ErrorCode::kNotFound,
+       "{} holds neither model.safetensors nor model.safetensors.index.json; if the weights have another "
+       "name, "
+       "give that file as the model",
+       folder.string());
+}
+
+void reject_other_containers(std::span<const std::byte> file, const Path& path) {
+  const std::string_view start(reinterpret_cast<const char*>(file.data()), file.size());
+  if (start.starts_with("GGUF")) {
+    fail(ErrorCode::kUnsupported, "{} is a GGUF file; use the safetensors checkpoint that it was made from",
+         path.string());
+  }
+  if (start.starts_with("PK\x03\x04")) {
+    fail(ErrorCode::kUnsupported, "{} is a zip or PyTorch file; save it as safetensors", path.string());
+  }
+}
+
+}  // namespace
+
+Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter) {
+  Checkpoint checkpoint;
+  checkpoint.path_ = is_folder(path) ? find_weights(path) : path;
+  const Path& weights = checkpoint.path_;
+  const Path& folder = checkpoint.folder_ = weights.has_parent_path() ? weights.parent_path() : ".";
+
+  if (is_index(weights)) {
+    checkpoint.open_shards(weights);
+  } else if (const auto file = checkpoint.map(weights); looks_like_nano(file)) {
+    const NanoHeader header = read_nano_header(file, weights);
+    checkpoint.add(nano_tensors(header, file), weights);
+    checkpoint.config_ = nano_config(header, weights);
+    checkpoint.folder_.clear();  // it stands alone: its neighbours may belong to any model
+    return checkpoint;
+  } else {
+    reject_other_containers(file, weights);
+    checkpoint.add(read_safetensors(file, weights), weights);
+  }
+
+  checkpoint.config_ = Config::from_file(folder / "config.json");
+  if (const Path defaults = folder / "generation_config.json"; is_file(defaults)) {
+    checkpoint.generation_config_ = Config::from_file(defaults);
+  }
+  if (is_file(folder / "params.json")) {
+    log_info(reporter,
+             fmt::format("using {} with config.json, not params.json", weights.filename().string()));
+  }
+  return checkpoint;
+}
+
+std::span<const std::byte> Checkpoint::map(const Path& file) {
+  const Mapping& mapping = files_.emplace_back(Mapping::of_file(file));
+  return {mapping.data(), static_cast<size_t>(mapping.size())};
+}
+
+void Checkpoint::open_shards(const Path& index) {
+  const auto shards = read_shard_index(index);
+  for (const auto& [name, listed] : shards) {
+    const Path file = folder_ / name;
+    add(read_safetensors(map(file), file), file);
+  }
+  for (const auto& [name, listed] : shards) {
+    for (const std::string& tensor : listed) {
+      if (find(tensor) != nullptr) continue;
+      fail(ErrorCode::kBadFile, "tensor {} is missing from {}, where {} puts it", quote(tensor), name,
+           index.string());
+    }
+  }
+}
+
+void Checkpoint::add(std::vector<Tensor> tensors, const Path& file) {
+  for (Tensor& tensor : tensors) {
+    const std::string name = tensor.name;
+    if (!entries_.emplace(name, Entry{std::move(tensor)}).second) {
+      fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(name));
+    }
+  }
+}
+
+void Checkpoint::override_config(std::string_view key, std::string_view value) {
+  config_.set(key, value);
+  generation_config_.set(key, value);
+}
+
+std::vector<std::string> Checkpoint::unread_overrides() const {
+  std::vector<std::string> keys;
+  std::ranges::set_intersection(config_.unread_overrides(), generation_config_.unread_overrides(),
+                                std::back_inserter(keys));
+  return keys;
+}
+
+void Checkpoint::rename(const std::function<std::string(std::string_view)>& new_name) {
+  Entries renamed;
+  while (!entries_.empty()) {
+    auto node = entries_.extract(entries_.begin());
+    if (std::string name = new_name(node.key()); name.empty()) {
+      node.mapped().use = Use::kSkipped;
+    } else {
+      node.key() = std::move(name);
+    }
+    if (const auto result = renamed.insert(std::move(node)); !result.inserted) {
+      fail(ErrorCode::kBadFile, "{}: tensors {} and {} are the same weight", path_.string(),
+           quote(result.position->second.tensor.name), quote(result.node.mapped().tensor.name));
+    }
+  }
+  entries_ = std::move(renamed);
+}
+
+const Tensor* Checkpoint::find(std::string_view name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second.tensor;
+}
+
+const Tensor& Checkpoint::take(std::string_view name) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end())
+    fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(), quote(name));
+  found->second.use = Use::kTaken;
+  return found->second.tensor;
+}
+
+const Tensor& Checkpoint::take(std::string_view name, const Shape& shape) {
+  const Tensor& tensor = take(name);
+  if (tensor.shape != shape) {
+    fail(ErrorCode::kBadFile, "{}: tensor {} has shape {}, but the config implies {}", path_.string(),
+         quote(tensor.name), format_shape(tensor.shape), format_shape(shape));
+  }
+  return tensor;
+}
+
+void Checkpoint::skip(std::string_view name) {
+  if (const auto found = entries_.find(name); found != entries_.end()) found->second.use = Use::kSkipped;
+}
+
+void Checkpoint::warn_of_unexpected(const Reporter& reporter) const {
+  constexpr int kMostNamed = 4;
+  std::vector<std::string> names;
+  int64_t count = 0;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.use == Use::kUnexpected && ++count <= kMostNamed) names.push_back(quote(entry.tensor.name));
+  }
+  if (count == 0) return;
+  log_warning(reporter,
+              fmt::format("{} unexpected {} not used: {}{}", count, count == 1 ? "tensor is" : "tensors are",
+                          fmt::join(names, ", "), count > kMostNamed ? ", ..." : ""));
+}
+
+}  // namespace telquel

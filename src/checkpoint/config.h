@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+
+namespace telquel {
+
+// An object in config.json or a file like it, with typed reads whose errors name the file and the key.
+// A key that holds null counts as absent. Copies and children share one document.
+class Config {
+ public:
+  Config();  // empty
+  Config(Json object, std::string origin);
+  static Config from_file(const Path& path);
+
+  // `key` may be a dotted path. `value` is JSON, or else a string.
+  void set(std::string_view key, std::string_view value);
+  // Keys given to set() that nothing has read since.
+  std::vector<std::string> unread_overrides() const;
+
+  bool has(std::string_view key) const;
+  bool is_null(std::string_view key) const;  // present, as null
+  std::vector<std::string> keys() const;
+  Config child(std::string_view key) const;  // empty when absent
+
+  // Without a fallback, an absent key is an error.
+  int64_t integer(std::string_view key, std::optional<int64_t> fallback = {}) const;
+  int64_t size(std::string_view key, std::optional<int64_t> fallback = {}) const;  // 1 to 2^30
+  double number(std::string_view key, std::optional<double> fallback = {}) const;
+  double positive(std::string_view key, std::optional<double> fallback = {}) const;
+  bool flag(std::string_view key, std::optional<bool> fallback = {}) const;
+  std::string text(std::string_view key, std::optional<std::string_view> fallback = {}) const;
+  // Empty when absent. A lone value reads as a list of one.
+  std::vector<int64_t> integers(std::string_view key) const;
+  std::vector<std::string> texts(std::string_view key) const;
+
+  // "path/config.json: rope_scaling.factor", to begin a message with.
+  std::string where(std::string_view key) const;
+  [[noreturn]] void reject(std::string_view key, std::string_view expected) const;
+
+ private:
+  struct Document;
+  const Json* find(std::string_view key) const;
+
+  std::shared_ptr<Document> document_;
+  const Json* object_;
+  std::string prefix_;  // of this object's keys, such as "text_config."
+};
+
+}  // namespace telquel

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "checkpoint/tensor.h"
+
+namespace telquel {
+
+// The tensors of a mapped safetensors file, checked to tile it exactly. Reads the header alone.
+std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path& path);
+
+// A shard index, as the tensor names that it lists for each file name.
+std::map<std::string, std::vector<std::string>> read_shard_index(const Path& path);
+
+}  // namespace telquel

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "backends/cpu/isa.h"
+#include "backends/cpu/peaks.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "cli/command.h"
+#include "cli/parse.h"
+#include "cli/terminal.h"
+#include "program/cost.h"
+#include "runtime/speed.h"
+
+namespace telquel::cli {
+namespace {
+
+using Report = nlohmann::ordered_json;
+using Counts = std::vector<int64_t>;
+
+void declare_counts(Flags& flags, const std::string& name, Counts& counts, const std::string& help) {
+  flags.repeated(name, "N,...", help, [name, &counts](const std::string& text) {
+    for (const std::string_view word : split(text, ","))
+      counts.push_back(Flags::parse_integer(name, word, 0, INT32_MAX));
+  });
+}
+
+std::string test_name(const SpeedTest& test) {
+  std::string name = test.prompt > 0 ? fmt::format("pp{}", test.prompt) : fmt::format("tg{}", test.generated);
+  if (test.depth > 0) name += fmt::format(" @ d{}", test.depth);
+  if (test.sequences > 1) name += fmt::format(" x{}", test.sequences);
+  return name;
+}
+
+void print_json(const Report& report) {
+  print_to(stdout, report.dump(2, ' ', true, Report::error_handler_t::replace) + "\n");
+}
+
+class Bench final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    declare_model(flags, model_);
+    declare_counts(flags, "-p,--n-prompt", prompts_, "Prompt tokens to read; 0 leaves the test out (512)");
+    declare_counts(flags, "-n,--n-gen", generations_, "Tokens to decode; 0 leaves the test out (128)");
+    declare_counts(flags, "-d,--n-depth", depths_, "Tokens already in the context (0)");
+    flags.integer("-r,--repetitions", repetitions_, 1, 1 << 20, "After one warm-up (5)");
+    flags.integer("--parallel", options_.parallel, 1, 1 << 16,
+                  "Sequences in each test; the speed is their total (1)");
+    flags.choice("-o,--output", output_, {"md", "json"}, "(md)");
+    flags.flag("--machine", machine_, "Measure read bandwidth and multiply-add peaks instead of a model");
+    declare_model_options(flags, options_);
+    flags.examples(R"(  telquel bench openai-community/gpt2 -p 512 -n 128 -r 5 -t 2
+  telquel bench ./my-model -p 0 -n 64 -d 0,4096 --parallel 8 -o json
+  telquel bench --machine)");
+  }
+
+  int run() override {
+    machine_ ? measure_machine() : measure_model();
+    return 0;
+  }
+
+ private:
+  void measure_machine() const {
+    const cpu::Kernels& kernels = cpu::choose_kernels(options_.isa);
+    const int threads = choose_threads(options_.threads, options_.reporter);
+    const cpu::Peaks peaks = cpu::measure_peaks(kernels, threads);
+    if (output_ == "json") {
+      print_json({{"cpu_info", cpu_name()},
+                  {"kernels", kernels.name},
+                  {"n_threads", threads},
+                  {"read_gbps", peaks.read_gbps},
+                  {"f32_gflops", peaks.f32_gflops},
+                  {"bf16_gflops", peaks.bf16_gflops ? Report(*peaks.bf16_gflops) : Report()}});
+      return;
+    }
+    print_to(
+        stdout,
+        fmt::format("| kernels | threads | read GB/s | f32 GFLOP/s | bf16 GFLOP/s |\n|---|--:|--:|--:|--:|\n"
+                    "| {} | {} | {:.1f} | {:.0f} | {} |\n",
+                    kernels.name, threads, peaks.read_gbps, peaks.f32_gflops,
+                    peaks.bf16_gflops ? fmt::format("{:.0f}", *peaks.bf16_gflops) : "-"));
+  }
+
+  // A default length shrinks to fit a short context; one that was asked for does not.
+  std::vector<SpeedTest> list_tests(int64_t context) const {
+    std::vector<SpeedTest> tests;
+    for (const int64_t depth : depths_.empty() ? Counts{0} : depths_) {
+      const auto or_default = [&](const Counts& counts, int64_t usual) {
+        return counts.empty() ? Counts{std::clamp<int64_t>(context - depth, 1, usual)} : counts;
+      };
+      for (const int64_t count : or_default(prompts_, 512))
+        tests.push_back({count, 0, depth, options_.parallel});
+      for (const int64_t count : or_default(generations_, 128))
+        tests.push_back({0, count, depth, options_.parallel});
+    }
+    std::erase_if(tests, [](const SpeedTest& test) { return test.prompt + test.generated == 0; });
+    if (tests.empty()) throw UsageError("-p and -n are both 0, so there is nothing to measure");
+    return tests;
+  }
+
+  void measure_model() const {
+    require_model(model_);
+    Runtime runtime(model_, options_);
+    const std::vector<SpeedTest> tests = list_tests(runtime.limits().context);
+    runtime.load();
+    const ProgramCost cost = cost_of(runtime.program());
+    Report results = Report::array();
+    for (const SpeedTest& test : tests) {
+      const std::vector<double> rates = measure_speed(runtime, test, repetitions_);
+      const double mean = std::accumulate(rates.begin(), rates.end(), 0.0) / repetitions_;
+      double squares = 0;
+      for (const double rate : rates) squares += (rate - mean) * (rate - mean);
+      const double deviation = std::sqrt(squares / std::max(repetitions_ - 1, 1));
+      if (output_ == "md") {
+        if (results.empty())
+          print_to(stdout, "| model | size | threads | test | t/s |\n|---|--:|--:|--:|--:|\n");
+        print_untrusted(fmt::format("| {} | {} | {} | {} | {:.2f} ± {:.2f} |\n", model_,
+                                    format_bytes(cost.weight_bytes), runtime.threads(), test_name(test), mean,
+                                    deviation));
+      }
+      results.push_back({
+          {"model_filename", model_},
+          {"cpu_info", cpu_name()},
+          {"kernels", runtime.device().describe(runtime.program())},
+          {"n_threads", runtime.threads()},
+          {"n_batch", runtime.limits().rows},
+          {"n_parallel", test.sequences},
+          {"n_prompt", test.prompt},
+          {"n_gen", test.generated},
+          {"n_depth", test.depth},
+          {"avg_ts", mean},
+          {"stddev_ts", deviation},
+          {"samples_ts", rates},
+          {"weight_bytes", cost.weight_bytes},
+          {"bytes_per_token", cost.bytes_per_token},
+          {"cache_bytes", test.sequences * runtime.cache_bytes(test.depth + test.prompt + test.generated)},
+          {"flops_per_token", cost.flops_per_token},
+      });
+    }
+    if (output_ == "json") print_json(results);
+  }
+
+  std::string model_;
+  ModelOptions options_;
+  Counts prompts_;
+  Counts generations_;
+  Counts depths_;
+  int repetitions_ = 5;
+  std::string output_ = "md";
+  bool machine_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_bench() { return std::make_unique<Bench>(); }
+
+}  // namespace telquel::cli

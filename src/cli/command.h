@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/flags.h"
+#include "telquel/options.h"
+
+namespace telquel::cli {
+
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual void declare(Flags& flags) = 0;
+  virtual int run() = 0;  // the exit status; failures may throw instead
+};
+
+std::unique_ptr<Command> make_run();
+std::unique_ptr<Command> make_tokenize();
+std::unique_ptr<Command> make_inspect();
+std::unique_ptr<Command> make_bench();
+std::unique_ptr<Command> make_pipe();
+
+// Declares the positional MODEL. Call require_model before using it.
+void declare_model(Flags& flags, std::string& model);
+void require_model(const std::string& model);
+
+// The flags of every subcommand that runs a model. Also connects the log to the terminal.
+void declare_model_options(Flags& flags, ModelOptions& options);
+
+}  // namespace telquel::cli

@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "backends/cpu/isa.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/utf8.h"
+#include "cli/command.h"
+#include "cli/parse.h"
+#include "cli/terminal.h"
+#include "program/cost.h"
+#include "runtime/runtime.h"
+
+namespace telquel::cli {
+namespace {
+
+using Report = nlohmann::ordered_json;
+
+std::string_view use_name(Checkpoint::Use use) {
+  if (use == Checkpoint::Use::kTaken) return "used";
+  return use == Checkpoint::Use::kSkipped ? "skipped" : "unexpected";
+}
+
+Report formats_of(const Program& program) {
+  std::map<std::string, int64_t> counts;
+  for (const Node& node : program.nodes) {
+    if (const auto* linear = std::get_if<Linear>(&node.op)) ++counts[std::string(linear->weight.format())];
+  }
+  return counts;
+}
+
+Report describe(const Runtime& runtime) {
+  const Program& program = runtime.program();
+  const ProgramCost cost = cost_of(program);
+  const int64_t cache = runtime.cache_bytes(runtime.limits().context);
+  const int64_t scratch = runtime.device().scratch_bytes(program, runtime.limits());
+  Report report = {
+      {"architecture", runtime.checkpoint().config().text("model_type")},
+      {"parameters", cost.parameters},
+      {"layers", std::ranges::max(program.nodes, {}, &Node::layer).layer + 1},
+      {"vocabulary", program.vocabulary()},
+      {"max_context", program.max_context},
+      {"context", runtime.limits().context},
+      {"formats", formats_of(program)},
+      {"memory",
+       {{"weights", cost.weight_bytes},
+        {"cache", cache},
+        {"scratch", scratch},
+        {"total", cost.weight_bytes + cache + scratch},
+        {"limit", memory_limit()}}},
+      {"bytes_per_token", cost.bytes_per_token},
+      {"kernels", runtime.device().describe(program)},
+      {"threads", runtime.threads()},
+      {"isas", Report::array()},
+      {"tensors", Report::array()},
+  };
+  for (const cpu::Build& build : cpu::usable_builds()) {
+    if (report["isas"].empty() || report["isas"].back() != build.isa) report["isas"].push_back(build.isa);
+  }
+  for (const auto& [name, entry] : runtime.checkpoint().entries()) {
+    report["tensors"].push_back({{"name", entry.tensor.name},
+                                 {"dtype", dtype_name(entry.tensor.dtype)},
+                                 {"shape", entry.tensor.shape},
+                                 {"bytes", entry.tensor.bytes.size()},
+                                 {"use", use_name(entry.use)}});
+  }
+  return report;
+}
+
+// "layers.12.mlp" becomes "layers.*.mlp".
+std::string name_pattern(std::string_view name) {
+  std::string pattern;
+  for (const std::string_view part : split(name, ".")) {
+    pattern.append(pattern.empty() ? "" : ".").append(parse_number<int64_t>(part) ? "*" : part);
+  }
+  return escape_controls(pattern);
+}
+
+// One line for all the tensors that differ only in their numbers.
+std::string tensor_table(const Checkpoint& checkpoint) {
+  std::map<std::pair<std::string, std::string>, int64_t> groups;
+  for (const auto& [name, entry] : checkpoint.entries()) {
+    const std::string note =
+        entry.use == Checkpoint::Use::kTaken ? "" : fmt::format(" ({})", use_name(entry.use));
+    ++groups[{name_pattern(entry.tensor.name), fmt::format("{} {}{}", dtype_name(entry.tensor.dtype),
+                                                           format_shape(entry.tensor.shape), note)}];
+  }
+  size_t width = 0;
+  for (const auto& [group, count] : groups) width = std::clamp<size_t>(group.first.size(), width, 100);
+  std::string table;
+  for (const auto& [group, count] : groups)
+    table += fmt::format("{:6}  {:<{}}  {}\n", count, group.first, width, group.second);
+  return table;
+}
+
+std::string summary(const Report& report) {
+  const auto number = [&](const char* key) { return report.at(key).get<int64_t>(); };
+  const auto memory = [&](const char* key) {
+    return format_bytes(report.at("memory").at(key).get<int64_t>());
+  };
+  std::string formats;
+  for (const auto& item : report.at("formats").items()) {
+    formats += fmt::format("{}{} ({} matrices)", formats.empty() ? "" : ", ", item.key(),
+                           item.value().get<int64_t>());
+  }
+  return fmt::format(
+      "architecture  {}: {:.1f} M parameters, {} layers, vocabulary {}, up to {} tokens\n"
+      "formats       {}\n"
+      "memory        {} of weights + {} of cache at {} tokens + {} of scratch = {}, of {} here\n"
+      "decoding      reads {} of weights per token\n"
+      "kernels       {}\n"
+      "tensors       {}\n",
+      report.at("architecture").get<std::string>(), static_cast<double>(number("parameters")) / 1e6,
+      number("layers"), number("vocabulary"), number("max_context"), formats, memory("weights"),
+      memory("cache"), number("context"), memory("scratch"), memory("total"), memory("limit"),
+      format_bytes(number("bytes_per_token")), report.at("kernels").get<std::string>(),
+      report.at("tensors").size());
+}
+
+class Inspect final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    declare_model(flags, model_);
+    flags.flag("--json", json_, "Print JSON, with every tensor");
+    flags.integer("-c,--context", options_.context, 1, INT32_MAX, "The context to size the cache for");
+    declare_model_options(flags, options_);
+    flags.examples(R"(  telquel inspect openai-community/gpt2
+  telquel inspect ./my-model --context 32768 --json)");
+  }
+
+  int run() override {
+    require_model(model_);
+    const Runtime runtime(model_, options_, Need::kHeaders);
+    const Report report = describe(runtime);
+    print_to(stdout, json_ ? report.dump(2, ' ', true, Report::error_handler_t::replace) + "\n"
+                           : summary(report) + tensor_table(runtime.checkpoint()));
+    return 0;
+  }
+
+ private:
+  std::string model_;
+  ModelOptions options_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_inspect() { return std::make_unique<Inspect>(); }
+
+}  // namespace telquel::cli

@@ -1,0 +1,63 @@
+#include <array>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "cli/command.h"
+#include "cli/terminal.h"
+
+namespace telquel::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadUsage = 2;
+
+struct Subcommand {
+  const char* name;
+  const char* summary;
+  std::unique_ptr<Command> command;
+};
+
+int dispatch(int argc, char** argv) {
+  const auto subcommands = std::to_array<Subcommand>({
+      {"run", "Generate text from a prompt", make_run()},
+      {"tokenize", "Print the token ids of a text", make_tokenize()},
+      {"inspect", "Describe a checkpoint, and what running it needs, from its headers", make_inspect()},
+      {"bench", "Measure prefill and decode speed", make_bench()},
+      {"pipe", "Answer GEN requests on standard input with a NANO model", make_pipe()},
+  });
+  Flags program("Runs language-model checkpoints exactly as they were published.",
+                "telquel " TELQUEL_VERSION);
+  for (const Subcommand& subcommand : subcommands) {
+    Flags flags = program.subcommand(subcommand.name, subcommand.summary);
+    subcommand.command->declare(flags);
+  }
+  program.examples(R"(  telquel run openai-community/gpt2 --prompt "The capital of France is"
+  telquel inspect HuggingFaceTB/SmolLM2-135M-Instruct
+  telquel run --help)");
+
+  const std::optional<std::string> chosen = program.parse(argc, argv);
+  for (const Subcommand& subcommand : subcommands) {
+    if (chosen == subcommand.name) return subcommand.command->run();
+  }
+  return 0;
+}
+
+}  // namespace
+
+}  // namespace telquel::cli
+
+int main(int argc, char** argv) {
+  using namespace telquel::cli;
+  telquel::install_exit_handlers();
+  try {
+    return dispatch(argc, argv);
+  } catch (const UsageError& error) {
+    report_error(fmt::format("{} (see --help)", error.what()));
+    return kBadUsage;
+  } catch (const std::bad_alloc&) {
+    report_error("out of memory");
+  } catch (const std::exception& error) {
+    report_error(error.what());
+  }
+  return kFailure;
+}

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "telquel/types.h"
+
+namespace telquel::cli {
+
+inline constexpr size_t kLongestRequestLine = size_t{1} << 20;
+
+// GEN <req_id> <max_new> <temperature> <top_k> <seed> <ids>
+struct GenRequest {
+  int64_t max_new;
+  double temperature;
+  int64_t top_k;
+  uint64_t seed;
+  std::vector<TokenId> ids;
+};
+
+// The next line of standard input, or nothing at its end. Of an overlong line it keeps just enough for
+// parse_request to refuse it.
+std::optional<std::string> read_request_line();
+
+// Nothing for a line that is not a request. Throws for a request that is malformed.
+std::optional<GenRequest> parse_request(std::string_view line, int64_t vocabulary);
+
+}  // namespace telquel::cli

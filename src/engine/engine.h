@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "engine/request.h"
+#include "runtime/runtime.h"
+
+namespace telquel {
+
+// Runs requests on a loaded model. It has no thread of its own: whoever waits for a token runs the steps,
+// and each step advances every request.
+class Engine {
+ public:
+  Engine(std::string_view name, const ModelOptions& options);
+
+  const ModelTraits& traits() const { return traits_; }
+
+  // Dropping the request cancels it. The engine must outlive it.
+  std::shared_ptr<Request> submit(std::span<const TokenId> prompt, GenerateOptions options);
+  std::optional<Token> next(Request& request);
+
+  // For diagnostics, with no other thread in the engine.
+  Runtime& runtime() { return runtime_; }
+  double sampling_seconds() const { return sampling_seconds_; }
+
+ private:
+  void discard(std::unique_ptr<Request> request);
+  void step();
+  void deliver(const Slice& slice, Request& request);
+
+  Runtime runtime_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+  ModelTraits traits_;
+  Sampler sampler_;
+  std::unique_ptr<Scheduler> scheduler_;
+  Batch batch_;
+  double sampling_seconds_ = 0;
+  std::mutex mutex_;
+};
+
+// The tokenizer that `name` (a file, a folder or a hub name) holds. Throws if it holds none.
+std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter);
+
+}  // namespace telquel

@@ -1,0 +1,53 @@
+#include "telquel/model.h"
+
+#include "base/error.h"
+#include "engine/engine.h"
+
+namespace telquel {
+namespace {
+
+const Tokenizer& tokenizer_of(const Engine& engine) {
+  if (engine.traits().tokenizer == nullptr) {
+    fail(ErrorCode::kNotFound, "this model has no tokenizer; give token ids, or name a tokenizer");
+  }
+  return *engine.traits().tokenizer;
+}
+
+}  // namespace
+
+Generation::Generation(std::shared_ptr<Engine> engine, std::shared_ptr<Request> request)
+    : engine_(std::move(engine)), request_(std::move(request)) {}
+
+Generation& Generation::operator=(Generation&& other) noexcept {
+  Generation replaced(std::move(other));
+  engine_.swap(replaced.engine_);
+  request_.swap(replaced.request_);
+  return *this;
+}
+
+std::optional<Token> Generation::next() { return engine_->next(*request_); }
+
+FinishReason Generation::finish_reason() const { return request_->finish_reason(); }
+
+Model::Model(std::string_view name, const ModelOptions& options)
+    : engine_(std::make_shared<Engine>(name, options)) {}
+
+int64_t Model::context() const { return engine_->traits().context; }
+
+int64_t Model::vocabulary() const { return engine_->traits().vocabulary; }
+
+bool Model::has_tokenizer() const { return engine_->traits().tokenizer != nullptr; }
+
+std::vector<TokenId> Model::encode(std::string_view text) const {
+  return tokenizer_of(*engine_).encode(text, {});
+}
+
+std::string Model::decode(std::span<const TokenId> ids) const {
+  return telquel::decode(tokenizer_of(*engine_), ids, false);
+}
+
+Generation Model::generate(std::span<const TokenId> prompt, GenerateOptions options) const {
+  return {engine_, engine_->submit(prompt, std::move(options))};
+}
+
+}  // namespace telquel

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <optional>
+
+#include "engine/sampler.h"
+#include "engine/scheduler.h"
+#include "telquel/model.h"
+#include "text/stop_matcher.h"
+#include "text/text_stream.h"
+
+namespace telquel {
+
+// What a model adds to every request.
+struct ModelTraits {
+  const Tokenizer* tokenizer;  // may be null
+  std::vector<TokenId> eos;
+  int64_t context;
+  int64_t vocabulary;
+};
+
+// One reply: turns logits into tokens and text, and knows when to stop.
+class Request : public Sequence {
+ public:
+  // Throws if the prompt or the options are not valid for the model.
+  Request(std::span<const TokenId> prompt, GenerateOptions options, const Sampling& sampling,
+          const ModelTraits& model);
+
+  void accept_tap(std::string_view name, int64_t position, std::span<const float> values) const;
+  void accept_logits(std::span<const float> logits, Sampler& sampler);
+  void abort(std::exception_ptr error) { error_ = std::move(error); }
+
+  bool finished() const { return finish_reason_ != FinishReason::kNotFinished || error_; }
+  FinishReason finish_reason() const { return finish_reason_; }
+  bool has_output() const { return !output_.empty(); }
+  // After the last token, throws the error that ended the reply, if one did.
+  std::optional<Token> take_output();
+
+  int64_t tapped = 0;  // positions whose taps are delivered; a pre-empted request computes them again
+
+ private:
+  int64_t generated() const { return std::ssize(tokens) - prompt_size_; }
+  FinishReason exhaustion() const;
+  void emit(TokenId id);
+
+  GenerateOptions options_;
+  Sampling sampling_;
+  const ModelTraits& model_;
+  int64_t prompt_size_;
+  std::optional<TextStream> text_;
+  StopMatcher stops_;
+  std::deque<Token> output_;
+  FinishReason finish_reason_ = FinishReason::kNotFinished;
+  std::exception_ptr error_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,139 @@
+#include "engine/sampler.h"
+
+#include <algorithm>
+#include <array>
+#include <cfloat>
+#include <cmath>
+#include <random>
+
+#include "base/error.h"
+
+namespace telquel {
+namespace {
+
+constexpr double kGreedyBelow = 1e-5;
+
+// SplitMix64's finaliser.
+uint64_t scramble(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
+}
+
+double draw(uint64_t seed, uint64_t position) {
+  return static_cast<double>(scramble(scramble(seed) + (position + 1) * 0x9E3779B97F4A7C15) >> 11) * 0x1p-53;
+}
+
+void require(bool valid, std::string_view name, double value, std::string_view range) {
+  if (!valid) fail(ErrorCode::kInvalidArgument, "{} is {}, but it must be {}", name, value, range);
+}
+
+// NaN if any score is. Written in independent columns, which the compiler turns into vectors.
+float highest_of(std::span<const float> scores) {
+  constexpr size_t kColumns = 16;
+  std::array<float, kColumns> most{};
+  most.fill(-INFINITY);
+  std::array<int, kColumns> invalid{};
+  const auto see = [&](size_t column, float score) {
+    most[column] = std::max(most[column], score);
+    invalid[column] |= static_cast<int>(std::isnan(score));
+  };
+  for (; scores.size() >= kColumns; scores = scores.subspan(kColumns)) {
+    for (size_t column = 0; column < kColumns; ++column) see(column, scores[column]);
+  }
+  for (const float score : scores) see(0, score);
+  return std::ranges::max(invalid) != 0 ? NAN : std::ranges::max(most);
+}
+
+constexpr auto kBetter = [](const auto& a, const auto& b) {
+  return a.score > b.score || (a.score == b.score && a.id < b.id);
+};
+
+}  // namespace
+
+Sampling resolve_sampling(const SamplingOptions& options, const Config& defaults) {
+  // Asking for a filter is asking for sampling, even from a model whose default is greedy.
+  const bool sample = options.top_k || options.top_p || options.min_p ||
+                      defaults.flag("do_sample", defaults.has("temperature"));
+  std::random_device entropy;
+  const Sampling s{
+      options.repetition_penalty.value_or(defaults.number("repetition_penalty", 1)),
+      options.temperature.value_or(sample ? defaults.number("temperature", 1) : 0),
+      options.top_k.value_or(std::max<int64_t>(0, defaults.integer("top_k", 0))),
+      options.top_p.value_or(defaults.number("top_p", 1)),
+      options.min_p.value_or(defaults.number("min_p", 0)),
+      options.seed ? *options.seed : uint64_t{entropy()} << 32 | entropy(),
+  };
+  require(s.repetition_penalty >= 1e-3 && s.repetition_penalty <= 1e3, "repetition_penalty",
+          s.repetition_penalty, "between 0.001 and 1000");
+  require(s.temperature >= 0 && std::isfinite(s.temperature), "temperature", s.temperature, "0 or more");
+  require(s.top_k >= 0, "top_k", static_cast<double>(s.top_k), "0 or more");
+  require(s.top_p >= 0 && s.top_p <= 1, "top_p", s.top_p, "between 0 and 1");
+  require(s.min_p >= 0 && s.min_p <= 1, "min_p", s.min_p, "between 0 and 1");
+  return s;
+}
+
+TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> history,
+                      const Sampling& sampling) {
+  scores_.assign(logits.begin(), logits.end());
+  if (const auto penalty = static_cast<float>(sampling.repetition_penalty); penalty != 1) {
+    for (const TokenId id : history)
+      scores_[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+  }
+  for (const TokenId id : banned_) scores_[id] = -INFINITY;
+
+  const float highest = highest_of(scores_);
+  if (!std::isfinite(highest)) {
+    fail(ErrorCode::kBadFile, "the model's logits at position {} are not finite; its weights may be damaged",
+         history.size() - 1);
+  }
+  if (sampling.temperature < kGreedyBelow)
+    return static_cast<TokenId>(std::ranges::find(scores_, highest) - scores_.begin());
+
+  // Below e^-40 of the best, even a million tokens together are less likely than a draw can resolve.
+  gather(static_cast<float>(std::max<double>(highest - 40 * sampling.temperature, -FLT_MAX)), sampling.top_k);
+  for (Candidate& c : candidates_)
+    c.score = std::exp(static_cast<float>((c.score - highest) / sampling.temperature));
+  if (sampling.top_p < 1) keep_nucleus(sampling.top_p);
+  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < sampling.min_p; });
+
+  double total = 0;
+  for (const Candidate& c : candidates_) total += c.score;
+  double remaining = draw(sampling.seed, history.size()) * total;
+  for (const Candidate& c : candidates_) {
+    if ((remaining -= c.score) < 0) return c.id;
+  }
+  return candidates_.front().id;
+}
+
+// The best top_k of the tokens that reach `floor`.
+void Sampler::gather(float floor, int64_t top_k) {
+  candidates_.clear();
+  const auto prune = [&] {
+    std::ranges::sort(candidates_, kBetter);
+    candidates_.resize(std::min(top_k, std::ssize(candidates_)));
+    floor = candidates_.back().score;
+  };
+  for (TokenId id = 0; id < std::ssize(scores_); ++id) {
+    if (scores_[id] < floor) continue;
+    candidates_.push_back({scores_[id], id});
+    if (top_k > 0 && std::ssize(candidates_) / 2 > top_k) prune();
+  }
+  if (top_k > 0) prune();
+}
+
+// The fewest best candidates that hold top_p of the weight.
+void Sampler::keep_nucleus(double top_p) {
+  double total = 0;
+  for (const Candidate& c : candidates_) total += c.score;
+  // Those under this weight hold less than the rest, 1 - top_p, together: they need not be sorted.
+  const double negligible = (1 - top_p) * total / static_cast<double>(candidates_.size()) / 2;
+  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < negligible; });
+  std::ranges::sort(candidates_, kBetter);
+  size_t kept = 0;
+  for (double sum = 0; kept < candidates_.size() && (kept == 0 || sum < top_p * total);)
+    sum += candidates_[kept++].score;
+  candidates_.resize(kept);
+}
+
+}  // namespace telquel

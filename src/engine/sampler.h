@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "telquel/options.h"
+
+namespace telquel {
+
+struct Sampling {
+  double repetition_penalty = 1;
+  double temperature = 0;
+  int64_t top_k = 0;
+  double top_p = 1;
+  double min_p = 0;
+  uint64_t seed = 0;
+};
+
+// The options, completed by a generation_config.json. Throws on a value out of range.
+Sampling resolve_sampling(const SamplingOptions& options, const Config& defaults);
+
+// A draw depends on the seed and the position alone, and ties go to the lowest id, so a reply is the same
+// however it was scheduled.
+class Sampler {
+ public:
+  // Tokens in `banned` are never picked.
+  explicit Sampler(std::vector<TokenId> banned) : banned_(std::move(banned)) {}
+
+  // The token that follows `history`.
+  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling);
+
+ private:
+  struct Candidate {
+    float score;  // a logit, and then a weight
+    TokenId id;
+  };
+
+  void gather(float floor, int64_t top_k);
+  void keep_nucleus(double top_p);
+
+  std::vector<TokenId> banned_;
+  std::vector<float> scores_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace telquel

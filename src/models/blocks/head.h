@@ -1,0 +1,17 @@
+#pragma once
+
+#include "models/graph.h"
+
+namespace telquel {
+
+// The token embedding, and the output head that may share its weights.
+struct Vocabulary {
+  Matrix embedding;
+  Matrix head;
+};
+
+// The head's module is "lm_head". A tied pair may be stored under either name, or under both.
+Vocabulary take_vocabulary(const Graph& g, std::string_view embedding_module, int64_t size, int64_t width,
+                           bool tied);
+
+}  // namespace telquel

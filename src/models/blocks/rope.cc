@@ -1,0 +1,107 @@
+#include "models/blocks/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+
+namespace telquel {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// Each scaling divides some share of each frequency by its factor.
+float blend(float frequency, double factor, double share) {
+  return static_cast<float>(frequency * (1 - share + share / factor));
+}
+
+void scale_llama3(Rotary& rotary, const Config& rope, double original_context) {
+  const double factor = rope.positive("factor");
+  const double low = rope.positive("low_freq_factor");
+  const double high = rope.positive("high_freq_factor");
+  if (high < low) rope.reject("high_freq_factor", "at least low_freq_factor");
+  for (float& frequency : rotary.frequencies) {
+    const double turns = original_context * frequency / kTurn;
+    if (turns < high) frequency = blend(frequency, factor, turns <= low ? 1 : (high - turns) / (high - low));
+  }
+}
+
+double yarn_magnitude(const Config& rope, double factor) {
+  const auto growth = [&](double k) { return factor <= 1 ? 1 : 0.1 * k * std::log(factor) + 1; };
+  const double mscale = rope.number("mscale", 0);
+  const double mscale_all_dim = rope.number("mscale_all_dim", 0);
+  const bool as_ratio = mscale != 0 && mscale_all_dim != 0;
+  return rope.positive("attention_factor", as_ratio ? growth(mscale) / growth(mscale_all_dim) : growth(1));
+}
+
+void scale_yarn(Rotary& rotary, const Config& rope, double theta, double original_context, double context) {
+  const double factor = rope.positive("factor", context / original_context);
+  const auto pairs = static_cast<double>(rotary.frequencies.size());
+  // The pair that makes this many turns over the original context.
+  const auto pair_with = [&](std::string_view key, double fallback) {
+    const double turns = rope.number(key, 0) == 0 ? fallback : rope.positive(key);
+    return pairs * std::log(original_context / (turns * kTurn)) / std::log(theta);
+  };
+  const bool truncate = rope.flag("truncate", true);
+  double low = pair_with("beta_fast", 32);
+  double high = pair_with("beta_slow", 1);
+  low = std::max(truncate ? std::floor(low) : low, 0.0);
+  high = std::min(truncate ? std::ceil(high) : high, 2 * pairs - 1);
+  if (low == high) high += 0.001;
+  for (size_t i = 0; i < rotary.frequencies.size(); ++i) {
+    const double share = std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0);
+    rotary.frequencies[i] = blend(rotary.frequencies[i], factor, share);
+  }
+  rotary.magnitude = static_cast<float>(yarn_magnitude(rope, factor));
+}
+
+}  // namespace
+
+Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
+  const Config legacy = config.child("rope_scaling");
+  const Config rope = legacy.keys().empty() ? config.child("rope_parameters") : legacy;
+  // A key may stand in either spelling's place.
+  const auto holder = [&](std::string_view key) {
+    if (rope.has(key)) return rope;
+    return config.has(key) ? config : config.child("rope_parameters");
+  };
+  const double theta = holder("rope_theta").number("rope_theta", 10000);
+  if (theta <= 1) holder("rope_theta").reject("rope_theta", "above 1");
+  if (holder("partial_rotary_factor").number("partial_rotary_factor", 1) != 1) {
+    holder("partial_rotary_factor").reject("partial_rotary_factor", "1 in this architecture");
+  }
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
+    if (rope.has(layer_type))
+      rope.reject(layer_type, "absent: this architecture has one RoPE for all layers");
+  }
+  if (head_dim % 2 != 0 || head_dim > 1 << 16) config.reject("head_dim", "even, and at most 65536");
+
+  Rotary rotary;
+  for (int64_t i = 0; i < head_dim; i += 2) {
+    // Rounded to f32 at each step, as in training: a position multiplies any difference.
+    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
+    rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
+  }
+
+  const std::string_view type_key = rope.has("rope_type") ? "rope_type" : "type";
+  const std::string type = rope.text(type_key, "default");
+  const auto original_context = [&] {
+    constexpr std::string_view kKey = "original_max_position_embeddings";
+    return static_cast<double>((config.has(kKey) ? config : rope).size(kKey, max_context));
+  };
+  if (type == "linear") {
+    const double factor = rope.positive("factor");
+    for (float& frequency : rotary.frequencies) frequency = blend(frequency, factor, 1);
+  } else if (type == "llama3") {
+    scale_llama3(rotary, rope, original_context());
+  } else if (type == "yarn") {
+    scale_yarn(rotary, rope, theta, original_context(), static_cast<double>(max_context));
+  } else if (type != "default") {
+    fail(ErrorCode::kUnsupported, "{} is {}; the supported RoPE types are default, linear, llama3 and yarn",
+         rope.where(type_key), quote(type));
+  }
+  return rotary;
+}
+
+}  // namespace telquel

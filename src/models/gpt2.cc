@@ -1,0 +1,91 @@
+// GPT-2, and nanoGPT's variant of it, whose matrices are stored the usual way round.
+
+#include <cmath>
+
+#include "models/architectures.h"
+#include "models/blocks/head.h"
+#include "models/blocks/mlp.h"
+
+namespace telquel {
+namespace {
+
+struct Gpt2Config {
+  int64_t vocabulary, width, inner_width, layers, heads, context;
+  double epsilon;
+  Activation activation;
+  bool tied, scale_by_width, scale_by_depth;
+  bool transposed;  // stored [inputs, outputs]
+};
+
+Gpt2Config parse_gpt2(const Config& config) {
+  Gpt2Config c{};
+  c.vocabulary = config.size("vocab_size", 50257);
+  c.width = config.size("hidden_size", config.size("n_embd", 768));
+  c.inner_width = config.size("n_inner", 4 * c.width);
+  c.layers = config.size("num_hidden_layers", config.size("n_layer", 12));
+  c.heads = config.size("num_attention_heads", config.size("n_head", 12));
+  if (c.width % c.heads != 0) config.reject("n_head", "a divisor of n_embd");
+  c.context = config.size("max_position_embeddings", config.size("n_positions", 1024));
+  c.epsilon = config.positive("layer_norm_epsilon", 1e-5);
+  c.activation = parse_activation(config, "activation_function", "gelu_new");
+  c.tied = config.flag("tie_word_embeddings", true);
+  c.scale_by_width = config.flag("scale_attn_weights", true);
+  c.scale_by_depth = config.flag("scale_attn_by_inverse_layer_idx", false);
+  c.transposed = config.text("model_type") == "gpt2";
+  return c;
+}
+
+std::string standard_name(std::string_view name) {
+  if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) return "";  // causal masks
+  const bool bare = !name.starts_with("transformer.") && !name.starts_with("lm_head.");
+  return std::string(bare ? "transformer." : "").append(name);
+}
+
+Linear take_linear(const Graph& module, const Gpt2Config& c, int64_t outputs, int64_t inputs) {
+  return {c.transposed ? module.matrix("", inputs, outputs).transposed() : module.matrix("", outputs, inputs),
+          module.vector("bias", outputs)};
+}
+
+Value project(const Graph& module, Value x, const Gpt2Config& c, int64_t width) {
+  return module.linear("", x, take_linear(module, c, width, x.width));
+}
+
+Value attention(const Graph& g, Value x, const Gpt2Config& c, int64_t layer) {
+  const Linear qkv = take_linear(g.scope("c_attn"), c, 3 * c.width, c.width);
+  const Value q = g.linear("query", x, qkv.slice_outputs(0, c.width));
+  const Value k = g.linear("key", x, qkv.slice_outputs(c.width, c.width));
+  const Value v = g.linear("value", x, qkv.slice_outputs(2 * c.width, c.width));
+  const LogId keys = g.append("keys", k, kWholeSequence);
+  const LogId values = g.append("values", v, kWholeSequence);
+
+  const Heads heads{c.heads, c.heads, c.width / c.heads};
+  double scale = c.scale_by_width ? 1 / std::sqrt(heads.width) : 1;
+  if (c.scale_by_depth) scale /= static_cast<double>(layer + 1);
+  return project(g.scope("c_proj"), g.attend("attended", q, keys, values, heads, scale), c, c.width);
+}
+
+Value mlp(const Graph& g, Value x, const Gpt2Config& c) {
+  const Value inner = g.activate("act", project(g.scope("c_fc"), x, c, c.inner_width), c.activation);
+  return project(g.scope("c_proj"), inner, c, c.width);
+}
+
+}  // namespace
+
+void gpt2(const Graph& g, const Config& config) {
+  const Gpt2Config c = parse_gpt2(config);
+  g.checkpoint().rename(standard_name);
+  const Vocabulary vocabulary = take_vocabulary(g, "transformer.wte", c.vocabulary, c.width, c.tied);
+
+  const Graph t = g.scope("transformer");
+  const Value tokens = t.embed("wte", vocabulary.embedding);
+  Value x = t.add("drop", tokens, t.embed_positions("wpe", t.matrix("wpe", c.context, c.width)));
+  for (int64_t i = 0; i < c.layers; ++i) {
+    const Graph l = t.layer("h", i);
+    x = l.add("post_attention", x, attention(l.scope("attn"), l.layer_norm("ln_1", x, c.epsilon), c, i));
+    x = l.add("", x, mlp(l.scope("mlp"), l.layer_norm("ln_2", x, c.epsilon), c));
+  }
+  x = t.layer_norm("ln_f", x, c.epsilon);
+  g.finish(g.linear("lm_head", x, {vocabulary.head}), c.context);
+}
+
+}  // namespace telquel

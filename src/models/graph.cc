@@ -1,0 +1,136 @@
+#include "models/graph.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "checkpoint/weights.h"
+
+namespace telquel {
+
+std::string Graph::path(std::string_view name) const {
+  return fmt::format("{}{}{}", scope_, scope_.empty() || name.empty() ? "" : ".", name);
+}
+
+Graph Graph::scope(std::string_view name) const {
+  Graph inner = *this;
+  inner.scope_ = path(name);
+  return inner;
+}
+
+Graph Graph::layer(std::string_view list, int64_t index) const {
+  Graph inner = scope(fmt::format("{}.{}", list, index));
+  inner.layer_ = static_cast<int32_t>(index);
+  return inner;
+}
+
+Matrix Graph::matrix(std::string_view module, int64_t rows, int64_t cols) const {
+  return take_matrix(*checkpoint_, path(module), rows, cols);
+}
+
+Matrix Graph::vector(std::string_view name, int64_t size) const {
+  return take_vector(*checkpoint_, path(name), size);
+}
+
+Rope Graph::rotary(Rotary rotary) const {
+  program_->rotaries.push_back(std::move(rotary));
+  return {static_cast<int32_t>(program_->rotaries.size() - 1)};
+}
+
+Value Graph::emit(std::string_view name, const Op& op, std::initializer_list<Value> inputs,
+                  int64_t width) const {
+  const auto id = static_cast<ValueId>(program_->values.size());
+  program_->values.push_back({path(name), width});
+  Node& node = program_->nodes.emplace_back(Node{op, {}, id, layer_});
+  for (const Value input : inputs) node.inputs.push_back(input.id);
+  return {id, width};
+}
+
+void Graph::expect_width(std::string_view name, Value x, int64_t width) const {
+  if (x.width == width) return;
+  fail(ErrorCode::kBadFile, "{} needs {} values per token, but {} gives {}", path(name), width,
+       program_->values[x.id].name, x.width);
+}
+
+Value Graph::embed(std::string_view name, const Matrix& table) const {
+  return emit(name, Embed{table}, {}, table.cols);
+}
+
+Value Graph::embed_positions(std::string_view name, const Matrix& table) const {
+  return emit(name, Embed{table, true}, {}, table.cols);
+}
+
+Value Graph::rms_norm(std::string_view name, Value x, double epsilon, int64_t group) const {
+  if (group == 0) group = x.width;
+  expect_width(name, x, x.width / group * group);
+  return emit(name, Norm{scope(name).vector("weight", group), {}, static_cast<float>(epsilon), false}, {x},
+              x.width);
+}
+
+Value Graph::layer_norm(std::string_view name, Value x, double epsilon) const {
+  const Graph module = scope(name);
+  const Norm norm{module.vector("weight", x.width), module.vector("bias", x.width),
+                  static_cast<float>(epsilon), true};
+  return emit(name, norm, {x}, x.width);
+}
+
+Value Graph::linear(std::string_view name, Value x, int64_t width, Bias bias) const {
+  Linear weights{matrix(name, width, x.width)};
+  if (bias == Bias::kYes) weights.bias = scope(name).vector("bias", width);
+  return linear(name, x, weights);
+}
+
+Value Graph::linear(std::string_view name, Value x, const Linear& weights) const {
+  expect_width(name, x, weights.weight.cols);
+  return emit(name, weights, {x}, weights.weight.rows);
+}
+
+Value Graph::activate(std::string_view name, Value x, Activation function) const {
+  return emit(name, Activate{function}, {x}, x.width);
+}
+
+Value Graph::glu(std::string_view name, Value gate, Value up, Activation function) const {
+  expect_width(name, up, gate.width);
+  return emit(name, Glu{function}, {gate, up}, gate.width);
+}
+
+Value Graph::add(std::string_view name, Value a, Value b) const {
+  expect_width(name, b, a.width);
+  return emit(name, Add{}, {a, b}, a.width);
+}
+
+Value Graph::rope(std::string_view name, Value x, Rope rope) const {
+  const int64_t head = 2 * std::ssize(program_->rotaries[rope.rotary].frequencies);
+  expect_width(name, x, x.width / head * head);
+  return emit(name, rope, {x}, x.width);
+}
+
+LogId Graph::append(std::string_view name, Value x, int64_t reach) const {
+  std::vector<PoolInfo>& pools = program_->pools;
+  const auto pool = static_cast<int32_t>(std::ranges::find(pools, reach, &PoolInfo::reach) - pools.begin());
+  if (pool == std::ssize(pools)) pools.push_back({reach});
+  const auto log = static_cast<LogId>(program_->logs.size());
+  program_->logs.push_back({path(name), x.width, pool});
+  program_->nodes.push_back({Append{log}, {x.id}, kNoValue, layer_});
+  return log;
+}
+
+Value Graph::attend(std::string_view name, Value queries, LogId keys, LogId values, Heads heads,
+                    double scale) const {
+  expect_width(name, queries, heads.queries * heads.width);
+  const LogInfo& key_log = program_->logs[keys];
+  const LogInfo& value_log = program_->logs[values];
+  if (heads.queries % heads.keys != 0 || key_log.width != heads.keys * heads.width ||
+      value_log.width != key_log.width || value_log.pool != key_log.pool) {
+    fail(ErrorCode::kBadFile, "{}: {} query heads cannot share {} key-value heads of width {}", path(name),
+         heads.queries, heads.keys, heads.width);
+  }
+  const Attend op{keys, values, heads.queries, heads.keys, heads.width, static_cast<float>(scale)};
+  return emit(name, op, {queries}, queries.width);
+}
+
+void Graph::finish(Value logits, int64_t max_context) const {
+  program_->logits = logits.id;
+  program_->max_context = max_context;
+}
+
+}  // namespace telquel

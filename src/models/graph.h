@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "checkpoint/checkpoint.h"
+#include "program/program.h"
+
+namespace telquel {
+
+struct Value {
+  ValueId id;
+  int64_t width;
+};
+
+enum class Bias { kNo, kYes };
+constexpr Bias bias_if(bool present) { return present ? Bias::kYes : Bias::kNo; }
+
+struct Heads {
+  int64_t queries;
+  int64_t keys;
+  int64_t width;
+};
+
+// What a model is written against. Each call takes the weights that it names from the checkpoint, checks
+// their shapes and adds one node to the program. A Graph is also a name scope: `name` is relative to it,
+// and is both the module of the weights and the name of the tap.
+class Graph {
+ public:
+  Graph(Checkpoint& checkpoint, Program& program) : checkpoint_(&checkpoint), program_(&program) {}
+
+  Graph scope(std::string_view name) const;
+  Graph layer(std::string_view list, int64_t index) const;
+  Checkpoint& checkpoint() const { return *checkpoint_; }
+
+  Matrix matrix(std::string_view module, int64_t rows, int64_t cols) const;
+  Matrix vector(std::string_view name, int64_t size) const;
+  Rope rotary(Rotary rotary) const;
+
+  Value embed(std::string_view name, const Matrix& table) const;
+  Value embed_positions(std::string_view name, const Matrix& table) const;
+  // With a `group`, each run of that many values is normalised alone.
+  Value rms_norm(std::string_view name, Value x, double epsilon, int64_t group = 0) const;
+  Value layer_norm(std::string_view name, Value x, double epsilon) const;
+  Value linear(std::string_view name, Value x, int64_t width, Bias bias = Bias::kNo) const;
+  Value linear(std::string_view name, Value x, const Linear& weights) const;
+  Value activate(std::string_view name, Value x, Activation function) const;
+  Value glu(std::string_view name, Value gate, Value up, Activation function) const;
+  Value add(std::string_view name, Value a, Value b) const;
+  Value rope(std::string_view name, Value x, Rope rope) const;
+  LogId append(std::string_view name, Value x, int64_t reach) const;
+  Value attend(std::string_view name, Value queries, LogId keys, LogId values, Heads heads,
+               double scale) const;
+
+  void finish(Value logits, int64_t max_context) const;
+
+ private:
+  std::string path(std::string_view name) const;  // an empty name is the scope itself
+  Value emit(std::string_view name, const Op& op, std::initializer_list<Value> inputs, int64_t width) const;
+  void expect_width(std::string_view name, Value x, int64_t width) const;
+
+  Checkpoint* checkpoint_;
+  Program* program_;
+  std::string scope_;
+  int32_t layer_ = -1;
+};
+
+}  // namespace telquel

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace telquel {
+
+enum class Activation { kNone, kRelu, kSilu, kGeluErf, kGeluTanh };
+
+}  // namespace telquel

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "telquel/types.h"
+
+namespace telquel {
+
+using PageId = int32_t;
+inline constexpr PageId kNoPage = -1;
+inline constexpr int64_t kPageRows = 64;
+
+struct PageCopy {
+  int32_t pool;
+  PageId from;
+  PageId to;
+};
+
+// One step's work: for each of several sequences, a run of consecutive positions. Nothing tells prefill
+// from decode.
+struct Batch {
+  // One entry per row.
+  std::vector<TokenId> tokens;
+  std::vector<int32_t> positions;
+  std::vector<int32_t> sequence_of_row;
+
+  std::vector<int32_t> output_rows;  // those that get logits, ascending
+
+  // [sequence][pool][position / kPageRows]
+  std::vector<std::span<const std::vector<PageId>>> page_tables;
+  std::vector<PageCopy> page_copies;  // made before anything is written
+
+  int64_t rows() const { return std::ssize(tokens); }
+
+  PageId page(int64_t row, int32_t pool, int64_t position) const {
+    return page_tables[sequence_of_row[row]][pool][position / kPageRows];
+  }
+
+  // Adds `run` at `first_position`, with logits for its last `outputs` rows.
+  void add_sequence(std::span<const TokenId> run, int64_t first_position, int64_t outputs,
+                    std::span<const std::vector<PageId>> tables);
+  void clear();
+};
+
+}  // namespace telquel

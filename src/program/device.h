@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "program/batch.h"
+#include "program/program.h"
+
+namespace telquel {
+
+// The most that any batch will ask for.
+struct Limits {
+  int64_t rows;
+  int64_t outputs;
+  int64_t context;
+  std::vector<int64_t> pages;  // per pool
+};
+
+// A program bound to a device, with its scratch and the contents of every page.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  virtual void run(const Batch& batch) = 0;
+
+  // One row of a kept value, valid until the next run.
+  virtual std::span<const float> read(ValueId value, int64_t row) const = 0;
+
+  // Wall time by node, summed over all runs. Nodes that run together charge it to one of them.
+  virtual std::vector<double> node_seconds() const = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // These three read no matrices.
+  virtual std::string describe(const Program& program) const = 0;
+  virtual int64_t page_bytes(const Program& program, int32_t pool) const = 0;
+  virtual int64_t scratch_bytes(const Program& program, const Limits& limits) const = 0;
+
+  // The program and the device must outlive the result.
+  virtual std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) = 0;
+};
+
+}  // namespace telquel

@@ -1,0 +1,109 @@
+#include "program/fusion.h"
+
+namespace telquel {
+namespace {
+
+class Fuser {
+ public:
+  explicit Fuser(const Program& program) : program_(program), readers_(program.values.size()) {
+    for (const Node& node : program.nodes) {
+      for (const ValueId input : node.inputs) ++readers_[input];
+    }
+  }
+
+  Kernel kernel_at(int64_t first) const {
+    const Op& op = program_.nodes[first].op;
+    Kernel kernel{Kernel::kSingle, first, first, rows_of(program_.nodes[first])};
+    if (std::holds_alternative<Linear>(op)) {
+      gather_projections(kernel);
+    } else if (is_row_wise(op)) {
+      gather_rows(kernel);
+    } else {
+      absorb(kernel);
+    }
+    return kernel;
+  }
+
+ private:
+  Rows rows_of(const Node& node) const {
+    return program_.values[node.output != kNoValue ? node.output : node.inputs[0]].rows;
+  }
+
+  const Node* next(const Kernel& kernel) const {
+    return kernel.end_node < std::ssize(program_.nodes) ? &program_.nodes[kernel.end_node] : nullptr;
+  }
+
+  bool is_private(ValueId value) const { return readers_[value] == 1 && !program_.values[value].kept; }
+
+  void absorb(Kernel& kernel) const {
+    const Node& node = program_.nodes[kernel.end_node++];
+    kernel.reads.insert(kernel.reads.end(), node.inputs.begin(), node.inputs.end());
+    if (node.output != kNoValue) kernel.writes.push_back(node.output);
+  }
+
+  void gather_rows(Kernel& kernel) const {
+    kernel.kind = Kernel::kRows;
+    for (const Node* node = next(kernel); node != nullptr; node = next(kernel)) {
+      if (!is_row_wise(node->op) || std::holds_alternative<Linear>(node->op) || rows_of(*node) != kernel.rows)
+        break;
+      absorb(kernel);
+    }
+  }
+
+  void gather_projections(Kernel& kernel) const {
+    kernel.kind = Kernel::kProjections;
+    kernel.reads = next(kernel)->inputs;
+    for (const Node* node = next(kernel); node != nullptr; node = next(kernel)) {
+      const auto* linear = std::get_if<Linear>(&node->op);
+      if (linear == nullptr || node->inputs[0] != kernel.reads[0]) break;
+      kernel.projections.push_back({.linear = linear, .output = node->output});
+      ++kernel.end_node;
+    }
+    if (const Node* node = next(kernel); node != nullptr && fuse_follower(*node, kernel.projections)) {
+      kernel.projections[0].output = node->output;
+      ++kernel.end_node;
+    }
+    for (const Projection& projection : kernel.projections) {
+      if (projection.addend != kNoValue) kernel.reads.push_back(projection.addend);
+      kernel.writes.push_back(projection.output);
+    }
+  }
+
+  bool fuse_follower(const Node& node, std::vector<Projection>& projections) const {
+    Projection& first = projections[0];
+    if (!is_private(first.output)) return false;
+    if (const auto* glu = std::get_if<Glu>(&node.op); glu != nullptr && projections.size() == 2) {
+      if (node.inputs != std::vector{first.output, projections[1].output} || !is_private(node.inputs[1])) {
+        return false;
+      }
+      first.function = glu->function;
+      first.up = projections[1].linear;
+      projections.pop_back();
+      return true;
+    }
+    if (projections.size() != 1 || node.inputs.empty() || node.inputs.back() != first.output) return false;
+    if (const auto* activate = std::get_if<Activate>(&node.op)) {
+      first.function = activate->function;
+      return true;
+    }
+    if (!std::holds_alternative<Add>(node.op)) return false;
+    first.addend = node.inputs[0];
+    return true;
+  }
+
+  const Program& program_;
+  std::vector<int> readers_;
+};
+
+}  // namespace
+
+std::vector<Kernel> fuse(const Program& program) {
+  const Fuser fuser(program);
+  std::vector<Kernel> kernels;
+  for (int64_t node = 0; node < std::ssize(program.nodes); node = kernels.back().end_node) {
+    kernels.push_back(fuser.kernel_at(node));
+  }
+  return kernels;
+}
+
+}  // namespace telquel

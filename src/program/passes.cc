@@ -1,0 +1,74 @@
+#include "program/passes.h"
+
+#include <ranges>
+
+namespace telquel {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view name) {
+  size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  name.remove_prefix(star);
+  while (true) {
+    pattern.remove_prefix(star + 1);
+    star = pattern.find('*');
+    if (star == std::string_view::npos) return name.ends_with(pattern);
+    const size_t found = name.find(pattern.substr(0, star));
+    if (found == std::string_view::npos) return false;
+    name.remove_prefix(found + star);
+  }
+}
+
+// Ops that read the batch's tokens or positions index them by row, so they stay with all rows.
+bool can_narrow(const Op& op) {
+  return std::holds_alternative<Norm>(op) || std::holds_alternative<Linear>(op) ||
+         std::holds_alternative<Activate>(op) || std::holds_alternative<Glu>(op) ||
+         std::holds_alternative<Add>(op);
+}
+
+}  // namespace
+
+int64_t keep_values(Program& program, std::string_view pattern) {
+  int64_t count = 0;
+  for (ValueInfo& value : program.values) {
+    if (!matches(pattern, value.name)) continue;
+    value.kept = true;
+    ++count;
+  }
+  return count;
+}
+
+void narrow_to_outputs(Program& program) {
+  std::vector<bool> read_whole(program.values.size());
+  std::vector<bool> read_narrow(program.values.size());
+  read_narrow[program.logits] = true;
+  for (const Node& node : program.nodes | std::views::reverse) {
+    const bool narrow = can_narrow(node.op) && !read_whole[node.output] && !program.values[node.output].kept;
+    if (narrow) program.values[node.output].rows = Rows::kOutputs;
+    for (const ValueId input : node.inputs) (narrow ? read_narrow : read_whole)[input] = true;
+  }
+
+  std::vector<ValueId> narrowed(program.values.size(), kNoValue);
+  std::vector<Node> nodes;
+  for (Node& node : program.nodes) {
+    const ValueId output = node.output;
+    const int32_t layer = node.layer;
+    const bool narrow = output != kNoValue && program.values[output].rows == Rows::kOutputs;
+    if (narrow) {
+      for (ValueId& input : node.inputs) input = narrowed[input];
+      narrowed[output] = output;
+    }
+    nodes.push_back(std::move(node));
+    if (output == kNoValue || narrow || !read_narrow[output]) continue;
+    narrowed[output] = static_cast<ValueId>(program.values.size());
+    ValueInfo taken{program.values[output].name + ".outputs", program.values[output].width, Rows::kOutputs};
+    program.values.push_back(std::move(taken));
+    nodes.push_back({TakeOutputs{}, {output}, narrowed[output], layer});
+  }
+  program.nodes = std::move(nodes);
+  program.logits = narrowed[program.logits];
+  program.values[program.logits].kept = true;
+}
+
+}  // namespace telquel

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "program/device.h"
+#include "program/fusion.h"
+
+namespace telquel {
+
+// Where each value lives in one buffer of floats. Values that are never live together share space.
+struct ScratchPlan {
+  struct Place {
+    int64_t offset = 0;
+    int64_t stride = 0;  // between rows; a whole number of cache lines
+  };
+  std::vector<Place> places;  // by value
+  int64_t floats = 0;
+};
+
+ScratchPlan plan_scratch(const Program& program, std::span<const Kernel> kernels, const Limits& limits);
+
+}  // namespace telquel

@@ -1,0 +1,131 @@
+#include "runtime/runtime.h"
+
+#include <algorithm>
+
+#include "backends/cpu/cpu_device.h"
+#include "backends/cpu/isa.h"
+#include "backends/reference/reference_device.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "models/architectures.h"
+#include "program/cost.h"
+#include "program/passes.h"
+
+namespace telquel {
+namespace {
+
+// Logits are wide, so a prompt that wants all of them takes them this many rows at a time.
+constexpr int64_t kMostPromptOutputs = 48;
+
+void check_range(std::string_view option, int64_t value, int64_t least, int64_t most) {
+  if (value >= least && value <= most) return;
+  fail(ErrorCode::kInvalidArgument, "{} is {}, but it must be between {} and {}", option, value, least, most);
+}
+
+std::unique_ptr<Device> make_device(const ModelOptions& options, int threads) {
+  if (options.devices == "reference") return make_reference_device();
+  if (options.devices != "cpu") {
+    fail(ErrorCode::kInvalidArgument, "unknown device {}; use cpu or reference", quote(options.devices));
+  }
+  return cpu::make_cpu_device(
+      {&cpu::choose_kernels(options.isa), threads, options.precision == Precision::kAuto});
+}
+
+}  // namespace
+
+int choose_threads(int requested, const Reporter& reporter) {
+  check_range("the number of threads", requested, 0, 4096);
+  if (requested > 0) return requested;
+  const int cores = usable_cores();
+  const ThreadChoice choice = default_threads(cores, cgroup_limits());
+  if (choice.count < cores)
+    log_info(reporter, fmt::format("using {} of {} cores: {}", choice.count, cores, choice.reason));
+  return choice.count;
+}
+
+Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need)
+    : reporter_(options.reporter),
+      threads_(choose_threads(options.threads, reporter_)),
+      device_(make_device(options, threads_)) {
+  check_range("the batch size", options.batch_size, 1, 1 << 16);
+  check_range("the number of parallel sequences", options.parallel, 1, 1 << 16);
+  check_range("the context", options.context, 0, INT64_MAX);
+
+  location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
+  checkpoint_ = Checkpoint::open(location_.path, reporter_);
+  for (const auto& [key, value] : options.overrides) checkpoint_.override_config(key, value);
+  program_ = build_program(checkpoint_);
+  checkpoint_.warn_of_unexpected(reporter_);
+  choose_taps(options);
+  narrow_to_outputs(program_);
+  choose_limits(options);
+}
+
+void Runtime::choose_taps(const ModelOptions& options) {
+  for (const std::string& pattern : options.taps) {
+    if (keep_values(program_, pattern) > 0) continue;
+    fail(ErrorCode::kInvalidArgument, "no activation is named {}; names look like {}", quote(pattern),
+         program_.values[program_.values.size() / 2].name);
+  }
+  for (ValueId id = 0; id < std::ssize(program_.values); ++id) {
+    if (program_.values[id].kept) taps_.push_back(id);
+  }
+}
+
+int64_t Runtime::cache_bytes(int64_t tokens) const {
+  int64_t bytes = 0;
+  for (int32_t pool = 0; pool < std::ssize(program_.pools); ++pool) {
+    bytes += PageStore::pages_per_sequence(program_.pools[pool], tokens, limits_.rows) *
+             device_->page_bytes(program_, pool);
+  }
+  return bytes;
+}
+
+void Runtime::choose_limits(const ModelOptions& options) {
+  if (options.context > program_.max_context) {
+    log_warning(reporter_,
+                fmt::format("the context is capped at the model's {} tokens", program_.max_context));
+  }
+  int64_t context = std::min(options.context > 0 ? options.context : INT64_MAX, program_.max_context);
+  limits_.rows = std::min<int64_t>(options.batch_size, context * options.parallel);
+  limits_.outputs = std::min<int64_t>(limits_.rows, std::max<int64_t>(options.parallel, kMostPromptOutputs));
+
+  // The cache is only reserved here; it takes memory as it fills. Mapped weights can be evicted, so even
+  // a model that is larger than memory leaves it a share.
+  const int64_t memory = memory_limit();
+  const int64_t budget = std::max((memory - cost_of(program_).weight_bytes) / 4 * 3, memory / 8);
+  if (options.context == 0 && cache_bytes(context) > budget) {
+    while (context > kPageRows && cache_bytes(context) > budget) context /= 2;
+    log_info(reporter_, fmt::format("the context is {} of the model's {} tokens, to fit in {} of memory",
+                                    context, program_.max_context, format_bytes(memory)));
+  }
+  if (cache_bytes(context) > memory) {
+    fail(ErrorCode::kOutOfMemory,
+         "a context of {} tokens needs {} of cache, and there is {} of memory; lower it", context,
+         format_bytes(cache_bytes(context)), format_bytes(memory));
+  }
+  limits_.context = context;
+  const double sequences = std::clamp<double>(
+      static_cast<double>(budget) / static_cast<double>(cache_bytes(context)), 1, options.parallel);
+  for (const PoolInfo& pool : program_.pools) {
+    const auto pages = static_cast<double>(PageStore::pages_per_sequence(pool, context, limits_.rows));
+    limits_.pages.push_back(static_cast<int64_t>(std::min(sequences * pages, double{INT32_MAX})));
+  }
+}
+
+void Runtime::load() {
+  log_info(reporter_,
+           fmt::format("{}, {} of weights, context {}; {}", checkpoint_.config().text("model_type"),
+                       format_bytes(cost_of(program_).weight_bytes), limits_.context,
+                       device_->describe(program_)));
+  executable_ = device_->compile(program_, limits_);
+  pages_ = std::make_unique<PageStore>(program_.pools, limits_.pages);
+}
+
+void Runtime::warn_of_unused_overrides() const {
+  for (const std::string& key : checkpoint_.unread_overrides()) {
+    log_warning(reporter_, fmt::format("setting {} has no effect on this model", quote(key)));
+  }
+}
+
+}  // namespace telquel

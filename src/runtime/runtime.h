@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/hub/locate.h"
+#include "program/device.h"
+#include "state/page_store.h"
+#include "telquel/options.h"
+
+namespace telquel {
+
+// A checkpoint, its program and the device that runs it. Constructing one reads headers alone.
+class Runtime {
+ public:
+  Runtime(std::string_view name, const ModelOptions& options, Need need = Need::kEverything);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  // Reads the weights in. pages() and executable() need it.
+  void load();
+
+  // Call when every part of the config that is going to be read has been.
+  void warn_of_unused_overrides() const;
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Program& program() const { return program_; }
+  const Device& device() const { return *device_; }
+  const Limits& limits() const { return limits_; }
+  int threads() const { return threads_; }
+  std::span<const ValueId> taps() const { return taps_; }
+
+  // The cache that one sequence of this length holds.
+  int64_t cache_bytes(int64_t tokens) const;
+
+  PageStore& pages() { return *pages_; }
+  Executable& executable() { return *executable_; }
+
+ private:
+  void choose_taps(const ModelOptions& options);
+  void choose_limits(const ModelOptions& options);
+
+  Reporter reporter_;
+  ModelLocation location_;
+  Checkpoint checkpoint_;
+  Program program_;
+  std::vector<ValueId> taps_;
+  int threads_;
+  std::unique_ptr<Device> device_;
+  Limits limits_{};
+  std::unique_ptr<Executable> executable_;
+  std::unique_ptr<PageStore> pages_;
+};
+
+// `requested` unless that is 0. Logs the reason when the default is not one per core.
+int choose_threads(int requested, const Reporter& reporter);
+
+}  // namespace telquel

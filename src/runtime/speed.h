@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/runtime.h"
+
+namespace telquel {
+
+// Each of `sequences` sequences, already `depth` tokens long, reads a prompt or decodes. Tokens are
+// random, and nothing is sampled.
+struct SpeedTest {
+  int64_t prompt = 0;
+  int64_t generated = 0;  // one of these two is zero
+  int64_t depth = 0;
+  int64_t sequences = 1;
+};
+
+// Tokens per second, over all sequences, for each repetition. A warm-up comes first.
+std::vector<double> measure_speed(Runtime& runtime, const SpeedTest& test, int repetitions);
+
+}  // namespace telquel
