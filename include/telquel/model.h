@@ -22,7 +22,7 @@ struct Token {
   std::string text;
 };
 
-enum class FinishReason { kNotFinished, kEndOfText, kStopString, kMaxTokens, kContextFull };
+enum class FinishReason { kNotFinished, kEndOfText, kStopString, kMaxTokens, kContextFull, kCancelled };
 
 // One reply in progress. Destroying it cancels the reply.
 class Generation {
@@ -35,6 +35,9 @@ class Generation {
 
   // Known once next() has returned nothing.
   FinishReason finish_reason() const;
+
+  // How much of the prompt did not have to be computed: see GenerateOptions::reuse_prefix.
+  int64_t reused_tokens() const;
 
  private:
   friend class Model;

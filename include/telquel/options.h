@@ -49,6 +49,8 @@ struct GenerateOptions {
   SamplingOptions sampling;
   std::vector<std::string> stop;  // the text ends before the first of these
   bool ignore_eos = false;
+  // Skips the start of the prompt that the last generation to end had computed. The result is the same.
+  bool reuse_prefix = true;
 
   // If set, these are the reply instead of sampled tokens, and logits follow every one, the last too.
   std::optional<std::vector<TokenId>> forced;
@@ -59,6 +61,8 @@ struct GenerateOptions {
   // The scores of the token after `position`, from the prompt's last position on.
   std::function<void(int64_t position, std::span<const float> logits)> on_logits;
   bool all_prompt_logits = false;  // from its first position instead
+  // Asked after each step that computes part of it. Returning true ends the generation as cancelled.
+  std::function<bool()> should_stop;
   // Each of ModelOptions::taps, at each position.
   std::function<void(std::string_view name, int64_t position, std::span<const float> values)> on_tap;
 };

@@ -1,6 +1,7 @@
 #include "cli/command.h"
 
 #include "base/error.h"
+#include "cli/parse.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {
@@ -38,6 +39,29 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                      throw UsageError(fmt::format("--set needs KEY=VALUE, not {}", quote(setting)));
                    options.overrides.emplace_back(setting.substr(0, equals), setting.substr(equals + 1));
                  });
+}
+
+void declare_generation(Flags& flags, GenerateOptions& options) {
+  SamplingOptions& sampling = options.sampling;
+  flags.section("Generation (sampling defaults come from generation_config.json)");
+  flags.integer("-n,--max-tokens", options.max_tokens, INT32_MIN, INT32_MAX,
+                fmt::format("The most tokens to generate ({})", options.max_tokens));
+  flags.number("--temperature", sampling.temperature, 0, 1e6, "0 always takes the best token");
+  flags.integer("--top-k", sampling.top_k, 0, INT32_MAX, "Sample among the best N; 0 is off");
+  flags.number("--top-p", sampling.top_p, 0, 1, "Sample among the best that hold this much probability");
+  flags.number("--min-p", sampling.min_p, 0, 1, "Drop tokens less likely than this share of the best");
+  flags.number("--repetition-penalty", sampling.repetition_penalty, 1e-3, 1e3, "Above 1 discourages repeats");
+  flags.value("--seed", "N", "The same seed gives the same text", [&sampling](const std::string& text) {
+    sampling.seed = parse_number<uint64_t>(text);
+    if (!sampling.seed)
+      throw UsageError(fmt::format("--seed must be a whole number of 0 or more, not {}", quote(text)));
+  });
+  flags.repeated("--stop", "TEXT", "End before this text; may be repeated",
+                 [&options](const std::string& text) {
+                   if (text.empty()) throw UsageError("--stop needs some text");
+                   options.stop.push_back(text);
+                 });
+  flags.flag("--ignore-eos", options.ignore_eos, "Go on past the end-of-text token");
 }
 
 }  // namespace telquel::cli

@@ -13,6 +13,8 @@
 namespace telquel::cli {
 namespace {
 
+constexpr int64_t kUnsetLength = INT64_MAX;
+
 std::vector<TokenId> parse_ids(std::string_view text) {
   std::vector<TokenId> ids;
   for (const std::string_view word : split(text, ", \t\r\n")) {
@@ -37,7 +39,8 @@ class Run final : public Command {
     flags.text("--prompt-from-ids", "FILE", prompt_file_, "The prompt_ids of an oracle file");
     flags.integer("-c,--context", options_.context, 1, INT32_MAX,
                   "Default: the model's, or what memory holds");
-    declare_generation(flags);
+    declare_generation(flags, generate_);
+    generate_.max_tokens = kUnsetLength;
     flags.section("Diagnostics");
     flags.flag("--prefill-only", prefill_only_, "Read the prompt and generate nothing");
     flags.text("--dump-logits", "FILE", logits_file_, "Write the logits after the prompt as .npy");
@@ -87,38 +90,15 @@ class Run final : public Command {
   }
 
  private:
-  void declare_generation(Flags& flags) {
-    SamplingOptions& sampling = generate_.sampling;
-    flags.section("Generation (sampling defaults come from generation_config.json)");
-    flags.integer("-n,--max-tokens", max_tokens_, INT32_MIN, INT32_MAX, "The most tokens to generate (256)");
-    flags.number("--temperature", sampling.temperature, 0, 1e6, "0 always takes the best token");
-    flags.integer("--top-k", sampling.top_k, 0, INT32_MAX, "Sample among the best N; 0 is off");
-    flags.number("--top-p", sampling.top_p, 0, 1, "Sample among the best that hold this much probability");
-    flags.number("--min-p", sampling.min_p, 0, 1, "Drop tokens less likely than this share of the best");
-    flags.number("--repetition-penalty", sampling.repetition_penalty, 1e-3, 1e3,
-                 "Above 1 discourages repeats");
-    flags.value("--seed", "N", "The same seed gives the same text", [&sampling](const std::string& text) {
-      sampling.seed = parse_number<uint64_t>(text);
-      if (!sampling.seed)
-        throw UsageError(fmt::format("--seed must be a whole number of 0 or more, not {}", quote(text)));
-    });
-    flags.repeated("--stop", "TEXT", "End before this text; may be repeated",
-                   [this](const std::string& text) {
-                     if (text.empty()) throw UsageError("--stop needs some text");
-                     generate_.stop.push_back(text);
-                   });
-    flags.flag("--ignore-eos", generate_.ignore_eos, "Go on past the end-of-text token");
-  }
-
   // Everything is read before the model loads, and before any output replaces a file. Returns the prompt
   // if it was given as ids.
   std::optional<std::vector<TokenId>> read_inputs() {
     if (!forced_file_.empty()) {
       generate_.forced = read_oracle_inputs(forced_file_);
-      generate_.max_tokens = INT32_MAX;
     }
-    generate_.max_tokens =
-        prefill_only_ ? 0 : std::max<int64_t>(0, max_tokens_.value_or(generate_.max_tokens));
+    default_length_ = generate_.max_tokens == kUnsetLength && !generate_.forced;
+    if (default_length_) generate_.max_tokens = GenerateOptions().max_tokens;
+    if (prefill_only_ || generate_.max_tokens < 0) generate_.max_tokens = 0;
     if (!prompt_file_.empty()) return read_oracle_prompt(prompt_file_);
     if (ids_) return parse_ids(*ids_);
     if (!prompt_ && is_terminal(stdin)) throw UsageError("give a prompt with --prompt, or pipe one in");
@@ -136,7 +116,7 @@ class Run final : public Command {
     if (count > 1)
       line += rate(generate_.forced ? count : count - 1, decode_seconds);  // the prefill gave the first
     if (reason == FinishReason::kContextFull) line += "; stopped because the context is full";
-    if (reason == FinishReason::kMaxTokens && count > 0 && !max_tokens_ && !generate_.forced)
+    if (reason == FinishReason::kMaxTokens && count > 0 && default_length_)
       line += "; raise --max-tokens for more";
     report_info(line);
   }
@@ -146,7 +126,7 @@ class Run final : public Command {
   GenerateOptions generate_;
   std::optional<std::string> prompt_;
   std::optional<std::string> ids_;
-  std::optional<int64_t> max_tokens_;
+  bool default_length_ = false;
   std::string prompt_file_;
   std::string logits_file_;
   std::string oracle_file_;

@@ -66,8 +66,9 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
 std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, GenerateOptions options) {
   std::unique_lock lock(mutex_);
   const Sampling sampling = resolve_sampling(options.sampling, runtime_.checkpoint().generation_config());
+  const bool reuse = options.reuse_prefix && !options.on_tap;  // taps are wanted from the first position
   auto request = std::make_unique<Request>(prompt, std::move(options), sampling, traits_);
-  scheduler_->add(*request);
+  scheduler_->add(*request, reuse);
   lock.unlock();
   return {request.release(), [this](Request* dropped) { discard(std::unique_ptr<Request>(dropped)); }};
 }
@@ -92,6 +93,7 @@ void Engine::step() {
     auto& request = static_cast<Request&>(*slice.sequence);
     try {
       deliver(slice, request);
+      request.poll_cancellation();
     } catch (...) {
       request.abort(std::current_exception());
     }

@@ -29,6 +29,8 @@ std::optional<Token> Generation::next() { return engine_->next(*request_); }
 
 FinishReason Generation::finish_reason() const { return request_->finish_reason(); }
 
+int64_t Generation::reused_tokens() const { return request_->reused; }
+
 Model::Model(std::string_view name, const ModelOptions& options)
     : engine_(std::make_shared<Engine>(name, options)) {}
 

@@ -60,6 +60,11 @@ void Request::accept_logits(std::span<const float> logits, Sampler& sampler) {
   emit(options_.forced ? (*options_.forced)[generated()] : sampler.pick(logits, tokens, sampling_));
 }
 
+void Request::poll_cancellation() {
+  if (!finished() && options_.should_stop && options_.should_stop())
+    finish_reason_ = FinishReason::kCancelled;
+}
+
 FinishReason Request::exhaustion() const {
   if (generated() >= options_.max_tokens) return FinishReason::kMaxTokens;
   return std::ssize(tokens) >= model_.context ? FinishReason::kContextFull : FinishReason::kNotFinished;

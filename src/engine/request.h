@@ -29,6 +29,7 @@ class Request : public Sequence {
 
   void accept_tap(std::string_view name, int64_t position, std::span<const float> values) const;
   void accept_logits(std::span<const float> logits, Sampler& sampler);
+  void poll_cancellation();
   void abort(std::exception_ptr error) { error_ = std::move(error); }
 
   bool finished() const { return finish_reason_ != FinishReason::kNotFinished || error_; }

@@ -4,11 +4,21 @@
 
 namespace telquel {
 
-void Scheduler::add(Sequence& sequence) { queue_.push_back(&sequence); }
+void Scheduler::add(Sequence& sequence, bool reuse) {
+  queue_.push_back(&sequence);
+  const int64_t common =
+      std::ranges::mismatch(sequence.tokens, retired_.tokens).in1 - sequence.tokens.begin();
+  const int64_t usable = std::min({common, retired_.state.length, sequence.first_wanted});
+  sequence.reused = reuse && pages_.can_rewind(retired_.state, usable) ? usable : 0;
+  pages_.rewind(retired_.state, sequence.reused);
+  std::swap(sequence.state, retired_.state);
+}
 
 void Scheduler::remove(Sequence& sequence) {
-  std::erase(queue_, &sequence);
-  pages_.rewind(sequence.state, 0);
+  if (std::erase(queue_, &sequence) == 0 || sequence.state.length == 0) return;
+  pages_.rewind(retired_.state, 0);
+  std::swap(sequence.state, retired_.state);
+  retired_.tokens.swap(sequence.tokens);
 }
 
 const std::vector<Slice>& Scheduler::plan(Batch& batch) {
@@ -36,6 +46,10 @@ bool Scheduler::place(size_t index, Batch& batch) {
       {sequence.pending(), limits_.rows - batch.rows(), without_logits + limits_.outputs - first_output});
   if (rows == 0) return false;
   while (!pages_.extend(sequence.state, rows, batch.page_copies)) {
+    if (retired_.state.length > 0) {
+      pages_.rewind(retired_.state, 0);
+      continue;
+    }
     short_of_pages_ = true;
     if (!preempt_after(index)) return false;
   }

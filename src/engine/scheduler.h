@@ -12,6 +12,7 @@ struct Sequence {
   std::vector<TokenId> tokens;
   SequenceState state;
   int64_t first_wanted = 0;  // the first position whose logits are still to be delivered
+  int64_t reused = 0;        // tokens taken over from an earlier sequence
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
 };
@@ -33,7 +34,9 @@ class Scheduler {
   Scheduler(PageStore& pages, const Limits& limits, int64_t most_running)
       : pages_(pages), limits_(limits), most_running_(most_running) {}
 
-  void add(Sequence& sequence);
+  // The last sequence to be removed keeps its pages until the next is added. With `reuse`, that one takes
+  // over what the two have in common, so a conversation computes each turn once.
+  void add(Sequence& sequence, bool reuse);
   void remove(Sequence& sequence);
 
   // The batch is valid until a sequence in it is next planned or removed.
@@ -48,6 +51,7 @@ class Scheduler {
   const Limits& limits_;
   int64_t most_running_;
   std::vector<Sequence*> queue_;  // oldest first
+  Sequence retired_;
   std::vector<Slice> slices_;
   bool short_of_pages_ = false;  // in this step
 };

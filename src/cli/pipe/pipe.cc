@@ -62,7 +62,8 @@ class Responder {
                                  request.ids.size(), context - 1, context));
       request.ids.resize(context - 1);
     }
-    GenerateOptions options{.max_tokens = request.max_new, .all_prompt_logits = dump_logits_};
+    GenerateOptions options{
+        .max_tokens = request.max_new, .reuse_prefix = false, .all_prompt_logits = dump_logits_};
     options.sampling = {.temperature = std::max(request.temperature, 0.01),
                         .top_k = std::max<int64_t>(request.top_k, 1),
                         .seed = request.seed};
