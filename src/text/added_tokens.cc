@@ -1,6 +1,7 @@
 #include "text/added_tokens.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <utility>
@@ -8,6 +9,34 @@
 #include "text/unicode.h"
 
 namespace telquel {
+namespace {
+
+// Some vocabularies, such as Gemma's, add these as ordinary text.
+constexpr auto kHtmlElements = std::to_array<std::string_view>(
+    {"a",     "b",  "blockquote", "body", "br",    "caption", "code",   "div", "em",     "footer",
+     "h1",    "h2", "h3",         "h4",   "h5",    "h6",      "html",   "i",   "iframe", "img",
+     "li",    "ol", "p",          "pre",  "s",     "span",    "strong", "sub", "sup",    "table",
+     "tbody", "td", "tfoot",      "th",   "thead", "tr",      "u",      "ul"});
+
+// What stands between the two, or nothing if `text` is not so enclosed.
+std::string_view inside(std::string_view text, std::string_view open, std::string_view close) {
+  const size_t frame = open.size() + close.size();
+  const bool enclosed = text.size() > frame && text.starts_with(open) && text.ends_with(close);
+  return enclosed ? text.substr(open.size(), text.size() - frame) : std::string_view();
+}
+
+}  // namespace
+
+bool is_marker(const AddedToken& token) {
+  if (token.special) return true;
+  const std::string_view text = without_trailing_space(without_leading_space(token.content));
+  if (std::string_view tag = inside(text, "<", ">"); !tag.empty()) {
+    if (tag.starts_with('/')) tag.remove_prefix(1);
+    return std::ranges::count(kHtmlElements, tag) == 0;
+  }
+  return !inside(text, "[", "]").empty() || !inside(text, "|", "|").empty() ||
+         !inside(text, "｜", "｜").empty();
+}
 
 AddedToken parse_added_token(const Component& spec, bool special_by_default) {
   if (spec.is_text()) {
@@ -46,14 +75,14 @@ const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const 
   return longest;
 }
 
-void AddedTokenFinder::split(Piece piece, bool parse_special, std::vector<TokenId>& ids,
+void AddedTokenFinder::split(Piece piece, const TokenFilter& stays_text, std::vector<TokenId>& ids,
                              const PieceSink& on_text) const {
   const std::string_view text = piece.text;
   size_t done = 0;
   for (size_t at = 0; at < text.size();) {
     const AddedToken* token = longest_prefix(text.substr(at));
     const size_t begin = std::exchange(at, at + (token != nullptr ? token->content.size() : 1));
-    if (token == nullptr || (token->special && !parse_special)) continue;
+    if (token == nullptr || stays_text(*token, begin, at)) continue;
     if (token->single_word && (ends_with_word(text.substr(0, begin)) || starts_with_word(text.substr(at))))
       continue;
 

@@ -23,6 +23,13 @@ struct AddedToken {
 // `spec` is a token's description, or only its content.
 AddedToken parse_added_token(const Component& spec, bool special_by_default);
 
+// Whether a token structures a prompt. Many that do are not flagged special, so that replies show them:
+// <think>, [TOOL_CALLS], <｜User｜>. Added words, runs of spaces and HTML tags do not.
+bool is_marker(const AddedToken& token);
+
+// Whether a token that is spelt at [begin, end) of the piece is to stay text.
+using TokenFilter = std::function<bool(const AddedToken& token, size_t begin, size_t end)>;
+
 // Finds added tokens: the leftmost, and of those that start there the longest.
 class AddedTokenFinder {
  public:
@@ -30,7 +37,8 @@ class AddedTokenFinder {
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
   // Appends the tokens found to `ids`, and in between gives the other text to `on_text`.
-  void split(Piece piece, bool parse_special, std::vector<TokenId>& ids, const PieceSink& on_text) const;
+  void split(Piece piece, const TokenFilter& stays_text, std::vector<TokenId>& ids,
+             const PieceSink& on_text) const;
 
  private:
   const AddedToken* longest_prefix(std::string_view text) const;

@@ -9,9 +9,16 @@
 #include "text/decoder.h"
 #include "text/normalizer.h"
 #include "text/post_processor.h"
+#include "text/unicode.h"
 
 namespace telquel {
 namespace {
+
+bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end) {
+  auto range = std::ranges::upper_bound(ranges, begin, {}, &ByteRange::end);
+  while (range != ranges.end() && range->begin == range->end) ++range;
+  return range != ranges.end() && range->begin < end;
+}
 
 class BpeTokenizer final : public Tokenizer {
  public:
@@ -36,11 +43,7 @@ class BpeTokenizer final : public Tokenizer {
   }
 
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const override {
-    if (const size_t offset = find_invalid_utf8(text); offset != std::string_view::npos) {
-      fail(ErrorCode::kInvalidArgument,
-           "the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it to UTF-8", offset,
-           static_cast<uint8_t>(text[offset]));
-    }
+    require_utf8(text);
     std::vector<TokenId> ids;
     if (options.add_special) ids = frame_.before;
 
@@ -49,9 +52,21 @@ class BpeTokenizer final : public Tokenizer {
     const PieceSink split = [&](Piece piece) { pre_tokenizer_.split(piece, merge); };
     const PieceSink normalize = [&](Piece piece) {
       const Normalizer::Text normal = normalizer_.apply({std::string(piece.text), piece.starts_text});
-      normalized_finder_.split({normal.bytes, normal.starts_text}, options.parse_special, ids, split);
+      std::optional<std::vector<ByteRange>> plain;  // rarely needed
+      const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
+        if (token.special && !options.parse_special) return true;
+        if (options.plain.empty() || !is_marker(added_.at(token.id))) return false;
+        if (!plain)
+          plain = normalize_ranges(options.plain, piece.text.data() - text.data(), piece.text, normal.bytes);
+        return overlaps(*plain, begin, end);
+      };
+      normalized_finder_.split({normal.bytes, normal.starts_text}, stays_text, ids, split);
     };
-    raw_finder_.split({text, true}, options.parse_special, ids, normalize);
+    const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
+      return (token.special && !options.parse_special) ||
+             (overlaps(options.plain, begin, end) && is_marker(token));
+    };
+    raw_finder_.split({text, true}, stays_text, ids, normalize);
 
     if (options.add_special) ids.insert(ids.end(), frame_.after.begin(), frame_.after.end());
     return ids;
@@ -89,6 +104,24 @@ class BpeTokenizer final : public Tokenizer {
 
   std::string spelling(const AddedToken& token) const {
     return token.normalized ? normalizer_.apply({token.content}).bytes : token.content;
+  }
+
+  // Where a text's `ranges` lie in `normal`, the normal form of its `piece` that starts at `offset`.
+  std::vector<ByteRange> normalize_ranges(std::span<const ByteRange> ranges, size_t offset,
+                                          std::string_view piece, std::string_view normal) const {
+    const bool unchanged = piece == normal;
+    const auto moved = [&](size_t at) {
+      const std::string_view before = piece.substr(0, std::max(at, offset) - offset);
+      return unchanged
+                 ? before.size()
+                 : normalizer_.apply({std::string(before.substr(0, find_invalid_utf8(before)))}).bytes.size();
+    };
+    std::vector<ByteRange> result;
+    for (auto range = std::ranges::upper_bound(ranges, offset, {}, &ByteRange::end);
+         range != ranges.end() && range->begin < offset + piece.size(); ++range) {
+      result.push_back({moved(range->begin), moved(range->end)});
+    }
+    return result;
   }
 
   // As in the `tokenizers` package, a new token takes the next id, whichever its file gives it.

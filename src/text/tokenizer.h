@@ -12,9 +12,16 @@
 
 namespace telquel {
 
+struct ByteRange {
+  size_t begin, end;
+};
+
 struct EncodeOptions {
   bool add_special = true;    // add what the model expects around a text, such as BOS
   bool parse_special = true;  // a control token's spelling becomes that token, instead of staying text
+  // Parts of the text, in order and not overlapping, that may not spell a marker, or any part of one.
+  // Markers are the control tokens and the added tokens that look like them, such as <tool_call>.
+  std::span<const ByteRange> plain;
 };
 
 // Immutable once loaded, so safe to share between threads.

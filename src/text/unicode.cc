@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "base/error.h"
 #include "base/utf8.h"
 
 namespace telquel {
@@ -78,6 +79,14 @@ void append_composed(std::string& text, std::span<Code> codes) {
 }
 
 }  // namespace
+
+void require_utf8(std::string_view text) {
+  if (const size_t offset = find_invalid_utf8(text); offset != std::string_view::npos) {
+    fail(ErrorCode::kInvalidArgument,
+         "the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it to UTF-8", offset,
+         static_cast<uint8_t>(text[offset]));
+  }
+}
 
 std::string to_normal_form(std::string_view text, NormalForm form) {
   if (std::ranges::all_of(text, [](char c) { return static_cast<uint8_t>(c) < 0x80; }))

@@ -3,8 +3,10 @@
 #include <string>
 #include <string_view>
 
-// Every text here must be valid UTF-8.
 namespace telquel {
+
+// Throws kInvalidArgument, with the offset, unless `text` is valid UTF-8, as every text below must be.
+void require_utf8(std::string_view text);
 
 enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
 

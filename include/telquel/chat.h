@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace telquel {
+
+enum class Role { kSystem, kUser, kAssistant, kTool };
+
+struct ToolCall {
+  std::string id;  // pairs the call with its result; may be empty
+  std::string name;
+  std::string arguments;  // a JSON object; broken JSON, as in a reply that was cut off, is kept as text
+};
+
+struct Message {
+  Role role = Role::kUser;
+  std::string content;
+  std::string reasoning;             // an assistant's, before its content
+  std::vector<ToolCall> tool_calls;  // an assistant's, after its content
+  std::string tool_call_id;          // of a tool's result: the call that it answers
+  std::string name;                  // of the tool or the speaker; may be empty
+};
+
+// All text is UTF-8, and stays text even where it spells one of the model's markers. JSON is held as text,
+// because the order of its keys shows in the prompt.
+struct Conversation {
+  std::vector<Message> messages;
+  // Each is {"type": "function", "function": {"name": ..., "description": ..., "parameters": ...}}.
+  std::vector<std::string> tools;
+  bool open_reply = true;  // end with what starts the assistant's turn
+  std::string variables;   // empty, or a JSON object for the chat template: {"enable_thinking": false}
+};
+
+}  // namespace telquel
