@@ -7,8 +7,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import engines, report
-from bench.checkpoints import SCHEMES
+from bench import engines, report, startup
+from bench.checkpoints import DTYPES
 from bench.programs import BenchError, cpuinfo, require_host_build
 from bench.rounds import Rounds, measure
 from bench.rows import ROWS, Row
@@ -16,6 +16,7 @@ from bench.store import Store
 from bench.tensors import tensors_of
 
 MIN_ROUNDS = 5
+NAMES = [*ROWS, startup.ROW.name]
 EXAMPLES = """examples:
   bench/run --llama-cpp ~/llama.cpp/build/bin/llama-bench --json results.json
   bench/run nano-51m --inference-cpp ./inference --threads 2
@@ -39,7 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (default: all, unless --config)")
+    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(NAMES)} (default: all, unless --config)")
     add("--rounds", type=int, default=MIN_ROUNDS, help="at least, and by default, %(default)s")
     add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: %(default)s")
     add("--isa", default="auto", help="telquel's instruction set (default: %(default)s)")
@@ -54,7 +55,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("a row of your own").add_argument
     add("--config", type=Path, metavar="FILE", help="a transformers config.json")
-    add("--dtype", choices=SCHEMES, default="BF16", help="default: %(default)s")
+    add("--dtype", choices=DTYPES, default="BF16", help="default: %(default)s")
     add("--prompt", type=int, default=512, metavar="N", help="tokens to prefill (default: %(default)s)")
     add("--generate", type=int, default=128, metavar="N", help="tokens to decode (default: %(default)s)")
     add("--depth", type=int, default=0, metavar="N", help="tokens before those (default: %(default)s)")
@@ -64,16 +65,18 @@ def make_parser() -> argparse.ArgumentParser:
 def parse_arguments() -> argparse.Namespace:
     parser = make_parser()
     args = parser.parse_args()
-    if unknown := set(args.rows) - set(ROWS):
-        parser.error(f"no row is called {', '.join(sorted(unknown))}; there are {', '.join(ROWS)}")
+    if unknown := set(args.rows) - set(NAMES):
+        parser.error(f"no row is called {', '.join(sorted(unknown))}; there are {', '.join(NAMES)}")
     for name, least in {"rounds": MIN_ROUNDS, "threads": 1, "prompt": 1, "generate": 1, "depth": 0}.items():
         if getattr(args, name) < least:
             parser.error(f"--{name} must be at least {least}")
+    if not args.rows and not args.config:
+        args.rows = NAMES
     return args
 
 
 def chosen_rows(args: argparse.Namespace) -> list[Row]:
-    rows = [ROWS[name] for name in args.rows]
+    rows = [ROWS[name] for name in args.rows if name in ROWS]
     if args.config:
         try:
             config = dict(json.loads(args.config.read_text()))
@@ -83,7 +86,7 @@ def chosen_rows(args: argparse.Namespace) -> list[Row]:
         except (TypeError, ValueError) as error:
             raise BenchError(f"{args.config}: {error}") from error
         rows.append(Row(args.config.stem, config, args.dtype, args.prompt, args.generate, args.depth))
-    return rows or list(ROWS.values())
+    return rows
 
 
 def chosen_peers(args: argparse.Namespace) -> list[engines.Peer]:
@@ -98,6 +101,20 @@ def chosen_peers(args: argparse.Namespace) -> list[engines.Peer]:
     return peers
 
 
+def publish(
+    setup: engines.Record, measured: list[Rounds], start: startup.Startup | None, path: Path | None
+) -> None:
+    print("{processor}, {threads} threads, ISA {isa}; medians of {rounds} rounds.".format(**setup))
+    if measured:
+        print(f"\n{report.markdown(measured)}")
+    if start:
+        print(f"\n{startup.markdown(start)}")
+    if path:
+        rows = [asdict(rounds) | {"summary": asdict(report.summarise(rounds))} for rounds in measured]
+        results = setup | {"rows": rows, "startup": asdict(start) if start else None}
+        path.write_text(json.dumps(results, indent=2) + "\n")
+
+
 def main() -> None:
     args = parse_arguments()
     rows, peers = chosen_rows(args), chosen_peers(args)
@@ -110,17 +127,16 @@ def main() -> None:
     }
 
     measured: list[Rounds] = []
+    start: startup.Startup | None = None
     try:
         for row in rows:
             measured.append(measure(row, telquel, peers, store, count=args.rounds, threads=args.threads))
+        if startup.ROW.name in args.rows:
+            start = startup.measure(startup.ROW, telquel, store, count=args.rounds, threads=args.threads)
     finally:
         # Finished rows took minutes each: a failure or Ctrl-C in a later one must not lose them.
-        if measured:
-            print("{processor}, {threads} threads, ISA {isa}; medians of {rounds} rounds.\n".format(**setup))
-            print(report.markdown(measured))
-        if measured and args.json:
-            results = [asdict(rounds) | {"summary": asdict(report.summarise(rounds))} for rounds in measured]
-            args.json.write_text(json.dumps(setup | {"rows": results}, indent=2) + "\n")
+        if measured or start:
+            publish(setup, measured, start, args.json)
 
 
 if __name__ == "__main__":

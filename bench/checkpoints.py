@@ -1,86 +1,36 @@
-"""Writes random checkpoints, a chunk at a time: safetensors in transformers' layout, and NANO."""
+"""Writes random checkpoints: safetensors in transformers' layout or Mistral's, and NANO."""
 
-import json
-import math
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bench import mistral
+from bench.draws import Module
+from bench.safetensors_writer import Stored, encode, write_json, write_shards
+from bench.schemes import SCHEMES, Scheme
 from bench.tensors import Config, Floats, Tensor, tensors_of, with_defaults
 
-ITEM_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+DTYPES = ("F32", "F16", "BF16")
 
 
-@dataclass(frozen=True)
-class Stored:
-    """One entry of a safetensors file. `chunks` is read once, when the entry is written."""
-
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    chunks: Iterable[NDArray[Any]]
-
-    @property
-    def size_bytes(self) -> int:
-        return math.prod(self.shape) * ITEM_BYTES[self.dtype]
+def store(tensor: Tensor, dtype: str, scheme: Scheme | None, seed: int) -> list[Stored]:
+    module = tensor.name.removesuffix(".weight")
+    if scheme and len(tensor.shape) == 2 and (storage := scheme.storage_of(module)):
+        outputs, inputs = tensor.shape
+        return storage.entries(Module(module, outputs, inputs, tensor.deviation, seed))
+    return [Stored(tensor.name, dtype, tensor.shape, (encode(chunk, dtype) for chunk in tensor.chunks(seed)))]
 
 
-# Turns a tensor and a seed into the entries that hold it; a quantised scheme adds its scales.
-Scheme = Callable[[Tensor, int], list[Stored]]
-
-
-def encode(values: Floats, dtype: str) -> NDArray[Any]:
-    """Rounds finite values to nearest even. numpy has no BF16, so that comes back as its bits."""
-    if dtype == "BF16":
-        bits = values.view(np.uint32)
-        return ((bits + (0x7FFF + ((bits >> 16) & 1))) >> 16).astype("<u2")
-    return values.astype({"F32": "<f4", "F16": "<f2"}[dtype], copy=False)
-
-
-def dense(dtype: str) -> Scheme:
-    def store(tensor: Tensor, seed: int) -> list[Stored]:
-        chunks = (encode(chunk, dtype) for chunk in tensor.chunks(seed))
-        return [Stored(tensor.name, dtype, tensor.shape, chunks)]
-
-    return store
-
-
-SCHEMES: dict[str, Scheme] = {dtype: dense(dtype) for dtype in ("F32", "F16", "BF16")}
-
-
-def write_safetensors(path: Path, entries: Sequence[Stored]) -> None:
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    offset = 0
-    for entry in entries:
-        span = [offset, offset + entry.size_bytes]
-        header[entry.name] = {"dtype": entry.dtype, "shape": entry.shape, "data_offsets": span}
-        offset += entry.size_bytes
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for entry in entries:
-            file.writelines(chunk.tobytes() for chunk in entry.chunks)
-
-
-def write_shards(folder: Path, entries: Sequence[Stored], shards: int) -> None:
-    weight_map: dict[str, str] = {}
-    for index in range(shards):
-        name = f"model-{index + 1:05}-of-{shards:05}.safetensors"
-        part = entries[index * len(entries) // shards : (index + 1) * len(entries) // shards]
-        write_safetensors(folder / name, part)
-        weight_map |= {entry.name: name for entry in part}
-    metadata = {"total_size": sum(entry.size_bytes for entry in entries)}
-    write_json(folder / "model.safetensors.index.json", {"metadata": metadata, "weight_map": weight_map})
-
-
-def write_json(path: Path, value: object) -> None:
-    path.write_text(json.dumps(value, indent=2) + "\n")
+def decoder_entries(config: Config, dtype: str, scheme: Scheme | None, seed: int) -> list[Stored]:
+    if dtype not in DTYPES:
+        raise ValueError(f"dtype {dtype!r} is not one of {', '.join(DTYPES)}")
+    if scheme and config.get("model_type") == "gpt2":
+        raise ValueError("quantised schemes are for linear layers, and gpt2's matrices are transposed")
+    return [entry for tensor in tensors_of(config) for entry in store(tensor, dtype, scheme, seed)]
 
 
 def write_checkpoint(
@@ -88,27 +38,49 @@ def write_checkpoint(
     folder: Path,
     *,
     dtype: str = "F32",
+    scheme: Scheme | None = None,
     seed: int = 0,
     shards: int = 1,
     strip_prefix: str = "",
+    decoder_prefix: str = "language_model.model.",
 ) -> Path:
-    """Writes `config` and random weights into `folder`, and returns it.
+    """Writes `config` and random weights into `folder`, and returns it. What `scheme` leaves is in `dtype`.
 
     `strip_prefix="transformer."` gives the tensor names of the original GPT-2 repositories.
+    `decoder_prefix`, one of `mistral.PREFIXES`, is for mistral3.
     """
-    if dtype not in SCHEMES:
-        raise ValueError(f"dtype {dtype!r} is not one of {', '.join(SCHEMES)}")
-    entries = [
-        Stored(entry.name.removeprefix(strip_prefix), entry.dtype, entry.shape, entry.chunks)
-        for tensor in tensors_of(config)
-        for entry in SCHEMES[dtype](tensor, seed)
-    ]
+    entries = decoder_entries(config, dtype, scheme, seed)
+    entries = [replace(entry, name=entry.name.removeprefix(strip_prefix)) for entry in entries]
+    if config["model_type"] == "mistral3":
+        entries = mistral.wrapped(entries, config, decoder_prefix)
+
     folder.mkdir(parents=True, exist_ok=True)
+    config = {key: value for key, value in config.items() if key != "quantization_config"}
+    if scheme and scheme.file:
+        write_json(folder / scheme.file, scheme.config)
+    elif scheme:
+        config["quantization_config"] = scheme.config
     write_json(folder / "config.json", config)
-    if shards == 1:
-        write_safetensors(folder / "model.safetensors", entries)
-    else:
-        write_shards(folder, entries, shards)
+    write_shards(folder, "model", entries, shards)
+    return folder
+
+
+def write_consolidated(
+    config: Config,
+    folder: Path,
+    *,
+    dtype: str = "F32",
+    scheme: Scheme | None = None,
+    seed: int = 0,
+    shards: int = 1,
+) -> Path:
+    """Writes the model that `write_checkpoint` does in Mistral's own layout, and returns `folder`."""
+    if with_defaults(config)["model_type"] != "ministral3" or scheme not in (None, SCHEMES["fp8"]):
+        raise ValueError("Mistral's layout holds only ministral3 models, unquantised or in the scheme fp8")
+    entries = mistral.native(decoder_entries(config, dtype, scheme, seed), config)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / "params.json", mistral.params(config, fp8=scheme is not None))
+    write_shards(folder, "consolidated", entries, shards)
     return folder
 
 

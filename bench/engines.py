@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from bench.gguf_writer import FORMATS
 from bench.programs import BenchError, run
 from bench.rows import Row
 from bench.store import Store
@@ -79,10 +80,11 @@ class LlamaBench:
     name: str
     binary: Path
     setting: str
+    gguf_format: str
     has_depth_option: bool = True  # ik_llama.cpp has -gp DEPTH,TOKENS instead
 
     def model(self, row: Row, store: Store) -> Path | None:
-        return store.path(row, "gguf")
+        return store.path(row, "gguf", self.gguf_format) if self.gguf_format in row.gguf_formats else None
 
     def measure(self, row: Row, model: Path, threads: int) -> Speeds:
         command = [self.binary, "-m", model, "-t", threads, "-r", row.repeats, "-ngl", 0, "-o", "json"]
@@ -101,12 +103,16 @@ class LlamaBench:
 
 
 def llama_cpp(binary: Path) -> list[Peer]:
-    return [LlamaBench("llama.cpp", binary, "-fa 1")]
+    return [LlamaBench(f"llama.cpp {name}", binary, "-fa 1", name) for name in FORMATS]
 
 
 def ik_llama_cpp(binary: Path) -> list[Peer]:
-    settings = ("-fa 1 -rtr 0", "-fa 1 -rtr 1")
-    return [LlamaBench("ik_llama.cpp", binary, setting, has_depth_option=False) for setting in settings]
+    return [
+        LlamaBench(f"ik_llama.cpp {name}", binary, setting, name, has_depth_option=False)
+        for name in FORMATS
+        if name != "NVFP4"
+        for setting in ("-fa 1 -rtr 0", "-fa 1 -rtr 1")
+    ]
 
 
 @dataclass(frozen=True)

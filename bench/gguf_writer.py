@@ -1,8 +1,10 @@
 """Writes the weights of `write_checkpoint` as GGUF, for timing llama.cpp and its forks.
 
 The file has no tokenizer, RoPE scaling or sliding window, so a peer does the work of plain attention.
+Quantised projections are random blocks: they cost the same time, but are other weights.
 """
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +12,21 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.checkpoints import encode, output_major
+from bench.checkpoints import output_major
+from bench.draws import E2M1_DEVIATION, Module, nearest_fp8
+from bench.safetensors_writer import encode
 from bench.tensors import Config, Tensor, tensors_of, with_defaults
 
 ARCHITECTURES = {
     "gpt2": gguf.MODEL_ARCH.GPT2,
     "llama": gguf.MODEL_ARCH.LLAMA,
+    "ministral3": gguf.MODEL_ARCH.LLAMA,
     "mistral": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
 }
-# The GGUF format that stands for each of telquel's: the nearest by bytes.
 FORMATS = {
-    "F32": gguf.GGMLQuantizationType.F32,
-    "F16": gguf.GGMLQuantizationType.F16,
-    "BF16": gguf.GGMLQuantizationType.BF16,
+    name: gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "BF16", "Q8_0", "Q4_0", "MXFP4", "NVFP4")
 }
 
 
@@ -70,7 +72,33 @@ def values_of(tensor: Tensor, config: Config, dtype: str, seed: int) -> NDArray[
     return gguf.dequantize(values.view(np.uint8), FORMATS[dtype]) if stays_f32(tensor) else values
 
 
-def write_gguf(config: Config, path: Path, *, dtype: str = "F32", seed: int = 0) -> Path:
+def block_scales(name: str, deviation: float) -> NDArray[np.uint8]:
+    """The bytes that open a block, and give its uniform codes about this deviation."""
+    if name == "MXFP4":
+        return np.array([127 + round(math.log2(deviation / E2M1_DEVIATION))], dtype=np.uint8)
+    if name == "NVFP4":
+        return np.maximum(nearest_fp8(np.full(4, deviation / E2M1_DEVIATION), "F8_E4M3"), np.uint8(1))
+    levels = {"Q8_0": 256, "Q4_0": 16}[name]
+    return np.array([deviation * math.sqrt(12) / levels], dtype="<f2").view(np.uint8)
+
+
+def random_blocks(tensor: Tensor, name: str, seed: int) -> NDArray[np.uint8]:
+    values, size = gguf.GGML_QUANT_SIZES[FORMATS[name]]
+    module = Module(tensor.name, tensor.shape[0], tensor.shape[1], tensor.deviation, seed)
+    blocks = module.uniform_bytes("blocks", (tensor.size // values, size))
+    scales = block_scales(name, tensor.deviation)
+    blocks[:, : len(scales)] = scales
+    return blocks
+
+
+def write_gguf(
+    config: Config, path: Path, *, dtype: str = "F32", projections: str | None = None, seed: int = 0
+) -> Path:
+    """`projections` is the format of the layers' matrices, if that is not `dtype`."""
+
+    def format_of(tensor: Tensor) -> str:
+        return "F32" if stays_f32(tensor) else (projections or dtype) if tensor.is_projection else dtype
+
     tensors, config = tensors_of(config), with_defaults(config)
     architecture, is_gpt2 = ARCHITECTURES[config["model_type"]], config["model_type"] == "gpt2"
     layers = config["n_layer" if is_gpt2 else "num_hidden_layers"]
@@ -86,7 +114,7 @@ def write_gguf(config: Config, path: Path, *, dtype: str = "F32", seed: int = 0)
         name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
         if name is None:
             raise ValueError(f"GGUF has no name for {tensor.name}")
-        stored = FORMATS["F32" if stays_f32(tensor) else dtype]
+        stored = FORMATS[format_of(tensor)]
         block_values, block_bytes = gguf.GGML_QUANT_SIZES[stored]
         size = tensor.size // block_values * block_bytes
         writer.add_tensor_info(name, shape_of(tensor, config), np.dtype(np.float32), size, raw_dtype=stored)
@@ -95,6 +123,9 @@ def write_gguf(config: Config, path: Path, *, dtype: str = "F32", seed: int = 0)
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     for tensor in tensors:
-        writer.write_tensor_data(values_of(tensor, config, dtype, seed))
+        if format_of(tensor) in (dtype, "F32"):
+            writer.write_tensor_data(values_of(tensor, config, dtype, seed))
+        else:
+            writer.write_tensor_data(random_blocks(tensor, format_of(tensor), seed))
     writer.close()
     return path

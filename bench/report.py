@@ -110,7 +110,7 @@ def markdown(measured: Sequence[Rounds]) -> str:
     speeds, memory, failures = [], [], []
     for rounds in measured:
         row, summary = rounds.row, summarise(rounds)
-        name = f"{row.name} {row.dtype}"
+        name = f"{row.name} {row.scheme or row.dtype}"
         speeds += speed_lines([name, f"prefill {row.prompt}"], summary.prefill, "GFLOP/s")
         speeds += speed_lines([name, f"decode {row.generate} after {row.depth}"], summary.decode, "GB/s")
         within = "yes" if summary.peak_bytes <= summary.budget_bytes else "**no**"

@@ -31,6 +31,17 @@ class Rounds:
     peers: list[PeerRounds] = field(default_factory=list)
 
 
+def leads(peer: PeerRounds, rounds: Rounds) -> bool:
+    """Whether this setting won a phase of the first round against its rivals, and so goes on."""
+    rivals = [
+        other.speeds[0]
+        for other in rounds.peers
+        if other.speeds and (rounds.row.one_peer or other.name == peer.name)
+    ]
+    own = peer.speeds[0]
+    return own.prefill == max(s.prefill for s in rivals) or own.decode == max(s.decode for s in rivals)
+
+
 def measure(
     row: Row, telquel: Telquel, peers: Sequence[Peer], store: Store, *, count: int, threads: int
 ) -> Rounds:
@@ -49,15 +60,20 @@ def measure(
             except BenchError as error:
                 results.failure = str(error)
 
-    turns: list[Callable[[], None]] = [telquel_turn]
-    for peer in peers:
-        if model := peer.model(row, store):
-            rounds.peers.append(PeerRounds(peer.name, peer.setting))
-            turns.append(partial(peer_turn, peer, model, rounds.peers[-1]))
+    entrants = [
+        (peer, model, PeerRounds(peer.name, peer.setting))
+        for peer in peers
+        if (model := peer.model(row, store))
+    ]
+    rounds.peers = [results for _, _, results in entrants]
 
     for index in range(count):
         print(f"{row.name}: round {index + 1} of {count}", file=sys.stderr)
+        turns: list[Callable[[], None]] = [telquel_turn]
+        turns += [partial(peer_turn, *entrant) for entrant in entrants if entrant[2] in rounds.peers]
         first = index % len(turns)
         for turn in turns[first:] + turns[:first]:
             turn()
+        if index == 0:
+            rounds.peers = [peer for peer in rounds.peers if peer.failure or leads(peer, rounds)]
     return rounds

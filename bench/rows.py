@@ -15,6 +15,13 @@ class Row:
     depth: int = 0
     repeats: int = 1  # timings averaged within a round; short tests need several
     nano: bool = False  # stored as a NANO file, which inference.cpp can run too
+    scheme: str | None = None  # of the projections; the rest is in `dtype`
+    nearest: tuple[str, ...] = ()  # the GGUF formats that stand for `scheme`
+    one_peer: bool = False  # only the fastest goes on after the first round, because a round is long
+
+    @property
+    def gguf_formats(self) -> tuple[str, ...]:
+        return self.nearest or (self.dtype,)
 
 
 NANO_51M: Config = {
@@ -40,28 +47,61 @@ SMOLLM2_135M: Config = {
     "tie_word_embeddings": True,
 }
 
-# Two full-size layers of Devstral Small 2, under a small vocabulary.
-DEVSTRAL_SLICE: Config = {
-    "model_type": "mistral",
-    "num_hidden_layers": 2,
-    "hidden_size": 5120,
-    "intermediate_size": 32768,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "vocab_size": 4096,
-    "max_position_embeddings": 8192,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 1e8,
-    "sliding_window": None,
+DEVSTRAL: Config = {
+    "model_type": "mistral3",
+    "tie_word_embeddings": False,
+    "text_config": {
+        "model_type": "ministral3",
+        "num_hidden_layers": 40,
+        "hidden_size": 5120,
+        "intermediate_size": 32768,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "vocab_size": 131072,
+        "max_position_embeddings": 393216,
+        "rms_norm_eps": 1e-5,
+        "sliding_window": None,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 1e8,
+            "factor": 48.0,
+            "original_max_position_embeddings": 8192,
+            "beta_fast": 32.0,
+            "beta_slow": 1.0,
+            "mscale": 1.0,
+            "mscale_all_dim": 1.0,
+            "llama_4_scaling_beta": 0.1,
+        },
+    },
+    "vision_config": {
+        "model_type": "pixtral",
+        "num_hidden_layers": 24,
+        "hidden_size": 1024,
+        "intermediate_size": 4096,
+        "num_attention_heads": 16,
+        "patch_size": 14,
+    },
 }
+
+# Two full-size layers of Devstral Small 2, under a small vocabulary.
+DEVSTRAL_SLICE: Config = DEVSTRAL["text_config"] | {"num_hidden_layers": 2, "vocab_size": 4096}
+
+
+def quantised_slice(name: str, scheme: str, *gguf_formats: str) -> Row:
+    return Row(name, DEVSTRAL_SLICE, "BF16", prompt=256, generate=24, scheme=scheme, nearest=gguf_formats)
+
 
 ROWS = {
     row.name: row
     for row in (
         Row("nano-51m", NANO_51M, "F32", prompt=128, generate=120, depth=128, repeats=3, nano=True),
         Row("smollm2-512", SMOLLM2_135M, "BF16", prompt=512, generate=128, repeats=2),
-        Row("smollm2-4096", SMOLLM2_135M, "BF16", prompt=4096, generate=64, depth=4096),
-        Row("devstral-slice", DEVSTRAL_SLICE, "BF16", prompt=256, generate=32, repeats=2),
+        Row("smollm2-4096", SMOLLM2_135M, "BF16", prompt=4096, generate=64, depth=4096, one_peer=True),
+        Row("devstral-slice", DEVSTRAL_SLICE, "BF16", prompt=256, generate=16),
+        quantised_slice("slice-fp8", "fp8", "Q8_0"),
+        quantised_slice("slice-awq", "awq", "Q4_0"),
+        quantised_slice("slice-mxfp4", "ct-mxfp4", "MXFP4"),
+        quantised_slice("slice-nvfp4", "modelopt-nvfp4", "NVFP4", "MXFP4"),
     )
 }

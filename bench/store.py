@@ -13,27 +13,29 @@ from typing import Literal
 from bench.checkpoints import write_checkpoint, write_nano
 from bench.gguf_writer import write_gguf
 from bench.rows import Row
+from bench.schemes import SCHEMES
 
 Container = Literal["safetensors", "nano", "gguf"]
 
 
-def write(row: Row, container: Container, path: Path) -> None:
+def write(row: Row, container: Container, weights: str, path: Path) -> None:
     if container == "safetensors":
-        write_checkpoint(row.config, path, dtype=row.dtype)
+        write_checkpoint(row.config, path, dtype=row.dtype, scheme=SCHEMES.get(weights))
     elif container == "nano":
         write_nano(row.config, path)
     else:
-        write_gguf(row.config, path, dtype=row.dtype)
+        write_gguf(row.config, path, dtype=row.dtype, projections=weights)
 
 
 @dataclass(frozen=True)
 class Store:
     folder: Path
 
-    def path(self, row: Row, container: Container) -> Path:
-        key = hashlib.sha256(json.dumps(row.config, sort_keys=True).encode()).hexdigest()[:12]
+    def path(self, row: Row, container: Container, gguf_format: str | None = None) -> Path:
+        weights = gguf_format or row.scheme or row.dtype
+        key = hashlib.sha256(json.dumps([row.config, row.dtype], sort_keys=True).encode()).hexdigest()[:12]
         suffix = "" if container == "safetensors" else f".{container}"
-        path = self.folder / f"{row.config['model_type']}-{row.dtype}-{key}{suffix}"
+        path = self.folder / f"{row.config['model_type']}-{weights}-{key}{suffix}"
         if not path.exists():
             print(f"writing {path}", file=sys.stderr)
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -43,6 +45,6 @@ class Store:
                 ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as writer,
             ):
                 unfinished = Path(scratch) / path.name
-                writer.submit(write, row, container, unfinished).result()
+                writer.submit(write, row, container, weights, unfinished).result()
                 unfinished.rename(path)
         return path

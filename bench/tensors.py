@@ -19,6 +19,11 @@ RESIDUAL_GAIN = 0.7
 VECTOR_DEVIATION = 0.2
 
 
+def bit_generator(seed: int, name: str) -> np.random.PCG64:
+    digest = hashlib.sha256(f"{seed}:{name}".encode()).digest()
+    return np.random.PCG64(int.from_bytes(digest, "little"))
+
+
 @dataclass(frozen=True)
 class Tensor:
     """A tensor under its transformers name, with the moments of its uniform distribution."""
@@ -27,7 +32,7 @@ class Tensor:
     shape: tuple[int, ...]
     deviation: float
     mean: float = 0.0
-    is_projection: bool = False  # a matrix inside a layer: what a quantised scheme would take
+    is_projection: bool = False  # a matrix inside a layer
 
     @property
     def size(self) -> int:
@@ -39,8 +44,7 @@ class Tensor:
         They depend on the seed, the name and the index alone. Raw generator bits and single IEEE
         operations make them the same on every processor and numpy version.
         """
-        digest = hashlib.sha256(f"{seed}:{self.name}".encode()).digest()
-        generator = np.random.PCG64(int.from_bytes(digest, "little"))
+        generator = bit_generator(seed, self.name)
         step = np.float32(self.deviation * math.sqrt(3) / 32768)
         columns = self.shape[-1]
         # A multiple of four rows uses up whole 64-bit draws, so chunking leaves no trace.
@@ -58,15 +62,29 @@ class Tensor:
 
 
 def tensors_of(config: Config) -> list[Tensor]:
-    """Lists a config's tensors. Absent keys take transformers' defaults."""
-    model_type = config.get("model_type")
+    """Lists the tensors of a config's decoder. Absent keys take transformers' defaults."""
+    model_type = decoder_of(config).get("model_type")
     if model_type not in ARCHITECTURES:
         raise ValueError(f"model_type {model_type!r} is not one of {', '.join(ARCHITECTURES)}")
     return list(ARCHITECTURES[model_type](with_defaults(config)))
 
 
+def decoder_of(config: Config) -> Config:
+    if config.get("model_type") != "mistral3":
+        return config
+    tied = {key: value for key, value in config.items() if key == "tie_word_embeddings"}
+    return dict(config["text_config"]) | tied
+
+
+def with_layers(config: Config, count: int) -> Config:
+    if "text_config" in config:
+        return config | {"text_config": with_layers(config["text_config"], count)}
+    return config | {"n_layer" if config["model_type"] == "gpt2" else "num_hidden_layers": count}
+
+
 def with_defaults(config: Config) -> Config:
-    """Fills in the absent and null keys that decide the tensors' shapes."""
+    """The decoder's config, with the absent and null keys that decide the tensors' shapes filled in."""
+    config = decoder_of(config)
     full = DEFAULTS[config["model_type"]] | config
     if full["model_type"] == "gpt2":
         full["n_inner"] = full.get("n_inner") or 4 * full["n_embd"]
@@ -154,6 +172,7 @@ def llama(config: Config) -> Iterator[Tensor]:
 ARCHITECTURES: dict[str, Callable[[Config], Iterator[Tensor]]] = {
     "gpt2": gpt2,
     "llama": llama,
+    "ministral3": llama,
     "mistral": llama,
     "qwen2": llama,
     "qwen3": llama,
@@ -169,6 +188,12 @@ DEFAULTS: dict[str, Config] = {
         "n_head": 12,
     },
     "llama": {"tie_word_embeddings": False, "vocab_size": 32000},
+    "ministral3": {
+        "tie_word_embeddings": False,
+        "vocab_size": 131072,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+    },
     "mistral": {"tie_word_embeddings": False, "vocab_size": 32000, "num_key_value_heads": 8},
     "qwen2": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32},
     "qwen3": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32, "head_dim": 128},

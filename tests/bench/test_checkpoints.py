@@ -8,9 +8,10 @@ import pytest
 from safetensors.numpy import load_file
 
 from bench import tensors
-from bench.checkpoints import encode, write_checkpoint, write_nano
+from bench.checkpoints import write_checkpoint, write_nano
 from bench.gguf_writer import write_gguf
 from bench.rows import DEVSTRAL_SLICE, NANO_51M, SMOLLM2_135M
+from bench.safetensors_writer import encode
 from bench.tensors import Tensor, tensors_of
 from reference.cases import GPT2, LLAMA, QWEN3
 from reference.nano import Nano

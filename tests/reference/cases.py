@@ -7,7 +7,8 @@ from pathlib import Path
 
 from safetensors.numpy import load_file
 
-from bench.checkpoints import Stored, encode, write_checkpoint, write_json, write_safetensors
+from bench.checkpoints import write_checkpoint
+from bench.safetensors_writer import Stored, encode, write_json, write_safetensors
 from bench.tensors import Config
 
 TOLERANCE = 1e-3
