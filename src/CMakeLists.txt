@@ -8,7 +8,7 @@ telquel_layer(models USES telquel_program)
 telquel_layer(state USES telquel_program)
 telquel_layer(runtime USES telquel_backends telquel_models telquel_state)
 telquel_layer(engine USES telquel_runtime telquel_chat)
-telquel_layer(cli USES telquel_engine CLI11::CLI11 EXCLUDE "/main\\.cc$")
+telquel_layer(cli USES telquel_engine CLI11::CLI11 PkgConfig::LIBEDIT EXCLUDE "/main\\.cc$")
 
 add_library(telquel::telquel ALIAS telquel_engine)
 

@@ -7,12 +7,14 @@
 #include <string_view>
 #include <vector>
 
+#include "telquel/chat.h"
 #include "telquel/error.h"
 #include "telquel/options.h"
 #include "telquel/types.h"
 
 namespace telquel {
 
+class ChatFormat;
 class Engine;
 class Request;
 
@@ -62,10 +64,18 @@ class Model {
   std::vector<TokenId> encode(std::string_view text) const;
   std::string decode(std::span<const TokenId> ids) const;
 
+  // Whether encode() can take a conversation: the model has a native format or a chat template.
+  bool has_chat_format() const;
+  // The whole prompt. Markers that are spelt inside a message stay text.
+  std::vector<TokenId> encode(const Conversation& conversation) const;
+  // The system message that comes with the model, as of today; often empty. encode() does not add it.
+  std::string default_system_prompt() const;
+
   Generation generate(std::span<const TokenId> prompt, GenerateOptions options = {}) const;
 
  private:
   std::shared_ptr<Engine> engine_;
+  std::shared_ptr<const ChatFormat> chat_;  // null without a tokenizer
 };
 
 }  // namespace telquel

@@ -20,7 +20,8 @@ struct Subcommand {
 int dispatch(int argc, char** argv) {
   const auto subcommands = std::to_array<Subcommand>({
       {"run", "Generate text from a prompt", make_run()},
-      {"tokenize", "Print the token ids of a text", make_tokenize()},
+      {"chat", "Talk with a model in the terminal", make_chat()},
+      {"tokenize", "Print the token ids of a text or a conversation", make_tokenize()},
       {"inspect", "Describe a checkpoint, and what running it needs, from its headers", make_inspect()},
       {"bench", "Measure prefill and decode speed", make_bench()},
       {"pipe", "Answer GEN requests on standard input with a NANO model", make_pipe()},

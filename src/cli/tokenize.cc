@@ -1,6 +1,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <array>
+
+#include "base/process.h"
+#include "chat/chat_file.h"
+#include "chat/chat_format.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
 #include "engine/engine.h"
@@ -8,31 +14,63 @@
 namespace telquel::cli {
 namespace {
 
+void print_ids(const std::vector<TokenId>& ids) {
+  print_to(stdout, fmt::format("{}\n", fmt::join(ids, ",")));
+}
+
 class Tokenize final : public Command {
  public:
   void declare(Flags& flags) override {
     declare_model(flags, model_);
     flags.text("--text", "TEXT", text_, "The text to tokenize");
     flags.text("--file", "FILE", file_, "A file to tokenize, byte for byte; - is standard input");
+    flags.text("--messages", "FILE", messages_,
+               "An OpenAI-style chat request, or a saved chat; - is standard input");
+    flags.text("--chat-template", "FILE", template_, "A Jinja template, instead of the model's own format");
+    flags.flag("--print-prompt", print_prompt_, "Print the messages' prompt as text instead of ids");
     flags.text("--tokenizer", "PATH", tokenizer_, "A file, folder or hub name, instead of the model's own");
     flags.examples(R"(  telquel tokenize openai-community/gpt2 --text "Hello world"
-  telquel tokenize ./my-model --file main.cc)");
+  telquel tokenize ./my-model --file main.cc
+  telquel tokenize ./my-model --messages request.json --print-prompt)");
   }
 
   int run() override {
     if (tokenizer_.empty()) require_model(model_);
-    if (text_.has_value() == file_.has_value()) throw UsageError("give either --text or --file");
+    if (std::ranges::count(std::array{text_.has_value(), file_.has_value(), messages_.has_value()}, true) !=
+        1)
+      throw UsageError("give one of --text, --file and --messages");
+    if (messages_) {
+      print_conversation(read_chat_file(*messages_ == "-" ? "/dev/stdin" : *messages_));
+      return 0;
+    }
+    if (print_prompt_ || !template_.empty())
+      throw UsageError("--chat-template and --print-prompt need --messages");
     if (file_) text_ = *file_ == "-" ? read_standard_input() : read_file(*file_);
-    const auto tokenizer = open_tokenizer(tokenizer_.empty() ? model_ : tokenizer_, terminal_reporter());
-    print_to(stdout, fmt::format("{}\n", fmt::join(tokenizer->encode(text_.value_or(""), {}), ",")));
+    const auto tokenizer = open();
+    print_ids(tokenizer->encode(text_.value_or(""), tokenizer->prompt_options()));
     return 0;
   }
 
  private:
+  std::unique_ptr<Tokenizer> open() const {
+    return open_tokenizer(tokenizer_.empty() ? model_ : tokenizer_, terminal_reporter());
+  }
+
+  void print_conversation(const Conversation& conversation) const {
+    const auto tokenizer = open();
+    const ChatFormat format(*tokenizer, template_);
+    if (!print_prompt_) return print_ids(format.encoder().encode(conversation));
+    print_untrusted(format.encoder().render(conversation));
+    if (is_terminal(stdout)) print_to(stdout, "\n");
+  }
+
   std::string model_;
   std::string tokenizer_;
+  std::string template_;
   std::optional<std::string> text_;
   std::optional<std::string> file_;
+  std::optional<std::string> messages_;
+  bool print_prompt_ = false;
 };
 
 }  // namespace

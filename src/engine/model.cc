@@ -1,6 +1,8 @@
 #include "telquel/model.h"
 
 #include "base/error.h"
+#include "chat/chat_format.h"
+#include "chat/system_prompt.h"
 #include "engine/engine.h"
 
 namespace telquel {
@@ -32,7 +34,9 @@ FinishReason Generation::finish_reason() const { return request_->finish_reason(
 int64_t Generation::reused_tokens() const { return request_->reused; }
 
 Model::Model(std::string_view name, const ModelOptions& options)
-    : engine_(std::make_shared<Engine>(name, options)) {}
+    : engine_(std::make_shared<Engine>(name, options)) {
+  if (has_tokenizer()) chat_ = std::make_shared<ChatFormat>(tokenizer_of(*engine_), options.chat_template);
+}
 
 int64_t Model::context() const { return engine_->traits().context; }
 
@@ -41,11 +45,23 @@ int64_t Model::vocabulary() const { return engine_->traits().vocabulary; }
 bool Model::has_tokenizer() const { return engine_->traits().tokenizer != nullptr; }
 
 std::vector<TokenId> Model::encode(std::string_view text) const {
-  return tokenizer_of(*engine_).encode(text, {});
+  const Tokenizer& tokenizer = tokenizer_of(*engine_);
+  return tokenizer.encode(text, tokenizer.prompt_options());
 }
 
 std::string Model::decode(std::span<const TokenId> ids) const {
   return telquel::decode(tokenizer_of(*engine_), ids, false);
+}
+
+bool Model::has_chat_format() const { return chat_ && chat_->exists(); }
+
+std::vector<TokenId> Model::encode(const Conversation& conversation) const {
+  if (!chat_) fail(ErrorCode::kNotFound, "this model has no tokenizer, which a chat needs; name one");
+  return chat_->encoder().encode(conversation);
+}
+
+std::string Model::default_system_prompt() const {
+  return read_system_prompt(engine_->runtime().checkpoint().folder(), local_date());
 }
 
 Generation Model::generate(std::span<const TokenId> prompt, GenerateOptions options) const {

@@ -38,6 +38,12 @@ bool is_marker(const AddedToken& token) {
          !inside(text, "｜", "｜").empty();
 }
 
+bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end) {
+  auto range = std::ranges::upper_bound(ranges, begin, {}, &ByteRange::end);
+  while (range != ranges.end() && range->begin == range->end) ++range;
+  return range != ranges.end() && range->begin < end;
+}
+
 AddedToken parse_added_token(const Component& spec, bool special_by_default) {
   if (spec.is_text()) {
     return {.content = spec.text(), .special = special_by_default, .normalized = !special_by_default};

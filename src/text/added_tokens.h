@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/pre_tokenizer.h"
+#include "text/tokenizer.h"
 
 namespace telquel {
 
@@ -26,6 +27,9 @@ AddedToken parse_added_token(const Component& spec, bool special_by_default);
 // Whether a token structures a prompt. Many that do are not flagged special, so that replies show them:
 // <think>, [TOOL_CALLS], <｜User｜>. Added words, runs of spaces and HTML tags do not.
 bool is_marker(const AddedToken& token);
+
+// Whether [begin, end) shares a byte with one of `ranges`, which are in order.
+bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end);
 
 // Whether a token that is spelt at [begin, end) of the piece is to stay text.
 using TokenFilter = std::function<bool(const AddedToken& token, size_t begin, size_t end)>;

@@ -1,43 +1,14 @@
 #include "text/bpe_files.h"
 
-#include <simdjson.h>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "text/large_json.h"
 
 namespace telquel {
 namespace {
 
 namespace dom = simdjson::dom;
-
-std::string read_tokenizer_file(const Path& path) {
-  std::string text = read_text_file(path);
-  if (text.starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
-         path.string());
-  }
-  return text;
-}
-
-dom::element parse_file(const Path& path, dom::document& document) {
-  std::string text = read_tokenizer_file(path);
-  text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
-  dom::parser parser;
-  dom::element root;
-  if (const simdjson::error_code error = parser.parse_into_document(document, text).get(root)) {
-    fail(ErrorCode::kBadFile, "{} is not valid JSON, and may be cut short: {}", path.string(),
-         std::string_view(simdjson::error_message(error)));
-  }
-  return root;
-}
-
-template <class T, class Value>
-T expect(const Value& value, const Path& path, std::string_view complaint) {
-  T result;
-  if (value.get(result) != simdjson::SUCCESS) fail(ErrorCode::kBadFile, "{}: {}", path.string(), complaint);
-  return result;
-}
 
 // simdjson's own count stops at 2^24 - 1.
 template <class Container>

@@ -14,12 +14,6 @@
 namespace telquel {
 namespace {
 
-bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end) {
-  auto range = std::ranges::upper_bound(ranges, begin, {}, &ByteRange::end);
-  while (range != ranges.end() && range->begin == range->end) ++range;
-  return range != ranges.end() && range->begin < end;
-}
-
 class BpeTokenizer final : public Tokenizer {
  public:
   BpeTokenizer(BpeTables tables, const Component& spec, const TokenizerConfig& config,

@@ -8,12 +8,14 @@
 #include "base/error.h"
 #include "text/bpe_files.h"
 #include "text/bpe_tokenizer.h"
+#include "text/tekken.h"
 
 namespace telquel {
 namespace {
 
-constexpr std::string_view kSupported = "use a tokenizer.json, or a vocab.json with its merges.txt";
-constexpr std::array kOtherFormats = {"tekken.json", "tokenizer.model", "spiece.model", "vocab.txt"};
+constexpr std::string_view kSupported =
+    "use a tokenizer.json, a tekken.json, or a vocab.json with its merges.txt";
+constexpr std::array kOtherFormats = {"tokenizer.model", "spiece.model", "vocab.txt"};
 
 // What the classes of transformers build around a vocab.json, in the terms of tokenizer.json.
 constexpr std::string_view kGpt2Pipeline = R"({
@@ -84,6 +86,7 @@ std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Repor
 }
 
 std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& reporter) {
+  if (is_file(folder / "tekken.json")) return load_tekken(folder / "tekken.json", reporter);
   if (is_file(folder / "tokenizer.json")) return load_tokenizer_json(folder / "tokenizer.json", reporter);
   if (is_file(folder / "vocab.json") || is_file(folder / "merges.txt")) {
     return load_vocab_and_merges(folder, reporter);
@@ -96,17 +99,27 @@ std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& repor
   return nullptr;
 }
 
-}  // namespace
-
-std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter) {
-  if (is_folder(path)) return load_folder(path, reporter);
+std::unique_ptr<Tokenizer> load_file(const Path& path, const Reporter& reporter) {
   const Path name = path.filename();
+  if (name.extension() == ".json" && name.string().find("tekken") != std::string::npos)
+    return load_tekken(path, reporter);
   if (name == "vocab.json" || name == "merges.txt")
     return load_vocab_and_merges(path.parent_path(), reporter);
   if (is_file(path) && (path.extension() == ".model" || std::ranges::count(kOtherFormats, name) > 0)) {
     fail(ErrorCode::kUnsupported, "{} is not a supported tokenizer; {}", path.string(), kSupported);
   }
   return load_tokenizer_json(path, reporter);
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter) {
+  std::unique_ptr<Tokenizer> tokenizer =
+      is_folder(path) ? load_folder(path, reporter) : load_file(path, reporter);
+  if (tokenizer)
+    tokenizer->folder_ =
+        is_folder(path) ? std::filesystem::absolute(path) : std::filesystem::absolute(path).parent_path();
+  return tokenizer;
 }
 
 }  // namespace telquel

@@ -32,6 +32,9 @@ class Tokenizer {
   // Throws kInvalidArgument, with the offset, if `text` is not UTF-8.
   virtual std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const = 0;
 
+  // How the tokenizer's own library encodes a raw prompt.
+  virtual EncodeOptions prompt_options() const { return {}; }
+
   // What a token adds to a text: not always whole characters, and nothing for an unknown id. A text's
   // first token may lose the space that encoding put before it. TextStream turns these into text.
   virtual std::string bytes(TokenId id, bool starts_text) const = 0;
@@ -42,6 +45,14 @@ class Tokenizer {
   virtual std::optional<TokenId> find(std::string_view token) const = 0;  // as the vocabulary spells it
   virtual std::optional<TokenId> bos() const = 0;
   virtual std::optional<TokenId> eos() const = 0;
+
+  // Where its files are, and so the chat template that goes with it.
+  const Path& folder() const { return folder_; }
+
+ private:
+  friend std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter);
+
+  Path folder_;
 };
 
 // `path` is a tokenizer file or a folder. Returns null for a folder that holds no tokenizer.

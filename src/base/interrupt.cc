@@ -1,0 +1,24 @@
+#include "base/interrupt.h"
+
+#include <atomic>
+
+namespace telquel {
+namespace {
+
+std::atomic<bool> interrupted;
+
+}  // namespace
+
+InterruptCatcher::InterruptCatcher() {
+  interrupted = false;
+  struct sigaction action{};
+  action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = SA_RESTART;
+  ::sigaction(SIGINT, &action, &previous_);
+}
+
+InterruptCatcher::~InterruptCatcher() { ::sigaction(SIGINT, &previous_, nullptr); }
+
+bool InterruptCatcher::caught() { return interrupted; }
+
+}  // namespace telquel

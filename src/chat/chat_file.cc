@@ -1,0 +1,69 @@
+#include "chat/chat_file.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "chat/request_body.h"
+#include "text/unicode.h"
+
+namespace telquel {
+namespace {
+
+constexpr std::string_view kFormat = "telquel-chat";
+constexpr int kVersion = 1;
+constexpr int64_t kLargestFile = int64_t{64} << 20;
+
+bool is_saved_chat(const JsonValue& body) { return body["format"].text == kFormat; }
+
+void check_version(const JsonValue& body, const Path& path) {
+  const std::string given = body["version"].dump();
+  int version = 0;
+  std::from_chars(given.data(), given.data() + given.size(), version);
+  if (version < 1) fail(ErrorCode::kBadFile, "{}: version must be a whole number from 1 up", path.string());
+  if (version > kVersion) {
+    fail(ErrorCode::kUnsupported,
+         "{} is a saved chat of version {}, and this telquel reads up to version {}; update telquel",
+         path.string(), version, kVersion);
+  }
+}
+
+void check_replaceable(const Path& path) {
+  std::error_code error;
+  if (!is_file(path) || std::filesystem::is_empty(path, error)) return;
+  std::optional<JsonValue> body;
+  if (std::filesystem::file_size(path, error) <= kLargestFile)
+    body = JsonValue::try_parse(read_text_file(path));
+  if (!body || !is_saved_chat(*body)) {
+    fail(ErrorCode::kInvalidArgument, "{} exists and is not a saved chat; remove it, or choose another name",
+         path.string());
+  }
+  check_version(*body, path);
+}
+
+// One message or tool a line.
+std::string lay_out(const JsonValue& value) {
+  if (value.kind != JsonValue::Kind::kArray || value.items.empty()) return value.dump();
+  std::string text;
+  for (const JsonValue& item : value.items) text += (text.empty() ? "[\n    " : ",\n    ") + item.dump();
+  return text + "\n  ]";
+}
+
+}  // namespace
+
+Conversation read_chat_file(const Path& path) {
+  const JsonValue body = JsonValue::parse(read_text_file(path, kLargestFile), path.string());
+  if (is_saved_chat(body)) check_version(body, path);
+  return read_request_body(body, path.string());
+}
+
+void write_chat_file(const Path& path, const Conversation& conversation) {
+  check_replaceable(path);
+  const JsonValue body = to_request_body(conversation);
+  std::string text = fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {}", kFormat, kVersion);
+  for (size_t i = 0; i < body.keys.size(); ++i)
+    text += fmt::format(",\n  \"{}\": {}", body.keys[i], lay_out(body.items[i]));
+  require_utf8(text);
+  write_file(path, text + "\n}\n");
+}
+
+}  // namespace telquel

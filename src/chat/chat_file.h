@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/file.h"
+#include "telquel/chat.h"
+
+// A saved chat is a request body with a format and a version: see docs/chat.md.
+namespace telquel {
+
+// Reads a saved chat or a plain request body, in UTF-8 or UTF-16.
+Conversation read_chat_file(const Path& path);
+
+// Writes the file whole or not at all. Refuses to replace anything but a chat that this version could read.
+void write_chat_file(const Path& path, const Conversation& conversation);
+
+}  // namespace telquel

@@ -1,0 +1,36 @@
+#include "chat/chat_format.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "chat/mistral_encoder.h"
+#include "text/tekken.h"
+
+namespace telquel {
+
+ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
+    : tokenizer_(tokenizer), template_file_(std::move(template_file)) {}
+
+bool ChatFormat::exists() const { return !template_file_.empty() || has_mistral_format(tokenizer_); }
+
+const PromptEncoder& ChatFormat::encoder() const {
+  const std::lock_guard lock(mutex_);
+  if (!encoder_) encoder_ = make_encoder();
+  return *encoder_;
+}
+
+std::unique_ptr<PromptEncoder> ChatFormat::make_encoder() const {
+  if (template_file_.empty() && has_mistral_format(tokenizer_)) return make_mistral_encoder(tokenizer_);
+  if (exists()) fail(ErrorCode::kUnsupported, "chat templates are not supported");
+  if (const TekkenFormat* tekken = tekken_format(tokenizer_)) {
+    fail(
+        ErrorCode::kUnsupported,
+        "the chat format of tekken.json's version v{} is not supported; give a template with --chat-template",
+        tekken->version);
+  }
+  fail(ErrorCode::kNotFound,
+       "this model has no chat template, so it may be a base model; use an instruct model, or give a "
+       "template with --chat-template");
+}
+
+}  // namespace telquel

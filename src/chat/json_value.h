@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace telquel {
+
+// JSON on its way into a prompt. Keys keep their order and whole numbers all their digits, and reading takes
+// O(n log n) in the number of keys.
+struct JsonValue {
+  enum class Kind { kNull, kBoolean, kNumber, kString, kArray, kObject };
+
+  Kind kind = Kind::kNull;
+  std::string text;               // of a string, or the spelling of a boolean or a number
+  std::vector<JsonValue> items;   // of an array, or the values of an object
+  std::vector<std::string> keys;  // of an object
+
+  // Throws kInvalidArgument, naming `origin` and the place.
+  static JsonValue parse(std::string_view json, std::string_view origin);
+  static std::optional<JsonValue> try_parse(std::string_view json);
+
+  static JsonValue string(std::string_view text) { return {Kind::kString, std::string(text)}; }
+  static JsonValue array() { return {Kind::kArray}; }
+  static JsonValue object() { return {Kind::kObject}; }
+
+  bool is_null() const { return kind == Kind::kNull; }
+
+  // Null if this is not an object, or lacks the key.
+  const JsonValue& operator[](std::string_view key) const;
+  void set(std::string_view key, JsonValue value);
+
+  // As Python's json.dumps(value, ensure_ascii=False), with which the models' training data was written.
+  std::string dump() const;
+};
+
+}  // namespace telquel

@@ -1,0 +1,205 @@
+#include "chat/request_body.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "chat/paragraphs.h"
+#include "chat/roles.h"
+
+namespace telquel {
+namespace {
+
+using Kind = JsonValue::Kind;
+
+// A value and the way to it, for errors. A missing key reads as null.
+class Place {
+ public:
+  Place(const JsonValue& value, std::string_view origin, std::string path = "")
+      : value_(&value), origin_(origin), path_(std::move(path)) {}
+
+  const JsonValue& value() const { return *value_; }
+  bool is(Kind kind) const { return value_->kind == kind; }
+  explicit operator bool() const { return !value_->is_null(); }
+
+  Place operator[](std::string_view key) const {
+    expect(Kind::kObject, "an object");
+    return {(*value_)[key], origin_, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+  }
+
+  std::vector<Place> items() const {
+    if (*this) expect(Kind::kArray, "a list");
+    std::vector<Place> places;
+    places.reserve(value_->items.size());
+    for (const JsonValue& item : value_->items)
+      places.emplace_back(item, origin_, fmt::format("{}[{}]", path_, places.size()));
+    return places;
+  }
+
+  const JsonValue& object() const { return expect(Kind::kObject, "an object"); }
+  std::string text() const { return expect(Kind::kString, "a string").text; }
+  std::string text_or(std::string_view fallback) const { return *this ? text() : std::string(fallback); }
+  bool flag_or(bool fallback) const {
+    return *this ? expect(Kind::kBoolean, "true or false").text == "true" : fallback;
+  }
+
+  [[noreturn]] void reject(std::string_view complaint, ErrorCode code = ErrorCode::kInvalidArgument) const {
+    fail(code, "{}: {} {}", origin_, path_.empty() ? "the request" : path_, complaint);
+  }
+
+  [[noreturn]] void refuse(std::string_view advice) const {
+    const std::string given = is(Kind::kString) ? fmt::format("is {}, which ", quote(value_->text)) : "";
+    reject(fmt::format("{}is not supported; {}", given, advice), ErrorCode::kUnsupported);
+  }
+
+ private:
+  const JsonValue& expect(Kind kind, std::string_view what) const {
+    if (!is(kind)) reject(fmt::format("{}must be {}", *this ? "" : "is missing or null, but ", what));
+    return *value_;
+  }
+
+  const JsonValue* value_;
+  std::string_view origin_;
+  std::string path_;
+};
+
+// Mistral's "thinking" parts are accepted where there is `reasoning` to put them in.
+void read_content(const Place& content, std::string& text, std::string* reasoning) {
+  if (content.is(Kind::kString)) {
+    append_paragraph(text, content.text());
+    return;
+  }
+  if (content && !content.is(Kind::kArray)) content.reject("must be a string, a list of parts or null");
+  for (const Place& part : content.items()) {
+    const std::string type = part["type"].text();
+    if (type == "text" || type == "input_text" || type == "output_text") {
+      append_paragraph(text, part["text"].text());
+    } else if (type == "thinking" && reasoning != nullptr) {
+      read_content(part["thinking"], *reasoning, nullptr);
+    } else {
+      part["type"].refuse("only text parts are");
+    }
+  }
+}
+
+// Of a tool, or of a call.
+Place function_of(const Place& tool) {
+  if (tool["type"].text_or("function") != "function") tool["type"].refuse("only functions are");
+  Place function = tool["function"];
+  if (function["name"].text().empty()) function["name"].reject("must not be empty");
+  return function;
+}
+
+ToolCall read_call(const Place& call) {
+  const Place function = function_of(call);
+  const Place arguments = function["arguments"];
+  return {.id = call["id"].text_or(""),
+          .name = function["name"].text(),
+          .arguments = arguments.is(Kind::kObject) ? arguments.value().dump() : arguments.text_or("{}")};
+}
+
+std::string read_tool(const Place& tool) {
+  const Place function = function_of(tool);
+  if (function["description"]) function["description"].text();
+  if (function["parameters"]) function["parameters"].object();
+  return tool.value().dump();
+}
+
+Message read_message(const Place& source) {
+  const std::optional<Role> role = find_role(source["role"].text());
+  if (!role) source["role"].refuse("use system, developer, user, assistant or tool");
+  if (source["function_call"]) source["function_call"].refuse("use tool_calls");
+  if (source["prefix"].flag_or(false)) source["prefix"].refuse("a reply cannot be continued");
+
+  Message message{
+      .role = *role, .tool_call_id = source["tool_call_id"].text_or(""), .name = source["name"].text_or("")};
+  const bool from_assistant = *role == Role::kAssistant;
+  read_content(source["content"], message.content, from_assistant ? &message.reasoning : nullptr);
+  for (const Place& call : source["tool_calls"].items()) message.tool_calls.push_back(read_call(call));
+  if (!from_assistant && !message.tool_calls.empty())
+    source["tool_calls"].reject("belongs in an assistant's message");
+  // A misspelt key must not pass for an empty message.
+  if (!from_assistant && std::ranges::count(source.value().keys, "content") == 0)
+    source["content"].reject("is missing");
+  for (const char* key : {"reasoning_content", "reasoning"}) {
+    if (from_assistant && message.reasoning.empty()) message.reasoning = source[key].text_or("");
+  }
+  return message;
+}
+
+std::vector<Message> read_messages(const Place& list) {
+  if (!list) list.reject("is missing or null, but must be a list");
+  std::vector<Message> messages;
+  for (const Place& message : list.items()) messages.push_back(read_message(message));
+  return messages;
+}
+
+std::string read_variables(const Place& request) {
+  const Place given = request["chat_template_kwargs"];
+  JsonValue variables = given ? given.object() : JsonValue::object();
+  if (const Place effort = request["reasoning_effort"])
+    variables.set("reasoning_effort", JsonValue::string(effort.text()));
+  return variables.keys.empty() ? "" : variables.dump();
+}
+
+void set_unless_empty(JsonValue& object, std::string_view key, std::string_view text) {
+  if (!text.empty()) object.set(key, JsonValue::string(text));
+}
+
+JsonValue write_call(const ToolCall& call) {
+  JsonValue function = JsonValue::object();
+  function.set("name", JsonValue::string(call.name));
+  function.set("arguments", JsonValue::string(call.arguments));
+  JsonValue object = JsonValue::object();
+  set_unless_empty(object, "id", call.id);
+  object.set("type", JsonValue::string("function"));
+  object.set("function", std::move(function));
+  return object;
+}
+
+JsonValue write_message(const Message& message) {
+  JsonValue object = JsonValue::object();
+  object.set("role", JsonValue::string(role_name(message.role)));
+  object.set("content", JsonValue::string(message.content));
+  set_unless_empty(object, "reasoning_content", message.reasoning);
+  set_unless_empty(object, "tool_call_id", message.tool_call_id);
+  set_unless_empty(object, "name", message.name);
+  JsonValue calls = JsonValue::array();
+  for (const ToolCall& call : message.tool_calls) calls.items.push_back(write_call(call));
+  if (!calls.items.empty()) object.set("tool_calls", std::move(calls));
+  return object;
+}
+
+}  // namespace
+
+Conversation read_request_body(const JsonValue& body, std::string_view origin) {
+  if (body.kind == Kind::kArray) return {.messages = read_messages({body, origin, "messages"})};
+  const Place request(body, origin);
+  if (request["functions"]) request["functions"].refuse("use tools");
+  if (request["system"]) request["system"].refuse("use a message with the role system");
+  if (request["continue_final_message"].flag_or(false))
+    request["continue_final_message"].refuse("a reply cannot be continued");
+
+  Conversation conversation{.messages = read_messages(request["messages"]),
+                            .open_reply = request["add_generation_prompt"].flag_or(true),
+                            .variables = read_variables(request)};
+  for (const Place& tool : request["tools"].items()) conversation.tools.push_back(read_tool(tool));
+  return conversation;
+}
+
+JsonValue to_request_body(const Conversation& conversation) {
+  JsonValue messages = JsonValue::array();
+  for (const Message& message : conversation.messages) messages.items.push_back(write_message(message));
+  JsonValue tools = JsonValue::array();
+  for (const std::string& tool : conversation.tools) tools.items.push_back(JsonValue::parse(tool, "a tool"));
+
+  JsonValue body = JsonValue::object();
+  body.set("messages", std::move(messages));
+  if (!tools.items.empty()) body.set("tools", std::move(tools));
+  if (!conversation.open_reply) body.set("add_generation_prompt", {Kind::kBoolean, "false"});
+  if (!conversation.variables.empty())
+    body.set("chat_template_kwargs", JsonValue::parse(conversation.variables, "the variables"));
+  return body;
+}
+
+}  // namespace telquel

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "chat/json_value.h"
+#include "telquel/chat.h"
+
+namespace telquel {
+
+// The conversation in an OpenAI-style chat request, or in a bare list of messages. Keys that do not bear on
+// the prompt are ignored. Throws kInvalidArgument or kUnsupported, naming `origin` and the JSON path.
+Conversation read_request_body(const JsonValue& body, std::string_view origin);
+
+// The inverse.
+JsonValue to_request_body(const Conversation& conversation);
+
+}  // namespace telquel

@@ -1,0 +1,44 @@
+#include "chat/system_prompt.h"
+
+#include <fmt/chrono.h>
+
+#include <ctime>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "text/normalizer.h"
+#include "text/unicode.h"
+
+namespace telquel {
+namespace {
+
+namespace chrono = std::chrono;
+
+std::string to_iso(chrono::year_month_day date) {
+  return fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()), static_cast<unsigned>(date.month()),
+                     static_cast<unsigned>(date.day()));
+}
+
+}  // namespace
+
+chrono::year_month_day local_date() {
+  const std::tm now = fmt::localtime(std::time(nullptr));
+  return chrono::year(now.tm_year + 1900) / (now.tm_mon + 1) / now.tm_mday;
+}
+
+std::string read_system_prompt(const Path& folder, chrono::year_month_day today) {
+  const Path path = folder / "CHAT_SYSTEM_PROMPT.txt";
+  if (folder.empty() || !is_file(path)) return {};
+  std::string text = read_text_file(path);
+  if (const size_t offset = find_invalid_utf8(text); offset != std::string::npos) {
+    fail(ErrorCode::kBadFile, "{} is not valid UTF-8 at byte offset {}; save it as UTF-8", path.string(),
+         offset);
+  }
+  text = replace_all(text, Pattern::literal("\r\n"), "\n");
+  text = replace_all(text, Pattern::literal("{today}"), to_iso(today));
+  text =
+      replace_all(text, Pattern::literal("{yesterday}"), to_iso(chrono::sys_days(today) - chrono::days(1)));
+  return std::string(without_trailing_space(without_leading_space(text)));
+}
+
+}  // namespace telquel

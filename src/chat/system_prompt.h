@@ -1,0 +1,16 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "base/file.h"
+
+namespace telquel {
+
+std::chrono::year_month_day local_date();
+
+// The CHAT_SYSTEM_PROMPT.txt in `folder` without the space around it, and with {today} and {yesterday} as ISO
+// dates. Empty if there is no such file.
+std::string read_system_prompt(const Path& folder, std::chrono::year_month_day today);
+
+}  // namespace telquel

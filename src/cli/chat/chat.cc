@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "cli/chat/dialogue.h"
+#include "cli/chat/line_reader.h"
+#include "cli/command.h"
+#include "cli/terminal.h"
+
+namespace telquel::cli {
+namespace {
+
+constexpr int64_t kDefaultReplyTokens = 4096;
+constexpr std::string_view kFence = R"(""")";
+constexpr std::string_view kHelp = R"(/reset       Start again
+/save FILE   Save the chat
+/load FILE   Go on with a saved chat
+/help        Show this
+/exit        Leave, as Ctrl-D does
+"""          Open and close a message of several lines
+Ctrl-C       Stop the reply, or drop what is typed
+)";
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+// "/save" for "/save a b". Empty for a message, even one that starts with a path such as /etc/hosts.
+std::string_view command_of(std::string_view line) {
+  const std::string_view word = line.substr(0, line.find_first_of(" \t"));
+  const bool named =
+      word.size() > 1 && word.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == std::string_view::npos;
+  return named && word[0] == '/' ? word : std::string_view();
+}
+
+// No shell stands between the user and this name, so quotes and ~/ are handled here.
+Path path_of(std::string_view command, std::string_view name) {
+  if (name.size() > 1 && name.front() == name.back() && (name[0] == '"' || name[0] == '\''))
+    name = name.substr(1, name.size() - 2);
+  if (name.empty()) fail(ErrorCode::kInvalidArgument, "{0} needs a file, as in {0} chat.json", command);
+  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe)
+  return home != nullptr && name.starts_with("~/") ? Path(home) / name.substr(2) : Path(name);
+}
+
+// The message that a fence opened. `text` is what followed the fence on its line.
+std::string read_fenced(LineReader& reader, std::string text) {
+  for (bool blank_start = text.empty(); !text.ends_with(kFence); blank_start = false) {
+    const Line line = reader.read(". ");
+    if (line.status == Line::Status::kInterrupted) return {};
+    if (line.status == Line::Status::kEnded)
+      fail(ErrorCode::kInvalidArgument, "the input ended before the closing {}", kFence);
+    if (trimmed(line.text) == kFence) return text;
+    text += (blank_start ? "" : "\n") + line.text;
+  }
+  return text.substr(0, text.size() - kFence.size());
+}
+
+// Returns false when the user leaves.
+bool obey(std::string_view command, std::string_view argument, Dialogue& dialogue) {
+  if (command == "/exit" || command == "/quit") return false;
+  if (command == "/save") {
+    dialogue.save(path_of(command, argument));
+  } else if (command == "/load") {
+    dialogue.load(path_of(command, argument));
+  } else if (command == "/reset") {
+    if (!argument.empty()) fail(ErrorCode::kInvalidArgument, "/reset takes nothing after it");
+    dialogue.reset();
+  } else if (command == "/help" || command == "/?") {
+    print_to(stderr, kHelp);
+  } else {
+    fail(ErrorCode::kInvalidArgument, "there is no command {}; see /help, or put the message between {}",
+         quote(command), kFence);
+  }
+  return true;
+}
+
+bool handle(const std::string& line, LineReader& reader, Dialogue& dialogue) {
+  const std::string_view bare = trimmed(line);
+  if (const std::string_view command = command_of(bare); !command.empty())
+    return obey(command, trimmed(bare.substr(command.size())), dialogue);
+  std::string message =
+      bare.starts_with(kFence) ? read_fenced(reader, std::string(bare.substr(kFence.size()))) : line;
+  if (!trimmed(message).empty()) dialogue.say(std::move(message));
+  return true;
+}
+
+// Returns whether every line was carried out.
+bool converse(LineReader& reader, Dialogue& dialogue) {
+  bool flawless = true;
+  for (Line line = reader.read("> "); line.status != Line::Status::kEnded; line = reader.read("> ")) {
+    try {
+      if (!handle(line.text, reader, dialogue)) break;
+    } catch (const Error& error) {
+      if (std::ferror(stdout) != 0) throw;
+      report_error(error.what());
+      flawless = false;
+    }
+  }
+  return flawless;
+}
+
+class Chat final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    declare_model(flags, model_);
+    flags.section("Chat");
+    flags.text("--system", "TEXT", system_, "Default: the model's CHAT_SYSTEM_PROMPT.txt, if it has one");
+    flags.text("--chat-template", "FILE", options_.chat_template,
+               "A Jinja template, instead of the model's own format");
+    flags.integer("-c,--context", options_.context, 1, INT32_MAX,
+                  "Default: the model's, or what memory holds");
+    declare_generation(flags, generate_);
+    declare_model_options(flags, options_);
+    flags.examples(R"(  telquel chat HuggingFaceTB/SmolLM2-135M-Instruct
+  telquel chat ./my-model --system "Answer in French." --temperature 0 < questions.txt)");
+  }
+
+  int run() override {
+    require_model(model_);
+    if (generate_.max_tokens < 1) throw UsageError("--max-tokens must be 1 or more");
+    const Model model(model_, options_);
+    Dialogue dialogue(model, generate_, system_ ? *system_ : model.default_system_prompt());
+
+    const bool interactive = is_terminal(stdin) && is_terminal(stderr);
+    const std::unique_ptr<LineReader> reader = interactive ? make_line_editor() : make_plain_reader();
+    if (interactive) report_info("type a message, or /help; Ctrl-D leaves");
+    return converse(*reader, dialogue) || interactive ? 0 : 1;
+  }
+
+ private:
+  std::string model_;
+  ModelOptions options_;
+  GenerateOptions generate_{.max_tokens = kDefaultReplyTokens};
+  std::optional<std::string> system_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_chat() { return std::make_unique<Chat>(); }
+
+}  // namespace telquel::cli

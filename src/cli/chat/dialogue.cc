@@ -1,0 +1,110 @@
+#include "cli/chat/dialogue.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/stopwatch.h"
+#include "chat/chat_file.h"
+#include "cli/terminal.h"
+
+namespace telquel::cli {
+namespace {
+
+struct Reply {
+  std::string text;
+  int64_t tokens = 0;
+  double decode_seconds = 0;  // from the first token on
+};
+
+Reply stream(Generation& generation) {
+  Reply reply;
+  Stopwatch clock;
+  while (const std::optional<Token> token = generation.next()) {
+    if (reply.tokens++ == 0) clock = {};
+    print_untrusted(token->text);
+    reply.text += token->text;
+  }
+  reply.decode_seconds = clock.seconds();
+  print_to(stdout, "\n");
+  return reply;
+}
+
+std::string summarise(const Generation& generation, int64_t prompt_size, const Reply& reply) {
+  const int64_t reused = generation.reused_tokens();
+  std::string line =
+      fmt::format("reused {} tokens, read {}, generated {}", reused, prompt_size - reused, reply.tokens);
+  if (reply.tokens > 1)
+    line += fmt::format(" at {:.1f}/s", static_cast<double>(reply.tokens - 1) / reply.decode_seconds);
+  switch (generation.finish_reason()) {
+    case FinishReason::kCancelled:
+      return line + "; stopped";
+    case FinishReason::kMaxTokens:
+      return line + "; cut off by --max-tokens";
+    case FinishReason::kContextFull:
+      return line + "; the context is full";
+    default:
+      return line;
+  }
+}
+
+std::string count_messages(const Conversation& conversation) {
+  const size_t count = conversation.messages.size();
+  return fmt::format("{} message{}", count, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+Dialogue::Dialogue(Model model, GenerateOptions options, const std::string& system)
+    : model_(std::move(model)), options_(std::move(options)) {
+  options_.should_stop = InterruptCatcher::caught;
+  if (!system.empty()) opening_.messages.push_back({.role = Role::kSystem, .content = system});
+  conversation_ = opening_;
+  model_.encode(followed_by("Hello"));  // a missing or broken template shows before anything is typed
+}
+
+Conversation Dialogue::followed_by(std::string text) const {
+  Conversation next = conversation_;
+  next.open_reply = true;
+  next.messages.push_back({.role = Role::kUser, .content = std::move(text)});
+  return next;
+}
+
+void Dialogue::say(std::string text) {
+  const InterruptCatcher catcher;
+  Conversation next = followed_by(std::move(text));
+  const std::vector<TokenId> prompt = model_.encode(next);
+  if (std::ssize(prompt) >= model_.context()) {
+    fail(ErrorCode::kContextOverflow,
+         "with this message the chat would take {} tokens, and the context holds {}; shorten it, or /save "
+         "and /reset",
+         prompt.size(), model_.context());
+  }
+
+  Generation generation = model_.generate(prompt, options_);
+  Reply reply = stream(generation);
+  if (reply.text.empty() && generation.finish_reason() == FinishReason::kCancelled) {
+    report_info("stopped before the reply began, so the message is withdrawn");
+    return;
+  }
+  report_info(summarise(generation, std::ssize(prompt), reply));
+  next.messages.push_back({.role = Role::kAssistant, .content = std::move(reply.text)});
+  conversation_ = std::move(next);
+}
+
+void Dialogue::reset() {
+  conversation_ = opening_;
+  report_info("started a new chat");
+}
+
+void Dialogue::save(const Path& path) const {
+  write_chat_file(path, conversation_);
+  report_info(fmt::format("saved {} to {}", count_messages(conversation_), path.string()));
+}
+
+void Dialogue::load(const Path& path) {
+  conversation_ = read_chat_file(path);
+  report_info(fmt::format("loaded {} from {}", count_messages(conversation_), path.string()));
+}
+
+}  // namespace telquel::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+#include "telquel/model.h"
+
+namespace telquel::cli {
+
+// A conversation with a model, printed as it goes. Whatever throws leaves the conversation as it was.
+class Dialogue {
+ public:
+  // Throws if the model cannot chat. `system` may be empty.
+  Dialogue(Model model, GenerateOptions options, const std::string& system);
+
+  // Streams the reply. Ctrl-C ends it, and what was written of it is kept.
+  void say(std::string text);
+
+  void reset();
+  void save(const Path& path) const;
+  void load(const Path& path);
+
+ private:
+  Conversation followed_by(std::string text) const;
+
+  Model model_;
+  GenerateOptions options_;
+  Conversation opening_;
+  Conversation conversation_;
+};
+
+}  // namespace telquel::cli

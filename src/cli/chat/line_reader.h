@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace telquel::cli {
+
+struct Line {
+  enum class Status { kRead, kInterrupted, kEnded };
+  Status status;
+  std::string text;  // without its line ending
+};
+
+// Lines of standard input.
+class LineReader {
+ public:
+  virtual ~LineReader() = default;
+  virtual Line read(std::string prompt) = 0;
+};
+
+// For a terminal: editing and history, drawn on standard error. Ctrl-C does not end the program while it
+// exists.
+std::unique_ptr<LineReader> make_line_editor();
+
+// For a pipe or a file: no prompts.
+std::unique_ptr<LineReader> make_plain_reader();
+
+}  // namespace telquel::cli
