@@ -33,7 +33,7 @@ def require_multiple(module: Module, length: int, unit: int) -> None:
 
 def integer_scale(module: Module, bits: int, *, symmetric: bool) -> float:
     """Codes are uniform, and so are zero points, which doubles the variance."""
-    return module.deviation / (2**bits / math.sqrt(12 if symmetric else 6))
+    return module.deviation / ((1 << bits) / math.sqrt(12 if symmetric else 6))
 
 
 @dataclass(frozen=True)

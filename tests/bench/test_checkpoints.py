@@ -1,20 +1,28 @@
 """The random checkpoints, read back with the formats' own libraries."""
 
 import json
+import math
+import subprocess
+import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
-from bench import tensors
-from bench.checkpoints import write_checkpoint, write_nano
+from bench import draws, tensors
+from bench.checkpoints import decoder_entries, write_checkpoint, write_nano
 from bench.gguf_writer import write_gguf
-from bench.rows import DEVSTRAL_SLICE, NANO_51M, SMOLLM2_135M
+from bench.mistral import vision_entries
+from bench.rows import DEVSTRAL, DEVSTRAL_SLICE, NANO_51M, SMOLLM2_135M
 from bench.safetensors_writer import encode
+from bench.schemes import SCHEMES
 from bench.tensors import Tensor, tensors_of
 from reference.cases import GPT2, LLAMA, QWEN3
 from reference.nano import Nano
+from reference.quantised import BY_128, QUANTISED
 
 
 @pytest.mark.parametrize(("config", "parameters"), [(NANO_51M, 51_082_752), (SMOLLM2_135M, 134_515_008)])
@@ -73,3 +81,47 @@ def test_gguf_holds_the_same_weights(tmp_path, config, first_rows):
     )
     queries = weights["model.layers.1.self_attn.q_proj.weight"]
     np.testing.assert_array_equal(stored["blk.1.attn_q.weight"][:4], queries[first_rows])
+
+
+def test_devstral_has_the_published_tensors_and_parameters():
+    decoder, vision = decoder_entries(DEVSTRAL, "BF16", SCHEMES["fp8"], 0), vision_entries(DEVSTRAL)
+    assert len(decoder + vision) == 1145
+    assert sum(math.prod(entry.shape) for entry in decoder + vision if entry.shape) == 24_011_361_280
+
+
+def test_every_scheme_has_a_traced_case():
+    traced = [case.scheme for case in QUANTISED.values()]
+    assert [name for name, scheme in SCHEMES.items() if scheme not in traced] == []
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("F8_E4M3", 253), ("F8_E5M2", 247)])
+def test_every_finite_fp8_value_is_drawn(dtype, count):
+    codes = draws.fp8_codes(dtype)
+    assert len(set(codes.tolist()) - {0x80}) == count
+    assert (codes & 0x7F).max() == count // 2
+
+
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "MXFP4", "NVFP4"])
+def test_random_gguf_blocks_are_weights_of_a_usual_size(tmp_path, name):
+    reader = gguf.GGUFReader(write_gguf(BY_128, tmp_path / "m.gguf", dtype="BF16", projections=name))
+    stored = {tensor.name: tensor for tensor in reader.tensors}
+    up = stored["blk.1.ffn_up.weight"]
+    assert (up.tensor_type.name, stored["output.weight"].tensor_type.name) == (name, "BF16")
+    weights = gguf.dequantize(up.data, up.tensor_type)
+    assert weights.shape == (640, 384)
+    assert weights.std() == pytest.approx(384**-0.5, rel=0.42)
+
+
+def test_the_command_line_writes_a_config_or_says_why_not(tmp_path):
+    def write(config):
+        (tmp_path / "in.json").write_text(json.dumps(config))
+        options = [tmp_path / "in.json", tmp_path / "out", "--scheme", "awq", "--layers", "1"]
+        command = [sys.executable, "-m", "bench.write", *options]
+        return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+    refused = write(LLAMA)
+    assert (refused.returncode, "multiple of 8" in refused.stderr) == (1, True)
+    assert not (tmp_path / "out").exists()
+    assert write(BY_128).returncode == 0
+    with safe_open(tmp_path / "out/model.safetensors", "np") as file:
+        assert sum(name.endswith(".qweight") for name in file.offset_keys()) == 7

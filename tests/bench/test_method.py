@@ -1,17 +1,19 @@
 """The benchmark's bookkeeping, on made-up measurements: nothing here is timed."""
 
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
-from bench import programs, report
-from bench.engines import Speeds, gen_speeds, only_test
+from bench import programs, report, startup
+from bench.engines import Speeds, gen_speeds, ik_llama_cpp, llama_cpp, only_test
 from bench.programs import BenchError
 from bench.rounds import PeerRounds, Rounds, measure
-from bench.rows import Row
+from bench.rows import ROWS, Row
 from bench.store import Store
 from reference.cases import LLAMA
 
@@ -85,6 +87,7 @@ class Recorder:
     name: str
     turns: list
     setting: str = ""
+    speeds: tuple = (1, 1)
 
     def model(self, row, store):
         return None if self.name == "-" else Path("model")
@@ -96,10 +99,10 @@ class Recorder:
         return {}
 
     def measure(self, *args):
-        self.turns.append(self.name)
+        self.turns.append(self.name + self.setting)
         if self.name == "!":
             raise BenchError("crash")
-        return Speeds(1, 1)
+        return Speeds(*self.speeds)
 
 
 def test_rounds_interleave_and_rotate_and_a_failed_peer_drops_out():
@@ -108,6 +111,37 @@ def test_rounds_interleave_and_rotate_and_a_failed_peer_drops_out():
     rounds = measure(ROW, telquel, peers, None, count=3, threads=1)
     assert "".join(turns) == "tab!" + "abt" + "bta"
     assert [(len(peer.speeds), peer.failure) for peer in rounds.peers] == [(3, None), (3, None), (0, "crash")]
+
+
+@pytest.mark.parametrize(("one_peer", "second_round"), [(False, "a1 a2 b t"), (True, "a1 a2 t")])
+def test_only_settings_that_win_a_phase_of_the_first_round_go_on(one_peer, second_round):
+    turns = []
+    entrants = [("a", "1", (9, 5)), ("a", "2", (5, 9)), ("a", "3", (8, 8)), ("b", "", (1, 1))]
+    peers = [Recorder(name, turns, setting, speeds) for name, setting, speeds in entrants]
+    rounds = measure(replace(ROW, one_peer=one_peer), Recorder("t", turns), peers, None, count=2, threads=1)
+    assert " ".join(turns) == f"t a1 a2 a3 b {second_round}"
+    assert {len(peer.speeds) for peer in rounds.peers} == {2}
+
+
+def test_a_peer_runs_only_the_formats_nearest_to_the_row(monkeypatch):
+    monkeypatch.setattr(Store, "path", lambda *args: Path("model"))
+    peers = [*llama_cpp(Path("a")), *ik_llama_cpp(Path("b"))]
+    taking_part = {peer.name for peer in peers if peer.model(ROWS["slice-nvfp4"], Store(Path()))}
+    assert taking_part == {"llama.cpp NVFP4", "llama.cpp MXFP4", "ik_llama.cpp MXFP4"}
+
+
+def test_anonymous_memory_leaves_out_mapped_files(tmp_path):
+    (tmp_path / "file").write_bytes(bytes(100_000_000))
+    script = (
+        "import mmap, sys; file = open(sys.argv[1]); own = b'x' * 50_000_000;"
+        "mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); print(mapped.find(b'x'), flush=True);"
+        "sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path / "file"], stdin=PIPE, stdout=PIPE
+    ) as child:
+        child.stdout.readline()
+        assert 50e6 < startup.anonymous_bytes(child.pid) < 100e6
 
 
 def test_peak_memory_and_failures_of_a_program():

@@ -9,9 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reference.cases import REAL, TINY
+from bench.tensors import with_defaults
+from reference import cases
+from reference.cases import REAL
+from reference.quantised import ONE_OF_EACH_KIND, QUANTISED
 from reference.traces import FOLDER, STEPS, Trace, checkpoint_digest, mean_kl
 
+TINY = cases.TINY | QUANTISED
 CASES = TINY | REAL
 # Enough to hold every token of a real model's trace; a tiny model's whole vocabulary is less.
 REAL_TOP_K = 2048
@@ -45,7 +49,7 @@ def run_trace(telquel, checkpoint, tmp_path_factory):
     def run(name, *options, program=telquel):
         trace, folder = Trace.load(name), tmp_path_factory.mktemp("run")
         write_oracle(folder / "in.jsonl", trace)
-        top_k = TINY[name].config["vocab_size"] if name in TINY else REAL_TOP_K
+        top_k = with_defaults(TINY[name].config)["vocab_size"] if name in TINY else REAL_TOP_K
         program(
             *("run", checkpoint(name), "--max-tokens", STEPS, *options),
             *("--prompt-from-ids", folder / "in.jsonl", "--force-decode-from-oracle", folder / "in.jsonl"),
@@ -134,7 +138,7 @@ def test_auto_keeps_f32_checkpoints_in_f32(run_trace, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["real-gpt2", "real-gpt2-bf16", "llama-wide-bf16", "mistral-long-window-bf16"]
+    "name", ["real-gpt2", "real-gpt2-bf16", "llama-wide-bf16", "mistral-long-window-bf16", *QUANTISED]
 )
 def test_logits_do_not_depend_on_threads_or_batch_size(run_trace, name):
     expected = logit_bits(run_trace(name, "--threads", 1))
@@ -143,7 +147,7 @@ def test_logits_do_not_depend_on_threads_or_batch_size(run_trace, name):
         np.testing.assert_array_equal(logit_bits(records), expected, f"{threads=}, {batch_size=}")
 
 
-@pytest.mark.parametrize("name", ["real-gpt2", "llama-wide-bf16"])
+@pytest.mark.parametrize("name", ["real-gpt2", "llama-wide-bf16", *ONE_OF_EACH_KIND])
 def test_prefill_gives_the_logits_of_decode(telquel, checkpoint, run_trace, tmp_path, name):
     ids = ",".join(map(str, Trace.load(name).tokens))
     telquel("run", checkpoint(name), "--ids", ids, "--prefill-only", "--dump-logits", tmp_path / "last.npy")
@@ -198,6 +202,14 @@ def test_older_processors_get_their_own_kernels(binary, run_trace, cpu, kernels,
     assert_matches_trace(name, run_trace(name, "--precision", precision, program=program), precision)
     assert kernels in program.stderr
     assert "avx512" not in program.stderr
+
+
+@x86_only
+@pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
+def test_every_weight_format_runs_without_avx512(binary, run_trace, name):
+    program = Emulated(binary, "Haswell")
+    assert_matches_trace(name, run_trace(name, program=program), "auto")
+    assert "avx2" in program.stderr
 
 
 @x86_only

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from safetensors.numpy import load_file
 
-from bench.checkpoints import write_checkpoint
+from bench.checkpoints import write_checkpoint, write_consolidated
 from bench.safetensors_writer import Stored, encode, write_json, write_safetensors
+from bench.schemes import SCHEMES, Scheme
 from bench.tensors import Config
 
 TOLERANCE = 1e-3
@@ -27,10 +28,16 @@ class Tiny:
     strip_prefix: str = ""
     prompt_tokens: int = 45
     tolerance: float = TOLERANCE
+    scheme: Scheme | None = None
+    decoder_prefix: str = "language_model.model."
+    consolidated: bool = False
 
     def write(self, folder: Path) -> Path:
+        options = {"dtype": self.dtype, "scheme": self.scheme, "shards": self.shards}
+        if self.consolidated:
+            return write_consolidated(self.config, folder, **options)
         return write_checkpoint(
-            self.config, folder, dtype=self.dtype, shards=self.shards, strip_prefix=self.strip_prefix
+            self.config, folder, strip_prefix=self.strip_prefix, decoder_prefix=self.decoder_prefix, **options
         )
 
 
@@ -250,7 +257,69 @@ QWEN_CASES = [
     flipped("qwen3-attention-bias", QWEN3, "attention_bias", True),
 ]
 
-TINY = {case.name: case for case in (*GPT2_CASES, *LLAMA_CASES, *ROPE_CASES, *MISTRAL_CASES, *QWEN_CASES)}
+# As Devstral's, but with an original length that a short prompt passes several times.
+MISTRAL_YARN: Config = YARN | {
+    "rope_theta": THETA,
+    "original_max_position_embeddings": 24,
+    "beta_fast": 2.0,
+    "beta_slow": 0.5,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.1,
+}
+SCALED_YARN = without(MISTRAL_YARN, "mscale", "mscale_all_dim")
+MINISTRAL3 = LLAMA | {
+    "model_type": "ministral3",
+    "head_dim": 22,
+    "max_position_embeddings": 192,
+    "sliding_window": None,
+    "rope_parameters": MISTRAL_YARN,
+}
+VISION: Config = {
+    "model_type": "pixtral",
+    "num_hidden_layers": 2,
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_attention_heads": 2,
+    "patch_size": 2,
+}
+TIED: Config = {"tie_word_embeddings": True}
+
+
+def nested(**keys: object) -> Config:
+    return {"text_config": MINISTRAL3 | keys}
+
+
+# Its vision tensors are NaN.
+MISTRAL3 = {"model_type": "mistral3", "tie_word_embeddings": False, "vision_config": VISION} | nested()
+ROPE_MISTAKES = [
+    {"rope_parameters": MISTRAL_YARN | {"llama_4_scaling_beta": 0.0}},
+    {"rope_parameters": MISTRAL_YARN | {"factor": 1.0}},
+    {"rope_parameters": SCALED_YARN},
+]
+MISTRAL3_CASES = [
+    Tiny("ministral3", MINISTRAL3, ROPE_MISTAKES),
+    Tiny("mistral3", MISTRAL3, [nested(**mistake) for mistake in ROPE_MISTAKES]),
+    Tiny("mistral3-new-names", MISTRAL3, decoder_prefix="model.language_model."),
+    Tiny("mistral3-bare-names", MISTRAL3, decoder_prefix="model."),
+    Tiny("mistral3-tied-outside", MISTRAL3 | TIED, [{"tie_word_embeddings": False}]),
+    Tiny("mistral3-tied-inside", without(MISTRAL3, "tie_word_embeddings") | nested(**TIED)),
+    Tiny("mistral3-fp8", MISTRAL3, dtype="BF16", scheme=SCHEMES["fp8"], shards=6),
+    Tiny("consolidated", MISTRAL3, consolidated=True),
+    Tiny("consolidated-tied", MINISTRAL3 | TIED, consolidated=True),
+    Tiny(
+        "consolidated-apply-scale",
+        MISTRAL3 | nested(rope_parameters=SCALED_YARN),
+        [nested()],
+        consolidated=True,
+    ),
+    Tiny("consolidated-fp8", MISTRAL3, dtype="BF16", scheme=SCHEMES["fp8"], shards=2, consolidated=True),
+]
+
+TINY = {
+    case.name: case
+    for case in (*GPT2_CASES, *LLAMA_CASES, *ROPE_CASES, *MISTRAL_CASES, *QWEN_CASES, *MISTRAL3_CASES)
+}
 
 REAL = {
     case.name: case

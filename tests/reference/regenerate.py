@@ -15,9 +15,17 @@ import transformers
 from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
-from .cases import REAL, TINY, Real, Tiny
+from bench.tensors import with_defaults
+
+from . import cases
+from .cases import REAL, Real, Tiny
+from .hooks import record_taps
+from .models import for_transformers, load
+from .quantised import QUANTISED
+from .taps import TAPPED, save_taps
 from .traces import FOLDER, STEPS, Trace, checkpoint_digest, mean_kl
 
+TINY = cases.TINY | QUANTISED
 TINY_TOP_K = 12
 REAL_TOP_K = 256
 # A mistake must move some recorded log-probability by this many tolerances.
@@ -36,11 +44,7 @@ TEXT = (
 @torch.inference_mode()
 def logprobs(folder: Path, tokens: NDArray[np.uint16], dtype: torch.dtype) -> NDArray[np.float32]:
     """Prefills, then decodes the last STEPS tokens one by one. Returns [1 + STEPS, vocabulary]."""
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, output_loading_info=True
-    )
-    if loading["missing_keys"]:
-        raise SystemExit(f"transformers misses {sorted(loading['missing_keys'])} in {folder}")
+    model = load(folder, dtype)
     ids = torch.from_numpy(tokens.astype(np.int64))[None]
     cache, rows = None, []
     for step in ids.split([len(tokens) - STEPS] + [1] * STEPS, dim=1):
@@ -60,7 +64,7 @@ def record(folder: Path, tokens: NDArray[np.uint16], top_k: int) -> Trace:
 
 def check_mistakes_show(case: Tiny, trace: Trace, scratch: Path) -> None:
     for index, mistake in enumerate(case.mistakes):
-        folder = replace(case, config=case.config | mistake).write(scratch / f"mistake-{index}")
+        folder = for_transformers(replace(case, config=case.config | mistake), scratch / f"mistake-{index}")
         wrong = np.take_along_axis(logprobs(folder, trace.tokens, torch.float32), trace.top_ids, axis=1)
         moved = np.abs(wrong - trace.top_logprobs).max()
         print(f"  {moved:.1e} from {mistake}")
@@ -70,10 +74,10 @@ def check_mistakes_show(case: Tiny, trace: Trace, scratch: Path) -> None:
 
 def trace_tiny(case: Tiny, scratch: Path) -> Trace:
     bits = np.random.PCG64(0).random_raw(case.prompt_tokens + STEPS)
-    tokens = (bits % case.config["vocab_size"]).astype(np.uint16)
-    trace = record(case.write(scratch / "model"), tokens, TINY_TOP_K)
+    tokens = (bits % with_defaults(case.config)["vocab_size"]).astype(np.uint16)
+    trace = record(for_transformers(case, scratch / "plain"), tokens, TINY_TOP_K)
     check_mistakes_show(case, trace, scratch)
-    return trace
+    return replace(trace, digest=checkpoint_digest(case.write(scratch / "model")))
 
 
 def trace_real(case: Real, scratch: Path) -> Trace:
@@ -83,21 +87,29 @@ def trace_real(case: Real, scratch: Path) -> Trace:
     return record(case.prepare(snapshot, scratch), tokens, REAL_TOP_K)
 
 
+def regenerate(name: str, scratch: Path) -> None:
+    if name in TAPPED:
+        save_taps(name, record_taps(TAPPED[name], scratch))
+        return
+    trace = trace_tiny(TINY[name], scratch) if name in TINY else trace_real(REAL[name], scratch)
+    print(f"  KL of the bfloat16 run: {trace.bfloat16_kl:.2e}")
+    trace.save(name)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help="names from cases.py (default: all)")
-    names = parser.parse_args().cases or [*TINY, *REAL]
-    if unknown := set(names) - {*TINY, *REAL}:
-        parser.error(f"cases.py has no {', '.join(sorted(unknown))}")
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help="names from cases.py, quantised.py or taps.py (default: all)"
+    )
+    names = parser.parse_args().cases or [*TINY, *TAPPED, *REAL]
+    if unknown := set(names) - {*TINY, *TAPPED, *REAL}:
+        parser.error(f"no case is called {', '.join(sorted(unknown))}")
 
     FOLDER.mkdir(exist_ok=True)
     for name in names:
         print(name)
         with tempfile.TemporaryDirectory() as folder:
-            scratch = Path(folder)
-            trace = trace_tiny(TINY[name], scratch) if name in TINY else trace_real(REAL[name], scratch)
-        print(f"  KL of the bfloat16 run: {trace.bfloat16_kl:.2e}")
-        trace.save(name)
+            regenerate(name, Path(folder))
 
 
 if __name__ == "__main__":

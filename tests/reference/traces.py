@@ -56,7 +56,8 @@ def mean_kl(reference: NDArray[Any], other: NDArray[Any]) -> float:
 
 def checkpoint_digest(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in [folder / "config.json", *sorted(folder.glob("model*.safetensors"))]:
+    patterns = ("config.json", "params.json", "model*.safetensors", "consolidated*.safetensors")
+    for path in (path for pattern in patterns for path in sorted(folder.glob(pattern))):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

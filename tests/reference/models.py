@@ -1,0 +1,54 @@
+"""Hands a case to transformers: in its own layout, and with the weights that the makers dequantise."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from bench.schemes import Scheme
+
+from .cases import Tiny
+from .makers import Entries, dequantise
+
+
+def dequantised(entries: Entries, scheme: Scheme) -> Entries:
+    modules: dict[str, Entries] = {}
+    for name, entry in entries.items():
+        module, _, part = name.rpartition(".")
+        modules.setdefault(module, {})[part] = entry
+
+    plain: Entries = {}
+    for module, parts in modules.items():
+        if "bias" in parts:
+            plain[f"{module}.bias"] = parts.pop("bias")
+        is_plain = set(parts) == {"weight"}
+        storage = scheme.storage_of(module.removeprefix("language_model."))
+        plain[f"{module}.weight"] = (
+            parts["weight"] if is_plain else dequantise(module, parts, storage, scheme)
+        )
+    return plain
+
+
+def stored_entries(case: Tiny, folder: Path) -> Entries:
+    return load_file(replace(case, shards=1).write(folder) / "model.safetensors")
+
+
+def for_transformers(case: Tiny, folder: Path) -> Path:
+    case = replace(case, consolidated=False, decoder_prefix=Tiny.decoder_prefix)
+    if case.scheme is None:
+        return case.write(folder)
+    weights = dequantised(stored_entries(case, folder / "quantised"), case.scheme)
+    replace(case, scheme=None, shards=1).write(folder)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def load(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
+    has_vision = transformers.AutoConfig.from_pretrained(folder).model_type == "mistral3"
+    kind = transformers.AutoModelForImageTextToText if has_vision else transformers.AutoModelForCausalLM
+    model, loading = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    if loading["missing_keys"]:
+        raise SystemExit(f"transformers misses {sorted(loading['missing_keys'])} in {folder}")
+    return model
