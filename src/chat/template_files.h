@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+#include "text/jinja/value.h"
+#include "text/tokenizer.h"
+
+// What a model's folder holds for its chat template. An empty path is a folder with no files.
+namespace telquel {
+
+struct TemplateSource {
+  std::string text;
+  std::string name;  // for errors
+};
+
+struct TemplateSources {
+  std::optional<TemplateSource> usual;
+  std::optional<TemplateSource> for_tools;  // preferred when a conversation has tools
+};
+
+TemplateSource read_template_file(const Path& file);
+
+// Whether a file in `folder` holds a template, even a broken one.
+bool holds_templates(const Path& folder);
+
+// From the first that has any of chat_template.jinja, chat_template.json and tokenizer_config.json.
+TemplateSources read_templates(const Path& folder);
+
+// bos_token, eos_token and the like, with their spellings.
+jinja::Dict read_token_variables(const Path& folder, const Tokenizer& tokenizer);
+
+}  // namespace telquel
