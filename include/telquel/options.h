@@ -23,12 +23,15 @@ struct ModelOptions {
   std::string devices = "cpu";  // or "reference", the slow and plain one
   std::string isa = "auto";     // or "avx512", "avx2", "portable"
   Precision precision = Precision::kAuto;
-  int threads = 0;            // 0: one per physical core, within the affinity mask and the cgroup quota
-  int batch_size = 512;       // tokens per step
-  int64_t context = 0;        // 0: the model's own, or as much of it as memory holds
-  int parallel = 8;           // generations that advance together; more wait their turn
-  std::string tokenizer;      // a file, folder or hub name, instead of the model's own
-  std::string chat_template;  // a Jinja file, instead of the model's own chat format
+  // Rounds the inputs of FP8 matrices to FP8, as the checkpoint was calibrated. Less exact, and no faster.
+  bool fp8_activations = false;
+  std::optional<int64_t> layers;  // for debugging: run only this many
+  int threads = 0;                // 0: one per physical core, within the affinity mask and the cgroup quota
+  int batch_size = 512;           // tokens per step
+  int64_t context = 0;            // 0: the model's own, or as much of it as memory holds
+  int parallel = 8;               // generations that advance together; more wait their turn
+  std::string tokenizer;          // a file, folder or hub name, instead of the model's own
+  std::string chat_template;      // a Jinja file, instead of the model's own chat format
   // Replace values of config.json and generation_config.json: a dotted key, and JSON or plain text.
   std::vector<std::pair<std::string, std::string>> overrides;
   std::vector<std::string> taps;  // names of activations to report; * stands for any text

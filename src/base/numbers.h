@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 
 namespace telquel {
 
@@ -38,6 +40,37 @@ constexpr float f16_to_float(uint16_t bits) {
     magnitude = std::bit_cast<float>((rest << 13) + ((127 - 15) << 23));
   }
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+constexpr float e5m2_to_float(uint8_t bits) { return f16_to_float(static_cast<uint16_t>(bits << 8)); }
+
+// The same fields in an f16, whose exponent bias is 8 more.
+constexpr float e4m3_to_float(uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
+  return 256 * f16_to_float(static_cast<uint16_t>((bits & 0x80) << 8 | (bits & 0x7F) << 7));
+}
+
+constexpr float e8m0_to_float(uint8_t bits) {
+  if (bits == 0xFF) return std::numeric_limits<float>::quiet_NaN();
+  return bits == 0 ? 0x1p-127F : std::bit_cast<float>(uint32_t{bits} << 23);
+}
+
+constexpr float e2m1_to_float(uint32_t code) {
+  constexpr std::array<float, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  return (code & 8) != 0 ? -kMagnitudes[code & 7] : kMagnitudes[code & 7];
+}
+
+inline constexpr float kLargestE4M3 = 448;
+
+// The nearest E4M3 value, ties to even, after clamping. A NaN stays one.
+constexpr float round_to_e4m3(float value) {
+  const uint32_t sign = std::bit_cast<uint32_t>(value) & 0x80000000;
+  float magnitude = std::bit_cast<float>(std::bit_cast<uint32_t>(value) ^ sign);
+  if (magnitude > kLargestE4M3) magnitude = kLargestE4M3;
+  // Adding 2^23 of E4M3's steps, at this magnitude, makes the processor round to one.
+  const float binade = std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) & 0x7F800000);
+  const float rounder = (binade > 0x1p-6F ? binade : 0x1p-6F) * 0x1p20F;
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude + rounder - rounder) | sign);
 }
 
 }  // namespace telquel

@@ -6,23 +6,31 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
 #include "checkpoint/safetensors.h"
 
 namespace telquel {
 namespace {
 
+constexpr std::string_view kTextConfig = "text_config";  // a multimodal model's language model
+
 bool is_index(const Path& path) { return path.string().ends_with(".index.json"); }
 
 // Never a glob: a folder may hold two sets of weights.
 Path find_weights(const Path& folder) {
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
-    if (is_file(folder / name)) return folder / name;
+  const bool only_params = is_file(folder / "params.json") && !is_file(folder / "config.json");
+  Path found;
+  for (const char* name : {"consolidated.safetensors.index.json", "consolidated.safetensors",
+                           "model.safetensors.index.json", "model.safetensors"}) {
+    if (only_params && !found.empty() && name[0] == 'm') break;
+    if (is_file(folder / name)) found = folder / name;
   }
+  if (!found.empty()) return found;
   fail(ErrorCode::kNotFound,
-       "{} holds neither model.safetensors nor model.safetensors.index.json; if the weights have another "
-       "name, "
-       "give that file as the model",
+       "{} holds no model.safetensors, no consolidated.safetensors and no index of either; if the weights "
+       "have "
+       "another name, give that file as the model",
        folder.string());
 }
 
@@ -39,34 +47,50 @@ void reject_other_containers(std::span<const std::byte> file, const Path& path) 
 
 }  // namespace
 
-Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter) {
+Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::span<const Override> overrides) {
   Checkpoint checkpoint;
   checkpoint.path_ = is_folder(path) ? find_weights(path) : path;
-  const Path& weights = checkpoint.path_;
-  const Path& folder = checkpoint.folder_ = weights.has_parent_path() ? weights.parent_path() : ".";
-
-  if (is_index(weights)) {
-    checkpoint.open_shards(weights);
-  } else if (const auto file = checkpoint.map(weights); looks_like_nano(file)) {
-    const NanoHeader header = read_nano_header(file, weights);
-    checkpoint.add(nano_tensors(header, file), weights);
-    checkpoint.config_ = nano_config(header, weights);
-    checkpoint.folder_.clear();  // it stands alone: its neighbours may belong to any model
-    return checkpoint;
-  } else {
-    reject_other_containers(file, weights);
-    checkpoint.add(read_safetensors(file, weights), weights);
+  checkpoint.folder_ = checkpoint.path_.has_parent_path() ? checkpoint.path_.parent_path() : ".";
+  checkpoint.open_weights();
+  if (!checkpoint.folder_.empty()) checkpoint.read_configs(reporter);
+  for (const auto& [path_to_key, value] : overrides) {
+    std::string_view key = path_to_key;
+    if (key.starts_with(kTextConfig) && key.size() > kTextConfig.size())
+      key.remove_prefix(kTextConfig.size() + 1);
+    checkpoint.config_.set(key, value);
+    checkpoint.generation_config_.set(key, value);
   }
-
-  checkpoint.config_ = Config::from_file(folder / "config.json");
-  if (const Path defaults = folder / "generation_config.json"; is_file(defaults)) {
-    checkpoint.generation_config_ = Config::from_file(defaults);
-  }
-  if (is_file(folder / "params.json")) {
-    log_info(reporter,
-             fmt::format("using {} with config.json, not params.json", weights.filename().string()));
-  }
+  checkpoint.quantization_ = read_quantization(checkpoint.config_, checkpoint.folder_);
   return checkpoint;
+}
+
+void Checkpoint::open_weights() {
+  if (is_index(path_)) {
+    open_shards(path_);
+  } else if (const auto file = map(path_); looks_like_nano(file)) {
+    const NanoHeader header = read_nano_header(file, path_);
+    add(nano_tensors(header, file), path_);
+    config_ = nano_config(header, path_);
+    folder_.clear();  // it stands alone: its neighbours may belong to any model
+  } else {
+    reject_other_containers(file, path_);
+    add(read_safetensors(file, path_), path_);
+  }
+}
+
+bool Checkpoint::is_consolidated() const { return path_.filename().string().starts_with("consolidated"); }
+
+void Checkpoint::read_configs(const Reporter& reporter) {
+  const char* name = is_consolidated() ? "params.json" : "config.json";
+  config_ = is_consolidated() ? read_mistral_params(folder_ / name) : Config::from_file(folder_ / name);
+  if (config_.has(kTextConfig)) config_.lift(kTextConfig);
+  if (const Path defaults = folder_ / "generation_config.json"; is_file(defaults)) {
+    generation_config_ = Config::from_file(defaults);
+  }
+  if (is_file(folder_ / "params.json") && is_file(folder_ / "config.json")) {
+    log_info(reporter,
+             fmt::format("of the two layouts here, using {} with {}", path_.filename().string(), name));
+  }
 }
 
 std::span<const std::byte> Checkpoint::map(const Path& file) {
@@ -96,11 +120,6 @@ void Checkpoint::add(std::vector<Tensor> tensors, const Path& file) {
       fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(name));
     }
   }
-}
-
-void Checkpoint::override_config(std::string_view key, std::string_view value) {
-  config_.set(key, value);
-  generation_config_.set(key, value);
 }
 
 std::vector<std::string> Checkpoint::unread_overrides() const {
@@ -153,7 +172,8 @@ void Checkpoint::skip(std::string_view name) {
   if (const auto found = entries_.find(name); found != entries_.end()) found->second.use = Use::kSkipped;
 }
 
-void Checkpoint::warn_of_unexpected(const Reporter& reporter) const {
+void Checkpoint::report_warnings(const Reporter& reporter) const {
+  for (const std::string& warning : warnings_) log_warning(reporter, warning);
   constexpr int kMostNamed = 4;
   std::vector<std::string> names;
   int64_t count = 0;

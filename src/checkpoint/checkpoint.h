@@ -2,12 +2,14 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/memory.h"
 #include "checkpoint/config.h"
+#include "checkpoint/quantization.h"
 #include "checkpoint/tensor.h"
 #include "telquel/types.h"
 
@@ -22,19 +24,25 @@ class Checkpoint {
     Tensor tensor;  // under its name in the file
     Use use = Use::kUnexpected;
   };
+  using Override = std::pair<std::string, std::string>;
   using Entries = std::map<std::string, Entry, std::less<>>;
 
   // `path` is a folder, a safetensors file, a shard index or a NANO file.
-  static Checkpoint open(const Path& path, const Reporter& reporter);
+  // The overrides, each a dotted key and a value, apply to both configs.
+  static Checkpoint open(const Path& path, const Reporter& reporter,
+                         std::span<const Override> overrides = {});
 
   const Path& path() const { return path_; }
   const Path& folder() const { return folder_; }
   const Config& config() const { return config_; }
   const Config& generation_config() const { return generation_config_; }
+  std::string model_type() const { return config_.text("outer_model_type", config_.text("model_type")); }
+  const Quantization& quantization() const { return quantization_; }
+  // Mistral's own layout, in which RoPE pairs are neighbours.
+  bool is_consolidated() const;
   const Entries& entries() const { return entries_; }
 
-  // Applies to both configs. unread_overrides() are those that neither has had read.
-  void override_config(std::string_view key, std::string_view value);
+  // The overrides that nothing has read.
   std::vector<std::string> unread_overrides() const;
 
   // Gives each tensor the name that the model uses. An empty name skips it.
@@ -44,17 +52,25 @@ class Checkpoint {
   const Tensor& take(std::string_view name);
   const Tensor& take(std::string_view name, const Shape& shape);
   void skip(std::string_view name);
-  void warn_of_unexpected(const Reporter& reporter) const;
+
+  // A doubt about the files. However often it is noted, it is reported once.
+  void note(std::string warning) { warnings_.insert(std::move(warning)); }
+  // The notes, and the tensors that were neither taken nor skipped.
+  void report_warnings(const Reporter& reporter) const;
 
  private:
   void add(std::vector<Tensor> tensors, const Path& file);
   std::span<const std::byte> map(const Path& file);
   void open_shards(const Path& index);
+  void open_weights();
+  void read_configs(const Reporter& reporter);
 
   Path path_;
   Path folder_;
   Config config_;
   Config generation_config_;
+  Quantization quantization_;
+  std::set<std::string> warnings_;
   std::vector<Mapping> files_;
   Entries entries_;
 };

@@ -42,13 +42,14 @@ std::vector<T> read_list(const Config& config, std::string_view key, const Json*
 struct Config::Document {
   Json root;
   std::string origin;
+  std::set<std::string> overrides;
   std::set<std::string> unread_overrides;
 };
 
 Config::Config() : Config(Json::object(), "the config") {}
 
 Config::Config(Json object, std::string origin)
-    : document_(std::make_shared<Document>(Document{std::move(object), std::move(origin), {}})),
+    : document_(std::make_shared<Document>(Document{std::move(object), std::move(origin)})),
       object_(&document_->root) {
   if (!object_->is_object()) fail(ErrorCode::kBadFile, "{} does not hold a JSON object", document_->origin);
 }
@@ -71,7 +72,21 @@ void Config::set(std::string_view key, std::string_view value) {
     begin = end + 1;
   }
   *slot = Json::accept(value) ? parse_json(value, key) : Json(value);
+  document_->overrides.insert(path);
   document_->unread_overrides.insert(path);
+}
+
+bool Config::is_override(std::string_view key) const {
+  return document_->overrides.contains(prefix_ + std::string(key));
+}
+
+void Config::lift(std::string_view key) {
+  const Json inner = *child(key).object_;
+  Json& root = document_->root;
+  for (auto item = inner.begin(); item != inner.end(); ++item) {
+    if (root.contains(item.key())) root["outer_" + item.key()] = root[item.key()];
+    root[item.key()] = item.value();
+  }
 }
 
 std::vector<std::string> Config::unread_overrides() const {
@@ -136,6 +151,13 @@ std::string Config::text(std::string_view key, std::optional<std::string_view> f
   return read_one<std::string>(*this, key, find(key), fallback, is_string, "a string");
 }
 
+std::string Config::spelling(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return "";
+  return value->is_string() ? value->get<std::string>()
+                            : value->dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 std::vector<int64_t> Config::integers(std::string_view key) const {
   return read_list<int64_t>(*this, key, find(key), is_whole, "a whole number or a list of them");
 }
@@ -149,11 +171,8 @@ std::string Config::where(std::string_view key) const {
 }
 
 void Config::reject(std::string_view key, std::string_view expected) const {
-  const Json* value = find(key);
-  if (value == nullptr) fail(ErrorCode::kBadFile, "{} is missing; it must be {}", where(key), expected);
-  const std::string shown = value->is_string() ? value->get<std::string>()
-                                               : value->dump(-1, ' ', false, Json::error_handler_t::replace);
-  fail(ErrorCode::kBadFile, "{} is {}, but it must be {}", where(key), quote(shown), expected);
+  if (!has(key)) fail(ErrorCode::kBadFile, "{} is missing; it must be {}", where(key), expected);
+  fail(ErrorCode::kBadFile, "{} is {}, but it must be {}", where(key), quote(spelling(key)), expected);
 }
 
 }  // namespace telquel

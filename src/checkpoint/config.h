@@ -24,6 +24,13 @@ class Config {
   // Keys given to set() that nothing has read since.
   std::vector<std::string> unread_overrides() const;
 
+  // Whether `key` was given to set(). Debugging keys are honoured only then, never from a file.
+  bool is_override(std::string_view key) const;
+
+  // Copies the keys of a nested object into the root, replacing its own. A key that both have stays
+  // readable as "outer_" + key.
+  void lift(std::string_view key);
+
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;  // present, as null
   std::vector<std::string> keys() const;
@@ -36,6 +43,8 @@ class Config {
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, std::optional<bool> fallback = {}) const;
   std::string text(std::string_view key, std::optional<std::string_view> fallback = {}) const;
+  // A string as it is, any other value as JSON, and nothing when absent: for keys whose type varies.
+  std::string spelling(std::string_view key) const;
   // Empty when absent. A lone value reads as a list of one.
   std::vector<int64_t> integers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;

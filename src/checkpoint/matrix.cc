@@ -4,46 +4,61 @@
 
 namespace telquel {
 
-float Plane::at(int64_t row, int64_t col) const {
-  const int64_t index = row * row_stride + col * col_stride;
-  switch (dtype) {
-    case DType::kF16:
-      return f16_to_float(load_unaligned<uint16_t>(data + 2 * index));
-    case DType::kBf16:
-      return bf16_to_float(load_unaligned<uint16_t>(data + 2 * index));
-    default:
-      return load_unaligned<float>(data + 4 * index);
-  }
-}
-
-Matrix Matrix::transposed() const {
-  return {cols, rows, {codes.data, codes.dtype, codes.col_stride, codes.row_stride}};
+Matrix Matrix::dense(const Tensor& tensor, int64_t rows, int64_t cols) {
+  return {rows, cols, Plane::of(tensor, cols), dtype_name(tensor.dtype)};
 }
 
 Matrix Matrix::slice_rows(int64_t first, int64_t count) const {
   Matrix slice = *this;
+  slice.first_row += first;
   slice.rows = count;
-  slice.codes.data += first * codes.row_stride * dtype_bits(codes.dtype) / 8;
   return slice;
 }
 
+Matrix Matrix::slice_dense_cols(int64_t first, int64_t count) const {
+  const int64_t skipped = first * codes.col_stride * code_bits() / 8;
+  Matrix slice = *this;
+  slice.codes.data += skipped;
+  slice.codes.bytes -= skipped;
+  slice.cols = count;
+  return slice;
+}
+
+int64_t Matrix::groups() const { return group_cols == 0 ? 1 : ceil_div(cols, group_cols); }
+
+int64_t Matrix::group_of(int64_t col) const {
+  if (group_of_col != nullptr) return load_unaligned<int32_t>(group_of_col + 4 * col);
+  return group_cols == 0 ? 0 : col / group_cols;
+}
+
+int64_t Matrix::stored_bytes() const {
+  int64_t bits = rows * cols * code_bits();
+  if (scales) bits += ceil_div(rows, scale_rows) * groups() * dtype_bits(scales.dtype);
+  if (zeros) bits += rows * groups() * zeros.bits;
+  return bits / 8;
+}
+
 void Matrix::decode_row(int64_t row, std::span<float> out) const {
+  row += first_row;
   for (int64_t col = 0; col < cols; ++col) out[col] = codes.at(row, col);
+  if (!scales && factor == 1) return;
+  int64_t group = -1;
+  float offset = 0;
+  float scale = factor;
+  for (int64_t col = 0; col < cols; ++col) {
+    if (scales && group != group_of(col)) {
+      group = group_of(col);
+      offset = static_cast<float>(zero) + (zeros ? zeros.at(row, group) : 0);
+      scale = scales.at(row / scale_rows, group) * factor;
+    }
+    out[col] = (out[col] - offset) * scale;
+  }
 }
 
 std::vector<float> Matrix::decoded_row(int64_t row) const {
   std::vector<float> values(cols);
   decode_row(row, values);
   return values;
-}
-
-std::string_view Matrix::format() const { return dtype_name(codes.dtype); }
-
-int64_t Matrix::stored_bytes() const { return rows * cols * dtype_bits(codes.dtype) / 8; }
-
-std::span<const std::byte> Matrix::extent() const {
-  const int64_t elements = (rows - 1) * codes.row_stride + (cols - 1) * codes.col_stride + 1;
-  return {codes.data, static_cast<size_t>(elements * dtype_bits(codes.dtype) / 8)};
 }
 
 }  // namespace telquel

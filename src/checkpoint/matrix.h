@@ -1,42 +1,57 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/tensor.h"
+#include "checkpoint/plane.h"
 
 namespace telquel {
 
-// A two-dimensional view of stored numbers. Strides count elements.
-struct Plane {
-  const std::byte* data = nullptr;
-  DType dtype = DType::kF32;
-  int64_t row_stride = 0;
-  int64_t col_stride = 0;
-
-  float at(int64_t row, int64_t col) const;
+// How a checkpoint that was calibrated for FP8 inputs rounds them: x becomes scale * e4m3(x / scale).
+struct InputRounding {
+  std::optional<float> scale;  // or else max |x| / 448, over each group
+  int64_t group = 0;           // columns; 0 is the whole row
 };
 
-// Weights as the checkpoint stores them: `rows` outputs by `cols` inputs. A vector has one row.
+// Weights as the checkpoint stores them: `rows` outputs by `cols` inputs. A vector has one row. Every
+// scheme is a case of
+//
+//   W[n, k] = (codes[n, k] - zeros[n, g] - zero) * scales[n / scale_rows, g] * factor
+//
+// where g is group_of_col[k], or else k / group_cols, and absent planes are left out.
 struct Matrix {
   int64_t rows = 0;
   int64_t cols = 0;
   Plane codes;
+  std::string_view format;  // for people, such as "BF16" or "AWQ int4"
 
-  Matrix transposed() const;
+  Plane scales;
+  int64_t scale_rows = 1;
+  int64_t group_cols = 0;  // 0 is the whole row
+  Plane zeros;
+  int zero = 0;
+  float factor = 1;
+  const std::byte* group_of_col = nullptr;  // int32, each below groups()
+
+  std::optional<InputRounding> input_rounding;
+  int64_t first_row = 0;  // of a slice, within the planes
+
+  static Matrix dense(const Tensor& tensor, int64_t rows, int64_t cols);
+
   Matrix slice_rows(int64_t first, int64_t count) const;
+  Matrix slice_dense_cols(int64_t first, int64_t count) const;
+
+  int64_t groups() const;
+  int64_t group_of(int64_t col) const;
+  int code_bits() const { return codes.packing == Packing::kNone ? dtype_bits(codes.dtype) : codes.bits; }
+  int64_t stored_bytes() const;
 
   // The plain decoder, which defines the values that every kernel must reproduce.
   void decode_row(int64_t row, std::span<float> out) const;
   std::vector<float> decoded_row(int64_t row) const;
-
-  std::string_view format() const;
-  int64_t stored_bytes() const;
-  // The part of the file between its first and last code.
-  std::span<const std::byte> extent() const;
 };
 
 }  // namespace telquel

@@ -1,33 +1,50 @@
 #include "checkpoint/weights.h"
 
+#include <array>
+
 #include "base/error.h"
+#include "checkpoint/schemes/module.h"
 
 namespace telquel {
 namespace {
 
-Matrix dense(const Checkpoint& checkpoint, const Tensor& tensor, int64_t rows, int64_t cols) {
-  if (tensor.dtype != DType::kF32 && tensor.dtype != DType::kF16 && tensor.dtype != DType::kBf16) {
-    fail(ErrorCode::kUnsupported, "{}: tensor {} is stored as {}; only F32, F16 and BF16 are supported",
-         checkpoint.path().string(), quote(tensor.name), dtype_name(tensor.dtype));
+using namespace schemes;
+
+constexpr std::array kSchemes = {open_awq, open_gptq, open_fp8, open_fp4, open_compressed_integers};
+
+// Tensors that change a module's meaning in a way that no scheme here follows.
+void reject_uncovered(const Module& module) {
+  if (const Tensor* tensor = module.find({".pre_quant_scale", ".bitmask", ".meta", ".qweight"})) {
+    const bool announced = module.announced().method == "awq" || module.announced().method == "gptq";
+    if (announced && tensor == module.find({".qweight"})) return;
+    fail(ErrorCode::kUnsupported,
+         "{}: tensor {} belongs to a scheme that is not supported, or that the config does not announce",
+         module.checkpoint.path().string(), quote(tensor->name));
   }
-  return {rows, cols, {tensor.bytes.data(), tensor.dtype, cols, 1}};
 }
 
 }  // namespace
 
-void check_quantization(const Config& config) {
-  if (!config.has("quantization_config")) return;
-  const Config quantization = config.child("quantization_config");
-  fail(ErrorCode::kUnsupported, "{} is {}, which is not supported", quantization.where("quant_method"),
-       quote(quantization.text("quant_method", "")));
-}
-
-Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows, int64_t cols) {
-  return dense(checkpoint, checkpoint.take(fmt::format("{}.weight", module), {rows, cols}), rows, cols);
+Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows, int64_t cols,
+                   Layout layout) {
+  const Module stored{checkpoint, module, rows, cols};
+  reject_uncovered(stored);
+  const bool transposed = layout == Layout::kInputsByOutputs;
+  // In that layout, any other scheme could mean either way round, and a square matrix would not tell.
+  if (!transposed || stored.find({".qweight"}) != nullptr) {
+    for (const auto open : kSchemes) {
+      if (std::optional<Matrix> matrix = open(stored)) return *matrix;
+    }
+  }
+  if (!transposed) return Matrix::dense(stored.take({".weight"}, kFloats, {rows, cols}), rows, cols);
+  Matrix matrix = Matrix::dense(stored.take({".weight"}, kFloats, {cols, rows}), cols, rows);
+  std::swap(matrix.rows, matrix.cols);
+  matrix.codes = matrix.codes.transposed();
+  return matrix;
 }
 
 Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size) {
-  return dense(checkpoint, checkpoint.take(name, {size}), 1, size);
+  return Matrix::dense(Module{checkpoint, name}.take({""}, kFloats, {size}), 1, size);
 }
 
 }  // namespace telquel

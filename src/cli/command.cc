@@ -30,6 +30,8 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                   throw UsageError(fmt::format("--precision must be auto or f32, not {}", quote(name)));
                 options.precision = name == "f32" ? Precision::kF32 : Precision::kAuto;
               });
+  flags.flag("--fp8-activations", options.fp8_activations,
+             "Round the inputs of FP8 matrices as the checkpoint says");
   flags.text("--tokenizer", "PATH", options.tokenizer,
              "A file, folder or hub name, instead of the model's own");
   flags.repeated("--set", "KEY=VALUE", "Override the config, as in rope_theta=1e6 or eos_token_id=[2,7]",

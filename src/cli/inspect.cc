@@ -24,7 +24,7 @@ std::string_view use_name(Checkpoint::Use use) {
 Report formats_of(const Program& program) {
   std::map<std::string, int64_t> counts;
   for (const Node& node : program.nodes) {
-    if (const auto* linear = std::get_if<Linear>(&node.op)) ++counts[std::string(linear->weight.format())];
+    if (const auto* linear = std::get_if<Linear>(&node.op)) ++counts[std::string(linear->weight.format)];
   }
   return counts;
 }
@@ -35,7 +35,7 @@ Report describe(const Runtime& runtime) {
   const int64_t cache = runtime.cache_bytes(runtime.limits().context);
   const int64_t scratch = runtime.device().scratch_bytes(program, runtime.limits());
   Report report = {
-      {"architecture", runtime.checkpoint().config().text("model_type")},
+      {"architecture", runtime.checkpoint().model_type()},
       {"parameters", cost.parameters},
       {"layers", std::ranges::max(program.nodes, {}, &Node::layer).layer + 1},
       {"vocabulary", program.vocabulary()},

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "base/error.h"
-#include "checkpoint/weights.h"
 
 namespace telquel {
 namespace {
@@ -16,7 +15,9 @@ struct Architecture {
 constexpr auto kArchitectures = std::to_array<Architecture>({
     {"gpt2", gpt2},
     {"llama", llama},
+    {"ministral3", llama},
     {"mistral", llama},
+    {"mistral3", llama},
     {"nanogpt", gpt2},
     {"qwen2", llama},
     {"qwen3", llama},
@@ -26,11 +27,10 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
 
 Program build_program(Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
-  const std::string model_type = config.text("model_type");
+  const std::string model_type = checkpoint.model_type();
   std::string known;
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.model_type == model_type) {
-      check_quantization(config);
       Program program;
       architecture.build(Graph(checkpoint, program), config);
       return program;

@@ -14,7 +14,7 @@ struct Gpt2Config {
   double epsilon;
   Activation activation;
   bool tied, scale_by_width, scale_by_depth;
-  bool transposed;  // stored [inputs, outputs]
+  Layout layout;
 };
 
 Gpt2Config parse_gpt2(const Config& config) {
@@ -31,7 +31,7 @@ Gpt2Config parse_gpt2(const Config& config) {
   c.tied = config.flag("tie_word_embeddings", true);
   c.scale_by_width = config.flag("scale_attn_weights", true);
   c.scale_by_depth = config.flag("scale_attn_by_inverse_layer_idx", false);
-  c.transposed = config.text("model_type") == "gpt2";
+  c.layout = config.text("model_type") == "gpt2" ? Layout::kInputsByOutputs : Layout::kOutputsByInputs;
   return c;
 }
 
@@ -42,8 +42,7 @@ std::string standard_name(std::string_view name) {
 }
 
 Linear take_linear(const Graph& module, const Gpt2Config& c, int64_t outputs, int64_t inputs) {
-  return {c.transposed ? module.matrix("", inputs, outputs).transposed() : module.matrix("", outputs, inputs),
-          module.vector("bias", outputs)};
+  return {module.matrix("", outputs, inputs, c.layout), module.vector("bias", outputs)};
 }
 
 Value project(const Graph& module, Value x, const Gpt2Config& c, int64_t width) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "checkpoint/weights.h"
 
 namespace telquel {
 
@@ -23,17 +22,17 @@ Graph Graph::layer(std::string_view list, int64_t index) const {
   return inner;
 }
 
-Matrix Graph::matrix(std::string_view module, int64_t rows, int64_t cols) const {
-  return take_matrix(*checkpoint_, path(module), rows, cols);
+Matrix Graph::matrix(std::string_view module, int64_t rows, int64_t cols, Layout layout) const {
+  return take_matrix(*checkpoint_, path(module), rows, cols, layout);
 }
 
 Matrix Graph::vector(std::string_view name, int64_t size) const {
   return take_vector(*checkpoint_, path(name), size);
 }
 
-Rope Graph::rotary(Rotary rotary) const {
+int32_t Graph::rotary(Rotary rotary) const {
   program_->rotaries.push_back(std::move(rotary));
-  return {static_cast<int32_t>(program_->rotaries.size() - 1)};
+  return static_cast<int32_t>(program_->rotaries.size() - 1);
 }
 
 Value Graph::emit(std::string_view name, const Op& op, std::initializer_list<Value> inputs,

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/weights.h"
 #include "program/program.h"
 
 namespace telquel {
@@ -33,9 +33,10 @@ class Graph {
   Graph layer(std::string_view list, int64_t index) const;
   Checkpoint& checkpoint() const { return *checkpoint_; }
 
-  Matrix matrix(std::string_view module, int64_t rows, int64_t cols) const;
+  Matrix matrix(std::string_view module, int64_t rows, int64_t cols,
+                Layout layout = Layout::kOutputsByInputs) const;
   Matrix vector(std::string_view name, int64_t size) const;
-  Rope rotary(Rotary rotary) const;
+  int32_t rotary(Rotary rotary) const;
 
   Value embed(std::string_view name, const Matrix& table) const;
   Value embed_positions(std::string_view name, const Matrix& table) const;

@@ -1,12 +1,14 @@
-// Llama, and the families that differ from it by options: Mistral, Qwen2 and Qwen3.
+// Llama, and the families that differ from it by options: Mistral, Ministral 3 (Devstral), Qwen2 and Qwen3.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "models/architectures.h"
 #include "models/blocks/head.h"
 #include "models/blocks/mlp.h"
 #include "models/blocks/rope.h"
+#include "models/llama_names.h"
 
 namespace telquel {
 namespace {
@@ -29,9 +31,26 @@ struct LlamaConfig {
   }
 };
 
-void parse_window(const Config& config, bool qwen, LlamaConfig& c) {
+// What transformers takes for an absent key.
+struct Defaults {
+  std::string_view family;
+  int64_t vocabulary, inner_width, layers, context;
+  int64_t kv_heads, head_width, window;  // 0: as many as queries; width / heads; none
+  double epsilon;
+};
+
+constexpr auto kDefaults = std::to_array<Defaults>({
+    {"llama", 32000, 11008, 32, 2048, 0, 0, 0, 1e-6},
+    {"mistral", 32000, 14336, 32, 131072, 8, 0, 4096, 1e-6},
+    {"ministral3", 131072, 14336, 34, 262144, 8, 128, 0, 1e-5},
+    {"qwen2", 151936, 22016, 32, 32768, 32, 0, 4096, 1e-6},
+    {"qwen3", 151936, 22016, 32, 32768, 32, 128, 4096, 1e-6},
+});
+
+void parse_window(const Config& config, bool qwen, int64_t usual, LlamaConfig& c) {
   if (qwen && !config.flag("use_sliding_window", false)) return;
-  if (!config.is_null("sliding_window")) c.window = config.size("sliding_window", 4096);
+  if (config.has("sliding_window") || (usual > 0 && !config.is_null("sliding_window")))
+    c.window = config.size("sliding_window", usual);
   if (qwen) c.first_windowed_layer = config.integer("max_window_layers", 28);
   c.layer_types = config.texts("layer_types");
   const auto is_known = [](std::string_view type) {
@@ -43,49 +62,39 @@ void parse_window(const Config& config, bool qwen, LlamaConfig& c) {
   }
 }
 
-// An absent key takes transformers' default for the family.
 LlamaConfig parse_llama(const Config& config) {
-  const std::string family = config.text("model_type");
-  const bool mistral = family == "mistral";
-  const bool qwen2 = family == "qwen2";
-  const bool qwen3 = family == "qwen3";
-  const bool qwen = qwen2 || qwen3;
-  const auto by_family = [&](int64_t for_llama, int64_t for_mistral, int64_t for_qwen) {
-    if (qwen) return for_qwen;
-    return mistral ? for_mistral : for_llama;
-  };
+  const std::string type = config.text("model_type");
+  const std::string family = type == "mistral3" ? "mistral" : type;
+  const auto* usual = std::ranges::find(kDefaults, family, &Defaults::family);
+  if (usual == kDefaults.end()) config.reject("model_type", "a language model of the Llama family");
+  const bool qwen = family.starts_with("qwen");
 
   LlamaConfig c{};
-  c.vocabulary = config.size("vocab_size", by_family(32000, 32000, 151936));
+  c.vocabulary = config.size("vocab_size", usual->vocabulary);
   c.width = config.size("hidden_size", 4096);
-  c.inner_width = config.size("intermediate_size", by_family(11008, 14336, 22016));
-  c.layers = config.size("num_hidden_layers", 32);
-  c.context = config.size("max_position_embeddings", by_family(2048, 131072, 32768));
+  c.inner_width = config.size("intermediate_size", usual->inner_width);
+  c.layers = config.size("num_hidden_layers", usual->layers);
+  c.context = config.size("max_position_embeddings", usual->context);
   c.heads.queries = config.size("num_attention_heads", 32);
-  c.heads.keys = config.is_null("num_key_value_heads")
-                     ? c.heads.queries
-                     : config.size("num_key_value_heads", by_family(c.heads.queries, 8, 32));
+  const bool ungrouped = usual->kv_heads == 0 || config.is_null("num_key_value_heads");
+  c.heads.keys = config.size("num_key_value_heads", ungrouped ? c.heads.queries : usual->kv_heads);
   if (c.heads.queries % c.heads.keys != 0)
     config.reject("num_key_value_heads", "a divisor of num_attention_heads");
-  c.heads.width = config.size("head_dim", qwen3 ? 128 : c.width / c.heads.queries);
-  c.epsilon = config.positive("rms_norm_eps", 1e-6);
+  const bool even_split = usual->head_width == 0 || config.is_null("head_dim");
+  c.heads.width = config.size("head_dim", even_split ? c.width / c.heads.queries : usual->head_width);
+  c.epsilon = config.positive("rms_norm_eps", usual->epsilon);
   c.activation = parse_activation(config, "hidden_act", "silu");
-  c.tied = config.flag("tie_word_embeddings", false);
-  c.qk_norm = qwen3;
-  c.output_bias = bias_if(!mistral && !qwen2 && config.flag("attention_bias", false));
-  c.qkv_bias = qwen2 ? Bias::kYes : c.output_bias;
-  c.mlp_bias = bias_if(!mistral && !qwen && config.flag("mlp_bias", false));
-  if (mistral || qwen) parse_window(config, qwen, c);
+  c.tied = config.flag("tie_word_embeddings", config.has("text_config")) ||
+           config.flag("outer_tie_word_embeddings", false);
+  c.qk_norm = family == "qwen3";
+  c.output_bias = bias_if((family == "llama" || family == "qwen3") && config.flag("attention_bias", false));
+  c.qkv_bias = family == "qwen2" ? Bias::kYes : c.output_bias;
+  c.mlp_bias = bias_if(family == "llama" && config.flag("mlp_bias", false));
+  if (family != "llama") parse_window(config, qwen, usual->window, c);
   return c;
 }
 
-std::string standard_name(std::string_view name) {
-  if (name.ends_with("rotary_emb.inv_freq")) return "";  // old exports store what the config implies
-  const bool bare = name.starts_with("layers.") || name.starts_with("embed_tokens.") || name == "norm.weight";
-  return std::string(bare ? "model." : "").append(name);
-}
-
-Value attention(const Graph& g, Value x, const LlamaConfig& c, Rope rope, int64_t reach) {
+Value attention(const Graph& g, Value x, const LlamaConfig& c, const Ropes& rope, int64_t reach) {
   Value q = g.linear("q_proj", x, c.heads.queries * c.heads.width, c.qkv_bias);
   Value k = g.linear("k_proj", x, c.heads.keys * c.heads.width, c.qkv_bias);
   const Value v = g.linear("v_proj", x, c.heads.keys * c.heads.width, c.qkv_bias);
@@ -93,8 +102,8 @@ Value attention(const Graph& g, Value x, const LlamaConfig& c, Rope rope, int64_
     q = g.rms_norm("q_norm", q, c.epsilon, c.heads.width);
     k = g.rms_norm("k_norm", k, c.epsilon, c.heads.width);
   }
-  q = g.rope("q_rotated", q, rope);
-  const LogId keys = g.append("keys", g.rope("k_rotated", k, rope), reach);
+  q = g.rope("q_rotated", q, rope.queries);
+  const LogId keys = g.append("keys", g.rope("k_rotated", k, rope.keys), reach);
   const LogId values = g.append("values", v, reach);
   const Value mixed = g.attend("attended", q, keys, values, c.heads, 1 / std::sqrt(c.heads.width));
   return g.linear("o_proj", mixed, c.width, c.output_bias);
@@ -104,9 +113,11 @@ Value attention(const Graph& g, Value x, const LlamaConfig& c, Rope rope, int64_
 
 void llama(const Graph& g, const Config& config) {
   const LlamaConfig c = parse_llama(config);
-  g.checkpoint().rename(standard_name);
-  const Vocabulary vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
-  const Rope rope = g.rotary(parse_rope(config, c.heads.width, c.context));
+  g.checkpoint().rename(llama_tensor_name);
+  Vocabulary vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
+  if (config.is_override("embedding_multiplier"))
+    vocabulary.embedding.factor *= static_cast<float>(config.number("embedding_multiplier"));
+  const Ropes rope = declare_rope(g, config, c.heads.width, c.context);
 
   Value x = g.embed("model.embed_tokens", vocabulary.embedding);
   for (int64_t i = 0; i < c.layers; ++i) {

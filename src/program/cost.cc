@@ -1,16 +1,16 @@
 #include "program/cost.h"
 
-#include <unordered_set>
+#include <set>
 
 namespace telquel {
 
 ProgramCost cost_of(const Program& program) {
   ProgramCost cost;
-  std::unordered_set<const std::byte*> seen;
+  std::set<std::pair<const std::byte*, int64_t>> seen;
   const auto count = [&](const std::optional<Matrix>& matrix, bool read_whole = true) {
     if (!matrix) return;
     cost.bytes_per_token += matrix->stored_bytes() / (read_whole ? 1 : matrix->rows);
-    if (!seen.insert(matrix->codes.data).second) return;
+    if (!seen.emplace(matrix->codes.data, matrix->first_row).second) return;
     cost.parameters += matrix->rows * matrix->cols;
     cost.weight_bytes += matrix->stored_bytes();
   };

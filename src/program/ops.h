@@ -34,9 +34,14 @@ struct Linear {
 
   Linear slice_outputs(int64_t first, int64_t count) const {
     Linear slice{weight.slice_rows(first, count)};
-    if (bias) slice.bias = bias->transposed().slice_rows(first, count).transposed();
+    if (bias) slice.bias = bias->slice_dense_cols(first, count);
     return slice;
   }
+};
+
+// (x) -> x as a matrix with FP8 inputs sees it.
+struct RoundToFp8 {
+  InputRounding rounding;
 };
 
 // (x) -> f(x).
@@ -52,9 +57,10 @@ struct Glu {
 // (a, b) -> a + b.
 struct Add {};
 
-// (x) -> x with each head's values i and i + head_dim / 2 turned as a pair, by the row's position.
+// (x) -> x with each head's values turned in pairs, by the row's position.
 struct Rope {
-  int32_t rotary;  // in Program::rotaries, with head_dim / 2 frequencies
+  int32_t rotary;            // in Program::rotaries, with head_dim / 2 frequencies
+  bool interleaved = false;  // pair i is values 2i and 2i + 1, rather than i and i + head_dim / 2
 };
 
 // (x) -> nothing. Stores each row in a log, at the row's position.
@@ -76,6 +82,7 @@ struct Attend {
 // (x) -> the rows of x that Batch::output_rows lists.
 struct TakeOutputs {};
 
-using Op = std::variant<Embed, Norm, Linear, Activate, Glu, Add, Rope, Append, Attend, TakeOutputs>;
+using Op =
+    std::variant<Embed, Norm, Linear, RoundToFp8, Activate, Glu, Add, Rope, Append, Attend, TakeOutputs>;
 
 }  // namespace telquel

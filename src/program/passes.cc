@@ -1,5 +1,6 @@
 #include "program/passes.h"
 
+#include <algorithm>
 #include <ranges>
 
 namespace telquel {
@@ -24,15 +25,49 @@ bool matches(std::string_view pattern, std::string_view name) {
 bool can_narrow(const Op& op) {
   return std::holds_alternative<Norm>(op) || std::holds_alternative<Linear>(op) ||
          std::holds_alternative<Activate>(op) || std::holds_alternative<Glu>(op) ||
-         std::holds_alternative<Add>(op);
+         std::holds_alternative<Add>(op) || std::holds_alternative<RoundToFp8>(op);
 }
 
 }  // namespace
 
+void keep_first_layers(Program& program, int64_t count) {
+  const auto is_dropped = [&](const Node& node) { return node.layer >= count; };
+  const auto first = std::ranges::find_if(program.nodes, is_dropped);
+  if (first == program.nodes.end()) return;
+  const auto end = std::find_if_not(first, program.nodes.end(), is_dropped);
+  const ValueId kept_output = std::prev(first)->output;
+  const ValueId last_output = std::prev(end)->output;
+  for (auto node = end; node != program.nodes.end(); ++node)
+    std::ranges::replace(node->inputs, last_output, kept_output);
+  for (auto node = first; node != end; ++node) {
+    if (node->output != kNoValue) program.values[node->output] = {};
+  }
+  program.nodes.erase(first, end);
+}
+
+int64_t round_fp8_inputs(Program& program) {
+  std::vector<Node> nodes;
+  int64_t count = 0;
+  for (Node& node : program.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear != nullptr && linear->weight.input_rounding) {
+      const auto rounded = static_cast<ValueId>(program.values.size());
+      ValueInfo info{program.values[node.output].name + ".input", linear->weight.cols};
+      program.values.push_back(std::move(info));
+      nodes.push_back({RoundToFp8{*linear->weight.input_rounding}, node.inputs, rounded, node.layer});
+      node.inputs = {rounded};
+      ++count;
+    }
+    nodes.push_back(std::move(node));
+  }
+  program.nodes = std::move(nodes);
+  return count;
+}
+
 int64_t keep_values(Program& program, std::string_view pattern) {
   int64_t count = 0;
   for (ValueInfo& value : program.values) {
-    if (!matches(pattern, value.name)) continue;
+    if (value.width == 0 || !matches(pattern, value.name)) continue;
     value.kept = true;
     ++count;
   }

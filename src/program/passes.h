@@ -6,6 +6,12 @@
 
 namespace telquel {
 
+// Drops all but the first `count` layers. What followed the last layer now follows those.
+void keep_first_layers(Program& program, int64_t count);
+
+// Rounds the input of each matrix that was calibrated for FP8 inputs. Returns how many were.
+int64_t round_fp8_inputs(Program& program);
+
 // Keeps every value whose name matches `pattern`, where * stands for any text. Returns how many do.
 int64_t keep_values(Program& program, std::string_view pattern);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <limits>
 #include <string>
 #include <vector>
@@ -16,8 +17,8 @@ inline constexpr int64_t kWholeSequence = std::numeric_limits<int32_t>::max();
 enum class Rows { kTokens, kOutputs };
 
 struct ValueInfo {
-  std::string name;  // stable, and transformers' module path where there is one
-  int64_t width;
+  std::string name;   // stable, and transformers' module path where there is one
+  int64_t width = 0;  // 0 if nothing computes it
   Rows rows = Rows::kTokens;
   bool kept = false;  // readable after a step: the logits and the taps
 };
@@ -45,6 +46,14 @@ struct PoolInfo {
 struct Rotary {
   std::vector<float> frequencies;
   float magnitude = 1;
+  // Makes far positions longer, to keep attention sharp among more keys.
+  float growth = 0;
+  int64_t growth_period = 1;
+
+  float magnitude_at(int64_t position) const {
+    const int64_t periods = position / growth_period;
+    return magnitude * (1 + growth * std::log1p(static_cast<float>(periods)));
+  }
 };
 
 // A model's forward pass as data. Its matrices are views of a Checkpoint, which must outlive it.

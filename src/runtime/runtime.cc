@@ -52,10 +52,14 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need)
   check_range("the context", options.context, 0, INT64_MAX);
 
   location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
-  checkpoint_ = Checkpoint::open(location_.path, reporter_);
-  for (const auto& [key, value] : options.overrides) checkpoint_.override_config(key, value);
+  checkpoint_ = Checkpoint::open(location_.path, reporter_, options.overrides);
   program_ = build_program(checkpoint_);
-  checkpoint_.warn_of_unexpected(reporter_);
+  checkpoint_.report_warnings(reporter_);
+  if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
+  if (options.fp8_activations && round_fp8_inputs(program_) == 0) {
+    fail(ErrorCode::kInvalidArgument, "FP8 activations were asked for, but {} does not say how to round any",
+         name);
+  }
   choose_taps(options);
   narrow_to_outputs(program_);
   choose_limits(options);
@@ -65,7 +69,7 @@ void Runtime::choose_taps(const ModelOptions& options) {
   for (const std::string& pattern : options.taps) {
     if (keep_values(program_, pattern) > 0) continue;
     fail(ErrorCode::kInvalidArgument, "no activation is named {}; names look like {}", quote(pattern),
-         program_.values[program_.values.size() / 2].name);
+         program_.values[program_.nodes.front().output].name);
   }
   for (ValueId id = 0; id < std::ssize(program_.values); ++id) {
     if (program_.values[id].kept) taps_.push_back(id);
@@ -106,7 +110,8 @@ void Runtime::choose_limits(const ModelOptions& options) {
   }
   limits_.context = context;
   const double sequences = std::clamp<double>(
-      static_cast<double>(budget) / static_cast<double>(cache_bytes(context)), 1, options.parallel);
+      static_cast<double>(budget) / static_cast<double>(std::max<int64_t>(cache_bytes(context), 1)), 1,
+      options.parallel);
   for (const PoolInfo& pool : program_.pools) {
     const auto pages = static_cast<double>(PageStore::pages_per_sequence(pool, context, limits_.rows));
     limits_.pages.push_back(static_cast<int64_t>(std::min(sequences * pages, double{INT32_MAX})));
@@ -114,10 +119,9 @@ void Runtime::choose_limits(const ModelOptions& options) {
 }
 
 void Runtime::load() {
-  log_info(reporter_,
-           fmt::format("{}, {} of weights, context {}; {}", checkpoint_.config().text("model_type"),
-                       format_bytes(cost_of(program_).weight_bytes), limits_.context,
-                       device_->describe(program_)));
+  log_info(reporter_, fmt::format("{}, {} of weights, context {}; {}", checkpoint_.model_type(),
+                                  format_bytes(cost_of(program_).weight_bytes), limits_.context,
+                                  device_->describe(program_)));
   executable_ = device_->compile(program_, limits_);
   pages_ = std::make_unique<PageStore>(program_.pools, limits_.pages);
 }

@@ -149,8 +149,10 @@ class CpuDevice final : public Device {
     std::set<std::string> products;
     for (const Node& node : program.nodes) {
       if (const auto* linear = std::get_if<Linear>(&node.op)) {
-        products.insert(fmt::format("{} weights x {} inputs", linear->weight.format(),
-                                    kernel_for(*options_.kernels, linear->weight, narrow).arithmetic));
+        const KernelChoice choice = choose_kernel(*options_.kernels, linear->weight, narrow);
+        products.insert(fmt::format("{} weights x {} inputs{}", linear->weight.format,
+                                    choice.kernel->arithmetic,
+                                    choice.decodes_first ? " (slowly: their groups are irregular)" : ""));
       }
     }
     return fmt::format("cpu: {} kernels, {} {}, {}, {} cache", options_.kernels->name, options_.threads,

@@ -24,15 +24,42 @@ inline constexpr int64_t kTokenBlock = 516;     // the most tokens of one call; 
 inline constexpr int64_t kTokenTile = 6;        // a multiple of every build's tile
 inline constexpr int64_t kSegmentBytes = 4096;  // of one row's operands, summed before lanes are reduced
 
+inline constexpr int64_t kSmallestGroup = 16;
+
+enum class Codes { kF32, kF16, kBf16, kE4M3, kE5M2, kInt8, kInt4, kE2M1 };
+enum class ScaleType { kF32, kF16, kBf16, kE4M3, kE8M0 };
+
+struct Scales {
+  const std::byte* data;
+  const std::byte* end;
+  int64_t row_bytes;
+  int64_t rows_each;  // rows of weights that share a row of scales
+  ScaleType type;
+  int bytes_each;
+};
+
+// Row-major codes, lowest bits first.
 struct Weights {
   const std::byte* codes;
   int64_t row_bytes;
   int64_t cols;
+  Codes type;
+
+  // For kernels that apply a scale to each group of 2^group_shift columns.
+  int64_t groups;
+  int group_shift;
+  Scales scales;
+  int64_t first_group_row;  // the row of `scales` and `zeros` that goes with row 0 of `codes`
+  const uint8_t* zeros;     // [row][group], readable for 64 bytes more; if null, `zero` applies
+  int zero;
+  bool twos_complement;
 };
 
-// out = function(sum + bias) * factor + addend. Null parts are left out. Each pointer is at the call's
-// first token and first output.
+// out = function(sum * scale * row_scales + bias) * factor + addend. Null parts are left out. Each pointer
+// is at the call's first token and first output.
 struct Epilogue {
+  float scale = 1;
+  const float* row_scales;
   const float* bias;
   Activation function;
   Strided<const float> factor;
@@ -40,8 +67,18 @@ struct Epilogue {
   Strided<float> out;
 };
 
+struct PackJob {
+  const float* x;
+  int64_t cols;
+  const int32_t* order;  // null, or the column of x to take for each column of the weights
+  int64_t token;
+  int64_t tokens;
+  std::byte* packed;
+};
+
 struct alignas(64) ProductWorkspace {
   std::byte panel[kStripRows * kSegmentBytes];
+  std::byte panel_scales[kStripRows * kSegmentBytes / 8];
   float sums[kTokenBlock * kStripRows];
 };
 
@@ -60,7 +97,7 @@ struct Product {
 struct MatrixKernel {
   const char* arithmetic;
   int64_t (*packed_bytes)(int64_t cols);  // per token
-  void (*pack)(const float* x, int64_t cols, int64_t token, int64_t tokens, std::byte* packed);
+  void (*pack)(const PackJob& job);
   void (*multiply)(const Product& product);
 };
 
@@ -102,10 +139,9 @@ struct AttentionKernel {
 
 struct Kernels {
   const char* name;
-  MatrixKernel f32;
-  MatrixKernel f16;
-  MatrixKernel bf16;         // may round its input to bf16
-  MatrixKernel bf16_in_f32;  // never does
+  // `group` is a power of two from kSmallestGroup, or 0 for no scales. Null if there is no such kernel.
+  const MatrixKernel* (*f32_product)(Codes codes, int64_t group);
+  const MatrixKernel* (*bf16_product)(Codes codes, int64_t group);  // rounds its input; may itself be null
   AttentionKernel f32_cache;
   AttentionKernel bf16_cache;
   void (*merge)(const float* partial, int64_t padded_dim, float* total);
@@ -114,6 +150,8 @@ struct Kernels {
                bool centred, float* out);
   void (*finish)(const float* x, int64_t count, const Epilogue& epilogue);  // one token
   void (*scale)(const float* x, int64_t count, float factor, float* out);
+  // With a null `scale`, the largest magnitude sets it.
+  void (*round_to_fp8)(const float* x, int64_t count, const float* scale, float* out);
   // `angles` holds `pairs` cosines and then as many sines.
   void (*rotate)(const float* head, const float* angles, int64_t pairs, float* out);
 

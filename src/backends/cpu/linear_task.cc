@@ -8,40 +8,58 @@ namespace telquel::cpu {
 
 LinearTask::LinearTask(const Step& step, const Kernel& kernel, bool round_inputs, BufferSizes& sizes)
     : step_(step), input_(kernel.reads[0]), rows_(kernel.rows) {
+  const auto bind = [&](const Linear* op) {
+    return Bound{op, choose_kernel(step.kernels, op->weight, round_inputs)};
+  };
   for (const Projection& projection : kernel.projections) {
-    Branch& branch = branches_.emplace_back(Branch{projection, bind(*projection.linear, round_inputs)});
-    if (projection.up != nullptr) branch.up = bind(*projection.up, round_inputs);
+    Branch& branch = branches_.emplace_back(Branch{projection, bind(projection.linear)});
+    if (projection.up != nullptr) branch.up = bind(projection.up);
   }
-  sizes.packed = std::max(sizes.packed, packed_bytes_);
-  sizes.workspace = std::max<int64_t>(sizes.workspace, sizeof(Workspace));
+  place_inputs(sizes);
 }
 
-LinearTask::Bound LinearTask::bind(const Linear& op, bool round_inputs) {
-  const MatrixKernel& kernel = kernel_for(step_.kernels, op.weight, round_inputs);
-  for (const Packing& packing : packings_) {
-    if (packing.kernel->pack == kernel.pack) return {&op, {&kernel, packing.offset}};
+std::vector<LinearTask::Bound*> LinearTask::matrices() {
+  std::vector<Bound*> all;
+  for (Branch& branch : branches_) {
+    all.push_back(&branch.linear);
+    if (branch.up) all.push_back(&*branch.up);
   }
-  packings_.push_back({&kernel, packed_bytes_});
-  packed_bytes_ += round_up(kernel.packed_bytes(op.weight.cols) * step_.most(rows_), 64);
-  return {&op, packings_.back()};
+  return all;
+}
+
+void LinearTask::place_inputs(BufferSizes& sizes) {
+  const int64_t cols = step_.program.values[input_].width;
+  const std::vector<Bound*> all = matrices();
+  int64_t bytes = 0;
+  for (Bound* bound : all) {
+    const KernelChoice& choice = bound->choice;
+    const Bound* first_alike = *std::ranges::find_if(all, [&](const Bound* other) {
+      return other->choice.kernel->pack == choice.kernel->pack && other->choice.order == choice.order;
+    });
+    bound->packs = first_alike == bound;
+    bound->packed_offset = bound->packs ? bytes : first_alike->packed_offset;
+    if (bound->packs) bytes += round_up(choice.kernel->packed_bytes(cols) * step_.most(rows_), 64);
+    sizes.workspace = std::max<int64_t>(
+        sizes.workspace, sizeof(Workspace) + (choice.decodes_first ? 4 * kStripRows * cols : 0));
+  }
+  sizes.packed = std::max(sizes.packed, bytes);
 }
 
 void LinearTask::load(WeightStore& store) {
-  const auto load_one = [&](Bound& bound) {
-    bound.weights = store.bind(bound.op->weight);
-    if (bound.op->bias) bound.bias = bound.op->bias->decoded_row(0);
-  };
-  for (Branch& branch : branches_) {
-    load_one(branch.linear);
-    if (branch.up) load_one(*branch.up);
+  for (Bound* bound : matrices()) {
+    bound->stored = store.bind(bound->op->weight, bound->choice);
+    if (bound->op->bias) bound->bias = bound->op->bias->decoded_row(0);
   }
 }
 
-RowAction LinearTask::pack_action() const {
-  return [this](int64_t row) {
-    for (const Packing& packing : packings_) {
-      packing.kernel->pack(step_.row(input_, row), step_.program.values[input_].width, row,
-                           step_.count(rows_), step_.packed + packing.offset);
+RowAction LinearTask::pack_action() {
+  return [this, all = matrices()](int64_t row) {
+    for (const Bound* bound : all) {
+      if (!bound->packs) continue;
+      const std::vector<int32_t>& order = bound->choice.order;
+      bound->choice.kernel->pack({step_.row(input_, row), bound->op->weight.cols,
+                                  order.empty() ? nullptr : order.data(), row, step_.count(rows_),
+                                  step_.packed + bound->packed_offset});
     }
   };
 }
@@ -80,7 +98,7 @@ void LinearTask::run(int64_t begin, int64_t end, int worker) {
 void LinearTask::run_strip(const Branch& branch, const Strip& strip, Workspace& workspace) const {
   const auto corner = [&](ValueId value) { return step_.row(value, strip.first_token) + strip.first_row; };
   const auto codes = [](const Bound& bound, int64_t row) {
-    return bound.weights.codes + row * bound.weights.row_bytes;
+    return bound.stored.weights.codes + (bound.stored.first_row + row) * bound.stored.weights.row_bytes;
   };
   const Projection& projection = branch.projection;
   const std::byte* next_strip = codes(branch.linear, strip.first_row + strip.rows);
@@ -101,19 +119,34 @@ void LinearTask::run_strip(const Branch& branch, const Strip& strip, Workspace& 
 
 void LinearTask::multiply(const Bound& bound, const Strip& strip, Epilogue epilogue,
                           const std::byte* upcoming, Workspace& workspace) const {
-  const MatrixKernel& kernel = *bound.input.kernel;
+  const MatrixKernel& kernel = *bound.choice.kernel;
+  const Matrix& matrix = bound.op->weight;
   if (!bound.bias.empty()) epilogue.bias = &bound.bias[strip.first_row];
-  kernel.multiply({
-      .weights = bound.weights,
-      .first_row = strip.first_row,
+  if (!bound.stored.row_scales.empty()) epilogue.row_scales = &bound.stored.row_scales[strip.first_row];
+  epilogue.scale = matrix.factor;
+  Product product{
+      .weights = bound.stored.weights,
+      .first_row = bound.stored.first_row + strip.first_row,
       .rows = strip.rows,
-      .packed =
-          step_.packed + bound.input.offset + strip.first_token * kernel.packed_bytes(bound.weights.cols),
+      .packed = step_.packed + bound.packed_offset + strip.first_token * kernel.packed_bytes(matrix.cols),
       .tokens = std::min(block_tokens_, tokens_ - strip.first_token),
       .epilogue = epilogue,
       .upcoming = upcoming,
       .workspace = &workspace.product,
-  });
+  };
+  if (bound.choice.decodes_first) {
+    auto* decoded = reinterpret_cast<float*>(&workspace + 1);
+    for (int64_t row = 0; row < strip.rows; ++row) {
+      matrix.decode_row(strip.first_row + row,
+                        {decoded + row * matrix.cols, static_cast<size_t>(matrix.cols)});
+    }
+    product.weights = {reinterpret_cast<const std::byte*>(decoded), 4 * matrix.cols, matrix.cols,
+                       Codes::kF32};
+    product.upcoming = product.weights.codes;
+    product.first_row = 0;
+    product.epilogue.scale = 1;
+  }
+  kernel.multiply(product);
 }
 
 }  // namespace telquel::cpu

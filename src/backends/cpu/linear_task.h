@@ -16,20 +16,18 @@ class LinearTask final : public Task {
   void load(WeightStore& store);
 
   // Must have run on every row of the input first.
-  RowAction pack_action() const;
+  RowAction pack_action();
 
   int64_t prepare() override;
   void run(int64_t begin, int64_t end, int worker) override;
 
  private:
-  struct Packing {
-    const MatrixKernel* kernel;
-    int64_t offset;  // in Step::packed
-  };
   struct Bound {
     const Linear* op;
-    Packing input;
-    Weights weights;
+    KernelChoice choice;
+    int64_t packed_offset = 0;  // in Step::packed
+    bool packs = true;          // false if it shares the packed input of an earlier matrix
+    BoundWeights stored;
     std::vector<float> bias;
   };
   struct Branch {
@@ -43,12 +41,14 @@ class LinearTask final : public Task {
     int64_t rows;
     int64_t first_token;
   };
+  // A matrix that decodes first has a strip of floats after this.
   struct Workspace {
     ProductWorkspace product;
     float gates[kTokenBlock * kStripRows];
   };
 
-  Bound bind(const Linear& op, bool round_inputs);
+  std::vector<Bound*> matrices();
+  void place_inputs(BufferSizes& sizes);
   void run_strip(const Branch& branch, const Strip& strip, Workspace& workspace) const;
   void multiply(const Bound& bound, const Strip& strip, Epilogue epilogue, const std::byte* upcoming,
                 Workspace& workspace) const;
@@ -57,8 +57,6 @@ class LinearTask final : public Task {
   ValueId input_;
   Rows rows_;
   std::vector<Branch> branches_;
-  std::vector<Packing> packings_;  // one for each layout that the branches need
-  int64_t packed_bytes_ = 0;
 
   int64_t tokens_ = 0;
   int64_t block_tokens_ = 0;

@@ -6,6 +6,13 @@
 namespace telquel::cpu {
 namespace {
 
+void rotate_neighbours(const float* head, const float* angles, int64_t pairs, float* out) {
+  for (int64_t i = 0; i < pairs; ++i) {
+    out[2 * i] = head[2 * i] * angles[i] - head[2 * i + 1] * angles[pairs + i];
+    out[2 * i + 1] = head[2 * i + 1] * angles[i] + head[2 * i] * angles[pairs + i];
+  }
+}
+
 struct Binder {
   const Step& step;
   const Node& node;
@@ -29,6 +36,17 @@ struct Binder {
     };
   }
 
+  RowAction operator()(const RoundToFp8& op) const {
+    return [*this, &op](int64_t row) {
+      const int64_t group = op.rounding.group > 0 ? op.rounding.group : width();
+      for (int64_t i = 0; i < width(); i += group) {
+        step.kernels.round_to_fp8(step.row(node.inputs[0], row) + i, std::min(group, width() - i),
+                                  op.rounding.scale ? &*op.rounding.scale : nullptr,
+                                  step.row(node.output, row) + i);
+      }
+    };
+  }
+
   RowAction elementwise(Activation function, ValueId factor, ValueId addend) const {
     return [*this, function, factor, addend](int64_t row) {
       Epilogue epilogue{.function = function, .out = {step.row(node.output, row)}};
@@ -46,8 +64,9 @@ struct Binder {
   RowAction operator()(const Rope& op) const {
     return [*this, &op, pairs = std::ssize(step.program.rotaries[op.rotary].frequencies)](int64_t row) {
       for (int64_t i = 0; i < width(); i += 2 * pairs) {
-        step.kernels.rotate(step.row(node.inputs[0], row) + i, step.angles[op.rotary] + row * 2 * pairs,
-                            pairs, step.row(node.output, row) + i);
+        (op.interleaved ? rotate_neighbours : step.kernels.rotate)(step.row(node.inputs[0], row) + i,
+                                                                   step.angles[op.rotary] + row * 2 * pairs,
+                                                                   pairs, step.row(node.output, row) + i);
       }
     };
   }
@@ -81,7 +100,8 @@ RowAction row_action(const Step& step, const Node& node) { return std::visit(Bin
 
 RowAction angle_action(const Step& step, int32_t rotary) {
   return [&step, rotary](int64_t row) {
-    const auto& [frequencies, magnitude] = step.program.rotaries[rotary];
+    const std::vector<float>& frequencies = step.program.rotaries[rotary].frequencies;
+    const float magnitude = step.program.rotaries[rotary].magnitude_at(step.batch->positions[row]);
     float* angles = step.angles[rotary] + row * 2 * frequencies.size();
     for (size_t i = 0; i < frequencies.size(); ++i) {
       const float angle = static_cast<float>(step.batch->positions[row]) * frequencies[i];

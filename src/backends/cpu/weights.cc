@@ -1,60 +1,166 @@
 #include "backends/cpu/weights.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "backends/cpu/repack.h"
 #include "base/numbers.h"
 
 namespace telquel::cpu {
 namespace {
 
-template <class Code>
-void copy_row_major(const Matrix& matrix, ThreadPool& pool, std::byte* destination) {
-  constexpr int64_t kBand = 64 / sizeof(Code);  // rows that share the source's cache lines
-  auto* out = reinterpret_cast<Code*>(destination);
-  const Plane& from = matrix.codes;
-  pool.for_each(ceil_div(matrix.rows, kBand), [&](int64_t band) {
-    for (int64_t first = 0; first < matrix.cols; first += 8) {
-      for (int64_t row = band * kBand; row < std::min(matrix.rows, (band + 1) * kBand); ++row) {
-        for (int64_t col = first; col < std::min(matrix.cols, first + 8); ++col) {
-          out[row * matrix.cols + col] = load_unaligned<Code>(
-              from.data + sizeof(Code) * (row * from.row_stride + col * from.col_stride));
-        }
-      }
-    }
-  });
+constexpr int64_t kWholeRow = int64_t{1} << 30;
+
+Codes codes_of(const Matrix& matrix) {
+  switch (matrix.codes.dtype) {
+    case DType::kF32:
+      return Codes::kF32;
+    case DType::kF16:
+      return Codes::kF16;
+    case DType::kBf16:
+      return Codes::kBf16;
+    case DType::kE4M3:
+      return Codes::kE4M3;
+    case DType::kE5M2:
+      return Codes::kE5M2;
+    case DType::kF4:
+      return Codes::kE2M1;
+    default:
+      return matrix.code_bits() == 8 ? Codes::kInt8 : Codes::kInt4;
+  }
 }
 
-void preload(std::span<const std::byte> bytes, ThreadPool& pool) {
-  constexpr int64_t kPiece = int64_t{32} << 20;
-  pool.for_each(ceil_div(std::ssize(bytes), kPiece), [&](int64_t i) {
-    populate_file_pages(bytes.subspan(i * kPiece, std::min(kPiece, std::ssize(bytes) - i * kPiece)));
-  });
+ScaleType scale_type(DType dtype) {
+  switch (dtype) {
+    case DType::kF16:
+      return ScaleType::kF16;
+    case DType::kBf16:
+      return ScaleType::kBf16;
+    case DType::kE4M3:
+      return ScaleType::kE4M3;
+    case DType::kE8M0:
+      return ScaleType::kE8M0;
+    default:
+      return ScaleType::kF32;
+  }
+}
+
+// The columns that share a scale within the kernel, or 0 if it applies none.
+int64_t kernel_group(const Matrix& matrix) {
+  if (matrix.group_cols > 0) return matrix.group_cols;
+  return codes_of(matrix) == Codes::kInt4 || codes_of(matrix) == Codes::kInt8 ? kWholeRow : 0;
+}
+
+// Returns whether sorting leaves every group where it usually is, which needs them to be of equal size.
+bool sort_columns(const Matrix& matrix, std::vector<int32_t>& order) {
+  order.resize(matrix.cols);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int32_t col) { return matrix.group_of(col); });
+  for (int64_t i = 0; i < matrix.cols; ++i) {
+    if (matrix.group_of(order[i]) != i / kernel_group(matrix)) return false;
+  }
+  return true;
 }
 
 }  // namespace
 
-const MatrixKernel& kernel_for(const Kernels& kernels, const Matrix& matrix, bool round_inputs) {
-  switch (matrix.codes.dtype) {
-    case DType::kBf16:
-      return round_inputs ? kernels.bf16 : kernels.bf16_in_f32;
-    case DType::kF16:
-      return kernels.f16;
-    default:
-      return kernels.f32;
-  }
+KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool round_inputs) {
+  const int64_t group = kernel_group(matrix);
+  KernelChoice choice{};
+  const bool regular = (group == 0 || (group >= kSmallestGroup && std::has_single_bit<uint64_t>(group))) &&
+                       (!matrix.zeros || matrix.zero == 0) &&
+                       (matrix.group_of_col == nullptr || sort_columns(matrix, choice.order));
+  if (regular && round_inputs && kernels.bf16_product != nullptr)
+    choice.kernel = kernels.bf16_product(codes_of(matrix), group);
+  if (regular && choice.kernel == nullptr) choice.kernel = kernels.f32_product(codes_of(matrix), group);
+  if (choice.kernel == nullptr) return {kernels.f32_product(Codes::kF32, 0), true};
+  return choice;
 }
 
-Weights WeightStore::bind(const Matrix& matrix) {
-  const int64_t code_bytes = dtype_bits(matrix.codes.dtype) / 8;
-  if (preload_) preload(matrix.extent(), pool_);
-  if (matrix.codes.col_stride == 1)
-    return {matrix.codes.data, matrix.codes.row_stride * code_bytes, matrix.cols};
+// Copies follow one another in large mappings, so that small ones get huge pages too.
+std::byte* WeightStore::allocate(int64_t bytes) {
+  constexpr int64_t kArena = int64_t{64} << 20;
+  bytes = round_up(bytes, 64);
+  if (arenas_.empty() || arena_used_ + bytes > arenas_.back().size()) {
+    arenas_.push_back(Mapping::anonymous(std::max(bytes, kArena)));
+    arenas_.back().prefer_huge_pages();
+    arena_used_ = 0;
+  }
+  return arenas_.back().data() + std::exchange(arena_used_, arena_used_ + bytes);
+}
 
-  const Mapping& copy = copies_.emplace_back(Mapping::anonymous(matrix.rows * matrix.cols * code_bytes));
-  copy.prefer_huge_pages();
-  (code_bytes == 2 ? copy_row_major<uint16_t> : copy_row_major<uint32_t>)(matrix, pool_, copy.data());
-  release_file_pages(matrix.extent());
-  return {copy.data(), matrix.cols * code_bytes, matrix.cols};
+void WeightStore::read_in(const Plane& plane) {
+  constexpr int64_t kPiece = int64_t{32} << 20;
+  if (!preload_) return;
+  pool_.for_each(ceil_div(plane.bytes, kPiece), [&](int64_t i) {
+    populate_file_pages(plane.extent().subspan(i * kPiece, std::min(kPiece, plane.bytes - i * kPiece)));
+  });
+}
+
+Scales WeightStore::bind_scales(const Matrix& matrix) {
+  const Plane& plane = matrix.scales;
+  const int bytes_each = dtype_bits(plane.dtype) / 8;
+  const std::byte* data = plane.data;
+  read_in(plane);
+  if (plane.col_stride != 1 && matrix.groups() > 1) {
+    std::byte* copy = allocate(plane.bytes);
+    copy_row_major(plane, 0, plane.bytes / bytes_each / matrix.groups(), matrix.groups(), pool_, copy);
+    release_file_pages(plane.extent());
+    data = copy;
+  }
+  return {
+      data,      data + plane.bytes, matrix.groups() * bytes_each, matrix.scale_rows, scale_type(plane.dtype),
+      bytes_each};
+}
+
+// One byte each. Zero points that are all the usual one are dropped.
+void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
+  constexpr int64_t kOverread = 64;
+  weights.twos_complement = matrix.codes.dtype == DType::kI8;
+  weights.zero = weights.type == Codes::kInt8 ? 128 : 8;
+  if (!matrix.zeros) return;
+  const int64_t rows = matrix.first_row + matrix.rows;
+  std::vector<uint8_t> zeros(rows * weights.groups);
+  pool_.for_each(rows, [&](int64_t row) {
+    for (int64_t group = 0; group < weights.groups; ++group)
+      zeros[row * weights.groups + group] = matrix.zeros.field(row, group);
+  });
+  release_file_pages(matrix.zeros.extent());
+  if (std::ranges::count(zeros, weights.zero) == std::ssize(zeros)) return;
+  auto* copy = reinterpret_cast<uint8_t*>(allocate(std::ssize(zeros) + kOverread));
+  std::ranges::copy(zeros, copy);
+  weights.zeros = copy;
+}
+
+BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice) {
+  read_in(matrix.codes);
+  if (choice.decodes_first) return {};
+  BoundWeights bound{{.cols = matrix.cols, .type = codes_of(matrix), .groups = matrix.groups()},
+                     matrix.first_row};
+  Weights& weights = bound.weights;
+  if (is_row_major(matrix) && choice.order.empty()) {
+    weights.codes = matrix.codes.data;
+    weights.row_bytes =
+        matrix.codes.row_stride * (matrix.codes.packing == Packing::kNone ? matrix.code_bits() / 8 : 4);
+  } else {
+    weights.row_bytes = repacked_row_bytes(matrix);
+    std::byte* copy = allocate(matrix.rows * weights.row_bytes);
+    repack(matrix, choice.order, pool_, copy);
+    release_file_pages(matrix.codes.extent());
+    weights.codes = copy;
+    weights.first_group_row = std::exchange(bound.first_row, 0);
+  }
+
+  if (const int64_t group = kernel_group(matrix); group > 0) {
+    weights.group_shift = std::countr_zero<uint64_t>(group);
+    weights.scales = bind_scales(matrix);
+    bind_zeros(matrix, weights);
+  } else if (matrix.scales) {
+    for (int64_t row = 0; row < matrix.rows; ++row) {
+      bound.row_scales.push_back(matrix.scales.at((matrix.first_row + row) / matrix.scale_rows, 0));
+    }
+  }
+  return bound;
 }
 
 }  // namespace telquel::cpu

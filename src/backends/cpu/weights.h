@@ -9,7 +9,21 @@
 
 namespace telquel::cpu {
 
-const MatrixKernel& kernel_for(const Kernels& kernels, const Matrix& matrix, bool round_inputs);
+struct KernelChoice {
+  const MatrixKernel* kernel;
+  // No kernel reads groups of this shape, so each strip goes through the plain decoder at every use.
+  bool decodes_first = false;
+  // For scattered groups: the columns, sorted by group. Weights and inputs are both put in this order.
+  std::vector<int32_t> order;
+};
+
+KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool round_inputs);
+
+struct BoundWeights {
+  Weights weights{};
+  int64_t first_row = 0;
+  std::vector<float> row_scales;  // for the epilogue, when the kernel applies no scales
+};
 
 // Puts matrices in the form that their kernels read. Most are read in place, from the mapped file. The
 // others get a lossless copy, which takes the place of their mapped pages in memory.
@@ -18,12 +32,18 @@ class WeightStore {
   // With `preload`, mapped weights are read in now rather than by the first step.
   WeightStore(ThreadPool& pool, bool preload) : pool_(pool), preload_(preload) {}
 
-  Weights bind(const Matrix& matrix);
+  BoundWeights bind(const Matrix& matrix, const KernelChoice& choice);
 
  private:
+  std::byte* allocate(int64_t bytes);
+  void read_in(const Plane& plane);
+  Scales bind_scales(const Matrix& matrix);
+  void bind_zeros(const Matrix& matrix, Weights& weights);
+
   ThreadPool& pool_;
   bool preload_;
-  std::vector<Mapping> copies_;
+  std::vector<Mapping> arenas_;
+  int64_t arena_used_ = 0;
 };
 
 }  // namespace telquel::cpu

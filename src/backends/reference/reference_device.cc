@@ -5,6 +5,7 @@
 #include <map>
 #include <numbers>
 
+#include "base/numbers.h"
 #include "base/stopwatch.h"
 
 namespace telquel {
@@ -130,6 +131,21 @@ class ReferenceExecutable final : public Executable {
     return out;
   }
 
+  Table compute(const RoundToFp8& op) const {
+    Table out = input(0);
+    for (Row& row : out) {
+      const size_t group = op.rounding.group > 0 ? op.rounding.group : row.size();
+      for (size_t first = 0; first < row.size(); first += group) {
+        const std::span<float> x = std::span(row).subspan(first, std::min(group, row.size() - first));
+        float largest = 0;
+        for (const float value : x) largest = std::max(largest, std::abs(value));
+        const float scale = op.rounding.scale.value_or(largest / kLargestE4M3);
+        for (float& value : x) value = scale == 0 ? 0 : round_to_e4m3(value / scale) * scale;
+      }
+    }
+    return out;
+  }
+
   Table compute(const Activate& op) const {
     return tabulate([&](size_t r, size_t c) { return apply(op.function, input(0)[r][c]); });
   }
@@ -147,9 +163,11 @@ class ReferenceExecutable final : public Executable {
     const size_t pairs = rotary.frequencies.size();
     return tabulate([&](size_t r, size_t c) {
       const Row& x = input(0)[r];
-      const double angle = static_cast<float>(batch_->positions[r]) * rotary.frequencies[c % pairs];
-      const double partner = c / pairs % 2 == 0 ? -x[c + pairs] : x[c - pairs];
-      return (x[c] * std::cos(angle) + partner * std::sin(angle)) * rotary.magnitude;
+      const size_t pair = (op.interleaved ? c / 2 : c) % pairs;
+      const size_t distance = op.interleaved ? 1 : pairs;
+      const double angle = static_cast<float>(batch_->positions[r]) * rotary.frequencies[pair];
+      const double partner = c / distance % 2 == 0 ? -x[c + distance] : x[c - distance];
+      return (x[c] * std::cos(angle) + partner * std::sin(angle)) * rotary.magnitude_at(batch_->positions[r]);
     });
   }
 

@@ -32,8 +32,8 @@ std::optional<std::string> read_request_line() {
 std::optional<GenRequest> parse_request(std::string_view line, int64_t vocabulary) {
   const bool too_long = line.size() > kLongestRequestLine;
   if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  if (!line.starts_with("GEN ") && !line.starts_with("GEN\t")) return std::nullopt;
   const std::vector<std::string_view> words = split(line, kBlanks);
-  if (!line.starts_with("GEN") || words[0] != "GEN") return std::nullopt;
   if (too_long)
     fail(ErrorCode::kInvalidArgument, "the line is longer than the limit of {} bytes", kLongestRequestLine);
   constexpr size_t kFirstId = 6;

@@ -56,14 +56,18 @@ void scale_yarn(Rotary& rotary, const Config& rope, double theta, double origina
   rotary.magnitude = static_cast<float>(yarn_magnitude(rope, factor));
 }
 
+Config rope_settings(const Config& config) {
+  const Config legacy = config.child("rope_scaling");
+  return legacy.keys().empty() ? config.child("rope_parameters") : legacy;
+}
+
 }  // namespace
 
 Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
-  const Config legacy = config.child("rope_scaling");
-  const Config rope = legacy.keys().empty() ? config.child("rope_parameters") : legacy;
+  const Config rope = rope_settings(config);
   // A key may stand in either spelling's place.
   const auto holder = [&](std::string_view key) {
-    if (rope.has(key)) return rope;
+    if (!config.is_override(key) && rope.has(key)) return rope;
     return config.has(key) ? config : config.child("rope_parameters");
   };
   const double theta = holder("rope_theta").number("rope_theta", 10000);
@@ -85,7 +89,8 @@ Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
   }
 
   const std::string_view type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.text(type_key, "default");
+  const std::string type =
+      config.is_override("rope_type") ? config.text("rope_type") : rope.text(type_key, "default");
   const auto original_context = [&] {
     constexpr std::string_view kKey = "original_max_position_embeddings";
     return static_cast<double>((config.has(kKey) ? config : rope).size(kKey, max_context));
@@ -102,6 +107,23 @@ Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
          rope.where(type_key), quote(type));
   }
   return rotary;
+}
+
+Ropes declare_rope(const Graph& g, const Config& config, int64_t head_dim, int64_t max_context) {
+  const Config settings = rope_settings(config);
+  const bool ministral3 = config.text("model_type") == "ministral3";
+  if (ministral3 && settings.keys().empty()) config.reject("rope_parameters", "given for this architecture");
+  // Files carry this key with no effect in transformers, so only an override counts.
+  const bool interleaved = config.is_override("rope_interleaved") ? config.flag("rope_interleaved")
+                                                                  : g.checkpoint().is_consolidated();
+
+  Rotary rotary = parse_rope(config, head_dim, max_context);
+  const Rope keys{g.rotary(rotary), interleaved};
+  if (!ministral3 || settings.number("llama_4_scaling_beta", 0) == 0) return {keys, keys};
+  rotary.growth = static_cast<float>(settings.number("llama_4_scaling_beta"));
+  rotary.growth_period = settings.size(
+      settings.has("llama_4_scaling_length") ? "llama_4_scaling_length" : "original_max_position_embeddings");
+  return {{g.rotary(rotary), interleaved}, keys};
 }
 
 }  // namespace telquel

@@ -1,128 +1,29 @@
 #pragma once
 
+#include "backends/cpu/kernels/packing.h"
+#include "backends/cpu/kernels/reader.h"
 #include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/tile.h"
 
 // Matrix products, for any encoding and any number of tokens.
 //
-// An output is summed in one order, which depends on the matrix's width alone. Columns lie across the
-// lanes; one vector of sums runs along a segment of the row; its lanes are then added, and the segments
-// are added in turn. A few tokens multiply the weights as they stream from memory. Many tokens multiply a
-// panel that is decoded once. Both feed the same operands to the same tile, so they give the same bits.
-//
-// A Reader turns one block of a row's codes into kSteps operands:
-//   Math                    how they are multiplied
-//   kCodeBits               per weight
-//   operand(block, step)    exact: a weight is never rounded
-//   Order::column(slot)     which column of the block each number of the operands is
+// An output is summed in one order, which depends on the matrix alone. Columns lie across the lanes; one
+// vector of sums runs along a segment of the row; its lanes are then added, and the segments are added in
+// turn. A few tokens multiply the weights as they stream from memory. Many tokens multiply a panel that is
+// decoded once. Both feed the same operands to the same tile, so they give the same bits.
 
 namespace telquel::cpu::TELQUEL_BUILD {
-
-inline constexpr int kTileRows = 4;
-inline constexpr int64_t kMostStreamedTokens = 2 * kTileTokens;
-static_assert(kTokenTile % kTileTokens == 0 && kTokenBlock % kTokenTile == 0);
-
-// The packed input is [tile][step][token of the tile], with zeros past the last column.
-template <class Math, int kSteps>
-int64_t packed_bytes(int64_t cols) {
-  return parts(cols, kSteps * Math::kColumns) * kSteps * sizeof(Vec);
-}
-
-template <class Math, int kSteps, class Order>
-void pack(const float* x, int64_t cols, int64_t token, int64_t tokens, std::byte* packed) {
-  constexpr int kBlock = kSteps * Math::kColumns;
-  constexpr bool kInOrder = [] {
-    for (int slot = 0; slot < kBlock; ++slot) {
-      if (Order::column(slot) != slot) return false;
-    }
-    return true;
-  }();
-  const int64_t tile_start = token - token % kTileTokens;
-  const int64_t tile_tokens = min(kTileTokens, tokens - tile_start);
-  auto* out =
-      reinterpret_cast<typename Math::Operand*>(packed + tile_start * packed_bytes<Math, kSteps>(cols)) +
-      token % kTileTokens;
-  for (int64_t start = 0; start < cols; start += kBlock) {
-    const float* block = x + start;
-    int64_t count = cols - start;
-    float ordered[kBlock];
-    if constexpr (!kInOrder) {
-      for (int slot = 0; slot < kBlock; ++slot) {
-        ordered[slot] = Order::column(slot) < count ? block[Order::column(slot)] : 0;
-      }
-      block = ordered;
-      count = kBlock;
-    }
-    for (int step = 0; step < kSteps; ++step, out += tile_tokens) {
-      *out = Math::from_floats(block + step * Math::kColumns, count - step * Math::kColumns);
-    }
-  }
-}
-
-template <class Math, int kTokens>
-struct Tile {
-  using Operand = typename Math::Operand;
-  Vec sums[kTokens][kTileRows] = {};
-
-  // weights(row) is that row's operand; x holds one operand per token.
-  template <class RowOperand>
-  TELQUEL_INLINE void add(const RowOperand& weights, const Operand* x) {
-    TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) {
-      const Operand w = weights(r);
-      TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][r] = Math::multiply_add(w, x[t], sums[t][r]);
-    }
-  }
-
-  TELQUEL_INLINE void reduce(bool first_segment, float* out) const {
-    TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
-      auto four = sum_lanes(sums[t][0], sums[t][1], sums[t][2], sums[t][3]);
-      if (!first_segment) four += load<decltype(four)>(out + t * kStripRows);
-      store(out + t * kStripRows, four);
-    }
-  }
-};
-
-// Asks for a strip's worth of memory a little at a time, so that it arrives during the arithmetic.
-struct Prefetcher {
-  const std::byte* row;
-  int64_t row_stride;
-  int64_t row_bytes;
-  int64_t rows;
-  int64_t offset = 0;
-
-  TELQUEL_INLINE void fetch(int64_t lines) {
-    for (; lines > 0 && rows > 0; --lines) {
-      __builtin_prefetch(row + offset, 0, 2);
-      if ((offset += kCacheLine) < row_bytes) continue;
-      offset = 0;
-      row += row_stride;
-      --rows;
-    }
-  }
-};
-
-template <class Math, int kTokens>
-[[gnu::noinline]] void multiply_panel(const typename Math::Operand* panel, int64_t rows, int64_t steps,
-                                      const typename Math::Operand* x, const std::byte* next_x,
-                                      bool first_segment, float* sums, Prefetcher& weights, int64_t lines) {
-  constexpr int64_t kNextBytesPerStep = kTileTokens * sizeof(Vec) * kTileRows / kStripRows;
-  for (int64_t row = 0; row < rows; row += kTileRows) {
-    Tile<Math, kTokens> tile;
-    for (int64_t step = 0; step < steps; ++step, panel += kTileRows, next_x += kNextBytesPerStep) {
-      __builtin_prefetch(next_x, 0, 2);
-      tile.add([&](int r) { return panel[r]; }, x + step * kTokens);
-    }
-    tile.reduce(first_segment, sums + row);
-    weights.fetch(lines);
-  }
-}
 
 template <class Reader>
 class Multiplier {
   using Math = typename Reader::Math;
   using Operand = typename Math::Operand;
+  using Block = typename Reader::Block;
   static constexpr int kSteps = Reader::kSteps;
   static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
   static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
+  static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kSteps * sizeof(Vec));
+  static constexpr int64_t kMostStreamedTokens = 2 * kTileTokens;
 
  public:
   static void multiply(const Product& product) {
@@ -131,15 +32,54 @@ class Multiplier {
   }
 
  private:
+  // One row's part of a segment.
+  struct Source {
+    const std::byte* codes;
+    const uint8_t* zeros;
+    alignas(
+        64) float scales[Reader::kHasGroups ? kSegmentBlocks * kBlockColumns / kSmallestGroup + kLanes : 1];
+    std::byte tail[kBlockBytes];
+  };
+
   explicit Multiplier(const Product& product)
       : p_(product),
-        blocks_(parts(product.weights.cols, kBlockColumns)),
-        whole_blocks_(product.weights.cols / kBlockColumns),
-        segment_blocks_(parts(blocks_, parts(blocks_, kSegmentBytes / (kSteps * sizeof(Vec))))) {}
+        w_(product.weights),
+        epilogue_(product.epilogue),
+        blocks_(parts(w_.cols, kBlockColumns)),
+        whole_blocks_(w_.cols / kBlockColumns),
+        segment_blocks_(parts(blocks_, parts(blocks_, kSegmentBlocks))) {
+    reader_.prepare(w_);
+    epilogue_.scale *= Reader::kUnit;
+  }
+
+  int64_t group_of(int64_t block) const { return block * kBlockColumns >> w_.group_shift; }
 
   // Rows past the end repeat the last one; their sums are never used.
-  const std::byte* codes(int64_t row) const {
-    return p_.weights.codes + (p_.first_row + min(row, p_.rows - 1)) * p_.weights.row_bytes;
+  TELQUEL_INLINE void point(Source& source, int64_t strip_row, int64_t first, int64_t end) const {
+    const int64_t row = p_.first_row + min(strip_row, p_.rows - 1);
+    source.codes = w_.codes + row * w_.row_bytes;
+    if constexpr (Reader::kHasGroups) {
+      const int64_t last_group = (end * kBlockColumns - 1) >> w_.group_shift;
+      widen_scales(w_, w_.first_group_row + row, group_of(first), last_group + 1 - group_of(first),
+                   source.scales);
+      source.zeros =
+          w_.zeros == nullptr ? nullptr : w_.zeros + (w_.first_group_row + row) * w_.groups + group_of(first);
+    }
+    // What follows a row may be unmapped, or NaN, so a partial last block is read from a padded copy.
+    if (end > whole_blocks_) {
+      __builtin_memset(source.tail, 0, kBlockBytes);
+      __builtin_memcpy(source.tail, source.codes + whole_blocks_ * kBlockBytes,
+                       parts(w_.cols % kBlockColumns * Reader::kCodeBits, 8));
+    }
+  }
+
+  TELQUEL_INLINE Block open(const Reader& reader, const Source& source, const std::byte* codes,
+                            int64_t group) const {
+    if constexpr (Reader::kHasGroups) {
+      return reader.open(codes, source.scales + group,
+                         source.zeros == nullptr ? nullptr : source.zeros + group);
+    }
+    return reader.open(codes, nullptr, nullptr);
   }
 
   // The operands of the tile that starts at `token`, from `block` on.
@@ -148,104 +88,118 @@ class Multiplier {
            (token * blocks_ + block * min(kTileTokens, p_.tokens - token)) * kSteps;
   }
 
-  // What follows a row may be unmapped, or NaN, so a partial last block is read from a padded copy.
-  struct Tail {
-    std::byte codes[kBlockBytes] = {};
-  };
-  Tail tail(int64_t row) const {
-    Tail copy;
-    __builtin_memcpy(copy.codes, codes(row) + whole_blocks_ * kBlockBytes,
-                     parts(p_.weights.cols % kBlockColumns * Reader::kCodeBits, 8));
-    return copy;
-  }
-
   void stream() const {
     for (int64_t row = 0; row < p_.rows; row += kTileRows) {
-      for (int64_t token = 0; token < p_.tokens; token += kTileTokens) {
-        with_count<kTileTokens>(p_.tokens - token, [&](auto n) { stream_tile<n.kCount>(row, token); });
+      for (int64_t first = 0; first < blocks_; first += segment_blocks_) {
+        const int64_t end = min(first + segment_blocks_, blocks_);
+        Source sources[kTileRows];
+        for (int r = 0; r < kTileRows; ++r) point(sources[r], row + r, first, end);
+        for (int64_t token = 0; token < p_.tokens; token += kTileTokens) {
+          with_count<kTileTokens>(p_.tokens - token, [&](auto n) {
+            stream_tile<n.kCount>(sources, first, end, input(token, first),
+                                  p_.workspace->sums + token * kStripRows + row);
+          });
+        }
       }
     }
-    finish_tokens({p_.workspace->sums, kStripRows}, p_.rows, 0, p_.tokens, p_.epilogue);
+    finish_tokens({p_.workspace->sums, kStripRows}, p_.rows, 0, p_.tokens, epilogue_);
   }
 
   template <int kTokens>
-  void stream_tile(int64_t row, int64_t token) const {
-    const std::byte* rows[kTileRows];
-    TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = codes(row + r);
+  [[gnu::noinline]] void stream_tile(const Source* sources, int64_t first, int64_t end, const Operand* x,
+                                     float* sums) const {
+    const Reader reader = reader_;
     // Four rows at once defeat the hardware prefetcher; the rows that follow are asked for in address order.
-    const std::byte* ahead = rows[0] + max(kTileRows * p_.weights.row_bytes, 8192);
-    const Operand* x = input(token, 0);
-    for (int64_t first = 0; first < blocks_; first += segment_blocks_) {
-      Tile<Math, kTokens> tile;
-      const int64_t end = min(first + segment_blocks_, whole_blocks_);
-      for (int64_t block = first; block < end; ++block) {
-        TELQUEL_UNROLL for (int64_t i = 0; i < kTileRows * kBlockBytes; i += kCacheLine) {
-          __builtin_prefetch(ahead + block * kTileRows * kBlockBytes + i, 0, 2);
-        }
-        TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
-          tile.add([&](int r) { return Reader::operand(rows[r] + block * kBlockBytes, step); }, x);
-        }
+    const std::byte* ahead = sources[0].codes + max(kTileRows * w_.row_bytes, 8192);
+    const std::byte* rows[kTileRows];
+    TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = sources[r].codes;
+    Tile<Math, kTokens> tile;
+    for (int64_t block = first; block < end; ++block) {
+      int64_t offset = block * kBlockBytes;
+      TELQUEL_UNROLL for (int64_t i = 0; i < kTileRows * kBlockBytes; i += kCacheLine) {
+        __builtin_prefetch(ahead + kTileRows * offset + i, 0, 2);
       }
-      if (end < min(first + segment_blocks_, blocks_)) {
-        const Tail tails[kTileRows] = {tail(row), tail(row + 1), tail(row + 2), tail(row + 3)};
-        TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
-          tile.add([&](int r) { return Reader::operand(tails[r].codes, step); }, x);
-        }
+      if (block == whole_blocks_) [[unlikely]] {
+        TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = sources[r].tail;
+        offset = 0;
       }
-      tile.reduce(first == 0, p_.workspace->sums + token * kStripRows + row);
+      Block blocks[kTileRows];
+      TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) {
+        blocks[r] = open(reader, sources[r], rows[r] + offset, group_of(block) - group_of(first));
+      }
+      Tile<Math, kTokens> unscaled;
+      TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
+        (Reader::kScalesSums ? unscaled : tile)
+            .add([&](int r) __attribute__((always_inline)) { return reader.operand(blocks[r], step); }, x);
+      }
+      if constexpr (Reader::kScalesSums) tile.add_scaled(unscaled, [&](int r) { return blocks[r].scale; });
     }
+    tile.reduce(first == 0, sums);
   }
 
-  // The panel is [tile of rows][step][row of the tile].
-  void decode_panel(int64_t first, int64_t end, Operand* panel) const {
+  void decode_panel(int64_t first, int64_t end, Operand* panel, Vec* scales) const {
+    const Reader reader = reader_;
     for (int64_t row = 0; row < parts(p_.rows, kTileRows) * kTileRows; ++row) {
-      Operand* out = panel + (row - row % kTileRows) * (end - first) * kSteps + row % kTileRows;
-      const auto decode = [&](const std::byte* block) {
+      Source source;
+      point(source, row, first, end);
+      const int64_t tile_start = (row - row % kTileRows) * (end - first);
+      Operand* out = panel + tile_start * kSteps + row % kTileRows;
+      for (int64_t block = first; block < end; ++block) {
+        const std::byte* codes = block < whole_blocks_ ? source.codes + block * kBlockBytes : source.tail;
+        const Block opened = open(reader, source, codes, group_of(block) - group_of(first));
         TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, out += kTileRows)* out =
-            Reader::operand(block, step);
-      };
-      const std::byte* start = codes(row);
-      for (int64_t block = first; block < min(end, whole_blocks_); ++block)
-        decode(start + block * kBlockBytes);
-      if (end > whole_blocks_) decode(tail(row).codes);
+            reader.operand(opened, step);
+        if constexpr (Reader::kScalesSums)
+          scales[tile_start + (block - first) * kTileRows + row % kTileRows] = opened.scale;
+      }
     }
   }
 
   void through_panels() const {
     auto* panel = reinterpret_cast<Operand*>(p_.workspace->panel);
+    auto* scales = reinterpret_cast<Vec*>(p_.workspace->panel_scales);
+    const int64_t segment_bytes = segment_blocks_ * kBlockBytes;
+    const int64_t tiles = parts(p_.tokens, kTileTokens) * parts(p_.rows, kTileRows);
     for (int64_t first = 0; first < blocks_; first += segment_blocks_) {
       const int64_t end = min(first + segment_blocks_, blocks_);
-      decode_panel(first, end, panel);
-      Prefetcher next{end < blocks_ ? codes(0) + end * kBlockBytes : p_.upcoming, p_.weights.row_bytes,
-                      segment_blocks_ * kBlockBytes, kStripRows};
-      const int64_t tiles = parts(p_.tokens, kTileTokens) * parts(p_.rows, kTileRows);
-      const int64_t lines = parts(kStripRows * parts(next.row_bytes, kCacheLine), tiles);
+      decode_panel(first, end, panel, scales);
+      Prefetcher next_panel{
+          end < blocks_ ? w_.codes + p_.first_row * w_.row_bytes + end * kBlockBytes : p_.upcoming,
+          w_.row_bytes, segment_bytes, parts(kStripRows * parts(segment_bytes, kCacheLine), tiles)};
+      PanelJob<Math> job{panel, scales, p_.rows, (end - first) * kSteps, first == 0};
       for (int64_t token = 0; token < p_.tokens; token += kTileTokens) {
         const int64_t end_token = min(token + kTileTokens, p_.tokens);
-        const Operand* next_x = end_token < p_.tokens ? input(end_token, first) : input(0, end % blocks_);
-        float* sums = p_.workspace->sums + token * kStripRows;
+        job.x = input(token, first);
+        job.next_x = end_token < p_.tokens ? input(end_token, first) : input(0, end % blocks_);
+        job.sums = p_.workspace->sums + token * kStripRows;
         with_count<kTileTokens>(end_token - token, [&](auto n) {
-          multiply_panel<Math, n.kCount>(panel, p_.rows, (end - first) * kSteps, input(token, first),
-                                         reinterpret_cast<const std::byte*>(next_x), first == 0, sums, next,
-                                         lines);
+          multiply_panel<Math, n.kCount, Reader::kScalesSums ? kSteps : 0>(job, next_panel);
         });
         if (end == blocks_)
-          finish_tokens({p_.workspace->sums, kStripRows}, p_.rows, token, end_token, p_.epilogue);
+          finish_tokens({p_.workspace->sums, kStripRows}, p_.rows, token, end_token, epilogue_);
       }
     }
   }
 
   const Product& p_;
+  const Weights& w_;
+  Reader reader_;
+  Epilogue epilogue_;
   int64_t blocks_;
   int64_t whole_blocks_;
   int64_t segment_blocks_;
 };
 
-template <class Reader>
-constexpr MatrixKernel matrix_kernel() {
-  using Math = typename Reader::Math;
-  return {Math::kName, packed_bytes<Math, Reader::kSteps>, pack<Math, Reader::kSteps, typename Reader::Order>,
-          Multiplier<Reader>::multiply};
+// WithZeros, if it differs, reads the matrices that have zero points. It must have the same Order.
+template <class Reader, class WithZeros = Reader>
+const MatrixKernel* matrix_kernel() {
+  using Packing = Packer<typename Reader::Math, Reader::kSteps, typename Reader::Order>;
+  static constexpr auto kMultiply = [](const Product& product) {
+    (product.weights.zeros != nullptr ? Multiplier<WithZeros>::multiply
+                                      : Multiplier<Reader>::multiply)(product);
+  };
+  static constexpr MatrixKernel kKernel{Reader::Math::kName, Packing::bytes, Packing::pack, kMultiply};
+  return &kKernel;
 }
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

@@ -31,6 +31,26 @@ inline void scale(const float* x, int64_t count, float factor, float* out) {
     store_some(out + i, count - i, load_some(x + i, count - i) * factor);
 }
 
+inline void round_to_fp8(const float* x, int64_t count, const float* given_scale, float* out) {
+  constexpr float kLargest = 448;
+  Vec most{};
+  for (int64_t i = 0; given_scale == nullptr && i < count; i += kLanes) {
+    const Vec magnitude = -minus_abs(load_some(x + i, count - i));
+    most = most > magnitude ? most : magnitude;
+  }
+  const float step = given_scale != nullptr ? *given_scale : max_lanes(most) / kLargest;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec v = step == 0 ? Vec{} : load_some(x + i, count - i) / step;
+    Vec magnitude = -minus_abs(v);
+    magnitude = magnitude > kLargest ? splat(kLargest) : magnitude;
+    // As in round_to_e4m3.
+    const Vec binade = as_floats(as_bits(magnitude) & 0x7F800000);
+    const Vec rounder = (binade > 0x1p-6F ? binade : splat(0x1p-6F)) * 0x1p20F;
+    store_some(out + i, count - i,
+               as_floats(as_bits(magnitude + rounder - rounder) | (as_bits(v) & 0x80000000)) * step);
+  }
+}
+
 inline void rotate(const float* head, const float* angles, int64_t pairs, float* out) {
   for (int64_t i = 0; i < pairs; i += kLanes) {
     const Vec first = load_some(head + i, pairs - i);
@@ -47,7 +67,8 @@ void finish_with(Strided<const float> sums, int64_t count, int64_t first_token, 
                  const Epilogue e) {
   for (int64_t t = first_token; t < end_token; ++t) {
     for (int64_t i = 0; i < count; i += kLanes) {
-      Vec v = load_some(sums.data + t * sums.stride + i, count - i);
+      Vec v = load_some(sums.data + t * sums.stride + i, count - i) * e.scale;
+      if (e.row_scales != nullptr) v *= load_some(e.row_scales + i, count - i);
       if (e.bias != nullptr) v += load_some(e.bias + i, count - i);
       v = activate<kFunction>(v);
       if (e.factor.data != nullptr) v *= load_some(e.factor.data + t * e.factor.stride + i, count - i);

@@ -4,29 +4,53 @@
 #include "backends/cpu/kernels/dense.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
+#include "backends/cpu/kernels/quantised_f32.h"
 #include "backends/cpu/kernels/rows.h"
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
+template <Codes kCodes>
+const MatrixKernel* fp8_kernel(int64_t group) {
+  if (group == 0) return matrix_kernel<Fp8Reader<kCodes>>();
+  return group >= 32 ? matrix_kernel<GroupedByteReader<kCodes>>() : nullptr;
+}
+
+inline const MatrixKernel* f32_product(Codes codes, int64_t group) {
+  switch (codes) {
+    case Codes::kF32:
+      return matrix_kernel<F32Reader>();
+    case Codes::kF16:
+      return matrix_kernel<F16Reader>();
+    case Codes::kBf16:
+      return matrix_kernel<Bf16InF32Reader>();
+    case Codes::kE4M3:
+      return fp8_kernel<Codes::kE4M3>(group);
+    case Codes::kE5M2:
+      return fp8_kernel<Codes::kE5M2>(group);
+    case Codes::kInt8:
+      return group >= 32 ? matrix_kernel<GroupedByteReader<Codes::kInt8>>() : nullptr;
+    case Codes::kInt4:
+      return matrix_kernel<NibbleReader<Codes::kInt4>>();
+    case Codes::kE2M1:
+      return matrix_kernel<NibbleReader<Codes::kE2M1>>();
+  }
+  return nullptr;
+}
+
 constexpr Kernels make_kernels(const char* name) {
   return {
       .name = name,
-      .f32 = matrix_kernel<F32Reader>(),
-      .f16 = matrix_kernel<F16Reader>(),
-      .bf16 = matrix_kernel<Bf16Reader>(),
-      .bf16_in_f32 = matrix_kernel<Bf16InF32Reader>(),
+      .f32_product = f32_product,
       .f32_cache = attention_kernel<F32Cache>(),
       .bf16_cache = attention_kernel<Bf16Cache>(),
       .merge = merge,
       .norm = norm,
       .finish = finish,
       .scale = scale,
+      .round_to_fp8 = round_to_fp8,
       .rotate = rotate,
       .read_memory = read_memory,
       .f32_peak = multiply_add_peak<F32Math>,
-#ifdef TELQUEL_HAS_BF16
-      .bf16_peak = multiply_add_peak<Bf16Math>,
-#endif
   };
 }
 

@@ -51,6 +51,11 @@ TELQUEL_INLINE Vec splat(float value) { return value - Vec{}; }
 TELQUEL_INLINE Vec as_floats(Bits bits) { return reinterpret_cast<Vec>(bits); }
 TELQUEL_INLINE Bits as_bits(Vec v) { return reinterpret_cast<Bits>(v); }
 
+TELQUEL_INLINE Vec to_floats(Bits small) {
+  using Signed = int32_t __attribute__((vector_size(sizeof(Vec))));
+  return __builtin_convertvector(reinterpret_cast<Signed>(small), Vec);
+}
+
 TELQUEL_INLINE Bits lane_numbers() {
   Bits numbers{};
   TELQUEL_UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;

@@ -27,6 +27,39 @@ inline Vec load_f16(const std::byte* p) {
   return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p)));
 }
 
+inline Bits load_u8(const void* p) { return reinterpret_cast<Bits>(_mm256_cvtepu8_epi32(_mm_loadu_si64(p))); }
+inline Bits load_u16(const void* p) {
+  return reinterpret_cast<Bits>(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(p))));
+}
+
+inline Vec lookup(Vec table, Bits index) {
+  return _mm256_permutevar8x32_ps(table, reinterpret_cast<__m256i>(index));
+}
+
+// FP8 goes through f16, two vectors' worth at a time; `half` picks one. E4M3 comes out 256 times too small.
+inline Vec widen_f16(__m256i pair, int half) {
+  return _mm256_cvtph_ps(half == 0 ? _mm256_castsi256_si128(pair) : _mm256_extracti128_si256(pair, 1));
+}
+inline __m256i load_i8(const std::byte* p) {
+  return _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p)));
+}
+inline Vec widen_e5m2(const std::byte* p, int half) {
+  return widen_f16(_mm256_slli_epi16(load_i8(p), 8), half);
+}
+inline Vec widen_e4m3(const std::byte* p, int half) {
+  return widen_f16(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), _mm256_slli_epi16(load_i8(p), 7)), half);
+}
+
+// Of each lane's lowest four bits.
+inline Vec widen_u4(Bits codes) { return _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(codes & 15)); }
+inline Vec widen_e2m1(Bits codes) {
+  // The code is XORed into the top four bits to set the sign. The table holds the other three to cancel them.
+  const Bits magnitudes =
+      reinterpret_cast<Bits>(Vec{0, 0.5, 1, 1.5, 2, 3, 4, 6}) ^ Bits { 0, 1, 2, 3, 4, 5, 6, 7 } << 28;
+  return reinterpret_cast<Vec>(reinterpret_cast<Bits>(lookup(reinterpret_cast<Vec>(magnitudes), codes)) ^
+                               codes << 28);
+}
+
 inline float sum_lanes(Vec v) {
   __m128 sum = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
   sum += _mm_movehl_ps(sum, sum);

@@ -24,6 +24,39 @@ inline Vec load_f16(const std::byte* p) {
   return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
 }
 
+inline Bits load_u8(const void* p) {
+  return reinterpret_cast<Bits>(_mm512_cvtepu8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(p))));
+}
+inline Bits load_u16(const void* p) {
+  return reinterpret_cast<Bits>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(p))));
+}
+
+inline Vec lookup(Vec table, Bits index) {
+  return _mm512_permutexvar_ps(reinterpret_cast<__m512i>(index), table);
+}
+
+// FP8 goes through f16, two vectors' worth at a time; `half` picks one. E4M3 comes out 256 times too small.
+inline Vec widen_f16(__m512i pair, int half) {
+  return _mm512_cvtph_ps(half == 0 ? _mm512_castsi512_si256(pair) : _mm512_extracti64x4_epi64(pair, 1));
+}
+inline __m512i load_i8(const std::byte* p) {
+  return _mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
+}
+inline Vec widen_e5m2(const std::byte* p, int half) {
+  return widen_f16(_mm512_slli_epi16(load_i8(p), 8), half);
+}
+inline Vec widen_e4m3(const std::byte* p, int half) {
+  return widen_f16(_mm512_andnot_si512(_mm512_set1_epi16(0x4000), _mm512_slli_epi16(load_i8(p), 7)), half);
+}
+
+// Of each lane's lowest four bits.
+inline Vec widen_u4(Bits codes) {
+  return lookup(Vec{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, codes);
+}
+inline Vec widen_e2m1(Bits codes) {
+  return lookup(Vec{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6}, codes);
+}
+
 inline float sum_lanes(Vec v) { return _mm512_reduce_add_ps(v); }
 inline float max_lanes(Vec v) { return _mm512_reduce_max_ps(v); }
 

@@ -29,11 +29,42 @@ inline void store_first(float* p, int64_t count, Vec v) {
   for (int i = 0; i < count; ++i) p[i] = v[i];
 }
 
-inline Vec load_f16(const std::byte* p) {
-  Vec v{};
-  for (int i = 0; i < kLanes; ++i) v[i] = f16_to_float(load_unaligned<uint16_t>(p + 2 * i));
-  return v;
+inline Bits load_u8(const void* p) {
+  using Narrow = uint8_t __attribute__((vector_size(4)));
+  return __builtin_convertvector(load_unaligned<Narrow>(static_cast<const std::byte*>(p)), Bits);
 }
+
+inline Bits load_u16(const void* p) {
+  using Narrow = uint16_t __attribute__((vector_size(8)));
+  return __builtin_convertvector(load_unaligned<Narrow>(static_cast<const std::byte*>(p)), Bits);
+}
+
+inline Vec lookup(Vec table, Bits index) {
+  return Vec{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+}
+
+inline Vec widen_f16(Bits halves) {
+  const Bits fields = (halves & 0x7FFF) << 13;
+  const Bits normal = fields + ((127 - 15) << 23);
+  // Giving a subnormal the leading one that it lacks, and taking that away again, normalises it.
+  const auto subnormal = reinterpret_cast<Bits>(reinterpret_cast<Vec>(normal + (1 << 23)) - 0x1p-14F);
+  const Bits finite = fields < (1 << 23) ? subnormal : normal;
+  return reinterpret_cast<Vec>((fields >= (31 << 23) ? fields | 0x7F800000 : finite) | (halves & 0x8000)
+                                                                                           << 16);
+}
+
+inline Vec load_f16(const std::byte* p) { return widen_f16(load_u16(p)); }
+
+// `half` picks one of two vectors' worth of codes. E4M3 comes out 256 times too small.
+inline Vec widen_e5m2(const std::byte* p, int half) { return widen_f16(load_u8(p + half * kLanes) << 8); }
+inline Vec widen_e4m3(const std::byte* p, int half) {
+  const Bits codes = load_u8(p + half * kLanes);
+  return widen_f16((codes & 0x80) << 8 | (codes & 0x7F) << 7);
+}
+
+// Of each lane's lowest four bits.
+inline Vec widen_u4(Bits codes) { return reinterpret_cast<Vec>((codes & 15) | 0x4B000000) - 0x1p23F; }
+inline Vec widen_e2m1(Bits codes) { return widen_f16((codes & 8) << 12 | (codes & 7) << 9) * 0x1p14F; }
 
 inline float sum_lanes(Vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 

@@ -1,0 +1,191 @@
+#pragma once
+
+#include "backends/cpu/kernels/reader.h"
+#include "base/numbers.h"
+
+// Readers for AVX-512's bf16 dot product. Every FP8 and FP4 value, and every 4-bit integer less its zero
+// point, is exact in bf16 and comes from a table in registers. A scale would not stay exact, so it is
+// applied to the sums. For that, a block is transposed until each lane holds columns of one group alone:
+// one multiply-add then scales 8 or 16 steps' worth of sums.
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+TELQUEL_INLINE __m512i load_codes(const std::byte* p, int index) {
+  return load<__m512i>(p + index * sizeof(__m512i));
+}
+
+// The low and the high byte of the bf16 for each FP8 magnitude.
+struct alignas(64) Fp8Table {
+  uint8_t low[128];
+  uint8_t high[128];
+};
+
+consteval Fp8Table make_fp8_table(float (*decode)(uint8_t)) {
+  Fp8Table table{};
+  for (uint8_t code = 0; code < 128; ++code) {
+    const uint16_t bits = float_to_bf16(decode(code)) & 0x7FFF;
+    table.low[code] = bits & 0xFF;
+    table.high[code] = bits >> 8;
+  }
+  return table;
+}
+
+struct Fp8Lookup {
+  void prepare(const Weights& weights) {
+    static constexpr Fp8Table kE4M3 = make_fp8_table(e4m3_to_float);
+    static constexpr Fp8Table kE5M2 = make_fp8_table(e5m2_to_float);
+    const Fp8Table& table = weights.type == Codes::kE4M3 ? kE4M3 : kE5M2;
+    TELQUEL_UNROLL for (int i = 0; i < 2; ++i) {
+      low[i] = load<__m512i>(table.low + 64 * i);
+      high[i] = load<__m512i>(table.high + 64 * i);
+    }
+  }
+
+  // The first or the last eight codes of each 16.
+  TELQUEL_INLINE Bits widen(__m512i codes, int half) const {
+    constexpr int kOrMasked = 0xF8;  // a | (b & c)
+    const __m512i low_bytes = _mm512_permutex2var_epi8(low[0], codes, low[1]);
+    const __m512i high_bytes = _mm512_ternarylogic_epi32(_mm512_permutex2var_epi8(high[0], codes, high[1]),
+                                                         codes, _mm512_set1_epi8(-128), kOrMasked);
+    return reinterpret_cast<Bits>(half == 0 ? _mm512_unpacklo_epi8(low_bytes, high_bytes)
+                                            : _mm512_unpackhi_epi8(low_bytes, high_bytes));
+  }
+
+  __m512i low[2];
+  __m512i high[2];
+};
+
+struct Fp8InBf16Reader : PlainReader<Bf16Math, 2, 8> {
+  struct Order {
+    static constexpr int column(int step, int slot) { return slot / 8 * 16 + 8 * step + slot % 8; }
+  };
+  void prepare(const Weights& weights) { table.prepare(weights); }
+  TELQUEL_INLINE Bits operand(Block block, int step) const { return table.widen(load_codes(block, 0), step); }
+
+  Fp8Lookup table;
+};
+
+// Lane 4q + i holds the 16 columns that were quarter q of the block's vector i.
+struct GroupedFp8InBf16Reader : PlainReader<Bf16Math, 8, 8> {
+  static constexpr bool kHasGroups = true;
+  static constexpr bool kScalesSums = true;
+  struct Order {
+    static constexpr int column(int step, int slot) {
+      return slot / 2 % 4 * 64 + slot / 8 * 16 + 2 * step + slot % 2;
+    }
+  };
+  struct Block {
+    __m512i parts[4];
+    Vec scale;
+  };
+
+  void prepare(const Weights& weights) {
+    table.prepare(weights);
+    groups = lane_groups<Order, 2>(weights.group_shift);
+  }
+
+  TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* /*zeros*/) const {
+    const __m512i a = load_codes(codes, 0), b = load_codes(codes, 1), c = load_codes(codes, 2),
+                  d = load_codes(codes, 3);
+    const __m512i ab[2] = {_mm512_unpacklo_epi16(a, b), _mm512_unpackhi_epi16(a, b)};
+    const __m512i cd[2] = {_mm512_unpacklo_epi16(c, d), _mm512_unpackhi_epi16(c, d)};
+    return {{_mm512_unpacklo_epi32(ab[0], cd[0]), _mm512_unpackhi_epi32(ab[0], cd[0]),
+             _mm512_unpacklo_epi32(ab[1], cd[1]), _mm512_unpackhi_epi32(ab[1], cd[1])},
+            lookup(load(scales), groups)};
+  }
+
+  TELQUEL_INLINE Bits operand(const Block& block, int step) const {
+    return table.widen(block.parts[step / 2], step % 2);
+  }
+
+  Fp8Lookup table;
+  Bits groups;
+};
+
+// A look-up uses five bits of each 16.
+struct alignas(64) NibbleTable {
+  uint16_t values[32];
+};
+
+template <class Decode>
+consteval NibbleTable make_nibble_table(Decode decode) {
+  NibbleTable table{};
+  for (int index = 0; index < 32; ++index)
+    table.values[index] = float_to_bf16(static_cast<float>(decode(index)));
+  return table;
+}
+
+// Each lane holds kWords words of eight weights: 32 neighbouring columns, or 16.
+template <int kWords>
+struct LaneOfNibblesOrder {
+  static constexpr int column(int step, int slot) {
+    const int quarter = slot / 8;
+    const int place = slot / 2 % 4;
+    const int first =
+        kWords == 4 ? 128 * place + 32 * quarter : 128 * (place / 2) + 32 * quarter + 16 * (place % 2);
+    return first + step / 4 * 8 + slot % 2 * 4 + step % 4;
+  }
+};
+
+template <int kWords, bool kZeros>
+struct NibbleInBf16Reader : PlainReader<Bf16Math, 4 * kWords, 4> {
+  static constexpr bool kHasGroups = true;
+  static constexpr bool kScalesSums = true;
+  using Order = LaneOfNibblesOrder<kWords>;
+  struct Block {
+    __m512i words[kWords];
+    Vec scale;
+    __m512i zeros;  // in every byte of the lane
+  };
+
+  void prepare(const Weights& weights) {
+    static constexpr NibbleTable kE2M1 = make_nibble_table([](int i) { return e2m1_to_float(i % 16); });
+    static constexpr NibbleTable kLessEight = make_nibble_table([](int i) { return i % 16 - 8; });
+    static constexpr NibbleTable kSigned = make_nibble_table([](int i) { return i < 16 ? i : i - 32; });
+    const NibbleTable& integers = kZeros ? kSigned : kLessEight;
+    table = load<__m512i>(weights.type == Codes::kE2M1 ? kE2M1.values : integers.values);
+    groups = lane_groups<Order, 2>(weights.group_shift);
+    group_bytes = reinterpret_cast<__m512i>(groups * 0x01010101);
+  }
+
+  TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* zeros) const {
+    Block block;
+    const __m512i a = load_codes(codes, 0), b = load_codes(codes, 1);
+    if constexpr (kWords == 2) {
+      block.words[0] =
+          _mm512_castps_si512(_mm512_shuffle_ps(_mm512_castsi512_ps(a), _mm512_castsi512_ps(b), 0x88));
+      block.words[1] =
+          _mm512_castps_si512(_mm512_shuffle_ps(_mm512_castsi512_ps(a), _mm512_castsi512_ps(b), 0xDD));
+    } else {
+      const __m512i c = load_codes(codes, 2), d = load_codes(codes, 3);
+      const __m512i ab[2] = {_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b)};
+      const __m512i cd[2] = {_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d)};
+      TELQUEL_UNROLL for (int i = 0; i < 2; ++i) {
+        block.words[2 * i] = _mm512_unpacklo_epi64(ab[i], cd[i]);
+        block.words[2 * i + 1] = _mm512_unpackhi_epi64(ab[i], cd[i]);
+      }
+    }
+    block.scale = lookup(load(scales), groups);
+    if constexpr (kZeros)
+      block.zeros = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(zeros)), group_bytes);
+    return block;
+  }
+
+  TELQUEL_INLINE Bits operand(const Block& block, int step) const {
+    __m512i index = block.words[step / 4];
+    if constexpr (kZeros) {
+      if (step % 2 != 0) index = _mm512_srli_epi16(index, 4);
+      index = _mm512_sub_epi8(_mm512_and_si512(index, _mm512_set1_epi8(0x0F)), block.zeros);
+      if (step % 4 >= 2) index = _mm512_srli_epi16(index, 8);
+    } else if (step % 4 != 0) {
+      index = _mm512_srli_epi16(index, 4 * (step % 4));
+    }
+    return reinterpret_cast<Bits>(_mm512_permutexvar_epi16(index, table));
+  }
+
+  __m512i table;
+  Bits groups;
+  __m512i group_bytes;
+};
+
+}  // namespace telquel::cpu::TELQUEL_BUILD

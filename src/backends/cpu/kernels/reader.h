@@ -1,0 +1,90 @@
+#pragma once
+
+#include "backends/cpu/kernels/vector.h"
+
+// A Reader is all that the matrix product knows of an encoding. It turns one block of a row's codes into
+// kSteps operands:
+//
+//   Math                        how the operands are multiplied
+//   kCodeBits                   per weight
+//   prepare(weights)            once per call
+//   open(codes, scales, zeros)  a Block; the scales and zero points start at the block's first group
+//   operand(block, step)        exact in bf16, and rounded at most once in f32
+//   Order::column(step, slot)   which column of the block each number of the operands is
+//   kUnit                       what the finished sums are multiplied by
+//   kScalesSums                 if set, each lane of the block's sums is multiplied by block.scale
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+template <class MathType, int kStepCount, int kBits>
+struct PlainReader {
+  using Math = MathType;
+  using Block = const std::byte*;
+  static constexpr int kSteps = kStepCount;
+  static constexpr int kCodeBits = kBits;
+  static constexpr bool kHasGroups = false;
+  static constexpr bool kScalesSums = false;
+  static constexpr float kUnit = 1;
+  struct Order {
+    static constexpr int column(int step, int slot) { return step * Math::kColumns + slot; }
+  };
+
+  void prepare(const Weights& /*weights*/) {}
+  TELQUEL_INLINE static Block open(const std::byte* codes, const float* /*scales*/,
+                                   const uint8_t* /*zeros*/) {
+    return codes;
+  }
+};
+
+// For each lane, the group of its columns, counted from the block's first group.
+template <class Order, int kColumnsPerLane>
+TELQUEL_INLINE Bits lane_groups(int group_shift) {
+  Bits columns{};
+  TELQUEL_UNROLL for (int lane = 0; lane < kLanes; ++lane) columns[lane] =
+      Order::column(0, lane * kColumnsPerLane);
+  return columns >> group_shift;
+}
+
+inline constexpr float kE4M3Unit = 256;  // widen_e4m3 gives values this many times too small
+
+TELQUEL_INLINE Vec load_scales(const std::byte* p, ScaleType type) {
+  switch (type) {
+    case ScaleType::kF16:
+      return load_f16(p);
+    case ScaleType::kBf16:
+      return as_floats(load_u16(p) << 16);
+    case ScaleType::kE4M3:
+      return widen_e4m3(p, 0) * kE4M3Unit;
+    case ScaleType::kE8M0:
+      return as_floats(load_u8(p) << 23);
+    case ScaleType::kF32:
+      break;
+  }
+  return load(p);
+}
+
+// `count` of a row's scales as floats, with zeros past its last group.
+inline void widen_scales(const Weights& weights, int64_t row, int64_t first_group, int64_t count,
+                         float* out) {
+  const Scales& scales = weights.scales;
+  const int64_t step = kLanes * scales.bytes_each;
+  const std::byte* p = scales.data +
+                       (scales.rows_each == 1 ? row : row / scales.rows_each) * scales.row_bytes +
+                       first_group * scales.bytes_each;
+  for (int64_t i = 0; i < count; i += kLanes, p += step) {
+    __builtin_prefetch(p + 8 * scales.row_bytes, 0, 2);
+    Vec v;
+    if (scales.end - p >= static_cast<int64_t>(sizeof(Vec))) {
+      v = load_scales(p, scales.type);
+    } else {
+      std::byte padded[sizeof(Vec)] = {};
+      __builtin_memcpy(padded, p, max(0, scales.end - p));
+      v = load_scales(padded, scales.type);
+    }
+    const int64_t left = weights.groups - first_group - i;
+    if (left < kLanes) v = lane_numbers() < static_cast<uint32_t>(max(left, 0)) ? v : Vec{};
+    store(out + i, v);
+  }
+}
+
+}  // namespace telquel::cpu::TELQUEL_BUILD

@@ -1,0 +1,51 @@
+// E2M1 codes, two to a byte. NVFP4 has an E4M3 scale per 16 and one for the matrix; MXFP4 has a power of
+// two per 32.
+
+#include "base/error.h"
+#include "checkpoint/schemes/module.h"
+
+namespace telquel::schemes {
+namespace {
+
+const Suffixes kCodes = {".weight_packed", "_blocks", ".weight"};
+const Suffixes kScales = {".weight_scale", ".weight_scale_inv", ".scale", "_scales"};
+
+// The two makers' conventions are each other's reciprocal.
+float take_global_scale(const Module& module) {
+  module.skip({".input_scale", ".input_global_scale"});  // for 4-bit inputs, which are never used
+  if (module.find({".weight_packed"}) == nullptr) return module.take_scalar({".weight_scale_2"});
+  return 1 / module.take_scalar({".weight_global_scale"});
+}
+
+}  // namespace
+
+std::optional<Matrix> open_fp4(const Module& module) {
+  const DTypes bytes = {DType::kU8, DType::kI8};
+  if (!module.has(kCodes, bytes)) return std::nullopt;
+  const Shape& stored = module.find(kCodes)->shape;
+  if (module.has(kCodes, {DType::kI8}) && stored == Shape{module.rows, module.cols}) return std::nullopt;
+
+  const Tensor& scales = module.take(kScales, {DType::kE4M3, DType::kE8M0, DType::kU8});
+  const bool nvfp4 = scales.dtype == DType::kE4M3;
+  const int64_t group = nvfp4 ? 16 : 32;
+  if (module.cols % group != 0) {
+    fail(ErrorCode::kUnsupported, "{}: tensor {} scales groups of {}, which do not divide its {} inputs",
+         module.checkpoint.path().string(), quote(scales.name), group, module.cols);
+  }
+  const int64_t groups = module.cols / group;
+  const Tensor& codes = module.take(
+      kCodes, bytes,
+      stored.size() == 3 ? Shape{module.rows, groups, group / 2} : Shape{module.rows, module.cols / 2});
+  module.take(kScales, {scales.dtype}, {module.rows, groups});
+
+  Matrix matrix{module.rows, module.cols, Plane::packed(codes, module.cols / 8, 4, Packing::kAlongCols),
+                nvfp4 ? "NVFP4" : "MXFP4"};
+  matrix.codes.dtype = DType::kF4;
+  matrix.scales = Plane::of(scales, groups);
+  matrix.scales.dtype = nvfp4 ? DType::kE4M3 : DType::kE8M0;
+  matrix.group_cols = group;
+  if (nvfp4) matrix.factor = take_global_scale(module);
+  return matrix;
+}
+
+}  // namespace telquel::schemes

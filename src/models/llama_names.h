@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace telquel {
+
+// The name that LlamaForCausalLM gives a tensor, from any of the ways that the family's checkpoints spell
+// it. Empty for a tensor that text generation does not use.
+std::string llama_tensor_name(std::string_view name);
+
+}  // namespace telquel
