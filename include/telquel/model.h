@@ -58,6 +58,8 @@ class Model {
 
   int64_t context() const;
   int64_t vocabulary() const;
+  int64_t layers() const;
+  int64_t heads() const;  // of attention, in a layer
   bool has_tokenizer() const;
 
   // Adds what the model expects at the start of a text, such as its BOS token.

@@ -34,7 +34,8 @@ struct ModelOptions {
   std::string chat_template;      // a Jinja file, instead of the model's own chat format
   // Replace values of config.json and generation_config.json: a dotted key, and JSON or plain text.
   std::vector<std::pair<std::string, std::string>> overrides;
-  std::vector<std::string> taps;  // names of activations to report; * stands for any text
+  // Names of activations to report. * stands for any text, # for a number, and | separates alternatives.
+  std::vector<std::string> taps;
   Reporter reporter;
 };
 
@@ -46,6 +47,17 @@ struct SamplingOptions {
   std::optional<double> top_p;               // 1 is off
   std::optional<double> min_p;               // 0 is off
   std::optional<uint64_t> seed;              // a fresh one if not set
+};
+
+// The times are those of the whole step, which other generations may share.
+struct StepReport {
+  struct Layer {
+    double seconds = 0;
+    double attention_seconds = 0;  // without the projections
+  };
+  int64_t first_position;
+  int64_t tokens;
+  std::vector<Layer> layers;
 };
 
 struct GenerateOptions {
@@ -65,6 +77,7 @@ struct GenerateOptions {
   // The scores of the token after `position`, from the prompt's last position on.
   std::function<void(int64_t position, std::span<const float> logits)> on_logits;
   bool all_prompt_logits = false;  // from its first position instead
+  std::function<void(const StepReport& step)> on_step;
   // Asked after each step that computes part of it. Returning true ends the generation as cancelled.
   std::function<bool()> should_stop;
   // Each of ModelOptions::taps, at each position.

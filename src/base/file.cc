@@ -110,8 +110,13 @@ OutputFile::OutputFile(const Path& path) : path_(path) {
     std::error_code error;
     if (Path target = std::filesystem::canonical(path, error); !error) path_ = std::move(target);
     temporary_ = fmt::format("{}.{}.partial", path_.string(), ::gettid());
-    fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
-                 exists ? status.st_mode & 0777 : 0666);
+    const mode_t mode = exists ? status.st_mode & 0777 : 0666;
+    // Where the file system allows, the file has no name until it is whole, so a kill leaves nothing behind.
+    const Path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+    if (is_folder("/proc/self/fd")) fd_ = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    nameless_ = fd_ >= 0;
+    if (!nameless_)
+      fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
   }
   if (fd_ < 0) fail_with_errno("write", path);
 }
@@ -125,7 +130,14 @@ void OutputFile::write(std::string_view bytes) { write_all(fd_, path_, bytes); }
 
 void OutputFile::commit() {
   if (temporary_.empty()) return;
-  if (::fsync(fd_) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno("write", path_);
+  const auto give_name = [&] {
+    ::unlink(temporary_.c_str());
+    const std::string self = fmt::format("/proc/self/fd/{}", fd_);
+    return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
+  if (::fsync(fd_) != 0 || (nameless_ && !give_name()) || ::rename(temporary_.c_str(), path_.c_str()) != 0) {
+    fail_with_errno("write", path_);
+  }
   temporary_.clear();
 }
 

@@ -58,6 +58,7 @@ class OutputFile {
   Path path_;
   Path temporary_;  // empty when writing directly, and after commit()
   int fd_ = -1;
+  bool nameless_ = false;
 };
 
 void write_file(const Path& path, std::string_view bytes);

@@ -1,7 +1,10 @@
 #include "base/process.h"
 
+#include <sys/time.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cmath>
 #include <csignal>
 #include <string_view>
 
@@ -13,7 +16,24 @@ namespace {
   ::_exit(status);
 }
 
+std::atomic<const char*> deadline_message = "";
+
+void set_timer(int64_t microseconds) {
+  const itimerval timer{{}, {microseconds / 1'000'000, microseconds % 1'000'000}};
+  ::setitimer(ITIMER_REAL, &timer, nullptr);
+}
+
 }  // namespace
+
+void set_deadline(double seconds, const char* message) {
+  deadline_message = message;
+  struct sigaction action{};
+  action.sa_handler = [](int) { exit_saying(deadline_message.load(), 1); };
+  ::sigaction(SIGALRM, &action, nullptr);
+  set_timer(static_cast<int64_t>(std::ceil(seconds * 1e6)));
+}
+
+void clear_deadline() { set_timer(0); }
 
 bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
 

@@ -10,4 +10,8 @@ bool is_terminal(std::FILE* stream);
 // gives a message and 1 instead of a bus error.
 void install_exit_handlers();
 
+// Unless it is cleared in time, prints `message` (a literal) and exits with 1, even from a hang.
+void set_deadline(double seconds, const char* message);
+void clear_deadline();
+
 }  // namespace telquel

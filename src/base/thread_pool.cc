@@ -85,7 +85,7 @@ bool ThreadPool::run_some(int worker) {
 
 void ThreadPool::open_next(int worker) {
   while (true) {
-    if (current_ != nullptr) current_->seconds += clock_.lap();
+    if (current_ != nullptr) current_->seconds = clock_.lap();
     if (pending_.empty()) {
       list_finished_ = true;
       break;

@@ -22,7 +22,7 @@ class Task {
   virtual int64_t prepare() = 0;
   virtual void run(int64_t begin, int64_t end, int worker) = 0;
 
-  double seconds = 0;  // wall time, summed over runs
+  double seconds = 0;  // wall time of its last run
 };
 
 // Runs tasks one after another, each on all threads, with one wake-up for the whole list.

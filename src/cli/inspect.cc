@@ -37,7 +37,7 @@ Report describe(const Runtime& runtime) {
   Report report = {
       {"architecture", runtime.checkpoint().model_type()},
       {"parameters", cost.parameters},
-      {"layers", std::ranges::max(program.nodes, {}, &Node::layer).layer + 1},
+      {"layers", program.layers()},
       {"vocabulary", program.vocabulary()},
       {"max_context", program.max_context},
       {"context", runtime.limits().context},

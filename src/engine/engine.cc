@@ -36,6 +36,18 @@ std::vector<TokenId> padding_ids(const ModelTraits& model) {
   return ids;
 }
 
+StepReport report_step(const Slice& slice, const Program& program, std::span<const double> node_seconds) {
+  StepReport report{slice.first_position, slice.rows, std::vector<StepReport::Layer>(program.layers())};
+  for (size_t i = 0; i < program.nodes.size(); ++i) {
+    const Node& node = program.nodes[i];
+    if (node.layer < 0) continue;
+    report.layers[node.layer].seconds += node_seconds[i];
+    if (std::holds_alternative<Attend>(node.op))
+      report.layers[node.layer].attention_seconds += node_seconds[i];
+  }
+  return report;
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter) {
@@ -108,6 +120,7 @@ void Engine::step() {
 void Engine::deliver(const Slice& slice, Request& request) {
   const Program& program = runtime_.program();
   const Executable& results = runtime_.executable();
+  if (request.on_step()) request.on_step()(report_step(slice, program, results.node_seconds()));
   const int64_t end = slice.first_position + slice.rows;
   for (const ValueId tap : runtime_.taps()) {
     for (int64_t position = request.tapped; position < end; ++position) {

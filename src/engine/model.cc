@@ -42,6 +42,15 @@ int64_t Model::context() const { return engine_->traits().context; }
 
 int64_t Model::vocabulary() const { return engine_->traits().vocabulary; }
 
+int64_t Model::layers() const { return engine_->runtime().program().layers(); }
+
+int64_t Model::heads() const {
+  for (const Node& node : engine_->runtime().program().nodes) {
+    if (const auto* attend = std::get_if<Attend>(&node.op)) return attend->heads;
+  }
+  return 0;
+}
+
 bool Model::has_tokenizer() const { return engine_->traits().tokenizer != nullptr; }
 
 std::vector<TokenId> Model::encode(std::string_view text) const {

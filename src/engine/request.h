@@ -27,6 +27,7 @@ class Request : public Sequence {
   Request(std::span<const TokenId> prompt, GenerateOptions options, const Sampling& sampling,
           const ModelTraits& model);
 
+  const std::function<void(const StepReport&)>& on_step() const { return options_.on_step; }
   void accept_tap(std::string_view name, int64_t position, std::span<const float> values) const;
   void accept_logits(std::span<const float> logits, Sampler& sampler);
   void poll_cancellation();

@@ -28,7 +28,7 @@ class Executable {
   // One row of a kept value, valid until the next run.
   virtual std::span<const float> read(ValueId value, int64_t row) const = 0;
 
-  // Wall time by node, summed over all runs. Nodes that run together charge it to one of them.
+  // Wall time by node, in the last run. Nodes that run together charge it to one of them.
   virtual std::vector<double> node_seconds() const = 0;
 };
 

@@ -3,23 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/glob.h"
+
 namespace telquel {
 namespace {
-
-bool matches(std::string_view pattern, std::string_view name) {
-  size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  if (!name.starts_with(pattern.substr(0, star))) return false;
-  name.remove_prefix(star);
-  while (true) {
-    pattern.remove_prefix(star + 1);
-    star = pattern.find('*');
-    if (star == std::string_view::npos) return name.ends_with(pattern);
-    const size_t found = name.find(pattern.substr(0, star));
-    if (found == std::string_view::npos) return false;
-    name.remove_prefix(found + star);
-  }
-}
 
 // Ops that read the batch's tokens or positions index them by row, so they stay with all rows.
 bool can_narrow(const Op& op) {
@@ -67,7 +54,7 @@ int64_t round_fp8_inputs(Program& program) {
 int64_t keep_values(Program& program, std::string_view pattern) {
   int64_t count = 0;
   for (ValueInfo& value : program.values) {
-    if (value.width == 0 || !matches(pattern, value.name)) continue;
+    if (value.width == 0 || !matches_glob(pattern, value.name)) continue;
     value.kept = true;
     ++count;
   }

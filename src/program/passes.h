@@ -12,7 +12,7 @@ void keep_first_layers(Program& program, int64_t count);
 // Rounds the input of each matrix that was calibrated for FP8 inputs. Returns how many were.
 int64_t round_fp8_inputs(Program& program);
 
-// Keeps every value whose name matches `pattern`, where * stands for any text. Returns how many do.
+// Keeps every value whose name matches `pattern` (see base/glob.h). Returns how many do.
 int64_t keep_values(Program& program, std::string_view pattern);
 
 // Runs each trailing node on the output rows alone, unless a tap or the state needs all of its rows.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <string>
@@ -67,6 +68,7 @@ struct Program {
   int64_t max_context = 0;
 
   int64_t vocabulary() const { return values[logits].width; }
+  int64_t layers() const { return std::ranges::max_element(nodes, {}, &Node::layer)->layer + 1; }
   int64_t reach(LogId log) const { return pools[logs[log].pool].reach; }
 };
 

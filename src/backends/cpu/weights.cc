@@ -51,6 +51,17 @@ int64_t kernel_group(const Matrix& matrix) {
   return codes_of(matrix) == Codes::kInt4 || codes_of(matrix) == Codes::kInt8 ? kWholeRow : 0;
 }
 
+// Whether the zero points, with any offset, are within the codes' own range.
+bool zeros_fit(const Matrix& matrix) {
+  const int64_t limit = codes_of(matrix) == Codes::kInt8 ? 256 : 16;
+  for (int64_t i = 0; matrix.zeros && matrix.zero != 0 && i < matrix.rows * matrix.groups(); ++i) {
+    const int64_t zero =
+        int64_t{matrix.zeros.field(matrix.first_row + i % matrix.rows, i / matrix.rows)} + matrix.zero;
+    if (zero < 0 || zero >= limit) return false;
+  }
+  return true;
+}
+
 // Returns whether sorting leaves every group where it usually is, which needs them to be of equal size.
 bool sort_columns(const Matrix& matrix, std::vector<int32_t>& order) {
   order.resize(matrix.cols);
@@ -68,7 +79,7 @@ KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool ro
   const int64_t group = kernel_group(matrix);
   KernelChoice choice{};
   const bool regular = (group == 0 || (group >= kSmallestGroup && std::has_single_bit<uint64_t>(group))) &&
-                       (!matrix.zeros || matrix.zero == 0) &&
+                       zeros_fit(matrix) &&
                        (matrix.group_of_col == nullptr || sort_columns(matrix, choice.order));
   if (regular && round_inputs && kernels.bf16_product != nullptr)
     choice.kernel = kernels.bf16_product(codes_of(matrix), group);
@@ -123,7 +134,7 @@ void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
   std::vector<uint8_t> zeros(rows * weights.groups);
   pool_.for_each(rows, [&](int64_t row) {
     for (int64_t group = 0; group < weights.groups; ++group)
-      zeros[row * weights.groups + group] = matrix.zeros.field(row, group);
+      zeros[row * weights.groups + group] = matrix.zeros.field(row, group) + matrix.zero;
   });
   release_file_pages(matrix.zeros.extent());
   if (std::ranges::count(zeros, weights.zero) == std::ssize(zeros)) return;

@@ -64,7 +64,7 @@ class ReferenceExecutable final : public Executable {
       for (const ValueId value : node_->inputs) {
         if (last_reader_[value] == node_ && !program_.values[value].kept) values_[value].clear();
       }
-      seconds_[i] += clock.lap();
+      seconds_[i] = clock.lap();
     }
   }
 

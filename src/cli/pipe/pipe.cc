@@ -69,22 +69,21 @@ class Responder {
                         .seed = request.seed};
 
     Executable& executable = engine_.runtime().executable();
-    std::vector<double> after_prefill;
+    std::vector<double> decoding(engine_.runtime().program().nodes.size());
     double sampling_before = 0;
     Stopwatch clock;
     options.on_logits = [&](int64_t position, std::span<const float> logits) {
       const int64_t remaining = std::ssize(request.ids) - 1 - position;
       if (dump_logits_ && remaining >= 0) dump(logits, position == 0, remaining == 0);
+      if (remaining < 0)
+        std::ranges::transform(decoding, executable.node_seconds(), decoding.begin(), std::plus());
       if (remaining != 0) return;
       prefill_seconds_ = clock.lap();
-      after_prefill = executable.node_seconds();
       sampling_before = engine_.sampling_seconds();
     };
     stream(engine_.submit(request.ids, std::move(options)));
     decode_seconds_ = clock.seconds();
 
-    std::vector<double> decoding = executable.node_seconds();
-    std::ranges::transform(decoding, after_prefill, decoding.begin(), std::minus());
     if (generated_ > 0)
       report_profile(engine_.runtime().program(), decoding, engine_.sampling_seconds() - sampling_before);
   }

@@ -1,4 +1,4 @@
-#include "cli/oracle.h"
+#include "cli/run/oracle.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

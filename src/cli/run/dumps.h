@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/flags.h"
+#include "telquel/model.h"
+
+namespace telquel::cli {
+
+// The flags that show what the prompt computed: files and statistics made from taps, and the best logits.
+class Dumps {
+ public:
+  void declare(Flags& flags);
+
+  // Checks the flags against each other, and asks for the taps that they need.
+  void request_taps(ModelOptions& options) const;
+  void check_layers(const Model& model) const;
+
+  // For each position of the prompt, in order.
+  void add(std::string_view name, std::span<const float> values);
+  void finish(int64_t prompt_size, std::span<const float> logits) const;
+
+ private:
+  struct Statistics {
+    std::string name;
+    int64_t count = 0;
+    double sum = 0;
+    double squares = 0;
+    float least = 0;
+    float most = 0;
+  };
+
+  std::string layer_pattern() const;
+  std::string qkv_pattern(std::string_view role) const;
+  void print_statistics(int64_t prompt_size) const;
+
+  int64_t top_k_ = 0;
+  bool statistics_wanted_ = false;
+  std::optional<int64_t> layer_;
+  std::optional<int64_t> qkv_layer_;
+  std::string stage_;
+  std::string logits_path_;
+  std::string layer_path_;
+  std::string qkv_path_;
+
+  std::vector<Statistics> statistics_;  // of the embedding, and then of each layer
+  std::vector<float> layer_values_;
+  std::map<std::string, std::vector<float>> qkv_values_;
+};
+
+}  // namespace telquel::cli

@@ -1,0 +1,182 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "cli/command.h"
+#include "cli/parse.h"
+#include "cli/run/dumps.h"
+#include "cli/run/environment.h"
+#include "cli/run/oracle.h"
+#include "cli/run/timing.h"
+#include "cli/terminal.h"
+#include "telquel/model.h"
+
+namespace telquel::cli {
+namespace {
+
+constexpr int64_t kUnsetLength = INT64_MAX;
+
+std::vector<TokenId> parse_ids(std::string_view text) {
+  std::vector<TokenId> ids;
+  for (const std::string_view word : split(text, ", \t\r\n")) {
+    const std::optional<TokenId> id = parse_number<TokenId>(word);
+    if (!id && word.find_first_not_of("0123456789") == std::string_view::npos) {
+      fail(ErrorCode::kInvalidArgument, "token id {} is out of range", quote(word));
+    }
+    if (!id)
+      throw UsageError(fmt::format("--ids takes whole numbers separated by commas, not {}", quote(word)));
+    ids.push_back(*id);
+  }
+  return ids;
+}
+
+class Run final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    declare_model(flags, model_);
+    flags.section("Prompt");
+    flags.text("-p,--prompt", "TEXT", prompt_, "Default: standard input");
+    flags.flag("--chat", chat_, "Send the prompt as a user's message, in the model's chat format");
+    flags.text("--system", "TEXT", system_, "With --chat. Default: the model's CHAT_SYSTEM_PROMPT.txt");
+    flags.text("--chat-template", "FILE", options_.chat_template,
+               "A Jinja template, instead of the model's format");
+    flags.text("--ids", "A,B,C", ids_, "Token ids instead of text; no BOS is added");
+    flags.text("--prompt-from-ids", "FILE", prompt_file_, "The prompt_ids of an oracle file");
+    flags.integer("-c,--context", options_.context, 1, INT32_MAX,
+                  "Default: the model's, or what memory holds");
+    declare_generation(flags, generate_);
+    generate_.max_tokens = kUnsetLength;
+    declare_model_options(flags, options_);
+    declare_diagnostics(flags);
+    flags.section("Accepted for older scripts");
+    flags.text("--weights", "DIR", model_, "The same as MODEL");
+    flags.flag("--jit,--flash-attn,--awq,--fp8-disable,--single-gpu", ignored_, "No effect");
+    flags.examples(R"(  telquel run openai-community/gpt2 --prompt "The capital of France is" --max-tokens 20
+  telquel run HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a tensor?"
+  telquel run ./my-model --temperature 0.8 --top-p 0.95 --seed 1 --stop "###" < prompt.txt
+  telquel run model.bin --ids 464,3139,286 --oracle trace.jsonl)");
+  }
+
+  int run() override {
+    require_model(model_);
+    complete_model_options();
+    std::optional<std::vector<TokenId>> given_ids = read_inputs();
+    const Model model(model_, options_);
+    dumps_.check_layers(model);
+    generate(model, given_ids ? std::move(*given_ids) : encode(model));
+    return 0;
+  }
+
+ private:
+  void declare_diagnostics(Flags& flags) {
+    flags.section("Diagnostics");
+    flags.flag("--prefill-only", prefill_only_, "Read the prompt and generate nothing");
+    flags.integer("--layers", options_.layers, 1, INT32_MAX,
+                  "Run only this many layers, then the final norm and head");
+    flags.integer("--stop-layer", last_layer_, 0, INT32_MAX, "The same, by the number of the last layer");
+    flags.text("--oracle", "FILE", oracle_file_, "Write the best tokens at each step as JSON lines");
+    flags.integer("--oracle-topk", oracle_top_k_, 0, INT32_MAX, "Tokens per oracle record (20)");
+    flags.text("--force-decode-from-oracle", "FILE", forced_file_,
+               "Feed an oracle file's tokens instead of sampling");
+    dumps_.declare(flags);
+    timing_.declare(flags);
+  }
+
+  void complete_model_options() {
+    if ((system_ || !options_.chat_template.empty()) && !chat_)
+      throw UsageError("--system and --chat-template need --chat");
+    if (last_layer_) options_.layers = std::min(options_.layers.value_or(INT64_MAX), *last_layer_ + 1);
+    dumps_.request_taps(options_);
+    add_environment_overrides(options_);
+  }
+
+  // Everything is read before the model loads, and before any output replaces a file. Returns the prompt
+  // if it was given as ids.
+  std::optional<std::vector<TokenId>> read_inputs() {
+    if (!forced_file_.empty()) generate_.forced = read_oracle_inputs(forced_file_);
+    default_length_ = generate_.max_tokens == kUnsetLength && !generate_.forced;
+    if (default_length_) generate_.max_tokens = GenerateOptions().max_tokens;
+    if (prefill_only_ || generate_.max_tokens < 0) generate_.max_tokens = 0;
+    if (!prompt_file_.empty()) return read_oracle_prompt(prompt_file_);
+    if (ids_) return parse_ids(*ids_);
+    if (!prompt_ && is_terminal(stdin)) throw UsageError("give a prompt with --prompt, or pipe one in");
+    if (!prompt_) prompt_ = read_standard_input();
+    return std::nullopt;
+  }
+
+  std::vector<TokenId> encode(const Model& model) const {
+    if (!chat_) return model.encode(prompt_.value_or(""));
+    Conversation conversation;
+    const std::string system = system_ ? *system_ : model.default_system_prompt();
+    if (!system.empty()) conversation.messages.push_back({Role::kSystem, system});
+    conversation.messages.push_back({Role::kUser, prompt_.value_or("")});
+    return model.encode(conversation);
+  }
+
+  void generate(const Model& model, const std::vector<TokenId>& prompt) {
+    std::optional<OracleWriter> oracle;
+    if (!oracle_file_.empty()) oracle.emplace(oracle_file_, prompt, model.context(), oracle_top_k_);
+    generate_.on_tap = [&](std::string_view name, int64_t position, std::span<const float> values) {
+      if (position < std::ssize(prompt)) dumps_.add(name, values);
+    };
+    generate_.on_logits = [&](int64_t position, std::span<const float> logits) {
+      timing_.pause();
+      if (position < std::ssize(prompt)) {
+        timing_.end_prefill();
+        dumps_.finish(std::ssize(prompt), logits);
+      } else {
+        timing_.count_decode_step();
+      }
+      if (oracle) oracle->add_logits(logits);
+      timing_.resume();
+    };
+
+    timing_.start(model, std::ssize(prompt), generate_);
+    Generation generation = model.generate(prompt, generate_);
+    int64_t count = 0;
+    for (;; ++count) {
+      timing_.resume();
+      const std::optional<Token> token = generation.next();
+      timing_.pause();
+      if (!token) break;
+      if (oracle) oracle->add_token(token->id);
+      if (timing_.replaces_text()) continue;
+      print_untrusted(model.has_tokenizer() ? token->text
+                                            : fmt::format("{}{}", count > 0 ? " " : "", token->id));
+    }
+    if (count > 0 && !timing_.replaces_text()) print_to(stdout, "\n");
+    if (oracle) oracle->commit();
+    timing_.finish(count, remark(generation.finish_reason()));
+  }
+
+  std::string_view remark(FinishReason reason) const {
+    if (reason == FinishReason::kContextFull) return "; stopped because the context is full";
+    return reason == FinishReason::kMaxTokens && default_length_ && !prefill_only_
+               ? "; raise --max-tokens for more"
+               : "";
+  }
+
+  std::string model_;
+  ModelOptions options_;
+  GenerateOptions generate_;
+  Dumps dumps_;
+  Timing timing_;
+  std::optional<std::string> prompt_;
+  std::optional<std::string> system_;
+  std::optional<std::string> ids_;
+  std::optional<int64_t> last_layer_;
+  std::string prompt_file_;
+  std::string oracle_file_;
+  std::string forced_file_;
+  int64_t oracle_top_k_ = 20;
+  bool chat_ = false;
+  bool prefill_only_ = false;
+  bool default_length_ = false;
+  bool ignored_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_run() { return std::make_unique<Run>(); }
+
+}  // namespace telquel::cli
