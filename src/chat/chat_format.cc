@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "chat/mistral_encoder.h"
+#include "chat/template_encoder.h"
 #include "text/tekken.h"
 
 namespace telquel {
@@ -11,7 +12,9 @@ namespace telquel {
 ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
     : tokenizer_(tokenizer), template_file_(std::move(template_file)) {}
 
-bool ChatFormat::exists() const { return !template_file_.empty() || has_mistral_format(tokenizer_); }
+bool ChatFormat::exists() const {
+  return !template_file_.empty() || has_mistral_format(tokenizer_) || has_chat_template(tokenizer_.folder());
+}
 
 const PromptEncoder& ChatFormat::encoder() const {
   const std::lock_guard lock(mutex_);
@@ -21,7 +24,7 @@ const PromptEncoder& ChatFormat::encoder() const {
 
 std::unique_ptr<PromptEncoder> ChatFormat::make_encoder() const {
   if (template_file_.empty() && has_mistral_format(tokenizer_)) return make_mistral_encoder(tokenizer_);
-  if (exists()) fail(ErrorCode::kUnsupported, "chat templates are not supported");
+  if (exists()) return make_template_encoder(tokenizer_.folder(), template_file_, tokenizer_);
   if (const TekkenFormat* tekken = tekken_format(tokenizer_)) {
     fail(
         ErrorCode::kUnsupported,
