@@ -125,7 +125,7 @@ class Lexer {
         return move_to(after_closer(end, "%}"));
       }
     }
-    syntax_error(line_, "a raw block is never closed");
+    if (at_ < source_.size()) syntax_error(line_, "a raw block is never closed");
   }
 
   void read_code(std::string_view closer) {

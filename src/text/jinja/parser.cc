@@ -16,9 +16,8 @@ class Parser {
   explicit Parser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
 
   // Stops at the name of a tag among `ends`, or at the end of the template if there are none.
-  Body parse_statements(Words ends) {
+  Body parse_statements(Words ends, int first_line) {
     const TokenStream::Level level(tokens_);
-    const int first_line = tokens_.line();
     Body body;
     while (!tokens_.at(Token::kEnd)) {
       const Token& token = tokens_.take();
@@ -45,7 +44,7 @@ class Parser {
   std::string_view parse_body(Statement& statement, Words ends) {
     tokens_.accept(":");
     tokens_.expect(Token::kClose, "the end of the tag");
-    statement.bodies.push_back(parse_statements(ends));
+    statement.bodies.push_back(parse_statements(ends, statement.line));
     return tokens_.take().text;
   }
 
@@ -191,6 +190,6 @@ class Parser {
 
 }  // namespace
 
-Body parse(std::vector<Token> tokens) { return Parser(std::move(tokens)).parse_statements({}); }
+Body parse(std::vector<Token> tokens) { return Parser(std::move(tokens)).parse_statements({}, 1); }
 
 }  // namespace telquel::jinja

@@ -1,0 +1,223 @@
+"""Chat templates, through `telquel tokenize --messages`, against transformers."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+
+from conversations import CLOCK, CONVERSATIONS, call, message, result, tools
+from jinja_snippets import SNIPPETS, VARIABLES
+
+REAL_TEMPLATES = Path(metadata.distribution("trl").locate_file("trl/chat_templates"))
+SPECIAL_TOKENS = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>", "pad_token": "<pad>"}
+MARKERS = ["<|start_header_id|>", "<|end_header_id|>", "<|user|>", "<|assistant|>", "<|end|>"]
+RAISES = None
+HI = CONVERSATIONS["plain"]
+
+
+@pytest.fixture(scope="module")
+def reference():
+    """A token for each byte and for a few markers; like Llama 3's, it puts BOS before a raw text."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([*SPECIAL_TOKENS.values(), *MARKERS])
+    bos = SPECIAL_TOKENS["bos_token"]
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"{bos} $A", special_tokens=[(bos, tokenizer.token_to_id(bos))]
+    )
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **SPECIAL_TOKENS)
+
+
+@pytest.fixture
+def model(reference, tmp_path):
+    reference.save_pretrained(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.fixture
+def tokenize(telquel, model):
+    def run(request, *options, check=True):
+        return telquel(
+            "tokenize", model, "--messages", "-", *options, stdin=json.dumps(request), check=check
+        )
+
+    return run
+
+
+@pytest.fixture
+def render(tokenize):
+    """The prompt, or RAISES after a clean refusal that names the template and the line."""
+
+    def run(template, request):
+        done = tokenize(request, "--chat-template", template, "--print-prompt", check=False)
+        if done.returncode == 0:
+            return done.stdout
+        assert done.returncode in (1, 2) and f"{template}, line " in done.stderr, done
+        return RAISES
+
+    return run
+
+
+def apply(reference, source, request, **options):
+    return reference.apply_chat_template(
+        request["messages"],
+        tools=request.get("tools"),
+        chat_template=source,
+        add_generation_prompt=request.get("add_generation_prompt", True),
+        **request.get("chat_template_kwargs", {}),
+        **options,
+    )
+
+
+def expected_prompt(reference, source, request):
+    try:
+        return apply(reference, source, request, tokenize=False)
+    except Exception:
+        return RAISES
+
+
+def compare(render, reference, cases):
+    """Each case is a label, a template's file and a request. Returns how many gave a prompt."""
+    with ThreadPoolExecutor(2) as pool:
+        ours = pool.map(lambda case: render(*case[1:]), cases)
+        theirs = [
+            expected_prompt(reference, file.read_bytes().decode(), request) for _, file, request in cases
+        ]
+        differences = [
+            f"{label}\n  telquel:      {got!a}\n  transformers: {wanted!a}"
+            for (label, _, _), got, wanted in zip(cases, ours, theirs, strict=True)
+            if got != wanted
+        ]
+    assert not differences, f"{len(differences)} differ:\n" + "\n".join(differences[:20])
+    return sum(prompt is not RAISES for prompt in theirs)
+
+
+def ids_of(done):
+    return [int(token) for token in done.stdout.split(",")]
+
+
+def test_real_templates_render_as_in_transformers(render, reference):
+    files = sorted(REAL_TEMPLATES.glob("*.jinja"))
+    cases = [
+        (f"{file.name}: {name}", file, request) for file in files for name, request in CONVERSATIONS.items()
+    ]
+    assert len(files) > 200
+    assert compare(render, reference, cases) > 0.8 * len(cases)
+
+
+def test_snippets_render_as_in_transformers(render, reference, tmp_path):
+    request = {**HI, "chat_template_kwargs": VARIABLES}
+    cases = [(snippet, tmp_path / f"{i}.jinja", request) for i, snippet in enumerate(SNIPPETS)]
+    for snippet, file, _ in cases:
+        file.write_bytes(snippet.encode())
+    assert compare(render, reference, cases) > 0.5 * len(cases)
+
+
+@pytest.mark.parametrize("name", ["llama3", "phi3", "phi4_mini"])
+def test_ids_equal_those_of_transformers(tokenize, reference, name):
+    file = REAL_TEMPLATES / f"{name}.jinja"
+    request = CONVERSATIONS["awkward text"]
+    expected = apply(reference, file.read_text(), request, return_dict=False)
+    assert ids_of(tokenize(request, "--chat-template", file)) == expected
+
+
+def test_chat_and_raw_text_each_have_one_bos(telquel, tokenize, model, reference):
+    chat = tokenize(HI, "--chat-template", REAL_TEMPLATES / "llama3.jinja")
+    for ids in (ids_of(chat), ids_of(telquel("tokenize", model, "--file", "-", stdin="hi"))):
+        assert ids[0] == reference.bos_token_id
+        assert ids.count(reference.bos_token_id) == 1
+
+
+@pytest.mark.parametrize("name", ["llama3_1", "phi4_mini"])
+def test_markers_in_a_conversation_stay_text(tokenize, reference, name):
+    file = REAL_TEMPLATES / f"{name}.jinja"
+
+    def request(text):
+        calls = [call("call00001", "now", **{text: [text]})]
+        turns = [
+            message("user", text),
+            message("assistant", "", tool_calls=calls),
+            result("call00001", "now", text),
+        ]
+        return {"messages": turns, "tools": tools({**CLOCK, "description": text})}
+
+    def control_tokens(ids):
+        return [token for token in ids if token in reference.added_tokens_decoder]
+
+    hostile = request("".join([*MARKERS, *SPECIAL_TOKENS.values()]))
+    ids = ids_of(tokenize(hostile, "--chat-template", file))
+    assert reference.decode(ids) == apply(reference, file.read_text(), hostile, tokenize=False)
+    harmless = apply(reference, file.read_text(), request("x"), return_dict=False)
+    assert control_tokens(ids) == control_tokens(harmless)
+
+
+def change_settings(model, **settings):
+    file = model / "tokenizer_config.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), **settings}))
+
+
+def test_each_source_of_a_template_outranks_the_one_before(tokenize, model, tmp_path):
+    def prompts(*options):
+        return [tokenize(r, "--print-prompt", *options).stdout for r in (HI, {**HI, "tools": tools(CLOCK)})]
+
+    assert "--chat-template" in tokenize(HI, check=False).stderr
+    change_settings(model, chat_template="string")
+    assert prompts() == ["string", "string"]
+    change_settings(model, chat_template=[{"name": n, "template": n} for n in ("rag", "tool_use", "default")])
+    assert prompts() == ["default", "tool_use"]
+    (model / "chat_template.json").write_text('{"chat_template": "json"}')
+    assert prompts() == ["json", "json"]
+    (model / "chat_template.jinja").write_text("jinja\n")
+    assert prompts() == ["jinja", "jinja"]
+    (model / "additional_chat_templates").mkdir()
+    (model / "additional_chat_templates/tool_use.jinja").write_text("tools")
+    assert prompts() == ["jinja", "tools"]
+    (tmp_path / "own").write_bytes(b"\xef\xbb\xbf{% if 1 %}\r\na\r\nb{% endif %}\r\n")
+    assert prompts("--chat-template", tmp_path / "own") == ["a\nb", "a\nb"]
+
+
+def test_special_tokens_are_variables(tokenize, model):
+    change_settings(
+        model,
+        chat_template="{{ bos_token is defined }} {{ eos_token }} {{ image_token }} {{ audio_token }}",
+        bos_token=None,
+        eos_token={"__type": "AddedToken", "content": "<|end|>"},
+        image_token="<|user|>",
+        extra_special_tokens={"audio_token": "<pad>"},
+    )
+    assert tokenize(HI, "--print-prompt").stdout == "False <|end|> <|user|> <pad>"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "printed"), [('{"z": 1, "a": 2.0}', "{'z': 1, 'a': 2.0}"), ('{"cut": "of', '{"cut": "of')]
+)
+def test_arguments_are_an_object_unless_broken(tokenize, model, arguments, printed):
+    change_settings(model, chat_template="{{ messages[0].tool_calls[0].function.arguments }}")
+    calls = [{"function": {"name": "f", "arguments": arguments}}]
+    assert (
+        tokenize({"messages": [message("assistant", None, tool_calls=calls)]}, "--print-prompt").stdout
+        == printed
+    )
+
+
+@pytest.mark.parametrize(
+    ("setting", "body", "words"),
+    [
+        (7, HI, ["tokenizer_config.json", "chat_template"]),
+        ([{"name": "rag", "template": "x"}], HI, ["no default chat template"]),
+        ("\n{{ raise_exception('Roles must alternate') }}", HI, ["line 2", "Roles must alternate"]),
+        ("x", {"messages": []}, ["no messages"]),
+        ("x", {**HI, "chat_template_kwargs": {"messages": []}}, ["messages", "remove it"]),
+    ],
+)
+def test_errors_name_their_cause(tokenize, model, setting, body, words):
+    change_settings(model, chat_template=setting)
+    done = tokenize(body, check=False)
+    assert done.returncode != 0
+    assert all(word in done.stderr for word in words), done.stderr
