@@ -114,7 +114,7 @@ def test_mean_kl_counts_the_unlisted_tokens():
     assert mean_kl(np.log([[0.5]]), np.log([[0.25]])) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", [*cases.TINY, *ONE_OF_EACH_KIND])
 def test_reference_device_matches_transformers(run_trace, name):
     assert_matches_trace(name, run_trace(name, "--precision", "f32", "--devices", "reference"), "f32")
 

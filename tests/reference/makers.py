@@ -143,12 +143,7 @@ def contents(entry: Tensor) -> tuple[object, ...]:
     return entry.dtype, entry.shape, entry.detach().flatten().view(torch.uint8).numpy().tobytes()
 
 
-def dequantise(module: str, stored: Entries, storage: Storage, scheme: Scheme) -> Tensor:
-    """The maker's reading of `stored`, once the maker has been seen to write exactly that."""
-    weight, packed = round_trip(stored, storage, scheme)
+def require_equal(module: str, stored: Entries, packed: Entries) -> None:
     for part in stored.keys() | packed.keys():
         if part not in stored or part not in packed or contents(stored[part]) != contents(packed[part]):
-            raise SystemExit(f"{module}.{part} is not what the maker of {storage} writes")
-    if weight.dtype != torch.float32:
-        raise SystemExit(f"{module} was rounded to {weight.dtype}")
-    return weight.detach().contiguous()
+            raise SystemExit(f"{module}.{part} is not what the scheme's maker writes")

@@ -10,10 +10,11 @@ from safetensors.torch import load_file, save_file
 from bench.schemes import Scheme
 
 from .cases import Tiny
-from .makers import Entries, dequantise
+from .makers import Entries, require_equal, round_trip
 
 
-def dequantised(entries: Entries, scheme: Scheme) -> Entries:
+def dequantised(entries: Entries, scheme: Scheme, *, from_maker: bool = False) -> Entries:
+    """Entries that the maker did not write itself must be ones that it would write."""
     modules: dict[str, Entries] = {}
     for name, entry in entries.items():
         module, _, part = name.rpartition(".")
@@ -23,11 +24,15 @@ def dequantised(entries: Entries, scheme: Scheme) -> Entries:
     for module, parts in modules.items():
         if "bias" in parts:
             plain[f"{module}.bias"] = parts.pop("bias")
-        is_plain = set(parts) == {"weight"}
-        storage = scheme.storage_of(module.removeprefix("language_model."))
-        plain[f"{module}.weight"] = (
-            parts["weight"] if is_plain else dequantise(module, parts, storage, scheme)
-        )
+        if set(parts) == {"weight"}:
+            plain[f"{module}.weight"] = parts["weight"]
+            continue
+        weight, packed = round_trip(parts, scheme.storage_of(module.removeprefix("language_model.")), scheme)
+        if not from_maker:
+            require_equal(module, parts, packed)
+        if weight.dtype != torch.float32:
+            raise SystemExit(f"{module} was rounded to {weight.dtype}")
+        plain[f"{module}.weight"] = weight.detach().contiguous()
     return plain
 
 

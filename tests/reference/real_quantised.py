@@ -108,7 +108,9 @@ def main() -> None:
             folder = save(entries, snapshot, (args.keep or Path(scratch)) / name)
             with edit_config(folder) as config:
                 config["quantization_config"] = scheme.config
-            plain = save(dequantised(entries, scheme), snapshot, Path(scratch) / "dequantised")
+            plain = save(
+                dequantised(entries, scheme, from_maker=True), snapshot, Path(scratch) / "dequantised"
+            )
             model = load(plain, torch.float32)
             error, _ = compare(model, prompt, generate(args.telquel, folder, prompt, "f32")[1])
             text, records = generate(args.telquel, folder, prompt, "auto")
