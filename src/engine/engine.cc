@@ -58,7 +58,7 @@ std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter&
   const Path path = is_weights ? std::filesystem::absolute(location.path).parent_path() : location.path;
   std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(path, reporter);
   if (!tokenizer)
-    fail(ErrorCode::kNotFound, "{} has no tokenizer: no tokenizer.json, and no vocab.json with merges.txt",
+    fail(ErrorCode::kNotFound, "{} has no tokenizer: no tekken.json, tokenizer.json, or vocab.json with merges.txt",
          name);
   return tokenizer;
 }

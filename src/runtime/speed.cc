@@ -62,12 +62,15 @@ class Driver {
 
 }  // namespace
 
-std::vector<double> measure_speed(Runtime& runtime, const SpeedTest& test, int repetitions) {
+void check_fits(const Runtime& runtime, const SpeedTest& test) {
   const int64_t tokens = test.prompt + test.generated;
   if (test.depth + tokens > runtime.limits().context) {
     fail(ErrorCode::kContextOverflow, "{} tokens at depth {} exceed the context of {}", tokens, test.depth,
          runtime.limits().context);
   }
+}
+
+std::vector<double> measure_speed(Runtime& runtime, const SpeedTest& test, int repetitions) {
   Driver driver(runtime, test.sequences);
   driver.reset_to(test.depth);
   driver.advance(std::max<int64_t>(test.prompt, 1));
@@ -78,7 +81,7 @@ std::vector<double> measure_speed(Runtime& runtime, const SpeedTest& test, int r
     const Stopwatch clock;
     driver.advance(test.prompt);
     for (int64_t step = 0; step < test.generated; ++step) driver.advance(1);
-    rates.push_back(static_cast<double>(tokens * test.sequences) / clock.seconds());
+    rates.push_back(static_cast<double>((test.prompt + test.generated) * test.sequences) / clock.seconds());
   }
   return rates;
 }

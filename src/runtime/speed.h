@@ -15,6 +15,9 @@ struct SpeedTest {
   int64_t sequences = 1;
 };
 
+// Throws if the test exceeds the context.
+void check_fits(const Runtime& runtime, const SpeedTest& test);
+
 // Tokens per second, over all sequences, for each repetition. A warm-up comes first.
 std::vector<double> measure_speed(Runtime& runtime, const SpeedTest& test, int repetitions);
 

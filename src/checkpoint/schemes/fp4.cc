@@ -25,6 +25,9 @@ std::optional<Matrix> open_fp4(const Module& module) {
   const Shape& stored = module.find(kCodes)->shape;
   if (module.has(kCodes, {DType::kI8}) && stored == Shape{module.rows, module.cols}) return std::nullopt;
 
+  if (module.find(kScales) == nullptr && module.announced().method == "fp8") {
+    module.take({".weight_scale_inv"}, {DType::kE8M0});  // fails, under the name that such checkpoints use
+  }
   const Tensor& scales = module.take(kScales, {DType::kE4M3, DType::kE8M0, DType::kU8});
   const bool nvfp4 = scales.dtype == DType::kE4M3;
   const int64_t group = nvfp4 ? 16 : 32;

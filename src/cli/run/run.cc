@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -86,8 +87,18 @@ class Run final : public Command {
     if ((system_ || !options_.chat_template.empty()) && !chat_)
       throw UsageError("--system and --chat-template need --chat");
     if (last_layer_) options_.layers = std::min(options_.layers.value_or(INT64_MAX), *last_layer_ + 1);
+    options_.reporter.log = [this](LogLevel level, std::string_view message) {
+      if (level == LogLevel::kWarning) return report_warning(message);
+      notes_.emplace_back(message);
+      if (is_terminal(stderr)) print_notes();
+    };
     dumps_.request_taps(options_);
     add_environment_overrides(options_);
+  }
+
+  // Unless someone is watching, these wait until the prompt is accepted, so that a refusal is one line.
+  void print_notes() {
+    for (const std::string& note : std::exchange(notes_, {})) report_info(note);
   }
 
   // Everything is read before the model loads, and before any output replaces a file. Returns the prompt
@@ -133,6 +144,7 @@ class Run final : public Command {
 
     timing_.start(model, std::ssize(prompt), generate_);
     Generation generation = model.generate(prompt, generate_);
+    print_notes();
     int64_t count = 0;
     for (;; ++count) {
       timing_.resume();
@@ -159,6 +171,7 @@ class Run final : public Command {
   std::string model_;
   ModelOptions options_;
   GenerateOptions generate_;
+  std::vector<std::string> notes_;
   Dumps dumps_;
   Timing timing_;
   std::optional<std::string> prompt_;

@@ -1,0 +1,140 @@
+#include "backends/harness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/isa.h"
+#include "backends/reference/reference_device.h"
+#include "base/numbers.h"
+
+namespace telquel::testing {
+namespace {
+
+constexpr int kSequences = 2;
+
+// The output for each sequence and position, computed `chunk` positions at a time.
+std::vector<float> run(Device& device, const Program& program, ValueId output, int64_t tokens, int64_t chunk,
+                       bool together) {
+  const int64_t pages = ceil_div(tokens, kPageRows);
+  const auto executable =
+      device.compile(program, {kSequences * chunk, kSequences * chunk, tokens,
+                               std::vector<int64_t>(program.pools.size(), kSequences * pages)});
+  // Each sequence's pages run backwards, interleaved with the other's.
+  std::vector<std::vector<std::vector<PageId>>> tables(kSequences);
+  for (int s = 0; s < kSequences; ++s) {
+    std::vector<PageId> table(pages);
+    for (int64_t i = 0; i < pages; ++i) table[i] = static_cast<PageId>((pages - 1 - i) * kSequences + s);
+    tables[s].assign(program.pools.size(), table);
+  }
+
+  const int64_t width = program.values[output].width;
+  std::vector<float> results(kSequences * tokens * width);
+  Batch batch;
+  std::vector<int64_t> places;
+  for (int64_t first = 0; first < tokens; first += chunk) {
+    for (int s = 0; s < kSequences; ++s) {
+      std::vector<TokenId> ids;
+      for (int64_t p = first; p < std::min(first + chunk, tokens); ++p) {
+        ids.push_back(static_cast<TokenId>((p * p / 3 + p + 31 * s) % 97));
+        places.push_back(s * tokens + p);
+      }
+      batch.add_sequence(ids, first, 0, tables[s]);
+      if (together && s + 1 < kSequences) continue;
+      executable->run(batch);
+      for (int64_t row = 0; row < batch.rows(); ++row)
+        std::ranges::copy(executable->read(output, row), &results[places[row] * width]);
+      batch.clear();
+      places.clear();
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Target> targets() {
+  std::vector<Target> all;
+  for (const cpu::Build& build : cpu::usable_builds()) {
+    all.push_back({build.kernels, true});
+    if (build.kernels->bf16_product == nullptr) all.push_back({build.kernels, false});
+  }
+  return all;
+}
+
+std::string target_name(const ::testing::TestParamInfo<Target>& info) {
+  std::string name = std::string(info.param.kernels->name) + (info.param.allow_16_bit ? "_auto" : "_f32");
+  std::ranges::replace(name, '+', '_');
+  return name;
+}
+
+Tensor OpTest::store(DType dtype, const std::string& bytes) {
+  std::vector<std::byte>& block = storage_.emplace_back(bytes.size() + 1);
+  std::memcpy(&block[1], bytes.data(), bytes.size());
+  return {"", dtype, {}, std::span(block).subspan(1)};
+}
+
+Tensor OpTest::random_bits(DType dtype, int64_t bytes) {
+  std::string data(bytes, '\0');
+  for (char& byte : data) {
+    byte = static_cast<char>(random());
+    if (dtype == DType::kE4M3 && (byte & 0x7F) == 0x7F) byte = 0;  // NaN
+    if (dtype == DType::kE5M2 && (byte & 0x7C) == 0x7C) byte = 1;  // NaN or infinite
+  }
+  return store(dtype, data);
+}
+
+Tensor OpTest::random_numbers(DType dtype, int64_t count, int exponent, bool is_signed) {
+  const int bits = dtype_bits(dtype);
+  int exponent_bits = 8;
+  if (dtype == DType::kF16) exponent_bits = 5;
+  if (dtype == DType::kE4M3) exponent_bits = 4;
+  const int fraction_bits = std::max(bits - 1 - exponent_bits, 0);
+  std::string data;
+  for (int64_t i = 0; i < count; ++i) {
+    const uint32_t biased = (1 << (exponent_bits - 1)) - 2 + exponent - random() % 2;
+    uint32_t word = biased << fraction_bits | random() % (1U << fraction_bits);
+    if (is_signed) word |= random() % 2 << (bits - 1);
+    data.append(reinterpret_cast<const char*>(&word), bits / 8);
+  }
+  return store(dtype, data);
+}
+
+Matrix OpTest::dense(DType dtype, int64_t rows, int64_t cols, int exponent) {
+  return Matrix::dense(random_numbers(dtype, rows * cols, exponent), rows, cols);
+}
+
+ValueId OpTest::add(const Op& op, const std::vector<ValueId>& inputs, int64_t width) {
+  program.values.push_back({"", width});
+  program.nodes.push_back({op, inputs, static_cast<ValueId>(program.values.size() - 1)});
+  return program.nodes.back().output;
+}
+
+ValueId OpTest::input(int64_t width, int exponent) {
+  return add(Embed{dense(DType::kBf16, kInputRows, width, exponent)}, {}, width);
+}
+
+void OpTest::make_16_bit() { add(Linear{dense(DType::kBf16, 1, 1)}, {input(1)}, 1); }
+
+void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) {
+  program.values[output].kept = true;
+  const auto on_cpu = [&](int threads, int64_t chunk, bool together) {
+    return run(*cpu::make_cpu_device({GetParam().kernels, threads, GetParam().allow_16_bit}), program, output,
+               tokens, chunk, together);
+  };
+  const std::vector<float> expected = run(*make_reference_device(), program, output, tokens, tokens, true);
+  const std::vector<float> actual = on_cpu(1, tokens, true);
+  float largest = 0;
+  for (const float value : expected) largest = std::max(largest, std::abs(value));
+  ASSERT_GT(largest, 0);
+  for (size_t i = 0; i < expected.size(); ++i)
+    ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "at " << i;
+
+  for (const auto& [threads, chunk, together] : {std::tuple{2, 1, false}, {3, 5, true}}) {
+    const std::vector<float> other = on_cpu(threads, chunk, together);
+    ASSERT_EQ(std::memcmp(other.data(), actual.data(), 4 * actual.size()), 0) << "in chunks of " << chunk;
+  }
+  program = {};
+}
+
+}  // namespace telquel::testing

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <random>
+#include <vector>
+
+#include "backends/cpu/cpu_device.h"
+#include "program/program.h"
+
+namespace telquel::testing {
+
+// One of the CPU back end's configurations that this machine can run.
+struct Target {
+  const cpu::Kernels* kernels;
+  bool allow_16_bit;
+};
+std::vector<Target> targets();
+std::string target_name(const ::testing::TestParamInfo<Target>& info);
+
+// Builds a small program on random weights, and holds the CPU back end to the reference on it.
+class OpTest : public ::testing::TestWithParam<Target> {
+ protected:
+  static constexpr int kInputRows = 97;
+
+  // Unaligned, and at the very end of their allocation, where a sanitizer sees any overread.
+  Tensor store(DType dtype, const std::string& bytes);
+  Tensor random_bits(DType dtype, int64_t bytes);
+  // Magnitudes are within a factor of 4 below 2^exponent.
+  Tensor random_numbers(DType dtype, int64_t count, int exponent, bool is_signed = true);
+  Matrix dense(DType dtype, int64_t rows, int64_t cols, int exponent = 0);
+
+  ValueId add(const Op& op, const std::vector<ValueId>& inputs, int64_t width);
+  // A different row for each token. Its values are exact in bf16, so rounding them costs nothing.
+  ValueId input(int64_t width, int exponent = 0);
+  // Lets `auto` use 16 bits, which it does not in a model whose matrices are all F32.
+  void make_16_bit();
+
+  // Runs `tokens` positions of two sequences. The CPU's result must be within `tolerance` of the largest
+  // reference value, and have the same bits however the rows are batched and shared among threads.
+  void expect_agreement(ValueId output, int64_t tokens, double tolerance);
+
+  Program program;
+  std::mt19937 random{1};
+
+ private:
+  std::deque<std::vector<std::byte>> storage_;
+};
+
+}  // namespace telquel::testing

@@ -1,0 +1,96 @@
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "backends/harness.h"
+
+namespace telquel::testing {
+namespace {
+
+constexpr double kTolerance = 1e-6;
+
+class RowTest : public OpTest {};
+
+TEST_P(RowTest, Norms) {
+  for (const auto& [width, group] : {std::pair{1, 1}, {7, 7}, {16, 16}, {530, 530}, {66, 22}}) {
+    expect_agreement(add(Norm{dense(DType::kF16, 1, group), {}, 0.01F, false}, {input(width)}, width), 4,
+                     kTolerance);
+    const Norm centred{dense(DType::kF32, 1, group), dense(DType::kBf16, 1, group), 1e-5F, true};
+    expect_agreement(add(centred, {input(width)}, width), 4, kTolerance);
+  }
+}
+
+TEST_P(RowTest, ActivationsFromTinyToHuge) {
+  for (const Activation function :
+       {Activation::kRelu, Activation::kSilu, Activation::kGeluErf, Activation::kGeluTanh}) {
+    for (const int exponent : {-3, 0, 2, 4, 9, 30}) {
+      expect_agreement(add(Activate{function}, {input(37, exponent)}, 37), 6, kTolerance);
+      expect_agreement(add(Glu{function}, {input(37, exponent), input(37)}, 37), 6, kTolerance);
+    }
+  }
+}
+
+TEST_P(RowTest, PositionsAndAddition) {
+  const ValueId positions = add(Embed{dense(DType::kF16, 9, 19), true}, {}, 19);
+  expect_agreement(add(Add{}, {input(19), positions}, 19), 9, 0);
+}
+
+TEST_P(RowTest, RoundingToFp8IsExact) {
+  for (const InputRounding rounding :
+       {InputRounding{0.003F}, InputRounding{77.F}, InputRounding{}, InputRounding{.group = 32}}) {
+    expect_agreement(add(RoundToFp8{rounding}, {input(75, 1)}, 75), 6, 0);
+  }
+}
+
+TEST_P(RowTest, Rope) {
+  for (const bool interleaved : {false, true}) {
+    for (const int pairs : {1, 11, 32}) {
+      Rotary rotary{.magnitude = 1.2F, .growth = 0.1F, .growth_period = 16};
+      for (int i = 0; i < pairs; ++i) rotary.frequencies.push_back(std::pow(0.7F, static_cast<float>(i)));
+      program.rotaries.push_back(rotary);
+      expect_agreement(add(Rope{0, interleaved}, {input(6 * pairs)}, 6 * pairs), 40, kTolerance);
+    }
+  }
+}
+
+class AttentionTest : public OpTest {
+ protected:
+  void expect_attention(int64_t heads, int64_t kv_heads, int64_t dim, int64_t tokens, int64_t reach) {
+    SCOPED_TRACE(
+        fmt::format("{} and {} heads of {}, {} tokens, reach {}", heads, kv_heads, dim, tokens, reach));
+    make_16_bit();
+    program.pools.push_back({reach});
+    for (const LogId log : {0, 1}) {
+      program.logs.push_back({"", kv_heads * dim, 0});
+      const ValueId rows = input(kv_heads * dim, 1);
+      program.nodes.push_back({Append{log}, {rows}});
+    }
+    // A scale that is a power of two keeps the queries exact, which leaves the weights as the only
+    // rounding: half a unit of bf16's eight bits, and only where they are multiplied in bf16.
+    const bool rounds = GetParam().allow_16_bit && GetParam().kernels->bf16_product != nullptr;
+    const Attend attend{0, 1, heads, kv_heads, dim, 0.5F};
+    expect_agreement(add(attend, {input(heads * dim, 1)}, heads * dim), tokens, rounds ? 0x1p-8 : 1e-5);
+  }
+};
+
+TEST_P(AttentionTest, AwkwardHeads) {
+  expect_attention(1, 1, 1, 9, kWholeSequence);
+  expect_attention(6, 2, 5, 70, kWholeSequence);
+  expect_attention(7, 1, 80, 30, kWholeSequence);
+  expect_attention(2, 2, 128, 20, kWholeSequence);
+  expect_attention(50, 1, 6, 7, kWholeSequence);
+}
+
+TEST_P(AttentionTest, Windows) {
+  expect_attention(2, 1, 6, 20, 1);
+  expect_attention(4, 2, 6, 150, 37);
+  expect_attention(1, 1, 4, 640, 65);
+}
+
+TEST_P(AttentionTest, SeveralSpans) { expect_attention(2, 1, 3, 1040, kWholeSequence); }
+
+INSTANTIATE_TEST_SUITE_P(Cpu, RowTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(Cpu, AttentionTest, ::testing::ValuesIn(targets()), target_name);
+
+}  // namespace
+}  // namespace telquel::testing

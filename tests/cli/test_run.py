@@ -1,0 +1,369 @@
+"""`run`, `inspect` and `bench` as a user meets them: streams, exit codes and messages."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+
+from bench.checkpoints import write_checkpoint
+from reference.edits import edit_config, edit_entries
+
+GPT2 = "openai-community/gpt2"
+CONFIG = {
+    "model_type": "llama",
+    "vocab_size": 50,
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 128,
+}
+PARAMETERS = 2 * 50 * 24 + 24 + 2 * (2 * 24 + 2 * 24 * 24 + 2 * 12 * 24 + 3 * 40 * 24)
+SECOND_SHARD = "model-00002-of-00002.safetensors"
+
+
+@pytest.fixture
+def model(tmp_path):
+    write_checkpoint(CONFIG, tmp_path / "my modèle", dtype="BF16")
+    return tmp_path / "my modèle"
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    write_checkpoint(CONFIG, tmp_path / "sharded", shards=2)
+    return tmp_path / "sharded"
+
+
+@pytest.fixture(scope="module")
+def gpt2(hub_model):
+    return hub_model(GPT2, ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json"])
+
+
+@pytest.fixture
+def refusal(telquel):
+    """The one line of standard error of a command that must fail."""
+
+    def run(*arguments, status=1):
+        result = telquel(*arguments, check=False)
+        assert (result.returncode, result.stdout) == (status, "")
+        (line,) = result.stderr.splitlines()
+        assert line.startswith("telquel: error: ")
+        return line
+
+    return run
+
+
+class TestRefusals:
+    def test_a_truncated_shard(self, refusal, sharded):
+        size = (sharded / SECOND_SHARD).stat().st_size
+        os.truncate(sharded / SECOND_SHARD, size - 1)
+        line = refusal("run", sharded, "--ids", 1)
+        assert all(word in line for word in (SECOND_SHARD, "truncated", str(size), str(size - 1)))
+
+    def test_a_git_lfs_pointer(self, refusal, sharded):
+        (sharded / SECOND_SHARD).write_text(
+            "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+        )
+        line = refusal("run", sharded, "--ids", 1)
+        assert SECOND_SHARD in line
+        assert "git lfs pull" in line
+
+    @pytest.mark.parametrize(
+        ("changes", "words"),
+        [
+            ({"intermediate_size": 41}, ("layers.0.mlp.gate_proj.weight", "[40, 24]", "[41, 24]")),
+            ({"num_hidden_layers": 3}, ("layers.2.input_layernorm.weight", "missing")),
+            ({"num_hidden_layers": 2**30}, ("layers.2.input_layernorm.weight", "missing")),
+            ({"model_type": "mamba"}, ("mamba", "llama")),
+            ({"hidden_act": "tanh"}, ("hidden_act", "tanh")),
+            ({"num_attention_heads": 0}, ("num_attention_heads",)),
+            ({"num_key_value_heads": 3}, ("num_key_value_heads",)),
+            ({"hidden_size": "24"}, ("hidden_size", "number")),
+            ({"rope_scaling": {"type": "dynamic", "factor": 2}}, ("dynamic",)),
+        ],
+    )
+    def test_a_config_that_does_not_fit(self, refusal, model, changes, words):
+        with edit_config(model) as config:
+            config |= changes
+        line = refusal("run", model, "--ids", 1)
+        assert all(word in line for word in words)
+
+    @pytest.mark.parametrize(
+        ("options", "words"),
+        [
+            (("--ids", "1,50"), ("50", "out of range")),
+            (("--ids=-1",), ("-1", "out of range")),
+            (("--ids", "1" * 30), ("out of range",)),
+            (("--ids", ",".join("1" * 129)), ("too long", "129", "128")),
+            (("--ids", "1,2,3", "--context", 2), ("too long", "3", "2")),
+            (("--ids", ""), ("empty",)),
+            (("--prompt", "hello"), ("tokenizer",)),
+            (("--ids", 1, "--stop", "x"), ("tokenizer",)),
+            (("--prompt-from-ids", "absent.jsonl"), ("absent.jsonl",)),
+            (("--ids", 1, "--oracle", "absent/out.jsonl"), ("absent/out.jsonl",)),
+        ],
+    )
+    def test_a_request_that_cannot_be_met(self, refusal, model, options, words):
+        line = refusal("run", model, *options)
+        assert all(word in line for word in words)
+
+    @pytest.mark.parametrize(
+        "options",
+        [
+            ("--nonsense",),
+            ("--ids", "one"),
+            ("--temperature", "nan"),
+            ("--temperature", "0,5"),
+            ("--top-p", 1.5),
+            ("--threads", 0),
+            ("--seed", "x"),
+            ("--isa", "sse"),
+            ("--precision", "f16"),
+            ("--set", "novalue"),
+        ],
+    )
+    def test_bad_usage_exits_with_2(self, refusal, model, options):
+        assert options[0] in refusal("run", model, "--ids", 1, *options, status=2)
+
+    def test_names_from_a_file_cannot_reach_the_terminal(self, refusal, model):
+        with edit_config(model) as config:
+            config["model_type"] = "\x1b[2J\nx"
+        assert r"\x1b[2J\x0ax" in refusal("run", model, "--ids", 1)
+
+
+class TestWarnings:
+    def test_an_unexpected_tensor(self, telquel, model):
+        with edit_entries(model) as entries:
+            entries["value_head.weight"] = entries["model.norm.weight"]
+        assert (
+            "warning: 1 unexpected tensor is not used: 'value_head.weight'"
+            in telquel("run", model, "--ids", 1).stderr
+        )
+
+    def test_an_override_that_nothing_reads(self, telquel, model):
+        errors = telquel("run", model, "--ids", 1, "--set", "rope_thetta=5", "--set", "rope_theta=5").stderr
+        assert [line for line in errors.splitlines() if "warning" in line] == [
+            "telquel: warning: setting 'rope_thetta' has no effect on this model"
+        ]
+
+
+class TestGeneration:
+    def test_greedy_text_is_that_of_transformers(self, telquel, gpt2):
+        expected = " the capital of the French Republic, and the capital\n"
+        assert telquel("run", gpt2, "--prompt", "The capital of France is", "-n", 10).stdout == expected
+        assert (
+            telquel("run", gpt2 / "model.safetensors", "-n", 10, stdin="The capital of France is").stdout
+            == expected
+        )
+
+    def test_a_stop_string_spans_tokens(self, telquel, gpt2):
+        options = ("--prompt", "The capital of France is", "--stop", "never", "--stop", "nch Rep")
+        assert telquel("run", gpt2, *options).stdout == " the capital of the Fre\n"
+
+    def test_a_character_spread_over_tokens_comes_out_whole(self, telquel, gpt2, tmp_path):
+        ids = Tokenizer.from_file(str(gpt2 / "tokenizer.json")).encode("🦀").ids
+        assert len(ids) > 1
+        steps = [{"phase": "decode", "step": step, "input_id": token} for step, token in enumerate(ids)]
+        (tmp_path / "crab.jsonl").write_text("\n".join(map(json.dumps, steps)))
+        assert (
+            telquel(
+                "run", gpt2, "--prompt", "a", "--force-decode-from-oracle", tmp_path / "crab.jsonl"
+            ).stdout
+            == "🦀\n"
+        )
+
+    def test_a_seed_fixes_the_text(self, telquel, model):
+        def sample(*options):
+            return telquel(
+                "run", model, "--ids", "1,2,3", "--temperature", 1, "-n", 40, "--ignore-eos", *options
+            ).stdout
+
+        assert (
+            sample("--seed", 7)
+            == sample("--seed", 7, "--threads", 3, "--batch-size", 1)
+            != sample("--seed", 8)
+        )
+        assert sample() != sample()
+
+    def test_generation_config_supplies_defaults_and_set_overrides_them(self, telquel, model):
+        def generate(*options):
+            return telquel("run", model, "--ids", "1,2,3", "-n", 20, "--seed", 1, *options).stdout.split()
+
+        greedy = generate("--ignore-eos")
+        (model / "generation_config.json").write_text(json.dumps({"eos_token_id": [49, int(greedy[0])]}))
+        assert generate() == greedy[:1]
+        assert generate("--set", "eos_token_id=null") == greedy
+        sampled = generate("--ignore-eos", "--temperature", 2, "--top-k", 9)
+        (model / "generation_config.json").write_text('{"do_sample": true, "temperature": 2, "top_k": 9}')
+        assert generate("--ignore-eos") == sampled != greedy
+
+    def test_generation_stops_at_the_context(self, telquel, model):
+        result = telquel("run", model, "--ids", "1,2,3", "--context", 8, "--ignore-eos")
+        assert len(result.stdout.split()) == 5
+        assert "context is full" in result.stderr
+
+
+class TestOracleFiles:
+    def test_the_format(self, telquel, model, tmp_path):
+        oracle, dump = tmp_path / "o.jsonl", tmp_path / "l.npy"
+        options = (
+            "-n",
+            3,
+            "--ignore-eos",
+            "--context",
+            64,
+            "--oracle",
+            oracle,
+            "--oracle-topk",
+            4,
+            "--dump-logits",
+            dump,
+        )
+        tokens = [int(word) for word in telquel("run", model, "--ids", "5,6", *options).stdout.split()]
+        lines = oracle.read_text().splitlines()
+        assert lines[0] == '{"prompt_ids":[5,6],"context":64}'
+        assert lines[1].startswith('{"phase":"prefill","pos":1,"topk":[{"id":')
+        for step, line in enumerate(lines[2:]):
+            assert line.startswith(
+                f'{{"phase":"decode","step":{step},"pos":{2 + step},"input_id":{tokens[step]},"topk":'
+            )
+        assert [json.loads(line)["topk"][0]["id"] for line in lines[1:]] == tokens
+        logits = np.load(dump).astype(np.float64)
+        assert json.loads(lines[1])["topk"] == [
+            {"id": i, "logit": logits[i], "logprob": pytest.approx(logits[i] - np.logaddexp.reduce(logits))}
+            for i in np.argsort(-logits)[:4]
+        ]
+
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+    def test_one_file_can_be_both_input_and_output(self, telquel, model, tmp_path, encoding):
+        oracle = tmp_path / "o.jsonl"
+        telquel("run", model, "--ids", "5,6", "-n", 4, "--ignore-eos", "--temperature", 1, "--oracle", oracle)
+        clean = oracle.read_text()
+        oracle.write_bytes(("\n" + clean).replace("\n", "\r\n\r\n").encode(encoding))
+        telquel(
+            "run",
+            model,
+            "--prompt-from-ids",
+            oracle,
+            "--force-decode-from-oracle",
+            oracle,
+            "--oracle",
+            oracle,
+        )
+        assert oracle.read_text() == clean
+
+    def test_a_gap_is_an_error_and_the_old_output_survives(self, refusal, model, tmp_path):
+        text = '{"phase":"decode","step":0,"input_id":1}\n{"phase":"decode","step":2,"input_id":1}\n'
+        (oracle := tmp_path / "o.jsonl").write_text(text)
+        assert "step 1" in refusal(
+            "run", model, "--ids", 1, "--force-decode-from-oracle", oracle, "--oracle", oracle
+        )
+        assert oracle.read_text() == text
+
+
+class TestInterruptions:
+    @pytest.fixture
+    def running(self, binary, gpt2, tmp_path):
+        command = [
+            binary,
+            "run",
+            gpt2,
+            "--prompt",
+            "a",
+            "-n",
+            "1000",
+            "--ignore-eos",
+            "--oracle",
+            tmp_path / "o",
+        ]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            assert process.stdout.read(1)
+            yield process
+            process.kill()
+
+    def test_ctrl_c_exits_with_130_and_leaves_no_half_file(self, running, tmp_path):
+        running.send_signal(signal.SIGINT)
+        assert running.wait(60) == 130
+        assert not (tmp_path / "o").exists()
+
+    def test_a_closed_pipe_ends_the_run_quietly(self, running):
+        running.stdout.close()
+        assert running.wait(60) == -signal.SIGPIPE
+        assert b"error" not in running.stderr.read()
+
+    def test_a_full_disk_is_an_error(self, binary, model):
+        with open("/dev/full", "wb") as full:
+            result = subprocess.run(
+                [binary, "run", model, "--ids", "1"], stdout=full, stderr=subprocess.PIPE, check=False
+            )
+        assert result.returncode == 1
+        assert b"No space left" in result.stderr
+
+
+def test_peak_memory_is_the_weights_and_little_more(binary, gpt2):
+    """GPT-2's matrices are transposed at load, so their mapped pages have to be given back."""
+    timer = shutil.which("time")
+    assert timer, "GNU time is not installed"
+    command = [timer, "-f", "%M", binary, "run", gpt2, "--ids", ",".join("1" * 500), "-n", "12"]
+    peak = 1024 * int(subprocess.run(command, capture_output=True, check=True).stderr.splitlines()[-1])
+    weights, cache = 4 * 124_439_808, 4 * 512 * 12 * 2 * 768
+    assert peak <= 1.15 * (weights + cache) + 64e6
+
+
+def test_inspect_describes_the_checkpoint(telquel, model):
+    report = json.loads(telquel("inspect", model, "--json", "--isa", "portable").stdout)
+    assert (report["architecture"], report["parameters"], report["layers"]) == ("llama", PARAMETERS, 2)
+    assert (report["formats"], report["memory"]["weights"]) == ({"BF16": 15}, 2 * PARAMETERS)
+    assert {
+        "name": "lm_head.weight",
+        "dtype": "BF16",
+        "shape": [50, 24],
+        "bytes": 2400,
+        "use": "used",
+    } in report["tensors"]
+    assert "portable" in report["kernels"]
+    assert "model.layers.*.mlp.up_proj.weight" in telquel("inspect", model).stdout
+
+
+def test_bench_reports_as_llama_bench_does(telquel, refusal, model):
+    rows = json.loads(
+        telquel(
+            "bench", model, "-p", "8,16", "-n", 4, "-d", 70, "-r", 2, "-t", 2, "--parallel", 3, "-o", "json"
+        ).stdout
+    )
+    assert [(row["n_prompt"], row["n_gen"], row["n_depth"]) for row in rows] == [
+        (8, 0, 70),
+        (16, 0, 70),
+        (0, 4, 70),
+    ]
+    assert all(
+        len(row["samples_ts"]) == 2 and row["avg_ts"] == pytest.approx(np.mean(row["samples_ts"]))
+        for row in rows
+    )
+    assert "| pp128 |" in telquel("bench", model, "-r", 1).stdout
+    assert "128" in refusal("bench", model, "-p", 129)
+
+
+@pytest.mark.parametrize(
+    "command", [(), ("run",), ("chat",), ("tokenize",), ("inspect",), ("bench",), ("pipe",)]
+)
+def test_help_has_examples(telquel, command):
+    assert f"telquel {' '.join(command)}" in telquel(*command, "--help").stdout.partition("Examples:")[2]
+
+
+def test_vector_builds_share_no_code_with_the_rest(binary):
+    """Of two copies of an inline function the linker keeps either, so none may be built with wider instructions."""
+    objects = [path for path in binary.parent.rglob("builds/*.cc.o") if "portable" not in path.name]
+    assert objects or os.uname().machine != "x86_64"
+    for path in objects:
+        symbols = subprocess.run(
+            ["nm", "-C", path], capture_output=True, text=True, check=True
+        ).stdout.splitlines()
+        shared = [line for line in symbols if " W " in line and f"::{path.name.split('.')[0]}::" not in line]
+        assert shared == []

@@ -1,0 +1,195 @@
+#include "telquel/model.h"
+
+#include <map>
+#include <thread>
+
+#include "backends/cpu/isa.h"
+#include "engine/scheduler.h"
+#include "runtime/runtime.h"
+#include "support/checkpoints.h"
+
+namespace telquel::testing {
+namespace {
+
+using Logits = std::map<int64_t, std::vector<float>>;  // by position
+
+struct Reply {
+  std::vector<TokenId> tokens;
+  Logits logits;
+  bool operator==(const Reply&) const = default;
+};
+
+Generation start(const Model& model, std::span<const TokenId> prompt, Reply& reply,
+                 GenerateOptions options = {.max_tokens = 12}) {
+  options.sampling = {.temperature = 1, .seed = 5};
+  options.on_logits = [&reply](int64_t position, std::span<const float> row) {
+    reply.logits[position].assign(row.begin(), row.end());
+  };
+  return model.generate(prompt, std::move(options));
+}
+
+void drain(Generation& generation, Reply& reply) {
+  while (const std::optional<Token> token = generation.next()) reply.tokens.push_back(token->id);
+}
+
+Reply complete(const Model& model, std::span<const TokenId> prompt,
+               const GenerateOptions& options = {.max_tokens = 12}) {
+  Reply reply;
+  Generation generation = start(model, prompt, reply, options);
+  drain(generation, reply);
+  return reply;
+}
+
+class ModelTest : public ::testing::Test {
+ protected:
+  ModelTest() { write_tiny_model(folder); }
+  Model load(const ModelOptions& options = {}) const { return Model(folder.path().string(), options); }
+
+  TempFolder folder;
+  std::vector<TokenId> prompt = random_tokens(530, 1);  // past the window, a span and a batch
+};
+
+TEST_F(ModelTest, LogitsDependOnTheSequenceAlone) {
+  for (const cpu::Build& build : cpu::usable_builds()) {
+    for (const Precision precision : {Precision::kAuto, Precision::kF32}) {
+      ModelOptions options{.isa = std::string(build.isa), .precision = precision, .threads = 1};
+      const Reply alone = complete(load(options), prompt);
+      ASSERT_EQ(alone.logits.size(), 12);
+
+      options.threads = 3;
+      options.batch_size = 37;
+      const Model model = load(options);
+      std::vector<Reply> replies(8);
+      std::vector<Generation> generations;
+      generations.reserve(8);
+      for (int i = 0; i < 8; ++i)
+        generations.push_back(start(model, i == 4 ? prompt : random_tokens(1 + 19 * i, i), replies[i]));
+      drain(generations[4], replies[4]);
+      EXPECT_TRUE(replies[4] == alone) << "among seven others, " << build.isa;
+
+      std::vector<TokenId> whole = prompt;
+      whole.insert(whole.end(), alone.tokens.begin(), alone.tokens.end());
+      const Reply prefilled = complete(model, whole, {.max_tokens = 0, .all_prompt_logits = true});
+      ASSERT_EQ(prefilled.logits.size(), whole.size());
+      for (const auto& [position, row] : alone.logits)
+        EXPECT_EQ(prefilled.logits.at(position), row) << "prefill against decode";
+    }
+  }
+}
+
+TEST_F(ModelTest, AReusedPrefixGivesTheSameBits) {
+  const Model model = load();
+  complete(model, prompt);
+  // The window still reaches the first edit, and has let go of what the second needs.
+  for (const auto& [edited, reused] : {std::pair{499, 499}, {101, 0}}) {
+    prompt[edited] = (prompt[edited] + 1) % kTinyVocabulary;
+    Reply reply;
+    Generation generation = start(model, prompt, reply);
+    drain(generation, reply);
+    EXPECT_EQ(generation.reused_tokens(), reused);
+    EXPECT_TRUE(reply == complete(load(), prompt));
+  }
+}
+
+TEST_F(ModelTest, ThreadsMayShareAModel) {
+  const Model model = load({.parallel = 2});
+  std::vector<Reply> replies(4);
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int i = 0; i < 4; ++i)
+    threads.emplace_back([&, i] { replies[i] = complete(model, random_tokens(50, i)); });
+  threads.clear();
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(replies[i] == complete(load(), random_tokens(50, i)));
+}
+
+TEST_F(ModelTest, TapsSeeEveryPositionAndChangeNothing) {
+  int64_t rows = 0;
+  GenerateOptions options{.max_tokens = 12};
+  options.on_tap = [&](std::string_view name, int64_t position, std::span<const float> values) {
+    if (name != "model.layers.1.mlp.up_proj") return;
+    EXPECT_EQ(position, rows++);
+    EXPECT_EQ(values.size(), 70);
+  };
+  EXPECT_TRUE(complete(load({.taps = {"*"}}), prompt, options) == complete(load(), prompt));
+  EXPECT_EQ(rows, 541);
+  EXPECT_TRUE(fails_with([&] { load({.taps = {"nothing.*"}}); }, {"nothing.*"}));
+}
+
+TEST_F(ModelTest, SaysWhyAReplyEnded) {
+  prompt.resize(5);
+  const auto ending = [&](const ModelOptions& model, const GenerateOptions& options) {
+    Reply reply;
+    Generation generation = start(load(model), prompt, reply, options);  // which outlives its Model
+    drain(generation, reply);
+    return std::pair(generation.finish_reason(), std::ssize(reply.tokens));
+  };
+  const ModelOptions ends_at_once{
+      .overrides = {{"eos_token_id", std::to_string(complete(load(), prompt).tokens[0])}}};
+  using Ending = std::pair<FinishReason, int64_t>;
+  EXPECT_EQ(ending({}, {.max_tokens = 3}), Ending(FinishReason::kMaxTokens, 3));
+  EXPECT_EQ(ending({.context = 9}, {}), Ending(FinishReason::kContextFull, 4));
+  EXPECT_EQ(ending({.context = 5}, {}), Ending(FinishReason::kContextFull, 0));
+  EXPECT_EQ(ending(ends_at_once, {}), Ending(FinishReason::kEndOfText, 1));
+  EXPECT_EQ(ending(ends_at_once, {.max_tokens = 3, .ignore_eos = true}), Ending(FinishReason::kMaxTokens, 3));
+  EXPECT_EQ(ending({.batch_size = 2}, {.should_stop = [] { return true; }}),
+            Ending(FinishReason::kCancelled, 0));
+}
+
+TEST_F(ModelTest, ABadRequestFailsAlone) {
+  const Model model = load({.context = 128});
+  prompt.resize(20);
+  Reply reply;
+  Generation good = start(model, prompt, reply);
+  EXPECT_TRUE(fails_with([&] { model.generate(std::vector{-1}); }, {"-1", "out of range"}));
+  EXPECT_TRUE(fails_with([&] { model.generate(std::vector{kTinyVocabulary}); }, {"61", "out of range"}));
+  EXPECT_TRUE(fails_with([&] { model.generate({}); }, {"empty"}));
+  EXPECT_TRUE(fails_with([&] { model.generate(random_tokens(129, 0)); }, {"129", "128"}));
+  Generation bad =
+      model.generate(prompt, {.on_logits = [](auto, auto) { throw Error(ErrorCode::kIo, "disk full"); }});
+  drain(good, reply);
+  EXPECT_TRUE(fails_with([&] { bad.next(); }, {"disk full"}));
+  EXPECT_TRUE(reply == complete(load(), prompt));
+}
+
+// Greedy decoding straight on the scheduler, with `pages` in each pool. Also counts the rows computed.
+std::pair<std::vector<Logits>, int64_t> schedule(Runtime& runtime, int64_t pages) {
+  PageStore store(runtime.program().pools, std::vector<int64_t>(2, pages));
+  Scheduler scheduler(store, runtime.limits(), 3);
+  std::vector<Sequence> sequences(3);
+  for (int i = 0; i < 3; ++i) {
+    sequences[i] = {.tokens = random_tokens(50, i), .first_wanted = 49};
+    scheduler.add(sequences[i], false);
+  }
+  std::vector<Logits> logits(3);
+  int64_t rows = 0;
+  Batch batch;
+  for (int running = 3; running > 0; rows += batch.rows()) {
+    const std::vector<Slice>& slices = scheduler.plan(batch);
+    runtime.executable().run(batch);
+    for (const Slice& slice : slices) {
+      if (slice.outputs == 0) continue;
+      Sequence& s = *slice.sequence;
+      const std::span<const float> row =
+          runtime.executable().read(runtime.program().logits, slice.first_output);
+      logits[&s - sequences.data()][s.first_wanted++].assign(row.begin(), row.end());
+      s.tokens.push_back(static_cast<TokenId>(std::ranges::max_element(row) - row.begin()));
+      if (s.tokens.size() < 150) continue;
+      scheduler.remove(s);
+      --running;
+    }
+  }
+  return {logits, rows};
+}
+
+TEST_F(ModelTest, PreemptionRecomputesTheSameBits) {
+  Runtime runtime(folder.path().string(), {.batch_size = 32});
+  runtime.load();
+  const auto [roomy, roomy_rows] = schedule(runtime, 9);
+  const auto [tight, tight_rows] = schedule(runtime, 3);
+  EXPECT_EQ(roomy_rows, 3 * 149);
+  EXPECT_GT(tight_rows, roomy_rows);
+  EXPECT_TRUE(tight == roomy);
+}
+
+}  // namespace
+}  // namespace telquel::testing

@@ -1,0 +1,79 @@
+#include "engine/sampler.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "support/support.h"
+
+namespace telquel::testing {
+namespace {
+
+const std::vector<TokenId> kHistory = {0};
+
+// How often each of four tokens, whose probabilities are 0.1, 0.4, 0.2 and 0.3, is picked over many seeds.
+void expect_shares(Sampling sampling, const std::vector<double>& weights) {
+  constexpr int kDraws = 20000;
+  const std::vector<float> logits = {std::log(1.F) + 500, std::log(4.F) + 500, std::log(2.F) + 500,
+                                     std::log(3.F) + 500};
+  Sampler sampler({});
+  std::vector<double> counts(4);
+  for (sampling.seed = 0; sampling.seed < kDraws; ++sampling.seed)
+    ++counts[sampler.pick(logits, kHistory, sampling)];
+  const double total = weights[0] + weights[1] + weights[2] + weights[3];
+  for (int id = 0; id < 4; ++id) {
+    const double p = weights[id] / total;
+    EXPECT_NEAR(counts[id] / kDraws, p, 4 * std::sqrt(p * (1 - p) / kDraws)) << "token " << id;
+  }
+}
+
+TEST(Sampler, EachFilterGivesItsDistribution) {
+  expect_shares({.temperature = 1}, {1, 4, 2, 3});
+  expect_shares({.temperature = 0.5}, {1, 16, 4, 9});
+  expect_shares({.temperature = 1, .top_k = 2}, {0, 4, 0, 3});
+  expect_shares({.temperature = 1, .top_k = 99}, {1, 4, 2, 3});
+  expect_shares({.temperature = 1, .top_p = 0.75}, {0, 4, 2, 3});
+  expect_shares({.temperature = 1, .top_p = 0}, {0, 1, 0, 0});
+  expect_shares({.temperature = 1, .min_p = 0.6}, {0, 4, 0, 3});
+  expect_shares({.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 4, 0, 3});
+}
+
+TEST(Sampler, TiesGoToTheLowestId) {
+  std::vector<float> logits(100, 1);
+  logits[0] = 0;
+  Sampler sampler({});
+  EXPECT_EQ(sampler.pick(logits, kHistory, {}), 1);
+  EXPECT_EQ(sampler.pick(logits, kHistory, {.temperature = 1, .top_k = 1}), 1);
+  EXPECT_EQ(Sampler({1, 2}).pick(logits, kHistory, {}), 3);
+}
+
+TEST(Sampler, ThePenaltyAppliesOnceAndLowersEitherSign) {
+  Sampler sampler({});
+  const std::vector<TokenId> twice = {0, 0};
+  EXPECT_EQ(sampler.pick(std::vector{4.F, 2.1F}, twice, {.repetition_penalty = 2}), 1);
+  EXPECT_EQ(sampler.pick(std::vector{4.F, 1.9F}, twice, {.repetition_penalty = 2}), 0);
+  EXPECT_EQ(sampler.pick(std::vector{-1.F, -1.9F}, twice, {.repetition_penalty = 2}), 1);
+}
+
+TEST(Sampler, ANanIsAnErrorWhereverItIs) {
+  for (const int place : {0, 17, 39}) {
+    std::vector<float> logits(40, 1);
+    logits[place] = NAN;
+    EXPECT_TRUE(fails_with([&] { Sampler({}).pick(logits, kHistory, {}); }, {"not finite"}));
+  }
+}
+
+TEST(Sampling, DefaultsComeFromTheGenerationConfig) {
+  const auto resolve = [](std::string_view json, const SamplingOptions& options = {}) {
+    return resolve_sampling(options, Config(Json::parse(json), "g.json"));
+  };
+  EXPECT_EQ(resolve("{}").temperature, 0);
+  EXPECT_EQ(resolve("{}", {.top_k = 5}).temperature, 1);
+  EXPECT_EQ(resolve(R"({"temperature": 0.15})").temperature, 0.15);
+  EXPECT_EQ(resolve(R"({"temperature": 0.6, "do_sample": false})").temperature, 0);
+  EXPECT_EQ(resolve(R"({"top_p": 0.9, "top_k": 20})", {.top_k = 0}).top_p, 0.9);
+  EXPECT_EQ(resolve(R"({"top_p": 0.9, "top_k": 20})", {.top_k = 0}).top_k, 0);
+  EXPECT_TRUE(fails_with([&] { resolve("{}", {.top_p = NAN}); }, {"top_p"}));
+}
+
+}  // namespace
+}  // namespace telquel::testing
