@@ -39,7 +39,8 @@ class Mapping {
 // Reads part of a mapped file in, which is much quicker than taking its page faults one by one.
 void populate_file_pages(std::span<const std::byte> bytes);
 
-// Takes part of a mapped file out of this process's resident set. Its contents are unchanged.
+// Takes part of a mapped file out of this process's resident set. Its contents are unchanged, but those
+// of private memory would be lost.
 void release_file_pages(std::span<const std::byte> bytes);
 
 struct MemoryUse {

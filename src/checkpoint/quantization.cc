@@ -66,6 +66,7 @@ void read_gptq(const Config& config, Quantization& q) {
   }
   check_bits(config, "bits", {2, 4, 8});
   add_group_size(config, "group_size", 128, q);
+  q.bits = static_cast<int>(config.integer("bits", 4));
   q.symmetric = config.flag("sym", true);
   const Config by_module = config.child("dynamic");
   for (const std::string& pattern : by_module.keys()) {

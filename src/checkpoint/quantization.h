@@ -21,6 +21,7 @@ struct Quantization {
 
   std::string method;  // empty if none is announced
   std::vector<Block> blocks;
+  int bits = 4;  // of GPTQ's modules, unless their shapes say otherwise
   bool symmetric = true;
   bool zeros_stored_less_one = false;  // GPTQ's first format
   int zero_point_offset = 0;           // a debugging override

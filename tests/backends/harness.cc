@@ -1,5 +1,7 @@
 #include "backends/harness.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -69,9 +71,15 @@ std::string target_name(const ::testing::TestParamInfo<Target>& info) {
 }
 
 Tensor OpTest::store(DType dtype, const std::string& bytes) {
-  std::vector<std::byte>& block = storage_.emplace_back(bytes.size() + 1);
-  std::memcpy(&block[1], bytes.data(), bytes.size());
-  return {"", dtype, {}, std::span(block).subspan(1)};
+  constexpr int64_t kGuard = 1 << 16;
+  const int64_t size = round_up(std::ssize(bytes), kGuard);
+  void* start = mmap(nullptr, size + kGuard, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  storage_.emplace_back(start, [size](void* mapped) { munmap(mapped, size + kGuard); });
+  std::byte* end = static_cast<std::byte*>(start) + size;
+  mprotect(end, kGuard, PROT_NONE);
+  std::memcpy(end - bytes.size(), bytes.data(), bytes.size());
+  return {"", dtype, {}, {end - bytes.size(), end}};
 }
 
 Tensor OpTest::random_bits(DType dtype, int64_t bytes) {

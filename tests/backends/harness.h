@@ -2,7 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include <deque>
+#include <memory>
+#include <ostream>
 #include <random>
 #include <vector>
 
@@ -15,6 +16,7 @@ namespace telquel::testing {
 struct Target {
   const cpu::Kernels* kernels;
   bool allow_16_bit;
+  friend std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.kernels->name; }
 };
 std::vector<Target> targets();
 std::string target_name(const ::testing::TestParamInfo<Target>& info);
@@ -24,7 +26,7 @@ class OpTest : public ::testing::TestWithParam<Target> {
  protected:
   static constexpr int kInputRows = 97;
 
-  // Unaligned, and at the very end of their allocation, where a sanitizer sees any overread.
+  // Mapped like a file, and ending where the mapping does, so that an overread faults.
   Tensor store(DType dtype, const std::string& bytes);
   Tensor random_bits(DType dtype, int64_t bytes);
   // Magnitudes are within a factor of 4 below 2^exponent.
@@ -45,7 +47,7 @@ class OpTest : public ::testing::TestWithParam<Target> {
   std::mt19937 random{1};
 
  private:
-  std::deque<std::vector<std::byte>> storage_;
+  std::vector<std::shared_ptr<void>> storage_;
 };
 
 }  // namespace telquel::testing

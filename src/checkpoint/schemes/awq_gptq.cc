@@ -57,8 +57,8 @@ std::optional<Matrix> open_awq(const Module& module) {
 
 std::optional<Matrix> open_gptq(const Module& module) {
   if (module.announced().method != "gptq" || module.find({".qweight"}) == nullptr) return std::nullopt;
-  int bits = 4;
-  for (const int other : {2, 8}) {
+  int bits = module.announced().bits;
+  for (const int other : {2, 4, 8, module.announced().bits}) {
     if (module.find({".qweight"})->shape == Shape{ceil_div(module.cols * other, 32), module.rows})
       bits = other;
   }
