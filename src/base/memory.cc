@@ -48,7 +48,10 @@ Mapping::~Mapping() {
 
 void Mapping::prefer_huge_pages() const { advise(bytes_, MADV_HUGEPAGE); }
 
-void populate_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_POPULATE_READ); }
+void populate_file_pages(std::span<const std::byte> bytes) {
+  advise(bytes, MADV_HUGEPAGE);  // some file systems then read it into huge pages
+  advise(bytes, MADV_POPULATE_READ);
+}
 
 void release_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }
 

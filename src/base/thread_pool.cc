@@ -32,7 +32,7 @@ class Loop final : public Task {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : size_(threads) {
+ThreadPool::ThreadPool(int threads) : size_(threads), shares_(threads) {
   try {
     for (int worker = 1; worker < threads; ++worker) {
       threads_.emplace_back([this, worker] { work_until(stopping_, worker); });
@@ -66,51 +66,71 @@ void ThreadPool::for_each(int64_t items, const std::function<void(int64_t)>& act
 }
 
 void ThreadPool::work_until(const std::atomic<bool>& finished, int worker) {
+  std::span<const std::byte> upcoming;
   while (!finished) {
-    if (!run_some(worker)) wait(finished);
+    const uint64_t seen = opened_;
+    int64_t done = 0;
+    for (int i = 0; i < size_; ++i) done += drain(shares_[(worker + i) % size_], i == 0, worker);
+    if (done > 0) {
+      if (const auto hint = current_->upcoming(worker); !hint.empty()) upcoming = hint;
+      if (unfinished_.fetch_sub(done) == done) open_next(worker);
+    }
+    wait(finished, seen, upcoming);
   }
 }
 
-// Claims shrink as the task runs out: long runs of memory at first, and an even finish.
-bool ThreadPool::run_some(int worker) {
-  int64_t ticket = claimed_;
-  const int64_t limit = opened_;
-  if (ticket >= limit) return false;
-  const int64_t count = size_ == 1 ? limit - ticket : std::max<int64_t>(1, (limit - ticket) / (2 * size_));
-  if (!claimed_.compare_exchange_weak(ticket, ticket + count)) return true;
-  current_->run(ticket - first_ticket_, ticket - first_ticket_ + count, worker);
-  if (done_.fetch_add(count) + count == limit) open_next(worker);
-  return true;
+// Claims shrink as the share runs out, for an even finish. Returns the number of items run.
+int64_t ThreadPool::drain(Share& share, bool own, int worker) {
+  int64_t done = 0;
+  for (Range left = share.unclaimed; left.begin < left.end;) {
+    const uint32_t count = size_ == 1 ? left.end - left.begin : (left.end - left.begin + 2) / 3;
+    const uint32_t first = own ? left.begin : left.end - count;
+    const Range rest = own ? Range{first + count, left.end} : Range{left.begin, first};
+    if (!share.unclaimed.compare_exchange_weak(left, rest)) continue;
+    current_->run(first, first + count, worker);
+    done += count;
+    left = share.unclaimed;
+  }
+  return done;
 }
 
 void ThreadPool::open_next(int worker) {
-  while (true) {
+  int64_t items = 0;
+  while (items <= 1) {
+    if (items == 1) current_->run(0, 1, worker);
     if (current_ != nullptr) current_->seconds = clock_.lap();
     if (pending_.empty()) {
       list_finished_ = true;
-      break;
+      return wake();
     }
     current_ = pending_.front();
     pending_ = pending_.subspan(1);
-    const int64_t items = current_->prepare();
-    if (items > 1) {
-      first_ticket_ = opened_;
-      opened_ += items;
-      break;
-    }
-    if (items == 1) current_->run(0, 1, worker);
+    items = current_->prepare();
   }
+  unfinished_.store(items, std::memory_order_relaxed);
+  // The last share is never empty, so the task cannot complete before this loop does.
+  for (int i = 0; i < size_; ++i) {
+    const Range share{static_cast<uint32_t>(share_start(items, i, size_)), static_cast<uint32_t>(share_start(items, i + 1, size_))};
+    shares_[i].unclaimed.store(share, std::memory_order_release);
+  }
+  ++opened_;
   wake();
 }
 
 // Spins through the gaps within a step, yields through those between steps, and then sleeps.
-void ThreadPool::wait(const std::atomic<bool>& finished) {
+void ThreadPool::wait(const std::atomic<bool>& finished, uint64_t seen, std::span<const std::byte>& upcoming) {
   constexpr int kSpins = 512;
+  constexpr size_t kBytesPerSpin = 512;
   constexpr double kSecondsBeforeSleep = 1e-3;
-  const auto ready = [&] { return finished || claimed_ < opened_; };
+  const auto ready = [&] { return finished || opened_ != seen; };
   for (int i = 0; i < kSpins; ++i) {
     if (ready()) return;
-    relax();
+    if (upcoming.size() < kBytesPerSpin) {
+      relax();
+      continue;
+    }
+    for (size_t at = 0; at < kBytesPerSpin; at += 64) __builtin_prefetch(upcoming.data() + at, 0, 2);
+    upcoming = upcoming.subspan(kBytesPerSpin);
   }
   for (const Stopwatch waited; waited.seconds() < kSecondsBeforeSleep;) {
     if (ready()) return;

@@ -18,14 +18,20 @@ class Task {
  public:
   virtual ~Task() = default;
 
-  // Called once all earlier tasks are complete. Returns the number of items.
+  // Called once all earlier tasks are complete. Returns the number of items, below 2^32.
   virtual int64_t prepare() = 0;
   virtual void run(int64_t begin, int64_t end, int worker) = 0;
+
+  // Memory that `worker` will probably read soon after this task. It is prefetched if the worker has to wait.
+  virtual std::span<const std::byte> upcoming(int /*worker*/) const { return {}; }
 
   double seconds = 0;  // wall time of its last run
 };
 
 // Runs tasks one after another, each on all threads, with one wake-up for the whole list.
+//
+// Each thread starts on its own share of a task's items, so that it reads one long run of memory, and
+// then takes from the ends of the others' shares.
 //
 // There is no barrier of threads: a task is complete when its items are, and whoever finishes the last
 // one opens the next task. A thread that is slow to wake, or loses its core while idle, holds nobody up.
@@ -35,28 +41,36 @@ class ThreadPool {
   ~ThreadPool();
 
   int size() const { return size_; }
+  static int64_t share_start(int64_t items, int worker, int threads) { return items * worker / threads; }
+
   void run(std::span<Task* const> tasks);
   void for_each(int64_t items, const std::function<void(int64_t item)>& action);
 
  private:
+  struct alignas(8) Range {
+    uint32_t begin;
+    uint32_t end;
+  };
+  struct alignas(64) Share {
+    std::atomic<Range> unclaimed{};
+  };
+
   void stop();
   void work_until(const std::atomic<bool>& finished, int worker);
-  bool run_some(int worker);
+  int64_t drain(Share& share, bool own, int worker);
   void open_next(int worker);
-  void wait(const std::atomic<bool>& finished);
+  void wait(const std::atomic<bool>& finished, uint64_t seen, std::span<const std::byte>& upcoming);
   void wake();
 
   const int size_;
+  std::vector<Share> shares_;
+  // Only the thread that opens a task writes these. Others read current_ while they hold one of its items.
   std::span<Task* const> pending_;
   Task* current_ = nullptr;
-  int64_t first_ticket_ = 0;  // of the current task
   Stopwatch clock_;
 
-  // Items are numbered by tickets that never restart, so a late thread cannot mistake an old task for a
-  // new one. done_ <= claimed_ <= opened_.
-  alignas(64) std::atomic<int64_t> claimed_ = 0;
-  alignas(64) std::atomic<int64_t> done_ = 0;
-  alignas(64) std::atomic<int64_t> opened_ = 0;
+  alignas(64) std::atomic<int64_t> unfinished_ = 0;  // items
+  alignas(64) std::atomic<uint64_t> opened_ = 0;     // tasks
   std::atomic<bool> list_finished_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;

@@ -105,6 +105,7 @@ class CpuExecutable final : public Executable {
       auto task = std::make_unique<LinearTask>(step_, kernel, layout_.bf16, sizes_);
       chain(kernel.rows, kernel.first_node).add(task->pack_action());
       schedule(*task, kernel.first_node);
+      if (!linear_tasks_.empty()) linear_tasks_.back()->set_successor(*task);
       linear_tasks_.push_back(task.get());
       tasks_.push_back(std::move(task));
     } else if (std::holds_alternative<Attend>(node.op)) {

@@ -82,11 +82,32 @@ int64_t LinearTask::prepare() {
   return items_per_block_ * ceil_div(tokens_, block_tokens_);
 }
 
+const LinearTask::Branch& LinearTask::branch_of(int64_t item) const {
+  return *(std::ranges::upper_bound(branches_, item, {}, &Branch::first_item) - 1);
+}
+
+// Where the worker's share began the last time, which in decoding is where it will begin again.
+std::span<const std::byte> LinearTask::first_weights(int worker) const {
+  constexpr int64_t kMostBytes = 128 << 10;
+  if (items_per_block_ == 0) return {};
+  const int64_t item = ThreadPool::share_start(items_per_block_, worker, step_.threads);
+  const Branch& branch = branch_of(item);
+  const BoundWeights& stored = branch.linear.stored;
+  const int64_t row = (item - branch.first_item) * item_rows_;
+  const int64_t bytes = std::min(kMostBytes, (branch.linear.op->weight.rows - row) * stored.weights.row_bytes);
+  return {stored.weights.codes + (stored.first_row + row) * stored.weights.row_bytes, static_cast<size_t>(bytes)};
+}
+
+std::span<const std::byte> LinearTask::upcoming(int worker) const {
+  if (successor_ == nullptr) return {};
+  return successor_->first_weights(worker);
+}
+
 void LinearTask::run(int64_t begin, int64_t end, int worker) {
   auto& workspace = *reinterpret_cast<Workspace*>(step_.workspace(worker));
   while (begin < end) {
     const int64_t item = begin % items_per_block_;
-    const Branch& branch = *(std::ranges::upper_bound(branches_, item, {}, &Branch::first_item) - 1);
+    const Branch& branch = branch_of(item);
     const int64_t first_row = (item - branch.first_item) * item_rows_;
     const int64_t rows =
         std::min({kStripRows, (end - begin) * item_rows_, branch.linear.op->weight.rows - first_row});

@@ -18,8 +18,11 @@ class LinearTask final : public Task {
   // Must have run on every row of the input first.
   RowAction pack_action();
 
+  void set_successor(const LinearTask& next) { successor_ = &next; }
+
   int64_t prepare() override;
   void run(int64_t begin, int64_t end, int worker) override;
+  std::span<const std::byte> upcoming(int worker) const override;
 
  private:
   struct Bound {
@@ -49,6 +52,8 @@ class LinearTask final : public Task {
 
   std::vector<Bound*> matrices();
   void place_inputs(BufferSizes& sizes);
+  const Branch& branch_of(int64_t item) const;
+  std::span<const std::byte> first_weights(int worker) const;
   void run_strip(const Branch& branch, const Strip& strip, Workspace& workspace) const;
   void multiply(const Bound& bound, const Strip& strip, Epilogue epilogue, const std::byte* upcoming,
                 Workspace& workspace) const;
@@ -57,6 +62,7 @@ class LinearTask final : public Task {
   ValueId input_;
   Rows rows_;
   std::vector<Branch> branches_;
+  const LinearTask* successor_ = nullptr;
 
   int64_t tokens_ = 0;
   int64_t block_tokens_ = 0;

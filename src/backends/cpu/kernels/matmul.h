@@ -116,9 +116,7 @@ class Multiplier {
     Tile<Math, kTokens> tile;
     for (int64_t block = first; block < end; ++block) {
       int64_t offset = block * kBlockBytes;
-      TELQUEL_UNROLL for (int64_t i = 0; i < kTileRows * kBlockBytes; i += kCacheLine) {
-        __builtin_prefetch(ahead + kTileRows * offset + i, 0, 2);
-      }
+      const std::byte* wanted = ahead + kTileRows * offset;
       if (block == whole_blocks_) [[unlikely]] {
         TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = sources[r].tail;
         offset = 0;
@@ -129,6 +127,9 @@ class Multiplier {
       }
       Tile<Math, kTokens> unscaled;
       TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
+        // Spread over the steps, because a burst of prefetches stalls the arithmetic behind it.
+        constexpr int kLines = kTileRows * kBlockBytes / kCacheLine;
+        TELQUEL_UNROLL for (int i = step * kLines / kSteps; i < (step + 1) * kLines / kSteps; ++i) __builtin_prefetch(wanted + i * kCacheLine);
         (Reader::kScalesSums ? unscaled : tile)
             .add([&](int r) __attribute__((always_inline)) { return reader.operand(blocks[r], step); }, x);
       }
