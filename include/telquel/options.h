@@ -78,7 +78,7 @@ struct GenerateOptions {
   std::function<void(int64_t position, std::span<const float> logits)> on_logits;
   bool all_prompt_logits = false;  // from its first position instead
   std::function<void(const StepReport& step)> on_step;
-  // Asked after each step that computes part of it. Returning true ends the generation as cancelled.
+  // Asked after each step, even while it waits its turn. Returning true ends the generation as cancelled.
   std::function<bool()> should_stop;
   // Each of ModelOptions::taps, at each position.
   std::function<void(std::string_view name, int64_t position, std::span<const float> values)> on_tap;

@@ -104,7 +104,14 @@ std::string read_text_file(const Path& path, int64_t limit) {
 OutputFile::OutputFile(const Path& path) : path_(path) {
   struct stat status{};
   const bool exists = ::stat(path.c_str(), &status) == 0;
-  if (exists && !S_ISREG(status.st_mode)) {
+  const auto is_stream = [&](int fd) {
+    struct stat stream{};
+    return exists && ::fstat(fd, &stream) == 0 && stream.st_dev == status.st_dev &&
+           stream.st_ino == status.st_ino;
+  };
+  if (is_stream(STDOUT_FILENO) || is_stream(STDERR_FILENO)) {
+    fd_ = ::fcntl(is_stream(STDOUT_FILENO) ? STDOUT_FILENO : STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+  } else if (exists && !S_ISREG(status.st_mode)) {
     fd_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
     std::error_code error;

@@ -110,7 +110,8 @@ void ThreadPool::open_next(int worker) {
   unfinished_.store(items, std::memory_order_relaxed);
   // The last share is never empty, so the task cannot complete before this loop does.
   for (int i = 0; i < size_; ++i) {
-    const Range share{static_cast<uint32_t>(share_start(items, i, size_)), static_cast<uint32_t>(share_start(items, i + 1, size_))};
+    const Range share{static_cast<uint32_t>(share_start(items, i, size_)),
+                      static_cast<uint32_t>(share_start(items, i + 1, size_))};
     shares_[i].unclaimed.store(share, std::memory_order_release);
   }
   ++opened_;
@@ -118,7 +119,8 @@ void ThreadPool::open_next(int worker) {
 }
 
 // Spins through the gaps within a step, yields through those between steps, and then sleeps.
-void ThreadPool::wait(const std::atomic<bool>& finished, uint64_t seen, std::span<const std::byte>& upcoming) {
+void ThreadPool::wait(const std::atomic<bool>& finished, uint64_t seen,
+                      std::span<const std::byte>& upcoming) {
   constexpr int kSpins = 512;
   constexpr size_t kBytesPerSpin = 512;
   constexpr double kSecondsBeforeSleep = 1e-3;

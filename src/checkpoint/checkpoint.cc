@@ -17,21 +17,47 @@ constexpr std::string_view kTextConfig = "text_config";  // a multimodal model's
 
 bool is_index(const Path& path) { return path.string().ends_with(".index.json"); }
 
+Path first_present(const Path& folder, std::string_view stem) {
+  for (const char* ending : {".safetensors", ".safetensors.index.json"}) {
+    if (Path path = folder / fmt::format("{}{}", stem, ending); is_file(path)) return path;
+  }
+  return {};
+}
+
+// A download that left out one layout's weights usually still has its index.
+bool has_any_weights(const Path& path) {
+  return !is_index(path) || std::ranges::any_of(read_shard_index(path), [&](const auto& shard) {
+    return is_file(path.parent_path() / shard.first);
+  });
+}
+
 // Never a glob: a folder may hold two sets of weights.
 Path find_weights(const Path& folder) {
-  const bool only_params = is_file(folder / "params.json") && !is_file(folder / "config.json");
-  Path found;
-  for (const char* name : {"consolidated.safetensors.index.json", "consolidated.safetensors",
-                           "model.safetensors.index.json", "model.safetensors"}) {
-    if (only_params && !found.empty() && name[0] == 'm') break;
-    if (is_file(folder / name)) found = folder / name;
+  Path usual = first_present(folder, "model");
+  Path consolidated = first_present(folder, "consolidated");
+  if (usual.empty() && consolidated.empty()) {
+    fail(ErrorCode::kNotFound,
+         "{} holds no model.safetensors, no consolidated.safetensors and no index of either; if the weights "
+         "have "
+         "another name, give that file as the model",
+         folder.string());
   }
-  if (!found.empty()) return found;
-  fail(ErrorCode::kNotFound,
-       "{} holds no model.safetensors, no consolidated.safetensors and no index of either; if the weights "
-       "have "
-       "another name, give that file as the model",
-       folder.string());
+  const bool use_usual =
+      consolidated.empty() || (!usual.empty() && is_file(folder / "config.json") && has_any_weights(usual));
+  return use_usual ? usual : consolidated;
+}
+
+// Takes a key to where this config keeps the same thing: text_config is lifted, and RoPE has two spellings.
+std::string resolve_override(std::string_view key, const Config& config) {
+  if (key.starts_with(fmt::format("{}.", kTextConfig))) key.remove_prefix(kTextConfig.size() + 1);
+  const std::string_view first = key.substr(0, key.find('.'));
+  if (first != "rope_scaling" && first != "rope_parameters") return std::string(key);
+  for (const std::string_view in_use : {"rope_scaling", "rope_parameters"}) {
+    const bool replaces_whole = key == first && in_use == "rope_parameters";  // which would lose its theta
+    if (!config.child(in_use).keys().empty() && !replaces_whole)
+      return fmt::format("{}{}", in_use, key.substr(first.size()));
+  }
+  return std::string(key);
 }
 
 void reject_other_containers(std::span<const std::byte> file, const Path& path) {
@@ -53,12 +79,10 @@ Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::spa
   checkpoint.folder_ = checkpoint.path_.has_parent_path() ? checkpoint.path_.parent_path() : ".";
   checkpoint.open_weights();
   if (!checkpoint.folder_.empty()) checkpoint.read_configs(reporter);
-  for (const auto& [path_to_key, value] : overrides) {
-    std::string_view key = path_to_key;
-    if (key.starts_with(kTextConfig) && key.size() > kTextConfig.size())
-      key.remove_prefix(kTextConfig.size() + 1);
-    checkpoint.config_.set(key, value);
-    checkpoint.generation_config_.set(key, value);
+  for (const auto& [key, value] : overrides) {
+    const std::string resolved = resolve_override(key, checkpoint.config_);
+    checkpoint.config_.set(resolved, value);
+    checkpoint.generation_config_.set(resolved, value);
   }
   checkpoint.quantization_ = read_quantization(checkpoint.config_, checkpoint.folder_);
   return checkpoint;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,7 @@ namespace telquel {
 struct InputRounding {
   std::optional<float> scale;  // or else max |x| / 448, over each group
   int64_t group = 0;           // columns; 0 is the whole row
+  std::string scale_name;      // of the tensor, for a message; if that is missing, the scale is 0
 };
 
 // Weights as the checkpoint stores them: `rows` outputs by `cols` inputs. A vector has one row. Every

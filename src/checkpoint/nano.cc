@@ -119,6 +119,8 @@ Config nano_config(const NanoHeader& header, const Path& path) {
                {"n_positions", header.context},
                {"vocab_size", header.vocabulary},
                {"tie_word_embeddings", header.version == 2},
+               // nanoGPT pads GPT-2's vocabulary to a multiple of 64.
+               {"unpadded_vocab_size", header.vocabulary == 50304 ? 50257 : header.vocabulary},
                {"eos_token_id", 50256}},
           path.string()};
 }

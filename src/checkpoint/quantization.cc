@@ -144,6 +144,7 @@ Quantization read_quantization(const Config& config, const Path& folder) {
   if (announced.keys().empty()) return q;
   if (announced.has("quant_algo")) implied_method = "modelopt";
 
+  if (implied_method.empty()) announced.text("quant_method");  // fails if it is missing
   q.method = covered_text(announced, "quant_method", implied_method,
                           {"fp8", "awq", "gptq", "compressed-tensors", "modelopt", "mxfp4"});
   if (q.method == "fp8") read_fp8(announced, q);

@@ -25,6 +25,10 @@ void reject_uncovered(const Module& module) {
 
 }  // namespace
 
+bool has_matrix(Checkpoint& checkpoint, std::string_view module) {
+  return Module{checkpoint, module}.find({".weight", ".weight_packed", ".qweight", "_blocks"}) != nullptr;
+}
+
 Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows, int64_t cols,
                    Layout layout) {
   const Module stored{checkpoint, module, rows, cols};
@@ -35,6 +39,14 @@ Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows
     for (const auto open : kSchemes) {
       if (std::optional<Matrix> matrix = open(stored)) return *matrix;
     }
+  }
+  // The codes are missing or of an unknown type; name them as the module's other tensors suggest.
+  if (stored.find({".weight"}) == nullptr && stored.find({".qzeros"}) != nullptr)
+    stored.take({".qweight"}, {DType::kI32});
+  if (const Tensor* packed = stored.find({".weight_packed"})) {
+    fail(ErrorCode::kUnsupported,
+         "{}: tensor {} is packed as {}, which is not supported in this architecture",
+         checkpoint.path().string(), quote(packed->name), dtype_name(packed->dtype));
   }
   if (!transposed) return Matrix::dense(stored.take({".weight"}, kFloats, {rows, cols}), rows, cols);
   Matrix matrix = Matrix::dense(stored.take({".weight"}, kFloats, {cols, rows}), cols, rows);

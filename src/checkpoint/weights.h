@@ -10,6 +10,8 @@ namespace telquel {
 // How an unquantised matrix is stored. Quantised schemes each have their own way.
 enum class Layout { kOutputsByInputs, kInputsByOutputs };
 
+bool has_matrix(Checkpoint& checkpoint, std::string_view module);
+
 // The weights of `module`, such as "model.layers.0.mlp.up_proj", in whichever scheme they are stored.
 Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows, int64_t cols,
                    Layout layout = Layout::kOutputsByInputs);

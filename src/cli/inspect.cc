@@ -131,6 +131,7 @@ class Inspect final : public Command {
   int run() override {
     require_model(model_);
     const Runtime runtime(model_, options_, Need::kHeaders);
+    runtime.warn_of_unused_overrides();
     const Report report = describe(runtime);
     print_to(stdout, json_ ? report.dump(2, ' ', true, Report::error_handler_t::replace) + "\n"
                            : summary(report) + tensor_table(runtime.checkpoint()));

@@ -13,25 +13,27 @@ std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const Mod
   return checkpoint.folder().empty() ? nullptr : load_tokenizer(checkpoint.folder(), options.reporter);
 }
 
+// Chat models often end a turn with the tokenizer's token, and keep a config that names another.
 std::vector<TokenId> find_eos(const Checkpoint& checkpoint, const Tokenizer* tokenizer) {
   constexpr std::string_view kKey = "eos_token_id";
-  for (const Config& config : {checkpoint.generation_config(), checkpoint.config()}) {
-    if (!config.has(kKey)) continue;
-    std::vector<TokenId> ids;
-    for (const int64_t id : config.integers(kKey)) {
-      if (id >= 0 && id <= INT32_MAX) ids.push_back(static_cast<TokenId>(id));
-    }
-    return ids;
+  const Config& config =
+      checkpoint.generation_config().has(kKey) ? checkpoint.generation_config() : checkpoint.config();
+  std::vector<TokenId> ids;
+  for (const int64_t id : config.integers(kKey)) {
+    if (id >= 0 && id <= INT32_MAX) ids.push_back(static_cast<TokenId>(id));
   }
-  const std::optional<TokenId> id = tokenizer != nullptr ? tokenizer->eos() : std::nullopt;
-  return id && !checkpoint.config().is_null(kKey) ? std::vector{*id} : std::vector<TokenId>{};
+  const std::optional<TokenId> own = tokenizer != nullptr ? tokenizer->eos() : std::nullopt;
+  if (own && !config.is_override(kKey)) ids.push_back(*own);
+  return ids;
 }
 
 // Vocabularies are often padded to a round size with rows that stand for no text.
-std::vector<TokenId> padding_ids(const ModelTraits& model) {
+std::vector<TokenId> padding_ids(const ModelTraits& model, const Checkpoint& checkpoint) {
+  const int64_t known = checkpoint.config().integer("unpadded_vocab_size", model.vocabulary);
   std::vector<TokenId> ids;
-  for (TokenId id = 0; model.tokenizer != nullptr && id < model.vocabulary; ++id) {
-    if (!model.tokenizer->contains(id) && std::ranges::count(model.eos, id) == 0) ids.push_back(id);
+  for (TokenId id = 0; id < model.vocabulary; ++id) {
+    const bool has_text = model.tokenizer != nullptr ? model.tokenizer->contains(id) : id < known;
+    if (!has_text && std::ranges::count(model.eos, id) == 0) ids.push_back(id);
   }
   return ids;
 }
@@ -58,8 +60,8 @@ std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter&
   const Path path = is_weights ? std::filesystem::absolute(location.path).parent_path() : location.path;
   std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(path, reporter);
   if (!tokenizer)
-    fail(ErrorCode::kNotFound, "{} has no tokenizer: no tekken.json, tokenizer.json, or vocab.json with merges.txt",
-         name);
+    fail(ErrorCode::kNotFound,
+         "{} has no tokenizer: no tekken.json, tokenizer.json, or vocab.json with merges.txt", name);
   return tokenizer;
 }
 
@@ -68,7 +70,7 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
       tokenizer_(tokenizer_for(runtime_.checkpoint(), options)),
       traits_{tokenizer_.get(), find_eos(runtime_.checkpoint(), tokenizer_.get()), runtime_.limits().context,
               runtime_.program().vocabulary()},
-      sampler_(padding_ids(traits_)) {
+      sampler_(padding_ids(traits_, runtime_.checkpoint())) {
   resolve_sampling({}, runtime_.checkpoint().generation_config());  // a bad default is an error of the model
   runtime_.warn_of_unused_overrides();
   runtime_.load();
@@ -98,22 +100,27 @@ void Engine::discard(std::unique_ptr<Request> request) {
   scheduler_->remove(*request);
 }
 
+// Whatever the action throws ends that request alone.
+template <class Action>
+void Engine::attend_to(Sequence& sequence, const Action& action) {
+  auto& request = static_cast<Request&>(sequence);
+  try {
+    action(request);
+  } catch (...) {
+    request.abort(std::current_exception());
+  }
+  if (request.finished()) scheduler_->remove(request);
+}
+
 void Engine::step() {
   const std::vector<Slice>& slices = scheduler_->plan(batch_);
   runtime_.executable().run(batch_);
   for (const Slice& slice : slices) {
-    auto& request = static_cast<Request&>(*slice.sequence);
-    try {
-      deliver(slice, request);
-      request.poll_cancellation();
-    } catch (...) {
-      request.abort(std::current_exception());
-    }
-    if (request.finished()) {
-      scheduler_->remove(request);
-    } else {
-      runtime_.pages().release_unreachable(request.state);
-    }
+    attend_to(*slice.sequence, [&](Request& request) { deliver(slice, request); });
+    runtime_.pages().release_unreachable(slice.sequence->state);
+  }
+  for (size_t i = scheduler_->queue().size(); i-- > 0;) {
+    attend_to(*scheduler_->queue()[i], [](Request& request) { request.poll_cancellation(); });
   }
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "base/fair_mutex.h"
 #include "engine/request.h"
 #include "runtime/runtime.h"
 
@@ -26,6 +26,8 @@ class Engine {
 
  private:
   void discard(std::unique_ptr<Request> request);
+  template <class Action>
+  void attend_to(Sequence& sequence, const Action& action);
   void step();
   void deliver(const Slice& slice, Request& request);
 
@@ -36,7 +38,7 @@ class Engine {
   std::unique_ptr<Scheduler> scheduler_;
   Batch batch_;
   double sampling_seconds_ = 0;
-  std::mutex mutex_;
+  FairMutex mutex_;
 };
 
 // The tokenizer that `name` (a file, a folder or a hub name) holds. Throws if it holds none.

@@ -53,7 +53,8 @@ constexpr auto kBetter = [](const auto& a, const auto& b) {
 
 Sampling resolve_sampling(const SamplingOptions& options, const Config& defaults) {
   // Asking for a filter is asking for sampling, even from a model whose default is greedy.
-  const bool sample = options.top_k || options.top_p || options.min_p ||
+  const bool sample = options.top_k.value_or(0) > 0 || options.top_p.value_or(1) < 1 ||
+                      options.min_p.value_or(0) > 0 ||
                       defaults.flag("do_sample", defaults.has("temperature"));
   std::random_device entropy;
   const Sampling s{

@@ -39,6 +39,8 @@ class Scheduler {
   void add(Sequence& sequence, bool reuse);
   void remove(Sequence& sequence);
 
+  const std::vector<Sequence*>& queue() const { return queue_; }
+
   // The batch is valid until a sequence in it is next planned or removed.
   const std::vector<Slice>& plan(Batch& batch);
 

@@ -15,6 +15,7 @@ struct Architecture {
 constexpr auto kArchitectures = std::to_array<Architecture>({
     {"gpt2", gpt2},
     {"llama", llama},
+    {"ministral", llama},
     {"ministral3", llama},
     {"mistral", llama},
     {"mistral3", llama},

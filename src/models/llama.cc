@@ -64,7 +64,7 @@ void parse_window(const Config& config, bool qwen, int64_t usual, LlamaConfig& c
 
 LlamaConfig parse_llama(const Config& config) {
   const std::string type = config.text("model_type");
-  const std::string family = type == "mistral3" ? "mistral" : type;
+  const std::string family = type == "mistral3" || type == "ministral" ? "mistral" : type;
   const auto* usual = std::ranges::find(kDefaults, family, &Defaults::family);
   if (usual == kDefaults.end()) config.reject("model_type", "a language model of the Llama family");
   const bool qwen = family.starts_with("qwen");

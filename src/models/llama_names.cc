@@ -14,8 +14,8 @@ constexpr auto kVisionModules =
                                      "vision_language_adapter.", "patch_merger.", "pre_mm_projector_norm."});
 
 // What the config implies anyway, and the scales of an FP8 cache, which is never used.
-constexpr auto kUnusedEndings =
-    std::to_array<std::string_view>({"rotary_emb.inv_freq", ".k_scale", ".v_scale"});
+constexpr auto kUnusedEndings = std::to_array<std::string_view>(
+    {"rotary_emb.inv_freq", ".q_scale", ".k_scale", ".v_scale", ".kv_scale", "_fake_quantizer.qscale_act"});
 
 constexpr auto kPrefixes = std::to_array<Rename>({
     {"language_model.model.", "model."},

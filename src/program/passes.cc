@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/error.h"
 #include "base/glob.h"
 
 namespace telquel {
@@ -38,6 +39,10 @@ int64_t round_fp8_inputs(Program& program) {
   for (Node& node : program.nodes) {
     const auto* linear = std::get_if<Linear>(&node.op);
     if (linear != nullptr && linear->weight.input_rounding) {
+      if (const InputRounding& rounding = *linear->weight.input_rounding; rounding.scale.value_or(1) <= 0) {
+        fail(ErrorCode::kBadFile, "FP8 activations need tensor {}, which is missing or not above zero",
+             quote(rounding.scale_name));
+      }
       const auto rounded = static_cast<ValueId>(program.values.size());
       ValueInfo info{program.values[node.output].name + ".input", linear->weight.cols};
       program.values.push_back(std::move(info));

@@ -87,8 +87,9 @@ int64_t Runtime::cache_bytes(int64_t tokens) const {
 
 void Runtime::choose_limits(const ModelOptions& options) {
   if (options.context > program_.max_context) {
-    log_warning(reporter_,
-                fmt::format("the context is capped at the model's {} tokens", program_.max_context));
+    log_warning(reporter_, fmt::format("the context is capped at the model's {} tokens; if its RoPE is "
+                                       "scaled for more, set max_position_embeddings",
+                                       program_.max_context));
   }
   int64_t context = std::min(options.context > 0 ? options.context : INT64_MAX, program_.max_context);
   limits_.rows = std::min<int64_t>(options.batch_size, context * options.parallel);
@@ -119,6 +120,13 @@ void Runtime::choose_limits(const ModelOptions& options) {
 }
 
 void Runtime::load() {
+  // Not checked while planning, when only the headers may have been fetched.
+  for (const Node& node : program_.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear == nullptr || std::isfinite(linear->weight.factor)) continue;
+    fail(ErrorCode::kBadFile, "{}: {}.weight_global_scale is zero, and it divides",
+         checkpoint_.path().string(), program_.values[node.output].name);
+  }
   log_info(reporter_, fmt::format("{}, {} of weights, context {}; {}", checkpoint_.model_type(),
                                   format_bytes(cost_of(program_).weight_bytes), limits_.context,
                                   device_->describe(program_)));
@@ -128,7 +136,7 @@ void Runtime::load() {
 
 void Runtime::warn_of_unused_overrides() const {
   for (const std::string& key : checkpoint_.unread_overrides()) {
-    log_warning(reporter_, fmt::format("setting {} has no effect on this model", quote(key)));
+    log_warning(reporter_, fmt::format("setting {} has no effect here", quote(key)));
   }
 }
 

@@ -36,7 +36,7 @@ TEST_P(RowTest, PositionsAndAddition) {
 }
 
 TEST_P(RowTest, RoundingToFp8IsExact) {
-  for (const InputRounding rounding :
+  for (const InputRounding& rounding :
        {InputRounding{0.003F}, InputRounding{77.F}, InputRounding{}, InputRounding{.group = 32}}) {
     expect_agreement(add(RoundToFp8{rounding}, {input(75, 1)}, 75), 6, 0);
   }

@@ -232,3 +232,38 @@ def test_a_gptq_label_that_contradicts_the_zero_points_gets_one_warning(write, r
         config["quantization_config"]["checkpoint_format"] = label
     (warning,) = (line for line in run(folder)[1].splitlines() if "warning" in line)
     assert "gptq" in warning.lower()
+
+
+@pytest.mark.parametrize("zeroed", [False, True])
+def test_fp8_activations_need_each_static_scale(telquel, write, zeroed):
+    name = f"{MODULE}.activation_scale"
+    with edit_entries(folder := write("fp8")) as entries:
+        entries[name][1][...] = 0
+        if not zeroed:
+            del entries[name]
+    telquel("run", folder, "--ids", 1, "-n", 1)
+    result = telquel("run", folder, "--ids", 1, "--fp8-activations", check=False)
+    assert (result.returncode, name in result.stderr) == (1, True)
+
+
+def test_a_global_scale_of_zero_is_named(write, refusal):
+    with edit_entries(folder := write("ct-nvfp4")) as entries:
+        entries[f"{MODULE}.weight_global_scale"][1][...] = 0
+    assert f"{MODULE}.weight_global_scale" in refusal(folder)
+
+
+def test_one_scale_does_not_pass_for_a_grid_of_blocks(write, refusal):
+    name = f"{MODULE}.weight_scale_inv"
+    with edit_entries(folder := write("fp8-block")) as entries:
+        entries[name] = entries[name][0], entries[name][1][:1, :1]
+    assert name in refusal(folder)
+
+
+def test_a_layout_whose_shards_were_not_downloaded_is_passed_over(write, run):
+    expected, _ = run(folder := write("consolidated"))
+    shutil.copy(write("mistral3") / "config.json", folder)
+    index = {"weight_map": {"lm_head.weight": "model-00001-of-00001.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    logits, stderr = run(folder)
+    np.testing.assert_array_equal(logits, expected)
+    assert "params.json" in stderr

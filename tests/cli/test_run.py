@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from bench.checkpoints import write_checkpoint
+from bench.checkpoints import write_checkpoint, write_nano
 from reference.edits import edit_config, edit_entries
 
 GPT2 = "openai-community/gpt2"
@@ -149,7 +149,7 @@ class TestWarnings:
     def test_an_override_that_nothing_reads(self, telquel, model):
         errors = telquel("run", model, "--ids", 1, "--set", "rope_thetta=5", "--set", "rope_theta=5").stderr
         assert [line for line in errors.splitlines() if "warning" in line] == [
-            "telquel: warning: setting 'rope_thetta' has no effect on this model"
+            "telquel: warning: setting 'rope_thetta' has no effect here"
         ]
 
 
@@ -367,3 +367,83 @@ def test_vector_builds_share_no_code_with_the_rest(binary):
         ).stdout.splitlines()
         shared = [line for line in symbols if " W " in line and f"::{path.name.split('.')[0]}::" not in line]
         assert shared == []
+
+
+class TestRealWorldVariations:
+    @pytest.fixture
+    def logits(self, telquel, tmp_path):
+        def run(folder, *options):
+            telquel(
+                "run",
+                folder,
+                "--ids",
+                "1,5,9,11,40,7",
+                "--prefill-only",
+                "--dump-logits",
+                tmp_path / "l.npy",
+                *options,
+            )
+            return (tmp_path / "l.npy").read_bytes()
+
+        return run
+
+    @pytest.mark.parametrize("stored", ["rope_scaling", "rope_parameters"])
+    @pytest.mark.parametrize("given", ["rope_scaling", "rope_parameters"])
+    def test_an_override_reaches_either_spelling_of_rope(self, logits, model, stored, given):
+        def with_factor(factor, *options):
+            with edit_config(model) as config:
+                config[stored] = {
+                    "rope_type": "yarn",
+                    "factor": factor,
+                    "original_max_position_embeddings": 4,
+                }
+            return logits(model, *options)
+
+        assert with_factor(2, "--set", f"{given}.factor=8") == with_factor(8) != with_factor(2)
+
+    def test_ministral_is_mistral(self, logits, model):
+        window = ("--set", "sliding_window=2", "--set", 'layer_types=["full_attention","sliding_attention"]')
+        expected = logits(model, "--set", "model_type=mistral", *window)
+        assert logits(model, "--set", "model_type=ministral", *window) == expected != logits(model)
+
+    def test_the_tokenizers_end_of_text_token_ends_a_reply_too(self, telquel, gpt2, tmp_path):
+        for name in ("config.json", "model.safetensors", "tokenizer.json"):
+            (tmp_path / name).symlink_to(gpt2 / name)
+        (tmp_path / "tokenizer_config.json").write_text('{"eos_token": ","}')
+        options = ("run", tmp_path, "--prompt", "The capital of France is", "-n", 8)
+        assert telquel(*options).stdout == " the capital of the French Republic\n"
+        assert telquel(*options, "--set", "eos_token_id=50256").stdout.endswith(" and\n")
+
+    def test_a_padded_nano_vocabulary_is_never_sampled(self, telquel, tmp_path):
+        config = {
+            "model_type": "gpt2",
+            "n_layer": 1,
+            "n_head": 1,
+            "n_embd": 4,
+            "n_positions": 6000,
+            "vocab_size": 50304,
+        }
+        write_nano(config, tmp_path / "model.bin", version=2)
+        options = ("--ids", 1, "-n", 5000, "--temperature", 1e6, "--seed", 1, "--ignore-eos")
+        assert 50200 < max(map(int, telquel("run", tmp_path / "model.bin", *options).stdout.split())) < 50257
+
+    def test_a_filter_that_is_off_leaves_decoding_greedy(self, telquel, model):
+        options = ("run", model, "--ids", 1, "-n", 30, "--ignore-eos")
+        assert telquel(*options, "--top-k", 0, "--top-p", 1, "--min-p", 0).stdout == telquel(*options).stdout
+
+    def test_logits_that_are_not_finite_are_never_silent(self, telquel, model):
+        with edit_entries(model) as entries:
+            entries["model.norm.weight"][1][0] = 0x7FC0
+        assert "not finite" in telquel("run", model, "--ids", 1, "--prefill-only").stderr
+        result = telquel("run", model, "--ids", 1, check=False)
+        assert (result.returncode, "not finite" in result.stderr) == (1, True)
+
+    def test_a_redirected_stream_is_written_to_and_not_replaced(self, binary, model, tmp_path):
+        (log := tmp_path / "log").write_text("earlier\n")
+        with log.open("ab") as stream:
+            subprocess.run(
+                [binary, "run", model, "--ids", "1", "-n", "0", "--oracle", "/dev/stdout"],
+                stdout=stream,
+                check=True,
+            )
+        assert log.read_text().startswith('earlier\n{"prompt_ids":[1]')

@@ -43,9 +43,7 @@ def model(reference, tmp_path):
 @pytest.fixture
 def tokenize(telquel, model):
     def run(request, *options, check=True):
-        return telquel(
-            "tokenize", model, "--messages", "-", *options, stdin=json.dumps(request), check=check
-        )
+        return telquel("tokenize", model, "--messages", "-", *options, stdin=json.dumps(request), check=check)
 
     return run
 

@@ -94,8 +94,10 @@ std::span<const std::byte> LinearTask::first_weights(int worker) const {
   const Branch& branch = branch_of(item);
   const BoundWeights& stored = branch.linear.stored;
   const int64_t row = (item - branch.first_item) * item_rows_;
-  const int64_t bytes = std::min(kMostBytes, (branch.linear.op->weight.rows - row) * stored.weights.row_bytes);
-  return {stored.weights.codes + (stored.first_row + row) * stored.weights.row_bytes, static_cast<size_t>(bytes)};
+  const int64_t bytes =
+      std::min(kMostBytes, (branch.linear.op->weight.rows - row) * stored.weights.row_bytes);
+  return {stored.weights.codes + (stored.first_row + row) * stored.weights.row_bytes,
+          static_cast<size_t>(bytes)};
 }
 
 std::span<const std::byte> LinearTask::upcoming(int worker) const {

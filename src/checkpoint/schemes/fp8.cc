@@ -15,7 +15,8 @@ void take_scales(const Module& module, Matrix& matrix) {
   const Tensor& scales =
       module.take(kWeightScale, {DType::kF32, DType::kBf16, DType::kF16, DType::kE8M0, DType::kU8});
   Shape grid = scales.shape;
-  if (std::ranges::count(grid, 1) == std::ssize(grid) && scales.dtype != DType::kU8) {
+  const bool all_in_blocks = module.announced().method == "fp8" && !module.announced().blocks.empty();
+  if (std::ranges::count(grid, 1) == std::ssize(grid) && scales.dtype != DType::kU8 && !all_in_blocks) {
     matrix.factor = module.take_scalar(kWeightScale);
     return;
   }
@@ -30,7 +31,7 @@ void take_scales(const Module& module, Matrix& matrix) {
       grid == Shape{module.rows, ceil_div(module.cols, 32)}) {
     block = {1, 32};  // MXFP8
   }
-  if (!block && grid == Shape{module.rows, 1}) block = {1, 0};
+  if (!block && !all_in_blocks && grid == Shape{module.rows, 1}) block = {1, 0};
   if (!block) module.reject_scale_shape(scales);
   matrix.scale_rows = block->rows;
   matrix.group_cols = block->cols;
@@ -38,7 +39,12 @@ void take_scales(const Module& module, Matrix& matrix) {
 
 std::optional<InputRounding> take_input_rounding(const Module& module, const Matrix& matrix) {
   const Quantization::Inputs inputs = module.announced().fp8_inputs;
-  if (module.find(kInputScale) != nullptr) return InputRounding{module.take_scalar(kInputScale)};
+  if (const Tensor* scale = module.find(kInputScale))
+    return InputRounding{module.take_scalar(kInputScale), 0, scale->name};
+  if (inputs == Quantization::Inputs::kStatic) {
+    const char* suffix = module.announced().method == "fp8" ? ".activation_scale" : ".input_scale";
+    return InputRounding{0, 0, std::string(module.name) + suffix};
+  }
   if (inputs != Quantization::Inputs::kDynamic) return std::nullopt;
   return InputRounding{.group = matrix.group_cols};
 }

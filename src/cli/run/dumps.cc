@@ -66,6 +66,14 @@ void Dumps::request_taps(ModelOptions& options) const {
   }
 }
 
+// Now, rather than after a long prompt.
+void Dumps::check_paths() const {
+  for (const auto& [path, extension] :
+       {std::pair{logits_path_, ".npy"}, {layer_path_, ".npy"}, {qkv_path_, ".npz"}}) {
+    if (!path.empty()) const OutputFile abandoned(with_extension(path, extension));
+  }
+}
+
 void Dumps::check_layers(const Model& model) const {
   check_layer("--dump-layer", layer_, model.layers());
   check_layer("--dump-qkv", qkv_layer_, model.layers());

@@ -17,6 +17,7 @@ class Dumps {
 
   // Checks the flags against each other, and asks for the taps that they need.
   void request_taps(ModelOptions& options) const;
+  void check_paths() const;
   void check_layers(const Model& model) const;
 
   // For each position of the prompt, in order.

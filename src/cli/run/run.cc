@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -50,7 +51,7 @@ class Run final : public Command {
     declare_model_options(flags, options_);
     declare_diagnostics(flags);
     flags.section("Accepted for older scripts");
-    flags.text("--weights", "DIR", model_, "The same as MODEL");
+    flags.text("--weights", "DIR", weights_, "The same as MODEL");
     flags.flag("--jit,--flash-attn,--awq,--fp8-disable,--single-gpu", ignored_, "No effect");
     flags.examples(R"(  telquel run openai-community/gpt2 --prompt "The capital of France is" --max-tokens 20
   telquel run HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a tensor?"
@@ -59,6 +60,8 @@ class Run final : public Command {
   }
 
   int run() override {
+    if (!model_.empty() && !weights_.empty()) throw UsageError("give MODEL or --weights, not both");
+    model_ += weights_;
     require_model(model_);
     complete_model_options();
     std::optional<std::vector<TokenId>> given_ids = read_inputs();
@@ -86,6 +89,7 @@ class Run final : public Command {
   void complete_model_options() {
     if ((system_ || !options_.chat_template.empty()) && !chat_)
       throw UsageError("--system and --chat-template need --chat");
+    if (chat_ && (ids_ || !prompt_file_.empty())) report_warning("--chat has no effect on a prompt of ids");
     if (last_layer_) options_.layers = std::min(options_.layers.value_or(INT64_MAX), *last_layer_ + 1);
     options_.reporter.log = [this](LogLevel level, std::string_view message) {
       if (level == LogLevel::kWarning) return report_warning(message);
@@ -93,6 +97,7 @@ class Run final : public Command {
       if (is_terminal(stderr)) print_notes();
     };
     dumps_.request_taps(options_);
+    dumps_.check_paths();
     add_environment_overrides(options_);
   }
 
@@ -139,6 +144,7 @@ class Run final : public Command {
         timing_.count_decode_step();
       }
       if (oracle) oracle->add_logits(logits);
+      if (generate_.forced || generate_.max_tokens == 0) warn_if_not_finite(position, logits);
       timing_.resume();
     };
 
@@ -161,6 +167,13 @@ class Run final : public Command {
     timing_.finish(count, remark(generation.finish_reason()));
   }
 
+  // Sampling from such logits is an error. These runs do not sample, and may be hunting for the cause.
+  void warn_if_not_finite(int64_t position, std::span<const float> logits) {
+    if (warned_ || std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) return;
+    warned_ = true;
+    report_warning(fmt::format("the model's logits at position {} are not finite", position));
+  }
+
   std::string_view remark(FinishReason reason) const {
     if (reason == FinishReason::kContextFull) return "; stopped because the context is full";
     return reason == FinishReason::kMaxTokens && default_length_ && !prefill_only_
@@ -169,6 +182,7 @@ class Run final : public Command {
   }
 
   std::string model_;
+  std::string weights_;
   ModelOptions options_;
   GenerateOptions generate_;
   std::vector<std::string> notes_;
@@ -185,6 +199,7 @@ class Run final : public Command {
   bool chat_ = false;
   bool prefill_only_ = false;
   bool default_length_ = false;
+  bool warned_ = false;
   bool ignored_ = false;
 };
 

@@ -1,14 +1,10 @@
 #include "models/blocks/head.h"
 
-#include <fmt/core.h>
-
 namespace telquel {
 
 Vocabulary take_vocabulary(const Graph& g, std::string_view embedding_module, int64_t size, int64_t width,
                            bool tied) {
-  const auto stored = [&](std::string_view module) {
-    return g.checkpoint().find(fmt::format("{}.weight", module)) != nullptr;
-  };
+  const auto stored = [&](std::string_view module) { return has_matrix(g.checkpoint(), module); };
   // As in transformers, a head that is stored is used even if the config ties it: the two may differ.
   const bool own_head = !tied || stored("lm_head");
   const bool own_embedding = !tied || stored(embedding_module) || !own_head;

@@ -88,6 +88,8 @@ Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
     rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
   }
 
+  if (rope.has("factor") && !rope.has("rope_type") && !rope.has("type"))
+    rope.reject("rope_type", "given with a factor");
   const std::string_view type_key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string type =
       config.is_override("rope_type") ? config.text("rope_type") : rope.text(type_key, "default");

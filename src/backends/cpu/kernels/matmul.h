@@ -129,7 +129,8 @@ class Multiplier {
       TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
         // Spread over the steps, because a burst of prefetches stalls the arithmetic behind it.
         constexpr int kLines = kTileRows * kBlockBytes / kCacheLine;
-        TELQUEL_UNROLL for (int i = step * kLines / kSteps; i < (step + 1) * kLines / kSteps; ++i) __builtin_prefetch(wanted + i * kCacheLine);
+        TELQUEL_UNROLL for (int i = step * kLines / kSteps; i < (step + 1) * kLines / kSteps; ++i)
+            __builtin_prefetch(wanted + i * kCacheLine);
         (Reader::kScalesSums ? unscaled : tile)
             .add([&](int r) __attribute__((always_inline)) { return reader.operand(blocks[r], step); }, x);
       }

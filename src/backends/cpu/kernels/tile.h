@@ -12,7 +12,12 @@ static_assert(kTokenTile % kTileTokens == 0 && kTokenBlock % kTokenTile == 0);
 template <class Math, int kTokens>
 struct Tile {
   using Operand = typename Math::Operand;
-  Vec sums[kTokens][kTileRows] = {};
+  Vec sums[kTokens][kTileRows];
+
+  // Element by element: clearing a tile that is in memory would otherwise be a slow string instruction.
+  TELQUEL_INLINE Tile() {
+    TELQUEL_UNROLL for (int i = 0; i < kTokens * kTileRows; ++i) sums[i / kTileRows][i % kTileRows] = Vec{};
+  }
 
   // weights(row) is that row's operand; x holds one operand per token.
   template <class RowOperand>
