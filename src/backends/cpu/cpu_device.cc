@@ -46,6 +46,10 @@ class CpuExecutable final : public Executable {
         weights_.emplace(pool, cost_of(step_.program).weight_bytes < memory_limit() / 10 * 9);
     for (LinearTask* task : linear_tasks_) task->load(weights);
 
+    // Weights that no cache could hold only flush it. The gain is measured on AMD's processors alone.
+    constexpr int64_t kMostCachePerThread = 48 << 20;
+    step_.spare_caches =
+        cpu_features().amd && cost_of(step_.program).bytes_per_token > step_.threads * kMostCachePerThread;
     step_.cache = &cache_.emplace(layout_, limits_);
     step_.values = reinterpret_cast<float*>(reserve(sizes_.values));
     step_.packed = reserve(sizes_.packed);

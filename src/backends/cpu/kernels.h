@@ -90,6 +90,7 @@ struct Product {
   int64_t tokens;
   Epilogue epilogue;
   const std::byte* upcoming;  // the codes that this thread will probably multiply next
+  bool spare_caches;          // stream the weights past the outer caches, which then keep everything else
   ProductWorkspace* workspace;
 };
 

@@ -155,6 +155,7 @@ void LinearTask::multiply(const Bound& bound, const Strip& strip, Epilogue epilo
       .tokens = std::min(block_tokens_, tokens_ - strip.first_token),
       .epilogue = epilogue,
       .upcoming = upcoming,
+      .spare_caches = step_.spare_caches,
       .workspace = &workspace.product,
   };
   if (bound.choice.decodes_first) {

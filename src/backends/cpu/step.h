@@ -26,6 +26,7 @@ struct Step {
   int threads;
 
   // Set once all tasks exist and have said what they need.
+  bool spare_caches = false;
   const Cache* cache = nullptr;
   float* values = nullptr;
   std::byte* packed = nullptr;

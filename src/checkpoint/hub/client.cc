@@ -143,7 +143,9 @@ void Client::fail_with(const HttpResponse& response, std::string_view subject) c
                  "the token was refused: set HF_TOKEN to a valid one, and check the name");
   }
   if (from_hub && response.status == 403) {
-    throw refuse(ErrorCode::kNetwork, "access is denied: set HF_TOKEN to a token that may read this model");
+    throw refuse(ErrorCode::kNetwork,
+                 "it is not a file or a folder, and the hub denies access: check the name, or set HF_TOKEN "
+                 "to a token that may read it");
   }
   if (response.status == 407)
     throw refuse(ErrorCode::kNetwork, "put the proxy's user and password in its URL");

@@ -23,6 +23,7 @@ class Multiplier {
   static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
   static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
   static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kSteps * sizeof(Vec));
+  static constexpr int64_t kPrefetchBytes = 8192;
   static constexpr int64_t kMostStreamedTokens = 2 * kTileTokens;
 
  public:
@@ -110,7 +111,9 @@ class Multiplier {
                                      float* sums) const {
     const Reader reader = reader_;
     // Four rows at once defeat the hardware prefetcher; the rows that follow are asked for in address order.
-    const std::byte* ahead = sources[0].codes + max(kTileRows * w_.row_bytes, 8192);
+    const std::byte* ahead = sources[0].codes + max(kTileRows * w_.row_bytes, kPrefetchBytes);
+    // Such lines stay in the first-level cache alone, so they must be used soon.
+    const bool pass_by = p_.spare_caches && kTileRows * w_.row_bytes <= kPrefetchBytes;
     const std::byte* rows[kTileRows];
     TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = sources[r].codes;
     Tile<Math, kTokens> tile;
@@ -129,8 +132,10 @@ class Multiplier {
       TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
         // Spread over the steps, because a burst of prefetches stalls the arithmetic behind it.
         constexpr int kLines = kTileRows * kBlockBytes / kCacheLine;
-        TELQUEL_UNROLL for (int i = step * kLines / kSteps; i < (step + 1) * kLines / kSteps; ++i)
-            __builtin_prefetch(wanted + i * kCacheLine);
+        TELQUEL_UNROLL for (int i = step * kLines / kSteps; i < (step + 1) * kLines / kSteps; ++i) {
+          pass_by ? __builtin_prefetch(wanted + i * kCacheLine, 0, 0)
+                  : __builtin_prefetch(wanted + i * kCacheLine);
+        }
         (Reader::kScalesSums ? unscaled : tile)
             .add([&](int r) __attribute__((always_inline)) { return reader.operand(blocks[r], step); }, x);
       }
