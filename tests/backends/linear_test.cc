@@ -66,6 +66,7 @@ class LinearTest : public OpTest {
 TEST_P(LinearTest, Dense) {
   for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
     for (const auto& [rows, cols] : kShapes) expect_product(dense(dtype, rows, cols));
+    expect_product(dense(dtype, 6, 4128));  // whole blocks, in several segments
     Matrix transposed = dense(dtype, 37, 150);
     std::swap(transposed.rows, transposed.cols);
     transposed.codes = transposed.codes.transposed();

@@ -14,6 +14,11 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
+// A line that passes by the outer caches stays in the first alone, so it must be used soon.
+TELQUEL_INLINE void prefetch(const std::byte* line, bool pass_by) {
+  pass_by ? __builtin_prefetch(line, 0, 0) : __builtin_prefetch(line);
+}
+
 template <class Reader>
 class Multiplier {
   using Math = typename Reader::Math;
@@ -29,6 +34,12 @@ class Multiplier {
  public:
   static void multiply(const Product& product) {
     const Multiplier multiplier(product);
+    if constexpr (kSteps == 1) {
+      constexpr int64_t kMostSegments = kStripRows * kSegmentBytes / sizeof(Tile<Math, 1>);
+      const bool fits = multiplier.whole_blocks_ == multiplier.blocks_ &&
+                        multiplier.blocks_ <= kMostSegments * kSegmentBlocks;
+      if (product.tokens == 1 && fits) return multiplier.stream_rows();
+    }
     product.tokens <= kMostStreamedTokens ? multiplier.stream() : multiplier.through_panels();
   }
 
@@ -89,6 +100,32 @@ class Multiplier {
            (token * blocks_ + block * min(kTileTokens, p_.tokens - token)) * kSteps;
   }
 
+  // With one operand to a cache line, a single sum keeps up with memory. So one token takes the rows one at
+  // a time, and reads in address order, which memory serves fastest.
+  void stream_rows() const {
+    auto* tiles = reinterpret_cast<Tile<Math, 1>*>(p_.workspace->panel);  // one for each segment
+    const Operand* x = input(0, 0);
+    const bool pass_by = p_.spare_caches;
+    for (int64_t row = 0; row < p_.rows; row += kTileRows) {
+      for (int r = 0; r < kTileRows; ++r) {
+        const std::byte* codes = w_.codes + (p_.first_row + min(row + r, p_.rows - 1)) * w_.row_bytes;
+        for (int64_t block = 0, segment = 0; block < blocks_; ++segment) {
+          Vec sum{};
+          for (const int64_t end = min(block + segment_blocks_, blocks_); block < end;
+               ++block, codes += kBlockBytes) {
+            prefetch(codes + kPrefetchBytes, pass_by);
+            sum = Math::multiply_add(Reader::operand(codes, 0), x[block], sum);
+          }
+          tiles[segment].sums[0][r] = sum;
+        }
+      }
+      for (int64_t segment = 0; segment * segment_blocks_ < blocks_; ++segment) {
+        tiles[segment].reduce(segment == 0, p_.workspace->sums + row);
+      }
+    }
+    finish_tokens({p_.workspace->sums, kStripRows}, p_.rows, 0, 1, epilogue_);
+  }
+
   void stream() const {
     for (int64_t row = 0; row < p_.rows; row += kTileRows) {
       for (int64_t first = 0; first < blocks_; first += segment_blocks_) {
@@ -112,7 +149,6 @@ class Multiplier {
     const Reader reader = reader_;
     // Four rows at once defeat the hardware prefetcher; the rows that follow are asked for in address order.
     const std::byte* ahead = sources[0].codes + max(kTileRows * w_.row_bytes, kPrefetchBytes);
-    // Such lines stay in the first-level cache alone, so they must be used soon.
     const bool pass_by = p_.spare_caches && kTileRows * w_.row_bytes <= kPrefetchBytes;
     const std::byte* rows[kTileRows];
     TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = sources[r].codes;
@@ -133,8 +169,7 @@ class Multiplier {
         // Spread over the steps, because a burst of prefetches stalls the arithmetic behind it.
         constexpr int kLines = kTileRows * kBlockBytes / kCacheLine;
         TELQUEL_UNROLL for (int i = step * kLines / kSteps; i < (step + 1) * kLines / kSteps; ++i) {
-          pass_by ? __builtin_prefetch(wanted + i * kCacheLine, 0, 0)
-                  : __builtin_prefetch(wanted + i * kCacheLine);
+          prefetch(wanted + i * kCacheLine, pass_by);
         }
         (Reader::kScalesSums ? unscaled : tile)
             .add([&](int r) __attribute__((always_inline)) { return reader.operand(blocks[r], step); }, x);
