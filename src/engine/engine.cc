@@ -117,7 +117,6 @@ void Engine::step() {
   runtime_.executable().run(batch_);
   for (const Slice& slice : slices) {
     attend_to(*slice.sequence, [&](Request& request) { deliver(slice, request); });
-    runtime_.pages().release_unreachable(slice.sequence->state);
   }
   for (size_t i = scheduler_->queue().size(); i-- > 0;) {
     attend_to(*scheduler_->queue()[i], [](Request& request) { request.poll_cancellation(); });

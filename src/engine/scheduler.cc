@@ -45,6 +45,7 @@ bool Scheduler::place(size_t index, Batch& batch) {
   const int64_t rows = std::min(
       {sequence.pending(), limits_.rows - batch.rows(), without_logits + limits_.outputs - first_output});
   if (rows == 0) return false;
+  pages_.release_unreachable(sequence.state);
   while (!pages_.extend(sequence.state, rows, batch.page_copies)) {
     if (retired_.state.length > 0) {
       pages_.rewind(retired_.state, 0);

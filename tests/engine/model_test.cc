@@ -91,6 +91,23 @@ TEST_F(ModelTest, AReusedPrefixGivesTheSameBits) {
   }
 }
 
+TEST_F(ModelTest, AReusedWindowLeavesRoomForTheRestOfThePrompt) {
+  const std::vector<TokenId> longer = random_tokens(1100, 1);
+  const Model model = load({.parallel = 1});
+  complete(model, std::span(longer).first(512), {.max_tokens = 0});
+  EXPECT_TRUE(complete(model, longer) == complete(load(), longer));
+}
+
+TEST_F(ModelTest, AWaitingRequestCanBeCancelled) {
+  const Model model = load({.batch_size = 8, .parallel = 1});
+  int64_t steps = 0;
+  const Generation first = model.generate(prompt, {.on_step = [&](const StepReport&) { ++steps; }});
+  Generation waiting = model.generate(prompt, {.should_stop = [] { return true; }});
+  EXPECT_FALSE(waiting.next());
+  EXPECT_EQ(waiting.finish_reason(), FinishReason::kCancelled);
+  EXPECT_EQ(steps, 1);
+}
+
 TEST_F(ModelTest, ThreadsMayShareAModel) {
   const Model model = load({.parallel = 2});
   std::vector<Reply> replies(4);
