@@ -8,9 +8,11 @@
 namespace telquel {
 namespace {
 
-using namespace schemes;
+using schemes::kFloats;
+using schemes::Module;
 
-constexpr std::array kSchemes = {open_awq, open_gptq, open_fp8, open_fp4, open_compressed_integers};
+constexpr std::array kSchemes = {schemes::open_awq, schemes::open_gptq, schemes::open_fp8, schemes::open_fp4,
+                                 schemes::open_compressed_integers};
 
 // Tensors that change a module's meaning in a way that no scheme here follows.
 void reject_uncovered(const Module& module) {

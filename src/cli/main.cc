@@ -43,13 +43,8 @@ int dispatch(int argc, char** argv) {
   return 0;
 }
 
-}  // namespace
-
-}  // namespace telquel::cli
-
-int main(int argc, char** argv) {
-  using namespace telquel::cli;
-  telquel::install_exit_handlers();
+int run_program(int argc, char** argv) {
+  install_exit_handlers();
   try {
     return dispatch(argc, argv);
   } catch (const UsageError& error) {
@@ -62,3 +57,8 @@ int main(int argc, char** argv) {
   }
   return kFailure;
 }
+
+}  // namespace
+}  // namespace telquel::cli
+
+int main(int argc, char** argv) { return telquel::cli::run_program(argc, argv); }

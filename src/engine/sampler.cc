@@ -102,7 +102,8 @@ TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> hi
   for (const Candidate& c : candidates_) total += c.score;
   double remaining = draw(sampling.seed, history.size()) * total;
   for (const Candidate& c : candidates_) {
-    if ((remaining -= c.score) < 0) return c.id;
+    remaining -= c.score;
+    if (remaining < 0) return c.id;
   }
   return candidates_.front().id;
 }

@@ -65,8 +65,9 @@ bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy
 void PageStore::release_unreachable(SequenceState& state) {
   for (size_t i = 0; i < state.tables.size(); ++i) {
     std::vector<PageId>& table = state.tables[i];
-    int64_t page = first_page_read(state.length - kRewindSlack, pools_[i].reach);
-    while (page > 0 && table[--page] != kNoPage) pools_[i].release(table[page]);
+    const int64_t first_kept = first_page_read(state.length - kRewindSlack, pools_[i].reach);
+    for (int64_t page = first_kept - 1; page >= 0 && table[page] != kNoPage; --page)
+      pools_[i].release(table[page]);
   }
 }
 

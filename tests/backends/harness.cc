@@ -85,7 +85,7 @@ Tensor OpTest::store(DType dtype, const std::string& bytes) {
 Tensor OpTest::random_bits(DType dtype, int64_t bytes) {
   std::string data(bytes, '\0');
   for (char& byte : data) {
-    byte = static_cast<char>(random());
+    byte = static_cast<char>(random_());
     if (dtype == DType::kE4M3 && (byte & 0x7F) == 0x7F) byte = 0;  // NaN
     if (dtype == DType::kE5M2 && (byte & 0x7C) == 0x7C) byte = 1;  // NaN or infinite
   }
@@ -100,9 +100,9 @@ Tensor OpTest::random_numbers(DType dtype, int64_t count, int exponent, bool is_
   const int fraction_bits = std::max(bits - 1 - exponent_bits, 0);
   std::string data;
   for (int64_t i = 0; i < count; ++i) {
-    const uint32_t biased = (1 << (exponent_bits - 1)) - 2 + exponent - random() % 2;
-    uint32_t word = biased << fraction_bits | random() % (1U << fraction_bits);
-    if (is_signed) word |= random() % 2 << (bits - 1);
+    const uint32_t biased = (1 << (exponent_bits - 1)) - 2 + exponent - random_() % 2;
+    uint32_t word = biased << fraction_bits | random_() % (1U << fraction_bits);
+    if (is_signed) word |= random_() % 2 << (bits - 1);
     data.append(reinterpret_cast<const char*>(&word), bits / 8);
   }
   return store(dtype, data);
@@ -113,9 +113,9 @@ Matrix OpTest::dense(DType dtype, int64_t rows, int64_t cols, int exponent) {
 }
 
 ValueId OpTest::add(const Op& op, const std::vector<ValueId>& inputs, int64_t width) {
-  program.values.push_back({"", width});
-  program.nodes.push_back({op, inputs, static_cast<ValueId>(program.values.size() - 1)});
-  return program.nodes.back().output;
+  program_.values.push_back({"", width});
+  program_.nodes.push_back({op, inputs, static_cast<ValueId>(program_.values.size() - 1)});
+  return program_.nodes.back().output;
 }
 
 ValueId OpTest::input(int64_t width, int exponent) {
@@ -125,12 +125,12 @@ ValueId OpTest::input(int64_t width, int exponent) {
 void OpTest::make_16_bit() { add(Linear{dense(DType::kBf16, 1, 1)}, {input(1)}, 1); }
 
 void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) {
-  program.values[output].kept = true;
+  program_.values[output].kept = true;
   const auto on_cpu = [&](int threads, int64_t chunk, bool together) {
-    return run(*cpu::make_cpu_device({GetParam().kernels, threads, GetParam().allow_16_bit}), program, output,
-               tokens, chunk, together);
+    return run(*cpu::make_cpu_device({GetParam().kernels, threads, GetParam().allow_16_bit}), program_,
+               output, tokens, chunk, together);
   };
-  const std::vector<float> expected = run(*make_reference_device(), program, output, tokens, tokens, true);
+  const std::vector<float> expected = run(*make_reference_device(), program_, output, tokens, tokens, true);
   const std::vector<float> actual = on_cpu(1, tokens, true);
   float largest = 0;
   for (const float value : expected) largest = std::max(largest, std::abs(value));
@@ -142,7 +142,7 @@ void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) 
     const std::vector<float> other = on_cpu(threads, chunk, together);
     ASSERT_EQ(std::memcmp(other.data(), actual.data(), 4 * actual.size()), 0) << "in chunks of " << chunk;
   }
-  program = {};
+  program_ = {};
 }
 
 }  // namespace telquel::testing

@@ -16,7 +16,9 @@ namespace telquel::testing {
 struct Target {
   const cpu::Kernels* kernels;
   bool allow_16_bit;
-  friend std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.kernels->name; }
+  friend std::ostream& operator<<(std::ostream& out, const Target& target) {
+    return out << target.kernels->name;
+  }
 };
 std::vector<Target> targets();
 std::string target_name(const ::testing::TestParamInfo<Target>& info);
@@ -43,8 +45,8 @@ class OpTest : public ::testing::TestWithParam<Target> {
   // reference value, and have the same bits however the rows are batched and shared among threads.
   void expect_agreement(ValueId output, int64_t tokens, double tolerance);
 
-  Program program;
-  std::mt19937 random{1};
+  Program program_;
+  std::mt19937 random_{1};
 
  private:
   std::vector<std::shared_ptr<void>> storage_;

@@ -55,9 +55,9 @@ class LinearTest : public OpTest {
   void scatter_groups(Matrix& matrix, bool equal_sizes) {
     std::vector<int32_t> groups(matrix.cols);
     for (int64_t col = 0; col < matrix.cols; ++col) {
-      groups[col] = static_cast<int32_t>(equal_sizes ? matrix.group_of(col) : random() % matrix.groups());
+      groups[col] = static_cast<int32_t>(equal_sizes ? matrix.group_of(col) : random_() % matrix.groups());
     }
-    std::ranges::shuffle(groups, random);
+    std::ranges::shuffle(groups, random_);
     matrix.group_of_col =
         store(DType::kI32, {reinterpret_cast<const char*>(groups.data()), 4 * groups.size()}).bytes.data();
   }
@@ -153,7 +153,7 @@ TEST_P(LinearTest, FusedFollowersMayMixEncodings) {
     const ValueId x = input(70);
     const ValueId gate = add(Linear{dense(DType::kBf16, 131, 70, -1)}, {x}, 131);
     const ValueId up = add(Linear{integers_by_input(131, 70, 4, 32)}, {x}, 131);
-    program.values[gate].kept = !fused;
+    program_.values[gate].kept = !fused;
     expect_agreement(add(Glu{Activation::kSilu}, {gate, up}, 131), 9, kTolerance);
   }
   const ValueId residual = input(67);

@@ -47,7 +47,7 @@ TEST_P(RowTest, Rope) {
     for (const int pairs : {1, 11, 32}) {
       Rotary rotary{.magnitude = 1.2F, .growth = 0.1F, .growth_period = 16};
       for (int i = 0; i < pairs; ++i) rotary.frequencies.push_back(std::pow(0.7F, static_cast<float>(i)));
-      program.rotaries.push_back(rotary);
+      program_.rotaries.push_back(rotary);
       expect_agreement(add(Rope{0, interleaved}, {input(6 * pairs)}, 6 * pairs), 40, kTolerance);
     }
   }
@@ -59,11 +59,11 @@ class AttentionTest : public OpTest {
     SCOPED_TRACE(
         fmt::format("{} and {} heads of {}, {} tokens, reach {}", heads, kv_heads, dim, tokens, reach));
     make_16_bit();
-    program.pools.push_back({reach});
+    program_.pools.push_back({reach});
     for (const LogId log : {0, 1}) {
-      program.logs.push_back({"", kv_heads * dim, 0});
+      program_.logs.push_back({"", kv_heads * dim, 0});
       const ValueId rows = input(kv_heads * dim, 1);
-      program.nodes.push_back({Append{log}, {rows}});
+      program_.nodes.push_back({Append{log}, {rows}});
     }
     // A scale that is a power of two keeps the queries exact, which leaves the weights as the only
     // rounding: half a unit of bf16's eight bits, and only where they are multiplied in bf16.

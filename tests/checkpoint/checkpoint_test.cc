@@ -10,16 +10,16 @@ namespace {
 
 class CheckpointTest : public ::testing::Test {
  protected:
-  CheckpointTest() { folder.write("config.json", "{}"); }
-  Checkpoint open() const { return Checkpoint::open(folder.path(), {}); }
+  CheckpointTest() { folder_.write("config.json", "{}"); }
+  Checkpoint open() const { return Checkpoint::open(folder_.path(), {}); }
 
   ::testing::AssertionResult refuses(std::string_view file,
                                      std::initializer_list<std::string_view> words) const {
-    folder.write("model.safetensors", file);
+    folder_.write("model.safetensors", file);
     return fails_with([&] { open(); }, words);
   }
 
-  TempFolder folder;
+  TempFolder folder_;
 };
 
 std::string entry(std::string_view name, std::string_view dtype, std::string_view shape, int begin, int end) {
@@ -30,7 +30,7 @@ std::string entry(std::string_view name, std::string_view dtype, std::string_vie
 TEST_F(CheckpointTest, ReadsUnalignedTensorsInAnyOrder) {
   const std::string header = "{" + entry("b", "F32", "[1]", 1, 5) + R"(,"__metadata__":{"k":"v"},)" +
                              entry("a", "U8", "[]", 0, 1) + "," + entry("none", "F16", "[0,3]", 1, 1) + "}  ";
-  folder.write("model.safetensors", with_header(header, hex("07 00 00 c0 3f")));
+  folder_.write("model.safetensors", with_header(header, hex("07 00 00 c0 3f")));
   Checkpoint checkpoint = open();
   EXPECT_EQ(checkpoint.take("a", {}).bytes[0], std::byte{7});
   EXPECT_EQ(take_vector(checkpoint, "b", 1).decoded_row(0), std::vector{1.5F});
@@ -65,10 +65,10 @@ TEST_F(CheckpointTest, NamesOtherKindsOfFile) {
 }
 
 TEST_F(CheckpointTest, AnIndexStaysInItsFolderAndTellsTheTruth) {
-  folder.write("one.safetensors", safetensors({{"a", "U8", {1}, "x"}}));
+  folder_.write("one.safetensors", safetensors({{"a", "U8", {1}, "x"}}));
   const auto with_index = [&](std::string_view map) {
     return [this, map] {
-      folder.write("model.safetensors.index.json", fmt::format(R"({{"weight_map": {{{}}}}})", map));
+      folder_.write("model.safetensors.index.json", fmt::format(R"({{"weight_map": {{{}}}}})", map));
       open();
     };
   };

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -298,7 +299,7 @@ class TestInterruptions:
         assert b"error" not in running.stderr.read()
 
     def test_a_full_disk_is_an_error(self, binary, model):
-        with open("/dev/full", "wb") as full:
+        with Path("/dev/full").open("wb") as full:
             result = subprocess.run(
                 [binary, "run", model, "--ids", "1"], stdout=full, stderr=subprocess.PIPE, check=False
             )
@@ -358,7 +359,7 @@ def test_help_has_examples(telquel, command):
 
 
 def test_vector_builds_share_no_code_with_the_rest(binary):
-    """Of two copies of an inline function the linker keeps either, so none may be built with wider instructions."""
+    """The linker keeps any one copy of an inline function, so none may need wider instructions."""
     objects = [path for path in binary.parent.rglob("builds/*.cc.o") if "portable" not in path.name]
     assert objects or os.uname().machine != "x86_64"
     for path in objects:

@@ -42,18 +42,18 @@ Reply complete(const Model& model, std::span<const TokenId> prompt,
 
 class ModelTest : public ::testing::Test {
  protected:
-  ModelTest() { write_tiny_model(folder); }
-  Model load(const ModelOptions& options = {}) const { return Model(folder.path().string(), options); }
+  ModelTest() { write_tiny_model(folder_); }
+  Model load(const ModelOptions& options = {}) const { return Model(folder_.path().string(), options); }
 
-  TempFolder folder;
-  std::vector<TokenId> prompt = random_tokens(530, 1);  // past the window, a span and a batch
+  TempFolder folder_;
+  std::vector<TokenId> prompt_ = random_tokens(530, 1);  // past the window, a span and a batch
 };
 
 TEST_F(ModelTest, LogitsDependOnTheSequenceAlone) {
   for (const cpu::Build& build : cpu::usable_builds()) {
     for (const Precision precision : {Precision::kAuto, Precision::kF32}) {
       ModelOptions options{.isa = std::string(build.isa), .precision = precision, .threads = 1};
-      const Reply alone = complete(load(options), prompt);
+      const Reply alone = complete(load(options), prompt_);
       ASSERT_EQ(alone.logits.size(), 12);
 
       options.threads = 3;
@@ -63,11 +63,11 @@ TEST_F(ModelTest, LogitsDependOnTheSequenceAlone) {
       std::vector<Generation> generations;
       generations.reserve(8);
       for (int i = 0; i < 8; ++i)
-        generations.push_back(start(model, i == 4 ? prompt : random_tokens(1 + 19 * i, i), replies[i]));
+        generations.push_back(start(model, i == 4 ? prompt_ : random_tokens(1 + 19 * i, i), replies[i]));
       drain(generations[4], replies[4]);
       EXPECT_TRUE(replies[4] == alone) << "among seven others, " << build.isa;
 
-      std::vector<TokenId> whole = prompt;
+      std::vector<TokenId> whole = prompt_;
       whole.insert(whole.end(), alone.tokens.begin(), alone.tokens.end());
       const Reply prefilled = complete(model, whole, {.max_tokens = 0, .all_prompt_logits = true});
       ASSERT_EQ(prefilled.logits.size(), whole.size());
@@ -79,15 +79,15 @@ TEST_F(ModelTest, LogitsDependOnTheSequenceAlone) {
 
 TEST_F(ModelTest, AReusedPrefixGivesTheSameBits) {
   const Model model = load();
-  complete(model, prompt);
+  complete(model, prompt_);
   // The window still reaches the first edit, and has let go of what the second needs.
   for (const auto& [edited, reused] : {std::pair{499, 499}, {101, 0}}) {
-    prompt[edited] = (prompt[edited] + 1) % kTinyVocabulary;
+    prompt_[edited] = (prompt_[edited] + 1) % kTinyVocabulary;
     Reply reply;
-    Generation generation = start(model, prompt, reply);
+    Generation generation = start(model, prompt_, reply);
     drain(generation, reply);
     EXPECT_EQ(generation.reused_tokens(), reused);
-    EXPECT_TRUE(reply == complete(load(), prompt));
+    EXPECT_TRUE(reply == complete(load(), prompt_));
   }
 }
 
@@ -101,8 +101,8 @@ TEST_F(ModelTest, AReusedWindowLeavesRoomForTheRestOfThePrompt) {
 TEST_F(ModelTest, AWaitingRequestCanBeCancelled) {
   const Model model = load({.batch_size = 8, .parallel = 1});
   int64_t steps = 0;
-  const Generation first = model.generate(prompt, {.on_step = [&](const StepReport&) { ++steps; }});
-  Generation waiting = model.generate(prompt, {.should_stop = [] { return true; }});
+  const Generation first = model.generate(prompt_, {.on_step = [&](const StepReport&) { ++steps; }});
+  Generation waiting = model.generate(prompt_, {.should_stop = [] { return true; }});
   EXPECT_FALSE(waiting.next());
   EXPECT_EQ(waiting.finish_reason(), FinishReason::kCancelled);
   EXPECT_EQ(steps, 1);
@@ -127,21 +127,21 @@ TEST_F(ModelTest, TapsSeeEveryPositionAndChangeNothing) {
     EXPECT_EQ(position, rows++);
     EXPECT_EQ(values.size(), 70);
   };
-  EXPECT_TRUE(complete(load({.taps = {"*"}}), prompt, options) == complete(load(), prompt));
+  EXPECT_TRUE(complete(load({.taps = {"*"}}), prompt_, options) == complete(load(), prompt_));
   EXPECT_EQ(rows, 541);
   EXPECT_TRUE(fails_with([&] { load({.taps = {"nothing.*"}}); }, {"nothing.*"}));
 }
 
 TEST_F(ModelTest, SaysWhyAReplyEnded) {
-  prompt.resize(5);
+  prompt_.resize(5);
   const auto ending = [&](const ModelOptions& model, const GenerateOptions& options) {
     Reply reply;
-    Generation generation = start(load(model), prompt, reply, options);  // which outlives its Model
+    Generation generation = start(load(model), prompt_, reply, options);  // which outlives its Model
     drain(generation, reply);
     return std::pair(generation.finish_reason(), std::ssize(reply.tokens));
   };
   const ModelOptions ends_at_once{
-      .overrides = {{"eos_token_id", std::to_string(complete(load(), prompt).tokens[0])}}};
+      .overrides = {{"eos_token_id", std::to_string(complete(load(), prompt_).tokens[0])}}};
   using Ending = std::pair<FinishReason, int64_t>;
   EXPECT_EQ(ending({}, {.max_tokens = 3}), Ending(FinishReason::kMaxTokens, 3));
   EXPECT_EQ(ending({.context = 9}, {}), Ending(FinishReason::kContextFull, 4));
@@ -154,18 +154,18 @@ TEST_F(ModelTest, SaysWhyAReplyEnded) {
 
 TEST_F(ModelTest, ABadRequestFailsAlone) {
   const Model model = load({.context = 128});
-  prompt.resize(20);
+  prompt_.resize(20);
   Reply reply;
-  Generation good = start(model, prompt, reply);
+  Generation good = start(model, prompt_, reply);
   EXPECT_TRUE(fails_with([&] { model.generate(std::vector{-1}); }, {"-1", "out of range"}));
   EXPECT_TRUE(fails_with([&] { model.generate(std::vector{kTinyVocabulary}); }, {"61", "out of range"}));
   EXPECT_TRUE(fails_with([&] { model.generate({}); }, {"empty"}));
   EXPECT_TRUE(fails_with([&] { model.generate(random_tokens(129, 0)); }, {"129", "128"}));
   Generation bad =
-      model.generate(prompt, {.on_logits = [](auto, auto) { throw Error(ErrorCode::kIo, "disk full"); }});
+      model.generate(prompt_, {.on_logits = [](auto, auto) { throw Error(ErrorCode::kIo, "disk full"); }});
   drain(good, reply);
   EXPECT_TRUE(fails_with([&] { bad.next(); }, {"disk full"}));
-  EXPECT_TRUE(reply == complete(load(), prompt));
+  EXPECT_TRUE(reply == complete(load(), prompt_));
 }
 
 // Greedy decoding straight on the scheduler, with `pages` in each pool. Also counts the rows computed.
@@ -199,7 +199,7 @@ std::pair<std::vector<Logits>, int64_t> schedule(Runtime& runtime, int64_t pages
 }
 
 TEST_F(ModelTest, PreemptionRecomputesTheSameBits) {
-  Runtime runtime(folder.path().string(), {.batch_size = 32});
+  Runtime runtime(folder_.path().string(), {.batch_size = 32});
   runtime.load();
   const auto [roomy, roomy_rows] = schedule(runtime, 9);
   const auto [tight, tight_rows] = schedule(runtime, 3);

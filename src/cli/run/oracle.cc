@@ -84,6 +84,7 @@ std::vector<RankedToken> best_tokens(std::span<const float> logits, int64_t coun
   const double normaliser = highest + std::log(total);
 
   std::vector<RankedToken> tokens;
+  tokens.reserve(logits.size());
   for (TokenId id = 0; id < std::ssize(logits); ++id)
     tokens.push_back({id, logits[id], logits[id] - normaliser});
   const auto end = tokens.begin() + std::min(count, std::ssize(tokens));

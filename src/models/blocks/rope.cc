@@ -67,8 +67,8 @@ Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
   const Config rope = rope_settings(config);
   // A key may stand in either spelling's place.
   const auto holder = [&](std::string_view key) {
-    if (!config.is_override(key) && rope.has(key)) return rope;
-    return config.has(key) ? config : config.child("rope_parameters");
+    const Config outer = config.has(key) ? config : config.child("rope_parameters");
+    return rope.has(key) && !config.is_override(key) ? rope : outer;
   };
   const double theta = holder("rope_theta").number("rope_theta", 10000);
   if (theta <= 1) holder("rope_theta").reject("rope_theta", "above 1");

@@ -33,7 +33,7 @@ char take_one_of(std::string_view& rest, std::string_view choices) {
 int take_number(std::string_view& rest) {
   const size_t length = std::min(rest.find_first_not_of("0123456789"), rest.size());
   int number = 0;
-  if (length > 0 && std::from_chars(rest.data(), rest.data() + length, number).ec != std::errc()) {
+  if (length > 0 && std::from_chars(&rest.front(), &rest.front() + length, number).ec != std::errc()) {
     refuse("a number in a format is too large");
   }
   rest.remove_prefix(length);
