@@ -17,6 +17,16 @@ enum class Precision {
   kAuto,  // stored weights and f32 sums; matrix inputs and the cache may be 16-bit unless the checkpoint is
           // F32
   kF32,   // all arithmetic and the cache are f32
+  kInt8,  // as kAuto, but the inputs of integer and FP4 matrices are 8-bit integers with a scale per block
+};
+
+// A step also checks a guess at the tokens that follow, a *draft*, and keeps those that were right. This
+// changes the speed, and never a reply.
+struct SpeculationOptions {
+  bool enabled = true;
+  int tokens = 0;  // the length of every draft, where there is one; 0: as long as measurably pays
+  // A smaller model with the same vocabulary. Without one, drafts repeat the prompt and the reply.
+  std::string draft_model;
 };
 
 struct ModelOptions {
@@ -25,6 +35,10 @@ struct ModelOptions {
   Precision precision = Precision::kAuto;
   // Rounds the inputs of FP8 matrices to FP8, as the checkpoint was calibrated. Less exact, and no faster.
   bool fp8_activations = false;
+  // Applies the roundings that the model's makers apply at inference.
+  bool published_rounding = false;
+  // The most bytes of routed experts that are kept in memory between steps.
+  std::optional<std::int64_t> expert_memory_bytes;
   std::optional<int64_t> layers;  // for debugging: run only this many
   int threads = 0;                // 0: one per physical core, within the affinity mask and the cgroup quota
   int batch_size = 512;           // tokens per step
@@ -36,6 +50,7 @@ struct ModelOptions {
   std::vector<std::pair<std::string, std::string>> overrides;
   // Names of activations to report. * stands for any text, # for a number, and | separates alternatives.
   std::vector<std::string> taps;
+  SpeculationOptions speculation;
   Reporter reporter;
 };
 
@@ -56,7 +71,7 @@ struct StepReport {
     double attention_seconds = 0;  // without the projections
   };
   int64_t first_position;
-  int64_t tokens;
+  int64_t tokens;  // with those of a draft, right or wrong
   std::vector<Layer> layers;
 };
 

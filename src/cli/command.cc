@@ -5,6 +5,16 @@
 #include "cli/terminal.h"
 
 namespace telquel::cli {
+namespace {
+
+Precision parse_precision(const std::string& name) {
+  if (name == "auto") return Precision::kAuto;
+  if (name == "f32") return Precision::kF32;
+  if (name == "int8") return Precision::kInt8;
+  throw UsageError(fmt::format("--precision must be auto, f32 or int8, not {}", quote(name)));
+}
+
+}  // namespace
 
 void declare_model(Flags& flags, std::string& model) {
   flags.text("MODEL", "", model, "A folder, a weights file, or a hub name such as openai-community/gpt2");
@@ -24,14 +34,18 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
   flags.choice("--devices", options.devices, {"cpu", "reference"},
                "reference is slow, plain and exact (cpu)");
   flags.choice("--isa", options.isa, {"auto", "avx512", "avx2", "portable"}, "The CPU kernels to use (auto)");
-  flags.value("--precision", "auto|f32", "auto may keep matrix inputs and the cache in 16 bits (auto)",
-              [&options](const std::string& name) {
-                if (name != "auto" && name != "f32")
-                  throw UsageError(fmt::format("--precision must be auto or f32, not {}", quote(name)));
-                options.precision = name == "f32" ? Precision::kF32 : Precision::kAuto;
-              });
+  flags.value("--precision", "auto|f32|int8",
+              "auto may round matrix inputs and the cache to 16 bits, and int8 inputs to 8 (auto)",
+              [&options](const std::string& name) { options.precision = parse_precision(name); });
   flags.flag("--fp8-activations", options.fp8_activations,
              "Round the inputs of FP8 matrices as the checkpoint says");
+  flags.flag("--published-rounding", options.published_rounding,
+             "Apply the roundings that the model's makers apply at inference");
+  flags.value("--expert-memory", "MB", "The most routed experts to keep in memory between steps",
+              [&options](const std::string& text) {
+                options.expert_memory_bytes =
+                    Flags::parse_integer("--expert-memory", text, 0, INT32_MAX) * 1'000'000;
+              });
   flags.text("--tokenizer", "PATH", options.tokenizer,
              "A file, folder or hub name, instead of the model's own");
   flags.repeated("--set", "KEY=VALUE", "Override the config, as in rope_theta=1e6 or eos_token_id=[2,7]",
