@@ -1,4 +1,4 @@
-"""Writes random checkpoints: safetensors in transformers' layout or Mistral's, and NANO."""
+"""Writes random checkpoints: safetensors in the layouts that are published, and NANO."""
 
 import struct
 from collections.abc import Iterator
@@ -10,9 +10,10 @@ import numpy as np
 
 from bench import mistral
 from bench.draws import Module
+from bench.layouts import Layout
 from bench.safetensors_writer import Stored, encode, write_json, write_shards
 from bench.schemes import SCHEMES, Scheme
-from bench.tensors import Config, Floats, Tensor, tensors_of, with_defaults
+from bench.tensors import Config, Floats, Tensor, deepseek_draft, tensors_of, with_defaults
 
 DTYPES = ("F32", "F16", "BF16")
 
@@ -22,6 +23,7 @@ def store(tensor: Tensor, dtype: str, scheme: Scheme | None, seed: int) -> list[
     if scheme and len(tensor.shape) == 2 and (storage := scheme.storage_of(module)):
         outputs, inputs = tensor.shape
         return storage.entries(Module(module, outputs, inputs, tensor.deviation, seed))
+    dtype = tensor.dtype or dtype
     return [Stored(tensor.name, dtype, tensor.shape, (encode(chunk, dtype) for chunk in tensor.chunks(seed)))]
 
 
@@ -43,12 +45,15 @@ def write_checkpoint(
     shards: int = 1,
     strip_prefix: str = "",
     decoder_prefix: str = "language_model.model.",
+    sparse: bool = False,
 ) -> Path:
     """Writes `config` and random weights into `folder`, and returns it. What `scheme` leaves is in `dtype`.
 
     `strip_prefix="transformer."` gives the tensor names of the original GPT-2 repositories.
     `decoder_prefix`, one of `mistral.PREFIXES`, is for mistral3.
     """
+    if config["model_type"] == "deepseek_v4":
+        raise ValueError("a deepseek_v4 checkpoint needs a layout")
     entries = decoder_entries(config, dtype, scheme, seed)
     entries = [replace(entry, name=entry.name.removeprefix(strip_prefix)) for entry in entries]
     if config["model_type"] == "mistral3":
@@ -61,7 +66,33 @@ def write_checkpoint(
     elif scheme:
         config["quantization_config"] = scheme.config
     write_json(folder / "config.json", config)
-    write_shards(folder, "model", entries, shards)
+    write_shards(folder, "model", entries, shards, sparse=sparse)
+    return folder
+
+
+def write_layout(
+    config: Config,
+    folder: Path,
+    layout: Layout,
+    *,
+    dtype: str = "BF16",
+    seed: int = 0,
+    shards: int = 1,
+    sparse: bool = False,
+) -> Path:
+    """Writes a mixture of experts as one of its exports has it, and returns `folder`."""
+    if config["model_type"] not in layout.model_types:
+        raise ValueError(f"this layout holds only {' and '.join(layout.model_types)} models")
+    tensors = tensors_of(config) + list(deepseek_draft(with_defaults(config)) if layout.has_draft else ())
+    stored = [
+        entry
+        for tensor in tensors
+        for entry in store(tensor, layout.dtype_of(tensor, config, dtype), layout.scheme, seed)
+    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, contents in layout.files(config, dtype).items():
+        write_json(folder / name, contents)
+    write_shards(folder, "model", layout.arranged(stored, config), shards, sparse=sparse)
     return folder
 
 

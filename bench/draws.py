@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.safetensors_writer import Stored, encode
-from bench.tensors import CHUNK_VALUES, Tensor, bit_generator
+from bench.tensors import CHUNK_VALUES, Floats, Tensor, bit_generator
 
 Bytes = NDArray[np.uint8]
 
@@ -49,6 +49,11 @@ def fp8_codes(dtype: str) -> Bytes:
     every = nearest_fp8(np.concatenate([magnitudes, -magnitudes]), dtype)
     codes[::256][: len(every)] = every
     return codes
+
+
+def without_negative_zeros(pairs: Bytes) -> Bytes:
+    """Adding 7 to a nibble's magnitude carries into its sign bit unless the magnitude is 0."""
+    return np.asarray(pairs & ((pairs & 0x77) + 0x77 | 0x77))
 
 
 def pack(fields: NDArray[Any], bits: int) -> NDArray[np.uint32]:
@@ -90,23 +95,25 @@ class Module:
 
     def e2m1(self, part: str, dtype: str) -> Stored:
         """Two codes a byte. Code 8 is left out: the makers disagree on whether it is a negative zero."""
-        nibbles = np.array([0 if code == 8 else code for code in range(16)], dtype=np.uint8)
-        pairs = (nibbles[:, None] << 4 | nibbles).ravel()
-        chunks = (pairs.take(draw) for draw in self.random_bytes(part, self.outputs * self.inputs // 2))
+        chunks = map(without_negative_zeros, self.random_bytes(part, self.outputs * self.inputs // 2))
         return Stored(f"{self.name}.{part}", dtype, (self.outputs, self.inputs // 2), chunks)
 
-    def scales(self, part: str, dtype: str, shape: tuple[int, ...], mean: float) -> Stored:
+    def scales(
+        self, part: str, dtype: str, shape: tuple[int, ...], mean: float, *, powers_of_two: bool = False
+    ) -> Stored:
         """U8 holds E8M0."""
         name = f"{self.name}.{part}"
-        values = Tensor(name, (math.prod(shape), 1), mean * SCALE_SPREAD, mean).values(self.seed)
-        stored: NDArray[Any]
-        if dtype in ("U8", "F8_E8M0"):
-            stored = ((values.view(np.uint32) + (1 << 22)) >> 23).astype(np.uint8)
-        elif dtype == "F8_E4M3":
-            stored = nearest_fp8(values, dtype)
-        else:
-            stored = encode(values, dtype)
-        return Stored(name, dtype, shape, [stored])
+
+        def stored(values: Floats) -> NDArray[Any]:
+            exponents = (values.view(np.uint32) + (1 << 22)) >> 23
+            if dtype in ("U8", "F8_E8M0"):
+                return exponents.astype(np.uint8)
+            if powers_of_two:
+                values = (exponents << 23).view(np.float32)
+            return nearest_fp8(values, dtype) if dtype == "F8_E4M3" else encode(values, dtype)
+
+        draws = Tensor(name, (math.prod(shape), 1), mean * SCALE_SPREAD, mean).chunks(self.seed)
+        return Stored(name, dtype, shape, map(stored, draws))
 
     def group_of_input(self, group: int, *, scattered: bool) -> NDArray[np.int32]:
         places = np.arange(self.inputs)

@@ -36,14 +36,15 @@ def encode(values: Floats, dtype: str) -> NDArray[Any]:
     if dtype == "BF16":
         bits = values.view(np.uint32)
         return ((bits + (0x7FFF + ((bits >> 16) & 1))) >> 16).astype("<u2")
-    return values.astype({"F32": "<f4", "F16": "<f2"}[dtype], copy=False)
+    return values.astype({"F32": "<f4", "F16": "<f2", "I64": "<i8"}[dtype], copy=False)
 
 
 def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n")
 
 
-def write_safetensors(path: Path, entries: Sequence[Stored]) -> None:
+def write_safetensors(path: Path, entries: Sequence[Stored], *, sparse: bool = False) -> None:
+    """A sparse file has its header and its full length, but a hole in the place of the values."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     offset = 0
     for entry in entries:
@@ -54,20 +55,24 @@ def write_safetensors(path: Path, entries: Sequence[Stored]) -> None:
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
-        for entry in entries:
-            file.writelines(chunk.tobytes() for chunk in entry.chunks)
+        if sparse:
+            file.truncate(file.tell() + offset)
+        else:
+            file.writelines(chunk.tobytes() for entry in entries for chunk in entry.chunks)
 
 
-def write_shards(folder: Path, stem: str, entries: Sequence[Stored], shards: int) -> None:
+def write_shards(
+    folder: Path, stem: str, entries: Sequence[Stored], shards: int, *, sparse: bool = False
+) -> None:
     """Cuts between any two entries, so a weight and its scale may be parted. One shard gets no index."""
     if shards == 1:
-        write_safetensors(folder / f"{stem}.safetensors", entries)
+        write_safetensors(folder / f"{stem}.safetensors", entries, sparse=sparse)
         return
     weight_map: dict[str, str] = {}
     for index in range(shards):
         name = f"{stem}-{index + 1:05}-of-{shards:05}.safetensors"
         part = entries[index * len(entries) // shards : (index + 1) * len(entries) // shards]
-        write_safetensors(folder / name, part)
+        write_safetensors(folder / name, part, sparse=sparse)
         weight_map |= {entry.name: name for entry in part}
     metadata = {"total_size": sum(entry.size_bytes for entry in entries)}
     write_json(folder / f"{stem}.safetensors.index.json", {"metadata": metadata, "weight_map": weight_map})

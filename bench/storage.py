@@ -45,12 +45,16 @@ class Fp8:
     block: tuple[int | None, int | None] = (None, None)
     activation_name: str | None = None
     dtype: str = "F8_E4M3"
+    powers_of_two: bool = False  # even in a `scale_dtype` that could hold other scales
 
     def entries(self, module: Module) -> list[Stored]:
         rows, columns = blocks(module.outputs, self.block[0]), blocks(module.inputs, self.block[1])
         shape = {0: (), 1: (rows,), 2: (rows, columns), 4: (rows, 1, columns, 1)}[self.rank]
         mean = module.deviation / fp8_deviation(self.dtype)
-        entries = [module.fp8(self.dtype), module.scales(self.scale_name, self.scale_dtype, shape, mean)]
+        scales = module.scales(
+            self.scale_name, self.scale_dtype, shape, mean, powers_of_two=self.powers_of_two
+        )
+        entries = [module.fp8(self.dtype), scales]
         if self.activation_name:
             shape = (1,) if self.rank else ()
             entries += [module.scales(self.activation_name, self.scale_dtype, shape, ACTIVATION_RANGE / 448)]

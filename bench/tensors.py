@@ -18,6 +18,9 @@ QUERY_KEY_GAIN = 1.4
 RESIDUAL_GAIN = 0.7
 VECTOR_DEVIATION = 0.2
 
+SLIDING, CSA, HCA = "sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"
+ATTENTION_OF_RATIO = {0: SLIDING, 4: CSA, 128: HCA}
+
 
 def bit_generator(seed: int, name: str) -> np.random.PCG64:
     digest = hashlib.sha256(f"{seed}:{name}".encode()).digest()
@@ -33,6 +36,7 @@ class Tensor:
     deviation: float
     mean: float = 0.0
     is_projection: bool = False  # a matrix inside a layer
+    dtype: str | None = None  # if it is the same in every checkpoint
 
     @property
     def size(self) -> int:
@@ -61,6 +65,19 @@ class Tensor:
         return np.concatenate(list(self.chunks(seed))).reshape(self.shape)
 
 
+@dataclass(frozen=True)
+class ExpertTable(Tensor):
+    """Each row holds distinct experts."""
+
+    experts: int = 0
+
+    def chunks(self, seed: int) -> Iterator[Floats]:
+        generator, (rows, picks) = bit_generator(seed, self.name), self.shape
+        for start in range(0, rows, 1024):
+            keys = generator.random_raw((min(1024, rows - start), self.experts))
+            yield np.argsort(keys, kind="stable")[:, :picks].astype(np.float32)
+
+
 def tensors_of(config: Config) -> list[Tensor]:
     """Lists the tensors of a config's decoder. Absent keys take transformers' defaults."""
     model_type = decoder_of(config).get("model_type")
@@ -79,6 +96,9 @@ def decoder_of(config: Config) -> Config:
 def with_layers(config: Config, count: int) -> Config:
     if "text_config" in config:
         return config | {"text_config": with_layers(config["text_config"], count)}
+    config = config | {
+        key: config[key][:count] for key in ("layer_types", "mlp_layer_types") if config.get(key)
+    }
     return config | {"n_layer" if config["model_type"] == "gpt2" else "num_hidden_layers": count}
 
 
@@ -92,7 +112,21 @@ def with_defaults(config: Config) -> Config:
         heads = full["num_attention_heads"]
         full["num_key_value_heads"] = full.get("num_key_value_heads") or heads
         full["head_dim"] = full.get("head_dim") or full["hidden_size"] // heads
+    if full["model_type"] == "deepseek_v4":
+        full |= deepseek_layer_types(full)
     return full
+
+
+def deepseek_layer_types(config: Config) -> Config:
+    """What each layer attends to and how it routes, in transformers' spelling."""
+    layers = config["num_hidden_layers"]
+    attention = config.get("layer_types") or [
+        ATTENTION_OF_RATIO[ratio] for ratio in config["compress_ratios"]
+    ]
+    if len(attention) < layers:
+        raise ValueError(f"the config gives the attention of {len(attention)} layers, not of {layers}")
+    routing = config.get("mlp_layer_types") or ["hash_moe"] * config["num_hash_layers"] + ["moe"] * layers
+    return {"layer_types": attention[:layers], "mlp_layer_types": routing[:layers]}
 
 
 def norm(module: str, width: int, *, bias: bool = False, gain: float = 1.0) -> Iterator[Tensor]:
@@ -140,45 +174,154 @@ def gpt2(config: Config) -> Iterator[Tensor]:
 def llama_attention(module: str, config: Config) -> Iterator[Tensor]:
     model_type, width, head_dim = config["model_type"], config["hidden_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head_dim, config["num_key_value_heads"] * head_dim
-    output_bias = model_type in ("llama", "qwen3") and config.get("attention_bias", False)
+    output_bias = model_type in ("llama", "qwen3", "qwen3_moe") and config.get("attention_bias", False)
     bias = output_bias or model_type == "qwen2"
     yield from linear(f"{module}.q_proj", queries, width, bias=bias, gain=QUERY_KEY_GAIN)
     yield from linear(f"{module}.k_proj", keys, width, bias=bias, gain=QUERY_KEY_GAIN)
     yield from linear(f"{module}.v_proj", keys, width, bias=bias)
     yield from linear(f"{module}.o_proj", width, queries, bias=output_bias, gain=RESIDUAL_GAIN)
-    if model_type == "qwen3":
+    if model_type in ("qwen3", "qwen3_moe"):
         yield from norm(f"{module}.q_norm", head_dim, gain=QUERY_KEY_GAIN)
         yield from norm(f"{module}.k_norm", head_dim, gain=QUERY_KEY_GAIN)
 
 
-def llama(config: Config) -> Iterator[Tensor]:
-    width, inner, vocab = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
-    tied = config["tie_word_embeddings"]
+def gated_mlp(module: str, width: int, inner: int, *, bias: bool = False) -> Iterator[Tensor]:
+    yield from linear(f"{module}.gate_proj", inner, width, bias=bias)
+    yield from linear(f"{module}.up_proj", inner, width, bias=bias)
+    yield from linear(f"{module}.down_proj", width, inner, bias=bias, gain=RESIDUAL_GAIN)
+
+
+def routed_experts(module: str, config: Config, count: int) -> Iterator[Tensor]:
+    yield from linear(f"{module}.gate", count, config["hidden_size"], bias=False)
+    for index in range(count):
+        yield from gated_mlp(
+            f"{module}.experts.{index}", config["hidden_size"], config["moe_intermediate_size"]
+        )
+
+
+def llama_mlp(module: str, config: Config, layer: int) -> Iterator[Tensor]:
+    if config["model_type"] == "qwen3_moe" and layer not in (config.get("mlp_only_layers") or ()):
+        experts = config.get("num_local_experts", config["num_experts"])
+        if experts and (layer + 1) % config["decoder_sparse_step"] == 0:
+            return routed_experts(module, config, experts)
     bias = config["model_type"] == "llama" and config.get("mlp_bias", False)
+    return gated_mlp(module, config["hidden_size"], config["intermediate_size"], bias=bias)
+
+
+def llama(config: Config) -> Iterator[Tensor]:
+    width, vocab, tied = config["hidden_size"], config["vocab_size"], config["tie_word_embeddings"]
     yield Tensor("model.embed_tokens.weight", (vocab, width), table_deviation(width, is_head=tied))
     for index in range(config["num_hidden_layers"]):
         layer = f"model.layers.{index}"
         yield from norm(f"{layer}.input_layernorm", width)
         yield from llama_attention(f"{layer}.self_attn", config)
         yield from norm(f"{layer}.post_attention_layernorm", width)
-        yield from linear(f"{layer}.mlp.gate_proj", inner, width, bias=bias)
-        yield from linear(f"{layer}.mlp.up_proj", inner, width, bias=bias)
-        yield from linear(f"{layer}.mlp.down_proj", width, inner, bias=bias, gain=RESIDUAL_GAIN)
+        yield from llama_mlp(f"{layer}.mlp", config, index)
     yield from norm("model.norm", width)
     if not tied:
         yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
 
 
+def stream_mixer(prefix: str, config: Config, *, is_head: bool = False) -> Iterator[Tensor]:
+    streams = config["hc_mult"]
+    outputs, inputs = streams if is_head else (2 + streams) * streams, streams * config["hidden_size"]
+    yield Tensor(f"{prefix}fn", (outputs, inputs), 1 / math.sqrt(inputs), dtype="F32")
+    yield Tensor(f"{prefix}base", (outputs,), 1.0, dtype="F32")
+    yield Tensor(f"{prefix}scale", (1 if is_head else 3,), VECTOR_DEVIATION, mean=1.0, dtype="F32")
+
+
+def compressor(module: str, width: int, head_dim: int, kind: str) -> Iterator[Tensor]:
+    ratio, outputs = (4, 2 * head_dim) if kind == CSA else (128, head_dim)
+    yield from linear(f"{module}.kv_proj", outputs, width, bias=False)
+    yield from linear(f"{module}.gate_proj", outputs, width, bias=False)
+    yield Tensor(f"{module}.position_bias", (ratio, outputs), 1.0, dtype="F32")
+    yield from norm(f"{module}.kv_norm", head_dim)
+
+
+def deepseek_attention(module: str, config: Config, kind: str) -> Iterator[Tensor]:
+    width, heads, head_dim = config["hidden_size"], config["num_attention_heads"], config["head_dim"]
+    rank, groups = config["q_lora_rank"], config["o_groups"]
+    grouped = groups * config["o_lora_rank"]
+    yield from linear(f"{module}.q_a_proj", rank, width, bias=False, gain=QUERY_KEY_GAIN)
+    yield from norm(f"{module}.q_a_norm", rank)
+    yield from linear(f"{module}.q_b_proj", heads * head_dim, rank, bias=False, gain=QUERY_KEY_GAIN)
+    yield from linear(f"{module}.kv_proj", head_dim, width, bias=False)
+    yield from norm(f"{module}.kv_norm", head_dim, gain=QUERY_KEY_GAIN)
+    yield Tensor(f"{module}.sinks", (heads,), 1.0, dtype="F32")
+    yield from linear(f"{module}.o_a_proj", grouped, heads * head_dim // groups, bias=False)
+    yield from linear(f"{module}.o_b_proj", width, grouped, bias=False)
+    if kind != SLIDING:
+        yield from compressor(f"{module}.compressor", width, head_dim, kind)
+    if kind == CSA:
+        indexer, heads, head_dim = (
+            f"{module}.compressor.indexer",
+            config["index_n_heads"],
+            config["index_head_dim"],
+        )
+        yield from compressor(indexer, width, head_dim, kind)
+        yield from linear(f"{indexer}.q_b_proj", heads * head_dim, rank, bias=False)
+        yield from linear(f"{indexer}.scorer.weights_proj", heads, width, bias=False)
+
+
+def deepseek_layer(layer: str, config: Config, attention: str, routing: str) -> Iterator[Tensor]:
+    width, experts = config["hidden_size"], config["n_routed_experts"]
+    yield from stream_mixer(f"{layer}.attn_hc.", config)
+    yield from norm(f"{layer}.input_layernorm", width)
+    yield from deepseek_attention(f"{layer}.self_attn", config, attention)
+    yield from stream_mixer(f"{layer}.ffn_hc.", config)
+    yield from norm(f"{layer}.post_attention_layernorm", width)
+    yield from gated_mlp(f"{layer}.mlp.shared_experts", width, config["moe_intermediate_size"])
+    if routing == "hash_moe":
+        shape = (config["vocab_size"], config["num_experts_per_tok"])
+        yield ExpertTable(f"{layer}.mlp.gate.tid2eid", shape, 0.0, dtype="I64", experts=experts)
+    else:
+        # Enough to change the choice, and too little to make the same few experts win every time.
+        yield Tensor(f"{layer}.mlp.gate.e_score_correction_bias", (experts,), 0.1, dtype="F32")
+    yield from routed_experts(f"{layer}.mlp", config, experts)
+
+
+def deepseek_v4(config: Config) -> Iterator[Tensor]:
+    width, vocab = config["hidden_size"], config["vocab_size"]
+    yield Tensor("model.embed_tokens.weight", (vocab, width), table_deviation(width, is_head=False))
+    for index, kinds in enumerate(zip(config["layer_types"], config["mlp_layer_types"], strict=True)):
+        yield from deepseek_layer(f"model.layers.{index}", config, *kinds)
+    yield from stream_mixer("model.hc_head.hc_", config, is_head=True)
+    yield from norm("model.norm", width)
+    yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
+
+
+def deepseek_draft(config: Config) -> Iterator[Tensor]:
+    """The layers for multi-token prediction, which transformers does not have."""
+    width = config["hidden_size"]
+    for index in range(config["num_nextn_predict_layers"]):
+        layer = f"mtp.{index}"
+        yield from deepseek_layer(layer, config, SLIDING, "moe")
+        for name in ("e_proj", "h_proj"):
+            yield from linear(f"{layer}.{name}", width, width, bias=False)
+        for name in ("enorm", "hnorm", "norm"):
+            yield from norm(f"{layer}.{name}", width)
+        yield from stream_mixer(f"{layer}.hc_head.hc_", config, is_head=True)
+
+
 ARCHITECTURES: dict[str, Callable[[Config], Iterator[Tensor]]] = {
+    "deepseek_v4": deepseek_v4,
     "gpt2": gpt2,
     "llama": llama,
     "ministral3": llama,
     "mistral": llama,
     "qwen2": llama,
     "qwen3": llama,
+    "qwen3_moe": llama,
 }
 
 DEFAULTS: dict[str, Config] = {
+    "deepseek_v4": {
+        "num_key_value_heads": 1,
+        "head_dim": 512,
+        "hc_mult": 4,
+        "num_hash_layers": 3,
+        "num_nextn_predict_layers": 1,
+    },
     "gpt2": {
         "tie_word_embeddings": True,
         "vocab_size": 50257,
@@ -197,4 +340,11 @@ DEFAULTS: dict[str, Config] = {
     "mistral": {"tie_word_embeddings": False, "vocab_size": 32000, "num_key_value_heads": 8},
     "qwen2": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32},
     "qwen3": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32, "head_dim": 128},
+    "qwen3_moe": {
+        "tie_word_embeddings": False,
+        "vocab_size": 151936,
+        "num_key_value_heads": 4,
+        "num_experts": 128,
+        "decoder_sparse_step": 1,
+    },
 }

@@ -4,12 +4,30 @@ import argparse
 import json
 from pathlib import Path
 
-from bench.checkpoints import DTYPES, write_checkpoint, write_consolidated
-from bench.rows import DEVSTRAL, ROWS
+from bench.checkpoints import DTYPES, write_checkpoint, write_consolidated, write_layout
+from bench.layouts import LAYOUTS
+from bench.rows import DEEPSEEK_FLASH, DEEPSEEK_PRO, DEVSTRAL, ROWS
 from bench.schemes import SCHEMES
-from bench.tensors import with_layers
+from bench.tensors import Config, with_layers
 
-CONFIGS = {"devstral": DEVSTRAL} | {name: row.config for name, row in ROWS.items()}
+CONFIGS = {"devstral": DEVSTRAL, "deepseek-flash": DEEPSEEK_FLASH, "deepseek-pro": DEEPSEEK_PRO}
+CONFIGS |= {name: row.config for name, row in ROWS.items()}
+
+
+def write(config: Config, args: argparse.Namespace) -> None:
+    options = {"dtype": args.dtype, "seed": args.seed, "shards": args.shards}
+    layout = args.layout or ("deepseek" if config["model_type"] == "deepseek_v4" else None)
+    scheme = SCHEMES.get(args.scheme)
+    if layout and (scheme or args.consolidated):
+        raise ValueError(f"the layout {layout} goes with neither --scheme nor --consolidated")
+    if args.consolidated and args.sparse:
+        raise ValueError("--consolidated does not go with --sparse")
+    if layout:
+        write_layout(config, args.folder, LAYOUTS[layout], sparse=args.sparse, **options)
+    elif args.consolidated:
+        write_consolidated(config, args.folder, scheme=scheme, **options)
+    else:
+        write_checkpoint(config, args.folder, scheme=scheme, sparse=args.sparse, **options)
 
 
 def main() -> None:
@@ -23,17 +41,16 @@ def main() -> None:
     add("--shards", type=int, default=1, metavar="N", help="default: %(default)s")
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--consolidated", action="store_true", help="Mistral's own layout, with params.json")
+    add("--layout", choices=LAYOUTS, metavar="NAME", help=f"for a mixture of experts: {', '.join(LAYOUTS)}")
+    add("--sparse", action="store_true", help="headers only, in files of full length that take no space")
     args = parser.parse_args()
     for name in ("layers", "shards"):
         if getattr(args, name) is not None and getattr(args, name) < 1:
             parser.error(f"--{name} must be at least 1")
 
-    write = write_consolidated if args.consolidated else write_checkpoint
     try:
         config = CONFIGS.get(args.model) or dict(json.loads(Path(args.model).read_text()))
-        config = with_layers(config, args.layers) if args.layers else config
-        scheme = SCHEMES.get(args.scheme)
-        write(config, args.folder, dtype=args.dtype, scheme=scheme, seed=args.seed, shards=args.shards)
+        write(with_layers(config, args.layers) if args.layers else config, args)
     except KeyError as error:
         parser.exit(1, f"{parser.prog}: {args.model} lacks the key {error}\n")
     except (OSError, TypeError, ValueError) as error:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from safetensors.numpy import load_file
 
-from bench.checkpoints import write_checkpoint, write_consolidated
+from bench.checkpoints import write_checkpoint, write_consolidated, write_layout
+from bench.layouts import LAYOUTS
 from bench.safetensors_writer import Stored, encode, write_json, write_safetensors
 from bench.schemes import SCHEMES, Scheme
 from bench.tensors import Config
@@ -31,8 +32,13 @@ class Tiny:
     scheme: Scheme | None = None
     decoder_prefix: str = "language_model.model."
     consolidated: bool = False
+    layout: str | None = None
 
     def write(self, folder: Path) -> Path:
+        if self.layout:
+            return write_layout(
+                self.config, folder, LAYOUTS[self.layout], dtype=self.dtype, shards=self.shards
+            )
         options = {"dtype": self.dtype, "scheme": self.scheme, "shards": self.shards}
         if self.consolidated:
             return write_consolidated(self.config, folder, **options)

@@ -50,10 +50,10 @@ def for_transformers(case: Tiny, folder: Path) -> Path:
     return folder
 
 
-def load(folder: Path, dtype: torch.dtype) -> torch.nn.Module:
+def load(folder: Path, dtype: torch.dtype, **options: object) -> torch.nn.Module:
     has_vision = transformers.AutoConfig.from_pretrained(folder).model_type == "mistral3"
     kind = transformers.AutoModelForImageTextToText if has_vision else transformers.AutoModelForCausalLM
-    model, loading = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    model, loading = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options)
     if loading["missing_keys"]:
         raise SystemExit(f"transformers misses {sorted(loading['missing_keys'])} in {folder}")
     return model

@@ -19,9 +19,11 @@ from bench.tensors import with_defaults
 
 from . import cases
 from .cases import REAL, Real, Tiny
+from .experts import MIXTURES
 from .hooks import record_taps
 from .models import for_transformers, load
 from .quantised import QUANTISED
+from .record_experts import record_mixture
 from .taps import TAPPED, save_taps
 from .traces import FOLDER, STEPS, Trace, checkpoint_digest, mean_kl
 
@@ -91,6 +93,9 @@ def regenerate(name: str, scratch: Path) -> None:
     if name in TAPPED:
         save_taps(name, record_taps(TAPPED[name], scratch))
         return
+    if name in MIXTURES:
+        record_mixture(MIXTURES[name], scratch).save(name)
+        return
     trace = trace_tiny(TINY[name], scratch) if name in TINY else trace_real(REAL[name], scratch)
     print(f"  KL of the bfloat16 run: {trace.bfloat16_kl:.2e}")
     trace.save(name)
@@ -98,11 +103,11 @@ def regenerate(name: str, scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "cases", nargs="*", metavar="CASE", help="names from cases.py, quantised.py or taps.py (default: all)"
-    )
-    names = parser.parse_args().cases or [*TINY, *TAPPED, *REAL]
-    if unknown := set(names) - {*TINY, *TAPPED, *REAL}:
+    files = "cases.py, quantised.py, experts.py or taps.py"
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"names from {files} (default: all)")
+    known = [*TINY, *TAPPED, *MIXTURES, *REAL]
+    names = parser.parse_args().cases or known
+    if unknown := set(names) - set(known):
         parser.error(f"no case is called {', '.join(sorted(unknown))}")
 
     FOLDER.mkdir(exist_ok=True)

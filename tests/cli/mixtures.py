@@ -1,0 +1,47 @@
+"""Runs a checkpoint on given tokens, and reads what it predicts at every position."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Rows are positions from the prompt's last on, and columns are the best tokens in order."""
+
+    ids: np.ndarray
+    logits: np.ndarray
+    logprobs: np.ndarray
+
+    def of(self, wanted):
+        """The log-probabilities of the tokens `wanted` at each position; minus infinity where not listed."""
+        is_wanted = wanted[:, :, None] == self.ids[:, None, :]
+        return np.where(is_wanted, self.logprobs[:, None, :], -np.inf).max(axis=2)
+
+    @property
+    def bits(self):
+        return np.stack([self.ids.astype(np.uint32), self.logits.astype(np.float32).view(np.uint32)], axis=1)
+
+
+def predict(telquel, model, tokens, scratch, *options, prompt=1, top_k=16):
+    """Prefills `prompt` tokens and decodes the others one by one."""
+    tokens, given, taken = [int(token) for token in tokens], scratch / "in.jsonl", scratch / "out.jsonl"
+    steps = [{"phase": "prefill", "pos": prompt - 1}] + [
+        {"phase": "decode", "step": step, "pos": prompt + step, "input_id": token}
+        for step, token in enumerate(tokens[prompt:])
+    ]
+    header = {"prompt_ids": tokens[:prompt], "context": len(tokens) + 1}
+    given.write_text(
+        "".join(json.dumps(line) + "\n" for line in [header, *(s | {"topk": []} for s in steps)])
+    )
+    telquel(
+        *("run", model, "--max-tokens", max(1, len(tokens) - prompt), *options),
+        *("--prompt-from-ids", given, "--force-decode-from-oracle", given),
+        *("--oracle", taken, "--oracle-topk", top_k),
+    )
+    records = [json.loads(line) for line in taken.read_text().splitlines()[1:]]
+    rows = [record.pop("topk") for record in records]
+    assert records == steps
+    columns = ([[entry[key] for entry in row] for row in rows] for key in ("id", "logit", "logprob"))
+    return Predictions(*map(np.array, columns))

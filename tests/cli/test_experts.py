@@ -1,0 +1,109 @@
+"""Mixtures of experts against the traces that tests/reference/regenerate.py recorded from transformers."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+
+from bench.layouts import LAYOUTS
+from mixtures import predict
+from reference.cases import TOLERANCE
+from reference.experts import FOLDER, MIXTURES, PICK_MARGIN, POSITIONS, MixtureTrace
+from reference.traces import checkpoint_digest, mean_kl
+
+# It ends inside a block of either compressor, after the window and the indexer's choice have begun.
+PROMPT = 141
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    @functools.cache
+    def folder_of(name):
+        folder = MIXTURES[name].write(tmp_path_factory.mktemp("model"))
+        assert checkpoint_digest(folder) == MixtureTrace.load(name).digest, (
+            f"{name} is not the checkpoint that was traced; see tests/reference/regenerate.py"
+        )
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="module")
+def isas(telquel, checkpoint):
+    names = json.loads(telquel("inspect", checkpoint("qwen3-moe"), "--json").stdout)["isas"]
+    assert "portable" in names
+    return names
+
+
+@pytest.fixture
+def run(telquel, checkpoint, tmp_path):
+    def run(name, *options, length=POSITIONS, **keywords):
+        tokens = MixtureTrace.load(name).tokens[:length]
+        return predict(telquel, checkpoint(name), tokens, tmp_path, *options, **keywords)
+
+    return run
+
+
+def assert_matches_trace(name, predictions, where):
+    trace, first = MixtureTrace.load(name), POSITIONS - len(predictions.ids)
+    errors = np.abs(predictions.of(trace.top_ids[first:]) - trace.top_logprobs[first:]).max(axis=1)
+    wrong = first + np.flatnonzero(~(errors <= TOLERANCE))
+    assert len(wrong) == 0, f"{where}: off by up to {errors.max()}, at positions {wrong}"
+
+
+def test_every_trace_has_a_case_and_every_layout_a_trace():
+    assert {path.stem for path in FOLDER.iterdir()} == set(MIXTURES)
+    assert {case.layout for name, case in MIXTURES.items() if name.startswith("deepseek")} == set(LAYOUTS)
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_the_trace_shows_every_mechanism_and_has_no_tie(name):
+    trace = MixtureTrace.load(name)
+    moved = dict(zip(trace.ablations, trace.moved, strict=True))
+    assert "top-k" in moved
+    assert {mechanism: by for mechanism, by in moved.items() if not by >= 20 * TOLERANCE} == {}
+    assert trace.pick_margin > PICK_MARGIN
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_reference_device_matches_transformers(run, name):
+    assert_matches_trace(name, run(name, "--precision", "f32", "--devices", "reference"), "decode")
+
+
+@pytest.mark.parametrize("name", ["deepseek-odd", "qwen3-moe"])
+def test_reference_device_matches_transformers_after_a_prompt(run, name):
+    options = ("--precision", "f32", "--devices", "reference", "--batch-size", 37)
+    assert_matches_trace(name, run(name, *options, prompt=PROMPT), "prefill")
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_f32_matches_transformers(run, isas, name):
+    for isa in isas:
+        for prompt in (1, PROMPT):
+            predictions = run(name, "--precision", "f32", "--isa", isa, prompt=prompt)
+            assert_matches_trace(name, predictions, f"{isa}, {prompt=}")
+
+
+@pytest.mark.parametrize("name", [name for name, case in MIXTURES.items() if case.dtype != "F32"])
+def test_auto_is_as_close_as_transformers_in_bfloat16(run, isas, name):
+    trace = MixtureTrace.load(name)
+    for isa in isas:
+        predictions = run(name, "--isa", isa, top_k=MIXTURES[name].config["vocab_size"])
+        assert mean_kl(trace.top_logprobs, predictions.of(trace.top_ids)) <= trace.bfloat16_kl, isa
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_logits_do_not_depend_on_threads_chunks_or_where_the_prompt_ends(run, name):
+    decoded = run(name, "--threads", 1).bits
+    for threads, batch_size, prompt in [(2, 7, PROMPT), (3, 64, 256), (2, 129, 255), (2, 512, POSITIONS - 1)]:
+        bits = run(name, "--threads", threads, "--batch-size", batch_size, prompt=prompt).bits
+        np.testing.assert_array_equal(bits, decoded[prompt - 1 :], f"{threads=}, {batch_size=}, {prompt=}")
+
+
+@pytest.mark.parametrize("name", ["deepseek", "deepseek-saved-fused", "qwen3-moe", "qwen3-moe-awq"])
+@pytest.mark.parametrize("megabytes", [0, 1])
+def test_logits_do_not_depend_on_which_experts_stay_in_memory(run, name, megabytes):
+    lengths = {"prompt": PROMPT, "length": PROMPT + 16}
+    capped = run(name, "--expert-memory", megabytes, "--batch-size", 64, **lengths)
+    np.testing.assert_array_equal(capped.bits, run(name, **lengths).bits)

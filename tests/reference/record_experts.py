@@ -1,0 +1,100 @@
+"""Traces a mixture of experts in transformers, on tokens for which no choice is close to a tie."""
+
+import copy
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import Module
+
+from .ablations import ablations_of, parts
+from .cases import Tiny
+from .experts import PICK_MARGIN, POSITIONS, MixtureTrace
+from .exports import plain_folder, require_loads_directly, require_saved_alike
+from .models import load
+from .traces import checkpoint_digest, mean_kl
+
+TOP_K = 6
+REDRAWS = 200
+
+
+@torch.no_grad()
+def logprobs(model: Module, tokens: NDArray) -> NDArray[np.float32]:
+    logits = model(torch.from_numpy(tokens.astype(np.int64))[None], use_cache=False).logits[0]
+    return logits.double().log_softmax(dim=-1).float().numpy()
+
+
+def gap(scores: Tensor, picks: int) -> Tensor:
+    """For each row, by how much the last pick beats the next. Absent candidates score minus infinity."""
+    best = torch.nn.functional.pad(scores, (0, picks + 1), value=-math.inf).topk(picks + 1).values
+    return (best[:, -2] - best[:, -1]).nan_to_num(nan=math.inf, posinf=math.inf)
+
+
+def watch_picks(model: Module) -> list[Tensor]:
+    """Each later pass adds to the list the gaps, by position, of every learned router and indexer."""
+    gaps: list[Tensor] = []
+
+    def of_router(router: Module, _: object, routed: tuple[Tensor, ...]) -> None:
+        scores = routed[0]
+        if hasattr(router, "score_fn"):
+            scores = router.score_fn(scores) + router.e_score_correction_bias
+        gaps.append(gap(scores, router.top_k))
+
+    def of_indexer(_: Module, __: object, scores: Tensor) -> None:
+        positions, entries = scores.shape[1:]
+        is_unfinished = torch.arange(entries) >= (torch.arange(positions)[:, None] + 1) // 4
+        gaps.append(gap(scores[0].masked_fill(is_unfinished, -math.inf), model.config.index_topk))
+
+    for router in parts(model, "TopKRouter"):
+        router.register_forward_hook(of_router)
+    for scorer in parts(model, "IndexerScorer"):
+        scorer.register_forward_hook(of_indexer)
+    return gaps
+
+
+def tokens_without_ties(model: Module) -> tuple[NDArray[np.uint16], float]:
+    """Draws the first token that comes close to a tie again, until none does."""
+    model = copy.deepcopy(model)
+    gaps, generator, vocab = watch_picks(model), np.random.PCG64(0), model.config.vocab_size
+    tokens = (generator.random_raw(POSITIONS) % vocab).astype(np.uint16)
+    for _ in range(REDRAWS):
+        gaps.clear()
+        logprobs(model, tokens)
+        narrowest = torch.stack(gaps).amin(dim=0).numpy()
+        if narrowest.min() > PICK_MARGIN:
+            return tokens, float(narrowest.min())
+        tokens[np.argmax(narrowest <= PICK_MARGIN)] = generator.random_raw() % vocab
+    raise SystemExit("some choice is close to a tie whatever the tokens")
+
+
+@torch.no_grad()
+def record_mixture(case: Tiny, scratch: Path) -> MixtureTrace:
+    folder = plain_folder(case, scratch / "plain")
+    model = load(folder, torch.float32, experts_implementation="eager")
+    if case.name in ("deepseek", "deepseek-base"):
+        require_loads_directly(case, model, scratch)
+    if case.layout in ("saved", "saved-fused"):
+        require_saved_alike(case, model, scratch)
+
+    tokens, margin = tokens_without_ties(model)
+    exact = logprobs(model, tokens)
+    top_ids = np.argsort(-exact, axis=1, kind="stable")[:, :TOP_K]
+    top = np.take_along_axis(exact, top_ids, axis=1)
+
+    def traced(other: Module) -> NDArray[np.float32]:
+        return np.take_along_axis(logprobs(other, tokens), top_ids, axis=1)
+
+    moved = {}
+    for name, ablate in ablations_of(model).items():
+        wrong = copy.deepcopy(model)
+        ablate(wrong)
+        moved[name] = np.abs(traced(wrong) - top).max()
+    kl = mean_kl(top, traced(load(folder, torch.bfloat16, experts_implementation="eager")))
+    least = min(moved, key=moved.get)
+    print(f"  KL of the bfloat16 run: {kl:.2e}; least effect: {moved[least]:.1e}, from {least}")
+    digest = checkpoint_digest(case.write(scratch / "model"))
+    effects = np.array(list(moved)), np.array(list(moved.values()))
+    return MixtureTrace(digest, tokens, top_ids.astype(np.uint16), top, kl, margin, *effects)
