@@ -5,7 +5,8 @@
 
 namespace telquel {
 
-enum class Role { kSystem, kUser, kAssistant, kTool };
+// A format that lacks the last two takes them for the system.
+enum class Role { kSystem, kUser, kAssistant, kTool, kDeveloper, kLatestReminder };
 
 struct ToolCall {
   std::string id;  // pairs the call with its result; may be empty
@@ -20,6 +21,11 @@ struct Message {
   std::vector<ToolCall> tool_calls;  // an assistant's, after its content
   std::string tool_call_id;          // of a tool's result: the call that it answers
   std::string name;                  // of the tool or the speaker; may be empty
+
+  // Few formats have these, and the others refuse them: see docs/chat.md.
+  std::vector<std::string> tools;  // offered by a system or developer message, spelt as Conversation::tools
+  std::string response_format;     // a JSON schema that such a message demands of replies
+  std::string task;  // asks for a short answer of this kind, such as "title", instead of a reply
 };
 
 // All text is UTF-8, and stays text even where it spells one of the model's markers. JSON is held as text,
@@ -29,7 +35,7 @@ struct Conversation {
   // Each is {"type": "function", "function": {"name": ..., "description": ..., "parameters": ...}}.
   std::vector<std::string> tools;
   bool open_reply = true;  // end with what starts the assistant's turn
-  std::string variables;   // empty, or a JSON object for the chat template: {"enable_thinking": false}
+  std::string variables;   // empty, or a JSON object for the chat format: {"enable_thinking": false}
 };
 
 }  // namespace telquel

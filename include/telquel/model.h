@@ -70,6 +70,9 @@ class Model {
   bool has_chat_format() const;
   // The whole prompt. Markers that are spelt inside a message stay text.
   std::vector<TokenId> encode(const Conversation& conversation) const;
+  // The message to append to `conversation` for a reply's text, with its reasoning set apart where the format
+  // needs that. Tool calls stay text.
+  Message read_reply(const Conversation& conversation, std::string_view text) const;
   // The system message that comes with the model, as of today; often empty. encode() does not add it.
   std::string default_system_prompt() const;
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/deepseek_encoder.h"
 #include "chat/mistral_encoder.h"
 #include "chat/template_encoder.h"
 #include "text/tekken.h"
@@ -13,7 +14,8 @@ ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
     : tokenizer_(tokenizer), template_file_(std::move(template_file)) {}
 
 bool ChatFormat::exists() const {
-  return !template_file_.empty() || has_mistral_format(tokenizer_) || has_chat_template(tokenizer_.folder());
+  return !template_file_.empty() || has_mistral_format(tokenizer_) || has_deepseek_format(tokenizer_) ||
+         has_chat_template(tokenizer_.folder());
 }
 
 const PromptEncoder& ChatFormat::encoder() const {
@@ -24,6 +26,7 @@ const PromptEncoder& ChatFormat::encoder() const {
 
 std::unique_ptr<PromptEncoder> ChatFormat::make_encoder() const {
   if (template_file_.empty() && has_mistral_format(tokenizer_)) return make_mistral_encoder(tokenizer_);
+  if (template_file_.empty() && has_deepseek_format(tokenizer_)) return make_deepseek_encoder(tokenizer_);
   if (exists()) return make_template_encoder(tokenizer_.folder(), template_file_, tokenizer_);
   if (const TekkenFormat* tekken = tekken_format(tokenizer_)) {
     fail(

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "chat/json_value.h"
 #include "chat/paragraphs.h"
+#include "chat/roles.h"
 #include "text/tekken.h"
 #include "text/text_stream.h"
 
@@ -272,7 +273,7 @@ class MistralEncoder final : public PromptEncoder {
   explicit MistralEncoder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   std::vector<TokenId> encode(const Conversation& conversation) const override {
-    return Writer(tokenizer_, conversation).write();
+    return Writer(tokenizer_, with_common_roles(conversation)).write();
   }
 
   std::string render(const Conversation& conversation) const override {

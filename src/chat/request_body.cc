@@ -98,21 +98,32 @@ ToolCall read_call(const Place& call) {
           .arguments = arguments.is(Kind::kObject) ? arguments.value().dump() : arguments.text_or("{}")};
 }
 
-std::string read_tool(const Place& tool) {
-  const Place function = function_of(tool);
-  if (function["description"]) function["description"].text();
-  if (function["parameters"]) function["parameters"].object();
-  return tool.value().dump();
+std::vector<std::string> read_tools(const Place& list) {
+  std::vector<std::string> tools;
+  for (const Place& tool : list.items()) {
+    const Place function = function_of(tool);
+    if (function["description"]) function["description"].text();
+    if (function["parameters"]) function["parameters"].object();
+    tools.push_back(tool.value().dump());
+  }
+  return tools;
 }
 
 Message read_message(const Place& source) {
   const std::optional<Role> role = find_role(source["role"].text());
-  if (!role) source["role"].refuse("use system, developer, user, assistant or tool");
+  if (!role) source["role"].refuse("use system, developer, user, assistant, tool or latest_reminder");
   if (source["function_call"]) source["function_call"].refuse("use tool_calls");
-  if (source["prefix"].flag_or(false)) source["prefix"].refuse("a reply cannot be continued");
+  for (const char* key : {"prefix", "wo_eos"}) {
+    if (source[key].flag_or(false)) source[key].refuse("a reply cannot be continued");
+  }
 
-  Message message{
-      .role = *role, .tool_call_id = source["tool_call_id"].text_or(""), .name = source["name"].text_or("")};
+  Message message{.role = *role,
+                  .tool_call_id = source["tool_call_id"].text_or(""),
+                  .name = source["name"].text_or(""),
+                  .tools = read_tools(source["tools"]),
+                  .task = source["task"].text_or("")};
+  if (const Place format = source["response_format"]; format && !format.object().keys.empty())
+    message.response_format = format.value().dump();
   const bool from_assistant = *role == Role::kAssistant;
   read_content(source["content"], message.content, from_assistant ? &message.reasoning : nullptr);
   for (const Place& call : source["tool_calls"].items()) message.tool_calls.push_back(read_call(call));
@@ -146,6 +157,12 @@ void set_unless_empty(JsonValue& object, std::string_view key, std::string_view 
   if (!text.empty()) object.set(key, JsonValue::string(text));
 }
 
+void set_tools(JsonValue& object, const std::vector<std::string>& tools) {
+  JsonValue list = JsonValue::array();
+  for (const std::string& tool : tools) list.items.push_back(JsonValue::parse(tool, "a tool"));
+  if (!tools.empty()) object.set("tools", std::move(list));
+}
+
 JsonValue write_call(const ToolCall& call) {
   JsonValue function = JsonValue::object();
   function.set("name", JsonValue::string(call.name));
@@ -167,6 +184,10 @@ JsonValue write_message(const Message& message) {
   JsonValue calls = JsonValue::array();
   for (const ToolCall& call : message.tool_calls) calls.items.push_back(write_call(call));
   if (!calls.items.empty()) object.set("tool_calls", std::move(calls));
+  set_tools(object, message.tools);
+  if (!message.response_format.empty())
+    object.set("response_format", JsonValue::parse(message.response_format, "a response format"));
+  set_unless_empty(object, "task", message.task);
   return object;
 }
 
@@ -180,22 +201,19 @@ Conversation read_request_body(const JsonValue& body, std::string_view origin) {
   if (request["continue_final_message"].flag_or(false))
     request["continue_final_message"].refuse("a reply cannot be continued");
 
-  Conversation conversation{.messages = read_messages(request["messages"]),
-                            .open_reply = request["add_generation_prompt"].flag_or(true),
-                            .variables = read_variables(request)};
-  for (const Place& tool : request["tools"].items()) conversation.tools.push_back(read_tool(tool));
-  return conversation;
+  return {.messages = read_messages(request["messages"]),
+          .tools = read_tools(request["tools"]),
+          .open_reply = request["add_generation_prompt"].flag_or(true),
+          .variables = read_variables(request)};
 }
 
 JsonValue to_request_body(const Conversation& conversation) {
   JsonValue messages = JsonValue::array();
   for (const Message& message : conversation.messages) messages.items.push_back(write_message(message));
-  JsonValue tools = JsonValue::array();
-  for (const std::string& tool : conversation.tools) tools.items.push_back(JsonValue::parse(tool, "a tool"));
 
   JsonValue body = JsonValue::object();
   body.set("messages", std::move(messages));
-  if (!tools.items.empty()) body.set("tools", std::move(tools));
+  set_tools(body, conversation.tools);
   if (!conversation.open_reply) body.set("add_generation_prompt", {Kind::kBoolean, "false"});
   if (!conversation.variables.empty())
     body.set("chat_template_kwargs", JsonValue::parse(conversation.variables, "the variables"));

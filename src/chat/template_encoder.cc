@@ -109,7 +109,7 @@ class TemplateEncoder : public PromptEncoder {
  private:
   jinja::Rendered apply(const Conversation& conversation) const {
     Dict variables = tokens_;
-    add_conversation(conversation, variables);
+    add_conversation(with_common_roles(conversation), variables);
     return (conversation.tools.empty() ? usual_ : for_tools_).render(variables);
   }
 

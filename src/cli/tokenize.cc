@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "chat/chat_file.h"
 #include "chat/chat_format.h"
+#include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
 #include "engine/engine.h"
@@ -27,6 +28,7 @@ class Tokenize final : public Command {
     flags.text("--messages", "FILE", messages_,
                "An OpenAI-style chat request, or a saved chat; - is standard input");
     flags.text("--chat-template", "FILE", template_, "A Jinja template, instead of the model's own format");
+    reasoning_.declare(flags);
     flags.flag("--print-prompt", print_prompt_, "Print the messages' prompt as text instead of ids");
     flags.text("--tokenizer", "PATH", tokenizer_, "A file, folder or hub name, instead of the model's own");
     flags.examples(R"(  telquel tokenize openai-community/gpt2 --text "Hello world"
@@ -43,8 +45,8 @@ class Tokenize final : public Command {
       print_conversation(read_chat_file(*messages_ == "-" ? "/dev/stdin" : *messages_));
       return 0;
     }
-    if (print_prompt_ || !template_.empty())
-      throw UsageError("--chat-template and --print-prompt need --messages");
+    if (print_prompt_ || !template_.empty() || reasoning_.given())
+      throw UsageError("--thinking, --reasoning-effort, --chat-template and --print-prompt need --messages");
     if (file_) text_ = *file_ == "-" ? read_standard_input() : read_file(*file_);
     const auto tokenizer = open();
     print_ids(tokenizer->encode(text_.value_or(""), tokenizer->prompt_options()));
@@ -56,7 +58,8 @@ class Tokenize final : public Command {
     return open_tokenizer(tokenizer_.empty() ? model_ : tokenizer_, terminal_reporter());
   }
 
-  void print_conversation(const Conversation& conversation) const {
+  void print_conversation(Conversation conversation) const {
+    reasoning_.apply(conversation);
     const auto tokenizer = open();
     const ChatFormat format(*tokenizer, template_);
     if (!print_prompt_) return print_ids(format.encoder().encode(conversation));
@@ -70,6 +73,7 @@ class Tokenize final : public Command {
   std::optional<std::string> text_;
   std::optional<std::string> file_;
   std::optional<std::string> messages_;
+  ReasoningFlags reasoning_;
   bool print_prompt_ = false;
 };
 

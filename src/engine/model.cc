@@ -15,6 +15,12 @@ const Tokenizer& tokenizer_of(const Engine& engine) {
   return *engine.traits().tokenizer;
 }
 
+const PromptEncoder& encoder_of(const ChatFormat* chat) {
+  if (chat == nullptr)
+    fail(ErrorCode::kNotFound, "this model has no tokenizer, which a chat needs; name one");
+  return chat->encoder();
+}
+
 }  // namespace
 
 Generation::Generation(std::shared_ptr<Engine> engine, std::shared_ptr<Request> request)
@@ -65,8 +71,11 @@ std::string Model::decode(std::span<const TokenId> ids) const {
 bool Model::has_chat_format() const { return chat_ && chat_->exists(); }
 
 std::vector<TokenId> Model::encode(const Conversation& conversation) const {
-  if (!chat_) fail(ErrorCode::kNotFound, "this model has no tokenizer, which a chat needs; name one");
-  return chat_->encoder().encode(conversation);
+  return encoder_of(chat_.get()).encode(conversation);
+}
+
+Message Model::read_reply(const Conversation& conversation, std::string_view text) const {
+  return encoder_of(chat_.get()).read_reply(conversation, text);
 }
 
 std::string Model::default_system_prompt() const {

@@ -34,6 +34,8 @@ bool is_marker(const AddedToken& token) {
     if (tag.starts_with('/')) tag.remove_prefix(1);
     return std::ranges::count(kHtmlElements, tag) == 0;
   }
+  // A tag may be left open for a name to follow, as in <ns:, or end in a bar.
+  if (!inside(text, "<", ":").empty() || !inside(text, "<", "｜").empty()) return true;
   return !inside(text, "[", "]").empty() || !inside(text, "|", "|").empty() ||
          !inside(text, "｜", "｜").empty();
 }

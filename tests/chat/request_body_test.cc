@@ -16,7 +16,7 @@ TEST(RequestBody, ReadsWhatClientsSend) {
      "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": {"z":1,"a":2}}}]},
     {"role": "assistant", "content": [{"type": "thinking", "thinking": [{"type": "text", "text": "t"}]}]}]})");
   ASSERT_EQ(chat.messages.size(), 3);
-  EXPECT_EQ(chat.messages[0].role, Role::kSystem);
+  EXPECT_EQ(chat.messages[0].role, Role::kDeveloper);
   EXPECT_EQ(chat.messages[0].content, "a\n\nb");
   EXPECT_EQ(chat.messages[1].reasoning, "r");
   EXPECT_EQ(chat.messages[1].tool_calls.at(0).arguments, R"({"z": 1, "a": 2})");
@@ -27,6 +27,9 @@ TEST(RequestBody, ReadsWhatClientsSend) {
 
 TEST(RequestBody, SurvivesARoundTrip) {
   const JsonValue body = JsonValue::parse(R"({"messages": [
+    {"role": "developer", "content": "d", "tools": [{"function": {"name": "g"}}],
+     "response_format": {"z": 1, "a": 2}, "task": "title"},
+    {"role": "latest_reminder", "content": "today"},
     {"role": "assistant", "content": "", "reasoning_content": "r",
      "tool_calls": [{"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\"cut"}}]},
     {"role": "tool", "content": "\u0000", "tool_call_id": "1", "name": "f"}],
@@ -46,6 +49,8 @@ TEST(RequestBody, ErrorsNameThePath) {
       {R"([{"role": "user", "content": 7}])", "messages[0].content must be a string, a list"},
       {R"([{"role": "user", "content": [{"type": "image_url"}]}])", "content[0].type is 'image_url'"},
       {R"([{"role": "assistant", "tool_calls": [{"function": {}}]}])", "tool_calls[0].function.name is"},
+      {R"([{"role": "assistant", "wo_eos": true}])", "messages[0].wo_eos is not supported"},
+      {R"([{"role": "system", "content": "", "tools": [{}]}])", "messages[0].tools[0].function is"},
       {R"({"messages": [], "tools": [{"type": "web_search"}]})", "tools[0].type is 'web_search'"},
       {R"({"messages": [], "continue_final_message": true})", "continue_final_message is not supported"},
       {R"({"messages": [], "chat_template_kwargs": []})", "chat_template_kwargs must be an object"},

@@ -153,6 +153,27 @@ def test_tokenize_fetches_no_weights(user, hub, files):
     assert result.stdout.strip() == ",".join(map(str, ids))
 
 
+def test_a_template_for_tools_is_fetched_and_used(user, hub, files):
+    templates = {"chat_template.jinja": b"usual", "additional_chat_templates/tool_use.jinja": b"for tools"}
+    hub.publish(NAME, files | templates)
+    body = {"messages": [{"role": "user", "content": "a"}], "tools": [{"function": {"name": "f"}}]}
+    (user.home / "body.json").write_text(json.dumps(body))
+    for offline in ("0", "1"):
+        result = user.call(
+            "tokenize", NAME, "--messages", "body.json", "--print-prompt", HF_HUB_OFFLINE=offline
+        )
+        assert result.stdout == "for tools"
+
+
+def test_a_shipped_encoder_is_fetched_without_its_tests_even_into_an_older_cache(user, hub, files):
+    encoder = {"encoding/encoding_tiny.py": b"A = 'a'"}
+    others = ("encoding/test_encoding_tiny.py", "encoding/tests/test_input_1.json", "inference/model.py")
+    hub.publish(NAME, files | encoder | dict.fromkeys(others, b"unneeded"))
+    user.python_download(hub, allow_patterns=list(files))
+    user.run()
+    assert user.snapshot() == files | encoder
+
+
 def test_only_the_shards_in_the_index_are_fetched(user, hub, sharded_files):
     others = {
         "model-00009-of-00009.safetensors": b"stale",

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "checkpoint/hub/names.h"
 
 namespace telquel::hub {
@@ -27,6 +28,9 @@ constexpr std::array kSmallFiles = {
     "tekken.json",
     "tokenizer.json",
 };
+
+// Chat formats that come as files. An encoder is only ever read as text.
+constexpr std::string_view kChatFiles = "additional_chat_templates/*.jinja|encoding/encoding*.py";
 
 // In order of preference.
 constexpr std::array<std::string_view, 4> kWeightEntries = {
@@ -73,6 +77,9 @@ Files select_small_files(const Listing& listing) {
   for (const char* name : kSmallFiles) add_if_listed(files, listing, name);
   if (!listing.contains("tokenizer.json")) {
     for (const char* name : {"merges.txt", "vocab.json"}) add_if_listed(files, listing, name);
+  }
+  for (const auto& [name, file] : listing) {
+    if (matches_glob(kChatFiles, name)) files.push_back(file);
   }
   return files;
 }

@@ -10,7 +10,7 @@ namespace telquel::hub {
 
 using Files = std::vector<RemoteFile>;
 
-// The config and the tokenizer.
+// The config, the tokenizer and the chat format.
 Files select_small_files(const Listing& listing);
 
 bool has_config(const Listing& listing);

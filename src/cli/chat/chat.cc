@@ -109,6 +109,7 @@ class Chat final : public Command {
     flags.text("--system", "TEXT", system_, "Default: the model's CHAT_SYSTEM_PROMPT.txt, if it has one");
     flags.text("--chat-template", "FILE", options_.chat_template,
                "A Jinja template, instead of the model's own format");
+    reasoning_.declare(flags);
     flags.integer("-c,--context", options_.context, 1, INT32_MAX,
                   "Default: the model's, or what memory holds");
     declare_generation(flags, generate_);
@@ -121,7 +122,7 @@ class Chat final : public Command {
     require_model(model_);
     if (generate_.max_tokens < 1) throw UsageError("--max-tokens must be 1 or more");
     const Model model(model_, options_);
-    Dialogue dialogue(model, generate_, system_ ? *system_ : model.default_system_prompt());
+    Dialogue dialogue(model, generate_, system_ ? *system_ : model.default_system_prompt(), reasoning_);
 
     const bool interactive = is_terminal(stdin) && is_terminal(stderr);
     const std::unique_ptr<LineReader> reader = interactive ? make_line_editor() : make_plain_reader();
@@ -134,6 +135,7 @@ class Chat final : public Command {
   ModelOptions options_;
   GenerateOptions generate_{.max_tokens = kDefaultReplyTokens};
   std::optional<std::string> system_;
+  ReasoningFlags reasoning_;
 };
 
 }  // namespace

@@ -55,10 +55,11 @@ std::string count_messages(const Conversation& conversation) {
 
 }  // namespace
 
-Dialogue::Dialogue(Model model, GenerateOptions options, const std::string& system)
-    : model_(std::move(model)), options_(std::move(options)) {
+Dialogue::Dialogue(Model model, GenerateOptions options, const std::string& system, ReasoningFlags reasoning)
+    : model_(std::move(model)), options_(std::move(options)), reasoning_(std::move(reasoning)) {
   options_.should_stop = InterruptCatcher::caught;
   if (!system.empty()) opening_.messages.push_back({.role = Role::kSystem, .content = system});
+  reasoning_.apply(opening_);
   conversation_ = opening_;
   model_.encode(followed_by("Hello"));  // a missing or broken template shows before anything is typed
 }
@@ -82,13 +83,13 @@ void Dialogue::say(std::string text) {
   }
 
   Generation generation = model_.generate(prompt, options_);
-  Reply reply = stream(generation);
+  const Reply reply = stream(generation);
   if (reply.text.empty() && generation.finish_reason() == FinishReason::kCancelled) {
     report_info("stopped before the reply began, so the message is withdrawn");
     return;
   }
   report_info(summarise(generation, std::ssize(prompt), reply));
-  next.messages.push_back({.role = Role::kAssistant, .content = std::move(reply.text)});
+  next.messages.push_back(model_.read_reply(next, reply.text));
   conversation_ = std::move(next);
 }
 
@@ -104,6 +105,7 @@ void Dialogue::save(const Path& path) const {
 
 void Dialogue::load(const Path& path) {
   conversation_ = read_chat_file(path);
+  reasoning_.apply(conversation_);
   report_info(fmt::format("loaded {} from {}", count_messages(conversation_), path.string()));
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "cli/chat/reasoning_flags.h"
 #include "telquel/model.h"
 
 namespace telquel::cli {
@@ -11,7 +12,7 @@ namespace telquel::cli {
 class Dialogue {
  public:
   // Throws if the model cannot chat. `system` may be empty.
-  Dialogue(Model model, GenerateOptions options, const std::string& system);
+  Dialogue(Model model, GenerateOptions options, const std::string& system, ReasoningFlags reasoning);
 
   // Streams the reply. Ctrl-C ends it, and what was written of it is kept.
   void say(std::string text);
@@ -25,6 +26,7 @@ class Dialogue {
 
   Model model_;
   GenerateOptions options_;
+  ReasoningFlags reasoning_;
   Conversation opening_;
   Conversation conversation_;
 };

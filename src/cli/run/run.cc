@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
 #include "cli/parse.h"
 #include "cli/run/dumps.h"
@@ -42,6 +43,7 @@ class Run final : public Command {
     flags.text("--system", "TEXT", system_, "With --chat. Default: the model's CHAT_SYSTEM_PROMPT.txt");
     flags.text("--chat-template", "FILE", options_.chat_template,
                "A Jinja template, instead of the model's format");
+    reasoning_.declare(flags);
     flags.text("--ids", "A,B,C", ids_, "Token ids instead of text; no BOS is added");
     flags.text("--prompt-from-ids", "FILE", prompt_file_, "The prompt_ids of an oracle file");
     flags.integer("-c,--context", options_.context, 1, INT32_MAX,
@@ -87,8 +89,8 @@ class Run final : public Command {
   }
 
   void complete_model_options() {
-    if ((system_ || !options_.chat_template.empty()) && !chat_)
-      throw UsageError("--system and --chat-template need --chat");
+    if ((system_ || !options_.chat_template.empty() || reasoning_.given()) && !chat_)
+      throw UsageError("--thinking, --reasoning-effort, --system and --chat-template need --chat");
     if (chat_ && (ids_ || !prompt_file_.empty())) report_warning("--chat has no effect on a prompt of ids");
     if (last_layer_) options_.layers = std::min(options_.layers.value_or(INT64_MAX), *last_layer_ + 1);
     options_.reporter.log = [this](LogLevel level, std::string_view message) {
@@ -126,6 +128,7 @@ class Run final : public Command {
     const std::string system = system_ ? *system_ : model.default_system_prompt();
     if (!system.empty()) conversation.messages.push_back({Role::kSystem, system});
     conversation.messages.push_back({Role::kUser, prompt_.value_or("")});
+    reasoning_.apply(conversation);
     return model.encode(conversation);
   }
 
@@ -196,6 +199,7 @@ class Run final : public Command {
   std::string oracle_file_;
   std::string forced_file_;
   int64_t oracle_top_k_ = 20;
+  ReasoningFlags reasoning_;
   bool chat_ = false;
   bool prefill_only_ = false;
   bool default_length_ = false;
