@@ -11,9 +11,11 @@ namespace telquel {
 // What both the processor and the operating system support.
 struct CpuFeatures {
   bool amd = false;
-  bool avx2 = false;         // with FMA and F16C
-  bool avx512 = false;       // F, BW, DQ and VL
-  bool avx512_bf16 = false;  // with VBMI
+  bool avx2 = false;  // with FMA and F16C
+  bool avx2_vnni = false;
+  bool avx512 = false;  // F, BW, DQ and VL
+  bool avx512_vnni = false;
+  bool avx512_bf16 = false;  // with VNNI and VBMI
 };
 CpuFeatures cpu_features();
 std::string cpu_name();

@@ -27,8 +27,8 @@ std::unique_ptr<Device> make_device(const ModelOptions& options, int threads) {
   if (options.devices != "cpu") {
     fail(ErrorCode::kInvalidArgument, "unknown device {}; use cpu or reference", quote(options.devices));
   }
-  return cpu::make_cpu_device(
-      {&cpu::choose_kernels(options.isa), threads, options.precision == Precision::kAuto});
+  return cpu::make_cpu_device({&cpu::choose_kernels(options.isa), threads,
+                               options.precision != Precision::kF32, options.precision == Precision::kInt8});
 }
 
 }  // namespace

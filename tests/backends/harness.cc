@@ -58,14 +58,22 @@ std::vector<float> run(Device& device, const Program& program, ValueId output, i
 std::vector<Target> targets() {
   std::vector<Target> all;
   for (const cpu::Build& build : cpu::usable_builds()) {
+    if (std::string_view(build.kernels->name).ends_with("+vnni")) continue;  // adds int8 products alone
     all.push_back({build.kernels, true});
     if (build.kernels->bf16_product == nullptr) all.push_back({build.kernels, false});
   }
   return all;
 }
 
+std::vector<Target> int8_targets() {
+  std::vector<Target> all;
+  for (const cpu::Build& build : cpu::usable_builds()) all.push_back({build.kernels, true, true});
+  return all;
+}
+
 std::string target_name(const ::testing::TestParamInfo<Target>& info) {
-  std::string name = std::string(info.param.kernels->name) + (info.param.allow_16_bit ? "_auto" : "_f32");
+  const char* precision = info.param.allow_16_bit ? "_auto" : "_f32";
+  std::string name = std::string(info.param.kernels->name) + (info.param.allow_int8 ? "_int8" : precision);
   std::ranges::replace(name, '+', '_');
   return name;
 }
@@ -127,8 +135,9 @@ void OpTest::make_16_bit() { add(Linear{dense(DType::kBf16, 1, 1)}, {input(1)}, 
 void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) {
   program_.values[output].kept = true;
   const auto on_cpu = [&](int threads, int64_t chunk, bool together) {
-    return run(*cpu::make_cpu_device({GetParam().kernels, threads, GetParam().allow_16_bit}), program_,
-               output, tokens, chunk, together);
+    return run(
+        *cpu::make_cpu_device({GetParam().kernels, threads, GetParam().allow_16_bit, GetParam().allow_int8}),
+        program_, output, tokens, chunk, together);
   };
   const std::vector<float> expected = run(*make_reference_device(), program_, output, tokens, tokens, true);
   const std::vector<float> actual = on_cpu(1, tokens, true);

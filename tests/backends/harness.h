@@ -16,11 +16,13 @@ namespace telquel::testing {
 struct Target {
   const cpu::Kernels* kernels;
   bool allow_16_bit;
+  bool allow_int8 = false;
   friend std::ostream& operator<<(std::ostream& out, const Target& target) {
     return out << target.kernels->name;
   }
 };
 std::vector<Target> targets();
+std::vector<Target> int8_targets();
 std::string target_name(const ::testing::TestParamInfo<Target>& info);
 
 // Builds a small program on random weights, and holds the CPU back end to the reference on it.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <functional>
 
 #include "backends/harness.h"
 #include "base/numbers.h"
@@ -14,14 +16,35 @@ constexpr double kTolerance = 3e-6;
 
 // Around the tile, the strip, every reader's block, and the segment.
 constexpr auto kShapes =
-    std::to_array<std::pair<int64_t, int64_t>>({{1, 1}, {3, 31}, {67, 65}, {18, 600}, {5, 2191}});
+    std::to_array<std::pair<int64_t, int64_t>>({{1, 1}, {3, 31}, {67, 65}, {18, 600}, {5, 2191}, {2, 3187}});
 
 class LinearTest : public OpTest {
  protected:
   void expect_product(const Matrix& matrix, int64_t tokens = 8) {
     SCOPED_TRACE(fmt::format("{} x {}, groups of {}", matrix.rows, matrix.cols, matrix.group_cols));
     const Linear linear{matrix, dense(DType::kF32, 1, matrix.rows, -4)};
-    expect_agreement(add(linear, {input(matrix.cols)}, matrix.rows), tokens, kTolerance);
+    expect_agreement(add(linear, {exact_input(matrix)}, matrix.rows), tokens, kTolerance);
+  }
+
+  // An input that the target does not have to round. For int8, every 32 columns have their own step, and
+  // every 16 reach 127 steps. If the kernel sorts the columns, any may meet, so all have one magnitude.
+  ValueId exact_input(const Matrix& matrix) {
+    if (!GetParam().allow_int8) return input(matrix.cols);
+    const bool sorted = matrix.group_of_col != nullptr;
+    int exponent = -7;
+    return input_of(matrix.cols, [&](int64_t col) {
+      if (col % 32 == 0 && !sorted) exponent = -7 - static_cast<int>(random_() % 6);
+      const auto steps = static_cast<float>(col % 16 == 0 || sorted ? 127 : random_() % 128);
+      return std::ldexp(random_() % 2 == 0 ? steps : -steps, exponent);
+    });
+  }
+
+  ValueId input_of(int64_t cols, const std::function<float(int64_t col)>& value) {
+    std::vector<float> values(kInputRows * cols);
+    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = value(i % cols);
+    const Tensor table =
+        store(DType::kF32, {reinterpret_cast<const char*>(values.data()), 4 * values.size()});
+    return add(Embed{Matrix::dense(table, kInputRows, cols)}, {}, cols);
   }
 
   // `lines` runs of `fields` random fields each.
@@ -63,6 +86,23 @@ class LinearTest : public OpTest {
   }
 };
 
+// The encodings that int8 inputs apply to.
+class IntegerLinearTest : public LinearTest {};
+
+class Int8InputTest : public LinearTest {
+ protected:
+  // 4-bit integers with scales of 1, and one zero point.
+  Matrix nibbles(int64_t rows, int64_t cols, int64_t group, const std::string& codes, uint8_t zero) {
+    Matrix matrix{rows, cols, Plane::packed(store(DType::kI32, codes), cols / 8, 4, Packing::kAlongCols)};
+    matrix.group_cols = group;
+    const int64_t groups = matrix.groups(), words = ceil_div(groups, 8);
+    matrix.scales = Plane::of(store(DType::kE8M0, std::string(rows * groups, 127)), groups);
+    const std::string zeros(4 * rows * words, static_cast<char>(zero * 0x11));
+    matrix.zeros = Plane::packed(store(DType::kI32, zeros), words, 4, Packing::kAlongCols);
+    return matrix;
+  }
+};
+
 TEST_P(LinearTest, Dense) {
   for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
     for (const auto& [rows, cols] : kShapes) expect_product(dense(dtype, rows, cols));
@@ -94,7 +134,7 @@ TEST_P(LinearTest, Fp8) {
   }
 }
 
-TEST_P(LinearTest, Fp4) {
+TEST_P(IntegerLinearTest, Fp4) {
   for (const auto& [scales, group] : {std::pair{DType::kE4M3, 16}, {DType::kE8M0, 32}}) {
     for (const auto& [rows, cols] : kShapes) {
       Matrix matrix{rows, round_up(cols, group), packed(rows, round_up(cols, group), 4)};
@@ -106,7 +146,7 @@ TEST_P(LinearTest, Fp4) {
   }
 }
 
-TEST_P(LinearTest, IntegersInPlace) {
+TEST_P(IntegerLinearTest, IntegersInPlace) {
   for (const int bits : {4, 8}) {
     for (const auto& [rows, cols] : kShapes) {
       for (const int64_t group : {0, 16, 32, 1024}) {
@@ -121,7 +161,7 @@ TEST_P(LinearTest, IntegersInPlace) {
   expect_product(twos_complement);
 }
 
-TEST_P(LinearTest, IntegersThatAreRepacked) {
+TEST_P(IntegerLinearTest, IntegersThatAreRepacked) {
   for (const auto& [rows, cols] : kShapes) {
     for (const int bits : {2, 4, 8}) {
       Matrix matrix = integers_by_input(rows, cols, bits, 64);
@@ -163,7 +203,42 @@ TEST_P(LinearTest, FusedFollowersMayMixEncodings) {
   expect_agreement(add(Activate{Activation::kGeluTanh}, {inner}, 67), 9, kTolerance);
 }
 
+// Through the identity matrix, the output is the input as it was rounded: within half of a step, which is
+// 1/127 of the largest magnitude.
+TEST_P(Int8InputTest, RoundsToTheNearestStep) {
+  constexpr int64_t kSize = 96;
+  std::string identity(kSize * kSize / 2, 0);
+  for (int64_t i = 0; i < kSize; ++i) identity[(i * kSize + i) / 2] = i % 2 == 0 ? 0x01 : 0x10;
+  for (const int64_t group : {16, 32}) {
+    const ValueId output = add(Linear{nibbles(kSize, kSize, group, identity, 0)}, {input(kSize)}, kSize);
+    const std::string description =
+        cpu::make_cpu_device({GetParam().kernels, 1, true, true})->describe(program_);
+    EXPECT_NE(description.find("x int8 inputs"), std::string::npos) << description;
+    expect_agreement(output, 8, 0.5 / 127 + kTolerance);
+  }
+}
+
+TEST_P(Int8InputTest, TheLargestProductsDoNotSaturate) {
+  constexpr int64_t kCols = 1024;
+  for (const auto& [code, zero] : {std::pair{15, 0}, {0, 15}, {15, 8}, {0, 8}}) {
+    for (const float value : {1.0F, -1.0F}) {
+      const Matrix matrix =
+          nibbles(1, kCols, 32, std::string(kCols / 2, static_cast<char>(code * 0x11)), zero);
+      expect_agreement(add(Linear{matrix}, {input_of(kCols, [&](int64_t) { return value; })}, 1), 8,
+                       kTolerance);
+    }
+  }
+}
+
+TEST_P(Int8InputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
+  const ValueId x = input_of(96, [](int64_t col) { return std::array{0.0F, 1e-40F, 1.0F}[col / 32]; });
+  expect_agreement(add(Linear{integers_by_input(5, 96, 4, 32)}, {x}, 5), 8, kTolerance);
+}
+
 INSTANTIATE_TEST_SUITE_P(Cpu, LinearTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(Cpu, IntegerLinearTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(CpuInt8, IntegerLinearTest, ::testing::ValuesIn(int8_targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(CpuInt8, Int8InputTest, ::testing::ValuesIn(int8_targets()), target_name);
 
 }  // namespace
 }  // namespace telquel::testing

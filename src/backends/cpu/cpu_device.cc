@@ -22,6 +22,12 @@ bool uses_16_bit(const Program& program, const CpuOptions& options) {
          });
 }
 
+Kernels allowed_kernels(const CpuOptions& options) {
+  Kernels kernels = *options.kernels;
+  if (!options.allow_int8) kernels.int8_product = nullptr;
+  return kernels;
+}
+
 // Constructing one only plans. load() reads the weights and reserves the memory.
 class CpuExecutable final : public Executable {
  public:
@@ -30,7 +36,8 @@ class CpuExecutable final : public Executable {
         kernels_(fuse(program)),
         plan_(plan_scratch(program, kernels_, limits_)),
         layout_(program, uses_16_bit(program, options)),
-        step_{program, *options.kernels, limits_, plan_, layout_, options.threads} {
+        build_(allowed_kernels(options)),
+        step_{program, build_, limits_, plan_, layout_, options.threads} {
     sizes_.values = 4 * plan_.floats;
     for (int32_t i = 0; i < std::ssize(program.rotaries); ++i)
       chain(Rows::kTokens, 0).add(angle_action(step_, i));
@@ -130,6 +137,7 @@ class CpuExecutable final : public Executable {
   std::vector<Kernel> kernels_;
   ScratchPlan plan_;
   CacheLayout layout_;
+  Kernels build_;
   Step step_;
   BufferSizes sizes_;
 
@@ -154,7 +162,7 @@ class CpuDevice final : public Device {
     std::set<std::string> products;
     for (const Node& node : program.nodes) {
       if (const auto* linear = std::get_if<Linear>(&node.op)) {
-        const KernelChoice choice = choose_kernel(*options_.kernels, linear->weight, narrow);
+        const KernelChoice choice = choose_kernel(allowed_kernels(options_), linear->weight, narrow);
         products.insert(fmt::format("{} weights x {} inputs{}", linear->weight.format,
                                     choice.kernel->arithmetic,
                                     choice.decodes_first ? " (slowly: their groups are irregular)" : ""));

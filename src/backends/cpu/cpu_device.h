@@ -10,7 +10,8 @@ namespace telquel::cpu {
 struct CpuOptions {
   const Kernels* kernels;
   int threads;
-  bool allow_16_bit;  // for matrix inputs and the cache, unless the checkpoint is F32
+  bool allow_16_bit;        // for matrix inputs and the cache, unless the checkpoint is F32
+  bool allow_int8 = false;  // for the inputs of integer and FP4 matrices
 };
 
 std::unique_ptr<Device> make_cpu_device(const CpuOptions& options);

@@ -10,7 +10,9 @@ std::vector<Build> usable_builds() {
 #ifdef __x86_64__
   const CpuFeatures features = cpu_features();
   if (features.avx512_bf16) builds.push_back({"avx512", &avx512_bf16_kernels()});
+  if (features.avx512_vnni) builds.push_back({"avx512", &avx512_vnni_kernels()});
   if (features.avx512) builds.push_back({"avx512", &avx512_kernels()});
+  if (features.avx2_vnni) builds.push_back({"avx2", &avx2_vnni_kernels()});
   if (features.avx2) builds.push_back({"avx2", &avx2_kernels()});
 #endif
   builds.push_back({"portable", &portable_kernels()});

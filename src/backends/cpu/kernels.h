@@ -77,8 +77,7 @@ struct PackJob {
 };
 
 struct alignas(64) ProductWorkspace {
-  std::byte panel[kStripRows * kSegmentBytes];
-  std::byte panel_scales[kStripRows * kSegmentBytes / 8];
+  std::byte panel[kStripRows * kSegmentBytes / 8 * 9];  // operands, and their scales
   float sums[kTokenBlock * kStripRows];
 };
 
@@ -143,6 +142,9 @@ struct Kernels {
   // `group` is a power of two from kSmallestGroup, or 0 for no scales. Null if there is no such kernel.
   const MatrixKernel* (*f32_product)(Codes codes, int64_t group);
   const MatrixKernel* (*bf16_product)(Codes codes, int64_t group);  // rounds its input; may itself be null
+  // Rounds its input to 8 bits, so a device that does not allow that makes it null. 8-bit codes must be
+  // centred.
+  const MatrixKernel* (*int8_product)(Codes codes, int64_t group);
   AttentionKernel f32_cache;
   AttentionKernel bf16_cache;
   void (*merge)(const float* partial, int64_t padded_dim, float* total);
@@ -164,7 +166,9 @@ struct Kernels {
 
 const Kernels& portable_kernels();
 const Kernels& avx2_kernels();
+const Kernels& avx2_vnni_kernels();
 const Kernels& avx512_kernels();
+const Kernels& avx512_vnni_kernels();
 const Kernels& avx512_bf16_kernels();
 
 }  // namespace telquel::cpu

@@ -62,6 +62,17 @@ bool zeros_fit(const Matrix& matrix) {
   return true;
 }
 
+// Whether 8-bit codes have a zero point other than the usual one.
+bool has_byte_zero_points(const Matrix& matrix) {
+  if (codes_of(matrix) != Codes::kInt8 || !matrix.zeros) return false;
+  for (int64_t row = 0; row < matrix.first_row + matrix.rows; ++row) {
+    for (int64_t group = 0; group < matrix.groups(); ++group) {
+      if (int64_t{matrix.zeros.field(row, group)} + matrix.zero != 128) return true;
+    }
+  }
+  return false;
+}
+
 // Returns whether sorting leaves every group where it usually is, which needs them to be of equal size.
 bool sort_columns(const Matrix& matrix, std::vector<int32_t>& order) {
   order.resize(matrix.cols);
@@ -81,7 +92,9 @@ KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool ro
   const bool regular = (group == 0 || (group >= kSmallestGroup && std::has_single_bit<uint64_t>(group))) &&
                        zeros_fit(matrix) &&
                        (matrix.group_of_col == nullptr || sort_columns(matrix, choice.order));
-  if (regular && round_inputs && kernels.bf16_product != nullptr)
+  if (regular && kernels.int8_product != nullptr && !has_byte_zero_points(matrix))
+    choice.kernel = kernels.int8_product(codes_of(matrix), group);
+  if (regular && choice.kernel == nullptr && round_inputs && kernels.bf16_product != nullptr)
     choice.kernel = kernels.bf16_product(codes_of(matrix), group);
   if (regular && choice.kernel == nullptr) choice.kernel = kernels.f32_product(codes_of(matrix), group);
   if (choice.kernel == nullptr) return {kernels.f32_product(Codes::kF32, 0), true};

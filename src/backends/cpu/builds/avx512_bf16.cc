@@ -1,4 +1,4 @@
-// The AVX-512 build, with bf16 dot products added.
+// The AVX-512 VNNI build, with bf16 dot products added.
 
 #define TELQUEL_BUILD avx512_bf16
 #define TELQUEL_SIMD_AVX512
@@ -40,7 +40,7 @@ Kernels extend(Kernels kernels) {
 }  // namespace avx512_bf16
 
 const Kernels& avx512_bf16_kernels() {
-  static const Kernels kKernels = avx512_bf16::extend(avx512_kernels());
+  static const Kernels kKernels = avx512_bf16::extend(avx512_vnni_kernels());
   return kKernels;
 }
 

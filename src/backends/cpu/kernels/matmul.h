@@ -27,7 +27,11 @@ class Multiplier {
   static constexpr int kSteps = Reader::kSteps;
   static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
   static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
-  static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kSteps * sizeof(Vec));
+  static constexpr int kInputs = kSteps + Math::kExtraInputs;  // per block and token
+  static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kInputs * sizeof(Vec));
+  static constexpr int kPanelRows = Reader::kScalesSums ? kScaledRows : kTileRows;
+  static constexpr int kPanelSteps = kSteps + (Reader::kScalesSums ? 1 : 0);
+  static_assert(kStripRows * kSegmentBlocks * kPanelSteps * sizeof(Vec) <= sizeof(ProductWorkspace::panel));
   static constexpr int64_t kPrefetchBytes = 8192;
   static constexpr int64_t kMostStreamedTokens = 2 * kTileTokens;
 
@@ -97,7 +101,7 @@ class Multiplier {
   // The operands of the tile that starts at `token`, from `block` on.
   const Operand* input(int64_t token, int64_t block) const {
     return reinterpret_cast<const Operand*>(p_.packed) +
-           (token * blocks_ + block * min(kTileTokens, p_.tokens - token)) * kSteps;
+           (token * blocks_ + block * min(kTileTokens, p_.tokens - token)) * kInputs;
   }
 
   // With one operand to a cache line, a single sum keeps up with memory. So one token takes the rows one at
@@ -146,13 +150,14 @@ class Multiplier {
   template <int kTokens>
   [[gnu::noinline]] void stream_tile(const Source* sources, int64_t first, int64_t end, const Operand* x,
                                      float* sums) const {
+    constexpr int kRows = kTokens <= 2 ? kTileRows : kPanelRows;
     const Reader reader = reader_;
     // Four rows at once defeat the hardware prefetcher; the rows that follow are asked for in address order.
     const std::byte* ahead = sources[0].codes + max(kTileRows * w_.row_bytes, kPrefetchBytes);
     const bool pass_by = p_.spare_caches && kTileRows * w_.row_bytes <= kPrefetchBytes;
     const std::byte* rows[kTileRows];
     TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = sources[r].codes;
-    Tile<Math, kTokens> tile;
+    Tile<Math, kTokens, kRows> tiles[kTileRows / kRows];
     for (int64_t block = first; block < end; ++block) {
       int64_t offset = block * kBlockBytes;
       const std::byte* wanted = ahead + kTileRows * offset;
@@ -160,62 +165,73 @@ class Multiplier {
         TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = sources[r].tail;
         offset = 0;
       }
-      Block blocks[kTileRows];
-      TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) {
-        blocks[r] = open(reader, sources[r], rows[r] + offset, group_of(block) - group_of(first));
-      }
-      Tile<Math, kTokens> unscaled;
-      TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
-        // Spread over the steps, because a burst of prefetches stalls the arithmetic behind it.
-        constexpr int kLines = kTileRows * kBlockBytes / kCacheLine;
-        TELQUEL_UNROLL for (int i = step * kLines / kSteps; i < (step + 1) * kLines / kSteps; ++i) {
-          prefetch(wanted + i * kCacheLine, pass_by);
+      TELQUEL_UNROLL for (int first_row = 0; first_row < kTileRows; first_row += kRows) {
+        auto& tile = tiles[first_row / kRows];
+        Block blocks[kRows];
+        TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
+          blocks[r] = open(reader, sources[first_row + r], rows[first_row + r] + offset,
+                           group_of(block) - group_of(first));
         }
-        (Reader::kScalesSums ? unscaled : tile)
-            .add([&](int r) __attribute__((always_inline)) { return reader.operand(blocks[r], step); }, x);
+        const auto operand = [&](int r, int step) __attribute__((always_inline)) {
+          // Spread over the operands, because a burst of prefetches stalls the arithmetic behind it.
+          constexpr int kOperandsPerLine = kSteps * kCacheLine / kBlockBytes;
+          const int done = first_row * kSteps + step * kRows + r;
+          if (done % kOperandsPerLine == 0) prefetch(wanted + done / kOperandsPerLine * kCacheLine, pass_by);
+          return reader.operand(blocks[r], step);
+        };
+        if constexpr (Reader::kScalesSums) {
+          tile.template add_scaled<kSteps>(operand, [&](int r) { return blocks[r].scale; }, x);
+        } else {
+          TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step) {
+            tile.add([&](int r) __attribute__((always_inline)) { return operand(r, step); },
+                     x + step * kTokens);
+          }
+        }
       }
-      if constexpr (Reader::kScalesSums) tile.add_scaled(unscaled, [&](int r) { return blocks[r].scale; });
+      x += kInputs * kTokens;
     }
-    tile.reduce(first == 0, sums);
+    TELQUEL_UNROLL for (int r = 0; r < kTileRows; r += kRows) tiles[r / kRows].reduce(first == 0, sums + r);
   }
 
-  void decode_panel(int64_t first, int64_t end, Operand* panel, Vec* scales) const {
+  void decode_panel(int64_t first, int64_t end, Operand* panel) const {
     const Reader reader = reader_;
     for (int64_t row = 0; row < parts(p_.rows, kTileRows) * kTileRows; ++row) {
       Source source;
       point(source, row, first, end);
-      const int64_t tile_start = (row - row % kTileRows) * (end - first);
-      Operand* out = panel + tile_start * kSteps + row % kTileRows;
+      Operand* out = panel + (row - row % kPanelRows) * (end - first) * kPanelSteps + row % kPanelRows;
       for (int64_t block = first; block < end; ++block) {
         const std::byte* codes = block < whole_blocks_ ? source.codes + block * kBlockBytes : source.tail;
         const Block opened = open(reader, source, codes, group_of(block) - group_of(first));
-        TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, out += kTileRows)* out =
+        TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step) out[step * kPanelRows] =
             reader.operand(opened, step);
-        if constexpr (Reader::kScalesSums)
-          scales[tile_start + (block - first) * kTileRows + row % kTileRows] = opened.scale;
+        if constexpr (Reader::kScalesSums) store(out + kSteps * kPanelRows, opened.scale);
+        out += kPanelSteps * kPanelRows;
       }
     }
   }
 
   void through_panels() const {
     auto* panel = reinterpret_cast<Operand*>(p_.workspace->panel);
-    auto* scales = reinterpret_cast<Vec*>(p_.workspace->panel_scales);
     const int64_t segment_bytes = segment_blocks_ * kBlockBytes;
     const int64_t tiles = parts(p_.tokens, kTileTokens) * parts(p_.rows, kTileRows);
     for (int64_t first = 0; first < blocks_; first += segment_blocks_) {
       const int64_t end = min(first + segment_blocks_, blocks_);
-      decode_panel(first, end, panel, scales);
+      decode_panel(first, end, panel);
       Prefetcher next_panel{
           end < blocks_ ? w_.codes + p_.first_row * w_.row_bytes + end * kBlockBytes : p_.upcoming,
           w_.row_bytes, segment_bytes, parts(kStripRows * parts(segment_bytes, kCacheLine), tiles)};
-      PanelJob<Math> job{panel, scales, p_.rows, (end - first) * kSteps, first == 0};
+      PanelJob<Math> job{panel, p_.rows, (end - first) * kSteps, first == 0};
       for (int64_t token = 0; token < p_.tokens; token += kTileTokens) {
         const int64_t end_token = min(token + kTileTokens, p_.tokens);
         job.x = input(token, first);
         job.next_x = end_token < p_.tokens ? input(end_token, first) : input(0, end % blocks_);
         job.sums = p_.workspace->sums + token * kStripRows;
         with_count<kTileTokens>(end_token - token, [&](auto n) {
-          multiply_panel<Math, n.kCount, Reader::kScalesSums ? kSteps : 0>(job, next_panel);
+          if constexpr (Reader::kScalesSums) {
+            multiply_scaled_panel<Math, n.kCount, kSteps>(job, next_panel);
+          } else {
+            multiply_panel<Math, n.kCount>(job, next_panel);
+          }
         });
         if (end == blocks_)
           finish_tokens({p_.workspace->sums, kStripRows}, p_.rows, token, end_token, epilogue_);

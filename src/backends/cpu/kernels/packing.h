@@ -10,6 +10,8 @@ namespace telquel::cpu::TELQUEL_BUILD {
 template <class Math, int kSteps, class Order>
 class Packer {
   static constexpr int kBlock = kSteps * Math::kColumns;
+  // Such a block is gathered as a vector for each byte of a lane, so that no work crosses the lanes.
+  static constexpr bool kQuantises = Math::kExtraInputs > 0;
 
   struct Columns {
     uint16_t of_slot[kBlock];
@@ -18,7 +20,8 @@ class Packer {
   static consteval Columns list_columns() {
     Columns columns{};
     for (int slot = 0; slot < kBlock; ++slot) {
-      columns.of_slot[slot] = Order::column(slot / Math::kColumns, slot % Math::kColumns);
+      const int place = kQuantises ? slot % kLanes * 4 + slot / kLanes % 4 : slot % Math::kColumns;
+      columns.of_slot[slot] = Order::column(slot / Math::kColumns, place);
       columns.in_order &= columns.of_slot[slot] == slot;
     }
     return columns;
@@ -37,7 +40,9 @@ class Packer {
   }
 
  public:
-  static int64_t bytes(int64_t cols) { return parts(cols, kBlock) * kSteps * sizeof(Vec); }
+  static int64_t bytes(int64_t cols) {
+    return parts(cols, kBlock) * (kSteps + Math::kExtraInputs) * sizeof(Vec);
+  }
 
   static void pack(const PackJob& job) {
     const int64_t tile_start = job.token - job.token % kTileTokens;
@@ -53,9 +58,15 @@ class Packer {
         block = ordered;
         count = kBlock;
       }
-      for (int step = 0; step < kSteps; ++step, out += tile_tokens) {
-        *out = Math::from_floats(block + step * Math::kColumns, count - step * Math::kColumns);
+      if constexpr (kQuantises) {
+        Math::template quantise<kSteps>(block, {out, tile_tokens});
+      } else {
+        for (int step = 0; step < kSteps; ++step) {
+          out[step * tile_tokens] =
+              Math::from_floats(block + step * Math::kColumns, count - step * Math::kColumns);
+        }
       }
+      out += (kSteps + Math::kExtraInputs) * tile_tokens;
     }
   }
 };

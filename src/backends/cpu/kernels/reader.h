@@ -45,6 +45,24 @@ TELQUEL_INLINE Bits lane_groups(int group_shift) {
   return columns >> group_shift;
 }
 
+// Reads kWords vectors, 2 or 4, so that each lane has a run of kWords neighbouring words: one in each result.
+template <int kWords>
+struct LaneRuns {
+  static constexpr int first_word(int lane) {
+    return lane % 4 * kWords / 4 * kLanes + lane / 4 * 4 + lane * kWords % 4;
+  }
+
+  TELQUEL_INLINE static void read(const std::byte* codes, Bits* words) {
+    const auto pick = [&](int first, int odd) {
+      return alternate_lanes(load<Bits>(codes + first * sizeof(Bits)),
+                             load<Bits>(codes + (first + 1) * sizeof(Bits)), odd);
+    };
+    TELQUEL_UNROLL for (int i = 0; i < kWords; ++i) {
+      words[i] = kWords == 2 ? pick(0, i) : alternate_lanes(pick(0, i % 2), pick(2, i % 2), i / 2);
+    }
+  }
+};
+
 inline constexpr float kE4M3Unit = 256;  // widen_e4m3 gives values this many times too small
 
 template <ScaleType kType>

@@ -5,6 +5,7 @@
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/quantised_f32.h"
+#include "backends/cpu/kernels/quantised_int8.h"
 #include "backends/cpu/kernels/rows.h"
 
 namespace telquel::cpu::TELQUEL_BUILD {
@@ -41,6 +42,7 @@ constexpr Kernels make_kernels(const char* name) {
   return {
       .name = name,
       .f32_product = f32_product,
+      .int8_product = int8_product,
       .f32_cache = attention_kernel<F32Cache>(),
       .bf16_cache = attention_kernel<Bf16Cache>(),
       .merge = merge,

@@ -7,40 +7,73 @@
 namespace telquel::cpu::TELQUEL_BUILD {
 
 inline constexpr int kTileRows = 4;
+inline constexpr int kScaledRows =
+    2;  // at once, so that a block's sums and their totals both fit in registers
 static_assert(kTokenTile % kTileTokens == 0 && kTokenBlock % kTokenTile == 0);
 
-template <class Math, int kTokens>
+template <class Math, int kTokens, int kRows = kTileRows>
 struct Tile {
   using Operand = typename Math::Operand;
-  Vec sums[kTokens][kTileRows];
+  Vec sums[kTokens][kRows];
 
   // Element by element: clearing a tile that is in memory would otherwise be a slow string instruction.
   TELQUEL_INLINE Tile() {
-    TELQUEL_UNROLL for (int i = 0; i < kTokens * kTileRows; ++i) sums[i / kTileRows][i % kTileRows] = Vec{};
+    TELQUEL_UNROLL for (int i = 0; i < kTokens * kRows; ++i) sums[i / kRows][i % kRows] = Vec{};
   }
 
   // weights(row) is that row's operand; x holds one operand per token.
   template <class RowOperand>
   TELQUEL_INLINE void add(const RowOperand& weights, const Operand* x) {
-    TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) {
+    TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
       const Operand w = weights(r);
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][r] = Math::multiply_add(w, x[t], sums[t][r]);
     }
   }
 
-  template <class RowScale>
-  TELQUEL_INLINE void add_scaled(const Tile& block, const RowScale& scale) {
-    TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) {
-      const Vec s = scale(r);
-      TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][r] = fma(block.sums[t][r], s, sums[t][r]);
+  // A block of weights(row, step), whose sums are multiplied by scale(row) before they are added.
+  template <int kSteps, class RowOperand, class RowScale>
+  TELQUEL_INLINE void add_scaled(const RowOperand& weights, const RowScale& scale, const Operand* x) {
+    const Operand* extras = x + kSteps * kTokens;
+    decltype(Math::start(extras)) block[kTokens][kRows];
+    TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
+      Operand w[kRows];
+      TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) w[r] = in_register(weights(r, step));
+      TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
+        const Operand input = in_register(x[t]);
+        TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
+          block[t][r] = Math::multiply_add(w[r], input, step == 0 ? Math::start(extras + t) : block[t][r]);
+        }
+      }
+    }
+    Vec scales[kRows];
+    TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) scales[r] = in_register(scale(r));
+    TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
+      TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[t][r] = Math::add_scaled(block[t][r], scales[r], extras + kTokens + t, sums[t][r]);
+      }
     }
   }
 
   TELQUEL_INLINE void reduce(bool first_segment, float* out) const {
-    TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
-      auto four = sum_lanes(sums[t][0], sums[t][1], sums[t][2], sums[t][3]);
-      if (!first_segment) four += load<decltype(four)>(out + t * kStripRows);
-      store(out + t * kStripRows, four);
+    if constexpr (kRows == 4) {
+      TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
+        auto four = sum_lanes(sums[t][0], sums[t][1], sums[t][2], sums[t][3]);
+        if (!first_segment) four += load<decltype(four)>(out + t * kStripRows);
+        store(out + t * kStripRows, four);
+      }
+    } else {
+      static_assert(kRows == 2);
+      using Two = float __attribute__((vector_size(8)));
+      TELQUEL_UNROLL for (int t = 0; t < kTokens; t += 2) {
+        const int next = t + 1 < kTokens ? t + 1 : t;
+        auto four = sum_lanes(sums[t][0], sums[t][1], sums[next][0], sums[next][1]);
+        if (!first_segment) {
+          four += __builtin_shufflevector(load<Two>(out + t * kStripRows), load<Two>(out + next * kStripRows),
+                                          0, 1, 2, 3);
+        }
+        store(out + t * kStripRows, __builtin_shufflevector(four, four, 0, 1));
+        store(out + next * kStripRows, __builtin_shufflevector(four, four, 2, 3));
+      }
     }
   }
 };
@@ -69,8 +102,9 @@ struct Prefetcher {
 // One tile of tokens against one segment of a strip's decoded rows.
 template <class Math>
 struct PanelJob {
-  const typename Math::Operand* panel;  // [tile of rows][step][row of the tile]
-  const Vec* scales;                    // [tile of rows][block][row of the tile]
+  // [tile of rows][step][row of the tile]. If sums are scaled, the tiles have kScaledRows, and each block's
+  // steps are followed by its scales.
+  const typename Math::Operand* panel;
   int64_t rows;
   int64_t steps;
   bool first_segment;
@@ -79,36 +113,45 @@ struct PanelJob {
   float* sums;
 };
 
-// kScaledSteps is the length of a block whose sums are scaled, or 0.
-template <class Math, int kTokens, int kScaledSteps>
+// The next tile's inputs are asked for a little at a time, over all of the strip's rows.
+inline constexpr int64_t kNextBytesPerInput = kTileTokens * sizeof(Vec) * kTileRows / kStripRows;
+
+template <class Math, int kTokens>
 [[gnu::noinline]] void multiply_panel(const PanelJob<Math>& job, Prefetcher& next_panel) {
-  constexpr int64_t kNextBytesPerStep = kTileTokens * sizeof(Vec) * kTileRows / kStripRows;
   const auto* panel = job.panel;
   const auto* next_x = reinterpret_cast<const std::byte*>(job.next_x);
-  const auto run = [&](Tile<Math, kTokens>& tile, int64_t first,
-                       int64_t steps) __attribute__((always_inline)) {
-    const auto* x = job.x + first * kTokens;
-    _Pragma("GCC unroll 1") for (int64_t i = 0; i < steps;
-                                 ++i, x += kTokens, panel += kTileRows, next_x += kNextBytesPerStep) {
+  for (int64_t row = 0; row < job.rows; row += kTileRows) {
+    Tile<Math, kTokens> tile;
+    const auto* x = job.x;
+    _Pragma("GCC unroll 1") for (int64_t i = 0; i < job.steps;
+                                 ++i, x += kTokens, panel += kTileRows, next_x += kNextBytesPerInput) {
       __builtin_prefetch(next_x, 0, 2);
       tile.add([&](int r) { return panel[r]; }, x);
     }
-  };
-  const Vec* scales = job.scales;
-  for (int64_t row = 0; row < job.rows; row += kTileRows) {
-    Tile<Math, kTokens> tile;
-    if constexpr (kScaledSteps == 0) {
-      run(tile, 0, job.steps);
-    } else {
-      for (int64_t first = 0; first < job.steps; first += kScaledSteps, scales += kTileRows) {
-        Tile<Math, kTokens> block;
-        run(block, first, kScaledSteps);
-        tile.add_scaled(block, [&](int r) { return scales[r]; });
-        asm("" : "+m"(tile));  // the registers belong to the block's sums
-      }
-    }
     tile.reduce(job.first_segment, job.sums + row);
     next_panel.fetch();
+  }
+}
+
+// The same, in blocks of kSteps whose sums are scaled.
+template <class Math, int kTokens, int kSteps>
+[[gnu::noinline]] void multiply_scaled_panel(const PanelJob<Math>& job, Prefetcher& next_panel) {
+  constexpr int kInputs = kSteps + Math::kExtraInputs;
+  constexpr int64_t kNextBytes = kInputs * kNextBytesPerInput * kScaledRows / kTileRows;
+  const auto* next_x = reinterpret_cast<const std::byte*>(job.next_x);
+  const auto* panel = job.panel;
+  for (int64_t row = 0; row < job.rows; row += kScaledRows) {
+    Tile<Math, kTokens, kScaledRows> tile;
+    const auto* x = job.x;
+    for (int64_t i = 0; i < job.steps; i += kSteps, x += kInputs * kTokens, next_x += kNextBytes) {
+      TELQUEL_UNROLL for (int line = 0; line < kNextBytes; line += kCacheLine)
+          __builtin_prefetch(next_x + line, 0, 2);
+      tile.template add_scaled<kSteps>([&](int r, int step) { return panel[step * kScaledRows + r]; },
+                                       [&](int r) { return load(panel + kSteps * kScaledRows + r); }, x);
+      panel += (kSteps + 1) * kScaledRows;
+    }
+    tile.reduce(job.first_segment, job.sums + row);
+    if (row % kTileRows == 0) next_panel.fetch();
   }
 }
 

@@ -67,8 +67,17 @@ TELQUEL_INLINE Vec widen_bf16(Bits pairs, int which) {
   return as_floats(which == 0 ? pairs << 16 : pairs & 0xFFFF0000);
 }
 
-// How products are summed. An operand is one vector of kColumns numbers.
-struct F32Math {
+// How products are summed. An operand is one vector of kColumns numbers. After its operands, a block of a
+// token's input may have kExtraInputs more: what the block's sums start from, and what scales them.
+struct FloatSums {
+  static constexpr int kExtraInputs = 0;
+  TELQUEL_INLINE static Vec start(const void* /*extra*/) { return Vec{}; }
+  TELQUEL_INLINE static Vec add_scaled(Vec sums, Vec scale, const void* /*extra*/, Vec total) {
+    return fma(sums, scale, total);
+  }
+};
+
+struct F32Math : FloatSums {
   using Operand = Vec;
   static constexpr const char* kName = "f32";
   static constexpr int kColumns = kLanes;
@@ -78,7 +87,7 @@ struct F32Math {
 
 #if defined(TELQUEL_SIMD_AVX512) && defined(__AVX512BF16__)
 #define TELQUEL_HAS_BF16
-struct Bf16Math {
+struct Bf16Math : FloatSums {
   using Operand = Bits;
   static constexpr const char* kName = "bf16";
   static constexpr int kColumns = 2 * kLanes;

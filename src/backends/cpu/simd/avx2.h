@@ -14,6 +14,13 @@ inline constexpr int kAttentionVectors = 2;  // by 6 queries
 using Vec = float __attribute__((vector_size(32)));
 using Bits = uint32_t __attribute__((vector_size(32)));
 
+// Makes the compiler load a vector once, rather than again with each instruction that uses it.
+template <class Vector>
+inline Vector in_register(Vector v) {
+  asm("" : "+v"(v));
+  return v;
+}
+
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 
 inline __m256i first_lanes(int64_t count) {
@@ -79,5 +86,41 @@ inline __m128 sum_lanes(Vec a, Vec b, Vec c, Vec d) {
   const __m256 all = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
   return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
 }
+
+// What int8 products need; portable.h says what each does.
+
+inline __m256i raw(Bits bits) { return reinterpret_cast<__m256i>(bits); }
+
+inline Bits alternate_lanes(Bits a, Bits b, int odd) {
+  const auto first = reinterpret_cast<Vec>(a), second = reinterpret_cast<Vec>(b);
+  return reinterpret_cast<Bits>(odd == 0 ? _mm256_shuffle_ps(first, second, 0x88)
+                                         : _mm256_shuffle_ps(first, second, 0xDD));
+}
+
+inline Bits repeat_16_bytes(const uint8_t* p) {
+  return reinterpret_cast<Bits>(
+      _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
+}
+inline Bits lookup_bytes(Bits table, Bits index) {
+  return reinterpret_cast<Bits>(_mm256_shuffle_epi8(raw(table), raw(index)));
+}
+
+#ifdef __AVXVNNI__
+inline constexpr bool kWideByteSums = true;
+inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
+  return reinterpret_cast<Bits>(_mm256_dpbusd_avx_epi32(raw(sums), raw(weights), raw(inputs)));
+}
+inline Bits total_byte_sums(Bits sums) { return sums; }
+#else
+inline constexpr bool kWideByteSums = false;
+inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
+  // Left free, the compiler regroups the additions and runs out of registers.
+  return in_register(
+      reinterpret_cast<Bits>(_mm256_add_epi16(raw(sums), _mm256_maddubs_epi16(raw(weights), raw(inputs)))));
+}
+inline Bits total_byte_sums(Bits sums) {
+  return reinterpret_cast<Bits>(_mm256_madd_epi16(raw(sums), _mm256_set1_epi16(1)));
+}
+#endif
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

@@ -14,6 +14,13 @@ inline constexpr int kAttentionVectors = 4;  // by 6 queries
 using Vec = float __attribute__((vector_size(64)));
 using Bits = uint32_t __attribute__((vector_size(64)));
 
+// Makes the compiler load a vector once, rather than again with each instruction that uses it.
+template <class Vector>
+inline Vector in_register(Vector v) {
+  asm("" : "+v"(v));
+  return v;
+}
+
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 
 inline __mmask16 first_lanes(int64_t count) { return static_cast<__mmask16>((1U << count) - 1); }
@@ -76,6 +83,41 @@ inline Vec dot_bf16(Bits a, Bits b, Vec sum) {
 }
 inline Bits round_to_bf16(Vec first, Vec second) {
   return reinterpret_cast<Bits>(_mm512_cvtne2ps_pbh(second, first));
+}
+#endif
+
+// What int8 products need; portable.h says what each does.
+
+inline __m512i raw(Bits bits) { return reinterpret_cast<__m512i>(bits); }
+
+inline Bits alternate_lanes(Bits a, Bits b, int odd) {
+  const auto first = reinterpret_cast<Vec>(a), second = reinterpret_cast<Vec>(b);
+  return reinterpret_cast<Bits>(odd == 0 ? _mm512_shuffle_ps(first, second, 0x88)
+                                         : _mm512_shuffle_ps(first, second, 0xDD));
+}
+
+inline Bits repeat_16_bytes(const uint8_t* p) {
+  return reinterpret_cast<Bits>(_mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
+}
+inline Bits lookup_bytes(Bits table, Bits index) {
+  return reinterpret_cast<Bits>(_mm512_shuffle_epi8(raw(table), raw(index)));
+}
+
+#ifdef __AVX512VNNI__
+inline constexpr bool kWideByteSums = true;
+inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
+  return reinterpret_cast<Bits>(_mm512_dpbusd_epi32(raw(sums), raw(weights), raw(inputs)));
+}
+inline Bits total_byte_sums(Bits sums) { return sums; }
+#else
+inline constexpr bool kWideByteSums = false;
+inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
+  // Left free, the compiler regroups the additions and runs out of registers.
+  return in_register(
+      reinterpret_cast<Bits>(_mm512_add_epi16(raw(sums), _mm512_maddubs_epi16(raw(weights), raw(inputs)))));
+}
+inline Bits total_byte_sums(Bits sums) {
+  return reinterpret_cast<Bits>(_mm512_madd_epi16(raw(sums), _mm512_set1_epi16(1)));
 }
 #endif
 

@@ -16,6 +16,11 @@ inline constexpr int kAttentionVectors = 2;
 using Vec = float __attribute__((vector_size(16)));
 using Bits = uint32_t __attribute__((vector_size(16)));
 
+template <class Vector>
+inline Vector in_register(Vector v) {
+  return v;
+}
+
 // Rounded twice, since a fused one may have to be emulated.
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 
@@ -76,6 +81,47 @@ inline float max_lanes(Vec v) {
 
 inline Vec sum_lanes(Vec a, Vec b, Vec c, Vec d) {
   return Vec{sum_lanes(a), sum_lanes(b), sum_lanes(c), sum_lanes(d)};
+}
+
+// What int8 products need.
+
+// Within every four lanes: a0 a2 b0 b2, or a1 a3 b1 b3.
+inline Bits alternate_lanes(Bits a, Bits b, int odd) {
+  return odd == 0 ? __builtin_shufflevector(a, b, 0, 2, 4, 6) : __builtin_shufflevector(a, b, 1, 3, 5, 7);
+}
+
+inline Bits repeat_16_bytes(const uint8_t* p) {
+  return load_unaligned<Bits>(reinterpret_cast<const std::byte*>(p));
+}
+
+// `table` is 16 bytes, repeated, and each byte of `index` is below 16.
+inline Bits lookup_bytes(Bits table, Bits index) {
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  auto bytes = reinterpret_cast<Bytes>(index);
+  for (int i = 0; i < 16; ++i) bytes[i] = reinterpret_cast<Bytes>(table)[bytes[i]];
+  return reinterpret_cast<Bits>(bytes);
+}
+
+// dot_bytes adds each lane's four products of an unsigned weight and a signed input to that lane's sums, and
+// total_byte_sums makes one integer of them. A wide sum has 32 bits. Otherwise a lane has two sums of 16 bits
+// that wrap around, each for two of the products, and the weights must be below 128.
+inline constexpr bool kWideByteSums = false;
+
+inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
+  using Halves = uint16_t __attribute__((vector_size(16)));
+  using SignedHalves = int16_t __attribute__((vector_size(16)));
+  const auto high_bytes = [](Halves v) {
+    return reinterpret_cast<Halves>(reinterpret_cast<SignedHalves>(v) >> 8);
+  };
+  const auto w = reinterpret_cast<Halves>(weights), x = reinterpret_cast<Halves>(inputs);
+  return reinterpret_cast<Bits>(reinterpret_cast<Halves>(sums) + (w & 0xFF) * high_bytes(x << 8) +
+                                (w >> 8) * high_bytes(x));
+}
+
+inline Bits total_byte_sums(Bits sums) {
+  using Signed = int32_t __attribute__((vector_size(16)));
+  return reinterpret_cast<Bits>((reinterpret_cast<Signed>(sums << 16) >> 16) +
+                                (reinterpret_cast<Signed>(sums) >> 16));
 }
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

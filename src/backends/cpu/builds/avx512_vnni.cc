@@ -1,0 +1,14 @@
+// The AVX-512 build, with int8 dot products added.
+
+#define TELQUEL_BUILD avx512_vnni
+#define TELQUEL_SIMD_AVX512
+#include "backends/cpu/kernels/quantised_int8.h"
+
+namespace telquel::cpu {
+
+const Kernels& avx512_vnni_kernels() {
+  static const Kernels kKernels = avx512_vnni::with_int8_product(avx512_kernels(), "avx512+vnni");
+  return kKernels;
+}
+
+}  // namespace telquel::cpu

@@ -1,0 +1,156 @@
+#pragma once
+
+#include "backends/cpu/kernels/matmul.h"
+
+// Products on integer dot instructions. A block is transposed until each lane holds a run of 16 or 32
+// neighbouring columns, all of one group. The input is rounded to int8 with a scale for each run, and the
+// weights are exact, so a run's sum is an exact integer. Both scales are applied to that.
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+// The instructions want unsigned weights, so an operand holds each weight plus kOffset. The sums start from
+// minus what that adds.
+template <uint32_t kOffset>
+struct Int8Math {
+  using Operand = Bits;
+  static constexpr const char* kName = "int8";
+  static constexpr int kColumns = 4 * kLanes;
+  static constexpr int kExtraInputs = 2;
+  static constexpr uint32_t kOffsets = kOffset * 0x01010101;
+
+  TELQUEL_INLINE static Bits start(const Bits* extra) { return *extra; }
+  TELQUEL_INLINE static Bits multiply_add(Bits weights, Bits inputs, Bits sums) {
+    return dot_bytes(weights, inputs, sums);
+  }
+  TELQUEL_INLINE static Vec add_scaled(Bits sums, Vec scale, const Bits* extra, Vec total) {
+    return fma(to_floats(total_byte_sums(sums)) * scale, in_register(as_floats(*extra)), total);
+  }
+
+  // `x` is [step][byte of the lane][lane].
+  template <int kSteps>
+  static void quantise(const float* x, Strided<Bits> out) {
+    // Magnitudes are compared as integers, so that a NaN wins and reaches the output through the scale.
+    Bits largest = as_bits(splat(0x1p-100F));
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      const Bits magnitude = load<Bits>(x + i * kLanes) & 0x7FFFFFFF;
+      largest = magnitude > largest ? magnitude : largest;
+    }
+    const Vec inverse = 127 / as_floats(largest);
+    Bits start{};
+    for (int step = 0; step < kSteps; ++step) {
+      Bits codes{}, negated{};
+      TELQUEL_UNROLL for (int byte = 0; byte < 4; ++byte) {
+        // The addition rounds to an integer, and leaves it in the lowest bits.
+        const Bits rounded = as_bits(fma(load(x + (4 * step + byte) * kLanes), inverse, splat(0x1.8p23F)));
+        codes |= (rounded & 0xFF) << 8 * byte;
+        negated |= (-rounded & 0xFF) << 8 * byte;
+      }
+      out.data[step * out.stride] = codes;
+      start = dot_bytes(Bits{} + kOffsets, negated, start);
+    }
+    out.data[kSteps * out.stride] = start;
+    out.data[(kSteps + 1) * out.stride] = as_bits(as_floats(largest) / 127);
+  }
+};
+
+template <int kWords>
+struct NibbleRunOrder {
+  static constexpr int column(int step, int slot) {
+    return 8 * (LaneRuns<kWords>::first_word(slot / 4) + step / 2) + slot % 4 * 2 + step % 2;
+  }
+};
+
+// Without zero points a table gives twice each weight, which for FP4 is an integer too. No magnitude exceeds
+// 16, so the 16 products of a narrow sum stay within 16 bits.
+template <int kWords, bool kZeros>
+struct NibbleInInt8Reader : PlainReader<Int8Math<16>, 2 * kWords, 4> {
+  static constexpr bool kHasGroups = true;
+  static constexpr bool kScalesSums = true;
+  static constexpr float kUnit = kZeros ? 1 : 0.5;
+  using Order = NibbleRunOrder<kWords>;
+  struct Block {
+    Bits words[kWords];
+    Vec scale;
+    Bits offsets;  // in every byte of the lane
+  };
+
+  void prepare(const Weights& weights) {
+    static constexpr uint8_t kE2M1[] = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
+    static constexpr uint8_t kLessEight[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    table = repeat_16_bytes(weights.type == Codes::kE2M1 ? kE2M1 : kLessEight);
+    groups = lane_groups<Order, 4>(weights.group_shift);
+    group_bytes = groups * 0x01010101;
+  }
+
+  TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* zeros) const {
+    Block block;
+    LaneRuns<kWords>::read(codes, block.words);
+    block.scale = lookup(load(scales), groups);
+    if constexpr (kZeros)
+      block.offsets = Int8Math<16>::kOffsets - lookup_bytes(repeat_16_bytes(zeros), group_bytes);
+    return block;
+  }
+
+  TELQUEL_INLINE Bits operand(const Block& block, int step) const {
+    const Bits nibbles = block.words[step / 2] >> (step % 2 * 4) & 0x0F0F0F0F;
+    if constexpr (kZeros) return nibbles + block.offsets;
+    return lookup_bytes(table, nibbles);
+  }
+
+  Bits table{};
+  Bits groups{};
+  Bits group_bytes{};
+};
+
+struct ByteInInt8Reader : PlainReader<Int8Math<128>, 4, 8> {
+  static constexpr bool kHasGroups = true;
+  static constexpr bool kScalesSums = true;
+  struct Order {
+    static constexpr int column(int step, int slot) {
+      return 4 * (LaneRuns<4>::first_word(slot / 4) + step) + slot % 4;
+    }
+  };
+  struct Block {
+    Bits words[4];
+    Vec scale;
+  };
+
+  void prepare(const Weights& weights) {
+    groups = lane_groups<Order, 4>(weights.group_shift);
+    sign_flips = Bits{} + (weights.twos_complement ? Math::kOffsets : 0);
+  }
+
+  TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* /*zeros*/) const {
+    Block block;
+    LaneRuns<4>::read(codes, block.words);
+    block.scale = lookup(load(scales), groups);
+    return block;
+  }
+
+  TELQUEL_INLINE Bits operand(const Block& block, int step) const { return block.words[step] ^ sign_flips; }
+
+  Bits groups{};
+  Bits sign_flips{};
+};
+
+// A template, so that a build with narrow sums does not compile the kernel for 8-bit codes.
+template <bool kWide = kWideByteSums>
+const MatrixKernel* int8_product(Codes codes, int64_t group) {
+  if (codes == Codes::kInt4 || codes == Codes::kE2M1) {
+    return group >= 32 ? matrix_kernel<NibbleInInt8Reader<4, false>, NibbleInInt8Reader<4, true>>()
+                       : matrix_kernel<NibbleInInt8Reader<2, false>, NibbleInInt8Reader<2, true>>();
+  }
+  if constexpr (kWide) {
+    if (codes == Codes::kInt8) return matrix_kernel<ByteInInt8Reader>();
+  }
+  return nullptr;
+}
+
+// For a build that differs from `kernels` in its dot instruction alone.
+inline Kernels with_int8_product(Kernels kernels, const char* name) {
+  kernels.name = name;
+  kernels.int8_product = int8_product;
+  return kernels;
+}
+
+}  // namespace telquel::cpu::TELQUEL_BUILD
