@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import engines, report, startup
+from bench import deepseek, engines, report, startup
 from bench.checkpoints import DTYPES
 from bench.programs import BenchError, cpuinfo, require_host_build
 from bench.rounds import Rounds, measure
@@ -16,15 +16,17 @@ from bench.store import Store
 from bench.tensors import tensors_of
 
 MIN_ROUNDS = 5
-NAMES = [*ROWS, startup.ROW.name]
+NAMES = [*ROWS, deepseek.ROW.name, startup.ROW.name]
 EXAMPLES = """examples:
   bench/run --llama-cpp ~/llama.cpp/build/bin/llama-bench --json results.json
   bench/run nano-51m --inference-cpp ./inference --threads 2
+  bench/run deepseek-slice --transformers ~/venv/bin/python
   bench/run --config config.json --dtype F16 --prompt 1024"""
 
 
 def program(text: str) -> Path:
-    path = Path(text).resolve()
+    # A virtual environment's Python is a link, and forgets its packages if that is followed.
+    path = Path(text).absolute()
     if not (path.is_file() and os.access(path, os.X_OK)):
         raise argparse.ArgumentTypeError(f"{text} is not a program")
     return path
@@ -42,6 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(NAMES)} (default: all, unless --config)")
     add("--rounds", type=int, default=MIN_ROUNDS, help="at least, and by default, %(default)s")
+    add("--deep-rounds", type=int, default=1, metavar="N", help="of deepseek-slice at depth (default: 1)")
     add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: %(default)s")
     add("--isa", default="auto", help="telquel's instruction set (default: %(default)s)")
     add("--cache", type=Path, default=cache, metavar="DIR", help="for checkpoints (default: %(default)s)")
@@ -52,6 +55,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--llama-cpp", type=program, metavar="PATH", help="llama.cpp's llama-bench")
     add("--ik-llama-cpp", type=program, metavar="PATH", help="ik_llama.cpp's llama-bench")
     add("--inference-cpp", type=program, metavar="PATH", help="inference.cpp, for the NANO row")
+    add("--transformers", type=program, metavar="PATH", help="a Python with it, for deepseek-slice")
 
     add = parser.add_argument_group("a row of your own").add_argument
     add("--config", type=Path, metavar="FILE", help="a transformers config.json")
@@ -67,9 +71,10 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := set(args.rows) - set(NAMES):
         parser.error(f"no row is called {', '.join(sorted(unknown))}; there are {', '.join(NAMES)}")
-    for name, least in {"rounds": MIN_ROUNDS, "threads": 1, "prompt": 1, "generate": 1, "depth": 0}.items():
+    minima = {"rounds": MIN_ROUNDS, "deep_rounds": 0, "threads": 1, "prompt": 1, "generate": 1, "depth": 0}
+    for name, least in minima.items():
         if getattr(args, name) < least:
-            parser.error(f"--{name} must be at least {least}")
+            parser.error(f"--{name.replace('_', '-')} must be at least {least}")
     if not args.rows and not args.config:
         args.rows = NAMES
     return args
@@ -93,7 +98,7 @@ def chosen_peers(args: argparse.Namespace) -> list[engines.Peer]:
     peers = []
     for binary, settings in ((args.llama_cpp, engines.llama_cpp), (args.ik_llama_cpp, engines.ik_llama_cpp)):
         if binary:
-            require_host_build(binary)
+            require_host_build(binary.resolve())
             peers += settings(binary)
     # Its kernels are AVX2 by design, so it is not held to AVX-512.
     if args.inference_cpp:
@@ -102,16 +107,23 @@ def chosen_peers(args: argparse.Namespace) -> list[engines.Peer]:
 
 
 def publish(
-    setup: engines.Record, measured: list[Rounds], start: startup.Startup | None, path: Path | None
+    setup: engines.Record,
+    measured: list[Rounds],
+    sliced: deepseek.Slice | None,
+    start: startup.Startup | None,
+    path: Path | None,
 ) -> None:
     print("{processor}, {threads} threads, ISA {isa}; medians of {rounds} rounds.".format(**setup))
     if measured:
         print(f"\n{report.markdown(measured)}")
+    if sliced:
+        print(f"\n{deepseek.markdown(sliced)}")
     if start:
         print(f"\n{startup.markdown(start)}")
     if path:
         rows = [asdict(rounds) | {"summary": asdict(report.summarise(rounds))} for rounds in measured]
         results = setup | {"rows": rows, "startup": asdict(start) if start else None}
+        results["deepseek"] = asdict(sliced) if sliced else None
         path.write_text(json.dumps(results, indent=2) + "\n")
 
 
@@ -127,16 +139,20 @@ def main() -> None:
     }
 
     measured: list[Rounds] = []
+    sliced: deepseek.Slice | None = None
     start: startup.Startup | None = None
     try:
         for row in rows:
             measured.append(measure(row, telquel, peers, store, count=args.rounds, threads=args.threads))
+        if deepseek.ROW.name in args.rows:
+            counts = {"count": args.rounds, "deep_count": args.deep_rounds, "threads": args.threads}
+            sliced = deepseek.measure(deepseek.ROW, telquel, args.transformers, store, **counts)
         if startup.ROW.name in args.rows:
             start = startup.measure(startup.ROW, telquel, store, count=args.rounds, threads=args.threads)
     finally:
         # Finished rows took minutes each: a failure or Ctrl-C in a later one must not lose them.
-        if measured or start:
-            publish(setup, measured, start, args.json)
+        if measured or sliced or start:
+            publish(setup, measured, sliced, start, args.json)
 
 
 if __name__ == "__main__":

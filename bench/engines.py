@@ -72,7 +72,7 @@ class Telquel:
 
     def test(self, row: Row, model: Path, threads: int, options: list[object]) -> Record:
         output = run([*self.command(threads), model, "-r", row.repeats, *options])
-        return only_test(output.stdout) | {"peak_bytes": output.peak_bytes}
+        return only_test(output.stdout) | {"peak_bytes": output.peak_bytes, "disk_bytes": output.disk_bytes}
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Output:
     stdout: str
     stderr: str
     peak_bytes: int
+    disk_bytes: int  # read from storage, not from the page cache
 
 
 def run(command: Sequence[object], *, stdin: str = "", env: Mapping[str, str] | None = None) -> Output:
@@ -35,9 +36,8 @@ def run(command: Sequence[object], *, stdin: str = "", env: Mapping[str, str] | 
         # Unlike Popen.wait, wait4 also tells the child's peak resident memory, in KiB.
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-        output = Output(
-            out.read_text(errors="replace"), err.read_text(errors="replace"), usage.ru_maxrss * 1024
-        )
+        texts = out.read_text(errors="replace"), err.read_text(errors="replace")
+        output = Output(*texts, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
     if process.returncode != 0:
         last_line = output.stderr.strip().rpartition("\n")[2]
         raise BenchError(f"{Path(words[0]).name} exited with {process.returncode}: {last_line}")

@@ -16,6 +16,7 @@ class Row:
     repeats: int = 1  # timings averaged within a round; short tests need several
     nano: bool = False  # stored as a NANO file, which inference.cpp can run too
     scheme: str | None = None  # of the projections; the rest is in `dtype`
+    layout: str | None = None  # of a mixture of experts, in the place of a scheme
     nearest: tuple[str, ...] = ()  # the GGUF formats that stand for `scheme`
     one_peer: bool = False  # only the fastest goes on after the first round, because a round is long
 
@@ -153,6 +154,15 @@ DEEPSEEK_PRO = DEEPSEEK_FLASH | {
     "n_routed_experts": 384,
     "moe_intermediate_size": 3072,
     "routed_scaling_factor": 2.5,
+}
+# Four full-width layers of Flash with an eighth of their experts. As in Flash, half of the layers are CSA.
+DEEPSEEK_SLICE = DEEPSEEK_FLASH | {
+    "num_hidden_layers": 4,
+    "compress_ratios": [0, 4, 128, 4],
+    "num_hash_layers": 1,
+    "num_nextn_predict_layers": 0,
+    "n_routed_experts": 32,
+    "vocab_size": 4096,
 }
 
 ROWS = {

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from bench.checkpoints import write_checkpoint, write_nano
+from bench.checkpoints import write_checkpoint, write_layout, write_nano
 from bench.gguf_writer import write_gguf
+from bench.layouts import LAYOUTS
 from bench.rows import Row
 from bench.schemes import SCHEMES
 
@@ -19,7 +20,9 @@ Container = Literal["safetensors", "nano", "gguf"]
 
 
 def write(row: Row, container: Container, weights: str, path: Path) -> None:
-    if container == "safetensors":
+    if row.layout:
+        write_layout(row.config, path, LAYOUTS[row.layout], dtype=row.dtype)
+    elif container == "safetensors":
         write_checkpoint(row.config, path, dtype=row.dtype, scheme=SCHEMES.get(weights))
     elif container == "nano":
         write_nano(row.config, path)
@@ -32,7 +35,7 @@ class Store:
     folder: Path
 
     def path(self, row: Row, container: Container, gguf_format: str | None = None) -> Path:
-        weights = gguf_format or row.scheme or row.dtype
+        weights = gguf_format or row.layout or row.scheme or row.dtype
         key = hashlib.sha256(json.dumps([row.config, row.dtype], sort_keys=True).encode()).hexdigest()[:12]
         suffix = "" if container == "safetensors" else f".{container}"
         path = self.folder / f"{row.config['model_type']}-{weights}-{key}{suffix}"

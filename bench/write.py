@@ -6,12 +6,12 @@ from pathlib import Path
 
 from bench.checkpoints import DTYPES, write_checkpoint, write_consolidated, write_layout
 from bench.layouts import LAYOUTS
-from bench.rows import DEEPSEEK_FLASH, DEEPSEEK_PRO, DEVSTRAL, ROWS
+from bench.rows import DEEPSEEK_FLASH, DEEPSEEK_PRO, DEEPSEEK_SLICE, DEVSTRAL, ROWS
 from bench.schemes import SCHEMES
 from bench.tensors import Config, with_layers
 
 CONFIGS = {"devstral": DEVSTRAL, "deepseek-flash": DEEPSEEK_FLASH, "deepseek-pro": DEEPSEEK_PRO}
-CONFIGS |= {name: row.config for name, row in ROWS.items()}
+CONFIGS |= {"deepseek-slice": DEEPSEEK_SLICE} | {name: row.config for name, row in ROWS.items()}
 
 
 def write(config: Config, args: argparse.Namespace) -> None:

@@ -9,18 +9,20 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from safetensors import safe_open
+from safetensors import deserialize, safe_open
 from safetensors.numpy import load_file
 
 from bench import draws, tensors
-from bench.checkpoints import decoder_entries, write_checkpoint, write_nano
+from bench.checkpoints import decoder_entries, write_checkpoint, write_layout, write_nano
 from bench.gguf_writer import write_gguf
+from bench.layouts import LAYOUTS
 from bench.mistral import vision_entries
 from bench.rows import DEVSTRAL, DEVSTRAL_SLICE, NANO_51M, SMOLLM2_135M
 from bench.safetensors_writer import encode
 from bench.schemes import SCHEMES
 from bench.tensors import Tensor, tensors_of
 from reference.cases import GPT2, LLAMA, QWEN3
+from reference.experts import DEEPSEEK
 from reference.nano import Nano
 from reference.quantised import BY_128, QUANTISED
 
@@ -125,3 +127,34 @@ def test_the_command_line_writes_a_config_or_says_why_not(tmp_path):
     assert write(BY_128).returncode == 0
     with safe_open(tmp_path / "out/model.safetensors", "np") as file:
         assert sum(name.endswith(".qweight") for name in file.offset_keys()) == 7
+
+
+def deepseek_entries(folder, layout, **options):
+    path = write_layout(DEEPSEEK, folder, LAYOUTS[layout], **options) / "model.safetensors"
+    return dict(deserialize(path.read_bytes()))
+
+
+def test_hashed_experts_are_distinct_and_all_occur(tmp_path):
+    table = deepseek_entries(tmp_path, "deepseek")["layers.1.ffn.gate.tid2eid"]
+    rows = np.frombuffer(table["data"], "<i8").reshape(table["shape"])
+    assert ({len(set(row)) for row in rows}, set(rows.flat)) == ({3}, set(range(8)))
+
+
+def test_nvidias_export_shares_a_scale_and_leaves_the_draft_alone(tmp_path):
+    entries = deepseek_entries(tmp_path, "nvidia-nvfp4")
+    w1, w2, w3 = (entries[f"layers.2.ffn.experts.5.w{index}.weight_scale_2"]["data"] for index in (1, 2, 3))
+    assert w1 == w3 != w2
+    assert entries["mtp.0.ffn.experts.5.w1.weight"]["dtype"] == "I8"
+
+
+def test_the_base_export_holds_powers_of_two_in_f32(tmp_path):
+    scales = [
+        entry for name, entry in deepseek_entries(tmp_path, "deepseek-base").items() if ".scale" in name
+    ]
+    values = np.concatenate([np.frombuffer(entry["data"], "<f4") for entry in scales])
+    assert set(np.frexp(values)[0]) == {0.5}
+
+
+def test_a_sparse_file_has_the_same_tensors_and_no_values(tmp_path):
+    full, sparse = (deepseek_entries(tmp_path / str(flag), "deepseek", sparse=flag) for flag in (False, True))
+    assert sparse == {name: entry | {"data": bytes(len(entry["data"]))} for name, entry in full.items()}

@@ -1,5 +1,6 @@
 """The benchmark's bookkeeping, on made-up measurements: nothing here is timed."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from subprocess import PIPE
 
 import pytest
 
-from bench import programs, report, startup
+from bench import deepseek, programs, report, startup
 from bench.engines import Speeds, gen_speeds, ik_llama_cpp, llama_cpp, only_test
 from bench.programs import BenchError
 from bench.rounds import PeerRounds, Rounds, measure
@@ -165,3 +166,27 @@ def test_rows_share_a_checkpoint_only_if_weights_are_equal(tmp_path):
     assert store.path(replace(ROW, name="other", prompt=1), "safetensors") == path
     other = store.path(replace(ROW, config=LLAMA | {"num_hidden_layers": 1}), "safetensors")
     assert sorted(tmp_path.iterdir()) == sorted([path, other])
+
+
+def test_the_figures_of_the_deepseek_slice():
+    peers = [PeerRounds("t", "a", [Speeds(50, 2)]), PeerRounds("t", "b", [Speeds(25, 4)])]
+    evicted = [{"avg_ts": 1, "disk_bytes": 17 * 300e6}]
+    text = deepseek.markdown(
+        deepseek.Slice(rounds_of(peers=peers), evicted, [[19, 15, 21]], 90_000_000, False)
+    )
+    assert re.findall(r"\*\*([\d.]+)\*\*", text) == ["0.46", "2.00", "5.00", "0.75", "0.05"]
+    assert re.findall(r"(\w) experts", text) == ["a", "b"]
+    assert [
+        part for part in ("300 MB from the disk", "10.0% of 900", "**changed**") if part not in text
+    ] == []
+
+
+def test_a_python_that_cannot_run_transformers_is_named_as_the_cause(tmp_path):
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\necho 'No module named torch' >&2; exit 1\n")
+    python.chmod(0o755)
+    with (
+        pytest.raises(BenchError, match="No module named torch"),
+        deepseek.transformers(python, ROW, tmp_path, 1),
+    ):
+        pass

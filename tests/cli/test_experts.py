@@ -9,18 +9,19 @@ import pytest
 from bench.layouts import LAYOUTS
 from mixtures import predict
 from reference.cases import TOLERANCE
-from reference.experts import FOLDER, MIXTURES, PICK_MARGIN, POSITIONS, MixtureTrace
+from reference.experts import FOLDER, MIXTURES, PICK_MARGIN, POSITIONS, ROUNDED, MixtureTrace
 from reference.traces import checkpoint_digest, mean_kl
 
+CASES = MIXTURES | {ROUNDED.name: ROUNDED}
 # It ends inside a block of either compressor, after the window and the indexer's choice have begun.
-PROMPT = 141
+PROMPT = 133
 
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     @functools.cache
     def folder_of(name):
-        folder = MIXTURES[name].write(tmp_path_factory.mktemp("model"))
+        folder = CASES[name].write(tmp_path_factory.mktemp("model"))
         assert checkpoint_digest(folder) == MixtureTrace.load(name).digest, (
             f"{name} is not the checkpoint that was traced; see tests/reference/regenerate.py"
         )
@@ -46,22 +47,23 @@ def run(telquel, checkpoint, tmp_path):
 
 
 def assert_matches_trace(name, predictions, where):
-    trace, first = MixtureTrace.load(name), POSITIONS - len(predictions.ids)
+    trace = MixtureTrace.load(name)
+    first = len(trace.tokens) - len(predictions.ids)
     errors = np.abs(predictions.of(trace.top_ids[first:]) - trace.top_logprobs[first:]).max(axis=1)
     wrong = first + np.flatnonzero(~(errors <= TOLERANCE))
     assert len(wrong) == 0, f"{where}: off by up to {errors.max()}, at positions {wrong}"
 
 
 def test_every_trace_has_a_case_and_every_layout_a_trace():
-    assert {path.stem for path in FOLDER.iterdir()} == set(MIXTURES)
+    assert {path.stem for path in FOLDER.iterdir()} == set(CASES)
     assert {case.layout for name, case in MIXTURES.items() if name.startswith("deepseek")} == set(LAYOUTS)
 
 
-@pytest.mark.parametrize("name", MIXTURES)
+@pytest.mark.parametrize("name", CASES)
 def test_the_trace_shows_every_mechanism_and_has_no_tie(name):
     trace = MixtureTrace.load(name)
     moved = dict(zip(trace.ablations, trace.moved, strict=True))
-    assert "top-k" in moved
+    assert moved
     assert {mechanism: by for mechanism, by in moved.items() if not by >= 20 * TOLERANCE} == {}
     assert trace.pick_margin > PICK_MARGIN
 
@@ -107,3 +109,34 @@ def test_logits_do_not_depend_on_which_experts_stay_in_memory(run, name, megabyt
     lengths = {"prompt": PROMPT, "length": PROMPT + 16}
     capped = run(name, "--expert-memory", megabytes, "--batch-size", 64, **lengths)
     np.testing.assert_array_equal(capped.bits, run(name, **lengths).bits)
+
+
+def test_published_rounding_matches_deepseeks_recipe(run, isas):
+    """The bound can be tight because no value that is rounded for these tokens is close to a tie."""
+    for where in [("--devices", "reference"), *(("--isa", isa) for isa in isas)]:
+        for prompt in (1, PROMPT):
+            predictions = run(
+                ROUNDED.name, "--precision", "f32", "--published-rounding", *where, prompt=prompt
+            )
+            assert_matches_trace(ROUNDED.name, predictions, f"{where}, {prompt=}")
+
+
+def test_published_rounding_is_off_by_default(run):
+    with pytest.raises(AssertionError, match="off by up to"):
+        assert_matches_trace(ROUNDED.name, run(ROUNDED.name, "--precision", "f32"), "")
+
+
+def test_published_rounding_in_auto_is_as_close_as_the_recipe_in_bfloat16(run, isas):
+    trace = MixtureTrace.load(ROUNDED.name)
+    for isa in isas:
+        predictions = run(
+            ROUNDED.name, "--published-rounding", "--isa", isa, top_k=ROUNDED.config["vocab_size"]
+        )
+        assert mean_kl(trace.top_logprobs, predictions.of(trace.top_ids)) <= trace.bfloat16_kl, isa
+
+
+@pytest.mark.parametrize("precision", ["f32", "auto"])
+def test_published_rounding_does_not_depend_on_threads_or_chunks(run, precision):
+    options = ("deepseek", "--published-rounding", "--precision", precision)
+    chunked = run(*options, "--threads", 2, "--batch-size", 37, prompt=PROMPT)
+    np.testing.assert_array_equal(chunked.bits, run(*options, "--threads", 1).bits[PROMPT - 1 :])

@@ -22,9 +22,9 @@ PICK_MARGIN = 1e-4
 @dataclass(frozen=True)
 class MixtureTrace:
     digest: str  # of the checkpoint that was traced
-    tokens: NDArray[np.uint16]  # [POSITIONS]
-    top_ids: NDArray[np.uint16]  # [POSITIONS, k], best first
-    top_logprobs: NDArray[np.float32]  # [POSITIONS, k], from the float32 run
+    tokens: NDArray[np.uint16]
+    top_ids: NDArray[np.uint16]  # [tokens, k], best first
+    top_logprobs: NDArray[np.float32]  # [tokens, k], from the float32 run
     bfloat16_kl: float  # `mean_kl` of transformers' own bfloat16 run
     pick_margin: float  # the narrowest of any router or indexer
     ablations: NDArray[np.str_]
@@ -178,3 +178,21 @@ QWEN_CASES = [
 ]
 
 MIXTURES = {case.name: case for case in (*DEEPSEEK_CASES, *QWEN_CASES)}
+
+# Traced with DeepSeek's roundings. It is short and shallow, because no rounded value may be close to a tie.
+ROUNDED = Tiny(
+    "deepseek-rounded",
+    DEEPSEEK
+    | {
+        "hidden_size": 256,
+        "num_hidden_layers": 2,
+        "compress_ratios": [128, 4, 0],
+        "num_hash_layers": 1,
+        "head_dim": 192,
+        "index_n_heads": 16,
+        "num_experts_per_tok": 2,
+    },
+    dtype="BF16",
+    layout="deepseek",
+    prompt_tokens=140,
+)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn import Module
 
 from .ablations import ablations_of, parts
 from .cases import Tiny
-from .experts import PICK_MARGIN, POSITIONS, MixtureTrace
+from .experts import DEEPSEEK, PICK_MARGIN, POSITIONS, MixtureTrace
 from .exports import plain_folder, require_loads_directly, require_saved_alike
 from .models import load
 from .traces import checkpoint_digest, mean_kl
@@ -70,31 +71,50 @@ def tokens_without_ties(model: Module) -> tuple[NDArray[np.uint16], float]:
     raise SystemExit("some choice is close to a tie whatever the tokens")
 
 
-@torch.no_grad()
-def record_mixture(case: Tiny, scratch: Path) -> MixtureTrace:
-    folder = plain_folder(case, scratch / "plain")
-    model = load(folder, torch.float32, experts_implementation="eager")
-    if case.name in ("deepseek", "deepseek-base"):
-        require_loads_directly(case, model, scratch)
-    if case.layout in ("saved", "saved-fused"):
-        require_saved_alike(case, model, scratch)
+def trace_of(
+    case: Tiny,
+    scratch: Path,
+    tokens: NDArray[np.uint16],
+    margin: float,
+    *,
+    exact: Module,
+    bfloat16: Module,
+    wrong: Iterable[tuple[str, Module]],
+) -> MixtureTrace:
+    everything = logprobs(exact, tokens)
+    top_ids = np.argsort(-everything, axis=1, kind="stable")[:, :TOP_K]
+    top = np.take_along_axis(everything, top_ids, axis=1)
 
-    tokens, margin = tokens_without_ties(model)
-    exact = logprobs(model, tokens)
-    top_ids = np.argsort(-exact, axis=1, kind="stable")[:, :TOP_K]
-    top = np.take_along_axis(exact, top_ids, axis=1)
+    def traced(model: Module) -> NDArray[np.float32]:
+        return np.take_along_axis(logprobs(model, tokens), top_ids, axis=1)
 
-    def traced(other: Module) -> NDArray[np.float32]:
-        return np.take_along_axis(logprobs(other, tokens), top_ids, axis=1)
-
-    moved = {}
-    for name, ablate in ablations_of(model).items():
-        wrong = copy.deepcopy(model)
-        ablate(wrong)
-        moved[name] = np.abs(traced(wrong) - top).max()
-    kl = mean_kl(top, traced(load(folder, torch.bfloat16, experts_implementation="eager")))
-    least = min(moved, key=moved.get)
+    moved = {name: np.abs(traced(model) - top).max() for name, model in wrong}
+    kl, least = mean_kl(top, traced(bfloat16)), min(moved, key=moved.get)
     print(f"  KL of the bfloat16 run: {kl:.2e}; least effect: {moved[least]:.1e}, from {least}")
     digest = checkpoint_digest(case.write(scratch / "model"))
     effects = np.array(list(moved)), np.array(list(moved.values()))
     return MixtureTrace(digest, tokens, top_ids.astype(np.uint16), top, kl, margin, *effects)
+
+
+def ablated(model: Module) -> Iterator[tuple[str, Module]]:
+    for name, ablate in ablations_of(model).items():
+        wrong = copy.deepcopy(model)
+        ablate(wrong)
+        yield name, wrong
+
+
+def load_twice(case: Tiny, scratch: Path) -> list[Module]:
+    """In float32 and in bfloat16."""
+    folder = plain_folder(case, scratch / "plain")
+    return [load(folder, dtype, experts_implementation="eager") for dtype in (torch.float32, torch.bfloat16)]
+
+
+@torch.no_grad()
+def record_mixture(case: Tiny, scratch: Path) -> MixtureTrace:
+    model, bfloat16 = load_twice(case, scratch)
+    if case.layout in ("deepseek", "deepseek-base") and case.config == DEEPSEEK:
+        require_loads_directly(case, model, scratch)
+    if case.layout in ("saved", "saved-fused"):
+        require_saved_alike(case, model, scratch)
+    tokens, margin = tokens_without_ties(model)
+    return trace_of(case, scratch, tokens, margin, exact=model, bfloat16=bfloat16, wrong=ablated(model))

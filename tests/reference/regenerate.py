@@ -19,9 +19,10 @@ from bench.tensors import with_defaults
 
 from . import cases
 from .cases import REAL, Real, Tiny
-from .experts import MIXTURES
+from .experts import MIXTURES, ROUNDED
 from .hooks import record_taps
 from .models import for_transformers, load
+from .published_rounding import record_rounded
 from .quantised import QUANTISED
 from .record_experts import record_mixture
 from .taps import TAPPED, save_taps
@@ -96,6 +97,9 @@ def regenerate(name: str, scratch: Path) -> None:
     if name in MIXTURES:
         record_mixture(MIXTURES[name], scratch).save(name)
         return
+    if name == ROUNDED.name:
+        record_rounded(ROUNDED, scratch).save(name)
+        return
     trace = trace_tiny(TINY[name], scratch) if name in TINY else trace_real(REAL[name], scratch)
     print(f"  KL of the bfloat16 run: {trace.bfloat16_kl:.2e}")
     trace.save(name)
@@ -105,7 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     files = "cases.py, quantised.py, experts.py or taps.py"
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"names from {files} (default: all)")
-    known = [*TINY, *TAPPED, *MIXTURES, *REAL]
+    known = [*TINY, *TAPPED, *MIXTURES, ROUNDED.name, *REAL]
     names = parser.parse_args().cases or known
     if unknown := set(names) - set(known):
         parser.error(f"no case is called {', '.join(sorted(unknown))}")

@@ -1,0 +1,88 @@
+"""`inspect` on sparse files with DeepSeek V4's full tensor tables, against the published totals."""
+
+import functools
+import json
+import shutil
+
+import pytest
+
+from bench.checkpoints import write_layout
+from bench.layouts import LAYOUTS
+from bench.rows import DEEPSEEK_FLASH, DEEPSEEK_PRO
+
+MODELS = {
+    "flash": (DEEPSEEK_FLASH, "deepseek", 46),
+    "pro": (DEEPSEEK_PRO, "deepseek", 64),
+    "flash-nvfp4": (DEEPSEEK_FLASH, "nvidia-nvfp4", 46),
+}
+GB = 1e9
+
+
+@pytest.fixture(scope="module")
+def inspect(telquel, tmp_path_factory):
+    @functools.cache
+    def report_on(name):
+        config, layout, shards = MODELS[name]
+        folder = tmp_path_factory.mktemp(name)
+        try:
+            write_layout(config, folder, LAYOUTS[layout], shards=shards, sparse=True)
+            return json.loads(telquel("inspect", folder, "--json").stdout)
+        finally:
+            # Whatever copies or archives the test's files might fill their holes.
+            shutil.rmtree(folder)
+
+    return report_on
+
+
+def totals(tensors):
+    return len(tensors), sum(tensor["bytes"] for tensor in tensors)
+
+
+def trunk(report):
+    return [tensor for tensor in report["tensors"] if not tensor["name"].startswith("mtp.")]
+
+
+def test_pro_has_the_totals_of_its_index(inspect):
+    assert totals(inspect("pro")["tensors"]) == (145_116, 864_704_792_696)
+
+
+def test_flash_has_the_totals_of_its_trunk(inspect):
+    assert totals(trunk(inspect("flash"))) == (67_612, 156_015_698_140)
+
+
+@pytest.mark.parametrize(("name", "gigabytes"), [("flash", 159.6), ("flash-nvfp4", 168.3)])
+def test_exports_have_their_sizes(inspect, name, gigabytes):
+    assert round(totals(inspect(name)["tensors"])[1] / GB, 1) == gigabytes
+
+
+@pytest.mark.parametrize("name", ["flash", "pro"])
+def test_the_draft_layer_is_skipped_and_all_else_used(inspect, name):
+    uses = {(tensor["name"].startswith("mtp."), tensor["use"]) for tensor in inspect(name)["tensors"]}
+    assert uses == {(True, "skipped"), (False, "used")}
+
+
+@pytest.mark.parametrize(("name", "layers", "billions"), [("flash", 43, 284), ("pro", 61, 1600)])
+def test_shapes_have_the_published_parameter_counts(inspect, name, layers, billions):
+    report = inspect(name)
+    assert (report["architecture"], report["layers"], report["vocabulary"]) == ("deepseek_v4", layers, 129280)
+    assert report["parameters"] == pytest.approx(billions * 1e9, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "digits", "dense", "routed"), [("flash", 2, 7.77, 3.45), ("pro", 1, 26.8, 12.8)]
+)
+def test_bytes_that_a_token_reads(inspect, name, digits, dense, routed):
+    report = inspect(name)
+    parts = report["dense_bytes_per_token"], report["expert_bytes_per_token"]
+    assert [round(part / GB, digits) for part in parts] == [dense, routed]
+    assert report["bytes_per_token"] == sum(parts)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_weights_divide_into_dense_and_routed(inspect, name):
+    """Scales of a few bytes and the tables of hashed experts need not count."""
+    report = inspect(name)
+    routed = totals([tensor for tensor in trunk(report) if ".experts." in tensor["name"]])[1]
+    assert report["expert_bytes"] == pytest.approx(routed, abs=1e6)
+    assert report["dense_bytes"] == pytest.approx(totals(trunk(report))[1] - routed, abs=20e6)
+    assert report["memory"]["weights"] == report["dense_bytes"] + report["expert_bytes"]
