@@ -26,6 +26,12 @@ struct Token {
 
 enum class FinishReason { kNotFinished, kEndOfText, kStopString, kMaxTokens, kContextFull, kCancelled };
 
+// See SpeculationOptions.
+struct DraftCounts {
+  int64_t checked = 0;   // tokens
+  int64_t accepted = 0;  // each of which saved a step
+};
+
 // One reply in progress. Destroying it cancels the reply.
 class Generation {
  public:
@@ -40,6 +46,9 @@ class Generation {
 
   // How much of the prompt did not have to be computed: see GenerateOptions::reuse_prefix.
   int64_t reused_tokens() const;
+
+  // Known once next() has returned nothing.
+  DraftCounts drafts() const;
 
  private:
   friend class Model;

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "cli/parse.h"
 #include "cli/terminal.h"
+#include "engine/scheduler.h"
 
 namespace telquel::cli {
 namespace {
@@ -55,6 +56,32 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                      throw UsageError(fmt::format("--set needs KEY=VALUE, not {}", quote(setting)));
                    options.overrides.emplace_back(setting.substr(0, equals), setting.substr(equals + 1));
                  });
+}
+
+void declare_speculation(Flags& flags, std::optional<SpeculationOptions>& options) {
+  const auto given = [&options]() -> SpeculationOptions& { return options ? *options : options.emplace(); };
+  flags.section("Speculation (changes the speed, never the text)");
+  flags.value(
+      "--speculate", "auto|off|N", "Check guessed tokens in each step: as many as pay, none, or N (auto)",
+      [given](const std::string& text) {
+        given().enabled = text != "off";
+        if (text == "auto" || text == "off") return;
+        const int64_t tokens = parse_number<int64_t>(text).value_or(0);
+        if (tokens < 1 || tokens > kLongestDraft) {
+          throw UsageError(fmt::format("--speculate must be auto, off or a number from 1 to {}, not {}",
+                                       kLongestDraft, quote(text)));
+        }
+        given().tokens = static_cast<int>(tokens);
+      });
+  flags.value("--draft", "MODEL", "A small model with the same vocabulary, to guess what is not a repeat",
+              [given](const std::string& name) {
+                if (name.empty()) throw UsageError("--draft needs a model");
+                given().draft_model = name;
+              });
+}
+
+std::string describe(const DraftCounts& drafts) {
+  return drafts.accepted > 0 ? fmt::format(" ({} from drafts)", drafts.accepted) : "";
 }
 
 void declare_generation(Flags& flags, GenerateOptions& options) {

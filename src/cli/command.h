@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "cli/flags.h"
-#include "telquel/options.h"
+#include "telquel/model.h"
 
 namespace telquel::cli {
 
@@ -31,5 +31,11 @@ void declare_generation(Flags& flags, GenerateOptions& options);
 
 // The flags of every subcommand that runs a model. Also connects the log to the terminal.
 void declare_model_options(Flags& flags, ModelOptions& options);
+
+// --speculate and --draft. `options` stays empty unless one of them is given.
+void declare_speculation(Flags& flags, std::optional<SpeculationOptions>& options);
+
+// For the line that closes a reply: " (12 from drafts)", or nothing.
+std::string describe(const DraftCounts& drafts);
 
 }  // namespace telquel::cli

@@ -50,6 +50,16 @@ StepReport report_step(const Slice& slice, const Program& program, std::span<con
   return report;
 }
 
+// Whatever the action throws ends that request alone.
+template <class Action>
+void attend_to(Request& request, const Action& action) {
+  try {
+    action();
+  } catch (...) {
+    request.abort(std::current_exception());
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter) {
@@ -73,7 +83,13 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
       sampler_(padding_ids(traits_, runtime_.checkpoint())) {
   resolve_sampling({}, runtime_.checkpoint().generation_config());  // a bad default is an error of the model
   runtime_.warn_of_unused_overrides();
+  if (options.speculation.enabled) {
+    speculator_ = std::make_unique<Speculator>(options, runtime_, traits_, sampler_);
+  } else if (!options.speculation.draft_model.empty()) {
+    fail(ErrorCode::kInvalidArgument, "a draft model is named, but speculation is off");
+  }
   runtime_.load();
+  if (speculator_) speculator_->load();
   scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), options.parallel);
 }
 
@@ -97,48 +113,69 @@ std::optional<Token> Engine::next(Request& request) {
 
 void Engine::discard(std::unique_ptr<Request> request) {
   const std::lock_guard lock(mutex_);
-  scheduler_->remove(*request);
+  remove(*request);
 }
 
-// Whatever the action throws ends that request alone.
-template <class Action>
-void Engine::attend_to(Sequence& sequence, const Action& action) {
-  auto& request = static_cast<Request&>(sequence);
-  try {
-    action(request);
-  } catch (...) {
-    request.abort(std::current_exception());
-  }
-  if (request.finished()) scheduler_->remove(request);
+void Engine::remove(Request& request) {
+  if (speculator_) speculator_->forget(request);
+  scheduler_->remove(request);
 }
 
 void Engine::step() {
+  if (speculator_) speculator_->propose(scheduler_->decoding(), scheduler_->spare_rows());
   const std::vector<Slice>& slices = scheduler_->plan(batch_);
+  const Stopwatch clock;
   runtime_.executable().run(batch_);
+  if (speculator_) speculator_->record_step(slices, clock.seconds());
   for (const Slice& slice : slices) {
-    attend_to(*slice.sequence, [&](Request& request) { deliver(slice, request); });
+    auto& request = static_cast<Request&>(*slice.sequence);
+    attend_to(request, [&] { deliver(slice, request); });
+    scheduler_->settle(slice);
+    if (request.finished()) remove(request);
   }
   for (size_t i = scheduler_->queue().size(); i-- > 0;) {
-    attend_to(*scheduler_->queue()[i], [](Request& request) { request.poll_cancellation(); });
+    auto& request = static_cast<Request&>(*scheduler_->queue()[i]);
+    attend_to(request, [&] { request.poll_cancellation(); });
+    if (request.finished()) remove(request);
   }
 }
 
+// A row of the draft counts only if the request has just chosen that very token. The request then sees what
+// a step of its own would have shown it, in the same order, and so cannot tell the difference.
 void Engine::deliver(const Slice& slice, Request& request) {
-  const Program& program = runtime_.program();
-  const Executable& results = runtime_.executable();
-  if (request.on_step()) request.on_step()(report_step(slice, program, results.node_seconds()));
-  const int64_t end = slice.first_position + slice.rows;
+  if (request.on_step())
+    request.on_step()(report_step(slice, runtime_.program(), runtime_.executable().node_seconds()));
+  int64_t rows = slice.rows - slice.drafted;
+  int64_t output = slice.first_output;
+  deliver_taps(slice, rows, request);
+  while (output < slice.first_output + slice.outputs - slice.drafted) deliver_logits(output++, request);
+
+  request.drafts.checked += slice.drafted;
+  for (const TokenId guess : request.draft) {
+    if (request.tokens.back() != guess) break;
+    request.poll_cancellation();
+    if (request.finished()) break;
+    ++request.drafts.accepted;
+    deliver_taps(slice, ++rows, request);
+    deliver_logits(output++, request);
+  }
+}
+
+// Those of the slice's first `rows` rows that the request has not seen.
+void Engine::deliver_taps(const Slice& slice, int64_t rows, Request& request) {
+  const int64_t end = slice.first_position + rows;
   for (const ValueId tap : runtime_.taps()) {
     for (int64_t position = request.tapped; position < end; ++position) {
-      request.accept_tap(program.values[tap].name, position,
-                         results.read(tap, slice.first_row + position - slice.first_position));
+      request.accept_tap(runtime_.program().values[tap].name, position,
+                         runtime_.executable().read(tap, slice.first_row + position - slice.first_position));
     }
   }
   request.tapped = std::max(request.tapped, end);
+}
 
+void Engine::deliver_logits(int64_t output, Request& request) {
   const Stopwatch clock;
-  for (int64_t i = 0; i < slice.outputs; ++i)
-    request.accept_logits(results.read(program.logits, slice.first_output + i), sampler_);
+  request.accept_logits(runtime_.executable().read(runtime_.program().logits, output), sampler_);
   sampling_seconds_ += clock.seconds();
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/fair_mutex.h"
 #include "engine/request.h"
+#include "engine/speculation/speculator.h"
 #include "runtime/runtime.h"
 
 namespace telquel {
@@ -26,16 +27,18 @@ class Engine {
 
  private:
   void discard(std::unique_ptr<Request> request);
-  template <class Action>
-  void attend_to(Sequence& sequence, const Action& action);
+  void remove(Request& request);
   void step();
   void deliver(const Slice& slice, Request& request);
+  void deliver_taps(const Slice& slice, int64_t rows, Request& request);
+  void deliver_logits(int64_t output, Request& request);
 
   Runtime runtime_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ModelTraits traits_;
   Sampler sampler_;
   std::unique_ptr<Scheduler> scheduler_;
+  std::unique_ptr<Speculator> speculator_;  // null if speculation is off
   Batch batch_;
   double sampling_seconds_ = 0;
   FairMutex mutex_;

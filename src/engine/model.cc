@@ -39,6 +39,8 @@ FinishReason Generation::finish_reason() const { return request_->finish_reason(
 
 int64_t Generation::reused_tokens() const { return request_->reused; }
 
+DraftCounts Generation::drafts() const { return request_->drafts; }
+
 Model::Model(std::string_view name, const ModelOptions& options)
     : engine_(std::make_shared<Engine>(name, options)) {
   if (has_tokenizer()) chat_ = std::make_shared<ChatFormat>(tokenizer_of(*engine_), options.chat_template);

@@ -65,6 +65,13 @@ void Request::poll_cancellation() {
     finish_reason_ = FinishReason::kCancelled;
 }
 
+// The token after a draft comes with it. Forced replies exist to examine decoding, so they are left alone.
+int64_t Request::draft_room() const {
+  if (options_.forced) return 0;
+  const int64_t left = std::min(options_.max_tokens - generated(), model_.context - std::ssize(tokens));
+  return std::max<int64_t>(0, left - 1);
+}
+
 FinishReason Request::exhaustion() const {
   if (generated() >= options_.max_tokens) return FinishReason::kMaxTokens;
   return std::ssize(tokens) >= model_.context ? FinishReason::kContextFull : FinishReason::kNotFinished;

@@ -31,6 +31,9 @@ class Request : public Sequence {
   void accept_tap(std::string_view name, int64_t position, std::span<const float> values) const;
   void accept_logits(std::span<const float> logits, Sampler& sampler);
   void poll_cancellation();
+  const Sampling& sampling() const { return sampling_; }
+  // The longest draft that could be of use.
+  int64_t draft_room() const;
   void abort(std::exception_ptr error) { error_ = std::move(error); }
 
   bool finished() const { return finish_reason_ != FinishReason::kNotFinished || error_; }
@@ -40,6 +43,7 @@ class Request : public Sequence {
   std::optional<Token> take_output();
 
   int64_t tapped = 0;  // positions whose taps are delivered; a pre-empted request computes them again
+  DraftCounts drafts;
 
  private:
   int64_t generated() const { return std::ssize(tokens) - prompt_size_; }

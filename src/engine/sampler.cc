@@ -74,6 +74,12 @@ Sampling resolve_sampling(const SamplingOptions& options, const Config& defaults
   return s;
 }
 
+Sampler Sampler::within(int64_t vocabulary) const {
+  std::vector<TokenId> banned = banned_;
+  std::erase_if(banned, [&](TokenId id) { return id >= vocabulary; });
+  return Sampler(std::move(banned));
+}
+
 TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> history,
                       const Sampling& sampling) {
   scores_.assign(logits.begin(), logits.end());

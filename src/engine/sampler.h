@@ -27,6 +27,9 @@ class Sampler {
   // Tokens in `banned` are never picked.
   explicit Sampler(std::vector<TokenId> banned) : banned_(std::move(banned)) {}
 
+  // For logits that end at `vocabulary`.
+  Sampler within(int64_t vocabulary) const;
+
   // The token that follows `history`.
   TokenId pick(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling);
 

@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace telquel {
 
@@ -21,20 +22,32 @@ void Scheduler::remove(Sequence& sequence) {
   retired_.tokens.swap(sequence.tokens);
 }
 
+std::vector<Sequence*> Scheduler::decoding() const {
+  std::vector<Sequence*> sequences;
+  std::copy_if(queue_.begin(), queue_.begin() + running(), std::back_inserter(sequences),
+               std::mem_fn(&Sequence::is_decoding));
+  return sequences;
+}
+
 const std::vector<Slice>& Scheduler::plan(Batch& batch) {
   batch.clear();
   slices_.clear();
   short_of_pages_ = false;
-  const size_t running = std::min<size_t>(queue_.size(), most_running_);
-  for (size_t i = 0; i < running; ++i) {
-    if (queue_[i]->pending() == 1 && queue_[i]->state.length > 0) place(i, batch);
+  for (int64_t i = 0; i < running(); ++i) {
+    if (!queue_[i]->is_decoding() || !place(i, batch)) queue_[i]->draft.clear();
   }
-  for (size_t i = 0; i < running; ++i) {
+  for (int64_t i = 0; i < running(); ++i) {
     // A sequence that starts now would only take back the pages that were just freed.
     if (short_of_pages_ && queue_[i]->state.length == 0 && !slices_.empty()) break;
     if (queue_[i]->pending() > 0 && !place(i, batch)) break;
   }
   return slices_;
+}
+
+void Scheduler::settle(const Slice& slice) {
+  Sequence& sequence = *slice.sequence;
+  if (slice.drafted > 0) pages_.rewind(sequence.state, std::ssize(sequence.tokens) - 1);
+  sequence.draft.clear();
 }
 
 bool Scheduler::place(size_t index, Batch& batch) {
@@ -46,17 +59,24 @@ bool Scheduler::place(size_t index, Batch& batch) {
       {sequence.pending(), limits_.rows - batch.rows(), without_logits + limits_.outputs - first_output});
   if (rows == 0) return false;
   pages_.release_unreachable(sequence.state);
-  while (!pages_.extend(sequence.state, rows, batch.page_copies)) {
+  while (!pages_.extend(sequence.state, rows + std::ssize(sequence.draft), batch.page_copies)) {
     if (retired_.state.length > 0) {
       pages_.rewind(retired_.state, 0);
+      continue;
+    }
+    if (!sequence.draft.empty()) {
+      sequence.draft.clear();
       continue;
     }
     short_of_pages_ = true;
     if (!preempt_after(index)) return false;
   }
-  const int64_t outputs = std::max<int64_t>(0, rows - without_logits);
-  slices_.push_back({&sequence, start, batch.rows(), rows, first_output, outputs});
-  batch.add_sequence(std::span(sequence.tokens).subspan(start, rows), start, outputs, sequence.state.tables);
+  run_.assign(sequence.tokens.begin() + start, sequence.tokens.begin() + start + rows);
+  run_.insert(run_.end(), sequence.draft.begin(), sequence.draft.end());
+  const int64_t outputs = std::max<int64_t>(0, std::ssize(run_) - without_logits);
+  slices_.push_back(
+      {&sequence, start, batch.rows(), std::ssize(run_), first_output, outputs, std::ssize(sequence.draft)});
+  batch.add_sequence(run_, start, outputs, sequence.state.tables);
   return true;
 }
 

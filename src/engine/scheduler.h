@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "program/device.h"
@@ -7,14 +8,18 @@
 
 namespace telquel {
 
+inline constexpr int64_t kLongestDraft = 32;  // tokens
+
 // The tokens that are known, of which the first state.length are computed.
 struct Sequence {
   std::vector<TokenId> tokens;
   SequenceState state;
-  int64_t first_wanted = 0;  // the first position whose logits are still to be delivered
-  int64_t reused = 0;        // tokens taken over from an earlier sequence
+  int64_t first_wanted = 0;    // the first position whose logits are still to be delivered
+  int64_t reused = 0;          // tokens taken over from an earlier sequence
+  std::vector<TokenId> draft;  // a guess at what follows `tokens`, for the next step alone
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
+  bool is_decoding() const { return pending() == 1 && state.length > 0; }
 };
 
 // A sequence's part of a batch. Its last `outputs` rows get logits.
@@ -25,6 +30,7 @@ struct Slice {
   int64_t rows;
   int64_t first_output;
   int64_t outputs;
+  int64_t drafted;  // the last rows, which hold its draft
 };
 
 // Fills each step: first a row for each sequence that is decoding, then chunks of prompts, oldest first.
@@ -41,10 +47,20 @@ class Scheduler {
 
   const std::vector<Sequence*>& queue() const { return queue_; }
 
-  // The batch is valid until a sequence in it is next planned or removed.
+  // The sequences that may be given drafts now, and the tokens that those may have in all, which leaves
+  // every other running sequence a row with logits.
+  std::vector<Sequence*> decoding() const;
+  int64_t spare_rows() const { return std::max<int64_t>(0, limits_.outputs - running()); }
+
+  // The batch is valid until a sequence in it is next planned, settled or removed. A draft is left out if
+  // there are no free pages for it.
   const std::vector<Slice>& plan(Batch& batch);
 
+  // Once the tokens that the step gave are appended, drops the rows of the draft that they contradict.
+  void settle(const Slice& slice);
+
  private:
+  int64_t running() const { return std::min(std::ssize(queue_), most_running_); }
   bool place(size_t index, Batch& batch);
   bool preempt_after(size_t index);
   bool is_planned(const Sequence* sequence) const;
@@ -55,6 +71,7 @@ class Scheduler {
   std::vector<Sequence*> queue_;  // oldest first
   Sequence retired_;
   std::vector<Slice> slices_;
+  std::vector<TokenId> run_;
   bool short_of_pages_ = false;  // in this step
 };
 

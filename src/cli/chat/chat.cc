@@ -113,6 +113,7 @@ class Chat final : public Command {
     flags.integer("-c,--context", options_.context, 1, INT32_MAX,
                   "Default: the model's, or what memory holds");
     declare_generation(flags, generate_);
+    declare_speculation(flags, speculation_);
     declare_model_options(flags, options_);
     flags.examples(R"(  telquel chat HuggingFaceTB/SmolLM2-135M-Instruct
   telquel chat ./my-model --system "Answer in French." --temperature 0 < questions.txt)");
@@ -121,6 +122,7 @@ class Chat final : public Command {
   int run() override {
     require_model(model_);
     if (generate_.max_tokens < 1) throw UsageError("--max-tokens must be 1 or more");
+    options_.speculation = speculation_.value_or(SpeculationOptions());
     const Model model(model_, options_);
     Dialogue dialogue(model, generate_, system_ ? *system_ : model.default_system_prompt(), reasoning_);
 
@@ -134,6 +136,7 @@ class Chat final : public Command {
   std::string model_;
   ModelOptions options_;
   GenerateOptions generate_{.max_tokens = kDefaultReplyTokens};
+  std::optional<SpeculationOptions> speculation_;
   std::optional<std::string> system_;
   ReasoningFlags reasoning_;
 };

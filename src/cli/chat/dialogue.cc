@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "base/stopwatch.h"
 #include "chat/chat_file.h"
+#include "cli/command.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {
@@ -36,6 +37,7 @@ std::string summarise(const Generation& generation, int64_t prompt_size, const R
       fmt::format("reused {} tokens, read {}, generated {}", reused, prompt_size - reused, reply.tokens);
   if (reply.tokens > 1)
     line += fmt::format(" at {:.1f}/s", static_cast<double>(reply.tokens - 1) / reply.decode_seconds);
+  line += describe(generation.drafts());
   switch (generation.finish_reason()) {
     case FinishReason::kCancelled:
       return line + "; stopped";

@@ -141,6 +141,7 @@ class Pipe final : public Command {
     options_.reporter.log = [](LogLevel level, std::string_view message) {
       if (level == LogLevel::kWarning) report_warning(message);
     };
+    options_.speculation.enabled = false;  // the protocol's timings are of steps of one token
     Engine engine(model_, options_);
     // Loading reads the weights in and reserves the cache in one go.
     report_memory("after_touching_weights");

@@ -106,12 +106,25 @@ void OracleWriter::add_logits(std::span<const float> logits) {
     entries.push_back(fmt::format(R"({{"id":{},"logit":{},"logprob":{}}})", token.id,
                                   json_number(token.logit), json_number(token.logprob)));
   }
-  const int64_t position = prompt_size_ + step_;
-  const std::string head = step_ < 0 ? fmt::format(R"("phase":"prefill","pos":{})", position)
-                                     : fmt::format(R"("phase":"decode","step":{},"pos":{},"input_id":{})",
-                                                   step_, position, last_token_);
-  file_.write(fmt::format("{{{},\"topk\":[{}]}}\n", head, fmt::join(entries, ",")));
-  ++step_;
+  rankings_.push_back(fmt::format("{}", fmt::join(entries, ",")));
+  write_records();
+}
+
+void OracleWriter::add_token(TokenId id) {
+  inputs_.push_back(id);
+  write_records();
+}
+
+void OracleWriter::write_records() {
+  for (; !rankings_.empty() && (step_ < 0 || !inputs_.empty()); ++step_) {
+    const int64_t position = prompt_size_ + step_;
+    const std::string head = step_ < 0 ? fmt::format(R"("phase":"prefill","pos":{})", position)
+                                       : fmt::format(R"("phase":"decode","step":{},"pos":{},"input_id":{})",
+                                                     step_, position, inputs_.front());
+    file_.write(fmt::format("{{{},\"topk\":[{}]}}\n", head, rankings_.front()));
+    rankings_.pop_front();
+    if (step_ >= 0) inputs_.pop_front();
+  }
 }
 
 }  // namespace telquel::cli

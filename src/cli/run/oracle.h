@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,17 +30,21 @@ class OracleWriter {
  public:
   OracleWriter(const Path& path, std::span<const TokenId> prompt, int64_t context, int64_t top_k);
 
-  // The prefill's logits come first, then each token and the logits that follow it.
-  void add_token(TokenId id) { last_token_ = id; }
+  // Each comes in the order of the positions, from the prefill's logits on. Either may run ahead.
+  void add_token(TokenId id);
   void add_logits(std::span<const float> logits);
   void commit() { file_.commit(); }
 
  private:
+  void write_records();
+
   OutputFile file_;
   int64_t prompt_size_;
   int64_t top_k_;
   int64_t step_ = -1;  // of the next record; -1 is the prefill
-  TokenId last_token_ = 0;
+  // Of the records that are not written yet.
+  std::deque<TokenId> inputs_;
+  std::deque<std::string> rankings_;
 };
 
 }  // namespace telquel::cli

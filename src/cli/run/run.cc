@@ -50,6 +50,7 @@ class Run final : public Command {
                   "Default: the model's, or what memory holds");
     declare_generation(flags, generate_);
     generate_.max_tokens = kUnsetLength;
+    declare_speculation(flags, speculation_);
     declare_model_options(flags, options_);
     declare_diagnostics(flags);
     flags.section("Accepted for older scripts");
@@ -98,6 +99,7 @@ class Run final : public Command {
       notes_.emplace_back(message);
       if (is_terminal(stderr)) print_notes();
     };
+    options_.speculation = speculation_.value_or(SpeculationOptions{.enabled = !timing_.times_steps()});
     dumps_.request_taps(options_);
     dumps_.check_paths();
     add_environment_overrides(options_);
@@ -167,7 +169,7 @@ class Run final : public Command {
     }
     if (count > 0 && !timing_.replaces_text()) print_to(stdout, "\n");
     if (oracle) oracle->commit();
-    timing_.finish(count, remark(generation.finish_reason()));
+    timing_.finish(count, describe(generation.drafts()).append(remark(generation.finish_reason())));
   }
 
   // Sampling from such logits is an error. These runs do not sample, and may be hunting for the cause.
@@ -188,6 +190,7 @@ class Run final : public Command {
   std::string weights_;
   ModelOptions options_;
   GenerateOptions generate_;
+  std::optional<SpeculationOptions> speculation_;
   std::vector<std::string> notes_;
   Dumps dumps_;
   Timing timing_;

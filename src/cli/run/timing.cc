@@ -35,6 +35,8 @@ void Timing::declare(Flags& flags) {
                "Fail if the prompt or one token takes longer; 0 is off");
 }
 
+bool Timing::times_steps() const { return bench_ || trace_ || environment_asks_for_trace(); }
+
 void Timing::start(const Model& model, int64_t prompt_size, GenerateOptions& options) {
   prompt_size_ = prompt_size;
   trace_ |= environment_asks_for_trace();

@@ -14,6 +14,7 @@ class Timing {
   void declare(Flags& flags);
 
   bool replaces_text() const { return bench_; }
+  bool times_steps() const;
 
   void start(const Model& model, int64_t prompt_size, GenerateOptions& options);
   void end_prefill();

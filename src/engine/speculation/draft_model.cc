@@ -1,0 +1,148 @@
+#include "engine/speculation/draft_model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+
+namespace telquel {
+namespace {
+
+Reporter labelled(Reporter reporter) {
+  if (!reporter.log) return reporter;
+  reporter.log = [log = std::move(reporter.log)](LogLevel level, std::string_view message) {
+    log(level, fmt::format("draft model: {}", message));
+  };
+  return reporter;
+}
+
+// The options that describe the machine, without those that describe the other checkpoint.
+ModelOptions options_for_draft(const ModelOptions& target, int threads, const Reporter& reporter) {
+  ModelOptions options;
+  options.devices = target.devices;
+  options.isa = target.isa;
+  options.precision = target.precision;
+  options.threads = threads;
+  options.batch_size = target.batch_size;
+  options.parallel = target.parallel;
+  options.reporter = reporter;
+  return options;
+}
+
+// Padding may differ, and so may the names of control tokens, which fine-tuning often changes.
+void check_vocabulary(std::string_view name, const ModelTraits& target, const Tokenizer* own,
+                      int64_t vocabulary) {
+  constexpr std::string_view kWayOut = "a draft model must have the model's vocabulary";
+  if (own == nullptr || target.tokenizer == nullptr) {
+    if (vocabulary == target.vocabulary) return;
+    fail(ErrorCode::kInvalidArgument, "{} has {} tokens and the model has {}; {}", name, vocabulary,
+         target.vocabulary, kWayOut);
+  }
+  for (TokenId id = 0; id < target.vocabulary; ++id) {
+    if (!target.tokenizer->contains(id)) continue;
+    const bool exists = id < vocabulary && own->contains(id);
+    if (target.tokenizer->is_special(id) && (!exists || own->is_special(id))) continue;
+    const std::string text = target.tokenizer->bytes(id, false);
+    if (exists && own->bytes(id, false) == text) continue;
+    fail(ErrorCode::kInvalidArgument, "token {} is {} in the model but {} in {}; {}", id, quote(text),
+         exists ? quote(own->bytes(id, false)) : "missing", name, kWayOut);
+  }
+}
+
+}  // namespace
+
+DraftModel::DraftModel(const ModelOptions& target_options, int threads, const ModelTraits& target,
+                       const Sampler& sampler)
+    : reporter_(labelled(target_options.reporter)),
+      runtime_(target_options.speculation.draft_model, options_for_draft(target_options, threads, reporter_)),
+      shared_vocabulary_(std::min(target.vocabulary, program().vocabulary())),
+      sampler_(sampler.within(shared_vocabulary_)) {
+  const Path& folder = runtime_.checkpoint().folder();
+  const std::unique_ptr<Tokenizer> tokenizer = folder.empty() ? nullptr : load_tokenizer(folder, reporter_);
+  check_vocabulary(target_options.speculation.draft_model, target, tokenizer.get(), program().vocabulary());
+}
+
+void DraftModel::load() {
+  runtime_.load();
+  scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), INT64_MAX);
+}
+
+int64_t DraftModel::room(const Request& request) const {
+  return broken_ ? 0 : std::max<int64_t>(0, runtime_.limits().context + 1 - std::ssize(request.tokens));
+}
+
+std::optional<double> DraftModel::draft(std::span<Request* const> requests,
+                                        std::span<const int64_t> lengths) {
+  for (size_t i = 0; i < requests.size(); ++i) {
+    if (lengths[i] > 0) align(*requests[i], lengths[i]);
+  }
+  double seconds = 0;
+  int64_t timed_steps = 0;
+  while (std::ranges::any_of(shadows_, [](const auto& entry) { return entry.second.missing > 0; })) {
+    const Stopwatch clock;
+    const std::vector<Slice>& slices = scheduler_->plan(batch_);
+    if (slices.empty()) break;  // older requests hold all the pages
+    runtime_.executable().run(batch_);
+    for (const Slice& slice : slices) {
+      if (slice.outputs == 0) continue;
+      extend(static_cast<Shadow&>(*slice.sequence),
+             runtime_.executable().read(program().logits, slice.first_output));
+    }
+    // After a draft that was all right, its last token and the next are both new.
+    if (batch_.rows() > 2 * std::ssize(slices)) continue;
+    seconds += clock.seconds();
+    ++timed_steps;
+  }
+  for (auto& [request, shadow] : shadows_) {
+    shadow.missing = 0;
+    shadow.tokens.resize(shadow.state.length);
+    shadow.agreed = std::min(shadow.agreed, shadow.state.length);
+  }
+  if (timed_steps == 0) return std::nullopt;
+  return seconds / static_cast<double>(timed_steps);
+}
+
+// Drops what the last draft had wrong, and queues the tokens that came since.
+void DraftModel::align(Request& request, int64_t length) {
+  const auto [entry, is_new] = shadows_.try_emplace(&request);
+  Shadow& shadow = entry->second;
+  const int64_t size = std::ssize(request.tokens);
+  int64_t kept = std::min(shadow.agreed, size - 1);
+  while (kept < std::min(shadow.state.length, size - 1) && shadow.tokens[kept] == request.tokens[kept])
+    ++kept;
+  if (!runtime_.pages().can_rewind(shadow.state, kept)) kept = 0;
+  runtime_.pages().rewind(shadow.state, kept);
+  shadow.tokens.resize(kept);
+  // Any token may stand in for one that this model lacks: at worst the guess is wrong.
+  for (const TokenId id : std::span(request.tokens).subspan(kept))
+    shadow.tokens.push_back(id < shared_vocabulary_ ? id : 0);
+  shadow.request = &request;
+  shadow.agreed = size;
+  shadow.missing = length;
+  shadow.first_wanted = size - 1;
+  if (is_new) scheduler_->add(shadow, true);
+}
+
+void DraftModel::extend(Shadow& shadow, std::span<const float> logits) {
+  ++shadow.first_wanted;
+  try {
+    const TokenId id =
+        sampler_.pick(logits.first(shared_vocabulary_), shadow.tokens, shadow.request->sampling());
+    shadow.request->draft.push_back(id);
+    if (--shadow.missing > 0) shadow.tokens.push_back(id);
+  } catch (const Error& error) {
+    shadow.missing = 0;
+    if (!std::exchange(broken_, true))
+      log_warning(reporter_, fmt::format("{}; going on without it", error.what()));
+  }
+}
+
+void DraftModel::forget(const Request& request) {
+  const auto entry = shadows_.find(&request);
+  if (entry == shadows_.end()) return;
+  scheduler_->remove(entry->second);
+  shadows_.erase(entry);
+}
+
+}  // namespace telquel
