@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "base/error.h"
@@ -54,6 +55,26 @@ void populate_file_pages(std::span<const std::byte> bytes) {
 }
 
 void release_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }
+
+// Whole pages alone, as those at the ends are shared with other tensors.
+void evict_file_pages(std::span<const std::byte> bytes) {
+  const size_t page = ::sysconf(_SC_PAGESIZE);
+  const size_t lead = -reinterpret_cast<uintptr_t>(bytes.data()) % page;
+  if (bytes.size() < lead) return;
+  bytes = bytes.subspan(lead, (bytes.size() - lead) / page * page);
+  advise(bytes, MADV_PAGEOUT);
+  advise(bytes, MADV_DONTNEED);
+}
+
+void pin_file_pages(std::span<const std::byte> bytes) { ::mlock(bytes.data(), bytes.size()); }
+
+void fetch_file_pages(std::span<const std::byte> bytes) {
+  // One request reads no more than the device's read-ahead, whose usual size this is.
+  constexpr size_t kRequest = 128 << 10;
+  for (size_t at = 0; at < bytes.size(); at += kRequest)
+    advise(bytes.subspan(at, std::min(kRequest, bytes.size() - at)), MADV_WILLNEED);
+  advise(bytes, MADV_POPULATE_READ);
+}
 
 MemoryUse memory_use() {
   int64_t total = 0;

@@ -43,6 +43,15 @@ void populate_file_pages(std::span<const std::byte> bytes);
 // of private memory would be lost.
 void release_file_pages(std::span<const std::byte> bytes);
 
+// The same, and out of the page cache too, if this user may do that: the file's owner and writers may.
+void evict_file_pages(std::span<const std::byte> bytes);
+
+// Keeps part of a mapped file in memory, if the limit on locked memory allows it.
+void pin_file_pages(std::span<const std::byte> bytes);
+
+// Reads part of a mapped file in without marking the range, as a process can have only so many marks.
+void fetch_file_pages(std::span<const std::byte> bytes);
+
 struct MemoryUse {
   int64_t resident = 0;
   int64_t shared = 0;  // the part of `resident` that is backed by files

@@ -16,6 +16,7 @@ struct InputRounding {
   std::optional<float> scale;  // or else max |x| / 448, over each group
   int64_t group = 0;           // columns; 0 is the whole row
   std::string scale_name;      // of the tensor, for a message; if that is missing, the scale is 0
+  bool power_of_two = false;   // a group's scale is rounded up to one, and max |x| is at least 1e-4
 };
 
 // Weights as the checkpoint stores them: `rows` outputs by `cols` inputs. A vector has one row. Every

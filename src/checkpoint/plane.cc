@@ -53,6 +53,10 @@ float Plane::at(int64_t row, int64_t col) const {
       return e8m0_to_float(load_unaligned<uint8_t>(data + index));
     case DType::kI8:
       return load_unaligned<int8_t>(data + index);
+    case DType::kI32:
+      return static_cast<float>(load_unaligned<int32_t>(data + 4 * index));
+    case DType::kI64:
+      return static_cast<float>(load_unaligned<int64_t>(data + 8 * index));
     default:  // schemes let no other type through
       return std::numeric_limits<float>::quiet_NaN();
   }

@@ -61,4 +61,31 @@ Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size) 
   return Matrix::dense(Module{checkpoint, name}.take({""}, kFloats, {size}), 1, size);
 }
 
+Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols) {
+  return Matrix::dense(Module{checkpoint, name}.take({""}, kFloats, {rows, cols}), rows, cols);
+}
+
+Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end) {
+  const Tensor& tensor = Module{checkpoint, name}.take({""}, {DType::kI64, DType::kI32}, {rows, cols});
+  const Matrix table = Matrix::dense(tensor, rows, cols);
+  for (int64_t i = 0; i < rows * cols; ++i) {
+    if (const float index = table.codes.at(0, i); index < 0 || index >= static_cast<float>(end)) {
+      fail(ErrorCode::kBadFile,
+           "{}: tensor {} holds {} in row {}, which is out of range: it must be below {}",
+           checkpoint.path().string(), quote(tensor.name), index, i / cols, end);
+    }
+  }
+  return table;
+}
+
+std::vector<Matrix> take_stack(Checkpoint& checkpoint, std::string_view name, int64_t count, int64_t parts,
+                               int64_t rows, int64_t cols) {
+  const Tensor& whole = Module{checkpoint, name}.take({""}, kFloats, {count, parts * rows, cols});
+  const size_t bytes = whole.bytes.size() / (count * parts);
+  std::vector<Matrix> matrices;
+  for (size_t at = 0; at < whole.bytes.size(); at += bytes)
+    matrices.push_back(Matrix::dense({"", whole.dtype, {}, whole.bytes.subspan(at, bytes)}, rows, cols));
+  return matrices;
+}
+
 }  // namespace telquel

@@ -19,4 +19,14 @@ Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows
 // A one-dimensional tensor, as a matrix of one row.
 Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size);
 
+// An unquantised two-dimensional tensor that belongs to no linear module.
+Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols);
+
+// A table of whole numbers, each checked to be from 0 to below `end`.
+Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end);
+
+// An unquantised tensor of shape [count, parts * rows, cols], as count * parts matrices.
+std::vector<Matrix> take_stack(Checkpoint& checkpoint, std::string_view name, int64_t count, int64_t parts,
+                               int64_t rows, int64_t cols);
+
 }  // namespace telquel

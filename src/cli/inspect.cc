@@ -3,7 +3,6 @@
 
 #include "backends/cpu/isa.h"
 #include "base/error.h"
-#include "base/machine.h"
 #include "base/utf8.h"
 #include "cli/command.h"
 #include "cli/parse.h"
@@ -24,16 +23,15 @@ std::string_view use_name(Checkpoint::Use use) {
 Report formats_of(const Program& program) {
   std::map<std::string, int64_t> counts;
   for (const Node& node : program.nodes) {
-    if (const auto* linear = std::get_if<Linear>(&node.op)) ++counts[std::string(linear->weight.format)];
+    for (const Matrix* matrix : matrices_of(node.op)) ++counts[std::string(matrix->format)];
   }
   return counts;
 }
 
 Report describe(const Runtime& runtime) {
   const Program& program = runtime.program();
-  const ProgramCost cost = cost_of(program);
-  const int64_t cache = runtime.cache_bytes(runtime.limits().context);
-  const int64_t scratch = runtime.device().scratch_bytes(program, runtime.limits());
+  const auto& [limit, cost, copied, scratch, cache] = runtime.memory();
+  const std::optional<std::string> refusal = runtime.memory().refusal();
   Report report = {
       {"architecture", runtime.checkpoint().model_type()},
       {"parameters", cost.parameters},
@@ -47,8 +45,15 @@ Report describe(const Runtime& runtime) {
         {"cache", cache},
         {"scratch", scratch},
         {"total", cost.weight_bytes + cache + scratch},
-        {"limit", memory_limit()}}},
+        {"limit", limit}}},
       {"bytes_per_token", cost.bytes_per_token},
+      {"dense_bytes", cost.dense_bytes()},
+      {"expert_bytes", cost.expert_bytes},
+      {"dense_bytes_per_token", cost.bytes_per_token - cost.expert_bytes_per_token},
+      {"expert_bytes_per_token", cost.expert_bytes_per_token},
+      {"expert_bytes_in_memory", runtime.limits().expert_bytes.value_or(cost.expert_bytes)},
+      {"runs", !refusal},
+      {"fit", refusal.value_or(runtime.memory().describe(runtime.limits().expert_bytes))},
       {"kernels", runtime.device().describe(program)},
       {"threads", runtime.threads()},
       {"isas", Report::array()},
@@ -107,14 +112,15 @@ std::string summary(const Report& report) {
       "architecture  {}: {:.1f} M parameters, {} layers, vocabulary {}, up to {} tokens\n"
       "formats       {}\n"
       "memory        {} of weights + {} of cache at {} tokens + {} of scratch = {}, of {} here\n"
+      "fit           {}\n"
       "decoding      reads {} of weights per token\n"
       "kernels       {}\n"
       "tensors       {}\n",
       report.at("architecture").get<std::string>(), static_cast<double>(number("parameters")) / 1e6,
       number("layers"), number("vocabulary"), number("max_context"), formats, memory("weights"),
       memory("cache"), number("context"), memory("scratch"), memory("total"), memory("limit"),
-      format_bytes(number("bytes_per_token")), report.at("kernels").get<std::string>(),
-      report.at("tensors").size());
+      report.at("fit").get<std::string>(), format_bytes(number("bytes_per_token")),
+      report.at("kernels").get<std::string>(), report.at("tensors").size());
 }
 
 class Inspect final : public Command {

@@ -44,7 +44,7 @@ StepReport report_step(const Slice& slice, const Program& program, std::span<con
     const Node& node = program.nodes[i];
     if (node.layer < 0) continue;
     report.layers[node.layer].seconds += node_seconds[i];
-    if (std::holds_alternative<Attend>(node.op))
+    if (is_any_of<Attend, AttendShared, SelectKeys>(node.op))
       report.layers[node.layer].attention_seconds += node_seconds[i];
   }
   return report;

@@ -55,6 +55,7 @@ int64_t Model::layers() const { return engine_->runtime().program().layers(); }
 int64_t Model::heads() const {
   for (const Node& node : engine_->runtime().program().nodes) {
     if (const auto* attend = std::get_if<Attend>(&node.op)) return attend->heads;
+    if (const auto* shared = std::get_if<AttendShared>(&node.op)) return shared->sinks.cols;
   }
   return 0;
 }

@@ -54,8 +54,8 @@ Value attention(const Graph& g, Value x, const Gpt2Config& c, int64_t layer) {
   const Value q = g.linear("query", x, qkv.slice_outputs(0, c.width));
   const Value k = g.linear("key", x, qkv.slice_outputs(c.width, c.width));
   const Value v = g.linear("value", x, qkv.slice_outputs(2 * c.width, c.width));
-  const LogId keys = g.append("keys", k, kWholeSequence);
-  const LogId values = g.append("values", v, kWholeSequence);
+  const LogId keys = g.append("keys", k, {kWholeSequence});
+  const LogId values = g.append("values", v, {kWholeSequence});
 
   const Heads heads{c.heads, c.heads, c.width / c.heads};
   double scale = c.scale_by_width ? 1 / std::sqrt(heads.width) : 1;

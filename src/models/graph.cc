@@ -30,16 +30,19 @@ Matrix Graph::vector(std::string_view name, int64_t size) const {
   return take_vector(*checkpoint_, path(name), size);
 }
 
+Matrix Graph::table(std::string_view name, int64_t rows, int64_t cols) const {
+  return take_table(*checkpoint_, path(name), rows, cols);
+}
+
 int32_t Graph::rotary(Rotary rotary) const {
   program_->rotaries.push_back(std::move(rotary));
   return static_cast<int32_t>(program_->rotaries.size() - 1);
 }
 
-Value Graph::emit(std::string_view name, const Op& op, std::initializer_list<Value> inputs,
-                  int64_t width) const {
+Value Graph::emit(std::string_view name, Op op, const std::vector<Value>& inputs, int64_t width) const {
   const auto id = static_cast<ValueId>(program_->values.size());
   program_->values.push_back({path(name), width});
-  Node& node = program_->nodes.emplace_back(Node{op, {}, id, layer_});
+  Node& node = program_->nodes.emplace_back(Node{std::move(op), {}, id, layer_});
   for (const Value input : inputs) node.inputs.push_back(input.id);
   return {id, width};
 }
@@ -65,6 +68,11 @@ Value Graph::rms_norm(std::string_view name, Value x, double epsilon, int64_t gr
               x.width);
 }
 
+Value Graph::weightless_norm(std::string_view name, Value x, double epsilon, int64_t group) const {
+  expect_width(name, x, x.width / group * group);
+  return emit(name, Norm{.epsilon = static_cast<float>(epsilon), .weightless_group = group}, {x}, x.width);
+}
+
 Value Graph::layer_norm(std::string_view name, Value x, double epsilon) const {
   const Graph module = scope(name);
   const Norm norm{module.vector("weight", x.width), module.vector("bias", x.width),
@@ -79,7 +87,7 @@ Value Graph::linear(std::string_view name, Value x, int64_t width, Bias bias) co
 }
 
 Value Graph::linear(std::string_view name, Value x, const Linear& weights) const {
-  expect_width(name, x, weights.weight.cols);
+  expect_width(name, x, weights.groups * weights.weight.cols);
   return emit(name, weights, {x}, weights.weight.rows);
 }
 
@@ -87,9 +95,9 @@ Value Graph::activate(std::string_view name, Value x, Activation function) const
   return emit(name, Activate{function}, {x}, x.width);
 }
 
-Value Graph::glu(std::string_view name, Value gate, Value up, Activation function) const {
+Value Graph::glu(std::string_view name, Value gate, Value up, Glu glu) const {
   expect_width(name, up, gate.width);
-  return emit(name, Glu{function}, {gate, up}, gate.width);
+  return emit(name, glu, {gate, up}, gate.width);
 }
 
 Value Graph::add(std::string_view name, Value a, Value b) const {
@@ -98,15 +106,15 @@ Value Graph::add(std::string_view name, Value a, Value b) const {
 }
 
 Value Graph::rope(std::string_view name, Value x, Rope rope) const {
-  const int64_t head = 2 * std::ssize(program_->rotaries[rope.rotary].frequencies);
+  const int64_t head = rope.unturned + 2 * std::ssize(program_->rotaries[rope.rotary].frequencies);
   expect_width(name, x, x.width / head * head);
   return emit(name, rope, {x}, x.width);
 }
 
-LogId Graph::append(std::string_view name, Value x, int64_t reach) const {
+LogId Graph::append(std::string_view name, Value x, PoolInfo kind) const {
   std::vector<PoolInfo>& pools = program_->pools;
-  const auto pool = static_cast<int32_t>(std::ranges::find(pools, reach, &PoolInfo::reach) - pools.begin());
-  if (pool == std::ssize(pools)) pools.push_back({reach});
+  const auto pool = static_cast<int32_t>(std::ranges::find(pools, kind) - pools.begin());
+  if (pool == std::ssize(pools)) pools.push_back(kind);
   const auto log = static_cast<LogId>(program_->logs.size());
   program_->logs.push_back({path(name), x.width, pool});
   program_->nodes.push_back({Append{log}, {x.id}, kNoValue, layer_});

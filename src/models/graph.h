@@ -22,46 +22,57 @@ struct Heads {
   int64_t width;
 };
 
+struct BuildOptions {
+  bool published_rounding = false;  // round activations wherever the model's makers do
+};
+
 // What a model is written against. Each call takes the weights that it names from the checkpoint, checks
 // their shapes and adds one node to the program. A Graph is also a name scope: `name` is relative to it,
 // and is both the module of the weights and the name of the tap.
 class Graph {
  public:
-  Graph(Checkpoint& checkpoint, Program& program) : checkpoint_(&checkpoint), program_(&program) {}
+  Graph(Checkpoint& checkpoint, Program& program, BuildOptions options)
+      : checkpoint_(&checkpoint), program_(&program), options_(options) {}
 
   Graph scope(std::string_view name) const;
   Graph layer(std::string_view list, int64_t index) const;
   Checkpoint& checkpoint() const { return *checkpoint_; }
+  const BuildOptions& options() const { return options_; }
+  std::string path(std::string_view name) const;  // an empty name is the scope itself
 
   Matrix matrix(std::string_view module, int64_t rows, int64_t cols,
                 Layout layout = Layout::kOutputsByInputs) const;
   Matrix vector(std::string_view name, int64_t size) const;
+  Matrix table(std::string_view name, int64_t rows, int64_t cols) const;
   int32_t rotary(Rotary rotary) const;
 
   Value embed(std::string_view name, const Matrix& table) const;
   Value embed_positions(std::string_view name, const Matrix& table) const;
   // With a `group`, each run of that many values is normalised alone.
   Value rms_norm(std::string_view name, Value x, double epsilon, int64_t group = 0) const;
+  Value weightless_norm(std::string_view name, Value x, double epsilon, int64_t group) const;
   Value layer_norm(std::string_view name, Value x, double epsilon) const;
   Value linear(std::string_view name, Value x, int64_t width, Bias bias = Bias::kNo) const;
   Value linear(std::string_view name, Value x, const Linear& weights) const;
   Value activate(std::string_view name, Value x, Activation function) const;
-  Value glu(std::string_view name, Value gate, Value up, Activation function) const;
+  Value glu(std::string_view name, Value gate, Value up, Glu glu) const;
   Value add(std::string_view name, Value a, Value b) const;
   Value rope(std::string_view name, Value x, Rope rope) const;
-  LogId append(std::string_view name, Value x, int64_t reach) const;
+  LogId append(std::string_view name, Value x, PoolInfo kind) const;
   Value attend(std::string_view name, Value queries, LogId keys, LogId values, Heads heads,
                double scale) const;
+
+  // For ops whose shapes the caller has made to fit, as the shared blocks do.
+  Value emit(std::string_view name, Op op, const std::vector<Value>& inputs, int64_t width) const;
 
   void finish(Value logits, int64_t max_context) const;
 
  private:
-  std::string path(std::string_view name) const;  // an empty name is the scope itself
-  Value emit(std::string_view name, const Op& op, std::initializer_list<Value> inputs, int64_t width) const;
   void expect_width(std::string_view name, Value x, int64_t width) const;
 
   Checkpoint* checkpoint_;
   Program* program_;
+  BuildOptions options_;
   std::string scope_;
   int32_t layer_ = -1;
 };

@@ -1,10 +1,12 @@
-// Llama, and the families that differ from it by options: Mistral, Ministral 3 (Devstral), Qwen2 and Qwen3.
+// Llama, and the families that differ from it by options: Mistral, Ministral 3 (Devstral), Qwen2, Qwen3
+// and its mixture of experts.
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "models/architectures.h"
+#include "models/blocks/experts.h"
 #include "models/blocks/head.h"
 #include "models/blocks/mlp.h"
 #include "models/blocks/rope.h"
@@ -23,7 +25,13 @@ struct LlamaConfig {
   int64_t window = kWholeSequence;
   int64_t first_windowed_layer = 0;
   std::vector<std::string> layer_types;  // when given, these decide which layers have the window
+  std::optional<Mixture> mixture;
+  int64_t sparse_step = 1;
+  std::vector<int64_t> dense_layers;
 
+  bool is_sparse(int64_t layer) const {
+    return (layer + 1) % sparse_step == 0 && std::ranges::count(dense_layers, layer) == 0;
+  }
   int64_t reach(int64_t layer) const {
     const bool windowed =
         layer_types.empty() ? layer >= first_windowed_layer : layer_types[layer] == "sliding_attention";
@@ -37,6 +45,7 @@ struct Defaults {
   int64_t vocabulary, inner_width, layers, context;
   int64_t kv_heads, head_width, window;  // 0: as many as queries; width / heads; none
   double epsilon;
+  int64_t width = 4096;
 };
 
 constexpr auto kDefaults = std::to_array<Defaults>({
@@ -45,12 +54,14 @@ constexpr auto kDefaults = std::to_array<Defaults>({
     {"ministral3", 131072, 14336, 34, 262144, 8, 128, 0, 1e-5},
     {"qwen2", 151936, 22016, 32, 32768, 32, 0, 4096, 1e-6},
     {"qwen3", 151936, 22016, 32, 32768, 32, 128, 4096, 1e-6},
+    {"qwen3_moe", 151936, 6144, 24, 32768, 4, 0, 4096, 1e-6, 2048},
 });
 
 void parse_window(const Config& config, bool qwen, int64_t usual, LlamaConfig& c) {
   if (qwen && !config.flag("use_sliding_window", false)) return;
   if (config.has("sliding_window") || (usual > 0 && !config.is_null("sliding_window")))
     c.window = config.size("sliding_window", usual);
+  if (c.mixture) return;  // its window is on every layer
   if (qwen) c.first_windowed_layer = config.integer("max_window_layers", 28);
   c.layer_types = config.texts("layer_types");
   const auto is_known = [](std::string_view type) {
@@ -62,6 +73,16 @@ void parse_window(const Config& config, bool qwen, int64_t usual, LlamaConfig& c
   }
 }
 
+void parse_experts(const Config& config, LlamaConfig& c) {
+  Mixture& mixture = c.mixture.emplace(
+      Mixture{.inner_width = config.size("moe_intermediate_size", 768),
+              .route = {.scoring = Route::kSoftmax, .normalised = config.flag("norm_topk_prob", false)},
+              .glu = {c.activation}});
+  parse_mixture(config, "num_experts", 128, 8, mixture);
+  c.sparse_step = config.size("decoder_sparse_step", 1);
+  c.dense_layers = config.integers("mlp_only_layers");
+}
+
 LlamaConfig parse_llama(const Config& config) {
   const std::string type = config.text("model_type");
   const std::string family = type == "mistral3" || type == "ministral" ? "mistral" : type;
@@ -71,7 +92,7 @@ LlamaConfig parse_llama(const Config& config) {
 
   LlamaConfig c{};
   c.vocabulary = config.size("vocab_size", usual->vocabulary);
-  c.width = config.size("hidden_size", 4096);
+  c.width = config.size("hidden_size", usual->width);
   c.inner_width = config.size("intermediate_size", usual->inner_width);
   c.layers = config.size("num_hidden_layers", usual->layers);
   c.context = config.size("max_position_embeddings", usual->context);
@@ -86,10 +107,11 @@ LlamaConfig parse_llama(const Config& config) {
   c.activation = parse_activation(config, "hidden_act", "silu");
   c.tied = config.flag("tie_word_embeddings", config.has("text_config")) ||
            config.flag("outer_tie_word_embeddings", false);
-  c.qk_norm = family == "qwen3";
-  c.output_bias = bias_if((family == "llama" || family == "qwen3") && config.flag("attention_bias", false));
+  c.qk_norm = family.starts_with("qwen3");
+  c.output_bias = bias_if((family == "llama" || c.qk_norm) && config.flag("attention_bias", false));
   c.qkv_bias = family == "qwen2" ? Bias::kYes : c.output_bias;
   c.mlp_bias = bias_if(family == "llama" && config.flag("mlp_bias", false));
+  if (family == "qwen3_moe") parse_experts(config, c);
   if (family != "llama") parse_window(config, qwen, usual->window, c);
   return c;
 }
@@ -103,10 +125,15 @@ Value attention(const Graph& g, Value x, const LlamaConfig& c, const Ropes& rope
     k = g.rms_norm("k_norm", k, c.epsilon, c.heads.width);
   }
   q = g.rope("q_rotated", q, rope.queries);
-  const LogId keys = g.append("keys", g.rope("k_rotated", k, rope.keys), reach);
-  const LogId values = g.append("values", v, reach);
+  const LogId keys = g.append("keys", g.rope("k_rotated", k, rope.keys), {reach});
+  const LogId values = g.append("values", v, {reach});
   const Value mixed = g.attend("attended", q, keys, values, c.heads, 1 / std::sqrt(c.heads.width));
   return g.linear("o_proj", mixed, c.width, c.output_bias);
+}
+
+Value feed_forward(const Graph& g, Value x, const LlamaConfig& c, int64_t layer) {
+  if (!c.mixture || !c.is_sparse(layer)) return gated_mlp(g, x, c.inner_width, {c.activation}, c.mlp_bias);
+  return routed_experts(g, x, c.mixture->route, take_experts(g, *c.mixture, c.width));
 }
 
 }  // namespace
@@ -125,7 +152,7 @@ void llama(const Graph& g, const Config& config) {
     Value h = l.rms_norm("input_layernorm", x, c.epsilon);
     x = l.add("post_attention", x, attention(l.scope("self_attn"), h, c, rope, c.reach(i)));
     h = l.rms_norm("post_attention_layernorm", x, c.epsilon);
-    x = l.add("", x, gated_mlp(l.scope("mlp"), h, c.inner_width, c.activation, c.mlp_bias));
+    x = l.add("", x, feed_forward(l.scope("mlp"), h, c, i));
   }
   x = g.rms_norm("model.norm", x, c.epsilon);
   g.finish(g.linear("lm_head", x, {vocabulary.head}), c.context);

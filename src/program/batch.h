@@ -28,14 +28,14 @@ struct Batch {
 
   std::vector<int32_t> output_rows;  // those that get logits, ascending
 
-  // [sequence][pool][position / kPageRows]
+  // [sequence][pool][row of a log / kPageRows]
   std::vector<std::span<const std::vector<PageId>>> page_tables;
   std::vector<PageCopy> page_copies;  // made before anything is written
 
   int64_t rows() const { return std::ssize(tokens); }
 
-  PageId page(int64_t row, int32_t pool, int64_t position) const {
-    return page_tables[sequence_of_row[row]][pool][position / kPageRows];
+  PageId page(int64_t row, int32_t pool, int64_t log_row) const {
+    return page_tables[sequence_of_row[row]][pool][log_row / kPageRows];
   }
 
   // Adds `run` at `first_position`, with logits for its last `outputs` rows.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "program/program.h"
 
@@ -11,7 +12,16 @@ struct ProgramCost {
   int64_t weight_bytes = 0;     // a tied matrix counts once
   int64_t bytes_per_token = 0;  // of weights, read by one decode step
   int64_t flops_per_token = 0;  // in the matrix products of a prompt token that needs no logits
+
+  // The routed experts' parts of those.
+  int64_t expert_bytes = 0;
+  int64_t expert_bytes_per_token = 0;
+
+  int64_t dense_bytes() const { return weight_bytes - expert_bytes; }
 };
+
+// The matrices that an op multiplies by.
+std::vector<const Matrix*> matrices_of(const Op& op);
 
 ProgramCost cost_of(const Program& program);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +17,8 @@ struct Limits {
   int64_t outputs;
   int64_t context;
   std::vector<int64_t> pages;  // per pool
+  // Set if routed experts are read on demand: the most of their bytes to keep in memory for later steps.
+  std::optional<int64_t> expert_bytes;
 };
 
 // A program bound to a device, with its scratch and the contents of every page.
@@ -36,10 +39,12 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // These three read no matrices.
+  // These four read no matrices.
   virtual std::string describe(const Program& program) const = 0;
   virtual int64_t page_bytes(const Program& program, int32_t pool) const = 0;
   virtual int64_t scratch_bytes(const Program& program, const Limits& limits) const = 0;
+  // Of the weights, those that the device copies and so cannot leave in their files.
+  virtual int64_t copied_bytes(const Program& program) const = 0;
 
   // The program and the device must outlive the result.
   virtual std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) = 0;

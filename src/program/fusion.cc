@@ -3,6 +3,9 @@
 namespace telquel {
 namespace {
 
+// Matrix products are row-wise too, but they gain by taking many rows at once.
+bool joins_rows(const Op& op) { return is_row_wise(op) && !is_any_of<Linear, Experts>(op); }
+
 class Fuser {
  public:
   explicit Fuser(const Program& program) : program_(program), readers_(program.values.size()) {
@@ -16,7 +19,7 @@ class Fuser {
     Kernel kernel{Kernel::kSingle, first, first, rows_of(program_.nodes[first])};
     if (std::holds_alternative<Linear>(op)) {
       gather_projections(kernel);
-    } else if (is_row_wise(op)) {
+    } else if (joins_rows(op)) {
       gather_rows(kernel);
     } else {
       absorb(kernel);
@@ -44,8 +47,7 @@ class Fuser {
   void gather_rows(Kernel& kernel) const {
     kernel.kind = Kernel::kRows;
     for (const Node* node = next(kernel); node != nullptr; node = next(kernel)) {
-      if (!is_row_wise(node->op) || std::holds_alternative<Linear>(node->op) || rows_of(*node) != kernel.rows)
-        break;
+      if (!joins_rows(node->op) || rows_of(*node) != kernel.rows) break;
       absorb(kernel);
     }
   }
@@ -73,6 +75,7 @@ class Fuser {
     Projection& first = projections[0];
     if (!is_private(first.output)) return false;
     if (const auto* glu = std::get_if<Glu>(&node.op); glu != nullptr && projections.size() == 2) {
+      if (glu->clamps() || first.linear->groups > 1 || projections[1].linear->groups > 1) return false;
       if (node.inputs != std::vector{first.output, projections[1].output} || !is_private(node.inputs[1])) {
         return false;
       }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "checkpoint/matrix.h"
 #include "program/activation.h"
@@ -19,18 +21,23 @@ struct Embed {
   bool by_position = false;
 };
 
-// (x) -> weight * x / sqrt(mean(x²) + epsilon) + bias, over each run of weight.cols values.
+// (x) -> weight * x / sqrt(mean(x²) + epsilon) + bias, over each run of group() values.
 struct Norm {
-  Matrix weight;
+  std::optional<Matrix> weight;
   std::optional<Matrix> bias;
   float epsilon;
   bool centred;  // subtracts the mean first, as LayerNorm does
+  int64_t weightless_group = 0;
+
+  int64_t group() const { return weight ? weight->cols : weightless_group; }
 };
 
-// (x) -> weight · x + bias.
+// (x) -> weight · x + bias. With groups, x and the rows of the weights are each cut into that many runs,
+// and each run of rows multiplies its own run of x.
 struct Linear {
   Matrix weight;
   std::optional<Matrix> bias;
+  int64_t groups = 1;
 
   Linear slice_outputs(int64_t first, int64_t count) const {
     Linear slice{weight.slice_rows(first, count)};
@@ -42,6 +49,18 @@ struct Linear {
 // (x) -> x as a matrix with FP8 inputs sees it.
 struct RoundToFp8 {
   InputRounding rounding;
+  int64_t spared = 0;  // values at the end of the row that pass unchanged
+};
+
+// (x) -> the nearest E2M1 values, ties to even, under a scale for each group: the least power of two that
+// is at least max |x| / 6.
+struct RoundToFp4 {
+  int64_t group;
+};
+
+// (x) -> the orthonormal Walsh-Hadamard transform of each run of `size` values, a power of two.
+struct Hadamard {
+  int64_t size;
 };
 
 // (x) -> f(x).
@@ -49,9 +68,12 @@ struct Activate {
   Activation function;
 };
 
-// (gate, up) -> f(gate) * up.
+// (gate, up) -> f(min(gate, limit)) * clamp(up, -limit, limit).
 struct Glu {
   Activation function;
+  float limit = std::numeric_limits<float>::infinity();
+
+  bool clamps() const { return limit < std::numeric_limits<float>::infinity(); }
 };
 
 // (a, b) -> a + b.
@@ -59,11 +81,14 @@ struct Add {};
 
 // (x) -> x with each head's values turned in pairs, by the row's position.
 struct Rope {
-  int32_t rotary;            // in Program::rotaries, with head_dim / 2 frequencies
-  bool interleaved = false;  // pair i is values 2i and 2i + 1, rather than i and i + head_dim / 2
+  int32_t rotary;            // in Program::rotaries, with a frequency for each pair
+  bool interleaved = false;  // pair i is values 2i and 2i + 1, rather than i and i + pairs
+  int64_t unturned = 0;      // values at the start of each head, before its pairs
+  bool inverse = false;
 };
 
-// (x) -> nothing. Stores each row in a log, at the row's position.
+// (x) -> nothing. Stores each row in a log, at the row's position. Where the log has one row for several
+// tokens, the last of them stores it.
 struct Append {
   LogId log;
 };
@@ -79,10 +104,101 @@ struct Attend {
   float scale;
 };
 
+// (queries, picks if any) -> attention in which each row of a log is both key and value, for every head.
+// One softmax covers the rows that `recent` can reach, the finished rows of `summaries` (those picked, or
+// else all), and the head's sink: a score with no value.
+struct AttendShared {
+  LogId recent;
+  std::optional<LogId> summaries;
+  Matrix sinks;  // one for each head
+  float scale;
+};
+
+inline constexpr int64_t kLargestBlock = 512;
+
+// () -> for the last token of each block of bias.rows tokens, the block's summary, and for other tokens
+// zeros. In each channel that is the sum of values * softmax(scores + bias), over the block's tokens.
+// With `overlaps` the logs and the bias are twice as wide as the result: their second halves pool as
+// usual, together with the first halves of the block before.
+struct Compress {
+  LogId values;
+  LogId scores;
+  Matrix bias;  // by position within the block
+  bool overlaps;
+};
+
+// (queries, head weights) -> the numbers of the `count` best finished rows of `keys`, ascending, and then
+// -1 if there are fewer. A key scores the sum over heads of weight * max(0, query · key). Of equal scores,
+// the earlier wins.
+struct SelectKeys {
+  LogId keys;
+  int64_t heads;
+  int64_t count;
+};
+
+inline constexpr int64_t kMostExperts = 4096;
+
+// (logits, picks if any) -> the numbers of `count` experts, and then their weights. Without picks they are
+// the best by score + bias; of equals, the earlier wins. A weight is the score times `scale`.
+struct Route {
+  enum Scoring { kSoftmax, kRootOfSoftplus };
+  Scoring scoring;
+  int64_t count;
+  bool normalised;  // the chosen scores are divided by their sum
+  float scale = 1;
+  std::optional<Matrix> bias;
+};
+
+struct Expert {
+  Matrix gate;
+  Matrix up;
+  Matrix down;
+
+  int64_t stored_bytes() const { return gate.stored_bytes() + up.stored_bytes() + down.stored_bytes(); }
+};
+
+// (x, routes) -> the sum, in the routes' order, of down · (weight * glu(gate · x, up · x)).
+struct Experts {
+  std::vector<Expert> experts;  // all of one shape
+  Glu glu;
+  bool rounds_inputs = false;  // as each matrix's input_rounding says
+};
+
+// Hyper-connections keep n residual streams, one after another in a row.
+inline constexpr int64_t kMostStreams = 16;
+
+// (x) -> n copies of x.
+struct Repeat {
+  int64_t copies;
+};
+
+// (logits) -> n weights for reading, which are sigmoid + epsilon. With `iterations`, there follow n for
+// writing, which are 2 sigmoid, and an n by n matrix: a softmax by rows + epsilon, whose columns and rows
+// are then normalised in turn (Sinkhorn). Each of these parts sees logits * scales[part] + base.
+struct StreamWeights {
+  Matrix base;
+  Matrix scales;
+  int64_t streams;
+  int64_t iterations;
+  float epsilon;
+};
+
+// (streams, weights) -> the sum over i of read[i] * stream i.
+struct ReadStreams {};
+
+// (streams, weights, y) -> for each j, write[j] * y + the sum over i of matrix[i][j] * stream i.
+struct WriteStreams {};
+
 // (x) -> the rows of x that Batch::output_rows lists.
 struct TakeOutputs {};
 
-using Op =
-    std::variant<Embed, Norm, Linear, RoundToFp8, Activate, Glu, Add, Rope, Append, Attend, TakeOutputs>;
+using Op = std::variant<Embed, Norm, Linear, RoundToFp8, RoundToFp4, Hadamard, Activate, Glu, Add, Rope,
+                        Append, Attend, AttendShared, Compress, SelectKeys, Route, Experts, Repeat,
+                        StreamWeights, ReadStreams, WriteStreams, TakeOutputs>;
+
+template <class... Kinds>
+bool is_any_of(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
 
 }  // namespace telquel

@@ -5,15 +5,20 @@
 
 #include "base/error.h"
 #include "base/glob.h"
+#include "program/cost.h"
 
 namespace telquel {
 namespace {
 
 // Ops that read the batch's tokens or positions index them by row, so they stay with all rows.
-bool can_narrow(const Op& op) {
-  return std::holds_alternative<Norm>(op) || std::holds_alternative<Linear>(op) ||
-         std::holds_alternative<Activate>(op) || std::holds_alternative<Glu>(op) ||
-         std::holds_alternative<Add>(op) || std::holds_alternative<RoundToFp8>(op);
+bool can_narrow(const Op& op) { return is_row_wise(op) && !is_any_of<Embed, Rope, Append>(op); }
+
+bool has_input_rounding(const Matrix& matrix) {
+  if (matrix.input_rounding && matrix.input_rounding->scale.value_or(1) <= 0) {
+    fail(ErrorCode::kBadFile, "FP8 activations need tensor {}, which is missing or not above zero",
+         quote(matrix.input_rounding->scale_name));
+  }
+  return matrix.input_rounding.has_value();
 }
 
 }  // namespace
@@ -37,14 +42,14 @@ int64_t round_fp8_inputs(Program& program) {
   std::vector<Node> nodes;
   int64_t count = 0;
   for (Node& node : program.nodes) {
+    if (auto* experts = std::get_if<Experts>(&node.op)) {
+      experts->rounds_inputs = true;
+      for (const Matrix* matrix : matrices_of(node.op)) count += has_input_rounding(*matrix) ? 1 : 0;
+    }
     const auto* linear = std::get_if<Linear>(&node.op);
-    if (linear != nullptr && linear->weight.input_rounding) {
-      if (const InputRounding& rounding = *linear->weight.input_rounding; rounding.scale.value_or(1) <= 0) {
-        fail(ErrorCode::kBadFile, "FP8 activations need tensor {}, which is missing or not above zero",
-             quote(rounding.scale_name));
-      }
+    if (linear != nullptr && has_input_rounding(linear->weight)) {
       const auto rounded = static_cast<ValueId>(program.values.size());
-      ValueInfo info{program.values[node.output].name + ".input", linear->weight.cols};
+      ValueInfo info{program.values[node.output].name + ".input", program.values[node.inputs[0]].width};
       program.values.push_back(std::move(info));
       nodes.push_back({RoundToFp8{*linear->weight.input_rounding}, node.inputs, rounded, node.layer});
       node.inputs = {rounded};

@@ -31,16 +31,19 @@ struct Node {
   int32_t layer = -1;  // -1 before and after the layers
 };
 
-// Sequence state: one row per token, only ever appended to.
+// Sequence state: rows that are only ever appended to.
 struct LogInfo {
   std::string name;
   int64_t width;
   int32_t pool;
 };
 
-// Logs with the same reach share their page numbers.
+// Logs of the same kind share their page numbers.
 struct PoolInfo {
-  int64_t reach;  // the rows that a token reads, counting its own
+  int64_t reach;  // the tokens whose rows a token reads, counting itself
+  int64_t tokens_per_row = 1;
+
+  bool operator==(const PoolInfo&) const = default;
 };
 
 // Pair i turns by position * frequencies[i], a product formed in f32 as the models were trained with.
@@ -50,7 +53,11 @@ struct Rotary {
   // Makes far positions longer, to keep attention sharp among more keys.
   float growth = 0;
   int64_t growth_period = 1;
+  int64_t block = 1;  // positions are rounded down to a multiple of this
 
+  float angle(int64_t position, size_t pair) const {
+    return static_cast<float>(position - position % block) * frequencies[pair];
+  }
   float magnitude_at(int64_t position) const {
     const int64_t periods = position / growth_period;
     return magnitude * (1 + growth * std::log1p(static_cast<float>(periods)));
@@ -70,11 +77,15 @@ struct Program {
   int64_t vocabulary() const { return values[logits].width; }
   int64_t layers() const { return std::ranges::max_element(nodes, {}, &Node::layer)->layer + 1; }
   int64_t reach(LogId log) const { return pools[logs[log].pool].reach; }
+  // How many rows the log has once the token at `position` is in it.
+  int64_t finished_rows(LogId log, int64_t position) const {
+    return (position + 1) / pools[logs[log].pool].tokens_per_row;
+  }
 };
 
 // Whether each row of the output depends on the same row of the inputs alone.
 inline bool is_row_wise(const Op& op) {
-  return !std::holds_alternative<Attend>(op) && !std::holds_alternative<TakeOutputs>(op);
+  return !is_any_of<Attend, AttendShared, Compress, SelectKeys, TakeOutputs>(op);
 }
 
 }  // namespace telquel

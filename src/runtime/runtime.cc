@@ -53,16 +53,23 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need)
 
   location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
   checkpoint_ = Checkpoint::open(location_.path, reporter_, options.overrides);
-  program_ = build_program(checkpoint_);
+  program_ = build_program(checkpoint_, {options.published_rounding});
   checkpoint_.report_warnings(reporter_);
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
-  if (options.fp8_activations && round_fp8_inputs(program_) == 0) {
-    fail(ErrorCode::kInvalidArgument, "FP8 activations were asked for, but {} does not say how to round any",
-         name);
-  }
+  choose_rounding(name, options);
   choose_taps(options);
   narrow_to_outputs(program_);
   choose_limits(options);
+}
+
+void Runtime::choose_rounding(std::string_view name, const ModelOptions& options) {
+  if (!options.fp8_activations && !options.published_rounding) return;
+  if (round_fp8_inputs(program_) > 0) return;
+  const auto rounds = [](const Node& node) { return is_any_of<RoundToFp8>(node.op); };
+  if (!options.fp8_activations && std::ranges::any_of(program_.nodes, rounds)) return;
+  fail(ErrorCode::kInvalidArgument, "{} asked for, but {} does not say how to round any{}",
+       options.fp8_activations ? "FP8 activations were" : "the published rounding was", name,
+       options.fp8_activations ? "" : " activations");
 }
 
 void Runtime::choose_taps(const ModelOptions& options) {
@@ -95,11 +102,10 @@ void Runtime::choose_limits(const ModelOptions& options) {
   limits_.rows = std::min<int64_t>(options.batch_size, context * options.parallel);
   limits_.outputs = std::min<int64_t>(limits_.rows, std::max<int64_t>(options.parallel, kMostPromptOutputs));
 
-  // The cache is only reserved here; it takes memory as it fills. Mapped weights can be evicted, so even
-  // a model that is larger than memory leaves it a share.
   const int64_t memory = memory_limit();
-  const int64_t budget = std::max((memory - cost_of(program_).weight_bytes) / 4 * 3, memory / 8);
-  if (options.context == 0 && cache_bytes(context) > budget) {
+  memory_ = {memory, cost_of(program_), device_->copied_bytes(program_)};
+  const int64_t budget = memory_.cache_budget();
+  if (options.context == 0 && budget > 0 && cache_bytes(context) > budget) {
     while (context > kPageRows && cache_bytes(context) > budget) context /= 2;
     log_info(reporter_, fmt::format("the context is {} of the model's {} tokens, to fit in {} of memory",
                                     context, program_.max_context, format_bytes(memory)));
@@ -117,19 +123,27 @@ void Runtime::choose_limits(const ModelOptions& options) {
     const auto pages = static_cast<double>(PageStore::pages_per_sequence(pool, context, limits_.rows));
     limits_.pages.push_back(static_cast<int64_t>(std::min(sequences * pages, double{INT32_MAX})));
   }
+  memory_.cache = cache_bytes(context);
+  memory_.scratch = device_->scratch_bytes(program_, limits_);
+  limits_.expert_bytes = memory_.expert_budget(options.expert_memory_bytes);
 }
 
 void Runtime::load() {
+  if (const auto refusal = memory_.refusal()) fail(ErrorCode::kOutOfMemory, "{}", *refusal);
   // Not checked while planning, when only the headers may have been fetched.
   for (const Node& node : program_.nodes) {
-    const auto* linear = std::get_if<Linear>(&node.op);
-    if (linear == nullptr || std::isfinite(linear->weight.factor)) continue;
-    fail(ErrorCode::kBadFile, "{}: {}.weight_global_scale is zero, and it divides",
-         checkpoint_.path().string(), program_.values[node.output].name);
+    for (const Matrix* matrix : matrices_of(node.op)) {
+      if (std::isfinite(matrix->factor)) continue;
+      fail(ErrorCode::kBadFile, "{}: {}{}.weight_global_scale is zero, and it divides",
+           checkpoint_.path().string(), program_.values[node.output].name,
+           is_any_of<Experts>(node.op) ? ".*" : "");
+    }
   }
   log_info(reporter_, fmt::format("{}, {} of weights, context {}; {}", checkpoint_.model_type(),
-                                  format_bytes(cost_of(program_).weight_bytes), limits_.context,
+                                  format_bytes(memory_.cost.weight_bytes), limits_.context,
                                   device_->describe(program_)));
+  if (memory_.cost.expert_bytes > 0 || !memory_.weights_fit())
+    log_info(reporter_, memory_.describe(limits_.expert_bytes));
   executable_ = device_->compile(program_, limits_);
   pages_ = std::make_unique<PageStore>(program_.pools, limits_.pages);
 }

@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/hub/locate.h"
 #include "program/device.h"
+#include "runtime/memory_plan.h"
 #include "state/page_store.h"
 #include "telquel/options.h"
 
@@ -28,6 +29,7 @@ class Runtime {
   const Program& program() const { return program_; }
   const Device& device() const { return *device_; }
   const Limits& limits() const { return limits_; }
+  const MemoryPlan& memory() const { return memory_; }
   int threads() const { return threads_; }
   std::span<const ValueId> taps() const { return taps_; }
 
@@ -38,6 +40,7 @@ class Runtime {
   Executable& executable() { return *executable_; }
 
  private:
+  void choose_rounding(std::string_view name, const ModelOptions& options);
   void choose_taps(const ModelOptions& options);
   void choose_limits(const ModelOptions& options);
 
@@ -49,6 +52,7 @@ class Runtime {
   int threads_;
   std::unique_ptr<Device> device_;
   Limits limits_{};
+  MemoryPlan memory_{};
   std::unique_ptr<Executable> executable_;
   std::unique_ptr<PageStore> pages_;
 };

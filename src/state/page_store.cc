@@ -9,11 +9,11 @@ namespace {
 
 constexpr int64_t kRewindSlack = 2 * kPageRows;
 
-int64_t first_page_read(int64_t position, int64_t reach) {
-  return std::max<int64_t>(0, position + 1 - reach) / kPageRows;
-}
-
 }  // namespace
+
+int64_t PageStore::Pool::first_page_read(int64_t position) const {
+  return std::max<int64_t>(0, position + 1 - reach) / page_tokens;
+}
 
 PageId PageStore::Pool::take() {
   if (freed.empty()) {
@@ -32,21 +32,24 @@ void PageStore::Pool::release(PageId& page) {
 }
 
 PageStore::PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> capacities) {
-  for (size_t i = 0; i < pools.size(); ++i) pools_.push_back({pools[i].reach, capacities[i]});
+  for (size_t i = 0; i < pools.size(); ++i)
+    pools_.push_back({pools[i].reach, kPageRows * pools[i].tokens_per_row, capacities[i]});
 }
 
 int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step) {
-  return std::min(ceil_div(context, kPageRows), ceil_div(pool.reach + kRewindSlack + step, kPageRows) + 1);
+  const int64_t page_tokens = kPageRows * pool.tokens_per_row;
+  return std::min(ceil_div(context, page_tokens),
+                  ceil_div(pool.reach + kRewindSlack + step, page_tokens) + 1);
 }
 
 bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies) {
   state.tables.resize(pools_.size());
-  const int64_t pages = ceil_div(state.length + count, kPageRows);
+  const auto pages = [&](size_t i) { return ceil_div(state.length + count, pools_[i].page_tokens); };
   const auto must_copy = [&](size_t i) {
-    return state.length % kPageRows != 0 && pools_[i].owners[state.tables[i].back()] > 1;
+    return state.length % pools_[i].page_tokens != 0 && pools_[i].owners[state.tables[i].back()] > 1;
   };
   for (size_t i = 0; i < pools_.size(); ++i) {
-    const int64_t needed = pages - std::ssize(state.tables[i]) + (must_copy(i) ? 1 : 0);
+    const int64_t needed = pages(i) - std::ssize(state.tables[i]) + (must_copy(i) ? 1 : 0);
     if (pools_[i].in_use() + needed > pools_[i].capacity) return false;
   }
   for (size_t i = 0; i < pools_.size(); ++i) {
@@ -56,7 +59,7 @@ bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy
       pools_[i].release(table.back());
       table.back() = copies.back().to;
     }
-    while (std::ssize(table) < pages) table.push_back(pools_[i].take());
+    while (std::ssize(table) < pages(i)) table.push_back(pools_[i].take());
   }
   state.length += count;
   return true;
@@ -65,7 +68,7 @@ bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy
 void PageStore::release_unreachable(SequenceState& state) {
   for (size_t i = 0; i < state.tables.size(); ++i) {
     std::vector<PageId>& table = state.tables[i];
-    const int64_t first_kept = first_page_read(state.length - kRewindSlack, pools_[i].reach);
+    const int64_t first_kept = pools_[i].first_page_read(state.length - kRewindSlack);
     for (int64_t page = first_kept - 1; page >= 0 && table[page] != kNoPage; --page)
       pools_[i].release(table[page]);
   }
@@ -74,7 +77,7 @@ void PageStore::release_unreachable(SequenceState& state) {
 bool PageStore::can_rewind(const SequenceState& state, int64_t length) const {
   if (length >= state.length || length == 0) return length <= state.length;
   for (size_t i = 0; i < state.tables.size(); ++i) {
-    if (state.tables[i][first_page_read(length, pools_[i].reach)] == kNoPage) return false;
+    if (state.tables[i][pools_[i].first_page_read(length)] == kNoPage) return false;
   }
   return true;
 }
@@ -82,7 +85,8 @@ bool PageStore::can_rewind(const SequenceState& state, int64_t length) const {
 void PageStore::rewind(SequenceState& state, int64_t length) {
   for (size_t i = 0; i < state.tables.size(); ++i) {
     std::vector<PageId>& table = state.tables[i];
-    for (; std::ssize(table) > ceil_div(length, kPageRows); table.pop_back()) pools_[i].release(table.back());
+    for (; std::ssize(table) > ceil_div(length, pools_[i].page_tokens); table.pop_back())
+      pools_[i].release(table.back());
   }
   state.length = length;
 }

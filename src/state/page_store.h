@@ -14,7 +14,7 @@ namespace telquel {
 // The pages that hold one sequence's logs.
 struct SequenceState {
   int64_t length = 0;                       // tokens whose rows are stored
-  std::vector<std::vector<PageId>> tables;  // [pool][position / kPageRows]; kNoPage once released
+  std::vector<std::vector<PageId>> tables;  // [pool][row of a log / kPageRows]; kNoPage once released
 };
 
 // Hands out page numbers and counts their owners. The contents live on the devices.
@@ -45,12 +45,14 @@ class PageStore {
  private:
   struct Pool {
     int64_t reach;
+    int64_t page_tokens;
     int64_t capacity;
     std::vector<int32_t> owners;  // of each page that has ever been used
     // Lowest first, so that memory that is already committed is used again.
     std::priority_queue<PageId, std::vector<PageId>, std::greater<>> freed;
 
     int64_t in_use() const { return std::ssize(owners) - std::ssize(freed); }
+    int64_t first_page_read(int64_t position) const;
     PageId take();
     void release(PageId& page);
   };

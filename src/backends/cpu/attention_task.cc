@@ -17,7 +17,7 @@ AttentionTask::AttentionTask(const Step& step, const Node& node, BufferSizes& si
     : step_(step),
       node_(node),
       op_(std::get<Attend>(node.op)),
-      kernel_(step.cache_layout.bf16 ? step.kernels.bf16_cache : step.kernels.f32_cache),
+      kernel_(step.attention()),
       group_(op_.heads / op_.kv_heads),
       tile_rows_(std::max<int64_t>(1, kQueriesPerItem / group_)),
       padded_dim_(step.cache_layout.logs[op_.values].padded_dim),

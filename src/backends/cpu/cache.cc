@@ -23,6 +23,10 @@ void write_key(const float* x, int64_t dim, bool bf16, uint32_t* column) {
     column[d / 2 * kPageRows] = bf16_pair(x[d], d + 1 < dim ? x[d + 1] : 0);
 }
 
+void write_bf16_row(const float* x, int64_t dim, uint32_t* units) {
+  for (int64_t d = 0; d < dim; d += 2) units[d / 2] = bf16_pair(x[d], d + 1 < dim ? x[d + 1] : 0);
+}
+
 // A unit holds two neighbouring rows. The newest row clears the other half: it is multiplied by zero, but
 // what an earlier sequence left there might be NaN.
 void write_bf16_value(const float* x, int64_t dim, bool second, bool newest, uint32_t* units) {
@@ -41,22 +45,34 @@ void write_bf16_value(const float* x, int64_t dim, bool second, bool newest, uin
 
 CacheLayout::CacheLayout(const Program& program, bool use_bf16)
     : bf16(use_bf16), logs(program.logs.size()), page_bytes(program.pools.size()) {
-  const int64_t per_unit = bf16 ? 2 : 1;
   for (const Node& node : program.nodes) {
-    const auto* attend = std::get_if<Attend>(&node.op);
-    if (attend == nullptr) continue;
-    for (const LogId id : {attend->keys, attend->values}) {
-      Log& log = logs[id] = {id == attend->keys, program.logs[id].pool, attend->kv_heads, attend->head_dim,
-                             round_up(attend->head_dim, 16)};
-      log.head_bytes =
-          4 * (log.is_keys ? ceil_div(log.dim, per_unit) * kPageRows : kPageRows / per_unit * log.padded_dim);
-      log.offset = page_bytes[log.pool];
-      page_bytes[log.pool] += log.heads * log.head_bytes;
+    if (const auto* attend = std::get_if<Attend>(&node.op)) {
+      place(program, attend->keys, Form::kKeys, attend->kv_heads);
+      place(program, attend->values, Form::kValues, attend->kv_heads);
+    } else if (const auto* shared = std::get_if<AttendShared>(&node.op)) {
+      place(program, shared->recent, Form::kSharedRows, 1);
+      if (shared->summaries) place(program, *shared->summaries, Form::kSharedRows, 1);
+    } else if (const auto* compress = std::get_if<Compress>(&node.op)) {
+      place(program, compress->values, Form::kExactRows, 1);
+      place(program, compress->scores, Form::kExactRows, 1);
+    } else if (const auto* select = std::get_if<SelectKeys>(&node.op)) {
+      place(program, select->keys, Form::kKeys, 1);
     }
   }
   // Pages a multiple of a large power of two apart would put all of a head's keys in the same cache sets.
   constexpr int64_t kStagger = 8192;
   for (int64_t& bytes : page_bytes) bytes += bytes % (2 * kStagger) == 0 ? kStagger : 0;
+}
+
+void CacheLayout::place(const Program& program, LogId id, Form form, int64_t heads) {
+  const LogInfo& info = program.logs[id];
+  const int64_t per_unit = bf16 && form != Form::kExactRows ? 2 : 1;
+  const int64_t dim = info.width / heads;
+  Log& log = logs[id] = {form, info.pool, heads, dim, round_up(dim, form == Form::kSharedRows ? 32 : 16)};
+  log.head_bytes = 4 * kPageRows * ceil_div(form == Form::kKeys ? dim : log.padded_dim, per_unit);
+  log.offset = page_bytes[log.pool];
+  log.tokens_per_row = program.pools[log.pool].tokens_per_row;
+  page_bytes[log.pool] += heads * log.head_bytes;
 }
 
 Cache::Cache(CacheLayout layout, const Limits& limits) : layout_(std::move(layout)) {
@@ -72,19 +88,29 @@ uint32_t* Cache::head(LogId log, PageId page, int64_t head) const {
                                      place.offset + head * place.head_bytes);
 }
 
-void Cache::append(LogId log, const Batch& batch, int64_t row, const float* x) const {
+uint32_t* Cache::log_row(LogId log, const Batch& batch, int64_t row, int64_t index) const {
   const CacheLayout::Log& place = layout_.logs[log];
-  const PageId page = batch.page(row, place.pool, batch.positions[row]);
-  const int64_t slot = batch.positions[row] % kPageRows;
+  return head(log, batch.page(row, place.pool, index), 0) +
+         index % kPageRows * (place.head_bytes / kPageRows / 4);
+}
+
+void Cache::append(LogId log, const Batch& batch, int64_t row, const float* x) const {
+  using Form = CacheLayout::Form;
+  const CacheLayout::Log& place = layout_.logs[log];
+  if ((batch.positions[row] + 1) % place.tokens_per_row != 0) return;
+  const int64_t index = batch.positions[row] / place.tokens_per_row;
+  const int64_t slot = index % kPageRows;
   const bool newest = row + 1 == batch.rows() || batch.sequence_of_row[row + 1] != batch.sequence_of_row[row];
   for (int64_t h = 0; h < place.heads; ++h, x += place.dim) {
-    uint32_t* units = head(log, page, h);
-    if (place.is_keys) {
+    uint32_t* units = head(log, batch.page(row, place.pool, index), h);
+    if (place.form == Form::kKeys) {
       write_key(x, place.dim, layout_.bf16, units + slot);
-    } else if (layout_.bf16) {
+    } else if (!layout_.bf16 || place.form == Form::kExactRows) {
+      std::memcpy(units + slot * place.padded_dim, x, 4 * place.dim);
+    } else if (place.form == Form::kValues) {
       write_bf16_value(x, place.dim, slot % 2 != 0, newest, units + slot / 2 * place.padded_dim);
     } else {
-      std::memcpy(units + slot * place.padded_dim, x, 4 * place.dim);
+      write_bf16_row(x, place.dim, units + slot * place.padded_dim / 2);
     }
   }
 }

@@ -9,14 +9,17 @@ namespace telquel::cpu {
 
 // Where each log lies within a page. A page holds all of its pool's logs, so memory fills from the front.
 struct CacheLayout {
+  // The first three are described in backends/cpu/kernels.h. The last is plain rows of f32.
+  enum class Form { kKeys, kValues, kSharedRows, kExactRows };
   struct Log {
-    bool is_keys = false;  // backends/cpu/kernels.h has the two arrangements
+    Form form = Form::kKeys;
     int32_t pool = 0;
     int64_t heads = 0;
     int64_t dim = 0;
     int64_t padded_dim = 0;
     int64_t head_bytes = 0;
     int64_t offset = 0;
+    int64_t tokens_per_row = 1;
   };
 
   CacheLayout(const Program& program, bool use_bf16);
@@ -24,6 +27,9 @@ struct CacheLayout {
   bool bf16;
   std::vector<Log> logs;
   std::vector<int64_t> page_bytes;  // by pool
+
+ private:
+  void place(const Program& program, LogId id, Form form, int64_t heads);
 };
 
 class Cache {
@@ -33,6 +39,8 @@ class Cache {
   const CacheLayout& layout() const { return layout_; }
 
   uint32_t* head(LogId log, PageId page, int64_t head) const;
+  // Row `index` of a log of rows, in the sequence of the batch's `row`.
+  uint32_t* log_row(LogId log, const Batch& batch, int64_t row, int64_t index) const;
   void append(LogId log, const Batch& batch, int64_t row, const float* x) const;
   void copy(const PageCopy& copy) const;
 

@@ -4,10 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "backends/cpu/attention_task.h"
+#include "backends/cpu/expert_tasks.h"
 #include "backends/cpu/linear_task.h"
+#include "backends/cpu/select_task.h"
+#include "backends/cpu/shared_attention_task.h"
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "program/cost.h"
@@ -17,8 +21,8 @@ namespace {
 
 bool uses_16_bit(const Program& program, const CpuOptions& options) {
   return options.allow_16_bit && std::ranges::any_of(program.nodes, [](const Node& node) {
-           const auto* linear = std::get_if<Linear>(&node.op);
-           return linear != nullptr && linear->weight.codes.dtype != DType::kF32;
+           return std::ranges::any_of(
+               matrices_of(node.op), [](const Matrix* matrix) { return matrix->codes.dtype != DType::kF32; });
          });
 }
 
@@ -45,26 +49,33 @@ class CpuExecutable final : public Executable {
     sizes_.workspace = round_up(sizes_.workspace, 4096);
   }
 
-  int64_t scratch_bytes() const { return sizes_.values + sizes_.packed + step_.threads * sizes_.workspace; }
+  int64_t scratch_bytes() const {
+    return sizes_.values + sizes_.packed + sizes_.results + step_.threads * sizes_.workspace;
+  }
 
   void load() {
-    ThreadPool& pool = pool_.emplace(step_.threads);
-    WeightStore& weights =
-        weights_.emplace(pool, cost_of(step_.program).weight_bytes < memory_limit() / 10 * 9);
-    for (LinearTask* task : linear_tasks_) task->load(weights);
+    const ProgramCost cost = cost_of(step_.program);
+    WeightStore& weights = weights_.emplace(pool_.emplace(step_.threads));
+    Residency dense =
+        cost.weight_bytes < memory_limit() / 10 * 9 ? Residency::kPreloaded : Residency::kOnDemand;
+    if (limits_.expert_bytes) {
+      pager_.emplace(*limits_.expert_bytes);
+      dense = Residency::kPinned;
+    }
+    for (LinearTask* task : linear_tasks_) task->load(weights, dense);
+    for (ExpertTasks& tasks : expert_tasks_) tasks.load(weights, pager_ ? &*pager_ : nullptr);
 
     // Weights that no cache could hold only flush it. The gain is measured on AMD's processors alone.
     constexpr int64_t kMostCachePerThread = 48 << 20;
-    step_.spare_caches =
-        cpu_features().amd && cost_of(step_.program).bytes_per_token > step_.threads * kMostCachePerThread;
+    step_.spare_caches = cpu_features().amd && cost.bytes_per_token > step_.threads * kMostCachePerThread;
     step_.cache = &cache_.emplace(layout_, limits_);
     step_.values = reinterpret_cast<float*>(reserve(sizes_.values));
     step_.packed = reserve(sizes_.packed);
-    step_.partials = reinterpret_cast<float*>(reserve(sizes_.partials));
+    step_.partials = reinterpret_cast<float*>(reserve(std::max(sizes_.partials, sizes_.results)));
     step_.workspaces = {reserve(step_.threads * sizes_.workspace), sizes_.workspace};
     for (const Rotary& rotary : step_.program.rotaries) {
-      step_.angles.push_back(
-          reinterpret_cast<float*>(reserve(8 * limits_.rows * std::ssize(rotary.frequencies))));
+      step_.angles.push_back(reinterpret_cast<float*>(
+          reserve(4 * kAnglesPerPair * limits_.rows * std::ssize(rotary.frequencies))));
     }
   }
 
@@ -113,7 +124,7 @@ class CpuExecutable final : public Executable {
     const int64_t last = kernel.end_node - 1;
     const Node& node = step_.program.nodes[last];
     if (kernel.kind == Kernel::kProjections) {
-      auto task = std::make_unique<LinearTask>(step_, kernel, layout_.bf16, sizes_);
+      auto task = std::make_unique<LinearTask>(step_, kernel, sizes_);
       chain(kernel.rows, kernel.first_node).add(task->pack_action());
       schedule(*task, kernel.first_node);
       if (!linear_tasks_.empty()) linear_tasks_.back()->set_successor(*task);
@@ -124,6 +135,14 @@ class CpuExecutable final : public Executable {
       schedule(*task, last);
       schedule(task->merger(), last);
       tasks_.push_back(std::move(task));
+    } else if (is_any_of<AttendShared, SelectKeys>(node.op)) {
+      auto task = (is_any_of<SelectKeys>(node.op) ? make_select_task : make_shared_attention_task)(
+          step_, node, sizes_);
+      schedule(*task, last);
+      schedule(task->joiner(), last);
+      tasks_.push_back(std::move(task));
+    } else if (std::holds_alternative<Experts>(node.op)) {
+      for (Task* task : expert_tasks_.emplace_back(step_, node, sizes_).tasks()) schedule(*task, last);
     } else {
       // Scratch is reused from one kernel to the next, so two kernels never share a chain.
       if (kernel.first_node > 0) open_chain_ = nullptr;
@@ -143,12 +162,14 @@ class CpuExecutable final : public Executable {
 
   std::vector<std::unique_ptr<Task>> tasks_;
   std::vector<LinearTask*> linear_tasks_;
+  std::deque<ExpertTasks> expert_tasks_;
   std::vector<Task*> order_;
   std::vector<int64_t> charged_nodes_;  // by place in the order
   RowTask* open_chain_ = nullptr;
 
   std::optional<ThreadPool> pool_;
   std::optional<WeightStore> weights_;
+  std::optional<ExpertPager> pager_;
   std::optional<Cache> cache_;
   std::vector<Mapping> buffers_;
 };
@@ -161,10 +182,9 @@ class CpuDevice final : public Device {
     const bool narrow = uses_16_bit(program, options_);
     std::set<std::string> products;
     for (const Node& node : program.nodes) {
-      if (const auto* linear = std::get_if<Linear>(&node.op)) {
-        const KernelChoice choice = choose_kernel(allowed_kernels(options_), linear->weight, narrow);
-        products.insert(fmt::format("{} weights x {} inputs{}", linear->weight.format,
-                                    choice.kernel->arithmetic,
+      for (const Matrix* matrix : matrices_of(node.op)) {
+        const KernelChoice choice = choose_kernel(allowed_kernels(options_), *matrix, narrow);
+        products.insert(fmt::format("{} weights x {} inputs{}", matrix->format, choice.kernel->arithmetic,
                                     choice.decodes_first ? " (slowly: their groups are irregular)" : ""));
       }
     }
@@ -179,6 +199,15 @@ class CpuDevice final : public Device {
 
   int64_t scratch_bytes(const Program& program, const Limits& limits) const override {
     return CpuExecutable(program, limits, options_).scratch_bytes();
+  }
+
+  int64_t copied_bytes(const Program& program) const override {
+    int64_t bytes = 0;
+    for (const Node& node : program.nodes) {
+      for (const Matrix* matrix : matrices_of(node.op))
+        bytes += reads_in_place(*matrix) ? 0 : matrix->stored_bytes();
+    }
+    return bytes;
   }
 
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {

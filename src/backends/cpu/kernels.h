@@ -132,9 +132,52 @@ struct SpanJob {
   SpanWorkspace* workspace;
 };
 
+// Attention whose keys are also its values, and serve every head. A row of the cache is `padded_dim` numbers,
+// a multiple of 32, with zeros for padding. Queries are [dimension unit][padded head].
+
+inline constexpr int64_t kSharedSpanKeys = 128;
+
+struct SharedQueries {
+  float* data;
+  int64_t heads;
+  int64_t padded_heads;  // a multiple of 16
+  int64_t dim;
+  int64_t padded_dim;
+};
+
+// Every head of one token against one span.
+struct SharedJob {
+  SharedQueries queries;
+  const uint32_t* rows[kSharedSpanKeys];
+  int64_t count;
+  float* partials;   // [head][padded_dim + kPartialExtra]
+  float* workspace;  // kSharedSpanKeys * (2 * (padded_dim + 16) + padded_heads), and at least 16 queries
+};
+
+// One page of transposed keys against every head of one token.
+struct IndexJob {
+  Strided<const float> queries;  // from load_query
+  const float* head_weights;
+  int64_t heads;
+  int64_t dim;
+  const uint32_t* keys;
+  const uint32_t* next_keys;
+  float* scores;  // kKeysPerPage
+};
+
 struct AttentionKernel {
   void (*load_query)(const float* query, int64_t dim, float scale, float* slot);
   void (*attend)(const SpanJob& job);
+  void (*load_shared_queries)(const float* heads, float scale, const SharedQueries& out, float* workspace);
+  void (*attend_shared)(const SharedJob& job);
+  void (*score_keys)(const IndexJob& job);
+};
+
+// One of the rows that are pooled by a softmax in each channel.
+struct PoolSlot {
+  const float* values;
+  const float* scores;
+  const float* bias;
 };
 
 struct Kernels {
@@ -153,6 +196,10 @@ struct Kernels {
                bool centred, float* out);
   void (*finish)(const float* x, int64_t count, const Epilogue& epilogue);  // one token
   void (*scale)(const float* x, int64_t count, float factor, float* out);
+  void (*clamp)(const float* x, int64_t count, float low, float high, float* out);
+  // out = scales[0] * rows[0] + scales[1] * rows[1] + ..., in that order. Null scales are ones.
+  void (*sum_rows)(const float* const* rows, const float* scales, int64_t terms, int64_t count, float* out);
+  void (*pool)(const PoolSlot* slots, int64_t slot_count, int64_t count, float* out);
   // With a null `scale`, the largest magnitude sets it.
   void (*round_to_fp8)(const float* x, int64_t count, const float* scale, float* out);
   // `angles` holds `pairs` cosines and then as many sines.

@@ -6,16 +6,27 @@
 
 namespace telquel::cpu {
 
-LinearTask::LinearTask(const Step& step, const Kernel& kernel, bool round_inputs, BufferSizes& sizes)
+LinearTask::LinearTask(const Step& step, const Kernel& kernel, BufferSizes& sizes)
     : step_(step), input_(kernel.reads[0]), rows_(kernel.rows) {
-  const auto bind = [&](const Linear* op) {
-    return Bound{op, choose_kernel(step.kernels, op->weight, round_inputs)};
-  };
   for (const Projection& projection : kernel.projections) {
-    Branch& branch = branches_.emplace_back(Branch{projection, bind(projection.linear)});
-    if (projection.up != nullptr) branch.up = bind(projection.up);
+    if (projection.linear->groups > 1) {
+      add_groups(projection);
+      continue;
+    }
+    Branch& branch =
+        branches_.emplace_back(Branch{projection, {projection.linear, {step, projection.linear->weight}}});
+    if (projection.up != nullptr) branch.up = Bound{projection.up, {step, projection.up->weight}};
   }
   place_inputs(sizes);
+}
+
+void LinearTask::add_groups(const Projection& projection) {
+  const Linear& whole = *projection.linear;
+  const int64_t rows = whole.weight.rows / whole.groups;
+  for (int64_t i = 0; i < whole.groups; ++i) {
+    const Linear& group = groups_.emplace_back(whole.slice_outputs(i * rows, rows));
+    branches_.push_back({projection, {&group, {step_, group.weight}, i * group.weight.cols}, {}, i * rows});
+  }
 }
 
 std::vector<LinearTask::Bound*> LinearTask::matrices() {
@@ -28,26 +39,25 @@ std::vector<LinearTask::Bound*> LinearTask::matrices() {
 }
 
 void LinearTask::place_inputs(BufferSizes& sizes) {
-  const int64_t cols = step_.program.values[input_].width;
   const std::vector<Bound*> all = matrices();
   int64_t bytes = 0;
   for (Bound* bound : all) {
-    const KernelChoice& choice = bound->choice;
     const Bound* first_alike = *std::ranges::find_if(all, [&](const Bound* other) {
-      return other->choice.kernel->pack == choice.kernel->pack && other->choice.order == choice.order;
+      return other->first_input == bound->first_input &&
+             other->weight.matrix().cols == bound->weight.matrix().cols &&
+             other->weight.packs_like(bound->weight);
     });
     bound->packs = first_alike == bound;
     bound->packed_offset = bound->packs ? bytes : first_alike->packed_offset;
-    if (bound->packs) bytes += round_up(choice.kernel->packed_bytes(cols) * step_.most(rows_), 64);
-    sizes.workspace = std::max<int64_t>(
-        sizes.workspace, sizeof(Workspace) + (choice.decodes_first ? 4 * kStripRows * cols : 0));
+    if (bound->packs) bytes += round_up(bound->weight.packed_bytes() * step_.most(rows_), 64);
+    sizes.workspace = std::max(sizes.workspace, kGateBytes + bound->weight.workspace_bytes());
   }
   sizes.packed = std::max(sizes.packed, bytes);
 }
 
-void LinearTask::load(WeightStore& store) {
+void LinearTask::load(WeightStore& store, Residency residency) {
   for (Bound* bound : matrices()) {
-    bound->stored = store.bind(bound->op->weight, bound->choice);
+    bound->weight.load(store, residency);
     if (bound->op->bias) bound->bias = bound->op->bias->decoded_row(0);
   }
 }
@@ -56,10 +66,8 @@ RowAction LinearTask::pack_action() {
   return [this, all = matrices()](int64_t row) {
     for (const Bound* bound : all) {
       if (!bound->packs) continue;
-      const std::vector<int32_t>& order = bound->choice.order;
-      bound->choice.kernel->pack({step_.row(input_, row), bound->op->weight.cols,
-                                  order.empty() ? nullptr : order.data(), row, step_.count(rows_),
-                                  step_.packed + bound->packed_offset});
+      bound->weight.pack(step_.row(input_, row) + bound->first_input, row, step_.count(rows_),
+                         step_.packed + bound->packed_offset);
     }
   };
 }
@@ -67,8 +75,7 @@ RowAction LinearTask::pack_action() {
 int64_t LinearTask::prepare() {
   tokens_ = step_.count(rows_);
   if (tokens_ == 0) return 0;
-  // With few tokens a strip has nothing to amortise, and smaller items balance better.
-  item_rows_ = tokens_ <= 2 * kTokenTile ? 16 : kStripRows;
+  item_rows_ = rows_per_item(tokens_);
   items_per_block_ = 0;
   for (Branch& branch : branches_) {
     branch.first_item = items_per_block_;
@@ -92,12 +99,9 @@ std::span<const std::byte> LinearTask::first_weights(int worker) const {
   if (items_per_block_ == 0) return {};
   const int64_t item = ThreadPool::share_start(items_per_block_, worker, step_.threads);
   const Branch& branch = branch_of(item);
-  const BoundWeights& stored = branch.linear.stored;
-  const int64_t row = (item - branch.first_item) * item_rows_;
-  const int64_t bytes =
-      std::min(kMostBytes, (branch.linear.op->weight.rows - row) * stored.weights.row_bytes);
-  return {stored.weights.codes + (stored.first_row + row) * stored.weights.row_bytes,
-          static_cast<size_t>(bytes)};
+  const BoundMatrix& weight = branch.linear.weight;
+  const std::byte* first = weight.codes((item - branch.first_item) * item_rows_);
+  return {first, static_cast<size_t>(std::min(kMostBytes, weight.codes(weight.matrix().rows) - first))};
 }
 
 std::span<const std::byte> LinearTask::upcoming(int worker) const {
@@ -106,33 +110,32 @@ std::span<const std::byte> LinearTask::upcoming(int worker) const {
 }
 
 void LinearTask::run(int64_t begin, int64_t end, int worker) {
-  auto& workspace = *reinterpret_cast<Workspace*>(step_.workspace(worker));
   while (begin < end) {
     const int64_t item = begin % items_per_block_;
     const Branch& branch = branch_of(item);
     const int64_t first_row = (item - branch.first_item) * item_rows_;
     const int64_t rows =
         std::min({kStripRows, (end - begin) * item_rows_, branch.linear.op->weight.rows - first_row});
-    run_strip(branch, {first_row, rows, begin / items_per_block_ * block_tokens_}, workspace);
+    run_strip(branch, {first_row, rows, begin / items_per_block_ * block_tokens_}, step_.workspace(worker));
     begin += ceil_div(rows, item_rows_);
   }
 }
 
-void LinearTask::run_strip(const Branch& branch, const Strip& strip, Workspace& workspace) const {
-  const auto corner = [&](ValueId value) { return step_.row(value, strip.first_token) + strip.first_row; };
-  const auto codes = [](const Bound& bound, int64_t row) {
-    return bound.stored.weights.codes + (bound.stored.first_row + row) * bound.stored.weights.row_bytes;
+void LinearTask::run_strip(const Branch& branch, const Strip& strip, std::byte* workspace) const {
+  const auto corner = [&](ValueId value) {
+    return step_.row(value, strip.first_token) + branch.first_output + strip.first_row;
   };
   const Projection& projection = branch.projection;
-  const std::byte* next_strip = codes(branch.linear, strip.first_row + strip.rows);
+  const std::byte* next_strip = branch.linear.weight.codes(strip.first_row + strip.rows);
+  auto* gates = reinterpret_cast<float*>(workspace);
 
   Epilogue last{.out = {corner(projection.output), step_.stride(projection.output)}};
   if (projection.addend != kNoValue)
     last.addend = {corner(projection.addend), step_.stride(projection.addend)};
   if (branch.up) {
-    const Epilogue gate{.function = projection.function, .out = {workspace.gates, kStripRows}};
-    multiply(branch.linear, strip, gate, codes(*branch.up, strip.first_row), workspace);
-    last.factor = {workspace.gates, kStripRows};
+    const Epilogue gate{.function = projection.function, .out = {gates, kStripRows}};
+    multiply(branch.linear, strip, gate, branch.up->weight.codes(strip.first_row), workspace);
+    last.factor = {gates, kStripRows};
     multiply(*branch.up, strip, last, next_strip, workspace);
   } else {
     last.function = projection.function;
@@ -141,36 +144,13 @@ void LinearTask::run_strip(const Branch& branch, const Strip& strip, Workspace& 
 }
 
 void LinearTask::multiply(const Bound& bound, const Strip& strip, Epilogue epilogue,
-                          const std::byte* upcoming, Workspace& workspace) const {
-  const MatrixKernel& kernel = *bound.choice.kernel;
-  const Matrix& matrix = bound.op->weight;
+                          const std::byte* upcoming, std::byte* workspace) const {
   if (!bound.bias.empty()) epilogue.bias = &bound.bias[strip.first_row];
-  if (!bound.stored.row_scales.empty()) epilogue.row_scales = &bound.stored.row_scales[strip.first_row];
-  epilogue.scale = matrix.factor;
-  Product product{
-      .weights = bound.stored.weights,
-      .first_row = bound.stored.first_row + strip.first_row,
-      .rows = strip.rows,
-      .packed = step_.packed + bound.packed_offset + strip.first_token * kernel.packed_bytes(matrix.cols),
-      .tokens = std::min(block_tokens_, tokens_ - strip.first_token),
-      .epilogue = epilogue,
-      .upcoming = upcoming,
-      .spare_caches = step_.spare_caches,
-      .workspace = &workspace.product,
-  };
-  if (bound.choice.decodes_first) {
-    auto* decoded = reinterpret_cast<float*>(&workspace + 1);
-    for (int64_t row = 0; row < strip.rows; ++row) {
-      matrix.decode_row(strip.first_row + row,
-                        {decoded + row * matrix.cols, static_cast<size_t>(matrix.cols)});
-    }
-    product.weights = {reinterpret_cast<const std::byte*>(decoded), 4 * matrix.cols, matrix.cols,
-                       Codes::kF32};
-    product.upcoming = product.weights.codes;
-    product.first_row = 0;
-    product.epilogue.scale = 1;
-  }
-  kernel.multiply(product);
+  const std::byte* packed =
+      step_.packed + bound.packed_offset + strip.first_token * bound.weight.packed_bytes();
+  bound.weight.multiply(
+      {strip.first_row, strip.rows, packed, std::min(block_tokens_, tokens_ - strip.first_token)}, epilogue,
+      upcoming, workspace + kGateBytes);
 }
 
 }  // namespace telquel::cpu

@@ -1,19 +1,20 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <vector>
 
+#include "backends/cpu/bound_matrix.h"
 #include "backends/cpu/row_task.h"
-#include "backends/cpu/weights.h"
 
 namespace telquel::cpu {
 
 // The matrix products of one input. An item is a few outputs of one projection, for a block of tokens.
 class LinearTask final : public Task {
  public:
-  LinearTask(const Step& step, const Kernel& kernel, bool round_inputs, BufferSizes& sizes);
+  LinearTask(const Step& step, const Kernel& kernel, BufferSizes& sizes);
 
-  void load(WeightStore& store);
+  void load(WeightStore& store, Residency residency);
 
   // Must have run on every row of the input first.
   RowAction pack_action();
@@ -27,16 +28,17 @@ class LinearTask final : public Task {
  private:
   struct Bound {
     const Linear* op;
-    KernelChoice choice;
+    BoundMatrix weight;
+    int64_t first_input = 0;
     int64_t packed_offset = 0;  // in Step::packed
     bool packs = true;          // false if it shares the packed input of an earlier matrix
-    BoundWeights stored;
     std::vector<float> bias;
   };
   struct Branch {
     Projection projection;
     Bound linear;
     std::optional<Bound> up;
+    int64_t first_output = 0;
     int64_t first_item = 0;
   };
   struct Strip {
@@ -44,23 +46,22 @@ class LinearTask final : public Task {
     int64_t rows;
     int64_t first_token;
   };
-  // A matrix that decodes first has a strip of floats after this.
-  struct Workspace {
-    ProductWorkspace product;
-    float gates[kTokenBlock * kStripRows];
-  };
+  // A worker's space is a strip of gates, and then the kernel's own.
+  static constexpr int64_t kGateBytes = 4 * kTokenBlock * kStripRows;
 
+  void add_groups(const Projection& projection);
   std::vector<Bound*> matrices();
   void place_inputs(BufferSizes& sizes);
   const Branch& branch_of(int64_t item) const;
   std::span<const std::byte> first_weights(int worker) const;
-  void run_strip(const Branch& branch, const Strip& strip, Workspace& workspace) const;
+  void run_strip(const Branch& branch, const Strip& strip, std::byte* workspace) const;
   void multiply(const Bound& bound, const Strip& strip, Epilogue epilogue, const std::byte* upcoming,
-                Workspace& workspace) const;
+                std::byte* workspace) const;
 
   const Step& step_;
   ValueId input_;
   Rows rows_;
+  std::deque<Linear> groups_;  // each group of a grouped product is a branch
   std::vector<Branch> branches_;
   const LinearTask* successor_ = nullptr;
 

@@ -1,7 +1,10 @@
 #include "backends/cpu/row_task.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+
+#include "backends/cpu/row_math.h"
 
 namespace telquel::cpu {
 namespace {
@@ -18,74 +21,150 @@ struct Binder {
   const Node& node;
 
   int64_t width() const { return step.program.values[node.output].width; }
+  int64_t input_width(int index) const { return step.program.values[node.inputs[index]].width; }
+  const float* in(int index, int64_t row) const { return step.row(node.inputs[index], row); }
+  float* out(int64_t row) const { return step.row(node.output, row); }
 
   RowAction operator()(const Embed& op) const {
     return [*this, &op](int64_t row) {
       const int32_t index = (op.by_position ? step.batch->positions : step.batch->tokens)[row];
-      op.table.decode_row(index, {step.row(node.output, row), static_cast<size_t>(op.table.cols)});
+      op.table.decode_row(index, {out(row), static_cast<size_t>(op.table.cols)});
     };
   }
 
   RowAction operator()(const Norm& op) const {
-    return [*this, &op, weight = op.weight.decoded_row(0),
+    return [*this, &op, weight = op.weight ? op.weight->decoded_row(0) : std::vector<float>(op.group(), 1),
             bias = op.bias ? op.bias->decoded_row(0) : std::vector<float>()](int64_t row) {
-      for (int64_t i = 0; i < width(); i += op.weight.cols) {
-        step.kernels.norm(step.row(node.inputs[0], row) + i, weight.data(), op.bias ? bias.data() : nullptr,
-                          op.weight.cols, op.epsilon, op.centred, step.row(node.output, row) + i);
+      for (int64_t i = 0; i < width(); i += op.group()) {
+        step.kernels.norm(in(0, row) + i, weight.data(), op.bias ? bias.data() : nullptr, op.group(),
+                          op.epsilon, op.centred, out(row) + i);
       }
     };
   }
 
   RowAction operator()(const RoundToFp8& op) const {
-    return [*this, &op](int64_t row) {
-      const int64_t group = op.rounding.group > 0 ? op.rounding.group : width();
-      for (int64_t i = 0; i < width(); i += group) {
-        step.kernels.round_to_fp8(step.row(node.inputs[0], row) + i, std::min(group, width() - i),
-                                  op.rounding.scale ? &*op.rounding.scale : nullptr,
-                                  step.row(node.output, row) + i);
-      }
+    return [*this, &op, rounded = width() - op.spared](int64_t row) {
+      round_to_fp8(step.kernels, op.rounding, in(0, row), rounded, out(row));
+      std::copy_n(in(0, row) + rounded, op.spared, out(row) + rounded);
     };
   }
 
+  RowAction by_runs(void (*function)(const float*, int64_t, float*), int64_t run) const {
+    return [*this, function, run](int64_t row) {
+      for (int64_t i = 0; i < width(); i += run) function(in(0, row) + i, run, out(row) + i);
+    };
+  }
+  RowAction operator()(const RoundToFp4& op) const { return by_runs(round_to_fp4, op.group); }
+  RowAction operator()(const Hadamard& op) const { return by_runs(hadamard, op.size); }
+
   RowAction elementwise(Activation function, ValueId factor, ValueId addend) const {
     return [*this, function, factor, addend](int64_t row) {
-      Epilogue epilogue{.function = function, .out = {step.row(node.output, row)}};
+      Epilogue epilogue{.function = function, .out = {out(row)}};
       if (factor != kNoValue) epilogue.factor.data = step.row(factor, row);
       if (addend != kNoValue) epilogue.addend.data = step.row(addend, row);
-      step.kernels.finish(step.row(node.inputs[0], row), width(), epilogue);
+      step.kernels.finish(in(0, row), width(), epilogue);
     };
   }
   RowAction operator()(const Activate& op) const { return elementwise(op.function, kNoValue, kNoValue); }
-  RowAction operator()(const Glu& op) const { return elementwise(op.function, node.inputs[1], kNoValue); }
+  RowAction operator()(const Glu& op) const {
+    if (!op.clamps()) return elementwise(op.function, node.inputs[1], kNoValue);
+    return [*this, &op](int64_t row) {
+      clamped_glu(step.kernels, op, in(0, row), in(1, row), width(), out(row));
+    };
+  }
   RowAction operator()(const Add& /*op*/) const {
     return elementwise(Activation::kNone, kNoValue, node.inputs[1]);
   }
 
   RowAction operator()(const Rope& op) const {
     return [*this, &op, pairs = std::ssize(step.program.rotaries[op.rotary].frequencies)](int64_t row) {
-      for (int64_t i = 0; i < width(); i += 2 * pairs) {
-        (op.interleaved ? rotate_neighbours : step.kernels.rotate)(step.row(node.inputs[0], row) + i,
-                                                                   step.angles[op.rotary] + row * 2 * pairs,
-                                                                   pairs, step.row(node.output, row) + i);
+      const float* angles =
+          step.angles[op.rotary] + row * kAnglesPerPair * pairs + (op.inverse ? 2 * pairs : 0);
+      for (int64_t i = 0; i < width(); i += op.unturned + 2 * pairs) {
+        std::copy_n(in(0, row) + i, op.unturned, out(row) + i);
+        (op.interleaved ? rotate_neighbours : step.kernels.rotate)(in(0, row) + i + op.unturned, angles,
+                                                                   pairs, out(row) + i + op.unturned);
+      }
+    };
+  }
+
+  RowAction operator()(const Compress& op) const {
+    std::vector<std::vector<float>> bias(op.bias.rows);
+    for (int64_t i = 0; i < op.bias.rows; ++i) bias[i] = op.bias.decoded_row(i);
+    return [*this, &op, bias = std::move(bias), block = op.bias.rows](int64_t row) {
+      const int64_t end = step.batch->positions[row] + 1;
+      if (end % block != 0) {
+        std::fill_n(out(row), width(), 0);
+        return;
+      }
+      std::array<PoolSlot, 2 * kLargestBlock> slots;
+      int64_t count = 0;
+      for (int64_t p = std::max<int64_t>(0, end - (op.overlaps ? 2 : 1) * block); p < end; ++p) {
+        const int64_t half = op.overlaps && p >= end - block ? width() : 0;
+        const auto stored = [&](LogId log) {
+          return reinterpret_cast<const float*>(step.cache->log_row(log, *step.batch, row, p)) + half;
+        };
+        slots[count++] = {stored(op.values), stored(op.scores), &bias[p % block][half]};
+      }
+      step.kernels.pool(slots.data(), count, width(), out(row));
+    };
+  }
+
+  RowAction operator()(const Route& op) const {
+    return [*this, &op, bias = op.bias ? op.bias->decoded_row(0) : std::vector<float>()](int64_t row) {
+      std::array<float, 3 * kMostExperts> spare;
+      route(op, {in(0, row), static_cast<size_t>(input_width(0))}, op.bias ? bias.data() : nullptr,
+            node.inputs.size() > 1 ? in(1, row) : nullptr, spare.data(), out(row));
+    };
+  }
+
+  RowAction operator()(const Repeat& op) const {
+    return [*this, &op](int64_t row) {
+      for (int64_t i = 0; i < op.copies; ++i)
+        std::copy_n(in(0, row), input_width(0), out(row) + i * input_width(0));
+    };
+  }
+
+  RowAction operator()(const StreamWeights& op) const {
+    return [*this, &op, base = op.base.decoded_row(0), scales = op.scales.decoded_row(0)](int64_t row) {
+      stream_weights(op, in(0, row), base.data(), scales.data(), out(row));
+    };
+  }
+
+  RowAction operator()(const ReadStreams& /*op*/) const {
+    return [*this, n = input_width(0) / width()](int64_t row) {
+      std::array<const float*, kMostStreams> streams{};
+      for (int64_t i = 0; i < n; ++i) streams[i] = in(0, row) + i * width();
+      step.kernels.sum_rows(streams.data(), in(1, row), n, width(), out(row));
+    };
+  }
+
+  RowAction operator()(const WriteStreams& /*op*/) const {
+    return [*this, dim = input_width(2), n = width() / input_width(2)](int64_t row) {
+      std::array<const float*, kMostStreams + 1> terms{in(2, row)};
+      std::array<float, kMostStreams + 1> scales{};
+      for (int64_t i = 0; i < n; ++i) terms[1 + i] = in(0, row) + i * dim;
+      for (int64_t j = 0; j < n; ++j) {
+        // The weights for writing come just before the matrix, like one more row of it.
+        for (int64_t i = 0; i <= n; ++i) scales[i] = in(1, row)[n + i * n + j];
+        step.kernels.sum_rows(terms.data(), scales.data(), n + 1, dim, out(row) + j * dim);
       }
     };
   }
 
   RowAction operator()(const Append& op) const {
-    return [*this, &op](int64_t row) {
-      step.cache->append(op.log, *step.batch, row, step.row(node.inputs[0], row));
-    };
+    return [*this, &op](int64_t row) { step.cache->append(op.log, *step.batch, row, in(0, row)); };
   }
 
   RowAction operator()(const TakeOutputs& /*op*/) const {
-    return [*this](int64_t row) {
-      std::copy_n(step.row(node.inputs[0], step.batch->output_rows[row]), width(),
-                  step.row(node.output, row));
-    };
+    return [*this](int64_t row) { std::copy_n(in(0, step.batch->output_rows[row]), width(), out(row)); };
   }
 
   RowAction operator()(const Linear& /*op*/) const { return {}; }
+  RowAction operator()(const Experts& /*op*/) const { return {}; }
   RowAction operator()(const Attend& /*op*/) const { return {}; }
+  RowAction operator()(const AttendShared& /*op*/) const { return {}; }
+  RowAction operator()(const SelectKeys& /*op*/) const { return {}; }
 };
 
 }  // namespace
@@ -100,13 +179,15 @@ RowAction row_action(const Step& step, const Node& node) { return std::visit(Bin
 
 RowAction angle_action(const Step& step, int32_t rotary) {
   return [&step, rotary](int64_t row) {
-    const std::vector<float>& frequencies = step.program.rotaries[rotary].frequencies;
-    const float magnitude = step.program.rotaries[rotary].magnitude_at(step.batch->positions[row]);
-    float* angles = step.angles[rotary] + row * 2 * frequencies.size();
-    for (size_t i = 0; i < frequencies.size(); ++i) {
-      const float angle = static_cast<float>(step.batch->positions[row]) * frequencies[i];
-      angles[i] = std::cos(angle) * magnitude;
-      angles[frequencies.size() + i] = std::sin(angle) * magnitude;
+    const Rotary& turns = step.program.rotaries[rotary];
+    const float magnitude = turns.magnitude_at(step.batch->positions[row]);
+    const size_t pairs = turns.frequencies.size();
+    float* angles = step.angles[rotary] + row * kAnglesPerPair * pairs;
+    for (size_t i = 0; i < pairs; ++i) {
+      const float angle = turns.angle(step.batch->positions[row], i);
+      angles[i] = angles[2 * pairs + i] = std::cos(angle) * magnitude;
+      angles[pairs + i] = std::sin(angle) * magnitude;
+      angles[3 * pairs + i] = -angles[pairs + i];
     }
   };
 }

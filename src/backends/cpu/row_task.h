@@ -27,7 +27,7 @@ class RowTask final : public Task {
   std::vector<RowAction> actions_;
 };
 
-// For any node but Linear and Attend.
+// For any node that has no task of its own.
 RowAction row_action(const Step& step, const Node& node);
 
 // Fills Step::angles, once for all layers.

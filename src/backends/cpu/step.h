@@ -12,9 +12,12 @@ namespace telquel::cpu {
 struct BufferSizes {
   int64_t values = 0;
   int64_t packed = 0;     // the inputs of the next matrix products
-  int64_t partials = 0;   // attention's spans, when threads share them
+  int64_t partials = 0;   // attention's spans, when threads share them; seldom much used
+  int64_t results = 0;    // of experts, in the same buffer
   int64_t workspace = 0;  // per worker
 };
+
+inline constexpr int64_t kAnglesPerPair = 4;
 
 // What every task of an executable reads.
 struct Step {
@@ -32,10 +35,13 @@ struct Step {
   std::byte* packed = nullptr;
   float* partials = nullptr;
   Strided<std::byte> workspaces{};
-  std::vector<float*> angles;  // by rotary: for each row, its cosines and then its sines
+  std::vector<float*> angles;  // by rotary: for each row, its cosines and sines, and then the inverse's
 
   const Batch* batch = nullptr;
 
+  const AttentionKernel& attention() const {
+    return cache_layout.bf16 ? kernels.bf16_cache : kernels.f32_cache;
+  }
   int64_t count(Rows rows) const {
     return rows == Rows::kTokens ? batch->rows() : std::ssize(batch->output_rows);
   }

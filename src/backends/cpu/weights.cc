@@ -101,6 +101,8 @@ KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool ro
   return choice;
 }
 
+bool reads_in_place(const Matrix& matrix) { return is_row_major(matrix) && matrix.group_of_col == nullptr; }
+
 // Copies follow one another in large mappings, so that small ones get huge pages too.
 std::byte* WeightStore::allocate(int64_t bytes) {
   constexpr int64_t kArena = int64_t{64} << 20;
@@ -113,19 +115,19 @@ std::byte* WeightStore::allocate(int64_t bytes) {
   return arenas_.back().data() + std::exchange(arena_used_, arena_used_ + bytes);
 }
 
-void WeightStore::read_in(const Plane& plane) {
+void WeightStore::read_in(const Plane& plane, Residency residency) {
   constexpr int64_t kPiece = int64_t{32} << 20;
-  if (!preload_) return;
+  if (residency == Residency::kOnDemand) return;
   pool_.for_each(ceil_div(plane.bytes, kPiece), [&](int64_t i) {
     populate_file_pages(plane.extent().subspan(i * kPiece, std::min(kPiece, plane.bytes - i * kPiece)));
   });
+  if (residency == Residency::kPinned) pin_file_pages(plane.extent());
 }
 
 Scales WeightStore::bind_scales(const Matrix& matrix) {
   const Plane& plane = matrix.scales;
   const int bytes_each = dtype_bits(plane.dtype) / 8;
   const std::byte* data = plane.data;
-  read_in(plane);
   if (plane.col_stride != 1 && matrix.groups() > 1) {
     std::byte* copy = allocate(plane.bytes);
     copy_row_major(plane, 0, plane.bytes / bytes_each / matrix.groups(), matrix.groups(), pool_, copy);
@@ -156,8 +158,10 @@ void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
   weights.zeros = copy;
 }
 
-BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice) {
-  read_in(matrix.codes);
+BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice, Residency residency) {
+  if (!reads_in_place(matrix)) residency = Residency::kPreloaded;
+  read_in(matrix.codes, residency);
+  read_in(matrix.scales, residency);
   if (choice.decodes_first) return {};
   BoundWeights bound{{.cols = matrix.cols, .type = codes_of(matrix), .groups = matrix.groups()},
                      matrix.first_row};

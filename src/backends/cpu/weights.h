@@ -19,6 +19,12 @@ struct KernelChoice {
 
 KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool round_inputs);
 
+// Whether the codes are multiplied where they lie in the mapped file.
+bool reads_in_place(const Matrix& matrix);
+
+// When mapped weights are read in.
+enum class Residency { kOnDemand, kPreloaded, kPinned };
+
 struct BoundWeights {
   Weights weights{};
   int64_t first_row = 0;
@@ -29,19 +35,17 @@ struct BoundWeights {
 // others get a lossless copy, which takes the place of their mapped pages in memory.
 class WeightStore {
  public:
-  // With `preload`, mapped weights are read in now rather than by the first step.
-  WeightStore(ThreadPool& pool, bool preload) : pool_(pool), preload_(preload) {}
+  explicit WeightStore(ThreadPool& pool) : pool_(pool) {}
 
-  BoundWeights bind(const Matrix& matrix, const KernelChoice& choice);
+  BoundWeights bind(const Matrix& matrix, const KernelChoice& choice, Residency residency);
 
  private:
   std::byte* allocate(int64_t bytes);
-  void read_in(const Plane& plane);
+  void read_in(const Plane& plane, Residency residency);
   Scales bind_scales(const Matrix& matrix);
   void bind_zeros(const Matrix& matrix, Weights& weights);
 
   ThreadPool& pool_;
-  bool preload_;
   std::vector<Mapping> arenas_;
   int64_t arena_used_ = 0;
 };

@@ -17,10 +17,10 @@ Activation parse_activation(const Config& config, std::string_view key, std::str
        config.where(key), quote(name));
 }
 
-Value gated_mlp(const Graph& mlp, Value x, int64_t inner_width, Activation function, Bias bias) {
+Value gated_mlp(const Graph& mlp, Value x, int64_t inner_width, Glu glu, Bias bias) {
   const Value gate = mlp.linear("gate_proj", x, inner_width, bias);
   const Value up = mlp.linear("up_proj", x, inner_width, bias);
-  return mlp.linear("down_proj", mlp.glu("gated", gate, up, function), x.width, bias);
+  return mlp.linear("down_proj", mlp.glu("gated", gate, up, glu), x.width, bias);
 }
 
 }  // namespace telquel

@@ -8,6 +8,6 @@ namespace telquel {
 Activation parse_activation(const Config& config, std::string_view key, std::string_view fallback);
 
 // down(f(gate(x)) * up(x)).
-Value gated_mlp(const Graph& mlp, Value x, int64_t inner_width, Activation function, Bias bias);
+Value gated_mlp(const Graph& mlp, Value x, int64_t inner_width, Glu glu, Bias bias);
 
 }  // namespace telquel

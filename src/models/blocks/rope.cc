@@ -63,6 +63,38 @@ Config rope_settings(const Config& config) {
 
 }  // namespace
 
+Rotary scaled_rotary(const Config& config, const Config& settings, double theta, int64_t head_dim,
+                     int64_t max_context) {
+  Rotary rotary;
+  for (int64_t i = 0; i < head_dim; i += 2) {
+    // Rounded to f32 at each step, as in training: a position multiplies any difference.
+    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
+    rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
+  }
+
+  if (settings.has("factor") && !settings.has("rope_type") && !settings.has("type"))
+    settings.reject("rope_type", "given with a factor");
+  const std::string_view type_key = settings.has("rope_type") ? "rope_type" : "type";
+  const std::string type =
+      config.is_override("rope_type") ? config.text("rope_type") : settings.text(type_key, "default");
+  const auto original_context = [&] {
+    constexpr std::string_view kKey = "original_max_position_embeddings";
+    return static_cast<double>((config.has(kKey) ? config : settings).size(kKey, max_context));
+  };
+  if (type == "linear") {
+    const double factor = settings.positive("factor");
+    for (float& frequency : rotary.frequencies) frequency = blend(frequency, factor, 1);
+  } else if (type == "llama3") {
+    scale_llama3(rotary, settings, original_context());
+  } else if (type == "yarn") {
+    scale_yarn(rotary, settings, theta, original_context(), static_cast<double>(max_context));
+  } else if (type != "default") {
+    fail(ErrorCode::kUnsupported, "{} is {}; the supported RoPE types are default, linear, llama3 and yarn",
+         settings.where(type_key), quote(type));
+  }
+  return rotary;
+}
+
 Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
   const Config rope = rope_settings(config);
   // A key may stand in either spelling's place.
@@ -80,35 +112,7 @@ Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
       rope.reject(layer_type, "absent: this architecture has one RoPE for all layers");
   }
   if (head_dim % 2 != 0 || head_dim > 1 << 16) config.reject("head_dim", "even, and at most 65536");
-
-  Rotary rotary;
-  for (int64_t i = 0; i < head_dim; i += 2) {
-    // Rounded to f32 at each step, as in training: a position multiplies any difference.
-    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
-    rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
-  }
-
-  if (rope.has("factor") && !rope.has("rope_type") && !rope.has("type"))
-    rope.reject("rope_type", "given with a factor");
-  const std::string_view type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string type =
-      config.is_override("rope_type") ? config.text("rope_type") : rope.text(type_key, "default");
-  const auto original_context = [&] {
-    constexpr std::string_view kKey = "original_max_position_embeddings";
-    return static_cast<double>((config.has(kKey) ? config : rope).size(kKey, max_context));
-  };
-  if (type == "linear") {
-    const double factor = rope.positive("factor");
-    for (float& frequency : rotary.frequencies) frequency = blend(frequency, factor, 1);
-  } else if (type == "llama3") {
-    scale_llama3(rotary, rope, original_context());
-  } else if (type == "yarn") {
-    scale_yarn(rotary, rope, theta, original_context(), static_cast<double>(max_context));
-  } else if (type != "default") {
-    fail(ErrorCode::kUnsupported, "{} is {}; the supported RoPE types are default, linear, llama3 and yarn",
-         rope.where(type_key), quote(type));
-  }
-  return rotary;
+  return scaled_rotary(config, rope, theta, head_dim, max_context);
 }
 
 Ropes declare_rope(const Graph& g, const Config& config, int64_t head_dim, int64_t max_context) {

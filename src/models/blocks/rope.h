@@ -4,6 +4,10 @@
 
 namespace telquel {
 
+// The frequencies for a base of `theta`, scaled as `settings` says. Keys in `config` itself come first.
+Rotary scaled_rotary(const Config& config, const Config& settings, double theta, int64_t head_dim,
+                     int64_t max_context);
+
 // Reads both spellings: `rope_theta` with `rope_scaling`, and `rope_parameters`.
 Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context);
 

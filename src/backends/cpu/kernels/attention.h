@@ -1,72 +1,13 @@
 #pragma once
 
-#include "backends/cpu/kernels/functions.h"
+#include "backends/cpu/kernels/key_scores.h"
+#include "backends/cpu/kernels/shared_attention.h"
 
 // Attention over one span of keys. Keys, and then dimensions, lie across the lanes, so each sum is one
 // chain in position order. A key that a query may not see gets the weight zero, which leaves the chain's
 // bits alone: a query's result does not depend on the others in its tile.
 
 namespace telquel::cpu::TELQUEL_BUILD {
-
-// A Cache says how a 32-bit unit of a page is multiplied. Queries and weights are "factors": kFactors
-// 32-bit words for each unit.
-struct F32Cache {
-  using Math = F32Math;
-  static constexpr int kPerUnit = 1;
-  static constexpr int kFactors = 1;
-  TELQUEL_INLINE static Vec operand(const uint32_t* units, int /*part*/) { return load(units); }
-};
-
-#ifdef TELQUEL_HAS_BF16
-struct Bf16Cache {
-  using Math = Bf16Math;
-  static constexpr int kPerUnit = 2;
-  static constexpr int kFactors = 1;
-  TELQUEL_INLINE static Bits operand(const uint32_t* units, int /*part*/) { return load<Bits>(units); }
-};
-#else
-struct Bf16Cache {
-  using Math = F32Math;
-  static constexpr int kPerUnit = 2;
-  static constexpr int kFactors = 2;
-  TELQUEL_INLINE static Vec operand(const uint32_t* units, int part) {
-    return widen_bf16(load<Bits>(units), part);
-  }
-};
-#endif
-
-template <class Cache, int kQueries, int kVectors>
-struct OuterTile {
-  using Operand = typename Cache::Math::Operand;
-  Vec sums[kQueries][kVectors] = {};
-
-  // Adds factors[q][u] * units[u][lanes] for u in [first, end), and prefetches the same part of `next`.
-  TELQUEL_INLINE void add(Strided<const float> factors, Strided<const uint32_t> units, int64_t first,
-                          int64_t end, const uint32_t* next) {
-    for (int64_t u = first; u < end; ++u) {
-      TELQUEL_UNROLL for (int i = 0; i < kVectors * kLanes; i += 16)
-          __builtin_prefetch(next + u * units.stride + i, 0, 2);
-      TELQUEL_UNROLL for (int part = 0; part < Cache::kFactors; ++part) {
-        Operand row[kVectors];
-        TELQUEL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          row[v] = Cache::operand(units.data + u * units.stride + v * kLanes, part);
-        }
-        TELQUEL_UNROLL for (int q = 0; q < kQueries; ++q) {
-          const auto word = load<uint32_t>(factors.data + q * factors.stride + u * Cache::kFactors + part);
-          const auto factor = reinterpret_cast<Operand>(Bits{} + word);
-          TELQUEL_UNROLL for (int v = 0; v < kVectors; ++v) sums[q][v] =
-              Cache::Math::multiply_add(row[v], factor, sums[q][v]);
-        }
-      }
-    }
-  }
-
-  TELQUEL_INLINE void write(float* out, int64_t stride) const {
-    TELQUEL_UNROLL for (int q = 0; q < kQueries; ++q) {
-      TELQUEL_UNROLL for (int v = 0; v < kVectors; ++v) store(out + q * stride + v * kLanes, sums[q][v]);
-    }
-  }
-};
 
 template <class Cache>
 class SpanAttention {
@@ -200,7 +141,8 @@ inline void merge(const float* partial, int64_t padded_dim, float* total) {
 
 template <class Cache>
 constexpr AttentionKernel attention_kernel() {
-  return {SpanAttention<Cache>::load_query, SpanAttention<Cache>::attend};
+  return {SpanAttention<Cache>::load_query, SpanAttention<Cache>::attend,
+          SharedAttention<Cache>::load_queries, SharedAttention<Cache>::attend, score_keys<Cache>};
 }
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

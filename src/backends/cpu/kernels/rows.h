@@ -31,6 +31,42 @@ inline void scale(const float* x, int64_t count, float factor, float* out) {
     store_some(out + i, count - i, load_some(x + i, count - i) * factor);
 }
 
+inline void clamp(const float* x, int64_t count, float low, float high, float* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec v = load_some(x + i, count - i);
+    const Vec capped = v > high ? splat(high) : v;
+    store_some(out + i, count - i, capped < low ? splat(low) : capped);
+  }
+}
+
+inline void sum_rows(const float* const* rows, const float* scales, int64_t terms, int64_t count,
+                     float* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vec sum{};
+    for (int64_t term = 0; term < terms; ++term)
+      sum = fma(load_some(rows[term] + i, count - i), splat(scales != nullptr ? scales[term] : 1), sum);
+    store_some(out + i, count - i, sum);
+  }
+}
+
+inline void pool(const PoolSlot* slots, int64_t slot_count, int64_t count, float* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto score = [&](int64_t s) {
+      return load_some(slots[s].scores + i, count - i) + load_some(slots[s].bias + i, count - i);
+    };
+    Vec highest = splat(-kInfinity);
+    for (int64_t s = 0; s < slot_count; ++s) highest = highest > score(s) ? highest : score(s);
+    Vec total{};
+    Vec sum{};
+    for (int64_t s = 0; s < slot_count; ++s) {
+      const Vec weight = exp_nonpositive(score(s) - highest);
+      total += weight;
+      sum = fma(load_some(slots[s].values + i, count - i), weight, sum);
+    }
+    store_some(out + i, count - i, sum / total);
+  }
+}
+
 inline void round_to_fp8(const float* x, int64_t count, const float* given_scale, float* out) {
   constexpr float kLargest = 448;
   Vec most{};

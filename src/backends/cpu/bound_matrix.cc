@@ -1,0 +1,50 @@
+#include "backends/cpu/bound_matrix.h"
+
+namespace telquel::cpu {
+
+BoundMatrix::BoundMatrix(const Step& step, const Matrix& matrix)
+    : step_(&step), matrix_(&matrix), choice_(choose_kernel(step.kernels, matrix, step.cache_layout.bf16)) {}
+
+// A matrix that decodes first has a strip of floats after the kernel's own space.
+int64_t BoundMatrix::workspace_bytes() const {
+  return int64_t{sizeof(ProductWorkspace)} + (choice_.decodes_first ? 4 * kStripRows * matrix_->cols : 0);
+}
+
+bool BoundMatrix::packs_like(const BoundMatrix& other) const {
+  return choice_.kernel->pack == other.choice_.kernel->pack && choice_.order == other.choice_.order;
+}
+
+void BoundMatrix::pack(const float* x, int64_t token, int64_t tokens, std::byte* packed) const {
+  choice_.kernel->pack(
+      {x, matrix_->cols, choice_.order.empty() ? nullptr : choice_.order.data(), token, tokens, packed});
+}
+
+void BoundMatrix::multiply(const Strip& strip, Epilogue epilogue, const std::byte* upcoming,
+                           std::byte* workspace) const {
+  const int64_t cols = matrix_->cols;
+  if (!stored_.row_scales.empty()) epilogue.row_scales = &stored_.row_scales[strip.first_row];
+  epilogue.scale = matrix_->factor;
+  Product product{
+      .weights = stored_.weights,
+      .first_row = stored_.first_row + strip.first_row,
+      .rows = strip.rows,
+      .packed = strip.packed,
+      .tokens = strip.tokens,
+      .epilogue = epilogue,
+      .upcoming = upcoming,
+      .spare_caches = step_->spare_caches,
+      .workspace = reinterpret_cast<ProductWorkspace*>(workspace),
+  };
+  if (choice_.decodes_first) {
+    auto* decoded = reinterpret_cast<float*>(product.workspace + 1);
+    for (int64_t row = 0; row < strip.rows; ++row)
+      matrix_->decode_row(strip.first_row + row, {decoded + row * cols, static_cast<size_t>(cols)});
+    product.weights = {reinterpret_cast<const std::byte*>(decoded), 4 * cols, cols, Codes::kF32};
+    product.upcoming = product.weights.codes;
+    product.first_row = 0;
+    product.epilogue.scale = 1;
+  }
+  choice_.kernel->multiply(product);
+}
+
+}  // namespace telquel::cpu

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/step.h"
+#include "backends/cpu/weights.h"
+
+namespace telquel::cpu {
+
+// A matrix with the kernel that multiplies by it. The matrix must outlive this.
+class BoundMatrix {
+ public:
+  struct Strip {
+    int64_t first_row;
+    int64_t rows;
+    const std::byte* packed;  // at the first token, which starts a tile
+    int64_t tokens;
+  };
+
+  BoundMatrix(const Step& step, const Matrix& matrix);
+
+  void load(WeightStore& store, Residency residency) { stored_ = store.bind(*matrix_, choice_, residency); }
+
+  const Matrix& matrix() const { return *matrix_; }
+  int64_t packed_bytes() const { return choice_.kernel->packed_bytes(matrix_->cols); }  // per token
+  int64_t workspace_bytes() const;
+  bool packs_like(const BoundMatrix& other) const;
+  const std::byte* codes(int64_t row) const {
+    return stored_.weights.codes + (stored_.first_row + row) * stored_.weights.row_bytes;
+  }
+
+  void pack(const float* x, int64_t token, int64_t tokens, std::byte* packed) const;
+  // `upcoming` is the codes that this thread will probably multiply next.
+  void multiply(const Strip& strip, Epilogue epilogue, const std::byte* upcoming, std::byte* workspace) const;
+
+ private:
+  const Step* step_;
+  const Matrix* matrix_;
+  KernelChoice choice_;
+  BoundWeights stored_;
+};
+
+// The outputs in one item of work. With few tokens a strip has nothing to amortise, and smaller items
+// balance better.
+constexpr int64_t rows_per_item(int64_t tokens) { return tokens <= 2 * kTokenTile ? 16 : kStripRows; }
+
+}  // namespace telquel::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/split_task.h"
+
+namespace telquel::cpu {
+
+// For a SelectKeys node. A part scores a few pages of keys.
+std::unique_ptr<SplitTask> make_select_task(const Step& step, const Node& node, BufferSizes& sizes);
+
+}  // namespace telquel::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/split_task.h"
+
+namespace telquel::cpu {
+
+// For an AttendShared node. A row's keys are listed, recent ones first, and a part is a span of that list.
+std::unique_ptr<SplitTask> make_shared_attention_task(const Step& step, const Node& node, BufferSizes& sizes);
+
+}  // namespace telquel::cpu

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "program/batch.h"
+#include "program/program.h"
+
+namespace telquel::reference {
+
+using Row = std::vector<float>;
+using Table = std::vector<Row>;  // a value, or a page of a log
+
+double dot(const float* a, const float* b, int64_t count);
+
+// The numbers of the `count` highest scores, best first. Of equals the earlier wins, and NaN loses.
+std::vector<int64_t> best_of(std::vector<double> scores, int64_t count);
+
+// The definition of each op, as plain loops that sum in double.
+struct Evaluator {
+  const Program& program;
+  std::vector<Table> values;
+  std::vector<std::map<PageId, Table>> pages;  // by log
+  const Batch* batch = nullptr;
+  const Node* node = nullptr;
+
+  const Table& input(int index) const { return values[node->inputs[index]]; }
+  int64_t width() const { return program.values[node->output].width; }
+  Row& log_row(LogId log, int64_t row, int64_t index);
+
+  // The output, with element(row, column) in each place.
+  template <class Element>
+  Table tabulate(const Element& element) const {
+    Table out(input(0).size(), Row(width()));
+    for (size_t r = 0; r < out.size(); ++r) {
+      for (size_t c = 0; c < out[r].size(); ++c) out[r][c] = static_cast<float>(element(r, c));
+    }
+    return out;
+  }
+
+  // row_ops.cc
+  Table compute(const Embed& op) const;
+  Table compute(const Norm& op) const;
+  Table compute(const Linear& op) const;
+  Table compute(const RoundToFp8& op) const;
+  Table compute(const RoundToFp4& op) const;
+  Table compute(const Hadamard& op) const;
+  Table compute(const Activate& op) const;
+  Table compute(const Glu& op) const;
+  Table compute(const Add& op) const;
+  Table compute(const Rope& op) const;
+  Table compute(const Route& op) const;
+  Table compute(const Experts& op) const;
+  Table compute(const TakeOutputs& op) const;
+
+  // log_ops.cc
+  Table compute(const Append& op);
+  Table compute(const Attend& op);
+  Table compute(const AttendShared& op);
+  Table compute(const Compress& op);
+  Table compute(const SelectKeys& op);
+
+  // stream_ops.cc
+  Table compute(const Repeat& op) const;
+  Table compute(const StreamWeights& op) const;
+  Table compute(const ReadStreams& op) const;
+  Table compute(const WriteStreams& op) const;
+};
+
+}  // namespace telquel::reference

@@ -1,0 +1,45 @@
+#include "models/blocks/experts.h"
+
+#include <fmt/format.h>
+
+namespace telquel {
+
+void parse_mixture(const Config& config, std::string_view experts_key, int64_t usual_experts,
+                   int64_t usual_chosen, Mixture& mixture) {
+  if (!config.has(experts_key) && config.has("num_local_experts")) experts_key = "num_local_experts";
+  mixture.experts = config.size(experts_key, usual_experts);
+  if (mixture.experts > kMostExperts) config.reject(experts_key, fmt::format("at most {}", kMostExperts));
+  mixture.route.count = config.size("num_experts_per_tok", usual_chosen);
+  if (mixture.route.count > mixture.experts)
+    config.reject("num_experts_per_tok", fmt::format("at most {}, the number of experts", mixture.experts));
+}
+
+Experts take_experts(const Graph& mlp, const Mixture& mixture, int64_t width) {
+  const Graph g = mlp.scope("experts");
+  const int64_t inner = mixture.inner_width;
+  Experts op{.glu = mixture.glu};
+  op.experts.reserve(mixture.experts);
+  if (g.checkpoint().find(g.path("gate_up_proj")) != nullptr) {
+    const auto gate_up = take_stack(g.checkpoint(), g.path("gate_up_proj"), mixture.experts, 2, inner, width);
+    const auto down = take_stack(g.checkpoint(), g.path("down_proj"), mixture.experts, 1, width, inner);
+    for (size_t e = 0; e < down.size(); ++e)
+      op.experts.push_back({gate_up[2 * e], gate_up[2 * e + 1], down[e]});
+    return op;
+  }
+  for (int64_t e = 0; e < mixture.experts; ++e) {
+    const Graph expert = g.scope(std::to_string(e));
+    op.experts.push_back({expert.matrix("gate_proj", inner, width), expert.matrix("up_proj", inner, width),
+                          expert.matrix("down_proj", width, inner)});
+  }
+  return op;
+}
+
+Value routed_experts(const Graph& mlp, Value x, const Route& route, Experts experts,
+                     std::optional<Value> picks) {
+  std::vector inputs{mlp.linear("gate", x, std::ssize(experts.experts))};
+  if (picks) inputs.push_back(*picks);
+  const Value routes = mlp.emit("routes", route, inputs, 2 * route.count);
+  return mlp.emit("experts", std::move(experts), {x, routes}, x.width);
+}
+
+}  // namespace telquel

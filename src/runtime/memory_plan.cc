@@ -1,0 +1,52 @@
+#include "runtime/memory_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace telquel {
+
+// The cache takes memory only as it fills, and mapped weights can be evicted, so even a model that is larger
+// than memory leaves it a share.
+int64_t MemoryPlan::cache_budget() const {
+  const int64_t share = std::max((limit - cost.weight_bytes) / 4 * 3, limit / 8);
+  return cost.expert_bytes == 0 ? share : std::min(share, (limit - cost.dense_bytes()) / 4 * 3);
+}
+
+std::optional<std::string> MemoryPlan::refusal() const {
+  const bool dense_must_stay = cost.expert_bytes > 0 && cost.dense_bytes() >= copied;
+  const int64_t resident = dense_must_stay ? cost.dense_bytes() : copied;
+  if (resident + scratch + cache <= limit) return std::nullopt;
+  return fmt::format(
+      "this model needs {} in memory, and there is {}: {} of {}, {} of cache and {} of scratch{}",
+      format_bytes(resident + scratch + cache), format_bytes(limit), format_bytes(resident),
+      dense_must_stay ? "dense weights (experts can stay on disk)" : "weights that cannot be read in place",
+      format_bytes(cache), format_bytes(scratch),
+      resident < limit ? "; lower the context or the batch size" : "");
+}
+
+std::optional<int64_t> MemoryPlan::expert_budget(std::optional<int64_t> requested) const {
+  // A tenth is left for the system. The cache seldom fills, and the system evicts experts if it does.
+  const int64_t room = limit / 10 * 9 - cost.dense_bytes() - scratch - cache / 4;
+  const int64_t budget = std::max<int64_t>(0, std::min(room, requested.value_or(room)));
+  return budget < cost.expert_bytes ? std::optional(budget) : std::nullopt;
+}
+
+std::string MemoryPlan::describe(std::optional<int64_t> expert_budget) const {
+  if (cost.expert_bytes == 0) {
+    return weights_fit() ? "the weights fit in memory"
+                         : "the weights do not fit in memory, so every step reads them from disk";
+  }
+  const std::string kept =
+      expert_budget
+          ? fmt::format(
+                "up to {} of the {} of experts stay in memory, and the rest is read from disk on demand",
+                format_bytes(*expert_budget), format_bytes(cost.expert_bytes))
+          : fmt::format("all {} of experts fit in memory", format_bytes(cost.expert_bytes));
+  return fmt::format("{} of dense weights and {}; a token reads {} of dense weights and {} of experts",
+                     format_bytes(cost.dense_bytes()), kept,
+                     format_bytes(cost.bytes_per_token - cost.expert_bytes_per_token),
+                     format_bytes(cost.expert_bytes_per_token));
+}
+
+}  // namespace telquel

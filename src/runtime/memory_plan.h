@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "program/cost.h"
+
+namespace telquel {
+
+// What a model needs in memory, and what is there. All in bytes.
+struct MemoryPlan {
+  int64_t limit;
+  ProgramCost cost;
+  int64_t copied = 0;  // weights that the device cannot leave in their files
+  int64_t scratch = 0;
+  int64_t cache = 0;  // of one sequence at the full context
+
+  // What the cache may grow to.
+  int64_t cache_budget() const;
+
+  // Why the model cannot run, with the numbers, if it cannot.
+  std::optional<std::string> refusal() const;
+
+  // The bytes of routed experts to keep between steps, unless all of them stay.
+  std::optional<int64_t> expert_budget(std::optional<int64_t> requested) const;
+
+  // What stays in memory.
+  std::string describe(std::optional<int64_t> expert_budget) const;
+  bool weights_fit() const { return cost.weight_bytes + scratch <= limit; }
+};
+
+}  // namespace telquel
