@@ -42,6 +42,48 @@ TEST_P(RowTest, RoundingToFp8IsExact) {
   }
 }
 
+TEST_P(RowTest, RoundingUnderPowersOfTwoIsExact) {
+  for (const int exponent : {-20, 0, 9}) {
+    const RoundToFp8 op{{.group = 32, .power_of_two = true}, 6};
+    expect_agreement(add(op, {input(75, exponent)}, 75), 6, 0);
+    const ValueId spread = add(Glu{Activation::kRelu}, {input(96, exponent), input(96)}, 96);
+    expect_agreement(add(RoundToFp4{32}, {spread}, 96), 6, 0);
+    expect_agreement(add(RoundToFp4{32}, {input(96, exponent)}, 96), 40, 0);  // bf16 inputs have ties
+  }
+}
+
+TEST_P(RowTest, Hadamard) {
+  for (const int size : {1, 2, 128})
+    expect_agreement(add(Hadamard{size}, {input(3 * size)}, 3 * size), 4, kTolerance);
+}
+
+TEST_P(RowTest, ClampedGluAndWeightlessNorm) {
+  expect_agreement(add(Glu{Activation::kSilu, 1.5F}, {input(531, 2), input(531, 2)}, 531), 4, kTolerance);
+  expect_agreement(add(Norm{.epsilon = 0.1F, .weightless_group = 11}, {input(33)}, 33), 4, kTolerance);
+}
+
+TEST_P(RowTest, PartialAndInverseRope) {
+  for (const bool interleaved : {false, true}) {
+    program_.rotaries.push_back({.frequencies = {1, 0.3F, 0.01F}, .block = 4});
+    expect_agreement(add(Rope{0, interleaved, 5, true}, {input(33)}, 33), 10, kTolerance);
+  }
+}
+
+TEST_P(RowTest, Streams) {
+  for (const auto& [n, iterations] : {std::pair{1, 1}, {3, 2}, {4, 20}}) {
+    const int count = (2 + n) * n;
+    const ValueId weights =
+        add(StreamWeights{dense(DType::kF32, 1, count), dense(DType::kF32, 1, 3, 1), n, iterations, 1e-3F},
+            {input(count, 1)}, count);
+    const ValueId streams = input(37 * n);
+    const ValueId read = add(ReadStreams{}, {streams, weights}, 37);
+    const ValueId written = add(WriteStreams{}, {streams, weights, read}, 37 * n);
+    expect_agreement(add(Add{}, {written, add(Repeat{n}, {read}, 37 * n)}, 37 * n), 6, kTolerance);
+  }
+  const StreamWeights head{dense(DType::kF32, 1, 4), dense(DType::kF32, 1, 1), 4, 0, 1e-3F};
+  expect_agreement(add(head, {input(4, 2)}, 4), 6, kTolerance);
+}
+
 TEST_P(RowTest, Rope) {
   for (const bool interleaved : {false, true}) {
     for (const int pairs : {1, 11, 32}) {

@@ -52,16 +52,20 @@ inline std::string safetensors(const std::vector<Stored>& tensors) {
 
 inline constexpr int kTinyVocabulary = 61;
 
+// Either sign, with magnitudes from 1/8 to 1/2, or from 1/2 to 2 in a vector.
+inline Stored random_bf16(std::mt19937& random, const std::string& name, const Shape& shape) {
+  std::vector<uint16_t> values(shape[0] * (shape.size() == 2 ? shape[1] : 1));
+  for (uint16_t& bits : values) bits = (random() & 0x80FF) | (shape.size() == 2 ? 0x3E00 : 0x3F00);
+  return {name, "BF16", shape, bytes_of(values)};
+}
+
 // A random two-layer Qwen2 in BF16, whose second layer has a window of 40.
 inline void write_tiny_model(const TempFolder& folder) {
   constexpr int64_t kWidth = 36;
   std::mt19937 random(7);
   std::vector<Stored> tensors;
   const auto add = [&](const std::string& name, const Shape& shape) {
-    std::vector<uint16_t> values(shape[0] * (shape.size() == 2 ? shape[1] : 1));
-    // Either sign, with magnitudes from 1/8 to 1/2, or from 1/2 to 2 in a vector.
-    for (uint16_t& bits : values) bits = (random() & 0x80FF) | (shape.size() == 2 ? 0x3E00 : 0x3F00);
-    tensors.push_back({name, "BF16", shape, bytes_of(values)});
+    tensors.push_back(random_bf16(random, name, shape));
   };
   add("model.embed_tokens.weight", {kTinyVocabulary, kWidth});
   add("model.norm.weight", {kWidth});

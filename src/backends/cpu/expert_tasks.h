@@ -40,7 +40,7 @@ class ExpertTasks {
    public:
     using Prepare = int64_t (ExpertTasks::*)();
     using Run = void (ExpertTasks::*)(int64_t begin, int64_t end, int worker) const;
-    Stage(ExpertTasks& owner, Prepare prepare, Run run) : owner_(owner), prepare_(prepare), run_(run) {}
+    Stage(ExpertTasks& owner, Prepare count, Run work) : owner_(owner), prepare_(count), run_(work) {}
     int64_t prepare() override { return (owner_.*prepare_)(); }
     void run(int64_t begin, int64_t end, int worker) override { (owner_.*run_)(begin, end, worker); }
 

@@ -38,7 +38,7 @@ void check_free_space(const Cache& cache, const Files& files) {
 
 void wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock) {
   if (lock.try_lock()) return;
-  log_info(job.reporter, fmt::format("waiting for another process that is downloading {}", file.name));
+  log_warning(job.reporter, fmt::format("waiting for another process that is downloading {}", file.name));
   do {
     report_unfinished(job.reporter, file, std::max<int64_t>(size_on_disk(job.cache.partial_blob(file)), 0));
     std::this_thread::sleep_for(std::chrono::milliseconds(50));

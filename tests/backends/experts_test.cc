@@ -1,0 +1,87 @@
+#include <array>
+
+#include "backends/harness.h"
+#include "backends/reference/reference_device.h"
+
+namespace telquel::testing {
+namespace {
+
+class ExpertTest : public OpTest {
+ protected:
+  // The inner values are rounded to bf16 where they are multiplied in it.
+  static double tolerance() {
+    return GetParam().allow_16_bit && GetParam().kernels->bf16_product != nullptr ? 0x1p-8 : 1e-5;
+  }
+
+  ValueId routes(int64_t experts, int64_t count) {
+    return add(Route{Route::kSoftmax, count, true, 2.5F}, {input(experts, 1)}, 2 * count);
+  }
+
+  // Each expert has its own type, as formats are decided tensor by tensor.
+  Experts experts(int64_t count, int64_t width, int64_t inner) {
+    constexpr std::array kTypes{DType::kBf16, DType::kF32, DType::kF16};
+    Experts op{.glu = {Activation::kSilu, 1.5F}};
+    for (int64_t e = 0; e < count; ++e) {
+      op.experts.push_back({dense(kTypes[e % 3], inner, width), dense(kTypes[e % 2], inner, width),
+                            dense(kTypes[e % 3], width, inner)});
+    }
+    return op;
+  }
+};
+
+TEST_P(ExpertTest, Routing) {
+  for (const Route::Scoring scoring : {Route::kSoftmax, Route::kRootOfSoftplus}) {
+    // Routes are compared through the experts, as their order is free.
+    for (const bool biased : {false, true}) {
+      Route route{scoring, 3, biased, 1.5F};
+      if (biased) route.bias = dense(DType::kF32, 1, 11, -2);
+      expect_agreement(add(experts(11, 5, 3), {input(5), add(route, {input(11, 2)}, 6)}, 5), 20, tolerance());
+    }
+  }
+}
+
+TEST_P(ExpertTest, GivenPicksMayRepeat) {
+  std::string table;
+  for (int i = 0; i < 3 * kInputRows; ++i) table += static_cast<char>(random_() % 4);
+  const ValueId picks = add(Embed{Matrix::dense(store(DType::kI8, table), kInputRows, 3)}, {}, 3);
+  const ValueId chosen = add(Route{Route::kRootOfSoftplus, 3, true}, {input(4), picks}, 6);
+  expect_agreement(add(experts(4, 20, 33), {input(20), chosen}, 20), 9, tolerance());
+}
+
+TEST_P(ExpertTest, AwkwardShapes) {
+  expect_agreement(add(experts(1, 1, 1), {input(1), routes(1, 1)}, 1), 3, tolerance());
+  expect_agreement(add(experts(5, 70, 131), {input(70), routes(5, 2)}, 70), 30, tolerance());
+  expect_agreement(add(experts(2, 9, 7), {input(9), routes(2, 2)}, 9), 270, tolerance());  // over a block
+}
+
+TEST_P(ExpertTest, GroupedProduct) {
+  Linear op{dense(DType::kBf16, 3 * 21, 37), dense(DType::kF32, 1, 3 * 21), 3};
+  const ValueId addend = input(3 * 21);
+  expect_agreement(add(Add{}, {addend, add(op, {input(3 * 37)}, 3 * 21)}, 3 * 21), 15, 1e-6);
+}
+
+// With a limit of 10, a gate of 20 and an up of -20 give -10 * 10 * sigmoid(10).
+TEST_P(ExpertTest, BothKindsOfExpertClamp) {
+  const auto number = [&](float value) {
+    return Matrix::dense(store(DType::kF32, std::string(reinterpret_cast<const char*>(&value), 4)), 1, 1);
+  };
+  const Glu glu{Activation::kSilu, 10};
+  const ValueId one = add(Embed{number(1)}, {}, 1);
+  const ValueId chosen = add(Route{Route::kRootOfSoftplus, 1, true}, {one}, 2);
+  const ValueId routed = add(Experts{{{number(20), number(-20), number(1)}}, glu}, {one, chosen}, 1);
+  const ValueId shared = add(glu, {add(Linear{number(20)}, {one}, 1), add(Linear{number(-20)}, {one}, 1)}, 1);
+  program_.values[routed].kept = program_.values[shared].kept = true;
+  Batch batch;
+  batch.add_sequence(std::array<TokenId, 1>{0}, 0, 0, {});
+  for (const auto& device : {make_reference_device(), cpu::make_cpu_device({GetParam().kernels, 1})}) {
+    const auto executable = device->compile(program_, {1, 1, 1});
+    executable->run(batch);
+    EXPECT_NEAR(executable->read(routed, 0)[0], -99.99546, 1e-4);
+    EXPECT_NEAR(executable->read(shared, 0)[0], -99.99546, 1e-4);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, ExpertTest, ::testing::ValuesIn(targets()), target_name);
+
+}  // namespace
+}  // namespace telquel::testing

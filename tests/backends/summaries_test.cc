@@ -1,0 +1,73 @@
+#include <fmt/core.h>
+
+#include "backends/harness.h"
+
+namespace telquel::testing {
+namespace {
+
+class SummaryTest : public OpTest {
+ protected:
+  LogId log(int64_t width, PoolInfo kind, int exponent = 0) { return log_of(input(width, exponent), kind); }
+
+  LogId log_of(ValueId rows, PoolInfo kind) {
+    const auto id = static_cast<LogId>(program_.logs.size());
+    program_.logs.push_back({"", program_.values[rows].width, static_cast<int32_t>(program_.pools.size())});
+    program_.pools.push_back(kind);
+    program_.nodes.push_back({Append{id}, {rows}});
+    return id;
+  }
+
+  // Small whole numbers make every score exact, so that ties are true ties on every back end.
+  ValueId whole_numbers(int64_t width) {
+    std::string bytes;
+    for (int64_t i = 0; i < kInputRows * width; ++i) bytes += static_cast<char>(random_() % 7 - 3);
+    return add(Embed{Matrix::dense(store(DType::kI8, bytes), kInputRows, width)}, {}, width);
+  }
+
+  ValueId picks(int64_t heads, int64_t dim, int64_t block, int64_t count) {
+    const LogId keys = log_of(whole_numbers(dim), {kWholeSequence, block});
+    return add(SelectKeys{keys, heads, count}, {whole_numbers(heads * dim), whole_numbers(heads)}, count);
+  }
+
+  void expect_attention(int64_t heads, int64_t dim, int64_t window, int64_t block, int64_t count,
+                        int64_t tokens) {
+    SCOPED_TRACE(fmt::format("{} heads of {}, window {}, blocks of {}", heads, dim, window, block));
+    make_16_bit();
+    AttendShared op{log(dim, {window}), {}, dense(DType::kF32, 1, heads, 1), 0.5F};
+    if (block > 0) op.summaries = log(dim, {kWholeSequence, block});
+    std::vector inputs{input(heads * dim, 1)};
+    if (count > 0) inputs.push_back(picks(3, 5, block, count));
+    // As for plain attention, only the weights are rounded.
+    const bool rounds = GetParam().allow_16_bit && GetParam().kernels->bf16_product != nullptr;
+    expect_agreement(add(op, inputs, heads * dim), tokens, rounds ? 0x1p-8 : 1e-5);
+  }
+};
+
+TEST_P(SummaryTest, Pooling) {
+  for (const auto& [block, overlaps] : {std::pair{1, false}, {4, true}, {3, true}, {70, false}}) {
+    const int spread = overlaps ? 2 : 1;
+    const Compress op{log(spread * 19, {spread * block}), log(spread * 19, {spread * block}, 2),
+                      dense(DType::kF32, block, spread * 19), overlaps};
+    expect_agreement(add(op, {}, 19), 150, 1e-6);
+  }
+}
+
+TEST_P(SummaryTest, PicksAreExactWithTies) {
+  make_16_bit();
+  expect_agreement(picks(7, 33, 4, 5), 90, 0);
+  make_16_bit();
+  expect_agreement(picks(2, 3, 1, 9), 530, 0);  // several parts
+}
+
+TEST_P(SummaryTest, SharedAttention) {
+  expect_attention(1, 1, 1, 0, 0, 5);
+  expect_attention(70, 5, 9, 0, 0, 12);
+  expect_attention(3, 130, 16, 8, 0, 40);
+  expect_attention(17, 6, 7, 4, 6, 60);
+  expect_attention(2, 4, 130, 2, 0, 290);  // several spans
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, SummaryTest, ::testing::ValuesIn(targets()), target_name);
+
+}  // namespace
+}  // namespace telquel::testing

@@ -1,0 +1,110 @@
+#include "runtime/runtime.h"
+#include "support/tiny_deepseek.h"
+
+namespace telquel::testing {
+namespace {
+
+using Logits = std::vector<std::vector<float>>;  // by position
+
+// Drives sequences by hand, so that a test chooses every chunk, fork and rewind.
+class Stepper {
+ public:
+  struct Sequence {
+    SequenceState state;
+    Logits logits;
+  };
+  using Chunk = std::pair<Sequence*, std::span<const TokenId>>;
+
+  Stepper(const TempFolder& folder, const ModelOptions& options) : runtime_(folder.path().string(), options) {
+    runtime_.load();
+  }
+
+  void step(const std::vector<Chunk>& chunks) {
+    Batch batch;
+    for (const auto& [sequence, tokens] : chunks) {
+      const int64_t first = sequence->state.length;
+      ASSERT_TRUE(runtime_.pages().extend(sequence->state, std::ssize(tokens), batch.page_copies));
+      batch.add_sequence(tokens, first, std::ssize(tokens), sequence->state.tables);
+    }
+    runtime_.executable().run(batch);
+    int64_t row = 0;
+    for (const auto& [sequence, tokens] : chunks) {
+      for (size_t i = 0; i < tokens.size(); ++i) {
+        const std::span<const float> logits = runtime_.executable().read(runtime_.program().logits, row++);
+        sequence->logits.emplace_back(logits.begin(), logits.end());
+      }
+      runtime_.pages().release_unreachable(sequence->state);
+    }
+  }
+
+  void feed(Sequence& sequence, std::span<const TokenId> tokens, size_t chunk) {
+    for (size_t at = 0; at < tokens.size(); at += chunk)
+      step({{&sequence, tokens.subspan(at, std::min(chunk, tokens.size() - at))}});
+  }
+
+  Logits alone(std::span<const TokenId> tokens, size_t chunk) {
+    Sequence sequence;
+    feed(sequence, tokens, chunk);
+    runtime_.pages().rewind(sequence.state, 0);
+    return sequence.logits;
+  }
+
+  Sequence fork_and_rewind(const Sequence& original, int64_t length) {
+    Sequence copy{runtime_.pages().fork(original.state), original.logits};
+    EXPECT_TRUE(runtime_.pages().can_rewind(copy.state, length));
+    runtime_.pages().rewind(copy.state, length);
+    copy.logits.resize(length);
+    return copy;
+  }
+
+ private:
+  Runtime runtime_;
+};
+
+class CompressedStateTest : public ::testing::TestWithParam<Precision> {
+ protected:
+  CompressedStateTest() { write_tiny_deepseek(folder_); }
+
+  TempFolder folder_;
+  const std::vector<TokenId> tokens_ = random_tokens(420, 1);
+};
+
+TEST_P(CompressedStateTest, RaggedChunksThreadsAndCompanyKeepTheBits) {
+  const Logits expected = Stepper(folder_, {.precision = GetParam(), .threads = 1}).alone(tokens_, 48);
+  ASSERT_NE(expected[400], expected[401]);
+  Stepper stepper(folder_, {.precision = GetParam(), .threads = 3});
+  EXPECT_TRUE(stepper.alone(tokens_, 1) == expected);
+
+  const std::vector<TokenId> others = random_tokens(420, 2);
+  Stepper::Sequence ours;
+  Stepper::Sequence theirs;
+  for (size_t at = 0, i = 0; at < tokens_.size(); ++i) {
+    const size_t count = std::min(1 + i * 7 % 37, tokens_.size() - at);
+    stepper.step(
+        {{&theirs, std::span(others).subspan(3 * i, 3)}, {&ours, std::span(tokens_).subspan(at, count)}});
+    at += count;
+  }
+  EXPECT_TRUE(ours.logits == expected);
+}
+
+// Position 250 is inside a block of 4 and one of 128, both of which had been finished with other tokens.
+TEST_P(CompressedStateTest, ARewindIntoAHalfFinishedBlockKeepsTheBits) {
+  std::vector<TokenId> edited = random_tokens(420, 5);
+  std::copy_n(tokens_.begin(), 250, edited.begin());
+  Stepper stepper(folder_, {.precision = GetParam(), .threads = 2});
+  const Logits expected = stepper.alone(tokens_, 40);
+  const Logits expected_edit = stepper.alone(edited, 40);
+
+  Stepper::Sequence original;
+  stepper.feed(original, std::span(tokens_).first(301), 43);
+  Stepper::Sequence branch = stepper.fork_and_rewind(original, 250);
+  stepper.feed(branch, std::span(edited).subspan(250), 17);
+  stepper.feed(original, std::span(tokens_).subspan(301), 29);
+  EXPECT_TRUE(branch.logits == expected_edit);
+  EXPECT_TRUE(original.logits == expected);
+}
+
+INSTANTIATE_TEST_SUITE_P(Both, CompressedStateTest, ::testing::Values(Precision::kAuto, Precision::kF32));
+
+}  // namespace
+}  // namespace telquel::testing
