@@ -49,6 +49,8 @@ Mapping::~Mapping() {
 
 void Mapping::prefer_huge_pages() const { advise(bytes_, MADV_HUGEPAGE); }
 
+void Mapping::read_around(bool enabled) const { advise(bytes_, enabled ? MADV_NORMAL : MADV_RANDOM); }
+
 void populate_file_pages(std::span<const std::byte> bytes) {
   advise(bytes, MADV_HUGEPAGE);  // some file systems then read it into huge pages
   advise(bytes, MADV_POPULATE_READ);

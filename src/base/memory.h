@@ -31,6 +31,9 @@ class Mapping {
   // Fewer TLB misses, but memory is committed 2 MiB at a time: for ranges that fill from the front.
   void prefer_huge_pages() const;
 
+  // For a file: whether touching a page reads its neighbours in too, as it does at first.
+  void read_around(bool enabled) const;
+
  private:
   explicit Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
   std::span<std::byte> bytes_;

@@ -78,6 +78,7 @@ Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::spa
   checkpoint.path_ = is_folder(path) ? find_weights(path) : path;
   checkpoint.folder_ = checkpoint.path_.has_parent_path() ? checkpoint.path_.parent_path() : ".";
   checkpoint.open_weights();
+  for (const Mapping& file : checkpoint.files_) file.read_around(false);
   if (!checkpoint.folder_.empty()) checkpoint.read_configs(reporter);
   for (const auto& [key, value] : overrides) {
     const std::string resolved = resolve_override(key, checkpoint.config_);
@@ -139,11 +140,16 @@ void Checkpoint::open_shards(const Path& index) {
 
 void Checkpoint::add(std::vector<Tensor> tensors, const Path& file) {
   for (Tensor& tensor : tensors) {
-    const std::string name = tensor.name;
-    if (!entries_.emplace(name, Entry{std::move(tensor)}).second) {
-      fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(name));
-    }
+    std::string name = tensor.name;
+    const auto [place, is_new] = entries_.emplace(std::move(name), Entry{std::move(tensor)});
+    if (!is_new)
+      fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(place->first));
+    index_.emplace(place->first, &place->second);
   }
+}
+
+void Checkpoint::prepare_to_stream() const {
+  for (const Mapping& file : files_) file.read_around(true);
 }
 
 std::vector<std::string> Checkpoint::unread_overrides() const {
@@ -155,6 +161,7 @@ std::vector<std::string> Checkpoint::unread_overrides() const {
 
 void Checkpoint::rename(const std::function<std::string(std::string_view)>& new_name) {
   Entries renamed;
+  index_.clear();
   while (!entries_.empty()) {
     auto node = entries_.extract(entries_.begin());
     if (std::string name = new_name(node.key()); name.empty()) {
@@ -168,19 +175,20 @@ void Checkpoint::rename(const std::function<std::string(std::string_view)>& new_
     }
   }
   entries_ = std::move(renamed);
+  for (auto& [name, entry] : entries_) index_.emplace(name, &entry);
 }
 
 const Tensor* Checkpoint::find(std::string_view name) const {
-  const auto found = entries_.find(name);
-  return found == entries_.end() ? nullptr : &found->second.tensor;
+  const auto found = index_.find(name);
+  return found == index_.end() ? nullptr : &found->second->tensor;
 }
 
 const Tensor& Checkpoint::take(std::string_view name) {
-  const auto found = entries_.find(name);
-  if (found == entries_.end())
+  const auto found = index_.find(name);
+  if (found == index_.end())
     fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(), quote(name));
-  found->second.use = Use::kTaken;
-  return found->second.tensor;
+  found->second->use = Use::kTaken;
+  return found->second->tensor;
 }
 
 const Tensor& Checkpoint::take(std::string_view name, const Shape& shape) {
@@ -193,7 +201,7 @@ const Tensor& Checkpoint::take(std::string_view name, const Shape& shape) {
 }
 
 void Checkpoint::skip(std::string_view name) {
-  if (const auto found = entries_.find(name); found != entries_.end()) found->second.use = Use::kSkipped;
+  if (const auto found = index_.find(name); found != index_.end()) found->second->use = Use::kSkipped;
 }
 
 void Checkpoint::report_warnings(const Reporter& reporter) const {

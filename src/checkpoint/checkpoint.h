@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "base/memory.h"
@@ -48,6 +49,10 @@ class Checkpoint {
   // Gives each tensor the name that the model uses. An empty name skips it.
   void rename(const std::function<std::string(std::string_view name)>& new_name);
 
+  // Until this is called, only the pages that are touched are read: building a program looks at a few bytes
+  // in as many as a hundred thousand places.
+  void prepare_to_stream() const;
+
   const Tensor* find(std::string_view name) const;
   const Tensor& take(std::string_view name);
   const Tensor& take(std::string_view name, const Shape& shape);
@@ -73,6 +78,7 @@ class Checkpoint {
   std::set<std::string> warnings_;
   std::vector<Mapping> files_;
   Entries entries_;
+  std::unordered_map<std::string_view, Entry*> index_;  // of entries_, as a million look-ups are not rare
 };
 
 }  // namespace telquel

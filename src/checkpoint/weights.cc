@@ -68,6 +68,7 @@ Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, i
 Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end) {
   const Tensor& tensor = Module{checkpoint, name}.take({""}, {DType::kI64, DType::kI32}, {rows, cols});
   const Matrix table = Matrix::dense(tensor, rows, cols);
+  fetch_file_pages(tensor.bytes);
   for (int64_t i = 0; i < rows * cols; ++i) {
     if (const float index = table.codes.at(0, i); index < 0 || index >= static_cast<float>(end)) {
       fail(ErrorCode::kBadFile,

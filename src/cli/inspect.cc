@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -57,19 +60,28 @@ Report describe(const Runtime& runtime) {
       {"kernels", runtime.device().describe(program)},
       {"threads", runtime.threads()},
       {"isas", Report::array()},
-      {"tensors", Report::array()},
   };
   for (const cpu::Build& build : cpu::usable_builds()) {
     if (report["isas"].empty() || report["isas"].back() != build.isa) report["isas"].push_back(build.isa);
   }
-  for (const auto& [name, entry] : runtime.checkpoint().entries()) {
-    report["tensors"].push_back({{"name", entry.tensor.name},
-                                 {"dtype", dtype_name(entry.tensor.dtype)},
-                                 {"shape", entry.tensor.shape},
-                                 {"bytes", entry.tensor.bytes.size()},
-                                 {"use", use_name(entry.use)}});
-  }
   return report;
+}
+
+// The tensors come last, one to a line, and are written directly because there may be very many.
+std::string to_json(const Report& report, const Checkpoint& checkpoint) {
+  const auto dump = [](const Report& value) {
+    return value.dump(2, ' ', true, Report::error_handler_t::replace);
+  };
+  std::string text = dump(report);
+  text.replace(text.rfind('\n'), std::string::npos, ",\n  \"tensors\": [");
+  for (const auto& [name, entry] : checkpoint.entries()) {
+    const Tensor& tensor = entry.tensor;
+    fmt::format_to(std::back_inserter(text),
+                   R"({}    {{"name": {}, "dtype": "{}", "shape": [{}], "bytes": {}, "use": "{}"}})",
+                   text.ends_with('[') ? "\n" : ",\n", dump(tensor.name), dtype_name(tensor.dtype),
+                   fmt::join(tensor.shape, ", "), tensor.bytes.size(), use_name(entry.use));
+  }
+  return text + "\n  ]\n}\n";
 }
 
 // "layers.12.mlp" becomes "layers.*.mlp".
@@ -78,7 +90,7 @@ std::string name_pattern(std::string_view name) {
   for (const std::string_view part : split(name, ".")) {
     pattern.append(pattern.empty() ? "" : ".").append(parse_number<int64_t>(part) ? "*" : part);
   }
-  return escape_controls(pattern);
+  return pattern;
 }
 
 // One line for all the tensors that differ only in their numbers.
@@ -94,11 +106,11 @@ std::string tensor_table(const Checkpoint& checkpoint) {
   for (const auto& [group, count] : groups) width = std::clamp<size_t>(group.first.size(), width, 100);
   std::string table;
   for (const auto& [group, count] : groups)
-    table += fmt::format("{:6}  {:<{}}  {}\n", count, group.first, width, group.second);
+    table += fmt::format("{:6}  {:<{}}  {}\n", count, escape_controls(group.first), width, group.second);
   return table;
 }
 
-std::string summary(const Report& report) {
+std::string summary(const Report& report, size_t tensors) {
   const auto number = [&](const char* key) { return report.at(key).get<int64_t>(); };
   const auto memory = [&](const char* key) {
     return format_bytes(report.at("memory").at(key).get<int64_t>());
@@ -120,7 +132,7 @@ std::string summary(const Report& report) {
       number("layers"), number("vocabulary"), number("max_context"), formats, memory("weights"),
       memory("cache"), number("context"), memory("scratch"), memory("total"), memory("limit"),
       report.at("fit").get<std::string>(), format_bytes(number("bytes_per_token")),
-      report.at("kernels").get<std::string>(), report.at("tensors").size());
+      report.at("kernels").get<std::string>(), tensors);
 }
 
 class Inspect final : public Command {
@@ -139,8 +151,9 @@ class Inspect final : public Command {
     const Runtime runtime(model_, options_, Need::kHeaders);
     runtime.warn_of_unused_overrides();
     const Report report = describe(runtime);
-    print_to(stdout, json_ ? report.dump(2, ' ', true, Report::error_handler_t::replace) + "\n"
-                           : summary(report) + tensor_table(runtime.checkpoint()));
+    const Checkpoint& checkpoint = runtime.checkpoint();
+    print_to(stdout, json_ ? to_json(report, checkpoint)
+                           : summary(report, checkpoint.entries().size()) + tensor_table(checkpoint));
     return 0;
   }
 

@@ -144,6 +144,7 @@ void Runtime::load() {
                                   device_->describe(program_)));
   if (memory_.cost.expert_bytes > 0 || !memory_.weights_fit())
     log_info(reporter_, memory_.describe(limits_.expert_bytes));
+  checkpoint_.prepare_to_stream();
   executable_ = device_->compile(program_, limits_);
   pages_ = std::make_unique<PageStore>(program_.pools, limits_.pages);
 }

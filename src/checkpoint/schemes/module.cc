@@ -10,11 +10,12 @@ namespace telquel::schemes {
 namespace {
 
 std::string stored_name(const Module& module, Suffixes spellings) {
+  std::string name(module.name);
   for (const std::string_view suffix : spellings) {
-    std::string name = fmt::format("{}{}", module.name, suffix);
-    if (module.checkpoint.find(name) != nullptr) return name;
+    if (module.checkpoint.find(name.append(suffix)) != nullptr) return name;
+    name.resize(module.name.size());
   }
-  return fmt::format("{}{}", module.name, *spellings.begin());
+  return name.append(*spellings.begin());
 }
 
 }  // namespace
