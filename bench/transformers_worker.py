@@ -2,17 +2,36 @@
 
 usage: transformers_worker.py FOLDER THREADS PROMPT GENERATE
 
-Loading dequantises the whole model, which is slow, so the process stays. It prints a line when it is ready.
-Each line of input names an implementation of the experts, and is answered by prefill and decode speeds.
+Dequantising the model is slow, so the result is kept in FOLDER-bf16. A line is printed once it is
+loaded. Each line of input names an implementation of the experts, and gets the prefill and decode speeds.
 """
 
 import json
 import sys
+import tempfile
 import time
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 torch, transformers = import_module("torch"), import_module("transformers")
+
+
+def load(folder: Path) -> Any:
+    kind, plain = transformers.AutoModelForCausalLM, folder.with_name(f"{folder.name}-bf16")
+    if not plain.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            unfinished = Path(scratch) / plain.name
+            config = transformers.FineGrainedFP8Config(dequantize=True)
+            model = kind.from_pretrained(folder, dtype=torch.bfloat16, quantization_config=config)
+            model.save_pretrained(unfinished, save_original_format=False, max_shard_size="2GB")
+            unfinished.rename(plain)
+        return model
+    model = kind.from_pretrained(plain, dtype=torch.bfloat16)
+    # Out of the mapped files, so that the page cache has no say in its speed.
+    for parameter in model.parameters():
+        parameter.data = parameter.data.clone()
+    return model
 
 
 def speeds(model: Any, prompt: int, generate: int) -> list[float]:
@@ -28,10 +47,7 @@ def speeds(model: Any, prompt: int, generate: int) -> list[float]:
 def main() -> None:
     threads, prompt, generate = map(int, sys.argv[2:])
     torch.set_num_threads(threads)
-    dequantised = transformers.FineGrainedFP8Config(dequantize=True)
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        sys.argv[1], dtype=torch.bfloat16, quantization_config=dequantised
-    )
+    model = load(Path(sys.argv[1]))
     print(json.dumps(transformers.__version__), flush=True)
     warm = set()
     with torch.inference_mode():
