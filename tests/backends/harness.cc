@@ -67,7 +67,10 @@ std::vector<Target> targets() {
 
 std::vector<Target> int8_targets() {
   std::vector<Target> all;
-  for (const cpu::Build& build : cpu::usable_builds()) all.push_back({build.kernels, true, true});
+  for (const cpu::Build& build : cpu::usable_builds()) {
+    if (all.empty() || all.back().kernels->int8_product != build.kernels->int8_product)
+      all.push_back({build.kernels, true, true});
+  }
   return all;
 }
 

@@ -14,13 +14,13 @@ namespace {
 // The inputs are exact in bf16 and no weight is rounded, so only the order of the sums differs.
 constexpr double kTolerance = 3e-6;
 
-// Around the tile, the strip, every reader's block, and the segment.
+// Around the tile, the strip, every reader's block, and the segment. The last has whole blocks and tiles.
 constexpr auto kShapes =
-    std::to_array<std::pair<int64_t, int64_t>>({{1, 1}, {3, 31}, {67, 65}, {18, 600}, {5, 2191}, {2, 3187}});
+    std::to_array<std::pair<int64_t, int64_t>>({{1, 1}, {3, 31}, {67, 65}, {18, 600}, {5, 3187}, {20, 3584}});
 
 class LinearTest : public OpTest {
  protected:
-  void expect_product(const Matrix& matrix, int64_t tokens = 8) {
+  void expect_product(const Matrix& matrix, int64_t tokens = 7) {
     SCOPED_TRACE(fmt::format("{} x {}, groups of {}", matrix.rows, matrix.cols, matrix.group_cols));
     const Linear linear{matrix, dense(DType::kF32, 1, matrix.rows, -4)};
     expect_agreement(add(linear, {exact_input(matrix)}, matrix.rows), tokens, kTolerance);
@@ -115,7 +115,10 @@ TEST_P(LinearTest, Dense) {
 }
 
 TEST_P(LinearTest, EveryNumberOfTokens) {
-  for (const int64_t tokens : {1, 2, 3, 7, 9, 270}) expect_product(dense(DType::kBf16, 7, 40), tokens);
+  for (const int64_t tokens : {1, 2, 3, 7, 9, 270}) {
+    expect_product(dense(DType::kBf16, 7, 40), tokens);
+    expect_product(dense(DType::kBf16, 8, 64), tokens);
+  }
 }
 
 TEST_P(LinearTest, Fp8) {
@@ -143,6 +146,18 @@ TEST_P(IntegerLinearTest, Fp4) {
       add_scales(matrix, scales, 1, group);
       expect_product(matrix);
     }
+  }
+}
+
+// A group that was all zeros is published with the least scale, and its codes may be anything.
+TEST_P(IntegerLinearTest, Mxfp4ScalesFarApart) {
+  for (const int largest : {30, 127, 230}) {
+    Matrix matrix{.rows = 4, .cols = 128, .codes = packed(4, 128, 4), .group_cols = 32};
+    matrix.codes.dtype = DType::kF4;
+    std::string scales;
+    for (int row = 0; row < 4; ++row) scales += {0, 1, 2, static_cast<char>(largest)};
+    matrix.scales = Plane::of(store(DType::kE8M0, scales), 4);
+    expect_agreement(add(Linear{matrix}, {exact_input(matrix)}, 4), 7, kTolerance);
   }
 }
 

@@ -21,7 +21,9 @@ const MatrixKernel* bf16_product(Codes codes, int64_t group) {
       return group == 0 ? matrix_kernel<Fp8InBf16Reader>() : matrix_kernel<GroupedFp8InBf16Reader>();
     case Codes::kInt4:
     case Codes::kE2M1:
-      if (group >= 32) return matrix_kernel<NibbleInBf16Reader<4, false>, NibbleInBf16Reader<4, true>>();
+      if (group >= 32) {
+        return matrix_kernel<NibbleInBf16Reader<4, false>, NibbleInBf16Reader<4, true>, Mxfp4InBf16Reader>();
+      }
       return codes == Codes::kE2M1 ? matrix_kernel<NibbleInBf16Reader<2, false>>() : nullptr;
     default:
       return nullptr;

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 
 // Readers for AVX-512's bf16 dot product. Every FP8 and FP4 value, and every 4-bit integer less its zero
-// point, is exact in bf16 and comes from a table in registers. A scale would not stay exact, so it is
+// point, is exact in bf16 and comes from a table in registers. Most scales would not stay exact, so they are
 // applied to the sums. For that, a block is transposed until each lane holds columns of one group alone:
 // one multiply-add then scales 8 or 16 steps' worth of sums.
 
@@ -119,11 +119,7 @@ consteval NibbleTable make_nibble_table(Decode decode) {
 template <int kWords>
 struct LaneOfNibblesOrder {
   static constexpr int column(int step, int slot) {
-    const int quarter = slot / 8;
-    const int place = slot / 2 % 4;
-    const int first =
-        kWords == 4 ? 128 * place + 32 * quarter : 128 * (place / 2) + 32 * quarter + 16 * (place % 2);
-    return first + step / 4 * 8 + slot % 2 * 4 + step % 4;
+    return 8 * (LaneRuns<kWords>::first_word(slot / 2) + step / 4) + slot % 2 * 4 + step % 4;
   }
 };
 
@@ -133,10 +129,12 @@ struct NibbleInBf16Reader : PlainReader<Bf16Math, 4 * kWords, 4> {
   static constexpr bool kScalesSums = true;
   using Order = LaneOfNibblesOrder<kWords>;
   struct Block {
-    __m512i words[kWords];
+    Bits words[kWords];
     Vec scale;
     __m512i zeros;  // in every byte of the lane
   };
+
+  static bool reads(const Weights& weights) { return kZeros == (weights.zeros != nullptr); }
 
   void prepare(const Weights& weights) {
     static constexpr NibbleTable kE2M1 = make_nibble_table([](int i) { return e2m1_to_float(i % 16); });
@@ -150,21 +148,7 @@ struct NibbleInBf16Reader : PlainReader<Bf16Math, 4 * kWords, 4> {
 
   TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* zeros) const {
     Block block;
-    const __m512i a = load_codes(codes, 0), b = load_codes(codes, 1);
-    if constexpr (kWords == 2) {
-      block.words[0] =
-          _mm512_castps_si512(_mm512_shuffle_ps(_mm512_castsi512_ps(a), _mm512_castsi512_ps(b), 0x88));
-      block.words[1] =
-          _mm512_castps_si512(_mm512_shuffle_ps(_mm512_castsi512_ps(a), _mm512_castsi512_ps(b), 0xDD));
-    } else {
-      const __m512i c = load_codes(codes, 2), d = load_codes(codes, 3);
-      const __m512i ab[2] = {_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b)};
-      const __m512i cd[2] = {_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d)};
-      TELQUEL_UNROLL for (int i = 0; i < 2; ++i) {
-        block.words[2 * i] = _mm512_unpacklo_epi64(ab[i], cd[i]);
-        block.words[2 * i + 1] = _mm512_unpackhi_epi64(ab[i], cd[i]);
-      }
-    }
+    LaneRuns<kWords>::read(codes, block.words);
     block.scale = lookup(load(scales), groups);
     if constexpr (kZeros)
       block.zeros = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(zeros)), group_bytes);
@@ -172,7 +156,7 @@ struct NibbleInBf16Reader : PlainReader<Bf16Math, 4 * kWords, 4> {
   }
 
   TELQUEL_INLINE Bits operand(const Block& block, int step) const {
-    __m512i index = block.words[step / 4];
+    __m512i index = raw(block.words[step / 4]);
     if constexpr (kZeros) {
       if (step % 2 != 0) index = _mm512_srli_epi16(index, 4);
       index = _mm512_sub_epi8(_mm512_and_si512(index, _mm512_set1_epi8(0x0F)), block.zeros);
@@ -186,6 +170,46 @@ struct NibbleInBf16Reader : PlainReader<Bf16Math, 4 * kWords, 4> {
   __m512i table;
   Bits groups;
   __m512i group_bytes;
+};
+
+// A scale that is a power of two leaves FP4 exact, so it goes into the operands. The table holds each value
+// times 2^125, the most that fits, and a subtraction that leaves zero alone lowers the exponent. Scales are
+// held between 2^-126 and 2^125, beyond which weights are not normal floats anyway.
+struct Mxfp4InBf16Reader : PlainReader<Bf16Math, 16, 4> {
+  static constexpr bool kHasGroups = true;
+  using Order = LaneOfNibblesOrder<4>;
+  struct Block {
+    Bits words[4];
+    __m512i excess;  // of the table's exponents over the wanted ones
+  };
+
+  static bool reads(const Weights& weights) {
+    return weights.type == Codes::kE2M1 && weights.scales.type == ScaleType::kE8M0;
+  }
+
+  void prepare(const Weights& weights) {
+    static constexpr NibbleTable kLargest =
+        make_nibble_table([](int i) { return i % 8 == 0 ? 0 : e2m1_to_float(i % 16) * 0x1p125F; });
+    table = load<__m512i>(kLargest.values);
+    exponents = raw((lane_groups<Order, 2>(weights.group_shift) * 2 + 1) * 0x10001);
+  }
+
+  TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* /*zeros*/) const {
+    Block block;
+    LaneRuns<4>::read(codes, block.words);
+    const __m512i scale = _mm512_permutexvar_epi16(exponents, load<__m512i>(scales));
+    block.excess =
+        _mm512_min_epu16(_mm512_subs_epu16(_mm512_set1_epi16(252 << 7), scale), _mm512_set1_epi16(251 << 7));
+    return block;
+  }
+
+  TELQUEL_INLINE Bits operand(const Block& block, int step) const {
+    const __m512i largest = _mm512_permutexvar_epi16(raw(block.words[step / 4] >> step % 4 * 4), table);
+    return reinterpret_cast<Bits>(_mm512_subs_epu16(largest, block.excess));
+  }
+
+  __m512i table;
+  __m512i exponents;  // for each bf16, the upper half of its group's scale
 };
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

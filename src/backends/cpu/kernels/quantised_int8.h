@@ -74,6 +74,8 @@ struct NibbleInInt8Reader : PlainReader<Int8Math<16>, 2 * kWords, 4> {
     Bits offsets;  // in every byte of the lane
   };
 
+  static bool reads(const Weights& weights) { return kZeros == (weights.zeros != nullptr); }
+
   void prepare(const Weights& weights) {
     static constexpr uint8_t kE2M1[] = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
     static constexpr uint8_t kLessEight[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};

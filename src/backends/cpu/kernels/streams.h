@@ -1,0 +1,163 @@
+#pragma once
+
+#include "backends/cpu/kernels/strip.h"
+
+// The routes for a few tokens, which multiply the weights as they stream from memory.
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+// Multiplies one opened block of each of the tile's rows. Meanwhile it asks for as many bytes from
+// ahead(row), a little at each step, because a burst of prefetches stalls the arithmetic behind it. With
+// kPassBy they go to the first cache alone.
+template <bool kPassBy, class Reader, class Math, int kTokens, int kRows, class Ahead>
+TELQUEL_INLINE void add_block(Tile<Math, kTokens, kRows>& tile, const Reader& reader,
+                              const typename Reader::Block* blocks, const typename Math::Operand* x,
+                              const Ahead& ahead) {
+  constexpr int kSteps = Reader::kSteps;
+  constexpr int kStepsPerLine = kSteps * kCacheLine / Strip<Reader>::kBlockBytes;
+  const auto operand = [&](int r, int step) __attribute__((always_inline)) {
+    if (step % kStepsPerLine == r % min(kStepsPerLine, kSteps)) {
+      __builtin_prefetch(ahead(r) + step / kStepsPerLine * kCacheLine, 0, kPassBy ? 0 : 3);
+    }
+    return reader.operand(blocks[r], step);
+  };
+  if constexpr (Reader::kScalesSums) {
+    tile.template add_scaled<kSteps>(operand, [&](int r) { return blocks[r].scale; }, x);
+  } else {
+    TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step) {
+      tile.add([&](int r) __attribute__((always_inline)) { return operand(r, step); }, x + step * kTokens);
+    }
+  }
+}
+
+// What stream_runs needs: whole blocks and tiles, and a vector of scales to load from anywhere in the strip.
+template <class Reader>
+bool has_no_edges(const Strip<Reader>& strip) {
+  if (strip.whole_blocks < strip.blocks || strip.product.rows % kTileRows != 0) return false;
+  if constexpr (!Reader::kHasGroups) return true;
+  const Scales& scales = strip.weights.scales;
+  const std::byte* last = scales_of(strip.weights, strip.product.first_row + strip.product.rows - 1);
+  return scales.end - last >= scales.row_bytes + static_cast<int64_t>(sizeof(Vec));
+}
+
+// For so few tokens that memory sets the pace. The strip is cut into runs of rows, which are read side by
+// side, each in address order. There is no arithmetic to hide behind, so nothing is set up for a segment.
+template <int kTokens, bool kPassBy, class Reader>
+[[gnu::noinline]] void stream_runs(const Strip<Reader>& strip) {
+  using S = Strip<Reader>;
+  // Memory serves two runs fastest, but two chains of sums keep up only if an operand is many bytes.
+  constexpr int kRuns =
+      kTokens == 1 && S::kBlockBytes / S::kSteps >= 32 && !Reader::kScalesSums ? 2 : kTileRows;
+  constexpr int64_t kBytesInFlight = 8192;
+  const Reader reader = strip.reader;
+  const Weights w = strip.weights;
+  const int64_t first_row = strip.product.first_row;
+  const int64_t run_rows = strip.product.rows / kRuns;
+  const int64_t run_bytes = run_rows * w.row_bytes;
+  const int64_t distance = min(kBytesInFlight / kRuns, run_bytes);
+  const std::byte* turn =
+      strip.codes(run_rows, 0) - distance;  // from here, prefetches are for the next strip
+  const int64_t jump = strip.product.upcoming - turn;
+  GroupPrefetcher next_groups;
+  if constexpr (Reader::kHasGroups) next_groups = {w, first_row + strip.product.rows, kRuns, strip.blocks};
+
+  for (int64_t row = 0; row < run_rows; ++row) {
+    const std::byte* codes = strip.codes(row, 0);
+    const std::byte* scales[kRuns] = {};
+    if constexpr (Reader::kHasGroups) {
+      TELQUEL_UNROLL for (int r = 0; r < kRuns; ++r) scales[r] = scales_of(w, first_row + r * run_rows + row);
+    }
+    const auto* x = strip.input(0, 0);
+    Four totals[kTokens] = {};
+    for (int64_t first = 0; first < strip.blocks; first += strip.segment_blocks) {
+      Tile<typename S::Math, kTokens, kRuns> tile;
+      for (int64_t block = first, end = strip.segment_end(first); block < end; ++block) {
+        const int64_t group = block * S::kBlockColumns >> w.group_shift;
+        alignas(Vec) float wide[kRuns][kLanes];
+        if constexpr (Reader::kHasGroups) {
+          with_scale_type(w.scales.type, [&]<ScaleType kType>() __attribute__((always_inline)) {
+            const int64_t offset = group * w.scales.bytes_each;
+            TELQUEL_UNROLL for (int r = 0; r < kRuns; ++r)
+                store(wide[r], load_scales<kType>(scales[r] + offset));
+          });
+          next_groups.fetch();
+        }
+        typename S::Block blocks[kRuns];
+        TELQUEL_UNROLL for (int r = 0; r < kRuns; ++r) {
+          blocks[r] =
+              reader.open(codes + r * run_bytes, wide[r], zeros_of(w, first_row + r * run_rows + row, group));
+        }
+        const std::byte* ahead = codes + (codes < turn ? distance : jump);
+        add_block<kPassBy>(tile, reader, blocks, x, [&](int r) { return ahead + r * run_bytes; });
+        codes += S::kBlockBytes;
+        x += S::kInputs * kTokens;
+      }
+      TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
+        const Vec* sums = tile.sums[t];
+        const Four four = sum_lanes(sums[0], sums[1], sums[2 % kRuns], sums[3 % kRuns]);
+        totals[t] = first == 0 ? four : four + totals[t];
+      }
+    }
+    TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
+      TELQUEL_UNROLL for (int r = 0; r < kRuns; ++r) strip.sums(t, row)[r * run_rows] = totals[t][r];
+    }
+  }
+  strip.finish(0, kTokens);
+}
+
+template <int kTokens, int kRows, class Reader>
+[[gnu::noinline]] void stream_tile(const Strip<Reader>& strip, const typename Strip<Reader>::Source* sources,
+                                   int64_t first, int64_t token, const std::byte* ahead, float* sums) {
+  using S = Strip<Reader>;
+  const Reader reader = strip.reader;
+  const int64_t row_bytes = strip.weights.row_bytes;
+  const auto* x = strip.input(token, first);
+  const std::byte* rows[kRows];
+  TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = sources[r].codes;
+  Tile<typename S::Math, kTokens, kRows> tile;
+  for (int64_t block = first, end = strip.segment_end(first); block < end; ++block) {
+    int64_t offset = block * S::kBlockBytes;
+    if (block == strip.whole_blocks) [[unlikely]] {
+      TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = sources[r].tail;
+      offset = 0;
+    }
+    typename S::Block blocks[kRows];
+    TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      blocks[r] =
+          S::open(reader, sources[r], rows[r] + offset, strip.group_of(block) - strip.group_of(first));
+    }
+    add_block<false>(tile, reader, blocks, x, [&](int r) { return ahead + r * row_bytes; });
+    ahead += S::kBlockBytes;
+    x += S::kInputs * kTokens;
+  }
+  tile.reduce(first == 0, sums);
+}
+
+// For some more tokens. A segment of their inputs stays in the first cache while it meets all of the rows.
+template <class Reader>
+void stream_segments(const Strip<Reader>& strip) {
+  const Product& product = strip.product;
+  const int64_t row_bytes = strip.weights.row_bytes;
+  for (int64_t first = 0; first < strip.blocks; first += strip.segment_blocks) {
+    const int64_t end = strip.segment_end(first);
+    for (int64_t row = 0; row < product.rows; row += kTileRows) {
+      typename Strip<Reader>::Source sources[kTileRows];
+      for (int r = 0; r < kTileRows; ++r) strip.point(sources[r], row + r, first, end);
+      const std::byte* ahead =
+          row + kTileRows < product.rows ? strip.codes(row + kTileRows, first) : strip.codes_after(end);
+      for (int64_t token = 0; token < product.tokens; token += kTileTokens) {
+        with_count<kTileTokens>(product.tokens - token, [&](auto n) {
+          // Decoding needs registers too.
+          constexpr int kRows = n.kCount <= (Reader::kScalesSums ? 2 : 4) ? kTileRows : kHalfTileRows;
+          for (int r = 0; r < kTileRows; r += kRows) {
+            stream_tile<n.kCount, kRows>(strip, sources + r, first, token, ahead + r * row_bytes,
+                                         strip.sums(token, row + r));
+          }
+        });
+      }
+    }
+  }
+  strip.finish(0, product.tokens);
+}
+
+}  // namespace telquel::cpu::TELQUEL_BUILD

@@ -1,0 +1,100 @@
+#pragma once
+
+#include "backends/cpu/kernels/reader.h"
+#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/tile.h"
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+// One call's weights and inputs, cut into blocks and segments. Every route through a product shares this.
+template <class Reader>
+struct Strip {
+  using Math = typename Reader::Math;
+  using Operand = typename Math::Operand;
+  using Block = typename Reader::Block;
+  static constexpr int kSteps = Reader::kSteps;
+  static constexpr int kInputs = kSteps + Math::kExtraInputs;  // per block and token
+  static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
+  static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
+  static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kInputs * sizeof(Vec));
+
+  // One row's part of a segment.
+  struct Source {
+    static constexpr int64_t kScales = kSegmentBlocks * kBlockColumns / kSmallestGroup + kLanes;
+    const std::byte* codes;
+    const uint8_t* zeros;
+    alignas(64) float scales[Reader::kHasGroups ? kScales : 1];
+    std::byte tail[kBlockBytes];
+  };
+
+  explicit Strip(const Product& call)
+      : product(call),
+        weights(call.weights),
+        epilogue(call.epilogue),
+        blocks(parts(weights.cols, kBlockColumns)),
+        whole_blocks(weights.cols / kBlockColumns),
+        segment_blocks(parts(blocks, parts(blocks, kSegmentBlocks))) {
+    reader.prepare(weights);
+    epilogue.scale *= Reader::kUnit;
+  }
+
+  int64_t group_of(int64_t block) const { return block * kBlockColumns >> weights.group_shift; }
+  int64_t segment_end(int64_t first) const { return min(first + segment_blocks, blocks); }
+
+  const std::byte* codes(int64_t row, int64_t block) const {
+    return weights.codes + (product.first_row + row) * weights.row_bytes + block * kBlockBytes;
+  }
+
+  // Row 0 of the segment that follows the one which ends at `end`.
+  const std::byte* codes_after(int64_t end) const { return end < blocks ? codes(0, end) : product.upcoming; }
+
+  // The operands of the tile that starts at `token`, from `block` on.
+  const Operand* input(int64_t token, int64_t block) const {
+    return reinterpret_cast<const Operand*>(product.packed) +
+           (token * blocks + block * min(kTileTokens, product.tokens - token)) * kInputs;
+  }
+
+  float* sums(int64_t token, int64_t row) const { return product.workspace->sums + token * kStripRows + row; }
+
+  void finish(int64_t first_token, int64_t end_token) const {
+    finish_tokens({sums(0, 0), kStripRows}, product.rows, first_token, end_token, epilogue);
+  }
+
+  // Rows past the end repeat the last one; their sums are never used.
+  TELQUEL_INLINE void point(Source& source, int64_t any_row, int64_t first, int64_t end) const {
+    const int64_t row = min(any_row, product.rows - 1);
+    source.codes = codes(row, 0);
+    if constexpr (Reader::kHasGroups) {
+      const int64_t last_group = (end * kBlockColumns - 1) >> weights.group_shift;
+      widen_scales(weights, product.first_row + row, group_of(first), last_group + 1 - group_of(first),
+                   source.scales);
+      source.zeros = zeros_of(weights, product.first_row + row, group_of(first));
+      if (source.zeros != nullptr) __builtin_prefetch(source.zeros + kStripRows * weights.groups, 0, 2);
+    }
+    // What follows a row may be unmapped, or NaN, so a partial last block is read from a padded copy.
+    if (end > whole_blocks) {
+      __builtin_memset(source.tail, 0, kBlockBytes);
+      __builtin_memcpy(source.tail, codes(row, whole_blocks),
+                       parts(weights.cols % kBlockColumns * Reader::kCodeBits, 8));
+    }
+  }
+
+  // `own` is the caller's copy of the reader, which can stay in registers.
+  TELQUEL_INLINE static Block open(const Reader& own, const Source& source, const std::byte* block,
+                                   int64_t group) {
+    if constexpr (Reader::kHasGroups) {
+      return own.open(block, source.scales + group, source.zeros == nullptr ? nullptr : source.zeros + group);
+    }
+    return own.open(block, nullptr, nullptr);
+  }
+
+  const Product& product;
+  const Weights& weights;
+  Reader reader;
+  Epilogue epilogue;
+  int64_t blocks;
+  int64_t whole_blocks;
+  int64_t segment_blocks;
+};
+
+}  // namespace telquel::cpu::TELQUEL_BUILD
