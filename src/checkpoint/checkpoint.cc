@@ -144,7 +144,6 @@ void Checkpoint::add(std::vector<Tensor> tensors, const Path& file) {
     const auto [place, is_new] = entries_.emplace(std::move(name), Entry{std::move(tensor)});
     if (!is_new)
       fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(place->first));
-    index_.emplace(place->first, &place->second);
   }
 }
 
@@ -161,7 +160,6 @@ std::vector<std::string> Checkpoint::unread_overrides() const {
 
 void Checkpoint::rename(const std::function<std::string(std::string_view)>& new_name) {
   Entries renamed;
-  index_.clear();
   while (!entries_.empty()) {
     auto node = entries_.extract(entries_.begin());
     if (std::string name = new_name(node.key()); name.empty()) {
@@ -175,20 +173,26 @@ void Checkpoint::rename(const std::function<std::string(std::string_view)>& new_
     }
   }
   entries_ = std::move(renamed);
-  for (auto& [name, entry] : entries_) index_.emplace(name, &entry);
+}
+
+std::ranges::subrange<Checkpoint::Entries::const_iterator> Checkpoint::starting_with(
+    std::string_view prefix) const {
+  const auto first = entries_.lower_bound(prefix);
+  return {first, std::find_if(first, entries_.end(),
+                              [&](const auto& entry) { return !entry.first.starts_with(prefix); })};
 }
 
 const Tensor* Checkpoint::find(std::string_view name) const {
-  const auto found = index_.find(name);
-  return found == index_.end() ? nullptr : &found->second->tensor;
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second.tensor;
 }
 
 const Tensor& Checkpoint::take(std::string_view name) {
-  const auto found = index_.find(name);
-  if (found == index_.end())
+  const auto found = entries_.find(name);
+  if (found == entries_.end())
     fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(), quote(name));
-  found->second->use = Use::kTaken;
-  return found->second->tensor;
+  found->second.use = Use::kTaken;
+  return found->second.tensor;
 }
 
 const Tensor& Checkpoint::take(std::string_view name, const Shape& shape) {
@@ -201,7 +205,7 @@ const Tensor& Checkpoint::take(std::string_view name, const Shape& shape) {
 }
 
 void Checkpoint::skip(std::string_view name) {
-  if (const auto found = index_.find(name); found != index_.end()) found->second->use = Use::kSkipped;
+  if (const auto found = entries_.find(name); found != entries_.end()) found->second.use = Use::kSkipped;
 }
 
 void Checkpoint::report_warnings(const Reporter& reporter) const {

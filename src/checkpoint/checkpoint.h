@@ -2,10 +2,10 @@
 
 #include <functional>
 #include <map>
+#include <ranges>
 #include <set>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "base/memory.h"
@@ -53,6 +53,7 @@ class Checkpoint {
   // in as many as a hundred thousand places.
   void prepare_to_stream() const;
 
+  std::ranges::subrange<Entries::const_iterator> starting_with(std::string_view prefix) const;
   const Tensor* find(std::string_view name) const;
   const Tensor& take(std::string_view name);
   const Tensor& take(std::string_view name, const Shape& shape);
@@ -78,7 +79,6 @@ class Checkpoint {
   std::set<std::string> warnings_;
   std::vector<Mapping> files_;
   Entries entries_;
-  std::unordered_map<std::string_view, Entry*> index_;  // of entries_, as a million look-ups are not rare
 };
 
 }  // namespace telquel

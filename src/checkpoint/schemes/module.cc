@@ -9,19 +9,25 @@
 namespace telquel::schemes {
 namespace {
 
-std::string stored_name(const Module& module, Suffixes spellings) {
-  std::string name(module.name);
+const Checkpoint::Entries::value_type* find_entry(const Module& module, Suffixes spellings) {
   for (const std::string_view suffix : spellings) {
-    if (module.checkpoint.find(name.append(suffix)) != nullptr) return name;
-    name.resize(module.name.size());
+    for (const auto& entry : module.tensors) {
+      if (std::string_view(entry.first).substr(module.name.size()) == suffix) return &entry;
+    }
   }
-  return name.append(*spellings.begin());
+  return nullptr;
+}
+
+std::string stored_name(const Module& module, Suffixes spellings) {
+  const auto* entry = find_entry(module, spellings);
+  return entry != nullptr ? entry->first : std::string(module.name).append(*spellings.begin());
 }
 
 }  // namespace
 
 const Tensor* Module::find(Suffixes spellings) const {
-  return checkpoint.find(stored_name(*this, spellings));
+  const auto* entry = find_entry(*this, spellings);
+  return entry != nullptr ? &entry->second.tensor : nullptr;
 }
 
 bool Module::has(Suffixes spellings, DTypes dtypes) const {
@@ -40,8 +46,8 @@ const Tensor& Module::take(Suffixes spellings, DTypes dtypes) const {
 }
 
 const Tensor& Module::take(Suffixes spellings, DTypes dtypes, const Shape& shape) const {
-  take(spellings, dtypes);
-  return checkpoint.take(stored_name(*this, spellings), shape);
+  const Tensor& tensor = take(spellings, dtypes);
+  return tensor.shape == shape ? tensor : checkpoint.take(stored_name(*this, spellings), shape);
 }
 
 float Module::take_scalar(Suffixes spellings) const {

@@ -19,6 +19,8 @@ struct Module {
   std::string_view name;
   int64_t rows;
   int64_t cols;
+  // Found once, as the schemes try dozens of spellings for each of up to a hundred thousand modules.
+  std::ranges::subrange<Checkpoint::Entries::const_iterator> tensors = checkpoint.starting_with(name);
 
   const Quantization& announced() const { return checkpoint.quantization(); }
   const Tensor* find(Suffixes spellings) const;
