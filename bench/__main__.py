@@ -7,9 +7,9 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import deepseek, engines, report, startup
+from bench import chart, deepseek, engines, report, startup
 from bench.checkpoints import DTYPES
-from bench.programs import BenchError, cpuinfo, require_host_build
+from bench.programs import BenchError, cpuinfo, require_fair_build
 from bench.rounds import Rounds, measure
 from bench.rows import ROWS, Row
 from bench.store import Store
@@ -49,6 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--isa", default="auto", help="telquel's instruction set (default: %(default)s)")
     add("--cache", type=Path, default=cache, metavar="DIR", help="for checkpoints (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write the figures and every round's measurements")
+    add("--chart", type=Path, metavar="FILE", help="also draw the ratios to the fastest peers, as SVG")
 
     add = parser.add_argument_group("programs").add_argument
     add("--telquel", type=program, default=str(built), metavar="PATH", help="default: the release build")
@@ -98,7 +99,7 @@ def chosen_peers(args: argparse.Namespace) -> list[engines.Peer]:
     peers = []
     for binary, settings in ((args.llama_cpp, engines.llama_cpp), (args.ik_llama_cpp, engines.ik_llama_cpp)):
         if binary:
-            require_host_build(binary.resolve())
+            require_fair_build(binary.resolve(), args.isa)
             peers += settings(binary)
     # Its kernels are AVX2 by design, so it is not held to AVX-512.
     if args.inference_cpp:
@@ -153,6 +154,9 @@ def main() -> None:
         # Finished rows took minutes each: a failure or Ctrl-C in a later one must not lose them.
         if measured or sliced or start:
             publish(setup, measured, sliced, start, args.json)
+        if measured and args.chart:
+            title = "Speed as a multiple of the fastest peer's: {processor}, {threads} threads, ISA {isa}"
+            args.chart.write_text(chart.svg(measured, title.format(**setup)))
 
 
 if __name__ == "__main__":

@@ -57,12 +57,15 @@ def holds_avx512(binary: Path) -> bool:
     return found == AVX512_INSTRUCTIONS
 
 
-def require_host_build(binary: Path) -> None:
-    """Refuses a ggml program without AVX-512 on a processor that has it: beating that shows nothing."""
+def require_fair_build(binary: Path, isa: str) -> None:
+    """A ggml program must hold AVX-512 code just when telquel will use it, or the ratio shows nothing."""
     if "avx512f" not in cpuinfo("flags").split():
         return
     linked = subprocess.run(["ldd", binary], capture_output=True, text=True, check=False).stdout
     libraries = [Path(path) for path in re.findall(r"=> (.*libggml.*) \(0x", linked)]
     plug_ins = binary.parent.glob("libggml-cpu-*.so")
-    if not any(holds_avx512(path) for path in (*libraries, *plug_ins, binary)):
+    held = any(holds_avx512(path) for path in (*libraries, *plug_ins, binary))
+    if held and isa == "avx2":
+        raise BenchError(f"{binary} holds AVX-512 code; for --isa avx2, build it for AVX2")
+    if not held and isa != "avx2":
         raise BenchError(f"{binary} holds no AVX-512 code, which this processor has; build it for this host")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from bench.engines import Record
+from bench.engines import Record, Speeds
 from bench.rounds import PeerRounds, Rounds
 
 Phase = Literal["prefill", "decode"]
+PHASES: tuple[Phase, ...] = ("prefill", "decode")
 MB = 1e6
 
 
@@ -25,9 +26,9 @@ class Comparison:
 @dataclass(frozen=True)
 class PhaseSummary:
     tokens_per_second: float
-    machine_limit: float  # GFLOP/s for prefill, GB/s for decode
-    share_of_limit: float
     peers: list[Comparison]  # each at its best setting, fastest first
+    machine_limit: float | None = None  # GFLOP/s for prefill, GB/s for decode
+    share_of_limit: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Summary:
     decode: PhaseSummary
     peak_bytes: int  # of the run that came closest to its budget, or furthest over it
     budget_bytes: int
+    int8: dict[Phase, PhaseSummary]
+    together: PhaseSummary | None  # its one peer is a sequence alone
 
 
 def compare(own: Sequence[float], peers: Iterable[PeerRounds], phase: Phase) -> list[Comparison]:
@@ -70,7 +73,17 @@ def memory_budget(test: Record) -> int:
 def summarise_phase(rounds: Rounds, phase: Phase, per_token: float, limits: list[float]) -> PhaseSummary:
     own = [test["avg_ts"] for test in getattr(rounds, phase)]
     shares = [speed * per_token / 1e9 / limit for speed, limit in zip(own, limits, strict=True)]
-    return PhaseSummary(median(own), median(limits), median(shares), compare(own, rounds.peers, phase))
+    return PhaseSummary(median(own), compare(own, rounds.peers, phase), median(limits), median(shares))
+
+
+def summarise_int8(rounds: Rounds, phase: Phase) -> PhaseSummary:
+    own = [getattr(speeds, phase) for speeds in rounds.int8]
+    return PhaseSummary(median(own), compare(own, rounds.peers, phase)[:1])
+
+
+def summarise_together(rounds: Rounds) -> PhaseSummary:
+    alone = PeerRounds("one sequence", "", [Speeds(0, test["avg_ts"]) for test in rounds.decode])
+    return PhaseSummary(median(rounds.together), compare(rounds.together, [alone], "decode"))
 
 
 def summarise(rounds: Rounds) -> Summary:
@@ -82,6 +95,8 @@ def summarise(rounds: Rounds) -> Summary:
         summarise_phase(rounds, "decode", bytes_per_step(rounds.decode[0]), bandwidths),
         tightest["peak_bytes"],
         memory_budget(tightest),
+        {phase: summarise_int8(rounds, phase) for phase in PHASES if rounds.int8},
+        summarise_together(rounds) if rounds.together else None,
     )
 
 
@@ -92,7 +107,7 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def speed_lines(labels: list[str], phase: PhaseSummary, unit: str) -> list[list[str]]:
     own = [
         f"{phase.tokens_per_second:.1f}",
-        f"{phase.share_of_limit:.0%} of {phase.machine_limit:.0f} {unit}",
+        f"{phase.share_of_limit:.0%} of {phase.machine_limit:.0f} {unit}" if phase.machine_limit else "",
     ]
     peers = [
         [
@@ -113,6 +128,10 @@ def markdown(measured: Sequence[Rounds]) -> str:
         name = f"{row.name} {row.scheme or row.dtype}"
         speeds += speed_lines([name, f"prefill {row.prompt}"], summary.prefill, "GFLOP/s")
         speeds += speed_lines([name, f"decode {row.generate} after {row.depth}"], summary.decode, "GB/s")
+        for phase, int8 in summary.int8.items():
+            speeds += speed_lines([name, f"{phase}, `--precision int8`"], int8, "")
+        if summary.together:
+            speeds += speed_lines([name, f"decode, {row.together} sequences"], summary.together, "")
         within = "yes" if summary.peak_bytes <= summary.budget_bytes else "**no**"
         memory.append([name, f"{summary.peak_bytes / MB:.0f}", f"{summary.budget_bytes / MB:.0f}", within])
         failures += [

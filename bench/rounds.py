@@ -29,6 +29,8 @@ class Rounds:
     prefill: list[Record] = field(default_factory=list)
     decode: list[Record] = field(default_factory=list)
     peers: list[PeerRounds] = field(default_factory=list)
+    int8: list[Speeds] = field(default_factory=list)
+    together: list[float] = field(default_factory=list)  # tokens/s of all sequences
 
 
 def leads(peer: PeerRounds, rounds: Rounds) -> bool:
@@ -48,10 +50,18 @@ def measure(
     rounds = Rounds(row)
     own_model = telquel.model(row, store)
 
+    def speed(*options: object) -> float:
+        return float(telquel.test(row, own_model, threads, list(options))["avg_ts"])
+
     def telquel_turn() -> None:
         rounds.prefill.append(telquel.test(row, own_model, threads, prefill_options(row)))
         rounds.machine.append(telquel.machine(threads))
         rounds.decode.append(telquel.test(row, own_model, threads, decode_options(row)))
+        if row.together:
+            rounds.together.append(speed(*decode_options(row), "--parallel", row.together))
+        if row.int8:
+            tests = prefill_options(row), decode_options(row)
+            rounds.int8.append(Speeds(*(speed(*options, "--precision", "int8") for options in tests)))
 
     def peer_turn(peer: Peer, model: Path, results: PeerRounds) -> None:
         if results.failure is None:

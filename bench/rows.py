@@ -1,6 +1,6 @@
 """What is measured. A new row is one more entry in ROWS."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench.tensors import Config
 
@@ -18,6 +18,8 @@ class Row:
     scheme: str | None = None  # of the projections; the rest is in `dtype`
     layout: str | None = None  # of a mixture of experts, in the place of a scheme
     nearest: tuple[str, ...] = ()  # the GGUF formats that stand for `scheme`
+    int8: bool = False  # also measured with --precision int8
+    together: int = 0  # also decoded with this many sequences at once
     one_peer: bool = False  # only the fastest goes on after the first round, because a round is long
 
     @property
@@ -90,7 +92,8 @@ DEVSTRAL_SLICE: Config = DEVSTRAL["text_config"] | {"num_hidden_layers": 2, "voc
 
 
 def quantised_slice(name: str, scheme: str, *gguf_formats: str) -> Row:
-    return Row(name, DEVSTRAL_SLICE, "BF16", prompt=256, generate=24, scheme=scheme, nearest=gguf_formats)
+    row = Row(name, DEVSTRAL_SLICE, "BF16", prompt=256, generate=24, scheme=scheme, nearest=gguf_formats)
+    return replace(row, together=8) if scheme == "fp8" else replace(row, int8=True)
 
 
 DEEPSEEK_FLASH: Config = {

@@ -7,10 +7,11 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import PIPE
+from xml.etree import ElementTree
 
 import pytest
 
-from bench import deepseek, programs, report, startup
+from bench import chart, deepseek, programs, report, startup
 from bench.engines import Speeds, gen_speeds, ik_llama_cpp, llama_cpp, only_test
 from bench.programs import BenchError
 from bench.rounds import PeerRounds, Rounds, measure
@@ -154,10 +155,32 @@ def test_peak_memory_and_failures_of_a_program():
 def test_a_peer_without_avx512_is_refused_only_where_the_processor_has_it(monkeypatch):
     plain = Path(shutil.which("true"))
     monkeypatch.setattr(programs, "cpuinfo", lambda field: "avx2")
-    programs.require_host_build(plain)
+    programs.require_fair_build(plain, "auto")
     monkeypatch.setattr(programs, "cpuinfo", lambda field: "avx2 avx512f")
     with pytest.raises(BenchError, match="no AVX-512"):
-        programs.require_host_build(plain)
+        programs.require_fair_build(plain, "auto")
+
+
+def test_a_peer_with_avx512_is_refused_when_telquel_is_held_to_avx2(monkeypatch):
+    plain = Path(shutil.which("true"))
+    monkeypatch.setattr(programs, "cpuinfo", lambda field: "avx2 avx512f")
+    programs.require_fair_build(plain, "avx2")
+    monkeypatch.setattr(programs, "holds_avx512", lambda path: True)
+    with pytest.raises(BenchError, match="build it for AVX2"):
+        programs.require_fair_build(plain, "avx2")
+
+
+def test_int8_and_batched_lines_have_their_own_ratios():
+    rounds = rounds_of(replace(ROW, together=8), peers=[peer("a", "", [40]), peer("b", "", [10])])
+    rounds.int8, rounds.together = [Speeds(200, 30)], [90]
+    text = report.markdown([rounds])
+    assert "prefill, `--precision int8` | 200.0 |  | a | 40.0 | **5.00**" in text
+    assert "decode, 8 sequences | 90.0 |  | one sequence | 20.0 | **4.50**" in text
+
+    drawing = ElementTree.fromstring(chart.svg([rounds, rounds_of()], "a < b"))
+    words = [element.text for element in drawing if element.text]
+    assert words[0] == "a < b"
+    assert words[-6:] == ["tiny", "2.50", "0.50", "tiny, int8 inputs", "5.00", "0.75"]
 
 
 def test_rows_share_a_checkpoint_only_if_weights_are_equal(tmp_path):
