@@ -10,7 +10,7 @@ from bench.draws import Module
 from bench.safetensors_writer import Stored
 from bench.schemes import BLOCK, Scheme
 from bench.storage import Fp8, Mxfp4, Nvfp4, Storage
-from bench.tensors import CSA, HCA, Config, Tensor, with_defaults
+from bench.tensors import Config, Tensor, with_defaults
 
 # From transformers' module names to DeepSeek's, in order, for what follows a layer's prefix.
 DEEPSEEK_NAMES = {
@@ -95,8 +95,8 @@ def respelled(config: Config) -> Config:
         main = {"rope_type": "default", "rope_theta": full["rope_theta"]} | share
         rope |= {"rope_theta": full["compress_rope_theta"]} | share
         rope |= {"attention_factor": 1.0} if rope["rope_type"] == "yarn" else {}
-        new = {key: full[key] for key in ("layer_types", "mlp_layer_types")} | share
-        new |= {"compress_rates": {CSA: 4, HCA: 128}, "rope_parameters": {"main": main, "compress": rope}}
+        new = {key: full[key] for key in ("layer_types", "mlp_layer_types", "compress_rates")} | share
+        new |= {"rope_parameters": {"main": main, "compress": rope}}
     return {key: config[key] for key in config if key not in (*gone, "rope_scaling", "torch_dtype")} | new
 
 

@@ -230,8 +230,9 @@ def stream_mixer(prefix: str, config: Config, *, is_head: bool = False) -> Itera
     yield Tensor(f"{prefix}scale", (1 if is_head else 3,), VECTOR_DEVIATION, mean=1.0, dtype="F32")
 
 
-def compressor(module: str, width: int, head_dim: int, kind: str) -> Iterator[Tensor]:
-    ratio, outputs = (4, 2 * head_dim) if kind == CSA else (128, head_dim)
+def compressor(module: str, config: Config, head_dim: int, kind: str) -> Iterator[Tensor]:
+    width, ratio = config["hidden_size"], config["compress_rates"][kind]
+    outputs = 2 * head_dim if kind == CSA else head_dim
     yield from linear(f"{module}.kv_proj", outputs, width, bias=False)
     yield from linear(f"{module}.gate_proj", outputs, width, bias=False)
     yield Tensor(f"{module}.position_bias", (ratio, outputs), 1.0, dtype="F32")
@@ -251,14 +252,14 @@ def deepseek_attention(module: str, config: Config, kind: str) -> Iterator[Tenso
     yield from linear(f"{module}.o_a_proj", grouped, heads * head_dim // groups, bias=False)
     yield from linear(f"{module}.o_b_proj", width, grouped, bias=False)
     if kind != SLIDING:
-        yield from compressor(f"{module}.compressor", width, head_dim, kind)
+        yield from compressor(f"{module}.compressor", config, head_dim, kind)
     if kind == CSA:
         indexer, heads, head_dim = (
             f"{module}.compressor.indexer",
             config["index_n_heads"],
             config["index_head_dim"],
         )
-        yield from compressor(indexer, width, head_dim, kind)
+        yield from compressor(indexer, config, head_dim, kind)
         yield from linear(f"{indexer}.q_b_proj", heads * head_dim, rank, bias=False)
         yield from linear(f"{indexer}.scorer.weights_proj", heads, width, bias=False)
 
@@ -319,6 +320,7 @@ DEFAULTS: dict[str, Config] = {
         "num_key_value_heads": 1,
         "head_dim": 512,
         "hc_mult": 4,
+        "compress_rates": {CSA: 4, HCA: 128},
         "num_hash_layers": 3,
         "num_nextn_predict_layers": 1,
     },

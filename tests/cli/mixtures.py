@@ -8,8 +8,9 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Predictions:
-    """Rows are positions from the prompt's last on, and columns are the best tokens in order."""
+    """Rows are positions from `first` on, and columns are the best tokens in order."""
 
+    first: int
     ids: np.ndarray
     logits: np.ndarray
     logprobs: np.ndarray
@@ -44,4 +45,4 @@ def predict(telquel, model, tokens, scratch, *options, prompt=1, top_k=16):
     rows = [record.pop("topk") for record in records]
     assert records == steps
     columns = ([[entry[key] for entry in row] for row in rows] for key in ("id", "logit", "logprob"))
-    return Predictions(*map(np.array, columns))
+    return Predictions(prompt - 1, *map(np.array, columns))

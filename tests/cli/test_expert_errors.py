@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from bench.safetensors_writer import write_json
 from reference.edits import edit_config, edit_entries
 from reference.experts import MIXTURES
 
@@ -42,34 +43,44 @@ def test_a_short_or_absent_shard_is_named(write, refusal, damage):
     assert shard in refusal(folder)
 
 
+# Each tensor, and its name in the error: without an index, only transformers' name for it is known.
 MISSING = [
-    ("deepseek", "head.weight"),
-    ("deepseek", "hc_head_fn"),
-    ("deepseek", "layers.3.ffn.experts.7.w2.weight"),
-    ("deepseek", "layers.3.ffn.experts.0.w1.scale"),
-    ("deepseek", "layers.4.ffn.shared_experts.w3.weight"),
-    ("deepseek", "layers.1.ffn.gate.tid2eid"),
-    ("deepseek", "layers.2.ffn.gate.bias"),
-    ("deepseek", "layers.0.attn.attn_sink"),
-    ("deepseek", "layers.0.attn.wo_a.scale"),
-    ("deepseek", "layers.3.attn.indexer.compressor.ape"),
-    ("deepseek-nvidia-nvfp4", "layers.2.ffn.experts.5.w3.weight_scale_2"),
-    ("deepseek-modules-nvfp4", "lm_head.weight"),
-    ("deepseek-modules-nvfp4", "model.layers.2.mlp.experts.5.up_proj.weight"),
-    ("deepseek-saved", "model.layers.4.ffn.experts.3.w1.weight"),
-    ("deepseek-saved-fused", "model.layers.4.mlp.experts.down_proj"),
-    ("qwen3-moe", "model.layers.2.mlp.experts.10.down_proj.weight"),
-    ("qwen3-moe", "model.layers.1.mlp.gate.weight"),
+    ("deepseek", "head.weight", "lm_head.weight"),
+    ("deepseek", "hc_head_fn", "hc_head.hc_fn"),
+    ("deepseek", "layers.3.ffn.experts.7.w2.weight", "3.mlp.experts.7.down_proj.weight"),
+    ("deepseek", "layers.3.ffn.experts.0.w1.scale", "3.mlp.experts.0.gate_proj.weight_scale"),
+    ("deepseek", "layers.4.ffn.shared_experts.w3.weight", "4.mlp.shared_experts.up_proj.weight"),
+    ("deepseek", "layers.1.ffn.gate.tid2eid", "1.mlp.gate.tid2eid"),
+    ("deepseek", "layers.2.ffn.gate.bias", "2.mlp.gate.e_score_correction_bias"),
+    ("deepseek", "layers.0.attn.attn_sink", "0.self_attn.sinks"),
+    ("deepseek", "layers.0.attn.wo_a.scale", "0.self_attn.o_a_proj.weight_scale"),
+    ("deepseek", "layers.3.attn.indexer.compressor.ape", "3.self_attn.compressor.indexer.position_bias"),
+    ("deepseek-nvidia-nvfp4", "layers.2.ffn.experts.5.w3.weight_scale_2", "experts.5.up_proj.weight_scale_2"),
+    ("deepseek-saved", "model.layers.4.ffn.experts.3.w1.weight", "4.mlp.experts.3.gate_proj.weight"),
+    ("deepseek-modules-nvfp4", "lm_head.weight", None),
+    ("deepseek-modules-nvfp4", "model.layers.2.mlp.experts.5.up_proj.weight", None),
+    ("deepseek-saved-fused", "model.layers.4.mlp.experts.down_proj", None),
+    ("qwen3-moe", "model.layers.2.mlp.experts.10.down_proj.weight", None),
+    ("qwen3-moe", "model.layers.1.mlp.gate.weight", None),
 ]
 
 
-@pytest.mark.parametrize(("name", "tensor"), MISSING)
-def test_a_missing_tensor_is_named(write, refusal, name, tensor):
+@pytest.mark.parametrize(("name", "tensor", "named"), MISSING)
+def test_a_missing_tensor_is_named(write, refusal, name, tensor, named):
     folder = write(name)
     with edit_entries(folder) as entries:
         del entries[tensor]
-    # A matrix may be named by its module, and a scale under any of its spellings.
-    assert tensor.removesuffix(".weight").removesuffix(".scale") in refusal(folder)
+    assert (named or tensor) in refusal(folder)
+
+
+def test_an_expert_that_only_the_index_has_is_named_as_it_is_there(write, refusal):
+    folder, tensor = write("deepseek"), "layers.3.ffn.experts.7.w2.weight"
+    with edit_entries(folder) as entries:
+        weight_map = dict.fromkeys(entries, "only.safetensors")
+        del entries[tensor]
+    (folder / "model.safetensors").rename(folder / "only.safetensors")
+    write_json(folder / "model.safetensors.index.json", {"weight_map": weight_map})
+    assert tensor in refusal(folder)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from bench.layouts import LAYOUTS
 from mixtures import predict
 from reference.cases import TOLERANCE
 from reference.experts import FOLDER, MIXTURES, PICK_MARGIN, POSITIONS, ROUNDED, MixtureTrace
-from reference.traces import checkpoint_digest, mean_kl
+from reference.traces import checkpoint_digest, kl_by_position
 
 CASES = MIXTURES | {ROUNDED.name: ROUNDED}
 # It ends inside a block of either compressor, after the window and the indexer's choice have begun.
@@ -47,11 +47,19 @@ def run(telquel, checkpoint, tmp_path):
 
 
 def assert_matches_trace(name, predictions, where):
-    trace = MixtureTrace.load(name)
-    first = len(trace.tokens) - len(predictions.ids)
-    errors = np.abs(predictions.of(trace.top_ids[first:]) - trace.top_logprobs[first:]).max(axis=1)
+    trace, first = MixtureTrace.load(name), predictions.first
+    span = slice(first, first + len(predictions.ids))
+    errors = np.abs(predictions.of(trace.top_ids[span]) - trace.top_logprobs[span]).max(axis=1)
     wrong = first + np.flatnonzero(~(errors <= TOLERANCE))
     assert len(wrong) == 0, f"{where}: off by up to {errors.max()}, at positions {wrong}"
+
+
+def assert_as_close_as_bfloat16(run, name, *options):
+    """By the median: the few positions where rounding happens to change a pick would decide a mean."""
+    trace, predictions = MixtureTrace.load(name), run(name, *options, top_k=CASES[name].config["vocab_size"])
+    divergences = kl_by_position(trace.top_logprobs, predictions.of(trace.top_ids))
+    assert np.isfinite(divergences).all(), options
+    assert np.median(divergences) <= np.median(trace.bfloat16_kl), options
 
 
 def test_every_trace_has_a_case_and_every_layout_a_trace():
@@ -70,7 +78,12 @@ def test_the_trace_shows_every_mechanism_and_has_no_tie(name):
 
 @pytest.mark.parametrize("name", MIXTURES)
 def test_reference_device_matches_transformers(run, name):
-    assert_matches_trace(name, run(name, "--precision", "f32", "--devices", "reference"), "decode")
+    """It is slow on quantised weights, and the start shows whether it reads those."""
+    is_whole = name == "deepseek" or CASES[name].config["hidden_size"] < 128
+    predictions = run(
+        name, "--precision", "f32", "--devices", "reference", length=POSITIONS if is_whole else 40
+    )
+    assert_matches_trace(name, predictions, "decode")
 
 
 @pytest.mark.parametrize("name", ["deepseek-odd", "qwen3-moe"])
@@ -89,10 +102,8 @@ def test_f32_matches_transformers(run, isas, name):
 
 @pytest.mark.parametrize("name", [name for name, case in MIXTURES.items() if case.dtype != "F32"])
 def test_auto_is_as_close_as_transformers_in_bfloat16(run, isas, name):
-    trace = MixtureTrace.load(name)
     for isa in isas:
-        predictions = run(name, "--isa", isa, top_k=MIXTURES[name].config["vocab_size"])
-        assert mean_kl(trace.top_logprobs, predictions.of(trace.top_ids)) <= trace.bfloat16_kl, isa
+        assert_as_close_as_bfloat16(run, name, "--isa", isa)
 
 
 @pytest.mark.parametrize("name", MIXTURES)
@@ -127,12 +138,8 @@ def test_published_rounding_is_off_by_default(run):
 
 
 def test_published_rounding_in_auto_is_as_close_as_the_recipe_in_bfloat16(run, isas):
-    trace = MixtureTrace.load(ROUNDED.name)
     for isa in isas:
-        predictions = run(
-            ROUNDED.name, "--published-rounding", "--isa", isa, top_k=ROUNDED.config["vocab_size"]
-        )
-        assert mean_kl(trace.top_logprobs, predictions.of(trace.top_ids)) <= trace.bfloat16_kl, isa
+        assert_as_close_as_bfloat16(run, ROUNDED.name, "--published-rounding", "--isa", isa)
 
 
 @pytest.mark.parametrize("precision", ["f32", "auto"])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bench.layouts import respelled
 from bench.rows import DEEPSEEK_FLASH
 from bench.schemes import SCHEMES
-from bench.tensors import Config
+from bench.tensors import CSA, HCA, Config
 
 from .cases import LLAMA, THETA, WINDOWED, Tiny, without
 
@@ -25,7 +25,7 @@ class MixtureTrace:
     tokens: NDArray[np.uint16]
     top_ids: NDArray[np.uint16]  # [tokens, k], best first
     top_logprobs: NDArray[np.float32]  # [tokens, k], from the float32 run
-    bfloat16_kl: float  # `mean_kl` of transformers' own bfloat16 run
+    bfloat16_kl: NDArray[np.float32]  # [tokens], of transformers' own bfloat16 run
     pick_margin: float  # the narrowest of any router or indexer
     ablations: NDArray[np.str_]
     moved: NDArray[np.float32]  # the most that each ablation changes one of `top_logprobs`
@@ -114,6 +114,8 @@ ODD = DEEPSEEK | {
     "rope_scaling": DEEPSEEK["rope_scaling"] | {"factor": 4, "beta_fast": 8, "beta_slow": 0.5},
     "max_position_embeddings": 512,
 }
+# Only transformers' spelling can give other sizes of block. These do not divide a page of the cache.
+OTHER_BLOCKS = ODD | {"compress_rates": {CSA: 3, HCA: 21}, "hc_mult": 3}
 
 DEEPSEEK_CASES = [
     Tiny("deepseek", DEEPSEEK, dtype="BF16", layout="deepseek", shards=3),
@@ -125,6 +127,7 @@ DEEPSEEK_CASES = [
     Tiny("deepseek-saved-fused", DEEPSEEK, dtype="BF16", layout="saved-fused"),
     Tiny("deepseek-like-pro", LIKE_PRO, dtype="BF16", layout="deepseek"),
     Tiny("deepseek-odd", ODD, layout="saved-fused"),
+    Tiny("deepseek-other-blocks", OTHER_BLOCKS, layout="saved"),
 ]
 
 QWEN: Config = LLAMA | {

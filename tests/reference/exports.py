@@ -1,5 +1,6 @@
 """Hands each export of a mixture of experts to transformers, and checks the writer against it."""
 
+import copy
 import json
 import re
 from dataclasses import replace
@@ -73,7 +74,8 @@ def require_loads_directly(case: Tiny, model: torch.nn.Module, scratch: Path) ->
 def require_saved_alike(case: Tiny, model: torch.nn.Module, scratch: Path) -> None:
     """save_pretrained must write the same tensors byte for byte, and agree on every key of the config."""
     ours = replace(case, shards=1).write(scratch / "ours")
-    published = transformers.AutoConfig.for_model(**case.config)
+    # transformers changes the dictionaries that it is given.
+    published = transformers.AutoConfig.for_model(**copy.deepcopy(case.config))
     dtype = torch.float32 if case.dtype == "F32" else torch.bfloat16
     fresh = transformers.AutoModelForCausalLM.from_config(published, dtype=dtype)
     fresh.load_state_dict(model.state_dict())

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
+from bench.tensors import CSA
+
 from .ablations import ablations_of, parts
 from .cases import Tiny
 from .experts import DEEPSEEK, PICK_MARGIN, POSITIONS, MixtureTrace
 from .exports import plain_folder, require_loads_directly, require_saved_alike
 from .models import load
-from .traces import checkpoint_digest, mean_kl
+from .traces import checkpoint_digest, kl_by_position
 
 TOP_K = 6
 REDRAWS = 200
@@ -45,8 +47,8 @@ def watch_picks(model: Module) -> list[Tensor]:
         gaps.append(gap(scores, router.top_k))
 
     def of_indexer(_: Module, __: object, scores: Tensor) -> None:
-        positions, entries = scores.shape[1:]
-        is_unfinished = torch.arange(entries) >= (torch.arange(positions)[:, None] + 1) // 4
+        (positions, entries), ratio = scores.shape[1:], model.config.compress_rates[CSA]
+        is_unfinished = torch.arange(entries) >= (torch.arange(positions)[:, None] + 1) // ratio
         gaps.append(gap(scores[0].masked_fill(is_unfinished, -math.inf), model.config.index_topk))
 
     for router in parts(model, "TopKRouter"):
@@ -89,8 +91,10 @@ def trace_of(
         return np.take_along_axis(logprobs(model, tokens), top_ids, axis=1)
 
     moved = {name: np.abs(traced(model) - top).max() for name, model in wrong}
-    kl, least = mean_kl(top, traced(bfloat16)), min(moved, key=moved.get)
-    print(f"  KL of the bfloat16 run: {kl:.2e}; least effect: {moved[least]:.1e}, from {least}")
+    kl, least = kl_by_position(top, traced(bfloat16)).astype(np.float32), min(moved, key=moved.get)
+    print(
+        f"  median KL of the bfloat16 run: {np.median(kl):.2e}; least effect: {moved[least]:.1e}, from {least}"
+    )
     digest = checkpoint_digest(case.write(scratch / "model"))
     effects = np.array(list(moved)), np.array(list(moved.values()))
     return MixtureTrace(digest, tokens, top_ids.astype(np.uint16), top, kl, margin, *effects)

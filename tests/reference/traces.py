@@ -39,7 +39,11 @@ class Trace:
 
 
 def mean_kl(reference: NDArray[Any], other: NDArray[Any]) -> float:
-    """KL(reference || other), averaged over positions, from log-probabilities of the same tokens.
+    return float(kl_by_position(reference, other).mean())
+
+
+def kl_by_position(reference: NDArray[Any], other: NDArray[Any]) -> NDArray[np.float64]:
+    """KL(reference || other), from log-probabilities of the same tokens.
 
     All the other tokens form one more outcome, so the whole probability mass takes part.
     """
@@ -51,7 +55,7 @@ def mean_kl(reference: NDArray[Any], other: NDArray[Any]) -> float:
         return np.hstack([listed, rest])
 
     p, q = with_rest(reference), with_rest(other)
-    return float((p * np.log(p / q)).sum(axis=1).mean())
+    return (p * np.log(p / q)).sum(axis=1)
 
 
 def checkpoint_digest(folder: Path) -> str:
