@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(telquel VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TELQUEL_TESTS "Build the unit tests" OFF)
+option(TELQUEL_OPS_ONLY "Build only the back ends and their tests" OFF)
 option(TELQUEL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -23,8 +24,13 @@ if(TELQUEL_WERROR)
   add_compile_options(-Werror)
 endif()
 
-include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
+if(TELQUEL_OPS_ONLY)
+  include(cmake/OpsOnly.cmake)
+  return()
+endif()
+
+include(cmake/Dependencies.cmake)
 add_subdirectory(src)
 
 if(TELQUEL_TESTS)

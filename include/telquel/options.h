@@ -31,7 +31,7 @@ struct SpeculationOptions {
 
 struct ModelOptions {
   std::string devices = "cpu";  // or "reference", the slow and plain one
-  std::string isa = "auto";     // or "avx512", "avx2", "portable"
+  std::string isa = "auto";     // or "avx512", "avx2", "neon", "portable"
   Precision precision = Precision::kAuto;
   // Rounds the inputs of FP8 matrices to FP8, as the checkpoint was calibrated. Less exact, and no faster.
   bool fp8_activations = false;

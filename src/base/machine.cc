@@ -1,17 +1,16 @@
 #include "base/machine.h"
 
 #include <fmt/core.h>
-#include <hwloc.h>
-#include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
-#include <thread>
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace telquel {
@@ -37,12 +36,6 @@ void read_group(const Path& folder, CgroupLimits& limits) {
   }
 }
 
-int allowed_processors() {
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
-
 }  // namespace
 
 CpuFeatures cpu_features() {
@@ -62,6 +55,10 @@ CpuFeatures cpu_features() {
   features.avx512_vnni = features.avx512 && __builtin_cpu_supports("avx512vnni");
   features.avx512_bf16 =
       features.avx512_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi");
+#elif defined(__aarch64__)
+  features.neon_dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  features.neon_i8mm = features.neon_dotprod && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  features.neon_bf16 = features.neon_i8mm && (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #endif
   return features;
 }
@@ -87,24 +84,6 @@ CgroupLimits cgroup_limits(const Path& root) {
     for (const Path& part : Path(line.substr(second + 1)).relative_path()) read_group(folder /= part, limits);
   }
   return limits;
-}
-
-int usable_cores() {
-  hwloc_topology_t topology = nullptr;
-  if (hwloc_topology_init(&topology) != 0) return allowed_processors();
-  hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
-  hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
-  int cores = 0;
-  if (hwloc_topology_load(topology) == 0 && hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0) {
-    for (hwloc_obj_t core = hwloc_get_obj_by_type(topology, HWLOC_OBJ_CORE, 0); core != nullptr;
-         core = core->next_cousin) {
-      cores += hwloc_bitmap_intersects(core->cpuset, allowed);
-    }
-  }
-  hwloc_bitmap_free(allowed);
-  hwloc_topology_destroy(topology);
-  return cores > 0 ? cores : allowed_processors();
 }
 
 ThreadChoice default_threads(int cores, const CgroupLimits& limits) {

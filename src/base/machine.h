@@ -16,6 +16,10 @@ struct CpuFeatures {
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
   bool avx512_bf16 = false;  // with VNNI and VBMI
+  // Each of Arm's is with those before it.
+  bool neon_dotprod = false;
+  bool neon_i8mm = false;
+  bool neon_bf16 = false;
 };
 CpuFeatures cpu_features();
 std::string cpu_name();

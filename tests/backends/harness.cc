@@ -8,6 +8,7 @@
 
 #include "backends/cpu/isa.h"
 #include "backends/reference/reference_device.h"
+#include "base/glob.h"
 #include "base/numbers.h"
 
 namespace telquel::testing {
@@ -58,7 +59,7 @@ std::vector<float> run(Device& device, const Program& program, ValueId output, i
 std::vector<Target> targets() {
   std::vector<Target> all;
   for (const cpu::Build& build : cpu::usable_builds()) {
-    if (std::string_view(build.kernels->name).ends_with("+vnni")) continue;  // adds int8 products alone
+    if (matches_glob("*+vnni|*+dotprod|*+i8mm", build.kernels->name)) continue;  // adds int8 products alone
     all.push_back({build.kernels, true});
     if (build.kernels->bf16_product == nullptr) all.push_back({build.kernels, false});
   }
@@ -150,7 +151,9 @@ void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) 
   for (size_t i = 0; i < expected.size(); ++i)
     ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "at " << i;
 
-  for (const auto& [threads, chunk, together] : {std::tuple{2, 1, false}, {3, 5, true}}) {
+  std::vector<std::tuple<int, int, bool>> ways = {{2, 1, false}, {3, 5, true}};
+  if (GetParam().allow_int8) ways.emplace_back(1, 7, false);  // some kernels take tokens in pairs
+  for (const auto& [threads, chunk, together] : ways) {
     const std::vector<float> other = on_cpu(threads, chunk, together);
     ASSERT_EQ(std::memcmp(other.data(), actual.data(), 4 * actual.size()), 0) << "in chunks of " << chunk;
   }

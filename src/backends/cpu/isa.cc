@@ -14,6 +14,12 @@ std::vector<Build> usable_builds() {
   if (features.avx512) builds.push_back({"avx512", &avx512_kernels()});
   if (features.avx2_vnni) builds.push_back({"avx2", &avx2_vnni_kernels()});
   if (features.avx2) builds.push_back({"avx2", &avx2_kernels()});
+#elif defined(__aarch64__)
+  const CpuFeatures features = cpu_features();
+  if (features.neon_bf16) builds.push_back({"neon", &neon_bf16_kernels()});
+  if (features.neon_i8mm) builds.push_back({"neon", &neon_i8mm_kernels()});
+  if (features.neon_dotprod) builds.push_back({"neon", &neon_dotprod_kernels()});
+  builds.push_back({"neon", &neon_kernels()});
 #endif
   builds.push_back({"portable", &portable_kernels()});
   return builds;

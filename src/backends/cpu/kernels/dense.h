@@ -25,8 +25,10 @@ struct Bf16InF32Reader : PlainReader<F32Math, 32 / kLanes, 16> {
 };
 
 #ifdef TELQUEL_HAS_BF16
-struct Bf16Reader : PlainReader<Bf16Math, 1, 16> {
-  TELQUEL_INLINE static Bits operand(Block block, int /*step*/) { return load<Bits>(block); }
+struct Bf16Reader : PlainReader<Bf16Math, 16 / kLanes, 16> {
+  TELQUEL_INLINE static Bits operand(Block block, int step) {
+    return load<Bits>(block + step * sizeof(Bits));
+  }
 };
 #endif
 

@@ -4,6 +4,10 @@
 #include "backends/cpu/kernels/panels.h"
 #include "backends/cpu/kernels/streams.h"
 
+#ifdef TELQUEL_HAS_BYTE_PAIRS
+#include "backends/cpu/kernels/pairs.h"
+#endif
+
 // Matrix products, for any encoding and any number of tokens.
 //
 // An output is summed in one order, which depends on the matrix alone. Columns lie across the lanes; one
@@ -17,6 +21,11 @@ template <class Reader>
 void multiply(const Product& product) {
   constexpr int kMostTokensInRuns = min(4, kTileTokens);
   const Strip<Reader> strip(product);
+#ifdef TELQUEL_HAS_BYTE_PAIRS
+  if constexpr (Reader::Math::kExtraInputs > 0) {
+    if (product.tokens > 2 * kTileTokens) return through_pairs(strip);
+  }
+#endif
   if (product.tokens > 2 * kTileTokens) return through_panels(strip);
   if (product.tokens > kMostTokensInRuns || !has_no_edges(strip)) return stream_segments(strip);
   if (product.tokens == 1 && product.spare_caches) return stream_runs<1, true>(strip);

@@ -8,7 +8,13 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// The instructions want unsigned weights, so an operand holds each weight plus kOffset. The sums start from
+#ifdef TELQUEL_SIMD_NEON
+inline constexpr uint32_t kByteOffset = 0;  // Arm's instructions take signed weights
+#else
+inline constexpr uint32_t kByteOffset = 128;
+#endif
+
+// Most instructions want unsigned weights, so an operand holds each weight plus kOffset. The sums start from
 // minus what that adds.
 template <uint32_t kOffset>
 struct Int8Math {
@@ -104,7 +110,7 @@ struct NibbleInInt8Reader : PlainReader<Int8Math<16>, 2 * kWords, 4> {
   Bits group_bytes{};
 };
 
-struct ByteInInt8Reader : PlainReader<Int8Math<128>, 4, 8> {
+struct ByteInInt8Reader : PlainReader<Int8Math<kByteOffset>, 4, 8> {
   static constexpr bool kHasGroups = true;
   static constexpr bool kScalesSums = true;
   struct Order {
@@ -119,7 +125,7 @@ struct ByteInInt8Reader : PlainReader<Int8Math<128>, 4, 8> {
 
   void prepare(const Weights& weights) {
     groups = lane_groups<Order, 4>(weights.group_shift);
-    sign_flips = Bits{} + (weights.twos_complement ? Math::kOffsets : 0);
+    sign_flips = Bits{} + (Math::kOffsets ^ (weights.twos_complement ? 0 : 0x80808080));
   }
 
   TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* /*zeros*/) const {

@@ -9,6 +9,8 @@
 #include "backends/cpu/simd/avx512.h"
 #elif defined(TELQUEL_SIMD_AVX2)
 #include "backends/cpu/simd/avx2.h"
+#elif defined(TELQUEL_SIMD_NEON)
+#include "backends/cpu/simd/neon.h"
 #else
 #include "backends/cpu/simd/portable.h"
 #endif
@@ -85,7 +87,8 @@ struct F32Math : FloatSums {
   TELQUEL_INLINE static Operand from_floats(const float* p, int64_t count) { return load_some(p, count); }
 };
 
-#if defined(TELQUEL_SIMD_AVX512) && defined(__AVX512BF16__)
+#if (defined(TELQUEL_SIMD_AVX512) && defined(__AVX512BF16__)) || \
+    (defined(TELQUEL_SIMD_NEON) && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC))
 #define TELQUEL_HAS_BF16
 struct Bf16Math : FloatSums {
   using Operand = Bits;

@@ -1,0 +1,46 @@
+// The NEON build with i8mm, and bf16 dot products added.
+
+#define TELQUEL_BUILD neon_bf16
+#define TELQUEL_SIMD_NEON
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/dense.h"
+#include "backends/cpu/kernels/matmul.h"
+#include "backends/cpu/kernels/peaks.h"
+#include "backends/cpu/kernels/quantised_neon_bf16.h"
+
+namespace telquel::cpu {
+namespace neon_bf16 {
+namespace {
+
+// E5M2 stays in f32, which it reaches in fewer instructions, and with its infinities.
+const MatrixKernel* bf16_product(Codes codes, int64_t group) {
+  switch (codes) {
+    case Codes::kBf16:
+      return matrix_kernel<Bf16Reader>();
+    case Codes::kE4M3:
+      return group == 0 ? matrix_kernel<E4M3InBf16Reader>() : matrix_kernel<GroupedE4M3InBf16Reader>();
+    case Codes::kInt4:
+    case Codes::kE2M1:
+      return matrix_kernel<NibbleInBf16Reader<false>, NibbleInBf16Reader<true>>();
+    default:
+      return nullptr;
+  }
+}
+
+Kernels extend(Kernels kernels) {
+  kernels.name = "neon+i8mm+bf16";
+  kernels.bf16_product = bf16_product;
+  kernels.bf16_cache = attention_kernel<Bf16Cache>();
+  kernels.bf16_peak = multiply_add_peak<Bf16Math>;
+  return kernels;
+}
+
+}  // namespace
+}  // namespace neon_bf16
+
+const Kernels& neon_bf16_kernels() {
+  static const Kernels kKernels = neon_bf16::extend(neon_i8mm_kernels());
+  return kKernels;
+}
+
+}  // namespace telquel::cpu

@@ -1,0 +1,14 @@
+// The NEON build, with int8 dot products added.
+
+#define TELQUEL_BUILD neon_dotprod
+#define TELQUEL_SIMD_NEON
+#include "backends/cpu/kernels/quantised_int8.h"
+
+namespace telquel::cpu {
+
+const Kernels& neon_dotprod_kernels() {
+  static const Kernels kKernels = neon_dotprod::with_int8_product(neon_kernels(), "neon+dotprod");
+  return kKernels;
+}
+
+}  // namespace telquel::cpu
