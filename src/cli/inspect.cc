@@ -33,8 +33,9 @@ Report formats_of(const Program& program) {
 
 Report describe(const Runtime& runtime) {
   const Program& program = runtime.program();
-  const auto& [limit, cost, copied, scratch, cache] = runtime.memory();
-  const std::optional<std::string> refusal = runtime.memory().refusal();
+  const MemoryPlan& memory = runtime.memory();
+  const ProgramCost& cost = memory.cost;
+  const std::optional<std::string> refusal = memory.refusal();
   Report report = {
       {"architecture", runtime.checkpoint().model_type()},
       {"parameters", cost.parameters},
@@ -45,10 +46,10 @@ Report describe(const Runtime& runtime) {
       {"formats", formats_of(program)},
       {"memory",
        {{"weights", cost.weight_bytes},
-        {"cache", cache},
-        {"scratch", scratch},
-        {"total", cost.weight_bytes + cache + scratch},
-        {"limit", limit}}},
+        {"cache", memory.cache},
+        {"scratch", memory.scratch},
+        {"total", cost.weight_bytes + memory.cache + memory.scratch},
+        {"limit", memory.limit}}},
       {"bytes_per_token", cost.bytes_per_token},
       {"dense_bytes", cost.dense_bytes()},
       {"expert_bytes", cost.expert_bytes},
@@ -56,7 +57,7 @@ Report describe(const Runtime& runtime) {
       {"expert_bytes_per_token", cost.expert_bytes_per_token},
       {"expert_bytes_in_memory", runtime.limits().expert_bytes.value_or(cost.expert_bytes)},
       {"runs", !refusal},
-      {"fit", refusal.value_or(runtime.memory().describe(runtime.limits().expert_bytes))},
+      {"fit", refusal.value_or(memory.describe(runtime.limits().expert_bytes))},
       {"kernels", runtime.device().describe(program)},
       {"threads", runtime.threads()},
       {"isas", Report::array()},

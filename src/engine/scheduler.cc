@@ -7,6 +7,7 @@ namespace telquel {
 
 void Scheduler::add(Sequence& sequence, bool reuse) {
   queue_.push_back(&sequence);
+  sequence.prompt_length = std::ssize(sequence.tokens);
   const int64_t common =
       std::ranges::mismatch(sequence.tokens, retired_.tokens).in1 - sequence.tokens.begin();
   const int64_t usable = std::min({common, retired_.state.length, sequence.first_wanted});
@@ -58,7 +59,7 @@ bool Scheduler::place(size_t index, Batch& batch) {
   const int64_t rows = std::min(
       {sequence.pending(), limits_.rows - batch.rows(), without_logits + limits_.outputs - first_output});
   if (rows == 0) return false;
-  pages_.release_unreachable(sequence.state);
+  pages_.release_unreachable(sequence.state, sequence.prompt_length);
   while (!pages_.extend(sequence.state, rows + std::ssize(sequence.draft), batch.page_copies)) {
     if (retired_.state.length > 0) {
       pages_.rewind(retired_.state, 0);

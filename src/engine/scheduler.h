@@ -16,6 +16,7 @@ struct Sequence {
   SequenceState state;
   int64_t first_wanted = 0;    // the first position whose logits are still to be delivered
   int64_t reused = 0;          // tokens taken over from an earlier sequence
+  int64_t prompt_length = 0;   // a next turn that rewrites the reply resumes there
   std::vector<TokenId> draft;  // a guess at what follows `tokens`, for the next step alone
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }

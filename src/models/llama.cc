@@ -133,7 +133,7 @@ Value attention(const Graph& g, Value x, const LlamaConfig& c, const Ropes& rope
 
 Value feed_forward(const Graph& g, Value x, const LlamaConfig& c, int64_t layer) {
   if (!c.mixture || !c.is_sparse(layer)) return gated_mlp(g, x, c.inner_width, {c.activation}, c.mlp_bias);
-  return routed_experts(g, x, c.mixture->route, take_experts(g, *c.mixture, c.width));
+  return routed_experts(g, "", x, c.mixture->route, take_experts(g, *c.mixture, c.width));
 }
 
 }  // namespace

@@ -43,8 +43,8 @@ class Device {
   virtual std::string describe(const Program& program) const = 0;
   virtual int64_t page_bytes(const Program& program, int32_t pool) const = 0;
   virtual int64_t scratch_bytes(const Program& program, const Limits& limits) const = 0;
-  // Of the weights, those that the device copies and so cannot leave in their files.
-  virtual int64_t copied_bytes(const Program& program) const = 0;
+  // Whether the device needs its own copy of a matrix, which therefore cannot be left in its file.
+  virtual bool copies(const Matrix& matrix) const = 0;
 
   // The program and the device must outlive the result.
   virtual std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) = 0;

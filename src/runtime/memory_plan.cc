@@ -6,30 +6,43 @@
 
 namespace telquel {
 
+MemoryPlan MemoryPlan::of_weights(const Program& program, const Device& device, int64_t limit) {
+  MemoryPlan plan{limit, cost_of(program)};
+  for (const Node& node : program.nodes) {
+    int64_t in_place = 0;
+    for (const Matrix* matrix : matrices_of(node.op))
+      (device.copies(*matrix) ? plan.resident : in_place) += matrix->stored_bytes();
+    if (!is_any_of<Experts>(node.op)) continue;
+    plan.pageable += in_place;
+    plan.largest_layer = std::max(plan.largest_layer, in_place);
+  }
+  // Reading dense weights from the disk for every token is no use when there are experts to read as well.
+  if (plan.cost.expert_bytes > 0) plan.resident = plan.cost.weight_bytes - plan.pageable;
+  return plan;
+}
+
 // The cache takes memory only as it fills, and mapped weights can be evicted, so even a model that is larger
 // than memory leaves it a share.
 int64_t MemoryPlan::cache_budget() const {
   const int64_t share = std::max((limit - cost.weight_bytes) / 4 * 3, limit / 8);
-  return cost.expert_bytes == 0 ? share : std::min(share, (limit - cost.dense_bytes()) / 4 * 3);
+  return std::min(share, (limit - resident - scratch) / 4 * 3);
 }
 
 std::optional<std::string> MemoryPlan::refusal() const {
-  const bool dense_must_stay = cost.expert_bytes > 0 && cost.dense_bytes() >= copied;
-  const int64_t resident = dense_must_stay ? cost.dense_bytes() : copied;
   if (resident + scratch + cache <= limit) return std::nullopt;
   return fmt::format(
       "this model needs {} in memory, and there is {}: {} of {}, {} of cache and {} of scratch{}",
       format_bytes(resident + scratch + cache), format_bytes(limit), format_bytes(resident),
-      dense_must_stay ? "dense weights (experts can stay on disk)" : "weights that cannot be read in place",
+      pageable > 0 ? "dense weights (experts can stay on disk)" : "weights that cannot be left on disk",
       format_bytes(cache), format_bytes(scratch),
       resident < limit ? "; lower the context or the batch size" : "");
 }
 
 std::optional<int64_t> MemoryPlan::expert_budget(std::optional<int64_t> requested) const {
   // A tenth is left for the system. The cache seldom fills, and the system evicts experts if it does.
-  const int64_t room = limit / 10 * 9 - cost.dense_bytes() - scratch - cache / 4;
-  const int64_t budget = std::max<int64_t>(0, std::min(room, requested.value_or(room)));
-  return budget < cost.expert_bytes ? std::optional(budget) : std::nullopt;
+  const int64_t room = limit / 10 * 9 - resident - scratch - cache / 4;
+  if (pageable == 0 || std::min(room, requested.value_or(room)) >= pageable) return std::nullopt;
+  return std::max<int64_t>(0, std::min(room - largest_layer, requested.value_or(room)));
 }
 
 std::string MemoryPlan::describe(std::optional<int64_t> expert_budget) const {

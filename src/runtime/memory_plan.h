@@ -4,6 +4,7 @@
 #include <string>
 
 #include "program/cost.h"
+#include "program/device.h"
 
 namespace telquel {
 
@@ -11,9 +12,13 @@ namespace telquel {
 struct MemoryPlan {
   int64_t limit;
   ProgramCost cost;
-  int64_t copied = 0;  // weights that the device cannot leave in their files
+  int64_t resident = 0;       // weights that must stay in memory
+  int64_t pageable = 0;       // routed experts that can be left in their files
+  int64_t largest_layer = 0;  // of those; a long prompt uses them all at once
   int64_t scratch = 0;
   int64_t cache = 0;  // of one sequence at the full context
+
+  static MemoryPlan of_weights(const Program& program, const Device& device, int64_t limit);
 
   // What the cache may grow to.
   int64_t cache_budget() const;

@@ -86,7 +86,7 @@ void Runtime::choose_taps(const ModelOptions& options) {
 int64_t Runtime::cache_bytes(int64_t tokens) const {
   int64_t bytes = 0;
   for (int32_t pool = 0; pool < std::ssize(program_.pools); ++pool) {
-    bytes += PageStore::pages_per_sequence(program_.pools[pool], tokens, limits_.rows) *
+    bytes += PageStore::pages_per_sequence(program_.pools[pool], tokens, limits_.rows, true) *
              device_->page_bytes(program_, pool);
   }
   return bytes;
@@ -103,12 +103,16 @@ void Runtime::choose_limits(const ModelOptions& options) {
   limits_.outputs = std::min<int64_t>(limits_.rows, std::max<int64_t>(options.parallel, kMostPromptOutputs));
 
   const int64_t memory = memory_limit();
-  memory_ = {memory, cost_of(program_), device_->copied_bytes(program_)};
+  memory_ = MemoryPlan::of_weights(program_, *device_, memory);
+  limits_.context = context;
+  memory_.scratch = device_->scratch_bytes(program_, limits_);
   const int64_t budget = memory_.cache_budget();
-  if (options.context == 0 && budget > 0 && cache_bytes(context) > budget) {
+  if (options.context == 0 && cache_bytes(context) > budget) {
     while (context > kPageRows && cache_bytes(context) > budget) context /= 2;
-    log_info(reporter_, fmt::format("the context is {} of the model's {} tokens, to fit in {} of memory",
-                                    context, program_.max_context, format_bytes(memory)));
+    // Where nothing is left for a cache, the refusal will say what a short context needs.
+    if (budget > 0)
+      log_info(reporter_, fmt::format("the context is {} of the model's {} tokens, to fit in {} of memory",
+                                      context, program_.max_context, format_bytes(memory)));
   }
   if (cache_bytes(context) > memory) {
     fail(ErrorCode::kOutOfMemory,
@@ -116,16 +120,32 @@ void Runtime::choose_limits(const ModelOptions& options) {
          format_bytes(cache_bytes(context)), format_bytes(memory));
   }
   limits_.context = context;
-  const double sequences = std::clamp<double>(
-      static_cast<double>(budget) / static_cast<double>(std::max<int64_t>(cache_bytes(context), 1)), 1,
-      options.parallel);
-  for (const PoolInfo& pool : program_.pools) {
-    const auto pages = static_cast<double>(PageStore::pages_per_sequence(pool, context, limits_.rows));
-    limits_.pages.push_back(static_cast<int64_t>(std::min(sequences * pages, double{INT32_MAX})));
-  }
   memory_.cache = cache_bytes(context);
-  memory_.scratch = device_->scratch_bytes(program_, limits_);
   limits_.expert_bytes = memory_.expert_budget(options.expert_memory_bytes);
+  choose_pages(options.parallel, budget);
+}
+
+// Short sequences can share the pages of one long one, but each needs a whole window of its own.
+void Runtime::choose_pages(int64_t parallel, int64_t budget) {
+  const auto sequences_in = [&](int64_t bytes, int64_t bytes_each) {
+    return std::clamp(static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(bytes_each, 1)), 1.0,
+                      static_cast<double>(parallel));
+  };
+  const auto pages_of = [&](const PoolInfo& pool) {
+    return PageStore::pages_per_sequence(pool, limits_.context, limits_.rows, true);
+  };
+  int64_t window_bytes = 0;
+  for (int32_t i = 0; i < std::ssize(program_.pools); ++i) {
+    if (program_.pools[i].reach < limits_.context)
+      window_bytes += pages_of(program_.pools[i]) * device_->page_bytes(program_, i);
+  }
+  const double whole = sequences_in(budget, memory_.cache);
+  const double windows = std::max(whole, sequences_in(budget / 4, window_bytes));
+  for (const PoolInfo& pool : program_.pools) {
+    const double pages =
+        (pool.reach < limits_.context ? windows : whole) * static_cast<double>(pages_of(pool));
+    limits_.pages.push_back(static_cast<int64_t>(std::min(pages, double{INT32_MAX})));
+  }
 }
 
 void Runtime::load() {

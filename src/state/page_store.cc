@@ -8,6 +8,7 @@ namespace telquel {
 namespace {
 
 constexpr int64_t kRewindSlack = 2 * kPageRows;
+constexpr int64_t kBookmarkSlack = kPageRows;
 
 }  // namespace
 
@@ -36,10 +37,11 @@ PageStore::PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> c
     pools_.push_back({pools[i].reach, kPageRows * pools[i].tokens_per_row, capacities[i]});
 }
 
-int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step) {
+int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step, bool bookmarked) {
   const int64_t page_tokens = kPageRows * pool.tokens_per_row;
+  const auto spanned = [&](int64_t extra) { return ceil_div(pool.reach + extra, page_tokens) + 1; };
   return std::min(ceil_div(context, page_tokens),
-                  ceil_div(pool.reach + kRewindSlack + step, page_tokens) + 1);
+                  spanned(kRewindSlack + step) + (bookmarked ? spanned(kBookmarkSlack) : 0));
 }
 
 bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies) {
@@ -65,19 +67,24 @@ bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy
   return true;
 }
 
-void PageStore::release_unreachable(SequenceState& state) {
+void PageStore::release_unreachable(SequenceState& state, int64_t bookmark) {
   for (size_t i = 0; i < state.tables.size(); ++i) {
-    std::vector<PageId>& table = state.tables[i];
-    const int64_t first_kept = pools_[i].first_page_read(state.length - kRewindSlack);
-    for (int64_t page = first_kept - 1; page >= 0 && table[page] != kNoPage; --page)
-      pools_[i].release(table[page]);
+    Pool& pool = pools_[i];
+    const int64_t first_marked = pool.first_page_read(bookmark - kBookmarkSlack);
+    const int64_t end_marked = ceil_div(bookmark, pool.page_tokens);
+    for (int64_t page = pool.first_page_read(state.length - kRewindSlack) - 1; page >= 0; --page) {
+      if (page < first_marked || page >= end_marked) pool.release(state.tables[i][page]);
+    }
   }
 }
 
 bool PageStore::can_rewind(const SequenceState& state, int64_t length) const {
-  if (length >= state.length || length == 0) return length <= state.length;
+  if (length >= state.length) return length == state.length;
   for (size_t i = 0; i < state.tables.size(); ++i) {
-    if (state.tables[i][pools_[i].first_page_read(length)] == kNoPage) return false;
+    const int64_t end = ceil_div(length, pools_[i].page_tokens);
+    for (int64_t page = pools_[i].first_page_read(length); page < end; ++page) {
+      if (state.tables[i][page] == kNoPage) return false;
+    }
   }
   return true;
 }

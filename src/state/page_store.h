@@ -23,14 +23,16 @@ class PageStore {
   PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> capacities);
 
   // The most pages of a pool that one sequence holds, when it grows by at most `step` tokens at a time.
-  static int64_t pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step);
+  static int64_t pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step,
+                                    bool bookmarked = false);
 
   // Makes room for `count` more tokens, or changes nothing and returns false. A shared page that is about
   // to be written is replaced by a copy, which is added to `copies`.
   bool extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies);
 
   // Lets go of the pages that are out of every later token's reach, less some slack for rewinding.
-  void release_unreachable(SequenceState& state);
+  // Those that a rewind to `bookmark`, or to a little before it, would need are kept too.
+  void release_unreachable(SequenceState& state, int64_t bookmark = 0);
 
   // Whether every log still holds what the token at position `length` would read.
   bool can_rewind(const SequenceState& state, int64_t length) const;

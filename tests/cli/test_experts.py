@@ -147,3 +147,20 @@ def test_published_rounding_does_not_depend_on_threads_or_chunks(run, precision)
     options = ("deepseek", "--published-rounding", "--precision", precision)
     chunked = run(*options, "--threads", 2, "--batch-size", 37, prompt=PROMPT)
     np.testing.assert_array_equal(chunked.bits, run(*options, "--threads", 1).bits[PROMPT - 1 :])
+
+
+@pytest.mark.parametrize("name", ["deepseek", "qwen3-moe"])
+@pytest.mark.parametrize("stage", ["attn", "ffn"])
+def test_each_block_can_be_dumped(telquel, checkpoint, tmp_path, name, stage):
+    path = tmp_path / "block.npy"
+    dump = ("--dump-layer", 1, "--dump-stage", stage, "--dump-layer-path", path)
+    telquel("run", checkpoint(name), "--ids", "1,2,3", "--prefill-only", *dump)
+    width = json.loads((checkpoint(name) / "config.json").read_text())["hidden_size"]
+    assert np.load(path).shape == (1, 3, width)
+
+
+def test_experts_that_are_copied_are_not_said_to_stay_on_disk(telquel, checkpoint):
+    report = json.loads(
+        telquel("inspect", checkpoint("qwen3-moe-awq"), "--expert-memory", 0, "--json").stdout
+    )
+    assert report["expert_bytes_in_memory"] == report["expert_bytes"] > 0

@@ -10,14 +10,17 @@ constexpr int64_t kGb = 1'000'000'000;
 MemoryPlan plan(int64_t limit, int64_t dense, int64_t experts) {
   return {.limit = limit * kGb,
           .cost = {.weight_bytes = (dense + experts) * kGb, .expert_bytes = experts * kGb},
+          .resident = experts > 0 ? dense * kGb : 0,
+          .pageable = experts * kGb,
+          .largest_layer = 3 * kGb,
           .scratch = kGb,
           .cache = 4 * kGb};
 }
 
 TEST(MemoryPlan, ExpertsGetWhatTheRestLeaves) {
-  EXPECT_EQ(plan(30, 9, 147).expert_budget({}), 16 * kGb);
+  EXPECT_EQ(plan(30, 9, 147).expert_budget({}), 13 * kGb);
   EXPECT_EQ(plan(30, 9, 147).expert_budget(2 * kGb), 2 * kGb);
-  EXPECT_EQ(plan(30, 9, 147).expert_budget(100 * kGb), 16 * kGb);
+  EXPECT_EQ(plan(30, 9, 147).expert_budget(100 * kGb), 13 * kGb);
   EXPECT_EQ(plan(30, 26, 147).expert_budget({}), 0);
   EXPECT_FALSE(plan(30, 9, 147).refusal());
 }
@@ -33,9 +36,9 @@ TEST(MemoryPlan, WhatMustStayAndDoesNotFitIsRefusedWithTheNumbers) {
   EXPECT_TRUE(dense.starts_with("this model needs 34.0 GB in memory, and there is 25.0 GB: 29.0 GB of dense"))
       << dense;
 
-  MemoryPlan repacked = plan(25, 2, 40);
-  repacked.copied = 41 * kGb;
-  EXPECT_NE(repacked.refusal().value_or("").find("41.0 GB of weights that cannot be read in place"),
+  MemoryPlan repacked = plan(25, 41, 0);
+  repacked.resident = 41 * kGb;
+  EXPECT_NE(repacked.refusal().value_or("").find("41.0 GB of weights that cannot be left on disk"),
             std::string::npos);
 }
 

@@ -91,6 +91,18 @@ TEST_F(ModelTest, AReusedPrefixGivesTheSameBits) {
   }
 }
 
+TEST_F(ModelTest, ATurnThatDropsALongReplyResumesAtTheEndOfItsPrompt) {
+  const Model model = load({.parallel = 1});
+  ASSERT_EQ(complete(model, prompt_, {.max_tokens = 400}).tokens.size(), 400);
+  prompt_.back() = (prompt_.back() + 1) % kTinyVocabulary;
+  prompt_.insert(prompt_.end(), 9, 1);
+  Reply reply;
+  Generation generation = start(model, prompt_, reply);
+  drain(generation, reply);
+  EXPECT_EQ(generation.reused_tokens(), 529);
+  EXPECT_TRUE(reply == complete(load(), prompt_));
+}
+
 TEST_F(ModelTest, AReusedWindowLeavesRoomForTheRestOfThePrompt) {
   const std::vector<TokenId> longer = random_tokens(1100, 1);
   const Model model = load({.parallel = 1});

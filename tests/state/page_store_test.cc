@@ -36,6 +36,21 @@ TEST(PageStore, AWindowHoldsABoundedNumberOfPages) {
   EXPECT_TRUE(store.can_rewind(state, 0));
 }
 
+TEST(PageStore, ABookmarkStaysWithinReach) {
+  const int64_t bound = PageStore::pages_per_sequence(kPools[1], 100000, 50, true);
+  PageStore store(kPools, std::array<int64_t, 2>{1000, bound});
+  SequenceState state;
+  std::vector<PageCopy> copies;
+  while (state.length < 3000) {
+    ASSERT_TRUE(store.extend(state, 50, copies));
+    store.release_unreachable(state, 1001);
+  }
+  EXPECT_TRUE(store.can_rewind(state, 1001));
+  EXPECT_TRUE(store.can_rewind(state, 1001 - kPageRows));
+  EXPECT_FALSE(store.can_rewind(state, 1080));  // its first page is there, but not its last
+  EXPECT_FALSE(store.can_rewind(state, 800));
+}
+
 // Plays the device: every row is stamped as it is written, and must read back the same.
 class Simulation {
  public:
@@ -48,7 +63,7 @@ class Simulation {
       for (const int pool : {0, 1}) row(s, pool, std::ssize(s.stamps)) = next_stamp_;
       s.stamps.push_back(next_stamp_++);
     }
-    store.release_unreachable(s.state);
+    store.release_unreachable(s.state, 130 * static_cast<int64_t>(index));
   }
 
   void rewind(size_t index, int64_t by) {

@@ -59,7 +59,7 @@ class CpuExecutable final : public Executable {
     Residency dense =
         cost.weight_bytes < memory_limit() / 10 * 9 ? Residency::kPreloaded : Residency::kOnDemand;
     if (limits_.expert_bytes) {
-      pager_.emplace(*limits_.expert_bytes);
+      pager_.emplace(*limits_.expert_bytes, cost.expert_bytes);
       dense = Residency::kPinned;
     }
     for (LinearTask* task : linear_tasks_) task->load(weights, dense);
@@ -201,14 +201,7 @@ class CpuDevice final : public Device {
     return CpuExecutable(program, limits, options_).scratch_bytes();
   }
 
-  int64_t copied_bytes(const Program& program) const override {
-    int64_t bytes = 0;
-    for (const Node& node : program.nodes) {
-      for (const Matrix* matrix : matrices_of(node.op))
-        bytes += reads_in_place(*matrix) ? 0 : matrix->stored_bytes();
-    }
-    return bytes;
-  }
+  bool copies(const Matrix& matrix) const override { return !reads_in_place(matrix); }
 
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
     auto executable = std::make_unique<CpuExecutable>(program, limits, options_);

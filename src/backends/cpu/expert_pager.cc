@@ -5,8 +5,8 @@
 namespace telquel::cpu {
 namespace {
 
-void for_each_mapped_part(const Expert& expert, const auto& action) {
-  for (const Matrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
+void for_each_mapped_part(std::initializer_list<const Matrix*> matrices, const auto& action) {
+  for (const Matrix* matrix : matrices) {
     if (!reads_in_place(*matrix)) continue;
     action(matrix->scales.extent());
     action(matrix->codes.extent());
@@ -15,20 +15,34 @@ void for_each_mapped_part(const Expert& expert, const auto& action) {
 
 }  // namespace
 
-void ExpertPager::request(const Expert& expert) {
-  if (const auto found = places_.find(&expert); found != places_.end())
-    return by_age_.splice(by_age_.end(), by_age_, found->second);
-  places_.emplace(&expert, by_age_.insert(by_age_.end(), &expert));
-  bytes_ += expert.stored_bytes();
-  for_each_mapped_part(expert, [this](auto bytes) { reader_.request(bytes); });
+int64_t ExpertPager::request(std::span<const Expert> layer, std::span<const int64_t> chosen) {
+  // A step that uses more than may be kept would push each expert out just before its next use. Its
+  // newcomers therefore leave first, and those that were here stay.
+  const bool sweeps = all_bytes_ / std::ssize(layer) * std::ssize(chosen) > most_bytes_;
+  missing_.clear();
+  for (const int64_t index : chosen) {
+    const Expert* expert = &layer[index];
+    if (const auto found = places_.find(expert); found != places_.end()) {
+      by_age_.splice(by_age_.end(), by_age_, found->second);
+      continue;
+    }
+    places_.emplace(expert, by_age_.insert(sweeps ? by_age_.begin() : by_age_.end(), expert));
+    bytes_ += expert->stored_bytes();
+    missing_.push_back(expert);
+  }
+  const auto read = [this](auto bytes) { reader_.request(bytes); };
+  for (const Expert* expert : missing_) for_each_mapped_part({&expert->gate, &expert->up}, read);
+  for (const Expert* expert : missing_) for_each_mapped_part({&expert->down}, read);
+  return std::ssize(missing_);
 }
 
 void ExpertPager::trim() {
   if (bytes_ > most_bytes_) reader_.wait_until_idle();  // or it might bring back what is dropped
   for (; bytes_ > most_bytes_; by_age_.pop_front()) {
-    for_each_mapped_part(*by_age_.front(), evict_file_pages);
-    bytes_ -= by_age_.front()->stored_bytes();
-    places_.erase(by_age_.front());
+    const Expert* expert = by_age_.front();
+    for_each_mapped_part({&expert->gate, &expert->up, &expert->down}, evict_file_pages);
+    bytes_ -= expert->stored_bytes();
+    places_.erase(expert);
   }
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <list>
+#include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "base/read_ahead.h"
 #include "program/ops.h"
@@ -13,18 +15,20 @@ namespace telquel::cpu {
 // needs. It changes only the speed: a page that is missing is read when it is touched.
 class ExpertPager {
  public:
-  explicit ExpertPager(int64_t most_bytes) : most_bytes_(most_bytes) {}
+  ExpertPager(int64_t most_bytes, int64_t all_bytes) : most_bytes_(most_bytes), all_bytes_(all_bytes) {}
 
-  // Call for each expert of a layer, as soon as they are known and in the order of their use.
-  void request(const Expert& expert);
+  // Call as soon as a layer's router has chosen. Returns how many of the experts were missing.
+  int64_t request(std::span<const Expert> layer, std::span<const int64_t> chosen);
   // Call once they have been used.
   void trim();
 
  private:
   int64_t most_bytes_;
+  int64_t all_bytes_;
   int64_t bytes_ = 0;
-  std::list<const Expert*> by_age_;  // of their last use, oldest first
+  std::list<const Expert*> by_age_;  // the next to be dropped is first
   std::unordered_map<const Expert*, std::list<const Expert*>::iterator> places_;
+  std::vector<const Expert*> missing_;
   ReadAhead reader_;
 };
 

@@ -52,14 +52,16 @@ int64_t ExpertTasks::sort_slots() {
 
   // Each tally becomes the number of its expert's group, and the groups fill up again.
   groups_.clear();
+  in_use_.clear();
   int64_t largest = 0;
   for (int64_t expert = 0, first_slot = 0; expert < std::ssize(tallies_); ++expert) {
     if (tallies_[expert] == 0) continue;
-    if (pager_ != nullptr) pager_->request(op_.experts[expert]);
+    in_use_.push_back(expert);
     largest = std::max(largest, tallies_[expert]);
     groups_.push_back({expert, first_slot, 0});
     first_slot += std::exchange(tallies_[expert], std::ssize(groups_) - 1);
   }
+  if (pager_ != nullptr) pager_->request(op_.experts, in_use_);
   item_rows_ = rows_per_item(largest);
   slots_.resize(routes);
   slot_of_route_.resize(routes);

@@ -82,6 +82,7 @@ class ExpertTasks {
   std::vector<BoundMatrix> matrices_;  // [expert][role]
   ExpertPager* pager_ = nullptr;
 
+  std::vector<int64_t> in_use_;  // experts, ascending
   std::vector<Group> groups_;
   std::vector<Slot> slots_;
   std::vector<int64_t> slot_of_route_;  // [row][choice]

@@ -73,7 +73,7 @@ class ReferenceDevice final : public Device {
     return 4 * largest * 4;
   }
 
-  int64_t copied_bytes(const Program& /*program*/) const override { return 0; }
+  bool copies(const Matrix& /*matrix*/) const override { return false; }
 
   std::unique_ptr<Executable> compile(const Program& program, const Limits& /*limits*/) override {
     return std::make_unique<ReferenceExecutable>(program);

@@ -12,7 +12,7 @@
 namespace telquel::cli {
 namespace {
 
-// Each pattern has Llama's name and then GPT-2's.
+// Each pattern lists the names that the architectures give to one thing.
 constexpr std::string_view kEmbeddingAndLayers = "model.embed_tokens|transformer.drop|*.#";
 
 void require_together(std::string_view flag, bool given, std::string_view other, bool other_given) {
@@ -41,9 +41,10 @@ void Dumps::declare(Flags& flags) {
 
 std::string Dumps::layer_pattern() const {
   const int64_t layer = layer_.value_or(0);
-  if (stage_ == "attn") return fmt::format("*.{0}.self_attn.o_proj|*.{0}.attn.c_proj", layer);
+  if (stage_ == "attn")
+    return fmt::format("*.{0}.self_attn.o_proj|*.{0}.self_attn.o_b_proj|*.{0}.attn.c_proj", layer);
   if (stage_ == "post_attn") return fmt::format("*.{}.post_attention", layer);
-  if (stage_ == "ffn") return fmt::format("*.{0}.mlp.down_proj|*.{0}.mlp.c_proj", layer);
+  if (stage_ == "ffn") return fmt::format("*.{0}.mlp.down_proj|*.{0}.mlp|*.{0}.mlp.c_proj", layer);
   return fmt::format("*.{}", layer);
 }
 
@@ -121,6 +122,8 @@ void Dumps::finish(int64_t prompt_size, std::span<const float> logits) const {
   print_statistics(prompt_size);
   if (!logits_path_.empty())
     write_file(with_extension(logits_path_, ".npy"), to_npy(logits, {std::ssize(logits)}));
+  if (layer_ && layer_values_.empty())
+    fail(ErrorCode::kUnsupported, "--dump-stage: this model has no such stage");
   if (layer_) write_file(with_extension(layer_path_, ".npy"), by_position(layer_values_));
   if (qkv_layer_) {
     if (qkv_values_.size() < 3)

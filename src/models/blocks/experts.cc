@@ -34,12 +34,12 @@ Experts take_experts(const Graph& mlp, const Mixture& mixture, int64_t width) {
   return op;
 }
 
-Value routed_experts(const Graph& mlp, Value x, const Route& route, Experts experts,
+Value routed_experts(const Graph& mlp, std::string_view name, Value x, const Route& route, Experts experts,
                      std::optional<Value> picks) {
   std::vector inputs{mlp.linear("gate", x, std::ssize(experts.experts))};
   if (picks) inputs.push_back(*picks);
   const Value routes = mlp.emit("routes", route, inputs, 2 * route.count);
-  return mlp.emit("experts", std::move(experts), {x, routes}, x.width);
+  return mlp.emit(name, std::move(experts), {x, routes}, x.width);
 }
 
 }  // namespace telquel

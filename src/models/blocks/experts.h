@@ -19,7 +19,7 @@ void parse_mixture(const Config& config, std::string_view experts_key, int64_t u
 Experts take_experts(const Graph& mlp, const Mixture& mixture, int64_t width);
 
 // The router "gate" and its experts. With `picks`, the router only weighs the experts that those name.
-Value routed_experts(const Graph& mlp, Value x, const Route& route, Experts experts,
+Value routed_experts(const Graph& mlp, std::string_view name, Value x, const Route& route, Experts experts,
                      std::optional<Value> picks = {});
 
 }  // namespace telquel

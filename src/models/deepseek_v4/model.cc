@@ -138,7 +138,7 @@ Value mixture_of_experts(const Graph& g, Value x, bool hashed, const Settings& c
   for (Expert& expert : experts.experts) {
     for (Matrix* matrix : {&expert.gate, &expert.up, &expert.down}) mark_input_rounding(*matrix);
   }
-  const Value routed = routed_experts(g, x, route, std::move(experts), picks);
+  const Value routed = routed_experts(g, "experts", x, route, std::move(experts), picks);
 
   const Graph shared = g.scope("shared_experts");
   const Value gate = project(shared, "gate_proj", x, c.mixture.inner_width);
