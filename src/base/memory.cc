@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/huge_pages.h"
 
 namespace telquel {
 namespace {
@@ -19,12 +20,28 @@ void advise(std::span<const std::byte> bytes, int advice) {
   if (!bytes.empty()) ::madvise(const_cast<std::byte*>(bytes.data() - lead), bytes.size() + lead, advice);
 }
 
+size_t in_huge_pages(size_t size) { return (size + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes; }
+
+// As mmap, on address space that is a whole number of aligned huge pages. Only recent kernels align it.
+void* map_aligned(size_t size, int protection, int flags, int file) {
+  const size_t owned = in_huge_pages(size);
+  void* reserved =
+      ::mmap(nullptr, owned + kHugePageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (reserved == MAP_FAILED) return MAP_FAILED;
+  const size_t lead = -reinterpret_cast<uintptr_t>(reserved) % kHugePageBytes;
+  std::byte* start = static_cast<std::byte*>(reserved) + lead;
+  if (lead > 0) ::munmap(reserved, lead);
+  ::munmap(start + owned, kHugePageBytes - lead);
+  void* address = ::mmap(start, size, protection, flags | MAP_FIXED, file, 0);
+  if (address == MAP_FAILED) ::munmap(start, owned);  // which succeeds, and so leaves errno alone
+  return address;
+}
+
 }  // namespace
 
 Mapping Mapping::anonymous(int64_t size) {
   if (size == 0) return {};
-  void* address =
-      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* address = map_aligned(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
   if (address == MAP_FAILED) {
     fail(ErrorCode::kOutOfMemory, "cannot reserve {} of memory; lower the context or the batch size",
          format_bytes(size));
@@ -38,13 +55,13 @@ Mapping Mapping::of_file(const Path& path) {
   if (::fstat(file.get(), &status) != 0) fail_with_errno("examine", path);
   if (!S_ISREG(status.st_mode)) fail(ErrorCode::kBadFile, "{} is not a regular file", path.string());
   if (status.st_size == 0) return {};
-  void* address = ::mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
+  void* address = map_aligned(status.st_size, PROT_READ, MAP_SHARED, file.get());
   if (address == MAP_FAILED) fail_with_errno("map", path);
   return Mapping({static_cast<std::byte*>(address), static_cast<size_t>(status.st_size)});
 }
 
 Mapping::~Mapping() {
-  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+  if (!bytes_.empty()) ::munmap(bytes_.data(), in_huge_pages(bytes_.size()));
 }
 
 void Mapping::prefer_huge_pages() const { advise(bytes_, MADV_HUGEPAGE); }
@@ -54,6 +71,18 @@ void Mapping::read_around(bool enabled) const { advise(bytes_, enabled ? MADV_NO
 void populate_file_pages(std::span<const std::byte> bytes) {
   advise(bytes, MADV_HUGEPAGE);  // some file systems then read it into huge pages
   advise(bytes, MADV_POPULATE_READ);
+}
+
+// Advice splits a mapping at the ends of its range, and a huge page must lie within one piece. So the range
+// is widened, or small tensors would get none.
+void populate_huge_file_pages(std::span<const std::byte> bytes) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries lack
+  if (bytes.empty()) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % kHugePageBytes;
+  const std::span widened(bytes.data() - lead, in_huge_pages(lead + bytes.size()));
+  advise(widened, MADV_HUGEPAGE);
+  advise(bytes, MADV_POPULATE_READ);
+  advise(widened, kCollapse);
 }
 
 void release_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }

@@ -32,10 +32,15 @@ class Loop final : public Task {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : size_(threads), shares_(threads) {
+ThreadPool::ThreadPool(int threads, std::shared_ptr<const Placement> placement)
+    : size_(threads), placement_(std::move(placement)), teams_{{0, 0, threads}}, shares_(threads) {
+  if (placement_) teams_.assign(placement_->teams().begin(), placement_->teams().end());
   try {
-    for (int worker = 1; worker < threads; ++worker) {
-      threads_.emplace_back([this, worker] { work_until(stopping_, worker); });
+    for (const Team& team : teams_) {
+      for (int worker = std::max(team.first_worker, 1); worker < team.end_worker; ++worker) {
+        threads_.emplace_back(
+            [this, worker, team] { run_with(team, [&] { work_until(stopping_, worker, team); }); });
+      }
     }
   } catch (const std::system_error& error) {
     stop();
@@ -51,13 +56,32 @@ void ThreadPool::stop() {
   for (std::thread& thread : threads_) thread.join();
 }
 
+void ThreadPool::run_with(const Team& team, const std::function<void()>& action) const {
+  placement_ ? placement_->run_with(team, action) : action();
+}
+
+void ThreadPool::place_rows(std::span<const std::byte> matrix, int64_t first, int64_t end,
+                            int64_t total) const {
+  if (!placement_ || first == end) return;
+  const int64_t row_bytes = std::ssize(matrix) / (end - first);
+  const auto offset = [&](int worker) {
+    return (std::clamp(share_start(total, worker, size_), first, end) - first) * row_bytes;
+  };
+  for (const Team& team : teams_) {
+    const int64_t bytes = offset(team.end_worker) - offset(team.first_worker);
+    if (bytes > 0) placement_->move_to(team, matrix.subspan(offset(team.first_worker), bytes));
+  }
+}
+
 void ThreadPool::run(std::span<Task* const> tasks) {
   pending_ = tasks;
   current_ = nullptr;
   list_finished_ = false;
-  clock_.lap();
-  open_next(0);
-  work_until(list_finished_, 0);
+  run_with(teams_.front(), [this] {
+    clock_.lap();
+    open_next(0);
+    work_until(list_finished_, 0, teams_.front());
+  });
 }
 
 void ThreadPool::for_each(int64_t items, const std::function<void(int64_t)>& action) {
@@ -65,12 +89,17 @@ void ThreadPool::for_each(int64_t items, const std::function<void(int64_t)>& act
   run(std::array<Task*, 1>{&loop});
 }
 
-void ThreadPool::work_until(const std::atomic<bool>& finished, int worker) {
+void ThreadPool::work_until(const std::atomic<bool>& finished, int worker, const Team& team) {
+  const int mates = team.end_worker - team.first_worker;
+  const auto share = [&](int turn) {
+    return turn < mates ? team.first_worker + (worker - team.first_worker + turn) % mates
+                        : (team.end_worker + (worker + turn) % (size_ - mates)) % size_;
+  };
   std::span<const std::byte> upcoming;
   while (!finished) {
     const uint64_t seen = opened_;
     int64_t done = 0;
-    for (int i = 0; i < size_; ++i) done += drain(shares_[(worker + i) % size_], i == 0, worker);
+    for (int i = 0; i < size_; ++i) done += drain(shares_[share(i)], i == 0, worker);
     if (done > 0) {
       if (const auto hint = current_->upcoming(worker); !hint.empty()) upcoming = hint;
       if (unfinished_.fetch_sub(done) == done) open_next(worker);

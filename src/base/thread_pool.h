@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/placement.h"
 #include "base/stopwatch.h"
 
 namespace telquel {
@@ -31,17 +32,22 @@ class Task {
 // Runs tasks one after another, each on all threads, with one wake-up for the whole list.
 //
 // Each thread starts on its own share of a task's items, so that it reads one long run of memory, and
-// then takes from the ends of the others' shares.
+// then takes from the ends of the others' shares, those of its own NUMA node first.
 //
 // There is no barrier of threads: a task is complete when its items are, and whoever finishes the last
 // one opens the next task. A thread that is slow to wake, or loses its core while idle, holds nobody up.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);  // counting the caller of run(), which is worker 0
+  // `threads` counts the caller of run(), which is worker 0. A placement must be for that many.
+  explicit ThreadPool(int threads, std::shared_ptr<const Placement> placement = nullptr);
   ~ThreadPool();
 
   int size() const { return size_; }
   static int64_t share_start(int64_t items, int worker, int threads) { return items * worker / threads; }
+
+  // With a placement, moves a matrix's rows to the nodes of the workers that start on them. The matrix is
+  // rows `first` to `end` of a task's `total`.
+  void place_rows(std::span<const std::byte> matrix, int64_t first, int64_t end, int64_t total) const;
 
   void run(std::span<Task* const> tasks);
   void for_each(int64_t items, const std::function<void(int64_t item)>& action);
@@ -56,13 +62,16 @@ class ThreadPool {
   };
 
   void stop();
-  void work_until(const std::atomic<bool>& finished, int worker);
+  void run_with(const Team& team, const std::function<void()>& action) const;
+  void work_until(const std::atomic<bool>& finished, int worker, const Team& team);
   int64_t drain(Share& share, bool own, int worker);
   void open_next(int worker);
   void wait(const std::atomic<bool>& finished, uint64_t seen, std::span<const std::byte>& upcoming);
   void wake();
 
   const int size_;
+  std::shared_ptr<const Placement> placement_;
+  std::vector<Team> teams_;  // one, without a placement
   std::vector<Share> shares_;
   // Only the thread that opens a task writes these. Others read current_ while they hold one of its items.
   std::span<Task* const> pending_;

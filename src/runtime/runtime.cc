@@ -28,7 +28,8 @@ std::unique_ptr<Device> make_device(const ModelOptions& options, int threads) {
     fail(ErrorCode::kInvalidArgument, "unknown device {}; use cpu or reference", quote(options.devices));
   }
   return cpu::make_cpu_device({&cpu::choose_kernels(options.isa), threads,
-                               options.precision != Precision::kF32, options.precision == Precision::kInt8});
+                               options.precision != Precision::kF32, options.precision == Precision::kInt8,
+                               plan_placement(threads)});
 }
 
 }  // namespace

@@ -20,6 +20,10 @@ class BoundMatrix {
   BoundMatrix(const Step& step, const Matrix& matrix);
 
   void load(WeightStore& store, Residency residency) { stored_ = store.bind(*matrix_, choice_, residency); }
+  // Its rows start at `first` among the `total` of a task.
+  void place(const WeightStore& store, int64_t first, int64_t total) const {
+    store.place(stored_, first, first + matrix_->rows, total);
+  }
 
   const Matrix& matrix() const { return *matrix_; }
   int64_t packed_bytes() const { return choice_.kernel->packed_bytes(matrix_->cols); }  // per token

@@ -53,9 +53,9 @@ class CpuExecutable final : public Executable {
     return sizes_.values + sizes_.packed + sizes_.results + step_.threads * sizes_.workspace;
   }
 
-  void load() {
+  void load(std::shared_ptr<const Placement> placement) {
     const ProgramCost cost = cost_of(step_.program);
-    WeightStore& weights = weights_.emplace(pool_.emplace(step_.threads));
+    WeightStore& weights = weights_.emplace(pool_.emplace(step_.threads, std::move(placement)));
     Residency dense =
         cost.weight_bytes < memory_limit() / 10 * 9 ? Residency::kPreloaded : Residency::kOnDemand;
     if (limits_.expert_bytes) {
@@ -205,7 +205,7 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
     auto executable = std::make_unique<CpuExecutable>(program, limits, options_);
-    executable->load();
+    executable->load(options_.placement);
     return executable;
   }
 

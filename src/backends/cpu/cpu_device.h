@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backends/cpu/kernels.h"
+#include "base/placement.h"
 #include "program/device.h"
 
 namespace telquel::cpu {
@@ -12,6 +13,7 @@ struct CpuOptions {
   int threads;
   bool allow_16_bit;        // for matrix inputs and the cache, unless the checkpoint is F32
   bool allow_int8 = false;  // for the inputs of integer and FP4 matrices
+  std::shared_ptr<const Placement> placement;  // null on one NUMA node
 };
 
 std::unique_ptr<Device> make_cpu_device(const CpuOptions& options);

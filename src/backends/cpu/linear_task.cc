@@ -60,6 +60,14 @@ void LinearTask::load(WeightStore& store, Residency residency) {
     bound->weight.load(store, residency);
     if (bound->op->bias) bound->bias = bound->op->bias->decoded_row(0);
   }
+  int64_t total = 0;
+  for (const Branch& branch : branches_) total += branch.linear.op->weight.rows;
+  int64_t first = 0;
+  for (const Branch& branch : branches_) {
+    branch.linear.weight.place(store, first, total);
+    if (branch.up) branch.up->weight.place(store, first, total);
+    first += branch.linear.op->weight.rows;
+  }
 }
 
 RowAction LinearTask::pack_action() {

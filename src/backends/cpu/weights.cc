@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/repack.h"
+#include "base/huge_pages.h"
 #include "base/numbers.h"
 
 namespace telquel::cpu {
@@ -115,11 +116,12 @@ std::byte* WeightStore::allocate(int64_t bytes) {
   return arenas_.back().data() + std::exchange(arena_used_, arena_used_ + bytes);
 }
 
-void WeightStore::read_in(const Plane& plane, Residency residency) {
+void WeightStore::read_in(const Plane& plane, Residency residency, bool huge) {
   constexpr int64_t kPiece = int64_t{32} << 20;
   if (residency == Residency::kOnDemand) return;
   pool_.for_each(ceil_div(plane.bytes, kPiece), [&](int64_t i) {
-    populate_file_pages(plane.extent().subspan(i * kPiece, std::min(kPiece, plane.bytes - i * kPiece)));
+    const auto piece = plane.extent().subspan(i * kPiece, std::min(kPiece, plane.bytes - i * kPiece));
+    huge ? populate_huge_file_pages(piece) : populate_file_pages(piece);
   });
   if (residency == Residency::kPinned) pin_file_pages(plane.extent());
 }
@@ -159,9 +161,11 @@ void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
 }
 
 BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice, Residency residency) {
+  // Huge pages take in their neighbours, for which there is room only when everything is preloaded.
+  const bool huge = reads_in_place(matrix) && residency == Residency::kPreloaded;
   if (!reads_in_place(matrix)) residency = Residency::kPreloaded;
-  read_in(matrix.codes, residency);
-  read_in(matrix.scales, residency);
+  read_in(matrix.codes, residency, huge);
+  read_in(matrix.scales, residency, huge);
   if (choice.decodes_first) return {};
   BoundWeights bound{{.cols = matrix.cols, .type = codes_of(matrix), .groups = matrix.groups()},
                      matrix.first_row};
@@ -189,6 +193,13 @@ BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice,
     }
   }
   return bound;
+}
+
+void WeightStore::place(const BoundWeights& bound, int64_t first, int64_t end, int64_t total) const {
+  const Weights& weights = bound.weights;
+  if (weights.codes == nullptr) return;
+  const auto bytes = static_cast<size_t>((end - first) * weights.row_bytes);
+  pool_.place_rows({weights.codes + bound.first_row * weights.row_bytes, bytes}, first, end, total);
 }
 
 }  // namespace telquel::cpu

@@ -39,9 +39,12 @@ class WeightStore {
 
   BoundWeights bind(const Matrix& matrix, const KernelChoice& choice, Residency residency);
 
+  // See ThreadPool::place_rows.
+  void place(const BoundWeights& bound, int64_t first, int64_t end, int64_t total) const;
+
  private:
   std::byte* allocate(int64_t bytes);
-  void read_in(const Plane& plane, Residency residency);
+  void read_in(const Plane& plane, Residency residency, bool huge);
   Scales bind_scales(const Matrix& matrix);
   void bind_zeros(const Matrix& matrix, Weights& weights);
 
