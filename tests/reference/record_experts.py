@@ -92,9 +92,7 @@ def trace_of(
 
     moved = {name: np.abs(traced(model) - top).max() for name, model in wrong}
     kl, least = kl_by_position(top, traced(bfloat16)).astype(np.float32), min(moved, key=moved.get)
-    print(
-        f"  median KL of the bfloat16 run: {np.median(kl):.2e}; least effect: {moved[least]:.1e}, from {least}"
-    )
+    print(f"  median KL in bfloat16: {np.median(kl):.2e}; least effect: {moved[least]:.1e}, from {least}")
     digest = checkpoint_digest(case.write(scratch / "model"))
     effects = np.array(list(moved)), np.array(list(moved.values()))
     return MixtureTrace(digest, tokens, top_ids.astype(np.uint16), top, kl, margin, *effects)
