@@ -28,8 +28,13 @@ void multiply(const Product& product) {
 #endif
   if (product.tokens > 2 * kTileTokens) return through_panels(strip);
   if (product.tokens > kMostTokensInRuns || !has_no_edges(strip)) return stream_segments(strip);
-  if (product.tokens == 1 && product.spare_caches) return stream_runs<1, true>(strip);
-  with_count<kMostTokensInRuns>(product.tokens, [&](auto n) { stream_runs<n.kCount, false>(strip); });
+  with_count<kMostTokensInRuns>(product.tokens, [&](auto n) {
+    if constexpr (n.kCount == 1) {
+      product.spare_caches ? stream_one_token<true>(strip) : stream_one_token<false>(strip);
+    } else {
+      stream_runs<n.kCount, kTileRows, false>(strip);
+    }
+  });
 }
 
 // Each of the Specialists takes the matrices that its reads(weights) accepts, and Reader takes the rest. They

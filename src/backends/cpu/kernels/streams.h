@@ -6,6 +6,8 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
+inline constexpr int64_t kBytesInFlight = 8192;  // asked for, and not yet used
+
 // Multiplies one opened block of each of the tile's rows. Meanwhile it asks for as many bytes from
 // ahead(row), a little at each step, because a burst of prefetches stalls the arithmetic behind it. With
 // kPassBy they go to the first cache alone.
@@ -42,13 +44,9 @@ bool has_no_edges(const Strip<Reader>& strip) {
 
 // For so few tokens that memory sets the pace. The strip is cut into runs of rows, which are read side by
 // side, each in address order. There is no arithmetic to hide behind, so nothing is set up for a segment.
-template <int kTokens, bool kPassBy, class Reader>
+template <int kTokens, int kRuns, bool kPassBy, class Reader>
 [[gnu::noinline]] void stream_runs(const Strip<Reader>& strip) {
   using S = Strip<Reader>;
-  // Memory serves two runs fastest, but two chains of sums keep up only if an operand is many bytes.
-  constexpr int kRuns =
-      kTokens == 1 && S::kBlockBytes / S::kSteps >= 32 && !Reader::kScalesSums ? 2 : kTileRows;
-  constexpr int64_t kBytesInFlight = 8192;
   const Reader reader = strip.reader;
   const Weights w = strip.weights;
   const int64_t first_row = strip.product.first_row;
@@ -94,7 +92,7 @@ template <int kTokens, bool kPassBy, class Reader>
       }
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
         const Vec* sums = tile.sums[t];
-        const Four four = sum_lanes(sums[0], sums[1], sums[2 % kRuns], sums[3 % kRuns]);
+        const Four four = sum_lanes(sums[0], sums[1 % kRuns], sums[2 % kRuns], sums[3 % kRuns]);
         totals[t] = first == 0 ? four : four + totals[t];
       }
     }
@@ -103,6 +101,18 @@ template <int kTokens, bool kPassBy, class Reader>
     }
   }
   strip.finish(0, kTokens);
+}
+
+// Memory serves long rows fastest in two runs, and short ones in one. But each run is one chain of sums, and
+// so few keep up only if an operand is many bytes.
+template <bool kPassBy, class Reader>
+void stream_one_token(const Strip<Reader>& strip) {
+  constexpr int64_t kLongRowBytes = 8192;
+  constexpr int64_t kOperandBytes = Reader::kScalesSums ? 0 : Strip<Reader>::kBlockBytes / Reader::kSteps;
+  if constexpr (kOperandBytes >= kCacheLine) {
+    if (strip.weights.row_bytes < kLongRowBytes) return stream_runs<1, 1, kPassBy>(strip);
+  }
+  stream_runs<1, kOperandBytes >= kCacheLine / 2 ? 2 : kTileRows, kPassBy>(strip);
 }
 
 template <int kTokens, int kRows, class Reader>
@@ -138,13 +148,16 @@ template <class Reader>
 void stream_segments(const Strip<Reader>& strip) {
   const Product& product = strip.product;
   const int64_t row_bytes = strip.weights.row_bytes;
+  const int64_t rows_ahead = parts(kBytesInFlight, kTileRows * row_bytes) * kTileRows;
   for (int64_t first = 0; first < strip.blocks; first += strip.segment_blocks) {
     const int64_t end = strip.segment_end(first);
     for (int64_t row = 0; row < product.rows; row += kTileRows) {
       typename Strip<Reader>::Source sources[kTileRows];
       for (int r = 0; r < kTileRows; ++r) strip.point(sources[r], row + r, first, end);
-      const std::byte* ahead =
-          row + kTileRows < product.rows ? strip.codes(row + kTileRows, first) : strip.codes_after(end);
+      const int64_t later = row + rows_ahead;
+      const std::byte* ahead = later < product.rows
+                                   ? strip.codes(later, first)
+                                   : strip.codes_after(end) + (later - product.rows) * row_bytes;
       for (int64_t token = 0; token < product.tokens; token += kTileTokens) {
         with_count<kTileTokens>(product.tokens - token, [&](auto n) {
           // Decoding needs registers too.

@@ -1,0 +1,92 @@
+"""Quantises a real model, and measures how far each `--precision` moves its predictions from those of `f32`.
+
+From the repository's root:
+
+pip install -r tests/reference/requirements.txt
+python -m tests.reference.real_precision [MODEL]
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file
+
+from bench.report import table
+from bench.schemes import SCHEMES
+
+from .edits import edit_config
+from .real_quantised import quantise, save
+from .traces import mean_kl
+
+FORMATS = {"int4, groups of 32": "ct-int4-g32", "NVFP4": "ct-nvfp4"}
+PROMPTS = (
+    "Write a long story about a lighthouse keeper.",
+    "Explain in detail how vaccines work.",
+    "Write a Python class for a binary search tree, with insertion and deletion.",
+    "Plan a week in Japan, day by day.",
+)
+TOKENS = 128
+COMPARED = 64  # of the best tokens at each step; the rest count as one
+LISTED = 4096  # by the other run, which must include those
+
+Step = dict[int, float]  # log-probabilities by token, best first
+
+
+def trace(binary: Path, folder: Path, oracle: Path, *options: object) -> list[Step]:
+    command = [binary, "run", folder, "--oracle", oracle, *options]
+    subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, check=True)
+    records = map(json.loads, oracle.read_text().splitlines()[1:])
+    return [{entry["id"]: entry["logprob"] for entry in record["topk"]} for record in records]
+
+
+def distance(reference: list[Step], other: list[Step]) -> str:
+    pairs = list(zip(reference, other, strict=True))
+    expected = np.array([list(step.values()) for step, _ in pairs])
+    actual = np.array([[theirs[token] for token in step] for step, theirs in pairs])
+    agreed = np.mean([next(iter(step)) == next(iter(theirs)) for step, theirs in pairs])
+    return f"{mean_kl(expected, actual):.1e} ({agreed:.1%})"
+
+
+def measure(binary: Path, folder: Path, original: Path, scratch: Path) -> list[str]:
+    """Samples replies in f32, and feeds the same tokens to each of the others."""
+    sampled, forced = scratch / "sampled.jsonl", scratch / "forced.jsonl"
+    others = [(folder, "auto"), (folder, "int8"), (original, "f32")]
+    reference: list[Step] = []
+    steps: list[list[Step]] = [[] for _ in others]
+    for prompt in PROMPTS:
+        sampling = ["--chat", "--prompt", prompt, "-n", TOKENS, "--temperature", 0.8, "--seed", 1]
+        reference += trace(binary, folder, sampled, *sampling, "--precision", "f32", "--oracle-topk", COMPARED)
+        forcing = ["--prompt-from-ids", sampled, "--force-decode-from-oracle", sampled, "--oracle-topk", LISTED]
+        for (model, precision), found in zip(others, steps, strict=True):
+            found += trace(binary, model, forced, *forcing, "--precision", precision)
+    return [str(len(reference)), *(distance(reference, found) for found in steps)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub name")
+    parser.add_argument("--telquel", type=Path, default="build/release/telquel", metavar="PATH")
+    args = parser.parse_args()
+
+    files = ["*.json", "*.txt", "*.jinja", "model.safetensors"]
+    snapshot = Path(snapshot_download(args.model, allow_patterns=files, ignore_patterns=["*/*"]))
+    rows = []
+    for title, name in FORMATS.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            entries = quantise(load_file(snapshot / "model.safetensors"), SCHEMES[name])
+            folder = save(entries, snapshot, Path(scratch) / name)
+            with edit_config(folder) as config:
+                config["quantization_config"] = SCHEMES[name].config
+            rows.append([title, *measure(args.telquel, folder, snapshot, Path(scratch))])
+
+    print(f"{args.model}: mean KL divergence from f32, and how often the best token is the same\n")
+    print(table(["Weights", "Tokens", "auto", "int8", "Unquantised weights, f32"], rows))
+
+
+if __name__ == "__main__":
+    main()
