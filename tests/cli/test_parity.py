@@ -131,6 +131,21 @@ def test_auto_is_as_close_as_transformers_in_bfloat16(run_trace, isas, name):
         assert_matches_trace(name, run_trace(name, "--isa", isa), "auto", isa)
 
 
+@pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
+def test_int8_costs_what_its_rounding_predicts(run_trace, isas, name):
+    # On 32 normal values, a step of max / 127 adds 11 times the variance that rounding to bfloat16 does.
+    trace = Trace.load(name)
+    for isa in isas:
+        records = run_trace(name, "--precision", "int8", "--isa", isa)
+        actual = logprobs_of_traced_tokens(records, trace)
+        assert mean_kl(trace.top_logprobs, actual) <= 11 * trace.bfloat16_kl, isa
+        alone = run_trace(name, "--precision", "int8", "--isa", isa, "--threads", 1, "--batch-size", 1)
+        np.testing.assert_array_equal(logit_bits(alone), logit_bits(records), isa)
+        same_as_auto = np.array_equal(logit_bits(records), logit_bits(run_trace(name, "--isa", isa)))
+        if name not in ("gptq-8bit-act-order", "ct-w8a8"):  # 8-bit codes need VNNI
+            assert same_as_auto == ("fp8" in name), isa
+
+
 @pytest.mark.parametrize("name", ["llama-f32", "real-gpt2"])
 def test_auto_keeps_f32_checkpoints_in_f32(run_trace, name):
     exact = run_trace(name, "--precision", "f32")

@@ -31,25 +31,27 @@ PROMPTS = (
     "Plan a week in Japan, day by day.",
 )
 TOKENS = 128
-COMPARED = 64  # of the best tokens at each step; the rest count as one
-LISTED = 4096  # by the other run, which must include those
+LISTED = 512  # at each step; the tokens that either run leaves out count as one
 
 Step = dict[int, float]  # log-probabilities by token, best first
 
 
 def trace(binary: Path, folder: Path, oracle: Path, *options: object) -> list[Step]:
-    command = [binary, "run", folder, "--oracle", oracle, *options]
+    command = [binary, "run", folder, "--oracle", oracle, "--oracle-topk", LISTED, *options]
     subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, check=True)
     records = map(json.loads, oracle.read_text().splitlines()[1:])
     return [{entry["id"]: entry["logprob"] for entry in record["topk"]} for record in records]
 
 
+def divergence(reference: Step, other: Step) -> float:
+    shared = [token for token in reference if token in other]
+    return mean_kl(*(np.array([[step[token] for token in shared]]) for step in (reference, other)))
+
+
 def distance(reference: list[Step], other: list[Step]) -> str:
     pairs = list(zip(reference, other, strict=True))
-    expected = np.array([list(step.values()) for step, _ in pairs])
-    actual = np.array([[theirs[token] for token in step] for step, theirs in pairs])
-    agreed = np.mean([next(iter(step)) == next(iter(theirs)) for step, theirs in pairs])
-    return f"{mean_kl(expected, actual):.1e} ({agreed:.1%})"
+    agreed = np.mean([next(iter(ours)) == next(iter(theirs)) for ours, theirs in pairs])
+    return f"{np.mean([divergence(*pair) for pair in pairs]):.1e} ({agreed:.1%})"
 
 
 def measure(binary: Path, folder: Path, original: Path, scratch: Path) -> list[str]:
@@ -60,8 +62,8 @@ def measure(binary: Path, folder: Path, original: Path, scratch: Path) -> list[s
     steps: list[list[Step]] = [[] for _ in others]
     for prompt in PROMPTS:
         sampling = ["--chat", "--prompt", prompt, "-n", TOKENS, "--temperature", 0.8, "--seed", 1]
-        reference += trace(binary, folder, sampled, *sampling, "--precision", "f32", "--oracle-topk", COMPARED)
-        forcing = ["--prompt-from-ids", sampled, "--force-decode-from-oracle", sampled, "--oracle-topk", LISTED]
+        reference += trace(binary, folder, sampled, *sampling, "--precision", "f32")
+        forcing = ["--prompt-from-ids", sampled, "--force-decode-from-oracle", sampled]
         for (model, precision), found in zip(others, steps, strict=True):
             found += trace(binary, model, forced, *forcing, "--precision", precision)
     return [str(len(reference)), *(distance(reference, found) for found in steps)]
