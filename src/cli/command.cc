@@ -34,7 +34,8 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
   flags.integer("-b,--batch-size", options.batch_size, 1, 1 << 16, "Tokens per step (512)");
   flags.choice("--devices", options.devices, {"cpu", "reference"},
                "reference is slow, plain and exact (cpu)");
-  flags.choice("--isa", options.isa, {"auto", "avx512", "avx2", "neon", "portable"}, "The CPU kernels to use (auto)");
+  flags.choice("--isa", options.isa, {"auto", "avx512", "avx2", "neon", "portable"},
+               "The CPU kernels to use (auto)");
   flags.value("--precision", "auto|f32|int8",
               "auto may round matrix inputs and the cache to 16 bits, and int8 inputs to 8 (auto)",
               [&options](const std::string& name) { options.precision = parse_precision(name); });
