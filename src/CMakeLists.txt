@@ -11,6 +11,7 @@ telquel_layer(engine USES telquel_runtime telquel_chat)
 telquel_layer(cli USES telquel_engine CLI11::CLI11 PkgConfig::LIBEDIT EXCLUDE "/main\\.cc$")
 
 add_library(telquel::telquel ALIAS telquel_engine)
+target_compile_features(telquel_engine INTERFACE cxx_std_20)
 
 add_executable(telquel cli/main.cc)
 target_link_libraries(telquel PRIVATE telquel_cli)
