@@ -36,6 +36,7 @@ class Slice:
     depths: list[list[float]] = field(default_factory=list)  # tokens/s at the row's depth, deep, and back
     anonymous_bytes: int = 0  # the most seen with no expert kept
     same_bits: bool = False
+    dense_bytes: int = 0
 
 
 @contextmanager
@@ -75,6 +76,13 @@ def cache_pages(model: Path) -> None:
             os.fsync(file.fileno())
             while file.read(1 << 20):
                 pass
+
+
+def drop_pages(model: Path) -> None:
+    """Pages that were read in with a whole file come in large runs, which cannot be evicted in part."""
+    for path in model.iterdir():
+        with path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def decode_by_depth(row: Row, telquel: Telquel, model: Path, threads: int) -> list[float]:
@@ -117,12 +125,14 @@ def measure(
 ) -> Slice:
     model, result = telquel.model(row, store), Slice(Rounds(row))
     rounds = result.rounds
+    result.dense_bytes = json.loads(run([telquel.binary, "inspect", model, "--json"]).stdout)["dense_bytes"]
 
     def telquel_turn() -> None:
         cache_pages(model)
         rounds.prefill.append(telquel.test(row, model, threads, prefill_options(row)))
         rounds.machine.append(telquel.machine(threads))
         rounds.decode.append(telquel.test(row, model, threads, decode_options(row)))
+        drop_pages(model)
         result.evicted.append(telquel.test(row, model, threads, ["-p", 0, "-n", EVICTED_TOKENS, *EVICT]))
 
     def peer_turn() -> None:
@@ -188,8 +198,9 @@ def markdown(result: Slice) -> str:
     evicted = [test["avg_ts"] for test in result.evicted]
     lines.append(line(f"decode {EVICTED_TOKENS}, `--expert-memory 0`", evicted, "experts in memory", decode))
 
-    # The warm-up is one more token.
-    from_disk = median(test["disk_bytes"] for test in result.evicted) / (EVICTED_TOKENS * row.repeats + 1)
+    # The dense weights are read once, and the warm-up is one more token.
+    read = median(test["disk_bytes"] for test in result.evicted) - result.dense_bytes
+    from_disk = read / (EVICTED_TOKENS * row.repeats + 1)
     return (
         table([row.name, "Tokens/s", "Against", "Its tokens/s", "Ratio (range)"], lines)
         + f"\n\nWith `--expert-memory 0`, a token read {from_disk / MB:.0f} MB from the disk, anonymous"

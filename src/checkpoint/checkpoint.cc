@@ -9,6 +9,7 @@
 #include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/spelling.h"
 
 namespace telquel {
 namespace {
@@ -158,7 +159,8 @@ std::vector<std::string> Checkpoint::unread_overrides() const {
   return keys;
 }
 
-void Checkpoint::rename(const std::function<std::string(std::string_view)>& new_name) {
+void Checkpoint::rename(const Renamer& new_name) {
+  renamer_ = new_name;
   Entries renamed;
   while (!entries_.empty()) {
     auto node = entries_.extract(entries_.begin());
@@ -189,8 +191,10 @@ const Tensor* Checkpoint::find(std::string_view name) const {
 
 const Tensor& Checkpoint::take(std::string_view name) {
   const auto found = entries_.find(name);
-  if (found == entries_.end())
-    fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(), quote(name));
+  if (found == entries_.end()) {
+    fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(),
+         quote(spelling_in_files(name, entries_, renamer_)));
+  }
   found->second.use = Use::kTaken;
   return found->second.tensor;
 }

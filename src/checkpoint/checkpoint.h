@@ -26,6 +26,7 @@ class Checkpoint {
     Use use = Use::kUnexpected;
   };
   using Override = std::pair<std::string, std::string>;
+  using Renamer = std::function<std::string(std::string_view name)>;
   using Entries = std::map<std::string, Entry, std::less<>>;
 
   // `path` is a folder, a safetensors file, a shard index or a NANO file.
@@ -47,7 +48,7 @@ class Checkpoint {
   std::vector<std::string> unread_overrides() const;
 
   // Gives each tensor the name that the model uses. An empty name skips it.
-  void rename(const std::function<std::string(std::string_view name)>& new_name);
+  void rename(const Renamer& new_name);
 
   // Until this is called, only the pages that are touched are read: building a program looks at a few bytes
   // in as many as a hundred thousand places.
@@ -79,6 +80,7 @@ class Checkpoint {
   std::set<std::string> warnings_;
   std::vector<Mapping> files_;
   Entries entries_;
+  Renamer renamer_;
 };
 
 }  // namespace telquel
