@@ -71,6 +71,7 @@ class SpeculationTest : public ::testing::Test {
   Model load(const SpeculationOptions& speculation, ModelOptions options = {}) const {
     options.speculation = speculation;
     options.threads = 1;
+    options.isa = "portable";  // so that the same drafts hit on every processor
     return Model(folder_.path().string(), options);
   }
 
@@ -108,7 +109,7 @@ TEST_F(SpeculationTest, ChangesNoBitOfAReply) {
 TEST_F(SpeculationTest, IsOnByDefault) {
   Tokens twice = prompt_;
   twice.insert(twice.end(), prompt_.begin(), prompt_.end());
-  const Model model(folder_.path().string());
+  const Model model(folder_.path().string(), {.isa = "portable"});
   complete(model, twice, {.max_tokens = 0});  // leaves only the last token to compute
   EXPECT_GT(complete(model, twice, {.max_tokens = 20}).drafts.checked, 0);
 }
@@ -228,8 +229,9 @@ TEST_F(SpeculationTest, RequestsShareTheRowsOfAStep) {
 TEST_F(SpeculationTest, SurvivesPreemption) {
   const GenerateOptions options{.max_tokens = 140, .sampling = kSampled};
   for (const SpeculationOptions& speculation : {echoes(16), cousin(16)}) {
-    Engine engine(folder_.path().string(),
-                  {.threads = 1, .context = 192, .parallel = 3, .speculation = speculation});
+    Engine engine(
+        folder_.path().string(),
+        {.isa = "portable", .threads = 1, .context = 192, .parallel = 3, .speculation = speculation});
     SequenceState hoard;  // leaves four of the nine pages
     std::vector<PageCopy> copies;
     ASSERT_TRUE(engine.runtime().pages().extend(hoard, 5 * kPageRows, copies));

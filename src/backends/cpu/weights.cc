@@ -162,10 +162,9 @@ void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
 
 BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice, Residency residency) {
   // Huge pages take in their neighbours, for which there is room only when everything is preloaded.
-  const bool huge = reads_in_place(matrix) && residency == Residency::kPreloaded;
-  if (!reads_in_place(matrix)) residency = Residency::kPreloaded;
-  read_in(matrix.codes, residency, huge);
-  read_in(matrix.scales, residency, huge);
+  const bool huge = residency == Residency::kPreloaded;
+  for (const Plane* plane : {&matrix.codes, &matrix.scales})
+    reads_in_place(matrix) ? read_in(*plane, residency, huge) : fetch_file_pages(plane->extent());
   if (choice.decodes_first) return {};
   BoundWeights bound{{.cols = matrix.cols, .type = codes_of(matrix), .groups = matrix.groups()},
                      matrix.first_row};

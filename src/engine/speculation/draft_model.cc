@@ -84,6 +84,8 @@ std::optional<double> DraftModel::draft(std::span<Request* const> requests,
     const std::vector<Slice>& slices = scheduler_->plan(batch_);
     if (slices.empty()) break;  // older requests hold all the pages
     runtime_.executable().run(batch_);
+    if (batch_.output_rows.empty())
+      break;  // a long prompt is read a batch at a time, while the reply goes on
     for (const Slice& slice : slices) {
       if (slice.outputs == 0) continue;
       extend(static_cast<Shadow&>(*slice.sequence),
