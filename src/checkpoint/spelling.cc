@@ -21,7 +21,7 @@ std::string with_numbers_of(std::string_view name, std::string_view stored) {
     const std::string_view ours = next_number(name);
     const std::string_view theirs = next_number(stored);
     if (ours.empty() || theirs.empty()) return result.append(stored);
-    result.append(stored.data(), theirs.data()).append(ours);
+    result.append(stored.begin(), theirs.begin()).append(ours);
     name.remove_prefix(ours.end() - name.begin());
     stored.remove_prefix(theirs.end() - stored.begin());
   }
