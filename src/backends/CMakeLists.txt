@@ -3,7 +3,9 @@ telquel_layer(backends USES telquel_program EXCLUDE "/cpu/builds/")
 # One copy of the kernels per instruction set. No other file gets these flags.
 function(telquel_kernel_build name)
   target_sources(telquel_backends PRIVATE cpu/builds/${name}.cc)
-  set_source_files_properties(cpu/builds/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}")
+  # Unrolled tiles take minutes to compile under the sanitizers, so a debug build keeps its own level.
+  set(level $<$<NOT:$<CONFIG:Debug>>:-O2>)
+  set_source_files_properties(cpu/builds/${name}.cc PROPERTIES COMPILE_OPTIONS "${level};-fno-math-errno;${ARGN}")
 endfunction()
 
 telquel_kernel_build(portable)
