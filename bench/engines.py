@@ -123,7 +123,8 @@ class InferenceCpp:
 
     def model(self, row: Row, store: Store) -> Path | None:
         # GEN can only decode straight after its prompt.
-        return store.path(row, "nano") if row.nano and row.depth == row.prompt else None
+        # It gets its own copy, or it would map the huge pages that telquel leaves in the page cache.
+        return store.path(row, "nano", "copy") if row.nano and row.depth == row.prompt else None
 
     def measure(self, row: Row, model: Path, threads: int) -> Speeds:
         ids = ",".join(str(index * 7919 % row.config["vocab_size"]) for index in range(row.prompt))

@@ -34,8 +34,8 @@ def write(row: Row, container: Container, weights: str, path: Path) -> None:
 class Store:
     folder: Path
 
-    def path(self, row: Row, container: Container, gguf_format: str | None = None) -> Path:
-        weights = gguf_format or row.layout or row.scheme or row.dtype
+    def path(self, row: Row, container: Container, variant: str | None = None) -> Path:
+        weights = variant or row.layout or row.scheme or row.dtype
         key = hashlib.sha256(json.dumps([row.config, row.dtype], sort_keys=True).encode()).hexdigest()[:12]
         suffix = "" if container == "safetensors" else f".{container}"
         path = self.folder / f"{row.config['model_type']}-{weights}-{key}{suffix}"
