@@ -10,7 +10,7 @@ from bench.layouts import LAYOUTS
 from mixtures import predict
 from reference.cases import TOLERANCE
 from reference.experts import FOLDER, MIXTURES, PICK_MARGIN, POSITIONS, ROUNDED, MixtureTrace
-from reference.traces import checkpoint_digest, kl_by_position
+from reference.traces import kl_by_position, require_traced
 
 CASES = MIXTURES | {ROUNDED.name: ROUNDED}
 # It ends inside a block of either compressor, after the window and the indexer's choice have begun.
@@ -22,10 +22,7 @@ def checkpoint(tmp_path_factory):
     @functools.cache
     def folder_of(name):
         folder = CASES[name].write(tmp_path_factory.mktemp("model"))
-        assert checkpoint_digest(folder) == MixtureTrace.load(name).digest, (
-            f"{name} is not the checkpoint that was traced; see tests/reference/regenerate.py"
-        )
-        return folder
+        return require_traced(name, folder, MixtureTrace.load(name).digest)
 
     return folder_of
 

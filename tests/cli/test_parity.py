@@ -13,7 +13,7 @@ from bench.tensors import with_defaults
 from reference import cases
 from reference.cases import REAL
 from reference.quantised import ONE_OF_EACH_KIND, QUANTISED
-from reference.traces import FOLDER, STEPS, Trace, checkpoint_digest, mean_kl
+from reference.traces import FOLDER, STEPS, Trace, mean_kl, require_traced
 
 TINY = cases.TINY | QUANTISED
 CASES = TINY | REAL
@@ -27,10 +27,7 @@ def checkpoint(tmp_path_factory, hub_model):
     def folder_of(name):
         case, scratch = CASES[name], tmp_path_factory.mktemp("model")
         folder = case.write(scratch) if name in TINY else case.prepare(hub_model(case.repository), scratch)
-        assert checkpoint_digest(folder) == Trace.load(name).digest, (
-            f"{name} is not the checkpoint that was traced; see tests/reference/regenerate.py"
-        )
-        return folder
+        return require_traced(name, folder, Trace.load(name).digest)
 
     return folder_of
 

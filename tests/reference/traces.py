@@ -65,3 +65,11 @@ def checkpoint_digest(folder: Path) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def require_traced(name, folder, digest):
+    """Gives the folder back, if it holds the checkpoint that the case's trace was recorded from."""
+    assert checkpoint_digest(folder) == digest, (
+        f"{name} is not the checkpoint that was traced; see tests/reference/regenerate.py"
+    )
+    return folder

@@ -2,10 +2,9 @@
 
 #define TELQUEL_BUILD avx512_bf16
 #define TELQUEL_SIMD_AVX512
-#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/bf16_table.h"
 #include "backends/cpu/kernels/dense.h"
 #include "backends/cpu/kernels/matmul.h"
-#include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/quantised_bf16.h"
 
 namespace telquel::cpu {
@@ -30,19 +29,12 @@ const MatrixKernel* bf16_product(Codes codes, int64_t group) {
   }
 }
 
-Kernels extend(Kernels kernels) {
-  kernels.name = "avx512+bf16";
-  kernels.bf16_product = bf16_product;
-  kernels.bf16_cache = attention_kernel<Bf16Cache>();
-  kernels.bf16_peak = multiply_add_peak<Bf16Math>;
-  return kernels;
-}
-
 }  // namespace
 }  // namespace avx512_bf16
 
 const Kernels& avx512_bf16_kernels() {
-  static const Kernels kKernels = avx512_bf16::extend(avx512_vnni_kernels());
+  static const Kernels kKernels =
+      avx512_bf16::with_bf16(avx512_vnni_kernels(), "avx512+bf16", avx512_bf16::bf16_product);
   return kKernels;
 }
 

@@ -2,10 +2,9 @@
 
 #define TELQUEL_BUILD neon_bf16
 #define TELQUEL_SIMD_NEON
-#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/bf16_table.h"
 #include "backends/cpu/kernels/dense.h"
 #include "backends/cpu/kernels/matmul.h"
-#include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/quantised_neon_bf16.h"
 
 namespace telquel::cpu {
@@ -27,19 +26,12 @@ const MatrixKernel* bf16_product(Codes codes, int64_t group) {
   }
 }
 
-Kernels extend(Kernels kernels) {
-  kernels.name = "neon+i8mm+bf16";
-  kernels.bf16_product = bf16_product;
-  kernels.bf16_cache = attention_kernel<Bf16Cache>();
-  kernels.bf16_peak = multiply_add_peak<Bf16Math>;
-  return kernels;
-}
-
 }  // namespace
 }  // namespace neon_bf16
 
 const Kernels& neon_bf16_kernels() {
-  static const Kernels kKernels = neon_bf16::extend(neon_i8mm_kernels());
+  static const Kernels kKernels =
+      neon_bf16::with_bf16(neon_i8mm_kernels(), "neon+i8mm+bf16", neon_bf16::bf16_product);
   return kKernels;
 }
 

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/peaks.h"
+
+namespace telquel::cpu::TELQUEL_BUILD {
+
+// Another build's kernels, with this one's bf16 dot products added.
+inline Kernels with_bf16(Kernels kernels, const char* name, decltype(Kernels::bf16_product) product) {
+  kernels.name = name;
+  kernels.bf16_product = product;
+  kernels.bf16_cache = attention_kernel<Bf16Cache>();
+  kernels.bf16_peak = multiply_add_peak<Bf16Math>;
+  return kernels;
+}
+
+}  // namespace telquel::cpu::TELQUEL_BUILD
