@@ -5,63 +5,13 @@
 
 #include "base/error.h"
 #include "chat/paragraphs.h"
+#include "chat/place.h"
 #include "chat/roles.h"
 
 namespace telquel {
 namespace {
 
 using Kind = JsonValue::Kind;
-
-// A value and the way to it, for errors. A missing key reads as null.
-class Place {
- public:
-  Place(const JsonValue& value, std::string_view origin, std::string path = "")
-      : value_(&value), origin_(origin), path_(std::move(path)) {}
-
-  const JsonValue& value() const { return *value_; }
-  bool is(Kind kind) const { return value_->kind == kind; }
-  explicit operator bool() const { return !value_->is_null(); }
-
-  Place operator[](std::string_view key) const {
-    expect(Kind::kObject, "an object");
-    return {(*value_)[key], origin_, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
-  }
-
-  std::vector<Place> items() const {
-    if (*this) expect(Kind::kArray, "a list");
-    std::vector<Place> places;
-    places.reserve(value_->items.size());
-    for (const JsonValue& item : value_->items)
-      places.emplace_back(item, origin_, fmt::format("{}[{}]", path_, places.size()));
-    return places;
-  }
-
-  const JsonValue& object() const { return expect(Kind::kObject, "an object"); }
-  std::string text() const { return expect(Kind::kString, "a string").text; }
-  std::string text_or(std::string_view fallback) const { return *this ? text() : std::string(fallback); }
-  bool flag_or(bool fallback) const {
-    return *this ? expect(Kind::kBoolean, "true or false").text == "true" : fallback;
-  }
-
-  [[noreturn]] void reject(std::string_view complaint, ErrorCode code = ErrorCode::kInvalidArgument) const {
-    fail(code, "{}: {} {}", origin_, path_.empty() ? "the request" : path_, complaint);
-  }
-
-  [[noreturn]] void refuse(std::string_view advice) const {
-    const std::string given = is(Kind::kString) ? fmt::format("is {}, which ", quote(value_->text)) : "";
-    reject(fmt::format("{}is not supported; {}", given, advice), ErrorCode::kUnsupported);
-  }
-
- private:
-  const JsonValue& expect(Kind kind, std::string_view what) const {
-    if (!is(kind)) reject(fmt::format("{}must be {}", *this ? "" : "is missing or null, but ", what));
-    return *value_;
-  }
-
-  const JsonValue* value_;
-  std::string_view origin_;
-  std::string path_;
-};
 
 // Mistral's "thinking" parts are accepted where there is `reasoning` to put them in.
 void read_content(const Place& content, std::string& text, std::string* reasoning) {
