@@ -1,0 +1,1 @@
+"""Runs language-model checkpoints exactly as they were published."""
