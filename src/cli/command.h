@@ -20,6 +20,7 @@ std::unique_ptr<Command> make_tokenize();
 std::unique_ptr<Command> make_inspect();
 std::unique_ptr<Command> make_bench();
 std::unique_ptr<Command> make_pipe();
+std::unique_ptr<Command> make_completion();
 
 // Declares the positional MODEL. Call require_model before using it.
 void declare_model(Flags& flags, std::string& model);

@@ -44,6 +44,22 @@ std::optional<std::string> Flags::parse(int argc, char** argv) {
   return app_->get_subcommands().front()->get_name();
 }
 
+std::vector<Flags::Usage> Flags::all_subcommands() const {
+  std::vector<Usage> usages;
+  const CLI::App& program = *app_->get_parent();
+  for (const CLI::App* command : program.get_subcommands(/*filter=*/nullptr)) {
+    Usage& usage = usages.emplace_back(Usage{command->get_name(), command->get_description()});
+    for (const CLI::Option* option : command->get_options()) {
+      if (option->get_group().empty()) continue;  // hidden from the help
+      Argument& argument = usage.arguments.emplace_back(Argument{
+          {}, option->get_items_expected_max() > 0, option->get_type_name(), option->get_description()});
+      for (const std::string& name : option->get_snames()) argument.names.push_back("-" + name);
+      for (const std::string& name : option->get_lnames()) argument.names.push_back("--" + name);
+    }
+  }
+  return usages;
+}
+
 void Flags::examples(const std::string& text) { app_->footer("Examples:\n" + text); }
 
 void Flags::collect_unknown(std::vector<std::string>& arguments) {

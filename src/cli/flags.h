@@ -25,11 +25,26 @@ class Flags {
  public:
   using Setter = std::function<void(const std::string& value)>;
 
+  struct Argument {
+    std::vector<std::string> names;  // with their dashes; none for a positional argument
+    bool takes_value;
+    std::string placeholder;
+    std::string help;
+  };
+  struct Usage {
+    std::string name;
+    std::string summary;
+    std::vector<Argument> arguments;
+  };
+
   Flags(const std::string& summary, const std::string& version);
   Flags subcommand(const std::string& name, const std::string& summary);
 
   // The subcommand that was chosen, or nothing if the help or the version was printed instead.
   std::optional<std::string> parse(int argc, char** argv);
+
+  // What this subcommand and the program's others have declared.
+  std::vector<Usage> all_subcommands() const;
 
   void section(std::string title) { section_ = std::move(title); }
   void examples(const std::string& text);

@@ -25,6 +25,7 @@ int dispatch(int argc, char** argv) {
       {"inspect", "Describe a checkpoint, and what running it needs, from its headers", make_inspect()},
       {"bench", "Measure prefill and decode speed", make_bench()},
       {"pipe", "Answer GEN requests on standard input with a NANO model", make_pipe()},
+      {"completion", "Print a script that completes telquel's arguments in a shell", make_completion()},
   });
   Flags program("Runs language-model checkpoints exactly as they were published.",
                 "telquel " TELQUEL_VERSION);
