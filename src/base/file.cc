@@ -135,6 +135,10 @@ OutputFile::~OutputFile() {
 
 void OutputFile::write(std::string_view bytes) { write_all(fd_, path_, bytes); }
 
+void OutputFile::seek(int64_t offset) {
+  if (::lseek(fd_, offset, SEEK_SET) < 0) fail_with_errno("seek in", path_);
+}
+
 void OutputFile::commit() {
   if (temporary_.empty()) return;
   const auto give_name = [&] {

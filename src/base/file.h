@@ -52,6 +52,7 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
 
   void write(std::string_view bytes);
+  void seek(int64_t offset);  // for the next write; a pipe cannot
   void commit();
 
  private:

@@ -17,6 +17,7 @@ namespace {
 }
 
 std::atomic<const char*> deadline_message = "";
+std::atomic<int> failure_status = 1;
 
 void set_timer(int64_t microseconds) {
   const itimerval timer{{}, {microseconds / 1'000'000, microseconds % 1'000'000}};
@@ -37,12 +38,14 @@ void clear_deadline() { set_timer(0); }
 
 bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
 
-void install_exit_handlers() {
+void install_exit_handlers(int failure) {
+  failure_status = failure;
   struct sigaction action{};
   action.sa_handler = [](int) { exit_saying("\n", 130); };
   ::sigaction(SIGINT, &action, nullptr);
   action.sa_handler = [](int) {
-    exit_saying("telquel: error: a model file was cut short or became unreadable while in use\n", 1);
+    exit_saying("telquel: error: a model file was cut short or became unreadable while in use\n",
+                failure_status);
   };
   ::sigaction(SIGBUS, &action, nullptr);
 }

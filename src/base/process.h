@@ -7,8 +7,8 @@ namespace telquel {
 bool is_terminal(std::FILE* stream);
 
 // For a command-line program: Ctrl-C exits with 130, and a mapped file that shrinks or cannot be read
-// gives a message and 1 instead of a bus error.
-void install_exit_handlers();
+// gives a message and `failure` instead of a bus error.
+void install_exit_handlers(int failure = 1);
 
 // Unless it is cleared in time, prints `message` (a literal) and exits with 1, even from a hang.
 void set_deadline(double seconds, const char* message);

@@ -19,22 +19,22 @@ struct Entry {
   int64_t end;
 };
 
-[[noreturn]] void fail_truncated(const Path& path, uint64_t size, uint64_t needed) {
-  fail(ErrorCode::kBadFile, "{} is truncated: it has {} bytes but its header needs {}; download it again",
-       path.string(), size, needed);
+[[noreturn]] void fail_truncated(const Path& path, uint64_t size, uint64_t needed, std::string_view remedy) {
+  fail(ErrorCode::kBadFile, "{} is truncated: it has {} bytes but its header needs {}; {}", path.string(),
+       size, needed, remedy);
 }
 
-std::string_view header_of(std::string_view file, const Path& path) {
+std::string_view header_of(std::string_view file, const Path& path, std::string_view remedy) {
   if (file.starts_with("version https://git-lfs")) {
     fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
          path.string());
   }
-  if (file.size() < 9) fail_truncated(path, file.size(), 10);
+  if (file.size() < 9) fail_truncated(path, file.size(), 10, remedy);
   const auto length = load_unaligned<uint64_t>(reinterpret_cast<const std::byte*>(file.data()));
   if (length > kLargestHeader || file[8] != '{') {
     fail(ErrorCode::kBadFile, "{} is not a safetensors file: it does not start with a header", path.string());
   }
-  if (length > file.size() - 8) fail_truncated(path, file.size(), length + 8);
+  if (length > file.size() - 8) fail_truncated(path, file.size(), length + 8, remedy);
   return file.substr(8, length);
 }
 
@@ -83,8 +83,10 @@ simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_vi
 
 }  // namespace
 
-std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path& path) {
-  const std::string_view header = header_of({reinterpret_cast<const char*>(file.data()), file.size()}, path);
+std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path& path,
+                                     std::string_view remedy) {
+  const std::string_view header =
+      header_of({reinterpret_cast<const char*>(file.data()), file.size()}, path, remedy);
   simdjson::dom::parser parser;
   std::vector<Entry> entries;
   for (const auto [name, fields] : parse_object(parser, header, path)) {
@@ -101,10 +103,10 @@ std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path
     end = entry.end;
   }
   const uint64_t needed = 8 + header.size() + end;
-  if (needed > file.size()) fail_truncated(path, file.size(), needed);
+  if (needed > file.size()) fail_truncated(path, file.size(), needed, remedy);
   if (needed < file.size()) {
-    fail(ErrorCode::kBadFile, "{} has {} bytes but its header accounts for {}; download it again",
-         path.string(), file.size(), needed);
+    fail(ErrorCode::kBadFile, "{} has {} bytes but its header accounts for {}; {}", path.string(),
+         file.size(), needed, remedy);
   }
 
   std::vector<Tensor> tensors;

@@ -10,8 +10,10 @@
 
 namespace telquel {
 
-// The tensors of a mapped safetensors file, checked to tile it exactly. Reads the header alone.
-std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path& path);
+// The tensors of a mapped safetensors file, checked to tile it exactly. Reads the header alone. `remedy`
+// ends the message about a file of the wrong length.
+std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path& path,
+                                     std::string_view remedy = "download it again");
 
 // A shard index, as the tensor names that it lists for each file name.
 std::map<std::string, std::vector<std::string>> read_shard_index(const Path& path);

@@ -8,11 +8,6 @@
 namespace telquel {
 namespace {
 
-std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options) {
-  if (!options.tokenizer.empty()) return open_tokenizer(options.tokenizer, options.reporter);
-  return checkpoint.folder().empty() ? nullptr : load_tokenizer(checkpoint.folder(), options.reporter);
-}
-
 // Chat models often end a turn with the tokenizer's token, and keep a config that names another.
 std::vector<TokenId> find_eos(const Checkpoint& checkpoint, const Tokenizer* tokenizer) {
   constexpr std::string_view kKey = "eos_token_id";
@@ -73,6 +68,11 @@ std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter&
     fail(ErrorCode::kNotFound,
          "{} has no tokenizer: no tekken.json, tokenizer.json, or vocab.json with merges.txt", name);
   return tokenizer;
+}
+
+std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options) {
+  if (!options.tokenizer.empty()) return open_tokenizer(options.tokenizer, options.reporter);
+  return checkpoint.folder().empty() ? nullptr : load_tokenizer(checkpoint.folder(), options.reporter);
 }
 
 Engine::Engine(std::string_view name, const ModelOptions& options)

@@ -46,5 +46,7 @@ class Engine {
 
 // The tokenizer that `name` (a file, a folder or a hub name) holds. Throws if it holds none.
 std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter);
+// The one that the options name, or else the checkpoint's own. Null if it has none.
+std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options);
 
 }  // namespace telquel

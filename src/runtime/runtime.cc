@@ -44,7 +44,7 @@ int choose_threads(int requested, const Reporter& reporter) {
   return choice.count;
 }
 
-Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need)
+Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, const Rewrite& rewrite)
     : reporter_(options.reporter),
       threads_(choose_threads(options.threads, reporter_)),
       device_(make_device(options, threads_)) {
@@ -59,8 +59,10 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need)
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
   choose_rounding(name, options);
   choose_taps(options);
+  ModelOptions limits = options;
+  if (rewrite) rewrite(program_, limits);
   narrow_to_outputs(program_);
-  choose_limits(options);
+  choose_limits(limits);
 }
 
 void Runtime::choose_rounding(std::string_view name, const ModelOptions& options) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -15,7 +16,11 @@ namespace telquel {
 // A checkpoint, its program and the device that runs it. Constructing one reads headers alone.
 class Runtime {
  public:
-  Runtime(std::string_view name, const ModelOptions& options, Need need = Need::kEverything);
+  // For diagnostics: changes the program before it is narrowed and planned, and the limits to suit it.
+  using Rewrite = std::function<void(Program& program, ModelOptions& limits)>;
+
+  Runtime(std::string_view name, const ModelOptions& options, Need need = Need::kEverything,
+          const Rewrite& rewrite = {});
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
