@@ -3,6 +3,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "telquel/export.h"
+
 namespace telquel {
 
 enum class ErrorCode {
@@ -18,7 +20,7 @@ enum class ErrorCode {
 };
 
 // The one exception that the library throws. what() is one line that names the cause.
-class Error : public std::runtime_error {
+class TELQUEL_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
   ErrorCode code() const noexcept { return code_; }

@@ -33,7 +33,7 @@ struct DraftCounts {
 };
 
 // One reply in progress. Destroying it cancels the reply.
-class Generation {
+class TELQUEL_API Generation {
  public:
   Generation(Generation&&) noexcept = default;
   Generation& operator=(Generation&&) noexcept;
@@ -60,7 +60,7 @@ class Generation {
 
 // A loaded checkpoint. Copies share it, and any thread may use it. Generations that exist at the same time
 // are computed in one batch, and each gives exactly what it would give alone. Failures throw Error.
-class Model {
+class TELQUEL_API Model {
  public:
   // `name` is a folder, a safetensors or NANO file, or a hub name such as "openai-community/gpt2".
   explicit Model(std::string_view name, const ModelOptions& options = {});

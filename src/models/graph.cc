@@ -5,6 +5,16 @@
 #include "base/error.h"
 
 namespace telquel {
+namespace {
+
+template <class T>
+int32_t find_or_add(std::vector<T>& items, T item) {
+  const auto index = static_cast<int32_t>(std::ranges::find(items, item) - items.begin());
+  if (index == std::ssize(items)) items.push_back(std::move(item));
+  return index;
+}
+
+}  // namespace
 
 std::string Graph::path(std::string_view name) const {
   return fmt::format("{}{}{}", scope_, scope_.empty() || name.empty() ? "" : ".", name);
@@ -17,7 +27,11 @@ Graph Graph::scope(std::string_view name) const {
 }
 
 Graph Graph::layer(std::string_view list, int64_t index) const {
-  Graph inner = scope(fmt::format("{}.{}", list, index));
+  return scope(fmt::format("{}.{}", list, index)).in_layer(index);
+}
+
+Graph Graph::in_layer(int64_t index) const {
+  Graph inner = *this;
   inner.layer_ = static_cast<int32_t>(index);
   return inner;
 }
@@ -34,10 +48,7 @@ Matrix Graph::table(std::string_view name, int64_t rows, int64_t cols) const {
   return take_table(*checkpoint_, path(name), rows, cols);
 }
 
-int32_t Graph::rotary(Rotary rotary) const {
-  program_->rotaries.push_back(std::move(rotary));
-  return static_cast<int32_t>(program_->rotaries.size() - 1);
-}
+int32_t Graph::rotary(Rotary rotary) const { return find_or_add(program_->rotaries, std::move(rotary)); }
 
 Value Graph::emit(std::string_view name, Op op, const std::vector<Value>& inputs, int64_t width) const {
   const auto id = static_cast<ValueId>(program_->values.size());
@@ -91,6 +102,12 @@ Value Graph::linear(std::string_view name, Value x, const Linear& weights) const
   return emit(name, weights, {x}, weights.weight.rows);
 }
 
+Value Graph::part(std::string_view name, Value x, int64_t index, int64_t count) const {
+  const int64_t width = x.width / count;
+  expect_width(name, x, width * count);
+  return emit(name, Columns{index * width, width, x.width}, {x}, width);
+}
+
 Value Graph::activate(std::string_view name, Value x, Activation function) const {
   return emit(name, Activate{function}, {x}, x.width);
 }
@@ -106,19 +123,28 @@ Value Graph::add(std::string_view name, Value a, Value b) const {
 }
 
 Value Graph::rope(std::string_view name, Value x, Rope rope) const {
-  const int64_t head = rope.unturned + 2 * std::ssize(program_->rotaries[rope.rotary].frequencies);
+  const int64_t head =
+      rope.unturned + 2 * std::ssize(program_->rotaries[rope.rotary].frequencies) + rope.trailing;
   expect_width(name, x, x.width / head * head);
   return emit(name, rope, {x}, x.width);
 }
 
 LogId Graph::append(std::string_view name, Value x, PoolInfo kind) const {
-  std::vector<PoolInfo>& pools = program_->pools;
-  const auto pool = static_cast<int32_t>(std::ranges::find(pools, kind) - pools.begin());
-  if (pool == std::ssize(pools)) pools.push_back(kind);
+  const int32_t pool = find_or_add(program_->pools, kind);
   const auto log = static_cast<LogId>(program_->logs.size());
   program_->logs.push_back({path(name), x.width, pool});
   program_->nodes.push_back({Append{log}, {x.id}, kNoValue, layer_});
   return log;
+}
+
+Value Graph::convolve(std::string_view name, Value x, const Matrix& taps,
+                      const std::optional<Matrix>& bias) const {
+  expect_width(name, x, taps.rows);
+  if (taps.cols > kLongestConvolution) {
+    fail(ErrorCode::kUnsupported, "{} has {} taps, and a convolution may have {}", path(name), taps.cols,
+         kLongestConvolution);
+  }
+  return emit(name, Conv{scope(name).append("inputs", x, {taps.cols}), taps, bias}, {}, x.width);
 }
 
 Value Graph::attend(std::string_view name, Value queries, LogId keys, LogId values, Heads heads,

@@ -36,6 +36,7 @@ class Graph {
 
   Graph scope(std::string_view name) const;
   Graph layer(std::string_view list, int64_t index) const;
+  Graph in_layer(int64_t index) const;
   Checkpoint& checkpoint() const { return *checkpoint_; }
   const BuildOptions& options() const { return options_; }
   std::string path(std::string_view name) const;  // an empty name is the scope itself
@@ -54,11 +55,16 @@ class Graph {
   Value layer_norm(std::string_view name, Value x, double epsilon) const;
   Value linear(std::string_view name, Value x, int64_t width, Bias bias = Bias::kNo) const;
   Value linear(std::string_view name, Value x, const Linear& weights) const;
+  // One of `count` equal parts.
+  Value part(std::string_view name, Value x, int64_t index, int64_t count) const;
   Value activate(std::string_view name, Value x, Activation function) const;
   Value glu(std::string_view name, Value gate, Value up, Glu glu) const;
+  Value multiply(std::string_view name, Value a, Value b) const { return glu(name, a, b, {}); }
   Value add(std::string_view name, Value a, Value b) const;
   Value rope(std::string_view name, Value x, Rope rope) const;
   LogId append(std::string_view name, Value x, PoolInfo kind) const;
+  // `taps` has a row for each of x's values.
+  Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias) const;
   Value attend(std::string_view name, Value queries, LogId keys, LogId values, Heads heads,
                double scale) const;
 

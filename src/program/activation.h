@@ -2,6 +2,6 @@
 
 namespace telquel {
 
-enum class Activation { kNone, kRelu, kSilu, kGeluErf, kGeluTanh };
+enum class Activation { kNone, kRelu, kSilu, kGeluErf, kGeluTanh, kSigmoid, kSquaredRelu };
 
 }  // namespace telquel

@@ -20,6 +20,7 @@ void Batch::clear() {
   output_rows.clear();
   page_tables.clear();
   page_copies.clear();
+  inputs.clear();
 }
 
 }  // namespace telquel

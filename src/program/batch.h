@@ -32,6 +32,8 @@ struct Batch {
   std::vector<std::span<const std::vector<PageId>>> page_tables;
   std::vector<PageCopy> page_copies;  // made before anything is written
 
+  std::vector<std::span<const float>> inputs;  // [Input::slot][row * width + column]
+
   int64_t rows() const { return std::ssize(tokens); }
 
   PageId page(int64_t row, int32_t pool, int64_t log_row) const {

@@ -35,6 +35,11 @@ class Counter {
   void add(const AttendShared& op) { weigh(op.sinks); }
   void add(const Compress& op) { weigh(op.bias); }
   void add(const Route& op) { weigh(op.bias); }
+  void add(const Scale& op) { weigh(op.weight); }
+  void add(const Conv& op) {
+    weigh(op.taps);
+    weigh(op.bias);
+  }
   void add(const Norm& op) {
     weigh(op.weight);
     weigh(op.bias);

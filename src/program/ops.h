@@ -21,6 +21,11 @@ struct Embed {
   bool by_position = false;
 };
 
+// () -> the rows that the host supplies in Batch::inputs.
+struct Input {
+  int32_t slot;
+};
+
 // (x) -> weight * x / sqrt(mean(x²) + epsilon) + bias, over each run of group() values.
 struct Norm {
   std::optional<Matrix> weight;
@@ -46,6 +51,13 @@ struct Linear {
   }
 };
 
+// (x) -> of each run of `period` values, `count` from `first`: a part of a fused projection.
+struct Columns {
+  int64_t first;
+  int64_t count;
+  int64_t period;
+};
+
 // (x) -> x as a matrix with FP8 inputs sees it.
 struct RoundToFp8 {
   InputRounding rounding;
@@ -68,7 +80,7 @@ struct Activate {
   Activation function;
 };
 
-// (gate, up) -> f(min(gate, limit)) * clamp(up, -limit, limit).
+// (gate, up) -> f(min(gate, limit)) * clamp(up, -limit, limit). With no function, a plain product.
 struct Glu {
   Activation function;
   float limit = std::numeric_limits<float>::infinity();
@@ -79,18 +91,36 @@ struct Glu {
 // (a, b) -> a + b.
 struct Add {};
 
+// (x) -> x * factor * (offset + weight). The weight is repeated along the row, so one number is a scalar.
+struct Scale {
+  float factor = 1;
+  std::optional<Matrix> weight;
+  float offset = 0;
+};
+
 // (x) -> x with each head's values turned in pairs, by the row's position.
 struct Rope {
   int32_t rotary;            // in Program::rotaries, with a frequency for each pair
   bool interleaved = false;  // pair i is values 2i and 2i + 1, rather than i and i + pairs
   int64_t unturned = 0;      // values at the start of each head, before its pairs
   bool inverse = false;
+  int64_t trailing = 0;  // values at the end of each head, after its pairs
 };
 
 // (x) -> nothing. Stores each row in a log, at the row's position. Where the log has one row for several
 // tokens, the last of them stores it.
 struct Append {
   LogId log;
+};
+
+inline constexpr int64_t kLongestConvolution = 1024;
+
+// () -> the causal convolution of each channel of a log with its row of taps, + bias. The last tap meets
+// the token's own row, and rows before the first are zeros. The log's reach is the number of taps.
+struct Conv {
+  LogId log;
+  Matrix taps;
+  std::optional<Matrix> bias;
 };
 
 // (queries) -> causal attention over the rows that the logs' pool can reach. Each key-value head serves
@@ -192,9 +222,9 @@ struct WriteStreams {};
 // (x) -> the rows of x that Batch::output_rows lists.
 struct TakeOutputs {};
 
-using Op = std::variant<Embed, Norm, Linear, RoundToFp8, RoundToFp4, Hadamard, Activate, Glu, Add, Rope,
-                        Append, Attend, AttendShared, Compress, SelectKeys, Route, Experts, Repeat,
-                        StreamWeights, ReadStreams, WriteStreams, TakeOutputs>;
+using Op = std::variant<Embed, Input, Norm, Linear, Columns, RoundToFp8, RoundToFp4, Hadamard, Activate, Glu,
+                        Add, Scale, Rope, Append, Conv, Attend, AttendShared, Compress, SelectKeys, Route,
+                        Experts, Repeat, StreamWeights, ReadStreams, WriteStreams, TakeOutputs>;
 
 template <class... Kinds>
 bool is_any_of(const Op& op) {

@@ -10,8 +10,8 @@
 namespace telquel {
 namespace {
 
-// Ops that read the batch's tokens or positions index them by row, so they stay with all rows.
-bool can_narrow(const Op& op) { return is_row_wise(op) && !is_any_of<Embed, Rope, Append>(op); }
+// Ops that read the batch's tokens, inputs or positions index them by row, so they stay with all rows.
+bool can_narrow(const Op& op) { return is_row_wise(op) && !is_any_of<Embed, Input, Rope, Append>(op); }
 
 bool has_input_rounding(const Matrix& matrix) {
   if (matrix.input_rounding && matrix.input_rounding->scale.value_or(1) <= 0) {

@@ -55,6 +55,8 @@ struct Rotary {
   int64_t growth_period = 1;
   int64_t block = 1;  // positions are rounded down to a multiple of this
 
+  bool operator==(const Rotary&) const = default;
+
   float angle(int64_t position, size_t pair) const {
     return static_cast<float>(position - position % block) * frequencies[pair];
   }
@@ -85,7 +87,7 @@ struct Program {
 
 // Whether each row of the output depends on the same row of the inputs alone.
 inline bool is_row_wise(const Op& op) {
-  return !is_any_of<Attend, AttendShared, Compress, SelectKeys, TakeOutputs>(op);
+  return !is_any_of<Conv, Attend, AttendShared, Compress, SelectKeys, TakeOutputs>(op);
 }
 
 }  // namespace telquel

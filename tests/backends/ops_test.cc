@@ -22,7 +22,8 @@ TEST_P(RowTest, Norms) {
 
 TEST_P(RowTest, ActivationsFromTinyToHuge) {
   for (const Activation function :
-       {Activation::kRelu, Activation::kSilu, Activation::kGeluErf, Activation::kGeluTanh}) {
+       {Activation::kNone, Activation::kRelu, Activation::kSilu, Activation::kGeluErf, Activation::kGeluTanh,
+        Activation::kSigmoid, Activation::kSquaredRelu}) {
     for (const int exponent : {-3, 0, 2, 4, 9, 30}) {
       expect_agreement(add(Activate{function}, {input(37, exponent)}, 37), 6, kTolerance);
       expect_agreement(add(Glu{function}, {input(37, exponent), input(37)}, 37), 6, kTolerance);
@@ -33,6 +34,29 @@ TEST_P(RowTest, ActivationsFromTinyToHuge) {
 TEST_P(RowTest, PositionsAndAddition) {
   const ValueId positions = add(Embed{dense(DType::kF16, 9, 19), true}, {}, 19);
   expect_agreement(add(Add{}, {input(19), positions}, 19), 9, 0);
+}
+
+TEST_P(RowTest, Columns) {
+  expect_agreement(add(Columns{3, 19, 40}, {input(40)}, 19), 4, 0);
+  expect_agreement(add(Columns{6, 2, 8}, {input(40)}, 10), 4, 0);
+}
+
+TEST_P(RowTest, Scales) {
+  expect_agreement(add(Scale{0.3F}, {input(35)}, 35), 4, kTolerance);
+  for (const int count : {1, 7, 35})
+    expect_agreement(add(Scale{-2.5F, dense(DType::kF16, 1, count), 1}, {input(35)}, 35), 4, kTolerance);
+}
+
+TEST_P(RowTest, ConvolutionsAcrossPages) {
+  for (const auto& [width, taps] : {std::pair{1, 1}, {37, 3}, {16, 4}, {5, 70}}) {
+    make_16_bit();
+    program_.pools.push_back({taps});
+    program_.logs.push_back({"", width, 0});
+    program_.nodes.push_back({Append{0}, {add(Scale{0.3F}, {input(width)}, width)}});
+    Conv conv{0, dense(DType::kF32, width, taps)};
+    if (taps > 3) conv.bias = dense(DType::kBf16, 1, width);
+    expect_agreement(add(conv, {}, width), 140, kTolerance);
+  }
 }
 
 TEST_P(RowTest, RoundingToFp8IsExact) {
@@ -66,6 +90,8 @@ TEST_P(RowTest, PartialAndInverseRope) {
   for (const bool interleaved : {false, true}) {
     program_.rotaries.push_back({.frequencies = {1, 0.3F, 0.01F}, .block = 4});
     expect_agreement(add(Rope{0, interleaved, 5, true}, {input(33)}, 33), 10, kTolerance);
+    program_.rotaries.push_back({.frequencies = {1, 0.3F, 0.01F}});
+    expect_agreement(add(Rope{.interleaved = interleaved, .trailing = 5}, {input(33)}, 33), 10, kTolerance);
   }
 }
 

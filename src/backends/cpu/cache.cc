@@ -55,6 +55,8 @@ CacheLayout::CacheLayout(const Program& program, bool use_bf16)
     } else if (const auto* compress = std::get_if<Compress>(&node.op)) {
       place(program, compress->values, Form::kExactRows, 1);
       place(program, compress->scores, Form::kExactRows, 1);
+    } else if (const auto* conv = std::get_if<Conv>(&node.op)) {
+      place(program, conv->log, Form::kExactRows, 1);
     } else if (const auto* select = std::get_if<SelectKeys>(&node.op)) {
       place(program, select->keys, Form::kKeys, 1);
     }

@@ -199,6 +199,9 @@ struct Kernels {
   void (*clamp)(const float* x, int64_t count, float low, float high, float* out);
   // out = scales[0] * rows[0] + scales[1] * rows[1] + ..., in that order. Null scales are ones.
   void (*sum_rows)(const float* const* rows, const float* scales, int64_t terms, int64_t count, float* out);
+  // out = bias + rows[0] * taps[0] + rows[1] * taps[1] + ..., where `taps` is [terms][count].
+  void (*convolve)(const float* const* rows, const float* taps, int64_t terms, const float* bias,
+                   int64_t count, float* out);
   void (*pool)(const PoolSlot* slots, int64_t slot_count, int64_t count, float* out);
   // With a null `scale`, the largest magnitude sets it.
   void (*round_to_fp8)(const float* x, int64_t count, const float* scale, float* out);

@@ -25,10 +25,20 @@ struct Binder {
   const float* in(int index, int64_t row) const { return step.row(node.inputs[index], row); }
   float* out(int64_t row) const { return step.row(node.output, row); }
 
+  const float* exact_row(LogId log, int64_t row, int64_t index) const {
+    return reinterpret_cast<const float*>(step.cache->log_row(log, *step.batch, row, index));
+  }
+
   RowAction operator()(const Embed& op) const {
     return [*this, &op](int64_t row) {
       const int32_t index = (op.by_position ? step.batch->positions : step.batch->tokens)[row];
       op.table.decode_row(index, {out(row), static_cast<size_t>(op.table.cols)});
+    };
+  }
+
+  RowAction operator()(const Input& op) const {
+    return [*this, &op](int64_t row) {
+      std::copy_n(&step.batch->inputs[op.slot][row * width()], width(), out(row));
     };
   }
 
@@ -39,6 +49,13 @@ struct Binder {
         step.kernels.norm(in(0, row) + i, weight.data(), op.bias ? bias.data() : nullptr, op.group(),
                           op.epsilon, op.centred, out(row) + i);
       }
+    };
+  }
+
+  RowAction operator()(const Columns& op) const {
+    return [*this, &op](int64_t row) {
+      for (int64_t run = 0; run < width() / op.count; ++run)
+        std::copy_n(in(0, row) + run * op.period + op.first, op.count, out(row) + run * op.count);
     };
   }
 
@@ -76,15 +93,45 @@ struct Binder {
     return elementwise(Activation::kNone, kNoValue, node.inputs[1]);
   }
 
+  RowAction operator()(const Scale& op) const {
+    const std::vector<float> weight = op.weight ? op.weight->decoded_row(0) : std::vector<float>{1};
+    std::vector<float> factors(width());
+    for (size_t i = 0; i < factors.size(); ++i) factors[i] = op.offset + weight[i % weight.size()];
+    return [*this, &op, factors = std::move(factors)](int64_t row) {
+      step.kernels.finish(in(0, row), width(),
+                          {.scale = op.factor, .row_scales = factors.data(), .out = {out(row)}});
+    };
+  }
+
   RowAction operator()(const Rope& op) const {
     return [*this, &op, pairs = std::ssize(step.program.rotaries[op.rotary].frequencies)](int64_t row) {
       const float* angles =
           step.angles[op.rotary] + row * kAnglesPerPair * pairs + (op.inverse ? 2 * pairs : 0);
-      for (int64_t i = 0; i < width(); i += op.unturned + 2 * pairs) {
+      const int64_t turned_end = op.unturned + 2 * pairs;
+      for (int64_t i = 0; i < width(); i += turned_end + op.trailing) {
         std::copy_n(in(0, row) + i, op.unturned, out(row) + i);
+        std::copy_n(in(0, row) + i + turned_end, op.trailing, out(row) + i + turned_end);
         (op.interleaved ? rotate_neighbours : step.kernels.rotate)(in(0, row) + i + op.unturned, angles,
                                                                    pairs, out(row) + i + op.unturned);
       }
+    };
+  }
+
+  RowAction operator()(const Conv& op) const {
+    const int64_t length = op.taps.cols;
+    std::vector<float> taps(length * width());  // [tap][channel]
+    for (int64_t channel = 0; channel < width(); ++channel) {
+      const std::vector<float> own = op.taps.decoded_row(channel);
+      for (int64_t tap = 0; tap < length; ++tap) taps[tap * width() + channel] = own[tap];
+    }
+    return [*this, &op, length, taps = std::move(taps),
+            bias = op.bias ? op.bias->decoded_row(0) : std::vector<float>(width())](int64_t row) {
+      const int64_t end = step.batch->positions[row] + 1;
+      const int64_t terms = std::min(end, length);
+      std::array<const float*, kLongestConvolution> rows;
+      for (int64_t i = 0; i < terms; ++i) rows[i] = exact_row(op.log, row, end - terms + i);
+      step.kernels.convolve(rows.data(), &taps[(length - terms) * width()], terms, bias.data(), width(),
+                            out(row));
     };
   }
 
@@ -101,10 +148,8 @@ struct Binder {
       int64_t count = 0;
       for (int64_t p = std::max<int64_t>(0, end - (op.overlaps ? 2 : 1) * block); p < end; ++p) {
         const int64_t half = op.overlaps && p >= end - block ? width() : 0;
-        const auto stored = [&](LogId log) {
-          return reinterpret_cast<const float*>(step.cache->log_row(log, *step.batch, row, p)) + half;
-        };
-        slots[count++] = {stored(op.values), stored(op.scores), &bias[p % block][half]};
+        slots[count++] = {exact_row(op.values, row, p) + half, exact_row(op.scores, row, p) + half,
+                          &bias[p % block][half]};
       }
       step.kernels.pool(slots.data(), count, width(), out(row));
     };

@@ -40,14 +40,17 @@ struct Evaluator {
 
   // row_ops.cc
   Table compute(const Embed& op) const;
+  Table compute(const Input& op) const;
   Table compute(const Norm& op) const;
   Table compute(const Linear& op) const;
+  Table compute(const Columns& op) const;
   Table compute(const RoundToFp8& op) const;
   Table compute(const RoundToFp4& op) const;
   Table compute(const Hadamard& op) const;
   Table compute(const Activate& op) const;
   Table compute(const Glu& op) const;
   Table compute(const Add& op) const;
+  Table compute(const Scale& op) const;
   Table compute(const Rope& op) const;
   Table compute(const Route& op) const;
   Table compute(const Experts& op) const;
@@ -55,6 +58,7 @@ struct Evaluator {
 
   // log_ops.cc
   Table compute(const Append& op);
+  Table compute(const Conv& op);
   Table compute(const Attend& op);
   Table compute(const AttendShared& op);
   Table compute(const Compress& op);

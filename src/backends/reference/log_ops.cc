@@ -36,6 +36,22 @@ Table Evaluator::compute(const Append& op) {
   return {};
 }
 
+Table Evaluator::compute(const Conv& op) {
+  const Row bias = op.bias ? op.bias->decoded_row(0) : Row(width());
+  Table out(batch->rows(), Row(width()));
+  for (int64_t c = 0; c < width(); ++c) {
+    const Row taps = op.taps.decoded_row(c);
+    for (int64_t r = 0; r < batch->rows(); ++r) {
+      const int64_t first = batch->positions[r] + 1 - op.taps.cols;
+      double sum = bias[c];
+      for (int64_t p = std::max<int64_t>(first, 0); p <= batch->positions[r]; ++p)
+        sum += double{taps[p - first]} * log_row(op.log, r, p)[c];
+      out[r][c] = static_cast<float>(sum);
+    }
+  }
+  return out;
+}
+
 Table Evaluator::compute(const Attend& op) {
   Table out = input(0);
   for (int64_t r = 0; r < batch->rows(); ++r) {

@@ -20,6 +20,10 @@ double apply(Activation function, double x) {
       return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
     case Activation::kGeluTanh:
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Activation::kSquaredRelu:
+      return std::max(x, 0.0) * std::max(x, 0.0);
     case Activation::kNone:
       break;
   }
@@ -123,6 +127,15 @@ Table Evaluator::compute(const Embed& op) const {
   return out;
 }
 
+Table Evaluator::compute(const Input& op) const {
+  Table out;
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    const std::span<const float> row = batch->inputs[op.slot].subspan(r * width(), width());
+    out.emplace_back(row.begin(), row.end());
+  }
+  return out;
+}
+
 Table Evaluator::compute(const Norm& op) const {
   const int64_t group = op.group();
   const Row weight = op.weight ? op.weight->decoded_row(0) : Row(group, 1);
@@ -145,6 +158,11 @@ Table Evaluator::compute(const Norm& op) const {
 
 Table Evaluator::compute(const Linear& op) const {
   return multiply(op.weight, input(0), op.bias ? op.bias->decoded_row(0) : Row(op.weight.rows), op.groups);
+}
+
+Table Evaluator::compute(const Columns& op) const {
+  return tabulate(
+      [&](size_t r, size_t c) { return input(0)[r][c / op.count * op.period + op.first + c % op.count]; });
 }
 
 Table Evaluator::compute(const RoundToFp8& op) const {
@@ -183,13 +201,20 @@ Table Evaluator::compute(const Add& /*op*/) const {
   return tabulate([&](size_t r, size_t c) { return input(0)[r][c] + input(1)[r][c]; });
 }
 
+Table Evaluator::compute(const Scale& op) const {
+  const Row weight = op.weight ? op.weight->decoded_row(0) : Row{1};
+  return tabulate([&](size_t r, size_t c) {
+    return double{input(0)[r][c]} * op.factor * (double{op.offset} + weight[c % weight.size()]);
+  });
+}
+
 Table Evaluator::compute(const Rope& op) const {
   const Rotary& rotary = program.rotaries[op.rotary];
   const int64_t pairs = std::ssize(rotary.frequencies);
   return tabulate([&](size_t r, size_t c) -> double {
     const Row& x = input(0)[r];
-    const int64_t i = static_cast<int64_t>(c) % (op.unturned + 2 * pairs) - op.unturned;
-    if (i < 0) return x[c];
+    const int64_t i = static_cast<int64_t>(c) % (op.unturned + 2 * pairs + op.trailing) - op.unturned;
+    if (i < 0 || i >= 2 * pairs) return x[c];
     const int64_t distance = op.interleaved ? 1 : pairs;
     const double angle = rotary.angle(batch->positions[r], (op.interleaved ? i / 2 : i) % pairs);
     const double partner = i / distance % 2 == 0 ? -x[c + distance] : x[c - distance];

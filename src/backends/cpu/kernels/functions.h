@@ -41,6 +41,8 @@ TELQUEL_INLINE Vec normal_cdf(Vec x) {
 template <Activation kFunction>
 TELQUEL_INLINE Vec activate(Vec x) {
   if constexpr (kFunction == Activation::kRelu) return x < 0 ? Vec{} : x;
+  if constexpr (kFunction == Activation::kSquaredRelu) return x < 0 ? Vec{} : x * x;
+  if constexpr (kFunction == Activation::kSigmoid) return sigmoid(x);
   if constexpr (kFunction == Activation::kSilu) return x * sigmoid(x);
   if constexpr (kFunction == Activation::kGeluErf) return x * normal_cdf(x);
   if constexpr (kFunction == Activation::kGeluTanh) {

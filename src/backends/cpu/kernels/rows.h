@@ -49,6 +49,16 @@ inline void sum_rows(const float* const* rows, const float* scales, int64_t term
   }
 }
 
+inline void convolve(const float* const* rows, const float* taps, int64_t terms, const float* bias,
+                     int64_t count, float* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vec sum = load_some(bias + i, count - i);
+    for (int64_t term = 0; term < terms; ++term)
+      sum = fma(load_some(rows[term] + i, count - i), load_some(taps + term * count + i, count - i), sum);
+    store_some(out + i, count - i, sum);
+  }
+}
+
 inline void pool(const PoolSlot* slots, int64_t slot_count, int64_t count, float* out) {
   for (int64_t i = 0; i < count; i += kLanes) {
     const auto score = [&](int64_t s) {
@@ -129,6 +139,10 @@ inline void finish_tokens(Strided<const float> sums, int64_t count, int64_t firs
       return finish_with<Activation::kGeluErf>(sums, count, first, end, e);
     case Activation::kGeluTanh:
       return finish_with<Activation::kGeluTanh>(sums, count, first, end, e);
+    case Activation::kSigmoid:
+      return finish_with<Activation::kSigmoid>(sums, count, first, end, e);
+    case Activation::kSquaredRelu:
+      return finish_with<Activation::kSquaredRelu>(sums, count, first, end, e);
   }
 }
 

@@ -51,6 +51,7 @@ constexpr Kernels make_kernels(const char* name) {
       .scale = scale,
       .clamp = clamp,
       .sum_rows = sum_rows,
+      .convolve = convolve,
       .pool = pool,
       .round_to_fp8 = round_to_fp8,
       .rotate = rotate,
