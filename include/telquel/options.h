@@ -45,6 +45,7 @@ struct ModelOptions {
   int64_t context = 0;            // 0: the model's own, or as much of it as memory holds
   int parallel = 8;               // generations that advance together; more wait their turn
   std::string tokenizer;          // a file, folder or hub name, instead of the model's own
+  std::string architecture;       // a description, instead of the architecture.json beside the weights
   std::string chat_template;      // a Jinja file, instead of the model's own chat format
   // Replace values of config.json and generation_config.json: a dotted key, and JSON or plain text.
   std::vector<std::pair<std::string, std::string>> overrides;

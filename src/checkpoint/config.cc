@@ -154,8 +154,12 @@ std::string Config::text(std::string_view key, std::optional<std::string_view> f
 std::string Config::spelling(std::string_view key) const {
   const Json* value = find(key);
   if (value == nullptr) return "";
-  return value->is_string() ? value->get<std::string>()
-                            : value->dump(-1, ' ', false, Json::error_handler_t::replace);
+  return value->is_string() ? value->get<std::string>() : json(key);
+}
+
+std::string Config::json(std::string_view key) const {
+  const Json* value = find(key);
+  return value == nullptr ? "null" : value->dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::vector<int64_t> Config::integers(std::string_view key) const {

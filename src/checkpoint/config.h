@@ -45,6 +45,7 @@ class Config {
   std::string text(std::string_view key, std::optional<std::string_view> fallback = {}) const;
   // A string as it is, any other value as JSON, and nothing when absent: for keys whose type varies.
   std::string spelling(std::string_view key) const;
+  std::string json(std::string_view key) const;  // "null" when absent
   // Empty when absent. A lone value reads as a list of one.
   std::vector<int64_t> integers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;

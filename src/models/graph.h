@@ -24,6 +24,7 @@ struct Heads {
 
 struct BuildOptions {
   bool published_rounding = false;  // round activations wherever the model's makers do
+  Path description;                 // of the architecture, instead of the checkpoint's own
 };
 
 // What a model is written against. Each call takes the weights that it names from the checkpoint, checks
@@ -32,7 +33,7 @@ struct BuildOptions {
 class Graph {
  public:
   Graph(Checkpoint& checkpoint, Program& program, BuildOptions options)
-      : checkpoint_(&checkpoint), program_(&program), options_(options) {}
+      : checkpoint_(&checkpoint), program_(&program), options_(std::move(options)) {}
 
   Graph scope(std::string_view name) const;
   Graph layer(std::string_view list, int64_t index) const;
