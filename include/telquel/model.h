@@ -18,10 +18,24 @@ class ChatFormat;
 class Engine;
 class Request;
 
+// Natural logarithms of the model's own probabilities for one place in a text. No sampling option changes
+// them.
+struct Logprobs {
+  struct Alternative {
+    TokenId id;
+    float logprob;
+    bool operator==(const Alternative&) const = default;
+  };
+  float logprob = 0;             // of the token that is there
+  std::vector<Alternative> top;  // the likeliest tokens, best first; ties go to the lowest id
+  bool operator==(const Logprobs&) const = default;
+};
+
 struct Token {
   TokenId id;
   // Valid UTF-8. Text that is half a character, or might begin a stop string, comes with a later token.
   std::string text;
+  std::optional<Logprobs> logprobs;  // see GenerateOptions::logprobs
 };
 
 enum class FinishReason { kNotFinished, kEndOfText, kStopString, kMaxTokens, kContextFull, kCancelled };
@@ -41,11 +55,20 @@ class TELQUEL_API Generation {
   // Computes until this reply has another token, or has ended. An end-of-text token is returned too.
   std::optional<Token> next();
 
+  // For callers that have work to do between steps: runs at most one, and returns whether next() would now
+  // return without computing.
+  bool advance();
+
   // Known once next() has returned nothing.
   FinishReason finish_reason() const;
 
   // How much of the prompt did not have to be computed: see GenerateOptions::reuse_prefix.
+  // Known once next() has returned.
   int64_t reused_tokens() const;
+
+  // Of each token of the prompt but the first: see GenerateOptions::prompt_logprobs. Known once next() has
+  // returned.
+  const std::vector<Logprobs>& prompt_logprobs() const;
 
   // Known once next() has returned nothing.
   DraftCounts drafts() const;
@@ -71,9 +94,10 @@ class TELQUEL_API Model {
   int64_t heads() const;  // of attention, in a layer
   bool has_tokenizer() const;
 
-  // Adds what the model expects at the start of a text, such as its BOS token.
-  std::vector<TokenId> encode(std::string_view text) const;
-  std::string decode(std::span<const TokenId> ids) const;
+  // `add_special` adds what the model expects at the start of a text, such as its BOS token.
+  std::vector<TokenId> encode(std::string_view text, bool add_special = true) const;
+  // `keep_special` spells out control tokens, which otherwise have no text.
+  std::string decode(std::span<const TokenId> ids, bool keep_special = false) const;
 
   // Whether encode() can take a conversation: the model has a native format or a chat template.
   bool has_chat_format() const;

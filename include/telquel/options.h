@@ -39,6 +39,11 @@ struct ModelOptions {
   bool published_rounding = false;
   // The most bytes of routed experts that are kept in memory between steps.
   std::optional<std::int64_t> expert_memory_bytes;
+  // The most bytes of attention state, for running generations and the prefix cache together. They are taken
+  // as they fill, and never beyond what memory can spare, so INT64_MAX asks for all of that. A context of 0
+  // shrinks to fit; any other gets the room that it needs. If this is not set, there is room for `parallel`
+  // contexts, and the prefix cache keeps about as much as has ever been in use at once.
+  std::optional<std::int64_t> cache_bytes;
   std::optional<int64_t> layers;  // for debugging: run only this many
   int threads = 0;                // 0: one per physical core, within the affinity mask and the cgroup quota
   int batch_size = 512;           // tokens per step
@@ -58,11 +63,14 @@ struct ModelOptions {
 // What is not set comes from the model's generation_config.json. They apply in this order.
 struct SamplingOptions {
   std::optional<double> repetition_penalty;  // on every token so far, the prompt's too; 1 is off
-  std::optional<double> temperature;         // below 1e-5 is greedy
-  std::optional<int64_t> top_k;              // 0 is off
-  std::optional<double> top_p;               // 1 is off
-  std::optional<double> min_p;               // 0 is off
-  std::optional<uint64_t> seed;              // a fresh one if not set
+  double presence_penalty = 0;               // taken from the logit of each token that the reply holds
+  double frequency_penalty = 0;              // the same, for each time that it does
+  std::vector<std::pair<TokenId, double>> logit_bias;  // added to a token's logit; -infinity bans it
+  std::optional<double> temperature;                   // below 1e-5 is greedy
+  std::optional<int64_t> top_k;                        // 0 is off
+  std::optional<double> top_p;                         // 1 is off
+  std::optional<double> min_p;                         // 0 is off
+  std::optional<uint64_t> seed;                        // a fresh one if not set
 };
 
 // The times are those of the whole step, which other generations may share.
@@ -81,8 +89,15 @@ struct GenerateOptions {
   SamplingOptions sampling;
   std::vector<std::string> stop;  // the text ends before the first of these
   bool ignore_eos = false;
-  // Skips the start of the prompt that the last generation to end had computed. The result is the same.
+  std::string json_schema;  // unless it is empty, the reply is JSON that satisfies it
+  // Skips the start of the prompt if the prefix cache holds it, and leaves its own work there. The result is
+  // the same.
   bool reuse_prefix = true;
+
+  // If set, each Token has its Logprobs, with this many alternatives, from 0 to 100.
+  std::optional<int> logprobs;
+  // Fills Generation::prompt_logprobs(), with as many alternatives. The whole prompt is then computed.
+  bool prompt_logprobs = false;
 
   // If set, these are the reply instead of sampled tokens, and logits follow every one, the last too.
   std::optional<std::vector<TokenId>> forced;

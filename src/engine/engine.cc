@@ -76,7 +76,10 @@ std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const Mod
 }
 
 Engine::Engine(std::string_view name, const ModelOptions& options)
-    : runtime_(name, options),
+    : draft_runtime_(plan_draft_model(options)),
+      runtime_(name, options, Need::kEverything, nullptr,
+               {.taken = draft_runtime_ ? draft_runtime_->most_bytes() : 0}),
+      parallel_(options.parallel),
       tokenizer_(tokenizer_for(runtime_.checkpoint(), options)),
       traits_{tokenizer_.get(), find_eos(runtime_.checkpoint(), tokenizer_.get()), runtime_.limits().context,
               runtime_.program().vocabulary()},
@@ -84,7 +87,7 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
   resolve_sampling({}, runtime_.checkpoint().generation_config());  // a bad default is an error of the model
   runtime_.warn_of_unused_overrides();
   if (options.speculation.enabled) {
-    speculator_ = std::make_unique<Speculator>(options, runtime_, traits_, sampler_);
+    speculator_ = std::make_unique<Speculator>(options, runtime_, draft_runtime_.get(), traits_, sampler_);
   } else if (!options.speculation.draft_model.empty()) {
     fail(ErrorCode::kInvalidArgument, "a draft model is named, but speculation is off");
   }
@@ -93,14 +96,49 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
   scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), options.parallel);
 }
 
-std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, GenerateOptions options) {
+std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, GenerateOptions options,
+                                        std::unique_ptr<Constraint> constraint) {
+  return start(prepare(prompt, std::move(options), std::move(constraint)));
+}
+
+std::unique_ptr<Request> Engine::prepare(std::span<const TokenId> prompt, GenerateOptions options,
+                                         std::unique_ptr<Constraint> constraint) {
+  std::unique_lock lock(config_mutex_);
+  Sampling sampling = resolve_sampling(options.sampling, runtime_.checkpoint().generation_config());
+  lock.unlock();
+  return std::make_unique<Request>(prompt, std::move(options), std::move(constraint), std::move(sampling),
+                                   traits_);
+}
+
+std::shared_ptr<Request> Engine::start(std::unique_ptr<Request> request) {
   std::unique_lock lock(mutex_);
-  const Sampling sampling = resolve_sampling(options.sampling, runtime_.checkpoint().generation_config());
-  const bool reuse = options.reuse_prefix && !options.on_tap;  // taps are wanted from the first position
-  auto request = std::make_unique<Request>(prompt, std::move(options), sampling, traits_);
-  scheduler_->add(*request, reuse);
+  scheduler_->add(*request);
   lock.unlock();
   return {request.release(), [this](Request* dropped) { discard(std::unique_ptr<Request>(dropped)); }};
+}
+
+bool Engine::advance(const Request& request) {
+  const std::lock_guard lock(mutex_);
+  if (!request.has_output() && !request.finished()) step();
+  return request.has_output() || request.finished();
+}
+
+void Engine::advance() {
+  const std::lock_guard lock(mutex_);
+  step();
+}
+
+void Engine::cancel(Request& request) {
+  const std::lock_guard lock(mutex_);
+  request.cancel();
+  remove(request);
+}
+
+EngineCounters Engine::counters() {
+  const std::lock_guard lock(mutex_);
+  EngineCounters counters = scheduler_->counters();
+  counters.generated_tokens = generated_tokens_;
+  return counters;
 }
 
 std::optional<Token> Engine::next(Request& request) {
@@ -121,7 +159,22 @@ void Engine::remove(Request& request) {
   scheduler_->remove(request);
 }
 
+// A step that fails may have left any page half written, so it ends every request.
 void Engine::step() {
+  try {
+    run_batch();
+  } catch (...) {
+    while (!scheduler_->queue().empty()) {
+      auto& request = static_cast<Request&>(*scheduler_->queue().back());
+      request.abort(std::current_exception());
+      request.uses_cache = false;
+      remove(request);
+    }
+  }
+}
+
+void Engine::run_batch() {
+  scheduler_->admit();
   if (speculator_) speculator_->propose(scheduler_->decoding(), scheduler_->spare_rows());
   const std::vector<Slice>& slices = scheduler_->plan(batch_);
   const Stopwatch clock;
@@ -129,7 +182,9 @@ void Engine::step() {
   if (speculator_) speculator_->record_step(slices, clock.seconds());
   for (const Slice& slice : slices) {
     auto& request = static_cast<Request&>(*slice.sequence);
+    const int64_t before = request.generated();
     attend_to(request, [&] { deliver(slice, request); });
+    generated_tokens_ += request.generated() - before;
     scheduler_->settle(slice);
     if (request.finished()) remove(request);
   }

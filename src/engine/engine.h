@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "base/fair_mutex.h"
 #include "engine/request.h"
@@ -17,9 +18,23 @@ class Engine {
 
   const ModelTraits& traits() const { return traits_; }
 
+  int64_t parallel() const { return parallel_; }
+
   // Dropping the request cancels it. The engine must outlive it.
-  std::shared_ptr<Request> submit(std::span<const TokenId> prompt, GenerateOptions options);
+  std::shared_ptr<Request> submit(std::span<const TokenId> prompt, GenerateOptions options,
+                                  std::unique_ptr<Constraint> constraint = nullptr);
   std::optional<Token> next(Request& request);
+  // Runs a step unless next() needs none, and returns whether it now needs none.
+  bool advance(const Request& request);
+
+  // The halves of submit(). The first does all the checking, and never waits for a step.
+  std::unique_ptr<Request> prepare(std::span<const TokenId> prompt, GenerateOptions options,
+                                   std::unique_ptr<Constraint> constraint);
+  std::shared_ptr<Request> start(std::unique_ptr<Request> request);
+  // Runs one step. There must be an unfinished request.
+  void advance();
+  void cancel(Request& request);
+  EngineCounters counters();
 
   // For diagnostics, with no other thread in the engine.
   Runtime& runtime() { return runtime_; }
@@ -29,11 +44,15 @@ class Engine {
   void discard(std::unique_ptr<Request> request);
   void remove(Request& request);
   void step();
+  void run_batch();
   void deliver(const Slice& slice, Request& request);
   void deliver_taps(const Slice& slice, int64_t rows, Request& request);
   void deliver_logits(int64_t output, Request& request);
 
+  std::unique_ptr<Runtime>
+      draft_runtime_;  // null without a draft model; first, as it takes its share of memory
   Runtime runtime_;
+  int64_t parallel_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ModelTraits traits_;
   Sampler sampler_;
@@ -41,7 +60,9 @@ class Engine {
   std::unique_ptr<Speculator> speculator_;  // null if speculation is off
   Batch batch_;
   double sampling_seconds_ = 0;
+  int64_t generated_tokens_ = 0;
   FairMutex mutex_;
+  std::mutex config_mutex_;  // a config notes the keys that are read
 };
 
 // The tokenizer that `name` (a file, a folder or a hub name) holds. Throws if it holds none.

@@ -35,9 +35,13 @@ Generation& Generation::operator=(Generation&& other) noexcept {
 
 std::optional<Token> Generation::next() { return engine_->next(*request_); }
 
+bool Generation::advance() { return engine_->advance(*request_); }
+
 FinishReason Generation::finish_reason() const { return request_->finish_reason(); }
 
 int64_t Generation::reused_tokens() const { return request_->reused; }
+
+const std::vector<Logprobs>& Generation::prompt_logprobs() const { return request_->prompt_logprobs; }
 
 DraftCounts Generation::drafts() const { return request_->drafts; }
 
@@ -62,13 +66,15 @@ int64_t Model::heads() const {
 
 bool Model::has_tokenizer() const { return engine_->traits().tokenizer != nullptr; }
 
-std::vector<TokenId> Model::encode(std::string_view text) const {
+std::vector<TokenId> Model::encode(std::string_view text, bool add_special) const {
   const Tokenizer& tokenizer = tokenizer_of(*engine_);
-  return tokenizer.encode(text, tokenizer.prompt_options());
+  EncodeOptions options = tokenizer.prompt_options();
+  options.add_special &= add_special;
+  return tokenizer.encode(text, options);
 }
 
-std::string Model::decode(std::span<const TokenId> ids) const {
-  return telquel::decode(tokenizer_of(*engine_), ids, false);
+std::string Model::decode(std::span<const TokenId> ids, bool keep_special) const {
+  return telquel::decode(tokenizer_of(*engine_), ids, keep_special);
 }
 
 bool Model::has_chat_format() const { return chat_ && chat_->exists(); }

@@ -3,49 +3,81 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/logprobs.h"
 
 namespace telquel {
 namespace {
 
+constexpr int kMostAlternatives = 100;
+
+void check_id(std::string_view what, TokenId id, int64_t vocabulary) {
+  if (id >= 0 && id < vocabulary) return;
+  fail(ErrorCode::kInvalidArgument, "{} {} is out of range: the vocabulary is 0 to {}", what, id,
+       vocabulary - 1);
+}
+
 void check_ids(std::span<const TokenId> ids, int64_t vocabulary) {
-  for (const TokenId id : ids) {
-    if (id >= 0 && id < vocabulary) continue;
-    fail(ErrorCode::kInvalidArgument, "token id {} is out of range: the vocabulary is 0 to {}", id,
-         vocabulary - 1);
+  for (const TokenId id : ids) check_id("token id", id, vocabulary);
+}
+
+// Every chat format closes a message with a control token. The first long messages are the instructions and
+// tools that conversations share, and the last are those that get edited or retried.
+std::vector<int64_t> message_ends(std::span<const TokenId> prompt, const Tokenizer& tokenizer) {
+  constexpr int64_t kKeptAtEachEnd = 3;
+  std::vector<int64_t> ends;
+  int64_t last = 0;
+  for (int64_t position = 0; position < std::ssize(prompt); ++position) {
+    if (!tokenizer.is_special(prompt[position])) continue;
+    if (position - last >= kPageRows) ends.push_back(position);
+    last = position;
   }
+  if (std::ssize(ends) > 2 * kKeptAtEachEnd)
+    ends.erase(ends.begin() + kKeptAtEachEnd, ends.end() - kKeptAtEachEnd);
+  return ends;
 }
 
 }  // namespace
 
-Request::Request(std::span<const TokenId> prompt, GenerateOptions options, const Sampling& sampling,
-                 const ModelTraits& model)
+Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
+                 std::unique_ptr<Constraint> constraint, Sampling sampling, const ModelTraits& model)
     : options_(std::move(options)),
-      sampling_(sampling),
+      constraint_(options_.forced ? nullptr : std::move(constraint)),
+      sampling_(std::move(sampling)),
       model_(model),
-      prompt_size_(std::ssize(prompt)),
       stops_(options_.stop) {
-  if (prompt.empty()) fail(ErrorCode::kInvalidArgument, "the prompt is empty");
-  if (options_.max_tokens < 0) fail(ErrorCode::kInvalidArgument, "max_tokens is negative");
-  if (prompt_size_ > model.context) {
-    fail(ErrorCode::kContextOverflow, "the prompt is too long: {} tokens, and the context is {}",
-         prompt_size_, model.context);
-  }
-  check_ids(prompt, model.vocabulary);
-  if (options_.forced) {
-    check_ids(*options_.forced, model.vocabulary);
-    options_.max_tokens = std::min(options_.max_tokens, std::ssize(*options_.forced));
-    if (prompt_size_ + options_.max_tokens > model.context) {
-      fail(ErrorCode::kContextOverflow, "{} prompt tokens and {} forced ones exceed the context of {}",
-           prompt_size_, options_.max_tokens, model.context);
-    }
-  }
+  prompt_length = sampling_.reply_start = std::ssize(prompt);
+  if (options_.forced) options_.max_tokens = std::min(options_.max_tokens, std::ssize(*options_.forced));
+  check(prompt);
   if (model.tokenizer != nullptr) {
     text_.emplace(*model.tokenizer, prompt);
-  } else if (!options_.stop.empty()) {
-    fail(ErrorCode::kInvalidArgument, "stop strings need a tokenizer, and this model has none");
+    marks = message_ends(prompt, *model.tokenizer);
   }
   tokens.assign(prompt.begin(), prompt.end());
-  first_wanted = options_.all_prompt_logits ? 0 : prompt_size_ - 1;
+  first_wanted = options_.all_prompt_logits || options_.prompt_logprobs ? 0 : prompt_length - 1;
+  uses_cache = options_.reuse_prefix && !options_.on_tap;  // taps are wanted from the first position
+}
+
+void Request::check(std::span<const TokenId> prompt) const {
+  if (prompt.empty()) fail(ErrorCode::kInvalidArgument, "the prompt is empty");
+  if (options_.max_tokens < 0) fail(ErrorCode::kInvalidArgument, "max_tokens is negative");
+  if (prompt_length > model_.context) {
+    fail(ErrorCode::kContextOverflow, "the prompt is too long: {} tokens, and the context is {}",
+         prompt_length, model_.context);
+  }
+  check_ids(prompt, model_.vocabulary);
+  if (options_.forced) {
+    check_ids(*options_.forced, model_.vocabulary);
+    if (prompt_length + options_.max_tokens > model_.context) {
+      fail(ErrorCode::kContextOverflow, "{} prompt tokens and {} forced ones exceed the context of {}",
+           prompt_length, options_.max_tokens, model_.context);
+    }
+  }
+  for (const auto& [id, bias] : sampling_.logit_bias) check_id("logit_bias: token id", id, model_.vocabulary);
+  if (const int count = options_.logprobs.value_or(0); count < 0 || count > kMostAlternatives)
+    fail(ErrorCode::kInvalidArgument, "logprobs is {}, but it must be between 0 and {}", count,
+         kMostAlternatives);
+  if (model_.tokenizer == nullptr && !options_.stop.empty())
+    fail(ErrorCode::kInvalidArgument, "stop strings need a tokenizer, and this model has none");
 }
 
 void Request::accept_tap(std::string_view name, int64_t position, std::span<const float> values) const {
@@ -53,16 +85,30 @@ void Request::accept_tap(std::string_view name, int64_t position, std::span<cons
 }
 
 void Request::accept_logits(std::span<const float> logits, Sampler& sampler) {
-  if (options_.on_logits) options_.on_logits(first_wanted, logits);
-  if (++first_wanted < std::ssize(tokens)) return;
+  const int64_t position = first_wanted;
+  const auto logprobs = [&](TokenId id) {
+    return logprobs_of(logits, position, id, options_.logprobs.value_or(0));
+  };
+  const bool is_last = position + 1 == std::ssize(tokens);
+  if (options_.on_logits && (is_last || options_.all_prompt_logits)) options_.on_logits(position, logits);
+  ++first_wanted;
+  if (!is_last) {
+    if (options_.prompt_logprobs) prompt_logprobs.push_back(logprobs(tokens[position + 1]));
+    return;
+  }
   finish_reason_ = exhaustion();
   if (finished()) return;
-  emit(options_.forced ? (*options_.forced)[generated()] : sampler.pick(logits, tokens, sampling_));
+  const TokenId id = options_.forced ? (*options_.forced)[generated()]
+                                     : sampler.pick(logits, tokens, sampling_, constraint_.get());
+  emit(id, options_.logprobs ? std::optional(logprobs(id)) : std::nullopt);
 }
 
 void Request::poll_cancellation() {
-  if (!finished() && options_.should_stop && options_.should_stop())
-    finish_reason_ = FinishReason::kCancelled;
+  if (!finished() && options_.should_stop && options_.should_stop()) cancel();
+}
+
+void Request::cancel() {
+  if (!finished()) finish_reason_ = FinishReason::kCancelled;
 }
 
 // The token after a draft comes with it. Forced replies exist to examine decoding, so they are left alone.
@@ -77,10 +123,12 @@ FinishReason Request::exhaustion() const {
   return std::ssize(tokens) >= model_.context ? FinishReason::kContextFull : FinishReason::kNotFinished;
 }
 
-void Request::emit(TokenId id) {
-  tokens.push_back(id);
+void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
   const bool ends_text = !options_.ignore_eos && !options_.forced && std::ranges::count(model_.eos, id) > 0;
-  FinishReason reason = ends_text ? FinishReason::kEndOfText : exhaustion();
+  if (constraint_ && !ends_text) constraint_->accept(id);
+  tokens.push_back(id);
+  FinishReason reason =
+      ends_text || (constraint_ && constraint_->complete()) ? FinishReason::kEndOfText : exhaustion();
   std::string text;
   if (text_) {
     if (!ends_text) text = stops_.push(text_->push(id));
@@ -90,7 +138,7 @@ void Request::emit(TokenId id) {
     }
     if (stops_.stopped()) reason = FinishReason::kStopString;
   }
-  output_.push_back({id, std::move(text)});
+  output_.push_back({id, std::move(text), std::move(logprobs)});
   // The last forced token still has its logits to come.
   if (!options_.forced || reason == FinishReason::kStopString) finish_reason_ = reason;
 }

@@ -1,12 +1,13 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
-#include <array>
 #include <cfloat>
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
+#include "engine/logprobs.h"
 
 namespace telquel {
 namespace {
@@ -28,23 +29,6 @@ void require(bool valid, std::string_view name, double value, std::string_view r
   if (!valid) fail(ErrorCode::kInvalidArgument, "{} is {}, but it must be {}", name, value, range);
 }
 
-// NaN if any score is. Written in independent columns, which the compiler turns into vectors.
-float highest_of(std::span<const float> scores) {
-  constexpr size_t kColumns = 16;
-  std::array<float, kColumns> most{};
-  most.fill(-INFINITY);
-  std::array<int, kColumns> invalid{};
-  const auto see = [&](size_t column, float score) {
-    most[column] = std::max(most[column], score);
-    invalid[column] |= static_cast<int>(std::isnan(score));
-  };
-  for (; scores.size() >= kColumns; scores = scores.subspan(kColumns)) {
-    for (size_t column = 0; column < kColumns; ++column) see(column, scores[column]);
-  }
-  for (const float score : scores) see(0, score);
-  return std::ranges::max(invalid) != 0 ? NAN : std::ranges::max(most);
-}
-
 constexpr auto kBetter = [](const auto& a, const auto& b) {
   return a.score > b.score || (a.score == b.score && a.id < b.id);
 };
@@ -57,13 +41,16 @@ Sampling resolve_sampling(const SamplingOptions& options, const Config& defaults
                       options.min_p.value_or(0) > 0 ||
                       defaults.flag("do_sample", defaults.has("temperature"));
   std::random_device entropy;
-  const Sampling s{
+  Sampling s{
       options.repetition_penalty.value_or(defaults.number("repetition_penalty", 1)),
       options.temperature.value_or(sample ? defaults.number("temperature", 1) : 0),
       options.top_k.value_or(std::max<int64_t>(0, defaults.integer("top_k", 0))),
       options.top_p.value_or(defaults.number("top_p", 1)),
       options.min_p.value_or(defaults.number("min_p", 0)),
       options.seed ? *options.seed : uint64_t{entropy()} << 32 | entropy(),
+      options.presence_penalty,
+      options.frequency_penalty,
+      options.logit_bias,
   };
   require(s.repetition_penalty >= 1e-3 && s.repetition_penalty <= 1e3, "repetition_penalty",
           s.repetition_penalty, "between 0.001 and 1000");
@@ -71,6 +58,13 @@ Sampling resolve_sampling(const SamplingOptions& options, const Config& defaults
   require(s.top_k >= 0, "top_k", static_cast<double>(s.top_k), "0 or more");
   require(s.top_p >= 0 && s.top_p <= 1, "top_p", s.top_p, "between 0 and 1");
   require(s.min_p >= 0 && s.min_p <= 1, "min_p", s.min_p, "between 0 and 1");
+  require(std::abs(s.presence_penalty) <= 100, "presence_penalty", s.presence_penalty,
+          "between -100 and 100");
+  require(std::abs(s.frequency_penalty) <= 100, "frequency_penalty", s.frequency_penalty,
+          "between -100 and 100");
+  for (const auto& [id, bias] : s.logit_bias)
+    require(std::abs(bias) <= 1e6 || bias == -INFINITY, "a logit_bias", bias,
+            "between -1e6 and 1e6, or -infinity");
   return s;
 }
 
@@ -80,20 +74,40 @@ Sampler Sampler::within(int64_t vocabulary) const {
   return Sampler(std::move(banned));
 }
 
-TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> history,
-                      const Sampling& sampling) {
+void Sampler::adjust(std::span<const float> logits, std::span<const TokenId> history,
+                     const Sampling& sampling) {
   scores_.assign(logits.begin(), logits.end());
   if (const auto penalty = static_cast<float>(sampling.repetition_penalty); penalty != 1) {
     for (const TokenId id : history)
       scores_[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
   }
+  if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
+    std::vector<int32_t> counts(logits.size());
+    const std::span<const TokenId> reply = history.subspan(sampling.reply_start);
+    for (const TokenId id : reply) ++counts[id];
+    for (const TokenId id : reply) {
+      if (const int32_t count = std::exchange(counts[id], 0); count > 0)
+        scores_[id] -= static_cast<float>(sampling.presence_penalty + count * sampling.frequency_penalty);
+    }
+  }
+  for (const auto& [id, bias] : sampling.logit_bias) {
+    if (id < std::ssize(scores_)) scores_[id] += static_cast<float>(bias);  // a draft model may have fewer
+  }
   for (const TokenId id : banned_) scores_[id] = -INFINITY;
+}
+
+TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> history,
+                      const Sampling& sampling, Constraint* constraint) {
+  adjust(logits, history, sampling);
+  if (constraint != nullptr) constraint->mask(scores_);
 
   const float highest = highest_of(scores_);
-  if (!std::isfinite(highest)) {
-    fail(ErrorCode::kBadFile, "the model's logits at position {} are not finite; its weights may be damaged",
+  if (highest == -INFINITY && std::isfinite(highest_of(logits))) {
+    fail(ErrorCode::kInvalidArgument,
+         "no token can follow position {}: logit_bias or the required format bans them all",
          history.size() - 1);
   }
+  if (!std::isfinite(highest)) fail_on_logits(std::ssize(history) - 1);
   if (sampling.temperature < kGreedyBelow)
     return static_cast<TokenId>(std::ranges::find(scores_, highest) - scores_.begin());
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "engine/constraint.h"
 #include "telquel/options.h"
 
 namespace telquel {
@@ -15,6 +16,10 @@ struct Sampling {
   double top_p = 1;
   double min_p = 0;
   uint64_t seed = 0;
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  std::vector<std::pair<TokenId, double>> logit_bias;
+  int64_t reply_start = 0;  // in the history; those two penalties count from there
 };
 
 // The options, completed by a generation_config.json. Throws on a value out of range.
@@ -30,8 +35,9 @@ class Sampler {
   // For logits that end at `vocabulary`.
   Sampler within(int64_t vocabulary) const;
 
-  // The token that follows `history`.
-  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling);
+  // The token that follows `history`, of those that the constraint allows.
+  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling,
+               Constraint* constraint = nullptr);
 
  private:
   struct Candidate {
@@ -39,6 +45,7 @@ class Sampler {
     TokenId id;
   };
 
+  void adjust(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling);
   void gather(float floor, int64_t top_k);
   void keep_nucleus(double top_p);
 

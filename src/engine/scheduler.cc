@@ -1,31 +1,110 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
+#include <utility>
+
+#include "base/numbers.h"
 
 namespace telquel {
+namespace {
 
-void Scheduler::add(Sequence& sequence, bool reuse) {
+// Marks grow further apart, so that there are few, and one is always within a fifth of the way back.
+int64_t mark_after(int64_t mark) {
+  return mark + std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor<uint64_t>(mark)) / 4);
+}
+
+void add_mark(Sequence& sequence, int64_t mark) {
+  if (std::ranges::count(sequence.marks, mark) == 0) sequence.marks.push_back(mark);
+}
+
+// The tokens whose logits nobody wants.
+std::span<const TokenId> skippable(const Sequence& sequence) {
+  return std::span(sequence.tokens).first(sequence.first_wanted);
+}
+
+}  // namespace
+
+void Scheduler::add(Sequence& sequence) {
   queue_.push_back(&sequence);
   sequence.prompt_length = std::ssize(sequence.tokens);
-  const int64_t common =
-      std::ranges::mismatch(sequence.tokens, retired_.tokens).in1 - sequence.tokens.begin();
-  const int64_t usable = std::min({common, retired_.state.length, sequence.first_wanted});
-  sequence.reused = reuse && pages_.can_rewind(retired_.state, usable) ? usable : 0;
-  pages_.rewind(retired_.state, sequence.reused);
-  std::swap(sequence.state, retired_.state);
+  sequence.marks.insert(sequence.marks.begin(), sequence.prompt_length - 1);
+  for (int64_t mark = mark_after(0); mark < sequence.prompt_length; mark = mark_after(mark))
+    add_mark(sequence, mark);
 }
 
 void Scheduler::remove(Sequence& sequence) {
-  if (std::erase(queue_, &sequence) == 0 || sequence.state.length == 0) return;
-  pages_.rewind(retired_.state, 0);
-  std::swap(sequence.state, retired_.state);
-  retired_.tokens.swap(sequence.tokens);
+  if (std::erase(queue_, &sequence) > 0) release(sequence);
+}
+
+void Scheduler::release(Sequence& sequence) {
+  pages_.release_unreachable(sequence.state, sequence.prompt_length);
+  if (sequence.uses_cache)
+    cache_.keep_all(std::span(sequence.tokens).first(sequence.state.length), sequence.state);
+  pages_.rewind(sequence.state, 0);
+}
+
+void Scheduler::admit() {
+  for (int64_t i = 0; i < seats(); ++i) {
+    Sequence& sequence = *queue_[i];
+    if (sequence.is_running() || sequence.pending() == 0) continue;
+    const int64_t seen = sequence.uses_cache ? cache_.resume(skippable(sequence), sequence.state) : 0;
+    const bool follows = follows_another(i);
+    if (follows || !has_room_for(sequence)) {
+      pages_.rewind(sequence.state, 0);
+      if (follows) continue;
+      return;
+    }
+    // Two prompts have parted there, so a third may.
+    if (seen > sequence.state.length) add_mark(sequence, seen);
+    if (sequence.phase == Sequence::Phase::kNew) {
+      sequence.reused = sequence.state.length;
+      totals_.prompt_tokens += sequence.prompt_length;
+      totals_.cached_tokens += sequence.reused;
+    }
+    sequence.phase = Sequence::Phase::kRunning;
+  }
+}
+
+// Whether an older sequence is about to compute pages that this one could share.
+bool Scheduler::follows_another(size_t index) {
+  const Sequence& sequence = *queue_[index];
+  if (!sequence.uses_cache) return false;
+  const std::span<const TokenId> tokens = skippable(sequence);
+  for (Sequence* leader : std::span(queue_).first(index)) {
+    if (!leader->is_reading() || !leader->uses_cache) continue;
+    const int64_t common = std::ranges::mismatch(tokens, leader->tokens).in1 - tokens.begin();
+    const int64_t shared = std::min(common, leader->prompt_length) / kPageRows * kPageRows;
+    if (shared <= leader->state.length || shared < sequence.state.length + kPageRows) continue;
+    add_mark(*leader, shared);
+    return true;
+  }
+  return false;
+}
+
+// Whether it, and every running sequence, could compute its known tokens and a page's worth more. Starting
+// with less would soon throw the work away.
+bool Scheduler::has_room_for(const Sequence& newcomer) const {
+  const std::span<Sequence* const> seated = std::span(queue_).first(seats());
+  if (std::ranges::none_of(seated, &Sequence::is_running)) return true;
+  for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
+    int64_t pages = pages_.pages_in_use(pool);
+    for (const Sequence* sequence : seated) {
+      if (!sequence->is_running() && sequence != &newcomer) continue;
+      const int64_t length = std::min(std::ssize(sequence->tokens) + kPageRows, limits_.context);
+      const int64_t page_tokens = pages_.page_tokens(pool);
+      pages += std::min(ceil_div(length, page_tokens) - ceil_div(sequence->state.length, page_tokens),
+                        PageStore::pages_per_sequence(pages_.info(pool), length, limits_.rows));
+    }
+    if (pages > pages_.capacity(pool)) return false;
+  }
+  return true;
 }
 
 std::vector<Sequence*> Scheduler::decoding() const {
   std::vector<Sequence*> sequences;
-  std::copy_if(queue_.begin(), queue_.begin() + running(), std::back_inserter(sequences),
+  std::copy_if(queue_.begin(), queue_.begin() + seats(), std::back_inserter(sequences),
                std::mem_fn(&Sequence::is_decoding));
   return sequences;
 }
@@ -33,44 +112,56 @@ std::vector<Sequence*> Scheduler::decoding() const {
 const std::vector<Slice>& Scheduler::plan(Batch& batch) {
   batch.clear();
   slices_.clear();
-  short_of_pages_ = false;
-  for (int64_t i = 0; i < running(); ++i) {
-    if (!queue_[i]->is_decoding() || !place(i, batch)) queue_[i]->draft.clear();
+  for (int64_t i = 0; i < seats(); ++i) {
+    if (!queue_[i]->is_decoding() || !place(i, limits_.rows - batch.rows(), batch)) queue_[i]->draft.clear();
   }
-  for (int64_t i = 0; i < running(); ++i) {
-    // A sequence that starts now would only take back the pages that were just freed.
-    if (short_of_pages_ && queue_[i]->state.length == 0 && !slices_.empty()) break;
-    if (queue_[i]->pending() > 0 && !place(i, batch)) break;
-  }
+  plan_prompts(batch);
+  totals_.steps += slices_.empty() ? 0 : 1;
   return slices_;
+}
+
+// Oldest first, but half of the rows are open to prompts that end within them, so that a long prompt does not
+// hold up a short one. Decoding sequences wait for the whole step, so beside them it is shorter.
+void Scheduler::plan_prompts(Batch& batch) {
+  constexpr int64_t kFewestEfficientRows = 128;
+  const int64_t beside_decoding = batch.rows() + std::max(kFewestEfficientRows, limits_.rows / 4);
+  const int64_t end = slices_.empty() ? limits_.rows : std::min(limits_.rows, beside_decoding);
+  const int64_t half = (batch.rows() + end) / 2;
+  bool is_oldest = true;
+  for (int64_t i = 0; i < seats(); ++i) {
+    const Sequence& sequence = *queue_[i];
+    if (!sequence.is_reading() || std::exchange(is_oldest, false)) continue;
+    const bool has_one_output = sequence.first_wanted + 1 == std::ssize(sequence.tokens);
+    if (has_one_output && batch.rows() + sequence.pending() <= half) place(i, sequence.pending(), batch);
+  }
+  for (int64_t i = 0; i < seats(); ++i) {
+    if (queue_[i]->is_reading() && !is_planned(queue_[i]) && !place(i, end - batch.rows(), batch)) break;
+  }
 }
 
 void Scheduler::settle(const Slice& slice) {
   Sequence& sequence = *slice.sequence;
   if (slice.drafted > 0) pages_.rewind(sequence.state, std::ssize(sequence.tokens) - 1);
   sequence.draft.clear();
+  if (!sequence.uses_cache || slice.first_position >= sequence.prompt_length) return;
+  const int64_t length = sequence.state.length < sequence.prompt_length
+                             ? sequence.state.length / kPageRows * kPageRows
+                             : sequence.prompt_length;
+  cache_.keep_marked(std::span(sequence.tokens).first(length), sequence.state, sequence.marks);
 }
 
-bool Scheduler::place(size_t index, Batch& batch) {
+bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
   Sequence& sequence = *queue_[index];
   const int64_t start = sequence.state.length;
   const int64_t without_logits = std::max<int64_t>(0, sequence.first_wanted - start);
   const int64_t first_output = std::ssize(batch.output_rows);
-  const int64_t rows = std::min(
-      {sequence.pending(), limits_.rows - batch.rows(), without_logits + limits_.outputs - first_output});
+  const int64_t rows =
+      std::min({sequence.pending(), most_rows, without_logits + limits_.outputs - first_output});
   if (rows == 0) return false;
   pages_.release_unreachable(sequence.state, sequence.prompt_length);
   while (!pages_.extend(sequence.state, rows + std::ssize(sequence.draft), batch.page_copies)) {
-    if (retired_.state.length > 0) {
-      pages_.rewind(retired_.state, 0);
-      continue;
-    }
-    if (!sequence.draft.empty()) {
-      sequence.draft.clear();
-      continue;
-    }
-    short_of_pages_ = true;
-    if (!preempt_after(index)) return false;
+    if (sequence.draft.empty() && !preempt_after(index)) return false;
+    sequence.draft.clear();
   }
   run_.assign(sequence.tokens.begin() + start, sequence.tokens.begin() + start + rows);
   run_.insert(run_.end(), sequence.draft.begin(), sequence.draft.end());
@@ -82,9 +173,11 @@ bool Scheduler::place(size_t index, Batch& batch) {
 }
 
 bool Scheduler::preempt_after(size_t index) {
-  for (size_t i = queue_.size() - 1; i > index; --i) {
+  for (size_t i = seats() - 1; i > index; --i) {
     if (queue_[i]->state.length == 0 || is_planned(queue_[i])) continue;
-    pages_.rewind(queue_[i]->state, 0);
+    release(*queue_[i]);
+    queue_[i]->phase = Sequence::Phase::kPreempted;
+    ++totals_.preemptions;
     return true;
   }
   return false;
@@ -92,6 +185,18 @@ bool Scheduler::preempt_after(size_t index) {
 
 bool Scheduler::is_planned(const Sequence* sequence) const {
   return std::ranges::find(slices_, sequence, &Slice::sequence) != slices_.end();
+}
+
+EngineCounters Scheduler::counters() const {
+  EngineCounters counters = totals_;
+  counters.running = std::ranges::count_if(queue_, &Sequence::is_running);
+  counters.waiting = std::ssize(queue_) - counters.running;
+  for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
+    counters.pages_used += pages_.pages_in_use(pool);
+    counters.pages_cached += pages_.pages_idle(pool);
+    counters.pages_free += pages_.capacity(pool) - pages_.pages_in_use(pool) - pages_.pages_idle(pool);
+  }
+  return counters;
 }
 
 }  // namespace telquel

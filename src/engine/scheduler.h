@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/counters.h"
 #include "program/device.h"
-#include "state/page_store.h"
+#include "state/prefix_cache.h"
 
 namespace telquel {
 
@@ -15,12 +16,18 @@ struct Sequence {
   std::vector<TokenId> tokens;
   SequenceState state;
   int64_t first_wanted = 0;    // the first position whose logits are still to be delivered
-  int64_t reused = 0;          // tokens taken over from an earlier sequence
+  int64_t reused = 0;          // tokens of the prompt that came from the prefix cache
   int64_t prompt_length = 0;   // a next turn that rewrites the reply resumes there
   std::vector<TokenId> draft;  // a guess at what follows `tokens`, for the next step alone
+  bool uses_cache = true;
+  // Where other prompts may part from this one. There the cache keeps the logs that have a short reach.
+  std::vector<int64_t> marks;
+  enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
+  bool is_running() const { return phase == Phase::kRunning; }
   bool is_decoding() const { return pending() == 1 && state.length > 0; }
+  bool is_reading() const { return is_running() && pending() > 0 && !is_decoding(); }
 };
 
 // A sequence's part of a batch. Its last `outputs` rows get logits.
@@ -34,46 +41,59 @@ struct Slice {
   int64_t drafted;  // the last rows, which hold its draft
 };
 
-// Fills each step: first a row for each sequence that is decoding, then chunks of prompts, oldest first.
-// When pages run out, the newest sequence gives up its own and is computed again later.
+// Fills each step: first a row for each sequence that is decoding, then chunks of prompts.
+//
+// When pages run out, and none is left to evict from the prefix cache, the newest sequence gives up its own
+// and waits again. Only an older one can make it, and nobody passes one that waits for pages, so each gets to
+// be the oldest, which always has room.
 class Scheduler {
  public:
   Scheduler(PageStore& pages, const Limits& limits, int64_t most_running)
-      : pages_(pages), limits_(limits), most_running_(most_running) {}
+      : pages_(pages), cache_(pages), limits_(limits), most_running_(most_running) {}
 
-  // The last sequence to be removed keeps its pages until the next is added. With `reuse`, that one takes
-  // over what the two have in common, so a conversation computes each turn once.
-  void add(Sequence& sequence, bool reuse);
+  void add(Sequence& sequence);
+  // What it has computed goes to the prefix cache.
   void remove(Sequence& sequence);
 
   const std::vector<Sequence*>& queue() const { return queue_; }
 
+  // Begins a step: starts the sequences whose turn has come, from what the prefix cache has of them.
+  void admit();
+
   // The sequences that may be given drafts now, and the tokens that those may have in all, which leaves
   // every other running sequence a row with logits.
   std::vector<Sequence*> decoding() const;
-  int64_t spare_rows() const { return std::max<int64_t>(0, limits_.outputs - running()); }
+  int64_t spare_rows() const { return std::max<int64_t>(0, limits_.outputs - seats()); }
 
   // The batch is valid until a sequence in it is next planned, settled or removed. A draft is left out if
   // there are no free pages for it.
   const std::vector<Slice>& plan(Batch& batch);
 
-  // Once the tokens that the step gave are appended, drops the rows of the draft that they contradict.
+  // Once the tokens that the step gave are appended, drops the rows of the draft that they contradict, and
+  // shares a prompt's new pages.
   void settle(const Slice& slice);
 
+  // All but the generated tokens.
+  EngineCounters counters() const;
+
  private:
-  int64_t running() const { return std::min(std::ssize(queue_), most_running_); }
-  bool place(size_t index, Batch& batch);
+  int64_t seats() const { return std::min(std::ssize(queue_), most_running_); }
+  bool follows_another(size_t index);
+  bool has_room_for(const Sequence& newcomer) const;
+  void plan_prompts(Batch& batch);
+  bool place(size_t index, int64_t most_rows, Batch& batch);
   bool preempt_after(size_t index);
+  void release(Sequence& sequence);
   bool is_planned(const Sequence* sequence) const;
 
   PageStore& pages_;
+  PrefixCache cache_;
   const Limits& limits_;
   int64_t most_running_;
   std::vector<Sequence*> queue_;  // oldest first
-  Sequence retired_;
   std::vector<Slice> slices_;
   std::vector<TokenId> run_;
-  bool short_of_pages_ = false;  // in this step
+  EngineCounters totals_;
 };
 
 }  // namespace telquel

@@ -28,11 +28,20 @@ int64_t MemoryPlan::cache_budget() const {
   return std::min(share, (limit - resident - scratch) / 4 * 3);
 }
 
+int64_t MemoryPlan::spare_for_cache(int64_t available) const {
+  const int64_t weights = weights_fit() ? cost.weight_bytes : resident;
+  return std::max<int64_t>(0, (std::min(limit, available) - weights - scratch) / 4 * 3);
+}
+
+std::string MemoryPlan::beside() const {
+  return taken > 0 ? fmt::format(" beside the draft model's {}", format_bytes(taken)) : "";
+}
+
 std::optional<std::string> MemoryPlan::refusal() const {
   if (resident + scratch + cache <= limit) return std::nullopt;
   return fmt::format(
-      "this model needs {} in memory, and there is {}: {} of {}, {} of cache and {} of scratch{}",
-      format_bytes(resident + scratch + cache), format_bytes(limit), format_bytes(resident),
+      "this model needs {} in memory, and there is {}{}: {} of {}, {} of cache and {} of scratch{}",
+      format_bytes(resident + scratch + cache), format_bytes(limit), beside(), format_bytes(resident),
       pageable > 0 ? "dense weights (experts can stay on disk)" : "weights that cannot be left on disk",
       format_bytes(cache), format_bytes(scratch),
       resident < limit ? "; lower the context or the batch size" : "");

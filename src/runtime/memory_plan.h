@@ -17,17 +17,24 @@ struct MemoryPlan {
   int64_t largest_layer = 0;  // of those; a long prompt uses them all at once
   int64_t scratch = 0;
   int64_t cache = 0;  // of one sequence at the full context
+  int64_t taken = 0;  // by a draft model, and so not in the limit
 
   static MemoryPlan of_weights(const Program& program, const Device& device, int64_t limit);
 
   // What the cache may grow to.
   int64_t cache_budget() const;
+  // What a cache that is sure to fill may have of the `available` memory, without pushing out weights that
+  // fit.
+  int64_t spare_for_cache(int64_t available) const;
 
   // Why the model cannot run, with the numbers, if it cannot.
   std::optional<std::string> refusal() const;
 
   // The bytes of routed experts to keep between steps, unless all of them stay.
   std::optional<int64_t> expert_budget(std::optional<int64_t> requested) const;
+
+  // What a message adds to the limit, if a draft model has lowered it.
+  std::string beside() const;
 
   // What stays in memory.
   std::string describe(std::optional<int64_t> expert_budget) const;

@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/isa.h"
 #include "backends/reference/reference_device.h"
+#include "base/available_memory.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "models/architectures.h"
@@ -44,13 +45,16 @@ int choose_threads(int requested, const Reporter& reporter) {
   return choice.count;
 }
 
-Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, const Rewrite& rewrite)
+Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, const Rewrite& rewrite,
+                 const MemoryShare& share)
     : reporter_(options.reporter),
       threads_(choose_threads(options.threads, reporter_)),
-      device_(make_device(options, threads_)) {
+      device_(make_device(options, threads_)),
+      fills_cache_(options.cache_bytes.has_value()) {
   check_range("the batch size", options.batch_size, 1, 1 << 16);
   check_range("the number of parallel sequences", options.parallel, 1, 1 << 16);
   check_range("the context", options.context, 0, INT64_MAX);
+  check_range("the size of the cache", options.cache_bytes.value_or(0), 0, INT64_MAX);
 
   location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
   checkpoint_ = Checkpoint::open(location_.path, reporter_, options.overrides);
@@ -62,7 +66,7 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
   ModelOptions limits = options;
   if (rewrite) rewrite(program_, limits);
   narrow_to_outputs(program_);
-  choose_limits(limits);
+  choose_limits(limits, share);
 }
 
 void Runtime::choose_rounding(std::string_view name, const ModelOptions& options) {
@@ -95,7 +99,14 @@ int64_t Runtime::cache_bytes(int64_t tokens) const {
   return bytes;
 }
 
-void Runtime::choose_limits(const ModelOptions& options) {
+int64_t Runtime::cache_capacity() const {
+  int64_t bytes = 0;
+  for (int32_t pool = 0; pool < std::ssize(program_.pools); ++pool)
+    bytes += limits_.pages[pool] * device_->page_bytes(program_, pool);
+  return bytes;
+}
+
+void Runtime::choose_limits(const ModelOptions& options, const MemoryShare& share) {
   if (options.context > program_.max_context) {
     log_warning(reporter_, fmt::format("the context is capped at the model's {} tokens; if its RoPE is "
                                        "scaled for more, set max_position_embeddings",
@@ -105,34 +116,45 @@ void Runtime::choose_limits(const ModelOptions& options) {
   limits_.rows = std::min<int64_t>(options.batch_size, context * options.parallel);
   limits_.outputs = std::min<int64_t>(limits_.rows, std::max<int64_t>(options.parallel, kMostPromptOutputs));
 
-  const int64_t memory = memory_limit();
+  const int64_t memory = std::max<int64_t>(0, memory_limit() - share.taken);
   memory_ = MemoryPlan::of_weights(program_, *device_, memory);
+  memory_.taken = share.taken;
   limits_.context = context;
   memory_.scratch = device_->scratch_bytes(program_, limits_);
-  const int64_t budget = memory_.cache_budget();
+  const int64_t most_cache = std::min(share.most_cache, options.cache_bytes.value_or(INT64_MAX));
+  const int64_t budget = std::min(memory_.cache_budget(), most_cache);
   if (options.context == 0 && cache_bytes(context) > budget) {
     while (context > kPageRows && cache_bytes(context) > budget) context /= 2;
     // Where nothing is left for a cache, the refusal will say what a short context needs.
     if (budget > 0)
-      log_info(reporter_, fmt::format("the context is {} of the model's {} tokens, to fit in {} of memory",
-                                      context, program_.max_context, format_bytes(memory)));
+      log_info(reporter_,
+               fmt::format("the context is {} of the model's {} tokens, to fit in {} of memory", context,
+                           program_.max_context, format_bytes(budget == most_cache ? budget : memory)));
   }
   if (cache_bytes(context) > memory) {
     fail(ErrorCode::kOutOfMemory,
-         "a context of {} tokens needs {} of cache, and there is {} of memory; lower it", context,
-         format_bytes(cache_bytes(context)), format_bytes(memory));
+         "a context of {} tokens needs {} of cache, and there is {} of memory{}; lower it", context,
+         format_bytes(cache_bytes(context)), format_bytes(memory), memory_.beside());
   }
   limits_.context = context;
   memory_.cache = cache_bytes(context);
   limits_.expert_bytes = memory_.expert_budget(options.expert_memory_bytes);
-  choose_pages(options.parallel, budget);
+  if (memory_.cache > options.cache_bytes.value_or(INT64_MAX)) {
+    log_warning(reporter_, fmt::format("the cache is raised to {}, which one context of {} tokens needs",
+                                       format_bytes(memory_.cache), context));
+  }
+  if (fills_cache_) {
+    choose_pages(INT32_MAX, std::min(budget, memory_.spare_for_cache(memory_available() - share.taken)));
+  } else {
+    choose_pages(options.parallel, budget);
+  }
 }
 
 // Short sequences can share the pages of one long one, but each needs a whole window of its own.
-void Runtime::choose_pages(int64_t parallel, int64_t budget) {
+void Runtime::choose_pages(int64_t most_sequences, int64_t budget) {
   const auto sequences_in = [&](int64_t bytes, int64_t bytes_each) {
     return std::clamp(static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(bytes_each, 1)), 1.0,
-                      static_cast<double>(parallel));
+                      static_cast<double>(most_sequences));
   };
   const auto pages_of = [&](const PoolInfo& pool) {
     return PageStore::pages_per_sequence(pool, limits_.context, limits_.rows, true);
@@ -142,8 +164,11 @@ void Runtime::choose_pages(int64_t parallel, int64_t budget) {
     if (program_.pools[i].reach < limits_.context)
       window_bytes += pages_of(program_.pools[i]) * device_->page_bytes(program_, i);
   }
-  const double whole = sequences_in(budget, memory_.cache);
-  const double windows = std::max(whole, sequences_in(budget / 4, window_bytes));
+  const int64_t whole_bytes = memory_.cache - window_bytes;
+  const double windows = std::max(sequences_in(budget, memory_.cache),
+                                  sequences_in(std::min(budget / 4, budget - whole_bytes), window_bytes));
+  const double whole =
+      sequences_in(budget - static_cast<int64_t>(windows * static_cast<double>(window_bytes)), whole_bytes);
   for (const PoolInfo& pool : program_.pools) {
     const double pages =
         (pool.reach < limits_.context ? windows : whole) * static_cast<double>(pages_of(pool));
@@ -167,9 +192,12 @@ void Runtime::load() {
                                   device_->describe(program_)));
   if (memory_.cost.expert_bytes > 0 || !memory_.weights_fit())
     log_info(reporter_, memory_.describe(limits_.expert_bytes));
+  if (fills_cache_)
+    log_info(reporter_,
+             fmt::format("the cache grows as it is used, up to {}", format_bytes(cache_capacity())));
   checkpoint_.prepare_to_stream();
   executable_ = device_->compile(program_, limits_);
-  pages_ = std::make_unique<PageStore>(program_.pools, limits_.pages);
+  pages_ = std::make_unique<PageStore>(program_.pools, limits_.pages, !fills_cache_);
 }
 
 void Runtime::warn_of_unused_overrides() const {

@@ -13,6 +13,12 @@
 
 namespace telquel {
 
+// For a model that shares the machine with another. In bytes.
+struct MemoryShare {
+  int64_t taken = 0;  // by the other
+  int64_t most_cache = INT64_MAX;
+};
+
 // A checkpoint, its program and the device that runs it. Constructing one reads headers alone.
 class Runtime {
  public:
@@ -20,7 +26,7 @@ class Runtime {
   using Rewrite = std::function<void(Program& program, ModelOptions& limits)>;
 
   Runtime(std::string_view name, const ModelOptions& options, Need need = Need::kEverything,
-          const Rewrite& rewrite = {});
+          const Rewrite& rewrite = {}, const MemoryShare& share = {});
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
@@ -40,6 +46,10 @@ class Runtime {
 
   // The cache that one sequence of this length holds.
   int64_t cache_bytes(int64_t tokens) const;
+  // Every page, used or not.
+  int64_t cache_capacity() const;
+  // With the weights in memory and the cache full.
+  int64_t most_bytes() const { return memory_.cost.weight_bytes + memory_.scratch + cache_capacity(); }
 
   PageStore& pages() { return *pages_; }
   Executable& executable() { return *executable_; }
@@ -47,8 +57,8 @@ class Runtime {
  private:
   void choose_rounding(std::string_view name, const ModelOptions& options);
   void choose_taps(const ModelOptions& options);
-  void choose_limits(const ModelOptions& options);
-  void choose_pages(int64_t parallel, int64_t budget);
+  void choose_limits(const ModelOptions& options, const MemoryShare& share);
+  void choose_pages(int64_t most_sequences, int64_t budget);
 
   Reporter reporter_;
   ModelLocation location_;
@@ -59,6 +69,7 @@ class Runtime {
   std::unique_ptr<Device> device_;
   Limits limits_{};
   MemoryPlan memory_{};
+  bool fills_cache_;  // whether the prefix cache may take every page
   std::unique_ptr<Executable> executable_;
   std::unique_ptr<PageStore> pages_;
 };

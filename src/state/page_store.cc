@@ -9,32 +9,54 @@ namespace {
 
 constexpr int64_t kRewindSlack = 2 * kPageRows;
 constexpr int64_t kBookmarkSlack = kPageRows;
+constexpr int64_t kFewIdlePages = 64;
 
 }  // namespace
 
 int64_t PageStore::Pool::first_page_read(int64_t position) const {
-  return std::max<int64_t>(0, position + 1 - reach) / page_tokens;
+  return std::max<int64_t>(0, position + 1 - info.reach) / page_tokens;
 }
 
 PageId PageStore::Pool::take() {
-  if (freed.empty()) {
-    owners.push_back(1);
-    return static_cast<PageId>(owners.size() - 1);
+  const bool may_grow =
+      std::ssize(pages) < capacity && (!frugal || std::ssize(idle) <= std::max(most_in_use, kFewIdlePages));
+  if (freed.empty() && may_grow) {
+    freed.push(static_cast<PageId>(pages.size()));
+    pages.emplace_back();
   }
-  const PageId page = freed.top();
+  if (freed.empty()) evict(idle.front());
+  const PageId id = freed.top();
   freed.pop();
-  owners[page] = 1;
-  return page;
+  pages[id].owners = 1;
+  most_in_use = std::max(most_in_use, in_use());
+  return id;
 }
 
-void PageStore::Pool::release(PageId& page) {
-  if (page != kNoPage && --owners[page] == 0) freed.push(page);
-  page = kNoPage;
+void PageStore::Pool::release(PageId& id) {
+  if (id != kNoPage && --pages[id].owners == 0) {
+    if (pages[id].keepers > 0) {
+      pages[id].place_in_idle = idle.insert(idle.end(), id);
+    } else {
+      freed.push(id);
+    }
+  }
+  id = kNoPage;
 }
 
-PageStore::PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> capacities) {
+// Ends every claim on a kept page.
+void PageStore::Pool::evict(PageId id) {
+  Page& page = pages[id];
+  page.keepers = 0;
+  page.kept_length = 0;
+  ++page.era;
+  if (page.owners > 0) return;
+  idle.erase(page.place_in_idle);
+  freed.push(id);
+}
+
+PageStore::PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> capacities, bool frugal) {
   for (size_t i = 0; i < pools.size(); ++i)
-    pools_.push_back({pools[i].reach, kPageRows * pools[i].tokens_per_row, capacities[i]});
+    pools_.push_back({pools[i], kPageRows * pools[i].tokens_per_row, capacities[i], frugal});
 }
 
 int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step, bool bookmarked) {
@@ -47,19 +69,24 @@ int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int
 bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies) {
   state.tables.resize(pools_.size());
   const auto pages = [&](size_t i) { return ceil_div(state.length + count, pools_[i].page_tokens); };
-  const auto must_copy = [&](size_t i) {
-    return state.length % pools_[i].page_tokens != 0 && pools_[i].owners[state.tables[i].back()] > 1;
+  const auto last_is_partial = [&](size_t i) { return state.length % pools_[i].page_tokens != 0; };
+  const auto last = [&](size_t i) -> const Page& { return pools_[i].pages[state.tables[i].back()]; };
+  const auto spare = [&](size_t i) {
+    return pools_[i].capacity - pools_[i].in_use() - (pages(i) - std::ssize(state.tables[i]));
   };
   for (size_t i = 0; i < pools_.size(); ++i) {
-    const int64_t needed = pages(i) - std::ssize(state.tables[i]) + (must_copy(i) ? 1 : 0);
-    if (pools_[i].in_use() + needed > pools_[i].capacity) return false;
+    if (spare(i) < (last_is_partial(i) && last(i).owners > 1 ? 1 : 0)) return false;
   }
   for (size_t i = 0; i < pools_.size(); ++i) {
     std::vector<PageId>& table = state.tables[i];
-    if (must_copy(i)) {
-      copies.push_back({static_cast<int32_t>(i), table.back(), pools_[i].take()});
-      pools_[i].release(table.back());
-      table.back() = copies.back().to;
+    if (last_is_partial(i) && (last(i).owners > 1 || last(i).kept_length > state.length)) {
+      if (spare(i) > 0) {
+        copies.push_back({static_cast<int32_t>(i), table.back(), pools_[i].take()});
+        pools_[i].release(table.back());
+        table.back() = copies.back().to;
+      } else {
+        pools_[i].evict(table.back());
+      }
     }
     while (std::ssize(table) < pages(i)) table.push_back(pools_[i].take());
   }
@@ -80,9 +107,9 @@ void PageStore::release_unreachable(SequenceState& state, int64_t bookmark) {
 
 bool PageStore::can_rewind(const SequenceState& state, int64_t length) const {
   if (length >= state.length) return length == state.length;
-  for (size_t i = 0; i < state.tables.size(); ++i) {
-    const int64_t end = ceil_div(length, pools_[i].page_tokens);
-    for (int64_t page = pools_[i].first_page_read(length); page < end; ++page) {
+  for (int32_t i = 0; i < std::ssize(state.tables); ++i) {
+    const auto [first, end] = pages_read(i, length);
+    for (int64_t page = first; page < end; ++page) {
       if (state.tables[i][page] == kNoPage) return false;
     }
   }
@@ -101,12 +128,33 @@ void PageStore::rewind(SequenceState& state, int64_t length) {
 SequenceState PageStore::fork(const SequenceState& state) {
   for (size_t i = 0; i < state.tables.size(); ++i) {
     for (const PageId page : state.tables[i]) {
-      if (page != kNoPage) ++pools_[i].owners[page];
+      if (page != kNoPage) ++pools_[i].pages[page].owners;
     }
   }
   return state;
 }
 
-int64_t PageStore::pages_in_use(int32_t pool) const { return pools_[pool].in_use(); }
+void PageStore::keep(int32_t pool, PageId page, int64_t length, KeptPage& claim) {
+  std::vector<Page>& pages = pools_[pool].pages;
+  ++pages[page].keepers;
+  pages[page].kept_length = std::max(pages[page].kept_length, length);
+  if (holds(pool, claim) && --pages[claim.page].keepers == 0) pools_[pool].evict(claim.page);
+  claim = {page, pages[page].era};
+}
+
+bool PageStore::holds(int32_t pool, const KeptPage& claim) const {
+  return claim.page != kNoPage && pools_[pool].pages[claim.page].era == claim.era;
+}
+
+PageId PageStore::acquire(int32_t pool, const KeptPage& claim) {
+  Page& page = pools_[pool].pages[claim.page];
+  if (page.owners++ == 0) pools_[pool].idle.erase(page.place_in_idle);
+  return claim.page;
+}
+
+// The page that the token is written to counts, if it has earlier rows.
+std::pair<int64_t, int64_t> PageStore::pages_read(int32_t pool, int64_t position) const {
+  return {pools_[pool].first_page_read(position), ceil_div(position, pools_[pool].page_tokens)};
+}
 
 }  // namespace telquel

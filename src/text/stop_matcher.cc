@@ -28,7 +28,7 @@ StopMatcher::StopMatcher(std::vector<std::string> stops) {
 }
 
 std::string StopMatcher::push(std::string_view text) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (const char c : text) {
     held_ += c;
     size_t completed = 0;
@@ -37,7 +37,7 @@ std::string StopMatcher::push(std::string_view text) {
       if (search.matched == search.stop.size()) completed = std::max(completed, search.matched);
     }
     if (completed > 0) {
-      stopped_ = true;
+      match_ = held_.substr(held_.size() - completed);
       held_.resize(held_.size() - completed);
       return finish();
     }

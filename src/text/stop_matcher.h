@@ -16,7 +16,9 @@ class StopMatcher {
   // Returns the text that can no longer be part of a stop string; nothing once stopped.
   std::string push(std::string_view text);
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !match_.empty(); }
+  // The stop string that ended the text.
+  std::string_view match() const { return match_; }
 
   // Returns the text held back, when the stream ends without a stop.
   std::string finish();
@@ -34,7 +36,7 @@ class StopMatcher {
 
   std::vector<Search> searches_;
   std::string held_;
-  bool stopped_ = false;
+  std::string match_;
 };
 
 }  // namespace telquel

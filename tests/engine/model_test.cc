@@ -186,13 +186,14 @@ std::pair<std::vector<Logits>, int64_t> schedule(Runtime& runtime, int64_t pages
   Scheduler scheduler(store, runtime.limits(), 3);
   std::vector<Sequence> sequences(3);
   for (int i = 0; i < 3; ++i) {
-    sequences[i] = {.tokens = random_tokens(50, i), .first_wanted = 49};
-    scheduler.add(sequences[i], false);
+    sequences[i] = {.tokens = random_tokens(50, i), .first_wanted = 49, .uses_cache = false};
+    scheduler.add(sequences[i]);
   }
   std::vector<Logits> logits(3);
   int64_t rows = 0;
   Batch batch;
   for (int running = 3; running > 0; rows += batch.rows()) {
+    scheduler.admit();
     const std::vector<Slice>& slices = scheduler.plan(batch);
     runtime.executable().run(batch);
     for (const Slice& slice : slices) {

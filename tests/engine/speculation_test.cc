@@ -54,9 +54,9 @@ void replace_in_config(const TempFolder& folder, std::string_view from, std::str
   folder.write("config.json", config.replace(config.find(from), from.size(), to));
 }
 
-constexpr SamplingOptions kGreedy{.temperature = 0};
-constexpr SamplingOptions kSampled{.temperature = 1, .seed = 5};
-constexpr SamplingOptions kFiltered{
+const SamplingOptions kGreedy{.temperature = 0};
+const SamplingOptions kSampled{.temperature = 1, .seed = 5};
+const SamplingOptions kFiltered{
     .repetition_penalty = 1.3, .temperature = 0.8, .top_k = 20, .top_p = 0.9, .min_p = 0.02, .seed = 6};
 const SpeculationOptions kOff{.enabled = false};
 

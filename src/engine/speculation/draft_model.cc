@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "base/stopwatch.h"
 
 namespace telquel {
@@ -18,15 +19,15 @@ Reporter labelled(Reporter reporter) {
 }
 
 // The options that describe the machine, without those that describe the other checkpoint.
-ModelOptions options_for_draft(const ModelOptions& target, int threads, const Reporter& reporter) {
+ModelOptions options_for_draft(const ModelOptions& target) {
   ModelOptions options;
   options.devices = target.devices;
   options.isa = target.isa;
   options.precision = target.precision;
-  options.threads = threads;
+  options.threads = choose_threads(target.threads, {});
   options.batch_size = target.batch_size;
   options.parallel = target.parallel;
-  options.reporter = reporter;
+  options.reporter = labelled(target.reporter);
   return options;
 }
 
@@ -52,10 +53,18 @@ void check_vocabulary(std::string_view name, const ModelTraits& target, const To
 
 }  // namespace
 
-DraftModel::DraftModel(const ModelOptions& target_options, int threads, const ModelTraits& target,
+std::unique_ptr<Runtime> plan_draft_model(const ModelOptions& target_options) {
+  const SpeculationOptions& speculation = target_options.speculation;
+  if (!speculation.enabled || speculation.draft_model.empty()) return nullptr;
+  return std::make_unique<Runtime>(speculation.draft_model, options_for_draft(target_options),
+                                   Need::kEverything, nullptr,
+                                   MemoryShare{.most_cache = memory_limit() / 16});
+}
+
+DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, const ModelTraits& target,
                        const Sampler& sampler)
     : reporter_(labelled(target_options.reporter)),
-      runtime_(target_options.speculation.draft_model, options_for_draft(target_options, threads, reporter_)),
+      runtime_(runtime),
       shared_vocabulary_(std::min(target.vocabulary, program().vocabulary())),
       sampler_(sampler.within(shared_vocabulary_)) {
   const Path& folder = runtime_.checkpoint().folder();
@@ -81,9 +90,11 @@ std::optional<double> DraftModel::draft(std::span<Request* const> requests,
   int64_t timed_steps = 0;
   while (std::ranges::any_of(shadows_, [](const auto& entry) { return entry.second.missing > 0; })) {
     const Stopwatch clock;
+    scheduler_->admit();
     const std::vector<Slice>& slices = scheduler_->plan(batch_);
     if (slices.empty()) break;  // older requests hold all the pages
     runtime_.executable().run(batch_);
+    for (const Slice& slice : slices) scheduler_->settle(slice);
     if (batch_.output_rows.empty())
       break;  // a long prompt is read a batch at a time, while the reply goes on
     for (const Slice& slice : slices) {
@@ -123,7 +134,8 @@ void DraftModel::align(Request& request, int64_t length) {
   shadow.agreed = size;
   shadow.missing = length;
   shadow.first_wanted = size - 1;
-  if (is_new) scheduler_->add(shadow, true);
+  shadow.uses_cache = request.uses_cache;
+  if (is_new) scheduler_->add(shadow);
 }
 
 void DraftModel::extend(Shadow& shadow, std::span<const float> logits) {

@@ -10,12 +10,15 @@
 
 namespace telquel {
 
+// The draft model that the options name, of which only the headers are read yet; or null.
+std::unique_ptr<Runtime> plan_draft_model(const ModelOptions& target_options);
+
 // A small model that guesses how the requests of a larger one go on. It samples as they do, with the same
 // draws, so where the two models agree on the probabilities they also agree on the token.
 class DraftModel {
  public:
-  // Reads headers alone, and throws unless its ids mean what those of `target` do.
-  DraftModel(const ModelOptions& target_options, int threads, const ModelTraits& target,
+  // Throws unless its ids mean what those of `target` do.
+  DraftModel(const ModelOptions& target_options, Runtime& runtime, const ModelTraits& target,
              const Sampler& sampler);
   void load();
 
@@ -42,7 +45,7 @@ class DraftModel {
   void extend(Shadow& shadow, std::span<const float> logits);
 
   Reporter reporter_;
-  Runtime runtime_;
+  Runtime& runtime_;
   int64_t shared_vocabulary_;
   Sampler sampler_;
   std::unique_ptr<Scheduler> scheduler_;

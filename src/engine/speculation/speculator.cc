@@ -42,11 +42,11 @@ bool has_drafts(const DraftPlan& plan) { return std::ranges::max(plan.lengths) >
 
 }  // namespace
 
-Speculator::Speculator(const ModelOptions& options, const Runtime& runtime, const ModelTraits& model,
-                       const Sampler& sampler)
+Speculator::Speculator(const ModelOptions& options, const Runtime& runtime, Runtime* draft,
+                       const ModelTraits& model, const Sampler& sampler)
     : fixed_length_(checked_length(options.speculation)), step_cost_(runtime.limits().outputs) {
-  if (options.speculation.draft_model.empty()) return;
-  model_ = std::make_unique<DraftModel>(options, runtime.threads(), model, sampler);
+  if (draft == nullptr) return;
+  model_ = std::make_unique<DraftModel>(options, *draft, model, sampler);
   drafting_ = expected_drafting_ = static_cast<double>(cost_of(model_->program()).bytes_per_token) /
                                    static_cast<double>(cost_of(runtime.program()).bytes_per_token);
 }

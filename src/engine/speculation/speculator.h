@@ -14,8 +14,8 @@ namespace telquel {
 // decisions vary from run to run; replies do not depend on them.
 class Speculator {
  public:
-  // Throws if the options are not valid, before any weights are read.
-  Speculator(const ModelOptions& options, const Runtime& runtime, const ModelTraits& model,
+  // Throws if the options are not valid, before any weights are read. `draft` may be null.
+  Speculator(const ModelOptions& options, const Runtime& runtime, Runtime* draft, const ModelTraits& model,
              const Sampler& sampler);
   void load();
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "telquel/types.h"
+
+namespace telquel {
+
+// Limits what one reply may say. It is shown each token of the reply once, in order, and no other: neither a
+// wrong draft nor a pre-emption reaches it, so it never has to go back. Whatever it throws ends that reply.
+class Constraint {
+ public:
+  virtual ~Constraint() = default;
+
+  // Sets the score of each token that may not come next to -infinity. There is a score for every row of the
+  // model's vocabulary. Where the reply may end but need not, it leaves the end-of-text tokens alone.
+  virtual void mask(std::span<float> scores) = 0;
+
+  // The token that was chosen, unless it ended the text.
+  virtual void accept(TokenId id) = 0;
+
+  // Whether nothing can follow. The reply then ends at once, as FinishReason::kEndOfText.
+  virtual bool complete() const = 0;
+};
+
+}  // namespace telquel

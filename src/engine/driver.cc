@@ -1,0 +1,145 @@
+#include "engine/driver.h"
+
+#include <atomic>
+#include <utility>
+
+namespace telquel {
+
+struct Job::Mailbox {
+  void post(Update news) {
+    std::unique_lock lock(mutex);
+    const bool was_empty = unread.empty();
+    if (news.prompt) unread.prompt = std::move(news.prompt);
+    for (Token& token : news.tokens) unread.tokens.push_back(std::move(token));
+    const bool is_last = news.finish.has_value();
+    unread.finish = std::exchange(news.finish, {});
+    lock.unlock();
+    filled.notify_all();
+    if (was_empty && notify) notify();
+    if (is_last) notify = nullptr;  // it may own the job
+  }
+
+  std::function<void()> notify;
+  std::atomic<bool> cancelled = false;
+  std::mutex mutex;
+  std::condition_variable filled;
+  Update unread;
+};
+
+Update Job::take() {
+  const std::lock_guard lock(mailbox_->mutex);
+  return std::exchange(mailbox_->unread, {});
+}
+
+Update Job::wait(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mailbox_->mutex);
+  mailbox_->filled.wait_for(lock, patience, [&] { return !mailbox_->unread.empty(); });
+  return std::exchange(mailbox_->unread, {});
+}
+
+void Job::cancel() { mailbox_->cancelled = true; }
+
+Driver::Driver(Engine& engine) : engine_(engine), counters_(engine.counters()), thread_([this] { run(); }) {}
+
+Driver::~Driver() {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  lock.unlock();
+  changed_.notify_all();
+  thread_.join();
+}
+
+std::unique_ptr<Job> Driver::submit(std::span<const TokenId> prompt, GenerateOptions options,
+                                    std::unique_ptr<Constraint> constraint, std::function<void()> notify) {
+  std::unique_ptr<Request> request = engine_.prepare(prompt, std::move(options), std::move(constraint));
+  const auto mailbox = std::make_shared<Job::Mailbox>();
+  mailbox->notify = std::move(notify);
+  std::unique_ptr<Job> job(new Job(mailbox));
+  const std::lock_guard lock(mutex_);
+  arrivals_.push_back({std::move(request), mailbox});
+  ++unfinished_;
+  busy_ = true;
+  changed_.notify_all();
+  return job;
+}
+
+int64_t Driver::queue_length() const {
+  const std::lock_guard lock(mutex_);
+  return std::max<int64_t>(0, unfinished_ - engine_.parallel());
+}
+
+EngineCounters Driver::counters() const {
+  const std::lock_guard lock(mutex_);
+  EngineCounters counters = counters_;
+  counters.waiting = unfinished_ - counters.running;
+  return counters;
+}
+
+bool Driver::drain(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, patience, [&] { return !busy_; });
+}
+
+void Driver::run() {
+  for (bool goes_on = true; goes_on;) {
+    goes_on = collect_arrivals();
+    bool cancelled_some = false;
+    for (const Active& job : active_) {
+      if (goes_on && !job.mailbox->cancelled) continue;
+      engine_.cancel(*job.request);
+      cancelled_some = true;
+    }
+    if (cancelled_some) report();
+    if (active_.empty()) continue;
+    engine_.advance();
+    report();
+  }
+}
+
+// Sleeps while there is nothing to do. Returns false when it is time to stop.
+bool Driver::collect_arrivals() {
+  std::unique_lock lock(mutex_);
+  if (unfinished_ == 0) {
+    busy_ = false;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return busy_ || stopping_; });
+  }
+  std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
+  const bool goes_on = !stopping_;
+  lock.unlock();
+  for (Arrival& arrival : arrivals)
+    active_.push_back({engine_.start(std::move(arrival.request)), std::move(arrival.mailbox)});
+  return goes_on;
+}
+
+void Driver::report() {
+  const auto is_finished = [](const Active& job) { return job.request->finished(); };
+  const EngineCounters counters = engine_.counters();
+  std::unique_lock lock(mutex_);
+  counters_ = counters;
+  unfinished_ -= std::ranges::count_if(active_, is_finished);
+  lock.unlock();
+  for (Active& job : active_) {
+    Update news = news_of(job);
+    if (!news.empty()) job.mailbox->post(std::move(news));
+  }
+  std::erase_if(active_, is_finished);
+}
+
+Update Driver::news_of(Active& job) {
+  Request& request = *job.request;
+  Update news;
+  if (request.has_read_prompt() && !std::exchange(job.prompt_reported, true))
+    news.prompt = {request.reused, std::move(request.prompt_logprobs)};
+  while (request.has_output()) news.tokens.push_back(*request.take_output());
+  if (!request.finished()) return news;
+  news.finish = {.reason = request.finish_reason(),
+                 .stop_string = std::string(request.stop_string()),
+                 .prompt_tokens = request.prompt_length,
+                 .cached_tokens = request.reused,
+                 .generated_tokens = request.generated(),
+                 .error = request.error()};
+  return news;
+}
+
+}  // namespace telquel
