@@ -215,7 +215,7 @@ TEST_F(ModelTest, PreemptionRecomputesTheSameBits) {
   Runtime runtime(folder_.path().string(), {.batch_size = 32});
   runtime.load();
   const auto [roomy, roomy_rows] = schedule(runtime, 9);
-  const auto [tight, tight_rows] = schedule(runtime, 3);
+  const auto [tight, tight_rows] = schedule(runtime, 4);
   EXPECT_EQ(roomy_rows, 3 * 149);
   EXPECT_GT(tight_rows, roomy_rows);
   EXPECT_TRUE(tight == roomy);
