@@ -1,6 +1,6 @@
 telquel_layer(base USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::HWLOC Threads::Threads)
-telquel_layer(text USES telquel_base simdjson::simdjson PkgConfig::PCRE2 PkgConfig::UTF8PROC)
-telquel_layer(checkpoint USES telquel_base simdjson::simdjson CURL::libcurl OpenSSL::Crypto)
+telquel_layer(text USES telquel_base simdjson::simdjson PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::SENTENCEPIECE)
+telquel_layer(checkpoint USES telquel_base simdjson::simdjson CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)
 telquel_layer(chat USES telquel_text telquel_checkpoint)
 telquel_layer(program USES telquel_checkpoint)
 add_subdirectory(backends)

@@ -6,10 +6,13 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/bare_config.h"
+#include "checkpoint/discovery.h"
 #include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/spelling.h"
+#include "checkpoint/torch/torch_file.h"
 
 namespace telquel {
 namespace {
@@ -18,34 +21,14 @@ constexpr std::string_view kTextConfig = "text_config";  // a multimodal model's
 
 bool is_index(const Path& path) { return path.string().ends_with(".index.json"); }
 
-Path first_present(const Path& folder, std::string_view stem) {
-  for (const char* ending : {".safetensors", ".safetensors.index.json"}) {
-    if (Path path = folder / fmt::format("{}{}", stem, ending); is_file(path)) return path;
-  }
-  return {};
-}
-
-// A download that left out one layout's weights usually still has its index.
-bool has_any_weights(const Path& path) {
-  return !is_index(path) || std::ranges::any_of(read_shard_index(path), [&](const auto& shard) {
-    return is_file(path.parent_path() / shard.first);
-  });
-}
-
-// Never a glob: a folder may hold two sets of weights.
-Path find_weights(const Path& folder) {
-  Path usual = first_present(folder, "model");
-  Path consolidated = first_present(folder, "consolidated");
-  if (usual.empty() && consolidated.empty()) {
-    fail(ErrorCode::kNotFound,
-         "{} holds no model.safetensors, no consolidated.safetensors and no index of either; if the weights "
-         "have "
-         "another name, give that file as the model",
-         folder.string());
-  }
-  const bool use_usual =
-      consolidated.empty() || (!usual.empty() && is_file(folder / "config.json") && has_any_weights(usual));
-  return use_usual ? usual : consolidated;
+Path require_weights(const Path& folder) {
+  Path weights = find_weights(folder);
+  if (!weights.empty()) return weights;
+  fail(ErrorCode::kNotFound,
+       "{} holds no model.safetensors, consolidated.safetensors, pytorch_model.bin, model.pt or ckpt.pt, and "
+       "no "
+       "index of shards; if the weights have another name, give that file as the model",
+       folder.string());
 }
 
 // Takes a key to where this config keeps the same thing: text_config is lifted, and RoPE has two spellings.
@@ -67,25 +50,23 @@ void reject_other_containers(std::span<const std::byte> file, const Path& path) 
     fail(ErrorCode::kUnsupported, "{} is a GGUF file; use the safetensors checkpoint that it was made from",
          path.string());
   }
-  if (start.starts_with("PK\x03\x04")) {
-    fail(ErrorCode::kUnsupported, "{} is a zip or PyTorch file; save it as safetensors", path.string());
-  }
 }
 
 }  // namespace
 
 Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::span<const Override> overrides) {
   Checkpoint checkpoint;
-  checkpoint.path_ = is_folder(path) ? find_weights(path) : path;
+  checkpoint.path_ = is_folder(path) ? require_weights(path) : path;
   checkpoint.folder_ = checkpoint.path_.has_parent_path() ? checkpoint.path_.parent_path() : ".";
   checkpoint.open_weights();
-  for (const Mapping& file : checkpoint.files_) file.read_around(false);
+  checkpoint.drop_wrapper_names();
   if (!checkpoint.folder_.empty()) checkpoint.read_configs(reporter);
   for (const auto& [key, value] : overrides) {
     const std::string resolved = resolve_override(key, checkpoint.config_);
     checkpoint.config_.set(resolved, value);
     checkpoint.generation_config_.set(resolved, value);
   }
+  if (checkpoint.config_.is_bare()) supply_from_shapes(checkpoint.entries_, checkpoint.config_);
   checkpoint.quantization_ = read_quantization(checkpoint.config_, checkpoint.folder_);
   return checkpoint;
 }
@@ -99,16 +80,66 @@ void Checkpoint::open_weights() {
     config_ = nano_config(header, path_);
     folder_.clear();  // it stands alone: its neighbours may belong to any model
   } else {
-    reject_other_containers(file, path_);
-    add(read_safetensors(file, path_), path_);
+    add_file(file, path_);
   }
+}
+
+void Checkpoint::add_file(std::span<const std::byte> bytes, const Path& file) {
+  if (!looks_like_torch(bytes, file)) {
+    reject_other_containers(bytes, file);
+    add(read_safetensors(bytes, file), file);
+    return;
+  }
+  TorchFile torch = read_torch_file(bytes, file);
+  for (TorchFile::Weight& weight : torch.weights)
+    add({std::move(weight.tensor), weight.is_object ? Use::kSkipped : Use::kUnexpected,
+         std::move(weight.fetch)},
+        file);
+  saved_settings_ = std::move(torch.settings);
+  is_nanogpt_ = torch.is_nanogpt;
+}
+
+// torch.compile wraps any module, and DataParallel the whole model. Each adds a part to the names.
+void Checkpoint::drop_wrapper_names() {
+  constexpr std::string_view kCompiled = "_orig_mod.";
+  constexpr std::string_view kParallel = "module.";
+  const auto drop = [&](const Renamer& new_name) {
+    rename(new_name);
+    renamer_ = nullptr;
+    for (auto& [name, entry] : entries_) entry.tensor.name = name;
+  };
+  const auto names = std::views::keys(entries_);
+  if (std::ranges::any_of(names,
+                          [&](const auto& name) { return name.find(kCompiled) != std::string::npos; })) {
+    drop([&](std::string_view name) {
+      std::string plain(name);
+      for (size_t at = 0; (at = plain.find(kCompiled, at)) != std::string::npos;)
+        plain.erase(at, kCompiled.size());
+      return plain;
+    });
+  }
+  if (std::ranges::all_of(names, [&](const auto& name) { return name.starts_with(kParallel); }))
+    drop([&](std::string_view name) { return std::string(name.substr(kParallel.size())); });
+}
+
+std::string Checkpoint::model_type() const {
+  return config_.text("outer_model_type", config_.text("model_type", ""));
 }
 
 bool Checkpoint::is_consolidated() const { return path_.filename().string().starts_with("consolidated"); }
 
 void Checkpoint::read_configs(const Reporter& reporter) {
   const char* name = is_consolidated() ? "params.json" : "config.json";
-  config_ = is_consolidated() ? read_mistral_params(folder_ / name) : Config::from_file(folder_ / name);
+  std::error_code ignored;
+  if (is_consolidated()) {
+    config_ = read_mistral_params(folder_ / name);
+  } else if (std::filesystem::exists(std::filesystem::symlink_status(folder_ / name, ignored)) &&
+             !is_nanogpt_) {
+    config_ = Config::from_file(folder_ / name);
+  } else {
+    config_ = Config::bare(path_);
+    for (const auto& [key, value] : saved_settings_) config_.supply(key, value);
+  }
   if (config_.has(kTextConfig)) config_.lift(kTextConfig);
   if (const Path defaults = folder_ / "generation_config.json"; is_file(defaults)) {
     generation_config_ = Config::from_file(defaults);
@@ -121,6 +152,7 @@ void Checkpoint::read_configs(const Reporter& reporter) {
 
 std::span<const std::byte> Checkpoint::map(const Path& file) {
   const Mapping& mapping = files_.emplace_back(Mapping::of_file(file));
+  mapping.read_around(false);
   return {mapping.data(), static_cast<size_t>(mapping.size())};
 }
 
@@ -128,7 +160,7 @@ void Checkpoint::open_shards(const Path& index) {
   const auto shards = read_shard_index(index);
   for (const auto& [name, listed] : shards) {
     const Path file = folder_ / name;
-    add(read_safetensors(map(file), file), file);
+    add_file(map(file), file);
   }
   for (const auto& [name, listed] : shards) {
     for (const std::string& tensor : listed) {
@@ -139,13 +171,14 @@ void Checkpoint::open_shards(const Path& index) {
   }
 }
 
+void Checkpoint::add(Entry entry, const Path& file) {
+  std::string name = entry.tensor.name;
+  const auto [place, is_new] = entries_.emplace(std::move(name), std::move(entry));
+  if (!is_new) fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(place->first));
+}
+
 void Checkpoint::add(std::vector<Tensor> tensors, const Path& file) {
-  for (Tensor& tensor : tensors) {
-    std::string name = tensor.name;
-    const auto [place, is_new] = entries_.emplace(std::move(name), Entry{std::move(tensor)});
-    if (!is_new)
-      fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(place->first));
-  }
+  for (Tensor& tensor : tensors) add(Entry{std::move(tensor)}, file);
 }
 
 void Checkpoint::prepare_to_stream() const {
@@ -195,15 +228,18 @@ const Tensor& Checkpoint::take(std::string_view name) {
     fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(),
          quote(spelling_in_files(name, entries_, renamer_)));
   }
-  found->second.use = Use::kTaken;
-  return found->second.tensor;
+  Entry& entry = found->second;
+  if (entry.fetch) entry.tensor.bytes = entry.fetch();
+  entry.use = Use::kTaken;
+  return entry.tensor;
 }
 
 const Tensor& Checkpoint::take(std::string_view name, const Shape& shape) {
   const Tensor& tensor = take(name);
   if (tensor.shape != shape) {
-    fail(ErrorCode::kBadFile, "{}: tensor {} has shape {}, but the config implies {}", path_.string(),
-         quote(tensor.name), format_shape(tensor.shape), format_shape(shape));
+    fail(ErrorCode::kBadFile, "{}: tensor {} has shape {}, but the config implies {}{}", path_.string(),
+         quote(tensor.name), format_shape(tensor.shape), format_shape(shape),
+         config_.is_bare() ? "; there is no config.json, so give the sizes with --set" : "");
   }
   return tensor;
 }

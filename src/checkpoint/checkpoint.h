@@ -24,12 +24,14 @@ class Checkpoint {
   struct Entry {
     Tensor tensor;  // under its name in the file
     Use use = Use::kUnexpected;
+    // If set, tensor.bytes is empty until take() calls this: see TorchFile::Weight.
+    std::function<std::span<const std::byte>()> fetch;
   };
   using Override = std::pair<std::string, std::string>;
   using Renamer = std::function<std::string(std::string_view name)>;
   using Entries = std::map<std::string, Entry, std::less<>>;
 
-  // `path` is a folder, a safetensors file, a shard index or a NANO file.
+  // `path` is a folder, a safetensors, PyTorch or NANO file, or a shard index.
   // The overrides, each a dotted key and a value, apply to both configs.
   static Checkpoint open(const Path& path, const Reporter& reporter,
                          std::span<const Override> overrides = {});
@@ -38,10 +40,12 @@ class Checkpoint {
   const Path& folder() const { return folder_; }
   const Config& config() const { return config_; }
   const Config& generation_config() const { return generation_config_; }
-  std::string model_type() const { return config_.text("outer_model_type", config_.text("model_type")); }
+  std::string model_type() const;  // empty if the config names none
   const Quantization& quantization() const { return quantization_; }
   // Mistral's own layout, in which RoPE pairs are neighbours.
   bool is_consolidated() const;
+  // nanoGPT's ckpt.pt, which holds its own config and no tokenizer.
+  bool is_nanogpt() const { return is_nanogpt_; }
   const Entries& entries() const { return entries_; }
 
   // The overrides that nothing has read.
@@ -66,7 +70,10 @@ class Checkpoint {
   void report_warnings(const Reporter& reporter) const;
 
  private:
+  void add(Entry entry, const Path& file);
   void add(std::vector<Tensor> tensors, const Path& file);
+  void add_file(std::span<const std::byte> bytes, const Path& file);
+  void drop_wrapper_names();
   std::span<const std::byte> map(const Path& file);
   void open_shards(const Path& index);
   void open_weights();
@@ -76,6 +83,8 @@ class Checkpoint {
   Path folder_;
   Config config_;
   Config generation_config_;
+  std::vector<Override> saved_settings_;  // from within a PyTorch file
+  bool is_nanogpt_ = false;
   Quantization quantization_;
   std::set<std::string> warnings_;
   std::vector<Mapping> files_;

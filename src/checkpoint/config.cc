@@ -16,6 +16,10 @@ bool is_whole(const Json& value) {
 
 bool is_string(const Json& value) { return value.is_string(); }
 
+Json parse_setting(std::string_view key, std::string_view value) {
+  return Json::accept(value) ? parse_json(value, key) : Json(value);
+}
+
 template <class T, class Fallback>
 T read_one(const Config& config, std::string_view key, const Json* value, const Fallback& fallback,
            bool (*fits)(const Json&), std::string_view expected) {
@@ -44,6 +48,7 @@ struct Config::Document {
   std::string origin;
   std::set<std::string> overrides;
   std::set<std::string> unread_overrides;
+  bool bare = false;
 };
 
 Config::Config() : Config(Json::object(), "the config") {}
@@ -55,6 +60,22 @@ Config::Config(Json object, std::string origin)
 }
 
 Config Config::from_file(const Path& path) { return {read_json_file(path), path.string()}; }
+
+Config Config::bare(const Path& weights) {
+  Config config(Json::object(), weights.string());
+  config.document_->bare = true;
+  return config;
+}
+
+bool Config::is_bare() const { return document_->bare; }
+
+void Config::require_if_bare(std::string_view key, std::string_view expected) const {
+  if (is_bare() && !has(key)) reject(key, expected);
+}
+
+void Config::supply(std::string_view key, std::string_view value) {
+  if (!document_->root.contains(key)) document_->root[key] = parse_setting(key, value);
+}
 
 void Config::set(std::string_view key, std::string_view value) {
   if (key.empty() || std::ranges::count(key, '.') >= kDeepestJson) {
@@ -71,7 +92,7 @@ void Config::set(std::string_view key, std::string_view value) {
     slot = &(*slot)[path.substr(begin, end - begin)];
     begin = end + 1;
   }
-  *slot = Json::accept(value) ? parse_json(value, key) : Json(value);
+  *slot = parse_setting(key, value);
   document_->overrides.insert(path);
   document_->unread_overrides.insert(path);
 }
@@ -175,6 +196,11 @@ std::string Config::where(std::string_view key) const {
 }
 
 void Config::reject(std::string_view key, std::string_view expected) const {
+  if (!has(key) && is_bare()) {
+    fail(ErrorCode::kNotFound,
+         "{0} has no config.json beside it, and does not tell {1}{2}; add --set {1}{2}=VALUE, with {3}",
+         document_->origin, prefix_, key, expected);
+  }
   if (!has(key)) fail(ErrorCode::kBadFile, "{} is missing; it must be {}", where(key), expected);
   fail(ErrorCode::kBadFile, "{} is {}, but it must be {}", where(key), quote(spelling(key)), expected);
 }

@@ -18,9 +18,16 @@ class Config {
   Config();  // empty
   Config(Json object, std::string origin);
   static Config from_file(const Path& path);
+  // Empty, for weights that have no config file. Its errors say what to set.
+  static Config bare(const Path& weights);
+  bool is_bare() const;
+  // Without a file, a key's absence does not mean its usual value. Throws if this is bare and lacks `key`.
+  void require_if_bare(std::string_view key, std::string_view expected) const;
 
   // `key` may be a dotted path. `value` is JSON, or else a string.
   void set(std::string_view key, std::string_view value);
+  // Fills in a key of the root that is absent, as if the file had held it.
+  void supply(std::string_view key, std::string_view value);
   // Keys given to set() that nothing has read since.
   std::vector<std::string> unread_overrides() const;
 

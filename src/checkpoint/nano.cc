@@ -113,6 +113,7 @@ std::vector<Tensor> nano_tensors(const NanoHeader& header, std::span<const std::
 
 Config nano_config(const NanoHeader& header, const Path& path) {
   return {Json{{"model_type", "nanogpt"},
+               {"activation_function", "gelu_new"},
                {"n_layer", header.layers},
                {"n_head", header.heads},
                {"n_embd", header.width},

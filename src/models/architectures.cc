@@ -31,6 +31,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
 Program build_program(Checkpoint& checkpoint, BuildOptions options) {
   const Config& config = checkpoint.config();
   const std::string model_type = checkpoint.model_type();
+  if (model_type.empty()) config.reject("model_type", "the name of an architecture");
   if (model_type == "deepseek_v41") {
     fail(ErrorCode::kUnsupported,
          "{} is {}, which is not supported: DeepSeek V4.1 is another architecture than V4",

@@ -1,4 +1,5 @@
-// GPT-2, and nanoGPT's variant of it, whose matrices are stored the usual way round.
+// GPT-2, and nanoGPT's variant of it, whose matrices are stored the usual way round, whose GELU is exact and
+// whose biases are optional.
 
 #include <cmath>
 
@@ -13,11 +14,13 @@ struct Gpt2Config {
   int64_t vocabulary, width, inner_width, layers, heads, context;
   double epsilon;
   Activation activation;
-  bool tied, scale_by_width, scale_by_depth;
+  bool tied, biased, scale_by_width, scale_by_depth;
   Layout layout;
 };
 
 Gpt2Config parse_gpt2(const Config& config) {
+  const bool nano = config.text("model_type") == "nanogpt";
+  if (!config.has("num_attention_heads")) config.require_if_bare("n_head", "the number of attention heads");
   Gpt2Config c{};
   c.vocabulary = config.size("vocab_size", 50257);
   c.width = config.size("hidden_size", config.size("n_embd", 768));
@@ -25,13 +28,15 @@ Gpt2Config parse_gpt2(const Config& config) {
   c.layers = config.size("num_hidden_layers", config.size("n_layer", 12));
   c.heads = config.size("num_attention_heads", config.size("n_head", 12));
   if (c.width % c.heads != 0) config.reject("n_head", "a divisor of n_embd");
-  c.context = config.size("max_position_embeddings", config.size("n_positions", 1024));
+  c.context =
+      config.size("max_position_embeddings", config.size("n_positions", config.size("block_size", 1024)));
   c.epsilon = config.positive("layer_norm_epsilon", 1e-5);
-  c.activation = parse_activation(config, "activation_function", "gelu_new");
+  c.activation = parse_activation(config, "activation_function", nano ? "gelu" : "gelu_new");
+  c.biased = !nano || config.flag("bias", true);
   c.tied = config.flag("tie_word_embeddings", true);
   c.scale_by_width = config.flag("scale_attn_weights", true);
   c.scale_by_depth = config.flag("scale_attn_by_inverse_layer_idx", false);
-  c.layout = config.text("model_type") == "gpt2" ? Layout::kInputsByOutputs : Layout::kOutputsByInputs;
+  c.layout = nano ? Layout::kOutputsByInputs : Layout::kInputsByOutputs;
   return c;
 }
 
@@ -42,7 +47,15 @@ std::string standard_name(std::string_view name) {
 }
 
 Linear take_linear(const Graph& module, const Gpt2Config& c, int64_t outputs, int64_t inputs) {
-  return {module.matrix("", outputs, inputs, c.layout), module.vector("bias", outputs)};
+  Linear linear{module.matrix("", outputs, inputs, c.layout)};
+  if (c.biased) linear.bias = module.vector("bias", outputs);
+  return linear;
+}
+
+Value normalise(const Graph& g, std::string_view name, Value x, const Gpt2Config& c) {
+  if (c.biased) return g.layer_norm(name, x, c.epsilon);
+  const Norm norm{g.scope(name).vector("weight", c.width), {}, static_cast<float>(c.epsilon), true};
+  return g.emit(name, norm, {x}, c.width);
 }
 
 Value project(const Graph& module, Value x, const Gpt2Config& c, int64_t width) {
@@ -80,10 +93,10 @@ void gpt2(const Graph& g, const Config& config) {
   Value x = t.add("drop", tokens, t.embed_positions("wpe", t.matrix("wpe", c.context, c.width)));
   for (int64_t i = 0; i < c.layers; ++i) {
     const Graph l = t.layer("h", i);
-    x = l.add("post_attention", x, attention(l.scope("attn"), l.layer_norm("ln_1", x, c.epsilon), c, i));
-    x = l.add("", x, mlp(l.scope("mlp"), l.layer_norm("ln_2", x, c.epsilon), c));
+    x = l.add("post_attention", x, attention(l.scope("attn"), normalise(l, "ln_1", x, c), c, i));
+    x = l.add("", x, mlp(l.scope("mlp"), normalise(l, "ln_2", x, c), c));
   }
-  x = t.layer_norm("ln_f", x, c.epsilon);
+  x = normalise(t, "ln_f", x, c);
   g.finish(g.linear("lm_head", x, {vocabulary.head}), c.context);
 }
 

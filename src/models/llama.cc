@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/error.h"
 #include "models/architectures.h"
 #include "models/blocks/experts.h"
 #include "models/blocks/head.h"
@@ -90,6 +91,7 @@ LlamaConfig parse_llama(const Config& config) {
   if (usual == kDefaults.end()) config.reject("model_type", "a language model of the Llama family");
   const bool qwen = family.starts_with("qwen");
 
+  config.require_if_bare("num_attention_heads", "the number of query heads");
   LlamaConfig c{};
   c.vocabulary = config.size("vocab_size", usual->vocabulary);
   c.width = config.size("hidden_size", usual->width);
@@ -140,6 +142,11 @@ Value feed_forward(const Graph& g, Value x, const LlamaConfig& c, int64_t layer)
 
 void llama(const Graph& g, const Config& config) {
   const LlamaConfig c = parse_llama(config);
+  for (const char* key : {"rope_theta", "rms_norm_eps"}) {
+    if (!config.is_bare() || config.has(key)) continue;
+    g.checkpoint().note(fmt::format(
+        "there is no config.json, so {0} is taken to be transformers' default; --set {0}=X changes it", key));
+  }
   g.checkpoint().rename(llama_tensor_name);
   Vocabulary vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
   if (config.is_override("embedding_multiplier"))

@@ -186,11 +186,11 @@ def test_only_the_shards_in_the_index_are_fetched(user, hub, sharded_files):
     assert hub.files_asked_for() == set(sharded_files)
 
 
-def test_a_repository_without_safetensors_is_refused_before_any_download(user, hub, files):
-    hub.publish(NAME, {"config.json": files["config.json"], "pytorch_model.bin": b"pickled"})
+def test_a_repository_without_usable_weights_is_refused_before_any_download(user, hub, files):
+    hub.publish(NAME, {"config.json": files["config.json"], "model.onnx": b"graph"})
     error = user.error()
     assert "no model.safetensors" in error
-    assert "pytorch_model.bin" in error
+    assert "model.onnx" in error
     assert not hub.files_asked_for()
 
 

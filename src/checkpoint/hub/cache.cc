@@ -70,7 +70,9 @@ Listing Cache::list_snapshot(const std::string& commit) const {
 
 bool Cache::holds(const std::string& commit, const RemoteFile& file) const {
   const int64_t size = size_on_disk(snapshot(commit) / file.name);
-  return size >= 0 && (size == file.size || !file.name.ends_with(".safetensors"));
+  const bool is_weights =
+      file.name.ends_with(".safetensors") || file.name.ends_with(".bin") || file.name.ends_with(".pt");
+  return size >= 0 && (size == file.size || !is_weights);
 }
 
 void Cache::create_folders(const std::string& commit) const {

@@ -5,7 +5,9 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/places.h"
 #include "base/temporary_folder.h"
+#include "checkpoint/discovery.h"
 #include "checkpoint/hub/download.h"
 
 namespace telquel {
@@ -114,7 +116,8 @@ class Locator {
     const Files small_files = join(select_small_files(listing), weights ? weights->small_files : Files{});
     downloader.fetch(small_files);
     const Files shards = weights ? weights->shards(listing, snapshot) : Files{};
-    if (need_ == Need::kEverything) downloader.fetch(shards);
+    const bool lacks_headers = weights && weights->is_pickled();
+    if (need_ == Need::kEverything || lacks_headers) downloader.fetch(shards);
 
     // The ref moves last, so that an update that fails leaves the old snapshot in use.
     if (std::ranges::all_of(shards, [&](const RemoteFile& file) { return cache_.holds(commit, file); })) {
@@ -140,8 +143,13 @@ class Locator {
 
 ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
                            const Reporter& reporter) {
-  const Path path(model);
   std::error_code error;
+  const Path path = std::filesystem::exists(model, error) ? Path(model) : expand_home(model);
+  if (is_folder(path) && !(need == Need::kTokenizer && holds_tokenizer(path))) {
+    const Path folder = find_checkpoint(path, reporter).value_or(path);
+    if (folder != path) log_info(reporter, fmt::format("using the checkpoint {}", folder.string()));
+    return {.path = folder};
+  }
   if (std::filesystem::exists(path, error)) return {.path = path};
 
   const std::optional<hub::ModelName> name = hub::parse_model_name(model);

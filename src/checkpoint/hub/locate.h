@@ -21,9 +21,9 @@ struct ModelLocation {
   std::shared_ptr<void> keep_alive;  // owns `path` when that is a temporary folder
 };
 
-// A file or folder that exists is returned as it is. Anything else is a hub name, `owner/name` or
-// `name` with an optional `@revision`: what `need` asks for is fetched unless it is cached, and the
-// result is the folder that holds it.
+// A file or folder that exists is returned as it is, except that a training run's folder gives its latest
+// checkpoint. Anything else is a hub name, `owner/name` or `name` with an optional `@revision`: what `need`
+// asks for is fetched unless it is cached, and the result is the folder that holds it.
 ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
                            const Reporter& reporter);
 

@@ -15,17 +15,9 @@ namespace telquel::hub {
 namespace {
 
 constexpr std::array kSmallFiles = {
-    "config.json",
-    "generation_config.json",
-    "quantize_config.json",
-    "hf_quant_config.json",
-    "tokenizer_config.json",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "CHAT_SYSTEM_PROMPT.txt",
-    "tekken.json",
+    "config.json",          "architecture.json",     "generation_config.json", "quantize_config.json",
+    "hf_quant_config.json", "tokenizer_config.json", "added_tokens.json",      "special_tokens_map.json",
+    "chat_template.jinja",  "chat_template.json",    "CHAT_SYSTEM_PROMPT.txt", "tekken.json",
     "tokenizer.json",
 };
 
@@ -33,11 +25,14 @@ constexpr std::array kSmallFiles = {
 constexpr std::string_view kChatFiles = "additional_chat_templates/*.jinja|encoding/encoding*.py";
 
 // In order of preference.
-constexpr std::array<std::string_view, 4> kWeightEntries = {
+constexpr std::array<std::string_view, 7> kWeightEntries = {
     "model.safetensors",
     "model.safetensors.index.json",
     "consolidated.safetensors",
     "consolidated.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "model.pt",
 };
 
 void add_if_listed(Files& files, const Listing& listing, std::string_view name) {
@@ -64,6 +59,11 @@ std::set<std::string, std::less<>> read_shard_names(const Path& index) {
   return names;
 }
 
+bool has_json_vocabulary(const Listing& listing) {
+  return listing.contains("tokenizer.json") || listing.contains("tekken.json") ||
+         (listing.contains("vocab.json") && listing.contains("merges.txt"));
+}
+
 bool looks_like_weights(const std::string& name) {
   constexpr std::array kEndings = {".safetensors", ".bin",  ".pt", ".pth",
                                    ".gguf",        ".onnx", ".h5", ".msgpack"};
@@ -78,6 +78,9 @@ Files select_small_files(const Listing& listing) {
   if (!listing.contains("tokenizer.json")) {
     for (const char* name : {"merges.txt", "vocab.json"}) add_if_listed(files, listing, name);
   }
+  if (!has_json_vocabulary(listing)) {
+    for (const char* name : {"tokenizer.model", "spiece.model"}) add_if_listed(files, listing, name);
+  }
   for (const auto& [name, file] : listing) {
     if (matches_glob(kChatFiles, name)) files.push_back(file);
   }
@@ -89,8 +92,8 @@ bool has_config(const Listing& listing) {
 }
 
 bool has_vocabulary(const Listing& listing) {
-  return listing.contains("tokenizer.json") || listing.contains("tekken.json") ||
-         (listing.contains("vocab.json") && listing.contains("merges.txt"));
+  return has_json_vocabulary(listing) || listing.contains("tokenizer.model") ||
+         listing.contains("spiece.model");
 }
 
 Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
@@ -98,9 +101,10 @@ Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
   const Path index = snapshot / entry.name;
   Files files;
   for (const std::string& name : read_shard_names(index)) {
-    if (!is_safe_file_name(name) || !name.ends_with(".safetensors") || !listing.contains(name)) {
-      fail(ErrorCode::kBadFile, "{} names {}, which is not one of the repository's safetensors files",
-           index.string(), quote(name));
+    if (!is_safe_file_name(name) || !name.ends_with(is_pickled() ? ".bin" : ".safetensors") ||
+        !listing.contains(name)) {
+      fail(ErrorCode::kBadFile, "{} names {}, which is not one of the repository's {} files", index.string(),
+           quote(name), is_pickled() ? "PyTorch" : "safetensors");
     }
     files.push_back(listing.at(name));
   }
@@ -119,9 +123,9 @@ WeightSet select_weights(const Listing& listing, std::string_view repository) {
   const auto other =
       std::ranges::find_if(listing, [](const auto& entry) { return looks_like_weights(entry.first); });
   fail(ErrorCode::kUnsupported,
-       "{} has no model.safetensors or consolidated.safetensors, whole or in shards{}; choose a repository "
-       "or a "
-       "revision that has",
+       "{} has no model.safetensors, consolidated.safetensors or pytorch_model.bin, whole or in shards, and "
+       "no "
+       "model.pt{}; choose a repository or a revision that has",
        repository, other == listing.end() ? "" : fmt::format(", only files such as {}", quote(other->first)));
 }
 

@@ -21,12 +21,15 @@ struct WeightSet {
   Files small_files;  // its index and its own config, where it has them
   RemoteFile entry;   // the weights, or their index
 
-  // The safetensors files. `snapshot` must hold the small files. Throws kBadFile for an index that names
-  // anything but a safetensors file in the listing.
+  // PyTorch's files, which describe their tensors all through and so have no header to fetch alone.
+  bool is_pickled() const { return entry.name.find(".safetensors") == std::string::npos; }
+
+  // The weights files. `snapshot` must hold the small files. Throws kBadFile for an index that names
+  // anything but a file of its own kind in the listing.
   Files shards(const Listing& listing, const Path& snapshot) const;
 };
 
-// Throws kUnsupported if there are no safetensors weights.
+// Throws kUnsupported if there are no weights that can be read.
 WeightSet select_weights(const Listing& listing, std::string_view repository);
 
 }  // namespace telquel::hub

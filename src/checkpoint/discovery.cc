@@ -1,0 +1,119 @@
+#include "checkpoint/discovery.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "base/error.h"
+#include "checkpoint/safetensors.h"
+
+namespace telquel {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kNanoGptFile = "ckpt.pt";  // which holds its own config
+
+Path first_present(const Path& folder, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (Path path = folder / name; is_file(path)) return path;
+  }
+  return {};
+}
+
+// A download that left out one layout's weights usually still has its index.
+bool has_any_weights(const Path& path) {
+  return path.extension() != ".json" || std::ranges::any_of(read_shard_index(path), [&](const auto& shard) {
+           return is_file(path.parent_path() / shard.first);
+         });
+}
+
+// The last number in its name, then its time, then its name. The number is compared as text, as it may be
+// of any length.
+auto rank(const Path& folder) {
+  const std::string name = folder.filename().string();
+  const size_t end = name.find_last_of(kDigits) + 1;
+  std::string number = name.substr(0, end);
+  number.erase(0, number.find_last_not_of(kDigits) + 1);
+  number.erase(0, number.find_first_not_of('0'));
+  std::error_code ignored;
+  return std::tuple(end > 0, number.size(), number, fs::last_write_time(folder, ignored), name);
+}
+
+std::optional<Path> find_trained(const Path& parent) {
+  if (is_checkpoint(parent / "final")) return parent / "final";
+  std::vector<Path> children = child_folders(parent);
+  std::erase_if(children,
+                [](const Path& child) { return child.filename() == "initial" || !is_checkpoint(child); });
+  if (children.empty()) return std::nullopt;
+  return std::ranges::max(children, {}, rank);
+}
+
+}  // namespace
+
+// Never a glob: a folder may hold two sets of weights.
+Path find_weights(const Path& folder) {
+  Path usual = first_present(folder, {"model.safetensors", "model.safetensors.index.json"});
+  Path consolidated =
+      first_present(folder, {"consolidated.safetensors", "consolidated.safetensors.index.json"});
+  Path pickled = first_present(
+      folder, {"pytorch_model.bin", "pytorch_model.bin.index.json", "model.pt", "model.pth", kNanoGptFile});
+  if (consolidated.empty())
+    return pickled.empty() || (!usual.empty() && has_any_weights(usual)) ? usual : pickled;
+  return !usual.empty() && is_file(folder / "config.json") && has_any_weights(usual) ? usual : consolidated;
+}
+
+bool is_checkpoint(const Path& folder) {
+  if (is_file(folder / kNanoGptFile)) return true;
+  return !first_present(folder, {"config.json", "params.json"}).empty() && !find_weights(folder).empty();
+}
+
+std::optional<Path> find_checkpoint(const Path& root, const Reporter& reporter) {
+  if (is_checkpoint(root)) return root;
+  const std::array parents = {root, root / "checkpoints"};
+  for (const Path& parent : parents) {
+    if (std::optional<Path> trained = find_trained(parent)) return trained;
+  }
+  for (const Path& parent : parents) {
+    if (!is_checkpoint(parent / "initial")) continue;
+    log_warning(reporter, "using initial/; this is an untrained model");
+    return parent / "initial";
+  }
+  return std::nullopt;
+}
+
+std::vector<Path> child_folders(const Path& folder) {
+  std::vector<Path> children;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    if (is_folder(entry->path())) children.push_back(entry->path());
+  }
+  std::ranges::sort(children);
+  return children;
+}
+
+bool holds_tokenizer(const Path& folder) {
+  return !first_present(folder, {"tekken.json", "tokenizer.json", "vocab.json", "merges.txt",
+                                 "tokenizer.model", "spiece.model", "meta.pkl"})
+              .empty();
+}
+
+std::vector<Path> tokenizer_places(const Path& folder, std::span<const Path> projects) {
+  constexpr int kAncestors = 5;
+  std::vector<Path> places = {folder, folder / "tokenizer"};
+  const auto add = [&](const Path& place) {
+    if (std::ranges::count(places, place) == 0) places.push_back(place);
+  };
+  for (const Path& project : projects) add(project / "artifacts/byte-tokenizer");
+  std::error_code ignored;
+  Path ancestor = fs::canonical(folder, ignored);
+  for (int i = 0; i < kAncestors && ancestor.has_relative_path(); ++i) {
+    ancestor = ancestor.parent_path();
+    add(ancestor / "artifacts/byte-tokenizer");
+    add(ancestor / "byte-tokenizer");
+  }
+  return places;
+}
+
+}  // namespace telquel
