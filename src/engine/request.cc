@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/logprobs.h"
+#include "engine/softmax.h"
 
 namespace telquel {
 namespace {

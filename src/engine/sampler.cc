@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "engine/logprobs.h"
+#include "engine/softmax.h"
 
 namespace telquel {
 namespace {
@@ -108,24 +108,53 @@ TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> hi
          history.size() - 1);
   }
   if (!std::isfinite(highest)) fail_on_logits(std::ssize(history) - 1);
-  if (sampling.temperature < kGreedyBelow)
-    return static_cast<TokenId>(std::ranges::find(scores_, highest) - scores_.begin());
+  const auto first_with = [&](float score) {
+    return static_cast<TokenId>(std::ranges::find(scores_, score) - scores_.begin());
+  };
+  if (sampling.temperature < kGreedyBelow) return first_with(highest);
 
-  // Below e^-40 of the best, even a million tokens together are less likely than a draw can resolve.
-  gather(static_cast<float>(std::max<double>(highest - 40 * sampling.temperature, -FLT_MAX)), sampling.top_k);
-  for (Candidate& c : candidates_)
-    c.score = std::exp(static_cast<float>((c.score - highest) / sampling.temperature));
-  if (sampling.top_p < 1) keep_nucleus(sampling.top_p);
-  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < sampling.min_p; });
+  const double share = draw(sampling.seed, history.size());
+  const double total = exponentiate(scores_, highest, sampling.temperature);
+  if (sampling.top_k == 0 && sampling.top_p == 1 && sampling.min_p == 0) {
+    double remaining = share * total;
+    for (TokenId id = 0; id < std::ssize(scores_); ++id) {
+      remaining -= scores_[id];
+      if (remaining < 0) return id;
+    }
+    return first_with(1);
+  }
 
-  double total = 0;
-  for (const Candidate& c : candidates_) total += c.score;
-  double remaining = draw(sampling.seed, history.size()) * total;
+  filter(sampling, total);
+  double remaining = share * weight_gathered();
   for (const Candidate& c : candidates_) {
     remaining -= c.score;
     if (remaining < 0) return c.id;
   }
   return candidates_.front().id;
+}
+
+// Gathers the tokens that pass the filters. The best has a weight of 1, and all have `total`.
+void Sampler::filter(const Sampling& sampling, double total) {
+  if (sampling.top_k > 0) {
+    gather(FLT_MIN, sampling.top_k);
+    total = weight_gathered();
+  } else {
+    // The nucleus is usually a few tokens, so the rest are left unsorted for as long as possible.
+    const auto least = std::max(static_cast<float>(sampling.min_p), FLT_MIN);
+    float floor = sampling.top_p < 1 ? 1 : least;
+    do {
+      floor = std::max(floor / 256, least);
+      gather(floor, 0);
+    } while (floor > least && weight_gathered() < sampling.top_p * total);
+  }
+  if (sampling.top_p < 1) keep_nucleus(sampling.top_p * total);
+  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < sampling.min_p; });
+}
+
+double Sampler::weight_gathered() const {
+  double total = 0;
+  for (const Candidate& c : candidates_) total += c.score;
+  return total;
 }
 
 // The best top_k of the tokens that reach `floor`.
@@ -144,16 +173,11 @@ void Sampler::gather(float floor, int64_t top_k) {
   if (top_k > 0) prune();
 }
 
-// The fewest best candidates that hold top_p of the weight.
-void Sampler::keep_nucleus(double top_p) {
-  double total = 0;
-  for (const Candidate& c : candidates_) total += c.score;
-  // Those under this weight hold less than the rest, 1 - top_p, together: they need not be sorted.
-  const double negligible = (1 - top_p) * total / static_cast<double>(candidates_.size()) / 2;
-  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < negligible; });
+// The fewest best candidates that hold this weight.
+void Sampler::keep_nucleus(double weight) {
   std::ranges::sort(candidates_, kBetter);
   size_t kept = 0;
-  for (double sum = 0; kept < candidates_.size() && (kept == 0 || sum < top_p * total);)
+  for (double sum = 0; kept < candidates_.size() && (kept == 0 || sum < weight);)
     sum += candidates_[kept++].score;
   candidates_.resize(kept);
 }

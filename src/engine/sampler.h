@@ -41,16 +41,18 @@ class Sampler {
 
  private:
   struct Candidate {
-    float score;  // a logit, and then a weight
+    float score;  // a weight
     TokenId id;
   };
 
   void adjust(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling);
+  void filter(const Sampling& sampling, double total);
   void gather(float floor, int64_t top_k);
-  void keep_nucleus(double top_p);
+  void keep_nucleus(double weight);
+  double weight_gathered() const;
 
   std::vector<TokenId> banned_;
-  std::vector<float> scores_;
+  std::vector<float> scores_;  // logits, and then weights
   std::vector<Candidate> candidates_;
 };
 

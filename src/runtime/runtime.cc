@@ -139,19 +139,23 @@ void Runtime::choose_limits(const ModelOptions& options, const MemoryShare& shar
   limits_.context = context;
   memory_.cache = cache_bytes(context);
   limits_.expert_bytes = memory_.expert_budget(options.expert_memory_bytes);
-  if (memory_.cache > options.cache_bytes.value_or(INT64_MAX)) {
-    log_warning(reporter_, fmt::format("the cache is raised to {}, which one context of {} tokens needs",
-                                       format_bytes(memory_.cache), context));
-  }
   if (fills_cache_) {
-    choose_pages(INT32_MAX, std::min(budget, memory_.spare_for_cache(memory_available() - share.taken)));
+    choose_pages(options.parallel,
+                 std::min(budget, memory_.spare_for_cache(memory_available() - share.taken)));
   } else {
     choose_pages(options.parallel, budget);
   }
+  if (cache_capacity() > options.cache_bytes.value_or(INT64_MAX)) {
+    log_warning(reporter_, fmt::format("the cache is raised to {}, which one context of {} tokens needs",
+                                       format_bytes(cache_capacity()), context));
+  }
 }
 
-// Short sequences can share the pages of one long one, but each needs a whole window of its own.
-void Runtime::choose_pages(int64_t most_sequences, int64_t budget) {
+// Short sequences can share the pages of one long one, but each needs a whole window of its own, and a last
+// page of summaries, which may span more than the context.
+void Runtime::choose_pages(int64_t parallel, int64_t budget) {
+  const int64_t most_sequences = fills_cache_ ? INT32_MAX : parallel;
+  const auto last_pages = [&](const PoolInfo& pool) { return pool.tokens_per_row > 1 ? parallel - 1 : 0; };
   const auto sequences_in = [&](int64_t bytes, int64_t bytes_each) {
     return std::clamp(static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(bytes_each, 1)), 1.0,
                       static_cast<double>(most_sequences));
@@ -161,6 +165,7 @@ void Runtime::choose_pages(int64_t most_sequences, int64_t budget) {
   };
   int64_t window_bytes = 0;
   for (int32_t i = 0; i < std::ssize(program_.pools); ++i) {
+    budget -= last_pages(program_.pools[i]) * device_->page_bytes(program_, i);
     if (program_.pools[i].reach < limits_.context)
       window_bytes += pages_of(program_.pools[i]) * device_->page_bytes(program_, i);
   }
@@ -171,7 +176,8 @@ void Runtime::choose_pages(int64_t most_sequences, int64_t budget) {
       sequences_in(budget - static_cast<int64_t>(windows * static_cast<double>(window_bytes)), whole_bytes);
   for (const PoolInfo& pool : program_.pools) {
     const double pages =
-        (pool.reach < limits_.context ? windows : whole) * static_cast<double>(pages_of(pool));
+        (pool.reach < limits_.context ? windows : whole) * static_cast<double>(pages_of(pool)) +
+        static_cast<double>(last_pages(pool));
     limits_.pages.push_back(static_cast<int64_t>(std::min(pages, double{INT32_MAX})));
   }
 }

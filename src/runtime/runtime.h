@@ -58,7 +58,7 @@ class Runtime {
   void choose_rounding(std::string_view name, const ModelOptions& options);
   void choose_taps(const ModelOptions& options);
   void choose_limits(const ModelOptions& options, const MemoryShare& share);
-  void choose_pages(int64_t most_sequences, int64_t budget);
+  void choose_pages(int64_t parallel, int64_t budget);
 
   Reporter reporter_;
   ModelLocation location_;

@@ -42,6 +42,13 @@ TEST(MemoryPlan, WhatMustStayAndDoesNotFitIsRefusedWithTheNumbers) {
             std::string::npos);
 }
 
+TEST(MemoryPlan, ACacheThatFillsLeavesRoomForTheWeightsAndForOtherPrograms) {
+  EXPECT_EQ(plan(30, 9, 0).spare_for_cache(100 * kGb), 15 * kGb);
+  EXPECT_EQ(plan(30, 9, 0).spare_for_cache(14 * kGb), 3 * kGb);
+  EXPECT_EQ(plan(30, 29, 0).spare_for_cache(30 * kGb), 0);
+  EXPECT_EQ(plan(30, 9, 147).spare_for_cache(30 * kGb), 15 * kGb);
+}
+
 TEST(MemoryPlan, ADenseModelMayRunFromDisk) {
   EXPECT_FALSE(plan(25, 48, 0).refusal());
   EXPECT_FALSE(plan(25, 48, 0).weights_fit());

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "engine/softmax.h"
 #include "support/support.h"
 
 namespace telquel::testing {
@@ -52,6 +53,57 @@ TEST(Sampler, ThePenaltyAppliesOnceAndLowersEitherSign) {
   EXPECT_EQ(sampler.pick(std::vector{4.F, 2.1F}, twice, {.repetition_penalty = 2}), 1);
   EXPECT_EQ(sampler.pick(std::vector{4.F, 1.9F}, twice, {.repetition_penalty = 2}), 0);
   EXPECT_EQ(sampler.pick(std::vector{-1.F, -1.9F}, twice, {.repetition_penalty = 2}), 1);
+}
+
+TEST(Sampler, ANucleusMayReachFarIntoTheTail) {
+  std::vector<float> logits(30001, std::log(1e-4F));  // three times the weight of the best
+  logits[0] = 0;
+  Sampler sampler({});
+  TokenId highest = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed)
+    highest =
+        std::max(highest, sampler.pick(logits, kHistory, {.temperature = 1, .top_p = 0.5, .seed = seed}));
+  EXPECT_GT(highest, 9000);
+  EXPECT_LE(highest, 10001);
+}
+
+TEST(Sampler, PresenceAndFrequencyCountTheReplyAlone) {
+  Sampler sampler({});
+  const std::vector<TokenId> history = {1, 1, 1, 0, 0};
+  const auto pick = [&](float rival, double presence, double frequency) {
+    return sampler.pick(std::vector{4.F, rival}, history,
+                        {.presence_penalty = presence, .frequency_penalty = frequency, .reply_start = 3});
+  };
+  EXPECT_EQ(pick(2.9F, 1, 0), 0);
+  EXPECT_EQ(pick(3.1F, 1, 0), 1);
+  EXPECT_EQ(pick(1.4F, 0.5, 1), 0);
+  EXPECT_EQ(pick(1.6F, 0.5, 1), 1);
+}
+
+TEST(Sampler, ABiasMovesOrBansAToken) {
+  expect_shares({.temperature = 1, .logit_bias = {{0, std::log(5.0)}, {1, -INFINITY}}}, {5, 0, 2, 3});
+  expect_shares({.temperature = 1e300, .logit_bias = {{1, -INFINITY}}}, {1, 0, 1, 1});
+  const Sampling nothing{.logit_bias = {{0, -INFINITY}}};
+  EXPECT_TRUE(fails_with([&] { Sampler({}).pick(std::vector{1.F}, kHistory, nothing); }, {"logit_bias"}));
+}
+
+TEST(Logprobs, AreTheLogSoftmaxInDoublePrecision) {
+  std::vector<float> logits(1003);
+  for (size_t i = 0; i < logits.size(); ++i) logits[i] = 30 * std::sin(static_cast<float>(i)) - 100;
+  logits[1002] = logits[7] = -69;
+  logits[500] = -68;
+  logits[3] = -INFINITY;
+  double total = 0;
+  for (const double logit : logits) total += std::exp(logit);
+  const Logprobs result = logprobs_of(logits, 0, 20, 3);
+  EXPECT_NEAR(result.logprob, logits[20] - std::log(total), 1e-6);
+  ASSERT_EQ(result.top.size(), 3);
+  for (const auto& [place, id] : {std::pair{0, 500}, {1, 7}, {2, 1002}}) {
+    EXPECT_EQ(result.top[place].id, id);
+    EXPECT_NEAR(result.top[place].logprob, logits[id] - std::log(total), 1e-6);
+  }
+  EXPECT_EQ(logprobs_of(std::vector{1.F, 2.F}, 0, 0, 5).top.size(), 2);
+  EXPECT_TRUE(fails_with([] { logprobs_of(std::vector{1.F, NAN}, 9, 0, 0); }, {"position 9", "not finite"}));
 }
 
 TEST(Sampler, ANanIsAnErrorWhereverItIs) {

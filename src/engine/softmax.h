@@ -9,6 +9,10 @@ namespace telquel {
 // The highest of the scores, or NaN if any is.
 float highest_of(std::span<const float> scores);
 
+// Replaces each score by e^((score - highest) / temperature), and returns the sum. Below e^-40 it gives 0:
+// even a million such tokens together are less likely than a draw can resolve.
+double exponentiate(std::span<float> scores, float highest, double temperature);
+
 // Throws the error for logits that hold a NaN or have no finite maximum.
 [[noreturn]] void fail_on_logits(int64_t position);
 

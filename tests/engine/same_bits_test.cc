@@ -1,0 +1,133 @@
+#include <cmath>
+
+#include "engine/engine.h"
+#include "support/tiny_deepseek.h"
+
+namespace telquel::testing {
+namespace {
+
+using Tokens = std::vector<TokenId>;
+
+struct Reply {
+  Tokens tokens;
+  std::vector<Logprobs> logprobs;
+  bool operator==(const Reply&) const = default;
+};
+
+GenerateOptions seeded(uint64_t seed, int64_t length) {
+  return {.max_tokens = length,
+          .sampling = {.frequency_penalty = 0.1, .temperature = 1.5, .top_p = 0.98, .seed = seed},
+          .ignore_eos = true,
+          .logprobs = 3};
+}
+
+Reply drain(Engine& engine, Request& request) {
+  Reply reply;
+  while (const std::optional<Token> token = engine.next(request)) {
+    reply.tokens.push_back(token->id);
+    reply.logprobs.push_back(token->logprobs.value());
+  }
+  return reply;
+}
+
+struct Architecture {
+  const char* name;
+  void (*write)(const TempFolder& folder);
+};
+
+class SameBitsTest : public ::testing::TestWithParam<Architecture> {
+ protected:
+  SameBitsTest() { GetParam().write(folder_); }
+
+  std::string name() const { return folder_.path().string(); }
+
+  Reply alone(const Tokens& prompt, const GenerateOptions& options) const {
+    Engine engine(name(), {.threads = 1, .speculation = {.enabled = false}});
+    return drain(engine, *engine.submit(prompt, options));
+  }
+
+  TempFolder folder_;
+};
+
+TEST_P(SameBitsTest, AloneAmongFifteenOthersFromTheCacheAndAfterPreemption) {
+  constexpr int kRequests = 16;
+  const auto prompt = [](int i) {  // every other one has a start in common
+    Tokens tokens = random_tokens(i % 2 == 0 ? 140 : 5, i % 2 == 0 ? 99 : i);
+    for (const TokenId id : random_tokens(1 + 3 * i, i)) tokens.push_back(id);
+    return tokens;
+  };
+  const auto options = [](int i) { return seeded(i, i % 4 < 2 ? 20 : 170); };
+  std::vector<Reply> expected(kRequests);
+  for (int i = 0; i < kRequests; ++i) expected[i] = alone(prompt(i), options(i));
+  ASSERT_EQ(expected[2].tokens.size(), 170);
+
+  const auto together = [&](Engine& engine, const char* how) {
+    std::vector<std::shared_ptr<Request>> requests(kRequests);
+    for (int i = 0; i < kRequests; ++i) requests[i] = engine.submit(prompt(i), options(i));
+    for (int i = 0; i < kRequests; ++i)
+      EXPECT_TRUE(drain(engine, *requests[i]) == expected[i]) << how << ", " << i;
+    EXPECT_EQ(engine.counters().pages_used, 0);
+    return requests;
+  };
+  Engine roomy(name(), {.cache_bytes = 100'000'000, .threads = 1, .parallel = kRequests});
+  EXPECT_EQ(together(roomy, "among others")[14]->reused, 140);
+  for (const auto& request : together(roomy, "from the cache"))
+    EXPECT_EQ(request->reused, request->prompt_length - 1);
+  EXPECT_EQ(roomy.counters().preemptions, 0);
+
+  Engine tight(name(),
+               {.cache_bytes = 0, .threads = 1, .batch_size = 77, .context = 400, .parallel = kRequests});
+  together(tight, "short of pages");
+  EXPECT_GT(tight.counters().preemptions, 0);
+}
+
+// The first text is long enough to have let go of every short log's rows at 512.
+TEST_P(SameBitsTest, AnotherEndingResumesNearTheSharedStart) {
+  Engine engine(name(), {.threads = 1});
+  Tokens prompt = random_tokens(1000, 1);
+  drain(engine, *engine.submit(prompt, seeded(1, 1)));
+  for (const auto& [edit, reused] : {std::pair{1, 512}, {2, 701}}) {
+    prompt.resize(701);
+    prompt.insert(prompt.end(), 9, (random_tokens(1000, 1)[701] + edit) % kTinyVocabulary);
+    const auto request = engine.submit(prompt, seeded(1, 8));
+    EXPECT_TRUE(drain(engine, *request) == alone(prompt, seeded(1, 8)));
+    EXPECT_EQ(request->reused, reused);
+  }
+}
+
+TEST_P(SameBitsTest, APromptScoresAsItWasGeneratedThoughItIsCached) {
+  Engine engine(name(), {.threads = 1});
+  Tokens text = random_tokens(70, 1);
+  const Reply reply = drain(engine, *engine.submit(text, seeded(1, 60)));
+  text.insert(text.end(), reply.tokens.begin(), reply.tokens.end());
+
+  GenerateOptions options{.max_tokens = 0, .logprobs = 3, .prompt_logprobs = true, .all_prompt_logits = true};
+  std::vector<double> expected;
+  options.on_logits = [&](int64_t position, std::span<const float> logits) {
+    double total = 0;
+    for (const double logit : logits) total += std::exp(logit);
+    if (position + 1 < std::ssize(text)) expected.push_back(logits[text[position + 1]] - std::log(total));
+  };
+  const auto request = engine.submit(text, options);
+  EXPECT_FALSE(engine.next(*request));
+  ASSERT_EQ(request->prompt_logprobs.size(), 129);
+  for (size_t i = 0; i < 129; ++i) EXPECT_NEAR(request->prompt_logprobs[i].logprob, expected[i], 2e-6);
+  EXPECT_TRUE(std::ranges::equal(std::span(request->prompt_logprobs).last(60), reply.logprobs));
+}
+
+TEST_P(SameBitsTest, TheCacheKeepsToItsCap) {
+  const Runtime unlimited(name(), {});
+  const int64_t cap = 3 * unlimited.cache_bytes(1200);
+  const Runtime capped(name(), {.cache_bytes = cap});
+  EXPECT_LE(capped.cache_capacity(), cap);
+  EXPECT_GT(capped.cache_capacity(), cap / 2);
+  EXPECT_LT(Runtime(name(), {.cache_bytes = cap / 6}).limits().context, 1200);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, SameBitsTest,
+                         ::testing::Values(Architecture{"Windows", write_tiny_model},
+                                           Architecture{"Compressors", write_tiny_deepseek}),
+                         [](const auto& test) { return test.param.name; });
+
+}  // namespace
+}  // namespace telquel::testing
