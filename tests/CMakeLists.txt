@@ -19,3 +19,7 @@ telquel_layer_tests(backends)
 telquel_layer_tests(models)
 telquel_layer_tests(state)
 telquel_layer_tests(engine)
+
+add_executable(replies tools/replies.cc)
+target_link_libraries(replies PRIVATE telquel_engine)
+set_target_properties(replies PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -103,9 +103,9 @@ class TELQUEL_API Model {
   bool has_chat_format() const;
   // The whole prompt. Markers that are spelt inside a message stay text.
   std::vector<TokenId> encode(const Conversation& conversation) const;
-  // The message to append to `conversation` for a reply's text, with its reasoning set apart where the format
-  // needs that. Tool calls stay text.
-  Message read_reply(const Conversation& conversation, std::string_view text) const;
+  // The message to append to `conversation` for the tokens of a reply to it, with its reasoning and its tool
+  // calls set apart.
+  Message read_reply(const Conversation& conversation, std::span<const Token> reply) const;
   // The system message that comes with the model, as of today; often empty. encode() does not add it.
   std::string default_system_prompt() const;
 

@@ -24,6 +24,10 @@ const PromptEncoder& ChatFormat::encoder() const {
   return *encoder_;
 }
 
+ReplyFormat ChatFormat::reply_format(const Conversation& conversation, ReplyRules rules) const {
+  return make_reply_format(encoder().reply_syntax(conversation), conversation, std::move(rules));
+}
+
 std::unique_ptr<PromptEncoder> ChatFormat::make_encoder() const {
   if (template_file_.empty() && has_mistral_format(tokenizer_)) return make_mistral_encoder(tokenizer_);
   if (template_file_.empty() && has_deepseek_format(tokenizer_)) return make_deepseek_encoder(tokenizer_);

@@ -20,6 +20,9 @@ class ChatFormat {
   // Throws if there is none. Any thread may call it.
   const PromptEncoder& encoder() const;
 
+  // For a ReplyParser and a constraint. Throws as encoder() and make_reply_format() do.
+  ReplyFormat reply_format(const Conversation& conversation, ReplyRules rules = {}) const;
+
  private:
   std::unique_ptr<PromptEncoder> make_encoder() const;
 

@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "chat/deepseek_passages.h"
 #include "chat/deepseek_turns.h"
+#include "chat/history.h"
 #include "chat/json_value.h"
 #include "chat/template_files.h"
 
@@ -69,10 +70,19 @@ JsonValue parse_arguments(std::string_view json) {
   return wrapped;
 }
 
+// The format has no marker for a system message or a second reply, so they would run into what is before
+// them.
+Conversation tidy(Conversation conversation) {
+  demote_late_system(conversation);
+  merge_adjacent(conversation, Role::kSystem);
+  merge_adjacent(conversation, Role::kAssistant);
+  return conversation;
+}
+
 class Writer {
  public:
   Writer(const DeepSeekPassages& passages, const Conversation& conversation)
-      : passages_(passages), conversation_(conversation), mode_(deepseek::read_mode(conversation)) {}
+      : passages_(passages), conversation_(tidy(conversation)), mode_(deepseek::read_mode(conversation)) {}
 
   Prompt write() && {
     const std::vector<Turn> turns = deepseek::arrange_turns(conversation_, mode_);
@@ -185,7 +195,7 @@ class Writer {
   }
 
   const DeepSeekPassages& passages_;
-  const Conversation& conversation_;
+  Conversation conversation_;
   Mode mode_;
   Prompt prompt_;
 };
@@ -204,16 +214,17 @@ class DeepSeekEncoder final : public PromptEncoder {
     return Writer(passages_, conversation).write().text;
   }
 
-  // A reply that was cut off may be all reasoning.
-  Message read_reply(const Conversation& conversation, std::string_view text) const override {
+  ReplySyntax reply_syntax(const Conversation& conversation) const override {
     const Mode mode = deepseek::read_mode(conversation);
     if (!mode.thinking || !deepseek::arrange_turns(conversation, mode).back().task().empty())
-      return PromptEncoder::read_reply(conversation, text);
-    const size_t end = text.find(kThinkEnd);
-    return {.role = Role::kAssistant,
-            .content = std::string(end == std::string_view::npos ? "" : text.substr(end + kThinkEnd.size())),
-            .reasoning = std::string(text.substr(0, end))};
+      return {.calls = CallStyle::kDsml};
+    return {.calls = CallStyle::kDsml,
+            .think_open = std::string(kThink),
+            .think_close = std::string(kThinkEnd),
+            .starts_in_reasoning = true};
   }
+
+  std::vector<std::string> efforts() const override { return passages_.effort_levels(); }
 
  private:
   const Tokenizer& tokenizer_;

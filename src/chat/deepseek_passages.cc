@@ -42,6 +42,13 @@ PythonConstants::Strings DeepSeekPassages::efforts() const {
   return {{"high", ""}, {"max", passage("REASONING_EFFORT_MAX", kPurpose)}};
 }
 
+std::vector<std::string> DeepSeekPassages::effort_levels() const {
+  std::vector<std::string> levels = {"none"};
+  if (!constants_) return levels;
+  for (const auto& [name, text] : efforts()) levels.push_back(name);
+  return levels;
+}
+
 std::string DeepSeekPassages::effort(std::string_view level) const {
   if (level.empty() && constants_) {
     const auto usual = constants_->strings.find("DEFAULT_REASONING_EFFORT");

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 #include "chat/python_constants.h"
@@ -20,6 +21,7 @@ class DeepSeekPassages {
 
   // What opens a prompt in thinking mode. An empty `level` is the release's default.
   std::string effort(std::string_view level) const;
+  std::vector<std::string> effort_levels() const;
 
   // Python format strings.
   const std::string& tools() const { return passage("TOOLS_TEMPLATE", "tools"); }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/call_ids.h"
 #include "chat/json_value.h"
 #include "chat/paragraphs.h"
 #include "chat/roles.h"
@@ -32,18 +33,8 @@ struct Turn {
   std::vector<const Message*> messages;
 };
 
-// The versions that write ids were trained on nine letters or digits. Any other id becomes such a one, the
-// same on every turn.
-std::string short_id(std::string_view id) {
-  constexpr std::string_view kDigits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  constexpr size_t kLength = 9;
-  if (id.empty() || (id.size() == kLength && id.find_first_not_of(kDigits) == std::string_view::npos))
-    return std::string(id);
-  uint64_t hash = 0xCBF29CE484222325;  // FNV-1a
-  for (const char c : id) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001B3;
-  std::string result;
-  for (; result.size() < kLength; hash /= kDigits.size()) result += kDigits[hash % kDigits.size()];
-  return result;
+bool can_reason(const Tokenizer& tokenizer) {
+  return tekken_format(tokenizer)->version >= 13 && tokenizer.find("[THINK]") && tokenizer.find("[/THINK]");
 }
 
 JsonValue json_or_string(std::string_view text) {
@@ -75,7 +66,7 @@ class Writer {
       : tokenizer_(tokenizer),
         format_(*tekken_format(tokenizer)),
         conversation_(conversation),
-        reasons_(since(13) && tokenizer.find("[THINK]") && tokenizer.find("[/THINK]")) {}
+        reasons_(can_reason(tokenizer)) {}
 
   std::vector<TokenId> write() && {
     const std::vector<Turn> turns = gather_turns();
@@ -279,6 +270,17 @@ class MistralEncoder final : public PromptEncoder {
   std::string render(const Conversation& conversation) const override {
     return decode(tokenizer_, encode(conversation), /*keep_special=*/true);
   }
+
+  ReplySyntax reply_syntax(const Conversation& /*conversation*/) const override {
+    const int version = tekken_format(tokenizer_)->version;
+    const bool reasons = can_reason(tokenizer_);
+    return {.calls = version >= 11 ? CallStyle::kMistral : CallStyle::kMistralList,
+            .writes_call_ids = version < 13,
+            .think_open = reasons ? "[THINK]" : "",
+            .think_close = reasons ? "[/THINK]" : ""};
+  }
+
+  std::vector<std::string> efforts() const override { return tekken_format(tokenizer_)->efforts; }
 
  private:
   const Tokenizer& tokenizer_;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "chat/reply_format.h"
 #include "telquel/chat.h"
 #include "telquel/types.h"
 
@@ -21,10 +21,11 @@ class PromptEncoder {
   // The same prompt for reading, with control tokens spelt out.
   virtual std::string render(const Conversation& conversation) const = 0;
 
-  // The message that `text` is, as a reply to the conversation.
-  virtual Message read_reply(const Conversation& /*conversation*/, std::string_view text) const {
-    return {.role = Role::kAssistant, .content = std::string(text)};
-  }
+  // How the model writes its reply to the conversation.
+  virtual ReplySyntax reply_syntax(const Conversation& conversation) const = 0;
+
+  // The values that the variable reasoning_effort may have. Empty if it may have any.
+  virtual std::vector<std::string> efforts() const { return {}; }
 };
 
 }  // namespace telquel

@@ -2,8 +2,10 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "chat/history.h"
 #include "chat/roles.h"
 #include "chat/template_files.h"
+#include "chat/template_syntax.h"
 #include "text/jinja/json.h"
 #include "text/jinja/template.h"
 
@@ -94,7 +96,8 @@ class TemplateEncoder : public PromptEncoder {
  public:
   TemplateEncoder(const TemplateSource& usual, const std::optional<TemplateSource>& for_tools, Dict tokens,
                   const Tokenizer& tokenizer)
-      : usual_(usual.text, usual.name),
+      : source_(usual.text),
+        usual_(usual.text, usual.name),
         for_tools_(for_tools ? Template(for_tools->text, for_tools->name) : usual_),
         tokens_(std::move(tokens)),
         tokenizer_(tokenizer) {}
@@ -106,13 +109,34 @@ class TemplateEncoder : public PromptEncoder {
 
   std::string render(const Conversation& conversation) const override { return apply(conversation).text; }
 
+  ReplySyntax reply_syntax(const Conversation& conversation) const override {
+    return find_template_syntax(source_, trial(), tidy(conversation), tokenizer_);
+  }
+
  private:
-  jinja::Rendered apply(const Conversation& conversation) const {
+  jinja::Rendered apply(const Conversation& conversation) const { return apply_as_is(tidy(conversation)); }
+
+  Conversation tidy(const Conversation& conversation) const {
+    return tidy_for_template(with_common_roles(conversation), trial());
+  }
+
+  TryRender trial() const {
+    return [this](const Conversation& conversation) -> std::optional<std::string> {
+      try {
+        return apply_as_is(conversation).text;
+      } catch (const Error&) {
+        return std::nullopt;
+      }
+    };
+  }
+
+  jinja::Rendered apply_as_is(const Conversation& conversation) const {
     Dict variables = tokens_;
-    add_conversation(with_common_roles(conversation), variables);
+    add_conversation(conversation, variables);
     return (conversation.tools.empty() ? usual_ : for_tools_).render(variables);
   }
 
+  std::string source_;
   Template usual_;
   Template for_tools_;
   Dict tokens_;

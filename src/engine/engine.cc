@@ -86,6 +86,7 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
       sampler_(padding_ids(traits_, runtime_.checkpoint())) {
   resolve_sampling({}, runtime_.checkpoint().generation_config());  // a bad default is an error of the model
   runtime_.warn_of_unused_overrides();
+  if (tokenizer_) constraints_.emplace(*tokenizer_, traits_.vocabulary, traits_.eos);
   if (options.speculation.enabled) {
     speculator_ = std::make_unique<Speculator>(options, runtime_, draft_runtime_.get(), traits_, sampler_);
   } else if (!options.speculation.draft_model.empty()) {
@@ -94,6 +95,12 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
   runtime_.load();
   if (speculator_) speculator_->load();
   scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), options.parallel);
+}
+
+const ConstraintCompiler& Engine::constraints() const {
+  if (!constraints_)
+    fail(ErrorCode::kInvalidArgument, "a JSON schema needs a tokenizer, and this model has none");
+  return *constraints_;
 }
 
 std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, GenerateOptions options,
@@ -106,6 +113,12 @@ std::unique_ptr<Request> Engine::prepare(std::span<const TokenId> prompt, Genera
   std::unique_lock lock(config_mutex_);
   Sampling sampling = resolve_sampling(options.sampling, runtime_.checkpoint().generation_config());
   lock.unlock();
+  if (!options.json_schema.empty()) {
+    if (constraint || options.forced)
+      fail(ErrorCode::kInvalidArgument,
+           "json_schema cannot go with forced tokens, or with another constraint");
+    constraint = constraints().for_schema(options.json_schema);
+  }
   return std::make_unique<Request>(prompt, std::move(options), std::move(constraint), std::move(sampling),
                                    traits_);
 }

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/fair_mutex.h"
+#include "engine/constraint/compiler.h"
 #include "engine/request.h"
 #include "engine/speculation/speculator.h"
 #include "runtime/runtime.h"
@@ -17,6 +18,9 @@ class Engine {
   Engine(std::string_view name, const ModelOptions& options);
 
   const ModelTraits& traits() const { return traits_; }
+
+  // Throws if the model has no tokenizer.
+  const ConstraintCompiler& constraints() const;
 
   int64_t parallel() const { return parallel_; }
 
@@ -55,6 +59,7 @@ class Engine {
   int64_t parallel_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ModelTraits traits_;
+  std::optional<ConstraintCompiler> constraints_;
   Sampler sampler_;
   std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<Speculator> speculator_;  // null if speculation is off

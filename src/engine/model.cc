@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "chat/chat_format.h"
+#include "chat/reply_parser.h"
 #include "chat/system_prompt.h"
 #include "engine/engine.h"
 
@@ -83,8 +84,12 @@ std::vector<TokenId> Model::encode(const Conversation& conversation) const {
   return encoder_of(chat_.get()).encode(conversation);
 }
 
-Message Model::read_reply(const Conversation& conversation, std::string_view text) const {
-  return encoder_of(chat_.get()).read_reply(conversation, text);
+Message Model::read_reply(const Conversation& conversation, std::span<const Token> reply) const {
+  const std::vector<TokenId> prompt = encode(conversation);
+  ReplyParser parser(chat_->reply_format(conversation), tokenizer_of(*engine_), prompt);
+  for (const Token& token : reply) parser.push(token.id, token.text);
+  parser.finish();
+  return parser.message();
 }
 
 std::string Model::default_system_prompt() const {

@@ -14,19 +14,13 @@ class DeepSeekEncoderTest : public ::testing::Test {
   std::unique_ptr<PromptEncoder> encoder_ = make_deepseek_encoder(*tokenizer_);
 };
 
-TEST_F(DeepSeekEncoderTest, SetsReasoningApartOnlyWhereThePromptOpenedIt) {
+TEST_F(DeepSeekEncoderTest, ExpectsReasoningOnlyWhereThePromptOpenedIt) {
   Conversation chat{.messages = {{.content = "q"}}};
-  const auto parts = [&](std::string_view text) {
-    const Message reply = encoder_->read_reply(chat, text);
-    EXPECT_EQ(reply.role, Role::kAssistant);
-    return reply.reasoning + "|" + reply.content;
-  };
-  EXPECT_EQ(parts("r</think>a"), "|r</think>a");
+  EXPECT_FALSE(encoder_->reply_syntax(chat).starts_in_reasoning);
   chat.variables = R"({"enable_thinking": true})";
-  EXPECT_EQ(parts("r</think>a</think>"), "r|a</think>");
-  EXPECT_EQ(parts("cut off"), "cut off|");
+  EXPECT_TRUE(encoder_->reply_syntax(chat).starts_in_reasoning);
   chat.messages[0].task = "query";
-  EXPECT_EQ(parts("a query"), "|a query");
+  EXPECT_FALSE(encoder_->reply_syntax(chat).starts_in_reasoning);
 }
 
 TEST_F(DeepSeekEncoderTest, RefusesWhatOnlyAProgramCanSend) {

@@ -13,8 +13,8 @@ namespace telquel::cli {
 namespace {
 
 struct Reply {
-  std::string text;
-  int64_t tokens = 0;
+  std::vector<Token> tokens;
+  bool has_text = false;
   double decode_seconds = 0;  // from the first token on
 };
 
@@ -22,9 +22,10 @@ Reply stream(Generation& generation) {
   Reply reply;
   Stopwatch clock;
   while (const std::optional<Token> token = generation.next()) {
-    if (reply.tokens++ == 0) clock = {};
+    if (reply.tokens.empty()) clock = {};
     print_untrusted(token->text);
-    reply.text += token->text;
+    reply.has_text = reply.has_text || !token->text.empty();
+    reply.tokens.push_back(*token);
   }
   reply.decode_seconds = clock.seconds();
   print_to(stdout, "\n");
@@ -33,10 +34,10 @@ Reply stream(Generation& generation) {
 
 std::string summarise(const Generation& generation, int64_t prompt_size, const Reply& reply) {
   const int64_t reused = generation.reused_tokens();
-  std::string line =
-      fmt::format("reused {} tokens, read {}, generated {}", reused, prompt_size - reused, reply.tokens);
-  if (reply.tokens > 1)
-    line += fmt::format(" at {:.1f}/s", static_cast<double>(reply.tokens - 1) / reply.decode_seconds);
+  std::string line = fmt::format("reused {} tokens, read {}, generated {}", reused, prompt_size - reused,
+                                 reply.tokens.size());
+  if (reply.tokens.size() > 1)
+    line += fmt::format(" at {:.1f}/s", static_cast<double>(reply.tokens.size() - 1) / reply.decode_seconds);
   line += describe(generation.drafts());
   switch (generation.finish_reason()) {
     case FinishReason::kCancelled:
@@ -86,12 +87,12 @@ void Dialogue::say(std::string text) {
 
   Generation generation = model_.generate(prompt, options_);
   const Reply reply = stream(generation);
-  if (reply.text.empty() && generation.finish_reason() == FinishReason::kCancelled) {
+  if (!reply.has_text && generation.finish_reason() == FinishReason::kCancelled) {
     report_info("stopped before the reply began, so the message is withdrawn");
     return;
   }
   report_info(summarise(generation, std::ssize(prompt), reply));
-  next.messages.push_back(model_.read_reply(next, reply.text));
+  next.messages.push_back(model_.read_reply(next, reply.tokens));
   conversation_ = std::move(next);
 }
 

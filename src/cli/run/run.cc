@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/process.h"
+#include "chat/json_value.h"
 #include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
 #include "cli/parse.h"
@@ -33,6 +35,16 @@ std::vector<TokenId> parse_ids(std::string_view text) {
   return ids;
 }
 
+std::string read_schema(const std::string& given) {
+  const size_t first = given.find_first_not_of(" \t\r\n");
+  if (first == std::string::npos)
+    throw UsageError("--json-schema needs a file, or a schema such as '{\"type\": \"object\"}'");
+  const bool is_inline = given[first] == '{';
+  std::string schema = is_inline ? given : read_text_file(given);
+  JsonValue::parse(schema, is_inline ? "--json-schema" : given);  // before the model loads
+  return schema;
+}
+
 class Run final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -49,6 +61,8 @@ class Run final : public Command {
     flags.integer("-c,--context", options_.context, 1, INT32_MAX,
                   "Default: the model's, or what memory holds");
     declare_generation(flags, generate_);
+    flags.text("--json-schema", "FILE", schema_,
+               "Reply with JSON that satisfies this schema, or one given as {...}");
     generate_.max_tokens = kUnsetLength;
     declare_speculation(flags, speculation_);
     declare_model_options(flags, options_);
@@ -114,6 +128,7 @@ class Run final : public Command {
   // if it was given as ids.
   std::optional<std::vector<TokenId>> read_inputs() {
     if (!forced_file_.empty()) generate_.forced = read_oracle_inputs(forced_file_);
+    if (schema_) generate_.json_schema = read_schema(*schema_);
     default_length_ = generate_.max_tokens == kUnsetLength && !generate_.forced;
     if (default_length_) generate_.max_tokens = GenerateOptions().max_tokens;
     if (prefill_only_ || generate_.max_tokens < 0) generate_.max_tokens = 0;
@@ -197,6 +212,7 @@ class Run final : public Command {
   std::optional<std::string> prompt_;
   std::optional<std::string> system_;
   std::optional<std::string> ids_;
+  std::optional<std::string> schema_;
   std::optional<int64_t> last_layer_;
   std::string prompt_file_;
   std::string oracle_file_;

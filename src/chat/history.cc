@@ -1,0 +1,201 @@
+#include "chat/history.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
+
+#include "chat/call_ids.h"
+#include "chat/json_value.h"
+#include "chat/paragraphs.h"
+
+namespace telquel {
+namespace {
+
+// These have a meaning of their own in DeepSeek's format, and stay as they are.
+bool has_extras(const Message& message) {
+  return !message.tools.empty() || !message.response_format.empty() || !message.task.empty();
+}
+
+bool is_system(const Message& message) { return message.role == Role::kSystem; }
+
+void shorten_ids(Conversation& conversation) {
+  for (Message& message : conversation.messages) {
+    message.tool_call_id = short_id(message.tool_call_id);
+    for (ToolCall& call : message.tool_calls) call.id = short_id(call.id);
+  }
+}
+
+void wrap_broken_arguments(Conversation& conversation) {
+  for (Message& message : conversation.messages) {
+    for (ToolCall& call : message.tool_calls) {
+      const std::optional<JsonValue> parsed = JsonValue::try_parse(call.arguments);
+      if (call.arguments.empty() || (parsed && parsed->kind == JsonValue::Kind::kObject)) continue;
+      JsonValue wrapped = JsonValue::object();
+      wrapped.set("arguments", JsonValue::string(call.arguments));
+      call.arguments = wrapped.dump();
+    }
+  }
+}
+
+void drop_empty_replies(Conversation& conversation) {
+  std::erase_if(conversation.messages, [](const Message& message) {
+    return message.role == Role::kAssistant && message.content.empty() && message.tool_calls.empty();
+  });
+}
+
+void demote_system(Conversation& conversation) {
+  for (Message& message : conversation.messages) {
+    if (is_system(message)) message.role = Role::kUser;
+  }
+}
+
+void open_with_user(Conversation& conversation) {
+  const auto first = std::ranges::find_if_not(conversation.messages, is_system);
+  if (first != conversation.messages.end() && first->role == Role::kAssistant)
+    conversation.messages.insert(first, {.role = Role::kUser});
+}
+
+// Each call becomes a reply of its own, followed by its result.
+void separate_calls(Conversation& conversation) {
+  std::vector<Message> given = std::exchange(conversation.messages, {});
+  for (auto message = given.begin(); message != given.end();) {
+    Message reply = std::move(*message++);
+    if (reply.tool_calls.size() < 2) {
+      conversation.messages.push_back(std::move(reply));
+      continue;
+    }
+    const auto end =
+        std::find_if(message, given.end(), [](const Message& m) { return m.role != Role::kTool; });
+    for (ToolCall& call : std::exchange(reply.tool_calls, {})) {
+      const auto result = std::ranges::find(message, end, call.id, &Message::tool_call_id);
+      reply.tool_calls = {std::move(call)};
+      conversation.messages.push_back(std::exchange(reply, {.role = Role::kAssistant}));
+      if (result == end) continue;
+      std::rotate(message, result, result + 1);
+      conversation.messages.push_back(std::move(*message++));
+    }
+  }
+}
+
+// Some templates want a reply in words between any two turns of the user.
+void close_tool_turns(Conversation& conversation) {
+  bool in_tool_turn = false;
+  for (Message& message : std::exchange(conversation.messages, {})) {
+    if (in_tool_turn && message.role == Role::kUser)
+      conversation.messages.push_back({.role = Role::kAssistant, .content = "Understood."});
+    if (!is_system(message)) in_tool_turn = message.role == Role::kTool || !message.tool_calls.empty();
+    conversation.messages.push_back(std::move(message));
+  }
+}
+
+struct Remedy {
+  // A letter for each message: system, user, assistant, empty reply, a call, two calls, one with a long id,
+  // one with broken arguments, and a result.
+  std::string_view example;
+  void (*apply)(Conversation&);
+};
+
+// In the order in which they apply.
+constexpr auto kRemedies = std::to_array<Remedy>({
+    {"ulr", shorten_ids},
+    {"ubr", wrap_broken_arguments},
+    {"ueu", drop_empty_replies},
+    {"su", demote_system},
+    {"uasu", demote_late_system},
+    {"ssu", [](Conversation& c) { merge_adjacent(c, Role::kSystem); }},
+    {"uu", [](Conversation& c) { merge_adjacent(c, Role::kUser); }},
+    {"uaau", [](Conversation& c) { merge_adjacent(c, Role::kAssistant); }},
+    {"au", open_with_user},
+    {"u2rr", separate_calls},
+    {"ucru", close_tool_turns},
+});
+
+// In all that a remedy changes without changing the number of messages.
+bool look_alike(const Message& a, const Message& b) {
+  const auto same_call = [](const ToolCall& x, const ToolCall& y) {
+    return x.id == y.id && x.arguments == y.arguments;
+  };
+  return a.role == b.role && a.tool_call_id == b.tool_call_id &&
+         std::ranges::equal(a.tool_calls, b.tool_calls, same_call);
+}
+
+// Also gives the words that a prompt must show.
+Conversation make_example(std::string_view letters, const Conversation& like,
+                          std::vector<std::string>& words) {
+  Conversation example{.variables = like.variables};
+  std::vector<std::string> unanswered;
+  const auto new_word = [&] { return words.emplace_back("sample" + std::to_string(words.size()) + "word"); };
+  for (const char letter : letters) {
+    const Role role = letter == 's'   ? Role::kSystem
+                      : letter == 'u' ? Role::kUser
+                      : letter == 'r' ? Role::kTool
+                                      : Role::kAssistant;
+    Message& message = example.messages.emplace_back(Message{.role = role});
+    if (role != Role::kAssistant || letter == 'a') message.content = new_word();
+    if (role == Role::kTool) {
+      message.tool_call_id = unanswered.front();
+      message.name = "f";
+      unanswered.erase(unanswered.begin());
+    }
+    if (role != Role::kAssistant || letter == 'a' || letter == 'e') continue;
+    for (int i = 0; i < (letter == '2' ? 2 : 1); ++i) {
+      unanswered.push_back((letter == 'l' ? "call_0000000" : "call0000") + std::to_string(i));
+      message.tool_calls.push_back(
+          {unanswered.back(), "f", R"({"k": ")" + new_word() + (letter == 'b' ? "" : "\"}")});
+    }
+  }
+  if (!like.tools.empty()) example.tools = {like.tools[0]};
+  return example;
+}
+
+// Whether the template fails on the first remedy's example, but not once that is mended.
+bool is_needed(std::span<const Remedy> remedies, const Conversation& like, const TryRender& render) {
+  std::vector<std::string> words;
+  Conversation example = make_example(remedies[0].example, like, words);
+  const auto is_shown = [&] {
+    const std::optional<std::string> prompt = render(example);
+    return prompt &&
+           std::ranges::all_of(words, [&](auto& text) { return prompt->find(text) != std::string::npos; });
+  };
+  if (is_shown()) return false;
+  for (const Remedy& remedy : remedies) remedy.apply(example);
+  return is_shown();
+}
+
+}  // namespace
+
+Conversation tidy_for_template(Conversation conversation, const TryRender& render) {
+  for (size_t i = 0; i < kRemedies.size(); ++i) {
+    Conversation mended = conversation;
+    kRemedies[i].apply(mended);
+    if (!std::ranges::equal(mended.messages, conversation.messages, look_alike) &&
+        is_needed(std::span(kRemedies).subspan(i), conversation, render))
+      conversation = std::move(mended);
+  }
+  return conversation;
+}
+
+void merge_adjacent(Conversation& conversation, Role role) {
+  std::vector<Message>& merged = conversation.messages;
+  for (Message& message : std::exchange(merged, {})) {
+    if (merged.empty() || merged.back().role != role || message.role != role || has_extras(merged.back()) ||
+        has_extras(message)) {
+      merged.push_back(std::move(message));
+      continue;
+    }
+    append_paragraph(merged.back().content, message.content);
+    append_paragraph(merged.back().reasoning, message.reasoning);
+    std::ranges::move(message.tool_calls, std::back_inserter(merged.back().tool_calls));
+  }
+}
+
+void demote_late_system(Conversation& conversation) {
+  bool is_late = false;
+  for (Message& message : conversation.messages) {
+    if (is_late && is_system(message) && !has_extras(message)) message.role = Role::kUser;
+    is_late = is_late || (!is_system(message) && message.role != Role::kLatestReminder);
+  }
+}
+
+}  // namespace telquel

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "chat/reply/markers.h"
+#include "chat/reply_format.h"
+
+namespace telquel {
+
+// The fixed parts of a style's calls, as marked text. Those that it lacks are empty.
+struct CallMarkup {
+  std::string open, close;  // around each call, or in DSML and Mistral's list around all
+  int newlines_before = 0;  // that the format puts between the content and `open`
+
+  std::string call_open, name_close, call_close;  // the name stands between the first two
+  std::string id_open;
+  std::string parameter_open, parameter_close;  // a key and what says its type follow the first
+};
+
+CallMarkup call_markup(CallStyle style, const Markers& markers);
+
+inline bool is_dsml(CallStyle style) { return style == CallStyle::kDsml || style == CallStyle::kSpacedDsml; }
+
+// Where a tool's name or an argument's key is not quoted as JSON, these end it.
+inline constexpr std::string_view kNotInNames = " \t\r\n\"<>{[";
+inline constexpr std::string_view kNotInKeys = "\n\"<>";
+
+// What ends a parameter's key in DSML.
+inline constexpr std::string_view kDsmlString = R"(" string="true">)";
+inline constexpr std::string_view kDsmlJson = R"(" string="false">)";
+
+}  // namespace telquel

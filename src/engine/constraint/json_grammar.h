@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "engine/constraint/scalars.h"
+
+namespace telquel::constraint {
+
+enum class Spacing {
+  kFixed,  // ", " and ": ", as every format writes a call's arguments back into the prompt
+  kFree,   // also none, or a line break and a bounded indent
+};
+
+// How one value is written, where that differs from JSON.
+struct Form {
+  JsonTypes types = kAnyType;
+  const Automaton* bare_strings = nullptr;  // if set, strings have no quotes or escapes, and are among these
+  bool python_words = false;                // True, False and None will do too
+
+  auto operator<=>(const Form&) const = default;
+};
+
+// An object that is a run of tags, without braces or commas.
+struct TagLayout {
+  Automaton keys;  // those that can be written
+  // `name` is absent where `key` stands for many. `value` gives the member's value in any form.
+  std::function<Node(Node key, std::optional<std::string_view> name,
+                     const std::function<Node(const Form&)>& value)>
+      member;
+};
+
+// The texts that are written for a schema. All satisfy it, but not all that satisfy it are among them: see
+// docs/structured-output.md. Throws if there are none.
+Node add_json(Grammar& grammar, Scalars& scalars, const Schema& schema, Spacing spacing,
+              JsonTypes types = kAnyType);
+Node add_tags(Grammar& grammar, Scalars& scalars, const Schema& schema, const TagLayout& layout);
+
+// The space that may come before a value of Spacing::kFree.
+Node add_space(Grammar& grammar);
+
+}  // namespace telquel::constraint

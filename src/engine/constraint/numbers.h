@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/constraint/automaton.h"
+
+namespace telquel::constraint {
+
+// A number's exact digits.
+struct Decimal {
+  bool negative = false;
+  std::string whole, fraction;  // without leading and without trailing zeros
+
+  // `number` is a JsonValue's.
+  static Decimal parse(std::string_view number);
+
+  bool is_zero() const { return whole.empty() && fraction.empty(); }
+  std::string text() const;                          // without an exponent
+  auto operator<=>(const Decimal&) const = default;  // an order for tables, not that of the numbers
+};
+
+struct NumberRule {
+  struct Bound {
+    Decimal value;
+    bool is_lower, is_exclusive;
+    auto operator<=>(const Bound&) const = default;
+  };
+
+  bool integers_only = false;
+  std::vector<Bound> bounds;
+  std::vector<Decimal> divisors;  // positive
+
+  auto operator<=>(const NumberRule&) const = default;
+};
+
+// Spellings of the numbers that obey `rule`, and that still do once they are rounded to doubles.
+Automaton compile_number(const NumberRule& rule, Budget& budget);
+
+}  // namespace telquel::constraint

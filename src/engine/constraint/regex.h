@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "engine/constraint/automaton.h"
+
+namespace telquel::constraint {
+
+// The texts that hold a match of `pattern`. Throws as parse_regex() does.
+Automaton compile_regex(std::string_view pattern, Budget& budget);
+
+}  // namespace telquel::constraint

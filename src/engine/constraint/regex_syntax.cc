@@ -1,0 +1,227 @@
+#include "engine/constraint/regex_syntax.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace telquel::constraint {
+namespace {
+
+using Kind = Expression::Kind;
+
+constexpr int kDeepestGroup = 64;
+
+CharSet single(char32_t c) { return {{c, c}}; }
+
+std::optional<CharSet> named_class(char32_t letter) {
+  switch (letter) {
+    case 'd':
+      return CharSet{{'0', '9'}};
+    case 'w':
+      return CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+    case 's':
+      return CharSet{{'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
+                     {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
+    // Python and Rust, which check many replies, count more as digits, letters and space than ECMA-262 does.
+    case 'D':
+    case 'W':
+      return clip(complement(*named_class(letter - 'A' + 'a')), {0, 0x7F});
+    case 'S': {
+      CharSet space = *named_class('s');
+      space.insert(space.end(), {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}});
+      return complement(normalize(space));
+    }
+    default:
+      return std::nullopt;
+  }
+}
+
+class Parser {
+ public:
+  Parser(std::string_view pattern, Budget& budget) : chars_(to_chars(pattern)), rest_(chars_) {
+    budget.spend(32 * pattern.size());
+  }
+
+  Regex parse() && {
+    Regex regex;
+    const bool looks_ahead = rest_.starts_with(U"^(?=") || rest_.starts_with(U"^(?!");
+    if (looks_ahead) take(U"^");
+    while (looks_ahead && (rest_.starts_with(U"(?=") || rest_.starts_with(U"(?!"))) {
+      std::vector<Expression>& list = rest_[2] == '=' ? regex.required : regex.forbidden;
+      rest_.remove_prefix(3);
+      list.push_back(anchored(group_body(0)));
+    }
+    regex.body = choice(0);
+    if (!rest_.empty()) invalid("an unmatched )");
+    if (looks_ahead && regex.body.parts.size() > 1) unsupported("a lookahead in one of several alternatives");
+    if (looks_ahead) regex.body = anchored(std::move(regex.body));
+    return regex;
+  }
+
+ private:
+  [[noreturn]] static void invalid(std::string_view what) {
+    fail(ErrorCode::kInvalidArgument, "has {}", what);
+  }
+
+  [[noreturn]] static void unsupported(std::string_view what) {
+    fail(ErrorCode::kUnsupported, "has {}, which cannot be enforced", what);
+  }
+
+  static Expression anchored(Expression expression) {
+    return {.parts = {{.kind = Kind::kStart}, std::move(expression)}};
+  }
+
+  bool take(std::u32string_view text) {
+    if (!rest_.starts_with(text)) return false;
+    rest_.remove_prefix(text.size());
+    return true;
+  }
+
+  char32_t next() {
+    if (rest_.empty()) invalid("an unfinished class or escape");
+    const char32_t c = rest_[0];
+    rest_.remove_prefix(1);
+    return c;
+  }
+
+  Expression choice(int depth) {
+    if (depth > kDeepestGroup) unsupported("groups that are nested too deeply");
+    Expression result{.kind = Kind::kChoice};
+    do {
+      Expression& sequence = result.parts.emplace_back();
+      while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')')
+        sequence.parts.push_back(repeated(atom(depth)));
+    } while (take(U"|"));
+    return result;
+  }
+
+  Expression group_body(int depth) {
+    Expression body = choice(depth + 1);
+    if (!take(U")")) invalid("an unmatched (");
+    return body;
+  }
+
+  Expression group(int depth) {
+    if (take(U"?=") || take(U"?!")) unsupported("a lookahead that does not follow the leading ^");
+    if (take(U"?<=") || take(U"?<!")) unsupported("a lookbehind");
+    if (take(U"?<") || take(U"?P<")) {
+      while (next() != '>') {
+      }
+    } else if (!take(U"?:") && take(U"?")) {
+      unsupported("flags or a special group");
+    }
+    return group_body(depth);
+  }
+
+  Expression atom(int depth) {
+    if (take(U"^") || take(U"\\A")) return {.kind = Kind::kStart};
+    if (take(U"$") || take(U"\\Z") || take(U"\\z")) return {.kind = Kind::kEnd};
+    if (take(U"(")) return group(depth);
+    if (quantifier()) invalid("a quantifier with nothing to repeat");
+    if (rest_.starts_with(U"\\b") || rest_.starts_with(U"\\B")) unsupported("a word boundary");
+    if (take(U".")) return {Kind::kChars, complement({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
+    return {Kind::kChars, take(U"[") ? char_class() : member(false)};
+  }
+
+  std::optional<int> number() {
+    std::optional<int64_t> value;
+    while (!rest_.empty() && rest_[0] >= '0' && rest_[0] <= '9')
+      value = std::min<int64_t>(value.value_or(0) * 10 + (next() - '0'), kUnbounded - 1);
+    return value;
+  }
+
+  std::optional<std::pair<int, int>> quantifier() {
+    if (take(U"*")) return std::pair(0, kUnbounded);
+    if (take(U"+")) return std::pair(1, kUnbounded);
+    if (take(U"?")) return std::pair(0, 1);
+    const std::u32string_view before = rest_;
+    if (take(U"{")) {
+      const std::optional<int> min = number();
+      const std::optional<int> max = take(U",") ? number().value_or(kUnbounded) : min;
+      if (max && take(U"}")) return std::pair(min.value_or(0), *max);
+    }
+    rest_ = before;  // a brace stands for itself
+    return std::nullopt;
+  }
+
+  Expression repeated(Expression part) {
+    const std::optional<std::pair<int, int>> counts = quantifier();
+    if (!counts) return part;
+    if (counts->first > counts->second) invalid("a quantifier whose numbers are out of order");
+    take(U"?");  // laziness changes what is matched, but not whether
+    Expression repeat{.kind = Kind::kRepeat, .min = counts->first, .max = counts->second};
+    repeat.parts.push_back(std::move(part));
+    return repeat;
+  }
+
+  CharSet char_class() {
+    const bool negated = take(U"^");
+    std::vector<CharRange> ranges;
+    const auto is_single = [](const CharSet& set) { return set.size() == 1 && set[0].first == set[0].last; };
+    while (!take(U"]")) {
+      if (rest_.starts_with(U"[:")) unsupported("a POSIX class");
+      CharSet set = member(negated);
+      if (is_single(set) && !rest_.starts_with(U"-]") && take(U"-")) {
+        const CharSet end = member(negated);
+        if (is_single(end) && end[0].first < set[0].first) invalid("a range that is out of order");
+        set.push_back(is_single(end) ? CharRange{set[0].first, end[0].first} : CharRange{'-', '-'});
+        set.insert(set.end(), end.begin(), end.end());
+      }
+      ranges.insert(ranges.end(), set.begin(), set.end());
+    }
+    return negated ? complement(normalize(ranges)) : normalize(ranges);
+  }
+
+  // A class that is `negated` takes each named class at its widest, so that what is left is safe too.
+  CharSet member(bool negated) {
+    if (!take(U"\\")) return single(next());
+    const char32_t c = next();
+    if (const std::optional<CharSet> set = named_class(c))
+      return negated ? complement(*named_class(c ^ 0x20)) : *set;
+    if (const size_t at = std::u32string_view(U"0btnvfr").find(c); at != std::u32string_view::npos)
+      return single(U"\0\b\t\n\v\f\r"[at]);
+    if (c == 'x') return single(hex(2));
+    if (c == 'u') return single(unicode_escape());
+    if (c == 'p' || c == 'P') unsupported("a Unicode property");
+    if (c == 'k' || (c >= '1' && c <= '9')) unsupported("a backreference");
+    if ((c | 0x20) >= 'a' && (c | 0x20) <= 'z')
+      unsupported(fmt::format("the escape \\{}", static_cast<char>(c)));
+    return single(c);
+  }
+
+  char32_t hex(int digits) {
+    char32_t value = 0;
+    for (int i = 0; i < digits; ++i) {
+      const size_t at = std::u32string_view(U"0123456789abcdefABCDEF").find(next());
+      if (at == std::u32string_view::npos) invalid("a bad hexadecimal escape");
+      value = value * 16 + (at < 16 ? at : at - 6);
+    }
+    return value;
+  }
+
+  char32_t unicode_escape() {
+    if (take(U"{")) {
+      const size_t digits = rest_.find('}');
+      const char32_t code = digits >= 1 && digits <= 6 ? hex(static_cast<int>(digits)) : kLastChar;
+      if (code > kLastUnicode || !take(U"}")) invalid("a bad \\u{} escape");
+      return code;
+    }
+    const char32_t high = hex(4);
+    const std::u32string_view before = rest_;
+    if (high >> 10 == 0xD800 >> 10 && take(U"\\u")) {
+      const char32_t low = hex(4);
+      if (low >> 10 == 0xDC00 >> 10) return 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF);
+    }
+    rest_ = before;
+    return high;
+  }
+
+  std::u32string chars_;
+  std::u32string_view rest_;
+};
+
+}  // namespace
+
+Regex parse_regex(std::string_view pattern, Budget& budget) { return Parser(pattern, budget).parse(); }
+
+}  // namespace telquel::constraint

@@ -1,0 +1,174 @@
+// Lets the Python tests and bench/masks.py reach the reply parser and the constraints without a model.
+//
+// usage: replies TOKENIZER, with one JSON request on each line of standard input and one answer for each.
+//   body, template   a chat request, and a Jinja file; without a body the reply is one JSON value
+//   tool_choice, allowed_tools, parallel_calls, schema   the rules; the schema is JSON in a string
+//   ids, stop        the reply and its stop strings, or else
+//   seed, limit, favoured   for a reply drawn at random from what the constraint allows
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <iostream>
+#include <random>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "chat/chat_format.h"
+#include "chat/reply_parser.h"
+#include "chat/request_body.h"
+#include "engine/constraint/compiler.h"
+#include "text/stop_matcher.h"
+#include "text/text_stream.h"
+
+namespace telquel {
+namespace {
+
+using Ids = std::vector<TokenId>;
+
+JsonValue number(auto value) { return {JsonValue::Kind::kNumber, fmt::format("{}", value)}; }
+JsonValue flag(bool value) { return {JsonValue::Kind::kBoolean, value ? "true" : "false"}; }
+
+JsonValue list(const auto& numbers) {
+  JsonValue result = JsonValue::array();
+  for (const auto value : numbers) result.items.push_back(number(value));
+  return result;
+}
+
+Ids ids_of(const JsonValue& list) {
+  Ids ids;
+  for (const JsonValue& id : list.items) ids.push_back(std::stoi(id.text));
+  return ids;
+}
+
+std::vector<std::string> texts_of(const JsonValue& list) {
+  std::vector<std::string> texts;
+  for (const JsonValue& text : list.items) texts.push_back(text.text);
+  return texts;
+}
+
+class Replies {
+ public:
+  explicit Replies(const Path& path)
+      : tokenizer_(load_tokenizer(path, {})),
+        eos_(tokenizer_->eos().value()),
+        compiler_(*tokenizer_, tokenizer_->size(), {&eos_, 1}) {}
+
+  JsonValue answer(const JsonValue& request) {
+    JsonValue result = JsonValue::object();
+    const std::string& choice = request["tool_choice"].text;
+    ReplyFormat format{.rules = {choice == "none"       ? ToolChoice::kNone
+                                 : choice == "required" ? ToolChoice::kRequired
+                                                        : ToolChoice::kAuto,
+                                 texts_of(request["allowed_tools"]),
+                                 request["parallel_calls"].text != "false", request["schema"].text}};
+    Ids prompt = tokenizer_->encode("a", {});
+    if (!request["body"].is_null()) {
+      const ChatFormat chat(*tokenizer_, request["template"].text);
+      const Conversation conversation = read_request_body(request["body"], "the body");
+      format = chat.reply_format(conversation, format.rules);
+      prompt = chat.encoder().encode(conversation);
+      result.set("prompt", list(prompt));
+    }
+    const Stopwatch clock;
+    const std::unique_ptr<Constraint> constraint = compiler_.for_reply(format);
+    result.set("compile_seconds", number(clock.seconds()));
+    const Ids ids = request["seed"].is_null() ? ids_of(request["ids"]) : draw(*constraint, request, result);
+    if (constraint && request["seed"].is_null()) follow(*constraint, ids, result);
+    parse(ReplyParser(format, *tokenizer_, prompt), prompt, ids, StopMatcher(texts_of(request["stop"])),
+          result);
+    return result;
+  }
+
+ private:
+  // Half of the tokens are favoured ones, where any is allowed, so that strings and lists come to an end.
+  Ids draw(Constraint& constraint, const JsonValue& request, JsonValue& result) const {
+    std::mt19937 random(std::stoi(request["seed"].text));
+    const Ids favoured = ids_of(request["favoured"]);
+    Ids ids;
+    bool ended = false;
+    while (!ended && ids.size() < std::stoul(request["limit"].text)) {
+      std::vector<float> scores(tokenizer_->size());
+      constraint.mask(scores);
+      Ids allowed;
+      if (random() % 2 == 0)
+        std::ranges::copy_if(favoured, std::back_inserter(allowed),
+                             [&](TokenId id) { return scores[id] == 0; });
+      const bool takes_any = allowed.empty();
+      for (TokenId id = 0; takes_any && id < tokenizer_->size(); ++id) {
+        if (scores[id] == 0) allowed.push_back(id);
+      }
+      ids.push_back(allowed.at(random() % allowed.size()));
+      if (ids.back() != eos_) constraint.accept(ids.back());
+      ended = ids.back() == eos_ || constraint.complete();
+    }
+    result.set("ended", flag(ended));
+    return ids;
+  }
+
+  // Whether the constraint allows the reply, and allows it to end.
+  void follow(Constraint& constraint, Ids ids, JsonValue& result) const {
+    if (ids.empty() || ids.back() != eos_) ids.push_back(eos_);
+    std::vector<double> seconds;
+    const auto allows = [&](TokenId id) {
+      std::vector<float> scores(tokenizer_->size());
+      const Stopwatch clock;
+      constraint.mask(scores);
+      if (scores[id] == 0) constraint.accept(id);
+      seconds.push_back(clock.seconds());
+      return scores[id] == 0;
+    };
+    result.set("allowed", flag(std::ranges::all_of(ids, allows)));
+    result.set("token_seconds", list(seconds));
+  }
+
+  // Each token has the text that a Generation would give it. An event is its kind, its text and its token's
+  // index.
+  void parse(ReplyParser parser, const Ids& prompt, const Ids& ids, StopMatcher stops,
+             JsonValue& result) const {
+    constexpr std::array kKinds = {"reasoning", "content", "start", "arguments", "end"};
+    JsonValue events = JsonValue::array();
+    const auto record = [&](const std::vector<ReplyEvent>& fresh, size_t index) {
+      for (const ReplyEvent& event : fresh) {
+        events.items.push_back({.kind = JsonValue::Kind::kArray,
+                                .items = {JsonValue::string(kKinds.at(static_cast<size_t>(event.kind))),
+                                          JsonValue::string(event.text), number(index)}});
+      }
+    };
+    TextStream stream(*tokenizer_, prompt);
+    for (size_t i = 0; i < ids.size() && !stops.stopped(); ++i) {
+      std::string text = stops.push(stream.push(ids[i]));
+      if (i + 1 == ids.size()) text += stops.push(stream.finish());
+      if (i + 1 == ids.size()) text += stops.finish();
+      record(parser.push(ids[i], text), i);
+    }
+    record(parser.finish(), ids.size());
+    result.set("events", std::move(events));
+    result.set("message", to_request_body({.messages = {parser.message()}})["messages"].items[0]);
+    result.set("complete", flag(parser.calls_are_complete()));
+    result.set("ids", list(ids));
+  }
+
+  std::unique_ptr<Tokenizer> tokenizer_;
+  TokenId eos_;
+  ConstraintCompiler compiler_;
+};
+
+}  // namespace
+}  // namespace telquel
+
+int main(int count, char** arguments) {
+  using telquel::JsonValue;
+  if (count != 2) return 2;
+  telquel::Replies replies(arguments[1]);
+  for (std::string line; std::getline(std::cin, line);) {
+    JsonValue answer = JsonValue::object();
+    try {
+      answer = replies.answer(JsonValue::parse(line, "the request"));
+    } catch (const telquel::Error& error) {
+      answer.set("error", JsonValue::string(error.what()));
+    }
+    std::cout << answer.dump() << '\n' << std::flush;
+  }
+}
