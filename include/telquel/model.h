@@ -16,6 +16,7 @@ namespace telquel {
 
 class ChatFormat;
 class Engine;
+class ReplyParser;
 class Request;
 
 // Natural logarithms of the model's own probabilities for one place in a text. No sampling option changes
@@ -36,6 +37,12 @@ struct Token {
   // Valid UTF-8. Text that is half a character, or might begin a stop string, comes with a later token.
   std::string text;
   std::optional<Logprobs> logprobs;  // see GenerateOptions::logprobs
+  std::string reasoning;             // in Model::chat, where `text` is then only the reply's content
+};
+
+struct ToolOptions {
+  std::string choice = "auto";  // or "none", "required", or the name of the tool to call once
+  bool parallel = true;         // whether a reply may have several calls
 };
 
 enum class FinishReason { kNotFinished, kEndOfText, kStopString, kMaxTokens, kContextFull, kCancelled };
@@ -73,23 +80,28 @@ class TELQUEL_API Generation {
   // Known once next() has returned nothing.
   DraftCounts drafts() const;
 
+  // Of Model::chat: the reply so far, with its tool calls, to append to the conversation.
+  const Message& message() const;
+
  private:
   friend class Model;
   Generation(std::shared_ptr<Engine> engine, std::shared_ptr<Request> request);
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<Request> request_;
+  std::shared_ptr<ReplyParser> parser_;  // of a chat
+  bool parser_finished_ = false;
 };
 
 // A loaded checkpoint. Copies share it, and any thread may use it. Generations that exist at the same time
 // are computed in one batch, and each gives exactly what it would give alone. Failures throw Error.
 class TELQUEL_API Model {
  public:
-  // `name` is a folder, a safetensors or NANO file, or a hub name such as "openai-community/gpt2".
+  // `name` is a folder, a weights file, or a hub name such as "openai-community/gpt2".
   explicit Model(std::string_view name, const ModelOptions& options = {});
 
-  int64_t context() const;
-  int64_t vocabulary() const;
+  int64_t context() const;     // the most tokens in a prompt and its reply together
+  int64_t vocabulary() const;  // the number of logits
   int64_t layers() const;
   int64_t heads() const;  // of attention, in a layer
   bool has_tokenizer() const;
@@ -98,6 +110,8 @@ class TELQUEL_API Model {
   std::vector<TokenId> encode(std::string_view text, bool add_special = true) const;
   // `keep_special` spells out control tokens, which otherwise have no text.
   std::string decode(std::span<const TokenId> ids, bool keep_special = false) const;
+  // What one token adds to a text, which may be part of a character.
+  std::string token_bytes(TokenId id) const;
 
   // Whether encode() can take a conversation: the model has a native format or a chat template.
   bool has_chat_format() const;
@@ -109,7 +123,12 @@ class TELQUEL_API Model {
   // The system message that comes with the model, as of today; often empty. encode() does not add it.
   std::string default_system_prompt() const;
 
+  // Continues the prompt as it is. Nothing is computed before Generation::next().
   Generation generate(std::span<const TokenId> prompt, GenerateOptions options = {}) const;
+  // Answers in the model's chat format, and sets reasoning and tool calls apart from the text. A JSON schema
+  // applies to the text alone.
+  Generation chat(const Conversation& conversation, GenerateOptions options = {},
+                  const ToolOptions& tools = {}) const;
 
  private:
   std::shared_ptr<Engine> engine_;

@@ -130,6 +130,11 @@ std::shared_ptr<Request> Engine::start(std::unique_ptr<Request> request) {
   return {request.release(), [this](Request* dropped) { discard(std::unique_ptr<Request>(dropped)); }};
 }
 
+bool Engine::is_drained(const Request& request) {
+  const std::lock_guard lock(mutex_);
+  return request.finished() && !request.has_output();
+}
+
 bool Engine::advance(const Request& request) {
   const std::lock_guard lock(mutex_);
   if (!request.has_output() && !request.finished()) step();

@@ -30,6 +30,8 @@ class Engine {
   std::optional<Token> next(Request& request);
   // Runs a step unless next() needs none, and returns whether it now needs none.
   bool advance(const Request& request);
+  // Whether next() has no more tokens to give. Computes nothing.
+  bool is_drained(const Request& request);
 
   // The halves of submit(). The first does all the checking, and never waits for a step.
   std::unique_ptr<Request> prepare(std::span<const TokenId> prompt, GenerateOptions options,
