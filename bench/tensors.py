@@ -222,6 +222,52 @@ def llama(config: Config) -> Iterator[Tensor]:
         yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
 
 
+def lfm2_inner_width(config: Config) -> int:
+    inner: int = config.get("block_ff_dim", config["intermediate_size"])
+    if not config["block_auto_adjust_ff_dim"]:
+        return inner
+    inner, multiplier = 2 * inner // 3, config["block_ffn_dim_multiplier"]
+    step: int = config["block_multiple_of"]
+    return inner if multiplier is None else math.ceil(int(multiplier * inner) / step) * step
+
+
+def lfm2_mixer(layer: str, config: Config, *, attends: bool) -> Iterator[Tensor]:
+    width, head_dim, bias = config["hidden_size"], config["head_dim"], config["conv_bias"]
+    if not attends:
+        taps = config["conv_L_cache"]
+        yield from linear(f"{layer}.conv.in_proj", 3 * width, width, bias=bias)
+        yield Tensor(f"{layer}.conv.conv.weight", (width, 1, taps), 1 / math.sqrt(taps))
+        if bias:
+            yield Tensor(f"{layer}.conv.conv.bias", (width,), VECTOR_DEVIATION)
+        yield from linear(f"{layer}.conv.out_proj", width, width, bias=bias, gain=RESIDUAL_GAIN)
+        return
+    queries, keys = config["num_attention_heads"] * head_dim, config["num_key_value_heads"] * head_dim
+    for name, outputs in (("q_proj", queries), ("k_proj", keys), ("v_proj", keys)):
+        yield from linear(f"{layer}.self_attn.{name}", outputs, width, bias=False)
+    yield from linear(f"{layer}.self_attn.out_proj", width, queries, bias=False, gain=RESIDUAL_GAIN)
+    for name in ("q_layernorm", "k_layernorm"):
+        yield from norm(f"{layer}.self_attn.{name}", head_dim, gain=QUERY_KEY_GAIN)
+
+
+def lfm2(config: Config) -> Iterator[Tensor]:
+    width, vocab, inner = config["hidden_size"], config["vocab_size"], lfm2_inner_width(config)
+    tied = config.get("tie_embedding", config["tie_word_embeddings"])
+    layers, types = range(config["num_hidden_layers"]), config.get("layer_types")
+    yield Tensor("model.embed_tokens.weight", (vocab, width), table_deviation(width, is_head=tied))
+    for index in layers:
+        layer = f"model.layers.{index}"
+        attends = types[index] != "conv" if types else index in config.get("full_attn_idxs", layers)
+        yield from norm(f"{layer}.operator_norm", width)
+        yield from lfm2_mixer(layer, config, attends=attends)
+        yield from norm(f"{layer}.ffn_norm", width)
+        yield from linear(f"{layer}.feed_forward.w1", inner, width, bias=False)
+        yield from linear(f"{layer}.feed_forward.w3", inner, width, bias=False)
+        yield from linear(f"{layer}.feed_forward.w2", width, inner, bias=False, gain=RESIDUAL_GAIN)
+    yield from norm("model.embedding_norm", width)
+    if not tied:
+        yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
+
+
 def stream_mixer(prefix: str, config: Config, *, is_head: bool = False) -> Iterator[Tensor]:
     streams = config["hc_mult"]
     outputs, inputs = streams if is_head else (2 + streams) * streams, streams * config["hidden_size"]
@@ -307,6 +353,7 @@ def deepseek_draft(config: Config) -> Iterator[Tensor]:
 ARCHITECTURES: dict[str, Callable[[Config], Iterator[Tensor]]] = {
     "deepseek_v4": deepseek_v4,
     "gpt2": gpt2,
+    "lfm2": lfm2,
     "llama": llama,
     "ministral3": llama,
     "mistral": llama,
@@ -331,6 +378,17 @@ DEFAULTS: dict[str, Config] = {
         "n_embd": 768,
         "n_layer": 12,
         "n_head": 12,
+    },
+    "lfm2": {
+        "tie_word_embeddings": True,
+        "vocab_size": 65536,
+        "intermediate_size": 12288,
+        "num_key_value_heads": 8,
+        "conv_bias": False,
+        "conv_L_cache": 3,
+        "block_auto_adjust_ff_dim": True,
+        "block_ffn_dim_multiplier": 1.0,
+        "block_multiple_of": 256,
     },
     "llama": {"tie_word_embeddings": False, "vocab_size": 32000},
     "ministral3": {

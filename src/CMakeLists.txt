@@ -4,7 +4,7 @@ telquel_layer(checkpoint USES telquel_base simdjson::simdjson CURL::libcurl Open
 telquel_layer(chat USES telquel_text telquel_checkpoint)
 telquel_layer(program USES telquel_checkpoint)
 add_subdirectory(backends)
-telquel_layer(models USES telquel_program)
+telquel_layer(models USES telquel_program telquel_text)
 telquel_layer(state USES telquel_program)
 telquel_layer(runtime USES telquel_backends telquel_models telquel_state)
 telquel_layer(engine USES telquel_runtime telquel_chat)

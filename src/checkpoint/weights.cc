@@ -65,6 +65,16 @@ Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, i
   return Matrix::dense(Module{checkpoint, name}.take({""}, kFloats, {rows, cols}), rows, cols);
 }
 
+Matrix take_squeezed(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols) {
+  const auto squeezed = [](Shape shape) {
+    std::erase(shape, 1);
+    return shape;
+  };
+  const Tensor& tensor = Module{checkpoint, name}.take({""}, kFloats);
+  if (squeezed(tensor.shape) != squeezed({rows, cols})) checkpoint.take(name, {rows, cols});  // refuses it
+  return Matrix::dense(tensor, rows, cols);
+}
+
 Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end) {
   const Tensor& tensor = Module{checkpoint, name}.take({""}, {DType::kI64, DType::kI32}, {rows, cols});
   const Matrix table = Matrix::dense(tensor, rows, cols);

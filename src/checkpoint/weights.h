@@ -22,6 +22,9 @@ Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size);
 // An unquantised two-dimensional tensor that belongs to no linear module.
 Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols);
 
+// The same, but with any axes of size 1, as a depthwise convolution's [channels, 1, taps] has.
+Matrix take_squeezed(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols);
+
 // A table of whole numbers, each checked to be from 0 to below `end`.
 Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end);
 

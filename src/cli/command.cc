@@ -48,6 +48,8 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                 options.expert_memory_bytes =
                     Flags::parse_integer("--expert-memory", text, 0, INT32_MAX) * 1'000'000;
               });
+  flags.text("--architecture", "FILE", options.architecture,
+             "A description, instead of the model's architecture.json");
   flags.text("--tokenizer", "PATH", options.tokenizer,
              "A file, folder or hub name, instead of the model's own");
   flags.repeated("--set", "KEY=VALUE", "Override the config, as in rope_theta=1e6 or eos_token_id=[2,7]",

@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/parse.h"
 #include "cli/terminal.h"
+#include "models/architectures.h"
 #include "program/cost.h"
 #include "runtime/runtime.h"
 
@@ -37,7 +38,7 @@ Report describe(const Runtime& runtime) {
   const ProgramCost& cost = memory.cost;
   const std::optional<std::string> refusal = memory.refusal();
   Report report = {
-      {"architecture", runtime.checkpoint().model_type()},
+      {"architecture", architecture_name(runtime.checkpoint())},
       {"parameters", cost.parameters},
       {"layers", program.layers()},
       {"vocabulary", program.vocabulary()},

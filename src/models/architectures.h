@@ -6,11 +6,15 @@
 
 namespace telquel {
 
-// The forward pass of the architecture that the checkpoint's config names.
-Program build_program(Checkpoint& checkpoint, BuildOptions options = {});
+// The forward pass that a description gives, or else that of the architecture that the config names.
+Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter);
+
+// For people: the config's model_type, if it has one.
+std::string architecture_name(const Checkpoint& checkpoint);
 
 void deepseek_v4(const Graph& g, const Config& config);
 void gpt2(const Graph& g, const Config& config);
+void lfm2(const Graph& g, const Config& config);
 void llama(const Graph& g, const Config& config);
 
 }  // namespace telquel

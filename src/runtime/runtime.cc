@@ -58,7 +58,7 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
 
   location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
   checkpoint_ = Checkpoint::open(location_.path, reporter_, options.overrides);
-  program_ = build_program(checkpoint_, {options.published_rounding});
+  program_ = build_program(checkpoint_, {options.published_rounding, options.architecture}, reporter_);
   checkpoint_.report_warnings(reporter_);
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
   choose_rounding(name, options);
@@ -193,7 +193,7 @@ void Runtime::load() {
            is_any_of<Experts>(node.op) ? ".*" : "");
     }
   }
-  log_info(reporter_, fmt::format("{}, {} of weights, context {}; {}", checkpoint_.model_type(),
+  log_info(reporter_, fmt::format("{}, {} of weights, context {}; {}", architecture_name(checkpoint_),
                                   format_bytes(memory_.cost.weight_bytes), limits_.context,
                                   device_->describe(program_)));
   if (memory_.cost.expert_bytes > 0 || !memory_.weights_fit())

@@ -150,7 +150,16 @@ def test_auto_keeps_f32_checkpoints_in_f32(run_trace, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["real-gpt2", "real-gpt2-bf16", "llama-wide-bf16", "mistral-long-window-bf16", *QUANTISED]
+    "name",
+    [
+        "real-gpt2",
+        "real-gpt2-bf16",
+        "llama-wide-bf16",
+        "mistral-long-window-bf16",
+        "lfm2",
+        "lfm2-bf16",
+        *QUANTISED,
+    ],
 )
 def test_logits_do_not_depend_on_threads_or_batch_size(run_trace, name):
     expected = logit_bits(run_trace(name, "--threads", 1))
@@ -159,7 +168,7 @@ def test_logits_do_not_depend_on_threads_or_batch_size(run_trace, name):
         np.testing.assert_array_equal(logit_bits(records), expected, f"{threads=}, {batch_size=}")
 
 
-@pytest.mark.parametrize("name", ["real-gpt2", "llama-wide-bf16", *ONE_OF_EACH_KIND])
+@pytest.mark.parametrize("name", ["real-gpt2", "llama-wide-bf16", "lfm2-bf16", *ONE_OF_EACH_KIND])
 def test_prefill_gives_the_logits_of_decode(telquel, checkpoint, run_trace, tmp_path, name):
     ids = ",".join(map(str, Trace.load(name).tokens))
     telquel("run", checkpoint(name), "--ids", ids, "--prefill-only", "--dump-logits", tmp_path / "last.npy")

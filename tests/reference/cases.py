@@ -322,10 +322,33 @@ MISTRAL3_CASES = [
     Tiny("consolidated-fp8", MISTRAL3, dtype="BF16", scheme=SCHEMES["fp8"], shards=2, consolidated=True),
 ]
 
-TINY = {
-    case.name: case
-    for case in (*GPT2_CASES, *LLAMA_CASES, *ROPE_CASES, *MISTRAL_CASES, *QWEN_CASES, *MISTRAL3_CASES)
+LFM2 = without(LLAMA, "rms_norm_eps") | {
+    "model_type": "lfm2",
+    "num_hidden_layers": 4,
+    "layer_types": ["conv", "conv", "full_attention", "conv"],
+    "block_multiple_of": 7,
 }
+# As the first published checkpoints spell it.
+OLDER_LFM2 = without(LFM2, "layer_types") | {
+    "full_attn_idxs": [0, 3],
+    "block_ff_dim": 77,
+    "block_ffn_dim_multiplier": 1.3,
+    "tie_embedding": False,
+    "rope_theta": THETA,
+}
+LFM2_CASES = [
+    Tiny("lfm2", LFM2, [{"rope_theta": 1e4}, {"conv_L_cache": 4}, {"norm_eps": 1e-3}], prompt_tokens=110),
+    Tiny("lfm2-bf16", LFM2, dtype="BF16", prompt_tokens=110),
+    Tiny("lfm2-older-keys", OLDER_LFM2, [{"rope_theta": 1e6}, {"tie_embedding": True}], prompt_tokens=1),
+    Tiny(
+        "lfm2-biased-long-kernel",
+        LFM2 | {"conv_bias": True, "conv_L_cache": 9, "block_auto_adjust_ff_dim": False},
+        [{"conv_bias": False}],
+    ),
+]
+
+FAMILIES = (GPT2_CASES, LLAMA_CASES, ROPE_CASES, MISTRAL_CASES, QWEN_CASES, MISTRAL3_CASES, LFM2_CASES)
+TINY = {case.name: case for family in FAMILIES for case in family}
 
 REAL = {
     case.name: case

@@ -4,8 +4,7 @@
 
 namespace telquel {
 
-Activation parse_activation(const Config& config, std::string_view key, std::string_view fallback) {
-  const std::string name = config.text(key, fallback);
+std::optional<Activation> find_activation(std::string_view name) {
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "gelu" || name == "gelu_python") return Activation::kGeluErf;
   if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh" ||
@@ -13,8 +12,17 @@ Activation parse_activation(const Config& config, std::string_view key, std::str
     return Activation::kGeluTanh;
   }
   if (name == "relu") return Activation::kRelu;
-  fail(ErrorCode::kUnsupported, "{} is {}; the supported ones are silu, gelu, gelu_new and relu",
-       config.where(key), quote(name));
+  if (name == "relu2") return Activation::kSquaredRelu;
+  if (name == "sigmoid") return Activation::kSigmoid;
+  if (name == "none" || name == "linear") return Activation::kNone;
+  return std::nullopt;
+}
+
+Activation parse_activation(const Config& config, std::string_view key, std::string_view fallback) {
+  const std::string name = config.text(key, fallback);
+  if (const std::optional<Activation> function = find_activation(name)) return *function;
+  fail(ErrorCode::kUnsupported, "{} is {}; the supported ones are {}", config.where(key), quote(name),
+       kActivationNames);
 }
 
 Value gated_mlp(const Graph& mlp, Value x, int64_t inner_width, Glu glu, Bias bias) {

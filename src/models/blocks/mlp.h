@@ -4,7 +4,10 @@
 
 namespace telquel {
 
-// The function that `key` names, in transformers' spelling.
+inline constexpr std::string_view kActivationNames = "silu, gelu, gelu_new, relu, relu2, sigmoid and none";
+
+// In transformers' spelling.
+std::optional<Activation> find_activation(std::string_view name);
 Activation parse_activation(const Config& config, std::string_view key, std::string_view fallback);
 
 // down(f(gate(x)) * up(x)).

@@ -95,14 +95,14 @@ Rotary scaled_rotary(const Config& config, const Config& settings, double theta,
   return rotary;
 }
 
-Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context) {
+Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, double usual_theta) {
   const Config rope = rope_settings(config);
   // A key may stand in either spelling's place.
   const auto holder = [&](std::string_view key) {
     const Config outer = config.has(key) ? config : config.child("rope_parameters");
     return rope.has(key) && !config.is_override(key) ? rope : outer;
   };
-  const double theta = holder("rope_theta").number("rope_theta", 10000);
+  const double theta = holder("rope_theta").number("rope_theta", usual_theta);
   if (theta <= 1) holder("rope_theta").reject("rope_theta", "above 1");
   if (holder("partial_rotary_factor").number("partial_rotary_factor", 1) != 1) {
     holder("partial_rotary_factor").reject("partial_rotary_factor", "1 in this architecture");

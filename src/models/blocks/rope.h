@@ -9,7 +9,7 @@ Rotary scaled_rotary(const Config& config, const Config& settings, double theta,
                      int64_t max_context);
 
 // Reads both spellings: `rope_theta` with `rope_scaling`, and `rope_parameters`.
-Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context);
+Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, double usual_theta = 10000);
 
 struct Ropes {
   Rope queries;  // these also grow with position, if the config says so

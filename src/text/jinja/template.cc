@@ -5,6 +5,23 @@
 #include "text/jinja/parser.h"
 
 namespace telquel::jinja {
+namespace {
+
+void collect_names(const std::vector<Expression>& expressions, std::set<std::string>& names) {
+  for (const Expression& expression : expressions) {
+    if (expression.kind == Expression::kVariable) names.insert(expression.name);
+    collect_names(expression.operands, names);
+  }
+}
+
+void collect_names(const Body& body, std::set<std::string>& names) {
+  for (const Statement& statement : body) {
+    collect_names(statement.expressions, names);
+    for (const Body& inner : statement.bodies) collect_names(inner, names);
+  }
+}
+
+}  // namespace
 
 Template::Template(std::string_view source, std::string name) : name_(std::move(name)) {
   try {
@@ -12,6 +29,12 @@ Template::Template(std::string_view source, std::string name) : name_(std::move(
   } catch (const Error& error) {
     fail(error.code(), "{}, {}", name_, error.what());
   }
+}
+
+std::set<std::string> Template::names() const {
+  std::set<std::string> names;
+  collect_names(*body_, names);
+  return names;
 }
 
 Rendered Template::render(const Dict& variables, const Limits& limits) const {

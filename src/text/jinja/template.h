@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,9 @@ class Template {
 
   // Throws kInvalidArgument where Python would raise or a limit is reached, and kUnsupported as above.
   Rendered render(const Dict& variables, const Limits& limits = {}) const;
+
+  // Every variable that it mentions, whether it sets that itself or not.
+  std::set<std::string> names() const;
 
  private:
   std::string name_;

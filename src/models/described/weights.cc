@@ -1,0 +1,53 @@
+#include "models/described/weights.h"
+
+#include <algorithm>
+
+#include "models/described/tensor_names.h"
+
+namespace telquel::described {
+
+const Tensor& find_tensor(const Graph& g, const Entry& entry, std::string_view key, std::string_view name) {
+  const std::string path = g.path(name);
+  if (const Tensor* tensor = g.checkpoint().find(path)) return *tensor;
+  fail(ErrorCode::kNotFound, "{}: there is no tensor {}; the nearest are {}", entry.where(key), quote(path),
+       nearest_tensors(path, g.checkpoint()));
+}
+
+const Shape& matrix_shape(const Graph& g, const Entry& entry, std::string_view key) {
+  const Graph module = g.scope(entry.text(key));
+  const Tensor* weight = g.checkpoint().find(module.path("weight"));
+  if (weight == nullptr && has_matrix(g.checkpoint(), module.path(""))) {
+    fail(ErrorCode::kBadFile, "{}: {} is packed, so the description must give its size", entry.where(key),
+         quote(module.path("")));
+  }
+  const Shape& shape = find_tensor(module, entry, key, "weight").shape;
+  if (shape.size() == 2 && shape[0] > 0 && shape[1] > 0) return shape;
+  fail(ErrorCode::kBadFile, "{}: tensor {} has shape {}, but it must be a matrix", entry.where(key),
+       quote(module.path("weight")), format_shape(shape));
+}
+
+Matrix take_row(const Graph& g, const Entry& entry, std::string_view key, std::string_view name) {
+  const Shape& shape = find_tensor(g, entry, key, name).shape;
+  const int64_t size = shape.empty() ? 1 : std::max<int64_t>(1, std::ranges::max(shape));
+  return take_squeezed(g.checkpoint(), g.path(name), 1, size);
+}
+
+std::optional<Matrix> take_bias(const Graph& g, std::string_view name, int64_t size) {
+  if (g.checkpoint().find(g.path(name)) == nullptr) return std::nullopt;
+  return take_squeezed(g.checkpoint(), g.path(name), 1, size);
+}
+
+Value project(const Graph& g, const Entry& entry, std::string_view key, Value x,
+              std::optional<int64_t> width) {
+  const Graph module = g.scope(entry.text(key));
+  const bool transposed = entry.flag("transposed", false);
+  if (!has_matrix(g.checkpoint(), module.path(""))) find_tensor(module, entry, key, "weight");
+  const int64_t outputs = width ? *width : matrix_shape(g, entry, key)[transposed ? 1 : 0];
+  return entry.blame(key, [&] {
+    const Layout layout = transposed ? Layout::kInputsByOutputs : Layout::kOutputsByInputs;
+    return module.linear("", x,
+                         {module.matrix("", outputs, x.width, layout), take_bias(module, "bias", outputs)});
+  });
+}
+
+}  // namespace telquel::described
