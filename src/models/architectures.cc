@@ -33,10 +33,10 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
 [[noreturn]] void refuse_unknown(const Checkpoint& checkpoint, const Reporter& reporter) {
   constexpr size_t kMostLines = 100;
   const std::vector<std::string> lines = described::list_by_layer_pattern(checkpoint);
-  log_info(reporter, fmt::format("the tensors of {} are:", checkpoint.path().string()));
-  for (size_t i = 0; i < std::min(lines.size(), kMostLines); ++i) log_info(reporter, "  " + lines[i]);
+  log_warning(reporter, fmt::format("the tensors of {} are:", checkpoint.path().string()));
+  for (size_t i = 0; i < std::min(lines.size(), kMostLines); ++i) log_warning(reporter, "  " + lines[i]);
   if (lines.size() > kMostLines)
-    log_info(reporter, fmt::format("  and {} more kinds", lines.size() - kMostLines));
+    log_warning(reporter, fmt::format("  and {} more kinds", lines.size() - kMostLines));
 
   const Config& config = checkpoint.config();
   std::string problem = config.where("model_type");
