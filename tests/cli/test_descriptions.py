@@ -356,6 +356,7 @@ def test_an_unknown_architecture_is_listed_by_layer_pattern(telquel, tmp_path):
         "model.layers.{0-3}.ffn_norm.weight [60] F32",
         "'loom'",
         "'deep'",
+        "llama",
         "docs/custom-architectures.md",
     ):
         assert words in result.stderr

@@ -81,7 +81,6 @@ class TestRefusals:
             ({"intermediate_size": 41}, ("layers.0.mlp.gate_proj.weight", "[40, 24]", "[41, 24]")),
             ({"num_hidden_layers": 3}, ("layers.2.input_layernorm.weight", "missing")),
             ({"num_hidden_layers": 2**30}, ("layers.2.input_layernorm.weight", "missing")),
-            ({"model_type": "mamba"}, ("mamba", "llama")),
             ({"hidden_act": "tanh"}, ("hidden_act", "tanh")),
             ({"num_attention_heads": 0}, ("num_attention_heads",)),
             ({"num_key_value_heads": 3}, ("num_key_value_heads",)),
@@ -134,7 +133,7 @@ class TestRefusals:
 
     def test_names_from_a_file_cannot_reach_the_terminal(self, refusal, model):
         with edit_config(model) as config:
-            config["model_type"] = "\x1b[2J\nx"
+            config["hidden_act"] = "\x1b[2J\nx"
         assert r"\x1b[2J\x0ax" in refusal("run", model, "--ids", 1)
 
 
