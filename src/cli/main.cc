@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "cli/command.h"
+#include "cli/serve.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {
@@ -21,6 +22,9 @@ int dispatch(int argc, char** argv) {
   const auto subcommands = std::to_array<Subcommand>({
       {"run", "Generate text from a prompt", make_run()},
       {"chat", "Talk with a model in the terminal", make_chat()},
+#ifdef TELQUEL_SERVER
+      {"serve", "Serve a model over HTTP, with OpenAI's and Anthropic's protocols", make_serve()},
+#endif
       {"tokenize", "Print the token ids of a text or a conversation", make_tokenize()},
       {"inspect", "Describe a checkpoint, and what running it needs, from its headers", make_inspect()},
       {"bench", "Measure prefill and decode speed", make_bench()},

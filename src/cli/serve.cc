@@ -1,0 +1,142 @@
+#include "cli/serve.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/error.h"
+#include "cli/terminal.h"
+#include "server/service.h"
+
+namespace telquel::cli {
+namespace {
+
+constexpr int kDefaultParallel = 16;
+constexpr int64_t kMegabyte = 1'000'000;
+
+// Clients are not told where a model's files are.
+std::string public_name(const std::string& model) {
+  std::error_code error;
+  if (!std::filesystem::exists(model, error)) return model;
+  const Path path = std::filesystem::absolute(model).lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).filename().string();
+}
+
+class Serve final : public Command {
+ public:
+  explicit Serve(server::Steering steering) : steering_(std::move(steering)) {}
+
+  void declare(Flags& flags) override {
+    declare_model(flags, model_);
+    declare_access(flags);
+    declare_limits(flags);
+    flags.section("Replies");
+    flags.text("--name", "NAME", name_, "What clients are told that the model is called");
+    flags.text("--chat-template", "FILE", options_.chat_template,
+               "A Jinja template, instead of the model's own format");
+    flags.integer("-c,--context", options_.context, 1, INT32_MAX,
+                  "Default: the model's, or what memory holds");
+    flags.integer("--parallel", options_.parallel, 1, 1024,
+                  fmt::format("Replies that are computed together ({})", kDefaultParallel));
+    flags.value("--cache-memory", "MB", "The most for running replies and the prefix cache (what is free)",
+                [this](const std::string& text) {
+                  options_.cache_bytes =
+                      Flags::parse_integer("--cache-memory", text, 1, INT32_MAX) * kMegabyte;
+                });
+    declare_speculation(flags, speculation_);
+    declare_model_options(flags, options_);
+    options_.parallel = kDefaultParallel;
+    flags.examples(R"(  telquel serve HuggingFaceTB/SmolLM2-135M-Instruct
+  TELQUEL_API_KEY=secret telquel serve ./my-model --host 0.0.0.0 --allow-host my-box.lan)");
+  }
+
+  int run() override {
+    require_model(model_);
+    complete_options();
+    server::HttpListener listener(http_);  // a port that is taken shows before a long load
+    if (!listener.is_loopback() && service_.access.api_key.empty())
+      report_warning("anyone who can reach this machine may use the server; see --api-key");
+    server::ServedModel model(model_, name_.empty() ? public_name(model_) : name_, options_, steering_);
+    server::Service service(model, service_, listener.is_loopback());
+    listener.take_signals();
+    report_info(
+        fmt::format("serving {} with a context of {} tokens", quote(model.name()), model.traits().context));
+    print_to(stdout, listener.url() + "\n");
+    listener.run(service);
+    return 0;
+  }
+
+ private:
+  void declare_access(Flags& flags) {
+    server::AccessOptions& access = service_.access;
+    flags.section("Access");
+    flags.text("--host", "ADDRESS", http_.host, "Where to listen; 0.0.0.0 is every interface (127.0.0.1)");
+    flags.integer("--port", http_.port, 0, 65535, "0 takes any that is free (8080)");
+    flags.text("--api-key", "KEY", key_, "What clients must send. Default: TELQUEL_API_KEY, or none");
+    flags.repeated("--allow-host", "NAME",
+                   "Another name by which clients reach the server, or *; may be repeated",
+                   [&access](const std::string& name) { access.hosts.push_back(name); });
+    flags.repeated(
+        "--allow-origin", "URL", "A web site that may call the server, or *; may be repeated",
+        [&access](const std::string& origin) {
+          if (origin != "*" && origin.find("://") == std::string::npos)
+            throw UsageError(fmt::format("--allow-origin needs a scheme, as in https://{}", origin));
+          access.origins.push_back(origin);
+        });
+  }
+
+  void declare_limits(Flags& flags) {
+    constexpr double kDay = 86400;
+    flags.section("Limits");
+    flags.value("--max-body", "MB", fmt::format("Of a request ({})", http_.largest_body / kMegabyte),
+                [this](const std::string& text) {
+                  http_.largest_body = Flags::parse_integer("--max-body", text, 1, 4000) * kMegabyte;
+                });
+    flags.integer("--max-connections", http_.connections, 1, 1 << 16,
+                  fmt::format("At once ({})", http_.connections));
+    flags.integer("--max-queue", service_.queue, 0, 1 << 16,
+                  fmt::format("Requests that may wait their turn ({})", service_.queue));
+    flags.number("--idle-timeout", idle_, 0.01, kDay,
+                 fmt::format("Seconds to wait for a client that neither sends nor reads ({})", *idle_));
+    flags.number("--drain-timeout", drain_, 0, kDay,
+                 fmt::format("Seconds that requests have to finish after SIGTERM ({})", *drain_));
+    flags.number("--keep-alive", keep_alive_, 0.01, kDay,
+                 fmt::format("The longest silence in a stream, in seconds ({})", *keep_alive_));
+  }
+
+  // An empty key is most likely a variable that was not set, and must not leave the server open.
+  void complete_options() {
+    const char* variable = std::getenv("TELQUEL_API_KEY");  // NOLINT(concurrency-mt-unsafe)
+    if (!key_ && variable != nullptr) key_ = variable;
+    if (key_ && (key_->empty() || !std::ranges::all_of(*key_, [](char c) { return c > ' ' && c <= '~'; })))
+      throw UsageError("--api-key or TELQUEL_API_KEY must be one or more ASCII characters, without spaces");
+    if (http_.host.empty()) throw UsageError("--host needs an address");
+    service_.access.api_key = key_.value_or("");
+    service_.access.hosts.push_back(http_.host);
+    service_.reporter = options_.reporter;
+    service_.keep_alive_seconds = *keep_alive_;
+    http_.idle_seconds = *idle_;
+    http_.drain_seconds = *drain_;
+    options_.speculation = speculation_.value_or(SpeculationOptions());
+  }
+
+  server::Steering steering_;
+  std::string model_;
+  std::string name_;
+  ModelOptions options_{.cache_bytes = INT64_MAX};
+  std::optional<SpeculationOptions> speculation_;
+  server::HttpOptions http_;
+  server::ServiceOptions service_;
+  std::optional<std::string> key_;
+  std::optional<double> idle_ = http_.idle_seconds;
+  std::optional<double> drain_ = http_.drain_seconds;
+  std::optional<double> keep_alive_ = service_.keep_alive_seconds;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_serve(server::Steering steering) {
+  return std::make_unique<Serve>(std::move(steering));
+}
+
+}  // namespace telquel::cli

@@ -1,0 +1,112 @@
+#include "server/answer.h"
+
+#include <ctime>
+#include <random>
+
+#include "base/error.h"
+#include "server/transcript.h"
+#include "text/text_stream.h"
+
+namespace telquel::server {
+namespace {
+
+std::string fresh_id() {
+  std::random_device entropy;
+  return fmt::format("{:08x}{:08x}{:08x}", entropy(), entropy(), entropy());
+}
+
+std::string text_of(const Prompt& prompt, const Tokenizer& tokenizer) {
+  const auto* text = std::get_if<std::string>(&prompt);
+  return text != nullptr ? *text : decode(tokenizer, std::get<std::vector<TokenId>>(prompt), true);
+}
+
+}  // namespace
+
+Answer::Answer(ServedModel& model, Task task)
+    : model_(model),
+      task_(std::move(task)),
+      reply_{model.tokenizer(), model.name(), fresh_id(), std::time(nullptr)} {}
+
+void Answer::start() {
+  plan_ = model_.plan(task_);
+  jobs_ = model_.start(task_, plan_);
+  reply_.wanted_choices = std::ssize(jobs_);
+  for (const std::vector<TokenId>& prompt : plan_.prompts) reply_.usage.prompt += std::ssize(prompt);
+}
+
+void Answer::generate(Responder& responder, double keep_alive_seconds) {
+  const std::stop_callback cancel(responder.interruption(), [this] {
+    for (const std::unique_ptr<Job>& job : jobs_) job->cancel();
+  });
+  if (task_.stream) open_stream(responder);
+  for (size_t job = 0; job < jobs_.size(); ++job) follow(job, responder, keep_alive_seconds);
+}
+
+// The jobs run together, and the later ones' tokens wait for their turn to be told.
+void Answer::follow(size_t job, Responder& responder, double keep_alive_seconds) {
+  const size_t prompt = job / task_.choices;
+  const std::vector<TokenId>& ids = plan_.prompts[prompt];
+  std::optional<ReplyParser> parser;
+  if (plan_.format) parser.emplace(*plan_.format, reply_.tokenizer, ids);
+  Transcript transcript(reply_, is_open_ ? task_.writer.get() : nullptr, std::move(parser));
+
+  while (true) {
+    flush(responder);
+    if (silence_.seconds() >= keep_alive_seconds) {
+      if (is_open_) task_.writer->keep_alive(reply_);
+      flush(responder);
+      silence_.lap();
+    }
+    const std::chrono::duration<double> patience(keep_alive_seconds - silence_.seconds());
+    Update update = jobs_[job]->wait(std::chrono::ceil<std::chrono::milliseconds>(patience));
+    if (update.prompt) {
+      if (!since_first_token_) since_first_token_.emplace();
+      if (job % task_.choices == 0) reply_.usage.cached += update.prompt->cached_tokens;
+      if (task_.echo) {
+        transcript.echo(text_of(task_.prompts[prompt], reply_.tokenizer), ids,
+                        task_.options.prompt_logprobs ? &update.prompt->logprobs : nullptr);
+      }
+    }
+    for (Token& token : update.tokens) {
+      flush(responder);
+      transcript.add(std::move(token));
+    }
+    if (!update.finish) continue;
+    if (update.finish->error) std::rethrow_exception(update.finish->error);
+    if (update.finish->reason == FinishReason::kCancelled) throw Failure(503, "the server is shutting down");
+    return transcript.finish(update.finish->reason, std::move(update.finish->stop_string));
+  }
+}
+
+void Answer::conclude(Responder& responder) {
+  if (!is_open_)
+    return responder.send({.body = task_.writer->whole(reply_).text(), .headers = task_.headers});
+  task_.writer->end(reply_);
+  flush(responder);
+}
+
+void Answer::conclude(Responder& responder, const HttpRequest& request, const Failure& failure) {
+  jobs_.clear();
+  if (task_.stream && !is_open_ && failure.is_overflow() && task_.writer->streams_overflow())
+    open_stream(responder);
+  if (!is_open_) return responder.send(failure.response(request));
+  task_.writer->fail(reply_, failure);
+  flush(responder);
+}
+
+void Answer::open_stream(Responder& responder) {
+  HttpResponse head{.content_type = "text/event-stream; charset=utf-8", .headers = task_.headers};
+  head.headers.emplace_back("X-Accel-Buffering", "no");  // for nginx
+  responder.open(std::move(head));
+  is_open_ = true;
+  task_.writer->begin(reply_);
+}
+
+void Answer::flush(Responder& responder) {
+  const std::string events = task_.writer->take_events();
+  if (events.empty()) return;
+  responder.write(events);
+  silence_.lap();
+}
+
+}  // namespace telquel::server

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/stopwatch.h"
+#include "server/served_model.h"
+
+namespace telquel::server {
+
+// Carries one task from its prompts to its response.
+class Answer {
+ public:
+  Answer(ServedModel& model, Task task);
+
+  // Checks the task and queues it. Nothing has been sent if this throws.
+  void start();
+
+  // Returns once the reply is whole, having streamed all but its end if the task asks for a stream. Throws if
+  // the reply fails or is interrupted.
+  void generate(Responder& responder, double keep_alive_seconds);
+
+  // One of these ends the response.
+  void conclude(Responder& responder);
+  void conclude(Responder& responder, const HttpRequest& request, const Failure& failure);
+
+  const Usage& usage() const { return reply_.usage; }
+  double seconds_since_first_token() const { return since_first_token_.value_or(Stopwatch()).seconds(); }
+
+ private:
+  void open_stream(Responder& responder);
+  void flush(Responder& responder);
+  void follow(size_t job, Responder& responder, double keep_alive_seconds);
+
+  ServedModel& model_;
+  Task task_;
+  Plan plan_;
+  std::vector<std::unique_ptr<Job>> jobs_;
+  Reply reply_;
+  bool is_open_ = false;
+  Stopwatch silence_;
+  std::optional<Stopwatch> since_first_token_;
+};
+
+}  // namespace telquel::server

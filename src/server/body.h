@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "chat/json_value.h"
+
+namespace telquel::server {
+
+// A request's JSON object. Throws kInvalidArgument, or Failure for one that would take too much memory.
+JsonValue parse_body(std::string_view body);
+
+}  // namespace telquel::server

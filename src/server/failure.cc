@@ -1,0 +1,88 @@
+#include "server/failure.h"
+
+#include <algorithm>
+#include <array>
+#include <new>
+
+#include "base/error.h"
+
+namespace telquel::server {
+namespace {
+
+struct Names {
+  int status;
+  const char* code;
+  const char* anthropic_type;
+};
+
+constexpr auto kNames = std::to_array<Names>({
+    {400, "invalid_request", "invalid_request_error"},
+    {401, "invalid_api_key", "authentication_error"},
+    {403, "forbidden", "permission_error"},
+    {404, "not_found", "not_found_error"},
+    {413, "request_too_large", "request_too_large"},
+    {429, "rate_limit_exceeded", "rate_limit_error"},
+    {500, "server_error", "api_error"},
+    {503, "server_unavailable", "overloaded_error"},
+});
+
+const Names& names_of(int status) {
+  const auto* found = std::ranges::find(kNames, status, &Names::status);
+  return found != kNames.end() ? *found : names_of(status < 500 ? 400 : 500);
+}
+
+// Clients retry a 5xx, so whatever would fail again, such as a broken template, is a 400.
+int status_of(ErrorCode code) {
+  if (code == ErrorCode::kOutOfMemory || code == ErrorCode::kCancelled) return 503;
+  return code == ErrorCode::kIo || code == ErrorCode::kNetwork ? 500 : 400;
+}
+
+}  // namespace
+
+Failure Failure::overflow(int64_t tokens, int64_t context) {
+  Failure failure(400,
+                  fmt::format("This model's maximum context length is {1} tokens; the prompt is too long: "
+                              "{0} tokens > {1} maximum.",
+                              tokens, context));
+  failure.is_overflow_ = true;
+  return failure;
+}
+
+Failure Failure::from(const std::exception& error) {
+  if (const auto* failure = dynamic_cast<const Failure*>(&error)) return *failure;
+  if (const auto* known = dynamic_cast<const Error*>(&error)) return {status_of(known->code()), error.what()};
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return {503, "the server is out of memory"};
+  return {500, error.what()};
+}
+
+const char* Failure::code() const {
+  return is_overflow_ ? "context_length_exceeded" : names_of(status_).code;
+}
+
+JsonText Failure::for_openai() const {
+  return object({{"error", object({{"message", what()},
+                                   {"type", status_ < 500 ? "invalid_request_error" : "server_error"},
+                                   {"param", nullptr},
+                                   {"code", code()}})}});
+}
+
+JsonText Failure::for_anthropic() const {
+  std::string_view message = what();
+  if (is_overflow_) {
+    message.remove_prefix(message.find("prompt is too long"));
+    message.remove_suffix(1);
+  }
+  return object({{"error", object({{"type", names_of(status_).anthropic_type}, {"message", message}})}});
+}
+
+HttpResponse Failure::response(const HttpRequest& request) const {
+  const bool anthropic =
+      request.path.starts_with("/v1/messages") || request.headers.contains("anthropic-version");
+  HttpResponse response{.status = status_,
+                        .body = (anthropic ? for_anthropic().set("type", "error") : for_openai()).text()};
+  if (status_ == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (status_ == 429 || status_ == 503) response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+}  // namespace telquel::server

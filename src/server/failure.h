@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "server/http/message.h"
+#include "server/json_text.h"
+
+namespace telquel::server {
+
+// Why a request gets no reply.
+class Failure : public std::runtime_error {
+ public:
+  Failure(int status, const std::string& message) : std::runtime_error(message), status_(status) {}
+
+  // The wording is what agents search for, to know that they should shorten their history.
+  static Failure overflow(int64_t tokens, int64_t context);
+  // Whatever was thrown, with the status that its cause deserves.
+  static Failure from(const std::exception& error);
+
+  int status() const { return status_; }
+  bool is_overflow() const { return is_overflow_; }
+  const char* code() const;
+
+  // {"error": {...}}
+  JsonText for_openai() const;
+  JsonText for_anthropic() const;
+
+  // In the envelope that the request's client expects.
+  HttpResponse response(const HttpRequest& request) const;
+
+ private:
+  int status_;
+  bool is_overflow_ = false;
+};
+
+}  // namespace telquel::server

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/http/message.h"
+
+namespace telquel::server {
+
+inline constexpr int64_t kLargestHeaders = 32 << 10;  // bytes, with the request line
+
+struct HttpOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;  // 0: any that is free
+  int64_t largest_body = 32'000'000;
+  int connections = 256;
+  // For a request's headers to arrive, then for its body, and for the client to take more of a response.
+  double idle_seconds = 60;
+  double drain_seconds = 30;
+};
+
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  // These two run on the thread that serves every connection, so they must be quick. `head` has no body yet.
+  virtual std::optional<HttpResponse> screen(const HttpRequest& head) = 0;  // nothing admits it
+  virtual HttpResponse refuse(const HttpRequest& head, int status, std::string_view reason) = 0;
+
+  // Runs on a thread of its own.
+  virtual void handle(HttpRequest request, Responder& responder) = 0;
+};
+
+// HTTP/1.1 on one address. Asio and Beast are slow to compile, so they stay behind this class.
+class HttpListener {
+ public:
+  // Takes the port, or throws kNetwork. Connections wait until run().
+  explicit HttpListener(const HttpOptions& options);
+  ~HttpListener();
+
+  std::string url() const;
+  int port() const;
+  bool is_loopback() const;
+
+  // Serves on the calling thread until it has drained.
+  void run(HttpHandler& handler);
+
+  // Accepts no more, and gives the requests in progress `drain_seconds` before it interrupts them. A second
+  // call interrupts them at once. Any thread may call it.
+  void drain();
+  // For a program, before run(): SIGTERM drains, and a log whose reader has gone is no longer fatal.
+  void take_signals();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace telquel::server

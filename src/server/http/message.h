@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace telquel::server {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // without the query
+  // By lower-case name. The values of a repeated header are joined by commas.
+  std::map<std::string, std::string, std::less<>> headers;
+  std::string body;
+
+  std::string_view header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found != headers.end() ? found->second : std::string_view();
+  }
+};
+
+struct HttpResponse {
+  int status = 200;
+  std::string content_type = "application/json";
+  std::string body;
+  Headers headers;
+};
+
+// The way back to one request's client, for the thread that handles it. What a client that has left is sent
+// is dropped.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  // Either this,
+  virtual void send(HttpResponse response) = 0;
+  // or a response whose body goes on with each write(), which waits while the client is far behind.
+  virtual void open(HttpResponse response) = 0;
+  virtual void write(std::string_view bytes) = 0;
+
+  // Stops when the client leaves, or the server can wait no longer.
+  virtual std::stop_token interruption() const = 0;
+};
+
+}  // namespace telquel::server

@@ -1,0 +1,127 @@
+#include <algorithm>
+
+#include "chat/request_body.h"
+#include "server/routes/fields.h"
+#include "server/routes/openai.h"
+#include "server/routes/routes.h"
+
+namespace telquel::server {
+namespace {
+
+JsonText write_call(const Part& call) {
+  return object({{"id", call.id},
+                 {"type", "function"},
+                 {"function", object({{"name", call.name}, {"arguments", call.text}})}});
+}
+
+class ChatWriter final : public ChunkWriter {
+ public:
+  ChatWriter(const Place& body, bool has_logprobs)
+      : ChunkWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, body, has_logprobs) {}
+
+  void begin_choice(const Reply& reply) override {
+    calls_ = 0;
+    emit_chunk(reply, object({{"delta", object({{"role", "assistant"}, {"content", ""}})}}));
+  }
+
+  void begin_part(const Reply& reply) override {
+    if (reply.part().kind != Part::Kind::kCall) return;
+    const JsonText call = write_call(reply.part()).set("index", calls_++);
+    emit_chunk(reply, object({{"delta", object({{"tool_calls", array({call})}})}}));
+  }
+
+  void extend_part(const Reply& reply, std::string_view text) override {
+    const Part::Kind kind = reply.part().kind;
+    JsonText delta = object();
+    if (kind == Part::Kind::kCall) {
+      delta.set("tool_calls",
+                array({object({{"index", calls_ - 1}, {"function", object({{"arguments", text}})}})}));
+    } else {
+      delta.set(kind == Part::Kind::kText ? "content" : "reasoning_content", text);
+    }
+    emit_chunk(reply, object({{"delta", delta}}), reply.choice().fresh_tokens());
+  }
+
+ private:
+  JsonText whole_choice(const Choice& choice) const override {
+    JsonText calls = array();
+    for (const Part& part : choice.parts) {
+      if (part.kind == Part::Kind::kCall) calls.push(write_call(part));
+    }
+    const bool has_calls = std::ranges::count(choice.parts, Part::Kind::kCall, &Part::kind) > 0;
+    const std::string content = choice.joined(Part::Kind::kText);
+    const std::string reasoning = choice.joined(Part::Kind::kReasoning);
+    JsonText message =
+        object({{"role", "assistant"}, {"content", has_calls && content.empty() ? JsonText() : content}});
+    if (!reasoning.empty()) message.set("reasoning_content", reasoning);
+    if (has_calls) message.set("tool_calls", calls);
+    return object({{"message", message}});
+  }
+
+  JsonText empty_change() const override { return object({{"delta", object()}}); }
+
+  JsonText logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const override {
+    return object({{"content", write_logprobs(reply, tokens)}, {"refusal", nullptr}});
+  }
+
+  int64_t calls_ = 0;  // of the choice being streamed
+};
+
+ReplyRules read_rules(const Place& body) {
+  ReplyRules rules;
+  rules.parallel_calls = body["parallel_tool_calls"].flag_or(true);
+  rules.json_schema = read_output_format(body["response_format"], "json_schema");
+  const Place choice = body["tool_choice"];
+  if (!choice.is(JsonValue::Kind::kObject)) {
+    rules.tool_choice = read_tool_mode(choice);
+  } else if (const std::string type = choice["type"].text_or("function"); type == "function") {
+    rules.tool_choice = ToolChoice::kRequired;
+    rules.allowed_tools = {choice["function"]["name"].text()};
+    rules.parallel_calls = false;
+  } else if (type == "allowed_tools") {
+    rules.tool_choice = read_tool_mode(choice[type]["mode"]);
+    for (const Place& tool : choice[type]["tools"].items())
+      rules.allowed_tools.push_back(tool["function"]["name"].text());
+    if (rules.allowed_tools.empty()) choice[type]["tools"].reject("must not be empty");
+  } else {
+    choice["type"].refuse("use function or allowed_tools");
+  }
+  return rules;
+}
+
+// As OpenAI, OpenRouter, Qwen and DeepSeek spell it.
+void read_reasoning(const Place& body, Task& task) {
+  Conversation& conversation = *task.conversation;
+  set_effort(conversation, body["reasoning_effort"].text_or(""));
+  if (const Place reasoning = body["reasoning"]) {
+    set_effort(conversation, reasoning["effort"].text_or(""));
+    if (reasoning["enabled"]) set_thinking(conversation, reasoning["enabled"].flag_or(true));
+    refuse_any(reasoning, {{"exclude", "false"}});
+    task.reasoning_budget = reasoning["max_tokens"].integer(0, INT64_MAX);
+  }
+  if (body["enable_thinking"]) set_thinking(conversation, body["enable_thinking"].flag_or(true));
+  read_thinking(body["thinking"], task);
+}
+
+}  // namespace
+
+Task read_chat_completion(const Place& body) {
+  refuse_any(body, {{"audio", "", "replies are text"},
+                    {"best_of", "1"},
+                    {"echo", "false", "use /v1/completions"},
+                    {"function_call", "", "use tool_choice"},
+                    {"modalities", R"(["text"])", "replies are text"},
+                    {"verbosity", R"("medium")"},
+                    {"web_search_options", "", "the server runs no tools"}});
+  Task task = read_generation(body);
+  task.conversation = read_request_body(body.value(), "");
+  task.rules = read_rules(body);
+  read_reasoning(body, task);
+  task.choices = body["n"].integer(1, kMostChoices).value_or(1);
+  const int alternatives = static_cast<int>(body["top_logprobs"].integer(0, kMostAlternatives).value_or(0));
+  if (body["logprobs"].flag_or(alternatives > 0)) task.options.logprobs = alternatives;
+  task.writer = std::make_unique<ChatWriter>(body, task.options.logprobs.has_value());
+  return task;
+}
+
+}  // namespace telquel::server

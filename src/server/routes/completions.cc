@@ -1,0 +1,92 @@
+#include <set>
+
+#include "base/error.h"
+#include "server/routes/fields.h"
+#include "server/routes/openai.h"
+#include "server/routes/routes.h"
+
+namespace telquel::server {
+namespace {
+
+using Kind = JsonValue::Kind;
+
+constexpr int64_t kDefaultLength = 16;  // OpenAI's
+
+// The token itself is always listed. Of tokens that are spelt alike, the likeliest stands.
+JsonText write_alternatives(const Reply& reply, const ScoredToken& token) {
+  if (!token.logprobs) return nullptr;
+  JsonText alternatives = object();
+  std::set<std::string> listed;
+  const auto list = [&](TokenId id, float logprob) {
+    const auto [text, is_new] = listed.insert(token_text(reply, id));
+    if (is_new) alternatives.set(*text, logprob);
+  };
+  for (const auto& [id, logprob] : token.logprobs->top) list(id, logprob);
+  list(token.id, token.logprobs->logprob);
+  return alternatives;
+}
+
+class CompletionWriter final : public ChunkWriter {
+ public:
+  CompletionWriter(const Place& body, bool has_logprobs)
+      : ChunkWriter({"cmpl-", "text_completion", "text_completion"}, body, has_logprobs) {}
+
+  void extend_part(const Reply& reply, std::string_view text) override {
+    emit_chunk(reply, object({{"text", text}}), reply.choice().fresh_tokens());
+  }
+
+ private:
+  JsonText whole_choice(const Choice& choice) const override {
+    return object({{"text", choice.joined(Part::Kind::kText)}});
+  }
+
+  JsonText empty_change() const override { return object({{"text", ""}}); }
+
+  JsonText logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const override {
+    const auto logprob_of = [](const ScoredToken& t) {
+      return t.logprobs ? t.logprobs->logprob : JsonText();
+    };
+    return object(
+        {{"tokens", array_of(tokens, [&](const ScoredToken& t) { return token_text(reply, t.id); })},
+         {"token_ids", array_of(tokens, [](const ScoredToken& t) { return t.id; })},
+         {"token_logprobs", array_of(tokens, logprob_of)},
+         {"top_logprobs",
+          array_of(tokens, [&](const ScoredToken& t) { return write_alternatives(reply, t); })},
+         {"text_offset", array_of(tokens, [](const ScoredToken& t) { return t.offset; })}});
+  }
+};
+
+Prompt read_prompt(const Place& prompt) {
+  if (prompt.is(Kind::kString)) return prompt.text();
+  if (!prompt.is(Kind::kArray)) prompt.reject("must be a string or a list of token ids");
+  return read_ids(prompt);
+}
+
+std::vector<Prompt> read_prompts(const Place& given, int64_t choices) {
+  const std::vector<JsonValue>& items = given.value().items;
+  if (!given.is(Kind::kArray) || items.empty() || items[0].kind == Kind::kNumber) return {read_prompt(given)};
+  if (std::ssize(items) * choices > kMostChoices)
+    given.reject(fmt::format("and n ask for more than {} choices", kMostChoices));
+  std::vector<Prompt> prompts;
+  for (const Place& prompt : given.items()) prompts.push_back(read_prompt(prompt));
+  return prompts;
+}
+
+}  // namespace
+
+Task read_completion(const Place& body) {
+  Task task = read_generation(body, kDefaultLength);
+  task.choices = body["n"].integer(1, kMostChoices).value_or(1);
+  refuse_any(body, {{"add_special_tokens", "true", "give token ids"},
+                    {"best_of", std::to_string(task.choices)},
+                    {"suffix", R"("")"}});
+  task.prompts = read_prompts(body["prompt"], task.choices);
+  task.rules.json_schema = read_output_format(body["response_format"], "json_schema");
+  task.echo = body["echo"].flag_or(false);
+  task.options.logprobs = body["logprobs"].integer(0, kMostAlternatives);
+  task.options.prompt_logprobs = task.echo && task.options.logprobs.has_value();
+  task.writer = std::make_unique<CompletionWriter>(body, task.options.logprobs.has_value());
+  return task;
+}
+
+}  // namespace telquel::server

@@ -1,0 +1,199 @@
+#include "server/routes/fields.h"
+
+#include <charconv>
+
+#include "base/error.h"
+
+namespace telquel::server {
+namespace {
+
+using Kind = JsonValue::Kind;
+
+// The stepping thread goes through these for every token.
+constexpr size_t kMostStops = 64;
+constexpr size_t kLongestStop = 1024;
+constexpr size_t kMostBiases = 1 << 16;
+
+// Those of other servers for open models, whose clients expect them to have an effect.
+void refuse_extensions(const Place& body) {
+  constexpr std::string_view kUseSchema = "use a JSON schema as the format of the response";
+  refuse_any(body, {{"allowed_token_ids", ""},
+                    {"bad_words", "[]"},
+                    {"chat_template", "", "start the server with --chat-template"},
+                    {"documents", "[]"},
+                    {"dry_multiplier", "0"},
+                    {"dynatemp_range", "0"},
+                    {"grammar", R"("")", kUseSchema},
+                    {"guided_choice", "", kUseSchema},
+                    {"guided_grammar", "", kUseSchema},
+                    {"guided_json", "", kUseSchema},
+                    {"guided_regex", "", kUseSchema},
+                    {"include_stop_str_in_output", "false"},
+                    {"json_schema", "", kUseSchema},
+                    {"length_penalty", "1"},
+                    {"lora", "[]"},
+                    {"min_tokens", "0"},
+                    {"mirostat", "0"},
+                    {"moderation", ""},
+                    {"n_predict", "-1", "use max_tokens"},
+                    {"n_probs", "0", "use logprobs"},
+                    {"no_repeat_ngram_size", "0"},
+                    {"prompt_logprobs", "", "use echo and logprobs on /v1/completions"},
+                    {"prompt_mode", ""},
+                    {"repeat_last_n", "-1"},
+                    {"safe_prompt", "false"},
+                    {"samplers", ""},
+                    {"skip_special_tokens", "true"},
+                    {"stop_token_ids", "[]"},
+                    {"structured_outputs", "", kUseSchema},
+                    {"tfs_z", "1"},
+                    {"top_a", "0"},
+                    {"top_n_sigma", "-1"},
+                    {"truncate_prompt_tokens", "", "a prompt is never cut"},
+                    {"typical_p", "1"},
+                    {"use_beam_search", "false"},
+                    {"xtc_probability", "0"}});
+}
+
+std::vector<std::string> read_stops(const Place& given) {
+  const std::vector<Place> places = given.is(Kind::kString) ? std::vector{given} : given.items();
+  if (places.size() > kMostStops) given.reject(fmt::format("has more than {} strings", kMostStops));
+  std::vector<std::string> stops;
+  for (const Place& place : places) {
+    stops.push_back(place.text());
+    if (stops.back().empty() || stops.back().size() > kLongestStop)
+      place.reject(fmt::format("must have from 1 to {} bytes", kLongestStop));
+  }
+  return stops;
+}
+
+std::vector<std::pair<TokenId, double>> read_biases(const Place& given) {
+  if (given.value().keys.size() > kMostBiases)
+    given.reject(fmt::format("has more than {} keys", kMostBiases));
+  std::vector<std::pair<TokenId, double>> biases;
+  for (const auto& [key, bias] : given.members()) {
+    TokenId id = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+    if (error != std::errc() || end != key.data() + key.size()) bias.reject("is not a token id");
+    biases.emplace_back(id, bias.number(-100, 100).value_or(0));
+  }
+  return biases;
+}
+
+SamplingOptions read_sampling(const Place& body) {
+  SamplingOptions sampling;
+  sampling.repetition_penalty = first_of(body, {"repetition_penalty", "repeat_penalty"}).number(1e-3, 1e3);
+  sampling.presence_penalty = body["presence_penalty"].number(-2, 2).value_or(0);
+  sampling.frequency_penalty = body["frequency_penalty"].number(-2, 2).value_or(0);
+  sampling.logit_bias = read_biases(body["logit_bias"]);
+  sampling.temperature = body["temperature"].number(0, 1e6);
+  if (const auto top_k = body["top_k"].integer(-1, INT32_MAX)) sampling.top_k = std::max<int64_t>(*top_k, 0);
+  sampling.top_p = body["top_p"].number(0, 1);
+  sampling.min_p = body["min_p"].number(0, 1);
+  sampling.seed = first_of(body, {"seed", "random_seed"}).integer(INT64_MIN, INT64_MAX);
+  return sampling;
+}
+
+void set_default(Conversation& conversation, std::string_view key, JsonValue value) {
+  JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue::object());
+  if (variables[key].is_null()) variables.set(key, std::move(value));
+  conversation.variables = variables.dump();
+}
+
+}  // namespace
+
+void refuse_any(const Place& object, std::initializer_list<Unsupported> fields) {
+  if (!object) return;
+  for (const auto& [key, harmless, advice] : fields) {
+    const Place field = object[key];
+    if (!field) continue;
+    const std::string given = field.value().dump();
+    if (given != harmless && given != std::string(harmless) + ".0") field.refuse(advice);
+  }
+}
+
+Place first_of(const Place& object, std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) {
+    if (object[key]) return object[key];
+  }
+  return object[*std::rbegin(keys)];
+}
+
+Task read_generation(const Place& body, int64_t max_tokens) {
+  refuse_extensions(body);
+  Task task;
+  task.stream = body["stream"].flag_or(false);
+  task.options.max_tokens = first_of(body, {"max_completion_tokens", "max_output_tokens", "max_tokens"})
+                                .integer(0, INT64_MAX)
+                                .value_or(max_tokens);
+  task.options.sampling = read_sampling(body);
+  task.options.stop = read_stops(first_of(body, {"stop_sequences", "stop"}));
+  task.options.ignore_eos = body["ignore_eos"].flag_or(false);
+  task.options.reuse_prefix = body["cache_prompt"].flag_or(true);
+  return task;
+}
+
+std::vector<TokenId> read_ids(const Place& list) {
+  if (!list) list.reject("is missing or null, but must be a list of token ids");
+  std::vector<TokenId> ids;
+  for (const Place& id : list.items()) {
+    if (!id) id.reject("must be a token id");
+    ids.push_back(static_cast<TokenId>(*id.integer(0, INT32_MAX)));
+  }
+  return ids;
+}
+
+std::string read_output_format(const Place& format, std::string_view schema_key) {
+  const std::string type = format ? format["type"].text() : "text";
+  if (type == "text") return "";
+  if (type != "json_object" && type != "json_schema")
+    format["type"].refuse("use text, json_object or json_schema");
+  if (type == "json_object" && !format["schema"]) return R"({"type": "object"})";
+  const bool is_nested = type == "json_schema" && !schema_key.empty();
+  return (is_nested ? format[schema_key] : format)["schema"].object().dump();
+}
+
+ToolChoice read_tool_mode(const Place& mode) {
+  const std::string name = mode.text_or("auto");
+  if (name == "auto") return ToolChoice::kAuto;
+  if (name == "none") return ToolChoice::kNone;
+  if (name != "required" && name != "any") mode.refuse("use auto, none or required");  // "any" is Mistral's
+  return ToolChoice::kRequired;
+}
+
+std::string make_tool(std::string_view name, std::string_view description, const JsonValue& parameters,
+                      bool strict) {
+  static const JsonValue kNoParameters = JsonValue::parse(R"({"type": "object", "properties": {}})", "");
+  JsonValue function = JsonValue::object();
+  function.set("name", JsonValue::string(name));
+  function.set("description", JsonValue::string(description));
+  function.set("parameters", parameters.is_null() ? kNoParameters : parameters);
+  if (strict) function.set("strict", {Kind::kBoolean, "true"});
+  JsonValue tool = JsonValue::object();
+  tool.set("type", JsonValue::string("function"));
+  tool.set("function", std::move(function));
+  return tool.dump();
+}
+
+void set_thinking(Conversation& conversation, bool enabled) {
+  set_default(conversation, "enable_thinking", {Kind::kBoolean, enabled ? "true" : "false"});
+}
+
+void set_effort(Conversation& conversation, std::string_view effort) {
+  if (effort.empty()) return;
+  set_default(conversation, "reasoning_effort", JsonValue::string(effort));
+  if (effort == "none") set_thinking(conversation, false);
+}
+
+// Some formats have only the switch, and some only the levels.
+void read_thinking(const Place& thinking, Task& task) {
+  if (!thinking) return;
+  const std::string type = thinking["type"].text();
+  if (type != "enabled" && type != "adaptive" && type != "disabled")
+    thinking["type"].refuse("use enabled, adaptive or disabled");
+  set_thinking(*task.conversation, type != "disabled");
+  set_effort(*task.conversation, type != "disabled" ? "high" : "none");
+  task.reasoning_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
+}
+
+}  // namespace telquel::server

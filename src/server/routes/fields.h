@@ -1,0 +1,50 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "chat/place.h"
+#include "server/task.h"
+
+// What the protocols' requests have in common. All throw kInvalidArgument or kUnsupported, naming the field.
+namespace telquel::server {
+
+inline constexpr int kMostAlternatives = 20;
+inline constexpr int64_t kMostChoices = 128;
+
+// A field that would change the result and is not implemented.
+struct Unsupported {
+  std::string_view key;
+  std::string_view harmless;  // a value that is accepted besides null, as JsonValue::dump() spells it
+  std::string_view advice = "leave it out";
+};
+
+void refuse_any(const Place& object, std::initializer_list<Unsupported> fields);
+
+// The first of `keys` that is given, or else the last.
+Place first_of(const Place& object, std::initializer_list<std::string_view> keys);
+
+// A task with `stream`, sampling, stop strings and the length, which is `max_tokens` unless given.
+Task read_generation(const Place& body, int64_t max_tokens = INT32_MAX);
+
+std::vector<TokenId> read_ids(const Place& list);
+
+// The schema of {"type": "text" | "json_object" | "json_schema"}, or nothing for text. `schema_key` names the
+// object that holds "schema", unless the format itself does.
+std::string read_output_format(const Place& format, std::string_view schema_key = "");
+
+// OpenAI's "auto", "none" or "required".
+ToolChoice read_tool_mode(const Place& mode);
+
+// As Conversation::tools spells it. `parameters` may be null.
+std::string make_tool(std::string_view name, std::string_view description, const JsonValue& parameters,
+                      bool strict);
+
+// These yield to what the conversation's variables say already.
+void set_thinking(Conversation& conversation, bool enabled);
+void set_effort(Conversation& conversation, std::string_view effort);
+// Of {"type": "enabled" | "disabled" | ...}, as Anthropic and DeepSeek spell it.
+void read_thinking(const Place& thinking, Task& task);
+
+}  // namespace telquel::server

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "chat/place.h"
+#include "server/reply_writer.h"
+
+// What OpenAI's three protocols share.
+namespace telquel::server {
+
+// A token that is not whole characters is spelt as in "bytes:\xe2\x80".
+std::string token_text(const Reply& reply, TokenId id);
+
+// [{"token", "id", "logprob", "bytes", "top_logprobs"}, ...]
+JsonText write_logprobs(const Reply& reply, std::span<const ScoredToken> tokens);
+
+const char* finish_reason(Ending ending);
+
+// A stream of chunks, each of which adds to a list of choices.
+class ChunkWriter : public ReplyWriter {
+ public:
+  JsonText whole(const Reply& reply) const final;
+  void end_choice(const Reply& reply) final;
+  void end(const Reply& reply) final;
+  void keep_alive(const Reply& reply) final;
+  void fail(const Reply& reply, const Failure& failure) final;
+
+ protected:
+  struct Names {
+    std::string_view id_prefix, whole_object, chunk_object;
+  };
+
+  ChunkWriter(const Names& names, const Place& body, bool has_logprobs);
+
+  // The members that hold a choice's text.
+  virtual JsonText whole_choice(const Choice& choice) const = 0;
+  virtual JsonText empty_change() const = 0;
+  virtual JsonText logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const = 0;
+
+  void emit_chunk(const Reply& reply, JsonText change, std::span<const ScoredToken> tokens = {});
+
+ private:
+  JsonText envelope(const Reply& reply, std::string_view kind, const JsonText& choices) const;
+
+  Names names_;
+  bool has_logprobs_;
+  bool usage_apart_;
+};
+
+}  // namespace telquel::server

@@ -1,0 +1,180 @@
+#include "server/routes/responses_writer.h"
+
+#include "base/error.h"
+#include "server/routes/openai.h"
+
+namespace telquel::server {
+namespace {
+
+using Kind = Part::Kind;
+
+JsonText write_usage(const Usage& usage) {
+  return object(
+      {{"input_tokens", usage.prompt},
+       {"input_tokens_details", object({{"cached_tokens", usage.cached}, {"cache_write_tokens", 0}})},
+       {"output_tokens", usage.generated},
+       {"output_tokens_details", object({{"reasoning_tokens", usage.reasoning}})},
+       {"total_tokens", usage.prompt + usage.generated}});
+}
+
+JsonText logprobs_of(const Reply& reply, const Part& part) {
+  return write_logprobs(reply,
+                        std::span(reply.choice().tokens).first(part.end_token).subspan(part.first_token));
+}
+
+JsonText write_content(const Reply& reply, const Part& part) {
+  if (part.kind == Kind::kReasoning) return object({{"type", "reasoning_text"}, {"text", part.text}});
+  return object({{"type", "output_text"},
+                 {"text", part.text},
+                 {"annotations", array()},
+                 {"logprobs", logprobs_of(reply, part)}});
+}
+
+std::string item_id(const Reply& reply, const Part& part) {
+  const char* prefix = part.kind == Kind::kText ? "msg" : part.kind == Kind::kCall ? "fc" : "rs";
+  return fmt::format("{}_{}_{}", prefix, reply.id, &part - reply.choice().parts.data());
+}
+
+const char* status_of(const Reply& reply, const Part& part) {
+  const bool is_cut =
+      part.kind == Kind::kCall ? !part.is_whole : reply.choice().is_cut_off() && &part == &reply.part();
+  return is_cut ? "incomplete" : "completed";
+}
+
+class ResponseWriter final : public ReplyWriter {
+ public:
+  ResponseWriter(JsonText settings, ResponseTools tools)
+      : settings_(std::move(settings)), tools_(std::move(tools)) {}
+
+  JsonText whole(const Reply& reply) const override {
+    const bool is_cut = reply.choice().is_cut_off();
+    const auto item = [&](const Part& part) { return write_item(reply, part, status_of(reply, part)); };
+    return write_response(reply, is_cut ? "incomplete" : "completed")
+        .set("error", nullptr)
+        .set("incomplete_details", is_cut ? object({{"reason", "max_output_tokens"}}) : JsonText())
+        .set("output", array_of(reply.choice().parts, item))
+        .set("usage", write_usage(reply.usage));
+  }
+
+  void begin(const Reply& reply) override {
+    tell("created", object({{"response", write_unfinished(reply, "in_progress", nullptr)}}));
+    keep_alive(reply);
+  }
+
+  void begin_part(const Reply& reply) override {
+    const Part& part = reply.part();
+    tell("output_item.added", item_place(reply).set("item", write_item(reply, part, "in_progress")));
+    if (part.kind != Kind::kCall)
+      tell("content_part.added", content_place(reply).set("part", write_content(reply, part)));
+  }
+
+  // A custom tool's input is inside a JSON string, and waits for its end.
+  void extend_part(const Reply& reply, std::string_view text) override {
+    const Part& part = reply.part();
+    JsonText delta = content_place(reply).set("delta", text);
+    if (part.kind == Kind::kText) {
+      tell("output_text.delta", delta.set("logprobs", write_logprobs(reply, reply.choice().fresh_tokens())));
+    } else if (part.kind == Kind::kReasoning) {
+      tell("reasoning_text.delta", delta);
+    } else if (!tools_.origin_of(part.name).is_custom) {
+      tell("function_call_arguments.delta", delta);
+    }
+  }
+
+  void end_part(const Reply& reply) override {
+    const Part& part = reply.part();
+    if (part.kind == Kind::kText) {
+      tell("output_text.done",
+           content_place(reply).set("text", part.text).set("logprobs", logprobs_of(reply, part)));
+    } else if (part.kind == Kind::kReasoning) {
+      tell("reasoning_text.done", content_place(reply).set("text", part.text));
+    } else if (const ResponseTools::Origin tool = tools_.origin_of(part.name); tool.is_custom) {
+      const std::string input = ResponseTools::input_of(part.text);
+      tell("custom_tool_call_input.delta", content_place(reply).set("delta", input));
+      tell("custom_tool_call_input.done", content_place(reply).set("input", input));
+    } else {
+      tell("function_call_arguments.done",
+           content_place(reply).set("name", tool.name).set("arguments", part.text));
+    }
+    if (part.kind != Kind::kCall)
+      tell("content_part.done", content_place(reply).set("part", write_content(reply, part)));
+    tell("output_item.done", item_place(reply).set("item", write_item(reply, part, status_of(reply, part))));
+  }
+
+  void end(const Reply& reply) override {
+    tell(reply.choice().is_cut_off() ? "incomplete" : "completed", object({{"response", whole(reply)}}));
+  }
+
+  void keep_alive(const Reply& reply) override {
+    tell("in_progress", object({{"response", write_unfinished(reply, "in_progress", nullptr)}}));
+  }
+
+  void fail(const Reply& reply, const Failure& failure) override {
+    const char* code = failure.is_overflow()    ? failure.code()
+                       : failure.status() < 500 ? "invalid_prompt"
+                                                : "server_error";
+    const JsonText error = object({{"code", code}, {"message", failure.what()}});
+    tell("failed", object({{"response", write_unfinished(reply, "failed", error)}}));
+  }
+
+  bool streams_overflow() const override { return true; }
+
+ private:
+  void tell(std::string_view event, JsonText members) {
+    emit(fmt::format("response.{}", event), members.set("sequence_number", events_told_++));
+  }
+
+  static JsonText item_place(const Reply& reply) {
+    return object({{"output_index", reply.choice().parts.size() - 1}});
+  }
+
+  static JsonText content_place(const Reply& reply) {
+    JsonText place = item_place(reply).set("item_id", item_id(reply, reply.part()));
+    if (reply.part().kind != Kind::kCall) place.set("content_index", 0);
+    return place;
+  }
+
+  JsonText write_response(const Reply& reply, std::string_view status) const {
+    return JsonText(settings_)
+        .set("id", "resp_" + reply.id)
+        .set("object", "response")
+        .set("created_at", reply.created)
+        .set("model", reply.model)
+        .set("status", status);
+  }
+
+  JsonText write_unfinished(const Reply& reply, std::string_view status, const JsonText& error) const {
+    return write_response(reply, status)
+        .set("error", error)
+        .set("incomplete_details", nullptr)
+        .set("output", array())
+        .set("usage", nullptr);
+  }
+
+  JsonText write_item(const Reply& reply, const Part& part, std::string_view status) const {
+    JsonText item = object({{"id", item_id(reply, part)}, {"status", status}});
+    if (part.kind != Kind::kCall) {
+      item.set("content", part.text.empty() ? array() : array({write_content(reply, part)}));
+      if (part.kind == Kind::kText) return item.set("type", "message").set("role", "assistant");
+      return item.set("type", "reasoning").set("summary", array());
+    }
+    const ResponseTools::Origin tool = tools_.origin_of(part.name);
+    item.set("call_id", part.id).set("name", tool.name);
+    if (!tool.space.empty()) item.set("namespace", tool.space);
+    if (tool.is_custom)
+      return item.set("type", "custom_tool_call").set("input", ResponseTools::input_of(part.text));
+    return item.set("type", "function_call").set("arguments", part.text);
+  }
+
+  JsonText settings_;
+  ResponseTools tools_;
+  int64_t events_told_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyWriter> make_response_writer(JsonText settings, ResponseTools tools) {
+  return std::make_unique<ResponseWriter>(std::move(settings), std::move(tools));
+}
+
+}  // namespace telquel::server

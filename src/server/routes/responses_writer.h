@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "server/reply_writer.h"
+#include "server/routes/responses_tools.h"
+
+namespace telquel::server {
+
+// `settings` is an object of what the response repeats of its request.
+std::unique_ptr<ReplyWriter> make_response_writer(JsonText settings, ResponseTools tools);
+
+}  // namespace telquel::server

@@ -1,0 +1,33 @@
+#include "server/routes/routes.h"
+
+#include <array>
+
+namespace telquel::server {
+namespace {
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {.method = "POST", .path = "/v1/chat/completions", .read_task = read_chat_completion},
+    {.method = "POST", .path = "/v1/completions", .read_task = read_completion},
+    {.method = "POST", .path = "/v1/responses", .read_task = read_response},
+    {.method = "POST", .path = "/v1/messages", .read_task = read_message},
+    {.method = "POST", .path = "/v1/messages/count_tokens", .answer = count_tokens},
+    {.method = "POST", .path = "/tokenize", .answer = tokenize},
+    {.method = "POST", .path = "/detokenize", .answer = detokenize},
+    {.method = "POST", .path = "/apply-template", .answer = apply_template},
+    {.method = "GET", .path = "/v1/models", .answer = list_models},
+    {.method = "GET", .path = "/v1/models/*", .answer = describe_model},
+    {.method = "GET", .path = "/metrics", .answer = report_metrics},
+    {.method = "GET", .path = "/health", .answer = report_health, .needs_key = false},
+});
+
+}  // namespace
+
+const Route* find_route(std::string_view path) {
+  for (const Route& route : kRoutes) {
+    const std::string_view stem = route.path.substr(0, route.path.find('*'));
+    if (stem == route.path ? path == stem : path.starts_with(stem)) return &route;
+  }
+  return nullptr;
+}
+
+}  // namespace telquel::server

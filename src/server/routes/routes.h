@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string_view>
+
+#include "chat/place.h"
+#include "server/http/message.h"
+#include "server/task.h"
+
+namespace telquel::server {
+
+class Metrics;
+class ServedModel;
+
+// The routes that generate. Each reads a request's body and needs neither a socket nor a model.
+Task read_chat_completion(const Place& body);
+Task read_completion(const Place& body);
+Task read_response(const Place& body);
+Task read_message(const Place& body);
+Task read_message_prompt(const Place& body);  // for counting: it has no writer, and may end with any role
+
+// The routes that answer at once.
+struct Query {
+  const Place& body;  // null for a GET
+  const ServedModel& model;
+  const Metrics& metrics;
+};
+
+HttpResponse count_tokens(const Query& query);
+HttpResponse tokenize(const Query& query);
+HttpResponse detokenize(const Query& query);
+HttpResponse apply_template(const Query& query);
+HttpResponse list_models(const Query& query);
+HttpResponse describe_model(const Query& query);
+HttpResponse report_health(const Query& query);
+HttpResponse report_metrics(const Query& query);
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  // a final * stands for any text
+  // One of these is set.
+  Task (*read_task)(const Place& body) = nullptr;
+  HttpResponse (*answer)(const Query& query) = nullptr;
+  bool needs_key = true;
+};
+
+// Null if there is none.
+const Route* find_route(std::string_view path);
+
+}  // namespace telquel::server

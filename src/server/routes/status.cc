@@ -1,0 +1,44 @@
+#include "server/metrics.h"
+#include "server/routes/routes.h"
+#include "server/served_model.h"
+
+namespace telquel::server {
+namespace {
+
+// Both OpenAI's and Anthropic's fields, and the context under each name that clients look for.
+JsonText write_model(const ServedModel& model) {
+  const int64_t context = model.traits().context;
+  return object({{"id", model.name()},
+                 {"object", "model"},
+                 {"created", model.loaded_at()},
+                 {"owned_by", "telquel"},
+                 {"type", "model"},
+                 {"display_name", model.name()},
+                 {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's word for unknown
+                 {"lifecycle", "active"},
+                 {"context_length", context},
+                 {"max_model_len", context},
+                 {"max_input_tokens", context}});
+}
+
+}  // namespace
+
+HttpResponse list_models(const Query& query) {
+  return {.body = object({{"object", "list"},
+                          {"data", array({write_model(query.model)})},
+                          {"has_more", false},
+                          {"first_id", query.model.name()},
+                          {"last_id", query.model.name()}})
+                      .text()};
+}
+
+HttpResponse describe_model(const Query& query) { return {.body = write_model(query.model).text()}; }
+
+HttpResponse report_health(const Query& /*query*/) { return {.body = object({{"status", "ok"}}).text()}; }
+
+HttpResponse report_metrics(const Query& query) {
+  return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
+          .body = query.metrics.write(query.model.counters())};
+}
+
+}  // namespace telquel::server

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "chat/chat_format.h"
+#include "engine/driver.h"
+#include "server/steering.h"
+#include "server/task.h"
+
+namespace telquel::server {
+
+// A task in tokens.
+struct Plan {
+  std::vector<std::vector<TokenId>> prompts;
+  std::optional<ReplyFormat> format;  // of a chat
+};
+
+// A loaded model and the thread that steps it. Any thread may use it.
+class ServedModel {
+ public:
+  // `name` is what clients are told. Throws if the model cannot be loaded, or has no tokenizer.
+  ServedModel(std::string_view location, std::string name, const ModelOptions& options,
+              Steering steering = {});
+
+  const std::string& name() const { return name_; }
+  int64_t loaded_at() const { return loaded_at_; }  // in seconds since 1970
+  const ModelTraits& traits() const { return engine_.traits(); }
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  int64_t parallel() const { return engine_.parallel(); }
+  EngineCounters counters() const { return driver_.counters(); }
+
+  std::vector<TokenId> encode(const Conversation& conversation) const;
+  std::string render(const Conversation& conversation) const;
+
+  // Throws Failure if a prompt is longer than the context.
+  Plan plan(const Task& task) const;
+  // A job for each choice of each prompt.
+  std::vector<std::unique_ptr<Job>> start(const Task& task, const Plan& plan);
+
+ private:
+  Conversation with_known_effort(Conversation conversation) const;
+  std::unique_ptr<Constraint> constrain(const Task& task, const Plan& plan,
+                                        std::span<const TokenId> prompt) const;
+
+  std::string name_;
+  Steering steering_;
+  Engine engine_;
+  const Tokenizer& tokenizer_;
+  ChatFormat chat_;
+  int64_t loaded_at_;
+  Driver driver_;
+};
+
+}  // namespace telquel::server

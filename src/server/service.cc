@@ -1,0 +1,153 @@
+#include "server/service.h"
+
+#include "base/error.h"
+#include "server/answer.h"
+#include "server/body.h"
+
+namespace telquel::server {
+namespace {
+
+constexpr size_t kLargeBody = 1 << 20;
+constexpr int kClientLeft = 499;  // as nginx logs it
+
+// A place among the requests that run or wait.
+class Admission {
+ public:
+  Admission(std::atomic<int64_t>& admitted, int64_t most) : admitted_(admitted) {
+    for (int64_t before = admitted_; before < most;) {
+      if (admitted_.compare_exchange_weak(before, before + 1)) return;
+    }
+    throw Failure(429, fmt::format("{} requests are running or waiting already; try again soon", most));
+  }
+  ~Admission() { --admitted_; }
+  Admission(const Admission&) = delete;
+  Admission& operator=(const Admission&) = delete;
+
+ private:
+  std::atomic<int64_t>& admitted_;
+};
+
+HttpResponse with_common_headers(HttpResponse response, const Headers& sharing) {
+  response.headers.emplace_back("Cache-Control", "no-store");
+  response.headers.emplace_back("X-Content-Type-Options", "nosniff");
+  response.headers.insert(response.headers.end(), sharing.begin(), sharing.end());
+  return response;
+}
+
+class CommonResponder final : public Responder {
+ public:
+  CommonResponder(Responder& plain, Headers sharing) : plain_(plain), sharing_(std::move(sharing)) {}
+
+  void send(HttpResponse response) override {
+    plain_.send(with_common_headers(std::move(response), sharing_));
+  }
+  void open(HttpResponse response) override {
+    plain_.open(with_common_headers(std::move(response), sharing_));
+  }
+  void write(std::string_view bytes) override { plain_.write(bytes); }
+  std::stop_token interruption() const override { return plain_.interruption(); }
+
+ private:
+  Responder& plain_;
+  Headers sharing_;
+};
+
+bool takes(const Route& route, std::string_view method) {
+  return method == route.method || (method == "HEAD" && route.method == "GET");
+}
+
+}  // namespace
+
+Service::Service(ServedModel& model, const ServiceOptions& options, bool on_loopback)
+    : model_(model), options_(options), access_(options.access, on_loopback) {}
+
+std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
+  const Route* route = find_route(head.path);
+  try {
+    access_.check_caller(head);
+    if (head.method == "OPTIONS")  // a browser asks before it sends the key
+      return with_common_headers({.status = 204, .content_type = ""}, access_.sharing_headers(head));
+    if (route == nullptr || route->needs_key) access_.check_key(head);
+  } catch (const Failure& failure) {
+    return refuse(head, failure.status(), failure.what());
+  }
+  if (route == nullptr) return refuse(head, 404, fmt::format("there is no route {}", quote(head.path)));
+  if (!takes(*route, head.method)) {
+    HttpResponse response = refuse(head, 405, fmt::format("{} takes only {}", route->path, route->method));
+    response.headers.emplace_back("Allow", route->method);
+    return response;
+  }
+  if (const std::string_view encoding = head.header("content-encoding");
+      !encoding.empty() && encoding != "identity")
+    return refuse(head, 415, fmt::format("the content encoding {} is not supported", quote(encoding)));
+  return std::nullopt;
+}
+
+HttpResponse Service::refuse(const HttpRequest& head, int status, std::string_view reason) {
+  record(head, status);
+  return with_common_headers(Failure(status, std::string(reason)).response(head),
+                             access_.sharing_headers(head));
+}
+
+void Service::handle(HttpRequest request, Responder& responder) {
+  const Route& route = *find_route(request.path);
+  CommonResponder common(responder, access_.sharing_headers(request));
+  if (route.read_task != nullptr) return generate(route, request, common);
+  HttpResponse response = answer(route, request);
+  record(request, response.status);
+  common.send(std::move(response));
+}
+
+HttpResponse Service::answer(const Route& route, const HttpRequest& request) {
+  try {
+    const auto turn = wait_if_large(request);
+    const JsonValue body = route.method == "POST" ? parse_body(request.body) : JsonValue();
+    return route.answer({Place(body, ""), model_, metrics_});
+  } catch (const std::exception& error) {
+    return Failure::from(error).response(request);
+  }
+}
+
+// A request is counted, and gives up its place, before its client sees the end.
+void Service::generate(const Route& route, HttpRequest& request, Responder& responder) {
+  const Stopwatch clock;
+  std::optional<Answer> answer;
+  try {
+    const Admission admission(admitted_, model_.parallel() + options_.queue);
+    {
+      const auto turn = wait_if_large(request);
+      const JsonValue body = parse_body(std::exchange(request.body, {}));
+      answer.emplace(model_, route.read_task(Place(body, ""))).start();
+    }
+    answer->generate(responder, options_.keep_alive_seconds);
+  } catch (const std::exception& error) {
+    const Failure failure = Failure::from(error);
+    record(request, responder.interruption().stop_requested() ? kClientLeft : failure.status(),
+           failure.is_overflow() ? "the prompt is too long" : "");
+    return answer ? answer->conclude(responder, request, failure) : responder.send(failure.response(request));
+  }
+  const Usage& usage = answer->usage();
+  const double decoding = answer->seconds_since_first_token();
+  const double reading = clock.seconds() - decoding;
+  metrics_.record_reply(reading, reading + decoding);
+  record(request, 200,
+         fmt::format("{} prompt tokens ({} cached) in {:.2f} s, {} generated in {:.2f} s", usage.prompt,
+                     usage.cached, reading, usage.generated, decoding));
+  answer->conclude(responder);
+}
+
+// Reading a request takes many times its size, so large ones take turns. Small ones never wait for them.
+std::unique_lock<std::mutex> Service::wait_if_large(const HttpRequest& request) {
+  return request.body.size() > kLargeBody ? std::unique_lock(large_request_) : std::unique_lock<std::mutex>();
+}
+
+// An error's message may quote the request, so only its status is logged.
+void Service::record(const HttpRequest& request, int status, std::string_view details) {
+  const Route* route = find_route(request.path);
+  const std::string_view name = route != nullptr ? route->path : "other";
+  metrics_.count_response(name, status);
+  if (status == 200 && route->method == "GET") return;  // monitors call these all day
+  log_info(options_.reporter, fmt::format("{} {}{}{}", name, status, details.empty() ? "" : ": ", details));
+}
+
+}  // namespace telquel::server

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "server/access.h"
+#include "server/http/listener.h"
+#include "server/metrics.h"
+#include "server/routes/routes.h"
+#include "server/served_model.h"
+
+namespace telquel::server {
+
+struct ServiceOptions {
+  AccessOptions access;
+  int queue = 128;  // requests that may wait, beyond those that run together
+  double keep_alive_seconds = 5;
+  Reporter reporter;  // gets a line for each request, with nothing that its client wrote
+};
+
+// Admits requests and hands them to their routes.
+class Service final : public HttpHandler {
+ public:
+  Service(ServedModel& model, const ServiceOptions& options, bool on_loopback);
+
+  std::optional<HttpResponse> screen(const HttpRequest& head) override;
+  HttpResponse refuse(const HttpRequest& head, int status, std::string_view reason) override;
+  void handle(HttpRequest request, Responder& responder) override;
+
+ private:
+  void generate(const Route& route, HttpRequest& request, Responder& responder);
+  HttpResponse answer(const Route& route, const HttpRequest& request);
+  std::unique_lock<std::mutex> wait_if_large(const HttpRequest& request);
+  void record(const HttpRequest& request, int status, std::string_view details = "");
+
+  ServedModel& model_;
+  ServiceOptions options_;
+  Access access_;
+  Metrics metrics_;
+  std::atomic<int64_t> admitted_ = 0;
+  std::mutex large_request_;
+};
+
+}  // namespace telquel::server

@@ -1,0 +1,109 @@
+#include "server/transcript.h"
+
+#include <algorithm>
+
+namespace telquel::server {
+namespace {
+
+int64_t count_characters(std::string_view bytes) {
+  return std::ranges::count_if(bytes, [](char c) { return (c & 0xC0) != 0x80; });
+}
+
+// A reply that was cut off never counts as calls, lest a client carry out half of one.
+Ending ending_of(FinishReason reason, bool has_calls) {
+  if (reason == FinishReason::kMaxTokens) return Ending::kMaxTokens;
+  if (reason == FinishReason::kContextFull) return Ending::kContextFull;
+  if (has_calls) return Ending::kCalls;
+  return reason == FinishReason::kStopString ? Ending::kStopString : Ending::kEndOfText;
+}
+
+}  // namespace
+
+Transcript::Transcript(Reply& reply, ReplyWriter* stream, std::optional<ReplyParser> parser)
+    : reply_(reply), stream_(stream), parser_(std::move(parser)) {
+  reply_.choices.push_back({.index = std::ssize(reply_.choices)});
+  if (stream_ != nullptr) stream_->begin_choice(reply_);
+}
+
+void Transcript::echo(std::string_view text, std::span<const TokenId> ids,
+                      const std::vector<Logprobs>* logprobs) {
+  const Tokenizer& tokenizer = reply_.tokenizer;
+  for (size_t i = 0; logprobs != nullptr && i < ids.size(); ++i) {
+    choice().tokens.push_back(
+        {ids[i], i > 0 ? std::optional(logprobs->at(i - 1)) : std::nullopt, characters_});
+    const std::string bytes = tokenizer.bytes(ids[i], characters_ == 0);
+    const bool was_added = i == 0 && tokenizer.is_special(ids[i]) && !text.starts_with(bytes);
+    if (!was_added) characters_ += count_characters(bytes);
+  }
+  characters_ = count_characters(text);
+  extend(Part::Kind::kText, text);
+}
+
+void Transcript::add(Token token) {
+  if (token.logprobs) {
+    choice().tokens.push_back({token.id, std::move(token.logprobs), characters_});
+    if (!reply_.tokenizer.is_special(token.id))
+      characters_ += count_characters(reply_.tokenizer.bytes(token.id, false));
+  }
+  if (parser_) {
+    apply(parser_->push(token.id, token.text));
+  } else {
+    extend(Part::Kind::kText, token.text);
+  }
+  ++reply_.usage.generated;
+  if (is_in(Part::Kind::kReasoning)) ++reply_.usage.reasoning;
+}
+
+void Transcript::finish(FinishReason reason, std::string stop_string) {
+  if (parser_) apply(parser_->finish());
+  choice().ending = ending_of(reason, parser_ && parser_->calls_are_complete());
+  choice().stop_string = std::move(stop_string);
+  end_part();
+  if (stream_ != nullptr) stream_->end_choice(reply_);
+}
+
+void Transcript::apply(std::span<const ReplyEvent> events) {
+  for (const ReplyEvent& event : events) {
+    switch (event.kind) {
+      case ReplyEvent::Kind::kReasoning:
+        extend(Part::Kind::kReasoning, event.text);
+        break;
+      case ReplyEvent::Kind::kContent:
+        extend(Part::Kind::kText, event.text);
+        break;
+      case ReplyEvent::Kind::kCallStart:
+        begin_part({.kind = Part::Kind::kCall, .name = event.text, .id = event.id});
+        break;
+      case ReplyEvent::Kind::kArguments:
+        extend(Part::Kind::kCall, event.text);
+        break;
+      case ReplyEvent::Kind::kCallEnd:
+        choice().parts.back().is_whole = true;
+        end_part();
+        break;
+    }
+  }
+}
+
+void Transcript::begin_part(Part part) {
+  end_part();
+  part.first_token = part.end_token = choice().told_tokens;
+  choice().parts.push_back(std::move(part));
+  part_is_open_ = true;
+  if (stream_ != nullptr) stream_->begin_part(reply_);
+}
+
+void Transcript::extend(Part::Kind kind, std::string_view text) {
+  if (text.empty()) return;
+  if (!is_in(kind)) begin_part({kind});
+  choice().parts.back().text += text;
+  choice().parts.back().end_token = choice().tokens.size();
+  if (stream_ != nullptr) stream_->extend_part(reply_, text);
+  choice().told_tokens = choice().tokens.size();
+}
+
+void Transcript::end_part() {
+  if (std::exchange(part_is_open_, false) && stream_ != nullptr) stream_->end_part(reply_);
+}
+
+}  // namespace telquel::server

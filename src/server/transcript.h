@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "chat/reply_parser.h"
+#include "server/reply_writer.h"
+
+namespace telquel::server {
+
+// Adds a choice to a reply and grows it from tokens, telling `stream`, which may be null, of each change.
+class Transcript {
+ public:
+  // Without a parser, all is text.
+  Transcript(Reply& reply, ReplyWriter* stream, std::optional<ReplyParser> parser);
+
+  // Starts with the prompt. `logprobs` is null, or has those of each of its tokens but the first.
+  void echo(std::string_view text, std::span<const TokenId> ids, const std::vector<Logprobs>* logprobs);
+  void add(Token token);
+  void finish(FinishReason reason, std::string stop_string);
+
+ private:
+  Choice& choice() { return reply_.choices.back(); }
+  bool is_in(Part::Kind kind) { return part_is_open_ && choice().parts.back().kind == kind; }
+
+  void apply(std::span<const ReplyEvent> events);
+  void begin_part(Part part);
+  void extend(Part::Kind kind, std::string_view text);
+  void end_part();
+
+  Reply& reply_;
+  ReplyWriter* stream_;
+  std::optional<ReplyParser> parser_;
+  bool part_is_open_ = false;
+  int64_t characters_ = 0;
+};
+
+}  // namespace telquel::server
