@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "base/stopwatch.h"
 #include "server/loopback.h"
 #include "support/checkpoints.h"
 
