@@ -119,7 +119,10 @@ def test_soak(binary, model, tmp_path):
     routes = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
     no_thinking = {"34": -100}
     cases = [
-        (route, seeded(route, seed, 5 + 37 * seed % 200, 8 + 7 * seed % 40, logit_bias=no_thinking))
+        (
+            route,
+            seeded(route, seed, 5 + 37 * seed % 200, 4 + seed if seed % 7 else 280, logit_bias=no_thinking),
+        )
         for seed, route in enumerate(routes * 16)
     ]
     kinds = {"whole": 6, "stream": 6, "slow": 2, "leave": 2, "leave stream": 2, "malformed": 1, "overflow": 1}

@@ -100,6 +100,7 @@ def test_chat_completions(server, score, prompt, reply, text):
     assert (finish.usage, usage.choices, usage.usage.total_tokens) == (None, [], len(prompt) + LENGTH)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_completions_score_a_prompt(server, tokenizer, score):
     create = server.openai(
         strict=False
@@ -124,6 +125,7 @@ def test_completions_score_a_prompt(server, tokenizer, score):
     assert (both.usage.prompt_tokens, both.usage.completion_tokens) == (8, 0)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_completions_stream(server, prompt, text):
     chunks = server.openai(strict=False).completions.create(
         model="", prompt=prompt, max_tokens=LENGTH, stream=True
