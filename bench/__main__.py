@@ -9,10 +9,10 @@ from pathlib import Path
 
 from bench import chart, deepseek, engines, report, startup
 from bench.checkpoints import DTYPES
-from bench.programs import BenchError, cpuinfo, require_fair_build
+from bench.programs import BUILT, BenchError, cpuinfo, program, require_fair_build
 from bench.rounds import Rounds, measure
 from bench.rows import ROWS, Row
-from bench.store import Store
+from bench.store import DEFAULT_FOLDER, Store
 from bench.tensors import tensors_of
 
 MIN_ROUNDS = 5
@@ -24,17 +24,7 @@ EXAMPLES = """examples:
   bench/run --config config.json --dtype F16 --prompt 1024"""
 
 
-def program(text: str) -> Path:
-    # A virtual environment's Python is a link, and forgets its packages if that is followed.
-    path = Path(text).absolute()
-    if not (path.is_file() and os.access(path, os.X_OK)):
-        raise argparse.ArgumentTypeError(f"{text} is not a program")
-    return path
-
-
 def make_parser() -> argparse.ArgumentParser:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "telquel/bench"
-    built = Path(__file__).parents[1] / "build/release/telquel"
     parser = argparse.ArgumentParser(
         "bench/run",
         description=__doc__,
@@ -47,12 +37,18 @@ def make_parser() -> argparse.ArgumentParser:
     add("--deep-rounds", type=int, default=1, metavar="N", help="of deepseek-slice at depth (default: 1)")
     add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: %(default)s")
     add("--isa", default="auto", help="telquel's instruction set (default: %(default)s)")
-    add("--cache", type=Path, default=cache, metavar="DIR", help="for checkpoints (default: %(default)s)")
+    add(
+        "--cache",
+        type=Path,
+        default=DEFAULT_FOLDER,
+        metavar="DIR",
+        help="for checkpoints (default: %(default)s)",
+    )
     add("--json", type=Path, metavar="FILE", help="also write the figures and every round's measurements")
     add("--chart", type=Path, metavar="FILE", help="also draw the ratios to the fastest peers, as SVG")
 
     add = parser.add_argument_group("programs").add_argument
-    add("--telquel", type=program, default=str(built), metavar="PATH", help="default: the release build")
+    add("--telquel", type=program, default=str(BUILT), metavar="PATH", help="default: the release build")
     add("--llama-cpp", type=program, metavar="PATH", help="llama.cpp's llama-bench")
     add("--ik-llama-cpp", type=program, metavar="PATH", help="ik_llama.cpp's llama-bench")
     add("--inference-cpp", type=program, metavar="PATH", help="inference.cpp, for the NANO row")

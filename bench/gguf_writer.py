@@ -1,6 +1,6 @@
 """Writes the weights of `write_checkpoint` as GGUF, for timing llama.cpp and its forks.
 
-The file has no tokenizer, RoPE scaling or sliding window, so a peer does the work of plain attention.
+The file has no RoPE scaling or sliding window, so a peer does the work of plain attention.
 Quantised projections are random blocks: they cost the same time, but are other weights.
 """
 
@@ -16,6 +16,7 @@ from bench.checkpoints import output_major
 from bench.draws import E2M1_DEVIATION, Module, nearest_fp8
 from bench.safetensors_writer import encode
 from bench.tensors import Config, Tensor, tensors_of, with_defaults
+from bench.vocabulary import MERGE, made_up_tokens
 
 ARCHITECTURES = {
     "gpt2": gguf.MODEL_ARCH.GPT2,
@@ -92,7 +93,13 @@ def random_blocks(tensor: Tensor, name: str, seed: int) -> NDArray[np.uint8]:
 
 
 def write_gguf(
-    config: Config, path: Path, *, dtype: str = "F32", projections: str | None = None, seed: int = 0
+    config: Config,
+    path: Path,
+    *,
+    dtype: str = "F32",
+    projections: str | None = None,
+    seed: int = 0,
+    has_tokens: bool = False,
 ) -> Path:
     """`projections` is the format of the layers' matrices, if that is not `dtype`."""
 
@@ -106,7 +113,11 @@ def write_gguf(
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_block_count(layers)
     writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("no_vocab")
+    writer.add_tokenizer_model("gpt2" if has_tokens else "no_vocab")
+    if has_tokens:
+        writer.add_tokenizer_pre("gpt-2")
+        writer.add_token_list(made_up_tokens(config["vocab_size"]))
+        writer.add_token_merges([MERGE])
     (describe_gpt2 if is_gpt2 else describe_llama)(writer, config)
 
     names = gguf.get_tensor_name_map(architecture, layers)

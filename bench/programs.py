@@ -1,5 +1,6 @@
 """Runs other programs, and looks inside their binaries."""
 
+import argparse
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+BUILT = Path(__file__).parents[1] / "build/release/telquel"
 # Far more than a stray copy loop has, and far fewer than a set of kernels.
 AVX512_INSTRUCTIONS = 500
 
@@ -23,6 +25,14 @@ class Output:
     stderr: str
     peak_bytes: int
     disk_bytes: int  # read from storage, not from the page cache
+
+
+def program(text: str) -> Path:
+    # A virtual environment's Python is a link, and forgets its packages if that is followed.
+    path = Path(text).absolute()
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{text} is not a program")
+    return path
 
 
 def run(command: Sequence[object], *, stdin: str = "", env: Mapping[str, str] | None = None) -> Output:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import multiprocessing
+import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +17,8 @@ from bench.layouts import LAYOUTS
 from bench.rows import Row
 from bench.schemes import SCHEMES
 
-Container = Literal["safetensors", "nano", "gguf"]
+Container = Literal["safetensors", "nano", "gguf", "served.gguf"]  # the last has a vocabulary
+DEFAULT_FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "telquel/bench"
 
 
 def write(row: Row, container: Container, weights: str, path: Path) -> None:
@@ -27,7 +29,7 @@ def write(row: Row, container: Container, weights: str, path: Path) -> None:
     elif container == "nano":
         write_nano(row.config, path)
     else:
-        write_gguf(row.config, path, dtype=row.dtype, projections=weights)
+        write_gguf(row.config, path, dtype=row.dtype, projections=weights, has_tokens=container != "gguf")
 
 
 @dataclass(frozen=True)
