@@ -41,6 +41,16 @@ class Client:
         return int(usage["prompt_tokens_details"]["cached_tokens"])
 
 
+def await_health(client: Client, process: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(BenchError, OSError):
+            client.call("/health")
+            return
+        time.sleep(0.1)
+    raise ChildProcessError("it did not start")
+
+
 @dataclass(frozen=True)
 class Server:
     """One engine at one setting."""
@@ -60,21 +70,14 @@ class Server:
             subprocess.Popen([str(word) for word in words], stdout=log, stderr=log) as process,
         ):
             try:
-                self.await_health(client, process, Path(log.name))
+                await_health(client, process)
                 client.complete([0] * 64, 8)  # reads the weights in
                 yield client
+            except OSError as error:
+                last_line = Path(log.name).read_text(errors="replace").strip().rpartition("\n")[2]
+                raise BenchError(f"{self.name}: {error}; its log ends with: {last_line}") from error
             finally:
                 process.kill()
-
-    def await_health(self, client: Client, process: subprocess.Popen[bytes], log: Path) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while process.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(BenchError, OSError):
-                client.call("/health")
-                return
-            time.sleep(0.1)
-        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise BenchError(f"{self.name} did not start: {last_line}")
 
 
 def telquel(binary: Path, model: Path, tokenizer: Path, threads: int, isa: str) -> Server:

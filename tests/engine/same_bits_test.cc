@@ -2,6 +2,7 @@
 
 #include "engine/engine.h"
 #include "support/tiny_deepseek.h"
+#include "support/tiny_lfm2.h"
 
 namespace telquel::testing {
 namespace {
@@ -126,7 +127,7 @@ TEST_P(SameBitsTest, TheCacheKeepsToItsCap) {
 
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsTest,
                          ::testing::Values(Architecture{"Windows", write_tiny_model},
-                                           Architecture{"Compressors", write_tiny_deepseek}),
+                                           Architecture{"Compressors", write_tiny_deepseek}, Architecture{"Convolutions", write_tiny_lfm2}),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace
