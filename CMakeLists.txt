@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(telquel VERSION 0.1.0 LANGUAGES C CXX)
+# The one place that holds the version; pyproject.toml reads it too.
+project(telquel VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Runs language-model checkpoints exactly as they were published")
 
 option(TELQUEL_TESTS "Build the unit tests" OFF)
+option(TELQUEL_PYTHON "Build the Python extension" OFF)
 option(TELQUEL_OPS_ONLY "Build only the back ends and their tests" OFF)
 option(TELQUEL_WERROR "Treat warnings as errors" OFF)
 
@@ -39,6 +42,12 @@ endif()
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)
+if(TELQUEL_PYTHON)
+  add_subdirectory(python)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+endif()
 
 if(TELQUEL_TESTS)
   enable_testing()

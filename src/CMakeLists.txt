@@ -9,8 +9,8 @@ telquel_layer(state USES telquel_program)
 telquel_layer(runtime USES telquel_backends telquel_models telquel_state)
 telquel_layer(engine USES telquel_runtime telquel_chat)
 telquel_layer(cli USES telquel_engine CLI11::CLI11 PkgConfig::LIBEDIT EXCLUDE "/(main|serve)\\.cc$")
+add_subdirectory(capi)
 
-add_library(telquel::telquel ALIAS telquel_engine)
 target_compile_features(telquel_engine INTERFACE cxx_std_20)
 
 add_executable(telquel cli/main.cc)

@@ -19,6 +19,7 @@ telquel_layer_tests(backends)
 telquel_layer_tests(models)
 telquel_layer_tests(state)
 telquel_layer_tests(engine)
+telquel_layer_tests(capi)
 
 add_executable(replies tools/replies.cc)
 target_link_libraries(replies PRIVATE telquel_engine)

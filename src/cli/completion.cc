@@ -91,7 +91,8 @@ std::string zsh_value(const Argument& argument) {
   if (!argument.takes_value) return "";
   const std::string choices = choices_of(argument);
   const std::string action = takes_path(argument) ? "_files" : choices.empty() ? " " : "(" + choices + ")";
-  return fmt::format(":{}:{}", with_backslashes(argument.placeholder, ":"), action);
+  const std::string label = argument.placeholder.empty() ? "path" : argument.placeholder;
+  return fmt::format(":{}:{}", with_backslashes(label, ":"), action);
 }
 
 std::string zsh_script(const Usages& usages) {

@@ -116,6 +116,16 @@ class MockHub:
         self.entries[commit] = entries
         return commit
 
+    def environment(self, cache):
+        """The variables that send a client here, and nowhere else."""
+        return {
+            "HF_ENDPOINT": self.url,
+            "HF_HOME": str(cache),
+            "HF_HUB_CACHE": str(cache),
+            "HF_HUB_OFFLINE": "0",
+            "no_proxy": "127.0.0.1",
+        }
+
     def requests_for(self, name):
         return [request for request in self.requests if request.file == name]
 

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fair_mutex.h"
+#include "capi/chat_json.h"
+#include "telquel/model.h"
+
+namespace telquel::python {
+
+// A row of values for each position.
+struct Table {
+  std::string name;
+  size_t width = 0;
+  std::vector<float> values;
+};
+
+// A Generation that keeps all that it produces, and computes in short stretches, between which Python handles
+// signals. Any thread may use it.
+class Reply {
+ public:
+  static std::unique_ptr<Reply> generate(const Model& model, std::span<const TokenId> prompt,
+                                         GenerateOptions options);
+  static std::unique_ptr<Reply> chat(const Model& model, const ChatRequest& request, GenerateOptions options);
+
+  // These only read the prompt, and fill tables().
+  static std::unique_ptr<Reply> logits(const Model& model, std::span<const TokenId> prompt);
+  static std::unique_ptr<Reply> score(const Model& model, std::span<const TokenId> prompt);
+  static std::unique_ptr<Reply> taps(const Model& model, std::span<const TokenId> prompt);
+
+  // `count` tokens from `first` on, or fewer if the reply ends. Nothing if the stretch was too short for
+  // that.
+  std::optional<std::vector<Token>> read(size_t first, size_t count);
+
+  // Cancels the reply, if it has not ended.
+  void close();
+
+  // These are known once it has ended.
+  FinishReason finish_reason() const { return finish_reason_; }
+  const std::optional<Message>& message() const { return message_; }
+  std::vector<Table>& tables() { return tables_; }
+
+ private:
+  void record(std::string_view name, size_t rows, std::span<const float> row);
+  void end(FinishReason reason);
+
+  FairMutex mutex_;
+  std::vector<Token> tokens_;
+  std::vector<Table> tables_;
+  std::map<std::string, size_t, std::less<>> table_of_name_;
+  std::optional<Message> message_;  // of a chat
+  FinishReason finish_reason_ = FinishReason::kNotFinished;
+  std::optional<Generation> generation_;  // until the end; last, because its callbacks write to the rest
+};
+
+}  // namespace telquel::python

@@ -1,0 +1,68 @@
+"""Keyword arguments; docs/options.md describes each. None stands for the default."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from telquel import _core
+from telquel._convert import to_ids, to_json
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_PATHS = ("tokenizer", "chat_template", "architecture", "draft_model")
+
+
+class ModelOptions(TypedDict, total=False):
+    """The keyword arguments of `Model`."""
+
+    threads: int | None
+    context: int | None
+    batch_size: int | None
+    parallel: int | None
+    precision: Literal["auto", "f32", "int8"] | None
+    devices: str | None
+    isa: str | None
+    fp8_activations: bool | None
+    published_rounding: bool | None
+    cache_bytes: int | None
+    expert_memory_bytes: int | None
+    tokenizer: Path | None
+    chat_template: Path | None
+    architecture: Path | None
+    speculate: bool | None
+    draft_model: Path | None
+    overrides: Mapping[str, Any] | None
+
+
+class GenerateOptions(TypedDict, total=False):
+    """The keyword arguments of `generate`, `stream` and `chat`."""
+
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool | None
+    logprobs: int | None
+    json_schema: Mapping[str, Any] | str | None
+
+
+def to_options(given: Mapping[str, Any]) -> _core.Options:
+    options = _core.Options()
+    for name, value in given.items():
+        if name == "logit_bias" and isinstance(value, Mapping):
+            biases = (False if bias == -math.inf else bias for bias in value.values())
+            value = dict(zip(to_ids(list(value)), biases, strict=True))
+        if name in _PATHS and value is not None:
+            options.set_string(name, os.fsencode(value))
+        elif isinstance(value, float):  # JSON has no NaN or infinity for the message to name
+            options.set_number(name, value)
+        else:
+            options.set_json(name, to_json(value, name))
+    return options

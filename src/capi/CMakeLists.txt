@@ -1,0 +1,23 @@
+telquel_layer(capi USES telquel_engine)
+set_source_files_properties(c_api.cc PROPERTIES COMPILE_DEFINITIONS TELQUEL_VERSION="${PROJECT_VERSION}")
+
+# For add_subdirectory: the same interface as the installed library, linked statically.
+add_library(telquel::telquel ALIAS telquel_capi)
+
+# libtelquel.so. The two layers that define the public interface go in whole, and pull in what they use.
+add_library(telquel_shared SHARED $<TARGET_OBJECTS:telquel_capi> $<TARGET_OBJECTS:telquel_engine>)
+target_link_libraries(telquel_shared PRIVATE telquel_engine)
+target_include_directories(telquel_shared INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_compile_features(telquel_shared INTERFACE cxx_std_20)
+configure_file(exports.map.in exports.map @ONLY)
+target_link_options(telquel_shared PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
+set_target_properties(telquel_shared PROPERTIES
+  OUTPUT_NAME telquel
+  EXPORT_NAME telquel
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}"
+  LINK_DEPENDS "${CMAKE_CURRENT_BINARY_DIR}/exports.map"
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR})
+if(SKBUILD OR NOT PROJECT_IS_TOP_LEVEL)
+  set_target_properties(telquel_shared PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "telquel/model.h"
+
+// Chats as the C and Python libraries hold them: JSON in OpenAI's style.
+namespace telquel {
+
+struct ChatRequest {
+  Conversation conversation;
+  ToolOptions tools;
+};
+
+// `json` is a list of messages, or an object with them. Refuses keys that would have no effect.
+ChatRequest read_chat_request(std::string_view json);
+
+std::string message_to_json(const Message& message);
+
+}  // namespace telquel
