@@ -17,6 +17,7 @@ namespace {
 }
 
 std::atomic<const char*> deadline_message = "";
+std::atomic<const char*> interrupt_message = "\n";
 std::atomic<int> failure_status = 1;
 
 void set_timer(int64_t microseconds) {
@@ -36,12 +37,14 @@ void set_deadline(double seconds, const char* message) {
 
 void clear_deadline() { set_timer(0); }
 
+void set_interrupt_message(const char* message) { interrupt_message = message; }
+
 bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
 
 void install_exit_handlers(int failure) {
   failure_status = failure;
   struct sigaction action{};
-  action.sa_handler = [](int) { exit_saying("\n", 130); };
+  action.sa_handler = [](int) { exit_saying(interrupt_message.load(), 130); };
   ::sigaction(SIGINT, &action, nullptr);
   action.sa_handler = [](int) {
     exit_saying("telquel: error: a model file was cut short or became unreadable while in use\n",

@@ -10,6 +10,9 @@ bool is_terminal(std::FILE* stream);
 // gives a message and `failure` instead of a bus error.
 void install_exit_handlers(int failure = 1);
 
+// What Ctrl-C then prints, instead of a line break. It must be a literal.
+void set_interrupt_message(const char* message);
+
 // Unless it is cleared in time, prints `message` (a literal) and exits with 1, even from a hang.
 void set_deadline(double seconds, const char* message);
 void clear_deadline();

@@ -182,22 +182,38 @@ std::optional<PythonConstants::Strings> take_dict(Lexemes& rest) {
   return dict;
 }
 
+// `rest` is the whole value.
+std::optional<std::vector<std::string>> read_list(Lexemes rest) {
+  const char close = take(rest, '[') ? ']' : take(rest, '(') ? ')' : '\0';
+  std::vector<std::string> list;
+  for (bool separated = close != '\0'; !take(rest, close); separated = take(rest, ',')) {
+    std::optional<std::string> item = take_string(rest);
+    if (!separated || !item) return std::nullopt;
+    list.push_back(std::move(*item));
+  }
+  return rest.empty() ? std::optional(std::move(list)) : std::nullopt;
+}
+
 // Any other statement that starts with a name, such as NAME += ..., leaves its value unknown.
 void read_statement(Lexemes line, PythonConstants& constants) {
   if (line.empty() || line[0].kind != Lexeme::kWord) return;
   const std::string name(line[0].text);
   constants.strings.erase(name);
   constants.dicts.erase(name);
+  constants.lists.erase(name);
 
   Lexemes rest = line.subspan(1);
   if (take(rest, ':')) {
     while (!rest.empty() && !rest[0].is('=')) rest = rest.subspan(1);
   }
   if (!take(rest, '=')) return;
+  const Lexemes value = rest;
   if (take(rest, '{')) {
     if (auto dict = take_dict(rest); dict && rest.empty()) constants.dicts[name] = std::move(*dict);
   } else if (auto text = take_string(rest); text && rest.empty()) {
     constants.strings[name] = std::move(*text);
+  } else if (auto list = read_list(value)) {
+    constants.lists[name] = std::move(*list);
   }
 }
 

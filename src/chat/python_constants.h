@@ -3,16 +3,18 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace telquel {
 
 // The text that a Python module assigns to its top-level names, found without running any of it. A name whose
-// last assignment is anything but plain string literals, or a dict of them, is absent.
+// last assignment is anything but plain string literals, or a dict, list or tuple of them, is absent.
 struct PythonConstants {
   using Strings = std::map<std::string, std::string, std::less<>>;
 
   Strings strings;
   std::map<std::string, Strings, std::less<>> dicts;
+  std::map<std::string, std::vector<std::string>, std::less<>> lists;
 };
 
 // Throws kBadFile, naming `origin`, if `source` is not UTF-8 or ends inside a string or a bracket.

@@ -25,6 +25,7 @@ int dispatch(int argc, char** argv) {
 #ifdef TELQUEL_SERVER
       {"serve", "Serve a model over HTTP, with OpenAI's and Anthropic's protocols", make_serve()},
 #endif
+      {"rewrite", "Rewrite a text, or continue a prompt, with a model from a training run", make_rewrite()},
       {"tokenize", "Print the token ids of a text or a conversation", make_tokenize()},
       {"inspect", "Describe a checkpoint, and what running it needs, from its headers", make_inspect()},
       {"bench", "Measure prefill and decode speed", make_bench()},

@@ -10,7 +10,7 @@
 #include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
-#include "engine/engine.h"
+#include "engine/find_tokenizer.h"
 
 namespace telquel::cli {
 namespace {
@@ -55,7 +55,8 @@ class Tokenize final : public Command {
 
  private:
   std::unique_ptr<Tokenizer> open() const {
-    return open_tokenizer(tokenizer_.empty() ? model_ : tokenizer_, terminal_reporter());
+    return tokenizer_.empty() ? open_model_tokenizer(model_, terminal_reporter())
+                              : open_tokenizer(tokenizer_, terminal_reporter());
   }
 
   void print_conversation(Conversation conversation) const {

@@ -57,24 +57,6 @@ void attend_to(Request& request, const Action& action) {
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter) {
-  const ModelLocation location =
-      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
-  const bool is_weights =
-      location.path.string().ends_with(".safetensors") || location.path.string().ends_with(".index.json");
-  const Path path = is_weights ? std::filesystem::absolute(location.path).parent_path() : location.path;
-  std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(path, reporter);
-  if (!tokenizer)
-    fail(ErrorCode::kNotFound,
-         "{} has no tokenizer: no tekken.json, tokenizer.json, or vocab.json with merges.txt", name);
-  return tokenizer;
-}
-
-std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options) {
-  if (!options.tokenizer.empty()) return open_tokenizer(options.tokenizer, options.reporter);
-  return checkpoint.folder().empty() ? nullptr : load_tokenizer(checkpoint.folder(), options.reporter);
-}
-
 Engine::Engine(std::string_view name, const ModelOptions& options)
     : draft_runtime_(plan_draft_model(options)),
       runtime_(name, options, Need::kEverything, nullptr,

@@ -5,6 +5,7 @@
 
 #include "base/fair_mutex.h"
 #include "engine/constraint/compiler.h"
+#include "engine/find_tokenizer.h"
 #include "engine/request.h"
 #include "engine/speculation/speculator.h"
 #include "runtime/runtime.h"
@@ -71,10 +72,5 @@ class Engine {
   FairMutex mutex_;
   std::mutex config_mutex_;  // a config notes the keys that are read
 };
-
-// The tokenizer that `name` (a file, a folder or a hub name) holds. Throws if it holds none.
-std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter);
-// The one that the options name, or else the checkpoint's own. Null if it has none.
-std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options);
 
 }  // namespace telquel

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/utf8.h"
+#include "text/added_tokens.h"
 #include "text/large_json.h"
 
 namespace telquel {
@@ -78,17 +80,17 @@ std::string members_as_json(dom::object object, std::initializer_list<std::strin
   return text;
 }
 
-// These come before the tables, which would otherwise be blamed.
-void refuse_other_models(dom::object model, const Path& path) {
+// Refuses other models before the tables are read, which would otherwise be blamed.
+std::string_view read_model_type(dom::object model, const Path& path) {
   std::string_view type;
   if (model["type"].get(type) != simdjson::SUCCESS) {  // old files do not say
-    type = "BPE";
+    type = model["merges"].error() == simdjson::SUCCESS ? "BPE" : "WordLevel";
     if (model["vocab"].is_array()) type = "Unigram";
     if (model["max_input_chars_per_word"].is_number()) type = "WordPiece";
   }
-  if (type != "BPE") {
-    fail(ErrorCode::kUnsupported, "{}: model: the type {} is not supported, only BPE", path.string(),
-         quote(type));
+  if (type != "BPE" && type != "WordLevel") {
+    fail(ErrorCode::kUnsupported, "{}: model: the type {} is not supported, only BPE and WordLevel",
+         path.string(), quote(type));
   }
   for (const std::string_view key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     std::string_view affix;
@@ -100,6 +102,17 @@ void refuse_other_models(dom::object model, const Path& path) {
   if (model["dropout"].get(dropout) == simdjson::SUCCESS && dropout != 0) {
     fail(ErrorCode::kUnsupported, "{}: model.dropout is not supported; set it to null", path.string());
   }
+  return type;
+}
+
+// Whether each token is one character, or a marker such as <eos>.
+bool needs_no_merges(const Vocabulary& vocabulary) {
+  for (TokenId id = 0; id < vocabulary.size(); ++id) {
+    const std::string_view token = vocabulary.contains(id) ? vocabulary.token(id) : "";
+    if (!token.empty() && first_utf8_char(token).length < token.size() && !is_marker({std::string(token)}))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -109,16 +122,18 @@ TokenizerJson read_tokenizer_json(const Path& path) {
   dom::document document;
   const auto root = expect<dom::object>(parse_file(path, document), path, kComplaint);
   const auto model = expect<dom::object>(root["model"], path, kComplaint);
-  refuse_other_models(model, path);
+  const std::string_view type = read_model_type(model, path);
 
   TokenizerJson file;
   file.tables.vocabulary =
       read_vocabulary(expect<dom::object>(model["vocab"], path, "model.vocab must be an object"), path);
-  read_merges(file.tables, expect<dom::array>(model["merges"], path, "model.merges must be a list"), path);
+  const bool has_merges = model["merges"].error() == simdjson::SUCCESS && !model["merges"].is_null();
+  if (type == "BPE" && (has_merges || !needs_no_merges(file.tables.vocabulary)))
+    read_merges(file.tables, expect<dom::array>(model["merges"], path, "model.merges must be a list"), path);
   file.pipeline = fmt::format(
-      R"({{{}"model":{{{}"type":"BPE"}}}})",
+      R"({{{}"model":{{{}"type":"{}"}}}})",
       members_as_json(root, {"added_tokens", "normalizer", "pre_tokenizer", "post_processor", "decoder"}),
-      members_as_json(model, {"unk_token", "fuse_unk", "byte_fallback", "ignore_merges"}));
+      members_as_json(model, {"unk_token", "fuse_unk", "byte_fallback", "ignore_merges"}), type);
   return file;
 }
 
@@ -126,8 +141,9 @@ BpeTables read_vocab_and_merges(const Path& vocab, const Path& merges) {
   dom::document document;
   const auto entries = expect<dom::object>(parse_file(vocab, document), vocab, "it must map tokens to ids");
   const std::string text = read_tokenizer_file(merges);
-  if (text.empty()) fail(ErrorCode::kBadFile, "{} is empty; download it again", merges.string());
   BpeTables tables{read_vocabulary(entries, vocab), MergeTable(std::ranges::count(text, '\n') + 1)};
+  if (text.empty() && !needs_no_merges(tables.vocabulary))
+    fail(ErrorCode::kBadFile, "{} is empty; download it again", merges.string());
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find('\n', at), text.size());
     std::string_view line = std::string_view(text).substr(at, end - at);

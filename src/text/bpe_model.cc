@@ -11,7 +11,8 @@ namespace telquel {
 BpeModel::BpeModel(BpeTables tables, const Component& spec)
     : tables_(std::move(tables)),
       fuse_unknown_(spec["fuse_unk"].flag_or(false)),
-      whole_words_first_(spec["ignore_merges"].flag_or(false)) {
+      whole_words_only_(spec["type"].text_or("") == "WordLevel"),
+      whole_words_first_(whole_words_only_ || spec["ignore_merges"].flag_or(false)) {
   if (spec["byte_fallback"].flag_or(false)) {
     for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
       byte_ids_[byte] = vocabulary().find(to_byte_token(static_cast<uint8_t>(byte)));
@@ -25,6 +26,9 @@ void BpeModel::append(std::string_view word, Merger& merger, std::vector<TokenId
     ids.push_back(*id);
     return;
   }
+  if (whole_words_only_ && !unknown_token_)
+    fail(ErrorCode::kInvalidArgument, "the text holds {}, which the model's vocabulary lacks", quote(word));
+  if (whole_words_only_) return append_unknown(word, ids);
   const size_t first = ids.size();
   append_characters(word, ids);
   merger.run(ids, first, tables_.merges);

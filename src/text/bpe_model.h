@@ -16,7 +16,8 @@ struct BpeTables {
   MergeTable merges;
 };
 
-// Encodes one word: a symbol for each character, then the merges.
+// Encodes one word: a symbol for each character, then the merges. A WordLevel model is the case that has
+// only whole words.
 class BpeModel {
  public:
   // `spec` is tokenizer.json's "model", of which only the options are read.
@@ -35,6 +36,7 @@ class BpeModel {
   std::array<std::optional<TokenId>, 256> byte_ids_;  // none without byte fallback
   std::optional<std::string> unknown_token_;
   bool fuse_unknown_;
+  bool whole_words_only_;
   bool whole_words_first_;
 };
 

@@ -52,8 +52,8 @@ Step strip(const Component& spec, bool fused) {
 Step parse_step(const Component& spec, bool fused) {
   const std::string type = spec.type();
   if (type == "Strip") return strip(spec, fused);
-  if (fused) spec.fail_unsupported(quote(type) + " after Fuse or ByteLevel");
   if (type == "ByteLevel") return byte_level;
+  if (fused) spec.fail_unsupported(quote(type) + " after Fuse or ByteLevel");
   if (type == "ByteFallback") return byte_fallback;
   if (type == "Replace")
     return replace(spec["pattern"].pattern(), spec["content"].text(), spec["content"].text());
@@ -69,8 +69,10 @@ Step parse_step(const Component& spec, bool fused) {
 Decoder::Decoder(const Component& spec) {
   if (!spec) steps_.emplace_back(separate_with_spaces);
   bool fused = false;
+  bool is_bytes = false;
   for (const Component& step : spec.steps("decoders")) {
     const std::string type = step.type();
+    if (type == "ByteLevel" && std::exchange(is_bytes, true)) step.fail_unsupported("a second ByteLevel");
     if (type != "Fuse") steps_.push_back(parse_step(step, fused));
     fused = fused || type == "Fuse" || type == "ByteLevel";
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/byte_spelling.h"
 
 namespace telquel {
@@ -58,6 +59,16 @@ Step split_at(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
+Step split_every(TokenId characters) {
+  return [characters](Piece piece, const PieceSink& sink) {
+    for (size_t begin = 0, end = 0; begin < piece.text.size(); begin = end) {
+      for (TokenId n = 0; n < characters && end < piece.text.size(); ++n)
+        end += first_utf8_char(piece.text.substr(end)).length;
+      sink(piece.slice(begin, end));
+    }
+  };
+}
+
 void prefix_space(Piece piece, const PieceSink& sink) {
   const std::string text = (piece.text.starts_with(' ') ? "" : " ") + std::string(piece.text);
   sink({text, piece.starts_text});
@@ -94,6 +105,10 @@ void add_steps(const Component& spec, std::vector<Step>& steps) {
   } else if (type == "Split") {
     steps.push_back(
         split_at(spec["pattern"].pattern(), parse_behavior(spec["behavior"]), spec["invert"].flag_or(false)));
+  } else if (type == "FixedLength") {
+    const TokenId length = spec["length"] ? spec["length"].index() : 5;
+    if (length == 0) spec["length"].fail_expecting("above 0");
+    steps.push_back(split_every(length));
   } else if (type == "Digits") {
     const bool individual = spec["individual_digits"].flag_or(false);
     steps.push_back(split_at(Pattern::regex(individual ? R"(\p{N})" : R"(\p{N}+)"), Behavior::kIsolated));

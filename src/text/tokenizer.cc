@@ -8,14 +8,17 @@
 #include "base/error.h"
 #include "text/bpe_files.h"
 #include "text/bpe_tokenizer.h"
+#include "text/character_file.h"
+#include "text/sentencepiece.h"
 #include "text/tekken.h"
 
 namespace telquel {
 namespace {
 
 constexpr std::string_view kSupported =
-    "use a tokenizer.json, a tekken.json, or a vocab.json with its merges.txt";
-constexpr std::array kOtherFormats = {"tokenizer.model", "spiece.model", "vocab.txt"};
+    "use a tokenizer.json, a tekken.json, a tokenizer.model, or a vocab.json with its merges.txt";
+constexpr std::string_view kWordPieceFile = "vocab.txt";
+constexpr std::array kSentencePieceFiles = {"tokenizer.model", "spiece.model"};
 
 // What the classes of transformers build around a vocab.json, in the terms of tokenizer.json.
 constexpr std::string_view kGpt2Pipeline = R"({
@@ -30,6 +33,12 @@ constexpr std::string_view kQwen2Pipeline = R"({
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+// And what nanoGPT does with a meta.pkl.
+constexpr std::string_view kCharacterPipeline = R"({
+  "pre_tokenizer": {"type": "FixedLength", "length": 1},
+  "model": {"type": "WordLevel"},
+  "decoder": {"type": "Fuse"}})";
 
 // These classes name a token that their files often leave out.
 void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary) {
@@ -85,17 +94,30 @@ std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Repor
   return make_bpe_tokenizer(std::move(tables), {pipeline, vocab.string()}, config, reporter);
 }
 
+std::unique_ptr<Tokenizer> load_characters(const Path& path, const Reporter& reporter) {
+  const Json pipeline = parse_json(kCharacterPipeline, path.string());
+  return make_bpe_tokenizer({read_character_file(path), MergeTable(0)}, {pipeline, path.string()}, {},
+                            reporter);
+}
+
+// Under another name, the file need not belong with those beside it.
+std::unique_ptr<Tokenizer> load_pieces(const Path& path) {
+  const bool is_usual = std::ranges::count(kSentencePieceFiles, path.filename()) > 0;
+  return load_sentencepiece(path, is_usual ? read_tokenizer_config(path.parent_path()) : TokenizerConfig());
+}
+
 std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& reporter) {
   if (is_file(folder / "tekken.json")) return load_tekken(folder / "tekken.json", reporter);
   if (is_file(folder / "tokenizer.json")) return load_tokenizer_json(folder / "tokenizer.json", reporter);
   if (is_file(folder / "vocab.json") || is_file(folder / "merges.txt")) {
     return load_vocab_and_merges(folder, reporter);
   }
-  for (const char* name : kOtherFormats) {
-    if (!is_file(folder / name)) continue;
-    log_warning(reporter,
-                fmt::format("{} is not a supported tokenizer; {}", (folder / name).string(), kSupported));
+  for (const char* name : kSentencePieceFiles) {
+    if (is_file(folder / name)) return load_pieces(folder / name);
   }
+  if (is_file(folder / "meta.pkl")) return load_characters(folder / "meta.pkl", reporter);
+  if (const Path other = folder / kWordPieceFile; is_file(other))
+    log_warning(reporter, fmt::format("{} is not a supported tokenizer; {}", other.string(), kSupported));
   return nullptr;
 }
 
@@ -105,7 +127,10 @@ std::unique_ptr<Tokenizer> load_file(const Path& path, const Reporter& reporter)
     return load_tekken(path, reporter);
   if (name == "vocab.json" || name == "merges.txt")
     return load_vocab_and_merges(path.parent_path(), reporter);
-  if (is_file(path) && (path.extension() == ".model" || std::ranges::count(kOtherFormats, name) > 0)) {
+  if (name.extension() == ".pkl") return load_characters(path, reporter);
+  if (name.extension() == ".model" || (name.stem().extension() == ".model" && name.extension() != ".json"))
+    return load_pieces(path);  // or .model.v3
+  if (is_file(path) && name == kWordPieceFile) {
     fail(ErrorCode::kUnsupported, "{} is not a supported tokenizer; {}", path.string(), kSupported);
   }
   return load_tokenizer_json(path, reporter);

@@ -28,6 +28,8 @@ std::string find_class(const Component& settings, const Path& folder) {
     const std::string type = model.root()["model_type"].text_or("");
     if (type == "gpt2") name = "GPT2Tokenizer";
     if (type.starts_with("qwen")) name = "Qwen2Tokenizer";
+    if ((type == "llama" || type == "mistral") && is_file(folder / "tokenizer.model"))
+      name = "LlamaTokenizer";
     name = model.root()["tokenizer_class"].text_or(name);
   }
   constexpr std::string_view kFast = "Fast";
@@ -79,10 +81,12 @@ void read_named_tokens(const Component& settings, const Component& overrides, To
 TokenizerConfig read_tokenizer_config(const Path& folder) {
   const OptionalFile file(folder / "tokenizer_config.json");
   const Component settings = file.root();
-  TokenizerConfig config{.tokenizer_class = find_class(settings, folder),
-                         .add_bos = settings["add_bos_token"].flag_or(false),
+  const std::string name = find_class(settings, folder);
+  TokenizerConfig config{.tokenizer_class = name,
+                         .add_bos = settings["add_bos_token"].flag_or(name == "LlamaTokenizer"),
                          .add_eos = settings["add_eos_token"].flag_or(false),
-                         .add_prefix_space = settings["add_prefix_space"].flag_or(false)};
+                         .add_prefix_space = settings["add_prefix_space"].flag_or(false),
+                         .legacy = settings["legacy"].flag_or(true)};
   if (const Component table = settings["added_tokens_decoder"]) {  // it supersedes the two older files
     config.added_tokens = read_tokens_by_id(table);
     read_named_tokens(settings, settings, config);

@@ -18,6 +18,7 @@ struct TokenizerConfig {
   bool add_bos = false;
   bool add_eos = false;
   bool add_prefix_space = false;
+  bool legacy = true;  // with a tokenizer.model, text after a control token gets a space before it too
 };
 
 // Reads whichever exist of tokenizer_config.json, special_tokens_map.json, added_tokens.json, config.json.

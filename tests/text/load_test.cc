@@ -28,10 +28,12 @@ TEST_F(Load, AFolderWithoutATokenizerGivesNull) {
 }
 
 TEST_F(Load, OtherFormatsAreNamed) {
-  folder_.write("tokenizer.model", "\x0A\x0E");
+  folder_.write("vocab.txt", "[PAD]\n");
   EXPECT_EQ(load(), nullptr);
-  EXPECT_NE(warnings_.find("tokenizer.model is not a supported"), std::string::npos);
-  EXPECT_TRUE(fails_with([&] { load("tokenizer.model"); }, {"tokenizer.model", "use a tokenizer.json"}));
+  EXPECT_NE(warnings_.find("vocab.txt is not a supported"), std::string::npos);
+  EXPECT_TRUE(fails_with([&] { load("vocab.txt"); }, {"vocab.txt", "use a tokenizer.json"}));
+  folder_.write("tokenizer.model", "\x0A\x0E");
+  EXPECT_TRUE(fails_with([&] { load(); }, {"tokenizer.model", "not a SentencePiece model"}));
 }
 
 TEST_F(Load, DescribesItsIds) {

@@ -1,0 +1,103 @@
+#include "engine/find_tokenizer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/places.h"
+#include "checkpoint/discovery.h"
+#include "checkpoint/hub/locate.h"
+#include "checkpoint/hub/names.h"
+
+namespace telquel {
+namespace {
+
+constexpr std::string_view kGpt2 = "openai-community/gpt2";
+constexpr int64_t kGpt2Vocabulary = 50257;
+
+bool is_weights_file(const Path& path) {
+  constexpr std::array kEndings = {".safetensors", ".index.json", ".pt", ".pth", ".ckpt", ".bin"};
+  return std::ranges::any_of(kEndings, [&](const char* ending) { return path.native().ends_with(ending); });
+}
+
+// A weights file stands for its folder.
+Path tokenizer_path(const Path& path) {
+  return is_weights_file(path) && is_file(path) ? std::filesystem::absolute(path).parent_path() : path;
+}
+
+std::unique_ptr<Tokenizer> require(std::unique_ptr<Tokenizer> tokenizer, std::string_view name) {
+  if (tokenizer) return tokenizer;
+  fail(ErrorCode::kNotFound,
+       "{} has no tokenizer: no tekken.json, tokenizer.json, tokenizer.model, or vocab.json with merges.txt",
+       name);
+}
+
+// nanoGPT runs in the root of its repository, where data/DATASET is, and usually saves a level or two below.
+std::vector<Path> nanogpt_folders(const Checkpoint& checkpoint) {
+  std::vector<Path> folders = {checkpoint.folder(), checkpoint.folder() / "tokenizer"};
+  const std::string dataset = checkpoint.config().spelling("dataset");
+  if (!hub::is_safe_file_name(dataset)) return folders;
+  const Path own = resolve(checkpoint.folder());
+  for (const Path& root : {own, own.parent_path(), own.parent_path().parent_path(), resolve(".")}) {
+    const Path data = root / "data" / dataset;
+    if (std::ranges::count(folders, data) == 0) folders.push_back(data);
+  }
+  return folders;
+}
+
+// Without a meta.pkl, nanoGPT trains on GPT-2's ids.
+std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const Reporter& reporter) {
+  if (const int64_t size = checkpoint.config().size("vocab_size"); size < kGpt2Vocabulary) {
+    log_warning(reporter,
+                fmt::format("{} has {} tokens of its own, and its meta.pkl was not found; give that "
+                            "file as --tokenizer",
+                            checkpoint.path().string(), size));
+    return nullptr;
+  }
+  log_info(reporter, fmt::format("found no meta.pkl, so using the tokenizer of {}", kGpt2));
+  try {
+    return open_tokenizer(kGpt2, reporter);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kCancelled) throw;
+    log_warning(reporter, fmt::format("going on without a tokenizer: {}", error.what()));
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter) {
+  const ModelLocation location =
+      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
+  return require(load_tokenizer(tokenizer_path(location.path), reporter), name);
+}
+
+std::vector<Path> tokenizer_folders(const Checkpoint& checkpoint) {
+  if (checkpoint.folder().empty()) return {};
+  if (checkpoint.is_nanogpt()) return nanogpt_folders(checkpoint);
+  return tokenizer_places(checkpoint.folder(), std::array{program_folder(), resolve(".")});
+}
+
+std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options) {
+  if (!options.tokenizer.empty()) return open_tokenizer(options.tokenizer, options.reporter);
+  for (const Path& folder : tokenizer_folders(checkpoint)) {
+    std::unique_ptr<Tokenizer> tokenizer =
+        is_folder(folder) ? load_tokenizer(folder, options.reporter) : nullptr;
+    if (!tokenizer) continue;
+    if (folder != checkpoint.folder())
+      log_info(options.reporter, fmt::format("using the tokenizer in {}", folder.string()));
+    return tokenizer;
+  }
+  return checkpoint.is_nanogpt() ? nanogpt_default(checkpoint, options.reporter) : nullptr;
+}
+
+std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter) {
+  const ModelLocation location =
+      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
+  const Path path = tokenizer_path(location.path);
+  const bool has_weights = path != location.path || (is_folder(path) && !find_weights(path).empty());
+  if (!has_weights || holds_tokenizer(path)) return require(load_tokenizer(path, reporter), name);
+  return require(tokenizer_for(Checkpoint::open(location.path, reporter), {.reporter = reporter}), name);
+}
+
+}  // namespace telquel

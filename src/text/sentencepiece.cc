@@ -1,0 +1,188 @@
+#include "text/sentencepiece.h"
+
+#include <sentencepiece_processor.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "text/byte_spelling.h"
+#include "text/unicode.h"
+#include "text/vocabulary.h"
+
+namespace telquel {
+namespace {
+
+using sentencepiece::SentencePieceProcessor;
+
+constexpr std::string_view kSpaceMark = "▁";
+
+// A protocol buffer that is appended to another overrides its fields. This one is
+// normalizer_spec { add_dummy_prefix: false }.
+constexpr std::string_view kNoPrefix("\x1A\x02\x18\x00", 4);
+
+void load(SentencePieceProcessor& processor, const std::string& model, const Path& path) {
+  if (model.starts_with("version https://git-lfs")) {
+    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
+         path.string());
+  }
+  if (processor.LoadFromSerializedProto(model).ok()) return;
+  fail(ErrorCode::kBadFile,
+       "{} is not a SentencePiece model, or is damaged; use a tokenizer.json if there is one", path.string());
+}
+
+class SentencePieceTokenizer final : public Tokenizer {
+ public:
+  SentencePieceTokenizer(const Path& path, const TokenizerConfig& config)
+      : add_bos_(config.add_bos),
+        add_eos_(config.add_eos),
+        prefixes_every_run_(config.legacy),
+        parses_prompts_(!config.tokenizer_class.empty()) {
+    const std::string model = read_file(path);
+    load(starter_, model, path);
+    load(continuer_, model + std::string(kNoPrefix), path);
+    pieces_ = starter_.GetPieceSize();
+    drops_first_space_ = continuer_.EncodeAsIds(" a") == continuer_.EncodeAsIds("a");
+    add_tokens(config, path);
+    const auto named = [&](const std::optional<std::string>& name, int own) {
+      return name ? find(*name) : own >= 0 ? std::optional(own) : std::nullopt;
+    };
+    bos_ = named(config.bos, starter_.bos_id());
+    eos_ = named(config.eos, starter_.eos_id());
+  }
+
+  std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const override {
+    require_utf8(text);
+    std::vector<TokenId> ids;
+    if (options.add_special && add_bos_ && bos_) ids.push_back(*bos_);
+
+    // The library finds a marker that is one of its ordinary pieces by itself, unless the text is cut there.
+    std::vector<size_t> cuts;
+    const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
+      const bool is_text = (token.special && !options.parse_special) ||
+                           (overlaps(options.plain, begin, end) && is_marker(token));
+      if (!is_ordinary(token.id)) return is_text;
+      if (is_text) cuts.push_back(begin + first_utf8_char(token.content).length);
+      return is_text || !token.special;
+    };
+    finder_.split({text, true}, stays_text, ids, [&](Piece run) {
+      size_t done = run.text.data() - text.data();
+      const size_t end = done + run.text.size();
+      bool starts = run.starts_text || prefixes_every_run_;
+      cuts.push_back(end);
+      for (const size_t cut : std::exchange(cuts, {})) {
+        if (cut <= done || cut > end) continue;
+        append(text.substr(done, cut - done), std::exchange(starts, false), ids);
+        done = cut;
+      }
+    });
+
+    if (options.add_special && add_eos_ && eos_) ids.push_back(*eos_);
+    return ids;
+  }
+
+  EncodeOptions prompt_options() const override { return {.parse_special = parses_prompts_}; }
+
+  std::string bytes(TokenId id, bool starts_text) const override {
+    if (const auto added = added_.find(id); added != added_.end() && !is_ordinary(id))
+      return added->second.content;
+    if (!is_piece(id)) return "";
+    std::string piece = starter_.IdToPiece(id);
+    if (starter_.IsByte(id)) return {static_cast<char>(from_byte_token(piece).value_or('?'))};
+    if (starts_text && piece.starts_with(kSpaceMark)) return starter_.DecodeIds({id});
+    for (size_t at = 0; (at = piece.find(kSpaceMark, at)) != std::string::npos;)
+      piece.replace(at, kSpaceMark.size(), " ");
+    return piece;
+  }
+
+  TokenId size() const override { return std::max(pieces_, added_.empty() ? 0 : added_.rbegin()->first + 1); }
+
+  bool contains(TokenId id) const override { return is_piece(id) || added_.contains(id); }
+
+  bool is_special(TokenId id) const override {
+    const auto added = added_.find(id);
+    return added != added_.end() && added->second.special;
+  }
+
+  std::optional<TokenId> find(std::string_view token) const override {
+    if (const auto added = added_ids_.find(token); added != added_ids_.end()) return added->second;
+    const TokenId id = starter_.PieceToId(token);  // the unknown piece for any other text
+    return is_piece(id) && starter_.IdToPiece(id) == token ? std::optional(id) : std::nullopt;
+  }
+
+  std::optional<TokenId> bos() const override { return bos_; }
+  std::optional<TokenId> eos() const override { return eos_; }
+
+ private:
+  bool is_piece(TokenId id) const { return id >= 0 && id < pieces_; }
+  bool is_ordinary(TokenId id) const {
+    return is_piece(id) && !starter_.IsControl(id) && !starter_.IsUnknown(id);
+  }
+
+  void append(std::string_view text, bool starts, std::vector<TokenId>& ids) const {
+    starts = starts || (drops_first_space_ && text.starts_with(' '));  // the prefix then stands for it
+    std::vector<int> more;
+    if (const auto status = (starts ? starter_ : continuer_).Encode(text, &more); !status.ok())
+      fail(ErrorCode::kBadFile, "the SentencePiece model cannot encode this text: {}",
+           quote(status.ToString()));
+    ids.insert(ids.end(), more.begin(), more.end());
+  }
+
+  // Whether the library keeps a piece whole wherever it is spelt, as it does a user-defined one.
+  bool is_reserved_marker(const AddedToken& token) const {
+    return !starter_.IsByte(token.id) && starter_.GetScore(token.id) == 0 && is_marker(token);
+  }
+
+  void add(AddedToken token) {
+    added_ids_[token.content] = token.id;
+    added_[token.id] = std::move(token);
+  }
+
+  void add_tokens(const TokenizerConfig& config, const Path& path) {
+    for (TokenId id = 0; id < pieces_; ++id) {
+      AddedToken token{.content = starter_.IdToPiece(id), .id = id, .special = !is_ordinary(id)};
+      if (find_invalid_utf8(token.content) != std::string::npos)
+        fail(ErrorCode::kBadFile, "{} is damaged: piece {} is not UTF-8", path.string(), id);
+      if (token.special || is_reserved_marker(token)) add(std::move(token));
+    }
+    for (const AddedToken& token : config.added_tokens) {
+      if (token.id > kLargestTokenId) {
+        fail(ErrorCode::kBadFile, "{}: the id of the added token {} must be at most {}",
+             path.parent_path().string(), quote(token.content), kLargestTokenId);
+      }
+      if (!token.content.empty()) add(token);
+    }
+    for (AddedToken token : config.named_tokens) {
+      if (token.content.empty()) continue;
+      token.id = find(token.content).value_or(size());
+      if (!added_.contains(token.id)) add(token);
+      added_[token.id].special = true;
+    }
+    std::vector<AddedToken> tokens;
+    tokens.reserve(added_.size());
+    for (const auto& [id, token] : added_) tokens.push_back(token);
+    finder_ = AddedTokenFinder(std::move(tokens));
+  }
+
+  SentencePieceProcessor starter_;    // as the file has it, so usually with a space before the text
+  SentencePieceProcessor continuer_;  // for text that goes on from other text
+  TokenId pieces_ = 0;
+  bool drops_first_space_ = false;
+  std::map<TokenId, AddedToken> added_;  // and the markers among the pieces
+  std::map<std::string, TokenId, std::less<>> added_ids_;
+  AddedTokenFinder finder_;
+  std::optional<TokenId> bos_, eos_;
+  bool add_bos_, add_eos_;
+  bool prefixes_every_run_;  // of text between control tokens
+  bool parses_prompts_;      // as transformers does; the library never makes a control token from text
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> load_sentencepiece(const Path& path, const TokenizerConfig& config) {
+  return std::make_unique<SentencePieceTokenizer>(path, config);
+}
+
+}  // namespace telquel
