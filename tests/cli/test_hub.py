@@ -1,6 +1,7 @@
 """Hub names, against a mock hub, with huggingface_hub as the reference for the cache."""
 
 import fcntl
+import io
 import json
 import os
 import shutil
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+import safetensors.torch
+import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from bench.checkpoints import write_checkpoint
@@ -184,6 +187,24 @@ def test_only_the_shards_in_the_index_are_fetched(user, hub, sharded_files):
     user.run()
     assert user.snapshot() == sharded_files
     assert hub.files_asked_for() == set(sharded_files)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_pytorch_weights_are_fetched_when_there_are_no_others(user, hub, files, shards):
+    expected = user.run().stdout
+    state = safetensors.torch.load(files[WEIGHTS])
+    names = ["pytorch_model.bin"] if shards == 1 else [f"pytorch_model-{i}.bin" for i in range(shards)]
+    weight_map = {tensor: names[i % shards] for i, tensor in enumerate(state)}
+    pickled = {name: data for name, data in files.items() if name != WEIGHTS}
+    for name in names:
+        torch.save({key: state[key] for key in state if weight_map[key] == name}, written := io.BytesIO())
+        pickled[name] = written.getvalue()
+    if shards > 1:
+        pickled["pytorch_model.bin.index.json"] = json.dumps({"weight_map": weight_map}).encode()
+    hub.publish("acme/old", pickled | {"training_args.bin": b"unneeded"})
+    assert "gpt2" in user.call("inspect", "acme/old").stdout
+    assert user.snapshot(repository=user.cache / "models--acme--old") == pickled
+    assert user.run("acme/old", HF_HUB_OFFLINE=1).stdout == expected
 
 
 def test_a_repository_without_usable_weights_is_refused_before_any_download(user, hub, files):
