@@ -91,9 +91,8 @@ class Rewrite final : public Command {
     flags.choice("--compile-mode", ignored_mode_, {"default", "reduce-overhead", "max-autotune"},
                  "No effect");
     flags.examples(R"(  telquel rewrite --model runs/my-model --text "teh cat sat on teh mat"
-  telquel rewrite --model runs/my-model --instruction "Shorten this." --text "$(cat note.txt)" --no -
-                   metrics telquel rewrite-- model openai -
-                   community / gpt2-- prompt "Once upon a time" --temperature 0) ");
+  telquel rewrite --model runs/my-model --instruction "Shorten this." --text "It is what it is." --no-metrics
+  telquel rewrite --model openai-community/gpt2 --prompt "Once upon a time" --temperature 0)");
   }
 
   int run() override {
