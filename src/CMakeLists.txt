@@ -19,6 +19,8 @@ target_compile_definitions(telquel PRIVATE TELQUEL_VERSION="${PROJECT_VERSION}")
 
 if(TELQUEL_SERVER)
   telquel_layer(server USES telquel_engine Boost::headers)
+  include("${PROJECT_SOURCE_DIR}/cmake/Page.cmake")
+  telquel_embed_page()
   target_sources(telquel_cli PRIVATE cli/serve.cc)
   target_link_libraries(telquel_cli PUBLIC telquel_server)
   target_compile_definitions(telquel PRIVATE TELQUEL_SERVER)

@@ -29,6 +29,7 @@ class ServedModel {
   int64_t loaded_at() const { return loaded_at_; }  // in seconds since 1970
   const ModelTraits& traits() const { return engine_.traits(); }
   const Tokenizer& tokenizer() const { return tokenizer_; }
+  bool has_chat_format() const { return chat_.exists(); }
   int64_t parallel() const { return engine_.parallel(); }
   EngineCounters counters() const { return driver_.counters(); }
 

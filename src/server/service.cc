@@ -102,7 +102,7 @@ HttpResponse Service::answer(const Route& route, const HttpRequest& request) {
   try {
     const auto turn = wait_if_large(request);
     const JsonValue body = route.method == "POST" ? parse_body(request.body) : JsonValue();
-    return route.answer({Place(body, ""), model_, metrics_});
+    return route.answer({Place(body, ""), model_, metrics_, request.path});
   } catch (const std::exception& error) {
     return Failure::from(error).response(request);
   }

@@ -18,6 +18,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {.method = "GET", .path = "/v1/models/*", .answer = describe_model},
     {.method = "GET", .path = "/metrics", .answer = report_metrics},
     {.method = "GET", .path = "/health", .answer = report_health, .needs_key = false},
+    {.method = "GET", .path = "/", .answer = show_page, .needs_key = false},
+    {.method = "GET", .path = "/page/*", .answer = show_page, .needs_key = false},
 });
 
 }  // namespace

@@ -23,6 +23,7 @@ struct Query {
   const Place& body;  // null for a GET
   const ServedModel& model;
   const Metrics& metrics;
+  std::string_view path;
 };
 
 HttpResponse count_tokens(const Query& query);
@@ -31,6 +32,7 @@ HttpResponse detokenize(const Query& query);
 HttpResponse apply_template(const Query& query);
 HttpResponse list_models(const Query& query);
 HttpResponse describe_model(const Query& query);
+HttpResponse show_page(const Query& query);
 HttpResponse report_health(const Query& query);
 HttpResponse report_metrics(const Query& query);
 

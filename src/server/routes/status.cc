@@ -16,6 +16,7 @@ JsonText write_model(const ServedModel& model) {
                  {"display_name", model.name()},
                  {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's word for unknown
                  {"lifecycle", "active"},
+                 {"has_chat_format", model.has_chat_format()},
                  {"context_length", context},
                  {"max_model_len", context},
                  {"max_input_tokens", context}});

@@ -1,0 +1,15 @@
+# telquel_embed_page() writes the files of src/server/page as the entries of an array, which routes/page.cc
+# includes as "page_files.inc".
+function(telquel_embed_page)
+  file(GLOB files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/server/page/*")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(entries "")
+  foreach(file IN LISTS files)
+    cmake_path(GET file FILENAME name)
+    file(READ "${file}" text)
+    string(APPEND entries "{\"${name}\", R\"page(${text})page\"},\n")
+  endforeach()
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/page")
+  file(CONFIGURE OUTPUT "${folder}/page_files.inc" CONTENT "@entries@" @ONLY)
+  set_property(SOURCE server/routes/page.cc APPEND PROPERTY INCLUDE_DIRECTORIES "${folder}")
+endfunction()
