@@ -6,16 +6,13 @@
 #include "engine/scheduler.h"
 
 namespace telquel::cli {
-namespace {
 
-Precision parse_precision(const std::string& name) {
+Precision parse_precision(std::string_view flag, const std::string& name) {
   if (name == "auto") return Precision::kAuto;
   if (name == "f32") return Precision::kF32;
   if (name == "int8") return Precision::kInt8;
-  throw UsageError(fmt::format("--precision must be auto, f32 or int8, not {}", quote(name)));
+  throw UsageError(fmt::format("{} must be auto, f32 or int8, not {}", flag, quote(name)));
 }
-
-}  // namespace
 
 void declare_model(Flags& flags, std::string& model) {
   flags.text("MODEL", "", model, "A folder, a weights file, or a hub name such as openai-community/gpt2");
@@ -36,9 +33,10 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                "reference is slow, plain and exact (cpu)");
   flags.choice("--isa", options.isa, {"auto", "avx512", "avx2", "neon", "portable"},
                "The CPU kernels to use (auto)");
-  flags.value("--precision", "auto|f32|int8",
-              "auto may round matrix inputs and the cache to 16 bits, and int8 inputs to 8 (auto)",
-              [&options](const std::string& name) { options.precision = parse_precision(name); });
+  flags.value(
+      "--precision", "auto|f32|int8",
+      "auto may round matrix inputs and the cache to 16 bits, and int8 inputs to 8 (auto)",
+      [&options](const std::string& name) { options.precision = parse_precision("--precision", name); });
   flags.flag("--fp8-activations", options.fp8_activations,
              "Round the inputs of FP8 matrices as the checkpoint says");
   flags.flag("--published-rounding", options.published_rounding,

@@ -19,6 +19,9 @@ std::unique_ptr<Command> make_chat();
 std::unique_ptr<Command> make_rewrite();
 std::unique_ptr<Command> make_tokenize();
 std::unique_ptr<Command> make_inspect();
+std::unique_ptr<Command> make_verify();
+std::unique_ptr<Command> make_diff();
+std::unique_ptr<Command> make_perplexity();
 std::unique_ptr<Command> make_bench();
 std::unique_ptr<Command> make_pipe();
 std::unique_ptr<Command> make_completion();
@@ -33,6 +36,8 @@ void declare_generation(Flags& flags, GenerateOptions& options);
 
 // The flags of every subcommand that runs a model. Also connects the log to the terminal.
 void declare_model_options(Flags& flags, ModelOptions& options);
+
+Precision parse_precision(std::string_view flag, const std::string& name);
 
 // --speculate and --draft. `options` stays empty unless one of them is given.
 void declare_speculation(Flags& flags, std::optional<SpeculationOptions>& options);

@@ -18,9 +18,14 @@ void report(std::string_view kind, std::string_view message) {
                                escape_controls(message)));
 }
 
-// Redraws one line on a terminal. In a log it adds a line now and then, for large files only.
+// Redraws one line on a terminal. In a log it adds a line now and then, for large jobs only.
 class ProgressBar {
  public:
+  using Amount = std::string (*)(int64_t);
+
+  ProgressBar(Amount amount, int label_width, int64_t smallest_logged)
+      : amount_(amount), label_width_(label_width), smallest_logged_(smallest_logged) {}
+
   void operator()(std::string_view file, int64_t done, int64_t total) {
     if (file != file_) {
       file_ = file;
@@ -28,20 +33,22 @@ class ProgressBar {
       started_ = {};
     }
     const bool redraws = is_terminal(stderr);
-    if (!redraws && total < kSmallestLogged) return;
+    if (!redraws && total < smallest_logged_) return;
     if (done < total && since_shown_.seconds() < (redraws ? 0.1 : 10)) return;
     since_shown_ = {};
 
     const int64_t percent = std::clamp<int64_t>(100 * done / std::max<int64_t>(total, 1), 0, 100);
     const double rate = static_cast<double>(done - first_done_) / std::max(started_.seconds(), 1e-3);
-    const std::string line = fmt::format("{:<28.28} [{:<16}] {:3}% of {}, {}/s", escape_controls(file),
-                                         std::string(percent * 16 / 100, '='), percent, format_bytes(total),
-                                         format_bytes(static_cast<int64_t>(rate)));
+    const std::string line = fmt::format("{:<{}.28} [{:<16}] {:3}% of {}, {}/s", escape_controls(file),
+                                         label_width_, std::string(percent * 16 / 100, '='), percent,
+                                         amount_(total), amount_(static_cast<int64_t>(rate)));
     print_to(stderr, redraws ? fmt::format("\r{}\x1b[K{}", line, done < total ? "" : "\n") : line + "\n");
   }
 
  private:
-  static constexpr int64_t kSmallestLogged = 10'000'000;
+  Amount amount_;
+  int label_width_;
+  int64_t smallest_logged_;
   std::string file_;
   int64_t first_done_ = 0;
   Stopwatch started_;
@@ -69,7 +76,12 @@ Reporter terminal_reporter() {
   const auto log = [](LogLevel level, std::string_view message) {
     level == LogLevel::kWarning ? report_warning(message) : report_info(message);
   };
-  return {log, ProgressBar()};
+  return {log, ProgressBar(format_bytes, 28, 10'000'000)};
+}
+
+std::function<void(int64_t, int64_t)> token_progress(const std::string& label) {
+  ProgressBar bar([](int64_t count) { return fmt::format("{} tokens", count); }, 1, 1000);
+  return [bar, label](int64_t done, int64_t total) mutable { bar(label, done, total); };
 }
 
 }  // namespace telquel::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdio>
+#include <string>
 #include <string_view>
 
 #include "telquel/types.h"
@@ -21,5 +22,8 @@ void report_error(std::string_view message);
 
 // Logs as above, and draws downloads as a progress bar.
 Reporter terminal_reporter();
+
+// A progress bar that is told how many tokens are done, and of how many.
+std::function<void(int64_t, int64_t)> token_progress(const std::string& label);
 
 }  // namespace telquel::cli

@@ -73,3 +73,10 @@ def hub_model():
         pytest.fail(reason, pytrace=False)
 
     return download
+
+
+@pytest.fixture(scope="session")
+def lab(telquel, tmp_path_factory):
+    from verifying import Lab  # which imports torch
+
+    return Lab(telquel, tmp_path_factory)

@@ -13,11 +13,12 @@ from safetensors.torch import load_file, save_file
 from bench.safetensors_writer import write_json
 from bench.schemes import BLOCK
 from bench.storage import Fp8, Nvfp4
+from telquel.reference._loading import load_transformers
 
 from . import makers
 from .cases import Tiny, without
 from .makers import Entries
-from .models import for_transformers, load, stored_entries
+from .models import for_transformers, stored_entries
 
 DEEPSEEK_EXPERTS = {"gate": "w1", "down": "w2", "up": "w3"}
 
@@ -67,7 +68,7 @@ def plain_folder(case: Tiny, folder: Path) -> Path:
 
 def require_loads_directly(case: Tiny, model: torch.nn.Module, scratch: Path) -> None:
     """transformers' own dequantiser must find the weights that `model` has."""
-    direct = load(case.write(scratch / "direct"), torch.float32)
+    direct = load_transformers(case.write(scratch / "direct"), torch.float32)
     makers.require_equal(case.name, direct.state_dict(), model.state_dict())
 
 

@@ -5,10 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
+from telquel.reference import record
+from telquel.reference._loading import load_transformers
+
 from .makers import Entries
-from .models import for_transformers, load, stored_entries
+from .models import for_transformers, stored_entries
 from .taps import TOLERANCE, Tapped, Taps
 from .traces import checkpoint_digest
 
@@ -16,6 +20,12 @@ E4M3_MAX = 448.0
 # Several times what another order of float32 sums moves an input by, as a share of its row's size.
 NUDGE = 3e-6
 PROMPTS_TO_TRY = 5000
+DUMPED = {role: f".self_attn.{role}_proj" for role in "qkv"} | {
+    "attn": ".self_attn.o_proj",
+    "post_attn": ".post_attention",
+    "ffn": ".mlp.down_proj",
+    "post_ffn": "",
+}
 
 
 def rounded(x: Tensor, scale: Tensor | None, group: int) -> Tensor:
@@ -55,24 +65,16 @@ class Rounding:
         return is_good
 
 
-def attach(model: torch.nn.Module, seen: Entries) -> None:
-    def keep(name: str, module: torch.nn.Module, *, of_input: bool = False) -> None:
-        module.register_forward_hook(lambda _, x, y: seen.update({name: x[0] if of_input else y}))
-
-    keep("embedding", model.model.embed_tokens)
-    for index, layer in enumerate(model.model.layers):
-        for role in "qkv":
-            keep(f"{index}.{role}", getattr(layer.self_attn, f"{role}_proj"))
-        keep(f"{index}.attn", layer.self_attn.o_proj)
-        keep(f"{index}.post_attn", layer.post_attention_layernorm, of_input=True)
-        keep(f"{index}.ffn", layer.mlp)
-        keep(f"{index}.post_ffn", layer)
+def named_as_dumps(trace: Entries, layers: int) -> Entries:
+    seen = {"embedding": trace["model.embed_tokens"]}
+    for index in range(layers):
+        seen |= {f"{index}.{name}": trace[f"model.layers.{index}{tap}"] for name, tap in DUMPED.items()}
+    return {name: rows[None] for name, rows in seen.items()}
 
 
 @torch.inference_mode()
 def record_taps(case: Tapped, scratch: Path) -> Taps:
-    model, seen = load(for_transformers(case.model, scratch / "plain"), torch.float32), {}
-    attach(model, seen)
+    model = load_transformers(for_transformers(case.model, scratch / "plain"), torch.float32)
     rounding = case.rounding and Rounding(model, case, stored_entries(case.model, scratch / "stored"))
     for seed in range(PROMPTS_TO_TRY):
         tokens = np.random.PCG64(seed).random_raw(case.model.prompt_tokens) % model.config.vocab_size
@@ -81,6 +83,8 @@ def record_taps(case: Tapped, scratch: Path) -> Taps:
             break
     else:
         raise SystemExit(f"in every prompt tried, {case.model.name} has an input that could round either way")
+    record(model, tokens, scratch / "trace.safetensors")
+    seen = named_as_dumps(load_file(scratch / "trace.safetensors"), len(model.model.layers))
     for index in range(len(model.model.layers)):
         seen[f"{index}.logits"] = model.lm_head(model.model.norm(seen[f"{index}.post_ffn"]))[0, -1]
     digest = np.array(checkpoint_digest(case.model.write(scratch / "model")))

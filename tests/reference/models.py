@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 
 from bench.schemes import Scheme
@@ -48,12 +47,3 @@ def for_transformers(case: Tiny, folder: Path) -> Path:
     replace(case, scheme=None, shards=1).write(folder)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return folder
-
-
-def load(folder: Path, dtype: torch.dtype, **options: object) -> torch.nn.Module:
-    has_vision = transformers.AutoConfig.from_pretrained(folder).model_type == "mistral3"
-    kind = transformers.AutoModelForImageTextToText if has_vision else transformers.AutoModelForCausalLM
-    model, loading = kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **options)
-    if loading["missing_keys"]:
-        raise SystemExit(f"transformers misses {sorted(loading['missing_keys'])} in {folder}")
-    return model

@@ -3,7 +3,7 @@
 From the repository's root:
 
 pip install -r tests/reference/requirements.txt
-python -m tests.reference.real_precision [MODEL]
+PYTHONPATH=python python -m tests.reference.real_precision [MODEL]
 """
 
 import argparse

@@ -3,7 +3,7 @@
 From the repository's root:
 
 pip install -r tests/reference/requirements.txt
-python -m tests.reference.real_quantised [MODEL]
+PYTHONPATH=python python -m tests.reference.real_quantised [MODEL]
 """
 
 import argparse
@@ -25,11 +25,12 @@ from safetensors.torch import load_file, save_file
 from bench.report import table
 from bench.schemes import SCHEMES, Scheme, config_group
 from bench.storage import Nvfp4, Storage
+from telquel.reference._loading import load_transformers
 
 from .cases import TOLERANCE
 from .edits import edit_config
 from .makers import Entries
-from .models import dequantised, load
+from .models import dequantised
 
 FORMATS = {"FP8, per channel": "ct-fp8-channel", "int4, groups of 32": "ct-int4-g32", "NVFP4": "ct-nvfp4"}
 QUESTION = "What is the capital of France, and what is it known for?"
@@ -111,7 +112,7 @@ def main() -> None:
             plain = save(
                 dequantised(entries, scheme, from_maker=True), snapshot, Path(scratch) / "dequantised"
             )
-            model = load(plain, torch.float32)
+            model = load_transformers(plain, torch.float32)
             error, _ = compare(model, prompt, generate(args.telquel, folder, prompt, "f32")[1])
             text, records = generate(args.telquel, folder, prompt, "auto")
             _, agreed = compare(model, prompt, records)

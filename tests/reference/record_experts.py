@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.nn import Module
 
 from bench.tensors import CSA
+from telquel.reference._loading import load_transformers
 
 from .ablations import ablations_of, parts
 from .cases import Tiny
 from .experts import DEEPSEEK, PICK_MARGIN, POSITIONS, MixtureTrace
 from .exports import plain_folder, require_loads_directly, require_saved_alike
-from .models import load
 from .traces import checkpoint_digest, kl_by_position
 
 TOP_K = 6
@@ -108,7 +108,7 @@ def ablated(model: Module) -> Iterator[tuple[str, Module]]:
 def load_twice(case: Tiny, scratch: Path) -> list[Module]:
     """In float32 and in bfloat16."""
     folder = plain_folder(case, scratch / "plain")
-    return [load(folder, dtype, experts_implementation="eager") for dtype in (torch.float32, torch.bfloat16)]
+    return [load_transformers(folder, dtype) for dtype in (torch.float32, torch.bfloat16)]
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """Rewrites the expected traces from transformers. From the repository's root:
 
 pip install -r tests/reference/requirements.txt
-python -m tests.reference.regenerate [CASE ...]
+PYTHONPATH=python python -m tests.reference.regenerate [CASE ...]
 """
 
 import argparse
@@ -16,12 +16,13 @@ from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 from bench.tensors import with_defaults
+from telquel.reference._loading import load_transformers
 
 from . import cases
 from .cases import REAL, Real, Tiny
 from .experts import MIXTURES, ROUNDED
 from .hooks import record_taps
-from .models import for_transformers, load
+from .models import for_transformers
 from .published_rounding import record_rounded
 from .quantised import QUANTISED
 from .record_experts import record_mixture
@@ -47,7 +48,7 @@ TEXT = (
 @torch.inference_mode()
 def logprobs(folder: Path, tokens: NDArray[np.uint16], dtype: torch.dtype) -> NDArray[np.float32]:
     """Prefills, then decodes the last STEPS tokens one by one. Returns [1 + STEPS, vocabulary]."""
-    model = load(folder, dtype)
+    model = load_transformers(folder, dtype)
     ids = torch.from_numpy(tokens.astype(np.int64))[None]
     cache, rows = None, []
     for step in ids.split([len(tokens) - STEPS] + [1] * STEPS, dim=1):

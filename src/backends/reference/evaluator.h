@@ -13,6 +13,9 @@ using Table = std::vector<Row>;  // a value, or a page of a log
 
 double dot(const float* a, const float* b, int64_t count);
 
+// Each expert's score, before any bias.
+std::vector<double> score(Route::Scoring scoring, const Row& logits);
+
 // The numbers of the `count` highest scores, best first. Of equals the earlier wins, and NaN loses.
 std::vector<int64_t> best_of(std::vector<double> scores, int64_t count);
 

@@ -90,6 +90,14 @@ Table apply(const Experts& op, const Expert& expert, const Table& inputs, const 
   return project(expert.down, hidden);
 }
 
+}  // namespace
+
+double dot(const float* a, const float* b, int64_t count) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
+  return sum;
+}
+
 std::vector<double> score(Route::Scoring scoring, const Row& logits) {
   const double highest = std::ranges::max(logits);
   double total = 0;
@@ -100,14 +108,6 @@ std::vector<double> score(Route::Scoring scoring, const Row& logits) {
     scores.push_back(scoring == Route::kSoftmax ? std::exp(logit - highest) / total : std::sqrt(softplus));
   }
   return scores;
-}
-
-}  // namespace
-
-double dot(const float* a, const float* b, int64_t count) {
-  double sum = 0;
-  for (int64_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
-  return sum;
 }
 
 std::vector<int64_t> best_of(std::vector<double> scores, int64_t count) {

@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/glob.h"
 #include "cli/run/numpy.h"
-#include "cli/run/oracle.h"
 #include "cli/terminal.h"
+#include "verify/distribution.h"
 
 namespace telquel::cli {
 namespace {
@@ -134,7 +134,7 @@ void Dumps::finish(int64_t prompt_size, std::span<const float> logits) const {
   }
   if (top_k_ == 0) return;
   std::string lines = "[TopK Prefill]\n";
-  for (const RankedToken& token : best_tokens(logits, top_k_))
+  for (const verify::RankedToken& token : verify::best_tokens(logits, top_k_))
     lines += fmt::format("  {}: {:.6f}\n", token.id, token.logit);
   print_to(stdout, lines);
 }

@@ -8,32 +8,19 @@
 #include "chat/json_value.h"
 #include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
-#include "cli/parse.h"
+#include "cli/ids.h"
 #include "cli/run/dumps.h"
 #include "cli/run/environment.h"
-#include "cli/run/oracle.h"
+#include "cli/run/tap_file.h"
 #include "cli/run/timing.h"
 #include "cli/terminal.h"
 #include "telquel/model.h"
+#include "verify/oracle.h"
 
 namespace telquel::cli {
 namespace {
 
 constexpr int64_t kUnsetLength = INT64_MAX;
-
-std::vector<TokenId> parse_ids(std::string_view text) {
-  std::vector<TokenId> ids;
-  for (const std::string_view word : split(text, ", \t\r\n")) {
-    const std::optional<TokenId> id = parse_number<TokenId>(word);
-    if (!id && word.find_first_not_of("0123456789") == std::string_view::npos) {
-      fail(ErrorCode::kInvalidArgument, "token id {} is out of range", quote(word));
-    }
-    if (!id)
-      throw UsageError(fmt::format("--ids takes whole numbers separated by commas, not {}", quote(word)));
-    ids.push_back(*id);
-  }
-  return ids;
-}
 
 std::string read_schema(const std::string& given) {
   const size_t first = given.find_first_not_of(" \t\r\n");
@@ -82,9 +69,11 @@ class Run final : public Command {
     require_model(model_);
     complete_model_options();
     std::optional<std::vector<TokenId>> given_ids = read_inputs();
-    const Model model(model_, options_);
-    dumps_.check_layers(model);
-    generate(model, given_ids ? std::move(*given_ids) : encode(model));
+    const std::optional<std::string> given_text = given_ids ? std::nullopt : prompt_;
+    tap_file_.check(model_, options_);
+    verify::Sequence sequence = load_and_generate(std::move(given_ids));
+    if (!chat_) sequence.text = given_text;
+    tap_file_.write(model_, options_, sequence);
     return 0;
   }
 
@@ -99,6 +88,7 @@ class Run final : public Command {
     flags.integer("--oracle-topk", oracle_top_k_, 0, INT32_MAX, "Tokens per oracle record (20)");
     flags.text("--force-decode-from-oracle", "FILE", forced_file_,
                "Feed an oracle file's tokens instead of sampling");
+    tap_file_.declare(flags);
     dumps_.declare(flags);
     timing_.declare(flags);
   }
@@ -127,12 +117,12 @@ class Run final : public Command {
   // Everything is read before the model loads, and before any output replaces a file. Returns the prompt
   // if it was given as ids.
   std::optional<std::vector<TokenId>> read_inputs() {
-    if (!forced_file_.empty()) generate_.forced = read_oracle_inputs(forced_file_);
+    if (!forced_file_.empty()) generate_.forced = verify::read_oracle_inputs(forced_file_);
     if (schema_) generate_.json_schema = read_schema(*schema_);
     default_length_ = generate_.max_tokens == kUnsetLength && !generate_.forced;
     if (default_length_) generate_.max_tokens = GenerateOptions().max_tokens;
     if (prefill_only_ || generate_.max_tokens < 0) generate_.max_tokens = 0;
-    if (!prompt_file_.empty()) return read_oracle_prompt(prompt_file_);
+    if (!prompt_file_.empty()) return verify::read_oracle_prompt(prompt_file_);
     if (ids_) return parse_ids(*ids_);
     if (!prompt_ && is_terminal(stdin)) throw UsageError("give a prompt with --prompt, or pipe one in");
     if (!prompt_) prompt_ = read_standard_input();
@@ -149,8 +139,20 @@ class Run final : public Command {
     return model.encode(conversation);
   }
 
-  void generate(const Model& model, const std::vector<TokenId>& prompt) {
-    std::optional<OracleWriter> oracle;
+  verify::Sequence load_and_generate(std::optional<std::vector<TokenId>> given_ids) {
+    const Model model(model_, options_);
+    dumps_.check_layers(model);
+    std::vector<TokenId> ids = given_ids ? std::move(*given_ids) : encode(model);
+    const int64_t prompt_tokens = std::ssize(ids);
+    for (const TokenId id : generate(model, ids)) {
+      if (std::ssize(ids) < model.context()) ids.push_back(id);
+    }
+    return {std::move(ids), prompt_tokens};
+  }
+
+  // Returns the reply.
+  std::vector<TokenId> generate(const Model& model, const std::vector<TokenId>& prompt) {
+    std::optional<verify::OracleWriter> oracle;
     if (!oracle_file_.empty()) oracle.emplace(oracle_file_, prompt, model.context(), oracle_top_k_);
     generate_.on_tap = [&](std::string_view name, int64_t position, std::span<const float> values) {
       if (position < std::ssize(prompt)) dumps_.add(name, values);
@@ -171,12 +173,14 @@ class Run final : public Command {
     timing_.start(model, std::ssize(prompt), generate_);
     Generation generation = model.generate(prompt, generate_);
     print_notes();
+    std::vector<TokenId> reply;
     int64_t count = 0;
     for (;; ++count) {
       timing_.resume();
       const std::optional<Token> token = generation.next();
       timing_.pause();
       if (!token) break;
+      reply.push_back(token->id);
       if (oracle) oracle->add_token(token->id);
       if (timing_.replaces_text()) continue;
       print_untrusted(model.has_tokenizer() ? token->text
@@ -185,6 +189,7 @@ class Run final : public Command {
     if (count > 0 && !timing_.replaces_text()) print_to(stdout, "\n");
     if (oracle) oracle->commit();
     timing_.finish(count, describe(generation.drafts()).append(remark(generation.finish_reason())));
+    return reply;
   }
 
   // Sampling from such logits is an error. These runs do not sample, and may be hunting for the cause.
@@ -207,6 +212,7 @@ class Run final : public Command {
   GenerateOptions generate_;
   std::optional<SpeculationOptions> speculation_;
   std::vector<std::string> notes_;
+  TapFile tap_file_;
   Dumps dumps_;
   Timing timing_;
   std::optional<std::string> prompt_;

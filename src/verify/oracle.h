@@ -6,25 +6,19 @@
 #include <vector>
 
 #include "base/file.h"
-#include "telquel/types.h"
+#include "verify/trace.h"
 
 // Oracle files: the best tokens after each position of a run, as JSON lines (docs/command-line.md).
 
-namespace telquel::cli {
+namespace telquel::verify {
 
 std::vector<TokenId> read_oracle_prompt(const Path& path);
 
 // The token fed at each decode step.
 std::vector<TokenId> read_oracle_inputs(const Path& path);
 
-struct RankedToken {
-  TokenId id;
-  float logit;
-  double logprob;
-};
-
-// Best first; ties go to the lowest id.
-std::vector<RankedToken> best_tokens(std::span<const float> logits, int64_t count);
+// The whole file: the prompt, the tokens fed, and what was predicted after each.
+Trace read_oracle(const Path& path);
 
 class OracleWriter {
  public:
@@ -47,4 +41,4 @@ class OracleWriter {
   std::deque<std::string> rankings_;
 };
 
-}  // namespace telquel::cli
+}  // namespace telquel::verify

@@ -1,0 +1,34 @@
+#include "cli/run/tap_file.h"
+
+#include "verify/recorder.h"
+
+namespace telquel::cli {
+
+void TapFile::declare(Flags& flags) {
+  flags.text("--taps", "FILE", path_, "Write the ids, activations and logits as a .safetensors trace");
+  flags.repeated("--tap", "GLOB", "Only these activations, as in '*.layers.#' or '*.3.*'; may be repeated",
+                 [this](const std::string& pattern) { patterns_.push_back(pattern); });
+}
+
+ModelOptions TapFile::with_taps(ModelOptions options) const {
+  options.taps = patterns_.empty() ? std::vector<std::string>{"*"} : patterns_;
+  options.reporter.log = {};  // the run itself says it all
+  return options;
+}
+
+void TapFile::check(const std::string& model, const ModelOptions& options) const {
+  if (!path_ && !patterns_.empty()) throw UsageError("--tap needs --taps");
+  if (!path_) return;
+  if (path_->empty()) throw UsageError("--taps needs a file");
+  OutputFile(*path_).seek(0);
+  ModelOptions tapped = with_taps(options);
+  tapped.batch_size = 1;
+  const Runtime knows_the_names(model, tapped);
+}
+
+void TapFile::write(const std::string& model, const ModelOptions& options,
+                    const verify::Sequence& sequence) const {
+  if (path_) verify::write_trace(model, with_taps(options), sequence, *path_);
+}
+
+}  // namespace telquel::cli

@@ -1,0 +1,233 @@
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "engine/find_tokenizer.h"
+#include "verify/site.h"
+#include "verify/verify.h"
+
+namespace telquel::verify {
+namespace {
+
+// A model can be very sensitive in one direction, which a single random disturbance may miss. So an error
+// that is only a few times its tolerance has to outlast several.
+constexpr int kMostRounds = 6;
+constexpr double kBeyondDoubt = 10;
+
+class Verification {
+ public:
+  Verification(std::string_view model, const ModelOptions& options, const Trace& reference,
+               const VerifyOptions& how)
+      : reference_(reference),
+        how_(how),
+        result_{.checked = {std::string(model)},
+                .reference = {reference.name, reference.producer},
+                .ids = reference.sequence.ids,
+                .isolated = how.isolate},
+        stepper_(model, options, std::ssize(result_.ids), kCopies, [&](Program& program) {
+          choose_arithmetic(program, options);
+          rewrite(program);
+        }) {
+    stepper_.check(result_.ids, reference.name);
+    result_.tokenizer = tokenizer_for(stepper_.runtime().checkpoint(), options);
+    check_tokenization();
+  }
+
+  Comparison run() {
+    stepper_.runtime().warn_of_unused_overrides();
+    result_.checked.description = "telquel, " + stepper_.runtime().device().describe(stepper_.program());
+    for (int round = 0; round < kMostRounds; ++round) {
+      run_round();
+      collect_findings();
+      const Finding* first = result_.first_divergence();
+      if (first == nullptr || first->worst.error > kBeyondDoubt * first->tolerance) break;
+      stepper_.restart();
+      for (Site& site : sites_) site.next_round();
+    }
+    add_notes();
+    return std::move(result_);
+  }
+
+ private:
+  void run_round() {
+    const std::span<const TokenId> ids = result_.ids;
+    for (int64_t done = 0; done < std::ssize(ids);) {
+      if (how_.progress) how_.progress(done, std::ssize(ids));
+      const std::span<const TokenId> chunk = stepper_.chunk_of(ids.subspan(done));
+      for (const Site& site : sites_) site.feed(done, std::ssize(chunk), inputs_);
+      stepper_.step(chunk, inputs_);
+      for (Site& site : sites_) site.compare(stepper_, done, std::ssize(chunk));
+      for (const int64_t end = done + std::ssize(chunk); done < end; ++done) {
+        if (const std::optional<Distribution> prediction = reference_.prediction(done))
+          logits_->compare_logits(stepper_, done, *prediction, result_);
+      }
+    }
+    if (how_.progress) how_.progress(std::ssize(ids), std::ssize(ids));
+  }
+
+  void choose_arithmetic(const Program& program, const ModelOptions& options) {
+    result_.checked.arithmetic = arithmetic_of(program, options);
+    result_.reference.arithmetic = reference_.arithmetic.value_or(arithmetic_of(program, {}));
+  }
+
+  // Each value is followed by a product with factors from the host, or else replaced by the host's rows.
+  void rewrite(Program& program) {
+    const std::vector<Tap> taps = list_taps(program);
+    match_taps(program, taps);
+    check_same_model(taps, program.vocabulary());
+    const Rounding rounding = rounding_between(result_.checked.arithmetic, result_.reference.arithmetic);
+    std::vector<double> noise(program.values.size(), rounding.anywhere);
+    for (const Node& node : program.nodes) {
+      if (is_any_of<Linear, Experts>(node.op))
+        noise[node.inputs[0]] = std::hypot(rounding.anywhere, rounding.matrix_inputs);
+    }
+
+    std::vector<ValueId> stand_ins(program.values.size());
+    std::iota(stand_ins.begin(), stand_ins.end(), 0);
+    auto tap = taps.begin();
+    for (Node& node : std::exchange(program.nodes, {})) {
+      for (ValueId& input : node.inputs) input = stand_ins[input];
+      if (tap == taps.end() || node.output != tap->value) {
+        program.nodes.push_back(std::move(node));
+        continue;
+      }
+      Site& site = sites_.emplace_back(*tap, traced(*tap), noise[tap->value]);
+      stand_ins[tap->value] =
+          site.emit(program, std::move(node), std::ssize(result_.ids), how_.isolate, inputs_);
+      ++tap;
+    }
+    logits_ = &*std::ranges::find(sites_, Tap::kLogits, [](const Site& site) { return site.tap().kind; });
+    program.values[program.logits].kept = reference_.has_predictions();
+  }
+
+  // A tap goes by its name, or else is the input of a module that the reference has.
+  void match_taps(const Program& program, std::span<const Tap> taps) {
+    // Checkpoints may leave out the start of their modules' paths, such as "transformer.".
+    std::string prefix;
+    const auto ends_alike = [&](const TracedTap& tap) { return tap.name.ends_with("." + taps[0].name); };
+    const auto longer = std::ranges::find_if(reference_.taps, ends_alike);
+    if (reference_.find(taps[0].name) == nullptr && longer != reference_.taps.end())
+      prefix = longer->name.substr(0, longer->name.size() - taps[0].name.size());
+
+    matches_.resize(program.values.size());
+    for (const Tap& tap : taps) {
+      if (tap.kind != Tap::kLogits) matches_[tap.value] = reference_.find(prefix + tap.name);
+    }
+    for (const Node& node : program.nodes) {
+      if (is_any_of<Linear, Norm>(node.op) && matches_[node.inputs[0]] == nullptr)
+        matches_[node.inputs[0]] = reference_.find(prefix + program.values[node.output].name + ":input");
+    }
+  }
+
+  const TracedTap* traced(const Tap& tap) const { return matches_[tap.value]; }
+
+  void check_same_model(std::span<const Tap> taps, int64_t vocabulary) const {
+    if (reference_.logits && reference_.logits->values->width != vocabulary)
+      fail_for_model(
+          fmt::format("it has {} logits, and this one has {}", reference_.logits->values->width, vocabulary));
+    for (const auto& [position, ranking] : reference_.rankings) {
+      const TokenId highest = std::ranges::max(ranking, {}, &RankedToken::id).id;
+      if (highest >= vocabulary)
+        fail_for_model(fmt::format("it ranks token {}, and this one has only {}", highest, vocabulary));
+    }
+    if (const TracedTap* first = traced(taps[0]);
+        first != nullptr && first->values && first->values->width != taps[0].width)
+      fail_for_model(fmt::format("its {} is {} wide, and this one's is {}", first->name, first->values->width,
+                                 taps[0].width));
+    if (reference_.has_predictions() ||
+        std::ranges::any_of(taps, [&](const Tap& tap) { return traced(tap); }))
+      return;
+    fail(ErrorCode::kBadFile, "{} has no logits, and none of this model's taps, which have names such as {}",
+         reference_.name, taps[0].name);
+  }
+
+  [[noreturn]] void fail_for_model(const std::string& sign) const {
+    fail(ErrorCode::kInvalidArgument, "{} is from another model{}: {}", reference_.name, recorded_from(),
+         sign);
+  }
+
+  std::string recorded_from() const {
+    return reference_.model.empty() ? "" : fmt::format(" ({})", quote(reference_.model));
+  }
+
+  void check_tokenization() {
+    const Sequence& sequence = reference_.sequence;
+    if (!sequence.text) return;
+    if (!result_.tokenizer) {
+      result_.notes.emplace_back("The model has no tokenizer, so the trace's text was not checked.");
+      return;
+    }
+    EncodeOptions options = result_.tokenizer->prompt_options();
+    options.add_special = options.add_special && sequence.add_special_tokens;
+    result_.tokenization = compare_ids(result_.tokenizer->encode(*sequence.text, options),
+                                       std::span(sequence.ids).first(sequence.prompt_tokens));
+  }
+
+  void collect_findings() {
+    result_.findings.clear();
+    std::vector<std::string> unchecked;
+    for (const Site& site : sites_) {
+      std::vector<Finding> findings = site.findings();
+      if (findings.empty()) unchecked.push_back(site.tap().name);
+      for (Finding& finding : findings) {
+        finding.unchecked = std::exchange(unchecked, {});
+        result_.findings.push_back(std::move(finding));
+      }
+    }
+    if (result_.findings.empty())
+      fail(ErrorCode::kBadFile, "{} has no rows at the positions where this model computes its taps",
+           reference_.name);
+  }
+
+  void add_notes() {
+    std::vector<std::string>& notes = result_.notes;
+    if (!reference_.arithmetic) {
+      notes.push_back(
+          fmt::format("The file does not show its precision, so it is taken to be {}; "
+                      "--reference-precision says otherwise.",
+                      name_of(result_.reference.arithmetic)));
+    }
+    if (!reference_.has_predictions()) notes.emplace_back("The reference has no logits.");
+    const auto is_known = [&](const TracedTap& tap) { return std::ranges::count(matches_, &tap) > 0; };
+    if (const auto stranger = std::ranges::find_if_not(reference_.taps, is_known);
+        stranger != reference_.taps.end()) {
+      notes.push_back(
+          fmt::format("The model has no op for {} of the reference's {} taps, such as {}.",
+                      std::ssize(reference_.taps) - std::ranges::count_if(reference_.taps, is_known),
+                      reference_.taps.size(), quote(stranger->name)));
+    }
+    const Finding* first = result_.first_divergence();
+    if (first == nullptr) return;
+    if (first->tap == sites_[0].tap().name) {
+      notes.push_back(fmt::format("Even the embeddings differ, so the reference may be from another model{}.",
+                                  recorded_from()));
+    }
+    if (!how_.isolate && !reference_.taps.empty() && first->worst.error <= kBeyondDoubt * first->tolerance)
+      notes.emplace_back("The error is small, and may have begun in an earlier op; --isolate shows that.");
+    if (first->measure != Finding::kPicks && std::ranges::any_of(sites_, [](const Site& site) {
+          return site.tap().picks() && !site.is_forced();
+        })) {
+      notes.emplace_back(
+          "Not all of the reference's picks could be forced, so a near tie may have gone the other way.");
+    }
+  }
+
+  const Trace& reference_;
+  const VerifyOptions& how_;
+  Comparison result_;
+  std::vector<const TracedTap*> matches_;  // by value
+  std::vector<Site> sites_;
+  Site* logits_ = nullptr;
+  std::vector<std::vector<float>> inputs_;  // by slot
+  Stepper stepper_;                         // last, as constructing it fills the others
+};
+
+}  // namespace
+
+Comparison verify_against(std::string_view model, const ModelOptions& options, const Trace& reference,
+                          const VerifyOptions& how) {
+  return Verification(model, options, reference, how).run();
+}
+
+}  // namespace telquel::verify

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "program/program.h"
+#include "telquel/options.h"
+
+namespace telquel::verify {
+
+// The coarsest numbers that an engine computes with. The last two are bf16 with 8-bit inputs to matrices.
+enum class Arithmetic { kF32, kF16, kBf16, kInt8, kFp8 };
+
+inline constexpr std::string_view kArithmeticNames = "f32|f16|bf16|int8|fp8";
+
+std::string_view name_of(Arithmetic arithmetic);
+std::optional<Arithmetic> find_arithmetic(std::string_view name);
+
+// What telquel runs this program in.
+Arithmetic arithmetic_of(const Program& program, const ModelOptions& options);
+
+// How much rounding changes a number: a root mean square, relative to the number.
+struct Rounding {
+  double anywhere;
+  double matrix_inputs = 0;  // besides
+};
+
+Rounding rounding_of(Arithmetic arithmetic);
+// Between two engines that round independently.
+Rounding rounding_between(Arithmetic a, Arithmetic b);
+
+}  // namespace telquel::verify

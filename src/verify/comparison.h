@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cmath>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/tokenizer.h"
+#include "verify/trace.h"
+
+// The result of holding a *checked* side to a *reference*.
+
+namespace telquel::verify {
+
+// |a - b| / max(|a|, |b|), in Euclidean lengths. Infinite if a number is not finite.
+double relative_error(std::span<const float> a, std::span<const float> b);
+
+// One tap's errors.
+struct Finding {
+  enum Measure {
+    kValues,    // relative_error
+    kPicks,     // where the picks differ, how far they were from a tie; see margin_of
+    kLogprobs,  // logprob_error
+  };
+  struct Sample {
+    int32_t position;
+    float error;
+  };
+
+  std::string tap;
+  std::string op;  // empty if unknown
+  int32_t layer;   // -1 before and after the layers
+  Measure measure;
+  double tolerance = 0;
+  std::vector<std::string> unchecked;  // taps just before this one, which the reference lacks
+
+  std::vector<Sample> samples;  // by position
+  Sample worst{-1, -1};         // the first of the largest
+  std::string detail;           // about the worst
+  int64_t flips = 0;            // positions whose picks differ
+
+  // `describe` is called only for a new worst error.
+  void add(int64_t position, double error, const auto& describe) {
+    const Sample& sample = samples.emplace_back(
+        Sample{static_cast<int32_t>(position), std::isnan(error) ? INFINITY : static_cast<float>(error)});
+    if (sample.error <= worst.error) return;
+    worst = sample;
+    detail = describe();
+  }
+  void add_values(int64_t position, std::span<const float> checked, std::span<const float> reference);
+  // `margin` counts only if they differ. Returns whether they do.
+  bool add_picks(int64_t position, std::span<const float> checked, std::span<const float> reference,
+                 double margin);
+  // For a tap that cannot be compared at all.
+  void add_misfit(int64_t position, const std::string& reason);
+
+  bool diverges() const { return worst.error > tolerance; }
+  std::optional<Sample> first_excess() const;
+  double mean_error() const;
+};
+
+std::string describe_widths(int64_t checked, int64_t reference);
+
+struct Prediction {
+  int64_t position;
+  double error;
+  double kl;
+  bool agrees;  // on the best token, or on one that is tied with it
+  std::vector<RankedToken> checked_best;
+  std::vector<RankedToken> reference_best;
+};
+
+struct PredictionSummary {
+  double mean_kl = 0;
+  double most_kl = 0;
+  double agreement = 0;  // a share of the positions
+};
+
+struct Side {
+  std::string name;
+  std::string description;
+  Arithmetic arithmetic;
+};
+
+struct Tokenization {
+  std::optional<int64_t> first_difference;
+  std::optional<TokenId> checked;  // there; none if its ids have ended
+  std::optional<TokenId> reference;
+};
+
+Tokenization compare_ids(std::span<const TokenId> checked, std::span<const TokenId> reference);
+
+struct Comparison {
+  Side checked;
+  Side reference;
+  std::vector<TokenId> ids;
+  bool isolated = false;
+  std::optional<Tokenization> tokenization;
+  std::vector<Finding> findings;  // in the order of computing
+  std::vector<Prediction> predictions;
+  std::vector<std::string> notes;
+  std::shared_ptr<const Tokenizer> tokenizer;  // may be null
+
+  void add_prediction(Finding& finding, int64_t position, const Distribution& ours,
+                      const Distribution& theirs);
+
+  const Finding* first_divergence() const;
+  bool tokenizes_alike() const { return !tokenization || !tokenization->first_difference; }
+  bool matches() const { return first_divergence() == nullptr && tokenizes_alike(); }
+  PredictionSummary summary() const;
+};
+
+}  // namespace telquel::verify

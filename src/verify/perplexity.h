@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "verify/stepper.h"
+
+namespace telquel::verify {
+
+struct NamedModel {
+  std::string name;
+  ModelOptions options;
+};
+
+struct Windows {
+  std::optional<int64_t> length;  // tokens, with any BOS
+  std::optional<int64_t> stride;  // from the start of one window to the start of the next
+  int64_t most = INT64_MAX;
+};
+
+// The mean of a series, and its standard error.
+class Mean {
+ public:
+  void add(double value);
+  int64_t count() const { return count_; }
+  double value() const { return mean_; }
+  double error() const;
+
+ private:
+  int64_t count_ = 0;
+  double mean_ = 0;
+  double squares_ = 0;  // of the distances from the mean
+};
+
+// Each mean is over the scored tokens, and losses and divergences are in nats.
+struct Scores {
+  int64_t window;
+  int64_t stride;
+  int64_t windows;
+  Mean loss;
+
+  // With a baseline.
+  Mean baseline_loss;
+  Mean added_loss;
+  Mean kl;  // KL(baseline || model)
+  Mean agreement;
+  std::vector<float> kls;  // ascending
+};
+
+// Each window starts afresh, with the BOS token if the model has one, and scores the tokens that no earlier
+// window has. `origin` names the text in messages.
+Scores score_text(const NamedModel& model, const std::optional<NamedModel>& baseline, std::string_view text,
+                  std::string_view origin, const Windows& windows, const Progress& progress);
+
+}  // namespace telquel::verify

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "verify/stepper.h"
+#include "verify/trace.h"
+
+namespace telquel::verify {
+
+// These run the sequence, and record its logits, its picks and the activations that options.taps names.
+
+void write_trace(std::string_view model, const ModelOptions& options, const Sequence& sequence,
+                 const Path& path);
+
+// Into memory.
+Trace record_trace(std::string_view model, const ModelOptions& options, const Sequence& sequence,
+                   const Progress& progress);
+
+}  // namespace telquel::verify
