@@ -18,3 +18,9 @@ option(TELQUEL_SERVER "Build `telquel serve`, which needs Boost's headers" ${Boo
 if(TELQUEL_SERVER)
   find_package(Boost 1.74 REQUIRED CONFIG)
 endif()
+
+find_package(MPI QUIET COMPONENTS C)
+option(TELQUEL_MPI "Let the command run on several machines, under mpirun" ${MPI_C_FOUND})
+if(TELQUEL_MPI)
+  find_package(MPI REQUIRED COMPONENTS C)
+endif()

@@ -13,6 +13,8 @@
 
 namespace telquel {
 
+class Cluster;
+
 enum class Precision {
   kAuto,  // stored weights and f32 sums; matrix inputs and the cache may be 16-bit unless the checkpoint is
           // F32
@@ -30,8 +32,14 @@ struct SpeculationOptions {
 };
 
 struct ModelOptions {
-  std::string devices = "cpu";  // or "reference", the slow and plain one
-  std::string isa = "auto";     // or "avx512", "avx2", "neon", "portable"
+  // A list such as "vulkan:0,vulkan:1,cpu", which share the layers in that order. "auto" is every discrete
+  // GPU and then the CPU, and "reference" is the slow and plain back end.
+  std::string devices = "auto";
+  std::vector<int64_t> split;   // the layers of each device; empty: by their free memory
+  bool experts_on_cpu = false;  // wherever the rest of their layers are
+  // Multiplies prompts on a GPU's matrix units. That is faster, but a token's bits then depend on its batch.
+  bool cooperative_matrices = false;
+  std::string isa = "auto";  // or "avx512", "avx2", "neon", "portable"
   Precision precision = Precision::kAuto;
   // Rounds the inputs of FP8 matrices to FP8, as the checkpoint was calibrated. Less exact, and no faster.
   bool fp8_activations = false;
@@ -58,6 +66,7 @@ struct ModelOptions {
   std::vector<std::string> taps;
   SpeculationOptions speculation;
   Reporter reporter;
+  Cluster* cluster = nullptr;  // for the telquel command alone, under mpirun
 };
 
 // What is not set comes from the model's generation_config.json. They apply in this order.

@@ -21,6 +21,9 @@ class ModelOptions(TypedDict, total=False):
     parallel: int | None
     precision: Literal["auto", "f32", "int8"] | None
     devices: str | None
+    split: Sequence[int] | None
+    experts_on_cpu: bool | None
+    cooperative_matrices: bool | None
     isa: str | None
     fp8_activations: bool | None
     published_rounding: bool | None

@@ -141,6 +141,10 @@ ModelOptions NamedOptions::for_model() const {
   read.integer("parallel", options.parallel);
   options.precision = read_precision(read["precision"]);
   read.text("devices", options.devices);
+  for (const Place& count : read["split"].items())
+    options.split.push_back(count.integer(0, INT32_MAX).value_or(0));
+  read.flag("experts_on_cpu", options.experts_on_cpu);
+  read.flag("cooperative_matrices", options.cooperative_matrices);
   read.text("isa", options.isa);
   read.flag("fp8_activations", options.fp8_activations);
   read.flag("published_rounding", options.published_rounding);

@@ -55,6 +55,8 @@ class Bench final : public Command {
   telquel bench --machine)");
   }
 
+  std::optional<Loading> loading() override { return Loading{model_, options_}; }
+
   int run() override {
     machine_ ? measure_machine() : measure_model();
     return 0;
@@ -124,7 +126,7 @@ class Bench final : public Command {
       results.push_back({
           {"model_filename", model_},
           {"cpu_info", cpu_name()},
-          {"kernels", runtime.device().describe(runtime.program())},
+          {"kernels", runtime.deployment().describe()},
           {"n_threads", runtime.threads()},
           {"n_batch", runtime.limits().rows},
           {"n_parallel", test.sequences},
@@ -136,7 +138,8 @@ class Bench final : public Command {
           {"samples_ts", rates},
           {"weight_bytes", cost.weight_bytes},
           {"bytes_per_token", cost.bytes_per_token},
-          {"cache_bytes", test.sequences * runtime.cache_bytes(test.depth + test.prompt + test.generated)},
+          {"cache_bytes",
+           test.sequences * runtime.deployment().cache_bytes(test.depth + test.prompt + test.generated)},
           {"flops_per_token", cost.flops_per_token},
       });
     }

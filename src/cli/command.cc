@@ -29,8 +29,23 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
   flags.integer("-t,--threads", options.threads, 1, 4096,
                 "Default: one per physical core, within the cgroup quota");
   flags.integer("-b,--batch-size", options.batch_size, 1, 1 << 16, "Tokens per step (512)");
-  flags.choice("--devices", options.devices, {"cpu", "reference"},
-               "reference is slow, plain and exact (cpu)");
+  flags.text("--devices", "LIST", options.devices,
+             "Of cpu, vulkan:N and reference; auto is discrete GPUs, then the CPU (auto)");
+  flags.value("--split", "N,N", "The layers of each device. Default: by their free memory",
+              [&options](const std::string& list) {
+                options.split.clear();
+                for (const std::string_view count : split(list, ", "))
+                  options.split.push_back(Flags::parse_integer("--split", count, 0, INT32_MAX));
+                if (options.split.empty()) throw UsageError("--split needs a number for each device");
+              });
+  flags.value("--experts", "cpu|layer", "Where routed experts are kept and computed (with their layer)",
+              [&options](const std::string& place) {
+                if (place != "cpu" && place != "layer")
+                  throw UsageError(fmt::format("--experts must be cpu or layer, not {}", quote(place)));
+                options.experts_on_cpu = place == "cpu";
+              });
+  flags.flag("--cooperative-matrices", options.cooperative_matrices,
+             "Use a GPU's matrix units; a token's bits then depend on its batch");
   flags.choice("--isa", options.isa, {"auto", "avx512", "avx2", "neon", "portable"},
                "The CPU kernels to use (auto)");
   flags.value(

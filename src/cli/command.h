@@ -12,6 +12,13 @@ class Command {
   virtual ~Command() = default;
   virtual void declare(Flags& flags) = 0;
   virtual int run() = 0;  // the exit status; failures may throw instead
+
+  struct Loading {
+    std::string model;
+    ModelOptions& options;
+  };
+  // What run() would load, if several ranks can share that.
+  virtual std::optional<Loading> loading() { return std::nullopt; }
 };
 
 std::unique_ptr<Command> make_run();
@@ -23,6 +30,7 @@ std::unique_ptr<Command> make_verify();
 std::unique_ptr<Command> make_diff();
 std::unique_ptr<Command> make_perplexity();
 std::unique_ptr<Command> make_bench();
+std::unique_ptr<Command> make_devices();
 std::unique_ptr<Command> make_pipe();
 std::unique_ptr<Command> make_completion();
 

@@ -12,7 +12,7 @@
 #include "cli/terminal.h"
 #include "models/architectures.h"
 #include "program/cost.h"
-#include "runtime/runtime.h"
+#include "runtime/cluster/rank_plan.h"
 
 namespace telquel::cli {
 namespace {
@@ -36,7 +36,7 @@ Report describe(const Runtime& runtime) {
   const Program& program = runtime.program();
   const MemoryPlan& memory = runtime.memory();
   const ProgramCost& cost = memory.cost;
-  const std::optional<std::string> refusal = memory.refusal();
+  const std::optional<std::string> refusal = runtime.deployment().refusal();
   Report report = {
       {"architecture", architecture_name(runtime.checkpoint())},
       {"parameters", cost.parameters},
@@ -59,7 +59,7 @@ Report describe(const Runtime& runtime) {
       {"expert_bytes_in_memory", runtime.limits().expert_bytes.value_or(cost.expert_bytes)},
       {"runs", !refusal},
       {"fit", refusal.value_or(memory.describe(runtime.limits().expert_bytes))},
-      {"kernels", runtime.device().describe(program)},
+      {"kernels", runtime.deployment().describe()},
       {"threads", runtime.threads()},
       {"isas", Report::array()},
   };
@@ -67,6 +67,35 @@ Report describe(const Runtime& runtime) {
     if (report["isas"].empty() || report["isas"].back() != build.isa) report["isas"].push_back(build.isa);
   }
   return report;
+}
+
+Report describe(const std::vector<RankPlan>& plans) {
+  Report ranks = Report::array();
+  for (const RankPlan& plan : plans) {
+    ranks.push_back({{"first_layer", plan.layers.first},
+                     {"layers", plan.layers.count()},
+                     {"weights", plan.memory.cost.weight_bytes},
+                     {"cache", plan.memory.cache},
+                     {"scratch", plan.memory.scratch},
+                     {"bytes_per_token", plan.memory.cost.bytes_per_token},
+                     {"sent_per_token", plan.sent_bytes},
+                     {"shards", plan.shards}});
+  }
+  return ranks;
+}
+
+std::string rank_table(const std::vector<RankPlan>& plans) {
+  std::string table;
+  for (const RankPlan& plan : plans) {
+    const MemoryPlan& memory = plan.memory;
+    table += fmt::format(
+        "rank {:<8} {}: {} of weights + {} of cache + {} of scratch; a token reads {} and sends "
+        "{}\n{:14}needs {}\n",
+        &plan - plans.data(), plan.layers.describe(), format_bytes(memory.cost.weight_bytes),
+        format_bytes(memory.cache), format_bytes(memory.scratch), format_bytes(memory.cost.bytes_per_token),
+        format_bytes(plan.sent_bytes), "", escape_controls(fmt::format("{}", fmt::join(plan.shards, " "))));
+  }
+  return table;
 }
 
 // The tensors come last, one to a line, and are written directly because there may be very many.
@@ -143,6 +172,7 @@ class Inspect final : public Command {
     declare_model(flags, model_);
     flags.flag("--json", json_, "Print JSON, with every tensor");
     flags.integer("-c,--context", options_.context, 1, INT32_MAX, "The context to size the cache for");
+    flags.integer("--ranks", ranks_, 1, 4096, "Also plan for this many equal machines under mpirun");
     declare_model_options(flags, options_);
     flags.examples(R"(  telquel inspect openai-community/gpt2
   telquel inspect ./my-model --context 32768 --json)");
@@ -150,12 +180,16 @@ class Inspect final : public Command {
 
   int run() override {
     require_model(model_);
+    const std::vector<int64_t> split = ranks_ > 0 ? std::exchange(options_.split, {}) : options_.split;
     const Runtime runtime(model_, options_, Need::kHeaders);
     runtime.warn_of_unused_overrides();
-    const Report report = describe(runtime);
+    Report report = describe(runtime);
+    std::vector<RankPlan> plans;
+    if (ranks_ > 0) report["ranks"] = describe(plans = plan_ranks(runtime, ranks_, options_, split));
     const Checkpoint& checkpoint = runtime.checkpoint();
     print_to(stdout, json_ ? to_json(report, checkpoint)
-                           : summary(report, checkpoint.entries().size()) + tensor_table(checkpoint));
+                           : summary(report, checkpoint.entries().size()) +
+                                 (plans.empty() ? tensor_table(checkpoint) : rank_table(plans)));
     return 0;
   }
 
@@ -163,6 +197,7 @@ class Inspect final : public Command {
   std::string model_;
   ModelOptions options_;
   bool json_ = false;
+  int64_t ranks_ = 0;
 };
 
 }  // namespace

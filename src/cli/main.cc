@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "cli/command.h"
+#include "cli/job/job.h"
 #include "cli/serve.h"
 #include "cli/terminal.h"
 
@@ -18,7 +19,7 @@ struct Subcommand {
   std::unique_ptr<Command> command;
 };
 
-int dispatch(int argc, char** argv) {
+int dispatch(int argc, char** argv, Job* job) {
   const auto subcommands = std::to_array<Subcommand>({
       {"run", "Generate text from a prompt", make_run()},
       {"chat", "Talk with a model in the terminal", make_chat()},
@@ -32,6 +33,7 @@ int dispatch(int argc, char** argv) {
       {"diff", "Compare two traces or oracle files, from any engines", make_diff()},
       {"perplexity", "Score a text, alone or against a baseline model", make_perplexity()},
       {"bench", "Measure prefill and decode speed", make_bench()},
+      {"devices", "List the CPU and the GPUs", make_devices()},
       {"pipe", "Answer GEN requests on standard input with a NANO model", make_pipe()},
       {"completion", "Print a script that completes telquel's arguments in a shell", make_completion()},
   });
@@ -47,15 +49,17 @@ int dispatch(int argc, char** argv) {
 
   const std::optional<std::string> chosen = program.parse(argc, argv);
   for (const Subcommand& subcommand : subcommands) {
-    if (chosen == subcommand.name) return subcommand.command->run();
+    if (chosen != subcommand.name) continue;
+    return job != nullptr ? run_as_rank(*subcommand.command, *job) : subcommand.command->run();
   }
   return 0;
 }
 
-int run_program(int argc, char** argv) {
+int run_program(int argc, char** argv, std::unique_ptr<Job>& job) {
   install_exit_handlers();
   try {
-    return dispatch(argc, argv);
+    job = join_job();
+    return dispatch(argc, argv, job.get());
   } catch (const UsageError& error) {
     report_error(fmt::format("{} (see --help)", error.what()));
     return kBadUsage;
@@ -70,4 +74,9 @@ int run_program(int argc, char** argv) {
 }  // namespace
 }  // namespace telquel::cli
 
-int main(int argc, char** argv) { return telquel::cli::run_program(argc, argv); }
+int main(int argc, char** argv) {
+  std::unique_ptr<telquel::cli::Job> job;
+  const int status = telquel::cli::run_program(argc, argv, job);
+  if (job) job->finish(status);
+  return status;
+}

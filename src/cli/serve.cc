@@ -50,6 +50,8 @@ class Serve final : public Command {
   TELQUEL_API_KEY=secret telquel serve ./my-model --host 0.0.0.0 --allow-host my-box.lan)");
   }
 
+  std::optional<Loading> loading() override { return Loading{model_, options_}; }
+
   int run() override {
     require_model(model_);
     complete_options();

@@ -5,73 +5,46 @@
 namespace telquel {
 namespace {
 
-class Counter {
- public:
-  explicit Counter(const Program& program) : program_(program) {}
-
-  ProgramCost count() {
-    for (const Node& node : program_.nodes) {
-      node_ = &node;
-      std::visit([this](const auto& op) { add(op); }, node.op);
+template <class... Weights>
+std::vector<const Matrix*> present(const Weights&... weights) {
+  std::vector<const Matrix*> all;
+  const auto add = [&]<class T>(const T& matrix) {
+    if constexpr (std::is_same_v<T, Matrix>) {
+      all.push_back(&matrix);
+    } else if (matrix) {
+      all.push_back(&*matrix);
     }
-    return cost_;
-  }
+  };
+  (add(weights), ...);
+  return all;
+}
 
- private:
-  void weigh(const std::optional<Matrix>& matrix, bool read_whole = true) {
-    if (!matrix) return;
-    cost_.bytes_per_token += matrix->stored_bytes() / (read_whole ? 1 : matrix->rows);
-    if (!seen_.emplace(matrix->codes.data, matrix->first_row).second) return;
-    cost_.parameters += matrix->rows * matrix->cols;
-    cost_.weight_bytes += matrix->stored_bytes();
-  }
-
-  void multiply(int64_t weights) {
-    if (program_.values[node_->output].rows == Rows::kTokens) cost_.flops_per_token += 2 * weights;
-  }
-
-  void add(const auto& /*op without weights*/) {}
-  void add(const Embed& op) { weigh(op.table, false); }
-  void add(const AttendShared& op) { weigh(op.sinks); }
-  void add(const Compress& op) { weigh(op.bias); }
-  void add(const Route& op) { weigh(op.bias); }
-  void add(const Scale& op) { weigh(op.weight); }
-  void add(const Conv& op) {
-    weigh(op.taps);
-    weigh(op.bias);
-  }
-  void add(const Norm& op) {
-    weigh(op.weight);
-    weigh(op.bias);
-  }
-  void add(const StreamWeights& op) {
-    weigh(op.base);
-    weigh(op.scales);
-  }
-  void add(const Linear& op) {
-    weigh(op.weight);
-    weigh(op.bias);
-    multiply(op.weight.rows * op.weight.cols);
-  }
-  void add(const Experts& op) {
-    const int64_t chosen = program_.values[node_->inputs[1]].width / 2;
-    const int64_t weights_each = 3 * op.experts[0].gate.rows * op.experts[0].gate.cols;
-    int64_t bytes = 0;
-    for (const Expert& expert : op.experts) bytes += expert.stored_bytes();
-    const int64_t bytes_read = bytes / std::ssize(op.experts) * chosen;
-    cost_.parameters += weights_each * std::ssize(op.experts);
-    cost_.weight_bytes += bytes;
-    cost_.expert_bytes += bytes;
-    cost_.bytes_per_token += bytes_read;
-    cost_.expert_bytes_per_token += bytes_read;
-    multiply(chosen * weights_each);
-  }
-
-  const Program& program_;
-  const Node* node_ = nullptr;
-  ProgramCost cost_;
-  std::set<std::pair<const std::byte*, int64_t>> seen_;
+struct WeightFinder {
+  std::vector<const Matrix*> operator()(const auto& /*op without weights*/) const { return {}; }
+  auto operator()(const Embed& op) const { return present(op.table); }
+  auto operator()(const Norm& op) const { return present(op.weight, op.bias); }
+  auto operator()(const Linear& op) const { return present(op.weight, op.bias); }
+  auto operator()(const Scale& op) const { return present(op.weight); }
+  auto operator()(const Conv& op) const { return present(op.taps, op.bias); }
+  auto operator()(const AttendShared& op) const { return present(op.sinks); }
+  auto operator()(const Compress& op) const { return present(op.bias); }
+  auto operator()(const Route& op) const { return present(op.bias); }
+  auto operator()(const StreamWeights& op) const { return present(op.base, op.scales); }
 };
+
+// Returns the weights that one token is multiplied by.
+int64_t add_experts(const Experts& op, int64_t chosen, ProgramCost& cost) {
+  const int64_t weights_each = 3 * op.experts[0].gate.rows * op.experts[0].gate.cols;
+  int64_t bytes = 0;
+  for (const Expert& expert : op.experts) bytes += expert.stored_bytes();
+  const int64_t bytes_read = bytes / std::ssize(op.experts) * chosen;
+  cost.parameters += weights_each * std::ssize(op.experts);
+  cost.weight_bytes += bytes;
+  cost.expert_bytes += bytes;
+  cost.bytes_per_token += bytes_read;
+  cost.expert_bytes_per_token += bytes_read;
+  return chosen * weights_each;
+}
 
 }  // namespace
 
@@ -85,6 +58,37 @@ std::vector<const Matrix*> matrices_of(const Op& op) {
   return matrices;
 }
 
-ProgramCost cost_of(const Program& program) { return Counter(program).count(); }
+std::vector<const Matrix*> weights_of(const Op& op) {
+  return is_any_of<Experts>(op) ? matrices_of(op) : std::visit(WeightFinder(), op);
+}
+
+bool has_only_f32_matrices(const Program& program) {
+  return std::ranges::all_of(program.nodes, [](const Node& node) {
+    return std::ranges::all_of(matrices_of(node.op),
+                               [](const Matrix* matrix) { return matrix->codes.dtype == DType::kF32; });
+  });
+}
+
+ProgramCost cost_of(const Program& program) {
+  ProgramCost cost;
+  std::set<std::pair<const std::byte*, int64_t>> seen;
+  for (const Node& node : program.nodes) {
+    int64_t multiplied = 0;
+    if (const auto* experts = std::get_if<Experts>(&node.op)) {
+      multiplied = add_experts(*experts, program.values[node.inputs[1]].width / 2, cost);
+    } else {
+      for (const Matrix* matrix : weights_of(node.op)) {
+        cost.bytes_per_token += matrix->stored_bytes() / (is_any_of<Embed>(node.op) ? matrix->rows : 1);
+        if (!seen.emplace(matrix->codes.data, matrix->first_row).second) continue;
+        cost.parameters += matrix->rows * matrix->cols;
+        cost.weight_bytes += matrix->stored_bytes();
+      }
+      for (const Matrix* matrix : matrices_of(node.op)) multiplied += matrix->rows * matrix->cols;
+    }
+    if (multiplied > 0 && program.values[node.output].rows == Rows::kTokens)
+      cost.flops_per_token += 2 * multiplied;
+  }
+  return cost;
+}
 
 }  // namespace telquel

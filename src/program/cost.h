@@ -22,6 +22,10 @@ struct ProgramCost {
 
 // The matrices that an op multiplies by.
 std::vector<const Matrix*> matrices_of(const Op& op);
+// Those, and its tables, biases and other vectors.
+std::vector<const Matrix*> weights_of(const Op& op);
+
+bool has_only_f32_matrices(const Program& program);
 
 ProgramCost cost_of(const Program& program);
 

@@ -13,12 +13,10 @@ namespace {
 // Ops that read the batch's tokens, inputs or positions index them by row, so they stay with all rows.
 bool can_narrow(const Op& op) { return is_row_wise(op) && !is_any_of<Embed, Input, Rope, Append>(op); }
 
-bool has_input_rounding(const Matrix& matrix) {
-  if (matrix.input_rounding && matrix.input_rounding->scale.value_or(1) <= 0) {
-    fail(ErrorCode::kBadFile, "FP8 activations need tensor {}, which is missing or not above zero",
-         quote(matrix.input_rounding->scale_name));
-  }
-  return matrix.input_rounding.has_value();
+void check_input_scale(const InputRounding& rounding) {
+  if (rounding.scale.value_or(1) > 0) return;
+  fail(ErrorCode::kBadFile, "FP8 activations need tensor {}, which is missing or not above zero",
+       quote(rounding.scale_name));
 }
 
 }  // namespace
@@ -44,10 +42,10 @@ int64_t round_fp8_inputs(Program& program) {
   for (Node& node : program.nodes) {
     if (auto* experts = std::get_if<Experts>(&node.op)) {
       experts->rounds_inputs = true;
-      for (const Matrix* matrix : matrices_of(node.op)) count += has_input_rounding(*matrix) ? 1 : 0;
+      for (const Matrix* matrix : matrices_of(node.op)) count += matrix->input_rounding ? 1 : 0;
     }
     const auto* linear = std::get_if<Linear>(&node.op);
-    if (linear != nullptr && has_input_rounding(linear->weight)) {
+    if (linear != nullptr && linear->weight.input_rounding) {
       const auto rounded = static_cast<ValueId>(program.values.size());
       ValueInfo info{program.values[node.output].name + ".input", program.values[node.inputs[0]].width};
       program.values.push_back(std::move(info));
@@ -59,6 +57,20 @@ int64_t round_fp8_inputs(Program& program) {
   }
   program.nodes = std::move(nodes);
   return count;
+}
+
+void check_scales(const Program& program, std::string_view origin) {
+  for (const Node& node : program.nodes) {
+    if (const auto* round = std::get_if<RoundToFp8>(&node.op)) check_input_scale(round->rounding);
+    const auto* experts = std::get_if<Experts>(&node.op);
+    for (const Matrix* matrix : matrices_of(node.op)) {
+      if (experts != nullptr && experts->rounds_inputs && matrix->input_rounding)
+        check_input_scale(*matrix->input_rounding);
+      if (std::isfinite(matrix->factor)) continue;
+      fail(ErrorCode::kBadFile, "{}: {}{}.weight_global_scale is zero, and it divides", origin,
+           program.values[node.output].name, experts != nullptr ? ".*" : "");
+    }
+  }
 }
 
 int64_t keep_values(Program& program, std::string_view pattern) {

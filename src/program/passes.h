@@ -12,6 +12,9 @@ void keep_first_layers(Program& program, int64_t count);
 // Rounds the input of each matrix that was calibrated for FP8 inputs. Returns how many were.
 int64_t round_fp8_inputs(Program& program);
 
+// Refuses scales that cannot be divided by. Building a program does not, as it may have only the headers.
+void check_scales(const Program& program, std::string_view origin);
+
 // Keeps every value whose name matches `pattern` (see base/glob.h). Returns how many do.
 int64_t keep_values(Program& program, std::string_view pattern);
 

@@ -21,6 +21,18 @@ MemoryPlan MemoryPlan::of_weights(const Program& program, const Device& device, 
   return plan;
 }
 
+void MemoryPlan::add(const MemoryPlan& other) {
+  for (const auto field :
+       {&ProgramCost::parameters, &ProgramCost::weight_bytes, &ProgramCost::bytes_per_token,
+        &ProgramCost::flops_per_token, &ProgramCost::expert_bytes, &ProgramCost::expert_bytes_per_token}) {
+    cost.*field += other.cost.*field;
+  }
+  for (const auto field :
+       {&MemoryPlan::resident, &MemoryPlan::pageable, &MemoryPlan::scratch, &MemoryPlan::cache})
+    this->*field += other.*field;
+  largest_layer = std::max(largest_layer, other.largest_layer);
+}
+
 // The cache takes memory only as it fills, and mapped weights can be evicted, so even a model that is larger
 // than memory leaves it a share.
 int64_t MemoryPlan::cache_budget() const {

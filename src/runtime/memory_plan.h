@@ -20,6 +20,8 @@ struct MemoryPlan {
   int64_t taken = 0;  // by a draft model, and so not in the limit
 
   static MemoryPlan of_weights(const Program& program, const Device& device, int64_t limit);
+  // Adds all that another part of the model needs. The limit stays.
+  void add(const MemoryPlan& other);
 
   // What the cache may grow to.
   int64_t cache_budget() const;

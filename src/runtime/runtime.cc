@@ -1,36 +1,46 @@
 #include "runtime/runtime.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
-#include "backends/cpu/cpu_device.h"
 #include "backends/cpu/isa.h"
-#include "backends/reference/reference_device.h"
-#include "base/available_memory.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "models/architectures.h"
-#include "program/cost.h"
 #include "program/passes.h"
+#include "runtime/cluster/pipeline.h"
+#include "runtime/cluster/shards.h"
+#include "runtime/devices.h"
 
 namespace telquel {
 namespace {
-
-// Logits are wide, so a prompt that wants all of them takes them this many rows at a time.
-constexpr int64_t kMostPromptOutputs = 48;
 
 void check_range(std::string_view option, int64_t value, int64_t least, int64_t most) {
   if (value >= least && value <= most) return;
   fail(ErrorCode::kInvalidArgument, "{} is {}, but it must be between {} and {}", option, value, least, most);
 }
 
-std::unique_ptr<Device> make_device(const ModelOptions& options, int threads) {
-  if (options.devices == "reference") return make_reference_device();
-  if (options.devices != "cpu") {
-    fail(ErrorCode::kInvalidArgument, "unknown device {}; use cpu or reference", quote(options.devices));
-  }
-  return cpu::make_cpu_device({&cpu::choose_kernels(options.isa), threads,
-                               options.precision != Precision::kF32, options.precision == Precision::kInt8,
-                               plan_placement(threads)});
+// Whatever shapes the program or its steps is as rank 0 has it. Paths, devices and threads are each rank's
+// own.
+ModelOptions agreed_options(ModelOptions o) {
+  const auto on_shared = [&](const auto& action) {
+    return action(o.split, o.precision, o.fp8_activations, o.published_rounding, o.layers, o.batch_size,
+                  o.context, o.parallel, o.cache_bytes, o.overrides, o.taps);
+  };
+  const std::string leader =
+      gather(o.cluster, on_shared([](const auto&... fields) { return pack(fields...); }))[0];
+  on_shared([&](auto&... fields) { unpack(leader, fields...); });
+  return o;
+}
+
+void require_same_program(Cluster& cluster, const Program& program) {
+  std::string outline = pack(cost_of(program).weight_bytes, program.max_context);
+  for (const ValueInfo& value : program.values) outline += pack(value.name, value.width);
+  const std::vector<size_t> digests = gather(&cluster, std::hash<std::string>()(outline));
+  if (digests[cluster.rank()] != digests[0])
+    fail(ErrorCode::kBadFile, "this rank has another model than rank 0");
 }
 
 }  // namespace
@@ -49,24 +59,58 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
                  const MemoryShare& share)
     : reporter_(options.reporter),
       threads_(choose_threads(options.threads, reporter_)),
-      device_(make_device(options, threads_)),
       fills_cache_(options.cache_bytes.has_value()) {
   check_range("the batch size", options.batch_size, 1, 1 << 16);
   check_range("the number of parallel sequences", options.parallel, 1, 1 << 16);
   check_range("the context", options.context, 0, INT64_MAX);
   check_range("the size of the cache", options.cache_bytes.value_or(0), 0, INT64_MAX);
+  // Before a download, which may take hours.
+  cpu::choose_kernels(options.isa);
+  resolve_devices(options.devices);
 
-  location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
-  checkpoint_ = Checkpoint::open(location_.path, reporter_, options.overrides);
-  program_ = build_program(checkpoint_, {options.published_rounding, options.architecture}, reporter_);
-  checkpoint_.report_warnings(reporter_);
+  if (options.cluster != nullptr) {
+    plan_own_part(name, agreed_options(options));
+  } else {
+    location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
+    plan(name, options, rewrite, share);
+  }
+  if (options.cluster == nullptr || options.cluster->rank() == 0) checkpoint_.report_warnings(reporter_);
+}
+
+void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& rewrite,
+                   const MemoryShare& share) {
+  checkpoint_ = Checkpoint::open(location_.path, options.reporter, options.overrides);
+  program_ = build_program(checkpoint_, {options.published_rounding, options.architecture}, options.reporter);
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
   choose_rounding(name, options);
   choose_taps(options);
-  ModelOptions limits = options;
-  if (rewrite) rewrite(program_, limits);
+  if (rewrite) rewrite(program_, options);
   narrow_to_outputs(program_);
-  choose_limits(limits, share);
+  if (options.cluster != nullptr) require_same_program(*options.cluster, program_);
+  deployment_.emplace(program_, options, threads_, share);
+}
+
+// The headers tell which shards a rank needs. If any rank then fetches some, all plan again.
+void Runtime::plan_own_part(std::string_view name, const ModelOptions& options) {
+  const HubSettings hub = HubSettings::from_environment();
+  std::set<std::string> fetched;
+  for (bool again = true; again;) {
+    location_ = locate_model(name, Need::kHeaders, hub, reporter_, fetched);
+    const bool hub_has_more = location_.keep_alive != nullptr;
+    const std::set<std::string> lacking = borrow_headers(*options.cluster, location_);
+    plan(name, options, {}, {});
+
+    const size_t known = fetched.size();
+    std::vector<std::string> missing;
+    for (const std::string& shard : shards_of(checkpoint_, deployment_->own_nodes())) {
+      if (lacking.contains(shard)) missing.push_back(quote(shard));
+      if (hub_has_more) fetched.insert(shard);
+    }
+    if (!missing.empty())
+      fail(ErrorCode::kNotFound, "this rank's layers need {}, which {} lacks",
+           fmt::format("{}", fmt::join(missing, ", ")), name);
+    again = least_of(options.cluster, {fetched.size() == known ? 1 : 0})[0] == 0;
+  }
 }
 
 void Runtime::choose_rounding(std::string_view name, const ModelOptions& options) {
@@ -85,126 +129,33 @@ void Runtime::choose_taps(const ModelOptions& options) {
     fail(ErrorCode::kInvalidArgument, "no activation is named {}; names look like {}", quote(pattern),
          program_.values[program_.nodes.front().output].name);
   }
+  taps_.clear();
   for (ValueId id = 0; id < std::ssize(program_.values); ++id) {
     if (program_.values[id].kept) taps_.push_back(id);
   }
 }
 
-int64_t Runtime::cache_bytes(int64_t tokens) const {
-  int64_t bytes = 0;
-  for (int32_t pool = 0; pool < std::ssize(program_.pools); ++pool) {
-    bytes += PageStore::pages_per_sequence(program_.pools[pool], tokens, limits_.rows, true) *
-             device_->page_bytes(program_, pool);
-  }
-  return bytes;
-}
-
-int64_t Runtime::cache_capacity() const {
-  int64_t bytes = 0;
-  for (int32_t pool = 0; pool < std::ssize(program_.pools); ++pool)
-    bytes += limits_.pages[pool] * device_->page_bytes(program_, pool);
-  return bytes;
-}
-
-void Runtime::choose_limits(const ModelOptions& options, const MemoryShare& share) {
-  if (options.context > program_.max_context) {
-    log_warning(reporter_, fmt::format("the context is capped at the model's {} tokens; if its RoPE is "
-                                       "scaled for more, set max_position_embeddings",
-                                       program_.max_context));
-  }
-  int64_t context = std::min(options.context > 0 ? options.context : INT64_MAX, program_.max_context);
-  limits_.rows = std::min<int64_t>(options.batch_size, context * options.parallel);
-  limits_.outputs = std::min<int64_t>(limits_.rows, std::max<int64_t>(options.parallel, kMostPromptOutputs));
-
-  const int64_t memory = std::max<int64_t>(0, memory_limit() - share.taken);
-  memory_ = MemoryPlan::of_weights(program_, *device_, memory);
-  memory_.taken = share.taken;
-  limits_.context = context;
-  memory_.scratch = device_->scratch_bytes(program_, limits_);
-  const int64_t most_cache = std::min(share.most_cache, options.cache_bytes.value_or(INT64_MAX));
-  const int64_t budget = std::min(memory_.cache_budget(), most_cache);
-  if (options.context == 0 && cache_bytes(context) > budget) {
-    while (context > kPageRows && cache_bytes(context) > budget) context /= 2;
-    // Where nothing is left for a cache, the refusal will say what a short context needs.
-    if (budget > 0)
-      log_info(reporter_,
-               fmt::format("the context is {} of the model's {} tokens, to fit in {} of memory", context,
-                           program_.max_context, format_bytes(budget == most_cache ? budget : memory)));
-  }
-  if (cache_bytes(context) > memory) {
-    fail(ErrorCode::kOutOfMemory,
-         "a context of {} tokens needs {} of cache, and there is {} of memory{}; lower it", context,
-         format_bytes(cache_bytes(context)), format_bytes(memory), memory_.beside());
-  }
-  limits_.context = context;
-  memory_.cache = cache_bytes(context);
-  limits_.expert_bytes = memory_.expert_budget(options.expert_memory_bytes);
-  if (fills_cache_) {
-    choose_pages(options.parallel,
-                 std::min(budget, memory_.spare_for_cache(memory_available() - share.taken)));
-  } else {
-    choose_pages(options.parallel, budget);
-  }
-  if (cache_capacity() > options.cache_bytes.value_or(INT64_MAX)) {
-    log_warning(reporter_, fmt::format("the cache is raised to {}, which one context of {} tokens needs",
-                                       format_bytes(cache_capacity()), context));
-  }
-}
-
-// Short sequences can share the pages of one long one, but each needs a whole window of its own, and a last
-// page of summaries, which may span more than the context.
-void Runtime::choose_pages(int64_t parallel, int64_t budget) {
-  const int64_t most_sequences = fills_cache_ ? INT32_MAX : parallel;
-  const auto last_pages = [&](const PoolInfo& pool) { return pool.tokens_per_row > 1 ? parallel - 1 : 0; };
-  const auto sequences_in = [&](int64_t bytes, int64_t bytes_each) {
-    return std::clamp(static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(bytes_each, 1)), 1.0,
-                      static_cast<double>(most_sequences));
-  };
-  const auto pages_of = [&](const PoolInfo& pool) {
-    return PageStore::pages_per_sequence(pool, limits_.context, limits_.rows, true);
-  };
-  int64_t window_bytes = 0;
-  for (int32_t i = 0; i < std::ssize(program_.pools); ++i) {
-    budget -= last_pages(program_.pools[i]) * device_->page_bytes(program_, i);
-    if (program_.pools[i].reach < limits_.context)
-      window_bytes += pages_of(program_.pools[i]) * device_->page_bytes(program_, i);
-  }
-  const int64_t whole_bytes = memory_.cache - window_bytes;
-  const double windows = std::max(sequences_in(budget, memory_.cache),
-                                  sequences_in(std::min(budget / 4, budget - whole_bytes), window_bytes));
-  const double whole =
-      sequences_in(budget - static_cast<int64_t>(windows * static_cast<double>(window_bytes)), whole_bytes);
-  for (const PoolInfo& pool : program_.pools) {
-    const double pages =
-        (pool.reach < limits_.context ? windows : whole) * static_cast<double>(pages_of(pool)) +
-        static_cast<double>(last_pages(pool));
-    limits_.pages.push_back(static_cast<int64_t>(std::min(pages, double{INT32_MAX})));
-  }
-}
-
 void Runtime::load() {
-  if (const auto refusal = memory_.refusal()) fail(ErrorCode::kOutOfMemory, "{}", *refusal);
-  // Not checked while planning, when only the headers may have been fetched.
-  for (const Node& node : program_.nodes) {
-    for (const Matrix* matrix : matrices_of(node.op)) {
-      if (std::isfinite(matrix->factor)) continue;
-      fail(ErrorCode::kBadFile, "{}: {}{}.weight_global_scale is zero, and it divides",
-           checkpoint_.path().string(), program_.values[node.output].name,
-           is_any_of<Experts>(node.op) ? ".*" : "");
-    }
+  if (const auto refusal = deployment_->refusal()) fail(ErrorCode::kOutOfMemory, "{}", *refusal);
+  for (const Seat& seat : deployment_->seats()) {
+    for (const Stage& stage : seat.stages) check_scales(*stage.program, checkpoint_.path().string());
   }
-  log_info(reporter_, fmt::format("{}, {} of weights, context {}; {}", architecture_name(checkpoint_),
-                                  format_bytes(memory_.cost.weight_bytes), limits_.context,
-                                  device_->describe(program_)));
-  if (memory_.cost.expert_bytes > 0 || !memory_.weights_fit())
-    log_info(reporter_, memory_.describe(limits_.expert_bytes));
+  log_info(reporter_,
+           fmt::format("{}, {} of weights, context {}; {}", architecture_name(checkpoint_),
+                       format_bytes(memory().cost.weight_bytes), limits().context, deployment_->describe()));
+  for (const Seat& seat : deployment_->seats()) {
+    if (seat.on_host && (seat.plan.cost.expert_bytes > 0 || !seat.plan.weights_fit()))
+      log_info(reporter_, seat.plan.describe(seat.expert_bytes));
+  }
   if (fills_cache_)
-    log_info(reporter_,
-             fmt::format("the cache grows as it is used, up to {}", format_bytes(cache_capacity())));
+    log_info(reporter_, fmt::format("the cache grows as it is used, up to {}",
+                                    format_bytes(deployment_->cache_capacity())));
   checkpoint_.prepare_to_stream();
-  executable_ = device_->compile(program_, limits_);
-  pages_ = std::make_unique<PageStore>(program_.pools, limits_.pages, !fills_cache_);
+  executable_ = deployment_->compile();
+  pages_ = std::make_unique<PageStore>(program_.pools, limits().pages, !fills_cache_);
 }
+
+void Runtime::follow() { dynamic_cast<Pipeline&>(*executable_).follow(); }
 
 void Runtime::warn_of_unused_overrides() const {
   for (const std::string& key : checkpoint_.unread_overrides()) {

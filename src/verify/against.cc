@@ -36,7 +36,7 @@ class Verification {
 
   Comparison run() {
     stepper_.runtime().warn_of_unused_overrides();
-    result_.checked.description = "telquel, " + stepper_.runtime().device().describe(stepper_.program());
+    result_.checked.description = "telquel, " + stepper_.runtime().deployment().describe();
     for (int round = 0; round < kMostRounds; ++round) {
       run_round();
       collect_findings();

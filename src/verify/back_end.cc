@@ -65,6 +65,7 @@ Comparison verify_back_end(std::string_view model, const ModelOptions& options, 
 
   ModelOptions plain = options;
   plain.devices = "reference";
+  plain.split.clear();
   plain.taps = {"*"};
   Trace reference = record_trace(model, plain, sequence, how.progress);
   reference.name = "the reference back end";

@@ -35,7 +35,7 @@ class Recorder {
     metadata["format"] = kTraceFormat;
     metadata["version"] = kTraceVersion;
     metadata["precision"] = name_of(arithmetic_of(stepper_.program(), options));
-    metadata["producer"] = "telquel, " + stepper_.runtime().device().describe(stepper_.program());
+    metadata["producer"] = "telquel, " + stepper_.runtime().deployment().describe();
     metadata["model"] = model;
     metadata["prompt_tokens"] = std::to_string(sequence.prompt_tokens);
     if (sequence.text) metadata["text"] = *sequence.text;

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
+import splitting
+
 ROOT = Path(__file__).resolve().parents[2]
 HANG_SECONDS = 600
 
@@ -80,3 +82,8 @@ def lab(telquel, tmp_path_factory):
     from verifying import Lab  # which imports torch
 
     return Lab(telquel, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def model_to_split(tmp_path_factory):
+    return functools.cache(lambda name: splitting.CASES[name].write(tmp_path_factory.mktemp(name)))

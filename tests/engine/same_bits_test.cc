@@ -118,16 +118,17 @@ TEST_P(SameBitsTest, APromptScoresAsItWasGeneratedThoughItIsCached) {
 
 TEST_P(SameBitsTest, TheCacheKeepsToItsCap) {
   const Runtime unlimited(name(), {});
-  const int64_t cap = 3 * unlimited.cache_bytes(1200);
+  const int64_t cap = 3 * unlimited.deployment().cache_bytes(1200);
   const Runtime capped(name(), {.cache_bytes = cap});
-  EXPECT_LE(capped.cache_capacity(), cap);
-  EXPECT_GT(capped.cache_capacity(), cap / 2);
+  EXPECT_LE(capped.deployment().cache_capacity(), cap);
+  EXPECT_GT(capped.deployment().cache_capacity(), cap / 2);
   EXPECT_LT(Runtime(name(), {.cache_bytes = cap / 6}).limits().context, 1200);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsTest,
                          ::testing::Values(Architecture{"Windows", write_tiny_model},
-                                           Architecture{"Compressors", write_tiny_deepseek}, Architecture{"Convolutions", write_tiny_lfm2}),
+                                           Architecture{"Compressors", write_tiny_deepseek},
+                                           Architecture{"Convolutions", write_tiny_lfm2}),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace

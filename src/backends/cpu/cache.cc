@@ -63,7 +63,7 @@ CacheLayout::CacheLayout(const Program& program, bool use_bf16)
   }
   // Pages a multiple of a large power of two apart would put all of a head's keys in the same cache sets.
   constexpr int64_t kStagger = 8192;
-  for (int64_t& bytes : page_bytes) bytes += bytes % (2 * kStagger) == 0 ? kStagger : 0;
+  for (int64_t& bytes : page_bytes) bytes += bytes > 0 && bytes % (2 * kStagger) == 0 ? kStagger : 0;
 }
 
 void CacheLayout::place(const Program& program, LogId id, Form form, int64_t heads) {
@@ -119,6 +119,7 @@ void Cache::append(LogId log, const Batch& batch, int64_t row, const float* x) c
 
 void Cache::copy(const PageCopy& copy) const {
   const int64_t bytes = layout_.page_bytes[copy.pool];
+  if (bytes == 0) return;  // its logs are on other devices
   std::byte* pages = pools_[copy.pool].data();
   std::memcpy(pages + copy.to * bytes, pages + copy.from * bytes, bytes);
 }

@@ -20,10 +20,7 @@ namespace telquel::cpu {
 namespace {
 
 bool uses_16_bit(const Program& program, const CpuOptions& options) {
-  return options.allow_16_bit && std::ranges::any_of(program.nodes, [](const Node& node) {
-           return std::ranges::any_of(
-               matrices_of(node.op), [](const Matrix* matrix) { return matrix->codes.dtype != DType::kF32; });
-         });
+  return options.allow_16_bit && !has_only_f32_matrices(options.whole != nullptr ? *options.whole : program);
 }
 
 Kernels allowed_kernels(const CpuOptions& options) {
@@ -53,9 +50,10 @@ class CpuExecutable final : public Executable {
     return sizes_.values + sizes_.packed + sizes_.results + step_.threads * sizes_.workspace;
   }
 
-  void load(std::shared_ptr<const Placement> placement) {
+  void load(ThreadPool& pool) {
+    pool_ = &pool;
     const ProgramCost cost = cost_of(step_.program);
-    WeightStore& weights = weights_.emplace(pool_.emplace(step_.threads, std::move(placement)));
+    WeightStore& weights = weights_.emplace(pool);
     Residency dense =
         cost.weight_bytes < memory_limit() / 10 * 9 ? Residency::kPreloaded : Residency::kOnDemand;
     if (limits_.expert_bytes) {
@@ -167,7 +165,7 @@ class CpuExecutable final : public Executable {
   std::vector<int64_t> charged_nodes_;  // by place in the order
   RowTask* open_chain_ = nullptr;
 
-  std::optional<ThreadPool> pool_;
+  ThreadPool* pool_ = nullptr;
   std::optional<WeightStore> weights_;
   std::optional<ExpertPager> pager_;
   std::optional<Cache> cache_;
@@ -205,12 +203,14 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
     auto executable = std::make_unique<CpuExecutable>(program, limits, options_);
-    executable->load(options_.placement);
+    if (!pool_) pool_.emplace(options_.threads, options_.placement);
+    executable->load(*pool_);
     return executable;
   }
 
  private:
   CpuOptions options_;
+  std::optional<ThreadPool> pool_;  // shared by its executables, which therefore take turns
 };
 
 }  // namespace

@@ -128,8 +128,9 @@ Table Evaluator::compute(const Embed& op) const {
 }
 
 Table Evaluator::compute(const Input& op) const {
+  const bool all_rows = program.values[node->output].rows == Rows::kTokens;
   Table out;
-  for (int64_t r = 0; r < batch->rows(); ++r) {
+  for (int64_t r = 0; r < (all_rows ? batch->rows() : std::ssize(batch->output_rows)); ++r) {
     const std::span<const float> row = batch->inputs[op.slot].subspan(r * width(), width());
     out.emplace_back(row.begin(), row.end());
   }

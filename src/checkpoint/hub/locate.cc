@@ -29,8 +29,10 @@ struct CachedModel {
 // Finds one hub name in the cache or on the hub.
 class Locator {
  public:
-  Locator(const ModelName& name, Need need, const HubSettings& settings, const Reporter& reporter)
+  Locator(const ModelName& name, Need need, const HubSettings& settings, const Reporter& reporter,
+          const std::set<std::string>& wanted)
       : name_(name),
+        wanted_(wanted),
         need_(need),
         settings_(settings),
         reporter_(reporter),
@@ -117,7 +119,10 @@ class Locator {
     downloader.fetch(small_files);
     const Files shards = weights ? weights->shards(listing, snapshot) : Files{};
     const bool lacks_headers = weights && weights->is_pickled();
-    if (need_ == Need::kEverything || lacks_headers) downloader.fetch(shards);
+    Files whole = shards;
+    if (need_ != Need::kEverything && !lacks_headers)
+      std::erase_if(whole, [&](const RemoteFile& file) { return !wanted_.contains(file.name); });
+    downloader.fetch(whole);
 
     // The ref moves last, so that an update that fails leaves the old snapshot in use.
     if (std::ranges::all_of(shards, [&](const RemoteFile& file) { return cache_.holds(commit, file); })) {
@@ -132,6 +137,7 @@ class Locator {
   }
 
   const ModelName& name_;
+  const std::set<std::string>& wanted_;  // shards, whatever the need
   Need need_;
   const HubSettings& settings_;
   const Reporter& reporter_;
@@ -142,7 +148,7 @@ class Locator {
 }  // namespace hub
 
 ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
-                           const Reporter& reporter) {
+                           const Reporter& reporter, const std::set<std::string>& shards) {
   std::error_code error;
   const Path path = std::filesystem::exists(model, error) ? Path(model) : expand_home(model);
   if (is_folder(path) && !(need == Need::kTokenizer && holds_tokenizer(path))) {
@@ -166,7 +172,7 @@ ModelLocation locate_model(std::string_view model, Need need, const HubSettings&
   if (settings.cache.empty()) {
     fail(ErrorCode::kInvalidArgument, "there is no cache folder to put {} in; set HF_HOME or HOME", model);
   }
-  return hub::Locator(*name, need, settings, reporter).locate();
+  return hub::Locator(*name, need, settings, reporter, shards).locate();
 }
 
 }  // namespace telquel

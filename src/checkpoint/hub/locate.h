@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <set>
+#include <string>
 #include <string_view>
 
 #include "base/file.h"
@@ -23,8 +25,9 @@ struct ModelLocation {
 
 // A file or folder that exists is returned as it is, except that a training run's folder gives its latest
 // checkpoint. Anything else is a hub name, `owner/name` or `name` with an optional `@revision`: what `need`
-// asks for is fetched unless it is cached, and the result is the folder that holds it.
+// asks for is fetched unless it is cached, and the result is the folder that holds it. The `shards` are
+// fetched whole even if only headers are needed.
 ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
-                           const Reporter& reporter);
+                           const Reporter& reporter, const std::set<std::string>& shards = {});
 
 }  // namespace telquel

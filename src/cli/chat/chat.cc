@@ -119,6 +119,8 @@ class Chat final : public Command {
   telquel chat ./my-model --system "Answer in French." --temperature 0 < questions.txt)");
   }
 
+  std::optional<Loading> loading() override { return Loading{model_, options_}; }
+
   int run() override {
     require_model(model_);
     if (generate_.max_tokens < 1) throw UsageError("--max-tokens must be 1 or more");

@@ -4,8 +4,10 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "cli/parse.h"
 #include "cli/terminal.h"
+#include "runtime/devices.h"
 
 namespace telquel::cli {
 namespace {
@@ -45,6 +47,18 @@ void add_environment_overrides(ModelOptions& options) {
     const std::string value = v.setting != nullptr ? v.setting : fmt::format("{}", *number);
     report_info(fmt::format("the variable {} acts as --set {}={}", v.name, v.key, value));
     options.overrides.emplace(options.overrides.begin(), v.key, value);
+  }
+}
+
+// DEVICE is a common name, so a value that says neither CPU nor which GPU is passed over.
+void choose_older_devices(ModelOptions& options, bool single_gpu) {
+  if (options.devices != "auto") return;
+  const std::string_view device = variable("DEVICE");
+  if (device == "CPU" || device == "cpu") {
+    options.devices = "cpu";
+  } else if (single_gpu) {
+    options.devices =
+        matches_glob("AMD:#|GPU:#|NV:#|CUDA:#", device) ? std::string(device) : resolve_devices("auto")[0];
   }
 }
 

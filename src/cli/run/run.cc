@@ -56,11 +56,17 @@ class Run final : public Command {
     declare_diagnostics(flags);
     flags.section("Accepted for older scripts");
     flags.text("--weights", "DIR", weights_, "The same as MODEL");
-    flags.flag("--jit,--flash-attn,--awq,--fp8-disable,--single-gpu", ignored_, "No effect");
+    flags.flag("--jit,--flash-attn,--awq,--fp8-disable", ignored_, "No effect");
+    flags.flag("--single-gpu", single_gpu_, "Use only the first of the devices that auto would");
     flags.examples(R"(  telquel run openai-community/gpt2 --prompt "The capital of France is" --max-tokens 20
   telquel run HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a tensor?"
   telquel run ./my-model --temperature 0.8 --top-p 0.95 --seed 1 --stop "###" < prompt.txt
   telquel run model.bin --ids 464,3139,286 --oracle trace.jsonl)");
+  }
+
+  std::optional<Loading> loading() override {
+    choose_older_devices(options_, single_gpu_);
+    return Loading{model_ + weights_, options_};
   }
 
   int run() override {
@@ -107,6 +113,7 @@ class Run final : public Command {
     dumps_.request_taps(options_);
     dumps_.check_paths();
     add_environment_overrides(options_);
+    choose_older_devices(options_, single_gpu_);
   }
 
   // Unless someone is watching, these wait until the prompt is accepted, so that a refusal is one line.
@@ -209,6 +216,7 @@ class Run final : public Command {
   std::string model_;
   std::string weights_;
   ModelOptions options_;
+  bool single_gpu_ = false;
   GenerateOptions generate_;
   std::optional<SpeculationOptions> speculation_;
   std::vector<std::string> notes_;

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+
+#include "program/cost.h"
+#include "runtime/chain.h"
+#include "runtime/cluster/cluster.h"
+
+namespace telquel {
+
+// The chunks into which a step of `rows` is best cut, of at most `most_rows` each. More of them keep more
+// ranks busy at once, but each reads the weights again. A device multiplies `free_rows` rows in the time
+// that it takes to read them.
+int64_t count_chunks(int64_t rows, int64_t most_rows, int ranks, const ProgramCost& cost, int64_t free_rows);
+
+// A program whose stages lie on the ranks of a cluster, in order. Rank 0 cuts a step into chunks, and each
+// rank hands one on and starts on the next. At the end of the step they all send rank 0 what they kept.
+class Pipeline final : public Executable {
+ public:
+  Pipeline(Cluster& cluster, const Program& whole, std::unique_ptr<Chain> chain, int64_t most_rows,
+           int64_t free_rows);
+
+  // On rank 0.
+  void run(const Batch& batch) override;
+  std::span<const float> read(ValueId value, int64_t row) const override;
+  std::vector<double> node_seconds() const override { return seconds_; }
+
+  // On every other rank. It ends only by what the cluster throws.
+  [[noreturn]] void follow();
+
+ private:
+  struct Position {
+    bool is_first;
+    bool is_last;
+  };
+
+  void take_rows(const Batch& step, int64_t first, int64_t end);
+  void compute_and_hand_on(Position position);
+
+  Cluster& cluster_;
+  const Program& whole_;
+  std::unique_ptr<Chain> chain_;
+  ProgramCost cost_;
+  int64_t most_rows_;
+  int64_t free_rows_;
+
+  Batch chunk_;
+  Boundary boundary_;
+  std::vector<ValueId> kept_;  // by this rank
+  // For the step so far.
+  std::map<ValueId, std::vector<float>> results_;
+  std::vector<double> seconds_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/runtime.h"
+
+namespace telquel {
+
+struct RankPlan {
+  LayerRange layers;
+  MemoryPlan memory;   // with the cache of one sequence at the full context
+  int64_t sent_bytes;  // for each token: activations, or from the last rank logits
+  std::set<std::string> shards;
+};
+
+// How `ranks` machines, each with one device like the runtime's first, would share its model.
+std::vector<RankPlan> plan_ranks(const Runtime& runtime, int64_t ranks, const ModelOptions& options,
+                                 std::vector<int64_t> split);
+
+}  // namespace telquel

@@ -1,0 +1,115 @@
+#include "runtime/cluster/shards.h"
+
+#include <map>
+
+#include "base/numbers.h"
+#include "base/temporary_folder.h"
+#include "checkpoint/discovery.h"
+#include "checkpoint/safetensors.h"
+#include "program/cost.h"
+
+namespace telquel {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Header = std::pair<int64_t, std::string>;  // the size of the file, and its bytes before the tensors
+
+bool is_index(const Path& path) { return path.string().ends_with(".index.json"); }
+
+// The start that the names of a quantised matrix's tensors share.
+std::string_view module_of(std::string_view codes) {
+  return codes.substr(0, codes.rfind(codes.ends_with("_blocks") ? '_' : '.') + 1);
+}
+
+Header read_header(const Path& path) {
+  const Mapping file = Mapping::of_file(path);
+  read_safetensors({file.data(), static_cast<size_t>(file.size())}, path);  // which checks the length
+  return {file.size(),
+          {reinterpret_cast<const char*>(file.data()), 8 + load_unaligned<uint64_t>(file.data())}};
+}
+
+void fill_with_stand_ins(const Path& folder, const Path& original,
+                         const std::map<std::string, Header>& headers) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(original)) {
+    if (!headers.contains(entry.path().filename()))
+      fs::create_symlink(entry.path(), folder / entry.path().filename());
+  }
+  for (const auto& [name, header] : headers) {
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, header.second);
+    fs::resize_file(folder / name, header.first);
+  }
+}
+
+}  // namespace
+
+std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location) {
+  const Path weights = is_folder(location.path) ? find_weights(location.path) : location.path;
+  const Path folder = weights.empty() ? Path() : fs::absolute(weights).parent_path();
+  std::vector<std::string> held;
+  std::vector<std::string> lacking;
+  if (weights.string().ends_with(".safetensors.index.json")) {
+    for (const auto& [name, tensors] : read_shard_index(weights))
+      (is_file(folder / name) ? held : lacking).push_back(name);
+  }
+  std::set<std::string> wanted;
+  for (const std::vector<std::string>& theirs : gather(&cluster, lacking))
+    wanted.insert(theirs.begin(), theirs.end());
+  std::vector<std::pair<std::string, Header>> offered;
+  for (const std::string& name : held) {
+    if (wanted.contains(name)) offered.emplace_back(name, read_header(folder / name));
+  }
+  std::map<std::string, Header> borrowed;
+  for (auto& theirs : gather(&cluster, offered)) {
+    for (auto& [name, header] : theirs) {
+      if (std::ranges::count(lacking, name) > 0) borrowed[name] = std::move(header);
+    }
+  }
+  for (const std::string& name : lacking) {
+    if (!borrowed.contains(name))
+      fail(ErrorCode::kNotFound, "no rank has {}, which {} lists", quote(name), weights.string());
+  }
+  if (lacking.empty()) return {};
+
+  auto stand_ins = std::make_shared<TemporaryFolder>();
+  fill_with_stand_ins(stand_ins->path(), folder, borrowed);
+  location = {stand_ins->path() / weights.filename(), stand_ins};
+  return {lacking.begin(), lacking.end()};
+}
+
+std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const Node> nodes) {
+  if (!is_index(checkpoint.path())) return {checkpoint.path().filename().string()};
+  std::map<const std::byte*, const Checkpoint::Entries::value_type*> by_address;
+  for (const auto& item : checkpoint.entries()) {
+    if (!item.second.tensor.bytes.empty()) by_address[item.second.tensor.bytes.data()] = &item;
+  }
+  std::set<std::string_view> tensors;  // under their names in the files
+  for (const Node& node : nodes) {
+    for (const Matrix* matrix : weights_of(node.op)) {
+      const auto& [name, entry] = *std::prev(by_address.upper_bound(matrix->codes.data))->second;
+      tensors.insert(entry.tensor.name);
+      if (!matrix->scales && matrix->code_bits() > 8) continue;
+      // Scales, zero points and the like are beside the codes, and some were read while the program was
+      // built.
+      for (const auto& [other_name, other] : checkpoint.starting_with(module_of(name))) {
+        if (other.use == Checkpoint::Use::kTaken) tensors.insert(other.tensor.name);
+      }
+    }
+  }
+  const auto index = read_shard_index(checkpoint.path());
+  std::set<std::string> shards;
+  size_t found = 0;
+  for (const auto& [shard, listed] : index) {
+    const size_t own =
+        std::ranges::count_if(listed, [&](const std::string& name) { return tensors.contains(name); });
+    if (own > 0) shards.insert(shard);
+    found += own;
+  }
+  // A tensor that the index leaves out could be in any.
+  if (found != tensors.size())
+    std::ranges::copy(std::views::keys(index), std::inserter(shards, shards.end()));
+  return shards;
+}
+
+}  // namespace telquel

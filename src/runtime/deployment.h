@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/seat.h"
+#include "telquel/options.h"
+
+namespace telquel {
+
+// For a model that shares the machine with another. In bytes.
+struct MemoryShare {
+  int64_t taken = 0;  // by the other
+  int64_t most_cache = INT64_MAX;
+};
+
+// Which device runs which of a program's layers, and the limits that fit them all. In a cluster every rank
+// makes one at the same time, for its own devices, and they agree on the limits.
+class Deployment {
+ public:
+  // The program must outlive it.
+  Deployment(const Program& program, const ModelOptions& options, int threads, const MemoryShare& share);
+
+  // Those that have a part.
+  const std::vector<Seat>& seats() const { return seats_; }
+  std::span<const Node> own_nodes() const;
+  const Limits& limits() const { return limits_; }
+  const MemoryPlan& memory() const { return memory_; }  // of all seats together
+
+  // The cache that one sequence of this length holds.
+  int64_t cache_bytes(int64_t tokens) const;
+  // Every page, used or not.
+  int64_t cache_capacity() const;
+
+  // The devices and their arithmetic.
+  std::string describe() const;
+  // Why the model cannot run, with the numbers, if it cannot.
+  std::optional<std::string> refusal() const;
+
+  // Reads the weights in. In a cluster, the result is a Pipeline.
+  std::unique_ptr<Executable> compile() const;
+
+ private:
+  void choose_layers(const ModelOptions& options);
+  void cut_stages(bool experts_on_cpu);
+  void choose_context(const ModelOptions& options, int64_t most_cache);
+  void choose_pages(const ModelOptions& options, int64_t most_cache);
+  Limits limits_of_a_run() const;
+  std::string label(const Seat& seat) const;
+
+  const Program& program_;
+  Cluster* cluster_;
+  Reporter reporter_;
+  int64_t batch_size_;
+  std::vector<Seat> seats_;
+  LayerRange layers_;
+  Limits limits_{};  // of a step
+  MemoryPlan memory_{};
+};
+
+// The most rows of a step.
+int64_t cluster_step(int64_t batch_size, int64_t ranks);
+
+// The layers of each rank, given what memory each has.
+std::vector<int64_t> layers_by_rank(const Program& program, std::span<const int64_t> memories,
+                                    int64_t context);
+
+}  // namespace telquel

@@ -1,0 +1,123 @@
+#include "runtime/devices.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "backends/cpu/cpu_device.h"
+#include "backends/cpu/isa.h"
+#include "backends/reference/reference_device.h"
+#include "backends/vulkan/vulkan_device.h"
+#include "base/available_memory.h"
+#include "base/error.h"
+#include "base/gpu_files.h"
+#include "base/machine.h"
+#include "runtime/cluster/cluster.h"
+
+namespace telquel {
+namespace {
+
+constexpr std::string_view kVulkan = "vulkan";
+// As other programs call the Nth real GPU.
+constexpr auto kGpuSpellings = std::to_array<std::string_view>({"amd", "cuda", "gpu", "nv"});
+
+std::string vulkan_name(int index) { return fmt::format("{}:{}", kVulkan, index); }
+
+// Integrated GPUs share the CPU's memory and its bandwidth, so they are used only when named.
+std::vector<std::string> choose_automatically() {
+  std::vector<std::string> names;
+  // Loading the drivers only to find a software device would slow every start.
+  for (const vulkan::DeviceInfo& info :
+       (has_gpu_files() ? vulkan::list_devices() : vulkan::DeviceList()).devices) {
+    if (info.kind == vulkan::DeviceKind::kDiscrete && info.obstacle.empty())
+      names.push_back(vulkan_name(info.index));
+  }
+  names.emplace_back("cpu");
+  return names;
+}
+
+std::string resolve(std::string_view given) {
+  std::string name;
+  for (const char c : given) {
+    if (c != ' ') name += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+  if (name == "cpu" || name == "reference") return name;
+
+  const size_t colon = std::min(name.find(':'), name.size());
+  const std::string_view kind = std::string_view(name).substr(0, colon);
+  size_t number = 0;
+  const char* end = name.data() + name.size();
+  const auto parses = [&] {
+    const auto [stop, error] = std::from_chars(name.data() + colon + 1, end, number);
+    return error == std::errc() && stop == end;
+  };
+  if ((kind != kVulkan && std::ranges::count(kGpuSpellings, kind) == 0) ||
+      (colon < name.size() && !parses())) {
+    fail(ErrorCode::kInvalidArgument,
+         "unknown device {}; use auto alone, or a list of cpu, vulkan:N and reference", quote(given));
+  }
+  vulkan::DeviceList found = vulkan::list_devices();
+  if (found.devices.empty())
+    fail(ErrorCode::kNotFound, "there is no device {}: {}", quote(given), found.reason);
+  if (kind != kVulkan)
+    std::erase_if(found.devices, [](const auto& info) { return info.kind == vulkan::DeviceKind::kSoftware; });
+  if (number >= found.devices.size())
+    fail(ErrorCode::kNotFound, "there is no device {}; `telquel devices` lists those that there are",
+         quote(given));
+  const vulkan::DeviceInfo& info = found.devices[number];
+  if (!info.obstacle.empty())
+    fail(ErrorCode::kUnsupported, "{} ({}) cannot be used: {}", quote(given), info.name, info.obstacle);
+  return vulkan_name(info.index);
+}
+
+Seat open_seat(const std::string& name, const Program& program, const ModelOptions& options, int threads,
+               int64_t taken) {
+  const bool allow_16_bit = options.precision != Precision::kF32;
+  if (name.starts_with(kVulkan)) {
+    const int index = std::stoi(name.substr(kVulkan.size() + 1));
+    const int64_t memory = vulkan::list_devices().devices.at(index).free_bytes;
+    return {name, vulkan::make_vulkan_device(index, {allow_16_bit, options.cooperative_matrices, threads}),
+            false, memory, memory};
+  }
+  const int ranks = options.cluster != nullptr ? options.cluster->ranks_on_this_machine() : 1;
+  std::unique_ptr<Device> device =
+      name == "reference"
+          ? make_reference_device()
+          : cpu::make_cpu_device({&cpu::choose_kernels(options.isa), threads, allow_16_bit,
+                                  options.precision == Precision::kInt8, plan_placement(threads), &program});
+  return {name, std::move(device), true, std::max<int64_t>(0, memory_limit() / ranks - taken),
+          memory_available() / ranks - taken};
+}
+
+}  // namespace
+
+std::vector<std::string> resolve_devices(std::string_view list) {
+  constexpr size_t kMostDevices = 64;
+  if (list == "auto") return choose_automatically();
+  std::vector<std::string> names;
+  for (size_t begin = 0, end = 0; begin <= list.size(); begin = end + 1) {
+    if (names.size() == kMostDevices)
+      fail(ErrorCode::kInvalidArgument, "at most {} devices can be named", kMostDevices);
+    end = std::min(list.find(',', begin), list.size());
+    names.push_back(resolve(list.substr(begin, end - begin)));
+  }
+  return names;
+}
+
+std::vector<Seat> open_seats(const Program& program, const ModelOptions& options, int threads,
+                             int64_t taken) {
+  std::vector<Seat> seats;
+  for (const std::string& name : resolve_devices(options.devices))
+    seats.push_back(open_seat(name, program, options, threads, taken));
+  if (options.experts_on_cpu && std::ranges::none_of(seats, &Seat::on_host))
+    seats.push_back(open_seat(std::string(kExpertsSeat), program, options, threads, taken));
+  for (Seat& seat : seats) {
+    const int64_t sharing = std::ranges::count_if(
+        seats, [&](const Seat& other) { return seat.on_host ? other.on_host : other.name == seat.name; });
+    seat.memory /= sharing;
+    seat.available /= sharing;
+  }
+  return seats;
+}
+
+}  // namespace telquel

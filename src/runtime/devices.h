@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "runtime/seat.h"
+#include "telquel/options.h"
+
+namespace telquel {
+
+// The seat that is added for routed experts when the list of devices has no CPU.
+inline constexpr std::string_view kExpertsSeat = "cpu, for experts";
+
+// The names that a list such as "vulkan:0,cpu" stands for: cpu, reference or vulkan:N, with "auto" and other
+// programs' spellings resolved. Throws if one is unknown or cannot be used.
+std::vector<std::string> resolve_devices(std::string_view list);
+
+// A seat for each of the options' devices, in order, with no layers yet. `taken` bytes of the host's memory
+// belong to another model.
+std::vector<Seat> open_seats(const Program& program, const ModelOptions& options, int threads, int64_t taken);
+
+}  // namespace telquel

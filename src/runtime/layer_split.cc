@@ -1,0 +1,87 @@
+#include "runtime/layer_split.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "program/cost.h"
+#include "program/stage.h"
+
+namespace telquel {
+namespace {
+
+int64_t sum(std::span<const int64_t> numbers) {
+  return std::accumulate(numbers.begin(), numbers.end(), int64_t{0});
+}
+
+}  // namespace
+
+std::string LayerRange::describe() const {
+  if (count() == 0) return "no layers";
+  return count() == 1 ? fmt::format("layer {}", first) : fmt::format("layers {} to {}", first, end - 1);
+}
+
+std::vector<int64_t> layer_bytes(const Program& program, int64_t context, bool with_experts) {
+  const int64_t cached_bytes = has_only_f32_matrices(program) ? 4 : 2;
+  const std::vector<int64_t> starts = layer_starts(program);
+  std::vector<int64_t> bytes(starts.size() - 1);
+  for (size_t layer = 0; layer < bytes.size(); ++layer) {
+    for (int64_t i = starts[layer]; i < starts[layer + 1]; ++i) {
+      const Op& op = program.nodes[i].op;
+      if (!with_experts && is_any_of<Experts>(op)) continue;
+      for (const Matrix* matrix : weights_of(op)) bytes[layer] += matrix->stored_bytes();
+      if (const auto* append = std::get_if<Append>(&op)) {
+        const int64_t rows =
+            program.finished_rows(append->log, std::min(context, program.reach(append->log)) - 1);
+        bytes[layer] += rows * program.logs[append->log].width * cached_bytes;
+      }
+    }
+  }
+  return bytes;
+}
+
+std::vector<int64_t> share_layers(std::span<const int64_t> bytes, std::span<const int64_t> shares,
+                                  int64_t least) {
+  const double bytes_per_share =
+      static_cast<double>(sum(bytes)) / static_cast<double>(std::max<int64_t>(sum(shares), 1));
+  std::vector<int64_t> counts(shares.size());
+  int64_t layer = 0;
+  int64_t given = 0;
+  for (size_t taker = 0; taker < shares.size(); ++taker) {
+    const std::span<const int64_t> later = shares.subspan(taker + 1);
+    const double due = bytes_per_share * static_cast<double>(sum(shares.first(taker + 1)));
+    // A layer goes to whoever is due its middle.
+    for (; layer < std::ssize(bytes) - least * std::ssize(later); given += bytes[layer++], ++counts[taker]) {
+      const bool is_due = static_cast<double>(2 * given + bytes[layer]) <= 2 * due || sum(later) == 0;
+      if (!is_due && counts[taker] >= least) break;
+    }
+  }
+  return counts;
+}
+
+std::vector<int64_t> fill_devices(std::span<const int64_t> bytes, std::span<const Room> rooms) {
+  const int64_t hosts = std::ranges::count_if(rooms, &Room::on_host);
+  // A share may be exceeded by up to a layer, which matters only if there is somewhere else to go.
+  const int64_t slack = hosts > 0 ? std::ranges::max(bytes) : 0;
+  std::vector<int64_t> shares;
+  for (const Room& room : rooms)
+    shares.push_back(room.on_host ? 0 : std::max<int64_t>(hosts > 0 ? 0 : 1, room.bytes - slack));
+  const int64_t spilled = std::max<int64_t>(0, sum(bytes) - sum(shares));
+  for (size_t i = 0; i < rooms.size(); ++i) {
+    if (rooms[i].on_host) shares[i] = (spilled + hosts - 1) / hosts;
+  }
+  return share_layers(bytes, shares, 0);
+}
+
+void check_split(std::span<const int64_t> split, int64_t devices, int64_t layers) {
+  if (std::ssize(split) != devices) {
+    fail(ErrorCode::kInvalidArgument, "the split has {} numbers, but it needs one for each of the {} devices",
+         split.size(), devices);
+  }
+  const auto fits = [&](int64_t count) { return count >= 0 && count <= layers; };
+  if (!std::ranges::all_of(split, fits) || sum(split) != layers)
+    fail(ErrorCode::kInvalidArgument, "the numbers of the split must add up to the model's {} layers",
+         layers);
+}
+
+}  // namespace telquel
