@@ -54,7 +54,9 @@ Stage cut_stage(const Program& whole, int64_t first_node, int64_t end_node) {
 std::vector<int64_t> layer_starts(const Program& program) {
   std::vector<int64_t> starts{0};
   for (int64_t i = 0; i < std::ssize(program.nodes); ++i) {
-    if (program.nodes[i].layer == std::ssize(starts)) starts.push_back(i);
+    if (program.nodes[i].layer != std::ssize(starts)) continue;
+    // Taking the output rows after the cut spares sending them twice.
+    starts.push_back(i > 0 && is_any_of<TakeOutputs>(program.nodes[i - 1].op) ? i - 1 : i);
   }
   starts.push_back(std::ssize(program.nodes));
   return starts;

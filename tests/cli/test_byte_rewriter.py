@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/byte-rewriter"
 GREEDY = ("--temperature", 0, "--repetition-penalty", 1, "--no-metrics")
 
+torch.set_num_threads(1)  # more only slow down a model this small
 sys.path.append(str(EXAMPLE))
 loom, task, train = map(importlib.import_module, ("loom", "task", "train"))
 
