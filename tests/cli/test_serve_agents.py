@@ -298,6 +298,44 @@ def test_what_codex_sends(server):
     assert server.openai().responses.create(**request).output_text == ANSWER
 
 
+def test_codex_searches_for_tools(server):
+    query = {"type": "object", "properties": {"query": {"type": "string"}}}
+    request = {
+        "model": "",
+        "tools": [{"type": "tool_search", "execution": "client", "parameters": query}],
+        "text": {"verbosity": "low"},
+        "reasoning": {"effort": "low", "context": "all_turns"},
+    }
+    server.script(
+        {"when": "available: shell__bash", "reply": "[TOOL_CALLS]shell__bash[ARGS]{}"},
+        {"when": "brief", "reply": '[TOOL_CALLS]tool_search[ARGS]{"query": "shell"}'},
+    )
+    [search] = server.openai().responses.create(**request, input="Go.").output
+    assert (search.type, search.execution, search.arguments) == (
+        "tool_search_call",
+        "client",
+        {"query": "shell"},
+    )
+
+    shell = {"type": "namespace", "name": "shell", "description": "", "tools": [{"type": "function", **BASH}]}
+    found = {"type": "tool_search_output", "call_id": search.call_id, "tools": [shell, shell]}
+    [called] = (
+        server.openai().responses.create(**request, input=[user("Go."), search.to_dict(), found]).output
+    )
+    assert (called.namespace, called.name) == ("shell", "bash")
+
+
+@pytest.mark.parametrize(("context", "expected"), [("all_turns", "kept"), ("current_turn", "dropped")])
+def test_earlier_reasoning_is_kept_or_dropped_as_asked(server, context, expected):
+    server.script({"when": THOUGHT, "reply": "kept"}, {"reply": "dropped"})
+    thought = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": THOUGHT}]}
+    history = [user("a"), thought, assistant("b"), user("c")]
+    assert (
+        server.openai().responses.create(model="", input=history, reasoning={"context": context}).output_text
+        == expected
+    )
+
+
 def test_claude_codes_changing_header_and_late_system_message_keep_the_cache(server):
     def ask(billing, messages):
         blocks = [f"x-anthropic-billing-header: cch={billing};", "You write code. " * 60]

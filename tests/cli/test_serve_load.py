@@ -118,12 +118,14 @@ def streamed_text(route, events):
 def test_soak(binary, model, tmp_path):
     routes = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
     no_thinking = {"34": -100}
+    # The long replies outgrow the room that they were started with, which is what pre-empts others.
+    lengths = ((20, 180), (3, 30), (200, 8), (40, 100), (90, 12))
     cases = [
         (
             route,
-            seeded(route, seed, 5 + 37 * seed % 200, 4 + seed if seed % 7 else 280, logit_bias=no_thinking),
+            seeded(route, seed, *lengths[seed % 5], logit_bias=no_thinking),
         )
-        for seed, route in enumerate(routes * 16)
+        for seed, route in enumerate(routes * 15)
     ]
     kinds = {"whole": 6, "stream": 6, "slow": 2, "leave": 2, "leave stream": 2, "malformed": 1, "overflow": 1}
 
@@ -138,7 +140,7 @@ def test_soak(binary, model, tmp_path):
         elif kind == "slow":
             with server.begin(route, request | {"stream": True}, 1024) as link, response_of(link) as response:
                 stream = b""
-                while piece := response.read(1024):
+                while piece := response.read(2048):
                     stream += piece
                     time.sleep(0.02)
             assert streamed_text(route, read_events(stream)) == expected

@@ -68,6 +68,8 @@ def server(binary, model):
         (COMPLETIONS, {"suffix": "a"}, "suffix"),
         (COMPLETIONS, {"best_of": 2}, "best_of"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
+        (RESPONSES, {"response_format": {"type": "json_object"}}, "response_format"),
+        (MESSAGES, {"n": 2}, "n is not"),
         (RESPONSES, {"truncation": "auto"}, "truncation"),
         (RESPONSES, {"tools": [{"type": "file_search"}]}, "tools[0].type"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "tool_choice.type"),
@@ -82,6 +84,18 @@ def test_what_cannot_be_honoured_is_refused_by_name(server, route, fields, named
     error = server.json(route, asking(route, "a", max_tokens=1, stream=True) | fields, status=400)["error"]
     assert error["type"] == "invalid_request_error"
     assert named in error["message"]
+
+
+def test_a_template_that_fails_is_the_requests_fault(binary, model, tmp_path):
+    template = tmp_path / "template.jinja"
+    template.write_text("{{ raise_exception(complaint) if complaint else messages[0].content }}")
+    with serve(binary, model, tmp_path, "--chat-template", template) as server:
+        for route in (CHAT, RESPONSES, MESSAGES):
+            request = asking(route, "a", max_tokens=1)
+            server.json(route, request)
+            failed = server.json(route, request | {"chat_template_kwargs": {"complaint": SECRET}}, status=400)
+            assert SECRET in failed["error"]["message"]
+    assert SECRET not in server.log.read_text()
 
 
 def test_neutral_values_and_metadata_change_nothing(server):

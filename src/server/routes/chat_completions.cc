@@ -111,12 +111,13 @@ Task read_chat_completion(const Place& body) {
                     {"echo", "false", "use /v1/completions"},
                     {"function_call", "", "use tool_choice"},
                     {"modalities", R"(["text"])", "replies are text"},
-                    {"verbosity", R"("medium")"},
+
                     {"web_search_options", "", "the server runs no tools"}});
   Task task = read_generation(body);
   task.conversation = read_request_body(body.value(), "");
   task.rules = read_rules(body);
   read_reasoning(body, task);
+  read_verbosity(body["verbosity"], *task.conversation);
   task.choices = body["n"].integer(1, kMostChoices).value_or(1);
   const int alternatives = static_cast<int>(body["top_logprobs"].integer(0, kMostAlternatives).value_or(0));
   if (body["logprobs"].flag_or(alternatives > 0)) task.options.logprobs = alternatives;

@@ -79,7 +79,9 @@ Task read_completion(const Place& body) {
   task.choices = body["n"].integer(1, kMostChoices).value_or(1);
   refuse_any(body, {{"add_special_tokens", "true", "give token ids"},
                     {"best_of", std::to_string(task.choices)},
-                    {"suffix", R"("")"}});
+                    {"suffix", R"("")"},
+                    {"tools", "[]", "use /v1/chat/completions"},
+                    {"top_logprobs", "0", "use logprobs"}});
   task.prompts = read_prompts(body["prompt"], task.choices);
   task.rules.json_schema = read_output_format(body["response_format"], "json_schema");
   task.echo = body["echo"].flag_or(false);

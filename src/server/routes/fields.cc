@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "chat/paragraphs.h"
 
 namespace telquel::server {
 namespace {
@@ -94,12 +95,6 @@ SamplingOptions read_sampling(const Place& body) {
   return sampling;
 }
 
-void set_default(Conversation& conversation, std::string_view key, JsonValue value) {
-  JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue::object());
-  if (variables[key].is_null()) variables.set(key, std::move(value));
-  conversation.variables = variables.dump();
-}
-
 }  // namespace
 
 void refuse_any(const Place& object, std::initializer_list<Unsupported> fields) {
@@ -175,13 +170,29 @@ std::string make_tool(std::string_view name, std::string_view description, const
   return tool.dump();
 }
 
+std::string read_borrowed_fields(const Place& body) {
+  constexpr std::string_view kAdvice = "it belongs to /v1/chat/completions";
+  refuse_any(body, {{"enable_thinking", "", kAdvice},
+                    {"logprobs", "false", kAdvice},
+                    {"n", "1", kAdvice},
+                    {"reasoning_effort", "", kAdvice},
+                    {"response_format", "", kAdvice}});
+  return body["chat_template_kwargs"] ? body["chat_template_kwargs"].object().dump() : "";
+}
+
+void set_variable(Conversation& conversation, std::string_view key, JsonValue value) {
+  JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue::object());
+  if (variables[key].is_null()) variables.set(key, std::move(value));
+  conversation.variables = variables.dump();
+}
+
 void set_thinking(Conversation& conversation, bool enabled) {
-  set_default(conversation, "enable_thinking", {Kind::kBoolean, enabled ? "true" : "false"});
+  set_variable(conversation, "enable_thinking", {Kind::kBoolean, enabled ? "true" : "false"});
 }
 
 void set_effort(Conversation& conversation, std::string_view effort) {
   if (effort.empty()) return;
-  set_default(conversation, "reasoning_effort", JsonValue::string(effort));
+  set_variable(conversation, "reasoning_effort", JsonValue::string(effort));
   if (effort == "none") set_thinking(conversation, false);
 }
 
@@ -194,6 +205,17 @@ void read_thinking(const Place& thinking, Task& task) {
   set_thinking(*task.conversation, type != "disabled");
   set_effort(*task.conversation, type != "disabled" ? "high" : "none");
   task.reasoning_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
+}
+
+// An open model has no such setting, but takes the instruction.
+void read_verbosity(const Place& verbosity, Conversation& conversation) {
+  const std::string level = verbosity.text_or("medium");
+  if (level == "medium") return;
+  if (level != "low" && level != "high") verbosity.refuse("use low, medium or high");
+  std::vector<Message>& messages = conversation.messages;
+  if (messages.empty() || (messages[0].role != Role::kSystem && messages[0].role != Role::kDeveloper))
+    messages.insert(messages.begin(), Message{.role = Role::kSystem});
+  append_paragraph(messages[0].content, level == "low" ? "Keep your answers brief." : "Answer in detail.");
 }
 
 }  // namespace telquel::server

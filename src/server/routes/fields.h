@@ -41,10 +41,16 @@ ToolChoice read_tool_mode(const Place& mode);
 std::string make_tool(std::string_view name, std::string_view description, const JsonValue& parameters,
                       bool strict);
 
+// For a protocol that is not chat completions, but gets its fields: the variables, with the others refused.
+std::string read_borrowed_fields(const Place& body);
+
 // These yield to what the conversation's variables say already.
+void set_variable(Conversation& conversation, std::string_view key, JsonValue value);
 void set_thinking(Conversation& conversation, bool enabled);
 void set_effort(Conversation& conversation, std::string_view effort);
 // Of {"type": "enabled" | "disabled" | ...}, as Anthropic and DeepSeek spell it.
 void read_thinking(const Place& thinking, Task& task);
+
+void read_verbosity(const Place& verbosity, Conversation& conversation);
 
 }  // namespace telquel::server

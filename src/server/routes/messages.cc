@@ -235,7 +235,8 @@ Task read_message_prompt(const Place& body) {
                     {"thread", "", "the server keeps no conversations"}});
   refuse_edits(body["context_management"]);
   Task task = read_generation(body);
-  Conversation& conversation = task.conversation.emplace(Conversation{.messages = read_messages(body)});
+  Conversation& conversation = task.conversation.emplace(
+      Conversation{.messages = read_messages(body), .variables = read_borrowed_fields(body)});
   for (const Place& tool : body["tools"].items()) conversation.tools.push_back(read_tool(tool));
   task.rules = read_rules(body["tool_choice"]);
   task.rules.json_schema = read_output_format(body["output_format"]);

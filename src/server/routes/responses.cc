@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "chat/paragraphs.h"
 #include "chat/roles.h"
 #include "server/routes/fields.h"
@@ -54,6 +56,15 @@ void read_item(const Place& item, std::vector<Message>& messages, ResponseTools&
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back(
         {.role = Role::kTool, .content = read_text(item["output"]), .tool_call_id = item["call_id"].text()});
+  } else if (type == "tool_search_call") {
+    assistant_turn(messages).tool_calls.push_back(
+        {item["call_id"].text(), std::string(ResponseTools::kSearch), item["arguments"].value().dump()});
+  } else if (type == "tool_search_output") {
+    const std::string found = tools.add(item["tools"]);
+    messages.push_back(
+        {.role = Role::kTool,
+         .content = found.empty() ? "No tools were found." : "These tools are available: " + found,
+         .tool_call_id = item["call_id"].text()});
   } else if (type == "additional_tools") {
     tools.add(item["tools"]);
   } else {
@@ -74,6 +85,23 @@ std::vector<Message> read_input(const Place& body, ResponseTools& tools) {
     for (const Place& item : input.items()) read_item(item, messages, tools);
   }
   return messages;
+}
+
+void read_reasoning(const Place& reasoning, Conversation& conversation) {
+  refuse_any(reasoning, {{"mode", R"("standard")"}});
+  set_effort(conversation, reasoning["effort"].text_or(""));
+  const std::string context = reasoning["context"].text_or("auto");
+  if (context == "all_turns") {
+    for (const auto& [name, value] : {std::pair{"drop_thinking", "false"}, {"preserve_thinking", "true"}})
+      set_variable(conversation, name, {Kind::kBoolean, value});  // DeepSeek's and Qwen's
+  } else if (context == "current_turn") {
+    std::vector<Message>& messages = conversation.messages;
+    for (auto old = std::ranges::find(messages.rbegin(), messages.rend(), Role::kUser, &Message::role);
+         old != messages.rend(); ++old)
+      old->reasoning.clear();
+  } else if (context != "auto") {
+    reasoning["context"].refuse("use auto, current_turn or all_turns");
+  }
 }
 
 std::string read_chosen_tool(const Place& tool) {
@@ -130,15 +158,15 @@ Task read_response(const Place& body) {
                     {"previous_response_id", "", kNothingKept},
                     {"prompt", "", kNothingKept},
                     {"truncation", R"("disabled")", "the server never shortens a history"}});
-  refuse_any(body["text"], {{"verbosity", R"("medium")"}});
-  refuse_any(body["reasoning"], {{"context", R"("auto")"}, {"mode", R"("standard")"}});
 
   Task task = read_generation(body);
   ResponseTools tools;
   tools.add(body["tools"]);
-  Conversation& conversation = task.conversation.emplace(Conversation{.messages = read_input(body, tools)});
+  Conversation& conversation = task.conversation.emplace(
+      Conversation{.messages = read_input(body, tools), .variables = read_borrowed_fields(body)});
   conversation.tools = tools.functions();
-  if (body["reasoning"]) set_effort(conversation, body["reasoning"]["effort"].text_or(""));
+  if (body["reasoning"]) read_reasoning(body["reasoning"], conversation);
+  if (body["text"]) read_verbosity(body["text"]["verbosity"], conversation);
   task.rules = read_rules(body);
   task.options.logprobs = read_logprobs(body);
   if (!tools.left_out().empty()) task.headers.emplace_back("Telquel-Unavailable-Tools", tools.left_out());

@@ -14,40 +14,64 @@ namespace {
 // refused.
 constexpr auto kHostedTools = std::to_array<std::string_view>({"web_search", "image_generation"});
 
+constexpr size_t kLongestNamespace = 256;  // each of its tools repeats it
+
 std::string joined_name(const std::string& space, const std::string& name) {
   return space + (space.empty() || space.ends_with("__") ? "" : "__") + name;
 }
 
+void append_name(std::string& names, std::string_view name) {
+  names.append(names.empty() ? "" : ", ").append(name);
+}
+
+ResponseTools::Origin read_origin(const Place& tool, const std::string& space) {
+  using Kind = ResponseTools::Kind;
+  const std::string type = tool["type"].text();
+  if (type == ResponseTools::kSearch) {
+    if (tool["execution"].text_or("server") != "client")
+      tool["execution"].reject("must be client", ErrorCode::kUnsupported);
+    return {type, "", Kind::kSearch};
+  }
+  if (type != "function" && type != "custom")
+    tool["type"].refuse("use function, custom, namespace or tool_search");
+  if (tool["name"].text().empty()) tool["name"].reject("must not be empty");
+  return {tool["name"].text(), space, type == "custom" ? Kind::kCustom : Kind::kFunction};
+}
+
 }  // namespace
 
-void ResponseTools::add(const Place& list) {
+std::string ResponseTools::add(const Place& list) {
+  std::string names;
   for (const Place& tool : list.items()) {
     const std::string type = tool["type"].text();
     if (std::ranges::count(kHostedTools, type) > 0) {
-      if (left_out_.find(type) == std::string::npos) left_out_ += (left_out_.empty() ? "" : ", ") + type;
+      if (left_out_.find(type) == std::string::npos) append_name(left_out_, type);
       continue;
     }
     accepted_.push(tool.value());
     if (type != "namespace") {
-      add_tool(tool, "", "");
+      append_name(names, add_tool(tool, "", ""));
       continue;
     }
     // What is said of a namespace may be long, so only its first tool says it.
     std::string description = tool["description"].text_or("");
+    const std::string space = tool["name"].text();
+    if (space.size() > kLongestNamespace)
+      tool["name"].reject(fmt::format("is longer than {} bytes", kLongestNamespace));
     for (const Place& member : tool["tools"].items())
-      add_tool(member, tool["name"].text(), std::exchange(description, {}));
+      append_name(names, add_tool(member, space, std::exchange(description, {})));
   }
+  return names;
 }
 
-void ResponseTools::add_tool(const Place& tool, const std::string& space, std::string description) {
+std::string ResponseTools::add_tool(const Place& tool, const std::string& space, std::string description) {
   static const JsonValue kOneString = JsonValue::parse(
       R"({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]})", "");
-  const std::string type = tool["type"].text();
-  if (type != "function" && type != "custom") tool["type"].refuse("use function, custom or namespace");
-  const Origin origin{tool["name"].text(), space, type == "custom"};
-  const std::string function = joined_name(space, origin.name);
-  if (origin.name.empty()) tool["name"].reject("must not be empty");
-  if (!origins_.emplace(function, origin).second) tool["name"].reject("is that of an earlier tool");
+  const Origin origin = read_origin(tool, space);
+  std::string function = joined_name(origin.space, origin.name);
+  const auto [entry, is_new] = origins_.emplace(function, origin);
+  if (entry->second != origin) tool["name"].reject("is that of another tool");
+  if (!is_new) return function;
 
   append_paragraph(description, tool["description"].text_or(""));
   if (const Place format = tool["format"]; format && format["type"].text() == "grammar") {
@@ -56,8 +80,9 @@ void ResponseTools::add_tool(const Place& tool, const std::string& space, std::s
   }
   if (tool["parameters"]) tool["parameters"].object();
   functions_.push_back(make_tool(function, description,
-                                 origin.is_custom ? kOneString : tool["parameters"].value(),
+                                 origin.kind == Kind::kCustom ? kOneString : tool["parameters"].value(),
                                  tool["strict"].flag_or(false)));
+  return function;
 }
 
 std::string ResponseTools::function_name(const Place& item) {

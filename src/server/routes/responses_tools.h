@@ -15,13 +15,19 @@ namespace telquel::server {
 // longer name, and a custom tool, whose input is free text, becomes a function of one string.
 class ResponseTools {
  public:
+  enum class Kind { kFunction, kCustom, kSearch };  // the client searches, and answers with more tools
+
   struct Origin {
     std::string name;
     std::string space;  // may be empty
-    bool is_custom = false;
+    Kind kind = Kind::kFunction;
+    bool operator==(const Origin&) const = default;
   };
 
-  void add(const Place& list);
+  static constexpr std::string_view kSearch = "tool_search";
+
+  // Returns the functions' names, separated by commas. A tool that is there already stays as it is.
+  std::string add(const Place& list);
 
   const std::vector<std::string>& functions() const { return functions_; }  // as Conversation::tools
   const JsonText& accepted() const { return accepted_; }                    // as the request spelt them
@@ -37,7 +43,7 @@ class ResponseTools {
   static std::string input_of(const std::string& arguments);
 
  private:
-  void add_tool(const Place& tool, const std::string& space, std::string description);
+  std::string add_tool(const Place& tool, const std::string& space, std::string description);
 
   std::vector<std::string> functions_;
   std::map<std::string, Origin> origins_;

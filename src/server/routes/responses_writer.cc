@@ -7,6 +7,7 @@ namespace telquel::server {
 namespace {
 
 using Kind = Part::Kind;
+using ToolKind = ResponseTools::Kind;
 
 JsonText write_usage(const Usage& usage) {
   return object(
@@ -76,7 +77,7 @@ class ResponseWriter final : public ReplyWriter {
       tell("output_text.delta", delta.set("logprobs", write_logprobs(reply, reply.choice().fresh_tokens())));
     } else if (part.kind == Kind::kReasoning) {
       tell("reasoning_text.delta", delta);
-    } else if (!tools_.origin_of(part.name).is_custom) {
+    } else if (tools_.origin_of(part.name).kind == ToolKind::kFunction) {
       tell("function_call_arguments.delta", delta);
     }
   }
@@ -88,11 +89,12 @@ class ResponseWriter final : public ReplyWriter {
            content_place(reply).set("text", part.text).set("logprobs", logprobs_of(reply, part)));
     } else if (part.kind == Kind::kReasoning) {
       tell("reasoning_text.done", content_place(reply).set("text", part.text));
-    } else if (const ResponseTools::Origin tool = tools_.origin_of(part.name); tool.is_custom) {
+    } else if (const ResponseTools::Origin tool = tools_.origin_of(part.name);
+               tool.kind == ToolKind::kCustom) {
       const std::string input = ResponseTools::input_of(part.text);
       tell("custom_tool_call_input.delta", content_place(reply).set("delta", input));
       tell("custom_tool_call_input.done", content_place(reply).set("input", input));
-    } else {
+    } else if (tool.kind == ToolKind::kFunction) {
       tell("function_call_arguments.done",
            content_place(reply).set("name", tool.name).set("arguments", part.text));
     }
@@ -159,9 +161,16 @@ class ResponseWriter final : public ReplyWriter {
       return item.set("type", "reasoning").set("summary", array());
     }
     const ResponseTools::Origin tool = tools_.origin_of(part.name);
-    item.set("call_id", part.id).set("name", tool.name);
+    item.set("call_id", part.id);
+    if (tool.kind == ToolKind::kSearch) {
+      const std::optional<JsonValue> arguments = JsonValue::try_parse(part.text);
+      return item.set("type", "tool_search_call")
+          .set("execution", "client")
+          .set("arguments", arguments ? *arguments : object());
+    }
+    item.set("name", tool.name);
     if (!tool.space.empty()) item.set("namespace", tool.space);
-    if (tool.is_custom)
+    if (tool.kind == ToolKind::kCustom)
       return item.set("type", "custom_tool_call").set("input", ResponseTools::input_of(part.text));
     return item.set("type", "function_call").set("arguments", part.text);
   }
