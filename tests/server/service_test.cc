@@ -40,6 +40,9 @@ class Gate final : public Constraint {
 
 class ServiceTest : public ::testing::Test {
  protected:
+  // Breaking the promise opens the gate, which a test that failed may have left shut.
+  void TearDown() override { open_ = {}; }
+
   // A prompt that starts with Z waits at the gate.
   void start(const ModelOptions& options, const server::ServiceOptions& service = {}) {
     write_tiny_model(folder_);
@@ -83,8 +86,8 @@ class ServiceTest : public ::testing::Test {
 
 std::string chat(int seed, bool stream = false) {
   return fmt::format(R"({{"messages": [{{"role": "user", "content": "{}"}}], "max_tokens": 40, "seed": {},
-      "temperature": 1, "logprobs": true, "ignore_eos": true, "stream": {}}})",
-                     std::string(70 + seed, static_cast<char>('a' + seed)), seed, stream);
+      "temperature": 1, "logprobs": {}, "ignore_eos": true, "stream": {}}})",
+                     std::string(70 + seed, static_cast<char>('a' + seed)), seed, !stream, stream);
 }
 
 std::string choices_of(const std::string& response) {
@@ -105,7 +108,7 @@ TEST_F(ServiceTest, ConcurrentClientsGetWhatTheyGetAlone) {
   for (int seed = 0; seed < kClients; ++seed) {
     clients.emplace_back([&, seed] {
       for (const char* path : {"/v1/chat/completions", "/v1/messages"}) {
-        Client(port_).send(post(path, chat(seed, true))).receive("data: ");  // and leaves
+        EXPECT_EQ(status_of(Client(port_).send(post(path, chat(seed, true))).receive("data: ")), 200);
         EXPECT_EQ(status_of(ask(path, "{")), 400);
         EXPECT_EQ(choices_of(ask("/v1/chat/completions", chat(seed))), alone[seed]);
         EXPECT_EQ(status_of(Client(port_).send("GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").receive()),
@@ -139,7 +142,7 @@ TEST_F(ServiceTest, AFullQueueRefusesWhileStreamsAreKeptAlive) {
   Client running(port_), queued(port_);
   running.send(post("/v1/completions", R"({"prompt": "Z"})"));
   reached_.get_future().wait();
-  EXPECT_NE(queued.send(post("/v1/messages", chat(1, true))).receive("event: ping").find("event: ping"),
+  ASSERT_NE(queued.send(post("/v1/messages", chat(1, true))).receive("event: ping").find("event: ping"),
             std::string::npos);
   const std::string refusal = ask("/v1/chat/completions", chat(2));
   EXPECT_EQ(status_of(refusal), 429);
