@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "text/byte_spelling.h"
+#include "text/large_json.h"
+#include "text/sentencepiece_rules.h"
 #include "text/unicode.h"
 #include "text/vocabulary.h"
 
@@ -24,11 +26,7 @@ constexpr std::string_view kSpaceMark = "▁";
 constexpr std::string_view kNoPrefix("\x1A\x02\x18\x00", 4);
 
 void load(SentencePieceProcessor& processor, const std::string& model, const Path& path) {
-  if (model.starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
-         path.string());
-  }
-  if (processor.LoadFromSerializedProto(model).ok()) return;
+  if (has_sound_normalisation_rules(model) && processor.LoadFromSerializedProto(model).ok()) return;
   fail(ErrorCode::kBadFile,
        "{} is not a SentencePiece model, or is damaged; use a tokenizer.json if there is one", path.string());
 }
@@ -40,7 +38,7 @@ class SentencePieceTokenizer final : public Tokenizer {
         add_eos_(config.add_eos),
         prefixes_every_run_(config.legacy),
         parses_prompts_(!config.tokenizer_class.empty()) {
-    const std::string model = read_file(path);
+    const std::string model = read_tokenizer_file(path);
     load(starter_, model, path);
     load(continuer_, model + std::string(kNoPrefix), path);
     pieces_ = starter_.GetPieceSize();

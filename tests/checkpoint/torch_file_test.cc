@@ -102,7 +102,7 @@ TEST(TorchFile, RefusesViewsThatLeaveTheirStorage) {
       {state_dict(-1, {1}, {1}), "lacks a valid"},
       {state_dict(5, {2}, {-1}), "lacks a valid"},
       {state_dict(0, {2, 3}, {1}), "lacks a valid"},
-      {state_dict(0, Shape(65, 1), Shape(65, 1)), "lacks a valid"},
+      {state_dict(0, Shape(17, 1), Shape(17, 1)), "lacks a valid"},
       {state_dict(0, {int64_t{1} << 40}, {0}), "far more than the file stores"},
   };
   for (const auto& refusal : cases) {

@@ -134,6 +134,15 @@ def test_markers_in_a_message_stay_text(telquel, tmp_path):
     assert reference.decode(ids) == "<turn>a<turn> b</s>"
 
 
+def test_damaged_normalisation_rules_are_refused(telquel, tmp_path):
+    write_pieces(tmp_path, "unigram")
+    model = (path := tmp_path / "tokenizer.model").read_bytes()
+    rules = model.index(b"nmt_nfkc") + 16
+    path.write_bytes(model[:rules] + b"\x7f" * 4096 + model[rules + 4096 :])
+    result = telquel("tokenize", tmp_path, "--text", texts.SCRIPTS, check=False)
+    assert (result.returncode, "is damaged" in result.stderr) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "reason"),
     [

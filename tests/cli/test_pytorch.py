@@ -341,7 +341,7 @@ class TestConfigs:
     def test_a_bare_llama_says_what_to_set(self, telquel, logits, refusal, tmp_path):
         model, expected = tiny_transformers_model("llama")
         torch.save(model.state_dict(), path := tmp_path / "weights.pth")
-        assert "--set model_type=" in refusal(path)
+        assert "--set model_type=" in telquel("inspect", path, check=False).stderr.splitlines()[-1]
         assert "--set num_attention_heads=" in refusal(path, "--set", "model_type=llama")
         settings = ("--set", "model_type=llama", "--set", "num_attention_heads=4")
         assert_close(logits(path, *settings), expected)

@@ -11,7 +11,7 @@ namespace {
 
 using Value = Pickle::Value;
 
-constexpr size_t kHighestRank = 64;  // PyTorch's own
+constexpr size_t kHighestRank = 16;
 constexpr int kMostWrappers = 4;
 
 // Those that have no storage class of their own. A pair of FP4 codes is a byte, as the schemes expect it.
