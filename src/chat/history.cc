@@ -102,7 +102,9 @@ constexpr auto kRemedies = std::to_array<Remedy>({
     {"ubr", wrap_broken_arguments},
     {"ueu", drop_empty_replies},
     {"su", demote_system},
-    {"uasu", demote_late_system},
+    {"uasuau", demote_late_system},
+    {"usau", demote_late_system},
+    {"ucrs", demote_late_system},
     {"ssu", [](Conversation& c) { merge_adjacent(c, Role::kSystem); }},
     {"uu", [](Conversation& c) { merge_adjacent(c, Role::kUser); }},
     {"uaau", [](Conversation& c) { merge_adjacent(c, Role::kAssistant); }},
@@ -120,47 +122,60 @@ bool look_alike(const Message& a, const Message& b) {
          std::ranges::equal(a.tool_calls, b.tool_calls, same_call);
 }
 
-// Also gives the words that a prompt must show.
-Conversation make_example(std::string_view letters, const Conversation& like,
-                          std::vector<std::string>& words) {
-  Conversation example{.variables = like.variables};
-  std::vector<std::string> unanswered;
-  const auto new_word = [&] { return words.emplace_back("sample" + std::to_string(words.size()) + "word"); };
+// A conversation, and the words that its prompt must show.
+struct Example {
+  Conversation conversation;
+  std::vector<std::string> contents;  // in this order
+  std::vector<std::string> arguments;
+
+  bool is_shown_in(std::string_view prompt) const {
+    size_t at = 0;
+    for (const std::string& word : contents) at = prompt.find(word, at);
+    const auto is_absent = [&](const std::string& word) {
+      return prompt.find(word) == std::string_view::npos;
+    };
+    return at != std::string_view::npos && std::ranges::none_of(arguments, is_absent);
+  }
+};
+
+Example make_example(std::string_view letters, const Conversation& like) {
+  Example example{{.variables = like.variables}};
+  if (!like.tools.empty()) example.conversation.tools = {like.tools[0]};
+  std::vector<Message>& messages = example.conversation.messages;
+  const auto say = [&](Role role) -> Message& {
+    const std::string& word = example.contents.emplace_back("content" + std::to_string(messages.size()));
+    return messages.emplace_back(Message{role, word});
+  };
+  const auto call = [&](const std::string& id, const char* ending) {
+    const std::string& word =
+        example.arguments.emplace_back("argument" + std::to_string(example.arguments.size()));
+    return ToolCall{id, "f", R"({"k": ")" + word + ending};
+  };
+  std::vector<ToolCall> calls;
   for (const char letter : letters) {
-    const Role role = letter == 's'   ? Role::kSystem
-                      : letter == 'u' ? Role::kUser
-                      : letter == 'r' ? Role::kTool
-                                      : Role::kAssistant;
-    Message& message = example.messages.emplace_back(Message{.role = role});
-    if (role != Role::kAssistant || letter == 'a') message.content = new_word();
-    if (role == Role::kTool) {
-      message.tool_call_id = unanswered.front();
-      message.name = "f";
-      unanswered.erase(unanswered.begin());
-    }
-    if (role != Role::kAssistant || letter == 'a' || letter == 'e') continue;
-    for (int i = 0; i < (letter == '2' ? 2 : 1); ++i) {
-      unanswered.push_back((letter == 'l' ? "call_0000000" : "call0000") + std::to_string(i));
-      message.tool_calls.push_back(
-          {unanswered.back(), "f", R"({"k": ")" + new_word() + (letter == 'b' ? "" : "\"}")});
+    if (letter == 's') say(Role::kSystem);
+    if (letter == 'u') say(Role::kUser);
+    if (letter == 'a') say(Role::kAssistant);
+    if (letter == 'c' || letter == 'b') calls = {call("call00001", letter == 'b' ? "" : "\"}")};
+    if (letter == 'l') calls = {call("call_with_a_long_id", "\"}")};
+    if (letter == '2') calls = {call("call00001", "\"}"), call("call00002", "\"}")};
+    if (letter == 'r') {
+      say(Role::kTool).tool_call_id = calls.front().id;
+      messages.back().name = "f";
+      calls.erase(calls.begin());
+    } else if (letter != 's' && letter != 'u' && letter != 'a') {
+      messages.push_back({.role = Role::kAssistant, .tool_calls = calls});
     }
   }
-  if (!like.tools.empty()) example.tools = {like.tools[0]};
   return example;
 }
 
 // Whether the template fails on the first remedy's example, but not once that is mended.
 bool is_needed(std::span<const Remedy> remedies, const Conversation& like, const TryRender& render) {
-  std::vector<std::string> words;
-  Conversation example = make_example(remedies[0].example, like, words);
-  const auto is_shown = [&] {
-    const std::optional<std::string> prompt = render(example);
-    return prompt &&
-           std::ranges::all_of(words, [&](auto& text) { return prompt->find(text) != std::string::npos; });
-  };
-  if (is_shown()) return false;
-  for (const Remedy& remedy : remedies) remedy.apply(example);
-  return is_shown();
+  Example example = make_example(remedies[0].example, like);
+  if (example.is_shown_in(render(example.conversation).value_or(""))) return false;
+  for (const Remedy& remedy : remedies) remedy.apply(example.conversation);
+  return example.is_shown_in(render(example.conversation).value_or(""));
 }
 
 }  // namespace

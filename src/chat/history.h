@@ -12,8 +12,8 @@ namespace telquel {
 // A template's prompt for a conversation, or nothing if it refuses.
 using TryRender = std::function<std::optional<std::string>(const Conversation&)>;
 
-// Mends each kind of oddity that the template would refuse or lose. The template is tried on small fixed
-// examples, so a message is treated the same way on every turn.
+// Mends each kind of oddity that the template would refuse, lose or move. The template is tried on small
+// fixed examples, so a message is treated the same way on every turn.
 Conversation tidy_for_template(Conversation conversation, const TryRender& render);
 
 // Joins neighbouring messages of `role` by a blank line.

@@ -185,11 +185,6 @@ class Writer {
       append_paragraph(content, message->content);
       calls.insert(calls.end(), message->tool_calls.begin(), message->tool_calls.end());
     }
-    if (!since(7) && !content.empty() && !calls.empty()) {
-      fail(ErrorCode::kInvalidArgument,
-           "Mistral's v3 chat format cannot hold text and tool calls in one reply, as with {}",
-           quote(content));
-    }
     if (!reasoned) content.erase(content.find_last_not_of(' ') + 1);
     text(content);
     if (!calls.empty()) since(11) ? write_calls(calls) : write_calls_as_json(calls);

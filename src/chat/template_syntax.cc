@@ -1,5 +1,6 @@
 #include "chat/template_syntax.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -55,15 +56,18 @@ ReplySyntax find_template_syntax(std::string_view source, const TryRender& rende
 
   std::string prompt = render(conversation).value_or("");
   prompt.erase(prompt.find_last_not_of(" \n") + 1);
-  for (const auto& [open, close] : kThinkMarkers) {
-    if (!holds(source, open) && !holds(source, close) && !tokenizer.find(close)) continue;
-    if (prompt.ends_with(close)) break;  // thinking is turned off
-    syntax.think_open = open;
-    syntax.think_close = close;
-    syntax.starts_in_reasoning = prompt.ends_with(open);
-    syntax.pads_reasoning = open == "<think>" && !holds(example, "sample thought</think>");
-    break;
-  }
+  const auto is_written = [&](const auto& pair) {
+    return holds(source, pair.first) || holds(source, pair.second);
+  };
+  const auto has_token = [&](const auto& pair) { return tokenizer.find(pair.second).has_value(); };
+  const auto* markers = std::ranges::find_if(kThinkMarkers, is_written);
+  if (markers == kThinkMarkers.end()) markers = std::ranges::find_if(kThinkMarkers, has_token);
+  // A prompt turns thinking off by closing it.
+  if (markers == kThinkMarkers.end() || prompt.ends_with(markers->second)) return syntax;
+  syntax.think_open = markers->first;
+  syntax.think_close = markers->second;
+  syntax.starts_in_reasoning = prompt.ends_with(syntax.think_open);
+  syntax.pads_reasoning = syntax.think_open == "<think>" && !holds(example, "sample thought</think>");
   return syntax;
 }
 

@@ -107,6 +107,12 @@ CONVERSATIONS = {
         "tools": tools(SEARCH, CLOCK),
     },
     "roles out of turn": {
-        "messages": [message("user", "a"), message("user", ""), message("system", "b")],
+        "messages": [
+            message("user", "first words"),
+            message("user", ""),
+            message("assistant", "b"),
+            message("system", "late words"),
+            message("user", "c"),
+        ],
     },
 }

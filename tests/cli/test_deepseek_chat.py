@@ -107,6 +107,10 @@ PROMPTS = {
         request(user("a"), reasoning_effort="max", thinking=False),
         f"{USER}a{ANSWER}",
     ),
+    "a late system message is the user's, and neighbours are joined": (
+        request(HISTORY[0], HISTORY[0], user("a"), reply("b"), reply("c"), user("d"), message("system", "T")),
+        f"S\n\nS{USER}a{ANSWER}b\n\nc{EOS}{USER}d\n\nT{ANSWER}",
+    ),
     "merged users": (
         request(user(AWKWARD), user(""), user("b")) | {"add_generation_prompt": False},
         f"{USER}{AWKWARD}\n\n\n\nb",

@@ -125,7 +125,18 @@ def test_text_and_calls_in_one_reply(prompt, tekken, version):
     folder, reference = tekken(version)
     body = {"messages": [user("a"), assistant("Let me look. ", call(A, "{}")), result(A, "r")]}
     assert ids(prompt(folder, body)) == reference_prompt(reference, body)
-    assert "cannot hold text and tool calls" in prompt(tekken(3)[0], body, check=False).stderr
+
+
+def test_v3_writes_text_and_calls_as_its_model_does(prompt, tekken):
+    folder, reference = tekken(3)
+
+    def body(text):
+        return {"messages": [user("a"), assistant(text, call(A, "{}")), result(A, "r")]}
+
+    expected = reference_prompt(reference, body(None))
+    at = expected.index(reference.instruct_tokenizer.TOOL_CALLS)
+    expected[at:at] = reference.instruct_tokenizer.tokenizer.encode("Let me look.", bos=False, eos=False)
+    assert ids(prompt(folder, body("Let me look. "))) == expected
 
 
 def test_parts(prompt, tekken):

@@ -16,6 +16,7 @@ REAL_TEMPLATES = Path(metadata.distribution("trl").locate_file("trl/chat_templat
 SPECIAL_TOKENS = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>", "pad_token": "<pad>"}
 MARKERS = ["<|start_header_id|>", "<|end_header_id|>", "<|user|>", "<|assistant|>", "<|end|>"]
 RAISES = None
+LATE = "late words"
 HI = CONVERSATIONS["plain"]
 
 
@@ -80,13 +81,28 @@ def expected_prompt(reference, source, request):
         return RAISES
 
 
+def is_in_place(text):
+    return LATE in text.partition("first words")[2]
+
+
 def compare(render, reference, cases):
-    """Each case is a label, a template's file and a request. Returns how many gave a prompt."""
+    """Each case is a label, a template's file and requests that say the same, each tidier than the last.
+
+    The prompt is that of the first, unless the template refuses it or displaces its late system message.
+    Returns how many gave a prompt.
+    """
+
+    def expect(file, requests):
+        source = file.read_bytes().decode()
+        for request in requests:
+            prompt = expected_prompt(reference, source, request)
+            if prompt is not RAISES and is_in_place(prompt) == is_in_place(json.dumps(request)):
+                return prompt
+        return expected_prompt(reference, source, requests[0])
+
     with ThreadPoolExecutor(2) as pool:
-        ours = pool.map(lambda case: render(*case[1:]), cases)
-        theirs = [
-            expected_prompt(reference, file.read_bytes().decode(), request) for _, file, request in cases
-        ]
+        ours = pool.map(lambda case: render(case[1], case[2][0]), cases)
+        theirs = [expect(file, requests) for _, file, requests in cases]
         differences = [
             f"{label}\n  telquel:      {got!a}\n  transformers: {wanted!a}"
             for (label, _, _), got, wanted in zip(cases, ours, theirs, strict=True)
@@ -100,10 +116,34 @@ def ids_of(done):
     return [int(token) for token in done.stdout.split(",")]
 
 
+def tidier(request):
+    """The history as it is mended, step by step, for a template that refuses or loses a part of it."""
+    turns = request["messages"]
+    if request is CONVERSATIONS["roles out of turn"]:
+        merged = [turns[0], *turns[2:]]
+        forms = [
+            merged,
+            [*turns[:3], message("user", LATE), turns[4]],
+            [*merged[:2], message("user", f"{LATE}\n\nc")],
+        ]
+    elif request is CONVERSATIONS["parallel calls"]:
+        first, second = turns[1]["tool_calls"]
+        later = message("assistant", "", tool_calls=[second])
+        forms = [[turns[0], turns[1] | {"tool_calls": [first]}, turns[2], later, turns[3]]]
+    elif turns[0]["role"] == "system":
+        texts = [turn["content"] for turn in turns[:2]]
+        forms = [[message("user", texts[0]), *turns[1:]], [message("user", "\n\n".join(texts)), *turns[2:]]]
+    else:
+        forms = []
+    return [request | {"messages": form} for form in forms]
+
+
 def test_real_templates_render_as_in_transformers(render, reference):
     files = sorted(REAL_TEMPLATES.glob("*.jinja"))
     cases = [
-        (f"{file.name}: {name}", file, request) for file in files for name, request in CONVERSATIONS.items()
+        (f"{file.name}: {name}", file, [request, *tidier(request)])
+        for file in files
+        for name, request in CONVERSATIONS.items()
     ]
     assert len(files) > 200
     assert compare(render, reference, cases) > 0.8 * len(cases)
@@ -111,7 +151,7 @@ def test_real_templates_render_as_in_transformers(render, reference):
 
 def test_snippets_render_as_in_transformers(render, reference, tmp_path):
     request = {**HI, "chat_template_kwargs": VARIABLES}
-    cases = [(snippet, tmp_path / f"{i}.jinja", request) for i, snippet in enumerate(SNIPPETS)]
+    cases = [(snippet, tmp_path / f"{i}.jinja", [request]) for i, snippet in enumerate(SNIPPETS)]
     for snippet, file, _ in cases:
         file.write_bytes(snippet.encode())
     assert compare(render, reference, cases) > 0.5 * len(cases)

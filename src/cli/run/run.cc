@@ -136,13 +136,14 @@ class Run final : public Command {
     return std::nullopt;
   }
 
-  std::vector<TokenId> encode(const Model& model) const {
+  std::vector<TokenId> encode(const Model& model) {
     if (!chat_) return model.encode(prompt_.value_or(""));
     Conversation conversation;
     const std::string system = system_ ? *system_ : model.default_system_prompt();
     if (!system.empty()) conversation.messages.push_back({Role::kSystem, system});
     conversation.messages.push_back({Role::kUser, prompt_.value_or("")});
     reasoning_.apply(conversation);
+    if (schema_) structured_chat_ = conversation;
     return model.encode(conversation);
   }
 
@@ -178,7 +179,8 @@ class Run final : public Command {
     };
 
     timing_.start(model, std::ssize(prompt), generate_);
-    Generation generation = model.generate(prompt, generate_);
+    Generation generation =
+        structured_chat_ ? model.chat(*structured_chat_, generate_) : model.generate(prompt, generate_);
     print_notes();
     std::vector<TokenId> reply;
     int64_t count = 0;
@@ -196,6 +198,8 @@ class Run final : public Command {
     if (count > 0 && !timing_.replaces_text()) print_to(stdout, "\n");
     if (oracle) oracle->commit();
     timing_.finish(count, describe(generation.drafts()).append(remark(generation.finish_reason())));
+    if (schema_ && generate_.max_tokens > 0 && generation.finish_reason() != FinishReason::kEndOfText)
+      fail(ErrorCode::kInvalidArgument, "the reply is cut off, so it may not satisfy the schema");
     return reply;
   }
 
@@ -227,6 +231,7 @@ class Run final : public Command {
   std::optional<std::string> system_;
   std::optional<std::string> ids_;
   std::optional<std::string> schema_;
+  std::optional<Conversation> structured_chat_;  // whose model may reason before its JSON, unseen
   std::optional<int64_t> last_layer_;
   std::string prompt_file_;
   std::string oracle_file_;

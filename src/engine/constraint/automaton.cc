@@ -58,6 +58,11 @@ CharSet normalize(std::vector<CharRange> ranges) {
   return set;
 }
 
+CharSet unite(CharSet a, const CharSet& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return normalize(std::move(a));
+}
+
 CharSet complement(const CharSet& set) {
   CharSet others;
   char32_t next = 0;

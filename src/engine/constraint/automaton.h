@@ -29,6 +29,7 @@ struct CharRange {
 using CharSet = std::vector<CharRange>;
 
 CharSet normalize(std::vector<CharRange> ranges);
+CharSet unite(CharSet a, const CharSet& b);
 CharSet complement(const CharSet& set);  // within Unicode
 CharSet clip(const CharSet& set, CharRange range);
 bool contains(const CharSet& set, CharRange range);

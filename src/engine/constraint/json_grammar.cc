@@ -55,10 +55,7 @@ class JsonWriter {
     } else if (const auto listed = schema_.constants(given)) {
       ways = constants(given, *listed, form, depth);
     } else {
-      // Without a type, {"properties": ...} would allow a number too, which is never what is meant.
-      const JsonTypes hinted = schema_.all(given, "type").empty() ? schema_.restricted_types(given) : 0;
-      ways =
-          of_types(given, schema_.types(given) & form.types & (hinted != 0 ? hinted : kAnyType), form, depth);
+      ways = of_types(given, schema_.meant_types(given) & form.types, form, depth);
     }
     --recursion_;
     return values_[key] = grammar_.choice(std::move(ways));
@@ -97,17 +94,16 @@ class JsonWriter {
     Matcher matcher(grammar_, budget_);
     const Matcher::State start = matcher.start(grammar_.choice(of_types(given, restricted, {}, depth)));
     std::vector<Node> ways;
+    std::vector<std::string> texts;
     for (const JsonValue* constant : listed) {
       const JsonTypes type = type_of(*constant);
       if ((type & form.types) == 0) continue;
       if ((type & restricted) != 0 && !matcher.may_end(matcher.next(start, canonical_text(*constant))))
         continue;
-      if (type != kString || form.bare_strings == nullptr) {
-        ways.push_back(word(constant->dump(), form));
-      } else if (form.bare_strings->accepts(constant->text)) {
-        ways.push_back(grammar_.literal(constant->text));
-      }
+      if (type == kString) texts.push_back(constant->text);
+      if (type != kString) ways.push_back(word(constant->dump(), form));
     }
+    ways.push_back(scalars_.string(any_of(texts, budget_), {}, form.bare_strings));
     return ways;
   }
 
@@ -207,8 +203,8 @@ class JsonWriter {
   // Named members come in their order, and then any others.
   Node object(const Conjunction& given, int depth) {
     const std::vector<std::string> names = schema_.named_keys(given);
-    const std::vector<std::string> required_list = schema_.required_keys(given);
-    const std::set<std::string> required(required_list.begin(), required_list.end());
+    const std::vector<std::string> certain = schema_.certain_keys(given);
+    const std::set<std::string> required(certain.begin(), certain.end());
     const Lengths counts = find_lengths(schema_, given, "minProperties", "maxProperties");
     if (counts.min > std::max<int64_t>(1, std::ssize(required)))
       schema_.refuse(*schema_.all(given, "minProperties")[0],

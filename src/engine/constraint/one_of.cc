@@ -8,33 +8,33 @@ namespace {
 
 constexpr int kDeepestProof = 8;
 
-// What tells values apart, worked out once because every pair of branches is compared.
+// What tells simple values apart.
 struct Outline {
-  JsonTypes types = 0;
-  std::optional<std::set<std::string>> constants;  // absent too if one is an array or an object
+  JsonTypes types;
   bool is_constant = false;
-  std::vector<std::string> required;
-
-  Outline(const Schema& schema, const Conjunction& value) : required(schema.required_keys(value)) {
-    const std::optional<std::vector<const JsonValue*>> listed = schema.constants(value);
-    is_constant = listed.has_value();
-    if (!listed) types = schema.types(value);
-    if (!listed) return;
-    constants.emplace();
-    for (const JsonValue* constant : *listed) {
-      types |= type_of(*constant);
-      constants->insert(canonical_text(*constant));
-    }
-    if ((types & (kArray | kObject)) != 0) constants.reset();
-  }
+  std::optional<std::set<std::string>> constants;  // absent too if one is an array or an object
 };
+
+Outline outline(const Schema& schema, const Conjunction& value, JsonTypes types) {
+  const std::optional<std::vector<const JsonValue*>> listed = schema.constants(value);
+  if (!listed) return {types};
+  Outline result{0, true, std::set<std::string>()};
+  for (const JsonValue* constant : *listed) {
+    result.types |= type_of(*constant);
+    result.constants->insert(canonical_text(*constant));
+  }
+  if ((result.types & (kArray | kObject)) != 0) result.constants.reset();
+  return result;
+}
 
 // Whether no value that is written for `own` satisfies `other`. False where that is not plain.
 bool excludes(const Schema& schema, const Conjunction& own, const Conjunction& other, int depth,
               Budget& budget) {
   budget.spend(16);
   if (depth > kDeepestProof) return false;
-  const Outline mine(schema, own), theirs(schema, other);
+  const Outline mine =
+      outline(schema, own, own.choices.empty() ? schema.meant_types(own) : schema.types(own));
+  const Outline theirs = outline(schema, other, schema.types(other));
   const JsonTypes shared = mine.types & theirs.types;
   if (shared == 0) return true;
   if (mine.constants && theirs.constants &&
@@ -49,16 +49,17 @@ bool excludes(const Schema& schema, const Conjunction& own, const Conjunction& o
     return std::ranges::all_of(schema.branches(other), [&](auto& branch) { return holds(own, branch); });
   if (shared != kObject || mine.is_constant) return false;
 
+  const std::vector<std::string> required = schema.required_keys(other);
   if (!takes_unnamed_keys(schema, own)) {
     const std::vector<std::string> named = schema.named_keys(own);
-    budget.spend(named.size() * theirs.required.size() / 8);
-    if (std::ranges::any_of(theirs.required, [&](auto& key) { return std::ranges::count(named, key) == 0; }))
+    budget.spend(named.size() * required.size() / 8);
+    if (std::ranges::any_of(required, [&](auto& key) { return std::ranges::count(named, key) == 0; }))
       return true;
   }
   const auto differs = [&](const std::string& key) {
     return holds(schema.member(own, key), schema.member(other, key));
   };
-  return std::ranges::any_of(mine.required, differs) || std::ranges::any_of(theirs.required, differs);
+  return std::ranges::any_of(schema.certain_keys(own), differs) || std::ranges::any_of(required, differs);
 }
 
 }  // namespace

@@ -4,6 +4,9 @@
 #include <optional>
 #include <utility>
 
+#include "base/utf8.h"
+#include "engine/constraint/char_classes.h"
+
 namespace telquel::constraint {
 namespace {
 
@@ -13,32 +16,10 @@ constexpr int kDeepestGroup = 64;
 
 CharSet single(char32_t c) { return {{c, c}}; }
 
-std::optional<CharSet> named_class(char32_t letter) {
-  switch (letter) {
-    case 'd':
-      return CharSet{{'0', '9'}};
-    case 'w':
-      return CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
-    case 's':
-      return CharSet{{'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
-                     {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
-    // Python and Rust, which check many replies, count more as digits, letters and space than ECMA-262 does.
-    case 'D':
-    case 'W':
-      return clip(complement(*named_class(letter - 'A' + 'a')), {0, 0x7F});
-    case 'S': {
-      CharSet space = *named_class('s');
-      space.insert(space.end(), {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}});
-      return complement(normalize(space));
-    }
-    default:
-      return std::nullopt;
-  }
-}
-
 class Parser {
  public:
-  Parser(std::string_view pattern, Budget& budget) : chars_(to_chars(pattern)), rest_(chars_) {
+  Parser(std::string_view pattern, Budget& budget)
+      : chars_(to_chars(pattern)), rest_(chars_), budget_(budget) {
     budget.spend(32 * pattern.size());
   }
 
@@ -47,10 +28,11 @@ class Parser {
     const bool looks_ahead = rest_.starts_with(U"^(?=") || rest_.starts_with(U"^(?!");
     if (looks_ahead) take(U"^");
     while (looks_ahead && (rest_.starts_with(U"(?=") || rest_.starts_with(U"(?!"))) {
-      std::vector<Expression>& list = rest_[2] == '=' ? regex.required : regex.forbidden;
+      is_forbidden_ = rest_[2] == '!';
       rest_.remove_prefix(3);
-      list.push_back(anchored(group_body(0)));
+      (is_forbidden_ ? regex.forbidden : regex.required).push_back(anchored(group_body(0)));
     }
+    is_forbidden_ = false;
     regex.body = choice(0);
     if (!rest_.empty()) invalid("an unmatched )");
     if (looks_ahead && regex.body.parts.size() > 1) unsupported("a lookahead in one of several alternatives");
@@ -120,7 +102,26 @@ class Parser {
     if (quantifier()) invalid("a quantifier with nothing to repeat");
     if (rest_.starts_with(U"\\b") || rest_.starts_with(U"\\B")) unsupported("a word boundary");
     if (take(U".")) return {Kind::kChars, complement({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
-    return {Kind::kChars, take(U"[") ? char_class() : member(false)};
+    return {Kind::kChars, chars_in_both_dialects()};
+  }
+
+  // What is written must match in each. Most classes cannot differ, and are spared Unicode's tables.
+  CharSet chars_in_both_dialects() {
+    const std::u32string_view start = rest_;
+    const auto read = [&](Dialect dialect) {
+      rest_ = start;
+      return take(U"[") ? char_class(dialect) : member(dialect);
+    };
+    CharSet ecma = read(Dialect::kEcma);
+    const std::u32string_view spelling = start.substr(0, start.size() - rest_.size());
+    const auto has = [&](std::u32string_view part) {
+      return spelling.find(part) != std::u32string_view::npos;
+    };
+    const bool wants_more = is_forbidden_ || spelling.starts_with(U"[^");
+    if (!has(U"\\s") && !has(U"\\S") && !has(U"\\D") && !has(U"\\W") && !(wants_more && has(U"\\")))
+      return ecma;
+    const CharSet unicode = read(Dialect::kUnicode);
+    return is_forbidden_ ? unite(ecma, unicode) : complement(unite(complement(ecma), complement(unicode)));
   }
 
   std::optional<int> number() {
@@ -154,15 +155,15 @@ class Parser {
     return repeat;
   }
 
-  CharSet char_class() {
+  CharSet char_class(Dialect dialect) {
     const bool negated = take(U"^");
     std::vector<CharRange> ranges;
     const auto is_single = [](const CharSet& set) { return set.size() == 1 && set[0].first == set[0].last; };
     while (!take(U"]")) {
       if (rest_.starts_with(U"[:")) unsupported("a POSIX class");
-      CharSet set = member(negated);
+      CharSet set = member(dialect);
       if (is_single(set) && !rest_.starts_with(U"-]") && take(U"-")) {
-        const CharSet end = member(negated);
+        const CharSet end = member(dialect);
         if (is_single(end) && end[0].first < set[0].first) invalid("a range that is out of order");
         set.push_back(is_single(end) ? CharRange{set[0].first, end[0].first} : CharRange{'-', '-'});
         set.insert(set.end(), end.begin(), end.end());
@@ -172,21 +173,32 @@ class Parser {
     return negated ? complement(normalize(ranges)) : normalize(ranges);
   }
 
-  // A class that is `negated` takes each named class at its widest, so that what is left is safe too.
-  CharSet member(bool negated) {
+  CharSet member(Dialect dialect) {
     if (!take(U"\\")) return single(next());
     const char32_t c = next();
-    if (const std::optional<CharSet> set = named_class(c))
-      return negated ? complement(*named_class(c ^ 0x20)) : *set;
+    if (const std::optional<CharSet> set = escape_class(c, dialect)) {
+      budget_.spend(32 * set->size());
+      return *set;
+    }
     if (const size_t at = std::u32string_view(U"0btnvfr").find(c); at != std::u32string_view::npos)
       return single(U"\0\b\t\n\v\f\r"[at]);
     if (c == 'x') return single(hex(2));
     if (c == 'u') return single(unicode_escape());
-    if (c == 'p' || c == 'P') unsupported("a Unicode property");
+    if (c == 'p' || c == 'P') return c == 'p' ? property() : complement(property());
     if (c == 'k' || (c >= '1' && c <= '9')) unsupported("a backreference");
     if ((c | 0x20) >= 'a' && (c | 0x20) <= 'z')
       unsupported(fmt::format("the escape \\{}", static_cast<char>(c)));
     return single(c);
+  }
+
+  CharSet property() {
+    std::string name;
+    if (!take(U"{")) append_utf8(name, next());
+    for (const bool is_braced = name.empty(); is_braced && !take(U"}");) append_utf8(name, next());
+    CharSet chars = category_chars(name);
+    if (chars.empty()) unsupported("a Unicode property that is not a category such as L or Lu");
+    budget_.spend(32 * chars.size());
+    return chars;
   }
 
   char32_t hex(int digits) {
@@ -218,6 +230,8 @@ class Parser {
 
   std::u32string chars_;
   std::u32string_view rest_;
+  Budget& budget_;
+  bool is_forbidden_ = false;  // inside a negative lookahead
 };
 
 }  // namespace

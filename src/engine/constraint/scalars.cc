@@ -65,13 +65,15 @@ Node Scalars::string(const Schema& schema, const Conjunction& value, const Autom
   for (const JsonValue* pattern : schema.all(value, "pattern"))
     grammar_.budget().spend(pattern->text.size() / 8);
   const auto [found, is_new] = strings_.try_emplace({find_patterns(schema, value), lengths, bare});
-  if (!is_new) return found->second;
-  const Automaton allowed = texts(schema, value);
+  if (is_new) found->second = string(texts(schema, value), lengths, bare);
+  return found->second;
+}
+
+Node Scalars::string(const Automaton& allowed, Lengths lengths, const Automaton* bare) {
   if (bare != nullptr)
-    return found->second =
-               grammar_.text(intersect(allowed, *bare, grammar_.budget()), Encoding::kUtf8, lengths);
+    return grammar_.text(intersect(allowed, *bare, grammar_.budget()), Encoding::kUtf8, lengths);
   const Node mark = grammar_.literal("\"");
-  return found->second = grammar_.sequence({mark, grammar_.text(allowed, Encoding::kJson, lengths), mark});
+  return grammar_.sequence({mark, grammar_.text(allowed, Encoding::kJson, lengths), mark});
 }
 
 Node Scalars::number(const Schema& schema, const Conjunction& value, bool integers_only) {

@@ -25,6 +25,7 @@ class Scalars {
 
   // In quotes, or else bare and limited to `bare`, which must outlive this.
   Node string(const Schema& schema, const Conjunction& value, const Automaton* bare);
+  Node string(const Automaton& allowed, Lengths lengths, const Automaton* bare);
 
   Node number(const Schema& schema, const Conjunction& value, bool integers_only);
 

@@ -124,6 +124,11 @@ JsonTypes Schema::restricted_types(const Conjunction& value) const {
   return types;
 }
 
+JsonTypes Schema::meant_types(const Conjunction& value) const {
+  const JsonTypes hinted = all(value, "type").empty() ? restricted_types(value) : 0;
+  return types(value) & (hinted != 0 ? hinted : kAnyType);
+}
+
 std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction& value) const {
   std::vector<std::span<const JsonValue>> lists;
   for (const JsonValue* one : all(value, "const")) lists.emplace_back(one, 1);
@@ -144,12 +149,18 @@ std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction
   return common;
 }
 
-// OpenAPI's discriminator, which pydantic writes too, must be there even if it has a default.
 std::vector<std::string> Schema::required_keys(const Conjunction& object) const {
   std::vector<std::string> keys;
   for (const JsonValue* list : all(object, "required")) {
     for (const JsonValue& key : list->items) keys.push_back(key.text);
   }
+  for (const std::string& key : keys) budget_.spend(8 + key.size() / 8);
+  return keys;
+}
+
+// OpenAPI's discriminator, which pydantic writes too, must be there even if it has a default.
+std::vector<std::string> Schema::certain_keys(const Conjunction& object) const {
+  std::vector<std::string> keys = required_keys(object);
   for (const JsonValue* discriminator : all(object, "discriminator")) {
     const JsonValue* key = find(*discriminator, "propertyName");
     const auto is_named = [&](const JsonValue* properties) {
@@ -157,8 +168,6 @@ std::vector<std::string> Schema::required_keys(const Conjunction& object) const 
     };
     if (key != nullptr && std::ranges::any_of(all(object, "properties"), is_named)) keys.push_back(key->text);
   }
-  for (const std::string& key : keys) budget_.spend(8 + key.size() / 8);
-  remove_repeats(keys);
   return keys;
 }
 

@@ -42,12 +42,15 @@ class Schema {
   // What "type" allows, and the types that have a keyword of their own.
   JsonTypes types(const Conjunction& value) const;
   JsonTypes restricted_types(const Conjunction& value) const;
+  // Without a type, {"properties": ...} would allow a number too, which is never what is meant.
+  JsonTypes meant_types(const Conjunction& value) const;
 
   // What const and enum leave, if there is one of them.
   std::optional<std::vector<const JsonValue*>> constants(const Conjunction& value) const;
 
-  // Of an object: the keys that it must have, and those with the others that it names, in order.
+  // Of an object: the keys that it must have, those that it is always given, and all that it names, in order.
   std::vector<std::string> required_keys(const Conjunction& object) const;
+  std::vector<std::string> certain_keys(const Conjunction& object) const;
   std::vector<std::string> named_keys(const Conjunction& object) const;
   Conjunction member(const Conjunction& object, std::string_view key) const;
   // For a key that is not named, and matches only `pattern` of the patternProperties; null for none of them.

@@ -55,16 +55,11 @@ Node spell_numbers(Grammar& grammar, const CharSet& numbers, std::span<const Dig
   return grammar.sequence({grammar.literal(digit.before), grammar.choice(ways)});
 }
 
-CharSet joined(CharSet low, const CharSet& high) {
-  low.insert(low.end(), high.begin(), high.end());
-  return low;
-}
-
 }  // namespace
 
 // Of JSON's escapes, those for printable ASCII are left out: nobody writes \u0061 for a.
 Node spell_chars(Grammar& grammar, const CharSet& chars, Encoding encoding) {
-  const CharSet three_bytes = joined(clip(chars, kBelowSurrogates), clip(chars, kAboveSurrogates));
+  const CharSet three_bytes = unite(clip(chars, kBelowSurrogates), clip(chars, kAboveSurrogates));
   std::vector<Node> ways = {
       spell_numbers(grammar, clip(chars, {0x80, 0x7FF}), std::array{Digit{5, 0xC0}, kTail}),
       spell_numbers(grammar, three_bytes, std::array{Digit{4, 0xE0}, kTail, kTail}),
@@ -86,7 +81,7 @@ Node spell_chars(Grammar& grammar, const CharSet& chars, Encoding encoding) {
   for (size_t i = 0; i < kNamed.size(); ++i) names[kNames[i]] = contains(chars, {kNamed[i], kNamed[i]});
   ways.push_back(grammar.sequence({grammar.literal("\\"), grammar.bytes(names)}));
   ways.push_back(spell_numbers(
-      grammar, joined(joined(clip(chars, {0, 0x1F}), clip(chars, {0x7F, 0x7FF})), three_bytes), kEscape));
+      grammar, unite(unite(clip(chars, {0, 0x1F}), clip(chars, {0x7F, 0x7FF})), three_bytes), kEscape));
   ways.push_back(spell_numbers(grammar, shifted(chars, kAstral, kAstral.first), kEscapedPair));
   return grammar.choice(ways);
 }

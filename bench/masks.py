@@ -1,0 +1,71 @@
+"""Times constrained decoding without a model, on Mistral's vocabulary of 131,072 tokens.
+
+Run nothing else meanwhile. It needs what scripts/test builds and installs.
+"""
+
+import json
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+BUILD = Path("build/release")
+ROUNDS = 7
+PROSE = 'The engine reads "weights" as they were published, and keeps each of their bits.\n' * 12
+
+
+def record(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+PERSON = record(
+    name={"type": "string", "maxLength": 40},
+    age={"type": "integer", "minimum": 0, "maximum": 150},
+    born={"type": "string", "format": "date"},
+    email={"type": "string", "format": "email", "maxLength": 254},
+    site={"type": "string", "format": "uri", "maxLength": 2083},
+)
+ADA = {
+    "name": "Ada King",
+    "age": 36,
+    "born": "1815-12-10",
+    "email": "ada@example.com",
+    "site": "https://example.com/ada",
+}
+CASES: dict[str, tuple[Any, Any]] = {
+    "Any object": ({"type": "object"}, {"people": [ADA] * 4, "note": PROSE}),
+    "A long string with `maxLength`": ({"type": "string", "maxLength": 2000}, PROSE),
+    "Five records with bounds and formats": ({"type": "array", "items": PERSON}, [ADA] * 5),
+    "A `pattern` with `maxLength`": ({"pattern": "^[^<>]*$", "maxLength": 2000}, PROSE),
+    "An `enum` of 10,000": ({"items": {"enum": [f"item {i}" for i in range(10000)]}}, ["item 9999"] * 20),
+}
+
+
+def main() -> None:
+    tekken = str(
+        metadata.distribution("mistral-common").locate_file("mistral_common/data/tekken_240911.json")
+    )
+    requests = []
+    for schema, value in CASES.values():
+        command = [str(BUILD / "telquel"), "tokenize", tekken, "--file", "-"]
+        ids = subprocess.check_output(command, input=json.dumps(value), text=True).split(",")[
+            1:
+        ]  # without BOS
+        requests.append(json.dumps({"schema": json.dumps(schema), "ids": [int(each) for each in ids]}))
+    lines = subprocess.check_output(
+        [BUILD / "tests/replies", tekken], input="\n".join(requests * ROUNDS), text=True
+    )
+    answers = [json.loads(line) for line in lines.splitlines()]
+    assert all(answer.get("allowed") for answer in answers), [answer.get("error") for answer in answers]
+
+    print(f"The first schema also indexes the vocabulary: {1e3 * answers[0]['compile_seconds']:.0f} ms\n")
+    print("| Schema | Compiling, ms | Mean token, ms | Slowest token, ms |\n|---|---|---|---|")
+    for index, name in enumerate(CASES):
+        rounds = answers[index :: len(CASES)]
+        figures = [[a["compile_seconds"], mean(a["token_seconds"]), max(a["token_seconds"])] for a in rounds]
+        print(f"| {name} |", *(f"{1e3 * median(column):.2f} |" for column in zip(*figures, strict=True)))
+
+
+if __name__ == "__main__":
+    main()
