@@ -102,6 +102,10 @@ std::optional<Finding::Sample> Finding::first_excess() const {
   return found != samples.end() ? std::optional(*found) : std::nullopt;
 }
 
+int64_t Finding::count_above(double error) const {
+  return std::ranges::count_if(samples, [&](const Sample& sample) { return sample.error > error; });
+}
+
 double Finding::mean_error() const {
   double sum = 0;
   for (const Sample& sample : samples) sum += sample.error;

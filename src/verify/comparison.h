@@ -57,6 +57,12 @@ struct Finding {
 
   bool diverges() const { return worst.error > tolerance; }
   std::optional<Sample> first_excess() const;
+  int64_t count_above(double error) const;
+  // Rounding can make much of a few sensitive positions, but must not hide a fault that shows at most of
+  // them.
+  bool mostly_exceeds(double error) const {
+    return samples.size() >= 8 && 2 * count_above(error) > std::ssize(samples);
+  }
   double mean_error() const;
 };
 

@@ -11,6 +11,7 @@ namespace {
 
 // What the rounding of single numbers may grow to, through a whole model.
 constexpr double kGrowth = 150;
+constexpr double kSensitivity = 3;  // of a few positions, against most
 constexpr double kGrowthFromMatrixInputs = 20;
 constexpr double kLoosestShare = 0.75;
 constexpr double kAngleRounding = 2e-7;  // for each position
@@ -117,7 +118,13 @@ class Diff {
   }
 
   void keep(Finding finding) {
-    if (!finding.samples.empty()) result_.findings.push_back(std::move(finding));
+    if (finding.samples.empty()) return;
+    if (!given_tolerance_ && finding.measure != Finding::kPicks &&
+        !finding.mostly_exceeds(finding.tolerance)) {
+      finding.tolerance *= kSensitivity;
+      if (finding.measure == Finding::kValues) finding.tolerance = std::min(finding.tolerance, kLoosestShare);
+    }
+    result_.findings.push_back(std::move(finding));
   }
 
   void compare_tap(const TracedTap& ours, const TracedTap& theirs) {

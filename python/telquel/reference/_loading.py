@@ -61,6 +61,8 @@ def load_bundle(script: ModuleType, checkpoint: Path) -> nn.Module:
 def encode(text: str, tokenizer: str, script: ModuleType | None) -> list[int]:
     """A script's model gets no special tokens: whoever trained it spelt them out."""
     path = Path(tokenizer)
+    if script is not None and not (path / "tokenizer.json").exists() and (path / "tokenizer").is_dir():
+        path /= "tokenizer"
     file = path / "tokenizer.json" if script is not None and path.is_dir() else path
     if script is not None and hasattr(script, "load_tokenizer"):
         encoder = script.load_tokenizer(path)
@@ -71,6 +73,9 @@ def encode(text: str, tokenizer: str, script: ModuleType | None) -> list[int]:
         _require("transformers")
         import transformers
 
-        encoder = transformers.AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
+        try:
+            encoder = transformers.AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{tokenizer} gives no tokenizer; use --tokenizer or --ids ({error})") from error
     encoded = encoder.encode(text, add_special_tokens=script is None)
     return list(getattr(encoded, "ids", encoded))

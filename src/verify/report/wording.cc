@@ -49,8 +49,6 @@ std::string describe_unchecked(std::span<const std::string> taps) {
 
 std::vector<std::string> state_divergence(const Comparison& comparison, const Finding& finding) {
   const Finding::Sample first = *finding.first_excess();
-  const auto excesses = std::ranges::count_if(
-      finding.samples, [&](const Finding::Sample& sample) { return sample.error > finding.tolerance; });
   std::vector lines{
       fmt::format("First divergence: {}{}{}, position {}",
                   finding.layer >= 0 ? fmt::format("layer {}, ", finding.layer) : "", title_of(finding),
@@ -58,7 +56,7 @@ std::vector<std::string> state_divergence(const Comparison& comparison, const Fi
       fmt::format(
           "There the token is {}, and the error is {}. The tolerance, {}, is exceeded at {} of {} positions.",
           spell(comparison, comparison.ids[first.position]), format_error(first.error),
-          format_error(finding.tolerance), excesses, finding.samples.size()),
+          format_error(finding.tolerance), finding.count_above(finding.tolerance), finding.samples.size()),
       fmt::format("At the worst, position {}, {}.", finding.worst.position, finding.detail)};
   const auto* suspects =
       std::ranges::find(kSuspects, finding.op, [](const auto& entry) { return entry.first; });
