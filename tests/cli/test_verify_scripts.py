@@ -12,7 +12,7 @@ from torch import nn
 from conftest import ROOT
 from telquel.reference import record
 from telquel.reference.__main__ import main
-from verifying import assert_matches, place_of, read_trace
+from verifying import assert_matches, place_of, read_trace, tokens_for
 
 EXAMPLE = ROOT / "examples/byte-rewriter"
 (CHECKPOINT,) = EXAMPLE.glob("step-*")
@@ -87,6 +87,14 @@ def test_a_description_is_held_to_transformers(lab, tmp_path):
     report = lab.report("verify", folder, "--against", tmp_path / "t")
     assert_matches(report)
     assert "h.2.attn.attended" in {tap["tap"] for tap in report["taps"]}
+
+
+def test_deepseek_is_recorded_as_it_is_published(lab, tmp_path):
+    """transformers decodes its FP8 and FP4 itself."""
+    ids = ",".join(map(str, tokens_for("deepseek")))
+    assert reference(lab.checkpoint("deepseek"), "--ids", ids, "-o", tmp_path / "t") == 0
+    for options in (("--precision", "f32"), ("--precision", "int8", "--isolate"), ("--published-rounding",)):
+        assert_matches(lab.verify("deepseek", tmp_path / "t", *options))
 
 
 class Awkward(nn.Module):

@@ -103,7 +103,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     try:
         run(options)
-    except (ImportError, OSError, ValueError) as error:
+    except Exception as error:
+        if options.architecture_script and not isinstance(error, ImportError | OSError | ValueError):
+            raise  # the traceback leads into the user's own code
         print(f"telquel.reference: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -21,10 +21,10 @@ def load_transformers(name: str | Path, dtype: torch.dtype) -> nn.Module:
         transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type == "mistral3"
     )
     kind: Any = transformers.AutoModelForImageTextToText if has_vision else transformers.AutoModelForCausalLM
-    model: nn.Module
-    model, loading = kind.from_pretrained(
+    loaded: tuple[nn.Module, dict[str, list[str]]] = kind.from_pretrained(
         name, dtype=dtype, output_loading_info=True, trust_remote_code=False, experts_implementation="eager"
     )
+    model, loading = loaded
     # transformers fills these with random numbers, which would make a wrong reference.
     if missing := sorted(loading["missing_keys"]):
         raise ValueError(
@@ -76,6 +76,6 @@ def encode(text: str, tokenizer: str, script: ModuleType | None) -> list[int]:
         try:
             encoder = transformers.AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=False)
         except (OSError, ValueError) as error:
-            raise ValueError(f"{tokenizer} gives no tokenizer; use --tokenizer or --ids ({error})") from error
+            raise ValueError(f"{tokenizer} gives no tokenizer; use --tokenizer or --ids") from error
     encoded = encoder.encode(text, add_special_tokens=script is None)
     return list(getattr(encoded, "ids", encoded))

@@ -43,7 +43,7 @@ def without_repeated_heads(keys: Tensor) -> Tensor:
 
 class Watcher(TorchFunctionMode):
     def __init__(self, model: nn.Module, taps: Taps) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.model, self.taps = model, taps
         self.from_transformers = is_from_transformers(model)
         model_type = getattr(getattr(model, "config", None), "model_type", None)
