@@ -60,6 +60,7 @@ Markup token_list(const Comparison& comparison, std::span<const RankedToken> tok
 
 Markup prediction_table(const Comparison& comparison) {
   std::vector<const Prediction*> shown;
+  shown.reserve(comparison.predictions.size());
   for (const Prediction& prediction : comparison.predictions) shown.push_back(&prediction);
   std::ranges::stable_sort(shown, std::greater(), &Prediction::kl);
   shown.resize(std::min(shown.size(), kMostPredictions));
