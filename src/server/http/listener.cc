@@ -1,5 +1,8 @@
 #include "server/http/listener.h"
 
+// So that what builds with an old Boost builds with a new one.
+#define BOOST_ASIO_NO_DEPRECATED
+
 #include <algorithm>
 #include <array>
 #include <atomic>
