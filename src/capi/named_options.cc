@@ -27,16 +27,19 @@ class Reader {
 
   template <class Target>
   void integer(std::string_view name, Target& target, int64_t least = 0, int64_t most = INT32_MAX) {
-    if (const auto value = (*this)[name].integer(least, most)) target = *value;
+    const std::optional<int64_t> given = (*this)[name].integer(least, most);
+    if (!given) return;
+    const int64_t value = *given;
+    target = value;
   }
 
   template <class Target>
   void number(std::string_view name, Target& target) {
     const Place place = (*this)[name];
     if (!place) return;
-    const std::optional<double> value = parse<double>(place);
-    if (!value || !std::isfinite(*value)) place.reject("must be a finite number");
-    target = *value;
+    const double value = parse<double>(place).value_or(NAN);
+    if (!std::isfinite(value)) place.reject("must be a finite number");
+    target = value;
   }
 
   void flag(std::string_view name, bool& target) { target = (*this)[name].flag_or(target); }

@@ -32,7 +32,7 @@ class CApiTest : public ::testing::Test {
     ASSERT_EQ(telquel_options_create(&options_), TELQUEL_OK);
     ASSERT_EQ(telquel_model_open(folder_.path().c_str(), nullptr, &model_), TELQUEL_OK);
   }
-  ~CApiTest() override {
+  void TearDown() override {
     telquel_generation_free(generation_);
     telquel_options_free(options_);
     telquel_model_free(model_);
