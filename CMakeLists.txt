@@ -6,6 +6,7 @@ project(telquel VERSION 0.1.0 LANGUAGES C CXX
 option(TELQUEL_TESTS "Build the unit tests" OFF)
 option(TELQUEL_PYTHON "Build the Python extension" OFF)
 option(TELQUEL_OPS_ONLY "Build only the back ends and their tests" OFF)
+option(TELQUEL_PORTABLE_ONLY "Build only the portable kernels, which are slow" OFF)
 option(TELQUEL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

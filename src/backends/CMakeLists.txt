@@ -9,7 +9,9 @@ function(telquel_kernel_build name)
 endfunction()
 
 telquel_kernel_build(portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(TELQUEL_PORTABLE_ONLY)
+  set_source_files_properties(cpu/isa.cc PROPERTIES COMPILE_DEFINITIONS TELQUEL_PORTABLE_ONLY)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   # GCC 12's own AVX-512 headers trip its warnings about uninitialised values.
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-uninitialized

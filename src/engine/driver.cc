@@ -7,29 +7,18 @@ namespace telquel {
 
 struct Job::Mailbox {
   void post(Update news) {
-    std::unique_lock lock(mutex);
-    const bool was_empty = unread.empty();
+    const std::lock_guard lock(mutex);
     if (news.prompt) unread.prompt = std::move(news.prompt);
     for (Token& token : news.tokens) unread.tokens.push_back(std::move(token));
-    const bool is_last = news.finish.has_value();
-    unread.finish = std::exchange(news.finish, {});
-    lock.unlock();
+    unread.finish = std::move(news.finish);
     filled.notify_all();
-    if (was_empty && notify) notify();
-    if (is_last) notify = nullptr;  // it may own the job
   }
 
-  std::function<void()> notify;
   std::atomic<bool> cancelled = false;
   std::mutex mutex;
   std::condition_variable filled;
   Update unread;
 };
-
-Update Job::take() {
-  const std::lock_guard lock(mailbox_->mutex);
-  return std::exchange(mailbox_->unread, {});
-}
 
 Update Job::wait(std::chrono::milliseconds patience) {
   std::unique_lock lock(mailbox_->mutex);
@@ -50,10 +39,9 @@ Driver::~Driver() {
 }
 
 std::unique_ptr<Job> Driver::submit(std::span<const TokenId> prompt, GenerateOptions options,
-                                    std::unique_ptr<Constraint> constraint, std::function<void()> notify) {
+                                    std::unique_ptr<Constraint> constraint) {
   std::unique_ptr<Request> request = engine_.prepare(prompt, std::move(options), std::move(constraint));
   const auto mailbox = std::make_shared<Job::Mailbox>();
-  mailbox->notify = std::move(notify);
   std::unique_ptr<Job> job(new Job(mailbox));
   const std::lock_guard lock(mutex_);
   arrivals_.push_back({std::move(request), mailbox});
@@ -61,11 +49,6 @@ std::unique_ptr<Job> Driver::submit(std::span<const TokenId> prompt, GenerateOpt
   busy_ = true;
   changed_.notify_all();
   return job;
-}
-
-int64_t Driver::queue_length() const {
-  const std::lock_guard lock(mutex_);
-  return std::max<int64_t>(0, unfinished_ - engine_.parallel());
 }
 
 EngineCounters Driver::counters() const {

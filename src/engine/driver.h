@@ -3,7 +3,6 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -43,8 +42,6 @@ class Job {
   Job& operator=(const Job&) = delete;
   ~Job() { cancel(); }
 
-  // Never waits, so the update may be empty.
-  Update take();
   // Waits until the update is not empty, or the time is up.
   Update wait(std::chrono::milliseconds patience);
 
@@ -67,17 +64,10 @@ class Driver {
   // Cancels the jobs that are left, and waits for the step in progress.
   ~Driver();
 
-  // Throws at once if the request is not valid.
-  //
-  // `notify` is called on the stepping thread whenever take() goes from having nothing to having something,
-  // perhaps before this returns and perhaps after the job is destroyed. It must neither block nor throw. The
-  // callbacks of `options` and the constraint run on that thread too.
+  // Throws at once if the request is not valid. The callbacks of `options` and the constraint run on the
+  // stepping thread.
   std::unique_ptr<Job> submit(std::span<const TokenId> prompt, GenerateOptions options,
-                              std::unique_ptr<Constraint> constraint = nullptr,
-                              std::function<void()> notify = {});
-
-  // The unfinished jobs beyond those that may run together.
-  int64_t queue_length() const;
+                              std::unique_ptr<Constraint> constraint = nullptr);
 
   // As of the last step, but `waiting` counts the jobs submitted since. A job's finish comes after the
   // counters that reflect it.

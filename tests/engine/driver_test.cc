@@ -92,8 +92,8 @@ TEST_F(DriverTest, NothingWaitsForARunningStep) {
   EXPECT_TRUE(fails_with([&] { driver.submit(Tokens{1}, {.sampling = {.logit_bias = {{9999999, 1}}}}); },
                          {"logit_bias", "9999999"}));
   EXPECT_TRUE(fails_with([&] { driver.submit(Tokens{1}, {.logprobs = 101}); }, {"logprobs", "101"}));
-  EXPECT_EQ(driver.queue_length(), 2);
-  EXPECT_TRUE(queued->take().empty());
+  EXPECT_EQ(driver.counters().waiting, 3);
+  EXPECT_TRUE(queued->wait({}).empty());
   EXPECT_FALSE(driver.drain({}));
   gate_.opened.release();
 
@@ -127,18 +127,6 @@ TEST_F(DriverTest, ADroppedJobTakesNoFurtherStepAndARetryResumes) {
   EXPECT_EQ(retry.finish.reason, FinishReason::kMaxTokens);
 }
 
-TEST_F(DriverTest, AReaderIsNotifiedOnceForWhatItHasNotTaken) {
-  Driver driver(load({.threads = 1}));
-  std::atomic<int> calls = 0;
-  const auto job = driver.submit(Tokens{1}, seeded(30), nullptr, [&] { ++calls; });
-  ASSERT_TRUE(driver.drain(kHang));
-  EXPECT_EQ(calls, 1);
-  const Update update = job->take();
-  EXPECT_TRUE(update.prompt && update.finish);
-  EXPECT_EQ(update.tokens.size(), 30);
-  EXPECT_TRUE(job->take().empty());
-}
-
 TEST_F(DriverTest, AnErrorEndsItsOwnJob) {
   Driver driver(load({.threads = 1}));
   const auto good = driver.submit(Tokens{1}, seeded(30));
@@ -156,7 +144,7 @@ TEST_F(DriverTest, JobsOutliveTheirDriver) {
     Driver driver(load({.threads = 1, .batch_size = 1}));
     job = driver.submit(Tokens{1}, {.max_tokens = INT64_MAX});
   }
-  const Update update = job->take();
+  const Update update = job->wait({});
   ASSERT_TRUE(update.finish);
   EXPECT_EQ(update.finish->generated_tokens, std::ssize(update.tokens));
   EXPECT_EQ(engine_->counters().pages_used, 0);

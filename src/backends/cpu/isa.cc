@@ -7,7 +7,9 @@ namespace telquel::cpu {
 
 std::vector<Build> usable_builds() {
   std::vector<Build> builds;
-#ifdef __x86_64__
+#ifdef TELQUEL_PORTABLE_ONLY
+  // No other kernels are compiled.
+#elif defined(__x86_64__)
   const CpuFeatures features = cpu_features();
   if (features.avx512_bf16) builds.push_back({"avx512", &avx512_bf16_kernels()});
   if (features.avx512_vnni) builds.push_back({"avx512", &avx512_vnni_kernels()});
