@@ -1,5 +1,5 @@
 # telquel_embed_page() writes the files of src/server/page as the entries of an array, which routes/page.cc
-# includes as "page_files.inc".
+# includes as <page_files.inc>.
 function(telquel_embed_page)
   file(GLOB files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/server/page/*")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})

@@ -14,7 +14,7 @@ struct PageFile {
 };
 
 constexpr auto kFiles = std::to_array<PageFile>({
-#include "page_files.inc"
+#include <page_files.inc>
 });
 
 // The page runs its own files alone, calls this server alone, and cannot turn a string into markup.
