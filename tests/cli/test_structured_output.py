@@ -189,6 +189,7 @@ def chain(length, link):
         ({"$ref": "#/$defs/a", "$defs": {"a": {"$id": "a.json"}}}, "#/$defs/a/$id"),
         ({"anyOf": [string(), {"$ref": "#"}]}, "refers to itself"),
         ([], "must be an object"),
+        ({"name": "a", "schema": string()}, "#/schema is no keyword"),
         (integer(minimum=2, maximum=1), "allows no value"),
         (record(a={"$ref": "#"}), "allows no value"),
         (string(pattern="^(aa)+$", minLength=3, maxLength=3), "allows no value"),

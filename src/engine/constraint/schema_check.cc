@@ -140,6 +140,7 @@ class Schema::Checker {
   void run() {
     if (!is_schema(schema_.root_))
       schema_.refuse(schema_.root_, "must be an object", ErrorCode::kInvalidArgument);
+    refuse_wrapper();
     for (pending_ = {&schema_.root_}; !pending_.empty();) {
       const JsonValue& next = *pending_.back();
       pending_.pop_back();
@@ -151,6 +152,17 @@ class Schema::Checker {
 
  private:
   static constexpr int kDeepest = 64;
+
+  // Its keys would all be annotations, and any value would do.
+  void refuse_wrapper() const {
+    const JsonValue& root = schema_.root_;
+    if (std::ranges::any_of(root.keys, find_keyword) || schema_.find(root, "const") != nullptr) return;
+    for (const char* key : {"schema", "json_schema", "input_schema", "parameters"}) {
+      if (root[key].kind == Kind::kObject)
+        schema_.refuse(root[key], "is no keyword; give the schema itself, without what is around it",
+                       ErrorCode::kInvalidArgument);
+    }
+  }
 
   // `depth` counts the schemas that lead here without stepping into a member or an item.
   void check(const JsonValue& schema, int depth) {
