@@ -44,6 +44,7 @@ Ids ids_of(const JsonValue& list) {
 
 std::vector<std::string> texts_of(const JsonValue& list) {
   std::vector<std::string> texts;
+  texts.reserve(list.items.size());
   for (const JsonValue& text : list.items) texts.push_back(text.text);
   return texts;
 }

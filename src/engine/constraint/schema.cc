@@ -142,8 +142,9 @@ std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction
       const std::string text = canonical_text(constant);
       budget_.spend(16 + text.size());
       size_t& count = counts[text];
-      if (count == i && ++count == lists.size() && (type_of(constant) & allowed) != 0)
-        common.push_back(&constant);
+      if (count != i) continue;
+      ++count;
+      if (count == lists.size() && (type_of(constant) & allowed) != 0) common.push_back(&constant);
     }
   }
   return common;
