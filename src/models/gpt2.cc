@@ -86,7 +86,7 @@ Value mlp(const Graph& g, Value x, const Gpt2Config& c) {
 void gpt2(const Graph& g, const Config& config) {
   const Gpt2Config c = parse_gpt2(config);
   g.checkpoint().rename(standard_name);
-  const Vocabulary vocabulary = take_vocabulary(g, "transformer.wte", c.vocabulary, c.width, c.tied);
+  const TokenMatrices vocabulary = take_vocabulary(g, "transformer.wte", c.vocabulary, c.width, c.tied);
 
   const Graph t = g.scope("transformer");
   const Value tokens = t.embed("wte", vocabulary.embedding);

@@ -98,7 +98,7 @@ Value feed_forward(const Graph& g, Value x, const Lfm2Config& c) {
 
 void lfm2(const Graph& g, const Config& config) {
   const Lfm2Config c = parse_lfm2(config);
-  const Vocabulary vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
+  const TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
   const Rope rope{g.rotary(parse_rope(config, c.heads.width, c.context, 1e6))};
 
   Value x = g.embed("model.embed_tokens", vocabulary.embedding);

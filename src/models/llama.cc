@@ -148,7 +148,7 @@ void llama(const Graph& g, const Config& config) {
         "there is no config.json, so {0} is taken to be transformers' default; --set {0}=X changes it", key));
   }
   g.checkpoint().rename(llama_tensor_name);
-  Vocabulary vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
+  TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
   if (config.is_override("embedding_multiplier"))
     vocabulary.embedding.factor *= static_cast<float>(config.number("embedding_multiplier"));
   const Ropes rope = declare_rope(g, config, c.heads.width, c.context);

@@ -2,8 +2,8 @@
 
 namespace telquel {
 
-Vocabulary take_vocabulary(const Graph& g, std::string_view embedding_module, int64_t size, int64_t width,
-                           bool tied) {
+TokenMatrices take_vocabulary(const Graph& g, std::string_view embedding_module, int64_t size, int64_t width,
+                              bool tied) {
   const auto stored = [&](std::string_view module) { return has_matrix(g.checkpoint(), module); };
   // As in transformers, a head that is stored is used even if the config ties it: the two may differ.
   const bool own_head = !tied || stored("lm_head");

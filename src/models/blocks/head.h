@@ -5,13 +5,13 @@
 namespace telquel {
 
 // The token embedding, and the output head that may share its weights.
-struct Vocabulary {
+struct TokenMatrices {
   Matrix embedding;
   Matrix head;
 };
 
 // The head's module is "lm_head". A tied pair may be stored under either name, or under both.
-Vocabulary take_vocabulary(const Graph& g, std::string_view embedding_module, int64_t size, int64_t width,
-                           bool tied);
+TokenMatrices take_vocabulary(const Graph& g, std::string_view embedding_module, int64_t size, int64_t width,
+                              bool tied);
 
 }  // namespace telquel

@@ -148,7 +148,7 @@ Value mixture_of_experts(const Graph& g, Value x, bool hashed, const Settings& c
 }
 
 void build(const Graph& g, const Settings& c) {
-  const Vocabulary vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
+  const TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
   const std::array by_attention{declare_rotaries(g, c.sliding_rotary, 1),
                                 declare_rotaries(g, c.compressed_rotary, c.sparse_block),
                                 declare_rotaries(g, c.compressed_rotary, c.heavy_block)};
