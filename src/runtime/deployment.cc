@@ -60,7 +60,7 @@ Deployment::Deployment(const Program& program, const ModelOptions& options, int 
   cut_stages(options.experts_on_cpu);
   for (Seat& seat : seats_) {
     seat.weigh(limits_of_a_run());
-    seat.plan.taken = seat.on_host ? share.taken : 0;
+    seat.plan.taken = share.taken;
   }
   const int64_t most_cache = std::min(share.most_cache, options.cache_bytes.value_or(INT64_MAX));
   choose_context(options, most_cache);
@@ -94,9 +94,16 @@ void Deployment::choose_layers(const ModelOptions& options) {
     if (layers_.count() == 0) fail(ErrorCode::kInvalidArgument, "the split gives rank {} no layer", rank);
   } else {
     if (cluster_ != nullptr) {
-      int64_t memory = 0;
-      for (const Seat& seat : seats_) memory += seat.memory;
-      counts = layers_by_rank(program_, gather(cluster_, memory), options.context);
+      int64_t on_gpus = 0;
+      int64_t in_all = 0;
+      for (const Seat& seat : seats_) {
+        on_gpus += seat.on_host ? 0 : seat.memory;
+        in_all += seat.memory;
+      }
+      std::vector<int64_t> memories = gather(cluster_, in_all);
+      const std::vector<int64_t> gpus = gather(cluster_, on_gpus);
+      if (std::reduce(gpus.begin(), gpus.end()) / 5 * 4 >= cost_of(program_).weight_bytes) memories = gpus;
+      counts = layers_by_rank(program_, memories, options.context);
     }
     layers_.first = std::reduce(counts.begin(), counts.begin() + rank);
     layers_.end = layers_.first + counts[rank];
@@ -164,10 +171,15 @@ void Deployment::choose_context(const ModelOptions& options, int64_t most_cache)
 // A page has the same number on every device, so the one with the least room decides.
 void Deployment::choose_pages(const ModelOptions& options, int64_t most_cache) {
   const bool fills = options.cache_bytes.has_value();
+  const int64_t all_caches = cache_bytes(limits_.context);
   std::vector<int64_t> pages(program_.pools.size(), INT32_MAX);
   for (const Seat& seat : seats_) {
-    const int64_t budget = std::min({seat.plan.cache_budget(), most_cache / std::ssize(seats_),
-                                     fills ? seat.plan.spare_for_cache(seat.available) : INT64_MAX});
+    const double part =
+        static_cast<double>(seat.plan.cache) / static_cast<double>(std::max<int64_t>(all_caches, 1));
+    const auto allowed =
+        static_cast<int64_t>(part * static_cast<double>(std::min(most_cache, int64_t{1} << 60)));
+    const int64_t budget = std::min(
+        {seat.plan.cache_budget(), allowed, fills ? seat.plan.spare_for_cache(seat.available) : INT64_MAX});
     const std::vector<int64_t> own =
         seat.pages_within(budget, limits_, options.parallel, fills ? INT32_MAX : options.parallel);
     std::ranges::transform(pages, own, pages.begin(), std::ranges::min);

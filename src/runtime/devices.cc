@@ -73,13 +73,17 @@ std::string resolve(std::string_view given) {
 Seat open_seat(const std::string& name, const Program& program, const ModelOptions& options, int threads,
                int64_t taken) {
   const bool allow_16_bit = options.precision != Precision::kF32;
+  const int ranks = options.cluster != nullptr ? options.cluster->ranks_on_this_machine() : 1;
   if (name.starts_with(kVulkan)) {
     const int index = std::stoi(name.substr(kVulkan.size() + 1));
-    const int64_t memory = vulkan::list_devices().devices.at(index).free_bytes;
-    return {name, vulkan::make_vulkan_device(index, {allow_16_bit, options.cooperative_matrices, threads}),
-            false, memory, memory};
+    // Ranks that name their GPUs are taken to have them to themselves.
+    const int64_t share =
+        vulkan::list_devices().devices.at(index).free_bytes / (options.devices == "auto" ? ranks : 1);
+    const int64_t memory = std::max<int64_t>(0, share - taken);
+    const vulkan::VulkanOptions how{allow_16_bit && !has_only_f32_matrices(program),
+                                    options.cooperative_matrices, threads};
+    return {name, vulkan::make_vulkan_device(index, how), false, memory, memory};
   }
-  const int ranks = options.cluster != nullptr ? options.cluster->ranks_on_this_machine() : 1;
   std::unique_ptr<Device> device =
       name == "reference"
           ? make_reference_device()

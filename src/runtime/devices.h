@@ -15,7 +15,7 @@ inline constexpr std::string_view kExpertsSeat = "cpu, for experts";
 // programs' spellings resolved. Throws if one is unknown or cannot be used.
 std::vector<std::string> resolve_devices(std::string_view list);
 
-// A seat for each of the options' devices, in order, with no layers yet. `taken` bytes of the host's memory
+// A seat for each of the options' devices, in order, with no layers yet. `taken` bytes of each one's memory
 // belong to another model.
 std::vector<Seat> open_seats(const Program& program, const ModelOptions& options, int threads, int64_t taken);
 

@@ -61,8 +61,10 @@ std::vector<int64_t> share_layers(std::span<const int64_t> bytes, std::span<cons
 
 std::vector<int64_t> fill_devices(std::span<const int64_t> bytes, std::span<const Room> rooms) {
   const int64_t hosts = std::ranges::count_if(rooms, &Room::on_host);
+  const auto is_gpu_for_all = [&](const Room& room) { return !room.on_host && room.bytes >= sum(bytes); };
+  const bool one_gpu_holds_all = hosts + 1 == std::ssize(rooms) && std::ranges::any_of(rooms, is_gpu_for_all);
   // A share may be exceeded by up to a layer, which matters only if there is somewhere else to go.
-  const int64_t slack = hosts > 0 ? std::ranges::max(bytes) : 0;
+  const int64_t slack = hosts > 0 && !one_gpu_holds_all ? std::ranges::max(bytes) : 0;
   std::vector<int64_t> shares;
   for (const Room& room : rooms)
     shares.push_back(room.on_host ? 0 : std::max<int64_t>(hosts > 0 ? 0 : 1, room.bytes - slack));

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "models/architectures.h"
+#include "models/described/model.h"
 #include "program/passes.h"
 #include "runtime/cluster/pipeline.h"
 #include "runtime/cluster/shards.h"
@@ -26,8 +27,8 @@ void check_range(std::string_view option, int64_t value, int64_t least, int64_t 
 // own.
 ModelOptions agreed_options(ModelOptions o) {
   const auto on_shared = [&](const auto& action) {
-    return action(o.split, o.precision, o.fp8_activations, o.published_rounding, o.layers, o.batch_size,
-                  o.context, o.parallel, o.cache_bytes, o.overrides, o.taps);
+    return action(o.split, o.precision, o.fp8_activations, o.published_rounding, o.cooperative_matrices,
+                  o.layers, o.batch_size, o.context, o.parallel, o.cache_bytes, o.overrides, o.taps);
   };
   const std::string leader =
       gather(o.cluster, on_shared([](const auto&... fields) { return pack(fields...); }))[0];
@@ -35,12 +36,17 @@ ModelOptions agreed_options(ModelOptions o) {
   return o;
 }
 
-void require_same_program(Cluster& cluster, const Program& program) {
+void require_same_model(Cluster& cluster, const Program& program, const Path& folder,
+                        const Path& description) {
   std::string outline = pack(cost_of(program).weight_bytes, program.max_context);
   for (const ValueInfo& value : program.values) outline += pack(value.name, value.width);
+  for (const Path& file : {folder / "config.json", folder / "params.json",
+                           description.empty() ? folder / described::kFileName : description}) {
+    if (!folder.empty() && is_file(file)) outline += read_file(file);
+  }
   const std::vector<size_t> digests = gather(&cluster, std::hash<std::string>()(outline));
   if (digests[cluster.rank()] != digests[0])
-    fail(ErrorCode::kBadFile, "this rank has another model than rank 0");
+    fail(ErrorCode::kBadFile, "this rank has another model than rank 0, or another config");
 }
 
 }  // namespace
@@ -69,7 +75,7 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
   resolve_devices(options.devices);
 
   if (options.cluster != nullptr) {
-    plan_own_part(name, agreed_options(options));
+    plan_own_part(name, agreed_options(options), share);
   } else {
     location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
     plan(name, options, rewrite, share);
@@ -86,19 +92,20 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   choose_taps(options);
   if (rewrite) rewrite(program_, options);
   narrow_to_outputs(program_);
-  if (options.cluster != nullptr) require_same_program(*options.cluster, program_);
+  if (options.cluster != nullptr)
+    require_same_model(*options.cluster, program_, checkpoint_.folder(), options.architecture);
   deployment_.emplace(program_, options, threads_, share);
 }
 
 // The headers tell which shards a rank needs. If any rank then fetches some, all plan again.
-void Runtime::plan_own_part(std::string_view name, const ModelOptions& options) {
+void Runtime::plan_own_part(std::string_view name, const ModelOptions& options, const MemoryShare& share) {
   const HubSettings hub = HubSettings::from_environment();
   std::set<std::string> fetched;
   for (bool again = true; again;) {
     location_ = locate_model(name, Need::kHeaders, hub, reporter_, fetched);
     const bool hub_has_more = location_.keep_alive != nullptr;
     const std::set<std::string> lacking = borrow_headers(*options.cluster, location_);
-    plan(name, options, {}, {});
+    plan(name, options, {}, share);
 
     const size_t known = fetched.size();
     std::vector<std::string> missing;

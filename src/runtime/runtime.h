@@ -50,7 +50,7 @@ class Runtime {
 
  private:
   void plan(std::string_view name, ModelOptions options, const Rewrite& rewrite, const MemoryShare& share);
-  void plan_own_part(std::string_view name, const ModelOptions& options);
+  void plan_own_part(std::string_view name, const ModelOptions& options, const MemoryShare& share);
   void choose_rounding(std::string_view name, const ModelOptions& options);
   void choose_taps(const ModelOptions& options);
 

@@ -120,6 +120,16 @@ def test_an_error_on_any_rank_ends_the_job(binary, model_to_split, commands, wor
     assert words in mpirun(binary, *ranks, check=False).stderr
 
 
+def test_ranks_must_have_the_same_config(binary, model_to_split, tmp_path):
+    model = model_to_split("lfm2")
+    other = shutil.copytree(model, tmp_path / "other")
+    (other / "config.json").write_text(json.dumps(CASES["lfm2"].config | {"rope_theta": 3}))
+    assert (
+        "another config"
+        in mpirun(binary, *(("run", each, "--ids", 1) for each in (model, other)), check=False).stderr
+    )
+
+
 def test_bench_runs_on_ranks(binary, model_to_split):
     command = ("bench", model_to_split("lfm2"), "-p", 100, "-n", 4, "-r", 1, "-t", 1, "-b", 16, "-o", "json")
     results = json.loads(mpirun(binary, command, command).stdout)

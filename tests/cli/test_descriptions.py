@@ -248,6 +248,57 @@ def test_set_reaches_expressions_and_can_stand_for_the_config(telquel, last_logi
     assert "no effect" not in telquel("run", odd, "--ids", "1", "-n", 1, *settings).stderr
 
 
+def test_what_is_skipped_adds_nothing(last_logits, odd):
+    expected, skipped = last_logits(odd), {"type": "scale", "factor": 3, "when": False}
+    extra = [{"type": "residual", "blocks": [skipped]}, {"type": "sum", "branches": [[skipped], []]}]
+    (odd / "architecture.json").write_text(json.dumps(ODD | {"after": ODD["after"] + extra}))
+    assert_same_bits(last_logits(odd), expected)
+
+
+def test_pytorchs_own_layers_can_be_described(telquel, last_logits, tmp_path):
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(WIDTH, HEADS, 17, dropout=0, batch_first=True)
+    torch.nn.init.normal_(layer.self_attn.in_proj_bias)
+    tokens, head = torch.nn.Embedding(VOCABULARY, WIDTH), torch.nn.Conv1d(WIDTH, VOCABULARY, 1)
+    model = torch.nn.ModuleDict({"tokens": tokens, "stack": torch.nn.Sequential(layer), "head": head})
+    torch.save(model.state_dict(), tmp_path / "model.pt")
+    attention = {
+        "type": "attention",
+        "name": "self_attn",
+        "qkv": "in_proj",
+        "output": "out_proj",
+        "heads": HEADS,
+    }
+    blocks = [
+        {"type": "residual", "blocks": [attention]},
+        {"type": "layer_norm", "name": "norm1", "epsilon": 1e-5},
+        {
+            "type": "residual",
+            "blocks": [{"type": "mlp", "up": "linear1", "down": "linear2", "activation": "relu"}],
+        },
+        {"type": "layer_norm", "name": "norm2", "epsilon": 1e-5},
+    ]
+    layers = {"name": "stack.{{ layer }}", "count": 1, "blocks": blocks}
+    description = {
+        "version": 1,
+        "context": 80,
+        "embedding": {"name": "tokens"},
+        "layers": layers,
+        "head": {"name": "head"},
+    }
+    (tmp_path / "architecture.json").write_text(json.dumps(description))
+    mask = torch.nn.Transformer.generate_square_subsequent_mask(len(IDS))
+    expected = head(layer(tokens(torch.tensor([IDS])), mask).mT)[0, :, -1]
+    np.testing.assert_allclose(last_logits(tmp_path), expected.detach(), atol=2e-5)
+
+
+def test_statistics_of_a_described_model_go_by_name(telquel):
+    log = telquel(
+        "run", ROOT / "examples/byte-rewriter", "--prompt", "hi", "-n", 1, "--dump-layer-stats"
+    ).stderr
+    assert re.findall(r"\[DEBUG\] (.*?):", log) == ["tiers.0", "tiers.1", "tiers.2"]
+
+
 def edited(path, value):
     """ODD with `value` at a path such as layers.blocks[0].name. None removes the key."""
     description = place = copy.deepcopy(ODD)
@@ -300,6 +351,9 @@ MIXING = "layers.blocks[0].blocks"
         ),
         (f"{MIXING}[1].output", "gate", "[40, 24]"),
         (f"{MIXING}[1].when", "kinds[layer]", "true or false"),
+        (f"{MIXING}[1].when", "rope.bass == 1", 'has no "bass"'),
+        (f"{MIXING}[1].when", "not kinds[7]", "7"),
+        (f"{MIXING}[1].rope.scaling", {"factr": 2}, 'the nearest is "factor"'),
         (f"{MIXING}[1].kv_heads", 3, "a divisor"),
         (f"{MIXING}[1].query", "q", 'beside "qkv"'),
         (f"{MIXING}[1].window", 0, "from 1"),
@@ -330,7 +384,7 @@ def test_an_error_names_the_json_path(telquel, odd, path, value, words):
         (f"{MIXING}[3]", None, 'leaves 2 tensors unused, such as "net.0.alpha", "net.2.alpha"'),
         ("ignore", None, '"net.0.mask"'),
         ("context", 81, 'before[1].name: tensor "where" has shape [1, 80, 24], too few positions'),
-        ("defaults.attends", "kinds[2] < 1", "defaults.attends (in layer 0)"),
+        ("defaults.attends", "kinds[2]", "defaults.attends (in layer 0)"),
         ("after[1].branches[1]", [], "after[1]: product needs 24 values"),
         ("head.tied", False, 'head.name: there is no tensor "head.weight"'),
     ],

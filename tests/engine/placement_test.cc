@@ -27,6 +27,7 @@ TEST(FillDevices, TheHostGetsOnlyWhatSpills) {
             (Numbers{20, 20, 0}));
   EXPECT_EQ(fill_devices(layers, std::vector<Room>{{160, false}, {80, false}, {9000, true}}),
             (Numbers{15, 7, 18}));
+  EXPECT_EQ(fill_devices(layers, std::vector<Room>{{400, false}, {9000, true}}), (Numbers{40, 0}));
   EXPECT_EQ(fill_devices(layers, std::vector<Room>{{9000, true}, {-5, false}}), (Numbers{40, 0}));
 }
 

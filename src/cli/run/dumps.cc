@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/glob.h"
+#include "base/utf8.h"
 #include "cli/run/numpy.h"
 #include "cli/terminal.h"
 #include "verify/distribution.h"
@@ -13,6 +14,7 @@ namespace telquel::cli {
 namespace {
 
 // Each pattern lists the names that the architectures give to one thing.
+constexpr std::string_view kEmbedding = "model.embed_tokens|transformer.drop";
 constexpr std::string_view kEmbeddingAndLayers = "model.embed_tokens|transformer.drop|*.#";
 
 void require_together(std::string_view flag, bool given, std::string_view other, bool other_given) {
@@ -42,9 +44,11 @@ void Dumps::declare(Flags& flags) {
 std::string Dumps::layer_pattern() const {
   const int64_t layer = layer_.value_or(0);
   if (stage_ == "attn")
-    return fmt::format("*.{0}.self_attn.o_proj|*.{0}.self_attn.o_b_proj|*.{0}.attn.c_proj", layer);
+    return fmt::format(
+        "*.{0}.self_attn.o_proj|*.{0}.self_attn.o_b_proj|*.{0}.self_attn.out_proj|*.{0}.attn.c_proj", layer);
   if (stage_ == "post_attn") return fmt::format("*.{}.post_attention", layer);
-  if (stage_ == "ffn") return fmt::format("*.{0}.mlp.down_proj|*.{0}.mlp|*.{0}.mlp.c_proj", layer);
+  if (stage_ == "ffn")
+    return fmt::format("*.{0}.mlp.down_proj|*.{0}.mlp|*.{0}.mlp.c_proj|*.{0}.feed_forward.w2", layer);
   return fmt::format("*.{}", layer);
 }
 
@@ -84,7 +88,13 @@ void Dumps::add(std::string_view name, std::span<const float> values) {
   const auto append_to = [&](std::vector<float>& all) {
     all.insert(all.end(), values.begin(), values.end());
   };
-  if (layer_ && matches_glob(layer_pattern(), name)) append_to(layer_values_);
+  if (layer_ && matches_glob(layer_pattern(), name)) {
+    if (!layer_name_.empty() && layer_name_ != name)
+      fail(ErrorCode::kUnsupported, "--dump-layer could mean {} or {}; use --taps", quote(layer_name_),
+           quote(name));
+    layer_name_ = name;
+    append_to(layer_values_);
+  }
   for (const std::string_view role : {"query", "key", "value"}) {
     if (qkv_layer_ && matches_glob(qkv_pattern(role), name)) append_to(qkv_values_[{role[0]}]);
   }
@@ -106,12 +116,18 @@ void Dumps::print_statistics(int64_t prompt_size) const {
     const Statistics& s = statistics_[i];
     const double mean = s.sum / static_cast<double>(s.count);
     const double spread = std::sqrt(std::max(s.squares / static_cast<double>(s.count) - mean * mean, 0.0));
-    print_to(stderr,
-             i == 0 ? fmt::format("[DEBUG] Embedding output: shape=(1, {}, {}), mean={:.6e}, std={:.6e}, "
-                                  "min={:.3e}, max={:.3e}\n",
-                                  prompt_size, s.count / prompt_size, mean, spread, s.least, s.most)
-                    : fmt::format("[DEBUG] Layer {:02}: mean={:.6f}, std={:.6f}, min={:.3f}, max={:.3f}\n",
-                                  i - 1, mean, spread, s.least, s.most));
+    if (matches_glob(kEmbedding, s.name)) {
+      print_to(stderr, fmt::format("[DEBUG] Embedding output: shape=(1, {}, {}), mean={:.6e}, std={:.6e}, "
+                                   "min={:.3e}, max={:.3e}\n",
+                                   prompt_size, s.count / prompt_size, mean, spread, s.least, s.most));
+      continue;
+    }
+    // A described model's names follow no pattern that would tell its layers.
+    const std::string label = matches_glob(kEmbedding, statistics_[0].name)
+                                  ? fmt::format("Layer {:02}", i - 1)
+                                  : escape_controls(s.name);
+    print_to(stderr, fmt::format("[DEBUG] {}: mean={:.6f}, std={:.6f}, min={:.3f}, max={:.3f}\n", label, mean,
+                                 spread, s.least, s.most));
   }
 }
 
@@ -127,7 +143,8 @@ void Dumps::finish(int64_t prompt_size, std::span<const float> logits) const {
   if (layer_) write_file(with_extension(layer_path_, ".npy"), by_position(layer_values_));
   if (qkv_layer_) {
     if (qkv_values_.size() < 3)
-      fail(ErrorCode::kUnsupported, "--dump-qkv: this model has no separate q, k and v");
+      fail(ErrorCode::kUnsupported,
+           "--dump-qkv: this model has no separate q, k and v under the usual names; use --taps");
     std::map<std::string, std::string> arrays;
     for (const auto& [role, values] : qkv_values_) arrays[role] = by_position(values);
     write_file(with_extension(qkv_path_, ".npz"), to_npz(arrays));

@@ -48,6 +48,7 @@ class Dumps {
   std::string qkv_path_;
 
   std::vector<Statistics> statistics_;  // of the embedding, and then of each layer
+  std::string layer_name_;
   std::vector<float> layer_values_;
   std::map<std::string, std::vector<float>> qkv_values_;
 };

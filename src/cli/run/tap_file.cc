@@ -20,6 +20,7 @@ void TapFile::check(const std::string& model, const ModelOptions& options) const
   if (!path_ && !patterns_.empty()) throw UsageError("--tap needs --taps");
   if (!path_) return;
   if (path_->empty()) throw UsageError("--taps needs a file");
+  if (options.cluster != nullptr) throw UsageError("--taps cannot be used on several ranks");
   OutputFile(*path_).seek(0);
   ModelOptions tapped = with_taps(options);
   tapped.batch_size = 1;

@@ -52,8 +52,12 @@ Rope rope_of(const Place& place, const Entry& entry, int64_t head_width) {
   if (width % 2 != 0) entry.reject("width", "even");
   const double theta = entry.number("theta");
   if (theta <= 1) entry.reject("theta", "above 1");
-  return {.rotary =
-              place.g.rotary(scaled_rotary(Config(), entry.settings("scaling"), theta, width, place.context)),
+  const Config scaling = entry.settings("scaling",
+                                        "rope_type type factor original_max_position_embeddings "
+                                        "low_freq_factor high_freq_factor attention_factor "
+                                        "beta_fast beta_slow mscale mscale_all_dim truncate rope_theta");
+  if (scaling.number("rope_theta", theta) != theta) scaling.reject("rope_theta", R"(the same as "theta")");
+  return {.rotary = place.g.rotary(scaled_rotary(Config(), scaling, theta, width, place.context)),
           .interleaved = entry.flag("interleaved", false),
           .trailing = head_width - width};
 }

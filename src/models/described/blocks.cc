@@ -31,7 +31,8 @@ void expect_divisor(const Entry& block, std::string_view key, int64_t size, Valu
 }
 
 Value norm(const Place& place, const Entry& block, Value x) {
-  const Graph g = place.g.scope(block.text("name", "normalised"));
+  const Graph g = place.g.scope(block.text("name", ""));
+  const std::string_view tap = block.is_written("name") ? "" : "normalised";
   Norm op{.epsilon = static_cast<float>(block.number("epsilon")),
           .centred = block.written_text("type") == "layer_norm",
           .weightless_group = block.size("group", x.width)};
@@ -41,14 +42,15 @@ Value norm(const Place& place, const Entry& block, Value x) {
   if (op.group() != block.size("group", op.group())) block.reject("group", "the size of the weight");
   expect_divisor(block, op.weight ? "name" : "group", op.group(), x);
   if (block.is_written("bias")) find_tensor(g, block, "bias", block.text("bias"));
-  op.bias = take_bias(g, block.text("bias", "bias"), op.group());
+  if (block.is_written("name") || block.is_written("bias"))
+    op.bias = take_bias(g, block.text("bias", "bias"), op.group());
 
   const auto offset = static_cast<float>(block.number("offset", 0));
-  if (offset == 0) return g.emit("", op, {x}, x.width);
+  if (offset == 0) return g.emit(tap, op, {x}, x.width);
   if (!op.weight || op.bias) block.reject("offset", "absent, unless the norm has a weight and no bias");
   op.weightless_group = op.group();
   const Scale scale{1, std::exchange(op.weight, std::nullopt), offset};
-  return g.emit("", scale, {g.emit("unscaled", op, {x}, x.width)}, x.width);
+  return g.emit(tap, scale, {g.emit("unscaled", op, {x}, x.width)}, x.width);
 }
 
 Value scale(const Place& place, const Entry& block, Value x) {
@@ -157,13 +159,22 @@ Value gated_mlp(const Place& place, const Entry& block, Value x) {
   return project(g, block, "down", g.glu("gated", gate, up, {activation_of(block, "activation")}), x.width);
 }
 
+bool are_all_skipped(const std::vector<Entry>& blocks) {
+  return !blocks.empty() &&
+         std::ranges::none_of(blocks, [](const Entry& block) { return block.flag("when", true); });
+}
+
 Value residual(const Place& place, const Entry& block, Value x) {
-  return place.g.add(block.text("name", "residual"), x, apply_blocks(place, block.list("blocks"), x));
+  const std::vector<Entry> blocks = block.list("blocks");
+  if (are_all_skipped(blocks)) return x;
+  return place.g.add(block.text("name", "residual"), x, apply_blocks(place, blocks, x));
 }
 
 Value combine(const Place& place, const Entry& block, Value x) {
   const std::string type = block.written_text("type");
-  const std::vector<std::vector<Entry>> branches = block.lists("branches");
+  std::vector<std::vector<Entry>> branches = block.lists("branches");
+  std::erase_if(branches, are_all_skipped);
+  if (branches.empty()) fail(ErrorCode::kBadFile, "{}: every branch is skipped", block.where());
   Value total = apply_blocks(place, branches[0], x);
   for (size_t i = 1; i < branches.size(); ++i) {
     const Value term = apply_blocks(place, branches[i], x);

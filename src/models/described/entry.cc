@@ -132,7 +132,7 @@ std::string Entry::render(std::string_view key, const std::string& source) const
   jinja::Dict values;
   for (const std::string& name : compiled.names())
     values.set(name, jinja::from_json(look_up(key, name), jinja::Origin::kData, name));
-  return compiled.render(values, kExpressionLimits).text;
+  return compiled.render(values, kExpressionLimits, true).text;
 }
 
 Json Entry::evaluate(std::string_view key) const {
@@ -187,10 +187,11 @@ std::vector<std::string> Entry::texts(std::string_view key) const {
   return items.get<std::vector<std::string>>();
 }
 
-Config Entry::settings(std::string_view key) const {
+Config Entry::settings(std::string_view key, std::string_view known_keys) const {
   Json value = evaluate(key);
   if (value.is_null()) value = Json::object();
   if (!value.is_object()) reject(key, "an object");
+  Entry(value, file_, path_of(key), *variables_).expect_keys("", known_keys);
   return {std::move(value), where(key)};
 }
 

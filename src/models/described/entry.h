@@ -50,9 +50,10 @@ class Entry {
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::optional<std::string_view> fallback = {}) const;
   std::vector<std::string> texts(std::string_view key) const;  // empty when absent
-  Config settings(std::string_view key) const;                 // an object; empty when absent
+  // An object of plain values; empty when absent.
+  Config settings(std::string_view key, std::string_view known_keys) const;
 
-  // "architecture.json: layers.blocks[1].query, in layer 3". An empty key is the entry itself.
+  // "architecture.json: layers.blocks[1].query (in layer 3)". An empty key is the entry itself.
   std::string where(std::string_view key = "") const;
   [[noreturn]] void reject(std::string_view key, std::string_view expected) const;
 

@@ -5,6 +5,25 @@
 #include "models/described/tensor_names.h"
 
 namespace telquel::described {
+namespace {
+
+// nn.MultiheadAttention's NAME_weight and NAME_bias, or a Conv1d with one tap.
+std::optional<Linear> take_unusual(const Graph& module, int64_t inputs, std::optional<int64_t> outputs) {
+  Checkpoint& checkpoint = module.checkpoint();
+  for (const char* joint : {".", "_"}) {
+    const std::string stem = module.path("") + joint;
+    const Tensor* weight = checkpoint.find(stem + "weight");
+    if (weight == nullptr || weight->shape.size() < (*joint == '.' ? 3 : 2) || weight->shape[0] == 0)
+      continue;
+    Linear linear{take_squeezed(checkpoint, stem + "weight", outputs.value_or(weight->shape[0]), inputs)};
+    if (checkpoint.find(stem + "bias") != nullptr)
+      linear.bias = take_vector(checkpoint, stem + "bias", linear.weight.rows);
+    return linear;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 const Tensor& find_tensor(const Graph& g, const Entry& entry, std::string_view key, std::string_view name) {
   const std::string path = g.path(name);
@@ -41,6 +60,8 @@ Value project(const Graph& g, const Entry& entry, std::string_view key, Value x,
               std::optional<int64_t> width) {
   const Graph module = g.scope(entry.text(key));
   const bool transposed = entry.flag("transposed", false);
+  if (const std::optional<Linear> unusual = transposed ? std::nullopt : take_unusual(module, x.width, width))
+    return module.linear("", x, *unusual);
   if (!has_matrix(g.checkpoint(), module.path(""))) find_tensor(module, entry, key, "weight");
   const int64_t outputs = width ? *width : matrix_shape(g, entry, key)[transposed ? 1 : 0];
   return entry.blame(key, [&] {

@@ -9,7 +9,7 @@ namespace telquel::jinja {
 // One render. It must be made and used inside a Sandbox.
 class Evaluator {
  public:
-  explicit Evaluator(const Dict& variables) : variables_(variables) {}
+  Evaluator(const Dict& variables, bool strict) : variables_(variables), strict_(strict) {}
 
   Text render(const Body& body);
   int line() const { return line_; }  // of the operation in progress
@@ -40,6 +40,7 @@ class Evaluator {
   Arguments evaluate_arguments(const Expression& call, Scope& scope);
 
   const Dict& variables_;
+  bool strict_;
   Dict globals_;
   int line_ = 1;
 };

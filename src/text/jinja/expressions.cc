@@ -48,7 +48,10 @@ Value Evaluator::look_up(const Expression& variable, Scope& scope) const {
 // The operations that evaluate all their operands first.
 Value Evaluator::operate(const Expression& expression, Scope& scope) {
   if (expression.kind == kFilter || expression.kind == kTest) {
+    const bool strict =
+        std::exchange(strict_, strict_ && expression.name != "default" && expression.name != "defined");
     const Value value = evaluate(expression.operands[0], scope);
+    strict_ = strict;
     const Arguments arguments = evaluate_arguments(expression, scope);
     if (expression.kind == kFilter) return apply_filter(expression.name, value, arguments);
     return Value::boolean(apply_test(expression.name, value, arguments));
@@ -57,8 +60,12 @@ Value Evaluator::operate(const Expression& expression, Scope& scope) {
   for (size_t at = 0; at < expression.operands.size(); ++at)
     values.at(at) = evaluate(expression.operands[at], scope);
   line_ = expression.line;
-  if (expression.kind == kAttribute) return get_attribute(values[0], expression.name);
-  if (expression.kind == kItem) return get_item(values[0], values[1]);
+  if (expression.kind == kAttribute || expression.kind == kItem) {
+    Value found =
+        expression.kind == kItem ? get_item(values[0], values[1]) : get_attribute(values[0], expression.name);
+    if (strict_) found.require_defined();
+    return found;
+  }
   if (expression.kind == kSlice) return get_slice(values[0], values[1], values[2], values[3]);
   return expression.operation(values[0], values[1]);
 }

@@ -37,9 +37,9 @@ std::set<std::string> Template::names() const {
   return names;
 }
 
-Rendered Template::render(const Dict& variables, const Limits& limits) const {
+Rendered Template::render(const Dict& variables, const Limits& limits, bool strict) const {
   const Sandbox sandbox(limits);
-  Evaluator evaluator(variables);
+  Evaluator evaluator(variables, strict);
   try {
     const Text output = evaluator.render(*body_);
     return {std::string(output.view()), {output.data().begin(), output.data().end()}};

@@ -27,7 +27,8 @@ class Template {
   Template(std::string_view source, std::string name);
 
   // Throws kInvalidArgument where Python would raise or a limit is reached, and kUnsupported as above.
-  Rendered render(const Dict& variables, const Limits& limits = {}) const;
+  // If `strict`, a missing attribute or item is an error unless `default` or `is defined` asks about it.
+  Rendered render(const Dict& variables, const Limits& limits = {}, bool strict = false) const;
 
   // Every variable that it mentions, whether it sets that itself or not.
   std::set<std::string> names() const;
