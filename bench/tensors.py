@@ -223,7 +223,7 @@ def llama(config: Config) -> Iterator[Tensor]:
 
 
 def lfm2_inner_width(config: Config) -> int:
-    inner: int = config.get("block_ff_dim", config["intermediate_size"])
+    inner: int = config["block_ff_dim" if "block_ff_dim" in config else "intermediate_size"]
     if not config["block_auto_adjust_ff_dim"]:
         return inner
     inner, multiplier = 2 * inner // 3, config["block_ffn_dim_multiplier"]
@@ -251,7 +251,7 @@ def lfm2_mixer(layer: str, config: Config, *, attends: bool) -> Iterator[Tensor]
 
 def lfm2(config: Config) -> Iterator[Tensor]:
     width, vocab, inner = config["hidden_size"], config["vocab_size"], lfm2_inner_width(config)
-    tied = config.get("tie_embedding", config["tie_word_embeddings"])
+    tied = bool(config.get("tie_embedding", config["tie_word_embeddings"]))
     layers, types = range(config["num_hidden_layers"]), config.get("layer_types")
     yield Tensor("model.embed_tokens.weight", (vocab, width), table_deviation(width, is_head=tied))
     for index in layers:

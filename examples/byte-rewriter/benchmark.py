@@ -49,12 +49,11 @@ def main() -> None:
     torch.manual_seed(0)
     model = Loom(SETTINGS).eval()
     with torch.no_grad():  # so that it never stops early
-        model.settle.bias += 0.1
+        model.settle.bias.add_(0.1)
         model.readout.weight[EOS] = -1
     prompt = "".join(random.Random(0).choices(string.ascii_letters, k=PROMPT_BYTES))
-    print(
-        f"{sum(p.numel() for p in model.parameters()) / 1e6:.1f}M parameters, {torch.get_num_threads()} threads"
-    )
+    parameters = sum(p.numel() for p in model.parameters())
+    print(f"{parameters / 1e6:.1f}M parameters, {torch.get_num_threads()} threads")
 
     ratios = []
     with tempfile.TemporaryDirectory() as scratch:
