@@ -14,7 +14,7 @@ import torch
 from loom import EOS, Loom, Settings
 from train import save
 
-SETTINGS = Settings(width=640, tiers=10, heads=10, expansion=4, windows=(None,))
+SETTINGS = Settings(width=576, tiers=13, heads=9, expansion=4, windows=(None,))
 PROMPT_BYTES = 512
 NEW_TOKENS = 128
 
