@@ -106,7 +106,7 @@ void add_steps(const Component& spec, std::vector<Step>& steps) {
     steps.push_back(
         split_at(spec["pattern"].pattern(), parse_behavior(spec["behavior"]), spec["invert"].flag_or(false)));
   } else if (type == "FixedLength") {
-    const TokenId length = spec["length"] ? spec["length"].index() : 5;
+    const TokenId length = spec["length"].index();
     if (length == 0) spec["length"].fail_expecting("above 0");
     steps.push_back(split_every(length));
   } else if (type == "Digits") {

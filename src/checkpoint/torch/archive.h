@@ -37,9 +37,9 @@ class Archive {
   StorageReference read_reference(Pickle::Value persistent) const;
 
   // Checks that the storage is there, with that many bytes. Returns them, unless they are deflated.
-  std::optional<std::span<const std::byte>> locate(const StorageReference& storage);
+  std::optional<std::span<const std::byte>> locate(const StorageReference& reference);
   // The bytes of a storage that has been located, which are inflated once if need be.
-  std::span<const std::byte> contents(const StorageReference& storage);
+  std::span<const std::byte> contents(const StorageReference& reference);
 
   // Memory that lasts as long as the archive. The total is bounded by the size of the located storages.
   std::span<std::byte> allocate(int64_t bytes, std::string_view purpose);

@@ -96,7 +96,7 @@ void print_metrics(const RewriteSetup& setup, const Checkpoint& checkpoint, cons
       {"generated_tokens", metrics.generated_tokens},
       {"elapsed_seconds", metrics.elapsed_seconds},
       {"tokens_per_second", metrics.elapsed_seconds > 0 ? Report(rate) : Report()},
-      {"peak_vram_gib", 0.0},
+      {"peak_vram_gib", metrics.on_host ? Report(0.0) : Report()},
       {"compiled", false},
       {"blocked_control_token_ids", std::vector(metrics.blocked.begin(), metrics.blocked.end())},
       {"note", "Generation uses an incremental cache, so each token is computed once."},

@@ -34,6 +34,7 @@ struct RewriteMetrics {
   int64_t generated_tokens;
   double elapsed_seconds;
   std::span<const TokenId> blocked;
+  bool on_host;  // so that no GPU memory is used
 };
 void print_metrics(const RewriteSetup& setup, const Checkpoint& checkpoint, const RewriteMetrics& metrics);
 

@@ -114,9 +114,10 @@ class Rewrite final : public Command {
     const int64_t generated = generate(ids, blocked);
     const double seconds = clock.seconds();
     if (metrics_) {
-      print_metrics(
-          setup, engine.runtime().checkpoint(),
-          {cost_of(engine.runtime().program()).parameters, std::ssize(ids), generated, seconds, blocked});
+      const bool on_host = std::ranges::all_of(engine.runtime().deployment().seats(), &Seat::on_host);
+      print_metrics(setup, engine.runtime().checkpoint(),
+                    {cost_of(engine.runtime().program()).parameters, std::ssize(ids), generated, seconds,
+                     blocked, on_host});
     }
     return 0;
   }

@@ -40,7 +40,7 @@ std::vector<Path> model_roots(const std::string& model, const std::optional<Path
 
 std::optional<Path> find_architecture_script(const std::optional<std::string>& given) {
   if (given) {
-    const Path path = resolve(expand_home(*given));
+    Path path = resolve(expand_home(*given));
     if (!is_file(path))
       fail(ErrorCode::kNotFound, "the architecture script {} does not exist", path.string());
     return path;
