@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -87,6 +88,24 @@ void close_tool_turns(Conversation& conversation) {
     if (!is_system(message)) in_tool_turn = message.role == Role::kTool || !message.tool_calls.empty();
     conversation.messages.push_back(std::move(message));
   }
+}
+
+// `after` is all between the calls and the next reply. A result of no known call may be that of any, so
+// nothing is missing then.
+std::vector<bool> find_answered(const std::map<std::string_view, size_t>& places, size_t calls,
+                                std::span<const Message> after) {
+  std::vector<bool> answered(calls);
+  for (const Message& message : after) {
+    if (message.role != Role::kTool) continue;
+    const auto place = places.find(message.tool_call_id);
+    if (place != places.end()) {
+      answered[place->second] = true;
+    } else {
+      answered.assign(calls, true);
+      break;
+    }
+  }
+  return answered;
 }
 
 struct Remedy {
@@ -181,6 +200,7 @@ bool is_needed(std::span<const Remedy> remedies, const Conversation& like, const
 }  // namespace
 
 Conversation tidy_for_template(Conversation conversation, const TryRender& render) {
+  answer_skipped_calls(conversation);
   for (size_t i = 0; i < kRemedies.size(); ++i) {
     Conversation mended = conversation;
     kRemedies[i].apply(mended);
@@ -202,6 +222,34 @@ void merge_adjacent(Conversation& conversation, Role role) {
     append_paragraph(merged.back().content, message.content);
     append_paragraph(merged.back().reasoning, message.reasoning);
     std::ranges::move(message.tool_calls, std::back_inserter(merged.back().tool_calls));
+  }
+}
+
+void answer_skipped_calls(Conversation& conversation) {
+  const auto is_reply = [](const Message& message) { return message.role == Role::kAssistant; };
+  std::vector<Message> given = std::exchange(conversation.messages, {});
+  for (auto message = given.begin(); message != given.end();) {
+    std::vector<ToolCall> calls;
+    for (; message != given.end() && is_reply(*message); ++message) {
+      calls.insert(calls.end(), message->tool_calls.begin(), message->tool_calls.end());
+      conversation.messages.push_back(std::move(*message));
+    }
+    std::map<std::string_view, size_t> places;  // by id
+    for (size_t i = 0; i < calls.size(); ++i) places.emplace(calls[i].id, i);
+    const auto end = std::find_if(message, given.end(), is_reply);
+    const std::vector<bool> answered = find_answered(places, calls.size(), {message, end});
+    for (size_t next = 0; message != end; ++message) {
+      const auto place = message->role == Role::kTool ? places.find(message->tool_call_id) : places.end();
+      for (; place != places.end() && next < place->second; ++next) {
+        // Calls that share an id have their results in order.
+        if (answered[places.at(calls[next].id)]) continue;
+        conversation.messages.push_back({.role = Role::kTool,
+                                         .content = "No result was returned for this call.",
+                                         .tool_call_id = calls[next].id,
+                                         .name = calls[next].name});
+      }
+      conversation.messages.push_back(std::move(*message));
+    }
   }
 }
 

@@ -19,6 +19,10 @@ Conversation tidy_for_template(Conversation conversation, const TryRender& rende
 // Joins neighbouring messages of `role` by a blank line.
 void merge_adjacent(Conversation& conversation, Role role);
 
+// Where results are told apart by their order, a call without one would take that of a later call. It gets a
+// result that says so.
+void answer_skipped_calls(Conversation& conversation);
+
 // A system message after the first other one becomes the user's, where it stands.
 void demote_late_system(Conversation& conversation);
 

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "chat/call_ids.h"
+#include "chat/history.h"
 #include "chat/json_value.h"
 #include "chat/paragraphs.h"
 #include "chat/roles.h"
@@ -259,7 +260,9 @@ class MistralEncoder final : public PromptEncoder {
   explicit MistralEncoder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   std::vector<TokenId> encode(const Conversation& conversation) const override {
-    return Writer(tokenizer_, with_common_roles(conversation)).write();
+    Conversation tidy = with_common_roles(conversation);
+    if (tekken_format(tokenizer_)->version >= 13) answer_skipped_calls(tidy);
+    return Writer(tokenizer_, tidy).write();
   }
 
   std::string render(const Conversation& conversation) const override {

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-// Mistral's "thinking" parts are accepted where there is `reasoning` to put them in.
+// Only an assistant has `reasoning`, and with it refusals and Mistral's "thinking" parts.
 void read_content(const Place& content, std::string& text, std::string* reasoning) {
   if (content.is(Kind::kString)) {
     append_paragraph(text, content.text());
@@ -24,6 +24,8 @@ void read_content(const Place& content, std::string& text, std::string* reasonin
     const std::string type = part["type"].text();
     if (type == "text" || type == "input_text" || type == "output_text") {
       append_paragraph(text, part["text"].text());
+    } else if (type == "refusal" && reasoning != nullptr) {
+      append_paragraph(text, part["refusal"].text());
     } else if (type == "thinking" && reasoning != nullptr) {
       read_content(part["thinking"], *reasoning, nullptr);
     } else {
@@ -76,6 +78,7 @@ Message read_message(const Place& source) {
     message.response_format = format.value().dump();
   const bool from_assistant = *role == Role::kAssistant;
   read_content(source["content"], message.content, from_assistant ? &message.reasoning : nullptr);
+  if (from_assistant) append_paragraph(message.content, source["refusal"].text_or(""));
   for (const Place& call : source["tool_calls"].items()) message.tool_calls.push_back(read_call(call));
   if (!from_assistant && !message.tool_calls.empty())
     source["tool_calls"].reject("belongs in an assistant's message");

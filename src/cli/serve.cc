@@ -97,7 +97,7 @@ class Serve final : public Command {
     flags.integer("--max-connections", http_.connections, 1, 1 << 16,
                   fmt::format("At once ({})", http_.connections));
     flags.integer("--max-queue", service_.queue, 0, 1 << 16,
-                  fmt::format("Requests that may wait their turn ({})", service_.queue));
+                  fmt::format("Replies that may wait their turn ({})", service_.queue));
     flags.number("--idle-timeout", idle_, 0.01, kDay,
                  fmt::format("Seconds to wait for a client that neither sends nor reads ({})", *idle_));
     flags.number("--drain-timeout", drain_, 0, kDay,

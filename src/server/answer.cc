@@ -27,9 +27,9 @@ Answer::Answer(ServedModel& model, Task task)
       task_(std::move(task)),
       reply_{model.tokenizer(), model.name(), fresh_id(), std::time(nullptr)} {}
 
-void Answer::start() {
+void Answer::start(const std::stop_token& interruption) {
   plan_ = model_.plan(task_);
-  jobs_ = model_.start(task_, plan_);
+  jobs_ = model_.start(task_, plan_, interruption);
   reply_.wanted_choices = std::ssize(jobs_);
   for (const std::vector<TokenId>& prompt : plan_.prompts) reply_.usage.prompt += std::ssize(prompt);
 }
@@ -73,7 +73,7 @@ void Answer::follow(size_t job, Responder& responder, double keep_alive_seconds)
     }
     if (!update.finish) continue;
     if (update.finish->error) std::rethrow_exception(update.finish->error);
-    if (update.finish->reason == FinishReason::kCancelled) throw Failure(503, "the server is shutting down");
+    if (update.finish->reason == FinishReason::kCancelled) throw Failure::interruption();
     return transcript.finish(update.finish->reason, std::move(update.finish->stop_string));
   }
 }

@@ -15,7 +15,7 @@ class Answer {
   Answer(ServedModel& model, Task task);
 
   // Checks the task and queues it. Nothing has been sent if this throws.
-  void start();
+  void start(const std::stop_token& interruption);
 
   // Returns once the reply is whole, having streamed all but its end if the task asks for a stream. Throws if
   // the reply fails or is interrupted.

@@ -40,10 +40,11 @@ int status_of(ErrorCode code) {
 }  // namespace
 
 Failure Failure::overflow(int64_t tokens, int64_t context) {
+  const int64_t maximum = tokens > context ? context : context - 1;  // a reply needs room too
   Failure failure(400,
-                  fmt::format("This model's maximum context length is {1} tokens; the prompt is too long: "
-                              "{0} tokens > {1} maximum.",
-                              tokens, context));
+                  fmt::format("This model's maximum context length is {} tokens; the prompt is too long: "
+                              "{} tokens > {} maximum.",
+                              context, tokens, maximum));
   failure.is_overflow_ = true;
   return failure;
 }

@@ -16,6 +16,8 @@ class Failure : public std::runtime_error {
 
   // The wording is what agents search for, to know that they should shorten their history.
   static Failure overflow(int64_t tokens, int64_t context);
+  // Only a shutdown leaves a client to read it.
+  static Failure interruption() { return {503, "the server is shutting down"}; }
   // Whatever was thrown, with the status that its cause deserves.
   static Failure from(const std::exception& error);
 

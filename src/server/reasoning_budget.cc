@@ -2,57 +2,87 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "base/error.h"
+#include "chat/reply/call_markup.h"
+#include "chat/reply/reply_text.h"
 
 namespace telquel::server {
 namespace {
 
+// The control token that opens a call, and so ends reasoning that was left open.
+std::optional<TokenId> find_call_opener(const ReplyFormat& format, const Tokenizer& tokenizer) {
+  if (!format.may_call()) return std::nullopt;
+  const Markers markers(tokenizer);
+  const std::string open = call_markup(format.syntax.calls, markers).open;
+  return markers.is_control(open[0]) ? tokenizer.find(Markers::spell(open.substr(0, 1))) : std::nullopt;
+}
+
+// Reasoning begins and ends where ReplyParser says that it does.
 class ReasoningBudget final : public Constraint {
  public:
-  ReasoningBudget(int64_t budget, TokenId open, TokenId close, bool is_reasoning,
+  ReasoningBudget(ReasoningLimit limit, const ReplyFormat& format, const Tokenizer& tokenizer,
                   std::unique_ptr<Constraint> rules)
-      : left_(budget), open_(open), close_(close), is_reasoning_(is_reasoning), rules_(std::move(rules)) {}
+      : tokenizer_(tokenizer),
+        left_(limit),
+        open_(*tokenizer.find(format.syntax.think_open)),
+        close_(*tokenizer.find(format.syntax.think_close)),
+        call_opener_(find_call_opener(format, tokenizer)),
+        phase_(format.syntax.starts_in_reasoning ? Phase::kReasoning : Phase::kStart),
+        rules_(std::move(rules)) {}
 
   // The rules may forbid the end for a moment, as inside a character.
   void mask(std::span<float> scores) override {
     if (rules_) rules_->mask(scores);
-    if (!is_reasoning_ || left_ > 0 || close_ >= std::ssize(scores) || std::isinf(scores[close_])) return;
+    const bool is_plain_text = phase_ == Phase::kAnswer && !tokenizer_.is_special(open_);
+    if (!left_.may_begin && !is_plain_text && open_ < std::ssize(scores)) scores[open_] = -INFINITY;
+    if (phase_ != Phase::kReasoning || left_.tokens > 0) return;
+    if (close_ >= std::ssize(scores) || std::isinf(scores[close_])) return;
     std::ranges::fill(scores, -INFINITY);
     scores[close_] = 0;
   }
 
   void accept(TokenId id) override {
     if (rules_) rules_->accept(id);
-    if (is_reasoning_) --left_;
-    is_reasoning_ = is_reasoning_ ? id != close_ : id == open_ && !is_answering_;
-    is_answering_ = is_answering_ || id == close_;
+    if (phase_ == Phase::kReasoning) {
+      --left_.tokens;
+      if (id == close_ || id == call_opener_) phase_ = Phase::kAnswer;
+    } else if (phase_ == Phase::kStart && !is_blank(id)) {
+      phase_ = id == open_ ? Phase::kReasoning : Phase::kAnswer;
+    }
   }
 
   bool complete() const override { return rules_ && rules_->complete(); }
 
  private:
-  int64_t left_;
+  enum class Phase { kStart, kReasoning, kAnswer };
+
+  bool is_blank(TokenId id) const {
+    if (id == open_ || id == close_ || id == call_opener_) return false;
+    return !tokenizer_.contains(id) || tokenizer_.is_special(id) ||
+           tokenizer_.bytes(id, false).find_first_not_of(kJsonSpace) == std::string::npos;
+  }
+
+  const Tokenizer& tokenizer_;
+  ReasoningLimit left_;
   TokenId open_, close_;
-  bool is_reasoning_;
-  bool is_answering_ = false;
+  std::optional<TokenId> call_opener_;
+  Phase phase_;
   std::unique_ptr<Constraint> rules_;
 };
 
 }  // namespace
 
-std::unique_ptr<Constraint> limit_reasoning(int64_t budget, const ReplySyntax& syntax,
+std::unique_ptr<Constraint> limit_reasoning(ReasoningLimit limit, const ReplyFormat& format,
                                             const Tokenizer& tokenizer, std::unique_ptr<Constraint> rules) {
-  if (syntax.think_close.empty()) return rules;
-  const std::optional<TokenId> open = tokenizer.find(syntax.think_open);
-  const std::optional<TokenId> close = tokenizer.find(syntax.think_close);
-  if (!open || !close) {
-    fail(ErrorCode::kUnsupported,
-         "budget_tokens is not supported for this model, which has no single token for {}; leave it out",
-         quote(open ? syntax.think_close : syntax.think_open));
+  if (format.syntax.think_close.empty()) return rules;
+  for (const std::string& marker : {format.syntax.think_open, format.syntax.think_close}) {
+    if (tokenizer.find(marker)) continue;
+    fail(ErrorCode::kUnsupported, "{} is not supported for this model, which has no single token for {}",
+         limit.may_begin ? "budget_tokens" : "turning thinking off", quote(marker));
   }
-  return std::make_unique<ReasoningBudget>(budget, *open, *close, syntax.starts_in_reasoning,
-                                           std::move(rules));
+  return std::make_unique<ReasoningBudget>(limit, format, tokenizer, std::move(rules));
 }
 
 }  // namespace telquel::server

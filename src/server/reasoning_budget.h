@@ -8,9 +8,14 @@
 
 namespace telquel::server {
 
-// `rules`, which may be null, and the end of the reasoning once that has `budget` tokens. Throws kUnsupported
-// if the format's markers for reasoning are not single tokens.
-std::unique_ptr<Constraint> limit_reasoning(int64_t budget, const ReplySyntax& syntax,
+struct ReasoningLimit {
+  bool may_begin = true;
+  int64_t tokens = 0;  // after which reasoning that has begun, perhaps in the prompt, is closed
+};
+
+// `rules`, which may be null, and the limit. Throws kUnsupported if the format's markers for reasoning are
+// not single tokens. `tokenizer` must outlive the result.
+std::unique_ptr<Constraint> limit_reasoning(ReasoningLimit limit, const ReplyFormat& format,
                                             const Tokenizer& tokenizer, std::unique_ptr<Constraint> rules);
 
 }  // namespace telquel::server

@@ -1,12 +1,10 @@
 #include "server/served_model.h"
 
 #include <algorithm>
-#include <array>
 #include <ctime>
 
 #include "base/error.h"
-#include "engine/constraint/compiler.h"
-#include "server/reasoning_budget.h"
+#include "engine/constraint/choices.h"
 
 namespace telquel::server {
 namespace {
@@ -21,16 +19,41 @@ const Tokenizer& tokenizer_of(const Engine& engine) {
 // Agents send the protocols' levels to every model, and a model has a few of its own. Some reasoning never
 // becomes none, and of two levels that are as near, the higher wins.
 std::string nearest_effort(const std::string& wanted, const std::vector<std::string>& known) {
-  constexpr auto kLevels =
-      std::to_array<std::string_view>({"minimal", "low", "medium", "high", "xhigh", "max"});
-  const int64_t rank = std::ranges::find(kLevels, wanted) - kLevels.begin();
-  for (int64_t distance = 0; rank < std::ssize(kLevels) && distance < std::ssize(kLevels); ++distance) {
+  const int64_t rank = std::ranges::find(kEfforts, wanted) - kEfforts.begin();
+  for (int64_t distance = 0; rank < std::ssize(kEfforts) && distance < std::ssize(kEfforts); ++distance) {
     for (const int64_t other : {rank + distance, rank - distance}) {
-      if (other >= 0 && other < std::ssize(kLevels) && std::ranges::count(known, kLevels[other]) > 0)
-        return std::string(kLevels[other]);
+      if (other >= 0 && other < std::ssize(kEfforts) && std::ranges::count(known, kEfforts[other]) > 0)
+        return std::string(kEfforts[other]);
     }
   }
   return wanted;
+}
+
+void check_awaits_reply(const Task& task) {
+  const std::vector<Message>& messages = task.conversation->messages;
+  if (messages.empty()) fail(ErrorCode::kInvalidArgument, "{} holds no message", task.history_key);
+  if (messages.back().role != Role::kAssistant) return;
+  fail(
+      ErrorCode::kUnsupported,
+      "{} ends with the assistant's turn, which is not supported: a reply cannot be continued, so end with a "
+      "user's message or a tool's result",
+      task.history_key);
+}
+
+bool turns_thinking_off(const Conversation& conversation) {
+  const JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue());
+  for (const char* key : {"enable_thinking", "thinking"}) {
+    if (variables[key].kind == JsonValue::Kind::kBoolean) return variables[key].text == "false";
+  }
+  return variables["reasoning_effort"].text == "none" && variables["thinking_mode"].text != "thinking";
+}
+
+// Many formats have no switch, and a model may ignore the one that it has.
+std::optional<ReasoningLimit> reasoning_limit(const Task& task, int64_t room) {
+  if (turns_thinking_off(*task.conversation)) return ReasoningLimit{.may_begin = false};
+  if (!task.reasoning_budget || *task.reasoning_budget >= std::min(task.options.max_tokens, room) - 1)
+    return std::nullopt;
+  return ReasoningLimit{.tokens = *task.reasoning_budget};
 }
 
 }  // namespace
@@ -72,44 +95,45 @@ std::string ServedModel::render(const Conversation& conversation) const {
 Plan ServedModel::plan(const Task& task) const {
   Plan plan;
   if (task.conversation) {
+    check_awaits_reply(task);
     const Conversation conversation = with_known_effort(*task.conversation);
     plan.prompts.push_back(chat_.encoder().encode(conversation));
     plan.format = chat_.reply_format(conversation, task.rules);
+    plan.reasoning = reasoning_limit(task, traits().context - std::ssize(plan.prompts[0]));
   }
   for (const Prompt& prompt : task.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
     plan.prompts.push_back(text != nullptr ? tokenizer_.encode(*text, tokenizer_.prompt_options())
                                            : std::get<std::vector<TokenId>>(prompt));
   }
+  const int64_t longest = traits().context - (task.options.max_tokens > 0 ? 1 : 0);
   for (const std::vector<TokenId>& prompt : plan.prompts) {
-    if (std::ssize(prompt) > traits().context) throw Failure::overflow(std::ssize(prompt), traits().context);
+    if (std::ssize(prompt) > longest) throw Failure::overflow(std::ssize(prompt), traits().context);
   }
   return plan;
 }
 
-std::unique_ptr<Constraint> ServedModel::constrain(const Task& task, const Plan& plan,
-                                                   std::span<const TokenId> prompt) const {
-  std::unique_ptr<Constraint> constraint;
-  if (plan.format) {
-    constraint = engine_.constraints().for_reply(*plan.format);
-    const int64_t longest = std::min(task.options.max_tokens, traits().context - std::ssize(prompt));
-    if (task.reasoning_budget && *task.reasoning_budget < longest - 1)
-      constraint =
-          limit_reasoning(*task.reasoning_budget, plan.format->syntax, tokenizer_, std::move(constraint));
-  } else if (!task.rules.json_schema.empty()) {
-    constraint = engine_.constraints().for_schema(task.rules.json_schema);
+// One for each reply, which may be null.
+std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const Task& task, const Plan& plan) const {
+  std::vector<std::unique_ptr<Constraint>> constraints = constrain_choices(
+      engine_.constraints(), plan.format ? *plan.format : ReplyFormat{.rules = task.rules}, task.replies());
+  for (size_t reply = 0; reply < constraints.size(); ++reply) {
+    std::unique_ptr<Constraint>& own = constraints[reply];
+    if (plan.reasoning) own = limit_reasoning(*plan.reasoning, *plan.format, tokenizer_, std::move(own));
+    if (steering_) own = steering_(tokenizer_, plan.prompts[reply / task.choices], std::move(own));
   }
-  return steering_ ? steering_(tokenizer_, prompt, std::move(constraint)) : std::move(constraint);
+  return constraints;
 }
 
-std::vector<std::unique_ptr<Job>> ServedModel::start(const Task& task, const Plan& plan) {
+std::vector<std::unique_ptr<Job>> ServedModel::start(const Task& task, const Plan& plan,
+                                                     const std::stop_token& interruption) {
   std::vector<std::unique_ptr<Job>> jobs;
-  for (const std::vector<TokenId>& prompt : plan.prompts) {
-    for (int64_t choice = 0; choice < task.choices; ++choice) {
-      GenerateOptions options = task.options;
-      if (options.sampling.seed) *options.sampling.seed += choice;
-      jobs.push_back(driver_.submit(prompt, std::move(options), constrain(task, plan, prompt)));
-    }
+  for (std::unique_ptr<Constraint>& constraint : constrain(task, plan)) {
+    if (interruption.stop_requested()) throw Failure::interruption();
+    GenerateOptions options = task.options;
+    if (options.sampling.seed) *options.sampling.seed += jobs.size() % task.choices;
+    jobs.push_back(
+        driver_.submit(plan.prompts[jobs.size() / task.choices], std::move(options), std::move(constraint)));
   }
   return jobs;
 }

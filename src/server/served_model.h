@@ -2,11 +2,13 @@
 
 #include <memory>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "chat/chat_format.h"
 #include "engine/driver.h"
+#include "server/reasoning_budget.h"
 #include "server/steering.h"
 #include "server/task.h"
 
@@ -16,6 +18,7 @@ namespace telquel::server {
 struct Plan {
   std::vector<std::vector<TokenId>> prompts;
   std::optional<ReplyFormat> format;  // of a chat
+  std::optional<ReasoningLimit> reasoning;
 };
 
 // A loaded model and the thread that steps it. Any thread may use it.
@@ -36,15 +39,15 @@ class ServedModel {
   std::vector<TokenId> encode(const Conversation& conversation) const;
   std::string render(const Conversation& conversation) const;
 
-  // Throws Failure if a prompt is longer than the context.
+  // Throws Failure if a prompt leaves no room for what is asked.
   Plan plan(const Task& task) const;
-  // A job for each choice of each prompt.
-  std::vector<std::unique_ptr<Job>> start(const Task& task, const Plan& plan);
+  // A job for each choice of each prompt. Throws Failure once `interruption` is requested.
+  std::vector<std::unique_ptr<Job>> start(const Task& task, const Plan& plan,
+                                          const std::stop_token& interruption);
 
  private:
   Conversation with_known_effort(Conversation conversation) const;
-  std::unique_ptr<Constraint> constrain(const Task& task, const Plan& plan,
-                                        std::span<const TokenId> prompt) const;
+  std::vector<std::unique_ptr<Constraint>> constrain(const Task& task, const Plan& plan) const;
 
   std::string name_;
   Steering steering_;

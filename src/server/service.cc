@@ -10,21 +10,34 @@ namespace {
 constexpr size_t kLargeBody = 1 << 20;
 constexpr int kClientLeft = 499;  // as nginx logs it
 
-// A place among the requests that run or wait.
+// A request's places among the replies that run or wait. It has one while it is read.
 class Admission {
  public:
-  Admission(std::atomic<int64_t>& admitted, int64_t most) : admitted_(admitted) {
-    for (int64_t before = admitted_; before < most;) {
-      if (admitted_.compare_exchange_weak(before, before + 1)) return;
-    }
-    throw Failure(429, fmt::format("{} requests are running or waiting already; try again soon", most));
-  }
-  ~Admission() { --admitted_; }
+  Admission(std::atomic<int64_t>& admitted, int64_t most) : admitted_(admitted), most_(most) { hold(1); }
+  ~Admission() { admitted_ -= held_; }
   Admission(const Admission&) = delete;
   Admission& operator=(const Admission&) = delete;
 
+  void hold(int64_t places) {
+    if (places > most_) {
+      throw Failure(400,
+                    fmt::format("n and the prompts ask for {} replies, but this server takes {} at a time; "
+                                "ask for fewer, or raise --max-queue",
+                                places, most_));
+    }
+    int64_t before = admitted_;
+    do {
+      if (before - held_ + places > most_)
+        throw Failure(
+            429, fmt::format("{} replies are running or waiting already; try again soon", before - held_));
+    } while (!admitted_.compare_exchange_weak(before, before - held_ + places));
+    held_ = places;
+  }
+
  private:
   std::atomic<int64_t>& admitted_;
+  int64_t most_;
+  int64_t held_ = 0;
 };
 
 HttpResponse with_common_headers(HttpResponse response, const Headers& sharing) {
@@ -113,11 +126,13 @@ void Service::generate(const Route& route, HttpRequest& request, Responder& resp
   const Stopwatch clock;
   std::optional<Answer> answer;
   try {
-    const Admission admission(admitted_, model_.parallel() + options_.queue);
+    Admission admission(admitted_, model_.parallel() + options_.queue);
     {
       const auto turn = wait_if_large(request);
       const JsonValue body = parse_body(std::exchange(request.body, {}));
-      answer.emplace(model_, route.read_task(Place(body, ""))).start();
+      Task task = route.read_task(Place(body, ""));
+      admission.hold(task.replies());
+      answer.emplace(model_, std::move(task)).start(responder.interruption());
     }
     answer->generate(responder, options_.keep_alive_seconds);
   } catch (const std::exception& error) {

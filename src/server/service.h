@@ -13,7 +13,7 @@ namespace telquel::server {
 
 struct ServiceOptions {
   AccessOptions access;
-  int queue = 128;  // requests that may wait, beyond those that run together
+  int queue = 128;  // replies that may wait, beyond those that run together
   double keep_alive_seconds = 5;
   Reporter reporter;  // gets a line for each request, with nothing that its client wrote
 };

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -15,10 +17,15 @@ namespace telquel::server {
 
 using Prompt = std::variant<std::string, std::vector<TokenId>>;
 
+// The protocols' levels of reasoning beyond "none", from the least.
+inline constexpr auto kEfforts =
+    std::to_array<std::string_view>({"minimal", "low", "medium", "high", "xhigh", "max"});
+
 // What a request asks the model for, whatever its protocol.
 struct Task {
   // Either this,
   std::optional<Conversation> conversation;
+  std::string_view history_key = "messages";  // for errors
   ReplyRules rules;
   std::optional<int64_t> reasoning_budget;  // in tokens
   // or these.
@@ -30,6 +37,8 @@ struct Task {
   bool stream = false;
   std::unique_ptr<ReplyWriter> writer;
   Headers headers;  // for the response
+
+  int64_t replies() const { return choices * (conversation ? 1 : std::ssize(prompts)); }
 };
 
 }  // namespace telquel::server

@@ -9,11 +9,15 @@ int64_t count_characters(std::string_view bytes) {
   return std::ranges::count_if(bytes, [](char c) { return (c & 0xC0) != 0x80; });
 }
 
-// A reply that was cut off never counts as calls, lest a client carry out half of one.
-Ending ending_of(FinishReason reason, bool has_calls) {
+// A reply that was cut off never counts as calls, lest a client carry out half of one. Whatever left a
+// call unfinished, the protocols have only the token limit's word for it.
+Ending ending_of(FinishReason reason, std::span<const Part> parts) {
+  const auto is_call = [](const Part& part) { return part.kind == Part::Kind::kCall; };
+  const auto is_unfinished = [&](const Part& part) { return is_call(part) && !part.is_whole; };
   if (reason == FinishReason::kMaxTokens) return Ending::kMaxTokens;
   if (reason == FinishReason::kContextFull) return Ending::kContextFull;
-  if (has_calls) return Ending::kCalls;
+  if (std::ranges::any_of(parts, is_unfinished)) return Ending::kMaxTokens;
+  if (std::ranges::any_of(parts, is_call)) return Ending::kCalls;
   return reason == FinishReason::kStopString ? Ending::kStopString : Ending::kEndOfText;
 }
 
@@ -56,7 +60,7 @@ void Transcript::add(Token token) {
 
 void Transcript::finish(FinishReason reason, std::string stop_string) {
   if (parser_) apply(parser_->finish());
-  choice().ending = ending_of(reason, parser_ && parser_->calls_are_complete());
+  choice().ending = ending_of(reason, choice().parts);
   choice().stop_string = std::move(stop_string);
   end_part();
   if (stream_ != nullptr) stream_->end_choice(reply_);

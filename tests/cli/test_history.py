@@ -56,6 +56,16 @@ CASES = {
         [user("a"), reply("", CUT_OFF), NOON],
         [user("a"), reply("", call("call00001", "now", arguments='{"zone": "U')), NOON],
     ),
+    "a call without a result": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW, LATER), NIGHT],
+        [
+            user("a"),
+            reply("", NOW, LATER),
+            NOON | {"content": "No result was returned for this call."},
+            NIGHT,
+        ],
+    ),
     "two calls at once": (
         "llama3_1",
         [user("a"), reply("", NOW, LATER), NIGHT, NOON],

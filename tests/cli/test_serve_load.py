@@ -7,18 +7,26 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from transformers import PreTrainedTokenizerFast
 
+import tekken_files
+import vocabularies
+from bench.checkpoints import write_checkpoint
+from reference.cases import LFM2, LLAMA
 from serving import (
     CHAT,
     COMPLETIONS,
     MESSAGES,
     RESPONSES,
+    VOCABULARY,
     asking,
     read_events,
     response_of,
     serve,
     write_tiny_mistral,
 )
+from tekken_files import assistant, user
+from test_templates import REAL_TEMPLATES
 
 CONTEXT = 512
 SMALL_CACHE = ("--context", CONTEXT, "--cache-memory", 1)  # too little for the replies that run together
@@ -93,6 +101,40 @@ def test_a_retry_reuses_the_prefill_that_a_disconnect_cut_short(binary, model, t
         assert (metrics["generated_tokens_total"], metrics["pages_used"]) == (0, 0)
         cached = server.json(COMPLETIONS, request)["usage"]["prompt_tokens_details"]["cached_tokens"]
         assert cached == 16 * metrics["steps_total"]
+
+
+def test_a_model_with_convolutions_resumes_from_the_cache(binary, tmp_path):
+    write_checkpoint(LFM2 | {"vocab_size": VOCABULARY, "max_position_embeddings": 1024}, tmp_path)
+    tekken_files.write(tmp_path, tekken_files.spec(13, VOCABULARY))
+    opening = [tekken_files.system(words(0, 300)), user("a")]
+    with serve(binary, tmp_path, tmp_path) as server:
+        server.json(CHAT, {"messages": opening, "max_tokens": 4})
+        for history in ([*opening, assistant("b"), user("c")], [opening[0], user("another")]):
+            request = {"messages": history, "max_tokens": 8, "logprobs": True}
+            warm, cold = (server.json(CHAT, request | {"cache_prompt": flag}) for flag in (True, False))
+            assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] >= 256  # whole pages
+            assert cold["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+            assert warm["choices"] == cold["choices"]
+
+
+def test_a_prompt_has_one_bos_though_template_and_tokenizer_both_add_it(binary, tmp_path):
+    bos = "<|begin_of_text|>"
+    (tmp_path / "tokenizer.json").write_text(json.dumps(vocabularies.llama3()))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"bos_token": bos}))
+    template = (REAL_TEMPLATES / "llama3.jinja").read_text()
+    (tmp_path / "chat_template.jinja").write_text(template)
+    reference = PreTrainedTokenizerFast(tokenizer_file=str(tmp_path / "tokenizer.json"), bos_token=bos)
+    write_checkpoint(LLAMA | {"vocab_size": len(reference)}, tmp_path)
+    raw = reference.encode("hi")
+    chat = reference.apply_chat_template([user("hi")], chat_template=template, add_generation_prompt=True)[
+        "input_ids"
+    ]
+    assert [ids.count(reference.bos_token_id) for ids in (raw, chat)] == [1, 1]
+    with serve(binary, tmp_path, tmp_path) as server:
+        scored = server.json(COMPLETIONS, {"prompt": "hi", "echo": True, "logprobs": 0, "max_tokens": 0})
+        assert scored["choices"][0]["logprobs"]["token_ids"] == raw
+        assert server.json("/tokenize", asking(CHAT, "hi"))["tokens"] == chat
+        assert server.json(CHAT, asking(CHAT, "hi", max_tokens=1))["usage"]["prompt_tokens"] == len(chat)
 
 
 def whole_text(route, reply):

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "engine/constraint/choices.h"
 #include "engine/constraint/reply_grammar.h"
 #include "engine/constraint/token_table.h"
 
@@ -17,12 +18,26 @@ constexpr int64_t kCompileUnits = 20'000'000;
 constexpr int64_t kTokenUnits = 4'000'000;
 constexpr size_t kMostMasks = 256;
 
+struct CompiledReply {
+  CompiledReply(const ReplyFormat& format, const Markers& markers)
+      : root(add_reply(grammar, format, markers)) {}
+
+  Budget budget{kCompileUnits, "the schema is too large or too intricate to enforce; simplify it"};
+  Grammar grammar{budget};
+  Node root;
+};
+
 // Shares nothing that changes with another reply, so not even a refusal depends on what else the model has
 // done.
 class GrammarConstraint final : public Constraint {
  public:
-  GrammarConstraint(const TokenTable& tokens, const ReplyFormat& format)
-      : tokens_(tokens), state_(matcher_.start(add_reply(grammar_, format, tokens.markers()))) {}
+  GrammarConstraint(const TokenTable& tokens, std::shared_ptr<const CompiledReply> compiled)
+      : tokens_(tokens), compiled_(std::move(compiled)), state_(matcher_.start(compiled_->root)) {}
+
+  // For another reply, from its start.
+  std::unique_ptr<Constraint> sibling() const {
+    return std::make_unique<GrammarConstraint>(tokens_, compiled_);
+  }
 
   void mask(std::span<float> scores) override {
     constexpr float kNever = -std::numeric_limits<float>::infinity();
@@ -47,7 +62,7 @@ class GrammarConstraint final : public Constraint {
     if (state_ == Matcher::kDead)
       fail(ErrorCode::kInvalidArgument, "the token {} does not fit the schema", id);
     if (matcher_.is_crowded()) {
-      const Matcher crowded = std::exchange(matcher_, Matcher(grammar_, token_budget_));
+      const Matcher crowded = std::exchange(matcher_, Matcher(compiled_->grammar, token_budget_));
       state_ = matcher_.adopt(crowded, state_);
       masks_.clear();
     }
@@ -67,10 +82,9 @@ class GrammarConstraint final : public Constraint {
   }
 
   const TokenTable& tokens_;
-  Budget compile_budget_{kCompileUnits, "the schema is too large or too intricate to enforce; simplify it"};
+  std::shared_ptr<const CompiledReply> compiled_;
   Budget token_budget_{kTokenUnits, "the schema leaves too many alternatives open at once; simplify it"};
-  Grammar grammar_{compile_budget_};
-  Matcher matcher_{grammar_, token_budget_};
+  Matcher matcher_{compiled_->grammar, token_budget_};
   Matcher::State state_;
   std::map<Matcher::State, TokenMask> masks_;
   bool complete_ = false;
@@ -93,7 +107,17 @@ std::unique_ptr<Constraint> ConstraintCompiler::for_reply(const ReplyFormat& for
   if (!constraint::is_restricted(format)) return nullptr;
   std::call_once(
       once_, [this] { tokens_ = std::make_unique<constraint::TokenTable>(tokenizer_, vocabulary_, eos_); });
-  return std::make_unique<constraint::GrammarConstraint>(*tokens_, format);
+  return std::make_unique<constraint::GrammarConstraint>(
+      *tokens_, std::make_shared<const constraint::CompiledReply>(format, tokens_->markers()));
+}
+
+std::vector<std::unique_ptr<Constraint>> constrain_choices(const ConstraintCompiler& compiler,
+                                                           const ReplyFormat& format, int64_t count) {
+  std::vector<std::unique_ptr<Constraint>> constraints(count);
+  constraints[0] = compiler.for_reply(format);
+  const auto* first = static_cast<const constraint::GrammarConstraint*>(constraints[0].get());
+  for (int64_t i = 1; first != nullptr && i < count; ++i) constraints[i] = first->sibling();
+  return constraints;
 }
 
 }  // namespace telquel

@@ -92,9 +92,9 @@ ReplyRules read_rules(const Place& body) {
 // As OpenAI, OpenRouter, Qwen and DeepSeek spell it.
 void read_reasoning(const Place& body, Task& task) {
   Conversation& conversation = *task.conversation;
-  set_effort(conversation, body["reasoning_effort"].text_or(""));
+  set_effort(conversation, body["reasoning_effort"]);
   if (const Place reasoning = body["reasoning"]) {
-    set_effort(conversation, reasoning["effort"].text_or(""));
+    set_effort(conversation, reasoning["effort"]);
     if (reasoning["enabled"]) set_thinking(conversation, reasoning["enabled"].flag_or(true));
     refuse_any(reasoning, {{"exclude", "false"}});
     task.reasoning_budget = reasoning["max_tokens"].integer(0, INT64_MAX);
@@ -111,7 +111,9 @@ Task read_chat_completion(const Place& body) {
                     {"echo", "false", "use /v1/completions"},
                     {"function_call", "", "use tool_choice"},
                     {"modalities", R"(["text"])", "replies are text"},
-
+                    {"output_config", "", "use response_format and reasoning_effort"},
+                    {"output_format", "", "use response_format"},
+                    {"text", "", "use response_format and verbosity"},
                     {"web_search_options", "", "the server runs no tools"}});
   Task task = read_generation(body);
   task.conversation = read_request_body(body.value(), "");

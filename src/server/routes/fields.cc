@@ -1,5 +1,6 @@
 #include "server/routes/fields.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.h"
@@ -15,6 +16,8 @@ constexpr size_t kMostStops = 64;
 constexpr size_t kLongestStop = 1024;
 constexpr size_t kMostBiases = 1 << 16;
 
+constexpr int64_t kNoSeed = -1;  // as other servers' clients say it
+
 // Those of other servers for open models, whose clients expect them to have an effect.
 void refuse_extensions(const Place& body) {
   constexpr std::string_view kUseSchema = "use a JSON schema as the format of the response";
@@ -24,6 +27,7 @@ void refuse_extensions(const Place& body) {
                     {"documents", "[]"},
                     {"dry_multiplier", "0"},
                     {"dynatemp_range", "0"},
+                    {"ebnf", "", kUseSchema},
                     {"grammar", R"("")", kUseSchema},
                     {"guided_choice", "", kUseSchema},
                     {"guided_grammar", "", kUseSchema},
@@ -33,6 +37,8 @@ void refuse_extensions(const Place& body) {
                     {"json_schema", "", kUseSchema},
                     {"length_penalty", "1"},
                     {"lora", "[]"},
+                    {"max_new_tokens", "", "use max_tokens"},
+                    {"min_new_tokens", "0"},
                     {"min_tokens", "0"},
                     {"mirostat", "0"},
                     {"moderation", ""},
@@ -41,13 +47,17 @@ void refuse_extensions(const Place& body) {
                     {"no_repeat_ngram_size", "0"},
                     {"prompt_logprobs", "", "use echo and logprobs on /v1/completions"},
                     {"prompt_mode", ""},
+                    {"regex", "", kUseSchema},
                     {"repeat_last_n", "-1"},
                     {"safe_prompt", "false"},
                     {"samplers", ""},
                     {"skip_special_tokens", "true"},
                     {"stop_token_ids", "[]"},
+                    {"structural_tag", "", kUseSchema},
                     {"structured_outputs", "", kUseSchema},
                     {"tfs_z", "1"},
+                    {"thinking_budget", "", "use thinking.budget_tokens"},
+                    {"thinking_token_budget", "", "use thinking.budget_tokens"},
                     {"top_a", "0"},
                     {"top_n_sigma", "-1"},
                     {"truncate_prompt_tokens", "", "a prompt is never cut"},
@@ -91,8 +101,14 @@ SamplingOptions read_sampling(const Place& body) {
   if (const auto top_k = body["top_k"].integer(-1, INT32_MAX)) sampling.top_k = std::max<int64_t>(*top_k, 0);
   sampling.top_p = body["top_p"].number(0, 1);
   sampling.min_p = body["min_p"].number(0, 1);
-  sampling.seed = first_of(body, {"seed", "random_seed"}).integer(INT64_MIN, INT64_MAX);
+  const std::optional<int64_t> seed = first_of(body, {"seed", "random_seed"}).integer(INT64_MIN, INT64_MAX);
+  if (seed != kNoSeed) sampling.seed = seed;
   return sampling;
+}
+
+void set_level(Conversation& conversation, std::string_view level) {
+  set_variable(conversation, "reasoning_effort", JsonValue::string(level));
+  if (level == "none") set_thinking(conversation, false);
 }
 
 }  // namespace
@@ -190,10 +206,12 @@ void set_thinking(Conversation& conversation, bool enabled) {
   set_variable(conversation, "enable_thinking", {Kind::kBoolean, enabled ? "true" : "false"});
 }
 
-void set_effort(Conversation& conversation, std::string_view effort) {
-  if (effort.empty()) return;
-  set_variable(conversation, "reasoning_effort", JsonValue::string(effort));
-  if (effort == "none") set_thinking(conversation, false);
+void set_effort(Conversation& conversation, const Place& effort) {
+  const std::string level = effort.text_or("");
+  if (level.empty()) return;
+  if (level != "none" && std::ranges::count(kEfforts, level) == 0)
+    effort.refuse("use none, minimal, low, medium, high, xhigh or max");
+  set_level(conversation, level);
 }
 
 // Some formats have only the switch, and some only the levels.
@@ -203,8 +221,8 @@ void read_thinking(const Place& thinking, Task& task) {
   if (type != "enabled" && type != "adaptive" && type != "disabled")
     thinking["type"].refuse("use enabled, adaptive or disabled");
   set_thinking(*task.conversation, type != "disabled");
-  set_effort(*task.conversation, type != "disabled" ? "high" : "none");
-  task.reasoning_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
+  set_level(*task.conversation, type != "disabled" ? "high" : "none");
+  if (thinking["budget_tokens"]) task.reasoning_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
 }
 
 // An open model has no such setting, but takes the instruction.

@@ -47,7 +47,7 @@ std::string read_borrowed_fields(const Place& body);
 // These yield to what the conversation's variables say already.
 void set_variable(Conversation& conversation, std::string_view key, JsonValue value);
 void set_thinking(Conversation& conversation, bool enabled);
-void set_effort(Conversation& conversation, std::string_view effort);
+void set_effort(Conversation& conversation, const Place& effort);
 // Of {"type": "enabled" | "disabled" | ...}, as Anthropic and DeepSeek spell it.
 void read_thinking(const Place& thinking, Task& task);
 

@@ -51,13 +51,20 @@ JsonText write_usage(const Usage& usage) {
                  {"output_tokens", usage.generated}});
 }
 
+bool is_unfinished_call(const Part& part) { return part.kind == Part::Kind::kCall && !part.is_whole; }
+
+// A block has no way to say that its input is unfinished, so such a call is left out.
 JsonText write_message(const Reply& reply) {
+  JsonText content = array();
+  for (const Part& part : reply.choice().parts) {
+    if (!is_unfinished_call(part)) content.push(write_block(part));
+  }
   return write_ending(reply.choice())
       .set("id", "msg_" + reply.id)
       .set("type", "message")
       .set("role", "assistant")
       .set("model", reply.model)
-      .set("content", array_of(reply.choice().parts, write_block))
+      .set("content", content)
       .set("usage", write_usage(reply.usage));
 }
 
@@ -83,6 +90,8 @@ class MessageWriter final : public ReplyWriter {
   void end_part(const Reply& reply) override {
     if (reply.part().kind == Part::Kind::kReasoning)
       emit_delta(reply, "signature_delta", "signature", kSignature);
+    if (is_unfinished_call(reply.part()) && reply.part().text.empty())
+      extend_part(reply, "{");  // no input at all would be read as {}
     emit("content_block_stop", place_of(reply));
   }
 
@@ -231,30 +240,32 @@ Task read_message_prompt(const Place& body) {
   refuse_any(body, {{"compaction", "", "the server never shortens a history"},
                     {"container", "", "the server runs no tools"},
                     {"mcp_servers", "[]", "the server runs no tools"},
+                    {"reasoning", "", "use thinking and output_config.effort"},
                     {"resumption", ""},
-                    {"thread", "", "the server keeps no conversations"}});
+                    {"text", "", "use output_config.format"},
+                    {"thread", "", "the server keeps no conversations"},
+                    {"top_logprobs", "0", "it belongs to /v1/chat/completions"}});
   refuse_edits(body["context_management"]);
   Task task = read_generation(body);
   Conversation& conversation = task.conversation.emplace(
       Conversation{.messages = read_messages(body), .variables = read_borrowed_fields(body)});
   for (const Place& tool : body["tools"].items()) conversation.tools.push_back(read_tool(tool));
   task.rules = read_rules(body["tool_choice"]);
+  if (!body["parallel_tool_calls"].flag_or(true)) task.rules.parallel_calls = false;
   task.rules.json_schema = read_output_format(body["output_format"]);
   if (const Place config = body["output_config"]) {
     refuse_any(config, {{"task_budget", ""}});
     if (config["format"]) task.rules.json_schema = read_output_format(config["format"]);
     const bool thinks = !body["thinking"] || body["thinking"]["type"].text() != "disabled";
-    if (thinks) set_effort(conversation, config["effort"].text_or(""));
+    if (thinks) set_effort(conversation, config["effort"]);
   }
   read_thinking(body["thinking"], task);
+  read_verbosity(body["verbosity"], conversation);
   return task;
 }
 
 Task read_message(const Place& body) {
   Task task = read_message_prompt(body);
-  const Place last_role = body["messages"].items().back()["role"];
-  if (last_role.text() == "assistant")
-    last_role.refuse("a reply cannot be continued, so end with a user's message");
   task.writer = std::make_unique<MessageWriter>();
   return task;
 }

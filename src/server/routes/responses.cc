@@ -89,7 +89,7 @@ std::vector<Message> read_input(const Place& body, ResponseTools& tools) {
 
 void read_reasoning(const Place& reasoning, Conversation& conversation) {
   refuse_any(reasoning, {{"mode", R"("standard")"}});
-  set_effort(conversation, reasoning["effort"].text_or(""));
+  set_effort(conversation, reasoning["effort"]);
   const std::string context = reasoning["context"].text_or("auto");
   if (context == "all_turns") {
     for (const auto& [name, value] : {std::pair{"drop_thinking", "false"}, {"preserve_thinking", "true"}})
@@ -155,8 +155,12 @@ Task read_response(const Place& body) {
   refuse_any(body, {{"background", "false", kNothingKept},
                     {"context_management", "[]", "the server never shortens a history"},
                     {"conversation", "", kNothingKept},
+                    {"messages", "", "use input"},
+                    {"output_config", "", "use text.format and reasoning.effort"},
+                    {"output_format", "", "use text.format"},
                     {"previous_response_id", "", kNothingKept},
                     {"prompt", "", kNothingKept},
+                    {"system", "", "use instructions"},
                     {"truncation", R"("disabled")", "the server never shortens a history"}});
 
   Task task = read_generation(body);
@@ -166,7 +170,10 @@ Task read_response(const Place& body) {
       Conversation{.messages = read_input(body, tools), .variables = read_borrowed_fields(body)});
   conversation.tools = tools.functions();
   if (body["reasoning"]) read_reasoning(body["reasoning"], conversation);
-  if (body["text"]) read_verbosity(body["text"]["verbosity"], conversation);
+  read_thinking(body["thinking"], task);
+  const bool has_verbosity = body["text"] && body["text"]["verbosity"];
+  read_verbosity(has_verbosity ? body["text"]["verbosity"] : body["verbosity"], conversation);
+  task.history_key = "input";
   task.rules = read_rules(body);
   task.options.logprobs = read_logprobs(body);
   if (!tools.left_out().empty()) task.headers.emplace_back("Telquel-Unavailable-Tools", tools.left_out());

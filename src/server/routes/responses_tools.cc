@@ -101,8 +101,15 @@ std::string ResponseTools::arguments_of(std::string_view custom_input) {
 }
 
 std::string ResponseTools::input_of(const std::string& arguments) {
-  const JsonValue parsed = JsonValue::try_parse(arguments).value_or(JsonValue());
-  return parsed["input"].kind == JsonValue::Kind::kString ? parsed["input"].text : arguments;
+  const std::optional<JsonValue> whole = JsonValue::try_parse(arguments);
+  if (whole) return (*whole)["input"].kind == JsonValue::Kind::kString ? (*whole)["input"].text : arguments;
+  constexpr size_t kLongestEscape = 12;  // a pair of surrogates
+  for (size_t dropped = 0; dropped < std::min(kLongestEscape, arguments.size()); ++dropped) {
+    const std::optional<JsonValue> closed =
+        JsonValue::try_parse(arguments.substr(0, arguments.size() - dropped) + "\"}");
+    if (closed) return (*closed)["input"].text;
+  }
+  return "";
 }
 
 }  // namespace telquel::server

@@ -39,7 +39,7 @@ class ResponseTools {
   Origin origin_of(const std::string& function) const;
 
   static std::string arguments_of(std::string_view custom_input);
-  // Arguments that have not that form are the input themselves.
+  // Arguments that have not that form are the input themselves. If they are cut off, so is the input.
   static std::string input_of(const std::string& arguments);
 
  private:
