@@ -42,6 +42,7 @@ if(TELQUEL_OPS_ONLY)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Vulkan.cmake)
 add_subdirectory(src)
 if(TELQUEL_PYTHON)
   add_subdirectory(python)

@@ -30,3 +30,12 @@ if(TELQUEL_SERVER)
   add_executable(scripted_server cli/scripted_server.cc)
   target_link_libraries(scripted_server PRIVATE telquel_cli)
 endif()
+
+# These need a device, so tests/cli/test_vulkan.py and scripts/check-rdna4 run them.
+if(TELQUEL_HAS_VULKAN)
+  add_executable(vulkan_test vulkan/device_test.cc)
+  target_link_libraries(vulkan_test PRIVATE telquel_backends GTest::gtest_main)
+  add_executable(compile_shaders tools/compile_shaders.cc)
+  target_link_libraries(compile_shaders PRIVATE telquel_backends)
+  set_target_properties(vulkan_test compile_shaders PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+endif()

@@ -1,4 +1,10 @@
-telquel_layer(backends USES telquel_program EXCLUDE "/cpu/builds/")
+if(TELQUEL_HAS_VULKAN)
+  telquel_layer(backends USES telquel_program ${CMAKE_DL_LIBS} EXCLUDE "/cpu/builds/|/backends/vulkan/absent\\.cc$")
+  telquel_embed_shaders(telquel_backends)
+else()
+  telquel_layer(backends USES telquel_program EXCLUDE "/cpu/builds/|/src/backends/vulkan/")
+  target_sources(telquel_backends PRIVATE vulkan/absent.cc)
+endif()
 
 # One copy of the kernels per instruction set. No other file gets these flags.
 function(telquel_kernel_build name)

@@ -8,9 +8,10 @@ namespace {
 
 class ExpertTest : public OpTest {
  protected:
-  // The inner values are rounded to bf16 where they are multiplied in it.
+  // The inner values are rounded to bf16 or f16 where they are multiplied in it.
   static double tolerance() {
-    return GetParam().allow_16_bit && GetParam().kernels->bf16_product != nullptr ? 0x1p-8 : 1e-5;
+    if (GetParam().cooperative_matrices) return 0x1p-11;
+    return GetParam().multiplies_in_bf16() ? 0x1p-8 : 1e-5;
   }
 
   ValueId routes(int64_t experts, int64_t count) {
@@ -54,10 +55,33 @@ TEST_P(ExpertTest, AwkwardShapes) {
   expect_agreement(add(experts(2, 9, 7), {input(9), routes(2, 2)}, 9), 270, tolerance());  // over a block
 }
 
+TEST_P(ExpertTest, ManyExpertsOfOneType) {
+  for (const auto& [count, tokens] : {std::pair{3, 80}, {150, 9}}) {
+    Experts op{.glu = {Activation::kSilu}};
+    for (int e = 0; e < count; ++e) {
+      op.experts.push_back(
+          {dense(DType::kBf16, 32, 64, -2), dense(DType::kBf16, 32, 64), dense(DType::kBf16, 64, 32)});
+    }
+    // Softmax keeps the order of these logits, ties included, however it is rounded.
+    expect_agreement(add(op, {input(64), routes(count, 2)}, 64), tokens, tolerance());
+  }
+}
+
+// The inputs of `down` are left alone: a last bit of theirs could move a whole step of FP8.
+TEST_P(ExpertTest, EachExpertRoundsItsOwnInputs) {
+  Experts op = experts(3, 70, 20);
+  op.rounds_inputs = true;
+  op.experts[0].gate.input_rounding = InputRounding{0x1p-7F};
+  op.experts[0].up.input_rounding = InputRounding{0x1p-10F};
+  op.experts[2].up.input_rounding = InputRounding{.group = 32, .power_of_two = true};
+  expect_agreement(add(op, {input(70), routes(3, 2)}, 70), 24, tolerance());
+}
+
 TEST_P(ExpertTest, GroupedProduct) {
   Linear op{dense(DType::kBf16, 3 * 21, 37), dense(DType::kF32, 1, 3 * 21), 3};
   const ValueId addend = input(3 * 21);
   expect_agreement(add(Add{}, {addend, add(op, {input(3 * 37)}, 3 * 21)}, 3 * 21), 15, 1e-6);
+  expect_agreement(add(Linear{dense(DType::kBf16, 2 * 20, 64), {}, 2}, {input(2 * 64)}, 2 * 20), 15, 1e-6);
 }
 
 // With a limit of 10, a gate of 20 and an up of -20 give -10 * 10 * sigmoid(10).
@@ -73,7 +97,7 @@ TEST_P(ExpertTest, BothKindsOfExpertClamp) {
   program_.values[routed].kept = program_.values[shared].kept = true;
   Batch batch;
   batch.add_sequence(std::array<TokenId, 1>{0}, 0, 0, {});
-  for (const auto& device : {make_reference_device(), cpu::make_cpu_device({GetParam().kernels, 1})}) {
+  for (const auto& device : {std::shared_ptr(make_reference_device()), GetParam().device(1)}) {
     const auto executable = device->compile(program_, {1, 1, 1});
     executable->run(batch);
     EXPECT_NEAR(executable->read(routed, 0)[0], -99.99546, 1e-4);
@@ -81,7 +105,7 @@ TEST_P(ExpertTest, BothKindsOfExpertClamp) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, ExpertTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(All, ExpertTest, ::testing::ValuesIn(targets()), target_name);
 
 }  // namespace
 }  // namespace telquel::testing

@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "backends/cpu/isa.h"
 #include "backends/reference/reference_device.h"
+#include "backends/vulkan/vulkan_device.h"
 #include "base/glob.h"
 #include "base/numbers.h"
 
@@ -15,6 +18,14 @@ namespace telquel::testing {
 namespace {
 
 constexpr int kSequences = 2;
+
+// By target. They are closed before the process exits, when the driver may be gone.
+struct VulkanDevices : ::testing::Environment {
+  std::map<std::string, std::shared_ptr<Device>> open;
+  void TearDown() override { open.clear(); }
+};
+auto* const kVulkanDevices =
+    static_cast<VulkanDevices*>(::testing::AddGlobalTestEnvironment(new VulkanDevices));
 
 // The output for each sequence and position, computed `chunk` positions at a time.
 std::vector<float> run(Device& device, const Program& program, ValueId output, int64_t tokens, int64_t chunk,
@@ -56,6 +67,27 @@ std::vector<float> run(Device& device, const Program& program, ValueId output, i
 
 }  // namespace
 
+std::optional<int> vulkan_index() {
+  const char* index = std::getenv("TELQUEL_TEST_VULKAN");
+  return index != nullptr ? std::optional(std::stoi(index)) : std::nullopt;
+}
+
+std::string Target::name() const {
+  if (cooperative_matrices) return "vulkan_cooperative";
+  const char* precision = allow_16_bit ? "_auto" : "_f32";
+  std::string text =
+      std::string(kernels != nullptr ? kernels->name : "vulkan") + (allow_int8 ? "_int8" : precision);
+  std::ranges::replace(text, '+', '_');
+  return text;
+}
+
+std::shared_ptr<Device> Target::device(int threads) const {
+  if (kernels != nullptr) return cpu::make_cpu_device({kernels, threads, allow_16_bit, allow_int8});
+  std::shared_ptr<Device>& shared = kVulkanDevices->open[name()];
+  if (!shared) shared = vulkan::make_vulkan_device(*vulkan_index(), {allow_16_bit, cooperative_matrices, 2});
+  return shared;
+}
+
 std::vector<Target> targets() {
   std::vector<Target> all;
   for (const cpu::Build& build : cpu::usable_builds()) {
@@ -63,6 +95,8 @@ std::vector<Target> targets() {
     all.push_back({build.kernels, true});
     if (build.kernels->bf16_product == nullptr) all.push_back({build.kernels, false});
   }
+  if (vulkan_index())
+    all.insert(all.end(), {{nullptr, true}, {nullptr, false}, {nullptr, true, false, true}});
   return all;
 }
 
@@ -75,12 +109,7 @@ std::vector<Target> int8_targets() {
   return all;
 }
 
-std::string target_name(const ::testing::TestParamInfo<Target>& info) {
-  const char* precision = info.param.allow_16_bit ? "_auto" : "_f32";
-  std::string name = std::string(info.param.kernels->name) + (info.param.allow_int8 ? "_int8" : precision);
-  std::ranges::replace(name, '+', '_');
-  return name;
-}
+std::string target_name(const ::testing::TestParamInfo<Target>& info) { return info.param.name(); }
 
 Tensor OpTest::store(DType dtype, const std::string& bytes) {
   constexpr int64_t kGuard = 1 << 16;
@@ -138,13 +167,11 @@ void OpTest::make_16_bit() { add(Linear{dense(DType::kBf16, 1, 1)}, {input(1)}, 
 
 void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) {
   program_.values[output].kept = true;
-  const auto on_cpu = [&](int threads, int64_t chunk, bool together) {
-    return run(
-        *cpu::make_cpu_device({GetParam().kernels, threads, GetParam().allow_16_bit, GetParam().allow_int8}),
-        program_, output, tokens, chunk, together);
+  const auto on_target = [&](int threads, int64_t chunk, bool together) {
+    return run(*GetParam().device(threads), program_, output, tokens, chunk, together);
   };
   const std::vector<float> expected = run(*make_reference_device(), program_, output, tokens, tokens, true);
-  const std::vector<float> actual = on_cpu(1, tokens, true);
+  const std::vector<float> actual = on_target(1, tokens, true);
   float largest = 0;
   for (const float value : expected) largest = std::max(largest, std::abs(value));
   ASSERT_GT(largest, 0);
@@ -153,8 +180,9 @@ void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) 
 
   std::vector<std::tuple<int, int, bool>> ways = {{2, 1, false}, {3, 5, true}};
   if (GetParam().allow_int8) ways.emplace_back(1, 7, false);  // some kernels take tokens in pairs
+  if (GetParam().cooperative_matrices) ways.clear();
   for (const auto& [threads, chunk, together] : ways) {
-    const std::vector<float> other = on_cpu(threads, chunk, together);
+    const std::vector<float> other = on_target(threads, chunk, together);
     ASSERT_EQ(std::memcmp(other.data(), actual.data(), 4 * actual.size()), 0) << "in chunks of " << chunk;
   }
   program_ = {};

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <random>
 #include <vector>
@@ -12,20 +13,28 @@
 
 namespace telquel::testing {
 
-// One of the CPU back end's configurations that this machine can run.
+// A configuration of a back end that this machine can run.
 struct Target {
-  const cpu::Kernels* kernels;
+  const cpu::Kernels* kernels;  // null for Vulkan
   bool allow_16_bit;
   bool allow_int8 = false;
-  friend std::ostream& operator<<(std::ostream& out, const Target& target) {
-    return out << target.kernels->name;
+  bool cooperative_matrices = false;
+
+  std::string name() const;
+  bool multiplies_in_bf16() const {
+    return kernels != nullptr && allow_16_bit && kernels->bf16_product != nullptr;
   }
+  std::shared_ptr<Device> device(int threads) const;
+  friend std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name(); }
 };
+// The CPU's. If TELQUEL_TEST_VULKAN holds the index of a device, its targets follow: tests/cli/test_vulkan.py
+// runs those in one process, which compiles each shader once.
 std::vector<Target> targets();
+std::optional<int> vulkan_index();
 std::vector<Target> int8_targets();
 std::string target_name(const ::testing::TestParamInfo<Target>& info);
 
-// Builds a small program on random weights, and holds the CPU back end to the reference on it.
+// Builds a small program on random weights, and holds a target to the reference on it.
 class OpTest : public ::testing::TestWithParam<Target> {
  protected:
   static constexpr int kInputRows = 97;
@@ -43,8 +52,9 @@ class OpTest : public ::testing::TestWithParam<Target> {
   // Lets `auto` use 16 bits, which it does not in a model whose matrices are all F32.
   void make_16_bit();
 
-  // Runs `tokens` positions of two sequences. The CPU's result must be within `tolerance` of the largest
-  // reference value, and have the same bits however the rows are batched and shared among threads.
+  // Runs `tokens` positions of two sequences. The result must be within `tolerance` of the largest reference
+  // value, and have the same bits however the rows are batched and shared among threads. Cooperative
+  // matrices do not promise the bits.
   void expect_agreement(ValueId output, int64_t tokens, double tolerance);
 
   Program program_;

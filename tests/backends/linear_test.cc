@@ -137,6 +137,33 @@ TEST_P(LinearTest, Fp8) {
   }
 }
 
+TEST_P(LinearTest, Fp8InputsUnderEachKindOfScale) {
+  for (const InputRounding& rounding :
+       {InputRounding{0x1p-9F}, InputRounding{.group = 128, .power_of_two = true}, InputRounding{.group = 64},
+        InputRounding{}}) {
+    Matrix matrix = bytes(DType::kE4M3, 150, 320);
+    add_scales(matrix, DType::kF32, 128, 128);
+    const ValueId x = add(RoundToFp8{rounding}, {input(320)}, 320);
+    const bool exact = rounding.scale || rounding.power_of_two || !GetParam().multiplies_in_bf16();
+    expect_agreement(add(Linear{matrix.slice_rows(5, 140)}, {x}, 140), 40, exact ? kTolerance : 0x1p-8);
+  }
+}
+
+TEST_P(LinearTest, InputsBeyondTheRangeOfF16) {
+  for (const int exponent : {-40, 40})
+    expect_agreement(add(Linear{dense(DType::kBf16, 9, 64)}, {input(64, exponent)}, 9), 7, kTolerance);
+}
+
+TEST_P(LinearTest, QuantisedEmbeddings) {
+  Matrix integers = integers_by_input(kInputRows, 100, 4, 32);
+  expect_agreement(add(Embed{integers}, {}, 100), 7, 0);
+  scatter_groups(integers, false);
+  expect_agreement(add(Embed{integers}, {}, 100), 7, 0);
+  Matrix fp8 = bytes(DType::kE4M3, kInputRows, 70);
+  add_scales(fp8, DType::kF32, 16, 32);
+  expect_agreement(add(Embed{fp8}, {}, 70), 7, 0);
+}
+
 TEST_P(IntegerLinearTest, Fp4) {
   for (const auto& [scales, group] : {std::pair{DType::kE4M3, 16}, {DType::kE8M0, 32}}) {
     for (const auto& [rows, cols] : kShapes) {
@@ -250,8 +277,8 @@ TEST_P(Int8InputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
   expect_agreement(add(Linear{integers_by_input(5, 96, 4, 32)}, {x}, 5), 8, kTolerance);
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, LinearTest, ::testing::ValuesIn(targets()), target_name);
-INSTANTIATE_TEST_SUITE_P(Cpu, IntegerLinearTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(All, LinearTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(All, IntegerLinearTest, ::testing::ValuesIn(targets()), target_name);
 INSTANTIATE_TEST_SUITE_P(CpuInt8, IntegerLinearTest, ::testing::ValuesIn(int8_targets()), target_name);
 INSTANTIATE_TEST_SUITE_P(CpuInt8, Int8InputTest, ::testing::ValuesIn(int8_targets()), target_name);
 

@@ -135,7 +135,7 @@ class AttentionTest : public OpTest {
     }
     // A scale that is a power of two keeps the queries exact, which leaves the weights as the only
     // rounding: half a unit of bf16's eight bits, and only where they are multiplied in bf16.
-    const bool rounds = GetParam().allow_16_bit && GetParam().kernels->bf16_product != nullptr;
+    const bool rounds = GetParam().multiplies_in_bf16();
     const Attend attend{0, 1, heads, kv_heads, dim, 0.5F};
     expect_agreement(add(attend, {input(heads * dim, 1)}, heads * dim), tokens, rounds ? 0x1p-8 : 1e-5);
   }
@@ -157,8 +157,8 @@ TEST_P(AttentionTest, Windows) {
 
 TEST_P(AttentionTest, SeveralSpans) { expect_attention(2, 1, 3, 1040, kWholeSequence); }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, RowTest, ::testing::ValuesIn(targets()), target_name);
-INSTANTIATE_TEST_SUITE_P(Cpu, AttentionTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(All, RowTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(All, AttentionTest, ::testing::ValuesIn(targets()), target_name);
 
 }  // namespace
 }  // namespace telquel::testing

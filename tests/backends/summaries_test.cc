@@ -38,7 +38,7 @@ class SummaryTest : public OpTest {
     std::vector inputs{input(heads * dim, 1)};
     if (count > 0) inputs.push_back(picks(3, 5, block, count));
     // As for plain attention, only the weights are rounded.
-    const bool rounds = GetParam().allow_16_bit && GetParam().kernels->bf16_product != nullptr;
+    const bool rounds = GetParam().multiplies_in_bf16();
     expect_agreement(add(op, inputs, heads * dim), tokens, rounds ? 0x1p-8 : 1e-5);
   }
 };
@@ -67,7 +67,7 @@ TEST_P(SummaryTest, SharedAttention) {
   expect_attention(2, 4, 130, 2, 0, 290);  // several spans
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, SummaryTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(All, SummaryTest, ::testing::ValuesIn(targets()), target_name);
 
 }  // namespace
 }  // namespace telquel::testing

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/vulkan/driver/api.h"
+#include "backends/vulkan/vulkan_device.h"
+
+namespace telquel::vulkan {
+
+// A physical device, and what it can do.
+struct Adapter {
+  std::shared_ptr<const Api> api;
+  VkPhysicalDevice handle = VK_NULL_HANDLE;
+  DeviceInfo info;
+  VkPhysicalDeviceProperties properties{};
+  VkPhysicalDeviceMemoryProperties memory{};
+  int64_t largest_allocation = 0;
+  uint32_t queue_family = 0;
+  uint32_t timestamp_bits = 0;
+  bool pins_subgroup_size = false;  // the device has several, and every pipeline asks for info.subgroup_size
+  bool has_budget = false;
+  int f16_side = 0;  // of the square cooperative matrices that this build can use; 0 if there are none
+  int fp8_side = 0;
+
+  int64_t free_bytes() const;
+};
+
+std::vector<Adapter> list_adapters();
+
+}  // namespace telquel::vulkan

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/vulkan/driver/buffer.h"
+
+namespace telquel::vulkan {
+
+// Commands that are recorded once, and then run any number of times, one run at a time. They see all that
+// earlier commands wrote, and the host sees all that they write.
+class Commands {
+ public:
+  explicit Commands(Context& context);
+  ~Commands();
+  Commands(const Commands&) = delete;
+  Commands& operator=(const Commands&) = delete;
+
+  VkCommandBuffer current() const { return buffers_.back(); }
+  void copy(const Buffer& from, int64_t from_offset, const Buffer& to, int64_t to_offset,
+            int64_t bytes) const;
+  // What follows starts when all before it is complete.
+  void barrier() const;
+  // What follows is a submission of its own, as drivers reset a device that spends seconds on one.
+  void cut();
+
+  void start();
+  void wait();
+
+ private:
+  void begin();
+  void end() const;
+
+  Context& context_;
+  Owned<VkCommandPool> pool_;
+  Owned<VkFence> fence_;
+  std::vector<VkCommandBuffer> buffers_;
+  bool recording_ = true;
+  bool running_ = false;
+};
+
+}  // namespace telquel::vulkan

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstring>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <tuple>
+
+#include "backends/vulkan/plan/matrix_layout.h"
+#include "backends/vulkan/plan/plan.h"
+
+namespace telquel::vulkan {
+
+// Matrices of one shape that one dispatch chooses among: the groups of a product, or experts.
+struct MatrixSet {
+  Place headers;
+  std::set<Codes> code_types;
+  int64_t rows = 0;
+  int64_t cols = 0;  // the most of any, with padding
+  bool arranges_inputs = false;
+  bool suits_cooperative_matrices = true;
+};
+
+// Gives weights and other constant data their places in a plan, and lists their uploads.
+class Constants {
+ public:
+  explicit Constants(Plan& plan) : plan_(plan) {}
+
+  Place add(int64_t items, int64_t item_bytes, Upload::Writer write);
+
+  template <class Item>
+  Place add(std::vector<Item> items) {
+    const int64_t bytes = items.size() * sizeof(Item);
+    return add(1, bytes, [held = std::move(items), bytes](int64_t, std::byte* out, auto) {
+      std::memcpy(out, held.data(), bytes);
+    });
+  }
+
+  // Small matrices, such as biases, in f32 and row by row.
+  Place decoded(const Matrix& matrix);
+  Place decoded(const std::optional<Matrix>& matrix) { return matrix ? decoded(*matrix) : Place(); }
+
+  // A matrix that is listed again, as tied weights are, is stored once.
+  MatrixSet packed(std::span<const Matrix> matrices);
+
+ private:
+  struct Stored {
+    std::shared_ptr<const MatrixLayout> layout;
+    Place codes, scales, zeros, columns;
+  };
+  using Identity = std::tuple<const std::byte*, int64_t, int64_t, int64_t, int64_t>;
+
+  const Stored& store(const Matrix& matrix);
+
+  Plan& plan_;
+  int32_t open_buffer_ = -1;
+  std::map<Identity, Stored> stored_;
+};
+
+}  // namespace telquel::vulkan

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/vulkan/plan/arguments.h"
+
+namespace telquel::vulkan {
+
+// Tells where barriers belong, from the places that dispatches are given. Those between two barriers may run
+// at the same time.
+class Hazards {
+ public:
+  // Whether a barrier must come before this dispatch, which then counts as the first after it.
+  bool needs_barrier(const Arguments& next) {
+    const bool conflicts = std::ranges::any_of(next.references(), [&](const Arguments::Reference& reference) {
+      return std::ranges::any_of(in_use_, [&](const Place& used) {
+        return (used.is_written || reference.place.is_written) && used.overlaps(reference.place);
+      });
+    });
+    if (conflicts) in_use_.clear();
+    for (const Arguments::Reference& reference : next.references()) in_use_.push_back(reference.place);
+    return conflicts;
+  }
+
+ private:
+  std::vector<Place> in_use_;
+};
+
+}  // namespace telquel::vulkan

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+
+#include "program/batch.h"
+#include "program/program.h"
+
+namespace telquel::vulkan {
+
+// A log has a buffer of its own, page after page. A row is quads of values, and each head starts a new quad.
+struct LogLayout {
+  int64_t head_dim;
+  int64_t quads;
+  int64_t quad_bytes;  // 16, or 8 in bf16
+  bool transposed;     // a page holds its rows' first quads, and so on: a thread for each key then coalesces
+
+  int64_t page_bytes() const { return kPageRows * quads * quad_bytes; }
+};
+
+// Of the logs that some node uses.
+std::map<LogId, LogLayout> lay_out_logs(const Program& program, bool narrow);
+
+}  // namespace telquel::vulkan

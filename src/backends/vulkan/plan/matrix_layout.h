@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "checkpoint/matrix.h"
+
+namespace telquel::vulkan {
+
+// The types of codes and of scales, numbered as in shaders/matrix.glsl.
+enum class Codes : uint32_t { kF32, kF16, kBf16, kE4M3, kE5M2, kU8, kU4, kE2M1, kU2, kE8M0 };
+
+inline constexpr int64_t kBandRows = 16;
+inline constexpr int64_t kRunCols = 16;
+inline constexpr int64_t kStepCols = 32;
+
+// A matrix on the device. Its codes keep their width, and only their order changes, so that every stored
+// layout reads alike:
+//
+// - Rows are taken in bands. A band holds each of its rows' first piece, then each one's second, and so on.
+//   A piece is 16 bytes, or a run of 16 columns if that is less.
+// - A run has one scale and one zero point. Where the checkpoint's groups do not allow that, the columns are
+//   sorted by group and padded, and the inputs are arranged to match.
+// - Scales keep their type, and zero points take a byte. Both are banded too, a group being a piece.
+class MatrixLayout {
+ public:
+  // The shaders' Matrix.
+  struct Header {
+    uint64_t codes, scales, zeros, columns;
+    Codes code_type, scale_type;
+    uint32_t rows, cols, inputs, groups, group_cols, group_reciprocal, scale_rows, scale_phase;
+    float zero, factor;
+  };
+  struct Section {
+    int64_t bands = 0;
+    int64_t band_bytes = 0;
+  };
+
+  // Reads no weights.
+  explicit MatrixLayout(const Matrix& matrix);
+
+  const Header& header() const { return header_; }                   // without its addresses
+  const std::vector<uint32_t>& columns() const { return columns_; }  // each one's input, if they are sorted
+  bool arranges_inputs() const { return !columns_.empty() || header_.cols != header_.inputs; }
+  bool suits_cooperative_matrices() const;
+
+  Section codes() const;
+  Section scales() const;
+  Section zeros() const;
+  void write_codes(int64_t band, std::byte* out) const;
+  void write_scales(int64_t band, std::byte* out) const;
+  void write_zeros(int64_t band, std::byte* out) const;
+
+ private:
+  void sort_columns();
+  int64_t source_group(int64_t group) const { return source_groups_.empty() ? group : source_groups_[group]; }
+  int64_t scale_row_count() const;
+  void read_row(int64_t row, std::vector<uint32_t>& words) const;
+
+  Matrix matrix_;
+  Header header_{};
+  bool decodes_;  // to F32, as the shaders do not read this encoding: tables of indices, mostly
+  std::vector<uint32_t> columns_;
+  std::vector<int32_t> source_groups_;
+};
+
+}  // namespace telquel::vulkan

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "backends/vulkan/plan/arguments.h"
+#include "program/device.h"
+
+// A program as buffers and dispatches. Nothing in this folder calls Vulkan.
+namespace telquel::vulkan {
+
+struct Abilities {
+  bool narrow_cache = false;  // bf16
+  int subgroup_size = 0;
+  int cooperative_side = 0;  // 0 leaves cooperative matrices unused
+  bool cooperative_fp8 = false;
+};
+
+// All that a step's dispatches depend on. The rest of a batch reaches the shaders as data.
+struct StepShape {
+  int64_t tokens;
+  int64_t outputs;
+  int64_t longest;  // no sequence is longer
+  int64_t batch_bytes;
+
+  int64_t count(Rows rows) const { return rows == Rows::kTokens ? tokens : outputs; }
+  auto operator<=>(const StepShape&) const = default;
+};
+
+struct Dispatch {
+  Variant variant;
+  std::array<int64_t, 3> workgroups;  // may be none
+  Arguments arguments;
+};
+
+struct Launch {
+  int64_t node;  // that its time is charged to
+  std::function<void(const StepShape& shape, std::vector<Dispatch>& out)> dispatches;
+};
+
+// Constant data, as items of one size that can be written in any order, by several threads.
+struct Upload {
+  using Writer = std::function<void(int64_t item, std::byte* out, std::span<const uint64_t> buffers)>;
+  Place place;
+  int64_t item_bytes;
+  Writer write;
+};
+
+// Rows that cross between the host and the device in each step.
+struct Transfer {
+  Table table;
+  Rows rows;
+
+  int64_t bytes(const StepShape& shape) const { return 4 * table.stride * shape.count(rows); }
+};
+
+struct LogBuffer {
+  int32_t buffer;
+  int32_t pool;
+  int64_t page_bytes;
+};
+
+// The first buffers of every plan. The batch's is sized as steps need it.
+enum : int32_t { kBatchBuffer, kFeedBuffer, kScratchBuffer, kWorkBuffer, kFixedBuffers };
+
+struct Plan {
+  std::vector<int64_t> buffer_bytes = std::vector<int64_t>(kFixedBuffers);
+  std::vector<Upload> uploads;
+  std::vector<Launch> launches;
+  std::vector<LogBuffer> logs;
+  std::map<int32_t, Transfer> inputs;  // by slot, in the feed buffer
+  std::map<int32_t, Transfer> angles;  // by rotary, in the feed buffer
+  std::map<ValueId, Transfer> kept;    // in the scratch buffer
+
+  int64_t bytes() const;
+  int64_t cache_bytes() const;
+};
+
+// Reads no weights. The program must outlive the result.
+Plan make_plan(const Program& program, const Limits& limits, const Abilities& abilities);
+
+}  // namespace telquel::vulkan

@@ -1,0 +1,117 @@
+#include "backends/vulkan/plan/planner.h"
+
+#include "base/numbers.h"
+
+namespace telquel::vulkan {
+namespace {
+
+// The shaders' Log.
+struct LogHeader {
+  uint64_t pages;
+  uint32_t quads, head_dim, pool, tokens_per_row, reach, quad_bytes, row_step, quad_step;
+};
+
+}  // namespace
+
+Rounding Rounding::of(const std::optional<InputRounding>& rounding, int64_t width) {
+  if (!rounding) return {kUnrounded, static_cast<uint32_t>(width)};
+  const auto group = static_cast<uint32_t>(rounding->group > 0 ? std::min(rounding->group, width) : width);
+  if (rounding->power_of_two) return {kPowerOfTwoScale, group};
+  return {rounding->scale ? kFixedScale : kLargestScale, group, rounding->scale.value_or(0)};
+}
+
+Planner::Planner(Plan& plan, const Program& program, const Limits& limits, const Abilities& abilities,
+                 std::span<const Kernel> kernels)
+    : plan_(plan),
+      program_(program),
+      limits_(limits),
+      abilities_(abilities),
+      scratch_(plan_scratch(program, kernels, limits)),
+      constants_(plan) {
+  plan.buffer_bytes[kScratchBuffer] = 4 * scratch_.floats;
+  for (const auto& [id, layout] : lay_out_logs(program, abilities.narrow_cache)) add_log(id, layout);
+  for (const Kernel& kernel : kernels) {
+    for (const ValueId id : kernel.writes) {
+      if (program.values[id].kept) plan.kept[id] = {value(id), program.values[id].rows};
+    }
+  }
+}
+
+void Planner::add_log(LogId id, const LogLayout& layout) {
+  const int32_t pool = program_.logs[id].pool;
+  const auto buffer = static_cast<int32_t>(plan_.buffer_bytes.size());
+  // Scratch is sized before the pages are counted.
+  plan_.buffer_bytes.push_back(pool < std::ssize(limits_.pages) ? limits_.pages[pool] * layout.page_bytes()
+                                                                : 0);
+  plan_.logs.push_back({buffer, pool, layout.page_bytes()});
+
+  LogHeader header{};
+  header.quads = layout.quads;
+  header.head_dim = layout.head_dim;
+  header.pool = pool;
+  header.tokens_per_row = program_.pools[pool].tokens_per_row;
+  header.reach = std::min(program_.reach(id), kWholeSequence);
+  header.quad_bytes = layout.quad_bytes;
+  header.row_step = layout.quad_bytes * (layout.transposed ? 1 : layout.quads);
+  header.quad_step = layout.quad_bytes * (layout.transposed ? kPageRows : 1);
+  const auto write = [header, buffer](int64_t, std::byte* out, std::span<const uint64_t> buffers) {
+    LogHeader placed = header;
+    placed.pages = buffers[buffer];
+    std::memcpy(out, &placed, sizeof placed);
+  };
+  logs_[id] = {layout, constants_.add(1, sizeof header, write)};
+}
+
+void Planner::start_node(int64_t node) {
+  node_ = node;
+  work_bytes_ = 0;
+}
+
+Table Planner::value(ValueId value) const {
+  if (value == kNoValue) return {};
+  const auto [offset, stride] = scratch_.places[value];
+  const ValueInfo& info = program_.values[value];
+  return {{kScratchBuffer, 4 * offset, 4 * stride * most(info.rows)}, stride, info.width};
+}
+
+Table Planner::feed(std::map<int32_t, Transfer>& feeds, int32_t key, Rows rows, int64_t width) {
+  if (!feeds.contains(key)) {
+    const Place place{kFeedBuffer, plan_.buffer_bytes[kFeedBuffer], 4 * width * most(rows)};
+    plan_.buffer_bytes[kFeedBuffer] += round_up(place.bytes, 256);
+    feeds[key] = {{place, width, width}, rows};
+  }
+  return feeds[key].table;
+}
+
+Table Planner::input(int32_t slot, const ValueInfo& info) {
+  return feed(plan_.inputs, slot, info.rows, info.width);
+}
+
+Table Planner::angles(int32_t rotary) {
+  return feed(plan_.angles, rotary, Rows::kTokens, 2 * std::ssize(program_.rotaries[rotary].frequencies));
+}
+
+Place Planner::work(int64_t bytes) {
+  const Place place{kWorkBuffer, work_bytes_, bytes};
+  work_bytes_ += round_up(bytes, 256);
+  plan_.buffer_bytes[kWorkBuffer] = std::max(plan_.buffer_bytes[kWorkBuffer], work_bytes_);
+  return place;
+}
+
+Table Planner::work(int64_t rows, int64_t width) {
+  const int64_t stride = round_up(width, 16);
+  return {work(4 * rows * stride), stride, width};
+}
+
+void Planner::launch(decltype(Launch::dispatches) dispatches) {
+  plan_.launches.push_back({node_, std::move(dispatches)});
+}
+
+void Planner::launch(const Variant& variant, Rows rows, int64_t per_row, int64_t across,
+                     const Arguments& arguments) {
+  launch([=](const StepShape& shape, std::vector<Dispatch>& out) {
+    out.push_back({variant, {shape.count(rows) * per_row, across, 1}, arguments});
+  });
+}
+
+}  // namespace telquel::vulkan

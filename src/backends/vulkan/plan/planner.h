@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+
+#include "backends/vulkan/plan/constants.h"
+#include "backends/vulkan/plan/log_layout.h"
+#include "program/scratch.h"
+
+namespace telquel::vulkan {
+
+inline constexpr int64_t kThreads = 128;  // of most workgroups
+inline constexpr Place kBatch{kBatchBuffer};
+
+// The shaders' Rounding.
+struct Rounding {
+  enum Rule : uint32_t { kUnrounded, kFixedScale, kLargestScale, kPowerOfTwoScale, kFp4 };
+  Rule rule;
+  uint32_t group;
+  float scale = 0;
+
+  static Rounding of(const std::optional<InputRounding>& rounding, int64_t width);
+  bool operator==(const Rounding&) const = default;
+};
+
+// What the functions that plan each op share.
+class Planner {
+ public:
+  struct Log {
+    LogLayout layout;
+    Place header;  // stands for the pages too: a shader that appends is said to write it
+  };
+
+  Planner(Plan& plan, const Program& program, const Limits& limits, const Abilities& abilities,
+          std::span<const Kernel> kernels);
+
+  const Program& program() const { return program_; }
+  const Limits& limits() const { return limits_; }
+  const Abilities& abilities() const { return abilities_; }
+  Constants& constants() { return constants_; }
+
+  // Frees the work buffer.
+  void start_node(int64_t node);
+
+  int64_t most(Rows rows) const { return rows == Rows::kTokens ? limits_.rows : limits_.outputs; }
+  Table value(ValueId value) const;
+  const Log& log(LogId id) const { return logs_.at(id); }
+  Table input(int32_t slot, const ValueInfo& info);
+  Table angles(int32_t rotary);
+
+  // Memory that lasts until the next node.
+  Place work(int64_t bytes);
+  Table work(int64_t rows, int64_t width);
+
+  void launch(decltype(Launch::dispatches) dispatches);
+  // With `per_row` by `across` workgroups for each row.
+  void launch(const Variant& variant, Rows rows, int64_t per_row, int64_t across, const Arguments& arguments);
+
+ private:
+  void add_log(LogId id, const LogLayout& layout);
+  Table feed(std::map<int32_t, Transfer>& feeds, int32_t key, Rows rows, int64_t width);
+
+  Plan& plan_;
+  const Program& program_;
+  const Limits& limits_;
+  Abilities abilities_;
+  ScratchPlan scratch_;
+  Constants constants_;
+  std::map<LogId, Log> logs_;
+  int64_t node_ = 0;
+  int64_t work_bytes_ = 0;
+};
+
+void plan_row_op(Planner& planner, const Node& node);
+void plan_projections(Planner& planner, const Kernel& kernel);
+void plan_experts(Planner& planner, const Node& node);
+void plan_attention(Planner& planner, const Node& node);
+void plan_selection(Planner& planner, const Node& node);
+
+}  // namespace telquel::vulkan

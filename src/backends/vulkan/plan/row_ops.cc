@@ -1,0 +1,121 @@
+// The ops that are one dispatch, whatever the step.
+
+#include <cmath>
+
+#include "backends/vulkan/plan/planner.h"
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace telquel::vulkan {
+namespace {
+
+constexpr int64_t kLargestHadamard = 4096;
+constexpr float kNoLimit = std::numeric_limits<float>::infinity();
+
+struct RowOp {
+  Planner& planner;
+  const Node& node;
+
+  const ValueInfo& result() const { return planner.program().values[node.output]; }
+  int64_t width() const { return result().width; }
+  Table in(size_t index) const {
+    return index < node.inputs.size() ? planner.value(node.inputs[index]) : Table();
+  }
+  Table out() const { return written(planner.value(node.output)); }
+  Place floats(const auto& matrix) const { return planner.constants().decoded(matrix); }
+  Place log(LogId id) const { return planner.log(id).header; }
+
+  // The output is the shader's first argument.
+  void launch(const Variant& variant, int64_t across, const auto&... arguments) const {
+    planner.launch(variant, result().rows, 1, across, Arguments::of(out(), arguments...));
+  }
+  void each_element(std::string_view shader, const auto&... arguments) const {
+    launch({shader}, ceil_div(width(), kThreads), arguments...);
+  }
+  void round(const Rounding& rounding, int64_t spared) const {
+    const Place roundings = planner.constants().add(std::vector{rounding});
+    launch({"round"}, std::max<int64_t>(1, ceil_div(width() - spared, rounding.group)), in(0), Table(),
+           roundings, 1, spared);
+  }
+
+  void operator()(const Embed& op) const {
+    const MatrixSet table = planner.constants().packed({&op.table, 1});
+    launch({"embed", {static_cast<uint32_t>(*table.code_types.begin())}}, 1, kBatch, table.headers,
+           op.by_position);
+  }
+  void operator()(const Input& op) const {
+    each_element("columns", planner.input(op.slot, result()), Place(), 0, width(), 0);
+  }
+  void operator()(const Columns& op) const {
+    each_element("columns", in(0), Place(), op.first, op.count, op.period);
+  }
+  void operator()(const Repeat& /*op*/) const { each_element("columns", in(0), Place(), 0, in(0).width, 0); }
+  void operator()(const TakeOutputs& /*op*/) const { each_element("columns", in(0), kBatch, 0, width(), 0); }
+
+  void operator()(const Norm& op) const {
+    const uint32_t threads = op.group() > 512 ? 256 : std::max(planner.abilities().subgroup_size, 32);
+    launch({"norm", {threads}}, width() / op.group(), in(0), floats(op.weight), floats(op.bias), op.group(),
+           op.centred, op.epsilon);
+  }
+  void operator()(const RoundToFp8& op) const { round(Rounding::of(op.rounding, width()), op.spared); }
+  void operator()(const RoundToFp4& op) const { round({Rounding::kFp4, static_cast<uint32_t>(op.group)}, 0); }
+  void operator()(const Hadamard& op) const {
+    if (op.size > kLargestHadamard) {
+      fail(ErrorCode::kUnsupported,
+           "{} transforms {} values at once, and Vulkan devices take at most {}; use the CPU", result().name,
+           op.size, kLargestHadamard);
+    }
+    launch({"hadamard", {static_cast<uint32_t>(op.size)}}, width() / op.size, in(0),
+           static_cast<float>(1 / std::sqrt(op.size)));
+  }
+
+  void operator()(const Activate& op) const {
+    each_element("activate", in(0), Table(), op.function, kNoLimit);
+  }
+  void operator()(const Glu& op) const { each_element("activate", in(0), in(1), op.function, op.limit); }
+  void operator()(const Add& /*op*/) const { each_element("add", in(0), in(1)); }
+  void operator()(const Scale& op) const {
+    each_element("scale", in(0), floats(op.weight), op.weight ? op.weight->cols : 1, op.factor, op.offset);
+  }
+  void operator()(const Rope& op) const {
+    each_element("rope", in(0), planner.angles(op.rotary), op.interleaved, op.unturned, op.trailing,
+                 op.inverse ? -1.0F : 1.0F);
+  }
+
+  void operator()(const Append& op) const {
+    planner.launch({"append"}, Rows::kTokens, 1, ceil_div(planner.log(op.log).layout.quads, kThreads),
+                   Arguments::of(in(0), kBatch, written(log(op.log))));
+  }
+  void operator()(const Conv& op) const {
+    each_element("conv", kBatch, log(op.log), floats(op.taps), floats(op.bias), op.taps.cols);
+  }
+  void operator()(const Compress& op) const {
+    each_element("compress", kBatch, log(op.values), log(op.scores), floats(op.bias), op.bias.rows,
+                 op.overlaps ? 2 : 1);
+  }
+
+  void operator()(const Route& op) const {
+    launch({"route"}, 1, in(0), in(1), floats(op.bias), op.scoring == Route::kSoftmax, op.normalised,
+           op.scale);
+  }
+  void operator()(const StreamWeights& op) const {
+    const uint32_t threads = std::max<int>(planner.abilities().subgroup_size, kMostStreams);
+    launch({"stream_weights", {threads}}, 1, in(0), floats(op.base), floats(op.scales), op.streams,
+           op.iterations, op.epsilon);
+  }
+  void operator()(const ReadStreams& /*op*/) const { each_element("read_streams", in(0), in(1)); }
+  void operator()(const WriteStreams& /*op*/) const { each_element("write_streams", in(0), in(1), in(2)); }
+
+  // make_plan() sends these elsewhere. A new op must be added here or above.
+  void operator()(const Linear& /*op*/) const {}
+  void operator()(const Experts& /*op*/) const {}
+  void operator()(const Attend& /*op*/) const {}
+  void operator()(const AttendShared& /*op*/) const {}
+  void operator()(const SelectKeys& /*op*/) const {}
+};
+
+}  // namespace
+
+void plan_row_op(Planner& planner, const Node& node) { std::visit(RowOp{planner, node}, node.op); }
+
+}  // namespace telquel::vulkan

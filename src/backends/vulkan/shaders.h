@@ -1,0 +1,24 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace telquel::vulkan {
+
+// A shader with its specialisation constants, in the order of their ids.
+struct Variant {
+  std::string_view shader;  // shaders/NAME.comp
+  std::array<uint32_t, 3> constants{};
+
+  auto operator<=>(const Variant&) const = default;
+};
+
+inline constexpr uint32_t kMostArgumentBytes = 128;  // of push constants, which every device has
+
+// The embedded SPIR-V. Empty if this build's compiler could not make it.
+std::span<const uint32_t> find_shader(std::string_view name);
+
+}  // namespace telquel::vulkan

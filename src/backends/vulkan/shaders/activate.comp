@@ -1,0 +1,19 @@
+#version 460
+// Glu, and without an `up`, Activate.
+
+#include "common.glsl"
+#include "functions.glsl"
+
+layout(push_constant) uniform Arguments {
+  Rows y;
+  Rows gate;
+  Rows up;
+  uint function;
+  float limit;
+};
+
+#include "element.glsl"
+
+float element(uint row, uint column) {
+  return glu(function, limit, load(gate, row, column), up.address != 0 ? load(up, row, column) : 1.0);
+}

@@ -1,0 +1,101 @@
+#version 460
+// A workgroup takes a token (x), a few heads that share their keys (y), and every span or just one (z).
+
+#include "attention.glsl"
+#include "key_scores.glsl"
+
+shared Address value_rows[kThreads];  // 0 where there is no key
+shared float weights[kHeads * kThreads];
+shared vec2 highest_and_total[kHeads];
+shared vec4 slice_sums[kHeads * kThreads];
+
+void locate(Log keys, Log values, uint row, uint item, out Address key, out Address value) {
+  key = value = 0;
+  const uint recent = recent_count(keys, row);
+  if (item < recent) {
+    const uint index = position_of(batch, row) + 1 - recent + item;
+    key = log_row(keys, batch, row, index);
+    value = log_row(values, batch, row, index);
+  } else if (item < key_count(keys, row)) {
+    const Log summaries = Logs(summaries_address).at[0];
+    const int index = picks.address != 0 ? int(load(picks, row, item - recent)) : int(item - recent);
+    if (uint(index) < finished_rows(summaries, batch, row)) key = value = log_row(summaries, batch, row, index);
+  }
+}
+
+// Turns each head's scores into weights, with a subgroup for each head.
+void exponentiate() {
+  for (uint h = gl_SubgroupID; h < kHeads; h += gl_NumSubgroups) {
+    float highest = kLowest, total = 0;
+    for (uint i = gl_SubgroupInvocationID; i < kThreads; i += gl_SubgroupSize)
+      highest = max(highest, weights[h * kThreads + i]);
+    highest = subgroupMax(highest);
+    for (uint i = gl_SubgroupInvocationID; i < kThreads; i += gl_SubgroupSize) {
+      const float weight = value_rows[i] != 0 ? exp(weights[h * kThreads + i] - highest) : 0.0;
+      weights[h * kThreads + i] = weight;
+      total += weight;
+    }
+    total = subgroupAdd(total);
+    if (subgroupElect()) highest_and_total[h] = vec2(highest, total);
+  }
+}
+
+// Each thread weighs one quad of every few values.
+void weigh_values(Log values, uint kv_head, uint count) {
+  const uint thread = gl_LocalInvocationIndex, quad = thread % kQuads, head_quads = ceil_div(values.head_dim, 4);
+  vec4 sums[kHeads];
+  [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = vec4(0);
+  for (uint i = thread / kQuads; i < count && quad < head_quads; i += kThreads / kQuads) {
+    if (value_rows[i] == 0) continue;
+    const vec4 value = load_quad(value_rows[i] + (kv_head * head_quads + quad) * values.quad_step);
+    [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = fma(value, vec4(weights[h * kThreads + i]), sums[h]);
+  }
+  [[unroll]] for (uint h = 0; h < kHeads; ++h) slice_sums[h * kThreads + thread] = sums[h];
+}
+
+void main() {
+  const Log keys = Logs(keys_address).at[0], values = Logs(values_address).at[0];
+  const uint row = gl_WorkGroupID.x, thread = gl_LocalInvocationIndex;
+  const uint count = key_count(keys, row), spans = ceil_div(count, kThreads);
+  if (gl_WorkGroupID.z >= spans) return;
+
+  const uint sharers = heads / kv_heads, tiles = ceil_div(sharers, kHeads);
+  const uint kv_head = gl_WorkGroupID.y / tiles, first_head = kv_head * sharers + gl_WorkGroupID.y % tiles * kHeads;
+  const uint own_heads = min(kHeads, (kv_head + 1) * sharers - first_head);
+  const uint head_quads = ceil_div(keys.head_dim, 4);
+  stage_queries(x, row, first_head, own_heads, keys.head_dim);
+  Softmax merged[kHeads];
+  [[unroll]] for (uint h = 0; h < kHeads; ++h) merged[h] = start(min(first_head + h, heads - 1));
+
+  for (uint span = gl_WorkGroupID.z; span < spans; span += gl_NumWorkGroups.z) {
+    barrier();
+    Address key, value;
+    locate(keys, values, row, span * kThreads + thread, key, value);
+    vec4 scores = vec4(kLowest);
+    if (key != 0) scores = scale * score_key(keys, key + kv_head * head_quads * keys.quad_step);
+    value_rows[thread] = value;
+    [[unroll]] for (uint h = 0; h < kHeads; ++h) weights[h * kThreads + thread] = scores[h];
+    barrier();
+    exponentiate();
+    barrier();
+    weigh_values(values, kv_head, min(kThreads, count - span * kThreads));
+    barrier();
+    [[unroll]] for (uint h = 0; h < kHeads; ++h) {
+      if (h >= own_heads || thread >= head_quads) continue;
+      precise vec4 sum = vec4(0);
+      [[dont_unroll]] for (uint i = thread; i < kThreads; i += kQuads) sum += slice_sums[h * kThreads + i];
+      const vec2 norm = highest_and_total[h];
+      if (partials == 0) {
+        merged[h] = merge(merged[h], Softmax(norm.x, norm.y, sum));
+      } else {
+        OutQuads partial = OutQuads(partial_of(row, first_head + h, span, head_quads));
+        partial.at[thread] = sum;
+        if (thread == 0) partial.at[head_quads] = norm.xyxy;
+      }
+    }
+  }
+  [[unroll]] for (uint h = 0; h < kHeads; ++h) {
+    if (partials == 0 && h < own_heads && thread < head_quads)
+      finish(merged[h], row, first_head + h, thread, keys.head_dim);
+  }
+}

@@ -1,0 +1,61 @@
+// Attend and AttendShared. A token's keys, the recent ones and then the summaries, are cut into spans of
+// kThreads, and the spans' softmaxes are merged from first to last. So the bits are the same whether one
+// workgroup takes them all, or each has its own and attend_merge follows.
+
+#include "common.glsl"
+#include "log.glsl"
+
+layout(local_size_x = kThreads) in;
+layout(push_constant) uniform Arguments {
+  Rows y;
+  Rows x;
+  Rows picks;
+  Address batch;
+  Address keys_address;
+  Address values_address;
+  Address summaries_address;
+  Address sinks;
+  Address partials;  // [row][head][span]: a head's quads, and one for the highest score and the total
+  uint most_spans;
+  uint heads;
+  uint kv_heads;
+  float scale;
+};
+
+struct Softmax {
+  float highest;
+  float total;
+  vec4 sum;
+};
+
+uint recent_count(Log keys, uint row) { return min(position_of(batch, row) + 1, keys.reach); }
+
+uint key_count(Log keys, uint row) {
+  if (summaries_address == 0) return recent_count(keys, row);
+  const uint finished = finished_rows(Logs(summaries_address).at[0], batch, row);
+  return recent_count(keys, row) + (picks.address != 0 ? min(finished, picks.width) : finished);
+}
+
+Softmax start(uint head) {
+  if (sinks == 0) return Softmax(kLowest, 0, vec4(0));
+  return Softmax(Floats(sinks).at[head], 1, vec4(0));
+}
+
+Softmax merge(Softmax a, Softmax b) {
+  const float highest = max(a.highest, b.highest);
+  precise float a_share = exp(a.highest - highest), b_share = exp(b.highest - highest);
+  precise float total = a.total * a_share + b.total * b_share;
+  precise vec4 sum = a.sum * a_share + b.sum * b_share;
+  return Softmax(highest, total, sum);
+}
+
+Address partial_of(uint row, uint head, uint span, uint head_quads) {
+  return partials + Address((row * heads + head) * most_spans + span) * (16 * (head_quads + 1));
+}
+
+void finish(Softmax softmax, uint row, uint head, uint quad, uint head_dim) {
+  precise vec4 result = softmax.sum * (1 / softmax.total);
+  [[unroll]] for (uint i = 0; i < 4; ++i) {
+    if (4 * quad + i < head_dim) store(y, row, head * head_dim + 4 * quad + i, result[i]);
+  }
+}

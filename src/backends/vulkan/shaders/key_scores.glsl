@@ -1,0 +1,38 @@
+// Each thread multiplies one key by the queries of a few heads.
+
+layout(constant_id = 0) const uint kHeads = 4;
+layout(constant_id = 1) const uint kQuads = 32;  // a power of two that holds a head
+layout(constant_id = 2) const uint kQuadBytes = 16;
+
+shared vec4 queries[kHeads * kQuads];
+
+vec4 load_quad(Address place) {
+  if (kQuadBytes == 16) return Quads(place).at[0];
+  const uvec2 pairs = WordPairs(place).at[0];
+  return uintBitsToFloat(uvec4(pairs.x << 16, pairs.x & 0xFFFF0000u, pairs.y << 16, pairs.y & 0xFFFF0000u));
+}
+
+// Heads from `count` on are zeros. A barrier must follow.
+void stage_queries(Rows source, uint row, uint first_head, uint count, uint head_dim) {
+  for (uint i = gl_LocalInvocationIndex; i < kHeads * kQuads; i += kThreads) {
+    const uint head = i / kQuads, first = i % kQuads * 4;
+    vec4 quad;
+    [[unroll]] for (uint c = 0; c < 4; ++c) {
+      const bool exists = head < count && first + c < head_dim;
+      quad[c] = exists ? load(source, row, (first_head + head) * head_dim + first + c) : 0.0;
+    }
+    queries[i] = quad;
+  }
+}
+
+// One product for each head.
+vec4 score_key(Log keys, Address key) {
+  vec4 sums[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};
+  for (uint q = 0; q < ceil_div(keys.head_dim, 4); ++q) {
+    const vec4 quad = load_quad(key + q * keys.quad_step);
+    [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = fma(quad, queries[h * kQuads + q], sums[h]);
+  }
+  vec4 scores;
+  [[unroll]] for (uint h = 0; h < 4; ++h) scores[h] = (sums[h].x + sums[h].y) + (sums[h].z + sums[h].w);
+  return scores;
+}

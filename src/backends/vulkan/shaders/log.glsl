@@ -1,0 +1,27 @@
+// Reads a log as plan/log_layout.h lays it out.
+
+const uint kPageRows = 64;
+
+struct Log {
+  Address pages;
+  uint quads;  // in a row: each head is padded to whole ones
+  uint head_dim;
+  uint pool;
+  uint tokens_per_row;
+  uint reach;
+  uint quad_bytes;  // 16, or 8 in bf16
+  uint row_step;    // in bytes
+  uint quad_step;
+};
+layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Logs { Log at[]; };
+
+// The first quad of a row of the log, in the sequence of the batch's `row`.
+Address log_row(Log source, Address batch, uint row, uint index) {
+  const uint page = page_of(batch, row, source.pool, index / kPageRows);
+  return source.pages + Address(page) * (kPageRows * source.quads * source.quad_bytes) +
+         index % kPageRows * source.row_step;
+}
+
+uint finished_rows(Log source, Address batch, uint row) {
+  return (position_of(batch, row) + 1) / source.tokens_per_row;
+}

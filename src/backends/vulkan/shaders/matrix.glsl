@@ -1,0 +1,121 @@
+// Reads a matrix as plan/matrix_layout.h lays it out. kCodes is the first specialisation constant.
+
+const uint kF32 = 0, kF16 = 1, kBf16 = 2, kE4M3 = 3, kE5M2 = 4, kU8 = 5, kU4 = 6, kE2M1 = 7, kU2 = 8, kE8M0 = 9;
+
+layout(constant_id = 0) const uint kCodes = kF32;
+
+const uint kBandRows = 16;
+const uint kRunCols = 16;
+const uint kStepCols = 32;
+const bool kIsScaled = kCodes > kBf16;
+
+struct Matrix {
+  Address codes;
+  Address scales;
+  Address zeros;
+  Address columns;  // the input that each column takes, if not its own
+  uint code_type;
+  uint scale_type;
+  uint rows;
+  uint cols;  // padded to whole steps
+  uint inputs;
+  uint groups;
+  uint group_cols;
+  uint group_reciprocal;  // 2^32 / group_cols
+  uint scale_rows;
+  uint scale_phase;  // where the first row lies in its block of scale_rows
+  float zero;
+  float factor;
+};
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Matrices { Matrix at[]; };
+
+// Sixteen columns of a row.
+struct Run {
+  uvec4 words[4];
+  float scale;
+  float zero;
+};
+
+uint group_of(Matrix m, uint column) {
+  uint group, low;
+  umulExtended(column + kRunCols / 2, m.group_reciprocal, group, low);
+  return min(group, m.groups - 1);
+}
+
+// The input of a column, or kNone for padding.
+uint input_of(Matrix m, uint column) {
+  if (m.columns != 0) return Words(m.columns).at[column];
+  return column < m.inputs ? column : kNone;
+}
+
+uint banded(uint row, uint item, uint items) {
+  return (row / kBandRows * items + item) * kBandRows + row % kBandRows;
+}
+
+// E4M3 and E2M1 codes are read as the f16 numbers with the same fields, which are too small by this much.
+float code_unit() { return kCodes == kE4M3 ? 256.0 : kCodes == kE2M1 ? 16384.0 : 1.0; }
+vec2 two_e4m3(uint word) { return unpackHalf2x16((word & 0x00800080u) << 8 | (word & 0x007F007Fu) << 7); }
+vec2 two_e2m1(uint word) { return unpackHalf2x16((word & 0x00080008u) << 12 | (word & 0x00070007u) << 9); }
+
+float load_scale(Matrix m, uint row, uint group) {
+  const uint index = banded((row + m.scale_phase) / m.scale_rows, group, m.groups);
+  const uint size = m.scale_type == kF32 ? 4 : m.scale_type <= kBf16 ? 2 : 1;
+  const uint bits = Words(m.scales).at[index * size / 4] >> (index * size % 4 * 8);
+  if (m.scale_type == kF16) return unpackHalf2x16(bits).x;
+  if (m.scale_type == kE4M3) return 256 * two_e4m3(bits).x;
+  return uintBitsToFloat(m.scale_type == kF32 ? bits : m.scale_type == kBf16 ? bits << 16 : (bits & 255) << 23);
+}
+
+Run load_run(Matrix m, uint row, uint index) {
+  const uint bytes = kCodes == kF32 ? 64 : kCodes <= kBf16 ? 32 : kCodes <= kU8 ? 16 : kCodes == kU2 ? 4 : 8;
+  const Address band = m.codes + Address(row / kBandRows) * (m.cols * bytes);
+  const uint lane = row % kBandRows;
+  Run run;
+  if (bytes == 4) {
+    run.words[0].x = Words(band).at[index * kBandRows + lane];
+  } else if (bytes == 8) {
+    run.words[0].xy = WordPairs(band).at[index * kBandRows + lane];
+  } else {
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+      if (16 * i < bytes) run.words[i] = WordQuads(band).at[(index * bytes / 16 + i) * kBandRows + lane];
+    }
+  }
+  run.scale = 1;
+  run.zero = m.zero;
+  if (kIsScaled && m.scales != 0) {
+    const uint group = group_of(m, index * kRunCols);
+    run.scale = load_scale(m, row, group);
+    if (m.zeros != 0) {
+      const uint place = banded(row, group, m.groups);
+      run.zero += float(Words(m.zeros).at[place / 4] >> (place % 4 * 8) & 255);
+    }
+  }
+  return run;
+}
+
+// Four codes of a run, less the zero point, in units of code_unit(). `quad` must be known when compiling.
+vec4 codes_of(Run run, uint quad) {
+  if (kCodes == kF32) return uintBitsToFloat(run.words[quad]);
+  if (kCodes <= kBf16) {
+    const uvec2 pairs = quad % 2 == 0 ? run.words[quad / 2].xy : run.words[quad / 2].zw;
+    if (kCodes == kF16) return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+    return uintBitsToFloat(uvec4(pairs.x << 16, pairs.x & 0xFFFF0000u, pairs.y << 16, pairs.y & 0xFFFF0000u));
+  }
+  const uint bits = kCodes <= kU8 ? 8 : kCodes == kU2 ? 2 : 4;
+  const uint word = run.words[0][quad * bits / 8] >> (4 * quad * bits % 32);
+  if (kCodes == kE4M3) return vec4(two_e4m3(word), two_e4m3(word >> 8)).xzyw;
+  if (kCodes == kE5M2)
+    return vec4(unpackHalf2x16(word << 8 & 0xFF00FF00u), unpackHalf2x16(word & 0xFF00FF00u)).xzyw;
+  if (kCodes == kE2M1) {
+    const uint spread = (word & 0xFFu) | (word & 0xFF00u) << 8;
+    return vec4(two_e2m1(spread), two_e2m1(spread >> 4)).xzyw;
+  }
+  precise vec4 codes = vec4(uvec4(word) >> (bits * uvec4(0, 1, 2, 3)) & ((1u << bits) - 1)) - run.zero;
+  return codes;
+}
+
+vec4 weights_of(Matrix m, Run run, uint quad) {
+  if (!kIsScaled) return codes_of(run, quad);
+  precise vec4 weights = codes_of(run, quad) * (run.scale * m.factor * code_unit());
+  return weights;
+}

@@ -1,0 +1,127 @@
+// Many tokens, on the matrix units. The operands are the weights' codes and pack_operands' rounded inputs,
+// and the scales of both are applied to f32 sums. The including file defines the type Operand, and
+// OPERAND_BYTES.
+
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+
+#include "product.glsl"
+
+layout(constant_id = 1) const uint kSide = 16;  // of the device's matrices
+layout(local_size_x_id = 2) in;                 // four subgroups, two by two
+
+// A subgroup's fragments, and the workgroup's tile.
+const uint kAcross = 4, kDown = 2;
+const uint kTileRows = 2 * kAcross * kSide, kTileTokens = 2 * kDown * kSide;
+
+// In pieces of 16 bytes. The spare piece in a line spreads a column over the banks.
+const uint kPieceCols = 16 / OPERAND_BYTES;
+const uint kStepPieces = kStepCols / kPieceCols;
+const uint kLine = kStepPieces + 1;
+
+#define Inputs coopmat<Operand, gl_ScopeSubgroup, kSide, kSide, gl_MatrixUseA>
+#define Weights coopmat<Operand, gl_ScopeSubgroup, kSide, kSide, gl_MatrixUseB>
+#define Sums coopmat<float, gl_ScopeSubgroup, kSide, kSide, gl_MatrixUseAccumulator>
+
+shared uvec4 weights[kTileRows * kLine];
+shared uvec4 inputs[kTileTokens * kLine];
+shared float row_scales[kTileRows];
+shared float token_scales[kTileTokens];
+shared uint input_rows[kTileTokens];
+shared float fragments[4 * kSide * kSide];  // one for each subgroup
+
+// NVFP4's groups are narrower than a step, but its scaled codes are exact in f16.
+bool scales_codes(Matrix m) { return kCodes == kE2M1 && m.group_cols == kRunCols; }
+
+void stage_weights(Matrix m, uint step) {
+  for (uint i = gl_LocalInvocationIndex; i < 2 * kTileRows; i += gl_WorkGroupSize.x) {
+    const uint row = i % kTileRows, half_step = i / kTileRows;
+    const Run run = load_run(m, min(gl_WorkGroupID.y * kTileRows + row, m.rows - 1), 2 * step + half_step);
+    if (half_step == 0) row_scales[row] = (scales_codes(m) ? 1 : run.scale) * m.factor;
+#if OPERAND_BYTES == 1
+    weights[row * kLine + half_step] = run.words[0];
+#else
+    const float unit = code_unit() * (scales_codes(m) ? run.scale : 1);
+    [[unroll]] for (uint piece = 0; piece < 2; ++piece) {
+      const vec4 low = unit * codes_of(run, 2 * piece), high = unit * codes_of(run, 2 * piece + 1);
+      weights[row * kLine + 2 * half_step + piece] =
+          uvec4(packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+    }
+#endif
+  }
+}
+
+void stage_inputs(uint column, bool with_scales) {
+  for (uint i = gl_LocalInvocationIndex; i < kStepPieces * kTileTokens; i += gl_WorkGroupSize.x) {
+    const uint token = i / kStepPieces, piece = i % kStepPieces, row = input_rows[token];
+    inputs[token * kLine + piece] = WordQuads(row_address(x, row)).at[column / kPieceCols + piece];
+    if (with_scales && piece == 0)
+      token_scales[token] = Floats(input_scales).at[row * ceil_div(x.width, input_group) + column / input_group];
+  }
+}
+
+void main() {
+  const Job job = open_job(kTileTokens);
+  if (job.count == 0) return;
+  const Matrix m = job.matrix;
+  const uint own_row = gl_SubgroupID % 2 * kAcross * kSide, own_token = gl_SubgroupID / 2 * kDown * kSide;
+  const uint own_fragment = gl_SubgroupID * kSide * kSide;
+
+  for (uint i = gl_LocalInvocationIndex; i < kTileTokens; i += gl_WorkGroupSize.x)
+    input_rows[i] = slot_of(job, i) / slots_per_input;
+  // Which elements a thread holds is the device's choice, and loading their numbers reveals it.
+  for (uint i = gl_LocalInvocationIndex; i < kSide * kSide; i += gl_WorkGroupSize.x) fragments[i] = float(i);
+  barrier();
+  Sums places;
+  coopMatLoad(places, fragments, 0, kSide, gl_CooperativeMatrixLayoutRowMajor);
+
+  Sums sums[kDown * kAcross], totals[kDown * kAcross];
+  [[unroll]] for (uint f = 0; f < kDown * kAcross; ++f) sums[f] = totals[f] = Sums(0);
+  for (uint column = 0; column < m.cols; column += kStepCols) {
+    const uint next = column + kStepCols;
+    const bool ends_group =
+        next == m.cols || (kIsScaled && !scales_codes(m) && group_of(m, next) != group_of(m, column)) ||
+        (kCodes == kE4M3 && next % input_group == 0);
+    stage_weights(m, column / kStepCols);
+    stage_inputs(gl_WorkGroupID.z * m.cols + column, ends_group);
+    barrier();
+    [[dont_unroll]] for (uint piece = 0; piece < kStepPieces && own_token < job.count; piece += kSide / kPieceCols) {
+      Inputs a[kDown];
+      [[unroll]] for (uint t = 0; t < kDown; ++t)
+        coopMatLoad(a[t], inputs, (own_token + t * kSide) * kLine + piece, kLine, gl_CooperativeMatrixLayoutRowMajor);
+      [[unroll]] for (uint r = 0; r < kAcross; ++r) {
+        Weights b;
+        coopMatLoad(b, weights, (own_row + r * kSide) * kLine + piece, kLine, gl_CooperativeMatrixLayoutColumnMajor);
+        [[unroll]] for (uint t = 0; t < kDown; ++t)
+          sums[t * kAcross + r] = coopMatMulAdd(a[t], b, sums[t * kAcross + r]);
+      }
+    }
+    if (kIsScaled && ends_group) {
+      [[unroll]] for (uint f = 0; f < kDown * kAcross; ++f) {
+        [[unroll]] for (int e = 0; e < places.length(); ++e) {
+          const uint place = uint(places[e]);
+          totals[f][e] += sums[f][e] * row_scales[own_row + f % kAcross * kSide + place % kSide] *
+                          token_scales[own_token + f / kAcross * kSide + place / kSide];
+        }
+        sums[f] = Sums(0);
+      }
+    }
+    barrier();
+  }
+
+  [[dont_unroll]] for (uint f = 0; f < kDown * kAcross; ++f) {
+    [[unroll]] for (uint held = 0; held < kDown * kAcross; ++held) {
+      if (held != f) continue;
+      Sums fragment = totals[held];
+      if (!kIsScaled) fragment = sums[held];
+      coopMatStore(fragment, fragments, own_fragment, kSide, gl_CooperativeMatrixLayoutRowMajor);
+    }
+    barrier();
+    for (uint i = gl_SubgroupInvocationID; i < kSide * kSide; i += gl_SubgroupSize) {
+      const uint token = own_token + f / kAcross * kSide + i / kSide;
+      const uint row = gl_WorkGroupID.y * kTileRows + own_row + f % kAcross * kSide + i % kSide;
+      finish(job, token, row, fragments[own_fragment + i] * (kIsScaled ? 1 : token_scales[token]));
+    }
+    barrier();
+  }
+}

@@ -1,0 +1,6 @@
+#version 460
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+#define Operand float16_t
+#define OPERAND_BYTES 2
+#include "product_cooperative.glsl"

@@ -1,0 +1,49 @@
+#version 460
+// A few tokens multiply the weights as they stream from memory. Neighbouring threads take neighbouring
+// rows, which is how a band is stored, so their loads coalesce and their inputs are one broadcast.
+
+#include "product.glsl"
+
+layout(local_size_x = kBandRows * kSlices) in;
+layout(constant_id = 1) const uint kTokens = 1;
+
+shared float slice_sums[kTokens * kSlices * kBandRows];
+
+void main() {
+  const Job job = open_job(kTokens);
+  if (job.count == 0) return;
+  const Matrix m = job.matrix;
+  const uint lane = gl_LocalInvocationIndex % kBandRows;
+  const uint slice = gl_LocalInvocationIndex / kBandRows;
+  const uint row = gl_WorkGroupID.y * kBandRows + lane;
+
+  Address inputs[kTokens];
+  float sums[kTokens];
+  [[unroll]] for (uint t = 0; t < kTokens; ++t) {
+    inputs[t] = inputs_of(job, t);
+    sums[t] = 0;
+  }
+  const uint runs = 2 * steps_per_slice(m);
+  const uint end = min((slice + 1) * runs, m.cols / kRunCols);
+  const uint stored_row = min(row, m.rows - 1);
+  if (slice * runs < end) {
+    Run next = load_run(m, stored_row, slice * runs);
+    for (uint index = slice * runs; index < end; ++index) {
+      const Run run = next;
+      next = load_run(m, stored_row, min(index + 1, end - 1));
+      [[unroll]] for (uint quad = 0; quad < 4; ++quad) {
+        const vec4 weights = weights_of(m, run, quad);
+        [[unroll]] for (uint t = 0; t < kTokens; ++t)
+          sums[t] = accumulate(sums[t], weights, Quads(inputs[t]).at[4 * index + quad]);
+      }
+    }
+  }
+
+  [[unroll]] for (uint t = 0; t < kTokens; ++t) slice_sums[(t * kSlices + slice) * kBandRows + lane] = sums[t];
+  barrier();
+  const uint token = slice;
+  if (token >= kTokens) return;
+  precise float total = 0;
+  for (uint s = 0; s < kSlices; ++s) total += slice_sums[(token * kSlices + s) * kBandRows + lane];
+  finish(job, token, row, total);
+}

@@ -1,0 +1,37 @@
+#version 460
+// The first half of SelectKeys: the rank_of() each key's score, for a token (x) and a run of keys (y).
+
+#include "common.glsl"
+#include "log.glsl"
+#include "key_scores.glsl"
+
+layout(local_size_x = kThreads) in;
+layout(push_constant) uniform Arguments {
+  Rows ranks;
+  Rows x;
+  Rows head_weights;
+  Address batch;
+  Address keys_address;
+  uint first_row;
+};
+
+void main() {
+  const Log keys = Logs(keys_address).at[0];
+  const uint row = first_row + gl_WorkGroupID.x, count = finished_rows(keys, batch, row);
+  if (gl_WorkGroupID.y * kThreads >= count) return;
+  const uint index = gl_WorkGroupID.y * kThreads + gl_LocalInvocationIndex;
+  const Address key = log_row(keys, batch, row, min(index, count - 1));
+
+  float score = 0;
+  for (uint first = 0; first < head_weights.width; first += kHeads) {
+    const uint heads = min(kHeads, head_weights.width - first);
+    barrier();
+    stage_queries(x, row, first, heads, keys.head_dim);
+    barrier();
+    const vec4 products = score_key(keys, key);
+    [[unroll]] for (uint h = 0; h < kHeads; ++h) {
+      if (h < heads) score += load(head_weights, row, first + h) * max(products[h], 0);
+    }
+  }
+  if (index < count) OutWords(row_address(ranks, gl_WorkGroupID.x)).at[index] = rank_of(score);
+}

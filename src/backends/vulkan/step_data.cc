@@ -1,0 +1,54 @@
+#include "backends/vulkan/step_data.h"
+
+#include <cmath>
+#include <cstring>
+
+namespace telquel::vulkan {
+
+void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words) {
+  words.assign(4 * batch.rows(), 0);
+  std::vector<bool> is_used;
+  for (const LogBuffer& log : plan.logs) {
+    is_used.resize(std::max<size_t>(is_used.size(), log.pool + 1));
+    is_used[log.pool] = true;
+  }
+  std::vector<int32_t> directories;
+  for (const std::span<const std::vector<PageId>> tables : batch.page_tables) {
+    const int32_t directory = directories.emplace_back(words.size());
+    words.resize(directory + is_used.size());
+    for (size_t pool = 0; pool < is_used.size(); ++pool) {
+      words[directory + pool] = static_cast<int32_t>(words.size());
+      if (is_used[pool]) words.insert(words.end(), tables[pool].begin(), tables[pool].end());
+    }
+  }
+  for (int64_t row = 0; row < batch.rows(); ++row) {
+    words[4 * row] = batch.tokens[row];
+    words[4 * row + 1] = batch.positions[row];
+    words[4 * row + 2] = directories[batch.sequence_of_row[row]];
+  }
+  for (size_t i = 0; i < batch.output_rows.size(); ++i) words[4 * i + 3] = batch.output_rows[i];
+}
+
+void write_feeds(const Batch& batch, const StepShape& shape, const Program& program, const Plan& plan,
+                 std::byte* feeds) {
+  for (const auto& [slot, input] : plan.inputs) {
+    if (input.bytes(shape) > 0)
+      std::memcpy(feeds + input.table.place.offset, batch.inputs[slot].data(), input.bytes(shape));
+  }
+  for (const auto& [index, angles] : plan.angles) {
+    const Rotary& rotary = program.rotaries[index];
+    const size_t pairs = rotary.frequencies.size();
+    auto* out = reinterpret_cast<float*>(feeds + angles.table.place.offset);
+    for (const int32_t position : batch.positions) {
+      const float magnitude = rotary.magnitude_at(position);
+      for (size_t pair = 0; pair < pairs; ++pair) {
+        const float angle = rotary.angle(position, pair);
+        out[pair] = std::cos(angle) * magnitude;
+        out[pairs + pair] = std::sin(angle) * magnitude;
+      }
+      out += 2 * pairs;
+    }
+  }
+}
+
+}  // namespace telquel::vulkan

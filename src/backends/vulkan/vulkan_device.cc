@@ -1,0 +1,118 @@
+#include "backends/vulkan/vulkan_device.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "backends/vulkan/executable.h"
+#include "backends/vulkan/open_adapter.h"
+#include "backends/vulkan/plan/log_layout.h"
+#include "base/error.h"
+#include "program/cost.h"
+
+namespace telquel::vulkan {
+namespace {
+
+class VulkanDevice final : public Device {
+ public:
+  VulkanDevice(Adapter adapter, const VulkanOptions& options)
+      : options_(options), context_(std::move(adapter), options.cooperative_matrices), pipelines_(context_) {}
+
+  std::string describe(const Program& program) const override {
+    const Abilities abilities = abilities_for(program);
+    std::set<std::string_view> formats;
+    for (const Node& node : program.nodes) {
+      for (const Matrix* matrix : matrices_of(node.op)) formats.insert(matrix->format);
+    }
+    std::string cooperative;
+    if (options_.cooperative_matrices) {
+      cooperative = abilities.cooperative_side == 0 ? ", no cooperative matrices"
+                    : abilities.cooperative_fp8     ? ", prompts in f16 and FP8 cooperative matrices"
+                                                    : ", prompts in f16 cooperative matrices";
+    }
+    return fmt::format("{}: subgroups of {}, {} weights x f32 inputs{}, {} cache", context_.name(),
+                       abilities.subgroup_size, fmt::join(formats, " and "), cooperative,
+                       abilities.narrow_cache ? "bf16" : "f32");
+  }
+
+  int64_t page_bytes(const Program& program, int32_t pool) const override {
+    int64_t bytes = 0;
+    for (const auto& [log, layout] : lay_out_logs(program, uses_16_bit(program)))
+      bytes += program.logs[log].pool == pool ? layout.page_bytes() : 0;
+    return bytes;
+  }
+
+  // With what padding and small tables add to the weights.
+  int64_t scratch_bytes(const Program& program, const Limits& limits) const override {
+    const Plan plan = make_plan(program, limits, abilities_for(program));
+    return std::max<int64_t>(plan.bytes() - plan.cache_bytes() - cost_of(program).weight_bytes, 0);
+  }
+
+  bool copies(const Matrix& /*matrix*/) const override { return true; }
+
+  std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
+    return make_executable(context_, pipelines_, program, limits,
+                           make_plan(program, limits, abilities_for(program)), options_.threads);
+  }
+
+ private:
+  bool uses_16_bit(const Program& program) const {
+    const auto is_narrow = [](const Matrix* matrix) { return matrix->codes.dtype != DType::kF32; };
+    return options_.allow_16_bit && std::ranges::any_of(program.nodes, [&](const Node& node) {
+             return std::ranges::any_of(matrices_of(node.op), is_narrow);
+           });
+  }
+
+  Abilities abilities_for(const Program& program) const {
+    const Adapter& adapter = context_.adapter();
+    const bool narrow = uses_16_bit(program), cooperative = narrow && options_.cooperative_matrices;
+    return {narrow, adapter.info.subgroup_size, cooperative ? adapter.f16_side : 0,
+            cooperative && adapter.fp8_side > 0};
+  }
+
+  VulkanOptions options_;
+  Context context_;
+  Pipelines pipelines_;
+};
+
+}  // namespace
+
+DeviceList list_devices() {
+  DeviceList list;
+  try {
+    for (const Adapter& adapter : list_adapters()) list.devices.push_back(adapter.info);
+    if (list.devices.empty()) list.reason = "the installed Vulkan drivers find no device";
+  } catch (const Error& error) {
+    list.reason = error.what();
+  }
+  return list;
+}
+
+Adapter find_adapter(int index) {
+  std::vector<Adapter> adapters;
+  try {
+    adapters = list_adapters();
+  } catch (const Error& error) {
+    fail(error.code(), "cannot use vulkan:{}: {}", index, error.what());
+  }
+  if (index < 0 || index >= std::ssize(adapters)) {
+    fail(ErrorCode::kNotFound, "cannot use vulkan:{}: the installed Vulkan drivers find {} {}", index,
+         adapters.size(), adapters.size() == 1 ? "device" : "devices");
+  }
+  const DeviceInfo& info = adapters[index].info;
+  if (!info.obstacle.empty())
+    fail(ErrorCode::kUnsupported, "cannot use vulkan:{} ({}): {}", index, info.name, info.obstacle);
+  return adapters[index];
+}
+
+std::unique_ptr<Device> open_adapter(Adapter adapter, const VulkanOptions& options) {
+  return std::make_unique<VulkanDevice>(std::move(adapter), options);
+}
+
+std::unique_ptr<Device> make_vulkan_device(int index, const VulkanOptions& options) {
+  return open_adapter(find_adapter(index), options);
+}
+
+}  // namespace telquel::vulkan
