@@ -80,8 +80,7 @@ Seat open_seat(const std::string& name, const Program& program, const ModelOptio
     const int64_t share =
         vulkan::list_devices().devices.at(index).free_bytes / (options.devices == "auto" ? ranks : 1);
     const int64_t memory = std::max<int64_t>(0, share - taken);
-    const vulkan::VulkanOptions how{allow_16_bit && !has_only_f32_matrices(program),
-                                    options.cooperative_matrices, threads};
+    const vulkan::VulkanOptions how{allow_16_bit, options.cooperative_matrices, threads, &program};
     return {name, vulkan::make_vulkan_device(index, how), false, memory, memory};
   }
   std::unique_ptr<Device> device =

@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 import splitting
+from gpus import Gpu
 
 ROOT = Path(__file__).resolve().parents[2]
 HANG_SECONDS = 600
@@ -87,3 +88,8 @@ def lab(telquel, tmp_path_factory):
 @pytest.fixture(scope="session")
 def model_to_split(tmp_path_factory):
     return functools.cache(lambda name: splitting.CASES[name].write(tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def gpu(telquel, binary):
+    return Gpu(telquel, binary)

@@ -59,10 +59,8 @@ class VulkanDevice final : public Device {
 
  private:
   bool uses_16_bit(const Program& program) const {
-    const auto is_narrow = [](const Matrix* matrix) { return matrix->codes.dtype != DType::kF32; };
-    return options_.allow_16_bit && std::ranges::any_of(program.nodes, [&](const Node& node) {
-             return std::ranges::any_of(matrices_of(node.op), is_narrow);
-           });
+    return options_.allow_16_bit &&
+           !has_only_f32_matrices(options_.whole != nullptr ? *options_.whole : program);
   }
 
   Abilities abilities_for(const Program& program) const {

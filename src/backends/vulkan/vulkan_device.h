@@ -36,7 +36,8 @@ struct VulkanOptions {
   bool allow_16_bit = true;  // for the cache and for cooperative matrices, unless the checkpoint is F32
   // Multiplies prompts on the matrix units, in f16 or FP8. A token's bits then depend on its batch.
   bool cooperative_matrices = false;
-  int threads = 1;  // that lay out the weights while they are uploaded
+  int threads = 1;                 // that lay out the weights while they are uploaded
+  const Program* whole = nullptr;  // if the device gets stages of it, which must all round alike
 };
 
 // Each call opens a logical device of its own, even for the same index. An Executable takes all its device

@@ -22,11 +22,13 @@ void main() {
   const uint end = position_of(batch, row) + 1;
   if (quad >= target.quads || end % target.tokens_per_row != 0) return;
 
-  const uint head_quads = ceil_div(target.head_dim, 4), head = quad / head_quads, first = quad % head_quads * 4;
+  const uint head_quads = ceil_div(target.head_dim, 4), head = quad / head_quads;
+  const uint first = quad % head_quads * 4;
   vec4 values;
   [[unroll]] for (uint i = 0; i < 4; ++i)
     values[i] = first + i < target.head_dim ? load(x, row, head * target.head_dim + first + i) : 0.0;
-  const Address place = log_row(target, batch, row, end / target.tokens_per_row - 1) + quad * target.quad_step;
+  const Address place =
+      log_row(target, batch, row, end / target.tokens_per_row - 1) + quad * target.quad_step;
   if (target.quad_bytes == 16) {
     OutQuads(place).at[0] = values;
   } else {

@@ -19,7 +19,8 @@ void locate(Log keys, Log values, uint row, uint item, out Address key, out Addr
   } else if (item < key_count(keys, row)) {
     const Log summaries = Logs(summaries_address).at[0];
     const int index = picks.address != 0 ? int(load(picks, row, item - recent)) : int(item - recent);
-    if (uint(index) < finished_rows(summaries, batch, row)) key = value = log_row(summaries, batch, row, index);
+    if (uint(index) < finished_rows(summaries, batch, row))
+      key = value = log_row(summaries, batch, row, index);
   }
 }
 
@@ -42,13 +43,22 @@ void exponentiate() {
 
 // Each thread weighs one quad of every few values.
 void weigh_values(Log values, uint kv_head, uint count) {
-  const uint thread = gl_LocalInvocationIndex, quad = thread % kQuads, head_quads = ceil_div(values.head_dim, 4);
+  const uint thread = gl_LocalInvocationIndex, quad = thread % kQuads;
+  const uint head_quads = ceil_div(values.head_dim, 4);
   vec4 sums[kHeads];
   [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = vec4(0);
-  for (uint i = thread / kQuads; i < count && quad < head_quads; i += kThreads / kQuads) {
-    if (value_rows[i] == 0) continue;
-    const vec4 value = load_quad(value_rows[i] + (kv_head * head_quads + quad) * values.quad_step);
-    [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = fma(value, vec4(weights[h * kThreads + i]), sums[h]);
+  // Four loads are in flight. In place of a key that is absent, the first page is read and ignored.
+  const uint apart = kThreads / kQuads;
+  for (uint first = thread / kQuads; first < count && quad < head_quads; first += 4 * apart) {
+    [[unroll]] for (uint turn = 0; turn < 4; ++turn) {
+      const uint i = first + turn * apart;
+      const bool exists = value_rows[i] != 0;
+      const Address row = exists ? value_rows[i] : values.pages;
+      const vec4 value =
+          mix(vec4(0), load_quad(row + (kv_head * head_quads + quad) * values.quad_step), bvec4(exists));
+      [[unroll]] for (uint h = 0; h < kHeads; ++h)
+        sums[h] = fma(value, vec4(weights[h * kThreads + i]), sums[h]);
+    }
   }
   [[unroll]] for (uint h = 0; h < kHeads; ++h) slice_sums[h * kThreads + thread] = sums[h];
 }
@@ -60,7 +70,8 @@ void main() {
   if (gl_WorkGroupID.z >= spans) return;
 
   const uint sharers = heads / kv_heads, tiles = ceil_div(sharers, kHeads);
-  const uint kv_head = gl_WorkGroupID.y / tiles, first_head = kv_head * sharers + gl_WorkGroupID.y % tiles * kHeads;
+  const uint kv_head = gl_WorkGroupID.y / tiles;
+  const uint first_head = kv_head * sharers + gl_WorkGroupID.y % tiles * kHeads;
   const uint own_heads = min(kHeads, (kv_head + 1) * sharers - first_head);
   const uint head_quads = ceil_div(keys.head_dim, 4);
   stage_queries(x, row, first_head, own_heads, keys.head_dim);

@@ -15,5 +15,6 @@ layout(push_constant) uniform Arguments {
 #include "element.glsl"
 
 float element(uint row, uint column) {
-  return load(x, batch != 0 ? row_of_output(batch, row) : row, column / count * period + first + column % count);
+  const uint source = batch != 0 ? row_of_output(batch, row) : row;
+  return load(x, source, column / count * period + first + column % count);
 }

@@ -28,9 +28,14 @@ void stage_queries(Rows source, uint row, uint first_head, uint count, uint head
 // One product for each head.
 vec4 score_key(Log keys, Address key) {
   vec4 sums[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};
-  for (uint q = 0; q < ceil_div(keys.head_dim, 4); ++q) {
-    const vec4 quad = load_quad(key + q * keys.quad_step);
-    [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = fma(quad, queries[h * kQuads + q], sums[h]);
+  // Four loads are in flight. Beyond the head, its last quad meets queries that are zero.
+  const uint last = (keys.head_dim - 1) / 4;
+  for (uint first = 0; first <= last; first += 4) {
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+      const vec4 quad = load_quad(key + min(first + i, last) * keys.quad_step);
+      [[unroll]] for (uint h = 0; h < kHeads; ++h)
+        sums[h] = fma(quad, queries[h * kQuads + first + i], sums[h]);
+    }
   }
   vec4 scores;
   [[unroll]] for (uint h = 0; h < 4; ++h) scores[h] = (sums[h].x + sums[h].y) + (sums[h].z + sums[h].w);

@@ -1,6 +1,7 @@
 // Reads a matrix as plan/matrix_layout.h lays it out. kCodes is the first specialisation constant.
 
-const uint kF32 = 0, kF16 = 1, kBf16 = 2, kE4M3 = 3, kE5M2 = 4, kU8 = 5, kU4 = 6, kE2M1 = 7, kU2 = 8, kE8M0 = 9;
+const uint kF32 = 0, kF16 = 1, kBf16 = 2, kE4M3 = 3, kE5M2 = 4;
+const uint kU8 = 5, kU4 = 6, kE2M1 = 7, kU2 = 8, kE8M0 = 9;
 
 layout(constant_id = 0) const uint kCodes = kF32;
 
@@ -29,11 +30,11 @@ struct Matrix {
 };
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Matrices { Matrix at[]; };
 
-// Sixteen columns of a row.
+// Sixteen columns of a row. Loading one neither branches nor decodes, so that several can be in flight.
 struct Run {
   uvec4 words[4];
-  float scale;
-  float zero;
+  uint scale_word, scale_shift;
+  uint zero_word, zero_shift;
 };
 
 uint group_of(Matrix m, uint column) {
@@ -57,13 +58,14 @@ float code_unit() { return kCodes == kE4M3 ? 256.0 : kCodes == kE2M1 ? 16384.0 :
 vec2 two_e4m3(uint word) { return unpackHalf2x16((word & 0x00800080u) << 8 | (word & 0x007F007Fu) << 7); }
 vec2 two_e2m1(uint word) { return unpackHalf2x16((word & 0x00080008u) << 12 | (word & 0x00070007u) << 9); }
 
-float load_scale(Matrix m, uint row, uint group) {
-  const uint index = banded((row + m.scale_phase) / m.scale_rows, group, m.groups);
-  const uint size = m.scale_type == kF32 ? 4 : m.scale_type <= kBf16 ? 2 : 1;
-  const uint bits = Words(m.scales).at[index * size / 4] >> (index * size % 4 * 8);
-  if (m.scale_type == kF16) return unpackHalf2x16(bits).x;
-  if (m.scale_type == kE4M3) return 256 * two_e4m3(bits).x;
-  return uintBitsToFloat(m.scale_type == kF32 ? bits : m.scale_type == kBf16 ? bits << 16 : (bits & 255) << 23);
+float scale_of(Matrix m, Run run) {
+  const uint bits = run.scale_word >> run.scale_shift;
+  const float half_scale = unpackHalf2x16(bits).x, e4m3_scale = 256 * two_e4m3(bits).x;
+  float scale = uintBitsToFloat(bits << (m.scale_type == kBf16 ? 16 : 0));
+  scale = mix(scale, uintBitsToFloat((bits & 255) << 23), m.scale_type == kE8M0);
+  scale = mix(scale, half_scale, m.scale_type == kF16);
+  scale = mix(scale, e4m3_scale, m.scale_type == kE4M3);
+  return mix(scale, 1.0, m.scales == 0);
 }
 
 Run load_run(Matrix m, uint row, uint index) {
@@ -80,21 +82,24 @@ Run load_run(Matrix m, uint row, uint index) {
       if (16 * i < bytes) run.words[i] = WordQuads(band).at[(index * bytes / 16 + i) * kBandRows + lane];
     }
   }
-  run.scale = 1;
-  run.zero = m.zero;
-  if (kIsScaled && m.scales != 0) {
-    const uint group = group_of(m, index * kRunCols);
-    run.scale = load_scale(m, row, group);
-    if (m.zeros != 0) {
-      const uint place = banded(row, group, m.groups);
-      run.zero += float(Words(m.zeros).at[place / 4] >> (place % 4 * 8) & 255);
-    }
+  // In place of a plane that is absent, the codes are read and ignored.
+  const uint group = group_of(m, index * kRunCols);
+  if (kIsScaled) {
+    const uint size = m.scale_type == kF32 ? 4 : m.scale_type <= kBf16 ? 2 : 1;
+    const uint place = banded((row + m.scale_phase) / m.scale_rows, group, m.groups) * size;
+    run.scale_word = Words(m.scales != 0 ? m.scales : m.codes).at[m.scales != 0 ? place / 4 : 0];
+    run.scale_shift = place % 4 * 8;
+  }
+  if (kCodes == kU8 || kCodes == kU4 || kCodes == kU2) {
+    const uint place = banded(row, group, m.groups);
+    run.zero_word = Words(m.zeros != 0 ? m.zeros : m.codes).at[m.zeros != 0 ? place / 4 : 0];
+    run.zero_shift = place % 4 * 8;
   }
   return run;
 }
 
 // Four codes of a run, less the zero point, in units of code_unit(). `quad` must be known when compiling.
-vec4 codes_of(Run run, uint quad) {
+vec4 codes_of(Matrix m, Run run, uint quad) {
   if (kCodes == kF32) return uintBitsToFloat(run.words[quad]);
   if (kCodes <= kBf16) {
     const uvec2 pairs = quad % 2 == 0 ? run.words[quad / 2].xy : run.words[quad / 2].zw;
@@ -110,12 +115,13 @@ vec4 codes_of(Run run, uint quad) {
     const uint spread = (word & 0xFFu) | (word & 0xFF00u) << 8;
     return vec4(two_e2m1(spread), two_e2m1(spread >> 4)).xzyw;
   }
-  precise vec4 codes = vec4(uvec4(word) >> (bits * uvec4(0, 1, 2, 3)) & ((1u << bits) - 1)) - run.zero;
+  const float zero = m.zero + float(m.zeros != 0 ? run.zero_word >> run.zero_shift & 255 : 0);
+  precise vec4 codes = vec4(uvec4(word) >> (bits * uvec4(0, 1, 2, 3)) & ((1u << bits) - 1)) - zero;
   return codes;
 }
 
 vec4 weights_of(Matrix m, Run run, uint quad) {
-  if (!kIsScaled) return codes_of(run, quad);
-  precise vec4 weights = codes_of(run, quad) * (run.scale * m.factor * code_unit());
+  if (!kIsScaled) return codes_of(m, run, quad);
+  precise vec4 weights = codes_of(m, run, quad) * (scale_of(m, run) * m.factor * code_unit());
   return weights;
 }

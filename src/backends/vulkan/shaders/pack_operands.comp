@@ -23,7 +23,8 @@ uint e4m3_bits(float code) {
 
 void main() {
   const uint row = gl_WorkGroupID.x, thread = gl_LocalInvocationIndex;
-  const uint first = gl_WorkGroupID.y * rounding.group / 4, end = min(first + rounding.group / 4, x.width / 4);
+  const uint first = gl_WorkGroupID.y * rounding.group / 4;
+  const uint end = min(first + rounding.group / 4, x.width / 4);
   Quads values = Quads(row_address(x, row));
   OutWords words = OutWords(row_address(operands, row));
 
@@ -38,9 +39,11 @@ void main() {
     vec4 codes = values.at[q];
     // packHalf2x16 may truncate, so it is given what f16 holds exactly.
     [[unroll]] for (uint i = 0; i < 4; ++i)
-      codes[i] = is_fp8 ? code_for(rounding, codes[i], scale) : round_to(codes[i] / scale, 65504, 1.0 / 16384, 10);
+      codes[i] =
+          is_fp8 ? code_for(rounding, codes[i], scale) : round_to(codes[i] / scale, 65504, 1.0 / 16384, 10);
     if (operand_bytes == 1) {
-      words.at[q] = e4m3_bits(codes.x) | e4m3_bits(codes.y) << 8 | e4m3_bits(codes.z) << 16 | e4m3_bits(codes.w) << 24;
+      words.at[q] =
+          e4m3_bits(codes.x) | e4m3_bits(codes.y) << 8 | e4m3_bits(codes.z) << 16 | e4m3_bits(codes.w) << 24;
     } else {
       words.at[2 * q] = packHalf2x16(codes.xy);
       words.at[2 * q + 1] = packHalf2x16(codes.zw);

@@ -19,6 +19,8 @@ const uint kPieceCols = 16 / OPERAND_BYTES;
 const uint kStepPieces = kStepCols / kPieceCols;
 const uint kLine = kStepPieces + 1;
 
+const int kByRows = gl_CooperativeMatrixLayoutRowMajor, kByColumns = gl_CooperativeMatrixLayoutColumnMajor;
+
 #define Inputs coopmat<Operand, gl_ScopeSubgroup, kSide, kSide, gl_MatrixUseA>
 #define Weights coopmat<Operand, gl_ScopeSubgroup, kSide, kSide, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, kSide, kSide, gl_MatrixUseAccumulator>
@@ -33,30 +35,50 @@ shared float fragments[4 * kSide * kSide];  // one for each subgroup
 // NVFP4's groups are narrower than a step, but its scaled codes are exact in f16.
 bool scales_codes(Matrix m) { return kCodes == kE2M1 && m.group_cols == kRunCols; }
 
-void stage_weights(Matrix m, uint step) {
-  for (uint i = gl_LocalInvocationIndex; i < 2 * kTileRows; i += gl_WorkGroupSize.x) {
-    const uint row = i % kTileRows, half_step = i / kTileRows;
-    const Run run = load_run(m, min(gl_WorkGroupID.y * kTileRows + row, m.rows - 1), 2 * step + half_step);
-    if (half_step == 0) row_scales[row] = (scales_codes(m) ? 1 : run.scale) * m.factor;
+// A thread's share of a step. It is fetched while the step before is multiplied.
+const uint kOwnRuns = (2 * kTileRows + gl_WorkGroupSize.x - 1) / gl_WorkGroupSize.x;
+const uint kOwnPieces = (kStepPieces * kTileTokens + gl_WorkGroupSize.x - 1) / gl_WorkGroupSize.x;
+Run runs[kOwnRuns];
+uvec4 pieces[kOwnPieces];
+float piece_scales[kOwnPieces];
+
+// With more threads than items, some repeat others.
+uint item_of(uint turn, uint items) { return (gl_LocalInvocationIndex + turn * gl_WorkGroupSize.x) % items; }
+
+void fetch(Matrix m, uint column) {
+  [[unroll]] for (uint turn = 0; turn < kOwnRuns; ++turn) {
+    const uint i = item_of(turn, 2 * kTileRows), row = gl_WorkGroupID.y * kTileRows + i % kTileRows;
+    runs[turn] = load_run(m, min(row, m.rows - 1), column / kRunCols + i / kTileRows);
+  }
+  const uint first = gl_WorkGroupID.z * m.cols + column;
+  [[unroll]] for (uint turn = 0; turn < kOwnPieces; ++turn) {
+    const uint i = item_of(turn, kStepPieces * kTileTokens), row = input_rows[i / kStepPieces];
+    pieces[turn] = WordQuads(row_address(x, row)).at[first / kPieceCols + i % kStepPieces];
+    piece_scales[turn] = Floats(input_scales).at[row * ceil_div(x.width, input_group) + first / input_group];
+  }
+}
+
+void stage(Matrix m) {
+  [[unroll]] for (uint turn = 0; turn < kOwnRuns; ++turn) {
+    const uint i = item_of(turn, 2 * kTileRows), row = i % kTileRows, half_step = i / kTileRows;
+    const float scale = kIsScaled ? scale_of(m, runs[turn]) : 1.0;
+    if (half_step == 0) row_scales[row] = (scales_codes(m) ? 1 : scale) * m.factor;
 #if OPERAND_BYTES == 1
-    weights[row * kLine + half_step] = run.words[0];
+    weights[row * kLine + half_step] = runs[turn].words[0];
 #else
-    const float unit = code_unit() * (scales_codes(m) ? run.scale : 1);
+    const float unit = code_unit() * (scales_codes(m) ? scale : 1);
     [[unroll]] for (uint piece = 0; piece < 2; ++piece) {
-      const vec4 low = unit * codes_of(run, 2 * piece), high = unit * codes_of(run, 2 * piece + 1);
+      const vec4 low = unit * codes_of(m, runs[turn], 2 * piece);
+      const vec4 high = unit * codes_of(m, runs[turn], 2 * piece + 1);
       weights[row * kLine + 2 * half_step + piece] =
           uvec4(packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
     }
 #endif
   }
-}
-
-void stage_inputs(uint column, bool with_scales) {
-  for (uint i = gl_LocalInvocationIndex; i < kStepPieces * kTileTokens; i += gl_WorkGroupSize.x) {
-    const uint token = i / kStepPieces, piece = i % kStepPieces, row = input_rows[token];
-    inputs[token * kLine + piece] = WordQuads(row_address(x, row)).at[column / kPieceCols + piece];
-    if (with_scales && piece == 0)
-      token_scales[token] = Floats(input_scales).at[row * ceil_div(x.width, input_group) + column / input_group];
+  [[unroll]] for (uint turn = 0; turn < kOwnPieces; ++turn) {
+    const uint i = item_of(turn, kStepPieces * kTileTokens), token = i / kStepPieces, piece = i % kStepPieces;
+    inputs[token * kLine + piece] = pieces[turn];
+    if (piece == 0) token_scales[token] = piece_scales[turn];
   }
 }
 
@@ -73,25 +95,27 @@ void main() {
   for (uint i = gl_LocalInvocationIndex; i < kSide * kSide; i += gl_WorkGroupSize.x) fragments[i] = float(i);
   barrier();
   Sums places;
-  coopMatLoad(places, fragments, 0, kSide, gl_CooperativeMatrixLayoutRowMajor);
+  coopMatLoad(places, fragments, 0, kSide, kByRows);
 
   Sums sums[kDown * kAcross], totals[kDown * kAcross];
   [[unroll]] for (uint f = 0; f < kDown * kAcross; ++f) sums[f] = totals[f] = Sums(0);
+  fetch(m, 0);
   for (uint column = 0; column < m.cols; column += kStepCols) {
     const uint next = column + kStepCols;
     const bool ends_group =
         next == m.cols || (kIsScaled && !scales_codes(m) && group_of(m, next) != group_of(m, column)) ||
         (kCodes == kE4M3 && next % input_group == 0);
-    stage_weights(m, column / kStepCols);
-    stage_inputs(gl_WorkGroupID.z * m.cols + column, ends_group);
+    stage(m);
     barrier();
-    [[dont_unroll]] for (uint piece = 0; piece < kStepPieces && own_token < job.count; piece += kSide / kPieceCols) {
+    fetch(m, min(next, m.cols - kStepCols));
+    [[dont_unroll]]
+    for (uint piece = 0; piece < kStepPieces && own_token < job.count; piece += kSide / kPieceCols) {
       Inputs a[kDown];
       [[unroll]] for (uint t = 0; t < kDown; ++t)
-        coopMatLoad(a[t], inputs, (own_token + t * kSide) * kLine + piece, kLine, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(a[t], inputs, (own_token + t * kSide) * kLine + piece, kLine, kByRows);
       [[unroll]] for (uint r = 0; r < kAcross; ++r) {
         Weights b;
-        coopMatLoad(b, weights, (own_row + r * kSide) * kLine + piece, kLine, gl_CooperativeMatrixLayoutColumnMajor);
+        coopMatLoad(b, weights, (own_row + r * kSide) * kLine + piece, kLine, kByColumns);
         [[unroll]] for (uint t = 0; t < kDown; ++t)
           sums[t * kAcross + r] = coopMatMulAdd(a[t], b, sums[t * kAcross + r]);
       }
@@ -114,7 +138,7 @@ void main() {
       if (held != f) continue;
       Sums fragment = totals[held];
       if (!kIsScaled) fragment = sums[held];
-      coopMatStore(fragment, fragments, own_fragment, kSide, gl_CooperativeMatrixLayoutRowMajor);
+      coopMatStore(fragment, fragments, own_fragment, kSide, kByRows);
     }
     barrier();
     for (uint i = gl_SubgroupInvocationID; i < kSide * kSide; i += gl_SubgroupSize) {

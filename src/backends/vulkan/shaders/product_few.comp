@@ -23,23 +23,19 @@ void main() {
     inputs[t] = inputs_of(job, t);
     sums[t] = 0;
   }
-  const uint runs = 2 * steps_per_slice(m);
-  const uint end = min((slice + 1) * runs, m.cols / kRunCols);
+  const uint steps = steps_per_slice(m), end = min((slice + 1) * steps, m.cols / kStepCols);
   const uint stored_row = min(row, m.rows - 1);
-  if (slice * runs < end) {
-    Run next = load_run(m, stored_row, slice * runs);
-    for (uint index = slice * runs; index < end; ++index) {
-      const Run run = next;
-      next = load_run(m, stored_row, min(index + 1, end - 1));
-      [[unroll]] for (uint quad = 0; quad < 4; ++quad) {
-        const vec4 weights = weights_of(m, run, quad);
-        [[unroll]] for (uint t = 0; t < kTokens; ++t)
-          sums[t] = accumulate(sums[t], weights, Quads(inputs[t]).at[4 * index + quad]);
-      }
+  for (uint step = slice * steps; step < end; ++step) {
+    const Run runs[2] = {load_run(m, stored_row, 2 * step), load_run(m, stored_row, 2 * step + 1)};
+    [[unroll]] for (uint quad = 0; quad < kStepCols / 4; ++quad) {
+      const vec4 weights = weights_of(m, runs[quad / 4], quad % 4);
+      [[unroll]] for (uint t = 0; t < kTokens; ++t)
+        sums[t] = accumulate(sums[t], weights, Quads(inputs[t] + 4 * kStepCols * step).at[quad]);
     }
   }
 
-  [[unroll]] for (uint t = 0; t < kTokens; ++t) slice_sums[(t * kSlices + slice) * kBandRows + lane] = sums[t];
+  [[unroll]] for (uint t = 0; t < kTokens; ++t)
+    slice_sums[(t * kSlices + slice) * kBandRows + lane] = sums[t];
   barrier();
   const uint token = slice;
   if (token >= kTokens) return;

@@ -39,7 +39,8 @@ void main() {
       barrier();
       [[dont_unroll]] for (uint quad = 0; quad < kStepCols / 4 && own_token < job.count; ++quad) {
         vec4 own_weights[kRowsEach];
-        [[unroll]] for (uint r = 0; r < kRowsEach; ++r) own_weights[r] = weights[quad][own_row + r * kRowThreads];
+        [[unroll]] for (uint r = 0; r < kRowsEach; ++r)
+          own_weights[r] = weights[quad][own_row + r * kRowThreads];
         [[unroll]] for (uint t = 0; t < kTokensEach; ++t) {
           const vec4 own_inputs = inputs[quad][own_token + t * kTokenThreads];
           [[unroll]] for (uint r = 0; r < kRowsEach; ++r)
@@ -56,7 +57,8 @@ void main() {
     const uint t = i / kRowsEach, r = i % kRowsEach;
     if (own_token + t * kTokenThreads >= job.count) break;
     vec4 four = totals[0];
-    [[unroll]] for (uint other_t = 1; other_t < kTokensEach; ++other_t) four = t == other_t ? totals[other_t] : four;
+    [[unroll]] for (uint other_t = 1; other_t < kTokensEach; ++other_t)
+      four = t == other_t ? totals[other_t] : four;
     finish(job, own_token + t * kTokenThreads, first_row + own_row + r * kRowThreads, four[r]);
   }
 }

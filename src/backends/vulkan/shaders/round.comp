@@ -28,5 +28,6 @@ void main() {
     const float value = load(x, row, c);
     store(y, slot, c, rounding.rule == kUnrounded ? value : code_for(rounding, value, scale) * scale);
   }
-  for (uint c = rounded + thread; first == 0 && c < x.width; c += kThreads) store(y, slot, c, load(x, row, c));
+  for (uint c = rounded + thread; first == 0 && c < x.width; c += kThreads)
+    store(y, slot, c, load(x, row, c));
 }
