@@ -44,7 +44,6 @@ def report(args: argparse.Namespace, model: Path | str) -> None:
     print("| test | tokens/s | rate | of the card's | target |\n|---|--:|--:|--:|---|")
     for name, options in (("decode", decode), ("prefill", prefill), ("prefill, cooperative", cooperative)):
         command = [args.binary, "bench", model, "--devices", args.device, "-r", "3", "-o", "json", *options]
-        command += ["--context", str(2 * args.tokens)]
         (result,) = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         if name == "decode":
             work, unit, peak, target = result["bytes_per_token"] / 1e9, "GB/s", args.copy_gbps, DECODE_TARGET

@@ -17,6 +17,7 @@ VALIDATION = {
     "VK_KHRONOS_VALIDATION_REPORT_FLAGS": "error,warn,info",
     "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
 }
+NOTICE = re.compile("Validation Layer Info - .*\n")  # on standard output, whatever the settings
 
 
 def unavailable(reason):
@@ -26,7 +27,8 @@ def unavailable(reason):
 
 
 def software_environment():
-    environment = VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": "256"}
+    # Dispatches this small are quicker without the driver's threads.
+    environment = VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": "256", "LP_NUM_THREADS": "0"}
     if not TOOLS.is_dir():
         return environment
     drivers = ":".join(map(str, (TOOLS / "share/vulkan/icd.d").glob("lvp_*.json")))
@@ -54,7 +56,8 @@ class Gpu:
         unavailable("there is no software Vulkan device; run scripts/setup --test, and build again")
 
     def devices(self, env=None):
-        return json.loads(self.telquel("devices", "--json", env=self.env | (env or {})).stdout)["devices"]
+        listing = self.telquel("devices", "--json", env=self.env | (env or {})).stdout
+        return json.loads(NOTICE.sub("", listing))["devices"]
 
     def __call__(self, *args, env=None, check=True):
         devices = () if "--devices" in args else ("--devices", self.name)
@@ -79,4 +82,5 @@ class Gpu:
         if self.env:
             assert "Validation Layer Active" in result.stderr
             assert not re.search("Validation (Error|Warning)", result.stderr), result.stderr
+        result.stdout = NOTICE.sub("", result.stdout)
         return result

@@ -184,7 +184,7 @@ def test_the_benchmark_compares_with_the_rates_that_it_is_given(gpu, binary, che
         command = (sys.executable, "-m", "bench.gpu", binary, gpu.name, *options)
         result = subprocess.run(
             [str(word) for word in command],
-            env=os.environ | gpu.env,
+            env=os.environ | gpu.env | {"VK_INSTANCE_LAYERS": ""},
             capture_output=True,
             text=True,
             check=False,

@@ -1,7 +1,5 @@
 #include "backends/vulkan/driver/api.h"
 
-#include <mutex>
-
 #include "base/error.h"
 #include "base/shared_library.h"
 
@@ -32,22 +30,14 @@ std::shared_ptr<const Api> create_instance() {
 #undef TELQUEL_FIND
   api.list_cooperative_matrices = reinterpret_cast<decltype(api.list_cooperative_matrices)>(
       find(api.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-  std::shared_ptr<const Api> owned(new Api(api), [](const Api* closed) {
-    closed->vkDestroyInstance(closed->instance, nullptr);
-    delete closed;
-  });
   if (!complete) fail(ErrorCode::kUnsupported, "the Vulkan loader is too old; update it");
-  return owned;
+  return std::make_shared<const Api>(api);
 }
 
 }  // namespace
 
 std::shared_ptr<const Api> Api::open() {
-  static std::mutex mutex;
-  static std::weak_ptr<const Api> current;
-  const std::lock_guard lock(mutex);
-  std::shared_ptr<const Api> api = current.lock();
-  if (!api) current = api = create_instance();
+  static const std::shared_ptr<const Api> api = create_instance();
   return api;
 }
 

@@ -16,7 +16,7 @@ namespace telquel::vulkan {
   F(vkCmdResetQueryPool) F(vkCmdWriteTimestamp) F(vkCreateBuffer) F(vkCreateCommandPool) \
   F(vkCreateComputePipelines) F(vkCreateDevice) F(vkCreateFence) F(vkCreatePipelineCache) \
   F(vkCreatePipelineLayout) F(vkCreateQueryPool) F(vkCreateShaderModule) F(vkDestroyBuffer) \
-  F(vkDestroyCommandPool) F(vkDestroyDevice) F(vkDestroyFence) F(vkDestroyInstance) F(vkDestroyPipeline) \
+  F(vkDestroyCommandPool) F(vkDestroyDevice) F(vkDestroyFence) F(vkDestroyPipeline) \
   F(vkDestroyPipelineCache) F(vkDestroyPipelineLayout) F(vkDestroyQueryPool) F(vkDestroyShaderModule) \
   F(vkEndCommandBuffer) F(vkEnumerateDeviceExtensionProperties) F(vkEnumeratePhysicalDevices) F(vkFreeMemory) \
   F(vkGetBufferDeviceAddress) F(vkGetBufferMemoryRequirements) F(vkGetDeviceQueue) \
@@ -57,7 +57,7 @@ struct CooperativeMatrixProperties {
 
 // The loader, which is opened at run time, with an instance and its functions.
 struct Api {
-  // Shared by all who hold one. Throws if there is no loader or no driver.
+  // It stays open, as drivers are slow to start. Throws if there is no loader or no driver.
   static std::shared_ptr<const Api> open();
 
   VkInstance instance = VK_NULL_HANDLE;
