@@ -77,6 +77,10 @@ def test_mixtures_in_f32_match_transformers(mixture, name):
     test_experts.assert_matches_trace(name, mixture(name, *F32), "")
 
 
+def test_deepseek_decodes_past_its_second_long_block(mixture):
+    test_experts.assert_matches_trace("deepseek", mixture("deepseek", *F32, prompt=240, length=270), "")
+
+
 def test_published_rounding_matches_deepseeks_recipe(mixture):
     test_experts.assert_matches_trace(ROUNDED.name, mixture(ROUNDED.name, *F32, "--published-rounding"), "")
 

@@ -24,7 +24,8 @@ Context::Context(Adapter adapter, bool cooperative_matrices)
                                              .pNext = &v13,
                                              .shaderFloat16 = f16,
                                              .bufferDeviceAddress = VK_TRUE,
-                                             .vulkanMemoryModel = f16};
+                                             .vulkanMemoryModel = f16,
+                                             .vulkanMemoryModelDeviceScope = f16};
   const VkPhysicalDeviceFeatures features{.shaderInt64 = VK_TRUE};
 
   const float priority = 0.5F;
