@@ -78,6 +78,27 @@ TEST_F(VulkanTest, ACacheBeyondTheFreeMemoryIsRefused) {
                [&] { device_->compile(program_, {1, 1, 64, {INT32_MAX}}); });
 }
 
+// 8,192 pages of this log fill a buffer. With a scale of 0, attention is the mean of the rows.
+TEST_F(VulkanTest, ALogSpansSeveralBuffers) {
+  const ValueId x = add(Embed{counting(3, 512)}, {}, 512);
+  program_.pools = {{kWholeSequence}};
+  program_.logs = {{"", 512, 0}};
+  program_.nodes.push_back({Append{0}, {x}});
+  const ValueId mean = add(Attend{0, 0, 1, 1, 512, 0}, {x}, 512, true);
+  const auto executable = device_->compile(program_, {1, 1, 64, {8200}});
+  const auto step = [&](TokenId token, int position, PageId page, const std::vector<PageCopy>& copies) {
+    const std::vector<std::vector<PageId>> tables{{page}};
+    batch_.clear();
+    batch_.add_sequence({&token, 1}, position, 0, tables);
+    batch_.page_copies = copies;
+    executable->run(batch_);
+    return executable->read(mean, 0)[0];
+  };
+  EXPECT_FLOAT_EQ(step(2, 0, 8199, {}), 1024);
+  EXPECT_FLOAT_EQ(step(0, 0, 7, {}), 0);
+  EXPECT_FLOAT_EQ(step(1, 1, 8191, {{0, 8199, 8191}}), 768);
+}
+
 TEST_F(VulkanTest, AFailedAllocationIsAnErrorAndTheDeviceLivesOn) {
   const ValueId x = add(Embed{counting(1, 3)}, {}, 3, true);
   api_->vkAllocateMemory = [](auto...) { return VK_ERROR_OUT_OF_DEVICE_MEMORY; };

@@ -105,9 +105,10 @@ class VulkanExecutable final : public Executable {
     if (copies.empty() || plan_.logs.empty()) return;
     Commands commands(context_);
     for (const PageCopy& copy : copies) {
-      for (const auto& [buffer, pool, bytes] : plan_.logs) {
-        if (pool == copy.pool)
-          commands.copy(buffers_[buffer], copy.from * bytes, buffers_[buffer], copy.to * bytes, bytes);
+      for (const LogPages& log : plan_.logs) {
+        if (log.pool != copy.pool) continue;
+        const Place from = log.page(copy.from), to = log.page(copy.to);
+        commands.copy(buffers_[from.buffer], from.offset, buffers_[to.buffer], to.offset, from.bytes);
       }
       commands.barrier();
     }

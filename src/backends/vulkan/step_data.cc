@@ -8,7 +8,7 @@ namespace telquel::vulkan {
 void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words) {
   words.assign(4 * batch.rows(), 0);
   std::vector<bool> is_used;
-  for (const LogBuffer& log : plan.logs) {
+  for (const LogPages& log : plan.logs) {
     is_used.resize(std::max<size_t>(is_used.size(), log.pool + 1));
     is_used[log.pool] = true;
   }

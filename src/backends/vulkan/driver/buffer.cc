@@ -26,8 +26,8 @@ Buffer::Buffer(const Context& context, int64_t bytes, Side side) : bytes_(bytes)
   if (bytes == 0) return;
   if (bytes > context.adapter().largest_allocation) {
     fail(ErrorCode::kOutOfMemory,
-         "{} cannot allocate {} in one piece, only {}; lower the context, the cache or the batch size",
-         context.name(), format_bytes(bytes), format_bytes(context.adapter().largest_allocation));
+         "{} cannot allocate {} in one piece, only {}; lower the batch size, or use the CPU", context.name(),
+         format_bytes(bytes), format_bytes(context.adapter().largest_allocation));
   }
   const Api& api = context.api();
   const std::string action = fmt::format("allocate {}", format_bytes(bytes));

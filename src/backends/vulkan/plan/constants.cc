@@ -5,8 +5,6 @@
 namespace telquel::vulkan {
 namespace {
 
-// Every device can allocate this much at once.
-constexpr int64_t kBufferBytes = int64_t{1} << 30;
 constexpr int64_t kAlignment = 256;
 
 static_assert(sizeof(MatrixLayout::Header) == 80);

@@ -7,7 +7,7 @@
 
 namespace telquel::vulkan {
 
-// A log has a buffer of its own, page after page. A row is quads of values, and each head starts a new quad.
+// A log has buffers of its own. A row is quads of values, and each head starts a new quad.
 struct LogLayout {
   int64_t head_dim;
   int64_t quads;

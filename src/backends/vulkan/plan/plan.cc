@@ -10,7 +10,7 @@ int64_t Plan::bytes() const { return std::reduce(buffer_bytes.begin(), buffer_by
 
 int64_t Plan::cache_bytes() const {
   int64_t sum = 0;
-  for (const LogBuffer& log : logs) sum += buffer_bytes[log.buffer];
+  for (const LogPages& log : logs) sum += log.pages * log.page_bytes;
   return sum;
 }
 

@@ -56,10 +56,21 @@ struct Transfer {
   int64_t bytes(const StepShape& shape) const { return 4 * table.stride * shape.count(rows); }
 };
 
-struct LogBuffer {
-  int32_t buffer;
+// Every device can allocate this much at once.
+inline constexpr int64_t kBufferBytes = int64_t{1} << 30;
+
+// A log's pages, in consecutive buffers.
+struct LogPages {
   int32_t pool;
+  int32_t first_buffer;
+  int64_t pages;
   int64_t page_bytes;
+  int64_t pages_per_buffer;
+
+  Place page(PageId id) const {
+    return {static_cast<int32_t>(first_buffer + id / pages_per_buffer), id % pages_per_buffer * page_bytes,
+            page_bytes};
+  }
 };
 
 // The first buffers of every plan. The batch's is sized as steps need it.
@@ -69,7 +80,7 @@ struct Plan {
   std::vector<int64_t> buffer_bytes = std::vector<int64_t>(kFixedBuffers);
   std::vector<Upload> uploads;
   std::vector<Launch> launches;
-  std::vector<LogBuffer> logs;
+  std::vector<LogPages> logs;
   std::map<int32_t, Transfer> inputs;  // by slot, in the feed buffer
   std::map<int32_t, Transfer> angles;  // by rotary, in the feed buffer
   std::map<ValueId, Transfer> kept;    // in the scratch buffer

@@ -1,5 +1,7 @@
 #include "backends/vulkan/plan/planner.h"
 
+#include <bit>
+
 #include "base/numbers.h"
 
 namespace telquel::vulkan {
@@ -7,8 +9,8 @@ namespace {
 
 // The shaders' Log.
 struct LogHeader {
-  uint64_t pages;
-  uint32_t quads, head_dim, pool, tokens_per_row, reach, quad_bytes, row_step, quad_step;
+  uint64_t buffers;
+  uint32_t quads, head_dim, pool, tokens_per_row, reach, quad_bytes, row_step, quad_step, buffer_shift;
 };
 
 }  // namespace
@@ -39,11 +41,17 @@ Planner::Planner(Plan& plan, const Program& program, const Limits& limits, const
 
 void Planner::add_log(LogId id, const LogLayout& layout) {
   const int32_t pool = program_.logs[id].pool;
-  const auto buffer = static_cast<int32_t>(plan_.buffer_bytes.size());
   // Scratch is sized before the pages are counted.
-  plan_.buffer_bytes.push_back(pool < std::ssize(limits_.pages) ? limits_.pages[pool] * layout.page_bytes()
-                                                                : 0);
-  plan_.logs.push_back({buffer, pool, layout.page_bytes()});
+  const int64_t pages = pool < std::ssize(limits_.pages) ? limits_.pages[pool] : 0;
+  const int64_t each = static_cast<int64_t>(std::bit_floor<uint64_t>(kBufferBytes / layout.page_bytes() | 1));
+  const auto first = static_cast<int32_t>(plan_.buffer_bytes.size());
+  for (int64_t page = 0; page < pages; page += each)
+    plan_.buffer_bytes.push_back(std::min(each, pages - page) * layout.page_bytes());
+  plan_.logs.push_back({pool, first, pages, layout.page_bytes(), each});
+  const Place addresses = constants_.add(
+      ceil_div(pages, each), 8, [first](int64_t i, std::byte* out, std::span<const uint64_t> buffers) {
+        std::memcpy(out, &buffers[first + i], 8);
+      });
 
   LogHeader header{};
   header.quads = layout.quads;
@@ -54,9 +62,10 @@ void Planner::add_log(LogId id, const LogLayout& layout) {
   header.quad_bytes = layout.quad_bytes;
   header.row_step = layout.quad_bytes * (layout.transposed ? 1 : layout.quads);
   header.quad_step = layout.quad_bytes * (layout.transposed ? kPageRows : 1);
-  const auto write = [header, buffer](int64_t, std::byte* out, std::span<const uint64_t> buffers) {
+  header.buffer_shift = std::countr_zero<uint64_t>(each);
+  const auto write = [header, addresses](int64_t, std::byte* out, std::span<const uint64_t> buffers) {
     LogHeader placed = header;
-    placed.pages = buffers[buffer];
+    placed.buffers = addresses.address(buffers);
     std::memcpy(out, &placed, sizeof placed);
   };
   logs_[id] = {layout, constants_.add(1, sizeof header, write)};

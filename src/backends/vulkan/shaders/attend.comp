@@ -49,11 +49,12 @@ void weigh_values(Log values, uint kv_head, uint count) {
   [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = vec4(0);
   // Four loads are in flight. In place of a key that is absent, the first page is read and ignored.
   const uint apart = kThreads / kQuads;
+  const Address first_page = Addresses(values.buffers).at[0];
   for (uint first = thread / kQuads; first < count && quad < head_quads; first += 4 * apart) {
     [[unroll]] for (uint turn = 0; turn < 4; ++turn) {
       const uint i = first + turn * apart;
       const bool exists = value_rows[i] != 0;
-      const Address row = exists ? value_rows[i] : values.pages;
+      const Address row = exists ? value_rows[i] : first_page;
       const vec4 value =
           mix(vec4(0), load_quad(row + (kv_head * head_quads + quad) * values.quad_step), bvec4(exists));
       [[unroll]] for (uint h = 0; h < kHeads; ++h)

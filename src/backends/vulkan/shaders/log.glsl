@@ -3,7 +3,7 @@
 const uint kPageRows = 64;
 
 struct Log {
-  Address pages;
+  Address buffers;  // their addresses
   uint quads;  // in a row: each head is padded to whole ones
   uint head_dim;
   uint pool;
@@ -12,13 +12,17 @@ struct Log {
   uint quad_bytes;  // 16, or 8 in bf16
   uint row_step;    // in bytes
   uint quad_step;
+  uint buffer_shift;  // a buffer holds 2 to this power of pages
 };
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Logs { Log at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Addresses { Address at[]; };
 
 // The first quad of a row of the log, in the sequence of the batch's `row`.
 Address log_row(Log source, Address batch, uint row, uint index) {
   const uint page = page_of(batch, row, source.pool, index / kPageRows);
-  return source.pages + Address(page) * (kPageRows * source.quads * source.quad_bytes) +
+  const uint within = page & ((1u << source.buffer_shift) - 1);
+  return Addresses(source.buffers).at[page >> source.buffer_shift] +
+         Address(within) * (kPageRows * source.quads * source.quad_bytes) +
          index % kPageRows * source.row_step;
 }
 
