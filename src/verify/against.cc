@@ -11,9 +11,13 @@ namespace telquel::verify {
 namespace {
 
 // A model can be very sensitive in one direction, which a single random disturbance may miss. So an error
-// that is only a few times its tolerance has to outlast several.
+// that is only a few times its tolerance, or shows at one position alone, has to outlast several.
 constexpr int kMostRounds = 6;
 constexpr double kBeyondDoubt = 10;
+
+bool is_beyond_doubt(const Finding& finding) {
+  return std::isinf(finding.worst.error) || finding.count_above(kBeyondDoubt * finding.tolerance) > 1;
+}
 
 class Verification {
  public:
@@ -26,6 +30,8 @@ class Verification {
                 .ids = reference.sequence.ids,
                 .isolated = how.isolate},
         stepper_(model, options, std::ssize(result_.ids), kCopies, [&](Program& program) {
+          const auto is_cut = [&](const TracedTap& tap) { return layer_of(tap.name) >= program.layers(); };
+          stops_early_ = options.layers && std::ranges::any_of(reference.taps, is_cut);
           choose_arithmetic(program, options);
           rewrite(program);
         }) {
@@ -41,10 +47,11 @@ class Verification {
       run_round();
       collect_findings();
       const Finding* first = result_.first_divergence();
-      if (first == nullptr || first->worst.error > kBeyondDoubt * first->tolerance) break;
+      if (first == nullptr || is_beyond_doubt(*first)) break;
       stepper_.restart();
       for (Site& site : sites_) site.next_round();
     }
+    result_.require_substance();
     add_notes();
     return std::move(result_);
   }
@@ -59,6 +66,7 @@ class Verification {
       stepper_.step(chunk, inputs_);
       for (Site& site : sites_) site.compare(stepper_, done, std::ssize(chunk));
       for (const int64_t end = done + std::ssize(chunk); done < end; ++done) {
+        if (stops_early_) continue;
         if (const std::optional<Distribution> prediction = reference_.prediction(done))
           logits_->compare_logits(stepper_, done, *prediction, result_);
       }
@@ -98,7 +106,7 @@ class Verification {
       ++tap;
     }
     logits_ = &*std::ranges::find(sites_, Tap::kLogits, [](const Site& site) { return site.tap().kind; });
-    program.values[program.logits].kept = reference_.has_predictions();
+    program.values[program.logits].kept = reference_.has_predictions() && !stops_early_;
   }
 
   // A tap goes by its name, or else is the input of a module that the reference has.
@@ -118,6 +126,8 @@ class Verification {
       if (is_any_of<Linear, Norm>(node.op) && matches_[node.inputs[0]] == nullptr)
         matches_[node.inputs[0]] = reference_.find(prefix + program.values[node.output].name + ":input");
     }
+    for (auto tap = taps.rbegin(); stops_early_ && tap != taps.rend() && tap->layer < 0; ++tap)
+      matches_[tap->value] = nullptr;
   }
 
   const TracedTap* traced(const Tap& tap) const { return matches_[tap.value]; }
@@ -189,9 +199,11 @@ class Verification {
                       name_of(result_.reference.arithmetic)));
     }
     if (!reference_.has_predictions()) notes.emplace_back("The reference has no logits.");
+    if (stops_early_)
+      notes.emplace_back("The reference has more layers than were run, so nothing after those is compared.");
     const auto is_known = [&](const TracedTap& tap) { return std::ranges::count(matches_, &tap) > 0; };
     if (const auto stranger = std::ranges::find_if_not(reference_.taps, is_known);
-        stranger != reference_.taps.end()) {
+        !stops_early_ && stranger != reference_.taps.end()) {
       notes.push_back(
           fmt::format("The model has no op for {} of the reference's {} taps, such as {}.",
                       std::ssize(reference_.taps) - std::ranges::count_if(reference_.taps, is_known),
@@ -218,6 +230,7 @@ class Verification {
   Comparison result_;
   std::vector<const TracedTap*> matches_;  // by value
   std::vector<Site> sites_;
+  bool stops_early_ = false;
   Site* logits_ = nullptr;
   std::vector<std::vector<float>> inputs_;  // by slot
   Stepper stepper_;                         // last, as constructing it fills the others

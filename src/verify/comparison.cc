@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/error.h"
+
 namespace telquel::verify {
 namespace {
 
@@ -44,13 +46,11 @@ std::string describe_values(std::span<const float> checked, std::span<const floa
 std::string describe_predictions(const Distribution& checked, const Distribution& reference) {
   if (!checked.is_finite() || !reference.is_finite())
     return describe_not_finite(checked.is_finite(), reference.is_finite());
-  for (const RankedToken& token : reference.best(1000)) {
-    const RankedToken* same = checked.find(token.id);
-    if (same == nullptr) continue;
-    return fmt::format("token {} has a log-probability of {:.6g}, and of {:.6g} in the reference", token.id,
-                       same->logprob, token.logprob);
-  }
-  return "the two sides' best tokens have none in common";
+  const RankedToken ours = checked.best(1)[0];
+  const RankedToken theirs = reference.best(1)[0];
+  return fmt::format(
+      "the best token is {} with a log-probability of {:.6g}, and the reference's is {} with {:.6g}", ours.id,
+      ours.logprob, theirs.id, theirs.logprob);
 }
 
 std::vector<float> without(std::span<const float> picks, std::span<const float> others) {
@@ -62,7 +62,7 @@ std::vector<float> without(std::span<const float> picks, std::span<const float> 
 
 }  // namespace
 
-double relative_error(std::span<const float> a, std::span<const float> b) {
+double relative_error(std::span<const float> a, std::span<const float> b, double least) {
   double difference = 0;
   double a_squares = 0;
   double b_squares = 0;
@@ -72,11 +72,12 @@ double relative_error(std::span<const float> a, std::span<const float> b) {
     b_squares += double{b[i]} * b[i];
   }
   if (!std::isfinite(difference)) return HUGE_VAL;
-  return difference == 0 ? 0 : std::sqrt(difference / std::max(a_squares, b_squares));
+  return difference == 0 ? 0 : std::sqrt(difference / std::max({a_squares, b_squares, least * least}));
 }
 
 void Finding::add_values(int64_t position, std::span<const float> checked, std::span<const float> reference) {
-  add(position, relative_error(checked, reference), [&] { return describe_values(checked, reference); });
+  add(position, relative_error(checked, reference, least_length),
+      [&] { return describe_values(checked, reference); });
 }
 
 bool Finding::add_picks(int64_t position, std::span<const float> checked, std::span<const float> reference,
@@ -142,6 +143,14 @@ void Comparison::add_prediction(Finding& finding, int64_t position, const Distri
 const Finding* Comparison::first_divergence() const {
   const auto found = std::ranges::find_if(findings, &Finding::diverges);
   return found != findings.end() ? &*found : nullptr;
+}
+
+void Comparison::require_substance() const {
+  if (!matches() || !predictions.empty()) return;
+  if (std::ranges::any_of(findings, [](const Finding& finding) { return finding.layer >= 0; })) return;
+  fail(ErrorCode::kInvalidArgument,
+       "{} and {} share no logits and no tap inside a layer, so a match would prove nothing", checked.name,
+       reference.name);
 }
 
 PredictionSummary Comparison::summary() const {

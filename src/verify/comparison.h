@@ -13,8 +13,8 @@
 
 namespace telquel::verify {
 
-// |a - b| / max(|a|, |b|), in Euclidean lengths. Infinite if a number is not finite.
-double relative_error(std::span<const float> a, std::span<const float> b);
+// |a - b| / max(|a|, |b|, least), in Euclidean lengths. Infinite if a number is not finite.
+double relative_error(std::span<const float> a, std::span<const float> b, double least = 0);
 
 // One tap's errors.
 struct Finding {
@@ -34,6 +34,7 @@ struct Finding {
   Measure measure;
   double tolerance = 0;
   std::vector<std::string> unchecked;  // taps just before this one, which the reference lacks
+  double least_length = 0;             // for relative_error
 
   std::vector<Sample> samples;  // by position
   Sample worst{-1, -1};         // the first of the largest
@@ -114,6 +115,8 @@ struct Comparison {
   const Finding* first_divergence() const;
   bool tokenizes_alike() const { return !tokenization || !tokenization->first_difference; }
   bool matches() const { return first_divergence() == nullptr && tokenizes_alike(); }
+  // Throws for a match that covers neither logits nor any tap inside a layer.
+  void require_substance() const;
   PredictionSummary summary() const;
 };
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "base/error.h"
@@ -16,18 +15,6 @@ constexpr double kGrowthFromMatrixInputs = 20;
 constexpr double kLoosestShare = 0.75;
 constexpr double kAngleRounding = 2e-7;  // for each position
 constexpr double kLogitHeadroom = 4;     // for the rounding of the logits themselves
-
-// The first part of the name that is a number, as in model.layers.3.mlp.
-int32_t layer_of(std::string_view name) {
-  for (size_t begin = 0; begin < name.size();) {
-    const size_t end = std::min(name.find('.', begin), name.size());
-    int32_t layer = 0;
-    const auto [stop, error] = std::from_chars(name.data() + begin, name.data() + end, layer);
-    if (error == std::errc() && stop == name.data() + end && layer >= 0) return layer;
-    begin = end + 1;
-  }
-  return -1;
-}
 
 class Diff {
  public:
@@ -129,6 +116,7 @@ class Diff {
 
   void compare_tap(const TracedTap& ours, const TracedTap& theirs) {
     Finding values{ours.name, "", layer_of(ours.name), Finding::kValues, tolerance_};
+    values.least_length = theirs.least_length();
     if (ours.picks && theirs.picks) return compare_picks(ours, theirs, std::move(values));
     for_shared_rows(ours, theirs, [&](int64_t position, int64_t row, int64_t other) {
       if (ours.picks || theirs.picks)
@@ -204,6 +192,7 @@ class Diff {
       fail(ErrorCode::kInvalidArgument, "{} and {} have no taps or logits at the same positions",
            checked_.name, reference_.name);
     }
+    result_.require_substance();
     if (result_.predictions.empty()) result_.notes.emplace_back("The files have no logits in common.");
   }
 

@@ -69,9 +69,25 @@ double Distribution::logit_size() const {
 
 double logprob_error(const Distribution& checked, const Distribution& reference) {
   double squares = 0;
-  const int64_t count =
-      for_shared(checked, reference, [&](double q, double p) { squares += (q - p) * (q - p); });
-  return count > 0 ? std::sqrt(squares / static_cast<double>(count)) : HUGE_VAL;
+  double weighted = 0;
+  double weights = 0;
+  int64_t count = 0;
+  const auto add = [&](double q, double p) {
+    const double weight = std::exp(std::max(p, q));
+    squares += (q - p) * (q - p);
+    weighted += weight * (q - p) * (q - p);
+    weights += weight;
+    ++count;
+  };
+  if (for_shared(checked, reference, add) == 0) return HUGE_VAL;
+  for (const auto& [side, other] : {std::pair(&checked, &reference), std::pair(&reference, &checked)}) {
+    if (checked.is_whole() || reference.is_whole()) break;
+    const double lowest = std::ranges::min(other->tokens(), {}, &RankedToken::logprob).logprob;
+    for (const RankedToken& token : side->tokens()) {
+      if (token.logprob > lowest && other->find(token.id) == nullptr) add(token.logprob, lowest);
+    }
+  }
+  return std::sqrt(std::max(squares / static_cast<double>(count), weights > 0 ? weighted / weights : 0));
 }
 
 double kl_divergence(const Distribution& checked, const Distribution& reference) {

@@ -34,12 +34,13 @@ class Distribution {
   bool is_whole_;
 };
 
-// These take the tokens that both sides list, and are infinite if there are none or a side is not finite.
+// These are infinite if a side is not finite, or no token is listed by both.
 
-// The root mean square of the differences in log-probability, in nats.
+// The root mean square of the differences in log-probability, in nats: over all tokens alike, or weighted by
+// their probability, whichever is more. A token that one of two lists lacks is at most as likely as its last.
 double logprob_error(const Distribution& checked, const Distribution& reference);
 
-// KL(reference || checked), in nats. All other tokens count as one more outcome.
+// KL(reference || checked), in nats. Tokens that a side does not list count as one more outcome.
 double kl_divergence(const Distribution& checked, const Distribution& reference);
 
 }  // namespace telquel::verify

@@ -19,6 +19,11 @@ namespace {
 template <class Visit>
 void read_records(const Path& path, const Visit& visit) {
   const std::string text = read_text_file(path);
+  if (text.find(std::string(4, '\0')) < 8) {
+    fail(ErrorCode::kBadFile,
+         "{} holds tensors, not JSON lines; verify and diff read a trace from a file, but not from a pipe",
+         path.string());
+  }
   int64_t number = 0;
   for (size_t begin = 0; begin < text.size();) {
     const size_t end = std::min(text.find_first_of("\r\n", begin), text.size());

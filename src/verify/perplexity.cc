@@ -152,8 +152,10 @@ Scores score_text(const NamedModel& model, const std::optional<NamedModel>& base
     fail(ErrorCode::kInvalidArgument, "a stride of {} would skip text: a window holds {} tokens of it",
          *windows.stride, room);
   const std::vector<Window> plan = plan_windows(encoded, room, windows.stride.value_or(room), windows.most);
-  if (plan.empty())
-    fail(ErrorCode::kInvalidArgument, "{} is too short to score: it has {} tokens", origin,
+  // A standard error takes two tokens.
+  if (plan.empty() || (plan.size() == 1 && plan[0].end - plan[0].scored < 2))
+    fail(ErrorCode::kInvalidArgument,
+         "{} is too short to score: of its {} tokens, these windows score fewer than two", origin,
          encoded.ids.size());
 
   Scores scores{std::min(wanted, context), windows.stride.value_or(room), std::ssize(plan)};

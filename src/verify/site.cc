@@ -38,7 +38,9 @@ Site::Site(Tap tap, const TracedTap* traced, double noise)
       result_(tap_.value),
       values_{tap_.name, std::string(tap_.op), tap_.layer,
               tap_.kind == Tap::kLogits ? Finding::kLogprobs : Finding::kValues},
-      picks_{tap_.name, std::string(tap_.op), tap_.layer, Finding::kPicks} {}
+      picks_{tap_.name, std::string(tap_.op), tap_.layer, Finding::kPicks} {
+  if (traced != nullptr) values_.least_length = traced->least_length();
+}
 
 bool Site::check_fit(const Program& program, const Node& node) {
   if (tap_.picks() != traced_->picks.has_value()) {
@@ -160,7 +162,8 @@ void Site::compare_values(const Stepper& stepper, int64_t position, std::span<co
   disturb(disturbed, position);
   // Of routes, these are the weights.
   if (round_ == 0) values_.add_values(position, plain.last(reference.size()), reference);
-  value_drift_.add(relative_error(plain.last(reference.size()), std::span(disturbed).last(reference.size())));
+  value_drift_.add(relative_error(plain.last(reference.size()), std::span(disturbed).last(reference.size()),
+                                  values_.least_length));
 }
 
 void Site::compare_picks(const Stepper& stepper, int64_t position) {

@@ -1,6 +1,8 @@
 #include "verify/trace.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -145,6 +147,32 @@ std::optional<int64_t> TracedTap::row_at(int64_t position) const {
   const auto found = std::ranges::lower_bound(positions, position);
   if (found == positions.end() || *found != position) return std::nullopt;
   return found - positions.begin();
+}
+
+double TracedTap::least_length() const {
+  constexpr double kShare = 0.25;
+  constexpr int64_t kMostSampled = 32;
+  double total = 0;
+  int count = 0;
+  const int64_t rows = values ? std::ssize(positions) : 0;
+  for (int64_t row = rows - 1; row >= 0; row -= ceil_div(rows, kMostSampled)) {
+    double squares = 0;
+    for (const float value : values->row(row)) squares += double{value} * value;
+    total += std::isfinite(squares) ? std::sqrt(squares) : 0;
+    ++count;
+  }
+  return kShare * total / std::max(count, 1);
+}
+
+int32_t layer_of(std::string_view name) {
+  for (size_t begin = 0; begin < name.size();) {
+    const size_t end = std::min(name.find('.', begin), name.size());
+    int32_t layer = 0;
+    const auto [stop, error] = std::from_chars(name.data() + begin, name.data() + end, layer);
+    if (error == std::errc() && stop == name.data() + end && layer >= 0) return layer;
+    begin = end + 1;
+  }
+  return -1;
 }
 
 const TracedTap* Trace::find(std::string_view tap) const {

@@ -34,7 +34,12 @@ struct TracedTap {
   std::optional<Grid> margins;
 
   std::optional<int64_t> row_at(int64_t position) const;
+  // A share of its usual row's length. Against a nearly empty row's own length, any rounding would be large.
+  double least_length() const;
 };
+
+// The first part of a tap's name that is a number, as in model.layers.3.mlp, or else -1.
+int32_t layer_of(std::string_view name);
 
 struct Sequence {
   std::vector<TokenId> ids;

@@ -11,6 +11,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, processors
 from transformers import AutoTokenizer
 
+from conftest import ROOT
 from reference.regenerate import TEXT
 from telquel.reference._loading import load_transformers
 from verifying import tokens_for
@@ -122,10 +123,19 @@ def test_the_baseline_is_spared_what_alters_the_model(lab, files):
     assert score(*command, "-c", 11, "--windows", 3)["tokens"] == 30
 
 
+def test_the_baseline_keeps_its_own_architecture(telquel, tmp_path):
+    (model,) = (ROOT / "examples/byte-rewriter").glob("step-*")
+    wrong = tmp_path / "architecture.json"
+    wrong.write_text((model / "architecture.json").read_text().replace('"relu2"', '"relu"'))
+    report = score(telquel, model, "--architecture", wrong, "--baseline", model, "-f", "-", stdin=TEXT[:80])
+    assert report["baseline"]["mean_kl"] > 1e-3
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
         (b"a", (), "too short to score"),
+        (b"ab", (), "score fewer than two"),
         (b"abc\xff", (), "is not UTF-8 at byte 3"),
         (b"abc", ("-c", 513), "longer than the context, 512"),
         (b"abc", ("-c", 8, "--stride", 9), "would skip text"),

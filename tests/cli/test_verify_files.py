@@ -196,9 +196,52 @@ def test_a_trace_from_another_model_is_named(lab):
     assert "are from different models" in lab.trouble("diff", lab.trace(LLAMA), narrow)
     assert not lab.verify("gpt2-defaults", lab.trace(LLAMA))["match"]
     assert not lab.report("diff", lab.trace("gpt2-defaults"), lab.trace(LLAMA))["match"]
-    deeper = lab.verify(LLAMA, lab.trace(LLAMA), "--layers", 2, "--isolate")
+    deeper = lab.verify(LLAMA, lab.trace(LLAMA), "--set", "num_hidden_layers=2", "--isolate")
     assert place_of(deeper)[1] == "model.norm"
     assert "model.layers.2." in deeper["notes"][0]
+
+
+def test_the_first_layers_may_be_checked_against_a_whole_trace(lab):
+    report = lab.verify(LLAMA, lab.trace(LLAMA), "--layers", 2)
+    assert (report["match"], report["taps"][-1]["tap"], report["predictions"]) == (
+        True,
+        "model.layers.1",
+        None,
+    )
+    assert "more layers than were run" in report["notes"][0]
+
+
+def test_an_embedding_alone_proves_nothing(lab):
+    trace = lab.edited(lab.trace(LLAMA), lambda t, _: keep_only(t, lambda name: name == "model.embed_tokens"))
+    assert "would prove nothing" in lab.trouble("verify", lab.checkpoint(LLAMA), "--against", trace)
+    assert "would prove nothing" in lab.trouble("diff", trace, lab.trace(LLAMA))
+
+
+def test_a_piped_trace_is_named(lab):
+    result = lab.telquel(
+        "diff", "/dev/stdin", lab.trace(LLAMA), stdin=lab.trace(LLAMA).read_bytes(), check=False
+    )
+    assert (result.returncode, "not from a pipe" in result.stderr) == (2, True)
+
+
+def test_a_large_vocabulary_does_not_hide_a_wrong_best_token(lab):
+    def with_best(token):
+        def edit(tensors, metadata):
+            keep_only(tensors, lambda _: False)
+            tensors["logits"] = torch.zeros(60, 50_000)
+            tensors["logits"][:, token] = 10
+            metadata["precision"] = "bf16"
+
+        return lab.edited(lab.trace(LLAMA), edit)
+
+    assert place_of(lab.report("diff", with_best(1), with_best(2))) == (None, "logits", None, 0)
+
+
+def test_tokens_that_one_oracle_file_alone_lists_count(lab, tmp_path):
+    for name, ids in (("a", (5, 6, 7)), ("b", (50, 60, 7))):
+        best = [{"id": id_, "logit": p, "logprob": p} for id_, p in zip(ids, (-0.3, -2.1, -6.1), strict=True)]
+        (tmp_path / name).write_text('{"prompt_ids": [1]}\n' + json.dumps({"phase": "prefill", "topk": best}))
+    assert not lab.report("diff", tmp_path / "a", tmp_path / "b")["match"]
 
 
 @pytest.mark.parametrize("size", [0, 5, 100, -1])

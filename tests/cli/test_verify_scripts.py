@@ -50,6 +50,20 @@ def test_the_example_matches_its_own_module(lab, loom, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "prompt"), [("bfloat16", "flags the which a module must multiples error"), ("float16", "hello")]
+)
+def test_nearly_empty_rows_raise_no_alarm(lab, tmp_path, dtype, prompt):
+    """These prompts leave a squared ReLU almost nothing to pass."""
+    assert reference(CHECKPOINT, *SCRIPT, "-p", prompt, "-o", tmp_path / "t", "--dtype", dtype) == 0
+    assert_matches(lab.report("verify", CHECKPOINT, "--against", tmp_path / "t"))
+
+
+def test_a_training_run_is_told_from_its_steps(tmp_path, capsys):
+    assert reference(EXAMPLE, *SCRIPT, "-p", "hello", "-o", tmp_path / "t") == 1
+    assert f"name a step's folder, such as {CHECKPOINT}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("right", "wrong", "place"),
     [
         ('"width ** 0.5"', '"width"', (None, "scaled", "Scale", 0)),

@@ -65,7 +65,23 @@ def check_fit(model: object, ids: Sequence[int]) -> None:
         raise ValueError(f"the prompt has {len(ids)} tokens, but the model's context is {context}")
 
 
+def check_not_a_run(folder: Path) -> None:
+    def is_checkpoint(path: Path) -> bool:
+        return any(any(path.glob(pattern)) for pattern in ("config.json", "*.pt", "*.bin"))
+
+    if folder.is_dir() and not is_checkpoint(folder):
+        steps = sorted(
+            path
+            for pattern in ("*/", "checkpoints/*/")
+            for path in folder.glob(pattern)
+            if is_checkpoint(path)
+        )
+        if steps:
+            raise ValueError(f"{folder} is a training run; name a step's folder, such as {steps[-1]}")
+
+
 def run(options: argparse.Namespace) -> None:
+    check_not_a_run(Path(options.model))
     _require("torch")
     import torch
 

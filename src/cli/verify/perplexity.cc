@@ -101,6 +101,7 @@ class Perplexity final : public Command {
     options.precision = baseline_precision_.value_or(options.precision);
     options.fp8_activations = options.published_rounding = false;
     options.overrides.clear();
+    options.architecture.clear();
     return verify::NamedModel{*baseline_, std::move(options)};
   }
 
