@@ -18,6 +18,9 @@ from telquel.reference._loading import load_transformers
 
 CASES = TINY | QUANTISED | MIXTURES
 
+# These models are too small to gain by threads, which spin for a long time on a busy machine.
+torch.set_num_threads(1)
+
 
 def tokens_for(name):
     """A mixture's are enough for DeepSeek V4's longest block."""
