@@ -31,6 +31,20 @@ Path require_weights(const Path& folder) {
        folder.string());
 }
 
+// Returns a list of the keys that have no value.
+std::string supply_saved(std::span<const Checkpoint::Override> settings, Config& config) {
+  constexpr size_t kLongestList = 400;
+  std::string unread;
+  for (const auto& [key, value] : settings) {
+    if (!value.empty()) {
+      config.supply(key, value);
+    } else if (!unread.ends_with("...")) {
+      unread += (unread.empty() ? "" : ", ") + (unread.size() < kLongestList ? quote(key) : "...");
+    }
+  }
+  return unread;
+}
+
 // Takes a key to where this config keeps the same thing: text_config is lifted, and RoPE has two spellings.
 std::string resolve_override(std::string_view key, const Config& config) {
   if (key.starts_with(fmt::format("{}.", kTextConfig))) key.remove_prefix(kTextConfig.size() + 1);
@@ -138,7 +152,12 @@ void Checkpoint::read_configs(const Reporter& reporter) {
     config_ = Config::from_file(folder_ / name);
   } else {
     config_ = Config::bare(path_);
-    for (const auto& [key, value] : saved_settings_) config_.supply(key, value);
+    if (const std::string unread = supply_saved(saved_settings_, config_); !unread.empty()) {
+      note(fmt::format(
+          "{}: of the config saved in it, these are not plain data and are ignored: {}; give any that "
+          "the model needs with --set",
+          path_.string(), unread));
+    }
   }
   if (config_.has(kTextConfig)) config_.lift(kTextConfig);
   if (const Path defaults = folder_ / "generation_config.json"; is_file(defaults)) {

@@ -74,7 +74,8 @@ void Config::require_if_bare(std::string_view key, std::string_view expected) co
 }
 
 void Config::supply(std::string_view key, std::string_view value) {
-  if (!document_->root.contains(key)) document_->root[key] = parse_setting(key, value);
+  if (Json& slot = document_->root[key]; slot.is_null() && !is_override(key))
+    slot = parse_setting(key, value);
 }
 
 void Config::set(std::string_view key, std::string_view value) {

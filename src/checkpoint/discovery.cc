@@ -94,8 +94,9 @@ std::vector<Path> child_folders(const Path& folder) {
 }
 
 bool holds_tokenizer(const Path& folder) {
-  return !first_present(folder, {"tekken.json", "tokenizer.json", "vocab.json", "merges.txt",
-                                 "tokenizer.model", "spiece.model", "meta.pkl"})
+  if (is_file(folder / "vocab.json") && is_file(folder / "merges.txt")) return true;
+  return !first_present(folder,
+                        {"tekken.json", "tokenizer.json", "tokenizer.model", "spiece.model", "meta.pkl"})
               .empty();
 }
 

@@ -15,6 +15,31 @@ namespace {
 
 std::string_view long_name(std::string_view names) { return names.substr(names.rfind(',') + 1); }
 
+// Last first, as CLI11 takes them. It would read "--flag=" as "--flag", and take the next argument for its
+// value.
+std::vector<std::string> arguments_for(const CLI::App& program, const std::vector<std::string>& given) {
+  const auto commands = program.get_subcommands(
+      [&](const CLI::App* command) { return !given.empty() && command->get_name() == given[0]; });
+  const auto takes_value = [&](const std::string& name) {
+    const CLI::Option* option =
+        commands.empty() || !name.starts_with('-') ? nullptr : commands[0]->get_option_no_throw(name);
+    return option != nullptr && option->get_items_expected_max() > 0;
+  };
+  std::vector<std::string> arguments;
+  bool is_value = false;
+  for (const std::string& argument : given) {
+    const std::string name = argument.substr(0, argument.size() - 1);
+    if (!is_value && argument.starts_with("--") && argument.ends_with('=') && takes_value(name)) {
+      arguments.insert(arguments.end(), {name, std::string()});
+    } else {
+      arguments.push_back(argument);
+    }
+    is_value = !is_value && takes_value(argument);
+  }
+  std::ranges::reverse(arguments);
+  return arguments;
+}
+
 }  // namespace
 
 Flags::Flags(const std::string& summary, const std::string& version)
@@ -30,7 +55,7 @@ Flags Flags::subcommand(const std::string& name, const std::string& summary) {
 
 std::optional<std::string> Flags::parse(int argc, char** argv) {
   try {
-    app_->parse(argc, argv);
+    app_->parse(arguments_for(*app_, {argv + std::min(argc, 1), argv + argc}));
   } catch (const CLI::Success& request) {
     app_->exit(request);
     return std::nullopt;

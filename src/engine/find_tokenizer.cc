@@ -80,7 +80,10 @@ std::vector<Path> tokenizer_folders(const Checkpoint& checkpoint) {
 
 std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options) {
   if (!options.tokenizer.empty()) return open_tokenizer(options.tokenizer, options.reporter);
-  for (const Path& folder : tokenizer_folders(checkpoint)) {
+  std::vector<Path> folders = tokenizer_folders(checkpoint);
+  std::ranges::stable_partition(folders,
+                                holds_tokenizer);  // the others may yet hold part of one, to complain of
+  for (const Path& folder : folders) {
     std::unique_ptr<Tokenizer> tokenizer =
         is_folder(folder) ? load_tokenizer(folder, options.reporter) : nullptr;
     if (!tokenizer) continue;

@@ -80,6 +80,13 @@ std::string members_as_json(dom::object object, std::initializer_list<std::strin
   return text;
 }
 
+[[noreturn]] void refuse_model(std::string_view type, const Path& path) {
+  fail(ErrorCode::kUnsupported,
+       "{}: model: the type {} is not supported, only BPE, WordLevel, and Unigram of single characters or "
+       "bytes",
+       path.string(), quote(type));
+}
+
 // Refuses other models before the tables are read, which would otherwise be blamed.
 std::string_view read_model_type(dom::object model, const Path& path) {
   std::string_view type;
@@ -88,10 +95,8 @@ std::string_view read_model_type(dom::object model, const Path& path) {
     if (model["vocab"].is_array()) type = "Unigram";
     if (model["max_input_chars_per_word"].is_number()) type = "WordPiece";
   }
-  if (type != "BPE" && type != "WordLevel") {
-    fail(ErrorCode::kUnsupported, "{}: model: the type {} is not supported, only BPE and WordLevel",
-         path.string(), quote(type));
-  }
+  if (type != "BPE" && type != "WordLevel" && (type != "Unigram" || !model["vocab"].is_array()))
+    refuse_model(type, path);
   for (const std::string_view key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     std::string_view affix;
     if (model[key].get(affix) == simdjson::SUCCESS && !affix.empty()) {
@@ -115,6 +120,26 @@ bool needs_no_merges(const Vocabulary& vocabulary) {
   return true;
 }
 
+// With no piece longer than a character there is no choice to score, so it is BPE without merges. Returns
+// that model's options, each followed by a comma.
+std::string read_unigram(dom::object model, Vocabulary& vocabulary, const Path& path) {
+  constexpr std::string_view kComplaint = "model.vocab must list distinct tokens, each with its score";
+  const auto pieces = expect<dom::array>(model["vocab"], path, kComplaint);
+  vocabulary = Vocabulary(count_members(pieces));
+  int64_t unknown_id = -1;
+  if (model["unk_id"].get(unknown_id) != simdjson::SUCCESS) unknown_id = -1;
+  std::string unknown = R"("<unk>")";  // without one, a character that is lacking is an error
+  for (const dom::element piece : pieces) {
+    const TokenId id = vocabulary.count();
+    if (id > kLargestTokenId || !vocabulary.add(expect<std::string_view>(piece.at(0), path, kComplaint), id))
+      fail(ErrorCode::kBadFile, "{}: {}", path.string(), kComplaint);
+    if (id == unknown_id) unknown = simdjson::minify(expect<dom::element>(piece.at(0), path, kComplaint));
+  }
+  if (vocabulary.count() == 0 || !needs_no_merges(vocabulary)) refuse_model("Unigram", path);
+  return fmt::format(R"("unk_token":{},"fuse_unk":true,{})", unknown,
+                     members_as_json(model, {"byte_fallback"}));
+}
+
 }  // namespace
 
 TokenizerJson read_tokenizer_json(const Path& path) {
@@ -125,15 +150,21 @@ TokenizerJson read_tokenizer_json(const Path& path) {
   const std::string_view type = read_model_type(model, path);
 
   TokenizerJson file;
-  file.tables.vocabulary =
-      read_vocabulary(expect<dom::object>(model["vocab"], path, "model.vocab must be an object"), path);
+  std::string options;
+  if (type == "Unigram") {
+    options = read_unigram(model, file.tables.vocabulary, path);
+  } else {
+    file.tables.vocabulary =
+        read_vocabulary(expect<dom::object>(model["vocab"], path, "model.vocab must be an object"), path);
+    options = members_as_json(model, {"unk_token", "fuse_unk", "byte_fallback", "ignore_merges"});
+  }
   const bool has_merges = model["merges"].error() == simdjson::SUCCESS && !model["merges"].is_null();
   if (type == "BPE" && (has_merges || !needs_no_merges(file.tables.vocabulary)))
     read_merges(file.tables, expect<dom::array>(model["merges"], path, "model.merges must be a list"), path);
   file.pipeline = fmt::format(
       R"({{{}"model":{{{}"type":"{}"}}}})",
       members_as_json(root, {"added_tokens", "normalizer", "pre_tokenizer", "post_processor", "decoder"}),
-      members_as_json(model, {"unk_token", "fuse_unk", "byte_fallback", "ignore_merges"}), type);
+      options, type);
   return file;
 }
 

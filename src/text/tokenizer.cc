@@ -109,13 +109,14 @@ std::unique_ptr<Tokenizer> load_pieces(const Path& path) {
 std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& reporter) {
   if (is_file(folder / "tekken.json")) return load_tekken(folder / "tekken.json", reporter);
   if (is_file(folder / "tokenizer.json")) return load_tokenizer_json(folder / "tokenizer.json", reporter);
-  if (is_file(folder / "vocab.json") || is_file(folder / "merges.txt")) {
-    return load_vocab_and_merges(folder, reporter);
-  }
+  const bool has_vocab = is_file(folder / "vocab.json");
+  const bool has_merges = is_file(folder / "merges.txt");
+  if (has_vocab && has_merges) return load_vocab_and_merges(folder, reporter);
   for (const char* name : kSentencePieceFiles) {
     if (is_file(folder / name)) return load_pieces(folder / name);
   }
   if (is_file(folder / "meta.pkl")) return load_characters(folder / "meta.pkl", reporter);
+  if (has_vocab || has_merges) return load_vocab_and_merges(folder, reporter);  // which names the other
   if (const Path other = folder / kWordPieceFile; is_file(other))
     log_warning(reporter, fmt::format("{} is not a supported tokenizer; {}", other.string(), kSupported));
   return nullptr;

@@ -43,10 +43,30 @@ def speak(telquel, tmp_path):
 def test_bytes_however_they_are_saved(tokenize, speak, tmp_path, kind):
     reference = byte_tokenizer(kind)
     reference.save(str(tmp_path / "tokenizer.json"))
-    assert tokenize(tmp_path, MIXED) == reference.encode(MIXED).ids
+    text = MIXED.replace("<0x41>", "") if kind == "unigram-fallback" else MIXED  # see docs/tokenizers.md
+    assert tokenize(tmp_path, text) == reference.encode(text).ids
     ids = reference.encode(SPOKEN).ids
     assert len(ids) == len(SPOKEN.encode())
     assert speak(tmp_path, 266, [1], ids) == reference.decode(ids) == SPOKEN
+
+
+def test_unigram_is_only_for_single_characters(telquel, tokenize, tmp_path):
+    pieces = [("a", -1.0), ("[UNK]", 0.0), ("é", -2.0)]
+    (reference := Tokenizer(models.Unigram(pieces, 1))).save(str(tmp_path / "tokenizer.json"))
+    assert tokenize(tmp_path, "axyéz") == reference.encode("axyéz").ids
+    Tokenizer(models.Unigram([*pieces, ("aa", -1.0)], 1)).save(str(tmp_path / "tokenizer.json"))
+    assert "'Unigram' is not supported" in telquel("tokenize", tmp_path, "--text", "a", check=False).stderr
+
+
+def test_a_stray_vocab_json_hides_no_tokenizer(telquel, tokenize, tmp_path):
+    save_speaker(tmp_path, 266, 1, [1])
+    (tmp_path / "vocab.json").write_text('{"a": 0}')
+    assert "merges.txt" in telquel("tokenize", tmp_path, "--text", "a", check=False).stderr
+    (tmp_path / "tokenizer").mkdir()
+    byte_tokenizer().save(str(tmp_path / "tokenizer/tokenizer.json"))
+    assert tokenize(tmp_path, "a") == byte_tokenizer().encode("a").ids
+    reference = write_pieces(tmp_path, "bpe")
+    assert tokenize(tmp_path, "a") == reference.encode("a")
 
 
 def test_bytes_with_no_list_of_merges(tokenize, tmp_path):

@@ -311,14 +311,14 @@ class TestRefusals:
         assert "tar archive" in refusal(path)
 
 
-def tiny_transformers_model(kind):
+def tiny_transformers_model(kind, **settings):
     torch.manual_seed(0)
     if kind == "gpt2":
         config = transformers.GPT2Config(vocab_size=70, n_embd=24, n_head=3, n_layer=2, n_positions=90)
     else:
         sizes = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2, "head_dim": 16}
         config = transformers.LlamaConfig(
-            vocab_size=70, num_attention_heads=4, num_key_value_heads=2, **sizes
+            vocab_size=70, num_attention_heads=4, num_key_value_heads=2, **sizes, **settings
         )
     config.initializer_range = 0.2
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
@@ -364,6 +364,21 @@ class TestConfigs:
             {"model": model.state_dict(), "config": {"n_head": 3, "out": tmp_path}}, tmp_path / "model.pt"
         )
         assert_close(logits(tmp_path), model.last_logits(IDS))
+
+    def test_a_saved_config_keeps_nested_values_and_names_the_rest(self, telquel, logits, tmp_path):
+        rope = {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}
+        model, expected = tiny_transformers_model("llama", rope_parameters=rope)
+        assert abs(expected - tiny_transformers_model("llama")[1]).max() > 0.01
+        cycle = []
+        cycle += [cycle] * 50
+        extras = {"vocab_size": None, "gaps": [1, None], "note": '"\\\n', "out": tmp_path, "cycle": cycle}
+        torch.save(
+            {"model": model.state_dict(), "config": model.config.to_dict() | extras}, tmp_path / "model.pt"
+        )
+        assert_close(logits(tmp_path), expected)
+        assert "are ignored: 'cycle', 'out';" in telquel("inspect", tmp_path).stderr
+        torch.save({"model": NanoGpt().state_dict(), "config": argparse.Namespace()}, tmp_path / "model.pt")
+        assert "are ignored: 'config';" in telquel("inspect", tmp_path, *HEADS).stderr
 
 
 class TestRunFolders:

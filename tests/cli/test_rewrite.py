@@ -145,6 +145,8 @@ class TestPrompt:
             (("--text", ""), 'Rewrite this clearly and naturally.\n\n""\n\n"'),
             (("--text", "[a, b]", "--instruction", "\u00a0 Fix.\n"), 'Fix.\n\n"[a, b]"\n\n"'),
             (("--text", "<eos> {}", "--instruction", " \n"), '"<eos> {}"\n\n"'),
+            (("--instruction=", "--text="), '""\n\n"'),
+            (("--instruction=", "--text", "--prompt="), '"--prompt="\n\n"'),
             (("--prompt", "- raw", "--instruction", "unused"), "- raw"),
         ],
     )
@@ -153,7 +155,7 @@ class TestPrompt:
         result = rewrite(*options, "--show-prompt")
         assert f"----- PROMPT -----\n{prompt}\n----- END PROMPT -----\n" in result.stderr
         assert metrics_of(result)["prompt_tokens"] == len(prompt.encode())
-        assert setup_of(result)["rewrite_mode"] == ("--text" in options)
+        assert setup_of(result)["rewrite_mode"] == (options[0] != "--prompt")
 
     def test_a_raw_one_may_spell_control_tokens(self, rewrite, constant):
         constant({EOS: 0})

@@ -96,39 +96,67 @@ Value find_state_dict(const Archive& archive) {
   return best;
 }
 
-// Empty for what is not a plain scalar.
-std::string scalar_json(Value value) {
-  if (const auto flag = value.flag()) return *flag ? "true" : "false";
-  if (const auto integer = value.integer()) return std::to_string(*integer);
-  if (const auto number = value.number()) return std::isfinite(*number) ? fmt::format("{}", *number) : "";
-  const std::optional<std::string_view> text = value.text();
-  const bool plain = text && text->size() <= kLongestName &&
-                     text->find_first_of("\"\\") == std::string::npos && escape_controls(*text) == *text;
-  return plain ? fmt::format("\"{}\"", *text) : "";
-}
-
-std::string plain_json(Value value) {
-  constexpr size_t kLongestList = 512;
-  if (value.kind() != Kind::kList || value.size() > kLongestList) return scalar_json(value);
-  std::vector<std::string> items;
-  for (size_t i = 0; i < value.size(); ++i) {
-    if (items.emplace_back(scalar_json(value[i])).empty()) return "";
+// Writes plain data as JSON, and anything else as nothing. Values may be shared or cyclic, so all the calls
+// together have a budget.
+class JsonWriter {
+ public:
+  std::string write(Value value, int depth = 0) {
+    const std::string_view text = value.text().value_or("");
+    room_ -= 1 + std::ssize(text);
+    if (room_ < 0 || depth > kDeepest) return "";
+    if (const auto flag = value.flag()) return *flag ? "true" : "false";
+    if (const auto integer = value.integer()) return std::to_string(*integer);
+    if (const auto number = value.number())
+      return std::isfinite(*number) ? fmt::format("{}", *number) : "null";
+    if (value.kind() == Kind::kNone) return "null";
+    if (value.kind() == Kind::kText) return write_text(text);
+    return value.kind() == Kind::kList || value.kind() == Kind::kDict ? write_items(value, depth) : "";
   }
-  return fmt::format("[{}]", fmt::join(items, ","));
-}
+
+ private:
+  static constexpr int kDeepest = 8;
+
+  static std::string write_text(std::string_view text) {
+    if (find_invalid_utf8(text) != std::string_view::npos) return "";
+    std::string json = "\"";
+    for (const char c : text) {
+      const bool escaped = c == '"' || c == '\\' || static_cast<uint8_t>(c) < ' ';
+      json += escaped ? fmt::format("\\u{:04x}", static_cast<int>(c)) : std::string(1, c);
+    }
+    return json + '"';
+  }
+
+  std::string write_items(Value container, int depth) {
+    const bool is_dict = container.kind() == Kind::kDict;
+    std::string json = is_dict ? "{" : "[";
+    for (size_t i = 0; i < container.size(); ++i) {
+      const std::string item = write(container[i], depth + 1);
+      if (item.empty()) return "";
+      if (i > 0) json += is_dict && i % 2 == 1 ? ':' : ',';
+      json += is_dict && i % 2 == 0 && !container[i].text() ? write_text(item) : item;
+    }
+    return json + (is_dict ? '}' : ']');
+  }
+
+  int64_t room_ = int64_t{1} << 20;
+};
 
 void read_settings(Value root, TorchFile& file) {
-  constexpr size_t kMostSettings = 256;
-  const auto add = [&](std::string_view key, Value value) {
-    if (std::string json = plain_json(value); !json.empty()) file.settings.emplace_back(key, std::move(json));
+  const auto first_of_kind = [&](Kind kind) {
+    return std::ranges::find_if(kConfigKeys,
+                                [&](const char* name) { return root.find(name).kind() == kind; });
   };
-  const auto* key = std::ranges::find_if(
-      kConfigKeys, [&](const char* name) { return root.find(name).kind() == Kind::kDict; });
-  if (key == kConfigKeys.end()) return;
-  size_t seen = 0;
-  for (const auto& [name, value] : named_items(root.find(*key))) {
-    if (++seen <= kMostSettings) add(name, value);
+  const auto* key = first_of_kind(Kind::kDict);
+  if (key == kConfigKeys.end()) {
+    if (const auto* object = first_of_kind(Kind::kCall); object != kConfigKeys.end())
+      file.settings.emplace_back(*object, "");
+    return;
   }
+  JsonWriter writer;
+  const auto add = [&](std::string_view name, Value value) {
+    file.settings.emplace_back(name, writer.write(value));
+  };
+  for (const auto& [name, value] : named_items(root.find(*key))) add(name, value);
   const Value arguments = root.find("model_args");
   file.is_nanogpt =
       std::ranges::all_of(std::array{"n_layer", "n_head", "n_embd", "block_size"},

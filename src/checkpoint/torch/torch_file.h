@@ -22,7 +22,7 @@ struct TorchFile {
   };
 
   std::vector<Weight> weights;
-  // The plain values of a config that was saved with them: keys, and values as JSON.
+  // A config that was saved with them: keys, and values as JSON. A value that is not plain data is empty.
   std::vector<std::pair<std::string, std::string>> settings;
   bool is_nanogpt = false;  // its ckpt.pt; the settings then have "dataset" too, if it names one
 };
