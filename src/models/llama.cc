@@ -143,7 +143,7 @@ Value feed_forward(const Graph& g, Value x, const LlamaConfig& c, int64_t layer)
 void llama(const Graph& g, const Config& config) {
   const LlamaConfig c = parse_llama(config);
   for (const char* key : {"rope_theta", "rms_norm_eps"}) {
-    if (!config.is_bare() || config.has(key)) continue;
+    if (!config.is_bare() || config.has(key) || config.child("rope_parameters").has(key)) continue;
     g.checkpoint().note(fmt::format(
         "there is no config.json, so {0} is taken to be transformers' default; --set {0}=X changes it", key));
   }
