@@ -38,7 +38,7 @@ set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/telquel")
 install(TARGETS telquel_shared EXPORT telquel INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY include/telquel TYPE INCLUDE)
 install(EXPORT telquel NAMESPACE telquel:: FILE telquelConfig.cmake DESTINATION "${package_folder}")
-write_basic_package_version_file(telquelConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(telquelConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_BINARY_DIR}/telquelConfigVersion.cmake" DESTINATION "${package_folder}")
 
 file(RELATIVE_PATH to_headers "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")

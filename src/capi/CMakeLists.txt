@@ -17,7 +17,7 @@ set_target_properties(telquel_shared PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}"
   LINK_DEPENDS "${CMAKE_CURRENT_BINARY_DIR}/exports.map"
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR})
+  SOVERSION 0)  # in every release, so that compiled C programs keep running: see docs/compatibility.md
 if(SKBUILD OR NOT PROJECT_IS_TOP_LEVEL)
   set_target_properties(telquel_shared PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
