@@ -80,9 +80,9 @@ Conversation tidy(Conversation conversation) {
   return conversation;
 }
 
-class Writer {
+class DeepSeekWriter {
  public:
-  Writer(const DeepSeekPassages& passages, const Conversation& conversation)
+  DeepSeekWriter(const DeepSeekPassages& passages, const Conversation& conversation)
       : passages_(passages), conversation_(tidy(conversation)), mode_(deepseek::read_mode(conversation)) {}
 
   Prompt write() && {
@@ -207,12 +207,12 @@ class DeepSeekEncoder final : public PromptEncoder {
       : tokenizer_(tokenizer), passages_(tokenizer.folder()) {}
 
   std::vector<TokenId> encode(const Conversation& conversation) const override {
-    const Prompt prompt = Writer(passages_, conversation).write();
+    const Prompt prompt = DeepSeekWriter(passages_, conversation).write();
     return tokenizer_.encode(prompt.text, {.add_special = false, .plain = prompt.data});
   }
 
   std::string render(const Conversation& conversation) const override {
-    return Writer(passages_, conversation).write().text;
+    return DeepSeekWriter(passages_, conversation).write().text;
   }
 
   ReplySyntax reply_syntax(const Conversation& conversation) const override {

@@ -25,7 +25,7 @@ TokenId parse_marker(const Component& spec) {
   return pair[1].index();
 }
 
-Frame parse_step(const Component& spec) {
+Frame parse_frame_step(const Component& spec) {
   const std::string type = spec.type();
   if (type == "ByteLevel") return {};  // it changes offsets alone
   if (type == "TemplateProcessing") return parse_template(spec);
@@ -40,7 +40,7 @@ Frame parse_step(const Component& spec) {
 Frame parse_post_processor(const Component& spec) {
   Frame frame;
   for (const Component& step : spec.steps("processors")) {
-    const Frame outer = parse_step(step);
+    const Frame outer = parse_frame_step(step);
     frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
     frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());
   }

@@ -12,9 +12,9 @@ namespace {
 constexpr double kGrowth = 150;
 constexpr double kSensitivity = 3;  // of a few positions, against most
 constexpr double kGrowthFromMatrixInputs = 20;
-constexpr double kLoosestShare = 0.75;
-constexpr double kAngleRounding = 2e-7;  // for each position
-constexpr double kLogitHeadroom = 4;     // for the rounding of the logits themselves
+constexpr double kLoosestDiffShare = 0.75;
+constexpr double kAngleDrift = 2e-7;  // for each position
+constexpr double kLogitHeadroom = 4;  // for the rounding of the logits themselves
 
 class Diff {
  public:
@@ -37,8 +37,8 @@ class Diff {
     align();
     const Rounding rounding = rounding_between(result_.checked.arithmetic, result_.reference.arithmetic);
     tolerance_ = given_tolerance_.value_or(std::min(
-        kLoosestShare, kGrowth * rounding.anywhere + kGrowthFromMatrixInputs * rounding.matrix_inputs +
-                           kAngleRounding * static_cast<double>(end_)));
+        kLoosestDiffShare, kGrowth * rounding.anywhere + kGrowthFromMatrixInputs * rounding.matrix_inputs +
+                               kAngleDrift * static_cast<double>(end_)));
     std::vector<std::string> unchecked;
     for (const TracedTap& tap : checked_.taps) {
       const TracedTap* other = reference_.find(tap.name);
@@ -109,7 +109,8 @@ class Diff {
     if (!given_tolerance_ && finding.measure != Finding::kPicks &&
         !finding.mostly_exceeds(finding.tolerance)) {
       finding.tolerance *= kSensitivity;
-      if (finding.measure == Finding::kValues) finding.tolerance = std::min(finding.tolerance, kLoosestShare);
+      if (finding.measure == Finding::kValues)
+        finding.tolerance = std::min(finding.tolerance, kLoosestDiffShare);
     }
     result_.findings.push_back(std::move(finding));
   }

@@ -12,7 +12,7 @@ namespace telquel::testing {
 namespace {
 
 // The inputs are exact in bf16 and no weight is rounded, so only the order of the sums differs.
-constexpr double kTolerance = 3e-6;
+constexpr double kProductTolerance = 3e-6;
 
 // Around the tile, the strip, every reader's block, and the segment. The last has whole blocks and tiles.
 constexpr auto kShapes =
@@ -23,7 +23,7 @@ class LinearTest : public OpTest {
   void expect_product(const Matrix& matrix, int64_t tokens = 7) {
     SCOPED_TRACE(fmt::format("{} x {}, groups of {}", matrix.rows, matrix.cols, matrix.group_cols));
     const Linear linear{matrix, dense(DType::kF32, 1, matrix.rows, -4)};
-    expect_agreement(add(linear, {exact_input(matrix)}, matrix.rows), tokens, kTolerance);
+    expect_agreement(add(linear, {exact_input(matrix)}, matrix.rows), tokens, kProductTolerance);
   }
 
   // An input that the target does not have to round. For int8, every 32 columns have their own step, and
@@ -145,13 +145,14 @@ TEST_P(LinearTest, Fp8InputsUnderEachKindOfScale) {
     add_scales(matrix, DType::kF32, 128, 128);
     const ValueId x = add(RoundToFp8{rounding}, {input(320)}, 320);
     const bool exact = rounding.scale || rounding.power_of_two || !GetParam().multiplies_in_bf16();
-    expect_agreement(add(Linear{matrix.slice_rows(5, 140)}, {x}, 140), 40, exact ? kTolerance : 0x1p-8);
+    expect_agreement(add(Linear{matrix.slice_rows(5, 140)}, {x}, 140), 40,
+                     exact ? kProductTolerance : 0x1p-8);
   }
 }
 
 TEST_P(LinearTest, InputsBeyondTheRangeOfF16) {
   for (const int exponent : {-40, 40})
-    expect_agreement(add(Linear{dense(DType::kBf16, 9, 64)}, {input(64, exponent)}, 9), 7, kTolerance);
+    expect_agreement(add(Linear{dense(DType::kBf16, 9, 64)}, {input(64, exponent)}, 9), 7, kProductTolerance);
 }
 
 TEST_P(LinearTest, QuantisedEmbeddings) {
@@ -184,7 +185,7 @@ TEST_P(IntegerLinearTest, Mxfp4ScalesFarApart) {
     std::string scales;
     for (int row = 0; row < 4; ++row) scales += {0, 1, 2, static_cast<char>(largest)};
     matrix.scales = Plane::of(store(DType::kE8M0, scales), 4);
-    expect_agreement(add(Linear{matrix}, {exact_input(matrix)}, 4), 7, kTolerance);
+    expect_agreement(add(Linear{matrix}, {exact_input(matrix)}, 4), 7, kProductTolerance);
   }
 }
 
@@ -236,13 +237,13 @@ TEST_P(LinearTest, FusedFollowersMayMixEncodings) {
     const ValueId gate = add(Linear{dense(DType::kBf16, 131, 70, -1)}, {x}, 131);
     const ValueId up = add(Linear{integers_by_input(131, 70, 4, 32)}, {x}, 131);
     program_.values[gate].kept = !fused;
-    expect_agreement(add(Glu{Activation::kSilu}, {gate, up}, 131), 9, kTolerance);
+    expect_agreement(add(Glu{Activation::kSilu}, {gate, up}, 131), 9, kProductTolerance);
   }
   const ValueId residual = input(67);
   const ValueId projected = add(Linear{dense(DType::kF16, 67, 33)}, {input(33)}, 67);
-  expect_agreement(add(Add{}, {residual, projected}, 67), 9, kTolerance);
+  expect_agreement(add(Add{}, {residual, projected}, 67), 9, kProductTolerance);
   const ValueId inner = add(Linear{dense(DType::kF32, 67, 33)}, {input(33)}, 67);
-  expect_agreement(add(Activate{Activation::kGeluTanh}, {inner}, 67), 9, kTolerance);
+  expect_agreement(add(Activate{Activation::kGeluTanh}, {inner}, 67), 9, kProductTolerance);
 }
 
 // Through the identity matrix, the output is the input as it was rounded: within half of a step, which is
@@ -256,7 +257,7 @@ TEST_P(Int8InputTest, RoundsToTheNearestStep) {
     const std::string description =
         cpu::make_cpu_device({GetParam().kernels, 1, true, true})->describe(program_);
     EXPECT_NE(description.find("x int8 inputs"), std::string::npos) << description;
-    expect_agreement(output, 8, 0.5 / 127 + kTolerance);
+    expect_agreement(output, 8, 0.5 / 127 + kProductTolerance);
   }
 }
 
@@ -267,14 +268,14 @@ TEST_P(Int8InputTest, TheLargestProductsDoNotSaturate) {
       const Matrix matrix =
           nibbles(1, kCols, 32, std::string(kCols / 2, static_cast<char>(code * 0x11)), zero);
       expect_agreement(add(Linear{matrix}, {input_of(kCols, [&](int64_t) { return value; })}, 1), 8,
-                       kTolerance);
+                       kProductTolerance);
     }
   }
 }
 
 TEST_P(Int8InputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
   const ValueId x = input_of(96, [](int64_t col) { return std::array{0.0F, 1e-40F, 1.0F}[col / 32]; });
-  expect_agreement(add(Linear{integers_by_input(5, 96, 4, 32)}, {x}, 5), 8, kTolerance);
+  expect_agreement(add(Linear{integers_by_input(5, 96, 4, 32)}, {x}, 5), 8, kProductTolerance);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, LinearTest, ::testing::ValuesIn(targets()), target_name);

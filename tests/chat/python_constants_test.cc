@@ -7,11 +7,11 @@ namespace {
 
 using Strings = PythonConstants::Strings;
 
-PythonConstants read(std::string_view source) { return read_python_constants(source, "a.py"); }
+PythonConstants read_constants(std::string_view source) { return read_python_constants(source, "a.py"); }
 
 // tests/cli/test_deepseek_chat.py holds the values of literals to Python's own.
 TEST(PythonConstants, FindsOnlyWhatIsAssignedAtTheTop) {
-  const PythonConstants constants = read(R"py("""
+  const PythonConstants constants = read_constants(R"py("""
 A = "in a docstring"
 """
 # B = "in a comment's line"
@@ -34,7 +34,7 @@ TEST(PythonConstants, KnowsNothingThatTakesRunningCode) {
         R"(A = "\ud800")", R"(A = "\x4")", R"(A = "\U00110000")", R"(A = {"k": B})", R"(A = {"k": "v"}["k"])",
         R"(A["k"] = "v")", "A ="}) {
     for (const std::string before : {"A = 'old'\n", "A = {'k': 'old'}\n"}) {
-      const PythonConstants constants = read(before + std::string(statement));
+      const PythonConstants constants = read_constants(before + std::string(statement));
       EXPECT_TRUE(constants.strings.empty() && constants.dicts.empty()) << statement;
     }
   }
@@ -42,19 +42,22 @@ TEST(PythonConstants, KnowsNothingThatTakesRunningCode) {
 
 TEST(PythonConstants, AFileCutAnywhereGivesNoPartOfAValue) {
   const std::string_view source = "A = (\n  'a\\'\\x41'\n  \"\"\"b\\\n\"\"\"\n)\n";
-  EXPECT_EQ(read(source).strings.at("A"), "a'Ab");
+  EXPECT_EQ(read_constants(source).strings.at("A"), "a'Ab");
   for (size_t size = source.find('(') + 1; size <= source.find(')'); ++size)
-    EXPECT_TRUE(fails_with([&] { read(source.substr(0, size)); }, {"a.py", "never closed"})) << size;
+    EXPECT_TRUE(fails_with([&] { read_constants(source.substr(0, size)); }, {"a.py", "never closed"}))
+        << size;
 }
 
 TEST(PythonConstants, ErrorsGiveThePlace) {
-  EXPECT_TRUE(fails_with([] { read("\r\n\r\nA = 'a\r\n'"); }, {"string on line 3"}));
-  EXPECT_TRUE(fails_with([] { read("A = 'caf\xe9'"); }, {"a.py", "UTF-8", "offset 8"}));
+  EXPECT_TRUE(fails_with([] { read_constants("\r\n\r\nA = 'a\r\n'"); }, {"string on line 3"}));
+  EXPECT_TRUE(fails_with([] { read_constants("A = 'caf\xe9'"); }, {"a.py", "UTF-8", "offset 8"}));
 }
 
 TEST(PythonConstants, DeepNestingNeedsNoStack) {
   constexpr size_t kDepth = 200'000;
-  EXPECT_EQ(read("A = " + std::string(kDepth, '(') + "'a'" + std::string(kDepth, ')')).strings.at("A"), "a");
+  EXPECT_EQ(
+      read_constants("A = " + std::string(kDepth, '(') + "'a'" + std::string(kDepth, ')')).strings.at("A"),
+      "a");
 }
 
 }  // namespace

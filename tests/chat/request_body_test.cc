@@ -7,10 +7,13 @@
 namespace telquel::testing {
 namespace {
 
-Conversation read(std::string_view json) { return read_request_body(JsonValue::parse(json, "body"), "body"); }
+Conversation read_body(std::string_view json) {
+  return read_request_body(JsonValue::parse(json, "body"), "body");
+}
 
 TEST(RequestBody, ReadsWhatClientsSend) {
-  const Conversation chat = read(R"({"model": "m", "reasoning_effort": "high", "tools": null, "messages": [
+  const Conversation chat =
+      read_body(R"({"model": "m", "reasoning_effort": "high", "tools": null, "messages": [
     {"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
     {"role": "assistant", "content": null, "reasoning": "r",
      "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": {"z":1,"a":2}}}]},
@@ -55,7 +58,8 @@ TEST(RequestBody, ErrorsNameThePath) {
       {R"({"messages": [], "continue_final_message": true})", "continue_final_message is not supported"},
       {R"({"messages": [], "chat_template_kwargs": []})", "chat_template_kwargs must be an object"},
   });
-  for (const auto& bad : cases) EXPECT_TRUE(fails_with([&] { read(bad.first); }, {"body: ", bad.second}));
+  for (const auto& bad : cases)
+    EXPECT_TRUE(fails_with([&] { read_body(bad.first); }, {"body: ", bad.second}));
 }
 
 }  // namespace

@@ -10,10 +10,10 @@ constexpr std::string_view kSchema =
     R"({"properties": {"a": {"type": "string", "pattern": "^[b-f]+$", "maxLength": 9},
     "b": {"type": "number", "minimum": -2.5, "maximum": 70}, "c": {"items": {"$ref": "#"}, "maxItems": 2}}, "required": ["a", "b"]})";
 
-struct Reply {
+struct ShapedReply {
   std::string text;
   std::vector<float> logits;
-  bool operator==(const Reply&) const = default;
+  bool operator==(const ShapedReply&) const = default;
 };
 
 class JsonSchemaTest : public ::testing::Test {
@@ -32,7 +32,7 @@ class JsonSchemaTest : public ::testing::Test {
     return Model(folder_.path().string(), options);
   }
 
-  static Generation start(const Model& model, uint64_t seed, Reply& reply,
+  static Generation start(const Model& model, uint64_t seed, ShapedReply& reply,
                           std::string_view schema = kSchema) {
     GenerateOptions options{
         .max_tokens = 400, .sampling = {.temperature = 3, .seed = seed}, .json_schema = std::string(schema)};
@@ -42,7 +42,7 @@ class JsonSchemaTest : public ::testing::Test {
     return model.generate(random_tokens(200, 1, 31), std::move(options));
   }
 
-  static void drain(Generation& generation, Reply& reply) {
+  static void drain(Generation& generation, ShapedReply& reply) {
     while (const std::optional<Token> token = generation.next()) reply.text += token->text;
   }
 
@@ -53,13 +53,13 @@ TEST_F(JsonSchemaTest, AReplyIsTheSameAloneAndInABatchWithDrafts) {
   constexpr int kReplies = 6;
   const Model plain = load({.speculation = {.enabled = false}});
   const Model busy = load({.speculation = {.tokens = 3, .draft_model = folder_.path().string()}});
-  std::vector<Reply> batched(kReplies);
+  std::vector<ShapedReply> batched(kReplies);
   std::vector<Generation> generations;
   generations.reserve(kReplies);
   for (int seed = 0; seed < kReplies; ++seed) generations.push_back(start(busy, seed, batched[seed]));
   int64_t accepted = 0;
   for (int seed = 0; seed < kReplies; ++seed) {
-    Reply alone;
+    ShapedReply alone;
     Generation generation = start(plain, seed, alone);
     drain(generation, alone);
     drain(generations[seed], batched[seed]);
@@ -71,7 +71,7 @@ TEST_F(JsonSchemaTest, AReplyIsTheSameAloneAndInABatchWithDrafts) {
 }
 
 TEST_F(JsonSchemaTest, NamesAVocabularyThatCannotSpellTheSchema) {
-  Reply reply;
+  ShapedReply reply;
   const Model without = Model(folder_.path().string());
   EXPECT_TRUE(fails_with([&] { start(without, 0, reply); }, {"needs a tokenizer"}));
   Generation generation = start(load(), 0, reply, R"({"const": "z"})");

@@ -10,7 +10,7 @@ namespace {
 using Tokens = std::vector<TokenId>;
 
 // All that a caller can see of a reply, in the order in which it is shown.
-struct Reply {
+struct DraftedReply {
   struct Call {
     std::string name;
     int64_t position;
@@ -23,12 +23,12 @@ struct Reply {
   DraftCounts drafts;
   int64_t rows = 0;  // computed
 
-  bool same_as(const Reply& other) const {
+  bool same_as(const DraftedReply& other) const {
     return tokens == other.tokens && ending == other.ending && calls == other.calls;
   }
 };
 
-GenerateOptions recording(Reply& reply, GenerateOptions options) {
+GenerateOptions recording(DraftedReply& reply, GenerateOptions options) {
   options.on_logits = [&reply](int64_t position, std::span<const float> row) {
     reply.calls.push_back({"logits", position, {row.begin(), row.end()}});
   };
@@ -36,14 +36,14 @@ GenerateOptions recording(Reply& reply, GenerateOptions options) {
   return options;
 }
 
-void drain(Generation& generation, Reply& reply) {
+void drain(Generation& generation, DraftedReply& reply) {
   while (const std::optional<Token> token = generation.next()) reply.tokens.push_back(token->id);
   reply.ending = generation.finish_reason();
   reply.drafts = generation.drafts();
 }
 
-Reply complete(const Model& model, const Tokens& prompt, const GenerateOptions& options) {
-  Reply reply;
+DraftedReply complete_drafted(const Model& model, const Tokens& prompt, const GenerateOptions& options) {
+  DraftedReply reply;
   Generation generation = model.generate(prompt, recording(reply, options));
   drain(generation, reply);
   return reply;
@@ -90,18 +90,18 @@ class SpeculationTest : public ::testing::Test {
 TEST_F(SpeculationTest, ChangesNoBitOfAReply) {
   for (const SamplingOptions& sampling : {kGreedy, kSampled, kFiltered}) {
     const GenerateOptions options{.max_tokens = 500, .sampling = sampling};
-    const Reply plain = complete(load(kOff), prompt_, options);
+    const DraftedReply plain = complete_drafted(load(kOff), prompt_, options);
     ASSERT_EQ(plain.tokens.size(), 500);
     EXPECT_EQ(plain.drafts.checked, 0);
     for (const SpeculationOptions& speculation : {echoes(1), echoes(32), cousin(5)}) {
-      const Reply reply = complete(load(speculation), prompt_, options);
+      const DraftedReply reply = complete_drafted(load(speculation), prompt_, options);
       EXPECT_TRUE(reply.same_as(plain));
       EXPECT_GT(reply.drafts.accepted, 10);
       EXPECT_LT(reply.drafts.accepted, reply.drafts.checked);
       EXPECT_EQ(reply.rows, plain.rows + reply.drafts.checked - reply.drafts.accepted);
     }
     for (const SpeculationOptions& measured : {echoes(0), cousin(0)})
-      EXPECT_TRUE(complete(load(measured), prompt_, options).same_as(plain));
+      EXPECT_TRUE(complete_drafted(load(measured), prompt_, options).same_as(plain));
   }
 }
 
@@ -110,24 +110,25 @@ TEST_F(SpeculationTest, IsOnByDefault) {
   Tokens twice = prompt_;
   twice.insert(twice.end(), prompt_.begin(), prompt_.end());
   const Model model(folder_.path().string(), {.isa = "portable"});
-  complete(model, twice, {.max_tokens = 0});  // leaves only the last token to compute
-  EXPECT_GT(complete(model, twice, {.max_tokens = 20}).drafts.checked, 0);
+  complete_drafted(model, twice, {.max_tokens = 0});  // leaves only the last token to compute
+  EXPECT_GT(complete_drafted(model, twice, {.max_tokens = 20}).drafts.checked, 0);
 }
 
 TEST_F(SpeculationTest, AModelDraftsForItselfWithoutFault) {
   for (const SamplingOptions& sampling : {kGreedy, kSampled, kFiltered}) {
-    const Reply reply = complete(load(twin(9)), prompt_, {.max_tokens = 301, .sampling = sampling});
+    const DraftedReply reply =
+        complete_drafted(load(twin(9)), prompt_, {.max_tokens = 301, .sampling = sampling});
     EXPECT_EQ(reply.drafts.checked, 270);
     EXPECT_EQ(reply.drafts.accepted, 270);
   }
 }
 
 TEST_F(SpeculationTest, AReplyMayEndAnywhereInADraft) {
-  const Tokens whole = complete(load(kOff), prompt_, {.max_tokens = 12, .sampling = kSampled}).tokens;
+  const Tokens whole = complete_drafted(load(kOff), prompt_, {.max_tokens = 12, .sampling = kSampled}).tokens;
   const auto check = [&](const ModelOptions& model, GenerateOptions options, FinishReason ending) {
     options.sampling = kSampled;
-    const Reply reply = complete(load(twin(8), model), prompt_, options);
-    EXPECT_TRUE(reply.same_as(complete(load(kOff, model), prompt_, options)));
+    const DraftedReply reply = complete_drafted(load(twin(8), model), prompt_, options);
+    EXPECT_TRUE(reply.same_as(complete_drafted(load(kOff, model), prompt_, options)));
     EXPECT_EQ(reply.ending, ending);
     return reply.drafts.accepted;
   };
@@ -150,12 +151,12 @@ TEST_F(SpeculationTest, ACallbackMayEndAReplyWithinADraft) {
       if (++asked == 5 && throws) throw Error(ErrorCode::kIo, "disk full");
       return asked == 5;
     };
-    Reply reply;
+    DraftedReply reply;
     Generation generation =
         model.generate(prompt_, recording(reply, {.sampling = kSampled, .should_stop = stop_at_the_fifth}));
     EXPECT_EQ(static_cast<bool>(fails_with([&] { drain(generation, reply); }, {"disk full"})), throws);
     EXPECT_EQ(generation.drafts().checked, 8);
-    const Reply plain = complete(load(kOff), prompt_, {.max_tokens = 5, .sampling = kSampled});
+    const DraftedReply plain = complete_drafted(load(kOff), prompt_, {.max_tokens = 5, .sampling = kSampled});
     EXPECT_EQ(reply.tokens, plain.tokens);
     EXPECT_TRUE(reply.calls == plain.calls);
   }
@@ -163,7 +164,7 @@ TEST_F(SpeculationTest, ACallbackMayEndAReplyWithinADraft) {
 
 TEST_F(SpeculationTest, TapsSeeNoRowOfAWrongDraft) {
   const auto tapped = [&](const SpeculationOptions& speculation) {
-    Reply reply;
+    DraftedReply reply;
     GenerateOptions options{.max_tokens = 60, .sampling = kSampled, .all_prompt_logits = true};
     options.on_tap = [&](std::string_view name, int64_t position, std::span<const float> values) {
       reply.calls.push_back({std::string(name), position, {values.begin(), values.end()}});
@@ -172,14 +173,14 @@ TEST_F(SpeculationTest, TapsSeeNoRowOfAWrongDraft) {
     drain(generation, reply);
     return reply;
   };
-  const Reply reply = tapped(cousin(6));
+  const DraftedReply reply = tapped(cousin(6));
   EXPECT_TRUE(reply.same_as(tapped(kOff)));
   EXPECT_GT(reply.drafts.accepted, 0);
   EXPECT_LT(reply.drafts.accepted, reply.drafts.checked);
 }
 
 TEST_F(SpeculationTest, ForcedRepliesTakeOneTokenAtATime) {
-  const Reply reply = complete(load(twin(4)), prompt_, {.forced = prompt_});
+  const DraftedReply reply = complete_drafted(load(twin(4)), prompt_, {.forced = prompt_});
   EXPECT_EQ(reply.tokens, prompt_);
   EXPECT_EQ(reply.drafts.checked, 0);
 }
@@ -191,13 +192,13 @@ TEST_F(SpeculationTest, TheNextTurnReusesNoRowOfAWrongDraft) {
     Tokens text = prompt_;
     for (int turn = 0; turn < 12; ++turn) {
       int asked = 0;
-      Reply reply;
+      DraftedReply reply;
       Generation generation = model.generate(
           text, recording(reply, {.sampling = kSampled, .should_stop = [&] { return ++asked == 3 + turn; }}));
       drain(generation, reply);
       EXPECT_EQ(generation.reused_tokens(), turn == 0 ? 0 : std::ssize(text) - 2);
       EXPECT_TRUE(reply.calls ==
-                  complete(load(kOff), text, {.max_tokens = 3 + turn, .sampling = kSampled}).calls);
+                  complete_drafted(load(kOff), text, {.max_tokens = 3 + turn, .sampling = kSampled}).calls);
       text.insert(text.end(), reply.tokens.begin(), reply.tokens.end());
       text.push_back(turn);
     }
@@ -207,12 +208,12 @@ TEST_F(SpeculationTest, TheNextTurnReusesNoRowOfAWrongDraft) {
 TEST_F(SpeculationTest, RequestsShareTheRowsOfAStep) {
   const GenerateOptions options{.max_tokens = 120, .sampling = kSampled};
   const auto prompt = [](int i) { return random_tokens(30 + 40 * i, i); };
-  std::vector<Reply> alone(6);
-  for (int i = 0; i < 6; ++i) alone[i] = complete(load(kOff), prompt(i), options);
+  std::vector<DraftedReply> alone(6);
+  for (int i = 0; i < 6; ++i) alone[i] = complete_drafted(load(kOff), prompt(i), options);
   for (const SpeculationOptions& speculation : {echoes(32), cousin(32), echoes(0), cousin(0)}) {
     for (const int batch_size : {3, 11, 512}) {
       const Model model = load(speculation, {.batch_size = batch_size, .parallel = 4});
-      std::vector<Reply> replies(6);
+      std::vector<DraftedReply> replies(6);
       std::vector<Generation> generations;
       generations.reserve(6);
       for (int i = 0; i < 6; ++i)
@@ -235,7 +236,7 @@ TEST_F(SpeculationTest, SurvivesPreemption) {
     SequenceState hoard;  // leaves four of the nine pages
     std::vector<PageCopy> copies;
     ASSERT_TRUE(engine.runtime().pages().extend(hoard, 5 * kPageRows, copies));
-    std::vector<Reply> replies(3);
+    std::vector<DraftedReply> replies(3);
     std::vector<std::shared_ptr<Request>> requests(3);
     for (int i = 0; i < 3; ++i)
       requests[i] = engine.submit(random_tokens(50, i), recording(replies[i], options));
@@ -244,7 +245,7 @@ TEST_F(SpeculationTest, SurvivesPreemption) {
       while (const std::optional<Token> token = engine.next(*requests[i]))
         replies[i].tokens.push_back(token->id);
       replies[i].ending = requests[i]->finish_reason();
-      const Reply plain = complete(load(kOff), random_tokens(50, i), options);
+      const DraftedReply plain = complete_drafted(load(kOff), random_tokens(50, i), options);
       EXPECT_TRUE(replies[i].same_as(plain));
       const DraftCounts drafts = requests[i]->drafts;
       EXPECT_GT(drafts.accepted, 0);
@@ -257,8 +258,8 @@ TEST_F(SpeculationTest, SurvivesPreemption) {
 TEST_F(SpeculationTest, AReplyMayOutgrowTheDraftModelsContext) {
   replace_in_config(cousin_, "1200", "70");
   const GenerateOptions options{.max_tokens = 200, .sampling = kSampled};
-  const Reply reply = complete(load(cousin(8)), prompt_, options);
-  EXPECT_TRUE(reply.same_as(complete(load(kOff), prompt_, options)));
+  const DraftedReply reply = complete_drafted(load(cousin(8)), prompt_, options);
+  EXPECT_TRUE(reply.same_as(complete_drafted(load(kOff), prompt_, options)));
   EXPECT_GT(reply.drafts.accepted, 0);
 }
 
@@ -270,8 +271,8 @@ TEST_F(SpeculationTest, ADamagedDraftModelIsDroppedWithAWarning) {
     if (level == LogLevel::kWarning) warnings.emplace_back(message);
   }};
   const GenerateOptions options{.max_tokens = 40, .sampling = kSampled};
-  const Reply reply = complete(load(cousin(4), {.reporter = reporter}), prompt_, options);
-  EXPECT_TRUE(reply.same_as(complete(load(kOff), prompt_, options)));
+  const DraftedReply reply = complete_drafted(load(cousin(4), {.reporter = reporter}), prompt_, options);
+  EXPECT_TRUE(reply.same_as(complete_drafted(load(kOff), prompt_, options)));
   ASSERT_EQ(warnings.size(), 1);
   EXPECT_TRUE(warnings[0].starts_with("draft model: ")) << warnings[0];
 }

@@ -10,7 +10,7 @@ namespace telquel::cpu {
 namespace {
 
 constexpr int64_t kPartKeys = 4 * kKeysPerPage;
-constexpr int64_t kMostSplitRows = 8;
+constexpr int64_t kMostSelectingRows = 8;
 
 int64_t most_parts(const Step& step, const Node& node) {
   return ceil_div(step.program.finished_rows(std::get<SelectKeys>(node.op).keys, step.limits.context),
@@ -20,13 +20,13 @@ int64_t most_parts(const Step& step, const Node& node) {
 class SelectTask final : public SplitTask {
  public:
   SelectTask(const Step& step, const Node& node, BufferSizes& sizes)
-      : SplitTask(step, kMostSplitRows * most_parts(step, node)),
+      : SplitTask(step, kMostSelectingRows * most_parts(step, node)),
         node_(node),
         op_(std::get<SelectKeys>(node.op)),
         log_(step.cache_layout.logs[op_.keys]),
         most_keys_(most_parts(step, node) * kPartKeys) {
     sizes.workspace = std::max(sizes.workspace, 4 * (op_.heads * log_.padded_dim + 2 * most_keys_));
-    sizes.partials = std::max(sizes.partials, 4 * kMostSplitRows * most_keys_);
+    sizes.partials = std::max(sizes.partials, 4 * kMostSelectingRows * most_keys_);
   }
 
  private:

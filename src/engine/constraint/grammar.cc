@@ -7,7 +7,7 @@
 namespace telquel::constraint {
 namespace {
 
-using Kind = Grammar::Rule::Kind;
+using RuleKind = Grammar::Rule::Kind;
 
 void find_fewest(Text& text, int min, Budget& budget) {
   const size_t count = text.states.size();
@@ -45,7 +45,7 @@ const CharSet& plain_chars() {
   return chars;
 }
 
-Grammar::Grammar(Budget& budget) : budget_(&budget), rules_{{Kind::kChoice}, {Kind::kSequence}} {}
+Grammar::Grammar(Budget& budget) : budget_(&budget), rules_{{RuleKind::kChoice}, {RuleKind::kSequence}} {}
 
 Node Grammar::add(Rule rule) {
   budget_->spend(16 + rule.parts.size());
@@ -56,7 +56,7 @@ Node Grammar::add(Rule rule) {
 Node Grammar::bytes(const ByteSet& set) {
   if (set.none()) return kNothing;
   byte_sets_.push_back(set);
-  return add({.kind = Kind::kBytes, .index = static_cast<int>(byte_sets_.size()) - 1});
+  return add({.kind = RuleKind::kBytes, .index = static_cast<int>(byte_sets_.size()) - 1});
 }
 
 Node Grammar::literal(std::string_view text) {
@@ -73,19 +73,19 @@ Node Grammar::sequence(std::vector<Node> parts) {
   if (std::ranges::count(parts, kNothing) > 0) return kNothing;
   std::erase(parts, kEmpty);
   if (parts.size() < 2) return parts.empty() ? kEmpty : parts[0];
-  return add({Kind::kSequence, std::move(parts)});
+  return add({RuleKind::kSequence, std::move(parts)});
 }
 
 Node Grammar::choice(std::vector<Node> parts) {
   std::erase(parts, kNothing);
   if (parts.size() < 2) return parts.empty() ? kNothing : parts[0];
-  return add({Kind::kChoice, std::move(parts)});
+  return add({RuleKind::kChoice, std::move(parts)});
 }
 
 Node Grammar::repeat(Node part, Lengths times) {
   if (times.min > times.max) return kNothing;
   if (part == kNothing || times.max == 0) return times.min == 0 ? kEmpty : kNothing;
-  return add({Kind::kRepeat, {part}, times});
+  return add({RuleKind::kRepeat, {part}, times});
 }
 
 Node Grammar::spelling(const CharSet& chars, Encoding encoding) {
@@ -115,7 +115,7 @@ Node Grammar::text(const Automaton& automaton, Encoding encoding, Lengths length
   const int shortest = text.fewest_from(0, lengths.min);
   if (shortest == kUnbounded || shortest > lengths.max) return kNothing;
   texts_.push_back(std::move(text));
-  return add({.kind = Kind::kText, .lengths = lengths, .index = static_cast<int>(texts_.size()) - 1});
+  return add({.kind = RuleKind::kText, .lengths = lengths, .index = static_cast<int>(texts_.size()) - 1});
 }
 
 }  // namespace telquel::constraint

@@ -5,7 +5,7 @@
 namespace telquel::constraint {
 namespace {
 
-using Kind = Grammar::Rule::Kind;
+using RuleKind = Grammar::Rule::Kind;
 
 // Past its minimum, a count matters only if there is a maximum.
 int one_more(int count, Lengths lengths) {
@@ -42,23 +42,23 @@ class Matcher::Expansion {
     const Grammar::Rule& rule = matcher_.grammar_->rule(frame.node);
     const int left = static_cast<int>(rule.parts.size()) - frame.count;
     switch (rule.kind) {
-      case Kind::kBytes:
+      case RuleKind::kBytes:
         options_.moves.emplace_back(&matcher_.grammar_->bytes_of(rule), below);
         break;
-      case Kind::kSequence:
+      case RuleKind::kSequence:
         if (left == 0) return resume(below);
         enter(rule.parts[frame.count],
               left == 1 ? below : matcher_.push({frame.node, frame.count + 1}, below));
         break;
-      case Kind::kChoice:
+      case RuleKind::kChoice:
         for (const Node part : rule.parts) enter(part, below);
         break;
-      case Kind::kRepeat:
+      case RuleKind::kRepeat:
         if (frame.count >= rule.lengths.min) resume(below);
         if (frame.count < rule.lengths.max)
           enter(rule.parts[0], matcher_.push({frame.node, one_more(frame.count, rule.lengths)}, below));
         break;
-      case Kind::kText:
+      case RuleKind::kText:
         expand_text(matcher_.grammar_->text_of(rule), rule.lengths, frame, below);
     }
   }

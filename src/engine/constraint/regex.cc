@@ -9,7 +9,7 @@
 namespace telquel::constraint {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 // Thompson's construction, followed by the subset construction.
 class Searcher {
@@ -45,7 +45,7 @@ class Searcher {
   static constexpr int kMatch = 0, kAtStart = -1;
 
   struct Step {
-    Kind kind = Kind::kSequence;  // kChoice goes both ways without reading
+    ExpressionKind kind = ExpressionKind::kSequence;  // kChoice goes both ways without reading
     int next = 0, other = 0;
     const CharSet* chars = nullptr;
   };
@@ -70,26 +70,29 @@ class Searcher {
   int emit(const Expression& expression, int next) {
     budget_.spend(8);
     const std::vector<Expression>& parts = expression.parts;
-    if (expression.kind == Kind::kRepeat) return emit_repeat(parts[0], expression.min, expression.max, next);
-    if (expression.kind == Kind::kSequence) {
+    if (expression.kind == ExpressionKind::kRepeat)
+      return emit_repeat(parts[0], expression.min, expression.max, next);
+    if (expression.kind == ExpressionKind::kSequence) {
       for (const Expression& part : std::views::reverse(parts)) next = emit(part, next);
       return next;
     }
-    if (expression.kind != Kind::kChoice) return add_step({expression.kind, next, 0, &expression.chars});
+    if (expression.kind != ExpressionKind::kChoice)
+      return add_step({expression.kind, next, 0, &expression.chars});
     int first = emit(parts[0], next);
-    for (size_t i = 1; i < parts.size(); ++i) first = add_step({Kind::kChoice, first, emit(parts[i], next)});
+    for (size_t i = 1; i < parts.size(); ++i)
+      first = add_step({ExpressionKind::kChoice, first, emit(parts[i], next)});
     return first;
   }
 
   int emit_repeat(const Expression& part, int min, int max, int next) {
     int first = next;
     if (max == kUnbounded) {
-      first = add_step({Kind::kChoice, next});
+      first = add_step({ExpressionKind::kChoice, next});
       const int body = emit(part, first);
       steps_[first].other = body;
     }
     for (int i = min; max != kUnbounded && i < max; ++i)
-      first = add_step({Kind::kChoice, next, emit(part, first)});
+      first = add_step({ExpressionKind::kChoice, next, emit(part, first)});
     for (int i = 0; i < min; ++i) first = emit(part, first);
     return first;
   }
@@ -106,11 +109,11 @@ class Searcher {
       budget_.spend(1);
       const Step& step = steps_[index];
       if (index == kMatch) (ended ? closure.matches_at_end : closure.matched) = true;
-      if (step.kind == Kind::kChars && !ended) closure.readers.push_back(index);
-      if (step.kind == Kind::kChoice)
+      if (step.kind == ExpressionKind::kChars && !ended) closure.readers.push_back(index);
+      if (step.kind == ExpressionKind::kChoice)
         pending.insert(pending.end(), {{step.next, ended}, {step.other, ended}});
-      if (step.kind == Kind::kStart && at_start) pending.emplace_back(step.next, ended);
-      if (step.kind == Kind::kEnd) pending.emplace_back(step.next, true);
+      if (step.kind == ExpressionKind::kStart && at_start) pending.emplace_back(step.next, ended);
+      if (step.kind == ExpressionKind::kEnd) pending.emplace_back(step.next, true);
     }
     return closure;
   }

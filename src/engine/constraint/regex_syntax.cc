@@ -10,7 +10,7 @@
 namespace telquel::constraint {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 constexpr int kDeepestGroup = 64;
 
@@ -50,7 +50,7 @@ class Parser {
   }
 
   static Expression anchored(Expression expression) {
-    return {.parts = {{.kind = Kind::kStart}, std::move(expression)}};
+    return {.parts = {{.kind = ExpressionKind::kStart}, std::move(expression)}};
   }
 
   bool take(std::u32string_view text) {
@@ -68,7 +68,7 @@ class Parser {
 
   Expression choice(int depth) {
     if (depth > kDeepestGroup) unsupported("groups that are nested too deeply");
-    Expression result{.kind = Kind::kChoice};
+    Expression result{.kind = ExpressionKind::kChoice};
     do {
       Expression& sequence = result.parts.emplace_back();
       while (!rest_.empty() && rest_[0] != '|' && rest_[0] != ')')
@@ -96,13 +96,14 @@ class Parser {
   }
 
   Expression atom(int depth) {
-    if (take(U"^") || take(U"\\A")) return {.kind = Kind::kStart};
-    if (take(U"$") || take(U"\\Z") || take(U"\\z")) return {.kind = Kind::kEnd};
+    if (take(U"^") || take(U"\\A")) return {.kind = ExpressionKind::kStart};
+    if (take(U"$") || take(U"\\Z") || take(U"\\z")) return {.kind = ExpressionKind::kEnd};
     if (take(U"(")) return group(depth);
     if (quantifier()) invalid("a quantifier with nothing to repeat");
     if (rest_.starts_with(U"\\b") || rest_.starts_with(U"\\B")) unsupported("a word boundary");
-    if (take(U".")) return {Kind::kChars, complement({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
-    return {Kind::kChars, chars_in_both_dialects()};
+    if (take(U"."))
+      return {ExpressionKind::kChars, complement({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
+    return {ExpressionKind::kChars, chars_in_both_dialects()};
   }
 
   // What is written must match in each. Most classes cannot differ, and are spared Unicode's tables.
@@ -150,7 +151,7 @@ class Parser {
     if (!counts) return part;
     if (counts->first > counts->second) invalid("a quantifier whose numbers are out of order");
     take(U"?");  // laziness changes what is matched, but not whether
-    Expression repeat{.kind = Kind::kRepeat, .min = counts->first, .max = counts->second};
+    Expression repeat{.kind = ExpressionKind::kRepeat, .min = counts->first, .max = counts->second};
     repeat.parts.push_back(std::move(part));
     return repeat;
   }

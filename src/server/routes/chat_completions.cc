@@ -67,7 +67,7 @@ class ChatWriter final : public ChunkWriter {
   int64_t calls_ = 0;  // of the choice being streamed
 };
 
-ReplyRules read_rules(const Place& body) {
+ReplyRules read_chat_rules(const Place& body) {
   ReplyRules rules;
   rules.parallel_calls = body["parallel_tool_calls"].flag_or(true);
   rules.json_schema = read_output_format(body["response_format"], "json_schema");
@@ -117,7 +117,7 @@ Task read_chat_completion(const Place& body) {
                     {"web_search_options", "", "the server runs no tools"}});
   Task task = read_generation(body);
   task.conversation = read_request_body(body.value(), "");
-  task.rules = read_rules(body);
+  task.rules = read_chat_rules(body);
   read_reasoning(body, task);
   read_verbosity(body["verbosity"], *task.conversation);
   task.choices = body["n"].integer(1, kMostChoices).value_or(1);

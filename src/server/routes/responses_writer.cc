@@ -6,10 +6,10 @@
 namespace telquel::server {
 namespace {
 
-using Kind = Part::Kind;
+using PartKind = Part::Kind;
 using ToolKind = ResponseTools::Kind;
 
-JsonText write_usage(const Usage& usage) {
+JsonText response_usage(const Usage& usage) {
   return object(
       {{"input_tokens", usage.prompt},
        {"input_tokens_details", object({{"cached_tokens", usage.cached}, {"cache_write_tokens", 0}})},
@@ -24,7 +24,7 @@ JsonText logprobs_of(const Reply& reply, const Part& part) {
 }
 
 JsonText write_content(const Reply& reply, const Part& part) {
-  if (part.kind == Kind::kReasoning) return object({{"type", "reasoning_text"}, {"text", part.text}});
+  if (part.kind == PartKind::kReasoning) return object({{"type", "reasoning_text"}, {"text", part.text}});
   return object({{"type", "output_text"},
                  {"text", part.text},
                  {"annotations", array()},
@@ -32,13 +32,13 @@ JsonText write_content(const Reply& reply, const Part& part) {
 }
 
 std::string item_id(const Reply& reply, const Part& part) {
-  const char* prefix = part.kind == Kind::kText ? "msg" : part.kind == Kind::kCall ? "fc" : "rs";
+  const char* prefix = part.kind == PartKind::kText ? "msg" : part.kind == PartKind::kCall ? "fc" : "rs";
   return fmt::format("{}_{}_{}", prefix, reply.id, &part - reply.choice().parts.data());
 }
 
 const char* status_of(const Reply& reply, const Part& part) {
   const bool is_cut =
-      part.kind == Kind::kCall ? !part.is_whole : reply.choice().is_cut_off() && &part == &reply.part();
+      part.kind == PartKind::kCall ? !part.is_whole : reply.choice().is_cut_off() && &part == &reply.part();
   return is_cut ? "incomplete" : "completed";
 }
 
@@ -54,7 +54,7 @@ class ResponseWriter final : public ReplyWriter {
         .set("error", nullptr)
         .set("incomplete_details", is_cut ? object({{"reason", "max_output_tokens"}}) : JsonText())
         .set("output", array_of(reply.choice().parts, item))
-        .set("usage", write_usage(reply.usage));
+        .set("usage", response_usage(reply.usage));
   }
 
   void begin(const Reply& reply) override {
@@ -65,7 +65,7 @@ class ResponseWriter final : public ReplyWriter {
   void begin_part(const Reply& reply) override {
     const Part& part = reply.part();
     tell("output_item.added", item_place(reply).set("item", write_item(reply, part, "in_progress")));
-    if (part.kind != Kind::kCall)
+    if (part.kind != PartKind::kCall)
       tell("content_part.added", content_place(reply).set("part", write_content(reply, part)));
   }
 
@@ -73,9 +73,9 @@ class ResponseWriter final : public ReplyWriter {
   void extend_part(const Reply& reply, std::string_view text) override {
     const Part& part = reply.part();
     JsonText delta = content_place(reply).set("delta", text);
-    if (part.kind == Kind::kText) {
+    if (part.kind == PartKind::kText) {
       tell("output_text.delta", delta.set("logprobs", write_logprobs(reply, reply.choice().fresh_tokens())));
-    } else if (part.kind == Kind::kReasoning) {
+    } else if (part.kind == PartKind::kReasoning) {
       tell("reasoning_text.delta", delta);
     } else if (tools_.origin_of(part.name).kind == ToolKind::kFunction) {
       tell("function_call_arguments.delta", delta);
@@ -84,10 +84,10 @@ class ResponseWriter final : public ReplyWriter {
 
   void end_part(const Reply& reply) override {
     const Part& part = reply.part();
-    if (part.kind == Kind::kText) {
+    if (part.kind == PartKind::kText) {
       tell("output_text.done",
            content_place(reply).set("text", part.text).set("logprobs", logprobs_of(reply, part)));
-    } else if (part.kind == Kind::kReasoning) {
+    } else if (part.kind == PartKind::kReasoning) {
       tell("reasoning_text.done", content_place(reply).set("text", part.text));
     } else if (const ResponseTools::Origin tool = tools_.origin_of(part.name);
                tool.kind == ToolKind::kCustom) {
@@ -98,7 +98,7 @@ class ResponseWriter final : public ReplyWriter {
       tell("function_call_arguments.done",
            content_place(reply).set("name", tool.name).set("arguments", part.text));
     }
-    if (part.kind != Kind::kCall)
+    if (part.kind != PartKind::kCall)
       tell("content_part.done", content_place(reply).set("part", write_content(reply, part)));
     tell("output_item.done", item_place(reply).set("item", write_item(reply, part, status_of(reply, part))));
   }
@@ -132,7 +132,7 @@ class ResponseWriter final : public ReplyWriter {
 
   static JsonText content_place(const Reply& reply) {
     JsonText place = item_place(reply).set("item_id", item_id(reply, reply.part()));
-    if (reply.part().kind != Kind::kCall) place.set("content_index", 0);
+    if (reply.part().kind != PartKind::kCall) place.set("content_index", 0);
     return place;
   }
 
@@ -155,9 +155,9 @@ class ResponseWriter final : public ReplyWriter {
 
   JsonText write_item(const Reply& reply, const Part& part, std::string_view status) const {
     JsonText item = object({{"id", item_id(reply, part)}, {"status", status}});
-    if (part.kind != Kind::kCall) {
+    if (part.kind != PartKind::kCall) {
       item.set("content", part.text.empty() ? array() : array({write_content(reply, part)}));
-      if (part.kind == Kind::kText) return item.set("type", "message").set("role", "assistant");
+      if (part.kind == PartKind::kText) return item.set("type", "message").set("role", "assistant");
       return item.set("type", "reasoning").set("summary", array());
     }
     const ResponseTools::Origin tool = tools_.origin_of(part.name);

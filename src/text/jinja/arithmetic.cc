@@ -24,7 +24,7 @@ int64_t product(int64_t left, int64_t right) {
   return result;
 }
 
-Text joined(const Text& left, const Text& right) {
+Text concatenated(const Text& left, const Text& right) {
   Text result;
   result.reserve(left.size() + right.size());
   result.append(left);
@@ -70,9 +70,9 @@ Value add(const Value& left, const Value& right) {
     const auto safe = [](const Value& side) {
       return side.is_markup() ? side.text() : escape_html(side.text());
     };
-    return Value::markup(joined(safe(left), safe(right)));
+    return Value::markup(concatenated(safe(left), safe(right)));
   }
-  if (left.is(Type::kString)) return joined(left.text(), right.text());
+  if (left.is(Type::kString)) return concatenated(left.text(), right.text());
   if (is_list_or_tuple(left)) {
     if (left.type() != right.type()) right.refuse_as(fmt::format("another {}", left.type_name()));
     Items items;
@@ -134,7 +134,7 @@ Value negate(const Value& value) {
 }
 
 Value concatenate(const Value& left, const Value& right) {
-  return joined(str(left).text(), str(right).text());
+  return concatenated(str(left).text(), str(right).text());
 }
 
 int64_t truncate_to_integer(double number) {

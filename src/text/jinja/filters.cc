@@ -47,7 +47,7 @@ Value escape(const Value& value, const Arguments& arguments) {
 }
 
 template <Casing To>
-Value cased(const Value& value, const Arguments& arguments) {
+Value case_filter(const Value& value, const Arguments& arguments) {
   Text text = change_case(string(value, arguments).text(), To);
   return To == Casing::kTitleWords ? Value(std::move(text)) : as_safe_as(value, std::move(text));
 }
@@ -61,13 +61,13 @@ Value centered(const Value& value, const Arguments& arguments) {
   return as_safe_as(value, center(str(value).text(), width.integer(), Text(" ")));
 }
 
-Value replaced(const Value& value, const Arguments& arguments) {
+Value replace_filter(const Value& value, const Arguments& arguments) {
   const auto [old, replacement, limit] = arguments.bind({{"old"}, {"new"}, {"count", Value()}});
   return replace(str(value).text(), str(old).view(), str(replacement).text(),
                  limit.is(Type::kNone) ? -1 : limit.integer());
 }
 
-Value formatted(const Value& value, const Arguments& arguments) {
+Value format_filter(const Value& value, const Arguments& arguments) {
   if (arguments.named.size() == 0) return modulo(str(value), Value(arguments.positional, Type::kTuple));
   if (!arguments.positional.empty()) refuse("format takes positional or named arguments, not both");
   return modulo(str(value), arguments.named);
@@ -200,7 +200,7 @@ Builtin find_filter(std::string_view name) {
   static const Builtins filters = {
       {"abs", absolute},
       {"attr", attribute},
-      {"capitalize", cased<Casing::kCapitalize>},
+      {"capitalize", case_filter<Casing::kCapitalize>},
       {"center", centered},
       {"d", or_default},
       {"default", or_default},
@@ -208,19 +208,19 @@ Builtin find_filter(std::string_view name) {
       {"escape", escape},
       {"float", to_float},
       {"forceescape", force_escape},
-      {"format", formatted},
+      {"format", format_filter},
       {"indent", indent},
       {"int", to_int},
-      {"lower", cased<Casing::kLower>},
-      {"replace", replaced},
+      {"lower", case_filter<Casing::kLower>},
+      {"replace", replace_filter},
       {"round", rounded},
       {"safe", safe},
       {"string", string},
-      {"title", cased<Casing::kTitleWords>},
+      {"title", case_filter<Casing::kTitleWords>},
       {"tojson", json},
       {"trim", trim},
       {"truncate", truncate},
-      {"upper", cased<Casing::kUpper>},
+      {"upper", case_filter<Casing::kUpper>},
       {"wordcount", word_count},
   };
   for (const Builtins* table : {&filters, &sequence_filters()}) {

@@ -9,11 +9,11 @@
 namespace telquel::jinja {
 namespace {
 
-std::string escape_sequence(uint32_t code) {
+std::string json_escape(uint32_t code) {
   const size_t named = std::u32string_view(U"\"\\\b\f\n\r\t").find(code);
   if (named != std::u32string_view::npos) return {'\\', "\"\\bfnrt"[named]};
   if (code <= 0xFFFF) return fmt::format("\\u{:04x}", code);
-  return escape_sequence(0xD800 + ((code - 0x10000) >> 10)) + escape_sequence(0xDC00 + (code & 0x3FF));
+  return json_escape(0xD800 + ((code - 0x10000) >> 10)) + json_escape(0xDC00 + (code & 0x3FF));
 }
 
 std::string scalar(const Value& value) {
@@ -51,7 +51,7 @@ class Writer {
     for_each_character(text.view(), [&](const Character& c) {
       if (c.code >= ' ' && c.code != '"' && c.code != '\\' && (c.code <= '~' || !style_.ensure_ascii)) return;
       out_.append(text, std::exchange(copied, c.end), c.begin);
-      out_.append(escape_sequence(c.code), text.origin_at(c.begin));
+      out_.append(json_escape(c.code), text.origin_at(c.begin));
     });
     out_.append(text, copied, text.size());
     out_.append("\"");

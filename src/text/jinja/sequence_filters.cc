@@ -78,7 +78,7 @@ Value items_of(const Value& value, const Arguments& arguments) {
   return generator(value.is(Type::kUndefined) ? Items() : entries(value.dict()));
 }
 
-Value joined(const Value& value, const Arguments& arguments) {
+Value join_filter(const Value& value, const Arguments& arguments) {
   const auto [separator, path] = arguments.bind({{"d", Text()}, {"attribute", Value()}});
   Items items = iterate(value);
   for (Value& item : items) item = str(follow(item, path));
@@ -183,7 +183,7 @@ const Builtins& sequence_filters() {
       {"dictsort", sort_dict},
       {"first", first},
       {"items", items_of},
-      {"join", joined},
+      {"join", join_filter},
       {"last", last},
       {"length", count},
       {"list", list},
