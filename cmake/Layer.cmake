@@ -1,3 +1,20 @@
+# Compiles the target's sources a folder at a time, as most of a file's cost is the templates that its
+# neighbours use too. CMake leaves out a file that has flags of its own. So are the architectures, which
+# should be free to use the same names.
+function(telquel_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TELQUEL_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    if(NOT folder STREQUAL "src/models")
+      string(MAKE_C_IDENTIFIER "${folder}" group)
+      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 # telquel_layer(NAME USES targets... [EXCLUDE regex]) makes the library telquel_NAME of every source
 # under src/NAME, so that a new model or format needs no edit to the build.
 function(telquel_layer name)
@@ -7,6 +24,7 @@ function(telquel_layer name)
     list(FILTER sources EXCLUDE REGEX "${ARG_EXCLUDE}")
   endif()
   add_library(telquel_${name} STATIC ${sources})
+  telquel_group_by_folder(telquel_${name})
   target_include_directories(telquel_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(telquel_${name} PUBLIC ${ARG_USES})
 endfunction()

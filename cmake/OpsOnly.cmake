@@ -7,6 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/base/*.cc src/program/*.cc)
 list(FILTER sources EXCLUDE REGEX "/base/(cores|json)\\.cc$")  # these need hwloc and nlohmann_json
 list(APPEND sources src/checkpoint/matrix.cc src/checkpoint/plane.cc src/checkpoint/tensor.cc)
 add_library(telquel_program STATIC ${sources})
+telquel_group_by_folder(telquel_program)
 target_include_directories(telquel_program PUBLIC src include)
 target_compile_definitions(telquel_program PUBLIC FMT_HEADER_ONLY)
 target_link_libraries(telquel_program PUBLIC Threads::Threads)
@@ -17,12 +18,13 @@ target_include_directories(gtest SYSTEM PUBLIC "${TELQUEL_GTEST_SOURCES}/include
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS tests/backends/*.cc)
 add_executable(backends_test ${sources})
+telquel_group_by_folder(backends_test)
 target_include_directories(backends_test PRIVATE tests)
 target_link_libraries(backends_test PRIVATE telquel_backends gtest)
 
 # Optimising what does no arithmetic would only lengthen the build.
-file(GLOB sources src/base/*.cc src/program/*.cc tests/backends/*_test.cc)
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(backends_test PRIVATE -O0)
+set_source_files_properties(tests/backends/harness.cc PROPERTIES COMPILE_OPTIONS -O2)
 target_compile_options(gtest PRIVATE -O0)
 
 # Tests exist for the builds that a processor is found to run. So one that is wrongly found crashes, and one

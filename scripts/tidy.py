@@ -19,7 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-TIDY = "clang-tidy-19"
+# The first skips the system's headers, which makes it three times as fast. Ubuntu 24.04 has only the second.
+TOOLS = ("clang-tidy-22", "clang-tidy-19")
 # The flags are g++'s: clang may not know them all, and the compiler's warnings are the build's business.
 OPTIONS = ("--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-warning-option")
 ROOT = Path.cwd()
@@ -80,7 +81,7 @@ def check(unit: Unit, tool: Path) -> str:
     if stamp and stamp.exists():
         stamp.touch()
         return "cached"
-    command = [TIDY, *OPTIONS, str(unit.source), "--", *unit.flags]
+    command = [str(tool), *OPTIONS, str(unit.source), "--", *unit.flags]
     result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or f"{unit.source}: {result.stderr}", flush=True)
@@ -97,9 +98,9 @@ def forget_old_results() -> None:
 
 
 def main(build: Path, sources: set[Path]) -> int:
-    tool = shutil.which(TIDY)
+    tool = next(filter(None, map(shutil.which, TOOLS)), None)
     if tool is None:
-        sys.exit(f"{TIDY} is not installed; run scripts/setup --lint")
+        sys.exit("clang-tidy is not installed; run scripts/setup --lint")
     units = [unit for unit in read_units(build) if unit.source in sources]
     for source in sorted(sources - {unit.source for unit in units}):
         print(f"{os.path.relpath(source)} is not checked: this build does not compile it")
