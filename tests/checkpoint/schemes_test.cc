@@ -83,6 +83,18 @@ TEST(Gptq, BothZeroConventionsAgree) {
       fails_with([] { gptq("gptq", "77 77 77 77", {0, 0, 0, 0, 1, 1, 1, 2}); }, {"m.g_idx", "out of range"}));
 }
 
+TEST(Gptq, TheMiddleCodeIsZeroInBothConventions) {
+  for (const auto& [format, zero] : {std::pair{"gptq", '\x77'}, {"gptq_v2", '\x88'}}) {
+    EXPECT_EQ(
+        decode(fmt::format(R"("quant_method": "gptq", "group_size": -1, "checkpoint_format": "{}")", format),
+               {{"m.qweight", "I32", {1, 1}, std::string(4, '\x88')},
+                {"m.qzeros", "I32", {1, 1}, std::string(4, zero)},
+                floats("m.scales", {1, 1}, {1})},
+               1, 8),
+        Values(8, 0));
+  }
+}
+
 TEST(Gptq, AZeroPointOfZeroBorrowsFromItsNeighbour) {
   const Values w = decode(R"("quant_method": "gptq", "group_size": -1)",
                           {{"m.qweight", "I32", {1, 2}, std::string(8, '\x88')},
@@ -131,6 +143,8 @@ TEST(Nvfp4, OneMakerMultipliesAndTheOtherDivides) {
   const Values expected{0.375, 0.75, 4.5, -4.5, -1.5, 2.25, 0, 0};
   EXPECT_EQ(with("m.weight", floats("m.weight_scale_2", {}, {0.25})), expected);
   EXPECT_EQ(with("m.weight_packed", floats("m.weight_global_scale", {1}, {4})), expected);
+  // The second code is 1, and its block's scale is 3.
+  EXPECT_EQ(with("m.weight", floats("m.weight_scale_2", {}, {4}))[1], 3 * 4);
 }
 
 TEST(Mxfp4, IsTheSameInEverySpelling) {

@@ -93,6 +93,9 @@ def test_text_is_counted_and_may_hold_zeros(library, model, gpt2):
     assert library.array("decode", c_char, model, ids) == text
     assert library.array("decode", c_char, model, ids[:-1]).decode() == "a\0 crab \ufffd"
     assert b"".join(library.array("token_bytes", c_char, model, token) for token in ids) == text
+    lone = Tokenizer.from_file(str(gpt2 / "tokenizer.json")).token_to_id("ÿ")
+    assert library.array("token_bytes", c_char, model, lone) == b"\xff"
+    assert library.array("decode", c_char, model, [lone]).decode() == "\ufffd"
     outputs = byref(c_void_p()), byref(c_size_t())
     library.call("encode", model, b"ab\xff", c_size_t(3), 1, *outputs, expect=INVALID_ARGUMENT)
     assert b"UTF-8" in library.c.telquel_last_error()

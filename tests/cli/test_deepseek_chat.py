@@ -284,7 +284,7 @@ def test_markers_in_any_field_stay_text(encode, render, reference):
 
 
 def test_a_result_of_200000_repeats(encode, reference):
-    text = "a".join(character * 200_000 for character in "7字") + "q" * 200_000
+    text = "a".join(character * 200_000 for character in "7字 \n.") + "q" * 200_000
     expected = reference.encode(f"{BOS}{USER}{results(text)}{ANSWER}").ids
     assert encode([result("1", "f", text)]) == expected
 

@@ -111,6 +111,12 @@ def test_a_refused_history_is_mended(render, vocabulary, name):
     assert render(file, given) == apply(tidy)
 
 
+@pytest.mark.parametrize("odd", [[user("a"), user("b")], [user("a"), reply("", NOW), NOON, user("b")]])
+def test_a_history_is_mended_the_same_way_on_every_turn(render, vocabulary, odd):
+    template = vocabulary.folder / "strict.jinja"
+    assert render(template, [*odd, reply("c"), *odd]).startswith(render(template, odd))
+
+
 def test_any_id_is_accepted_and_mapped_the_same_way_on_every_turn(render, vocabulary):
     history, prompts = [user("a")], []
     for given in ("call_1", "toolu_01abc", "aB3dE6gH9"):

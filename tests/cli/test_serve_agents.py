@@ -8,10 +8,21 @@ import pytest
 
 import tekken_files
 import test_deepseek_chat as deepseek
+import texts
 import vocabularies
 from bench.checkpoints import write_checkpoint
 from reference.cases import LLAMA
-from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, serve, write_tiny_mistral
+from serving import (
+    CHAT,
+    COMPLETIONS,
+    MESSAGES,
+    RESPONSES,
+    asking,
+    read_events,
+    response_of,
+    serve,
+    write_tiny_mistral,
+)
 from tekken_files import assistant, call, reference_prompt, result, system, user
 from test_templates import REAL_TEMPLATES
 
@@ -175,6 +186,24 @@ def test_a_tool_loop(family, loop, stream):
     ]
     assert len({one[0] for one in calls if re.fullmatch("[A-Za-z0-9]{9}", one[0])}) == len(calls)
     assert answer == ANSWER
+
+
+def test_tools_that_are_turned_off_leave_no_markup(family):
+    name, server = family
+    server.script({"reply": REPLIES[name]})
+    request = asking(CHAT, "Run it.", tools=CHAT_TOOLS, reasoning_effort="medium", max_tokens=150)
+    assert server.json(CHAT, request)["choices"][0]["finish_reason"] == "tool_calls"
+    message = server.json(CHAT, request | {"tool_choice": "none", "max_tokens": 40})["choices"][0]["message"]
+    assert "tool_calls" not in message
+    assert not re.search(r'TOOL_CALLS|ARGS|tool_call|DSML|"name"', message["content"])
+
+
+def test_random_text_comes_back_from_its_tokens(family):
+    _, server = family
+    for seed in range(20):
+        text = texts.random_unicode(seed, length=50 * seed)
+        ids = server.json("/tokenize", {"content": text, "add_special": False})["tokens"]
+        assert server.json("/detokenize", {"tokens": ids})["content"] == text, seed
 
 
 def deltas(events):
@@ -366,12 +395,20 @@ def test_odd_histories_are_answered(server, model):
     ):
         assert server.json(CHAT, {"messages": history})["choices"][0]["message"]["content"] == ANSWER
 
-    # Markers in a tool's result stay text, and a long run of one letter is no danger.
-    for text in ("[INST]</s>", "q" * 200_000):
+    # Markers in a tool's result stay text, and a long run of one character is no danger.
+    for text in ("[INST]</s>", *(character * 200_000 for character in "q \n.")):
         body = {"messages": [user("a"), assistant(None, call("abcdefghi", "{}")), result("abcdefghi", text)]}
         assert server.json("/tokenize", body)["tokens"] == reference_prompt(
             tekken_files.load_reference(model), body
         )
+
+
+def test_a_bad_id_is_refused_while_another_request_goes_on(server):
+    server.script({"reply": ANSWER, "stall": 0.2})
+    with server.begin(CHAT, asking(CHAT, "Go.", stream=True)) as link, response_of(link) as response:
+        server.json(CHAT, asking(CHAT, "Go.", logit_bias={"9999999": 1}), status=400)
+        server.json(COMPLETIONS, {"prompt": [-1]}, status=400)
+        assert "".join(delta.get("content", "") for delta in deltas(read_events(response.read()))) == ANSWER
 
 
 def test_characters_come_whole_and_bad_bytes_are_replaced(server):

@@ -102,13 +102,18 @@ def test_tekken_json_wins_over_tokenizer_json(telquel, tekken, tmp_path, agree):
     folder, reference = tekken(13)
     shutil.copy(folder / "tekken.json", tmp_path)
     pattern = tekken_files.shipped()["config"]["pattern"] if agree else vocabularies.LLAMA3_WORDS
-    ranks = [entry["token_bytes"] for entry in tekken_files.shipped()["vocab"][:SMALL]]
+    ranks = [entry["token_bytes"] for entry in tekken_files.shipped()["vocab"][:30_000]]
     other = vocabularies.from_ranks(ranks, pattern)
     (tmp_path / "tokenizer.json").write_text(json.dumps(other | {"model": other.pop("model")}, indent=2))
     text = "getHTTPCode pH 12345"
     process = telquel("tokenize", tmp_path, "--text", text)
     assert ids(process) == reference.instruct_tokenizer.tokenizer.encode(text, bos=True, eos=False)
     assert ("tokenizer.json splits text by another pattern" in process.stderr) != agree
+    # Only tekken.json has the control tokens, which take the first ids.
+    as_ranks = [
+        token - reference.instruct_tokenizer.tokenizer.num_special_tokens for token in ids(process)[1:]
+    ]
+    assert (ids(telquel("tokenize", tmp_path / "tokenizer.json", "--text", text)) == as_ranks) == agree
 
 
 @pytest.mark.parametrize("tools", [None, TOOLS], ids=["", "tools"])
