@@ -1,5 +1,10 @@
 #include "text/text_stream.h"
 
+#include <algorithm>
+#include <array>
+#include <random>
+
+#include "base/utf8.h"
 #include "support/support.h"
 #include "text/tiny_tokenizers.h"
 
@@ -75,6 +80,49 @@ TEST(Decode, UndoesEncode) {
        {byte_level_json(R"({"added_tokens": [{"content": "café"}]})"), sentencepiece_json()}) {
     const auto tokenizer = load_json(json);
     EXPECT_EQ(decode(*tokenizer, tokenizer->encode(text, {}), false), text);
+  }
+}
+
+// Parts that merge, markers whole and broken, and characters of every length. Llama 2's layout cannot tell a
+// leading space from none, nor ▁ from a space, so the text has neither.
+std::string random_text(std::mt19937& random) {
+  constexpr std::array kParts = {" ",     "  ", "a", "b", "h", "i", "\r\n", "<s>", "</s", "<|endoftext|>",
+                                 "<0x41>"};
+  std::string text = ".";
+  for (auto left = random() % 40; left > 0; --left) {
+    const auto code = static_cast<char32_t>(random() % (0x110000 >> random() % 16));
+    const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
+    if (random() % 2 == 0 || is_surrogate || code == U'▁') {
+      text += kParts[random() % kParts.size()];
+    } else {
+      append_utf8(text, code);
+    }
+  }
+  return text;
+}
+
+TEST(Decode, UndoesEncodeOfRandomTextWhereverThePromptEnds) {
+  for (const std::string& json : {byte_level_json(), sentencepiece_json()}) {
+    const auto tokenizer = load_json(json);
+    for (unsigned seed = 0; seed < 500; ++seed) {
+      std::mt19937 random(seed);
+      const std::string text = random_text(random);
+      const Ids ids = tokenizer->encode(text, {.add_special = false});
+      ASSERT_EQ(decode(*tokenizer, ids, true), text) << "seed " << seed;
+
+      const Ids plain = tokenizer->encode(text, {.add_special = false, .parse_special = false});
+      const auto cut = plain.begin() + static_cast<ptrdiff_t>(random() % plain.size());
+      Chunks pieces = chunks(*tokenizer, {}, {plain.begin(), cut});
+      pieces.pop_back();  // a character that the prompt begins is the reply's
+      std::ranges::copy(chunks(*tokenizer, {plain.begin(), cut}, {cut, plain.end()}),
+                        std::back_inserter(pieces));
+      std::string joined;
+      for (const std::string& piece : pieces) {
+        ASSERT_EQ(find_invalid_utf8(piece), std::string::npos) << "seed " << seed;
+        joined += piece;
+      }
+      ASSERT_EQ(joined, text) << "seed " << seed;
+    }
   }
 }
 

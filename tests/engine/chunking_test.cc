@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 #include "support/tiny_deepseek.h"
+#include "support/tiny_lfm2.h"
 
 namespace telquel::testing {
 namespace {
@@ -57,6 +58,8 @@ class Stepper {
     return copy;
   }
 
+  PageStore& pages() { return runtime_.pages(); }
+
  private:
   Runtime runtime_;
 };
@@ -105,6 +108,60 @@ TEST_P(CompressedStateTest, ARewindIntoAHalfFinishedBlockKeepsTheBits) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Both, CompressedStateTest, ::testing::Values(Precision::kAuto, Precision::kF32));
+
+// Three sequences grow by random chunks in shared steps, and now and then one becomes a rewound fork of
+// another.
+void expect_any_chunking_to_keep_the_bits(void (*write_model)(const TempFolder&)) {
+  constexpr int64_t kLongest = 400;
+  constexpr size_t kStepRows = 48;
+  const TempFolder folder;
+  write_model(folder);
+  Stepper cold(folder, {.threads = 1});
+  Stepper stepper(folder, {.threads = 2});
+  std::array<Stepper::Sequence, 3> sequences;
+  std::array<std::vector<TokenId>, 3> texts;
+  const auto retire = [&](size_t i) {
+    EXPECT_TRUE(sequences[i].logits == cold.alone(texts[i], kStepRows));
+    stepper.pages().rewind(sequences[i].state, 0);
+  };
+  std::mt19937 random(1);
+  for (int step = 0; step < 150; ++step) {
+    SCOPED_TRACE(step);
+    std::vector<Stepper::Chunk> chunks;
+    for (size_t turn = 0, rows_left = kStepRows; turn < 3 && rows_left > 0; ++turn) {
+      const size_t i = (step + turn) % 3;
+      const size_t count = 1 + random() % (random() % 2 == 0 ? rows_left : 1);
+      for (const TokenId id : random_tokens(static_cast<int64_t>(count), random())) texts[i].push_back(id);
+      chunks.emplace_back(&sequences[i], std::span(texts[i]).last(count));
+      rows_left -= count;
+    }
+    stepper.step(chunks);
+
+    const size_t to = random() % 3;
+    if (random() % 8 != 0 && sequences[to].state.length < kLongest) continue;
+    const size_t from = random() % 3;
+    int64_t length =
+        std::max<int64_t>(0, sequences[from].state.length - static_cast<int64_t>(random() % 100));
+    if (length >= kLongest || !stepper.pages().can_rewind(sequences[from].state, length)) length = 0;
+    Stepper::Sequence fork = stepper.fork_and_rewind(sequences[from], length);
+    retire(to);
+    sequences[to] = std::move(fork);
+    texts[to] = std::vector(texts[from].begin(), texts[from].begin() + length);
+  }
+  for (size_t i = 0; i < 3; ++i) retire(i);
+  for (int32_t pool = 0; pool < stepper.pages().pools(); ++pool)
+    EXPECT_EQ(stepper.pages().pages_in_use(pool), 0);
+}
+
+TEST(RandomChunksAndRewinds, KeepTheBitsWithWindows) {
+  expect_any_chunking_to_keep_the_bits(write_tiny_model);
+}
+TEST(RandomChunksAndRewinds, KeepTheBitsWithCompressors) {
+  expect_any_chunking_to_keep_the_bits(write_tiny_deepseek);
+}
+TEST(RandomChunksAndRewinds, KeepTheBitsWithConvolutions) {
+  expect_any_chunking_to_keep_the_bits(write_tiny_lfm2);
+}
 
 }  // namespace
 }  // namespace telquel::testing
