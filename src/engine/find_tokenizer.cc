@@ -45,6 +45,12 @@ std::vector<Path> nanogpt_folders(const Checkpoint& checkpoint) {
   return folders;
 }
 
+// Token ids can still be run.
+std::unique_ptr<Tokenizer> do_without(const Error& error, const Reporter& reporter) {
+  log_warning(reporter, fmt::format("going on without a tokenizer: {}", error.what()));
+  return nullptr;
+}
+
 // Without a meta.pkl, nanoGPT trains on GPT-2's ids.
 std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const Reporter& reporter) {
   if (const int64_t size = checkpoint.config().size("vocab_size"); size < kGpt2Vocabulary) {
@@ -59,8 +65,7 @@ std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const R
     return open_tokenizer(kGpt2, reporter);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;
-    log_warning(reporter, fmt::format("going on without a tokenizer: {}", error.what()));
-    return nullptr;
+    return do_without(error, reporter);
   }
 }
 
@@ -81,11 +86,16 @@ std::vector<Path> tokenizer_folders(const Checkpoint& checkpoint) {
 std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options) {
   if (!options.tokenizer.empty()) return open_tokenizer(options.tokenizer, options.reporter);
   std::vector<Path> folders = tokenizer_folders(checkpoint);
-  std::ranges::stable_partition(folders,
-                                holds_tokenizer);  // the others may yet hold part of one, to complain of
+  // The others may yet hold part of one, to complain of.
+  std::ranges::stable_partition(folders, holds_tokenizer);
   for (const Path& folder : folders) {
-    std::unique_ptr<Tokenizer> tokenizer =
-        is_folder(folder) ? load_tokenizer(folder, options.reporter) : nullptr;
+    std::unique_ptr<Tokenizer> tokenizer;
+    try {
+      if (is_folder(folder)) tokenizer = load_tokenizer(folder, options.reporter);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kUnsupported) throw;
+      return do_without(error, options.reporter);
+    }
     if (!tokenizer) continue;
     if (folder != checkpoint.folder())
       log_info(options.reporter, fmt::format("using the tokenizer in {}", folder.string()));

@@ -60,6 +60,30 @@ def refusal(telquel):
     return run
 
 
+def test_theta_gives_the_same_logits_in_either_layout(telquel, model, tmp_path):
+    def logits(**keys):
+        with edit_config(model) as config:
+            config |= {"rope_theta": None, "rope_parameters": None} | keys
+        telquel("run", model, "--ids", "1,2,3,4", "--prefill-only", "--dump-logits", tmp_path / "logits.npy")
+        return np.load(tmp_path / "logits.npy").tobytes()
+
+    assert (
+        logits(rope_theta=1e6)
+        == logits(rope_parameters={"rope_theta": 1e6, "rope_type": "default"})
+        != logits()
+    )
+
+
+def test_an_unsupported_tokenizer_stops_text_but_not_ids(telquel, model):
+    expected = telquel("run", model, "--ids", "1,2", "-n", 3).stdout
+    (model / "tokenizer.json").write_text('{"model": {"type": "WordPiece", "vocab": {"a": 0}}}')
+    ids = telquel("run", model, "--ids", "1,2", "-n", 3)
+    text = telquel("run", model, "--prompt", "a", check=False)
+    assert (ids.stdout, text.returncode, text.stdout) == (expected, 1, "")
+    assert "'WordPiece' is not supported" in ids.stderr
+    assert "'WordPiece' is not supported" in text.stderr
+
+
 class TestRefusals:
     def test_a_truncated_shard(self, refusal, sharded):
         size = (sharded / SECOND_SHARD).stat().st_size
