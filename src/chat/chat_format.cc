@@ -6,6 +6,7 @@
 #include "chat/deepseek_encoder.h"
 #include "chat/mistral_encoder.h"
 #include "chat/template_encoder.h"
+#include "chat/template_files.h"
 #include "text/tekken.h"
 
 namespace telquel {
@@ -15,7 +16,7 @@ ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
 
 bool ChatFormat::exists() const {
   return !template_file_.empty() || has_mistral_format(tokenizer_) || has_deepseek_format(tokenizer_) ||
-         has_chat_template(tokenizer_.folder());
+         holds_templates(tokenizer_.folder());
 }
 
 const PromptEncoder& ChatFormat::encoder() const {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "chat/json_value.h"
+#include "chat/variables.h"
 
 namespace telquel::deepseek {
 namespace {
@@ -83,10 +83,7 @@ void order_results(std::vector<Turn>& turns) {
 }  // namespace
 
 Mode read_mode(const Conversation& conversation) {
-  const JsonValue variables = JsonValue::parse(conversation.variables.empty() ? "{}" : conversation.variables,
-                                               "the conversation's variables");
-  if (variables.kind != Kind::kObject)
-    fail(ErrorCode::kInvalidArgument, "the conversation's variables must be a JSON object");
+  const JsonValue variables = variables_of(conversation);
   const JsonValue& effort = variables["reasoning_effort"];
   if (!effort.is_null() && effort.kind != Kind::kString)
     fail(ErrorCode::kInvalidArgument, "reasoning_effort must be a string, not {}", quote(effort.dump()));

@@ -14,6 +14,7 @@
 #include "chat/json_value.h"
 #include "chat/paragraphs.h"
 #include "chat/roles.h"
+#include "chat/variables.h"
 #include "text/tekken.h"
 #include "text/text_stream.h"
 
@@ -159,9 +160,7 @@ class Writer {
 
   void write_settings() {
     constexpr std::string_view kKey = "reasoning_effort";
-    std::string effort;
-    if (!conversation_.variables.empty())
-      effort = JsonValue::parse(conversation_.variables, "the conversation's variables")[kKey].text;
+    std::string effort = variables_of(conversation_)[kKey].text;
     if (effort.empty()) effort = format_.default_effort;
     if (effort.empty() || format_.efforts.empty()) return;
     if (std::ranges::count(format_.efforts, effort) == 0) {

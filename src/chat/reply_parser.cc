@@ -219,6 +219,4 @@ std::vector<ReplyEvent> ReplyParser::finish() {
 
 const Message& ReplyParser::message() const { return reader_->reply().message(); }
 
-bool ReplyParser::calls_are_complete() const { return reader_->reply().calls_are_complete(); }
-
 }  // namespace telquel

@@ -44,9 +44,6 @@ class ReplyParser {
   // The events so far, as one message.
   const Message& message() const;
 
-  // After finish(): there are calls, and each had its kCallEnd.
-  bool calls_are_complete() const;
-
  private:
   class Reader;
   std::unique_ptr<Reader> reader_;

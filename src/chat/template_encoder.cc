@@ -145,8 +145,6 @@ class TemplateEncoder : public PromptEncoder {
 
 }  // namespace
 
-bool has_chat_template(const Path& folder) { return holds_templates(folder); }
-
 std::unique_ptr<PromptEncoder> make_template_encoder(const Path& folder, const Path& file,
                                                      const Tokenizer& tokenizer) {
   const TemplateSources sources =

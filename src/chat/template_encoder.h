@@ -8,9 +8,6 @@
 
 namespace telquel {
 
-// Whether the files in `folder` hold a chat template, even a broken one.
-bool has_chat_template(const Path& folder);
-
 // Writes conversations with the Jinja template in `file`, or with that of `folder` if `file` is empty.
 // `folder` holds the tokenizer's files, and may be empty. `tokenizer` must outlive the encoder.
 std::unique_ptr<PromptEncoder> make_template_encoder(const Path& folder, const Path& file,

@@ -46,7 +46,6 @@ std::unique_ptr<Job> Driver::submit(std::span<const TokenId> prompt, GenerateOpt
   const std::lock_guard lock(mutex_);
   arrivals_.push_back({std::move(request), mailbox});
   ++unfinished_;
-  busy_ = true;
   changed_.notify_all();
   return job;
 }
@@ -56,11 +55,6 @@ EngineCounters Driver::counters() const {
   EngineCounters counters = counters_;
   counters.waiting = unfinished_ - counters.running;
   return counters;
-}
-
-bool Driver::drain(std::chrono::milliseconds patience) {
-  std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, patience, [&] { return !busy_; });
 }
 
 void Driver::run() {
@@ -82,11 +76,7 @@ void Driver::run() {
 // Sleeps while there is nothing to do. Returns false when it is time to stop.
 bool Driver::collect_arrivals() {
   std::unique_lock lock(mutex_);
-  if (unfinished_ == 0) {
-    busy_ = false;
-    changed_.notify_all();
-    changed_.wait(lock, [&] { return busy_ || stopping_; });
-  }
+  changed_.wait(lock, [&] { return unfinished_ > 0 || stopping_; });
   std::vector<Arrival> arrivals = std::exchange(arrivals_, {});
   const bool goes_on = !stopping_;
   lock.unlock();
@@ -118,9 +108,6 @@ Update Driver::news_of(Active& job) {
   if (!request.finished()) return news;
   news.finish = {.reason = request.finish_reason(),
                  .stop_string = std::string(request.stop_string()),
-                 .prompt_tokens = request.prompt_length,
-                 .cached_tokens = request.reused,
-                 .generated_tokens = request.generated(),
                  .error = request.error()};
   return news;
 }

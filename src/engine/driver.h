@@ -21,9 +21,6 @@ struct Update {
   struct Finish {
     FinishReason reason = FinishReason::kNotFinished;  // which it stays after an error
     std::string stop_string;                           // the one that ended the reply
-    int64_t prompt_tokens = 0;
-    int64_t cached_tokens = 0;
-    int64_t generated_tokens = 0;
     std::exception_ptr error;
   };
 
@@ -73,9 +70,6 @@ class Driver {
   // counters that reflect it.
   EngineCounters counters() const;
 
-  // Waits until every job has finished, and returns false if the time is up before.
-  bool drain(std::chrono::milliseconds patience);
-
  private:
   struct Arrival {
     std::unique_ptr<Request> request;
@@ -99,7 +93,6 @@ class Driver {
   std::condition_variable changed_;
   std::vector<Arrival> arrivals_;
   int64_t unfinished_ = 0;
-  bool busy_ = false;  // from a submission until every finish is delivered
   bool stopping_ = false;
   EngineCounters counters_;
 

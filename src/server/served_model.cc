@@ -4,7 +4,7 @@
 #include <ctime>
 
 #include "base/error.h"
-#include "engine/constraint/choices.h"
+#include "chat/variables.h"
 
 namespace telquel::server {
 namespace {
@@ -41,7 +41,7 @@ void check_awaits_reply(const Task& task) {
 }
 
 bool turns_thinking_off(const Conversation& conversation) {
-  const JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue());
+  const JsonValue variables = variables_of(conversation);
   for (const char* key : {"enable_thinking", "thinking"}) {
     if (variables[key].kind == JsonValue::Kind::kBoolean) return variables[key].text == "false";
   }
@@ -77,10 +77,9 @@ ServedModel::ServedModel(std::string_view location, std::string name, const Mode
 
 Conversation ServedModel::with_known_effort(Conversation conversation) const {
   constexpr std::string_view kKey = "reasoning_effort";
-  JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue());
-  if (variables[kKey].kind != JsonValue::Kind::kString) return conversation;
-  variables.set(kKey, JsonValue::string(nearest_effort(variables[kKey].text, chat_.encoder().efforts())));
-  conversation.variables = variables.dump();
+  if (const JsonValue effort = variables_of(conversation)[kKey]; effort.kind == JsonValue::Kind::kString)
+    set_variable(conversation, kKey,
+                 JsonValue::string(nearest_effort(effort.text, chat_.encoder().efforts())));
   return conversation;
 }
 
@@ -115,8 +114,8 @@ Plan ServedModel::plan(const Task& task) const {
 
 // One for each reply, which may be null.
 std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const Task& task, const Plan& plan) const {
-  std::vector<std::unique_ptr<Constraint>> constraints = constrain_choices(
-      engine_.constraints(), plan.format ? *plan.format : ReplyFormat{.rules = task.rules}, task.replies());
+  std::vector<std::unique_ptr<Constraint>> constraints = engine_.constraints().for_replies(
+      plan.format ? *plan.format : ReplyFormat{.rules = task.rules}, task.replies());
   for (size_t reply = 0; reply < constraints.size(); ++reply) {
     std::unique_ptr<Constraint>& own = constraints[reply];
     if (plan.reasoning) own = limit_reasoning(*plan.reasoning, *plan.format, tokenizer_, std::move(own));

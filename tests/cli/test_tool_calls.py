@@ -174,13 +174,19 @@ def joined(events, kind):
     return "".join(text for each, text, _ in events if each == kind)
 
 
+def is_complete(answer):
+    """There are calls, and each has ended."""
+    kinds = [kind for kind, _, _ in answer["events"]]
+    return 0 < kinds.count("start") == kinds.count("end")
+
+
 def test_a_turn_is_read_back_however_it_is_split(speaker):
     for turn in speaker.turns():
         for ids in speaker.vocabulary.splits(speaker.write(turn)):
             answer = speaker.ask(ids=ids)
             read, events = answer["message"], answer["events"]
             assert meaning(read) == meaning(turn)
-            assert answer["complete"] == ("tool_calls" in turn)
+            assert is_complete(answer) == ("tool_calls" in turn)
             assert (joined(events, "reasoning"), joined(events, "content")) == meaning(turn)[:2]
             assert joined(events, "arguments") == "".join(arguments for _, arguments in functions(read))
             assert re.fullmatch("r*c*(sa+e)*", "".join(kind[0] for kind, _, _ in events))
@@ -214,8 +220,7 @@ def test_a_call_that_is_cut_off_is_not_complete_and_can_be_sent_back(speaker):
     for size in range(len(ids)):
         answer = speaker.ask(ids=ids[:size])
         read = answer["message"]
-        assert answer["complete"] == any(kind == "end" for kind, _, _ in answer["events"])
-        if answer["complete"]:
+        if is_complete(answer):
             assert functions(read) == functions(whole)
         elif functions(read):
             broken += 1
@@ -272,7 +277,7 @@ def test_random_replies_obey_the_rules(speaker, rules):
     ended = [answer for answer in answers if answer["ended"]]
     for answer in ended:
         parsed = meaning(answer["message"])[2]
-        assert answer["complete"] == bool(parsed)
+        assert is_complete(answer) == bool(parsed)
         assert not rules or bool(parsed) == (rules["tool_choice"] == "required")
         for name, arguments in parsed:
             validate(arguments, schemas[name])

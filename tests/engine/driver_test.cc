@@ -30,6 +30,15 @@ Outcome await(Job& job) {
   }
 }
 
+bool becomes_idle(const Driver& driver) {
+  const auto deadline = std::chrono::steady_clock::now() + kHang;
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (const EngineCounters now = driver.counters(); now.running + now.waiting == 0) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
+
 // Holds the stepping thread inside one of a request's steps.
 struct Gate {
   std::function<void(const StepReport&)> at_step(int step) {
@@ -94,10 +103,9 @@ TEST_F(DriverTest, NothingWaitsForARunningStep) {
   EXPECT_TRUE(fails_with([&] { driver.submit(Tokens{1}, {.logprobs = 101}); }, {"logprobs", "101"}));
   EXPECT_EQ(driver.counters().waiting, 3);
   EXPECT_TRUE(queued->wait({}).empty());
-  EXPECT_FALSE(driver.drain({}));
   gate_.opened.release();
 
-  ASSERT_TRUE(driver.drain(kHang));  // though nobody reads
+  ASSERT_TRUE(becomes_idle(driver));  // though nobody reads
   EXPECT_EQ(await(*queued).tokens, alone(random_tokens(9, 2), 5));
   const Outcome outcome = await(*cancelled);
   EXPECT_EQ(outcome.finish.reason, FinishReason::kCancelled);
@@ -115,15 +123,12 @@ TEST_F(DriverTest, ADroppedJobTakesNoFurtherStepAndARetryResumes) {
   gate_.reached.acquire();
   job.reset();
   gate_.opened.release();
-  ASSERT_TRUE(driver.drain(kHang));
+  ASSERT_TRUE(becomes_idle(driver));
   EXPECT_EQ(gate_.steps, 3);
 
   const Outcome retry = await(*driver.submit(prompt, seeded(6)));
   EXPECT_EQ(retry.tokens, alone(prompt, 6));
   EXPECT_EQ(retry.prompt.value().cached_tokens, 300);
-  EXPECT_EQ(retry.finish.cached_tokens, 300);
-  EXPECT_EQ(retry.finish.prompt_tokens, 700);
-  EXPECT_EQ(retry.finish.generated_tokens, 6);
   EXPECT_EQ(retry.finish.reason, FinishReason::kMaxTokens);
 }
 
@@ -146,7 +151,7 @@ TEST_F(DriverTest, JobsOutliveTheirDriver) {
   }
   const Update update = job->wait({});
   ASSERT_TRUE(update.finish);
-  EXPECT_EQ(update.finish->generated_tokens, std::ssize(update.tokens));
+  EXPECT_EQ(engine_->counters().generated_tokens, std::ssize(update.tokens));
   EXPECT_EQ(engine_->counters().pages_used, 0);
 }
 
@@ -188,7 +193,7 @@ TEST_F(DriverTest, ManyThreadsSubmitReadAndCancel) {
   std::vector<std::jthread> clients(6);
   for (unsigned i = 0; i < 6; ++i) clients[i] = std::jthread(client, i);
   clients.clear();
-  ASSERT_TRUE(driver.drain(kHang));
+  ASSERT_TRUE(becomes_idle(driver));
   EXPECT_EQ(driver.counters().pages_used, 0);
 }
 

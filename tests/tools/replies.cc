@@ -147,7 +147,6 @@ class Replies {
     record(parser.finish(), ids.size());
     result.set("events", std::move(events));
     result.set("message", to_request_body({.messages = {parser.message()}})["messages"].items[0]);
-    result.set("complete", flag(parser.calls_are_complete()));
     result.set("ids", list(ids));
   }
 

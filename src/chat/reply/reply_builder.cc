@@ -42,7 +42,6 @@ void ReplyBuilder::add_arguments(std::string_view text) {
 void ReplyBuilder::end_call() {
   const std::optional<JsonValue> arguments = JsonValue::try_parse(message_.tool_calls.back().arguments);
   if (!arguments || arguments->kind != JsonValue::Kind::kObject) return;
-  ++ended_calls_;
   events_.push_back({Kind::kCallEnd});
 }
 

@@ -28,7 +28,6 @@ class ReplyBuilder {
 
   std::vector<ReplyEvent> take_events() { return std::exchange(events_, {}); }
   const Message& message() const { return message_; }
-  bool calls_are_complete() const { return ended_calls_ > 0 && ended_calls_ == message_.tool_calls.size(); }
 
  private:
   void add(ReplyEvent::Kind kind, std::string_view marked, std::string& whole);
@@ -38,7 +37,6 @@ class ReplyBuilder {
   std::vector<ReplyEvent> events_;
   std::string blank_;
   bool in_content_ = false;
-  size_t ended_calls_ = 0;
 };
 
 }  // namespace telquel

@@ -1,6 +1,6 @@
 #include "cli/chat/reasoning_flags.h"
 
-#include "chat/json_value.h"
+#include "chat/variables.h"
 
 namespace telquel::cli {
 
@@ -10,14 +10,10 @@ void ReasoningFlags::declare(Flags& flags) {
 }
 
 void ReasoningFlags::apply(Conversation& conversation) const {
-  if (!given()) return;
-  JsonValue variables = conversation.variables.empty()
-                            ? JsonValue::object()
-                            : JsonValue::parse(conversation.variables, "the conversation's variables");
   if (!thinking_.empty())
-    variables.set("enable_thinking", {JsonValue::Kind::kBoolean, thinking_ == "on" ? "true" : "false"});
-  if (!effort_.empty()) variables.set("reasoning_effort", JsonValue::string(effort_));
-  conversation.variables = variables.dump();
+    set_variable(conversation, "enable_thinking",
+                 {JsonValue::Kind::kBoolean, thinking_ == "on" ? "true" : "false"});
+  if (!effort_.empty()) set_variable(conversation, "reasoning_effort", JsonValue::string(effort_));
 }
 
 }  // namespace telquel::cli

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <zlib.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -13,15 +14,8 @@ std::string little_endian(uint64_t value, int bytes) {
   return {reinterpret_cast<const char*>(&value), static_cast<size_t>(bytes)};
 }
 
-uint32_t crc32(std::string_view bytes) {
-  std::array<uint32_t, 256> table{};
-  for (uint32_t i = 0; i < table.size(); ++i) {
-    table[i] = i;
-    for (int bit = 0; bit < 8; ++bit) table[i] = table[i] >> 1 ^ (table[i] % 2 * 0xEDB88320);
-  }
-  uint32_t crc = 0xFFFFFFFF;
-  for (const char byte : bytes) crc = crc >> 8 ^ table[(crc ^ static_cast<uint8_t>(byte)) & 0xFF];
-  return ~crc;
+uint64_t checksum(std::string_view bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 }  // namespace
@@ -47,7 +41,7 @@ std::string to_npz(const std::map<std::string, std::string>& arrays) {
     // Version 2.0; no flags or compression; the date; the checksum; both sizes; the lengths of name and
     // extras.
     const std::string fields = little_endian(20, 6) + little_endian(kFirstOfJanuary1980, 4) +
-                               little_endian(crc32(bytes), 4) + little_endian(bytes.size(), 4) +
+                               little_endian(checksum(bytes), 4) + little_endian(bytes.size(), 4) +
                                little_endian(bytes.size(), 4) + little_endian(file.size(), 4);
     directory.append("PK\1\2")
         .append(little_endian(20, 2))

@@ -6,7 +6,6 @@
 #include <map>
 #include <utility>
 
-#include "engine/constraint/choices.h"
 #include "engine/constraint/reply_grammar.h"
 #include "engine/constraint/token_table.h"
 
@@ -33,11 +32,6 @@ class GrammarConstraint final : public Constraint {
  public:
   GrammarConstraint(const TokenTable& tokens, std::shared_ptr<const CompiledReply> compiled)
       : tokens_(tokens), compiled_(std::move(compiled)), state_(matcher_.start(compiled_->root)) {}
-
-  // For another reply, from its start.
-  std::unique_ptr<Constraint> sibling() const {
-    return std::make_unique<GrammarConstraint>(tokens_, compiled_);
-  }
 
   void mask(std::span<float> scores) override {
     constexpr float kNever = -std::numeric_limits<float>::infinity();
@@ -104,19 +98,18 @@ std::unique_ptr<Constraint> ConstraintCompiler::for_schema(std::string_view json
 }
 
 std::unique_ptr<Constraint> ConstraintCompiler::for_reply(const ReplyFormat& format) const {
-  if (!constraint::is_restricted(format)) return nullptr;
-  std::call_once(
-      once_, [this] { tokens_ = std::make_unique<constraint::TokenTable>(tokenizer_, vocabulary_, eos_); });
-  return std::make_unique<constraint::GrammarConstraint>(
-      *tokens_, std::make_shared<const constraint::CompiledReply>(format, tokens_->markers()));
+  return std::move(for_replies(format, 1).front());
 }
 
-std::vector<std::unique_ptr<Constraint>> constrain_choices(const ConstraintCompiler& compiler,
-                                                           const ReplyFormat& format, int64_t count) {
+std::vector<std::unique_ptr<Constraint>> ConstraintCompiler::for_replies(const ReplyFormat& format,
+                                                                         int64_t count) const {
   std::vector<std::unique_ptr<Constraint>> constraints(count);
-  constraints[0] = compiler.for_reply(format);
-  const auto* first = static_cast<const constraint::GrammarConstraint*>(constraints[0].get());
-  for (int64_t i = 1; first != nullptr && i < count; ++i) constraints[i] = first->sibling();
+  if (!constraint::is_restricted(format)) return constraints;
+  std::call_once(
+      once_, [this] { tokens_ = std::make_unique<constraint::TokenTable>(tokenizer_, vocabulary_, eos_); });
+  const auto compiled = std::make_shared<const constraint::CompiledReply>(format, tokens_->markers());
+  for (std::unique_ptr<Constraint>& each : constraints)
+    each = std::make_unique<constraint::GrammarConstraint>(*tokens_, compiled);
   return constraints;
 }
 

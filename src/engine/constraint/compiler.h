@@ -30,6 +30,8 @@ class ConstraintCompiler {
 
   // For a reply in a chat. Null if neither the rules nor a strict tool restrict it.
   std::unique_ptr<Constraint> for_reply(const ReplyFormat& format) const;
+  // One for each of `count` replies, which share the compiled grammar.
+  std::vector<std::unique_ptr<Constraint>> for_replies(const ReplyFormat& format, int64_t count) const;
 
  private:
   const Tokenizer& tokenizer_;

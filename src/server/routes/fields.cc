@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "chat/paragraphs.h"
+#include "chat/variables.h"
 
 namespace telquel::server {
 namespace {
@@ -107,7 +108,7 @@ SamplingOptions read_sampling(const Place& body) {
 }
 
 void set_level(Conversation& conversation, std::string_view level) {
-  set_variable(conversation, "reasoning_effort", JsonValue::string(level));
+  default_variable(conversation, "reasoning_effort", JsonValue::string(level));
   if (level == "none") set_thinking(conversation, false);
 }
 
@@ -196,14 +197,12 @@ std::string read_borrowed_fields(const Place& body) {
   return body["chat_template_kwargs"] ? body["chat_template_kwargs"].object().dump() : "";
 }
 
-void set_variable(Conversation& conversation, std::string_view key, JsonValue value) {
-  JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue::object());
-  if (variables[key].is_null()) variables.set(key, std::move(value));
-  conversation.variables = variables.dump();
+void default_variable(Conversation& conversation, std::string_view key, JsonValue value) {
+  if (variables_of(conversation)[key].is_null()) set_variable(conversation, key, std::move(value));
 }
 
 void set_thinking(Conversation& conversation, bool enabled) {
-  set_variable(conversation, "enable_thinking", {Kind::kBoolean, enabled ? "true" : "false"});
+  default_variable(conversation, "enable_thinking", {Kind::kBoolean, enabled ? "true" : "false"});
 }
 
 void set_effort(Conversation& conversation, const Place& effort) {

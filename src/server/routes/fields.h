@@ -45,7 +45,7 @@ std::string make_tool(std::string_view name, std::string_view description, const
 std::string read_borrowed_fields(const Place& body);
 
 // These yield to what the conversation's variables say already.
-void set_variable(Conversation& conversation, std::string_view key, JsonValue value);
+void default_variable(Conversation& conversation, std::string_view key, JsonValue value);
 void set_thinking(Conversation& conversation, bool enabled);
 void set_effort(Conversation& conversation, const Place& effort);
 // Of {"type": "enabled" | "disabled" | ...}, as Anthropic and DeepSeek spell it.

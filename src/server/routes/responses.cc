@@ -93,7 +93,7 @@ void read_reasoning(const Place& reasoning, Conversation& conversation) {
   const std::string context = reasoning["context"].text_or("auto");
   if (context == "all_turns") {
     for (const auto& [name, value] : {std::pair{"drop_thinking", "false"}, {"preserve_thinking", "true"}})
-      set_variable(conversation, name, {Kind::kBoolean, value});  // DeepSeek's and Qwen's
+      default_variable(conversation, name, {Kind::kBoolean, value});  // DeepSeek's and Qwen's
   } else if (context == "current_turn") {
     std::vector<Message>& messages = conversation.messages;
     for (auto old = std::ranges::find(messages.rbegin(), messages.rend(), Role::kUser, &Message::role);

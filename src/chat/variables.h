@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+#include "chat/json_value.h"
+#include "telquel/chat.h"
+
+namespace telquel {
+
+// Conversation::variables as an object. Throws kInvalidArgument if they are something else.
+inline JsonValue variables_of(const Conversation& conversation) {
+  if (conversation.variables.empty()) return JsonValue::object();
+  JsonValue variables = JsonValue::parse(conversation.variables, "the conversation's variables");
+  if (variables.kind != JsonValue::Kind::kObject)
+    fail(ErrorCode::kInvalidArgument, "the conversation's variables must be a JSON object");
+  return variables;
+}
+
+inline void set_variable(Conversation& conversation, std::string_view key, JsonValue value) {
+  JsonValue variables = variables_of(conversation);
+  variables.set(key, std::move(value));
+  conversation.variables = variables.dump();
+}
+
+}  // namespace telquel
