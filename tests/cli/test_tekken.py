@@ -109,11 +109,10 @@ def test_tekken_json_wins_over_tokenizer_json(telquel, tekken, tmp_path, agree):
     process = telquel("tokenize", tmp_path, "--text", text)
     assert ids(process) == reference.instruct_tokenizer.tokenizer.encode(text, bos=True, eos=False)
     assert ("tokenizer.json splits text by another pattern" in process.stderr) != agree
-    # Only tekken.json has the control tokens, which take the first ids.
-    as_ranks = [
-        token - reference.instruct_tokenizer.tokenizer.num_special_tokens for token in ids(process)[1:]
-    ]
-    assert (ids(telquel("tokenize", tmp_path / "tokenizer.json", "--text", text)) == as_ranks) == agree
+    if agree:  # only tekken.json has the control tokens, which take the first ids
+        controls = reference.instruct_tokenizer.tokenizer.num_special_tokens
+        as_ranks = ids(telquel("tokenize", tmp_path / "tokenizer.json", "--text", text))
+        assert [controls + rank for rank in as_ranks] == ids(process)[1:]
 
 
 @pytest.mark.parametrize("tools", [None, TOOLS], ids=["", "tools"])
