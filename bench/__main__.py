@@ -2,14 +2,13 @@
 
 import argparse
 import json
-import os
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
 from bench import chart, deepseek, engines, report, startup
 from bench.checkpoints import DTYPES
-from bench.programs import BUILT, BenchError, cpuinfo, program, require_fair_build
+from bench.command import add_telquel_options, parse_with_minima, run_command
+from bench.programs import BenchError, cpuinfo, program, require_fair_build
 from bench.rounds import Rounds, measure
 from bench.rows import ROWS, Row
 from bench.store import DEFAULT_FOLDER, Store
@@ -35,20 +34,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(NAMES)} (default: all, unless --config)")
     add("--rounds", type=int, default=MIN_ROUNDS, help="at least, and by default, %(default)s")
     add("--deep-rounds", type=int, default=1, metavar="N", help="of deepseek-slice at depth (default: 1)")
-    add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: %(default)s")
-    add("--isa", default="auto", help="telquel's instruction set (default: %(default)s)")
-    add(
-        "--cache",
-        type=Path,
-        default=DEFAULT_FOLDER,
-        metavar="DIR",
-        help="for checkpoints (default: %(default)s)",
-    )
+    add_telquel_options(parser)
+    add("--cache", type=Path, default=DEFAULT_FOLDER, metavar="DIR", help="of checkpoints (%(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write the figures and every round's measurements")
     add("--chart", type=Path, metavar="FILE", help="also draw the ratios to the fastest peers, as SVG")
 
-    add = parser.add_argument_group("programs").add_argument
-    add("--telquel", type=program, default=str(BUILT), metavar="PATH", help="default: the release build")
+    add = parser.add_argument_group("peers").add_argument
     add("--llama-cpp", type=program, metavar="PATH", help="llama.cpp's llama-bench")
     add("--ik-llama-cpp", type=program, metavar="PATH", help="ik_llama.cpp's llama-bench")
     add("--inference-cpp", type=program, metavar="PATH", help="inference.cpp, for the NANO row")
@@ -65,13 +56,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 def parse_arguments() -> argparse.Namespace:
     parser = make_parser()
-    args = parser.parse_args()
+    args = parse_with_minima(
+        parser, rounds=MIN_ROUNDS, deep_rounds=0, threads=1, prompt=1, generate=1, depth=0
+    )
     if unknown := set(args.rows) - set(NAMES):
         parser.error(f"no row is called {', '.join(sorted(unknown))}; there are {', '.join(NAMES)}")
-    minima = {"rounds": MIN_ROUNDS, "deep_rounds": 0, "threads": 1, "prompt": 1, "generate": 1, "depth": 0}
-    for name, least in minima.items():
-        if getattr(args, name) < least:
-            parser.error(f"--{name.replace('_', '-')} must be at least {least}")
     if not args.rows and not args.config:
         args.rows = NAMES
     return args
@@ -156,9 +145,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchError, OSError) as error:
-        sys.exit(f"bench/run: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command("bench/run", main)

@@ -12,9 +12,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from bench.command import table
 from bench.engines import Record, Speeds, Telquel, decode_options, prefill_options
 from bench.programs import BenchError, run
-from bench.report import MB, Phase, table
+from bench.report import MB, Phase
 from bench.rounds import PeerRounds, Rounds, leads
 from bench.rows import DEEPSEEK_SLICE, Row
 from bench.startup import watch
@@ -100,15 +101,8 @@ def logits_and_memory(
         oracle = Path(scratch) / "oracle.jsonl"
         command: list[object] = [telquel.binary, "run", model, "-t", threads, "--isa", telquel.isa, *options]
         command += ["--ids", ",".join(str(index * 7919 % vocabulary) for index in range(row.prompt))]
-        command += [
-            "-n",
-            EVICTED_TOKENS,
-            "-c",
-            row.prompt + EVICTED_TOKENS,
-            "--temperature",
-            0,
-            "--ignore-eos",
-        ]
+        command += ["-n", EVICTED_TOKENS, "-c", row.prompt + EVICTED_TOKENS]
+        command += ["--temperature", 0, "--ignore-eos"]
         _, peak = watch([*command, "--oracle", oracle, "--oracle-topk", vocabulary], until_output=False)
         return oracle.read_bytes(), peak
 

@@ -49,9 +49,7 @@ def main() -> None:
     requests = []
     for schema, value in CASES.values():
         command = [str(BUILD / "telquel"), "tokenize", tekken, "--file", "-"]
-        ids = subprocess.check_output(command, input=json.dumps(value), text=True).split(",")[
-            1:
-        ]  # without BOS
+        _bos, *ids = subprocess.check_output(command, input=json.dumps(value), text=True).split(",")
         requests.append(json.dumps({"schema": json.dumps(schema), "ids": [int(each) for each in ids]}))
     lines = subprocess.check_output(
         [BUILD / "tests/replies", tekken], input="\n".join(requests * ROUNDS), text=True

@@ -3,35 +3,22 @@
 import argparse
 from statistics import median
 
+from bench.command import parse_with_minima, run_command
 from bench.engines import only_test
 from bench.programs import BUILT, program, run
 from bench.rows import ROWS
 from bench.store import DEFAULT_FOLDER, Store
+
+TEST = "-t 1 -b 128 -p 2048 -n 0 -r 1 -o json"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.ranks", description=__doc__)
     parser.add_argument("--telquel", type=program, default=str(BUILT), metavar="PATH")
     parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
+    arguments = parse_with_minima(parser, rounds=1)
     model = Store(DEFAULT_FOLDER).path(ROWS["smollm2-512"], "safetensors")
-    bench = [
-        arguments.telquel,
-        "bench",
-        model,
-        "-t",
-        1,
-        "-b",
-        128,
-        "-p",
-        2048,
-        "-n",
-        0,
-        "-r",
-        1,
-        "-o",
-        "json",
-    ]
+    bench = [arguments.telquel, "bench", model, *TEST.split()]
 
     def speed(ranks: int) -> float:
         command = ["mpirun", "-n", ranks, "--use-hwthread-cpus", *bench]
@@ -46,4 +33,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_command("bench", main)

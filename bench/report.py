@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from bench.command import table
 from bench.engines import Record, Speeds
 from bench.rounds import PeerRounds, Rounds
 
@@ -98,10 +99,6 @@ def summarise(rounds: Rounds) -> Summary:
         {phase: summarise_int8(rounds, phase) for phase in PHASES if rounds.int8},
         summarise_together(rounds) if rounds.together else None,
     )
-
-
-def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (titles, ["---"] * len(titles), *rows))
 
 
 def speed_lines(labels: list[str], phase: PhaseSummary, unit: str) -> list[list[str]]:

@@ -5,7 +5,6 @@ Run nothing else meanwhile. Speculation is off, replies are greedy, and no two p
 
 import argparse
 import itertools
-import os
 import random
 import sys
 import tempfile
@@ -16,7 +15,8 @@ from pathlib import Path
 from statistics import median
 
 from bench import servers
-from bench.programs import BUILT, BenchError, cpuinfo, program, require_fair_build
+from bench.command import add_telquel_options, parse_with_minima, run_command, table, table_row
+from bench.programs import BenchError, cpuinfo, program, require_fair_build
 from bench.rows import ROWS, Row
 from bench.servers import Server
 from bench.store import DEFAULT_FOLDER, Store
@@ -106,25 +106,13 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--row", choices=SHAPES, action="append", help=f"may be repeated (default: {SHAPES[0]})")
     add("--llama-server", type=program, metavar="PATH", help="llama.cpp's llama-server")
-    add("--telquel", type=program, default=str(BUILT), metavar="PATH", help="default: the release build")
     add("--rounds", type=int, default=5, help="default: %(default)s")
     add("--turn-rounds", type=int, default=5, metavar="N", help="those that also time two turns (default: 5)")
     add("--clients", type=int, default=8, help="default: %(default)s")
     add("--requests", type=int, default=2, help="from each client (default: %(default)s)")
-    add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: %(default)s")
-    add("--isa", default="auto", help="telquel's instruction set (default: %(default)s)")
-    add(
-        "--cache",
-        type=Path,
-        default=DEFAULT_FOLDER,
-        metavar="DIR",
-        help="for checkpoints (default: %(default)s)",
-    )
-    options = parser.parse_args()
-    for name in ("rounds", "clients", "requests", "threads"):
-        if getattr(options, name) < 1:
-            parser.error(f"--{name} must be 1 or more")
-    return options
+    add_telquel_options(parser)
+    add("--cache", type=Path, default=DEFAULT_FOLDER, metavar="DIR", help="of checkpoints (%(default)s)")
+    return parse_with_minima(parser, rounds=1, clients=1, requests=1, threads=1)
 
 
 def main() -> None:
@@ -135,17 +123,12 @@ def main() -> None:
     print(f"{cpuinfo('model name')}, {counts}.\n")
     titles = ["Row", "Server", "Weights", "Generated tokens/s", "telquel's ratio (range)"]
     titles += ["First turn, s", "Second turn, s", "Share (range)"] if options.turn_rounds > 0 else []
-    print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
+    print(table(titles))
     with tempfile.TemporaryDirectory() as scratch:
         for row in (ROWS[name] for name in options.row or SHAPES[:1]):
             for cells in table_rows(row, measure(row, Path(scratch) / "tokenizer.json", options)):
-                print(f"| {' | '.join(cells)} |", flush=True)
+                print(table_row(cells), flush=True)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchError, OSError) as error:
-        sys.exit(f"bench: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command("bench", main)

@@ -7,9 +7,9 @@ import argparse
 import re
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 
+from bench.command import add_telquel_options, parse_with_minima, run_command, table
 from bench.programs import BenchError, run
 
 CODE = """class Inventory:
@@ -110,24 +110,17 @@ def main() -> None:
     add("--only", choices=[work.name for work in WORKS], action="append", help="default: all")
     add("--rounds", type=int, default=7, help="default: %(default)s")
     add("-n", "--max-tokens", type=int, default=256, help="default: %(default)s")
-    add("-t", "--threads", type=int, help="default: telquel's")
-    add("--telquel", type=Path, default=Path(__file__).parents[1] / "build/release/telquel", metavar="PATH")
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    add_telquel_options(parser)
+    options = parse_with_minima(parser, rounds=1, threads=1)
 
     command: list[object] = [options.telquel, "run", options.model, "--max-tokens", options.max_tokens]
-    command += ["--threads", options.threads] if options.threads else []
+    command += ["--threads", options.threads, "--isa", options.isa]
     plain = [*command, "--speculate", "off"]
     speculating = [*command, *(["--draft", options.draft] if options.draft else [])]
     works = [work for work in WORKS if not options.only or work.name in options.only]
-    try:
-        rows = [measure(work, plain, speculating, options.rounds) for work in works]
-    except (BenchError, OSError) as error:
-        sys.exit(f"bench: {error}")
     titles = ["Work", "Tokens", "From drafts", "Off, tokens/s", "On, tokens/s", "Ratio (range)"]
-    print("\n".join(f"| {' | '.join(cells)} |" for cells in (titles, ["---"] * len(titles), *rows)))
+    print(table(titles, [measure(work, plain, speculating, options.rounds) for work in works]))
 
 
 if __name__ == "__main__":
-    main()
+    run_command("bench", main)

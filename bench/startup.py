@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from bench.command import table
 from bench.engines import Telquel
 from bench.programs import BenchError
-from bench.report import MB, table
+from bench.report import MB
 from bench.rows import DEVSTRAL, Row
 from bench.store import Store
 from bench.tensors import with_defaults, with_layers
