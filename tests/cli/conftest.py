@@ -14,6 +14,10 @@ from gpus import Gpu
 ROOT = Path(__file__).resolve().parents[2]
 HANG_SECONDS = 600
 
+# On a machine with a GPU, `--devices auto` would move the CPU's tests onto it.
+if "TELQUEL_TEST_VULKAN" not in os.environ:
+    os.environ["VK_LOADER_DRIVERS_SELECT"] = "lvp*"
+
 # Some hub mirrors lack these. Any other model that cannot be downloaded fails its tests.
 OPTIONAL_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct"}
 MODEL_FILES = ("*.json", "*.txt", "*.jinja", "model*.safetensors")
