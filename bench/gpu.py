@@ -32,19 +32,33 @@ def measure_peaks(card: int) -> tuple[float, float] | None:
             times.append(time.perf_counter() - start)
         return min(times)
 
-    source, target = torch.ones(2, 1 << 30, dtype=torch.uint8, device=card)
-    square = torch.randn(8192, 8192, dtype=torch.bfloat16, device=card)
-    copy, product = best_seconds(lambda: target.copy_(source)), best_seconds(lambda: square @ square.T)
-    return 2 * source.numel() / copy / 1e9, 2 * len(square) ** 3 / product / 1e12
+    def rates() -> tuple[float, float]:
+        source, target = torch.ones(2, 1 << 30, dtype=torch.uint8, device=card)
+        square = torch.randn(8192, 8192, dtype=torch.bfloat16, device=card)
+        copy, product = best_seconds(lambda: target.copy_(source)), best_seconds(lambda: square @ square.T)
+        return 2 * source.numel() / copy / 1e9, 2 * len(square) ** 3 / product / 1e12
+
+    peaks = rates()
+    torch.cuda.empty_cache()  # or its gigabytes would be missing for the model
+    return peaks
+
+
+def has_cooperative_matrices(binary: Path, device: str) -> bool:
+    listed = json.loads(subprocess.check_output([binary, "devices", "--json"]))["devices"]
+    return any(each["device"] == device and "cooperative matrices" in each["details"] for each in listed)
 
 
 def report(args: argparse.Namespace, model: Path | str) -> None:
     decode, prefill = ("-p", "0", "-n", str(args.tokens // 4)), ("-p", str(args.tokens), "-n", "0")
-    cooperative = (*prefill, "--cooperative-matrices")
+    tests: dict[str, tuple[str, ...]] = {"decode": decode, "prefill": prefill}
+    if has_cooperative_matrices(args.binary, args.device):
+        tests["prefill, cooperative"] = (*prefill, "--cooperative-matrices")
+    else:
+        print(f"{args.device} has no cooperative matrices that this build can use; see docs/gpu.md")
     print("| test | tokens/s | rate | of the card's | target |\n|---|--:|--:|--:|---|")
-    for name, options in (("decode", decode), ("prefill", prefill), ("prefill, cooperative", cooperative)):
+    for name, options in tests.items():
         command = [args.binary, "bench", model, "--devices", args.device, "-r", "3", "-o", "json", *options]
-        (result,) = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        (result,) = json.loads(subprocess.check_output(command))
         if name == "decode":
             work, unit, peak, target = result["bytes_per_token"] / 1e9, "GB/s", args.copy_gbps, DECODE_TARGET
         else:

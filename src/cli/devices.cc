@@ -41,6 +41,7 @@ Listed list_gpu(const vulkan::DeviceInfo& info) {
   std::string details = fmt::format("{}, subgroups of {}", info.driver, info.subgroup_size);
   if (!info.cooperative_matrices.empty())
     details += fmt::format(", cooperative matrices {}", fmt::join(info.cooperative_matrices, " and "));
+  if (info.same_as) details += fmt::format("; the same card as vulkan:{}", *info.same_as);
   if (!info.obstacle.empty()) details += "; cannot be used: " + info.obstacle;
   constexpr std::array kKinds = {"discrete", "integrated", "software"};
   return {fmt::format("vulkan:{}", info.index),

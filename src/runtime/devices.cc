@@ -29,7 +29,7 @@ std::vector<std::string> choose_automatically() {
   // Loading the drivers only to find a software device would slow every start.
   for (const vulkan::DeviceInfo& info :
        (has_gpu_files() ? vulkan::list_devices() : vulkan::DeviceList()).devices) {
-    if (info.kind == vulkan::DeviceKind::kDiscrete && info.obstacle.empty())
+    if (info.kind == vulkan::DeviceKind::kDiscrete && info.obstacle.empty() && !info.same_as)
       names.push_back(vulkan_name(info.index));
   }
   names.emplace_back("cpu");
@@ -59,8 +59,10 @@ std::string resolve(std::string_view given) {
   vulkan::DeviceList found = vulkan::list_devices();
   if (found.devices.empty())
     fail(ErrorCode::kNotFound, "there is no device {}: {}", quote(given), found.reason);
-  if (kind != kVulkan)
-    std::erase_if(found.devices, [](const auto& info) { return info.kind == vulkan::DeviceKind::kSoftware; });
+  const auto is_no_further_gpu = [](const vulkan::DeviceInfo& info) {
+    return info.kind == vulkan::DeviceKind::kSoftware || info.same_as;
+  };
+  if (kind != kVulkan) std::erase_if(found.devices, is_no_further_gpu);
   if (number >= found.devices.size())
     fail(ErrorCode::kNotFound, "there is no device {}; `telquel devices` lists those that there are",
          quote(given));

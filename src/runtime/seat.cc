@@ -9,12 +9,20 @@ namespace telquel {
 void Seat::weigh(const Limits& limits) {
   plan = {.limit = memory};
   page_bytes.assign(stages[0].program->pools.size(), 0);
+  int64_t most_shared = 0;
   for (const Stage& stage : stages) {
     plan.add(MemoryPlan::of_weights(*stage.program, *device, memory));
-    plan.scratch += device->scratch_bytes(*stage.program, limits);
+    // A GPU's stages share the scratch that grows with the limits, and keep only their weights' padding
+    // apart.
+    const int64_t scratch = device->scratch_bytes(*stage.program, limits);
+    const int64_t own =
+        on_host || stages.size() == 1 ? scratch : device->scratch_bytes(*stage.program, {1, 1, 1});
+    plan.scratch += own;
+    most_shared = std::max(most_shared, scratch - own);
     for (int32_t pool = 0; pool < std::ssize(page_bytes); ++pool)
       page_bytes[pool] += device->page_bytes(*stage.program, pool);
   }
+  plan.scratch += most_shared;
   if (!on_host) plan.resident = plan.cost.weight_bytes;
 }
 

@@ -1,8 +1,11 @@
 """The Vulkan back end, against the reference back end's ops and the traces of transformers."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ import splitting
 import test_descriptions
 import test_experts
 import test_parity
-from gpus import unavailable
+from gpus import TOOLS, unavailable
 from mixtures import predict
 from reference.experts import MIXTURES, ROUNDED, MixtureTrace
 from reference.traces import Trace
@@ -148,6 +151,26 @@ def test_splits_match_the_reference(telquel, gpu, model_to_split, tmp_path, name
         np.testing.assert_allclose(actual.of(expected.ids[:, :8]), expected.logprobs[:, :8], atol=1e-3)
 
 
+def test_experts_on_the_cpu_do_not_multiply_the_scratch(gpu, model_to_split):
+    def scratch(*options):
+        report = gpu("inspect", model_to_split("deepseek"), "--json", "-t", 1, *options).stdout
+        return json.loads(report)["memory"]["scratch"]
+
+    # The CPU adds its own for each of five layers. If the GPU did too, it would be 3.9 times as much.
+    assert scratch("--experts", "cpu") < 2.5 * scratch()
+
+
+def test_a_card_that_two_drivers_list_is_known_for_one(gpu, tmp_path):
+    if "VK_ICD_FILENAMES" not in gpu.env:
+        pytest.skip("only the driver that scripts/setup --vulkan installs can be listed twice")
+    manifest = json.loads(Path(gpu.env["VK_ICD_FILENAMES"]).read_text())
+    manifest["ICD"]["library_path"] = shutil.copy(TOOLS / "lib/libvulkan_lvp.so", tmp_path)
+    (tmp_path / "lvp.json").write_text(json.dumps(manifest))
+    _, first, second = gpu.devices({"VK_ICD_FILENAMES": f"{gpu.env['VK_ICD_FILENAMES']}:{tmp_path}/lvp.json"})
+    assert "the same card" not in first["details"]
+    assert "the same card as vulkan:0" in second["details"]
+
+
 def test_a_damaged_or_unwritable_pipeline_cache_is_passed_over(gpu, checkpoint, tmp_path):
     def text(cache):
         command = ("run", checkpoint("llama-f32"), "--ids", "1,2,3", "--temperature", 0, "-n", 2)
@@ -175,17 +198,8 @@ def test_without_a_driver_the_reason_is_given_and_the_cpu_runs(telquel, checkpoi
 
 def test_the_benchmark_compares_with_the_rates_that_it_is_given(gpu, binary, checkpoint):
     def report(rate):
-        options = (
-            "--model",
-            checkpoint("llama-bf16"),
-            "--tokens",
-            16,
-            "--copy-gbps",
-            rate,
-            "--bf16-tflops",
-            rate,
-        )
-        command = (sys.executable, "-m", "bench.gpu", binary, gpu.name, *options)
+        command = [sys.executable, "-m", "bench.gpu", binary, gpu.name, "--model", checkpoint("llama-bf16")]
+        command += ["--tokens", 16, "--copy-gbps", rate, "--bf16-tflops", rate]
         result = subprocess.run(
             [str(word) for word in command],
             env=os.environ | gpu.env | {"VK_INSTANCE_LAYERS": ""},
@@ -197,4 +211,4 @@ def test_the_benchmark_compares_with_the_rates_that_it_is_given(gpu, binary, che
         return result.stdout
 
     assert "missed" not in report(1e-12)
-    assert report(1e12).count("missed") == 3
+    assert report(1e12).count("missed") == (3 if "cooperative matrices" in gpu.details else 2)

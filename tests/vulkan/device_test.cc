@@ -110,6 +110,68 @@ TEST_F(VulkanTest, AFailedAllocationIsAnErrorAndTheDeviceLivesOn) {
   EXPECT_EQ(executable->read(x, 0)[2], 2);
 }
 
+// The scratch of 4,096 rows takes over 4 MB, and the weights next to nothing.
+TEST_F(VulkanTest, ExecutablesShareTheirScratch) {
+  const ValueId x = add(Embed{counting(2, 256)}, {}, 256, true);
+  const auto last_of = [&](Executable& executable, TokenId token) {
+    batch_.tokens = {token};
+    executable.run(batch_);
+    return executable.read(x, 0).back();
+  };
+  const auto small = device_->compile(program_, {1, 1, 1});
+  EXPECT_EQ(last_of(*small, 0), 255);
+  const auto large = device_->compile(program_, {4096, 1, 1});
+
+  static PFN_vkAllocateMemory allocate = real_api_->vkAllocateMemory;
+  static VkDeviceSize on_device = 0;
+  api_->vkAllocateMemory = [](VkDevice device, const VkMemoryAllocateInfo* info, auto... rest) {
+    on_device += info->pNext != nullptr ? info->allocationSize : 0;
+    return allocate(device, info, rest...);
+  };
+  const auto another = device_->compile(program_, {4096, 1, 1});
+  EXPECT_GT(on_device, 0);
+  EXPECT_LT(on_device, 4 << 20);
+
+  EXPECT_EQ(last_of(*small, 1), 511);
+  EXPECT_EQ(last_of(*large, 0), 255);
+  EXPECT_EQ(last_of(*another, 1), 511);
+  EXPECT_EQ(large->read(x, 0).back(), 255);
+}
+
+// A driver resets the device when one submission takes seconds.
+TEST_F(VulkanTest, AChunkDeepInALongPromptIsSeveralSubmissions) {
+  ValueId x = add(Embed{counting(1, 4)}, {}, 4);
+  for (int i = 0; i < 8; ++i) x = add(Add{}, {x, x}, 4, true);
+  const auto executable = device_->compile(program_, {512, 1, 1 << 20});
+  static PFN_vkQueueSubmit submit = real_api_->vkQueueSubmit;
+  static int submissions = 0;
+  api_->vkQueueSubmit = [](auto... arguments) {
+    ++submissions;
+    return submit(arguments...);
+  };
+  const auto submissions_at = [&](int64_t position) {
+    batch_.clear();
+    batch_.add_sequence(std::vector<TokenId>(512), position, 0, {});
+    submissions = 0;
+    executable->run(batch_);
+    EXPECT_EQ(executable->read(x, 511)[3], 3 << 8);
+    return submissions;
+  };
+  EXPECT_EQ(submissions_at(0), 1);
+  EXPECT_EQ(submissions_at(500'000), 9);
+}
+
+TEST_F(VulkanTest, TiedWeightsKeepTheirOwnFactors) {
+  const Matrix plain = counting(1, 3);
+  Matrix doubled = plain;
+  doubled.factor = 2;
+  const ValueId x = add(Embed{doubled}, {}, 3);
+  const ValueId y = add(Linear{plain}, {x}, 1, true);
+  const auto executable = device_->compile(program_, {1, 1, 1});
+  executable->run(batch_);
+  EXPECT_EQ(executable->read(y, 0)[0], 1 * 2 + 2 * 4);
+}
+
 TEST_F(VulkanTest, ALostDeviceStaysLost) {
   add(Embed{counting(1, 3)}, {}, 3, true);
   const auto submitting = device_->compile(program_, {1, 1, 1}),

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "backends/vulkan/driver/commands.h"
 #include "backends/vulkan/plan/hazards.h"
 #include "backends/vulkan/step_data.h"
 #include "backends/vulkan/upload.h"
 #include "base/error.h"
+#include "base/numbers.h"
 
 namespace telquel::vulkan {
 namespace {
@@ -16,6 +18,8 @@ namespace {
 constexpr size_t kMostRecordings = 32;
 // Of dispatches times tokens: a few layers of a prompt's chunk, or a whole step of decoding.
 constexpr int64_t kSubmissionWork = 16384;
+// A token counts once more for every so many keys, as attention then costs it about what its weights do.
+constexpr int64_t kKeysPerWork = 8192;
 
 int64_t power_of_two_from(int64_t least) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(least)); }
 
@@ -30,22 +34,17 @@ struct Recording {
 
 class VulkanExecutable final : public Executable {
  public:
-  VulkanExecutable(Context& context, Pipelines& pipelines, const Program& program, const Limits& limits,
-                   Plan plan, int threads)
+  VulkanExecutable(Context& context, Pipelines& pipelines, FixedBuffers& fixed, const Program& program,
+                   const Limits& limits, Plan plan, int threads)
       : context_(context),
         pipelines_(pipelines),
+        fixed_(fixed),
         program_(program),
         longest_(limits.context),
         plan_(std::move(plan)) {
-    // Some drivers would move the excess to the host without a word, and run at a fraction of the speed.
-    if (const int64_t free = context.adapter().free_bytes(); plan_.bytes() > free) {
-      fail(ErrorCode::kOutOfMemory,
-           "{} has {} free, but its part of the model needs {}, of which {} is cache; lower the context, or "
-           "add a device",
-           context.name(), format_bytes(free), format_bytes(plan_.bytes()),
-           format_bytes(plan_.cache_bytes()));
-    }
-    for (const int64_t bytes : plan_.buffer_bytes)
+    require_room();
+    for (int32_t i = 0; i < kFixedBuffers; ++i) grow_fixed(i, plan_.buffer_bytes[i]);
+    for (const int64_t bytes : std::span(plan_.buffer_bytes).subspan(kFixedBuffers))
       addresses_.push_back(buffers_.emplace_back(context, bytes, Buffer::kDevice).address());
     host_feeds_ = Buffer(context, plan_.buffer_bytes[kFeedBuffer], Buffer::kHost);
     int64_t kept_bytes = 0;
@@ -101,6 +100,30 @@ class VulkanExecutable final : public Executable {
  private:
   uint32_t most_timestamps() const { return program_.nodes.size() + 2; }
 
+  // Some drivers would move the excess to the host without a word, and run at a fraction of the speed.
+  void require_room() const {
+    int64_t needed = plan_.bytes();
+    for (int32_t i = 0; i < kFixedBuffers; ++i) needed -= std::min(fixed_[i].bytes(), plan_.buffer_bytes[i]);
+    const int64_t free = context_.adapter().free_bytes();
+    if (needed <= free) return;
+    fail(ErrorCode::kOutOfMemory,
+         "{} has {} free, but its part of the model needs {}, of which {} is cache; lower the context, or "
+         "add a device",
+         context_.name(), format_bytes(free), format_bytes(needed), format_bytes(plan_.cache_bytes()));
+  }
+
+  void grow_fixed(int32_t buffer, int64_t bytes) {
+    if (fixed_[buffer].bytes() < bytes) fixed_[buffer] = Buffer(context_, bytes, Buffer::kDevice);
+  }
+
+  // A buffer that has grown is a new one, which no recording refers to.
+  void follow_fixed() {
+    for (int32_t i = 0; i < kFixedBuffers; ++i) {
+      if (std::exchange(recorded_bytes_[i], fixed_[i].bytes()) != fixed_[i].bytes()) recordings_.clear();
+      addresses_[i] = fixed_[i].address();
+    }
+  }
+
   void copy_pages(std::span<const PageCopy> copies) {
     if (copies.empty() || plan_.logs.empty()) return;
     Commands commands(context_);
@@ -128,10 +151,10 @@ class VulkanExecutable final : public Executable {
                           power_of_two_from(std::max<int64_t>(4 * std::ssize(words_), 4096))};
     if (shape.batch_bytes > host_batch_.bytes()) {
       recordings_.clear();
-      buffers_[kBatchBuffer] = Buffer(context_, 4 * shape.batch_bytes, Buffer::kDevice);
-      addresses_[kBatchBuffer] = buffers_[kBatchBuffer].address();
+      grow_fixed(kBatchBuffer, 4 * shape.batch_bytes);
       host_batch_ = Buffer(context_, 4 * shape.batch_bytes, Buffer::kHost);
     }
+    follow_fixed();
     std::memcpy(host_batch_.data(), words_.data(), 4 * words_.size());
     write_feeds(batch, shape, program_, plan_, host_feeds_.data());
 
@@ -158,18 +181,18 @@ class VulkanExecutable final : public Executable {
   std::unique_ptr<Recording> record(const StepShape& shape) const {
     auto recording = std::make_unique<Recording>(context_);
     Commands& commands = recording->commands;
-    commands.copy(host_batch_, 0, buffers_[kBatchBuffer], 0, shape.batch_bytes);
+    commands.copy(host_batch_, 0, fixed_[kBatchBuffer], 0, shape.batch_bytes);
     for (const auto* feeds : {&plan_.inputs, &plan_.angles}) {
       for (const auto& [key, feed] : *feeds) {
         const int64_t offset = feed.table.place.offset;
-        commands.copy(host_feeds_, offset, buffers_[kFeedBuffer], offset, feed.bytes(shape));
+        commands.copy(host_feeds_, offset, fixed_[kFeedBuffer], offset, feed.bytes(shape));
       }
     }
     commands.barrier();
     record_launches(shape, *recording);
     commands.barrier();
     for (const auto& [value, kept] : plan_.kept) {
-      commands.copy(buffers_[kScratchBuffer], kept.table.place.offset, host_kept_, kept_offsets_.at(value),
+      commands.copy(fixed_[kScratchBuffer], kept.table.place.offset, host_kept_, kept_offsets_.at(value),
                     kept.bytes(shape));
     }
     return recording;
@@ -206,7 +229,7 @@ class VulkanExecutable final : public Executable {
         }
         if (waits) commands.barrier();
         record_dispatch(dispatch, commands.current());
-        work += shape.tokens;
+        work += shape.tokens * ceil_div(shape.longest, kKeysPerWork);
       }
     }
     take_time();
@@ -231,12 +254,15 @@ class VulkanExecutable final : public Executable {
 
   Context& context_;
   Pipelines& pipelines_;
+  FixedBuffers& fixed_;
   const Program& program_;
   int64_t longest_;
   Plan plan_;
 
-  std::vector<Buffer> buffers_;
-  std::vector<uint64_t> addresses_;
+  // Both are by the plan's numbers. The fixed buffers' places are empty in the first.
+  std::vector<Buffer> buffers_ = std::vector<Buffer>(kFixedBuffers);
+  std::vector<uint64_t> addresses_ = std::vector<uint64_t>(kFixedBuffers);
+  std::array<int64_t, kFixedBuffers> recorded_bytes_{};
   Buffer host_batch_;
   Buffer host_feeds_;
   Buffer host_kept_;
@@ -252,9 +278,11 @@ class VulkanExecutable final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(Context& context, Pipelines& pipelines, const Program& program,
-                                            const Limits& limits, Plan plan, int threads) {
-  return std::make_unique<VulkanExecutable>(context, pipelines, program, limits, std::move(plan), threads);
+std::unique_ptr<Executable> make_executable(Context& context, Pipelines& pipelines, FixedBuffers& fixed,
+                                            const Program& program, const Limits& limits, Plan plan,
+                                            int threads) {
+  return std::make_unique<VulkanExecutable>(context, pipelines, fixed, program, limits, std::move(plan),
+                                            threads);
 }
 
 }  // namespace telquel::vulkan

@@ -53,7 +53,7 @@ class VulkanDevice final : public Device {
   bool copies(const Matrix& /*matrix*/) const override { return true; }
 
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
-    return make_executable(context_, pipelines_, program, limits,
+    return make_executable(context_, pipelines_, fixed_, program, limits,
                            make_plan(program, limits, abilities_for(program)), options_.threads);
   }
 
@@ -73,6 +73,7 @@ class VulkanDevice final : public Device {
   VulkanOptions options_;
   Context context_;
   Pipelines pipelines_;
+  FixedBuffers fixed_;
 };
 
 }  // namespace

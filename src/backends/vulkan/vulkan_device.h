@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct DeviceInfo {
   int subgroup_size = 0;
   std::vector<std::string> cooperative_matrices;  // those that this build can use, such as "f16 16x16x16"
   std::string obstacle;                           // why it cannot be used; empty if it can
+  std::optional<int> same_as;  // the index under which another driver has listed this card already
 };
 
 struct DeviceList {
@@ -41,7 +43,8 @@ struct VulkanOptions {
 };
 
 // Each call opens a logical device of its own, even for the same index. An Executable takes all its device
-// memory when it is compiled: the weights, scratch_bytes() and every page of its Limits.
+// memory when it is compiled: the weights, scratch_bytes() and every page of its Limits. Those of one device
+// share the scratch that holds values, so they must take turns.
 std::unique_ptr<Device> make_vulkan_device(int index, const VulkanOptions& options);
 
 }  // namespace telquel::vulkan

@@ -58,6 +58,7 @@ std::string_view read_properties(Adapter& adapter) {
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11};
   adapter.api->vkGetPhysicalDeviceProperties2(adapter.handle, &all);
   adapter.info.driver = fmt::format("{} {}", &v12.driverName[0], &v12.driverInfo[0]);
+  std::ranges::copy(v11.deviceUUID, adapter.uuid.begin());
   adapter.largest_allocation =
       static_cast<int64_t>(std::min<uint64_t>({v11.maxMemoryAllocationSize, v13.maxBufferSize, INT64_MAX}));
   adapter.pins_subgroup_size = v13.minSubgroupSize < v13.maxSubgroupSize &&
@@ -141,8 +142,14 @@ int64_t Adapter::free_bytes() const {
 std::vector<Adapter> list_adapters() {
   const std::shared_ptr<const Api> api = Api::open();
   std::vector<Adapter> adapters;
-  for (const auto handle : enumerate<VkPhysicalDevice>(api->vkEnumeratePhysicalDevices, api->instance))
-    adapters.push_back(examine(api, handle, static_cast<int>(adapters.size())));
+  for (const auto handle : enumerate<VkPhysicalDevice>(api->vkEnumeratePhysicalDevices, api->instance)) {
+    Adapter adapter = examine(api, handle, static_cast<int>(adapters.size()));
+    const auto first = std::ranges::find_if(adapters, [&](const Adapter& earlier) {
+      return earlier.uuid == adapter.uuid && earlier.info.obstacle.empty();
+    });
+    if (first != adapters.end()) adapter.info.same_as = first->info.index;
+    adapters.push_back(std::move(adapter));
+  }
   return adapters;
 }
 

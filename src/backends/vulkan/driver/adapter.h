@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct Adapter {
   DeviceInfo info;
   VkPhysicalDeviceProperties properties{};
   VkPhysicalDeviceMemoryProperties memory{};
+  std::array<uint8_t, VK_UUID_SIZE> uuid{};  // of the card, whichever driver lists it
   int64_t largest_allocation = 0;
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;

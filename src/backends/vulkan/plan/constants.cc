@@ -31,8 +31,8 @@ Place Constants::decoded(const Matrix& matrix) {
 }
 
 const Constants::Stored& Constants::store(const Matrix& matrix) {
-  Stored& stored =
-      stored_[{matrix.codes.data, matrix.codes.row_stride, matrix.first_row, matrix.rows, matrix.cols}];
+  Stored& stored = stored_[{matrix.codes.data, matrix.codes.row_stride, matrix.first_row, matrix.rows,
+                            matrix.cols, matrix.scales.data, std::bit_cast<uint32_t>(matrix.factor)}];
   if (stored.layout) return stored;
   const auto layout = std::make_shared<const MatrixLayout>(matrix);
   const auto add_bands = [&](MatrixLayout::Section section,

@@ -49,7 +49,8 @@ class Constants {
     std::shared_ptr<const MatrixLayout> layout;
     Place codes, scales, zeros, columns;
   };
-  using Identity = std::tuple<const std::byte*, int64_t, int64_t, int64_t, int64_t>;
+  using Identity =
+      std::tuple<const std::byte*, int64_t, int64_t, int64_t, int64_t, const std::byte*, uint32_t>;
 
   const Stored& store(const Matrix& matrix);
 
