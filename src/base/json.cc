@@ -4,16 +4,18 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 
 namespace telquel {
 namespace {
 
-// Bounds the depth, because copying and printing a document recurse, and rewrites what Python's json
-// module writes but JSON lacks.
+// Bounds the values, and the depth because copying and printing a document recurse. Rewrites what Python's
+// json module writes but JSON lacks.
 std::string prepare(std::string_view text, std::string_view origin) {
   std::string clean;
   clean.reserve(text.size());
   int depth = 0;
+  int64_t values = 1;  // an empty list or object counts twice
   bool in_string = false;
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
@@ -28,6 +30,8 @@ std::string prepare(std::string_view text, std::string_view origin) {
     if ((c == '[' || c == '{') && ++depth > kDeepestJson) {
       fail(ErrorCode::kBadFile, "{} is nested more than {} levels deep", origin, kDeepestJson);
     }
+    if ((c == '[' || c == '{' || c == ',') && ++values > kMostJsonValues)
+      fail(ErrorCode::kBadFile, "{} has more than {} JSON values", origin, kMostJsonValues);
     size_t word_length = 0;
     for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
       if (c == word[0] && text.substr(at).starts_with(word)) word_length = word.size();

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "base/json.h"
 
 namespace telquel {
@@ -71,6 +72,10 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   // As in Python, a repeated key keeps its first place and takes its last value.
   bool add(JsonValue value) {
+    if (++values_ > kMostJsonValues) {
+      complaint_ = fmt::format("has more than {} JSON values", kMostJsonValues);
+      return false;
+    }
     if (open_.empty()) {
       root_ = std::move(value);
       return true;
@@ -88,6 +93,7 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   JsonValue root_;
   std::vector<Container> open_;
+  int64_t values_ = 0;
   std::string complaint_;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "checkpoint/bare_config.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/mistral_params.h"
@@ -145,6 +146,8 @@ bool Checkpoint::is_consolidated() const { return path_.filename().string().star
 void Checkpoint::read_configs(const Reporter& reporter) {
   const char* name = is_consolidated() ? "params.json" : "config.json";
   std::error_code ignored;
+  if (std::filesystem::is_other(folder_ / name, ignored))  // a FIFO or a device, which may never end
+    fail(ErrorCode::kBadFile, "{} is not a regular file", (folder_ / name).string());
   if (is_consolidated()) {
     config_ = read_mistral_params(folder_ / name);
   } else if (std::filesystem::exists(std::filesystem::symlink_status(folder_ / name, ignored)) &&
@@ -194,6 +197,8 @@ void Checkpoint::add(Entry entry, const Path& file) {
   std::string name = entry.tensor.name;
   const auto [place, is_new] = entries_.emplace(std::move(name), std::move(entry));
   if (!is_new) fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(place->first));
+  if (entries_.size() > kMostTensors)
+    fail(ErrorCode::kUnsupported, "{} has more than {} tensors", path_.string(), kMostTensors);
 }
 
 void Checkpoint::add(std::vector<Tensor> tensors, const Path& file) {

@@ -3,14 +3,17 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "base/numbers.h"
 
 namespace telquel {
 namespace {
 
-constexpr uint64_t kLargestHeader = 100'000'000;  // the format's own limit
+constexpr size_t kLongestTensorName = 4096;
+constexpr size_t kMostShards = 16'384;  // each is a mapping, of which Linux allows a process 65,530
 constexpr int64_t kLargestOffset = int64_t{1} << 56;
 
 struct Entry {
@@ -31,8 +34,13 @@ std::string_view header_of(std::string_view file, const Path& path, std::string_
   }
   if (file.size() < 9) fail_truncated(path, file.size(), 10, remedy);
   const auto length = load_unaligned<uint64_t>(reinterpret_cast<const std::byte*>(file.data()));
-  if (length > kLargestHeader || file[8] != '{') {
+  if (file[8] != '{') {
     fail(ErrorCode::kBadFile, "{} is not a safetensors file: it does not start with a header", path.string());
+  }
+  if (std::cmp_greater(length, kLongestSafetensorsHeader)) {
+    fail(ErrorCode::kBadFile,
+         "{} is not a safetensors file: its header of {} bytes is larger than the limit of {}", path.string(),
+         length, format_bytes(kLongestSafetensorsHeader));
   }
   if (length > file.size() - 8) fail_truncated(path, file.size(), length + 8, remedy);
   return file.substr(8, length);
@@ -50,6 +58,15 @@ bool read_sizes(simdjson::simdjson_result<simdjson::dom::element> element, Shape
 }
 
 Entry read_entry(std::string_view name, simdjson::dom::element fields, const Path& path) {
+  if (name.size() > kLongestTensorName) {
+    fail(ErrorCode::kUnsupported, "{}: the name of tensor {} is longer than the limit of {} bytes",
+         path.string(), quote(name), kLongestTensorName);
+  }
+  if (simdjson::dom::array sizes;
+      fields["shape"].get(sizes) == simdjson::SUCCESS && sizes.size() > kHighestRank) {
+    fail(ErrorCode::kUnsupported, "{}: tensor {} has more than {} dimensions", path.string(), quote(name),
+         kHighestRank);
+  }
   std::string_view type_name;
   Shape shape;
   Shape offsets;
@@ -75,10 +92,20 @@ Entry read_entry(std::string_view name, simdjson::dom::element fields, const Pat
 
 simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_view text, const Path& path) {
   simdjson::dom::object object;
-  if (const auto error = parser.parse(text.data(), text.size()).get(object); error != simdjson::SUCCESS) {
+  const simdjson::error_code error = parser.parse(text.data(), text.size()).get(object);
+  if (error == simdjson::MEMALLOC) {
+    fail(ErrorCode::kOutOfMemory, "{}: out of memory for its {} of JSON", path.string(),
+         format_bytes(std::ssize(text)));
+  }
+  if (error != simdjson::SUCCESS) {
     fail(ErrorCode::kBadFile, "{} holds damaged JSON: {}", path.string(), simdjson::error_message(error));
   }
   return object;
+}
+
+void check_tensor_count(size_t count, const Path& path) {
+  if (count > kMostTensors)
+    fail(ErrorCode::kUnsupported, "{} has more than {} tensors", path.string(), kMostTensors);
 }
 
 }  // namespace
@@ -88,8 +115,10 @@ std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path
   const std::string_view header =
       header_of({reinterpret_cast<const char*>(file.data()), file.size()}, path, remedy);
   simdjson::dom::parser parser;
+  const simdjson::dom::object listed = parse_object(parser, header, path);
+  check_tensor_count(listed.size() - (listed["__metadata__"].error() == simdjson::SUCCESS ? 1 : 0), path);
   std::vector<Entry> entries;
-  for (const auto [name, fields] : parse_object(parser, header, path)) {
+  for (const auto [name, fields] : listed) {
     if (name != "__metadata__") entries.push_back(read_entry(name, fields, path));
   }
   std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
@@ -121,9 +150,11 @@ std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path
 std::map<std::string, std::vector<std::string>> read_shard_index(const Path& path) {
   simdjson::dom::parser parser;
   simdjson::dom::object weight_map;
-  if (parse_object(parser, read_text_file(path), path)["weight_map"].get(weight_map) != simdjson::SUCCESS) {
+  const std::string text = read_text_file(path, kLargestShardIndex);
+  if (parse_object(parser, text, path)["weight_map"].get(weight_map) != simdjson::SUCCESS) {
     fail(ErrorCode::kBadFile, "{} has no weight_map", path.string());
   }
+  check_tensor_count(weight_map.size(), path);
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto [tensor, value] : weight_map) {
     std::string_view file;
@@ -133,6 +164,8 @@ std::map<std::string, std::vector<std::string>> read_shard_index(const Path& pat
            path.string(), quote(tensor), quote(file));
     }
     shards[std::string(file)].emplace_back(tensor);
+    if (shards.size() > kMostShards)
+      fail(ErrorCode::kUnsupported, "{} names more than {} shards", path.string(), kMostShards);
   }
   return shards;
 }

@@ -79,7 +79,11 @@ Decoder::Decoder(const Component& spec) {
 }
 
 std::string Decoder::apply(Token token) const {
-  for (const Step& step : steps_) step(token);
+  const size_t given = token.bytes.size();
+  for (const Step& step : steps_) {
+    step(token);
+    check_growth(given, token.bytes.size());
+  }
   return std::move(token.bytes);
 }
 

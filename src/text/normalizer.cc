@@ -1,5 +1,6 @@
 #include "text/normalizer.h"
 
+#include "base/error.h"
 #include "text/unicode.h"
 
 namespace telquel {
@@ -49,14 +50,27 @@ Normalizer::Normalizer(const Component& spec) {
 }
 
 Text Normalizer::apply(Text text) const {
-  for (const Step& step : steps_) step(text);
+  const size_t given = text.bytes.size();
+  for (const Step& step : steps_) {
+    step(text);
+    check_growth(given, text.bytes.size());
+  }
   return text;
+}
+
+void check_growth(size_t bytes_before, size_t bytes_after) {
+  constexpr size_t kMostGrowth = 32;  // NFKD gives up to 11, and a mark for each space 3
+  constexpr size_t kAllowance = 4096;
+  if (bytes_after <= kAllowance + (kMostGrowth * bytes_before)) return;
+  fail(ErrorCode::kUnsupported,
+       "the tokenizer's rules make a text more than {} times as long; use another tokenizer", kMostGrowth);
 }
 
 std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view replacement) {
   std::string result;
   for (const auto& [begin, end, matched] : pattern.partition(text)) {
     result += matched ? replacement : text.substr(begin, end - begin);
+    check_growth(text.size(), result.size());
   }
   return result;
 }

@@ -24,6 +24,10 @@ class Normalizer {
   std::vector<std::function<void(Text&)>> steps_;
 };
 
+// Throws if a tokenizer's rules have lengthened a text far more than real ones do. Chained, they could
+// double it with each step.
+void check_growth(size_t bytes_before, size_t bytes_after);
+
 std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view replacement);
 
 }  // namespace telquel

@@ -12,7 +12,8 @@ namespace {
 
 using Step = std::function<void(Piece, const PieceSink&)>;
 
-constexpr size_t kMostSteps = 64;  // each step calls the next
+constexpr size_t kMostSteps = 64;    // each step calls the next
+constexpr int kMostRespellings = 4;  // each may multiply the length of a text
 
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -135,8 +136,12 @@ PrependScheme parse_prepend_scheme(const Component& metaspace) {
 }
 
 PreTokenizer::PreTokenizer(const Component& spec) {
+  int respellings = 0;
   for (const Component& step : spec.steps("pretokenizers")) {
     add_steps(step, steps_);
+    if ((step.type() == "ByteLevel" || step.type() == "Metaspace") && ++respellings > kMostRespellings)
+      spec.fail_unsupported(
+          fmt::format("a Sequence of over {} ByteLevel and Metaspace steps", kMostRespellings));
     if (steps_.size() > kMostSteps)
       spec.fail_unsupported(fmt::format("a Sequence of over {} steps", kMostSteps));
   }

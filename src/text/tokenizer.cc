@@ -82,6 +82,12 @@ Json class_pipeline(const TokenizerConfig& config, const Path& vocab) {
 
 std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Reporter& reporter) {
   const Path vocab = folder / "vocab.json";
+  const Path merges = folder / "merges.txt";
+  for (const Path& file : {vocab, merges}) {
+    if (std::error_code ignored;
+        std::filesystem::is_other(file, ignored))  // a FIFO or a device, which may never end
+      fail(ErrorCode::kBadFile, "{} is not a regular file", file.string());
+  }
   TokenizerConfig config = read_tokenizer_config(folder);
   if (config.tokenizer_class.empty()) {
     log_warning(reporter,
@@ -89,7 +95,7 @@ std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Repor
     config.tokenizer_class = "GPT2Tokenizer";
   }
   const Json pipeline = class_pipeline(config, vocab);
-  BpeTables tables = read_vocab_and_merges(vocab, folder / "merges.txt");
+  BpeTables tables = read_vocab_and_merges(vocab, merges);
   apply_class_defaults(config, tables.vocabulary);
   return make_bpe_tokenizer(std::move(tables), {pipeline, vocab.string()}, config, reporter);
 }

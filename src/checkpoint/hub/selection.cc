@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/glob.h"
+#include "base/input_limits.h"
 #include "checkpoint/hub/names.h"
 
 namespace telquel::hub {
@@ -42,7 +43,7 @@ void add_if_listed(Files& files, const Listing& listing, std::string_view name) 
 bool is_index(std::string_view name) { return name.ends_with(".json"); }
 
 std::set<std::string, std::less<>> read_shard_names(const Path& index) {
-  std::string text = read_text_file(index);
+  std::string text = read_text_file(index, kLargestShardIndex);
   simdjson::dom::parser parser;
   simdjson::dom::object tensors;
   if (parser.parse(text)["weight_map"].get(tensors) != simdjson::SUCCESS || tensors.size() == 0) {

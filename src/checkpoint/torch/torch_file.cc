@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "base/utf8.h"
 #include "checkpoint/torch/view.h"
 
@@ -28,12 +29,11 @@ constexpr std::array kConfigKeys = {"model_args", "model_config", "config", "hyp
 
 constexpr int kDeepestWeights = 3;
 constexpr size_t kLongestName = 512;
-constexpr size_t kMostWeights = size_t{1} << 20;
 
 // The entries of a dict whose keys could be names. The last of a repeated key wins, as in Python.
 std::map<std::string_view, Value> named_items(Value dict) {
   std::map<std::string_view, Value> items;
-  for (size_t i = 0; dict.kind() == Kind::kDict && i < dict.size() && items.size() <= kMostWeights; i += 2) {
+  for (size_t i = 0; dict.kind() == Kind::kDict && i < dict.size() && items.size() <= kMostTensors; i += 2) {
     const std::string_view name = dict[i].text().value_or("");
     if (!name.empty() && name.size() <= kLongestName) items.insert_or_assign(name, dict[i + 1]);
   }
@@ -223,8 +223,8 @@ bool looks_like_torch(std::span<const std::byte> file, const Path& path) {
 TorchFile read_torch_file(std::span<const std::byte> file, const Path& path) {
   const auto copier = std::make_shared<torch::Copier>(file, path.string());
   const auto items = torch::named_items(torch::find_state_dict(copier->archive()));
-  if (items.size() > torch::kMostWeights)
-    fail(ErrorCode::kUnsupported, "{} holds over {} tensors", path.string(), torch::kMostWeights);
+  if (items.size() > kMostTensors)
+    fail(ErrorCode::kUnsupported, "{} has more than {} tensors", path.string(), kMostTensors);
   TorchFile result;
   for (const auto& [name, value] : items) {
     if (value.kind() == Pickle::Kind::kCall)

@@ -5,13 +5,13 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 
 namespace telquel::torch {
 namespace {
 
 using Value = Pickle::Value;
 
-constexpr size_t kHighestRank = 16;
 constexpr int kMostWrappers = 4;
 
 // Those that have no storage class of their own. A pair of FP4 codes is a byte, as the schemes expect it.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// The limits that several readers share. docs/limits.md lists these and all the others.
+namespace telquel {
+
+// In bytes.
+inline constexpr int64_t kLongestSafetensorsHeader = 100'000'000;  // the format's own limit
+inline constexpr int64_t kLargestShardIndex = 256'000'000;
+inline constexpr int64_t kLargestTokenizerFile = 256'000'000;
+inline constexpr int64_t kLongestPrompt = 32'000'000;
+
+inline constexpr size_t kMostTensors = size_t{1} << 20;
+inline constexpr size_t kHighestRank = 16;
+
+// A value takes two bytes in a file and a hundred in memory, so a document's size alone bounds too little.
+inline constexpr int64_t kMostJsonValues = 4'000'000;
+
+}  // namespace telquel
