@@ -25,6 +25,7 @@ class Output:
     stderr: str
     peak_bytes: int
     disk_bytes: int  # read from storage, not from the page cache
+    cpu_seconds: float  # of all its threads, in the program and in the kernel
 
 
 def program(text: str) -> Path:
@@ -47,7 +48,9 @@ def run(command: Sequence[object], *, stdin: str = "", env: Mapping[str, str] | 
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         texts = out.read_text(errors="replace"), err.read_text(errors="replace")
-        output = Output(*texts, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
+        output = Output(
+            *texts, usage.ru_maxrss * 1024, usage.ru_inblock * 512, usage.ru_utime + usage.ru_stime
+        )
     if process.returncode != 0:
         last_line = output.stderr.strip().rpartition("\n")[2]
         raise BenchError(f"{Path(words[0]).name} exited with {process.returncode}: {last_line}")

@@ -1,6 +1,7 @@
 """Made-up tokens for random checkpoints, since a server needs a text for each id."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 MERGE = "t 0"  # llama.cpp refuses a vocabulary without merges
@@ -15,4 +16,21 @@ def write_tokenizer(count: int, path: Path) -> Path:
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     model = {"type": "BPE", "vocab": vocabulary, "merges": [MERGE]}
     path.write_text(json.dumps({"version": "1.0", "pre_tokenizer": level, "decoder": level, "model": model}))
+    return path
+
+
+def write_byte_tokenizer(path: Path, markers: Sequence[str] = ()) -> Path:
+    """Id N is byte N, 256 is a space, and the markers follow. It normalises as Llama 2's does."""
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)} | {"▁": 256}
+    added = [
+        {"id": index, "content": marker, "normalized": True} for index, marker in enumerate(markers, 257)
+    ]
+    unmark = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
+    file = {
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": True},
+        "added_tokens": added,
+        "decoder": {"type": "Sequence", "decoders": [unmark, {"type": "ByteFallback"}, {"type": "Fuse"}]},
+    }
+    path.write_text(json.dumps(file))
     return path

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -68,13 +69,20 @@ void separate_calls(Conversation& conversation) {
     }
     const auto end =
         std::find_if(message, given.end(), [](const Message& m) { return m.role != Role::kTool; });
+    std::multimap<std::string, Message*> unclaimed;  // by id, and equal ids in their order
+    for (auto result = message; result != end; ++result) unclaimed.emplace(result->tool_call_id, &*result);
+    std::set<const Message*> claimed;
     for (ToolCall& call : std::exchange(reply.tool_calls, {})) {
-      const auto result = std::ranges::find(message, end, call.id, &Message::tool_call_id);
+      const auto [result, others] = unclaimed.equal_range(call.id);
       reply.tool_calls = {std::move(call)};
       conversation.messages.push_back(std::exchange(reply, {.role = Role::kAssistant}));
-      if (result == end) continue;
-      std::rotate(message, result, result + 1);
-      conversation.messages.push_back(std::move(*message++));
+      if (result == others) continue;
+      claimed.insert(result->second);
+      conversation.messages.push_back(std::move(*result->second));
+      unclaimed.erase(result);
+    }
+    for (; message != end; ++message) {
+      if (!claimed.contains(&*message)) conversation.messages.push_back(std::move(*message));
     }
   }
 }

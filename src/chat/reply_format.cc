@@ -1,6 +1,7 @@
 #include "chat/reply_format.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -36,8 +37,10 @@ ReplyFormat make_reply_format(ReplySyntax syntax, const Conversation& conversati
     add_tools(message.tools, format.tools);
     for (const ToolCall& call : message.tool_calls) format.used_ids.push_back(call.id);
   }
+  std::set<std::string_view> offered;
+  for (const Tool& tool : format.tools) offered.insert(tool.name);
   for (const std::string& name : format.rules.allowed_tools) {
-    if (format.find_tool(name) == nullptr)
+    if (!offered.contains(name))
       fail(ErrorCode::kInvalidArgument, "tool_choice names {}, which is not among the tools", quote(name));
   }
   if (format.rules.tool_choice != ToolChoice::kRequired) return format;

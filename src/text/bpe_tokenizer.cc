@@ -103,19 +103,48 @@ class BpeTokenizer final : public Tokenizer {
   // Where a text's `ranges` lie in `normal`, the normal form of its `piece` that starts at `offset`.
   std::vector<ByteRange> normalize_ranges(std::span<const ByteRange> ranges, size_t offset,
                                           std::string_view piece, std::string_view normal) const {
-    const bool unchanged = piece == normal;
-    const auto moved = [&](size_t at) {
-      const std::string_view before = piece.substr(0, std::max(at, offset) - offset);
-      return unchanged
-                 ? before.size()
-                 : normalizer_.apply({std::string(before.substr(0, find_invalid_utf8(before)))}).bytes.size();
-    };
-    std::vector<ByteRange> result;
+    std::vector<size_t> cuts;  // each range's two ends, and last the piece's
     for (auto range = std::ranges::upper_bound(ranges, offset, {}, &ByteRange::end);
          range != ranges.end() && range->begin < offset + piece.size(); ++range) {
-      result.push_back({moved(range->begin), moved(range->end)});
+      for (const size_t at : {range->begin, range->end})
+        cuts.push_back(std::min(std::max(at, offset) - offset, piece.size()));
     }
+    cuts.push_back(piece.size());
+
+    std::vector<size_t> moved = cuts;
+    if (piece != normal) {
+      // Nearly every rule sees only a character's neighbours. One that sees further spoils the total.
+      constexpr size_t kNeighbourhood = 256;
+      moved = normal_lengths(piece, cuts, kNeighbourhood);
+      if (moved.back() != normal.size()) moved = normal_lengths(piece, cuts, piece.size());
+    }
+    std::vector<ByteRange> result;
+    for (size_t i = 0; i + 1 < moved.size(); i += 2) result.push_back({moved[i], moved[i + 1]});
     return result;
+  }
+
+  // The length of the normal form of `text` up to each of the ascending `cuts`. Each stretch between two is
+  // normalised after only `lookback` bytes, so that a long conversation takes linear time.
+  std::vector<size_t> normal_lengths(std::string_view text, std::span<const size_t> cuts,
+                                     size_t lookback) const {
+    const auto character_at = [&](size_t at) {
+      while (at > 0 && at < text.size() && (text[at] & 0xC0) == 0x80) --at;
+      return at;
+    };
+    std::vector<size_t> lengths;
+    size_t done = 0;
+    size_t length = 0;
+    for (const size_t cut : cuts) {
+      const size_t start = character_at(done - std::min(done, lookback));
+      const auto length_up_to = [&](size_t end) {
+        return normalizer_.apply({std::string(text.substr(start, end - start))}).bytes.size();
+      };
+      const size_t counted = start > 0 ? length - length_up_to(done) : 0;
+      done = character_at(cut);
+      length = counted + length_up_to(done);
+      lengths.push_back(length);
+    }
+    return lengths;
   }
 
   // As in the `tokenizers` package, a new token takes the next id, whichever its file gives it.

@@ -49,6 +49,24 @@ TEST(Plain, FollowsTextThatNormalisationShortens) {
   EXPECT_EQ(encode("{e\u0301e\u0301<｜User｜>}<｜User｜>"), around({}, "éé<｜User｜>", {kUser}));
 }
 
+TEST(Plain, FollowsNormalisationThroughALongConversation) {
+  std::string marked;
+  Ids expected;
+  for (int message = 0; message < 200; ++message) {
+    marked += "{e\u0301<｜User｜>e\u0301}<｜User｜>";
+    expected = around(expected, "é<｜User｜>é", {kUser});
+  }
+  EXPECT_EQ(encode(marked), expected);
+}
+
+// The last accent joins the letter, across 300 that sort before it.
+TEST(Plain, FollowsARuleThatSeesFar) {
+  std::string cedillas;
+  for (int i = 0; i < 300; ++i) cedillas += "\u0327";
+  EXPECT_EQ(encode("a" + cedillas + "{\u0301<｜User｜>}<｜User｜>"),
+            around({}, "á" + cedillas + "<｜User｜>", {kUser}));
+}
+
 TEST(Plain, ChangesNothingElse) {
   EXPECT_EQ(encode("{   <table>}"), (Ids{kSpaces, kTable}));
   EXPECT_EQ(encode("a{b}"), Ids{256});
