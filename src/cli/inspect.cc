@@ -159,11 +159,11 @@ std::string summary(const Report& report, size_t tensors) {
       "decoding      reads {} of weights per token\n"
       "kernels       {}\n"
       "tensors       {}\n",
-      report.at("architecture").get<std::string>(), static_cast<double>(number("parameters")) / 1e6,
-      number("layers"), number("vocabulary"), number("max_context"), formats, memory("weights"),
-      memory("cache"), number("context"), memory("scratch"), memory("total"), memory("limit"),
-      report.at("fit").get<std::string>(), format_bytes(number("bytes_per_token")),
-      report.at("kernels").get<std::string>(), tensors);
+      escape_controls(report.at("architecture").get<std::string>()),
+      static_cast<double>(number("parameters")) / 1e6, number("layers"), number("vocabulary"),
+      number("max_context"), formats, memory("weights"), memory("cache"), number("context"),
+      memory("scratch"), memory("total"), memory("limit"), report.at("fit").get<std::string>(),
+      format_bytes(number("bytes_per_token")), report.at("kernels").get<std::string>(), tensors);
 }
 
 class Inspect final : public Command {

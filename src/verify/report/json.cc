@@ -70,7 +70,7 @@ std::string json_report(const Comparison& comparison) {
                              {"top1_agreement", summary.agreement}};
   }
   for (const Finding& finding : comparison.findings) report["taps"].push_back(describe(finding));
-  return report.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";
+  return report.dump(2, ' ', /*ensure_ascii=*/true, Object::error_handler_t::replace) + "\n";
 }
 
 }  // namespace telquel::verify
