@@ -106,8 +106,8 @@ struct Pattern::Compiled {
 Pattern::Pattern(std::shared_ptr<const Compiled> compiled) : compiled_(std::move(compiled)) {}
 
 Pattern Pattern::regex(std::string_view source) {
-  return Pattern(
-      std::make_shared<Compiled>(source, translate_oniguruma(source), PCRE2_UCP | PCRE2_MULTILINE));
+  return Pattern(std::make_shared<Compiled>(source, translate_oniguruma(source),
+                                            PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C));
 }
 
 Pattern Pattern::literal(std::string_view text) {

@@ -1,7 +1,16 @@
 #include "text/post_processor.h"
 
+#include "base/error.h"
+
 namespace telquel {
 namespace {
+
+// A template may name one long list many times.
+void check_length(const Frame& frame, const Component& spec) {
+  constexpr size_t kMostTokens = 4096;
+  if (frame.before.size() + frame.after.size() > kMostTokens)
+    spec.fail_unsupported(fmt::format("a template of over {} tokens", kMostTokens));
+}
 
 Frame parse_template(const Component& spec) {
   Frame frame;
@@ -14,6 +23,7 @@ Frame parse_template(const Component& spec) {
     const Component ids = spec["special_tokens"][item["SpecialToken"]["id"].text()]["ids"];
     if (!ids) ids.fail_expecting("a list");
     for (const Component& id : ids.items()) (texts == 0 ? frame.before : frame.after).push_back(id.index());
+    check_length(frame, spec);
   }
   if (texts != 1) spec["single"].fail_unsupported("a template that does not hold the text exactly once");
   return frame;
@@ -43,6 +53,7 @@ Frame parse_post_processor(const Component& spec) {
     const Frame outer = parse_frame_step(step);
     frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
     frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());
+    check_length(frame, spec);
   }
   return frame;
 }
