@@ -29,6 +29,7 @@ if(TELQUEL_SERVER)
   telquel_layer_tests(server)
   add_executable(scripted_server cli/scripted_server.cc)
   target_link_libraries(scripted_server PRIVATE telquel_cli)
+  add_subdirectory(fuzz)
 endif()
 
 # These need a device, so tests/cli/test_vulkan.py and scripts/check-rdna4 run them.

@@ -7,59 +7,13 @@
 #include <random>
 
 #include "base/utf8.h"
+#include "chat/any_pieces.h"
 #include "text/stop_matcher.h"
 #include "text/text_stream.h"
 
 // Well-formed replies are tested against their makers' encoders, in tests/cli/test_tool_calls.py.
 namespace telquel::testing {
 namespace {
-
-constexpr auto kMarkers = std::to_array<std::string_view>(
-    {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]", "<|python_tag|>", "<think>", "</think>",
-     "<tool_call>", "</tool_call>", "｜DSML｜"});
-constexpr TokenId kControls = 6;
-
-// After the markers, any bytes that it is given become a token.
-class AnyPieces final : public Tokenizer {
- public:
-  // The text is cut around its markers, and wherever `cuts` says.
-  std::vector<TokenId> cut(std::string_view text, const std::function<bool(size_t)>& cuts) {
-    std::vector<TokenId> ids;
-    for (size_t at = 0; at < text.size();) {
-      const auto* marker =
-          std::ranges::find_if(kMarkers, [&](auto name) { return text.substr(at).starts_with(name); });
-      if (marker != kMarkers.end()) {
-        ids.push_back(static_cast<TokenId>(marker - kMarkers.begin()));
-        at += marker->size();
-        continue;
-      }
-      if (ids.empty() || ids.back() < std::ssize(kMarkers) || cuts(at)) {
-        ids.push_back(size());
-        pieces_.emplace_back();
-      }
-      pieces_.back() += text[at++];
-    }
-    return ids;
-  }
-
-  std::vector<TokenId> encode(std::string_view /*text*/, const EncodeOptions& /*options*/) const override {
-    return {};
-  }
-  std::string bytes(TokenId id, bool /*starts_text*/) const override { return pieces_[id]; }
-  TokenId size() const override { return static_cast<TokenId>(pieces_.size()); }
-  bool contains(TokenId id) const override { return id < size(); }
-  bool is_special(TokenId id) const override { return id < kControls; }
-  std::optional<TokenId> bos() const override { return std::nullopt; }
-  std::optional<TokenId> eos() const override { return std::nullopt; }
-
-  std::optional<TokenId> find(std::string_view token) const override {
-    const auto* marker = std::ranges::find(kMarkers, token);
-    return marker != kMarkers.end() ? std::optional<TokenId>(marker - kMarkers.begin()) : std::nullopt;
-  }
-
- private:
-  std::vector<std::string> pieces_{kMarkers.begin(), kMarkers.end()};
-};
 
 ReplyFormat format_of(CallStyle style) {
   const bool is_mistral = style == CallStyle::kMistral;
@@ -233,7 +187,7 @@ TEST(ReplyParser, ReadsAnyJumbleTheSameHoweverItIsCut) {
                                          "</｜DSML｜parameter>",
                                          "</｜DSML｜invoke>",
                                          "</｜DSML｜tool_calls>"};
-  parts.insert(parts.end(), kMarkers.begin(), kMarkers.end());
+  parts.insert(parts.end(), AnyPieces::kMarkers.begin(), AnyPieces::kMarkers.end());
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     std::string text;
