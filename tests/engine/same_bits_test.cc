@@ -1,4 +1,5 @@
 #include <cmath>
+#include <deque>
 
 #include "engine/engine.h"
 #include "support/tiny_deepseek.h"
@@ -80,6 +81,54 @@ TEST_P(SameBitsTest, AloneAmongFifteenOthersFromTheCacheAndAfterPreemption) {
                {.cache_bytes = 0, .threads = 1, .batch_size = 77, .context = 400, .parallel = kRequests});
   together(tight, "short of pages");
   EXPECT_GT(tight.counters().preemptions, 0);
+}
+
+// Prompts branch off earlier texts, wrong drafts are rewound, and there are pages for about one context.
+TEST_P(SameBitsTest, RandomArrivalsAndCancellationsInATightCacheChangeNoReplyAndLeakNoPage) {
+  struct Pending {
+    Tokens prompt;
+    GenerateOptions options;
+    std::shared_ptr<Request> request;
+  };
+  Engine cold(name(), {.threads = 1, .speculation = {.enabled = false}});
+  Engine engine(name(), {.cache_bytes = 0,
+                         .threads = 1,
+                         .batch_size = 50,
+                         .context = 400,
+                         .parallel = 8,
+                         .speculation = {.tokens = 3}});
+  const int64_t pages = engine.counters().pages_free;
+  std::mt19937 random(1);
+  std::vector<Tokens> texts = {random_tokens(200, 0)};
+  std::deque<Pending> pending;
+  int64_t wrong_guesses = 0;
+  for (int round = 0; round < 30 || !pending.empty(); ++round) {
+    while (round < 30 && pending.size() < 8) {
+      Tokens prompt = texts[texts.size() - 1 - random() % std::min<size_t>(texts.size(), 3)];
+      prompt.resize(std::min<size_t>(prompt.size(), random() % 140));
+      for (const TokenId id : random_tokens(static_cast<int64_t>(1 + random() % 40), random()))
+        prompt.push_back(id);
+      const GenerateOptions options = seeded(round, static_cast<int64_t>(1 + random() % 220));
+      pending.push_back({prompt, options, engine.submit(prompt, options)});
+    }
+    for (auto steps = random() % 20; steps > 0 && engine.counters().running > 0; --steps) engine.advance();
+    const auto chosen = pending.begin() + static_cast<ptrdiff_t>(random() % pending.size());
+    if (random() % 2 == 0) {  // or else it is dropped where it stands
+      GenerateOptions afresh = chosen->options;
+      afresh.reuse_prefix = false;
+      ASSERT_TRUE(drain(engine, *chosen->request) == drain(cold, *cold.submit(chosen->prompt, afresh)))
+          << "round " << round;
+    }
+    wrong_guesses += chosen->request->drafts.checked - chosen->request->drafts.accepted;
+    texts.push_back(chosen->request->tokens);
+    pending.erase(chosen);
+  }
+  const EngineCounters counters = engine.counters();
+  EXPECT_EQ(counters.pages_used, 0);
+  EXPECT_EQ(counters.pages_cached + counters.pages_free, pages);
+  EXPECT_GT(counters.cached_tokens, 0);
+  EXPECT_GT(counters.preemptions, 0);
+  EXPECT_GT(wrong_guesses, 0);
 }
 
 // The first text is long enough to have let go of every short log's rows at 512.

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
+#include "checkpoint/mistral_params.h"
 #include "support/support.h"
 
 namespace telquel::testing {
@@ -25,6 +27,18 @@ TEST(Rope, YarnHasDevstralsFrequencies) {
   }
   EXPECT_EQ(rotary.magnitude, 1);
   EXPECT_NEAR(parse(R"({"rope_scaling": {"type": "yarn", "factor": 48}})").magnitude, 1.38712, 1e-5);
+}
+
+TEST(Rope, MistralsApplyScaleTurnsTheMagnitudeOnOrOff) {
+  const TempFolder folder;
+  for (const auto& [applies, magnitude] : {std::pair{true, 1.38712}, {false, 1.0}}) {
+    const Path params =
+        folder.write("params.json", fmt::format(R"({{"dim": 128, "n_layers": 1, "hidden_dim": 1,
+        "n_heads": 1, "n_kv_heads": 1, "norm_eps": 1e-5, "vocab_size": 1,
+        "yarn": {{"factor": 48, "original_max_position_embeddings": 8192, "apply_scale": {}}}}})",
+                                                applies));
+    EXPECT_NEAR(parse_rope(read_mistral_params(params), 128, 393216).magnitude, magnitude, 1e-5);
+  }
 }
 
 TEST(Rope, QueriesGrowBeyondTheOriginalLength) {
