@@ -12,7 +12,7 @@ namespace telquel {
 namespace {
 
 using Token = Decoder::Token;
-using Step = std::function<void(Token&)>;
+using DecodingStep = std::function<void(Token&)>;
 
 void separate_with_spaces(Token& token) {
   if (!token.starts_text) token.bytes.insert(token.bytes.begin(), ' ');
@@ -26,7 +26,7 @@ void byte_fallback(Token& token) {
   if (const auto byte = from_byte_token(token.bytes)) token.bytes.assign(1, static_cast<char>(*byte));
 }
 
-Step replace(Pattern pattern, std::string content, std::string content_at_start) {
+DecodingStep replace(Pattern pattern, std::string content, std::string content_at_start) {
   return [pattern = std::move(pattern), later = std::move(content),
           first = std::move(content_at_start)](Token& token) {
     if (find_invalid_utf8(token.bytes) != std::string::npos) return;  // a byte token
@@ -35,7 +35,7 @@ Step replace(Pattern pattern, std::string content, std::string content_at_start)
 }
 
 // Once tokens are `fused` into one text, only its start can be stripped while it streams.
-Step strip(const Component& spec, bool fused) {
+DecodingStep strip(const Component& spec, bool fused) {
   const TokenId start = spec["start"].index();
   const TokenId stop = spec["stop"].index();
   if (fused && (start > 1 || stop > 0))
@@ -49,7 +49,7 @@ Step strip(const Component& spec, bool fused) {
   };
 }
 
-Step parse_step(const Component& spec, bool fused) {
+DecodingStep parse_decoding_step(const Component& spec, bool fused) {
   const std::string type = spec.type();
   if (type == "Strip") return strip(spec, fused);
   if (type == "ByteLevel") return byte_level;
@@ -73,14 +73,14 @@ Decoder::Decoder(const Component& spec) {
   for (const Component& step : spec.steps("decoders")) {
     const std::string type = step.type();
     if (type == "ByteLevel" && std::exchange(is_bytes, true)) step.fail_unsupported("a second ByteLevel");
-    if (type != "Fuse") steps_.push_back(parse_step(step, fused));
+    if (type != "Fuse") steps_.push_back(parse_decoding_step(step, fused));
     fused = fused || type == "Fuse" || type == "ByteLevel";
   }
 }
 
 std::string Decoder::apply(Token token) const {
   const size_t given = token.bytes.size();
-  for (const Step& step : steps_) {
+  for (const DecodingStep& step : steps_) {
     step(token);
     check_growth(given, token.bytes.size());
   }

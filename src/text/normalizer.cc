@@ -7,13 +7,13 @@ namespace telquel {
 namespace {
 
 using Text = Normalizer::Text;
-using Step = std::function<void(Text&)>;
+using NormalizingStep = std::function<void(Text&)>;
 
-Step normal_form(NormalForm form) {
+NormalizingStep normal_form(NormalForm form) {
   return [form](Text& text) { text.bytes = to_normal_form(text.bytes, form); };
 }
 
-Step strip(bool left, bool right) {
+NormalizingStep strip(bool left, bool right) {
   return [left, right](Text& text) {
     std::string_view kept = text.bytes;
     if (left) kept = without_leading_space(kept);
@@ -22,7 +22,7 @@ Step strip(bool left, bool right) {
   };
 }
 
-Step parse_step(const Component& spec) {
+NormalizingStep parse_normalizing_step(const Component& spec) {
   const std::string type = spec.type();
   if (type == "NFC") return normal_form(NormalForm::kNfc);
   if (type == "NFD") return normal_form(NormalForm::kNfd);
@@ -46,12 +46,12 @@ Step parse_step(const Component& spec) {
 }  // namespace
 
 Normalizer::Normalizer(const Component& spec) {
-  for (const Component& step : spec.steps("normalizers")) steps_.push_back(parse_step(step));
+  for (const Component& step : spec.steps("normalizers")) steps_.push_back(parse_normalizing_step(step));
 }
 
 Text Normalizer::apply(Text text) const {
   const size_t given = text.bytes.size();
-  for (const Step& step : steps_) {
+  for (const NormalizingStep& step : steps_) {
     step(text);
     check_growth(given, text.bytes.size());
   }

@@ -10,7 +10,7 @@
 namespace telquel {
 namespace {
 
-using Step = std::function<void(Piece, const PieceSink&)>;
+using SplittingStep = std::function<void(Piece, const PieceSink&)>;
 
 constexpr size_t kMostSteps = 64;    // each step calls the next
 constexpr int kMostRespellings = 4;  // each may multiply the length of a text
@@ -47,7 +47,7 @@ bool joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
 }
 
 // The delimiters are the pattern's matches, or with `invert` the gaps between them.
-Step split_at(Pattern pattern, Behavior behavior, bool invert = false) {
+SplittingStep split_at(Pattern pattern, Behavior behavior, bool invert = false) {
   return [pattern = std::move(pattern), behavior, invert](Piece piece, const PieceSink& sink) {
     const std::vector<Pattern::Segment> segments = pattern.partition(piece.text);
     size_t begin = 0;
@@ -60,7 +60,7 @@ Step split_at(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
-Step split_every(TokenId characters) {
+SplittingStep split_every(TokenId characters) {
   return [characters](Piece piece, const PieceSink& sink) {
     for (size_t begin = 0, end = 0; begin < piece.text.size(); begin = end) {
       for (TokenId n = 0; n < characters && end < piece.text.size(); ++n)
@@ -80,7 +80,7 @@ void spell_bytes(Piece piece, const PieceSink& sink) {
   sink({text, piece.starts_text});
 }
 
-Step mark_spaces(std::string mark, PrependScheme scheme) {
+SplittingStep mark_spaces(std::string mark, PrependScheme scheme) {
   return [mark = std::move(mark), scheme](Piece piece, const PieceSink& sink) {
     std::string text;
     for (const char& c : piece.text) text += c == ' ' ? mark : std::string_view(&c, 1);
@@ -91,7 +91,7 @@ Step mark_spaces(std::string mark, PrependScheme scheme) {
   };
 }
 
-void add_steps(const Component& spec, std::vector<Step>& steps) {
+void add_steps(const Component& spec, std::vector<SplittingStep>& steps) {
   const std::string type = spec.type();
   if (type == "ByteLevel") {
     if (spec["add_prefix_space"].flag_or(true)) steps.emplace_back(prefix_space);

@@ -5,14 +5,14 @@
 namespace telquel::testing {
 namespace {
 
-using Logits = std::vector<std::vector<float>>;  // by position
+using LogitRows = std::vector<std::vector<float>>;  // by position
 
 // Drives sequences by hand, so that a test chooses every chunk, fork and rewind.
 class Stepper {
  public:
   struct Sequence {
     SequenceState state;
-    Logits logits;
+    LogitRows logits;
   };
   using Chunk = std::pair<Sequence*, std::span<const TokenId>>;
 
@@ -43,7 +43,7 @@ class Stepper {
       step({{&sequence, tokens.subspan(at, std::min(chunk, tokens.size() - at))}});
   }
 
-  Logits alone(std::span<const TokenId> tokens, size_t chunk) {
+  LogitRows alone(std::span<const TokenId> tokens, size_t chunk) {
     Sequence sequence;
     feed(sequence, tokens, chunk);
     runtime_.pages().rewind(sequence.state, 0);
@@ -73,7 +73,7 @@ class CompressedStateTest : public ::testing::TestWithParam<Precision> {
 };
 
 TEST_P(CompressedStateTest, RaggedChunksThreadsAndCompanyKeepTheBits) {
-  const Logits expected = Stepper(folder_, {.precision = GetParam(), .threads = 1}).alone(tokens_, 48);
+  const LogitRows expected = Stepper(folder_, {.precision = GetParam(), .threads = 1}).alone(tokens_, 48);
   ASSERT_NE(expected[400], expected[401]);
   Stepper stepper(folder_, {.precision = GetParam(), .threads = 3});
   EXPECT_TRUE(stepper.alone(tokens_, 1) == expected);
@@ -95,8 +95,8 @@ TEST_P(CompressedStateTest, ARewindIntoAHalfFinishedBlockKeepsTheBits) {
   std::vector<TokenId> edited = random_tokens(420, 5);
   std::copy_n(tokens_.begin(), 250, edited.begin());
   Stepper stepper(folder_, {.precision = GetParam(), .threads = 2});
-  const Logits expected = stepper.alone(tokens_, 40);
-  const Logits expected_edit = stepper.alone(edited, 40);
+  const LogitRows expected = stepper.alone(tokens_, 40);
+  const LogitRows expected_edit = stepper.alone(edited, 40);
 
   Stepper::Sequence original;
   stepper.feed(original, std::span(tokens_).first(301), 43);

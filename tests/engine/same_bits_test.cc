@@ -10,10 +10,10 @@ namespace {
 
 using Tokens = std::vector<TokenId>;
 
-struct Reply {
+struct ScoredReply {
   Tokens tokens;
   std::vector<Logprobs> logprobs;
-  bool operator==(const Reply&) const = default;
+  bool operator==(const ScoredReply&) const = default;
 };
 
 GenerateOptions seeded(uint64_t seed, int64_t length) {
@@ -23,8 +23,8 @@ GenerateOptions seeded(uint64_t seed, int64_t length) {
           .logprobs = 3};
 }
 
-Reply drain(Engine& engine, Request& request) {
-  Reply reply;
+ScoredReply drain(Engine& engine, Request& request) {
+  ScoredReply reply;
   while (const std::optional<Token> token = engine.next(request)) {
     reply.tokens.push_back(token->id);
     reply.logprobs.push_back(token->logprobs.value());
@@ -43,7 +43,7 @@ class SameBitsTest : public ::testing::TestWithParam<Architecture> {
 
   std::string name() const { return folder_.path().string(); }
 
-  Reply alone(const Tokens& prompt, const GenerateOptions& options) const {
+  ScoredReply alone(const Tokens& prompt, const GenerateOptions& options) const {
     Engine engine(name(), {.threads = 1, .speculation = {.enabled = false}});
     return drain(engine, *engine.submit(prompt, options));
   }
@@ -59,7 +59,7 @@ TEST_P(SameBitsTest, AloneAmongFifteenOthersFromTheCacheAndAfterPreemption) {
     return tokens;
   };
   const auto options = [](int i) { return seeded(i, i % 4 < 2 ? 20 : 170); };
-  std::vector<Reply> expected(kRequests);
+  std::vector<ScoredReply> expected(kRequests);
   for (int i = 0; i < kRequests; ++i) expected[i] = alone(prompt(i), options(i));
   ASSERT_EQ(expected[2].tokens.size(), 170);
 
@@ -148,7 +148,7 @@ TEST_P(SameBitsTest, AnotherEndingResumesNearTheSharedStart) {
 TEST_P(SameBitsTest, APromptScoresAsItWasGeneratedThoughItIsCached) {
   Engine engine(name(), {.threads = 1});
   Tokens text = random_tokens(70, 1);
-  const Reply reply = drain(engine, *engine.submit(text, seeded(1, 60)));
+  const ScoredReply reply = drain(engine, *engine.submit(text, seeded(1, 60)));
   text.insert(text.end(), reply.tokens.begin(), reply.tokens.end());
 
   GenerateOptions options{.max_tokens = 0, .logprobs = 3, .prompt_logprobs = true, .all_prompt_logits = true};

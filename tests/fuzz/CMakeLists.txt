@@ -1,10 +1,12 @@
 # The GEN parser is compiled again, to spare the fuzzer the rest of the command.
 add_library(fuzz_targets STATIC input.cc file_targets.cc request_targets.cc
             "${PROJECT_SOURCE_DIR}/src/cli/pipe/request_line.cc")
+telquel_group_by_folder(fuzz_targets)
 target_include_directories(fuzz_targets PUBLIC "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(fuzz_targets PUBLIC telquel_verify telquel_server)
 
 add_executable(fuzz_test replay_test.cc)
+add_dependencies(unit_tests fuzz_test)
 target_link_libraries(fuzz_test PRIVATE fuzz_targets GTest::gtest_main)
 target_compile_definitions(fuzz_test PRIVATE TELQUEL_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/corpus")
 set_target_properties(fuzz_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")

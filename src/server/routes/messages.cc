@@ -9,7 +9,7 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-std::string read_text(const Place& content) {
+std::string read_text_blocks(const Place& content) {
   if (content.is(Kind::kString)) return content.text();
   std::string text;
   for (const Place& block : content.items()) {
@@ -21,7 +21,7 @@ std::string read_text(const Place& content) {
 
 // Claude Code starts with a line that differs in every request, which would defeat the prefix cache.
 std::string read_system(const Place& system) {
-  std::string text = read_text(system);
+  std::string text = read_text_blocks(system);
   if (text.starts_with("x-anthropic-billing-header:"))
     text.erase(0, text.find_first_not_of('\n', text.find('\n')));
   return text;
@@ -55,10 +55,10 @@ void read_user(const Place& content, std::vector<Message>& messages) {
       if (!in_text) messages.push_back({.role = Role::kUser});
       append_paragraph(messages.back().content, block["text"].text());
     } else if (type == "tool_result") {
-      messages.push_back(
-          {.role = Role::kTool,
-           .content = (block["is_error"].flag_or(false) ? "Error: " : "") + read_text(block["content"]),
-           .tool_call_id = block["tool_use_id"].text()});
+      messages.push_back({.role = Role::kTool,
+                          .content = (block["is_error"].flag_or(false) ? "Error: " : "") +
+                                     read_text_blocks(block["content"]),
+                          .tool_call_id = block["tool_use_id"].text()});
     } else {
       block["type"].refuse("use text or tool_result");
     }
@@ -103,7 +103,7 @@ std::string read_tool(const Place& tool) {
                    tool["strict"].flag_or(false));
 }
 
-ReplyRules read_rules(const Place& choice) {
+ReplyRules read_choice_rules(const Place& choice) {
   ReplyRules rules;
   if (!choice) return rules;
   const std::string type = choice["type"].text();
@@ -142,7 +142,7 @@ Task read_message_prompt(const Place& body) {
   Conversation& conversation = task.conversation.emplace(
       Conversation{.messages = read_messages(body), .variables = read_borrowed_fields(body)});
   for (const Place& tool : body["tools"].items()) conversation.tools.push_back(read_tool(tool));
-  task.rules = read_rules(body["tool_choice"]);
+  task.rules = read_choice_rules(body["tool_choice"]);
   if (!body["parallel_tool_calls"].flag_or(true)) task.rules.parallel_calls = false;
   task.rules.json_schema = read_output_format(body["output_format"]);
   if (const Place config = body["output_config"]) {

@@ -41,7 +41,7 @@ JsonText write_ending(const Choice& choice) {
                  {"stop_sequence", choice.ending == Ending::kStopString ? choice.stop_string : JsonText()}});
 }
 
-JsonText write_usage(const Usage& usage) {
+JsonText message_usage(const Usage& usage) {
   return object({{"input_tokens", usage.prompt - usage.cached},
                  {"cache_creation_input_tokens", 0},
                  {"cache_read_input_tokens", usage.cached},
@@ -62,7 +62,7 @@ JsonText write_message(const Reply& reply) {
       .set("role", "assistant")
       .set("model", reply.model)
       .set("content", content)
-      .set("usage", write_usage(reply.usage));
+      .set("usage", message_usage(reply.usage));
 }
 
 class MessageWriter final : public ReplyWriter {
@@ -94,7 +94,7 @@ class MessageWriter final : public ReplyWriter {
 
   void end(const Reply& reply) override {
     emit("message_delta",
-         object({{"delta", write_ending(reply.choice())}, {"usage", write_usage(reply.usage)}}));
+         object({{"delta", write_ending(reply.choice())}, {"usage", message_usage(reply.usage)}}));
     emit("message_stop", object());
   }
 

@@ -13,7 +13,7 @@ using Kind = JsonValue::Kind;
 
 constexpr std::string_view kNothingKept = "the server keeps nothing, so send the whole history as input";
 
-std::string read_text(const Place& content) {
+std::string read_text_parts(const Place& content) {
   if (content.is(Kind::kString)) return content.text();
   std::string text;
   for (const Place& part : content.items()) {
@@ -37,8 +37,8 @@ void read_said(const Place& item, std::vector<Message>& messages) {
   if (!role || role == Role::kTool) item["role"].refuse("use system, developer, user or assistant");
   if (!item["content"]) item["content"].reject("is missing");
   if (role == Role::kAssistant)
-    return append_paragraph(assistant_turn(messages).content, read_text(item["content"]));
-  messages.push_back({.role = *role, .content = read_text(item["content"])});
+    return append_paragraph(assistant_turn(messages).content, read_text_parts(item["content"]));
+  messages.push_back({.role = *role, .content = read_text_parts(item["content"])});
 }
 
 void read_item(const Place& item, std::vector<Message>& messages, ResponseTools& tools) {
@@ -46,16 +46,18 @@ void read_item(const Place& item, std::vector<Message>& messages, ResponseTools&
   if (type == "message") {
     read_said(item, messages);
   } else if (type == "reasoning") {
-    const std::string text = read_text(item["content"]);
-    append_paragraph(assistant_turn(messages).reasoning, text.empty() ? read_text(item["summary"]) : text);
+    const std::string text = read_text_parts(item["content"]);
+    append_paragraph(assistant_turn(messages).reasoning,
+                     text.empty() ? read_text_parts(item["summary"]) : text);
   } else if (type == "function_call" || type == "custom_tool_call") {
     assistant_turn(messages).tool_calls.push_back({item["call_id"].text(), ResponseTools::function_name(item),
                                                    type == "function_call"
                                                        ? item["arguments"].text_or("{}")
                                                        : ResponseTools::arguments_of(item["input"].text())});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    messages.push_back(
-        {.role = Role::kTool, .content = read_text(item["output"]), .tool_call_id = item["call_id"].text()});
+    messages.push_back({.role = Role::kTool,
+                        .content = read_text_parts(item["output"]),
+                        .tool_call_id = item["call_id"].text()});
   } else if (type == "tool_search_call") {
     assistant_turn(messages).tool_calls.push_back(
         {item["call_id"].text(), std::string(ResponseTools::kSearch), item["arguments"].value().dump()});
@@ -110,7 +112,7 @@ std::string read_chosen_tool(const Place& tool) {
   return ResponseTools::function_name(tool);
 }
 
-ReplyRules read_rules(const Place& body) {
+ReplyRules read_response_rules(const Place& body) {
   ReplyRules rules;
   rules.parallel_calls = body["parallel_tool_calls"].flag_or(true);
   if (body["text"]) rules.json_schema = read_output_format(body["text"]["format"]);
@@ -174,7 +176,7 @@ Task read_response(const Place& body) {
   const bool has_verbosity = body["text"] && body["text"]["verbosity"];
   read_verbosity(has_verbosity ? body["text"]["verbosity"] : body["verbosity"], conversation);
   task.history_key = "input";
-  task.rules = read_rules(body);
+  task.rules = read_response_rules(body);
   task.options.logprobs = read_logprobs(body);
   if (!tools.left_out().empty()) task.headers.emplace_back("Telquel-Unavailable-Tools", tools.left_out());
   JsonText settings = repeat_settings(body, tools);
