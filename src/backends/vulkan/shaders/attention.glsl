@@ -36,9 +36,11 @@ uint key_count(Log keys, uint row) {
   return recent_count(keys, row) + (picks.address != 0 ? min(finished, picks.width) : finished);
 }
 
+// Without sinks the batch is read and ignored, as lavapipe may do a load that all threads share in a branch
+// that none takes.
 Softmax start(uint head) {
-  if (sinks == 0) return Softmax(kLowest, 0, vec4(0));
-  return Softmax(Floats(sinks).at[head], 1, vec4(0));
+  const float sink = Floats(sinks != 0 ? sinks + 4 * head : batch).at[0];
+  return Softmax(sinks != 0 ? sink : kLowest, sinks != 0 ? 1 : 0, vec4(0));
 }
 
 Softmax merge(Softmax a, Softmax b) {
