@@ -7,6 +7,7 @@
 
 #include "backends/cpu/isa.h"
 #include "base/error.h"
+#include "base/locked_memory.h"
 #include "base/machine.h"
 #include "models/architectures.h"
 #include "models/described/model.h"
@@ -153,6 +154,12 @@ void Runtime::load() {
   for (const Seat& seat : deployment_->seats()) {
     if (seat.on_host && (seat.plan.cost.expert_bytes > 0 || !seat.plan.weights_fit()))
       log_info(reporter_, seat.plan.describe(seat.expert_bytes));
+    if (const int64_t dense = seat.plan.cost.dense_bytes(); seat.expert_bytes && !may_lock_memory(dense)) {
+      log_warning(reporter_,
+                  fmt::format("the {} of dense weights cannot be locked in memory, so experts may push "
+                              "them out; raise `ulimit -l`",
+                              format_bytes(dense)));
+    }
   }
   if (fills_cache_)
     log_info(reporter_, fmt::format("the cache grows as it is used, up to {}",

@@ -1,6 +1,9 @@
 """Layers split over the devices of one process."""
 
 import json
+import os
+import resource
+import subprocess
 
 import numpy as np
 import pytest
@@ -56,6 +59,20 @@ def test_a_placement_that_cannot_be_is_refused(telquel, model_to_split, options,
     result = telquel("run", model_to_split("lfm2"), "--ids", 1, *options, check=False)
     assert result.returncode in (1, 2)
     assert words in result.stderr
+
+
+def test_a_limit_that_keeps_dense_weights_from_being_locked_is_named(binary, model_to_split):
+    def log(limit, *options):
+        unprivileged = ["setpriv", "--bounding-set=-ipc_lock"] if os.geteuid() == 0 else []
+        command = [*unprivileged, "prlimit", f"--memlock={limit}:", binary, "run", model_to_split("deepseek")]
+        command += ["--ids", "1", "-n", "1", *options]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    assert "raise `ulimit -l`" in log(0, "--expert-memory", "0")
+    assert "ulimit" not in log(0)
+    enough, (_, hard) = 4 << 20, resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    if hard == resource.RLIM_INFINITY or hard >= enough:
+        assert "ulimit" not in log(enough, "--expert-memory", "0")
 
 
 def test_older_scripts_choose_with_device_and_single_gpu(telquel, model_to_split):
