@@ -1,6 +1,5 @@
 #include "base/pickle.h"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>

@@ -37,8 +37,7 @@ void check_gptq_label(const Module& module, const Matrix& matrix) {
   const bool first = module.announced().zeros_stored_less_one;
   module.checkpoint.note(
       fmt::format("the config says {} but the symmetric zero points (qzeros) are those of {}; if the text is "
-                  "garbled, set "
-                  "quantization_config.checkpoint_format={}",
+                  "garbled, set quantization_config.checkpoint_format={}",
                   first ? "gptq" : "gptq_v2", first ? "gptq_v2" : "gptq", first ? "gptq_v2" : "gptq"));
 }
 

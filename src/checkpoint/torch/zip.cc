@@ -95,8 +95,7 @@ Bytes Zip::find_directory() const {
   }
   fail(ErrorCode::kBadFile,
        "{} is truncated: its {} bytes end without a zip directory; it is still being written, or must be "
-       "copied "
-       "or downloaded again",
+       "copied or downloaded again",
        origin_, file_.size());
 }
 

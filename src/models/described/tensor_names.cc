@@ -1,8 +1,5 @@
 #include "models/described/tensor_names.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <charconv>
 #include <map>
