@@ -1,12 +1,13 @@
 #include "base/available_memory.h"
 
-#include <fstream>
 #include <string>
+
+#include "base/kernel_file.h"
 
 namespace telquel {
 
 int64_t memory_available() {
-  std::ifstream info("/proc/meminfo");
+  std::ifstream info = open_kernel_file("/proc/meminfo");
   for (std::string word; info >> word;) {
     int64_t kibibytes = 0;
     if (word == "MemAvailable:" && info >> kibibytes) return kibibytes * 1024;

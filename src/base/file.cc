@@ -6,10 +6,11 @@
 
 #include <array>
 #include <cerrno>
+#include <random>
 #include <system_error>
 
+#include "base/encoding.h"
 #include "base/error.h"
-#include "base/utf8.h"
 
 namespace telquel {
 namespace {
@@ -38,33 +39,20 @@ std::string read_all(int fd, const Path& path, int64_t limit) {
   }
 }
 
-std::string utf16_to_utf8(std::string_view bytes, bool big_endian, const Path& path) {
-  const auto unit = [&](size_t at) -> char32_t {
-    if (at + 1 >= bytes.size()) fail(ErrorCode::kBadFile, "{} ends inside a UTF-16 character", path.string());
-    const auto first = static_cast<uint8_t>(bytes[at]);
-    const auto second = static_cast<uint8_t>(bytes[at + 1]);
-    return big_endian ? (first << 8) | second : (second << 8) | first;
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >= 0xD800 && code < 0xDC00 && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code - 0xD800) << 10) + (unit(at) - 0xDC00);
-    } else if (code >= 0xD800 && code < 0xE000) {
-      fail(ErrorCode::kBadFile, "{} is not valid UTF-16; save it as UTF-8", path.string());
-    }
-    append_utf8(text, code);
-  }
-  return text;
+// Short, as the destination's name may be as long as a name can be, and random, as two containers that share
+// a folder have the same process ids.
+Path temporary_beside(const Path& path) {
+  std::random_device random;
+  return path.parent_path() / fmt::format("telquel-{:08x}{:08x}.partial", random(), random());
 }
 
 }  // namespace
 
 void fail_with_errno(std::string_view action, const Path& path) {
   const int code = errno;
-  fail(code == ENOENT ? ErrorCode::kNotFound : ErrorCode::kIo, "cannot {} {}: {}", action, path.string(),
-       std::generic_category().message(code));
+  fail(code == ENOENT ? ErrorCode::kNotFound : ErrorCode::kIo, "cannot {} {}: {}{}", action, path.string(),
+       std::generic_category().message(code),
+       code == ENOSPC || code == EDQUOT ? "; make room, and try again" : "");
 }
 
 Descriptor::Descriptor(const Path& path, int flags)
@@ -87,23 +75,21 @@ bool is_folder(const Path& path) {
 }
 
 std::string read_file(const Path& path, int64_t limit) {
+  // It cannot be opened again if it is a socket, or another user's pipe.
+  if (path == "/dev/stdin") return read_standard_input(limit);
   return read_all(Descriptor(path, O_RDONLY).get(), path, limit);
 }
 
 std::string read_standard_input(int64_t limit) { return read_all(STDIN_FILENO, "standard input", limit); }
 
 std::string read_text_file(const Path& path, int64_t limit) {
-  std::string bytes = read_file(path, limit);
-  const std::string_view view = bytes;
-  if (view.starts_with("\xFF\xFE")) return utf16_to_utf8(view.substr(2), false, path);
-  if (view.starts_with("\xFE\xFF")) return utf16_to_utf8(view.substr(2), true, path);
-  if (view.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  return bytes;
+  return decode_text(read_file(path, limit), path.string());
 }
 
 OutputFile::OutputFile(const Path& path) : path_(path) {
   struct stat status{};
   const bool exists = ::stat(path.c_str(), &status) == 0;
+  if (!exists && errno != ENOENT) fail_with_errno("write", path);
   const auto is_stream = [&](int fd) {
     struct stat stream{};
     return exists && ::fstat(fd, &stream) == 0 && stream.st_dev == status.st_dev &&
@@ -114,16 +100,18 @@ OutputFile::OutputFile(const Path& path) : path_(path) {
   } else if (exists && !S_ISREG(status.st_mode)) {
     fd_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
+    if (exists && (status.st_mode & 0222) == 0)  // which rename(2) would not heed
+      fail(ErrorCode::kIo, "{} is read-only; remove it, or choose another name", path.string());
     std::error_code error;
     if (Path target = std::filesystem::canonical(path, error); !error) path_ = std::move(target);
-    temporary_ = fmt::format("{}.{}.partial", path_.string(), ::gettid());
+    temporary_ = temporary_beside(path_);
     const mode_t mode = exists ? status.st_mode & 0777 : 0666;
     // Where the file system allows, the file has no name until it is whole, so a kill leaves nothing behind.
     const Path folder = path_.has_parent_path() ? path_.parent_path() : ".";
     if (is_folder("/proc/self/fd")) fd_ = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
     nameless_ = fd_ >= 0;
-    if (!nameless_)
-      fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    if (!nameless_) fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd_ >= 0 && exists) ::fchmod(fd_, mode);  // whatever the umask; not every file system has modes
   }
   if (fd_ < 0) fail_with_errno("write", path);
 }
@@ -142,7 +130,6 @@ void OutputFile::seek(int64_t offset) {
 void OutputFile::commit() {
   if (temporary_.empty()) return;
   const auto give_name = [&] {
-    ::unlink(temporary_.c_str());
     const std::string self = fmt::format("/proc/self/fd/{}", fd_);
     return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
   };

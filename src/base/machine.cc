@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
+
+#include "base/kernel_file.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -25,13 +26,13 @@ void tighten(std::optional<T>& limit, T value) {
 void read_group(const Path& folder, CgroupLimits& limits) {
   int64_t quota = 0;
   int64_t period = 0;
-  std::ifstream(folder / "cpu.max") >> quota >> period;
-  std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-  std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  open_kernel_file(folder / "cpu.max") >> quota >> period;
+  open_kernel_file(folder / "cpu.cfs_quota_us") >> quota;
+  open_kernel_file(folder / "cpu.cfs_period_us") >> period;
   if (quota > 0 && period > 0) tighten(limits.cpus, static_cast<double>(quota) / static_cast<double>(period));
   for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
     int64_t bytes = 0;
-    std::ifstream(folder / name) >> bytes;
+    open_kernel_file(folder / name) >> bytes;
     if (bytes > 0) tighten(limits.memory, bytes);
   }
 }
@@ -64,7 +65,7 @@ CpuFeatures cpu_features() {
 }
 
 std::string cpu_name() {
-  std::ifstream info("/proc/cpuinfo");
+  std::ifstream info = open_kernel_file("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
     const size_t colon = line.find(": ");
     if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
@@ -74,7 +75,7 @@ std::string cpu_name() {
 
 CgroupLimits cgroup_limits(const Path& root) {
   CgroupLimits limits;
-  std::ifstream groups(root / "proc/self/cgroup");
+  std::ifstream groups = open_kernel_file(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {  // id:controllers:/path
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);

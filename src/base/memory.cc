@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/error.h"
 #include "base/huge_pages.h"
+#include "base/kernel_file.h"
 
 namespace telquel {
 namespace {
@@ -110,7 +110,7 @@ void fetch_file_pages(std::span<const std::byte> bytes) {
 MemoryUse memory_use() {
   int64_t total = 0;
   MemoryUse pages;
-  std::ifstream("/proc/self/statm") >> total >> pages.resident >> pages.shared;
+  open_kernel_file("/proc/self/statm") >> total >> pages.resident >> pages.shared;
   const int64_t page_size = ::sysconf(_SC_PAGESIZE);
   return {pages.resident * page_size, pages.shared * page_size};
 }

@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include <fcntl.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include <cmath>
 #include <csignal>
 #include <string_view>
+#include <utility>
 
 namespace telquel {
 namespace {
@@ -40,6 +42,17 @@ void clear_deadline() { set_timer(0); }
 void set_interrupt_message(const char* message) { interrupt_message = message; }
 
 bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
+
+void prepare_output() {
+  // Otherwise the first file to be opened would take the number, and be written over. Reading a closed input
+  // and writing a closed output remain errors.
+  for (const auto& [fd, flags] :
+       {std::pair(STDIN_FILENO, O_WRONLY), {STDOUT_FILENO, O_RDONLY}, {STDERR_FILENO, O_WRONLY}}) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", flags);
+  }
+  std::signal(SIGPIPE, SIG_DFL);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
 
 void install_exit_handlers(int failure) {
   failure_status = failure;

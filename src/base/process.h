@@ -6,6 +6,10 @@ namespace telquel {
 
 bool is_terminal(std::FILE* stream);
 
+// For a command-line program, whatever its parent left it: a closed pipe ends it quietly, and a file that
+// outgrows `ulimit -f` is an error, not a core dump.
+void prepare_output();
+
 // For a command-line program: Ctrl-C exits with 130, and a mapped file that shrinks or cannot be read
 // gives a message and `failure` instead of a bus error.
 void install_exit_handlers(int failure = 1);

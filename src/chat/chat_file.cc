@@ -31,8 +31,11 @@ void check_replaceable(const Path& path) {
   std::error_code error;
   if (!is_file(path) || std::filesystem::is_empty(path, error)) return;
   std::optional<JsonValue> body;
-  if (std::filesystem::file_size(path, error) <= kLargestFile)
-    body = JsonValue::try_parse(read_text_file(path));
+  try {
+    body = JsonValue::try_parse(read_text_file(path, kLargestFile));
+  } catch (const Error& unreadable) {
+    if (unreadable.code() != ErrorCode::kBadFile) throw;
+  }
   if (!body || !is_saved_chat(*body)) {
     fail(ErrorCode::kInvalidArgument, "{} exists and is not a saved chat; remove it, or choose another name",
          path.string());

@@ -2,6 +2,7 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "base/error.h"
@@ -35,6 +36,7 @@ std::string read_system_prompt(const Path& folder, chrono::year_month_day today)
          offset);
   }
   text = replace_all(text, Pattern::literal("\r\n"), "\n");
+  std::ranges::replace(text, '\r', '\n');
   text = replace_all(text, Pattern::literal("{today}"), to_iso(today));
   text =
       replace_all(text, Pattern::literal("{yesterday}"), to_iso(chrono::sys_days(today) - chrono::days(1)));

@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace telquel {
@@ -18,8 +18,7 @@ using Names = std::initializer_list<std::string_view>;
 std::string covered_text(const Config& config, std::string_view key, std::string_view fallback,
                          Names covered) {
   const std::string given = config.text(key, fallback);
-  std::string value = given;
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string value = lower_case(given);
   if (std::ranges::count(covered, value) > 0) return value;
   fail(ErrorCode::kUnsupported, "{} is {}, which is not supported; the supported ones are {}",
        config.where(key), quote(given), fmt::to_string(fmt::join(covered, ", ")));

@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <sstream>
 
 #include "base/error.h"
 #include "cli/parse.h"
@@ -57,7 +58,9 @@ std::optional<std::string> Flags::parse(int argc, char** argv) {
   try {
     app_->parse(arguments_for(*app_, {argv + std::min(argc, 1), argv + argc}));
   } catch (const CLI::Success& request) {
-    app_->exit(request);
+    std::ostringstream text;
+    app_->exit(request, text);
+    print_to(stdout, text.str());
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what());

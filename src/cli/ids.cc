@@ -1,5 +1,6 @@
 #include "cli/ids.h"
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "cli/flags.h"
 #include "cli/parse.h"
@@ -8,7 +9,7 @@ namespace telquel::cli {
 
 std::vector<TokenId> parse_ids(std::string_view text) {
   std::vector<TokenId> ids;
-  for (const std::string_view word : split(text, ", \t\r\n")) {
+  for (const std::string_view word : split(without_byte_order_mark(text, "--ids"), ", \t\r\n")) {
     const std::optional<TokenId> id = parse_number<TokenId>(word);
     if (!id && word.find_first_not_of("0123456789") == std::string_view::npos) {
       fail(ErrorCode::kInvalidArgument, "token id {} is out of range", quote(word));

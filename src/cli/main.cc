@@ -56,6 +56,7 @@ int dispatch(int argc, char** argv, Job* job) {
 }
 
 int run_program(int argc, char** argv, std::unique_ptr<Job>& job) {
+  prepare_output();
   install_exit_handlers();
   try {
     job = join_job();

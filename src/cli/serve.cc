@@ -1,6 +1,7 @@
 #include "cli/serve.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 
@@ -64,6 +65,7 @@ class Serve final : public Command {
     report_info(
         fmt::format("serving {} with a context of {} tokens", quote(model.name()), model.traits().context));
     print_to(stdout, listener.url() + "\n");
+    std::signal(SIGPIPE, SIG_IGN);  // a log whose reader has gone must not end the service
     listener.run(service);
     return 0;
   }

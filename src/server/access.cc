@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "server/failure.h"
-#include "server/http/ascii.h"
 
 namespace telquel::server {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "text/added_tokens.h"
@@ -171,17 +172,18 @@ TokenizerJson read_tokenizer_json(const Path& path) {
 BpeTables read_vocab_and_merges(const Path& vocab, const Path& merges) {
   dom::document document;
   const auto entries = expect<dom::object>(parse_file(vocab, document), vocab, "it must map tokens to ids");
-  const std::string text = read_tokenizer_file(merges);
-  BpeTables tables{read_vocabulary(entries, vocab), MergeTable(std::ranges::count(text, '\n') + 1)};
-  if (text.empty() && !needs_no_merges(tables.vocabulary))
-    fail(ErrorCode::kBadFile, "{} is empty; download it again", merges.string());
+  const std::string text = decode_text(read_tokenizer_file(merges), merges.string());
+  std::vector<std::string_view> lines;
   for (size_t at = 0; at < text.size();) {
-    const size_t end = std::min(text.find('\n', at), text.size());
-    std::string_view line = std::string_view(text).substr(at, end - at);
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    if (!line.empty()) add_merge_line(tables, line, merges);
+    const size_t end = std::min(text.find_first_of("\r\n", at), text.size());
+    const std::string_view line = std::string_view(text).substr(at, end - at);
+    if (line.find_first_not_of(" \t") != std::string_view::npos) lines.push_back(line);
     at = end + 1;
   }
+  BpeTables tables{read_vocabulary(entries, vocab), MergeTable(std::ssize(lines))};
+  if (lines.empty() && !needs_no_merges(tables.vocabulary))
+    fail(ErrorCode::kBadFile, "{} is empty; download it again", merges.string());
+  for (const std::string_view line : lines) add_merge_line(tables, line, merges);
   return tables;
 }
 

@@ -1,5 +1,6 @@
 #include "text/large_json.h"
 
+#include "base/encoding.h"
 #include "base/memory.h"
 
 namespace telquel {
@@ -22,12 +23,12 @@ dom::element parse_padded(std::string_view text, const Path& path, dom::document
 }  // namespace
 
 std::string read_tokenizer_file(const Path& path) {
-  std::string text = read_text_file(path);
-  if (text.starts_with("version https://git-lfs")) {
+  std::string bytes = read_file(path);
+  if (bytes.starts_with("version https://git-lfs")) {
     fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
          path.string());
   }
-  return text;
+  return bytes;
 }
 
 dom::element parse_file(const Path& path, dom::document& document) {
@@ -40,7 +41,7 @@ dom::element parse_file(const Path& path, dom::document& document) {
   const bool padded = (bytes.size() - 1) % kSmallestPage < kSmallestPage - simdjson::SIMDJSON_PADDING;
   if (plain_utf8 && padded && file.size() <= kLargestTextFile) return parse_padded(bytes, path, document);
 
-  std::string text = read_tokenizer_file(path);
+  std::string text = decode_text(read_tokenizer_file(path), path.string());
   text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   return parse_padded(text, path, document);
 }

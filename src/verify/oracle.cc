@@ -9,6 +9,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "checkpoint/config.h"
 
@@ -18,12 +19,13 @@ namespace {
 // Calls visit(record, its JSON) for each line that is not blank, until it returns false.
 template <class Visit>
 void read_records(const Path& path, const Visit& visit) {
-  const std::string text = read_text_file(path);
-  if (text.find(std::string(4, '\0')) < 8) {
+  std::string bytes = read_file(path);
+  if (bytes.find(std::string(4, '\0')) < 8) {
     fail(ErrorCode::kBadFile,
          "{} holds tensors, not JSON lines; verify and diff read a trace from a file, but not from a pipe",
          path.string());
   }
+  const std::string text = decode_text(std::move(bytes), path.string());
   int64_t number = 0;
   for (size_t begin = 0; begin < text.size();) {
     const size_t end = std::min(text.find_first_of("\r\n", begin), text.size());

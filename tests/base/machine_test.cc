@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <locale>
 #include <numeric>
 
 #include "base/glob.h"
@@ -44,6 +45,19 @@ TEST(CgroupLimits, AreReadFromVersionOneInAContainer) {
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "8192\n");
   EXPECT_EQ(cgroup_limits(root.path()).cpus, 4);
   EXPECT_EQ(cgroup_limits(root.path()).memory, 8192);
+}
+
+TEST(CgroupLimits, AreReadAlikeInAHostWhoseLocaleGroupsDigitsWithSpaces) {
+  struct French final : std::numpunct<char> {
+    char do_thousands_sep() const override { return ' '; }
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const TempFolder root;
+  root.write("proc/self/cgroup", "0::/\n");
+  root.write("sys/fs/cgroup/cpu.max", "300000 100000\n");
+  const std::locale before = std::locale::global(std::locale(std::locale::classic(), new French));
+  EXPECT_EQ(cgroup_limits(root.path()).cpus, 3);
+  std::locale::global(before);
 }
 
 // Each item adds one to the sum of everything that the task before it wrote.

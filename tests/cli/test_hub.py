@@ -4,6 +4,7 @@ import fcntl
 import io
 import json
 import os
+import resource
 import shutil
 import ssl
 import struct
@@ -91,6 +92,10 @@ class User:
 
     def call(self, *args, check=True, **env):
         return self.telquel(*args, env=self.env | env, cwd=self.home, check=check)
+
+    def start(self, binary, *args, **options):
+        env = {name: str(value) for name, value in (os.environ | self.env).items() if value is not None}
+        return subprocess.Popen([binary, *args], env=env, cwd=self.home, stderr=subprocess.PIPE, **options)
 
     def run(self, name=NAME, **env):
         return self.call("run", name, *RUN, **env)
@@ -290,6 +295,19 @@ def test_inspect_joins_cached_shards_with_remote_headers(user, hub, sharded_file
     assert hub.files_asked_for() == set(others)
 
 
+def test_a_killed_inspect_leaves_nothing_that_passes_for_weights(binary, user, hub, sharded_files):
+    *_, last = sorted(name for name in sharded_files if name.endswith(".safetensors"))
+    hub.publish(NAME, sharded_files)
+    asked = threading.Event()
+    hub.on_file[last] = lambda *_: (asked.set(), hub.closing.wait())
+    with user.start(binary, "inspect", NAME) as process:
+        assert asked.wait(120)
+        process.kill()
+    left = list(user.home.glob("tmp/*/*.safetensors"))
+    assert len(left) == 2
+    assert all(path.is_symlink() and path.readlink().is_relative_to("/proc/self") for path in left)
+
+
 # The cache
 
 
@@ -313,6 +331,14 @@ def test_naming_the_branch_updates_and_a_failed_update_keeps_the_old_model(user,
     user.run(f"{NAME}@main")
     assert user.snapshot() == sharded_files
     assert len(hub.files_asked_for()) == 1
+
+
+def test_updating_the_tokenizer_alone_does_not_hide_a_whole_model(user, hub, files, sharded_files):
+    user.run()
+    hub.publish(NAME, sharded_files)
+    user.call("tokenize", f"{NAME}@main", "--text", "a")
+    assert user.snapshot() == files
+    user.run(HF_HUB_OFFLINE="1")
 
 
 def test_the_cache_serves_when_the_hub_is_down(user, hub):
@@ -445,6 +471,43 @@ def test_the_next_run_resumes_a_failed_download(user, hub, files):
     assert hub.requests_for(WEIGHTS)[-1].bytes_sent == len(files[WEIGHTS]) - 5000
 
 
+def test_an_update_that_runs_out_of_room_keeps_the_old_model_and_resumes(binary, user, hub, files):
+    old = user.run().stdout
+    newer = files | {WEIGHTS: files[WEIGHTS][:-4] + bytes(4)}
+    hub.publish(NAME, newer)
+    options = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (70_000, 70_000))}
+    process = user.start(binary, "run", f"{NAME}@main", *RUN, stdout=subprocess.PIPE, text=True, **options)
+    output, log = process.communicate()
+    assert (process.returncode, output) == (0, old)
+    assert ".incomplete: File too large" in log
+    assert user.snapshot() == files
+    assert not user.blob(newer).exists()
+    user.run(f"{NAME}@main")
+    assert user.snapshot() == newer
+    assert hub.requests_for(WEIGHTS)[-1].headers["range"].startswith("bytes=70000-")
+
+
+def test_a_process_that_was_waiting_takes_over_from_one_that_is_killed(binary, user, hub, files):
+    stalled = threading.Event()
+
+    def stall_once(exchange, data):
+        del hub.on_file[WEIGHTS]
+        exchange.reply_file(data, cut_after=5000)
+        stalled.set()
+        hub.closing.wait()
+
+    hub.on_file[WEIGHTS] = stall_once
+    with user.start(binary, "run", NAME, *RUN) as first:
+        assert stalled.wait(120)
+        with user.start(binary, "run", NAME, *RUN, stdout=subprocess.DEVNULL) as second:
+            assert any(b"waiting for another process" in line for line in second.stderr)
+            assert not user.blob(files).exists()
+            first.kill()
+            second.communicate()
+    assert second.returncode == 0
+    assert user.snapshot() == files
+
+
 @pytest.mark.parametrize("partial", ["good", "whole", "damaged", "too long"])
 @pytest.mark.parametrize("honours_ranges", [True, False])
 def test_any_leftover_ends_as_the_right_file(user, hub, files, partial, honours_ranges):
@@ -526,12 +589,9 @@ def test_two_processes_download_each_file_once(user, hub, files):
 def test_pythons_lock_is_waited_for(binary, user, hub, files):
     lock = user.cache / ".locks" / user.repository.name / user.blob(files, ".lock").name
     lock.parent.mkdir(parents=True)
-    env = {name: str(value) for name, value in (os.environ | user.env).items() if value is not None}
     with lock.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        process = subprocess.Popen(
-            [binary, "run", NAME, *RUN], env=env, cwd=user.home, stderr=subprocess.PIPE
-        )
+        process = user.start(binary, "run", NAME, *RUN)
         watchdog = threading.Timer(120, process.kill)
         watchdog.start()
         waited = any(b"waiting for another process" in line for line in process.stderr)

@@ -15,10 +15,19 @@ EXAMPLES = """examples:
 
 
 def parse_ids(text: str) -> list[int]:
-    words = re.findall(r"[^,\s]+", text)
+    words = re.findall(r"[^,\s]+", text.removeprefix("\ufeff"))
     if not words or not all(word.isascii() and word.isdigit() for word in words):
         raise argparse.ArgumentTypeError("expected whole numbers separated by commas")
     return [int(word) for word in words]
+
+
+def read_prompt() -> str:
+    try:
+        return sys.stdin.buffer.read().decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"the prompt is not valid UTF-8 at byte offset {error.start}; convert it to UTF-8"
+        ) from None
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -92,7 +101,7 @@ def run(options: argparse.Namespace) -> None:
     script = import_script(options.architecture_script) if options.architecture_script else None
     ids, text = options.ids, options.prompt
     if ids is None:
-        text = sys.stdin.buffer.read().decode() if text is None else text
+        text = read_prompt() if text is None else text
         ids = encode(text, options.tokenizer or options.model, script)
         if text and not ids:
             raise ValueError("the tokenizer makes no tokens of the prompt; give --tokenizer or --ids")

@@ -2,8 +2,12 @@
 
 import json
 import os
+import secrets
+import shutil
 import struct
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,18 +36,31 @@ class TraceFile:
             raise ValueError(f"{path} is not a regular file")
         if not self.path.parent.is_dir():
             raise ValueError(f"cannot write {path}: its folder does not exist")
-        self.spool = tempfile.TemporaryFile(dir=self.path.parent)  # noqa: SIM115
+        if self.path.exists() and not self.path.stat().st_mode & 0o222:  # which a rename would not heed
+            raise ValueError(f"{path} is read-only; remove it, or choose another name")
+        with self.writing():
+            self.spool = tempfile.TemporaryFile(dir=self.path.parent)  # noqa: SIM115
         self.tensors: dict[str, Spooled] = {}
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """An error names the trace, rather than a temporary file or none."""
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
     def close(self) -> None:
-        self.spool.close()
+        with suppress(OSError):  # from flushing what nobody will read
+            self.spool.close()
 
     def add(self, name: str, tensor: Tensor) -> None:
         if tensor.dtype not in TYPES:
             tensor = tensor.float() if tensor.is_floating_point() else tensor.int()
         data = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
         self.tensors[name] = Spooled(TYPES[tensor.dtype], tuple(tensor.shape), self.spool.tell(), len(data))
-        self.spool.write(data.numpy().data)
+        with self.writing():
+            self.spool.write(data.numpy().data)
 
     def commit(self, metadata: dict[str, str]) -> None:
         header: dict[str, object] = {"__metadata__": FORMAT | metadata}
@@ -60,9 +77,11 @@ class TraceFile:
         text = json.dumps(header, ensure_ascii=False).encode(errors="replace")
         text += b" " * (-len(text) % 8)
 
-        partial = self.path.with_name(f"{self.path.name}.{os.getpid()}.partial")
+        partial = self.path.with_name(f"telquel-{secrets.token_hex(8)}.partial")
         try:
-            with partial.open("wb") as file:
+            with self.writing(), partial.open("xb") as file:
+                with suppress(OSError):  # there may be no older trace, or no modes
+                    shutil.copymode(self.path, partial)
                 file.write(struct.pack("<Q", len(text)) + text)
                 for _, tensor in tensors:
                     self.spool.seek(tensor.offset)

@@ -119,19 +119,18 @@ void Downloader::fetch(const Files& files) const {
   for (const RemoteFile& file : missing) fetch_file(*this, file);
 }
 
-void Downloader::fetch_headers(const Files& files, const Path& folder) const {
+void Downloader::fetch_headers(const Files& files, TemporaryFolder& folder) const {
   for (const RemoteFile& file : files) {
     client.check_entry(file);
-    const Path stand_in = folder / file.name;
-    create_folder(stand_in.parent_path());
-    std::error_code error;
-    if (cache.holds(commit, file)) {
-      fs::create_symlink(fs::absolute(cache.snapshot(commit) / file.name, error), stand_in, error);
-    } else {
-      PartialFile(stand_in).append(read_header(*this, file));
-      fs::resize_file(stand_in, file.size, error);
+    if (!cache.holds(commit, file)) {
+      folder.add_stand_in(file.name, read_header(*this, file), file.size);
+      continue;
     }
-    if (error) fail(ErrorCode::kIo, "cannot create {}: {}; check TMPDIR", stand_in.string(), error.message());
+    const Path link = folder.path() / file.name;
+    create_folder(link.parent_path());
+    std::error_code error;
+    fs::create_symlink(fs::absolute(cache.snapshot(commit) / file.name, error), link, error);
+    if (error) fail(ErrorCode::kIo, "cannot create {}: {}; check TMPDIR", link.string(), error.message());
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/temporary_folder.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/client.h"
 #include "checkpoint/hub/selection.h"
@@ -20,7 +21,7 @@ struct Downloader {
 
   // Fills `folder` with stand-ins: a link for each file that is cached, and for each other one, which must be
   // safetensors, a sparse file of the true size that holds only the header.
-  void fetch_headers(const Files& files, const Path& folder) const;
+  void fetch_headers(const Files& files, TemporaryFolder& folder) const;
 };
 
 }  // namespace telquel::hub

@@ -59,20 +59,27 @@ class Locator {
   }
 
  private:
+  bool holds_weights(const std::string& commit, const Listing& listing) const {
+    try {
+      const WeightSet weights = select_weights(listing, name_.repository);
+      return std::ranges::all_of(join(weights.small_files, weights.shards(listing, cache_.snapshot(commit))),
+                                 [&](const RemoteFile& file) { return cache_.holds(commit, file); });
+    } catch (const Error&) {
+      return false;  // download() mends it, or says what is wrong
+    }
+  }
+
+  // Whether moving the ref to `commit` would leave a whole model for one that is not.
+  bool would_hide_weights(const std::string& commit, const Listing& listing) const {
+    const std::optional<std::string> old = cache_.read_ref(name_.revision);
+    return old && holds_weights(*old, cache_.list_snapshot(*old)) && !holds_weights(commit, listing);
+  }
+
   // What the snapshot lacks of the files that `listing` makes necessary; nothing if that includes weights.
   std::optional<Files> find_missing(const std::string& commit, const Listing& listing) const {
-    const auto is_held = [&](const RemoteFile& file) { return cache_.holds(commit, file); };
-    if (need_ != Need::kTokenizer) {
-      try {
-        const WeightSet weights = select_weights(listing, name_.repository);
-        const Files shards = weights.shards(listing, cache_.snapshot(commit));
-        if (!std::ranges::all_of(join(weights.small_files, shards), is_held)) return std::nullopt;
-      } catch (const Error&) {
-        return std::nullopt;  // download() mends it, or says what is wrong
-      }
-    }
+    if (need_ != Need::kTokenizer && !holds_weights(commit, listing)) return std::nullopt;
     Files missing = select_small_files(listing);
-    std::erase_if(missing, is_held);
+    std::erase_if(missing, [&](const RemoteFile& file) { return cache_.holds(commit, file); });
     return missing;
   }
 
@@ -126,12 +133,12 @@ class Locator {
 
     // The ref moves last, so that an update that fails leaves the old snapshot in use.
     if (std::ranges::all_of(shards, [&](const RemoteFile& file) { return cache_.holds(commit, file); })) {
-      cache_.write_ref(name_.revision, commit);
+      if (weights || !would_hide_weights(commit, listing)) cache_.write_ref(name_.revision, commit);
       return {.path = snapshot};
     }
     auto folder = std::make_shared<TemporaryFolder>();
     log_info(reporter_, fmt::format("reading the headers of {} from the hub", name_.repository));
-    downloader.fetch_headers(join(small_files, shards), folder->path());
+    downloader.fetch_headers(join(small_files, shards), *folder);
     if (!cache_.read_ref(name_.revision)) cache_.write_ref(name_.revision, commit);
     return {.path = folder->path(), .keep_alive = std::move(folder)};
   }

@@ -1,11 +1,11 @@
 #include "checkpoint/hub/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <initializer_list>
 
+#include "base/ascii.h"
 #include "telquel/error.h"
 
 namespace telquel {
@@ -23,8 +23,7 @@ std::string variable(Names names) {
 }
 
 bool is_on(Names names) {
-  std::string value = variable(names);
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = lower_case(variable(names));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

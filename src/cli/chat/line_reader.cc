@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "base/error.h"
+#include "base/encoding.h"
 #include "base/interrupt.h"
 #include "base/utf8.h"
 
@@ -80,11 +80,7 @@ class PlainReader final : public LineReader {
   Line read(std::string /*prompt*/) override {
     std::string text;
     if (!std::getline(std::cin, text)) return {Line::Status::kEnded};
-    if (std::exchange(first_, false)) {
-      if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-        fail(ErrorCode::kInvalidArgument, "standard input is UTF-16; convert it to UTF-8");
-      if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-    }
+    if (std::exchange(first_, false)) text = std::string(without_byte_order_mark(text, "standard input"));
     if (text.ends_with('\r')) text.pop_back();
     return {Line::Status::kRead, std::move(text)};
   }

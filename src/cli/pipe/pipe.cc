@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/utf8.h"
@@ -48,6 +49,7 @@ class Responder {
       if (!request) return;
       generate(*request);
     } catch (const Error& error) {
+      if (std::ferror(stdout) != 0) throw;
       report_error(error.what());
     }
     print_to(stdout, fmt::format("DONE {} {} {}\n", milliseconds(prefill_seconds_),
@@ -151,7 +153,8 @@ class Pipe final : public Command {
     print_to(stderr, fmt::format("ENGINE_READY: load_ms={}\n", milliseconds(clock.seconds())));
 
     Responder responder(engine, dump_logits_);
-    while (const std::optional<std::string> line = read_request_line()) responder.answer(*line);
+    for (bool first = true; const std::optional<std::string> line = read_request_line(); first = false)
+      responder.answer(first ? without_byte_order_mark(*line, "standard input") : std::string_view(*line));
     return 0;
   }
 

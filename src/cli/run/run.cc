@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/process.h"
@@ -22,7 +23,8 @@ namespace {
 
 constexpr int64_t kUnsetLength = INT64_MAX;
 
-std::string read_schema(const std::string& given) {
+std::string read_schema(std::string_view argument) {
+  const std::string given(without_byte_order_mark(argument, "--json-schema"));
   const size_t first = given.find_first_not_of(" \t\r\n");
   if (first == std::string::npos)
     throw UsageError("--json-schema needs a file, or a schema such as '{\"type\": \"object\"}'");

@@ -29,17 +29,13 @@ Header read_header(const Path& path) {
           {reinterpret_cast<const char*>(file.data()), 8 + load_unaligned<uint64_t>(file.data())}};
 }
 
-void fill_with_stand_ins(const Path& folder, const Path& original,
+void fill_with_stand_ins(TemporaryFolder& folder, const Path& original,
                          const std::map<std::string, Header>& headers) {
   for (const fs::directory_entry& entry : fs::directory_iterator(original)) {
     if (!headers.contains(entry.path().filename()))
-      fs::create_symlink(entry.path(), folder / entry.path().filename());
+      fs::create_symlink(entry.path(), folder.path() / entry.path().filename());
   }
-  for (const auto& [name, header] : headers) {
-    fs::create_directories((folder / name).parent_path());
-    write_file(folder / name, header.second);
-    fs::resize_file(folder / name, header.first);
-  }
+  for (const auto& [name, header] : headers) folder.add_stand_in(name, header.second, header.first);
 }
 
 }  // namespace
@@ -73,7 +69,7 @@ std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location) 
   if (lacking.empty()) return {};
 
   auto stand_ins = std::make_shared<TemporaryFolder>();
-  fill_with_stand_ins(stand_ins->path(), folder, borrowed);
+  fill_with_stand_ins(*stand_ins, folder, borrowed);
   location = {stand_ins->path() / weights.filename(), stand_ins};
   return {lacking.begin(), lacking.end()};
 }

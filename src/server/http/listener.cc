@@ -24,8 +24,8 @@
 #include <boost/beast/http/status.hpp>
 #include <boost/beast/http/string_body.hpp>
 
+#include "base/ascii.h"
 #include "base/error.h"
-#include "server/http/ascii.h"
 
 namespace telquel::server {
 namespace {
@@ -435,9 +435,6 @@ void HttpListener::run(HttpHandler& handler) { state_->run(handler); }
 
 void HttpListener::drain() { state_->post_drain(); }
 
-void HttpListener::take_signals() {
-  std::signal(SIGPIPE, SIG_IGN);
-  state_->await_signal();
-}
+void HttpListener::take_signals() { state_->await_signal(); }
 
 }  // namespace telquel::server

@@ -50,7 +50,7 @@ class HttpListener {
   // Accepts no more, and gives the requests in progress `drain_seconds` before it interrupts them. A second
   // call interrupts them at once. Any thread may call it.
   void drain();
-  // For a program, before run(): SIGTERM drains, and a log whose reader has gone is no longer fatal.
+  // For a program, before run(): SIGTERM drains.
   void take_signals();
 
  private:

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace telquel::server {
+namespace telquel {
 
 // Whatever the locale.
 inline std::string lower_case(std::string_view text) {
@@ -14,4 +14,4 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
-}  // namespace telquel::server
+}  // namespace telquel
