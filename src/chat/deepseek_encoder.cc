@@ -76,7 +76,7 @@ Conversation tidy(Conversation conversation) {
   demote_late_system(conversation);
   merge_adjacent(conversation, Role::kSystem);
   merge_adjacent(conversation, Role::kAssistant);
-  answer_skipped_calls(conversation);
+  align_results(conversation);
   return conversation;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
+#include <list>
 #include <map>
 #include <set>
 #include <span>
@@ -98,22 +100,53 @@ void close_tool_turns(Conversation& conversation) {
   }
 }
 
-// `after` is all between the calls and the next reply. A result of no known call may be that of any, so
-// nothing is missing then.
-std::vector<bool> find_answered(const std::map<std::string_view, size_t>& places, size_t calls,
-                                std::span<const Message> after) {
-  std::vector<bool> answered(calls);
-  for (const Message& message : after) {
-    if (message.role != Role::kTool) continue;
-    const auto place = places.find(message.tool_call_id);
-    if (place != places.end()) {
-      answered[place->second] = true;
-    } else {
-      answered.assign(calls, true);
-      break;
+// A run of replies, and all that follows it up to the next.
+struct Exchange {
+  struct Call {
+    const ToolCall* call;
+    Message* result = nullptr;
+  };
+  std::vector<Message*> replies;
+  std::deque<Message*> after;
+  std::vector<Call> calls;
+  bool has_stray = false;  // a result of no known call, which may be that of any
+};
+
+// A result belongs to the latest exchange that has a call with its id, even if replies have come since. Calls
+// that share an id have their results in order.
+std::vector<Exchange> find_exchanges(std::vector<Message>& messages) {
+  struct Waiting {
+    size_t exchange = 0;
+    std::list<size_t> calls;
+  };
+  std::map<std::string_view, Waiting> waiting;  // by id
+  std::vector<Exchange> exchanges(1);
+  for (Message& message : messages) {
+    if (message.role == Role::kAssistant) {
+      if (!exchanges.back().after.empty()) exchanges.emplace_back();
+      Exchange& latest = exchanges.back();
+      latest.replies.push_back(&message);
+      for (const ToolCall& call : message.tool_calls) {
+        Waiting& same_id = waiting[call.id];
+        if (same_id.exchange != exchanges.size() - 1) same_id = {exchanges.size() - 1};
+        same_id.calls.push_back(latest.calls.size());
+        latest.calls.push_back({&call});
+      }
+      continue;
     }
+    const bool is_result = message.role == Role::kTool;
+    const auto found = is_result ? waiting.find(message.tool_call_id) : waiting.end();
+    if (found == waiting.end() || found->second.calls.empty()) {
+      exchanges.back().has_stray = exchanges.back().has_stray || is_result;
+      exchanges.back().after.push_back(&message);
+      continue;
+    }
+    Exchange& own = exchanges[found->second.exchange];
+    own.calls[found->second.calls.front()].result = &message;
+    found->second.calls.pop_front();
+    own.after.insert(&own == &exchanges.back() ? own.after.end() : own.after.begin(), &message);
   }
-  return answered;
+  return exchanges;
 }
 
 struct Remedy {
@@ -208,7 +241,7 @@ bool is_needed(std::span<const Remedy> remedies, const Conversation& like, const
 }  // namespace
 
 Conversation tidy_for_template(Conversation conversation, const TryRender& render) {
-  answer_skipped_calls(conversation);
+  align_results(conversation);
   for (size_t i = 0; i < kRemedies.size(); ++i) {
     Conversation mended = conversation;
     kRemedies[i].apply(mended);
@@ -233,28 +266,20 @@ void merge_adjacent(Conversation& conversation, Role role) {
   }
 }
 
-void answer_skipped_calls(Conversation& conversation) {
-  const auto is_reply = [](const Message& message) { return message.role == Role::kAssistant; };
+void align_results(Conversation& conversation) {
   std::vector<Message> given = std::exchange(conversation.messages, {});
-  for (auto message = given.begin(); message != given.end();) {
-    std::vector<ToolCall> calls;
-    for (; message != given.end() && is_reply(*message); ++message) {
-      calls.insert(calls.end(), message->tool_calls.begin(), message->tool_calls.end());
-      conversation.messages.push_back(std::move(*message));
-    }
-    std::map<std::string_view, size_t> places;  // by id
-    for (size_t i = 0; i < calls.size(); ++i) places.emplace(calls[i].id, i);
-    const auto end = std::find_if(message, given.end(), is_reply);
-    const std::vector<bool> answered = find_answered(places, calls.size(), {message, end});
-    for (size_t next = 0; message != end; ++message) {
-      const auto place = message->role == Role::kTool ? places.find(message->tool_call_id) : places.end();
-      for (; place != places.end() && next < place->second; ++next) {
-        // Calls that share an id have their results in order.
-        if (answered[places.at(calls[next].id)]) continue;
-        conversation.messages.push_back({.role = Role::kTool,
-                                         .content = "No result was returned for this call.",
-                                         .tool_call_id = calls[next].id,
-                                         .name = calls[next].name});
+  for (const Exchange& exchange : find_exchanges(given)) {
+    for (const Message* reply : exchange.replies) conversation.messages.push_back(*reply);
+    auto next = exchange.calls.begin();
+    for (Message* message : exchange.after) {
+      if (message->role == Role::kTool && !exchange.has_stray) {
+        for (; next->result == nullptr; ++next) {
+          conversation.messages.push_back({.role = Role::kTool,
+                                           .content = "No result was returned for this call.",
+                                           .tool_call_id = next->call->id,
+                                           .name = next->call->name});
+        }
+        message = next++->result;
       }
       conversation.messages.push_back(std::move(*message));
     }

@@ -19,9 +19,10 @@ Conversation tidy_for_template(Conversation conversation, const TryRender& rende
 // Joins neighbouring messages of `role` by a blank line.
 void merge_adjacent(Conversation& conversation, Role role);
 
-// Where results are told apart by their order, a call without one would take that of a later call. It gets a
-// result that says so.
-void answer_skipped_calls(Conversation& conversation);
+// For formats that tell results apart by their order alone. Results take each other's places in the order of
+// their calls, one that comes after a later reply moves back to its own, and a call that would take the
+// result of a later one gets a result that says that it has none.
+void align_results(Conversation& conversation);
 
 // A system message after the first other one becomes the user's, where it stands.
 void demote_late_system(Conversation& conversation);

@@ -260,7 +260,7 @@ class MistralEncoder final : public PromptEncoder {
 
   std::vector<TokenId> encode(const Conversation& conversation) const override {
     Conversation tidy = with_common_roles(conversation);
-    if (tekken_format(tokenizer_)->version >= 13) answer_skipped_calls(tidy);
+    if (tekken_format(tokenizer_)->version >= 13) align_results(tidy);
     return Writer(tokenizer_, tidy).write();
   }
 

@@ -66,6 +66,26 @@ CASES = {
             NIGHT,
         ],
     ),
+    "results out of order": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW, LATER), NIGHT, NOON],
+        [user("a"), reply("", NOW, LATER), NOON, NIGHT],
+    ),
+    "results out of order around a question": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW, LATER), NIGHT, user("b"), NOON],
+        [user("a"), reply("", NOW, LATER), NOON, user("b"), NIGHT],
+    ),
+    "a result after the next call": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW), user("b"), reply("", LATER), NOON, NIGHT],
+        [user("a"), reply("", NOW), NOON, user("b"), reply("", LATER), NIGHT],
+    ),
+    "an id that every turn uses": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW), user("b"), reply("", NOW), NOON],
+        [user("a"), reply("", NOW), user("b"), reply("", NOW), NOON],
+    ),
     "two calls at once": (
         "llama3_1",
         [user("a"), reply("", NOW, LATER), NIGHT, NOON],
