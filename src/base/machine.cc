@@ -1,10 +1,12 @@
 #include "base/machine.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "base/kernel_file.h"
 
@@ -103,6 +105,34 @@ int64_t memory_limit() {
     limit = static_cast<int64_t>(address_space.rlim_cur);
   }
   return limit;
+}
+
+int64_t memory_available() {
+  std::ifstream info = open_kernel_file("/proc/meminfo");
+  for (std::string word; info >> word;) {
+    int64_t kibibytes = 0;
+    if (word == "MemAvailable:" && info >> kibibytes) return kibibytes * 1024;
+  }
+  return INT64_MAX;
+}
+
+// The limit does not bind a privileged process, so the system is asked, with pages that are never touched.
+bool may_lock_memory(int64_t bytes) {
+  void* probe = ::mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (probe == MAP_FAILED) return true;
+  const bool refused = ::mlock2(probe, bytes, MLOCK_ONFAULT) != 0 && (errno == ENOMEM || errno == EPERM);
+  ::munmap(probe, bytes);
+  return !refused;
+}
+
+bool has_gpu_files() {
+  std::error_code error;
+  for (std::filesystem::directory_iterator file("/dev/dri", error), end; !error && file != end;
+       file.increment(error)) {
+    if (file->path().filename().string().starts_with("renderD")) return true;
+  }
+  // NVIDIA's own driver, and Windows' under WSL.
+  return std::filesystem::exists("/dev/nvidiactl", error) || std::filesystem::exists("/dev/dxg", error);
 }
 
 }  // namespace telquel

@@ -43,5 +43,12 @@ ThreadChoice default_threads(int cores, const CgroupLimits& limits);
 
 // The least of physical memory, the control group's limit and the address-space limit.
 int64_t memory_limit();
+// The bytes that could be taken now without swapping, as the system estimates them.
+int64_t memory_available();
+// Whether the system would let this process keep so many more bytes in memory with pin_file_pages().
+bool may_lock_memory(int64_t bytes);
+
+// Whether the kernel offers any GPU to this process. It asks no driver, so it takes no time.
+bool has_gpu_files();
 
 }  // namespace telquel

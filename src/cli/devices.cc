@@ -5,7 +5,6 @@
 
 #include "backends/cpu/isa.h"
 #include "backends/vulkan/vulkan_device.h"
-#include "base/available_memory.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/utf8.h"

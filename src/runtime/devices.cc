@@ -8,9 +8,7 @@
 #include "backends/cpu/isa.h"
 #include "backends/reference/reference_device.h"
 #include "backends/vulkan/vulkan_device.h"
-#include "base/available_memory.h"
 #include "base/error.h"
-#include "base/gpu_files.h"
 #include "base/machine.h"
 #include "runtime/cluster/cluster.h"
 

@@ -7,7 +7,6 @@
 
 #include "backends/cpu/isa.h"
 #include "base/error.h"
-#include "base/locked_memory.h"
 #include "base/machine.h"
 #include "models/architectures.h"
 #include "models/described/model.h"
