@@ -20,15 +20,12 @@ namespace {
 
 constexpr std::string_view kTextConfig = "text_config";  // a multimodal model's language model
 
-bool is_index(const Path& path) { return path.string().ends_with(".index.json"); }
-
 Path require_weights(const Path& folder) {
   Path weights = find_weights(folder);
   if (!weights.empty()) return weights;
   fail(ErrorCode::kNotFound,
        "{} holds no model.safetensors, consolidated.safetensors, pytorch_model.bin, model.pt or ckpt.pt, and "
-       "no "
-       "index of shards; if the weights have another name, give that file as the model",
+       "no index of shards; if the weights have another name, give that file as the model",
        folder.string());
 }
 
@@ -87,7 +84,7 @@ Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::spa
 }
 
 void Checkpoint::open_weights() {
-  if (is_index(path_)) {
+  if (is_shard_index(path_)) {
     open_shards(path_);
   } else if (const auto file = map(path_); looks_like_nano(file)) {
     const NanoHeader header = read_nano_header(file, path_);

@@ -15,6 +15,8 @@ namespace telquel {
 std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path& path,
                                      std::string_view remedy = "download it again");
 
+inline bool is_shard_index(const Path& path) { return path.string().ends_with(".index.json"); }
+
 // A shard index, as the tensor names that it lists for each file name.
 std::map<std::string, std::vector<std::string>> read_shard_index(const Path& path);
 

@@ -1,4 +1,4 @@
-"""Nothing is lost to a full disk, a kill or a closed pipe. Downloads are in test_hub.py."""
+"""Nothing is lost to a full disk, a kill or a closed pipe. Downloads are in test_hub_failures.py."""
 
 import os
 import resource

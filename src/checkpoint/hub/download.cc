@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/file_lock.h"
+#include "base/input_limits.h"
 #include "base/partial_file.h"
 #include "checkpoint/hub/digest.h"
 
@@ -93,7 +94,6 @@ void fetch_file(const Downloader& job, const RemoteFile& file) {
 // sense is left for the file's reader to refuse.
 std::string read_header(const Downloader& job, const RemoteFile& file) {
   constexpr int64_t kFirstGuess = 1 << 16;
-  constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
   std::string bytes;
   const auto read_up_to = [&](int64_t end) {
     job.client.read(job.commit, file, {.begin = std::ssize(bytes), .end = std::min(end, file.size)},
@@ -102,7 +102,7 @@ std::string read_header(const Downloader& job, const RemoteFile& file) {
   read_up_to(kFirstGuess);
   uint64_t length = 0;
   std::memcpy(&length, bytes.data(), std::min(sizeof length, bytes.size()));
-  if (length <= kLongestHeader) read_up_to(static_cast<int64_t>(sizeof length + length));
+  if (length <= uint64_t{kLongestSafetensorsHeader}) read_up_to(static_cast<int64_t>(sizeof length + length));
   return bytes;
 }
 

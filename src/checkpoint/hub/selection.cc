@@ -1,16 +1,13 @@
 #include "checkpoint/hub/selection.h"
 
-#include <simdjson.h>
-
 #include <algorithm>
 #include <array>
-#include <set>
 #include <string>
 
 #include "base/error.h"
 #include "base/glob.h"
-#include "base/input_limits.h"
 #include "checkpoint/hub/names.h"
+#include "checkpoint/safetensors.h"
 
 namespace telquel::hub {
 namespace {
@@ -38,26 +35,6 @@ constexpr std::array<std::string_view, 7> kWeightEntries = {
 
 void add_if_listed(Files& files, const Listing& listing, std::string_view name) {
   if (const auto found = listing.find(name); found != listing.end()) files.push_back(found->second);
-}
-
-bool is_index(std::string_view name) { return name.ends_with(".json"); }
-
-std::set<std::string, std::less<>> read_shard_names(const Path& index) {
-  std::string text = read_text_file(index, kLargestShardIndex);
-  simdjson::dom::parser parser;
-  simdjson::dom::object tensors;
-  if (parser.parse(text)["weight_map"].get(tensors) != simdjson::SUCCESS || tensors.size() == 0) {
-    fail(ErrorCode::kBadFile, "{} is not JSON with a weight_map of tensors", index.string());
-  }
-  std::set<std::string, std::less<>> names;
-  for (const auto [tensor, value] : tensors) {
-    std::string_view name;
-    if (value.get(name) != simdjson::SUCCESS) {
-      fail(ErrorCode::kBadFile, "{} names no file for tensor {}", index.string(), quote(tensor));
-    }
-    if (!names.contains(name)) names.emplace(name);
-  }
-  return names;
 }
 
 bool has_json_vocabulary(const Listing& listing) {
@@ -98,10 +75,12 @@ bool has_vocabulary(const Listing& listing) {
 }
 
 Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
-  if (!is_index(entry.name)) return {entry};
+  if (!is_shard_index(entry.name)) return {entry};
   const Path index = snapshot / entry.name;
+  const auto listed = read_shard_index(index);
+  if (listed.empty()) fail(ErrorCode::kBadFile, "{} has an empty weight_map", index.string());
   Files files;
-  for (const std::string& name : read_shard_names(index)) {
+  for (const auto& [name, tensors] : listed) {
     if (!is_safe_file_name(name) || !name.ends_with(is_pickled() ? ".bin" : ".safetensors") ||
         !listing.contains(name)) {
       fail(ErrorCode::kBadFile, "{} names {}, which is not one of the repository's {} files", index.string(),
@@ -117,7 +96,7 @@ WeightSet select_weights(const Listing& listing, std::string_view repository) {
     const auto found = listing.find(name);
     if (found == listing.end()) continue;
     WeightSet weights{.entry = found->second};
-    if (is_index(name)) weights.small_files.push_back(weights.entry);
+    if (is_shard_index(name)) weights.small_files.push_back(weights.entry);
     if (name.starts_with("consolidated")) add_if_listed(weights.small_files, listing, "params.json");
     return weights;
   }
@@ -125,8 +104,7 @@ WeightSet select_weights(const Listing& listing, std::string_view repository) {
       std::ranges::find_if(listing, [](const auto& entry) { return looks_like_weights(entry.first); });
   fail(ErrorCode::kUnsupported,
        "{} has no model.safetensors, consolidated.safetensors or pytorch_model.bin, whole or in shards, and "
-       "no "
-       "model.pt{}; choose a repository or a revision that has",
+       "no model.pt{}; choose a repository or a revision that has",
        repository, other == listing.end() ? "" : fmt::format(", only files such as {}", quote(other->first)));
 }
 

@@ -15,8 +15,6 @@ namespace fs = std::filesystem;
 
 using Header = std::pair<int64_t, std::string>;  // the size of the file, and its bytes before the tensors
 
-bool is_index(const Path& path) { return path.string().ends_with(".index.json"); }
-
 // The start that the names of a quantised matrix's tensors share.
 std::string_view module_of(std::string_view codes) {
   return codes.substr(0, codes.rfind(codes.ends_with("_blocks") ? '_' : '.') + 1);
@@ -75,7 +73,7 @@ std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location) 
 }
 
 std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const Node> nodes) {
-  if (!is_index(checkpoint.path())) return {checkpoint.path().filename().string()};
+  if (!is_shard_index(checkpoint.path())) return {checkpoint.path().filename().string()};
   std::map<const std::byte*, const Checkpoint::Entries::value_type*> by_address;
   for (const auto& item : checkpoint.entries()) {
     if (!item.second.tensor.bytes.empty()) by_address[item.second.tensor.bytes.data()] = &item;

@@ -50,9 +50,10 @@ TEST(HubSelection, ReadsEachShardOnceFromTheIndex) {
   EXPECT_TRUE(
       fails_with([&] { shards(R"({"weight_map": {"a": "4.safetensors"}})"); }, {kIndex, "4.safetensors"}));
   EXPECT_TRUE(fails_with([&] { shards(R"({"weight_map": {"a": 1}})"); }, {kIndex, "tensor 'a'"}));
-  for (const char* index : {"", "[]", R"({"weight_map": {}})", R"({"weight_map": {)"}) {
+  for (const char* index : {"{}", R"({"weight_map": {}})"})
     EXPECT_TRUE(fails_with([&] { shards(index); }, {kIndex, "weight_map"})) << index;
-  }
+  for (const char* index : {"", "[]", R"({"weight_map": {)"})
+    EXPECT_TRUE(fails_with([&] { shards(index); }, {kIndex, "damaged JSON"})) << index;
 }
 
 }  // namespace

@@ -1,0 +1,231 @@
+"""Downloads that break off, arrive damaged or are refused."""
+
+import fcntl
+import resource
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import hub_user
+from hub_user import (
+    NAME,
+    RUN,
+    TOKEN,
+    WEIGHTS,
+    listed,
+    redirect_to,
+)
+from mock_hub import blob_name
+
+files, hub, user = hub_user.files, hub_user.hub, hub_user.user
+
+
+# Broken transfers
+
+
+def test_a_connection_that_keeps_breaking_is_resumed(user, hub, files):
+    hub.on_file[WEIGHTS] = lambda exchange, data: exchange.reply_file(data, cut_after=120_000)
+    user.run()
+    assert user.snapshot() == files
+    assert sum(request.bytes_sent for request in hub.requests_for(WEIGHTS)) == len(files[WEIGHTS])
+
+
+def test_the_next_run_resumes_a_failed_download(user, hub, files):
+    def fail_after_a_start(exchange, data):
+        exchange.reply_file(data, cut_after=0 if "Range" in exchange.headers else 5000)
+
+    hub.on_file[WEIGHTS] = fail_after_a_start
+    assert f"cannot fetch {WEIGHTS}" in user.error()
+    assert not user.blob(files).exists()
+    assert user.blob(files, ".incomplete").read_bytes() == files[WEIGHTS][:5000]
+    hub.on_file.clear()
+    user.run()
+    assert user.snapshot() == files
+    assert hub.requests_for(WEIGHTS)[-1].bytes_sent == len(files[WEIGHTS]) - 5000
+
+
+def test_an_update_that_runs_out_of_room_keeps_the_old_model_and_resumes(binary, user, hub, files):
+    old = user.run().stdout
+    newer = files | {WEIGHTS: files[WEIGHTS][:-4] + bytes(4)}
+    hub.publish(NAME, newer)
+    options = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (70_000, 70_000))}
+    process = user.start(binary, "run", f"{NAME}@main", *RUN, stdout=subprocess.PIPE, text=True, **options)
+    output, log = process.communicate()
+    assert (process.returncode, output) == (0, old)
+    assert ".incomplete: File too large" in log
+    assert user.snapshot() == files
+    assert not user.blob(newer).exists()
+    user.run(f"{NAME}@main")
+    assert user.snapshot() == newer
+    assert hub.requests_for(WEIGHTS)[-1].headers["range"].startswith("bytes=70000-")
+
+
+def test_a_process_that_was_waiting_takes_over_from_one_that_is_killed(binary, user, hub, files):
+    stalled = threading.Event()
+
+    def stall_once(exchange, data):
+        del hub.on_file[WEIGHTS]
+        exchange.reply_file(data, cut_after=5000)
+        stalled.set()
+        hub.closing.wait()
+
+    hub.on_file[WEIGHTS] = stall_once
+    with user.start(binary, "run", NAME, *RUN) as first:
+        assert stalled.wait(120)
+        with user.start(binary, "run", NAME, *RUN, stdout=subprocess.DEVNULL) as second:
+            assert any(b"waiting for another process" in line for line in second.stderr)
+            assert not user.blob(files).exists()
+            first.kill()
+            second.communicate()
+    assert second.returncode == 0
+    assert user.snapshot() == files
+
+
+@pytest.mark.parametrize("partial", ["good", "whole", "damaged", "too long"])
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_any_leftover_ends_as_the_right_file(user, hub, files, partial, honours_ranges):
+    weights = files[WEIGHTS]
+    leftover = user.blob(files, ".incomplete")
+    leftover.parent.mkdir(parents=True)
+    contents = {"good": weights[:70_001], "whole": weights, "damaged": b"x" * 999, "too long": weights + b"x"}
+    leftover.write_bytes(contents[partial])
+    if not honours_ranges:
+        hub.on_file[WEIGHTS] = lambda exchange, data: exchange.reply(200, data)
+    user.run()
+    assert user.snapshot() == files
+    assert not leftover.exists()
+
+
+def test_a_stalled_connection_is_dropped_and_resumed(user, hub, files):
+    def stall_once(exchange, data):
+        del hub.on_file[WEIGHTS]
+        exchange.reply_file(data, cut_after=5000)
+        hub.closing.wait()
+
+    hub.on_file[WEIGHTS] = stall_once
+    user.run(HF_HUB_DOWNLOAD_TIMEOUT="1")
+    assert user.snapshot() == files
+    assert hub.requests_for(WEIGHTS)[-1].headers["range"].startswith("bytes=5000-")
+
+
+def test_a_passing_server_error_is_retried(user, hub, files):
+    statuses = [503, 429]
+    hub.on_request = lambda exchange: exchange.reply(statuses.pop()) if statuses else hub.serve(exchange)
+    user.run()
+    assert user.snapshot() == files
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        (WEIGHTS, lambda data: data[:-1] + bytes([data[-1] ^ 1]), "arrived damaged"),
+        ("config.json", lambda data: data.replace(b"gpt2", b"gpt3"), "arrived damaged"),
+        (WEIGHTS, lambda data: data + b"x", "longer than its listed"),
+        (WEIGHTS, lambda data: data[:-1], "it ended after"),
+    ],
+)
+def test_wrong_bytes_never_get_the_files_name(user, hub, files, name, change, cause):
+    hub.on_file[name] = lambda exchange, data: exchange.reply(200, change(data))
+    error = user.error()
+    assert name in error
+    assert cause in error
+    assert not (user.repository / "blobs" / blob_name(name, files[name])).exists()
+    assert not list(user.repository.glob(f"snapshots/*/{name}"))
+    hub.on_file.clear()
+    user.run()
+    assert user.snapshot() == files
+
+
+def test_a_range_that_was_not_asked_for_is_refused(user, hub):
+    hub.on_file[WEIGHTS] = lambda exchange, data: exchange.reply(
+        206, data[9:], {"Content-Range": "bytes 9-99/*"}
+    )
+    assert "not the one asked for" in user.error()
+
+
+def test_two_processes_download_each_file_once(user, hub, files):
+    both_are_here = threading.Barrier(2)
+
+    def meet_at_the_first_request(exchange):
+        if "/revision/" in exchange.path:
+            both_are_here.wait(timeout=60)
+        hub.serve(exchange)
+
+    hub.on_request = meet_at_the_first_request
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: user.run().stdout, range(2))
+    assert first == second
+    assert user.snapshot() == files
+    assert [len(hub.requests_for(name)) for name in files] == [1] * len(files)
+
+
+def test_pythons_lock_is_waited_for(binary, user, hub, files):
+    lock = user.cache / ".locks" / user.repository.name / user.blob(files, ".lock").name
+    lock.parent.mkdir(parents=True)
+    with lock.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        process = user.start(binary, "run", NAME, *RUN)
+        watchdog = threading.Timer(120, process.kill)
+        watchdog.start()
+        waited = any(b"waiting for another process" in line for line in process.stderr)
+        user.blob(files).write_bytes(files[WEIGHTS])
+    process.communicate()
+    watchdog.cancel()
+    assert waited
+    assert process.returncode == 0
+    assert not hub.requests_for(WEIGHTS)
+
+
+# Refusals
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "token", "words"),
+    [
+        (401, "RepoNotFound", None, ["HTTP 401", "check the name", "HF_TOKEN"]),
+        (404, "RepoNotFound", TOKEN, ["HTTP 404", "check the name"]),
+        (401, "", TOKEN, ["the token was refused"]),
+        (403, "", TOKEN, ["HTTP 403", "HF_TOKEN"]),
+        (401, "GatedRepo", None, ["is gated", "ask for access", "HF_TOKEN"]),
+        (403, "GatedRepo", TOKEN, ["is gated", "ask for access"]),
+        (500, "", None, ["HTTP 500", "try again later"]),
+    ],
+)
+def test_a_refusal_names_the_way_out(user, hub, status, code, token, words):
+    headers = {"X-Error-Code": code, "X-Error-Message": "no \x1b[31m"}
+    hub.on_request = lambda exchange: exchange.reply(status, b"<html>\nno\n</html>", headers)
+    error = user.error(HF_TOKEN=token)
+    assert [word for word in [NAME, *words] if word not in error] == []
+    assert TOKEN not in error
+    assert "\x1b" not in error
+    assert not user.cache.exists()
+
+
+def test_a_hidden_hash_means_gated_and_is_not_remembered(user, hub, files):
+    entry = listed(hub, WEIGHTS)["lfs"]
+    real, entry["oid"] = entry["oid"], "*" * 64
+    assert "is gated" in user.error()
+    entry["oid"] = real
+    user.run()
+    assert user.snapshot() == files
+
+
+def test_an_unknown_revision_is_named(user):
+    assert f"{NAME} has no revision 'v9'" in user.error(f"{NAME}@v9")
+
+
+def test_a_hub_that_hangs_up_is_named(user, hub):
+    hub.on_request = lambda exchange: setattr(exchange, "close_connection", True)
+    assert f"cannot fetch {NAME} from {hub.url}" in user.error()
+
+
+def test_a_login_page_is_not_taken_for_the_hub(user, hub):
+    hub.on_request = lambda exchange: exchange.reply(200, b"<html>\nSign in\n</html>")
+    assert "check HF_ENDPOINT" in user.error()
+
+
+def test_a_redirect_loop_ends(user, hub):
+    hub.on_request = redirect_to(hub.url)
+    assert "redirects without end" in user.error()
