@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cerrno>
+#include <new>
 #include <random>
 #include <system_error>
 
@@ -25,6 +26,12 @@ void write_all(int fd, const Path& path, std::string_view bytes) {
 }
 
 std::string read_all(int fd, const Path& path, int64_t limit) {
+  const auto check_size = [&](int64_t size) {
+    if (size > limit)
+      fail(ErrorCode::kBadFile, "{} is larger than the limit of {}", path.string(), format_bytes(limit));
+  };
+  if (struct stat status{}; ::fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+    check_size(status.st_size - ::lseek(fd, 0, SEEK_CUR));
   std::string bytes;
   std::array<char, 1 << 16> buffer{};
   while (true) {
@@ -32,10 +39,13 @@ std::string read_all(int fd, const Path& path, int64_t limit) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno("read", path);
     if (count == 0) return bytes;
-    if (std::ssize(bytes) + count > limit) {
-      fail(ErrorCode::kBadFile, "{} is larger than the limit of {}", path.string(), format_bytes(limit));
+    check_size(std::ssize(bytes) + count);
+    try {
+      bytes.append(buffer.data(), count);
+    } catch (const std::bad_alloc&) {
+      fail(ErrorCode::kOutOfMemory, "{} does not fit in memory: it has more than {}", path.string(),
+           format_bytes(std::ssize(bytes)));
     }
-    bytes.append(buffer.data(), count);
   }
 }
 

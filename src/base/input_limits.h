@@ -10,6 +10,7 @@ namespace telquel {
 inline constexpr int64_t kLongestSafetensorsHeader = 100'000'000;  // the format's own limit
 inline constexpr int64_t kLargestShardIndex = 256'000'000;
 inline constexpr int64_t kLargestTokenizerFile = 256'000'000;
+inline constexpr int64_t kLargestJsonFile = int64_t{64} << 20;
 inline constexpr int64_t kLongestPrompt = 32'000'000;
 
 inline constexpr size_t kMostTensors = size_t{1} << 20;

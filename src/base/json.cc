@@ -64,8 +64,7 @@ Json parse_json(std::string_view text, std::string_view origin) {
 }
 
 Json read_json_file(const Path& path) {
-  constexpr int64_t kLargest = int64_t{64} << 20;
-  return parse_json(read_text_file(path, kLargest), path.string());
+  return parse_json(read_text_file(path, kLargestJsonFile), path.string());
 }
 
 }  // namespace telquel

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "chat/request_body.h"
 #include "text/unicode.h"
 
@@ -11,7 +12,6 @@ namespace {
 
 constexpr std::string_view kFormat = "telquel-chat";
 constexpr int kVersion = 1;
-constexpr int64_t kLargestFile = int64_t{64} << 20;
 
 bool is_saved_chat(const JsonValue& body) { return body["format"].text == kFormat; }
 
@@ -32,7 +32,7 @@ void check_replaceable(const Path& path) {
   if (!is_file(path) || std::filesystem::is_empty(path, error)) return;
   std::optional<JsonValue> body;
   try {
-    body = JsonValue::try_parse(read_text_file(path, kLargestFile));
+    body = JsonValue::try_parse(read_text_file(path, kLargestJsonFile));
   } catch (const Error& unreadable) {
     if (unreadable.code() != ErrorCode::kBadFile) throw;
   }
@@ -54,7 +54,7 @@ std::string lay_out(const JsonValue& value) {
 }  // namespace
 
 Conversation read_chat_file(const Path& path) {
-  const JsonValue body = JsonValue::parse(read_text_file(path, kLargestFile), path.string());
+  const JsonValue body = JsonValue::parse(read_text_file(path, kLargestJsonFile), path.string());
   if (is_saved_chat(body)) check_version(body, path);
   return read_request_body(body, path.string());
 }

@@ -1,6 +1,7 @@
 #include "text/character_file.h"
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "base/pickle.h"
 #include "base/utf8.h"
 
@@ -16,7 +17,7 @@ bool is_one_character(std::string_view text) {
 }  // namespace
 
 Vocabulary read_character_file(const Path& path) {
-  const std::string bytes = read_file(path);
+  const std::string bytes = read_file(path, kLargestTokenizerFile);
   const Pickle pickle(std::as_bytes(std::span(bytes)), path.string());
   const Pickle::Value ids = pickle.root().find("stoi");
   if (ids.kind() != Pickle::Kind::kDict || ids.size() == 0) {

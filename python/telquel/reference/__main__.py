@@ -131,7 +131,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if options.architecture_script and not isinstance(error, ImportError | OSError | ValueError):
             raise  # the traceback leads into the user's own code
-        print(f"telquel.reference: error: {error}", file=sys.stderr)
+        # It may quote the model's files.
+        message = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: f"\\x{ord(c[0]):02x}", str(error))
+        print(f"telquel.reference: error: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -53,6 +53,7 @@ std::string read_fenced(LineReader& reader, std::string text) {
       fail(ErrorCode::kInvalidArgument, "the input ended before the closing {}", kFence);
     if (trimmed(line.text) == kFence) return text;
     text += (blank_start ? "" : "\n") + line.text;
+    check_message_length(text.size());
   }
   return text.substr(0, text.size() - kFence.size());
 }

@@ -3,12 +3,15 @@
 #include <histedit.h>
 
 #include <clocale>
-#include <iostream>
+#include <cstdio>
 #include <new>
+#include <stdexcept>
 #include <string_view>
 #include <utility>
 
 #include "base/encoding.h"
+#include "base/error.h"
+#include "base/input_limits.h"
 #include "base/interrupt.h"
 #include "base/utf8.h"
 
@@ -79,7 +82,12 @@ class PlainReader final : public LineReader {
  public:
   Line read(std::string /*prompt*/) override {
     std::string text;
-    if (!std::getline(std::cin, text)) return {Line::Status::kEnded};
+    for (int c = std::getchar(); c != '\n'; c = std::getchar()) {
+      if (c == EOF && text.empty()) return {Line::Status::kEnded};
+      if (c == EOF) break;
+      text += static_cast<char>(c);
+      check_message_length(text.size());
+    }
     if (std::exchange(first_, false)) text = std::string(without_byte_order_mark(text, "standard input"));
     if (text.ends_with('\r')) text.pop_back();
     return {Line::Status::kRead, std::move(text)};
@@ -90,6 +98,12 @@ class PlainReader final : public LineReader {
 };
 
 }  // namespace
+
+void check_message_length(size_t bytes) {
+  if (std::cmp_less_equal(bytes, kLongestPrompt)) return;
+  throw std::length_error(
+      fmt::format("the message is longer than the limit of {}", format_bytes(kLongestPrompt)));
+}
 
 std::unique_ptr<LineReader> make_line_editor() {
   choose_locale();

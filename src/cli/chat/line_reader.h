@@ -25,4 +25,7 @@ std::unique_ptr<LineReader> make_line_editor();
 // For a pipe or a file: no prompts.
 std::unique_ptr<LineReader> make_plain_reader();
 
+// What it throws is no Error, and so ends the chat: the rest of the message would pass for new ones.
+void check_message_length(size_t bytes);
+
 }  // namespace telquel::cli

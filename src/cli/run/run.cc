@@ -5,6 +5,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/input_limits.h"
 #include "base/process.h"
 #include "chat/json_value.h"
 #include "cli/chat/reasoning_flags.h"
@@ -29,7 +30,7 @@ std::string read_schema(std::string_view argument) {
   if (first == std::string::npos)
     throw UsageError("--json-schema needs a file, or a schema such as '{\"type\": \"object\"}'");
   const bool is_inline = given[first] == '{';
-  std::string schema = is_inline ? given : read_text_file(given);
+  std::string schema = is_inline ? given : read_text_file(given, kLargestJsonFile);
   JsonValue::parse(schema, is_inline ? "--json-schema" : given);  // before the model loads
   return schema;
 }
@@ -134,7 +135,7 @@ class Run final : public Command {
     if (!prompt_file_.empty()) return verify::read_oracle_prompt(prompt_file_);
     if (ids_) return parse_ids(*ids_);
     if (!prompt_ && is_terminal(stdin)) throw UsageError("give a prompt with --prompt, or pipe one in");
-    if (!prompt_) prompt_ = read_standard_input();
+    if (!prompt_) prompt_ = read_standard_input(kLongestPrompt);
     return std::nullopt;
   }
 
