@@ -107,6 +107,13 @@ def test_what_cannot_be_read_is_named(telquel, folder, name):
         assert "UTF-8" in error
 
 
+def test_perplexity_says_that_it_scores_crlf_as_text(telquel, clean):
+    for text, warns in (("a\r\nb\r\n", True), ("a\nb\n", False)):
+        result = telquel("perplexity", clean / "model", "--file", "-", stdin=text)
+        assert result.stdout.split()[:2] == ["Tokens", f"{len(text) - 1},"]  # all but the first
+        assert ("standard input has CRLF line ends" in result.stderr) == warns
+
+
 def test_the_clean_files_are_read_as_they_are_meant(telquel, clean):
     start = json.loads(telquel(*RUN, cwd=clean).stdout.splitlines()[0])
     system, user = "«system» Sé brief.\nBe kind.".encode(), "\n«user» ".encode()

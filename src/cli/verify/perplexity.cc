@@ -85,9 +85,15 @@ class Perplexity final : public Command {
     require_model(model_.name);
     if (file_.empty()) throw UsageError("give the text with --file");
     if (baseline_precision_ && !baseline_) throw UsageError("--baseline-precision needs --baseline");
+    const std::string text = read_text_file(file_ == "-" ? "/dev/stdin" : file_);
+    const std::string origin = file_ == "-" ? "standard input" : file_;
     const Scores scores =
-        verify::score_text(model_, baseline(), read_text_file(file_ == "-" ? "/dev/stdin" : file_),
-                           file_ == "-" ? "standard input" : file_, windows_, token_progress("scoring"));
+        verify::score_text(model_, baseline(), text, origin, windows_, token_progress("scoring"));
+    if (text.find("\r\n") != std::string::npos) {
+      report_warning(fmt::format(
+          "{} has CRLF line ends, which count as text; convert them to LF to compare with published figures",
+          origin));
+    }
     print_to(stdout, json_ ? to_json(scores) : to_text(scores));
     return 0;
   }
