@@ -25,8 +25,18 @@ constexpr std::string_view kSpaceMark = "▁";
 // normalizer_spec { add_dummy_prefix: false }.
 constexpr std::string_view kNoPrefix("\x1A\x02\x18\x00", 4);
 
+bool try_to_load(SentencePieceProcessor& processor, const std::string& model) {
+  try {
+    return has_sound_normalisation_rules(model) && processor.LoadFromSerializedProto(model).ok();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception&) {  // the library's trie throws at a piece that holds NUL
+    return false;
+  }
+}
+
 void load(SentencePieceProcessor& processor, const std::string& model, const Path& path) {
-  if (has_sound_normalisation_rules(model) && processor.LoadFromSerializedProto(model).ok()) return;
+  if (try_to_load(processor, model)) return;
   fail(ErrorCode::kBadFile,
        "{} is not a SentencePiece model, or is damaged; use a tokenizer.json if there is one", path.string());
 }
