@@ -393,6 +393,11 @@ def test_a_description_that_does_not_fit_is_refused(telquel, odd, path, value, w
     assert words in error_of(telquel, odd, edited(path, value))
 
 
+def test_blocks_that_compute_nothing_count_towards_a_limit(telquel, odd):
+    layers = {"count": 4096, "blocks": [{"type": "scale"}] + [{"type": "scale", "when": False}] * 200}
+    assert "more than 64.0 MB, over all layers" in error_of(telquel, odd, edited("layers", layers))
+
+
 def test_a_missing_description_is_an_error(telquel, odd):
     result = telquel("inspect", odd, "--architecture", odd / "other.json", check=False)
     assert (result.returncode, "other.json" in result.stderr) == (1, True)

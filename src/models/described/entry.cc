@@ -13,6 +13,9 @@ namespace {
 
 // Far more than any description needs, and together a bound on the time that one can take.
 constexpr int64_t kMostEvaluations = 200'000;
+constexpr size_t kMostBytesRead = 64'000'000;
+constexpr size_t kBytesOfAnEntry = 128;
+constexpr size_t kLongestText = 512;  // a name is repeated in that of every value under it
 constexpr size_t kMostDefaults = 256;
 constexpr jinja::Limits kExpressionLimits{.steps = 10'000, .value_bytes = 1'000'000};
 
@@ -35,6 +38,15 @@ Entry::Entry(const Json& object, std::string file, std::string path, Variables& 
     : object_(&object), file_(std::move(file)), path_(std::move(path)), variables_(&variables) {
   if (!object.is_object())
     fail(ErrorCode::kBadFile, "{} is {}, but it must be an object", where(), spell(object));
+  count_reading(kBytesOfAnEntry + path_.size());
+}
+
+void Entry::count_reading(size_t bytes) const {
+  variables_->bytes_read += bytes;
+  if (variables_->bytes_read <= kMostBytesRead) return;
+  fail(ErrorCode::kUnsupported,
+       "{}: the blocks and the values that they use come to more than {}, over all layers; shorten them",
+       where(), format_bytes(kMostBytesRead));
 }
 
 std::string Entry::path_of(std::string_view key) const {
@@ -64,7 +76,9 @@ bool Entry::is_written(std::string_view key) const { return !written(key).is_nul
 
 std::string Entry::written_text(std::string_view key) const {
   if (!written(key).is_string()) reject(key, "a string");
-  return written(key).get<std::string>();
+  std::string text = written(key).get<std::string>();
+  count_reading(text.size());
+  return text;
 }
 
 void Entry::expect_keys(std::string_view required, std::string_view optional) const {
@@ -130,8 +144,11 @@ std::string Entry::render(std::string_view key, const std::string& source) const
     fail(ErrorCode::kUnsupported, "{}: more than {} expressions were needed", where(key), kMostEvaluations);
   const jinja::Template compiled(source, where(key));
   jinja::Dict values;
-  for (const std::string& name : compiled.names())
-    values.set(name, jinja::from_json(look_up(key, name), jinja::Origin::kData, name));
+  for (const std::string& name : compiled.names()) {
+    const std::string json = look_up(key, name);
+    count_reading(json.size());
+    values.set(name, jinja::from_json(json, jinja::Origin::kData, name));
+  }
   return compiled.render(values, kExpressionLimits, true).text;
 }
 
@@ -175,7 +192,9 @@ bool Entry::flag(std::string_view key, bool fallback) const {
 std::string Entry::text(std::string_view key, std::optional<std::string_view> fallback) const {
   if (!is_written(key) && fallback) return std::string(*fallback);
   const std::string source = written_text(key);
-  return source.find('{') == std::string::npos ? source : render(key, source);
+  std::string text = source.find('{') == std::string::npos ? source : render(key, source);
+  if (text.size() > kLongestText) reject(key, fmt::format("a text of at most {} bytes", kLongestText));
+  return text;
 }
 
 std::vector<std::string> Entry::texts(std::string_view key) const {
@@ -191,6 +210,7 @@ Config Entry::settings(std::string_view key, std::string_view known_keys) const 
   Json value = evaluate(key);
   if (value.is_null()) value = Json::object();
   if (!value.is_object()) reject(key, "an object");
+  count_reading(value.dump().size());
   Entry(value, file_, path_of(key), *variables_).expect_keys("", known_keys);
   return {std::move(value), where(key)};
 }

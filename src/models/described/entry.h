@@ -21,6 +21,7 @@ struct Variables {
   // The defaults that are known for this layer, as JSON. One that is being worked out is empty.
   std::map<std::string, std::string> settled;
   int64_t evaluations = 0;
+  size_t bytes_read = 0;  // of the description and the config, counted again for each layer
 };
 
 // An object in a description. Its numbers and flags may be Jinja expressions, and its texts Jinja templates.
@@ -74,6 +75,7 @@ class Entry {
   std::vector<Entry> entries_of(const Json& array, const std::string& path) const;
   Json evaluate(std::string_view key) const;
   std::string render(std::string_view key, const std::string& source) const;
+  void count_reading(size_t bytes) const;
   std::string look_up(std::string_view key, const std::string& name) const;
 
   const Json* object_;
