@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/parse.h"
 #include "base/utf8.h"
 #include "chat/place.h"
 
@@ -14,6 +14,11 @@ namespace telquel {
 namespace {
 
 using Kind = JsonValue::Kind;
+
+template <class Number>
+std::optional<Number> number_at(const Place& place) {
+  return place.is(Kind::kNumber) ? parse_number<Number>(place.value().text) : std::nullopt;
+}
 
 // Remembers the names that were asked for, so as to refuse the others. The engine checks most ranges.
 class Reader {
@@ -37,7 +42,7 @@ class Reader {
   void number(std::string_view name, Target& target) {
     const Place place = (*this)[name];
     if (!place) return;
-    const double value = parse<double>(place).value_or(NAN);
+    const double value = number_at<double>(place).value_or(NAN);
     if (!std::isfinite(value)) place.reject("must be a finite number");
     target = value;
   }
@@ -68,18 +73,6 @@ class Reader {
     }
   }
 
-  template <class Number>
-  static std::optional<Number> parse(std::string_view text) {
-    Number number{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-  }
-
-  template <class Number>
-  static std::optional<Number> parse(const Place& place) {
-    return place.is(Kind::kNumber) ? parse<Number>(place.value().text) : std::nullopt;
-  }
-
  private:
   Place values_;
   std::vector<std::string_view> known_;
@@ -94,7 +87,7 @@ Precision read_precision(const Place& place) {
 }
 
 std::optional<uint64_t> read_seed(const Place& place) {
-  const std::optional<uint64_t> seed = Reader::parse<uint64_t>(place);
+  const std::optional<uint64_t> seed = number_at<uint64_t>(place);
   if (place && !seed) place.reject(fmt::format("must be a whole number from 0 to {}", UINT64_MAX));
   return seed;
 }
@@ -103,10 +96,10 @@ std::optional<uint64_t> read_seed(const Place& place) {
 std::vector<std::pair<TokenId, double>> read_logit_bias(const Place& place) {
   std::vector<std::pair<TokenId, double>> biases;
   for (const auto& [key, bias] : place.members()) {
-    const std::optional<TokenId> id = Reader::parse<TokenId>(key);
+    const std::optional<TokenId> id = parse_number<TokenId>(key);
     if (!id) place.reject(fmt::format("must map token ids to numbers, and {} is no id", quote(key)));
     const bool bans = bias.is(Kind::kBoolean) && !bias.flag_or(true);
-    const std::optional<double> amount = bans ? -INFINITY : Reader::parse<double>(bias);
+    const std::optional<double> amount = bans ? -INFINITY : number_at<double>(bias);
     if (!amount) bias.reject("must be a number, or false to ban the token");
     biases.emplace_back(*id, *amount);
   }

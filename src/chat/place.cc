@@ -1,8 +1,7 @@
 #include "chat/place.h"
 
-#include <charconv>
-
 #include "base/error.h"
+#include "base/parse.h"
 
 namespace telquel {
 namespace {
@@ -14,10 +13,8 @@ std::optional<Number> number_within(const JsonValue& value, Number least, Number
   if (value.kind != Kind::kNumber) return std::nullopt;
   std::string_view text = value.text;
   if (text.ends_with(".0")) text.remove_suffix(2);  // as some clients write every number
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool whole = error == std::errc() && end == text.data() + text.size();
-  return whole && number >= least && number <= most ? std::optional(number) : std::nullopt;
+  const std::optional<Number> number = parse_number<Number>(text);
+  return number && *number >= least && *number <= most ? number : std::nullopt;
 }
 
 }  // namespace

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "backends/cpu/isa.h"
 #include "backends/cpu/peaks.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/parse.h"
 #include "cli/command.h"
-#include "cli/parse.h"
+#include "cli/report.h"
 #include "cli/terminal.h"
 #include "program/cost.h"
 #include "runtime/speed.h"
@@ -16,7 +16,6 @@
 namespace telquel::cli {
 namespace {
 
-using Report = nlohmann::ordered_json;
 using Counts = std::vector<int64_t>;
 
 void declare_counts(Flags& flags, const std::string& name, Counts& counts, const std::string& help) {
@@ -33,9 +32,7 @@ std::string test_name(const SpeedTest& test) {
   return name;
 }
 
-void print_json(const Report& report) {
-  print_to(stdout, report.dump(2, ' ', true, Report::error_handler_t::replace) + "\n");
-}
+void print_json(const Report& report) { print_to(stdout, indented(report) + "\n"); }
 
 class Bench final : public Command {
  public:

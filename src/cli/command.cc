@@ -1,7 +1,7 @@
 #include "cli/command.h"
 
 #include "base/error.h"
-#include "cli/parse.h"
+#include "base/parse.h"
 #include "cli/terminal.h"
 #include "engine/scheduler.h"
 

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "cli/parse.h"
+#include "base/parse.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {

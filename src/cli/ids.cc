@@ -2,8 +2,8 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/parse.h"
 #include "cli/flags.h"
-#include "cli/parse.h"
 
 namespace telquel::cli {
 

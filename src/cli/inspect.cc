@@ -2,13 +2,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "backends/cpu/isa.h"
 #include "base/error.h"
+#include "base/parse.h"
 #include "base/utf8.h"
 #include "cli/command.h"
-#include "cli/parse.h"
+#include "cli/report.h"
 #include "cli/terminal.h"
 #include "models/architectures.h"
 #include "program/cost.h"
@@ -16,8 +16,6 @@
 
 namespace telquel::cli {
 namespace {
-
-using Report = nlohmann::ordered_json;
 
 std::string_view use_name(Checkpoint::Use use) {
   if (use == Checkpoint::Use::kTaken) return "used";
@@ -100,16 +98,13 @@ std::string rank_table(const std::vector<RankPlan>& plans) {
 
 // The tensors come last, one to a line, and are written directly because there may be very many.
 std::string to_json(const Report& report, const Checkpoint& checkpoint) {
-  const auto dump = [](const Report& value) {
-    return value.dump(2, ' ', true, Report::error_handler_t::replace);
-  };
-  std::string text = dump(report);
+  std::string text = indented(report);
   text.replace(text.rfind('\n'), std::string::npos, ",\n  \"tensors\": [");
   for (const auto& [name, entry] : checkpoint.entries()) {
     const Tensor& tensor = entry.tensor;
     fmt::format_to(std::back_inserter(text),
                    R"({}    {{"name": {}, "dtype": "{}", "shape": [{}], "bytes": {}, "use": "{}"}})",
-                   text.ends_with('[') ? "\n" : ",\n", dump(tensor.name), dtype_name(tensor.dtype),
+                   text.ends_with('[') ? "\n" : ",\n", indented(tensor.name), dtype_name(tensor.dtype),
                    fmt::join(tensor.shape, ", "), tensor.bytes.size(), use_name(entry.use));
   }
   return text + "\n  ]\n}\n";

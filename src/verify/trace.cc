@@ -1,7 +1,6 @@
 #include "verify/trace.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -9,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/parse.h"
 #include "checkpoint/config.h"
 #include "checkpoint/safetensors.h"
 #include "verify/oracle.h"
@@ -165,12 +165,8 @@ double TracedTap::least_length() const {
 }
 
 int32_t layer_of(std::string_view name) {
-  for (size_t begin = 0; begin < name.size();) {
-    const size_t end = std::min(name.find('.', begin), name.size());
-    int32_t layer = 0;
-    const auto [stop, error] = std::from_chars(name.data() + begin, name.data() + end, layer);
-    if (error == std::errc() && stop == name.data() + end && layer >= 0) return layer;
-    begin = end + 1;
+  for (const std::string_view part : split(name, ".")) {
+    if (const int32_t layer = parse_number<int32_t>(part).value_or(-1); layer >= 0) return layer;
   }
   return -1;
 }

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "base/file.h"
-#include "cli/parse.h"
+#include "base/parse.h"
 #include "fuzz/mutator.h"
 #include "fuzz/targets.h"
 
@@ -25,12 +25,11 @@ std::vector<std::string> dictionary_of(const Target& target) {
   for (const auto& entry : std::filesystem::recursive_directory_iterator(TELQUEL_SOURCES)) {
     const std::string name = entry.path().lexically_relative(TELQUEL_SOURCES);
     const auto starts_name = [&](std::string_view start) { return name.starts_with(start); };
-    if (!name.ends_with(".cc") || std::ranges::none_of(cli::split(target.sources, " "), starts_name))
-      continue;
+    if (!name.ends_with(".cc") || std::ranges::none_of(split(target.sources, " "), starts_name)) continue;
     const std::string source = read_file(entry.path());
-    for (const std::string_view line : cli::split(source, "\n")) {
+    for (const std::string_view line : split(source, "\n")) {
       if (line.starts_with('#')) continue;
-      const std::vector<std::string_view> runs = cli::split(line, "\"");
+      const std::vector<std::string_view> runs = split(line, "\"");
       for (size_t i = 1; i + 1 < runs.size(); i += 2) {
         if (runs[i].size() <= kLongest && std::ranges::count(runs[i], ' ') < 2) words.emplace(runs[i]);
       }

@@ -4,9 +4,9 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/parse.h"
 #include "chat/place.h"
 #include "checkpoint/tensor.h"
-#include "cli/parse.h"
 #include "fuzz/targets.h"
 #include "text/byte_spelling.h"
 
@@ -19,7 +19,7 @@ class Tensors {
  public:
   void add_all(const Place& tensors, const std::string& prefix) {
     for (const auto& [names, value] : tensors.members()) {
-      for (const std::string_view name : cli::split(names, " ")) {
+      for (const std::string_view name : split(names, " ")) {
         if (header_.keys.size() > kMostTensors || ++visits_ > 2 * kMostTensors)
           refuse("has too many tensors");
         if (name == "__metadata__") {

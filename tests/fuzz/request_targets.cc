@@ -3,9 +3,9 @@
 #include <cmath>
 #include <random>
 
+#include "base/parse.h"
 #include "base/utf8.h"
 #include "chat/any_pieces.h"
-#include "cli/parse.h"
 #include "cli/pipe/request_line.h"
 #include "fuzz/input.h"
 #include "fuzz/targets.h"
@@ -66,7 +66,7 @@ bool is_utf8(std::string_view text) { return find_invalid_utf8(text) == std::str
 std::vector<std::string_view> take_heading(std::string_view& input) {
   const std::string_view line = input.substr(0, input.find('\n'));
   input.remove_prefix(std::min(line.size() + 1, input.size()));
-  std::vector<std::string_view> words = cli::split(line, " ");
+  std::vector<std::string_view> words = split(line, " ");
   words.resize(2);
   return words;
 }
@@ -178,7 +178,7 @@ void check_json(std::string_view body) {
 
 void check_events(std::string_view events) {
   constexpr std::string_view kData = "data: ";
-  for (const std::string_view line : cli::split(events, "\n")) {
+  for (const std::string_view line : split(events, "\n")) {
     if (line.starts_with("event: ") || line == "data: [DONE]") continue;
     require(line.starts_with(kData), "a stream holds only events");
     check_json(line.substr(kData.size()));

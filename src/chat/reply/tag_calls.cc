@@ -1,6 +1,7 @@
 #include <array>
 #include <utility>
 
+#include "base/parse.h"
 #include "chat/reply/call_reader.h"
 #include "chat/schema_types.h"
 
@@ -15,15 +16,10 @@ std::string escaped(std::string_view marked) {
   return json.substr(1, json.size() - 2);
 }
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kJsonSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kJsonSpace) + 1);
-}
-
 // Qwen's XML does not say whether 5 is a number or a string, so the tool's schema decides. Its template
 // writes some words as Python does.
 std::string to_json(std::string_view marked, JsonTypes types) {
-  std::string json = Markers::spell(trimmed(marked));
+  std::string json = Markers::spell(trimmed(marked, kJsonSpace));
   if (json == "True") json = "true";
   if (json == "False") json = "false";
   if (json == "None") json = "null";
@@ -63,7 +59,7 @@ class TagCallReader final : public CallReader {
 
   Step read_name() {
     if (!text_.skip_until(kNotInKeys)) return Step::kWait;
-    const std::string name(trimmed(text_.since(part_)));
+    const std::string name(trimmed(text_.since(part_), kJsonSpace));
     if (name.empty()) return text_.rest().empty() ? Step::kWait : give_up();
     if (const Step result = expect(markup_.name_close); result != Step::kOn) return result;
     reply_.start_call(name);
@@ -143,7 +139,7 @@ class TagCallReader final : public CallReader {
   // So that a long text streams even where its parameter is optional.
   bool can_only_be_string() const {
     constexpr size_t kLongestWord = 5;
-    const std::string_view text = trimmed(text_.since(part_));
+    const std::string_view text = trimmed(text_.since(part_), kJsonSpace);
     return text.size() > kLongestWord &&
            std::string_view("{[-0123456789").find(text[0]) == std::string_view::npos;
   }

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "cli/parse.h"
+#include "base/parse.h"
 #include "runtime/runtime.h"
 
 namespace telquel::cli {

@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "cli/parse.h"
+#include "base/parse.h"
 
 namespace telquel::cli {
 namespace {

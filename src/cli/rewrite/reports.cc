@@ -1,24 +1,18 @@
 #include "cli/rewrite/reports.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/error.h"
 #include "base/process.h"
 #include "base/utf8.h"
 #include "checkpoint/discovery.h"
+#include "cli/report.h"
 #include "cli/terminal.h"
 #include "text/text_stream.h"
 
 namespace telquel::cli {
 namespace {
-
-using Report = nlohmann::ordered_json;
-
-std::string indented(const Report& report) {
-  return report.dump(2, ' ', true, Report::error_handler_t::replace);
-}
 
 Report text_or_null(const std::string& text) { return text.empty() ? Report() : Report(text); }
 

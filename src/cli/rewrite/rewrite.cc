@@ -8,11 +8,11 @@
 #include <deque>
 
 #include "base/error.h"
+#include "base/parse.h"
 #include "base/places.h"
 #include "base/process.h"
 #include "base/stopwatch.h"
 #include "cli/command.h"
-#include "cli/parse.h"
 #include "cli/rewrite/cleaner.h"
 #include "cli/rewrite/reports.h"
 #include "cli/rewrite/search.h"

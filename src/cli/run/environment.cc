@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/glob.h"
-#include "cli/parse.h"
+#include "base/parse.h"
 #include "cli/terminal.h"
 #include "runtime/devices.h"
 

@@ -1,9 +1,9 @@
 #include "server/routes/fields.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
+#include "base/parse.h"
 #include "chat/paragraphs.h"
 #include "chat/variables.h"
 
@@ -84,10 +84,9 @@ std::vector<std::pair<TokenId, double>> read_biases(const Place& given) {
     given.reject(fmt::format("has more than {} keys", kMostBiases));
   std::vector<std::pair<TokenId, double>> biases;
   for (const auto& [key, bias] : given.members()) {
-    TokenId id = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
-    if (error != std::errc() || end != key.data() + key.size()) bias.reject("is not a token id");
-    biases.emplace_back(id, bias.number(-100, 100).value_or(0));
+    const std::optional<TokenId> id = parse_number<TokenId>(key);
+    if (!id) bias.reject("is not a token id");
+    biases.emplace_back(*id, bias.number(-100, 100).value_or(0));
   }
   return biases;
 }

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-namespace telquel::cli {
+namespace telquel {
 
 // The whole of `text` as a number, whatever the locale.
 template <class Number>
@@ -28,4 +29,9 @@ inline std::vector<std::string_view> split(std::string_view text, std::string_vi
   return words;
 }
 
-}  // namespace telquel::cli
+inline std::string_view trimmed(std::string_view text, std::string_view blanks) {
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+}  // namespace telquel
