@@ -29,6 +29,11 @@ def refusal(telquel):
     return run
 
 
+def test_a_dump_of_q_k_and_v_is_refused_before_the_prompt_runs(write, refusal, tmp_path):
+    dump = ("--dump-qkv", 1, "--dump-qkv-path", tmp_path / "qkv.npz")
+    assert "--dump-qkv" in refusal(write("deepseek"), *dump, "--trace")  # which would show a step
+
+
 def test_v41_is_refused_by_name(write, refusal):
     folder = write("deepseek")
     with edit_config(folder) as config:

@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "cli/run/numpy.h"
 #include "cli/terminal.h"
+#include "runtime/runtime.h"
 #include "verify/distribution.h"
 
 namespace telquel::cli {
@@ -79,9 +80,30 @@ void Dumps::check_paths() const {
   }
 }
 
-void Dumps::check_layers(const Model& model) const {
-  check_layer("--dump-layer", layer_, model.layers());
-  check_layer("--dump-qkv", qkv_layer_, model.layers());
+void Dumps::require_taps(bool has_stage, bool has_qkv) const {
+  if (layer_ && !has_stage) fail(ErrorCode::kUnsupported, "--dump-stage: this model has no such stage");
+  if (qkv_layer_ && !has_qkv)
+    fail(ErrorCode::kUnsupported,
+         "--dump-qkv: this model has no separate q, k and v under the usual names; use --taps");
+}
+
+void Dumps::check_taps(const std::string& model, ModelOptions options) const {
+  if ((!layer_ && !qkv_layer_) || options.cluster != nullptr) return;
+  options.reporter.log = {};  // the run itself says it all
+  const Runtime runtime(model, options);
+  const Program& program = runtime.program();
+  check_layers(program.layers());
+  const auto has = [&](const std::string& pattern) {
+    return std::ranges::any_of(runtime.taps(),
+                               [&](ValueId tap) { return matches_glob(pattern, program.values[tap].name); });
+  };
+  require_taps(has(layer_pattern()),
+               has(qkv_pattern("query")) && has(qkv_pattern("key")) && has(qkv_pattern("value")));
+}
+
+void Dumps::check_layers(int64_t layers) const {
+  check_layer("--dump-layer", layer_, layers);
+  check_layer("--dump-qkv", qkv_layer_, layers);
 }
 
 void Dumps::add(std::string_view name, std::span<const float> values) {
@@ -138,13 +160,9 @@ void Dumps::finish(int64_t prompt_size, std::span<const float> logits) const {
   print_statistics(prompt_size);
   if (!logits_path_.empty())
     write_file(with_extension(logits_path_, ".npy"), to_npy(logits, {std::ssize(logits)}));
-  if (layer_ && layer_values_.empty())
-    fail(ErrorCode::kUnsupported, "--dump-stage: this model has no such stage");
+  require_taps(!layer_values_.empty(), qkv_values_.size() == 3);
   if (layer_) write_file(with_extension(layer_path_, ".npy"), by_position(layer_values_));
   if (qkv_layer_) {
-    if (qkv_values_.size() < 3)
-      fail(ErrorCode::kUnsupported,
-           "--dump-qkv: this model has no separate q, k and v under the usual names; use --taps");
     std::map<std::string, std::string> arrays;
     for (const auto& [role, values] : qkv_values_) arrays[role] = by_position(values);
     write_file(with_extension(qkv_path_, ".npz"), to_npz(arrays));

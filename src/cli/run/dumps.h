@@ -18,7 +18,9 @@ class Dumps {
   // Checks the flags against each other, and asks for the taps that they need.
   void request_taps(ModelOptions& options) const;
   void check_paths() const;
-  void check_layers(const Model& model) const;
+  // From the model's headers, before it loads. One of several ranks cannot, and finds out later.
+  void check_taps(const std::string& model, ModelOptions options) const;
+  void check_layers(int64_t layers) const;
 
   // For each position of the prompt, in order.
   void add(std::string_view name, std::span<const float> values);
@@ -36,6 +38,7 @@ class Dumps {
 
   std::string layer_pattern() const;
   std::string qkv_pattern(std::string_view role) const;
+  void require_taps(bool has_stage, bool has_qkv) const;
   void print_statistics(int64_t prompt_size) const;
 
   int64_t top_k_ = 0;

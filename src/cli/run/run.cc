@@ -80,6 +80,7 @@ class Run final : public Command {
     std::optional<std::vector<TokenId>> given_ids = read_inputs();
     const std::optional<std::string> given_text = given_ids ? std::nullopt : prompt_;
     tap_file_.check(model_, options_);
+    dumps_.check_taps(model_, options_);
     verify::Sequence sequence = load_and_generate(std::move(given_ids));
     if (!chat_) sequence.text = given_text;
     tap_file_.write(model_, options_, sequence);
@@ -152,7 +153,7 @@ class Run final : public Command {
 
   verify::Sequence load_and_generate(std::optional<std::vector<TokenId>> given_ids) {
     const Model model(model_, options_);
-    dumps_.check_layers(model);
+    dumps_.check_layers(model.layers());
     std::vector<TokenId> ids = given_ids ? std::move(*given_ids) : encode(model);
     const int64_t prompt_tokens = std::ssize(ids);
     for (const TokenId id : generate(model, ids)) {
