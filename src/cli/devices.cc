@@ -1,14 +1,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
 #include "backends/cpu/isa.h"
 #include "backends/vulkan/vulkan_device.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/utf8.h"
 #include "cli/command.h"
+#include "cli/report.h"
 #include "cli/terminal.h"
 #include "runtime/devices.h"
 #include "runtime/runtime.h"
@@ -62,7 +61,7 @@ class Devices final : public Command {
     std::ranges::transform(found.devices, std::back_inserter(all), list_gpu);
     const std::vector<std::string> automatic = resolve_devices("auto");
 
-    nlohmann::ordered_json report = {{"auto", automatic}};
+    Report report = {{"auto", automatic}};
     std::string text;
     for (const Listed& d : all) {
       report["devices"].push_back({{"device", d.device},
@@ -78,8 +77,7 @@ class Devices final : public Command {
     }
     if (found.devices.empty()) text += fmt::format("{:<9} none: {}\n", "vulkan", found.reason);
     text += fmt::format("{:<9} {}\n", "auto", fmt::join(automatic, ","));
-    print_to(stdout,
-             json_ ? report.dump(2, ' ', true, nlohmann::json::error_handler_t::replace) + "\n" : text);
+    print_to(stdout, json_ ? indented(report) + "\n" : text);
     return 0;
   }
 

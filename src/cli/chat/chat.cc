@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/error.h"
+#include "base/parse.h"
+#include "base/places.h"
 #include "base/process.h"
 #include "cli/chat/dialogue.h"
 #include "cli/chat/line_reader.h"
@@ -12,6 +13,7 @@ namespace telquel::cli {
 namespace {
 
 constexpr int64_t kDefaultReplyTokens = 4096;
+constexpr std::string_view kSpaceOrTab = " \t";
 constexpr std::string_view kFence = R"(""")";
 constexpr std::string_view kHelp = R"(/reset       Start again
 /save FILE   Save the chat
@@ -22,14 +24,9 @@ constexpr std::string_view kHelp = R"(/reset       Start again
 Ctrl-C       Stop the reply, or drop what is typed
 )";
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
 // "/save" for "/save a b". Empty for a message, even one that starts with a path such as /etc/hosts.
 std::string_view command_of(std::string_view line) {
-  const std::string_view word = line.substr(0, line.find_first_of(" \t"));
+  const std::string_view word = line.substr(0, line.find_first_of(kSpaceOrTab));
   const bool named =
       word.size() > 1 && word.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == std::string_view::npos;
   return named && word[0] == '/' ? word : std::string_view();
@@ -40,8 +37,7 @@ Path path_of(std::string_view command, std::string_view name) {
   if (name.size() > 1 && name.front() == name.back() && (name[0] == '"' || name[0] == '\''))
     name = name.substr(1, name.size() - 2);
   if (name.empty()) fail(ErrorCode::kInvalidArgument, "{0} needs a file, as in {0} chat.json", command);
-  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe)
-  return home != nullptr && name.starts_with("~/") ? Path(home) / name.substr(2) : Path(name);
+  return expand_home(name);
 }
 
 // The message that a fence opened. `text` is what followed the fence on its line.
@@ -51,7 +47,7 @@ std::string read_fenced(LineReader& reader, std::string text) {
     if (line.status == Line::Status::kInterrupted) return {};
     if (line.status == Line::Status::kEnded)
       fail(ErrorCode::kInvalidArgument, "the input ended before the closing {}", kFence);
-    if (trimmed(line.text) == kFence) return text;
+    if (trimmed(line.text, kSpaceOrTab) == kFence) return text;
     text += (blank_start ? "" : "\n") + line.text;
     check_message_length(text.size());
   }
@@ -78,12 +74,12 @@ bool obey(std::string_view command, std::string_view argument, Dialogue& dialogu
 }
 
 bool handle(const std::string& line, LineReader& reader, Dialogue& dialogue) {
-  const std::string_view bare = trimmed(line);
+  const std::string_view bare = trimmed(line, kSpaceOrTab);
   if (const std::string_view command = command_of(bare); !command.empty())
-    return obey(command, trimmed(bare.substr(command.size())), dialogue);
+    return obey(command, trimmed(bare.substr(command.size()), kSpaceOrTab), dialogue);
   std::string message =
       bare.starts_with(kFence) ? read_fenced(reader, std::string(bare.substr(kFence.size()))) : line;
-  if (!trimmed(message).empty()) dialogue.say(std::move(message));
+  if (!trimmed(message, kSpaceOrTab).empty()) dialogue.say(std::move(message));
   return true;
 }
 
