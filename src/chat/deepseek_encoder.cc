@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "base/utf8.h"
 #include "chat/deepseek_passages.h"
 #include "chat/deepseek_turns.h"
@@ -236,7 +237,7 @@ class DeepSeekEncoder final : public PromptEncoder {
 bool is_other_generation(const Path& folder) {
   const Path file = folder / "config.json";
   if (!is_file(file)) return false;
-  const std::optional<JsonValue> config = JsonValue::try_parse(read_text_file(file));
+  const std::optional<JsonValue> config = JsonValue::try_parse(read_text_file(file, kLargestJsonFile));
   return config && (*config)["model_type"].text.starts_with("deepseek_") &&
          (*config)["model_type"].text != "deepseek_v4";
 }
