@@ -10,7 +10,8 @@ namespace telquel {
 namespace {
 
 // Bounds the values, and the depth because copying and printing a document recurse. Rewrites what Python's
-// json module writes but JSON lacks.
+// json module writes but JSON lacks as strings: a null would pass for an absent key, and bring in its
+// default.
 std::string prepare(std::string_view text, std::string_view origin) {
   std::string clean;
   clean.reserve(text.size());
@@ -39,7 +40,7 @@ std::string prepare(std::string_view text, std::string_view origin) {
     if (word_length == 0) {
       clean += c;
     } else {
-      clean += "null";
+      clean.append("\"").append(text.substr(at, word_length)).append("\"");
       at += word_length - 1;
     }
   }

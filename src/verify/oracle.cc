@@ -84,10 +84,12 @@ std::vector<RankedToken> ranking_of(const Config& record, const Json& json) {
   if (!json.contains("topk") || !json["topk"].is_array()) reject();
   std::vector<RankedToken> ranking;
   for (const Json& entry : json["topk"]) {
-    // NaN and the infinities have been read as null.
     const auto number = [&](const char* key) {
-      if (!entry.contains(key) || (!entry[key].is_number() && !entry[key].is_null())) reject();
-      return entry[key].is_null() ? std::nan("") : entry[key].get<double>();
+      if (!entry.contains(key)) reject();
+      const Json& value = entry[key];
+      if (value.is_number()) return value.get<double>();
+      if (!value.is_null() && value != "NaN" && value != "Infinity" && value != "-Infinity") reject();
+      return std::nan("");
     };
     if (!entry.contains("id") || !entry["id"].is_number_integer()) reject();
     ranking.push_back({to_token(record, "topk", entry["id"].get<int64_t>()),

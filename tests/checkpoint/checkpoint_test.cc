@@ -90,6 +90,12 @@ TEST(Config, ErrorsNameTheFileAndTheKey) {
   EXPECT_TRUE(fails_with([&] { config.text("absent"); }, {"absent", "missing"}));
 }
 
+TEST(Config, ANumberThatIsNotFiniteDoesNotPassForAnAbsentOne) {
+  const Config config(parse_json(R"({"theta": NaN, "window": Infinity})", "c.json"), "c.json");
+  EXPECT_TRUE(fails_with([&] { config.positive("theta", 1e4); }, {"c.json: theta", "NaN"}));
+  EXPECT_TRUE(fails_with([&] { config.size("window", 4096); }, {"c.json: window", "Infinity"}));
+}
+
 TEST(Config, OverridesAreJsonOrTextAndAreTracked) {
   Config config(Json::parse(R"({"n": 1})"), "c.json");
   config.set("a.b", "[1, 2]");

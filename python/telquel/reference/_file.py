@@ -27,6 +27,15 @@ class Spooled:
     size: int
 
 
+def holds_weights(path: Path) -> bool:
+    """Traces and weights share an extension, so a shell's completion offers one for the other."""
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        header = file.read(min(int.from_bytes(file.read(8), "little"), path.stat().st_size))
+    return header.startswith(b"{") and FORMAT["format"].encode() not in header
+
+
 class TraceFile:
     """Tensors wait in a nameless file, rather than in memory. The trace appears whole or not at all."""
 
@@ -38,6 +47,8 @@ class TraceFile:
             raise ValueError(f"cannot write {path}: its folder does not exist")
         if self.path.exists() and not self.path.stat().st_mode & 0o222:  # which a rename would not heed
             raise ValueError(f"{path} is read-only; remove it, or choose another name")
+        if holds_weights(self.path):
+            raise ValueError(f"{path} holds tensors that are not a trace; choose another name")
         with self.writing():
             self.spool = tempfile.TemporaryFile(dir=self.path.parent)  # noqa: SIM115
         self.tensors: dict[str, Spooled] = {}

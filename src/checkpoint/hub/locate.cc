@@ -158,7 +158,7 @@ ModelLocation locate_model(std::string_view model, Need need, const HubSettings&
                            const Reporter& reporter, const std::set<std::string>& shards) {
   std::error_code error;
   const Path path = std::filesystem::exists(model, error) ? Path(model) : expand_home(model);
-  if (is_folder(path) && !(need == Need::kTokenizer && holds_tokenizer(path))) {
+  if (is_folder(path) && (need != Need::kTokenizer || !holds_tokenizer(path))) {
     const Path folder = find_checkpoint(path, reporter).value_or(path);
     if (folder != path) log_info(reporter, fmt::format("using the checkpoint {}", folder.string()));
     return {.path = folder};

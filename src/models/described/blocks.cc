@@ -218,6 +218,7 @@ const BlockType& type_of(const Entry& block) {
   const auto* found = std::ranges::find(kBlockTypes, name, &BlockType::name);
   if (found != kBlockTypes.end()) return *found;
   std::vector<std::string_view> names;
+  names.reserve(kBlockTypes.size());
   for (const BlockType& type : kBlockTypes) names.push_back(type.name);
   block.reject("type", "a type of block; the nearest are " + nearest(name, names, 3));
 }

@@ -47,7 +47,7 @@ inline void expect(bool as_expected) {
 
 inline void take(std::string_view& bytes, void* target, size_t count) {
   expect(count <= bytes.size());
-  std::copy_n(bytes.data(), count, static_cast<char*>(target));
+  bytes.copy(static_cast<char*>(target), count);
   bytes.remove_prefix(count);
 }
 
