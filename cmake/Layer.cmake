@@ -3,6 +3,10 @@
 # should be free to use the same names.
 function(telquel_group_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${TELQUEL_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes an included source for a header, where a file-local type would be a mistake.
+  if(TELQUEL_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+  endif()
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source)

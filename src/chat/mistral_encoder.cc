@@ -30,7 +30,7 @@ namespace {
 constexpr std::array kVersions = {3, 7, 11, 13, 15};
 
 // Consecutive messages of one role.
-struct Turn {
+struct MistralTurn {
   Role role;
   std::vector<const Message*> messages;
 };
@@ -71,16 +71,16 @@ class Writer {
         reasons_(can_reason(tokenizer)) {}
 
   std::vector<TokenId> write() && {
-    const std::vector<Turn> turns = gather_turns();
-    const Turn* announcing = nullptr;  // the user turn that the tools come before
-    for (const Turn& turn : turns) {
+    const std::vector<MistralTurn> turns = gather_turns();
+    const MistralTurn* announcing = nullptr;  // the user turn that the tools come before
+    for (const MistralTurn& turn : turns) {
       if (turn.role == Role::kUser && (announcing == nullptr || !since(13))) announcing = &turn;
     }
     if (announcing == nullptr && !conversation_.tools.empty())
       fail(ErrorCode::kInvalidArgument, "Mistral's chat format offers tools only with a user's message");
 
     marker("<s>");
-    for (const Turn& turn : turns) {
+    for (const MistralTurn& turn : turns) {
       if (turn.role == Role::kSystem && since(7)) write_system(turn);
       if (turn.role == Role::kUser) write_user(turn, &turn == announcing);
       if (turn.role == Role::kAssistant) write_assistant(turn);
@@ -115,9 +115,9 @@ class Writer {
   bool shows_reasoning(const Message& message) const { return reasons_ && !message.reasoning.empty(); }
 
   // A reply that was interrupted before its first token is left out.
-  std::vector<Turn> gather_turns() const {
+  std::vector<MistralTurn> gather_turns() const {
     if (conversation_.messages.empty()) fail(ErrorCode::kInvalidArgument, "the conversation has no messages");
-    std::vector<Turn> turns;
+    std::vector<MistralTurn> turns;
     for (const Message& message : conversation_.messages) {
       const bool empty = message.content.empty() && message.tool_calls.empty() && !shows_reasoning(message);
       if (message.role == Role::kAssistant && empty) continue;
@@ -125,16 +125,16 @@ class Writer {
       turns.back().messages.push_back(&message);
     }
     const auto first =
-        std::ranges::find_if(turns, [](const Turn& turn) { return turn.role != Role::kSystem; });
+        std::ranges::find_if(turns, [](const MistralTurn& turn) { return turn.role != Role::kSystem; });
     if (!since(7) && (first == turns.end() || first->role != Role::kUser)) turns.insert(first, {Role::kUser});
     return turns;
   }
 
-  void write_system(const Turn& turn) {
+  void write_system(const MistralTurn& turn) {
     for (const Message* message : turn.messages) block("SYSTEM_PROMPT", message->content);
   }
 
-  void write_user(const Turn& turn, bool announces) {
+  void write_user(const MistralTurn& turn, bool announces) {
     std::string content;
     for (const Message* message : turn.messages) append_paragraph(content, message->content);
     if (announces) write_tools();
@@ -172,7 +172,7 @@ class Writer {
     block("MODEL_SETTINGS", settings.dump());
   }
 
-  void write_assistant(const Turn& turn) {
+  void write_assistant(const MistralTurn& turn) {
     std::string content;
     std::vector<ToolCall> calls;
     bool reasoned = false;
@@ -217,7 +217,7 @@ class Writer {
     text(list.dump());
   }
 
-  void write_results(const Turn& turn) {
+  void write_results(const MistralTurn& turn) {
     std::vector<const Message*> results = turn.messages;
     const auto place_of = [this](const Message* result) {
       const auto call = call_order_.find(result->tool_call_id);

@@ -9,9 +9,9 @@ namespace telquel::constraint {
 namespace {
 
 int to_count(const JsonValue& number) {
-  constexpr size_t kMostDigits = 9;
+  constexpr size_t kDigitsOfACount = 9;
   const std::string digits = Decimal::parse(number.text).text();
-  return digits.size() > kMostDigits ? kUnbounded : std::stoi(digits);
+  return digits.size() > kDigitsOfACount ? kUnbounded : std::stoi(digits);
 }
 
 // Draft 4 makes a bound exclusive with a flag beside it.

@@ -25,17 +25,17 @@ void append_name(std::string& names, std::string_view name) {
 }
 
 ResponseTools::Origin read_origin(const Place& tool, const std::string& space) {
-  using Kind = ResponseTools::Kind;
+  using ToolKind = ResponseTools::Kind;
   const std::string type = tool["type"].text();
   if (type == ResponseTools::kSearch) {
     if (tool["execution"].text_or("server") != "client")
       tool["execution"].reject("must be client", ErrorCode::kUnsupported);
-    return {type, "", Kind::kSearch};
+    return {type, "", ToolKind::kSearch};
   }
   if (type != "function" && type != "custom")
     tool["type"].refuse("use function, custom, namespace or tool_search");
   if (tool["name"].text().empty()) tool["name"].reject("must not be empty");
-  return {tool["name"].text(), space, type == "custom" ? Kind::kCustom : Kind::kFunction};
+  return {tool["name"].text(), space, type == "custom" ? ToolKind::kCustom : ToolKind::kFunction};
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ std::string ResponseTools::add_tool(const Place& tool, const std::string& space,
   }
   if (tool["parameters"]) tool["parameters"].object();
   functions_.push_back(make_tool(function, description,
-                                 origin.kind == Kind::kCustom ? kOneString : tool["parameters"].value(),
+                                 origin.kind == ToolKind::kCustom ? kOneString : tool["parameters"].value(),
                                  tool["strict"].flag_or(false)));
   return function;
 }

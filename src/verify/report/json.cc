@@ -15,12 +15,12 @@ Object or_null(const std::optional<T>& value) {
   return value ? Object(*value) : Object();
 }
 
-Object describe(const Side& side) {
+Object to_object(const Side& side) {
   return {{"name", side.name}, {"description", side.description}, {"precision", name_of(side.arithmetic)}};
 }
 
 // An error that is not finite is written as null.
-Object describe(const Finding& finding) {
+Object to_object(const Finding& finding) {
   constexpr auto kMeasures = std::to_array({"values", "picks", "logprobs"});
   const std::optional<Finding::Sample> first = finding.first_excess();
   Object object{{"tap", finding.tap},
@@ -43,8 +43,8 @@ std::string json_report(const Comparison& comparison) {
   Object report{{"version", kVersion},
                 {"match", comparison.matches()},
                 {"first_divergence", nullptr},
-                {"checked", describe(comparison.checked)},
-                {"reference", describe(comparison.reference)},
+                {"checked", to_object(comparison.checked)},
+                {"reference", to_object(comparison.reference)},
                 {"tokens", comparison.ids.size()},
                 {"isolated", comparison.isolated},
                 {"tokenization", nullptr},
@@ -52,7 +52,7 @@ std::string json_report(const Comparison& comparison) {
                 {"notes", comparison.notes},
                 {"taps", Object::array()}};
   if (const Finding* first = comparison.first_divergence()) {
-    Object& divergence = report["first_divergence"] = describe(*first);
+    Object& divergence = report["first_divergence"] = to_object(*first);
     divergence["detail"] = first->detail;
     divergence["unchecked"] = first->unchecked;
   }
@@ -69,7 +69,7 @@ std::string json_report(const Comparison& comparison) {
                              {"worst_kl", summary.most_kl},
                              {"top1_agreement", summary.agreement}};
   }
-  for (const Finding& finding : comparison.findings) report["taps"].push_back(describe(finding));
+  for (const Finding& finding : comparison.findings) report["taps"].push_back(to_object(finding));
   return report.dump(2, ' ', /*ensure_ascii=*/true, Object::error_handler_t::replace) + "\n";
 }
 
