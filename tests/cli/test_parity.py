@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import platform
 import subprocess
 from pathlib import Path
@@ -239,3 +240,16 @@ def test_an_instruction_set_that_the_processor_lacks_is_refused(binary, checkpoi
     program = Emulated(binary, cpu)
     program("run", checkpoint("llama-f32"), "--ids", "1,2", "--isa", isa, status=1)
     assert isa in program.stderr
+
+
+@x86_only
+def test_threads_follow_a_cgroups_quota_and_the_log_says_so(binary, checkpoint, tmp_path):
+    for name, text in {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": "150000 100000\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    # The emulator looks for every absolute path under this folder first.
+    emulator = ["qemu-x86_64", "-L", tmp_path]
+    command = [*emulator, binary, "run", checkpoint("llama-f32"), "--ids", "1,2", "-n", "1"]
+    eight_cores = os.environ | {"HWLOC_SYNTHETIC": "core:8 pu:1"}
+    result = subprocess.run(command, env=eight_cores, capture_output=True, text=True, timeout=600, check=True)
+    assert "using 1 of 8 cores: the cgroup allows 1.5 CPUs" in result.stderr

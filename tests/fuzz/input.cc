@@ -48,7 +48,7 @@ class Tensors {
     std::string bytes;
     for (; digits.size() >= 2; digits.remove_prefix(2)) {
       uint8_t byte = 0;
-      std::from_chars(digits.data(), digits.data() + 2, byte, 16);
+      std::from_chars(&digits[0], &digits[1] + 1, byte, 16);
       bytes += static_cast<char>(byte);
     }
     return bytes;
@@ -169,7 +169,7 @@ std::unique_ptr<TemporaryFolder> unpack(std::string_view input) {
 
 void write_quickly(const Path& path, std::string_view bytes) {
   std::ofstream file(path, std::ios::binary);
-  file.write(bytes.data(), std::ssize(bytes)).flush();
+  file << bytes << std::flush;
   require(file.good(), "the temporary folder can be written to");
 }
 
