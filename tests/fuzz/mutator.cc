@@ -133,7 +133,7 @@ void Mutator::mutate_part(std::string& text, Part part) {
       return;
     case 6:
       for (size_t copies = below(8) == 0 ? 40 : 1; copies > 0; --copies)
-        text.insert(part.end, ", " + key + value);
+        text.insert(part.end, std::string(", ").append(key).append(value));
       return;
     case 7:
       text.insert(part.end, ", " + (key.empty() ? "" : '"' + one_of(words_) + "\": ") + any_value());

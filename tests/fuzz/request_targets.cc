@@ -101,7 +101,7 @@ std::optional<std::vector<TokenId>> speak(Constraint& constraint, std::string_vi
       throw;
     }
     auto id = static_cast<TokenId>(random() % scores.size());
-    const auto closer = static_cast<TokenId>(kClosers[random() % kClosers.size()]);
+    const TokenId closer = static_cast<uint8_t>(kClosers[random() % kClosers.size()]);
     if (random() % 2 == 0 && !std::isinf(scores[closer])) id = closer;
     while (std::isinf(scores[id])) id = (id + 1) % (speaker().eos + 1);
     if (id == speaker().eos) break;
