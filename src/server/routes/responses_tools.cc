@@ -80,7 +80,7 @@ std::string ResponseTools::add_tool(const Place& tool, const std::string& space,
   }
   if (tool["parameters"]) tool["parameters"].object();
   functions_.push_back(make_tool(function, description,
-                                 origin.kind == ToolKind::kCustom ? kOneString : tool["parameters"].value(),
+                                 origin.kind == Kind::kCustom ? kOneString : tool["parameters"].value(),
                                  tool["strict"].flag_or(false)));
   return function;
 }
