@@ -14,11 +14,12 @@ bool matches_one(std::string_view pattern, std::string_view name) {
   size_t star_end = 0;
   while (p < pattern.size() || n < name.size()) {
     const char wanted = p < pattern.size() ? pattern[p] : '\0';
-    const size_t digits_end = std::min(name.find_first_not_of("0123456789", n), name.size());
+    const size_t digits_end =
+        wanted == '#' ? std::min(name.find_first_not_of("0123456789", n), name.size()) : n;
     if (wanted == '*') {
       after_star = ++p;
       star_end = n;
-    } else if (wanted == '#' && digits_end > n) {
+    } else if (digits_end > n) {
       ++p;
       n = digits_end;
     } else if (p < pattern.size() && n < name.size() && wanted == name[n]) {

@@ -383,6 +383,7 @@ def test_an_error_names_the_json_path(telquel, odd, path, value, words):
         (f"{MIXING}[1].windw", 3, f'{MIXING}[1] has the unknown key "windw"; the nearest is "window"'),
         (f"{MIXING}[3]", None, 'leaves 2 tensors unused, such as "net.0.alpha", "net.2.alpha"'),
         ("ignore", None, '"net.0.mask"'),
+        ("ignore", ["*"] * 2049, "ignore has more than 4096 bytes of patterns"),
         ("context", 81, 'before[1].name: tensor "where" has shape [1, 80, 24], too few positions'),
         ("defaults.attends", "kinds[2]", "defaults.attends (in layer 0)"),
         ("after[1].branches[1]", [], "after[1]: product needs 24 values"),

@@ -78,7 +78,8 @@ void Timing::finish(int64_t generated, std::string_view remark) const {
                                  generated > 0 ? decode : ""));
     return;
   }
-  report_info(fmt::format("read {} tokens at {:.1f}/s, generated {}{}{}", prompt_size_,
+  report_info(fmt::format("read {} {} at {:.1f}/s, generated {}{}{}", prompt_size_,
+                          prompt_size_ == 1 ? "token" : "tokens",
                           static_cast<double>(prompt_size_) / prefill_seconds_, generated,
                           decode_steps_ > 0 ? fmt::format(" at {:.1f}/s", decode_rate) : "", remark));
 }

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t kVersion = 1;
 constexpr int64_t kMostLayers = 4096;
+constexpr size_t kMostIgnoreBytes = 4096;  // each tensor is matched against them all
 
 void check(const Entry& root) {
   const int64_t version = root.size("version");
@@ -75,6 +76,12 @@ Value apply_head(const Graph& g, const Entry& head, Value x, const Matrix& embed
 // A tensor that is left over most likely means a block that is left out.
 void require_every_tensor_used(Checkpoint& checkpoint, const Entry& root) {
   const std::vector<std::string> ignored = root.texts("ignore");
+  size_t bytes = 0;
+  for (const std::string& glob : ignored) bytes += glob.size() + 1;
+  if (bytes > kMostIgnoreBytes) {
+    fail(ErrorCode::kBadFile, "{} has more than {} bytes of patterns; use * and # for many names",
+         root.where("ignore"), kMostIgnoreBytes);
+  }
   std::vector<std::string_view> unused;
   for (const auto& [name, entry] : checkpoint.entries()) {
     if (entry.use != Checkpoint::Use::kUnexpected) continue;
