@@ -163,6 +163,15 @@ class Terminal:
             assert select.select([self.keyboard], [], [], HANG_SECONDS)[0], self.unread
             self.unread += os.read(self.keyboard, 4096)
         self.unread = self.unread[match.end() :]
+        if pattern.endswith("> "):
+            self.await_raw_mode()
+
+    def await_raw_mode(self):
+        """libedit shows its prompt first, and a Ctrl-D that comes in between is lost."""
+        deadline = time.monotonic() + HANG_SECONDS
+        while termios.tcgetattr(self.keyboard)[3] & termios.ICANON:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
 
     def type(self, keys, then=r"telquel: [^\n]*\n> "):
         os.write(self.keyboard, keys.encode())

@@ -27,7 +27,7 @@ print(json.dumps({
     "prompt": model.tokenizer.decode(prompt),
     "logits": model.logits([1, 2, 3]).tolist(),
     "sampled": model.generate([1], max_tokens=20, seed=1, min_p=0.125).text,
-    "number": model.generate([1], json_schema={"enum": [1234.5]}).text,
+    "number": model.generate([1], seed=1, json_schema={"enum": [1234.5]}).text,
 }))
 """
 TEMPLATE = (
