@@ -13,7 +13,6 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,7 +22,7 @@ from bench.layouts import LAYOUTS
 from bench.programs import BUILT, BenchError, run
 from bench.rows import DEEPSEEK_FLASH
 from bench.tensors import Config
-from bench.vocabulary import write_byte_tokenizer
+from bench.vocabulary import packaged, write_byte_tokenizer
 
 ROUNDS = 3
 ONE_THREAD = ("--threads", 1, "--speculate", "off")
@@ -43,10 +42,6 @@ TINY: Config = {
 
 Record = dict[str, Any]
 Job = Callable[[], float]  # runs once, and gives its CPU seconds
-
-
-def packaged(distribution: str, name: str) -> Path:
-    return Path(str(metadata.distribution(distribution).locate_file(name)))
 
 
 def telquel(*arguments: object, stdin: str = "") -> Job:

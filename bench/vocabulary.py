@@ -1,10 +1,15 @@
-"""Made-up tokens for random checkpoints, since a server needs a text for each id."""
+"""Tokenizers for random checkpoints, since a server needs a text for each id: made up, or from a package."""
 
 import json
 from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 
 MERGE = "t 0"  # llama.cpp refuses a vocabulary without merges
+
+
+def packaged(distribution: str, name: str) -> Path:
+    return Path(str(metadata.distribution(distribution).locate_file(name)))
 
 
 def made_up_tokens(count: int) -> list[str]:

@@ -1,18 +1,19 @@
 """Fixtures for the tests that drive the built program as a user would."""
 
 import functools
+import json
 import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from huggingface_hub import snapshot_download
 
+import small_model
 import splitting
+from common import ROOT, RUN_SECONDS, as_argument
 from gpus import Gpu
-
-ROOT = Path(__file__).resolve().parents[2]
-HANG_SECONDS = 600
 
 # On a machine with a GPU, `--devices auto` would move the CPU's tests onto it.
 if "TELQUEL_TEST_VULKAN" not in os.environ:
@@ -44,7 +45,7 @@ def telquel(binary):
             env={name: str(value) for name, value in environment.items() if value is not None},
             cwd=cwd,
             capture_output=True,
-            timeout=HANG_SECONDS,
+            timeout=RUN_SECONDS,
             check=False,
         )
         # Invalid bytes survive as surrogates, so they can equal no expected text.
@@ -55,6 +56,40 @@ def telquel(binary):
                 f"{command} exited with {result.returncode}:\n{result.stderr.decode(errors='replace')}"
             )
         return subprocess.CompletedProcess(command, result.returncode, stdout, stderr)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def isas(telquel, tmp_path_factory):
+    """The instruction sets that this processor runs."""
+    model = small_model.write(tmp_path_factory.mktemp("isas"))
+    names = json.loads(telquel("inspect", model, "--json").stdout)["isas"]
+    assert "portable" in names
+    return names
+
+
+@pytest.fixture
+def logits_after(telquel, tmp_path_factory):
+    """Gives the logits after a prompt of `ids`."""
+
+    def prefill(model, ids, *options, env=None, program=telquel):
+        dump = tmp_path_factory.mktemp("logits") / "last.npy"
+        prompt = ("--ids", as_argument(ids), "--prefill-only")
+        program("run", model, *prompt, "--dump-logits", dump, *options, env=env)
+        return np.load(dump)
+
+    return prefill
+
+
+@pytest.fixture
+def load_error(telquel):
+    """Gives the one line with which `run` refuses a model, less the folder's name, which holds the test's."""
+
+    def run(model, *options):
+        result = telquel("run", model, "--ids", "1,2", "--max-tokens", 1, *options, check=False)
+        assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1), result.stderr
+        return result.stderr.replace(str(model if model.is_dir() else model.parent), "")
 
     return run
 

@@ -1,5 +1,8 @@
-"""Request bodies that between them reach most branches of real chat templates."""
+"""Real chat templates, and request bodies that between them reach most of their branches."""
 
+from bench.vocabulary import packaged
+
+REAL_TEMPLATES = packaged("trl", "trl/chat_templates")
 AWKWARD = " \u00a0Straße İ e\u0301 🙂 中文\u2028 'a' \"b\" \\n <&> {{ x }} {% y %}\t\r\n\x1f\u3000"
 
 WEATHER = {

@@ -5,12 +5,12 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-TOOLS = Path(__file__).resolve().parents[2] / ".cache/vulkan"
-HANG_SECONDS = 900
+from common import ROOT, RUN_SECONDS
+
+TOOLS = ROOT / ".cache/vulkan"
 VALIDATION = {
     "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
     "VK_KHRONOS_VALIDATION_LOG_FILENAME": "/dev/stderr",
@@ -71,7 +71,7 @@ class Gpu:
             env=os.environ | self.env | index | (env or {}),
             capture_output=True,
             text=True,
-            timeout=HANG_SECONDS,
+            timeout=RUN_SECONDS,
             check=False,
         )
         assert result.returncode == 0, result.stdout + result.stderr

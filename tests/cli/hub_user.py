@@ -6,9 +6,9 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from bench.checkpoints import write_checkpoint
+from byte_tokenizers import byte_tokenizer
 from mock_hub import MockHub, blob_name
 
 NAME = "acme/tiny"
@@ -37,11 +37,7 @@ RUN = ("--ids", "1,2", "--max-tokens", "1", "--temperature", "0")
 
 def make_files(folder, **options):
     write_checkpoint(CONFIG, folder, **options)
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.save(str(folder / "tokenizer.json"))
+    byte_tokenizer(controls=[]).save(str(folder / "tokenizer.json"))
     (folder / "generation_config.json").write_text('{"do_sample": false}')
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 

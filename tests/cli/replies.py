@@ -3,8 +3,6 @@
 import json
 import random
 import subprocess
-from importlib import metadata
-from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
@@ -12,7 +10,6 @@ from transformers import PreTrainedTokenizerFast
 import tekken_files
 from vocabularies import BYTE_ALPHABET
 
-TEMPLATES = Path(metadata.distribution("trl").locate_file("trl/chat_templates"))
 END = "<|end|>"
 TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<｜end▁of▁sentence｜>", END)
 CONTROL_MARKERS = ["[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"]

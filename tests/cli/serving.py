@@ -12,19 +12,10 @@ import anthropic
 import openai
 
 import tekken_files
-from bench.checkpoints import write_checkpoint
-from reference.cases import LLAMA
+from common import HANG_SECONDS
 
-HANG_SECONDS = 120
-VOCABULARY = 3000
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
-
-
-def write_tiny_mistral(folder, context=1 << 15):
-    """Random weights, with Mistral's format on the start of its real vocabulary."""
-    write_checkpoint(LLAMA | {"vocab_size": VOCABULARY, "max_position_embeddings": context}, folder)
-    return tekken_files.write(folder, tekken_files.spec(13, VOCABULARY))
 
 
 def asking(route, text, **more):

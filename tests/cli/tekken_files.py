@@ -8,9 +8,12 @@ from mistral_common.protocol.instruct.validator import ValidationMode
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
-from vocabularies import packaged
+from bench.checkpoints import write_checkpoint
+from bench.vocabulary import packaged
+from reference.cases import LLAMA
 
 SHIPPED = packaged("mistral-common", "mistral_common/data/tekken_240911.json")
+VOCABULARY = 3000  # of the tiny models
 LATER_MARKERS = {32: "[ARGS]", 33: "[CALL_ID]", 36: "[MODEL_SETTINGS]", 37: "[/MODEL_SETTINGS]"}
 THINK_MARKERS = {34: "[THINK]", 35: "[/THINK]"}
 EFFORT = {"type": "enum", "accepts_none": True, "default": "none", "values": ["none", "high"]}
@@ -40,6 +43,12 @@ def write(folder, file):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tekken.json").write_text(json.dumps(file))
     return folder
+
+
+def write_model(folder, context=1 << 15, config=LLAMA):
+    """Random weights, with Mistral's format on the start of its real vocabulary."""
+    write_checkpoint(config | {"vocab_size": VOCABULARY, "max_position_embeddings": context}, folder)
+    return write(folder, spec(13, VOCABULARY))
 
 
 def load_reference(folder):

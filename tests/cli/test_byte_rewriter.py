@@ -5,12 +5,12 @@ import random
 import re
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-ROOT = Path(__file__).resolve().parents[2]
+from common import ROOT
+
 EXAMPLE = ROOT / "examples/byte-rewriter"
 GREEDY = ("--temperature", 0, "--repetition-penalty", 1, "--no-metrics")
 

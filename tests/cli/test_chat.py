@@ -15,21 +15,16 @@ from pathlib import Path
 import pytest
 
 import tekken_files
-from bench.checkpoints import write_checkpoint
-from reference.cases import LLAMA
+from common import HANG_SECONDS
 from tekken_files import assistant, reference_prompt, system, user
 
-VOCABULARY = 3000
 GREEDY = ("--temperature", "0", "--ignore-eos")
 SHORT = (*GREEDY, "--max-tokens", "12")
-HANG_SECONDS = 120
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    config = LLAMA | {"vocab_size": VOCABULARY, "max_position_embeddings": 1 << 17}
-    folder = write_checkpoint(config, tmp_path_factory.mktemp("chat"), dtype="F32")
-    return tekken_files.write(folder, tekken_files.spec(13, VOCABULARY))
+    return tekken_files.write_model(tmp_path_factory.mktemp("chat"), context=1 << 17)
 
 
 @pytest.fixture

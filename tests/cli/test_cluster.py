@@ -15,8 +15,9 @@ import numpy as np
 import pytest
 
 import tekken_files
+from common import HANG_SECONDS
 from mock_hub import MockHub
-from serving import COMPLETIONS, HANG_SECONDS, Server, serve
+from serving import COMPLETIONS, Server, serve
 from splitting import CASES, MPI_ENV, TOKENS, bits, job, mpirun
 
 
@@ -225,5 +226,5 @@ def test_idle_ranks_sleep_and_a_dead_one_ends_the_job(binary, tmp_path, rank, fa
         time.sleep(1)
         assert sum(map(cpu_seconds, pids.values())) - before < 0.2
         os.kill(pids[rank], fate)
-        assert server.process.wait(60) != 0
+        assert server.process.wait(HANG_SECONDS) != 0
         assert words in server.log.read_text()

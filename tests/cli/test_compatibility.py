@@ -3,16 +3,16 @@
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from common import ROOT
 from reference.cases import TINY
 
-FROZEN = Path(__file__).resolve().parents[1] / "frozen/v1"
+FROZEN = ROOT / "tests/frozen/v1"
 MODEL = "frozen/model"
 
 
@@ -42,12 +42,10 @@ def test_a_newer_listing_leaves_the_cached_model_in_use(offline, tmp_path):
 @pytest.mark.parametrize(
     ("name", "case"), [("gpt2", "gpt2-no-prefix"), ("llama", "rope-yarn-new"), ("lfm2", "lfm2")]
 )
-def test_descriptions_still_give_the_built_in_models(telquel, tmp_path, name, case):
-    run = ("run", TINY[case].write(tmp_path / "model"), "--ids", "5,3,8,1", "-n", 0, "--dump-logits")
+def test_descriptions_still_give_the_built_in_models(logits_after, tmp_path, name, case):
+    model, ids = TINY[case].write(tmp_path), [5, 3, 8, 1]
     described = ("--architecture", FROZEN / f"{name}.json", "--set", "model_type=unknown")
-    telquel(*run, tmp_path / "built-in.npy")
-    telquel(*run, tmp_path / "described.npy", *described)
-    np.testing.assert_array_equal(np.load(tmp_path / "described.npy"), np.load(tmp_path / "built-in.npy"))
+    np.testing.assert_array_equal(logits_after(model, ids, *described), logits_after(model, ids))
 
 
 def test_every_tap_of_a_trace_is_still_read(telquel, tmp_path):

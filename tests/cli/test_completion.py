@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-HANG_SECONDS = 120
+from common import HANG_SECONDS
+
 # What is typed before Tab, and the arguments that the line then has.
 CASES = {
     "tokeni": "tokenize",

@@ -4,7 +4,6 @@ import copy
 import json
 import math
 import re
-from pathlib import Path
 
 import jsonschema
 import numpy as np
@@ -13,23 +12,18 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional
 
+from common import ROOT
 from reference.cases import TINY
 from reference.quantised import QUANTISED
 
-ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples/architectures"
 SCHEMA = json.loads((ROOT / "docs/architecture.schema.json").read_text())
 IDS = [(7 * i * i + 3 * i) % 53 for i in range(75)]
 
 
 @pytest.fixture
-def last_logits(telquel, tmp_path):
-    def run(model, *options):
-        ids, out = ",".join(map(str, IDS)), tmp_path / "logits.npy"
-        telquel("run", model, "--ids", ids, "--prefill-only", "--dump-logits", out, *options)
-        return np.load(out)
-
-    return run
+def last_logits(logits_after):
+    return lambda model, *options: logits_after(model, IDS, *options)
 
 
 def assert_same_bits(a, b):
@@ -255,7 +249,7 @@ def test_what_is_skipped_adds_nothing(last_logits, odd):
     assert_same_bits(last_logits(odd), expected)
 
 
-def test_pytorchs_own_layers_can_be_described(telquel, last_logits, tmp_path):
+def test_pytorchs_own_layers_can_be_described(last_logits, tmp_path):
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(WIDTH, HEADS, 17, dropout=0, batch_first=True)
     torch.nn.init.normal_(layer.self_attn.in_proj_bias)

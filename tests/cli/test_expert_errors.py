@@ -16,36 +16,23 @@ def write(tmp_path):
     return lambda name, shards=1: replace(MIXTURES[name], shards=shards).write(tmp_path / "model")
 
 
-@pytest.fixture
-def refusal(telquel):
-    """Returns the one line of the error, less the folder's name."""
-
-    def run(folder, *options):
-        result = telquel("run", folder, "--ids", "1,2", "--max-tokens", 1, *options, check=False)
-        lines = result.stderr.splitlines()
-        assert (result.returncode, result.stdout, len(lines)) == (1, "", 1), result.stderr
-        return lines[0].replace(str(folder), "")
-
-    return run
-
-
-def test_a_dump_of_q_k_and_v_is_refused_before_the_prompt_runs(write, refusal, tmp_path):
+def test_a_dump_of_q_k_and_v_is_refused_before_the_prompt_runs(write, load_error, tmp_path):
     dump = ("--dump-qkv", 1, "--dump-qkv-path", tmp_path / "qkv.npz")
-    assert "--dump-qkv" in refusal(write("deepseek"), *dump, "--trace")  # which would show a step
+    assert "--dump-qkv" in load_error(write("deepseek"), *dump, "--trace")  # which would show a step
 
 
-def test_v41_is_refused_by_name(write, refusal):
+def test_v41_is_refused_by_name(write, load_error):
     folder = write("deepseek")
     with edit_config(folder) as config:
         config |= {"model_type": "deepseek_v41", "architectures": ["DeepseekV41ForCausalLM"]}
-    assert "deepseek_v41" in refusal(folder)
+    assert "deepseek_v41" in load_error(folder)
 
 
 @pytest.mark.parametrize("damage", [lambda path: os.truncate(path, path.stat().st_size - 1), os.remove])
-def test_a_short_or_absent_shard_is_named(write, refusal, damage):
+def test_a_short_or_absent_shard_is_named(write, load_error, damage):
     folder, shard = write("deepseek", shards=3), "model-00002-of-00003.safetensors"
     damage(folder / shard)
-    assert shard in refusal(folder)
+    assert shard in load_error(folder)
 
 
 # Each tensor, and its name in the error: usually the file's own, judged by its neighbours.
@@ -71,21 +58,21 @@ MISSING = [
 
 
 @pytest.mark.parametrize(("name", "tensor", "named"), MISSING)
-def test_a_missing_tensor_is_named(write, refusal, name, tensor, named):
+def test_a_missing_tensor_is_named(write, load_error, name, tensor, named):
     folder = write(name)
     with edit_entries(folder) as entries:
         del entries[tensor]
-    assert (named or tensor) in refusal(folder)
+    assert (named or tensor) in load_error(folder)
 
 
-def test_an_expert_that_only_the_index_has_is_named_as_it_is_there(write, refusal):
+def test_an_expert_that_only_the_index_has_is_named_as_it_is_there(write, load_error):
     folder, tensor = write("deepseek"), "layers.3.ffn.experts.7.w2.weight"
     with edit_entries(folder) as entries:
         weight_map = dict.fromkeys(entries, "only.safetensors")
         del entries[tensor]
     (folder / "model.safetensors").rename(folder / "only.safetensors")
     write_json(folder / "model.safetensors.index.json", {"weight_map": weight_map})
-    assert tensor in refusal(folder)
+    assert tensor in load_error(folder)
 
 
 @pytest.mark.parametrize(
@@ -98,21 +85,21 @@ def test_an_expert_that_only_the_index_has_is_named_as_it_is_there(write, refusa
         ("qwen3-moe-saved-fused", "model.layers.1.mlp.experts.down_proj"),
     ],
 )
-def test_a_tensor_that_lacks_a_row_is_named(write, refusal, name, tensor):
+def test_a_tensor_that_lacks_a_row_is_named(write, load_error, name, tensor):
     folder = write(name)
     with edit_entries(folder) as entries:
         dtype, bits = entries[tensor]
         entries[tensor] = dtype, bits[:-1]
-    assert tensor in refusal(folder)
+    assert tensor in load_error(folder)
 
 
 @pytest.mark.parametrize("expert", [8, -1, 1 << 32])
-def test_a_hashed_expert_that_does_not_exist_is_refused(write, refusal, expert):
+def test_a_hashed_expert_that_does_not_exist_is_refused(write, load_error, expert):
     """The prompt does not hold the token, so the whole table must be checked."""
     folder, table = write("deepseek"), "layers.1.ffn.gate.tid2eid"
     with edit_entries(folder) as entries:
         entries[table][1].view(np.int64)[255, 2] = expert
-    assert table in refusal(folder)
+    assert table in load_error(folder)
 
 
 BAD_VALUES = [
@@ -150,15 +137,15 @@ BAD_VALUES = [
 
 
 @pytest.mark.parametrize(("name", "key", "value"), BAD_VALUES, ids=str)
-def test_a_bad_value_is_refused_by_its_key(write, refusal, name, key, value):
+def test_a_bad_value_is_refused_by_its_key(write, load_error, name, key, value):
     folder = write(name)
     with edit_config(folder) as config:
         config[key] = value
-    assert key in refusal(folder)
+    assert key in load_error(folder)
 
 
-def test_an_unknown_kind_of_rope_is_refused(write, refusal):
+def test_an_unknown_kind_of_rope_is_refused(write, load_error):
     folder = write("deepseek")
     with edit_config(folder) as config:
         config["rope_scaling"]["type"] = "spiral"
-    assert "spiral" in refusal(folder)
+    assert "spiral" in load_error(folder)

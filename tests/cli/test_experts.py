@@ -27,13 +27,6 @@ def checkpoint(tmp_path_factory):
     return folder_of
 
 
-@pytest.fixture(scope="module")
-def isas(telquel, checkpoint):
-    names = json.loads(telquel("inspect", checkpoint("qwen3-moe"), "--json").stdout)["isas"]
-    assert "portable" in names
-    return names
-
-
 @pytest.fixture
 def run(telquel, checkpoint, tmp_path):
     def run(name, *options, length=POSITIONS, **keywords):

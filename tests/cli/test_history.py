@@ -6,8 +6,7 @@ import re
 import pytest
 
 import replies
-from conversations import CLOCK, call, message, result, tools
-from replies import TEMPLATES
+from conversations import CLOCK, REAL_TEMPLATES, call, message, result, tools
 
 
 def user(text):
@@ -122,7 +121,7 @@ def render(telquel, vocabulary):
 @pytest.mark.parametrize("name", CASES)
 def test_a_refused_history_is_mended(render, vocabulary, name):
     template, given, tidy = CASES[name]
-    file = (vocabulary.folder if template == "strict" else TEMPLATES) / f"{template}.jinja"
+    file = (vocabulary.folder if template == "strict" else REAL_TEMPLATES) / f"{template}.jinja"
 
     def apply(messages):
         options = {"tools": tools(CLOCK), "add_generation_prompt": True, "tokenize": False}

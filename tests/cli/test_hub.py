@@ -14,6 +14,7 @@ import torch
 from tokenizers import Tokenizer
 
 import hub_user
+from common import HANG_SECONDS
 from hub_user import NAME, TOKEN, UNNEEDED, WEIGHTS, User, listed
 
 files, sharded_files, hub, user = hub_user.files, hub_user.sharded_files, hub_user.hub, hub_user.user
@@ -175,7 +176,7 @@ def test_a_killed_inspect_leaves_nothing_that_passes_for_weights(binary, user, h
     asked = threading.Event()
     hub.on_file[last] = lambda *_: (asked.set(), hub.closing.wait())
     with user.start(binary, "inspect", NAME) as process:
-        assert asked.wait(120)
+        assert asked.wait(HANG_SECONDS)
         process.kill()
     left = list(user.home.glob("tmp/*/*.safetensors"))
     assert len(left) == 2

@@ -9,14 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hub_user
-from hub_user import (
-    NAME,
-    RUN,
-    TOKEN,
-    WEIGHTS,
-    listed,
-    redirect_to,
-)
+from common import HANG_SECONDS
+from hub_user import NAME, RUN, TOKEN, WEIGHTS, listed, redirect_to
 from mock_hub import blob_name
 
 files, hub, user = hub_user.files, hub_user.hub, hub_user.user
@@ -73,7 +67,7 @@ def test_a_process_that_was_waiting_takes_over_from_one_that_is_killed(binary, u
 
     hub.on_file[WEIGHTS] = stall_once
     with user.start(binary, "run", NAME, *RUN) as first:
-        assert stalled.wait(120)
+        assert stalled.wait(HANG_SECONDS)
         with user.start(binary, "run", NAME, *RUN, stdout=subprocess.DEVNULL) as second:
             assert any(b"waiting for another process" in line for line in second.stderr)
             assert not user.blob(files).exists()
@@ -150,7 +144,7 @@ def test_two_processes_download_each_file_once(user, hub, files):
 
     def meet_at_the_first_request(exchange):
         if "/revision/" in exchange.path:
-            both_are_here.wait(timeout=60)
+            both_are_here.wait(HANG_SECONDS)
         hub.serve(exchange)
 
     hub.on_request = meet_at_the_first_request
@@ -167,7 +161,7 @@ def test_pythons_lock_is_waited_for(binary, user, hub, files):
     with lock.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         process = user.start(binary, "run", NAME, *RUN)
-        watchdog = threading.Timer(120, process.kill)
+        watchdog = threading.Timer(HANG_SECONDS, process.kill)
         watchdog.start()
         waited = any(b"waiting for another process" in line for line in process.stderr)
         user.blob(files).write_bytes(files[WEIGHTS])

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 import small_model
-from conftest import ROOT
+from common import ROOT
 from small_model import MESSAGES, as_json
 
 SAMPLE = ("--max-tokens", "12", "--ignore-eos", "--seed", "1", "--threads", "1")

@@ -9,9 +9,10 @@ import pytest
 
 from bench.checkpoints import write_checkpoint
 from bench.vocabulary import write_byte_tokenizer
+from common import HANG_SECONDS
+from reference.edits import edit_json
 
 KIBIBYTES = 1_000_000  # of address space
-HANG_SECONDS = 120
 CONFIG = {
     "model_type": "llama",
     "vocab_size": 272,
@@ -75,10 +76,6 @@ def add_empty_tensor(path, name, shape):
     end = 8 + struct.unpack_from("<Q", stored)[0]
     entry = {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}
     write_header(path, json.dumps(json.loads(stored[8:end]) | {name: entry}), stored[end:])
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def lengthen(path, size):

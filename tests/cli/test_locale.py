@@ -12,6 +12,7 @@ import small_model
 import telquel as package
 from bench.checkpoints import write_checkpoint
 from bench.schemes import SCHEMES
+from reference.edits import edit_config
 
 LOCALE = "tr_TR.ISO-8859-9"  # which compiles several times as fast as UTF-8
 HOST = """
@@ -48,9 +49,8 @@ def turkish(tmp_path_factory):
 def model(tmp_path_factory):
     folder = small_model.write(tmp_path_factory.mktemp("locale"))
     write_checkpoint(small_model.CONFIG, folder, shards=2, scheme=SCHEMES["fp8"])
-    config = json.loads((folder / "config.json").read_text())
-    config["quantization_config"]["activation_scheme"] = "STATIC"
-    (folder / "config.json").write_text(json.dumps(config))
+    with edit_config(folder) as config:
+        config["quantization_config"]["activation_scheme"] = "STATIC"
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     return folder
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import small_model
-from conftest import HANG_SECONDS
+from common import HANG_SECONDS
 
 RUN = ("run", "model", "--ids", "1,2,3", "--max-tokens", "4", "--ignore-eos", "--seed", "1", "--threads", "1")
 REQUEST = b"GEN a 2 1 1 1 5,6,7\n"

@@ -10,9 +10,10 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import texts
+from bench.vocabulary import packaged
 from byte_tokenizers import KINDS, byte_tokenizer
+from common import ids_of
 from scripted import save_speaker
-from vocabularies import packaged
 
 MIXED = texts.PLAIN + texts.MARKERS + "<eos><pad " + texts.random_unicode(seed=2, length=4000)
 SPOKEN = "Größe: 你好 🦀 return xs"
@@ -20,11 +21,7 @@ SPOKEN = "Größe: 你好 🦀 return xs"
 
 @pytest.fixture
 def tokenize(telquel):
-    def run(path, text):
-        output = telquel("tokenize", path, "--file", "-", stdin=text).stdout
-        return [int(token) for token in output.strip().split(",") if token]
-
-    return run
+    return lambda path, text: ids_of(telquel("tokenize", path, "--file", "-", stdin=text))
 
 
 @pytest.fixture
@@ -148,8 +145,7 @@ def test_markers_in_a_message_stay_text(telquel, tmp_path):
     reference = write_pieces(tmp_path, "bpe")
     (tmp_path / "chat_template.jinja").write_text("<s><turn>{{ messages[0].content }}")
     request = json.dumps({"messages": [{"role": "user", "content": "a<turn> b</s>"}]})
-    output = telquel("tokenize", tmp_path, "--messages", "-", stdin=request).stdout
-    ids = list(map(int, output.split(",")))
+    ids = ids_of(telquel("tokenize", tmp_path, "--messages", "-", stdin=request))
     assert [ids.count(reference.piece_to_id(marker)) for marker in ("<s>", "<turn>", "</s>")] == [1, 1, 0]
     assert reference.decode(ids) == "<turn>a<turn> b</s>"
 

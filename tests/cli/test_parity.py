@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from bench.tensors import with_defaults
+from common import RUN_SECONDS
 from reference import cases
 from reference.cases import REAL
 from reference.quantised import ONE_OF_EACH_KIND, QUANTISED
@@ -31,13 +32,6 @@ def checkpoint(tmp_path_factory, hub_model):
         return require_traced(name, folder, Trace.load(name).digest)
 
     return folder_of
-
-
-@pytest.fixture(scope="session")
-def isas(telquel, checkpoint):
-    names = json.loads(telquel("inspect", checkpoint("llama-f32"), "--json").stdout)["isas"]
-    assert "portable" in names
-    return names
 
 
 @pytest.fixture
@@ -210,7 +204,9 @@ class Emulated:
 
     def __call__(self, *args, status=0):
         command = [str(arg) for arg in (*self.command, *args)]
-        result = subprocess.run(command, input="", capture_output=True, text=True, timeout=600, check=False)
+        result = subprocess.run(
+            command, input="", capture_output=True, text=True, timeout=RUN_SECONDS, check=False
+        )
         self.stderr = "\n".join(line for line in result.stderr.splitlines() if not line.startswith("qemu-"))
         assert result.returncode == status, result.stderr
 
@@ -251,5 +247,7 @@ def test_threads_follow_a_cgroups_quota_and_the_log_says_so(binary, checkpoint, 
     emulator = ["qemu-x86_64", "-L", tmp_path]
     command = [*emulator, binary, "run", checkpoint("llama-f32"), "--ids", "1,2", "-n", "1"]
     eight_cores = os.environ | {"HWLOC_SYNTHETIC": "core:8 pu:1"}
-    result = subprocess.run(command, env=eight_cores, capture_output=True, text=True, timeout=600, check=True)
+    result = subprocess.run(
+        command, env=eight_cores, capture_output=True, text=True, timeout=RUN_SECONDS, check=True
+    )
     assert "using 1 of 8 cores: the cgroup allows 1.5 CPUs" in result.stderr

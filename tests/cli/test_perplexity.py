@@ -11,7 +11,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, processors
 from transformers import AutoTokenizer
 
-from conftest import ROOT
+from common import HANG_SECONDS, ROOT
 from reference.regenerate import TEXT
 from telquel.reference._loading import load_transformers
 from verifying import tokens_for
@@ -171,7 +171,9 @@ def test_a_terminal_gets_a_progress_bar(lab, binary, files):
         "--tokenizer",
         files / "bos",
     ]
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, check=True, timeout=60)
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=terminal, check=True, timeout=HANG_SECONDS
+    )
     os.close(terminal)
     shown = b""
     while b"100%" not in shown:

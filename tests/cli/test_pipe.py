@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from bench.checkpoints import write_nano
+from byte_tokenizers import byte_tokenizer
+from common import HANG_SECONDS
 from reference.nano import Nano
 
 VOCAB, CONTEXT = 97, 40
@@ -297,7 +298,7 @@ class TestRequests:
         command = [binary, "pipe", "--model", model.path]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(command, text=True, **streams) as process:
-            hang_guard = threading.Timer(120, process.kill)
+            hang_guard = threading.Timer(HANG_SECONDS, process.kill)
             hang_guard.start()
             try:
                 assert any(line.startswith("ENGINE_READY") for line in process.stderr)
@@ -448,11 +449,7 @@ class TestSampling:
         assert session.replies == [unended[: unended.index(unended[4]) + 1]]
 
     def test_ids_that_the_tokenizer_lacks_are_never_drawn(self, draw, model_with_logits, tmp_path):
-        alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-        tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        tokenizer.decoder = decoders.ByteLevel()
-        tokenizer.save(str(tmp_path / "bytes.json"))
+        byte_tokenizer(controls=[]).save(str(tmp_path / "bytes.json"))
         path = model_with_logits(np.arange(320) / 100)
         assert set(draw(path, top_k=2)) == {318, 319}
         assert set(draw(path, "--tokenizer", tmp_path / "bytes.json", top_k=2)) == {254, 255}

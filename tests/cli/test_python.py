@@ -21,15 +21,11 @@ from transformers import AutoModelForCausalLM
 
 import tekken_files
 import telquel
-from bench.checkpoints import write_checkpoint
+from common import HANG_SECONDS, ROOT
 from mock_hub import MockHub
-from reference.cases import LLAMA
-from tekken_files import reference_prompt, system, user
+from tekken_files import VOCABULARY, reference_prompt, system, user
 
-ROOT = Path(__file__).resolve().parents[2]
-VOCABULARY = 3000
 FIRST_BYTE = 1000  # Tekken's id of byte 0
-HANG_SECONDS = 120
 TEXT = "The crab 🦀 walks sideways, and the café is closed."
 GREEDY = {"temperature": 0, "ignore_eos": True, "max_tokens": 12}
 PARAMETERS = {
@@ -43,9 +39,7 @@ TOOL = {"type": "function", "function": {"name": "weather", "parameters": PARAME
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    config = LLAMA | {"vocab_size": VOCABULARY, "max_position_embeddings": 1 << 17}
-    folder = write_checkpoint(config, tmp_path_factory.mktemp("python"), dtype="F32")
-    return tekken_files.write(folder, tekken_files.spec(13, VOCABULARY))
+    return tekken_files.write_model(tmp_path_factory.mktemp("python"), context=1 << 17)
 
 
 @pytest.fixture(scope="module")

@@ -36,24 +36,8 @@ def save(request):
 
 
 @pytest.fixture
-def logits(telquel, tmp_path):
-    def run(path, *options):
-        ids = ",".join(map(str, IDS))
-        telquel("run", path, "--ids", ids, "-n", 0, "--dump-logits", tmp_path / "logits.npy", *options)
-        return np.load(tmp_path / "logits.npy")
-
-    return run
-
-
-@pytest.fixture
-def refusal(telquel):
-    def run(path, *options):
-        result = telquel("run", path, "--ids", "1", "-n", 1, *options, check=False)
-        assert (result.returncode, result.stdout) == (1, ""), result.stderr
-        assert result.stderr.count("\n") == 1
-        return result.stderr
-
-    return run
+def logits(logits_after):
+    return lambda path, *options: logits_after(path, IDS, *options)
 
 
 def assert_close(actual, expected):
@@ -222,15 +206,15 @@ class TestContainers:
         torch.save(wrap(model.state_dict()), tmp_path / "any name")
         assert_close(logits(tmp_path / "any name", *HEADS), model.last_logits(IDS))
 
-    def test_a_command_in_a_pickle_is_not_run(self, logits, refusal, model, save, tmp_path):
+    def test_a_command_in_a_pickle_is_not_run(self, logits, load_error, model, save, tmp_path):
         command = Command(f"touch '{tmp_path}/ran'")
         save(model.checkpoint() | {"hook": command}, tmp_path / "ckpt.pt")
         assert_close(logits(tmp_path), model.last_logits(IDS))
         save(model.state_dict() | {"transformer.ln_f.weight": command}, tmp_path / "weight.pt")
-        error = refusal(tmp_path / "weight.pt", *HEADS)
+        error = load_error(tmp_path / "weight.pt", *HEADS)
         assert "'transformer.ln_f.weight' is made by 'posix.system', which is not run" in error
         save(command, tmp_path / "root.pt")
-        assert "'posix.system'" in refusal(tmp_path / "root.pt")
+        assert "'posix.system'" in load_error(tmp_path / "root.pt")
         assert not (tmp_path / "ran").exists()
         torch.load(tmp_path / "root.pt", weights_only=False)
         assert (tmp_path / "ran").exists()
@@ -250,9 +234,9 @@ class TestRefusals:
             (lambda: torch.ones(47), "--set"),
         ],
     )
-    def test_a_weight_that_cannot_be_used(self, refusal, model, tmp_path, weight, reason):
+    def test_a_weight_that_cannot_be_used(self, load_error, model, tmp_path, weight, reason):
         torch.save(model.state_dict() | {"transformer.ln_f.weight": weight()}, tmp_path / "model.pt")
-        error = refusal(tmp_path, *HEADS)
+        error = load_error(tmp_path, *HEADS)
         assert "'transformer.ln_f.weight'" in error
         assert reason in error
 
@@ -265,16 +249,16 @@ class TestRefusals:
             (lambda model: {"a": model.state_dict(), "b": model.state_dict()}, "both 'a' and 'b'"),
         ],
     )
-    def test_no_state_dict(self, refusal, model, tmp_path, content, reason):
+    def test_no_state_dict(self, load_error, model, tmp_path, content, reason):
         torch.save(content(model), tmp_path / "model.pt")
-        assert reason in refusal(tmp_path)
+        assert reason in load_error(tmp_path)
 
-    def test_a_file_cut_short(self, refusal, model, save, tmp_path):
+    def test_a_file_cut_short(self, load_error, model, save, tmp_path):
         save(model.checkpoint(), path := tmp_path / "ckpt.pt")
         whole = path.read_bytes()
         for size in (len(whole) - 1, len(whole) // 2, 900, 20):
             path.write_bytes(whole[:size])
-            assert "ckpt.pt is truncated" in refusal(path)
+            assert "ckpt.pt is truncated" in load_error(path)
 
     @pytest.mark.parametrize(
         ("edit", "reason"),
@@ -287,17 +271,17 @@ class TestRefusals:
             (lambda entries: {"notes.txt": b""}, "has no data.pkl"),
         ],
     )
-    def test_a_damaged_archive(self, refusal, model, tmp_path, edit, reason):
+    def test_a_damaged_archive(self, load_error, model, tmp_path, edit, reason):
         torch.save(model.checkpoint(), tmp_path / "ckpt.pt")
         rezip(tmp_path / "ckpt.pt", edit=edit)
-        assert reason in refusal(tmp_path)
+        assert reason in load_error(tmp_path)
 
-    def test_a_changed_pickle_fails_its_checksum(self, refusal, model, tmp_path):
+    def test_a_changed_pickle_fails_its_checksum(self, load_error, model, tmp_path):
         torch.save(model.checkpoint(), path := tmp_path / "ckpt.pt")
         path.write_bytes(path.read_bytes().replace(b"iter_num", b"iter_nun"))
-        assert "data.pkl' fails its checksum" in refusal(path)
+        assert "data.pkl' fails its checksum" in load_error(path)
 
-    def test_other_kinds_of_file(self, refusal, tmp_path):
+    def test_other_kinds_of_file(self, load_error, tmp_path):
         path = tmp_path / "model.pt"
         for content, reason in [
             (b"", "not a PyTorch file"),
@@ -305,10 +289,10 @@ class TestRefusals:
             (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ]:
             path.write_bytes(content)
-            assert reason in refusal(path)
+            assert reason in load_error(path)
         with tarfile.open(path, "w") as archive:
             archive.addfile(tarfile.TarInfo("pickle"))
-        assert "tar archive" in refusal(path)
+        assert "tar archive" in load_error(path)
 
 
 def tiny_transformers_model(kind, **settings):
@@ -326,7 +310,7 @@ def tiny_transformers_model(kind, **settings):
 
 
 class TestConfigs:
-    def test_shards_beside_a_config(self, logits, refusal, save, tmp_path):
+    def test_shards_beside_a_config(self, logits, load_error, save, tmp_path):
         model, expected = tiny_transformers_model("llama")
         model.config.save_pretrained(tmp_path)
         state = model.state_dict()
@@ -336,21 +320,21 @@ class TestConfigs:
         (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shards}))
         assert_close(logits(tmp_path), expected)
         (tmp_path / "pytorch_model-00002-of-00002.bin").unlink()
-        assert "pytorch_model-00002-of-00002.bin" in refusal(tmp_path)
+        assert "pytorch_model-00002-of-00002.bin" in load_error(tmp_path)
 
-    def test_a_bare_llama_says_what_to_set(self, telquel, logits, refusal, tmp_path):
+    def test_a_bare_llama_says_what_to_set(self, telquel, logits, load_error, tmp_path):
         model, expected = tiny_transformers_model("llama")
         torch.save(model.state_dict(), path := tmp_path / "weights.pth")
         assert "--set model_type=" in telquel("inspect", path, check=False).stderr.splitlines()[-1]
-        assert "--set num_attention_heads=" in refusal(path, "--set", "model_type=llama")
+        assert "--set num_attention_heads=" in load_error(path, "--set", "model_type=llama")
         settings = ("--set", "model_type=llama", "--set", "num_attention_heads=4")
         assert_close(logits(path, *settings), expected)
         assert "--set rope_theta=" in telquel("inspect", path, *settings).stderr
 
-    def test_a_bare_gpt2_needs_only_its_heads(self, logits, refusal, tmp_path):
+    def test_a_bare_gpt2_needs_only_its_heads(self, logits, load_error, tmp_path):
         model, expected = tiny_transformers_model("gpt2")
         torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
-        assert "--set n_head=" in refusal(tmp_path)
+        assert "--set n_head=" in load_error(tmp_path)
         assert_close(logits(tmp_path, *HEADS), expected)
 
     def test_a_bare_state_dict_takes_a_tokenizer(self, telquel, model, tmp_path):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from common import as_argument
 from reference.cases import TINY
 from reference.edits import edit_config, edit_entries
 from reference.quantised import QUANTISED
@@ -15,7 +16,7 @@ from reference.traces import checkpoint_digest
 
 CASES = TINY | QUANTISED
 MODULE = "model.layers.1.mlp.down_proj"
-IDS = ",".join(str(index * 37 % 211) for index in range(40))
+IDS = [index * 37 % 211 for index in range(40)]
 
 
 @pytest.fixture
@@ -29,24 +30,10 @@ def run(telquel, tmp_path):
 
     def prefill(folder, *options, ids=IDS):
         dump = ("--prefill-only", "--dump-logits", tmp_path / "logits.npy")
-        result = telquel("run", folder, "--ids", ids, "--precision", "f32", *dump, *options)
+        result = telquel("run", folder, "--ids", as_argument(ids), "--precision", "f32", *dump, *options)
         return np.load(tmp_path / "logits.npy"), result.stderr
 
     return prefill
-
-
-@pytest.fixture
-def refusal(telquel):
-    """Returns the one line of the error, less the folder's name."""
-
-    def run(folder):
-        result = telquel("run", folder, "--ids", "1,2", "--max-tokens", 1, check=False)
-        assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (1, "", 1), (
-            result.stderr
-        )
-        return result.stderr.replace(str(folder), "")
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -78,12 +65,11 @@ def test_vision_tensors_take_no_part(telquel, write, run):
 
 
 @pytest.mark.parametrize("name", [name for name, case in TAPPED.items() if case.rounding])
-def test_fp8_activations_follow_the_checkpoint(telquel, run, tmp_path, name):
+def test_fp8_activations_follow_the_checkpoint(run, isas, tmp_path, name):
     """The bound can be tight because no input of the recorded prompt is close to rounding the other way."""
     folder, taps = TAPPED[name].model.write(tmp_path / "model"), load_taps(name)
     assert checkpoint_digest(folder) == taps["digest"]
-    ids = ",".join(map(str, taps["tokens"]))
-    isas = json.loads(telquel("inspect", folder, "--json").stdout)["isas"]
+    ids = taps["tokens"]
     for where in [("--devices", "reference"), *(("--isa", isa) for isa in isas)]:
         logits, _ = run(folder, "--fp8-activations", *where, ids=ids)
         np.testing.assert_allclose(logits, taps["0.logits"], atol=TOLERANCE, err_msg=str(where))
@@ -94,27 +80,17 @@ def test_fp8_activations_follow_the_checkpoint(telquel, run, tmp_path, name):
 def test_dumps_show_the_rounded_arithmetic(run, tmp_path, stage):
     folder, taps = TAPPED["w8a8-fp8"].model.write(tmp_path / "model"), load_taps("w8a8-fp8")
     dump = ("--dump-layer", 0, "--dump-stage", stage, "--dump-layer-path", tmp_path / "stage.npy")
-    run(folder, "--fp8-activations", *dump, ids=",".join(map(str, taps["tokens"])))
+    run(folder, "--fp8-activations", *dump, ids=taps["tokens"])
     np.testing.assert_allclose(np.load(tmp_path / "stage.npy"), taps[f"0.{stage}"], atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("name", ["fp8", "ct-fp8-channel", "fp8-block"])
 @pytest.mark.parametrize("precision", ["f32", "auto"])
-def test_fp8_activations_do_not_depend_on_threads_or_batch_size(telquel, write, tmp_path, name, precision):
-    command = (
-        "run",
-        write(name),
-        "--ids",
-        IDS,
-        "--precision",
-        precision,
-        "--fp8-activations",
-        "--prefill-only",
-    )
+def test_fp8_activations_do_not_depend_on_threads_or_batch_size(logits_after, write, name, precision):
+    folder, options = write(name), ("--precision", precision, "--fp8-activations")
 
     def logits(threads, batch_size):
-        telquel(*command, "-t", threads, "-b", batch_size, "--dump-logits", tmp_path / "logits.npy")
-        return (tmp_path / "logits.npy").read_bytes()
+        return logits_after(folder, IDS, *options, "-t", threads, "-b", batch_size).tobytes()
 
     assert logits(1, 512) == logits(2, 1) == logits(3, 7)
 
@@ -144,39 +120,39 @@ SCALES = [
 @pytest.mark.parametrize(
     ("name", "part"), [*SCALES, ("gptq-act-order", "g_idx"), ("ct-int4-act-order", "weight_g_idx")]
 )
-def test_a_missing_scale_is_named(write, refusal, name, part):
+def test_a_missing_scale_is_named(write, load_error, name, part):
     with edit_entries(folder := write(name)) as entries:
         del entries[f"{MODULE}.{part}"]
-    assert f"{MODULE}.{part}" in refusal(folder)
+    assert f"{MODULE}.{part}" in load_error(folder)
 
 
 @pytest.mark.parametrize(("name", "part"), [*SCALES, ("gptq", "g_idx")])
-def test_a_scale_of_the_wrong_shape_is_named(write, refusal, name, part):
+def test_a_scale_of_the_wrong_shape_is_named(write, load_error, name, part):
     with edit_entries(folder := write(name)) as entries:
         dtype, bits = entries[f"{MODULE}.{part}"]
         bits = np.atleast_1d(bits)
         entries[f"{MODULE}.{part}"] = dtype, np.concatenate([bits, bits[:1]])
-    assert f"{MODULE}.{part}" in refusal(folder)
+    assert f"{MODULE}.{part}" in load_error(folder)
 
 
 @pytest.mark.parametrize("name", ["fp8-block", "ct-fp8-block"])
-def test_transposed_block_scales_are_refused(write, refusal, name):
+def test_transposed_block_scales_are_refused(write, load_error, name):
     with edit_entries(folder := write(name)) as entries:
         (scale,) = (entry for entry in entries if entry.startswith(f"{MODULE}.weight_scale"))
         entries[scale] = entries[scale][0], entries[scale][1].T
-    assert scale in refusal(folder)
+    assert scale in load_error(folder)
 
 
 @pytest.mark.parametrize(
     ("name", "part"), [("gptq-act-order", "g_idx"), ("ct-int4-act-order", "weight_g_idx")]
 )
 @pytest.mark.parametrize("group", [5, -2, 2**31 - 1])
-def test_a_group_index_out_of_range_is_named(write, refusal, name, part, group):
+def test_a_group_index_out_of_range_is_named(write, load_error, name, part, group):
     with edit_entries(folder := write(name)) as entries:
         groups = entries[f"{MODULE}.{part}"][1].view(np.int32)
         assert groups.max() == 4
         groups[-1] = group
-    assert f"{MODULE}.{part}" in refusal(folder)
+    assert f"{MODULE}.{part}" in load_error(folder)
 
 
 def test_group_indices_of_minus_one_are_unset(write, run):
@@ -203,23 +179,23 @@ def test_group_indices_of_minus_one_are_unset(write, run):
         ("fp8", {"quant_method": "bitsandbytes"}, "bitsandbytes"),
     ],
 )
-def test_a_scheme_that_is_not_covered_is_refused_by_name(write, refusal, name, keys, word):
+def test_a_scheme_that_is_not_covered_is_refused_by_name(write, load_error, name, keys, word):
     with edit_config(folder := write(name)) as config:
         config["quantization_config"] |= keys
-    assert word in refusal(folder).lower()
+    assert word in load_error(folder).lower()
 
 
-def test_a_scale_for_the_inputs_is_not_passed_over(write, refusal):
+def test_a_scale_for_the_inputs_is_not_passed_over(write, load_error):
     with edit_entries(folder := write("modelopt-nvfp4")) as entries:
         entries[f"{MODULE}.pre_quant_scale"] = "F32", np.full(592, 2, dtype=np.float32)
-    assert "pre_quant_scale" in refusal(folder)
+    assert "pre_quant_scale" in load_error(folder)
 
 
 @pytest.mark.parametrize("dtype", ["F8_E4M3FNUZ", "F8_E5M2FNUZ"])
-def test_fnuz_weights_are_refused_by_name(write, refusal, dtype):
+def test_fnuz_weights_are_refused_by_name(write, load_error, dtype):
     with edit_entries(folder := write("fp8")) as entries:
         entries[f"{MODULE}.weight"] = dtype, entries[f"{MODULE}.weight"][1]
-    line = refusal(folder)
+    line = load_error(folder)
     assert f"{MODULE}.weight" in line
     assert dtype in line
 
@@ -246,17 +222,17 @@ def test_fp8_activations_need_each_static_scale(telquel, write, zeroed):
     assert (result.returncode, name in result.stderr) == (1, True)
 
 
-def test_a_global_scale_of_zero_is_named(write, refusal):
+def test_a_global_scale_of_zero_is_named(write, load_error):
     with edit_entries(folder := write("ct-nvfp4")) as entries:
         entries[f"{MODULE}.weight_global_scale"][1][...] = 0
-    assert f"{MODULE}.weight_global_scale" in refusal(folder)
+    assert f"{MODULE}.weight_global_scale" in load_error(folder)
 
 
-def test_one_scale_does_not_pass_for_a_grid_of_blocks(write, refusal):
+def test_one_scale_does_not_pass_for_a_grid_of_blocks(write, load_error):
     name = f"{MODULE}.weight_scale_inv"
     with edit_entries(folder := write("fp8-block")) as entries:
         entries[name] = entries[name][0], entries[name][1][:1, :1]
-    assert name in refusal(folder)
+    assert name in load_error(folder)
 
 
 def test_a_layout_whose_shards_were_not_downloaded_is_passed_over(write, run):

@@ -12,6 +12,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from bench.checkpoints import write_checkpoint, write_nano
+from common import HANG_SECONDS
 from reference.edits import edit_config, edit_entries
 
 GPT2 = "openai-community/gpt2"
@@ -60,12 +61,11 @@ def refusal(telquel):
     return run
 
 
-def test_theta_gives_the_same_logits_in_either_layout(telquel, model, tmp_path):
+def test_theta_gives_the_same_logits_in_either_layout(logits_after, model):
     def logits(**keys):
         with edit_config(model) as config:
             config |= {"rope_theta": None, "rope_parameters": None} | keys
-        telquel("run", model, "--ids", "1,2,3,4", "--prefill-only", "--dump-logits", tmp_path / "logits.npy")
-        return np.load(tmp_path / "logits.npy").tobytes()
+        return logits_after(model, [1, 2, 3, 4]).tobytes()
 
     assert (
         logits(rope_theta=1e6)
@@ -313,12 +313,12 @@ class TestInterruptions:
 
     def test_ctrl_c_exits_with_130_and_leaves_no_half_file(self, running, tmp_path):
         running.send_signal(signal.SIGINT)
-        assert running.wait(60) == 130
+        assert running.wait(HANG_SECONDS) == 130
         assert not (tmp_path / "o").exists()
 
     def test_a_closed_pipe_ends_the_run_quietly(self, running):
         running.stdout.close()
-        assert running.wait(60) == -signal.SIGPIPE
+        assert running.wait(HANG_SECONDS) == -signal.SIGPIPE
         assert b"error" not in running.stderr.read()
 
     def test_a_full_disk_is_an_error(self, binary, model):
@@ -395,21 +395,8 @@ def test_vector_builds_share_no_code_with_the_rest(binary):
 
 class TestRealWorldVariations:
     @pytest.fixture
-    def logits(self, telquel, tmp_path):
-        def run(folder, *options):
-            telquel(
-                "run",
-                folder,
-                "--ids",
-                "1,5,9,11,40,7",
-                "--prefill-only",
-                "--dump-logits",
-                tmp_path / "l.npy",
-                *options,
-            )
-            return (tmp_path / "l.npy").read_bytes()
-
-        return run
+    def logits(self, logits_after):
+        return lambda folder, *options: logits_after(folder, [1, 5, 9, 11, 40, 7], *options).tobytes()
 
     @pytest.mark.parametrize("stored", ["rope_scaling", "rope_parameters"])
     @pytest.mark.parametrize("given", ["rope_scaling", "rope_parameters"])

@@ -34,12 +34,8 @@ def run(telquel, model, tmp_path):
 
 
 @pytest.fixture
-def logits(run, tmp_path):
-    def prefill(*options):
-        run("--prefill-only", "--dump-logits", "logits.npy", *options)
-        return np.load(tmp_path / "logits.npy")
-
-    return prefill
+def logits(logits_after, model):
+    return lambda *options, env=None: logits_after(model, TAPS["tokens"], *options, env=env)
 
 
 def assert_is(actual, name):
@@ -284,24 +280,12 @@ def quartered_embedding(folder):
         ("ministral3", quartered_embedding, "EMBED_SCALE=4.0", "embedding_multiplier=4"),
     ],
 )
-def test_an_override_undoes_a_fault_in_the_checkpoint(telquel, tmp_path, name, spoil, variable, setting):
+def test_an_override_undoes_a_fault_in_the_checkpoint(logits_after, tmp_path, name, spoil, variable, setting):
     trace, folder = Trace.load(name), TINY[name].write(tmp_path / "model")
     spoil(folder)
 
     def error(*options, env=None):
-        ids = ",".join(map(str, trace.prompt))
-        telquel(
-            "run",
-            folder,
-            "--ids",
-            ids,
-            "--prefill-only",
-            "--dump-logits",
-            tmp_path / "a.npy",
-            *options,
-            env=env,
-        )
-        values = np.load(tmp_path / "a.npy")
+        values = logits_after(folder, trace.prompt, *options, env=env)
         return np.abs((values - np.logaddexp.reduce(values))[trace.top_ids[0]] - trace.top_logprobs[0]).max()
 
     assert error() > 10 * TINY[name].tolerance
@@ -309,24 +293,13 @@ def test_an_override_undoes_a_fault_in_the_checkpoint(telquel, tmp_path, name, s
     assert error(env=dict([variable.split("=")])) <= TINY[name].tolerance
 
 
-def test_zero_points_can_be_shifted(telquel, tmp_path):
+def test_zero_points_can_be_shifted(logits_after, tmp_path):
     def logits(zero_points, *options, env=None):
         """`zero_points` maps every word of them."""
         with edit_entries(folder := QUANTISED["awq-g32"].write(tmp_path / "model")) as entries:
             for words in (bits for name, (_, bits) in entries.items() if name.endswith("qzeros")):
                 words[:] = zero_points(words)
-        telquel(
-            "run",
-            folder,
-            "--ids",
-            IDS,
-            "--prefill-only",
-            "--dump-logits",
-            tmp_path / "a.npy",
-            *options,
-            env=env,
-        )
-        return (tmp_path / "a.npy").read_bytes()
+        return logits_after(folder, TAPS["tokens"], *options, env=env).tobytes()
 
     def even(words):
         return words & 0xEEEEEEEE
@@ -337,22 +310,13 @@ def test_zero_points_can_be_shifted(telquel, tmp_path):
     assert logits(even, env={"AWQ_ZERO_ADD": "1"}) == expected
 
 
-def test_variables_at_their_defaults_change_nothing(run, tmp_path):
+def test_variables_at_their_defaults_change_nothing(logits):
     defaults = {"DISABLE_ROPE_SCALING": 0, "ROPE_GPTJ_STYLE": 0, "AWQ_ZERO_ADD": 0, "EMBED_SCALE": 1.0}
-    run("--prefill-only", "--dump-logits", "logits.npy", env=defaults)
-    assert_is(np.load(tmp_path / "logits.npy"), "2.logits")
+    assert_is(logits(env=defaults), "2.logits")
 
 
-def test_set_wins_over_a_variable(run, tmp_path):
-    run(
-        "--prefill-only",
-        "--dump-logits",
-        "logits.npy",
-        "--set",
-        "rope_theta=500",
-        env={"FORCE_ROPE_THETA": 9},
-    )
-    assert_is(np.load(tmp_path / "logits.npy"), "2.logits")
+def test_set_wins_over_a_variable(logits):
+    assert_is(logits("--set", "rope_theta=500", env={"FORCE_ROPE_THETA": 9}), "2.logits")
 
 
 @pytest.mark.parametrize(

@@ -6,25 +6,15 @@ import re
 import openai
 import pytest
 
+import deepseek_files as deepseek
 import tekken_files
-import test_deepseek_chat as deepseek
 import texts
 import vocabularies
 from bench.checkpoints import write_checkpoint
+from conversations import REAL_TEMPLATES
 from reference.cases import LLAMA
-from serving import (
-    CHAT,
-    COMPLETIONS,
-    MESSAGES,
-    RESPONSES,
-    asking,
-    read_events,
-    response_of,
-    serve,
-    write_tiny_mistral,
-)
+from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, read_events, response_of, serve
 from tekken_files import assistant, call, reference_prompt, result, system, user
-from test_templates import REAL_TEMPLATES
 
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
 BASH = {"name": "bash", "description": "Runs a command.", "parameters": SCHEMA}
@@ -51,9 +41,7 @@ MARKERS = {
 
 def write_model(family, folder, hub_model):
     if family == "deepseek":
-        tokenizer = vocabularies.deepseek()
-        (folder / "encoding").mkdir()
-        (folder / deepseek.ENCODER).write_text(deepseek.LATER_RELEASE)
+        tokenizer = json.loads((deepseek.write(folder) / "tokenizer.json").read_bytes())
     else:
         tokenizer = json.loads((hub_model("openai-community/gpt2") / "tokenizer.json").read_bytes())
         for token_id, marker in enumerate(MARKERS[family], len(tokenizer["model"]["vocab"])):
@@ -61,14 +49,14 @@ def write_model(family, folder, hub_model):
                 vocabularies.added_token(marker, token_id, special="|" in marker)
             )
         (folder / "chat_template.jinja").write_text((REAL_TEMPLATES / f"{family}.jinja").read_text())
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     size = max(token["id"] for token in tokenizer["added_tokens"]) + 1
     return write_checkpoint(LLAMA | {"vocab_size": size, "max_position_embeddings": 4096}, folder)
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_tiny_mistral(tmp_path_factory.mktemp("mistral"))
+    return tekken_files.write_model(tmp_path_factory.mktemp("mistral"))
 
 
 @pytest.fixture(scope="module")

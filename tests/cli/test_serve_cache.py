@@ -6,13 +6,11 @@ from bench import serving as benchmark
 from bench.checkpoints import write_checkpoint
 from bench.vocabulary import write_tokenizer
 from reference.cases import LLAMA, MISTRAL
-from serving import CHAT, VOCABULARY, serve
+from serving import CHAT, serve
 
 
 def test_a_second_conversation_resumes_at_the_end_of_a_shared_system_prompt(binary, tmp_path):
-    sizes = {"vocab_size": VOCABULARY, "max_position_embeddings": 4096, "sliding_window": 40}
-    write_checkpoint(MISTRAL | sizes, tmp_path)
-    tekken_files.write(tmp_path, tekken_files.spec(13, VOCABULARY))
+    tekken_files.write_model(tmp_path, 4096, MISTRAL | {"sliding_window": 40})
 
     def asking(word, **more):
         messages = [{"role": "system", "content": "1" * 800}, tekken_files.user(word * 700)]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tekken_files
-from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, serve, write_tiny_mistral
+from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, serve
 from tekken_files import assistant, call, reference_prompt, result, user
 
 CONTEXT = 512
@@ -22,7 +22,7 @@ CALL = f"[TOOL_CALLS]f[ARGS]{ARGUMENTS}"
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_tiny_mistral(tmp_path_factory.mktemp("limits"))
+    return tekken_files.write_model(tmp_path_factory.mktemp("limits"))
 
 
 @pytest.fixture(scope="module")

@@ -12,21 +12,10 @@ from transformers import PreTrainedTokenizerFast
 import tekken_files
 import vocabularies
 from bench.checkpoints import write_checkpoint
+from conversations import REAL_TEMPLATES
 from reference.cases import LFM2, LLAMA
-from serving import (
-    CHAT,
-    COMPLETIONS,
-    MESSAGES,
-    RESPONSES,
-    VOCABULARY,
-    asking,
-    read_events,
-    response_of,
-    serve,
-    write_tiny_mistral,
-)
+from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, read_events, response_of, serve
 from tekken_files import assistant, user
-from test_templates import REAL_TEMPLATES
 
 CONTEXT = 512
 SMALL_CACHE = ("--context", CONTEXT, "--cache-memory", 1)  # too little for the replies that run together
@@ -35,7 +24,7 @@ WORDS = ("the", "of", "and", "to", "in", "is", "that", "for", "it", "with", "as"
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_tiny_mistral(tmp_path_factory.mktemp("load"))
+    return tekken_files.write_model(tmp_path_factory.mktemp("load"))
 
 
 def words(seed, count):
@@ -104,8 +93,7 @@ def test_a_retry_reuses_the_prefill_that_a_disconnect_cut_short(binary, model, t
 
 
 def test_a_model_with_convolutions_resumes_from_the_cache(binary, tmp_path):
-    write_checkpoint(LFM2 | {"vocab_size": VOCABULARY, "max_position_embeddings": 1024}, tmp_path)
-    tekken_files.write(tmp_path, tekken_files.spec(13, VOCABULARY))
+    tekken_files.write_model(tmp_path, 1024, LFM2)
     opening = [tekken_files.system(words(0, 300)), user("a")]
     with serve(binary, tmp_path, tmp_path) as server:
         server.json(CHAT, {"messages": opening, "max_tokens": 4})

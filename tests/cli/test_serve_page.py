@@ -8,7 +8,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from serving import CHAT, HANG_SECONDS, asking, serve, write_tiny_mistral
+import tekken_files
+from common import HANG_SECONDS
+from serving import CHAT, asking, serve
 
 MARKUP = '<img src=x onerror="document.title=1"> <script>document.title=2</script> [a](javascript:f()) &amp;'
 CODE = 'if a < b and "**" in c:\n\n    print("</pre>")'
@@ -26,7 +28,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_tiny_mistral(tmp_path_factory.mktemp("page"), context=1 << 17)
+    return tekken_files.write_model(tmp_path_factory.mktemp("page"), context=1 << 17)
 
 
 @pytest.fixture(scope="module")

@@ -7,20 +7,10 @@ import anthropic
 import openai
 import pytest
 
-from serving import (
-    CHAT,
-    COMPLETIONS,
-    HANG_SECONDS,
-    MESSAGES,
-    RESPONSES,
-    VOCABULARY,
-    asking,
-    read_events,
-    response_of,
-    serve,
-    write_tiny_mistral,
-)
-from tekken_files import assistant, user
+import tekken_files
+from common import HANG_SECONDS
+from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, read_events, response_of, serve
+from tekken_files import VOCABULARY, assistant, user
 
 SECRET = "xyzzy"
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
@@ -29,7 +19,7 @@ UNENFORCED = {"type": "array", "uniqueItems": True}
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_tiny_mistral(tmp_path_factory.mktemp("safety"))
+    return tekken_files.write_model(tmp_path_factory.mktemp("safety"))
 
 
 @pytest.fixture(scope="module")

@@ -2,17 +2,17 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata
-from pathlib import Path
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from tokenizers import processors
 from transformers import PreTrainedTokenizerFast
 
-from conversations import CLOCK, CONVERSATIONS, call, message, result, tools
+from byte_tokenizers import byte_tokenizer
+from common import ids_of
+from conversations import CLOCK, CONVERSATIONS, REAL_TEMPLATES, call, message, result, tools
 from jinja_snippets import SNIPPETS, VARIABLES
+from reference.edits import edit_json
 
-REAL_TEMPLATES = Path(metadata.distribution("trl").locate_file("trl/chat_templates"))
 SPECIAL_TOKENS = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>", "pad_token": "<pad>"}
 MARKERS = ["<|start_header_id|>", "<|end_header_id|>", "<|user|>", "<|assistant|>", "<|end|>"]
 RAISES = None
@@ -23,10 +23,7 @@ HI = CONVERSATIONS["plain"]
 @pytest.fixture(scope="module")
 def reference():
     """A token for each byte and for a few markers; like Llama 3's, it puts BOS before a raw text."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer = byte_tokenizer(controls=[])
     tokenizer.add_special_tokens([*SPECIAL_TOKENS.values(), *MARKERS])
     bos = SPECIAL_TOKENS["bos_token"]
     tokenizer.post_processor = processors.TemplateProcessing(
@@ -112,10 +109,6 @@ def compare(render, reference, cases):
     return sum(prompt is not RAISES for prompt in theirs)
 
 
-def ids_of(done):
-    return [int(token) for token in done.stdout.split(",")]
-
-
 def tidier(request):
     """The history as it is mended, step by step, for a template that refuses or loses a part of it."""
     turns = request["messages"]
@@ -196,8 +189,7 @@ def test_markers_in_a_conversation_stay_text(tokenize, reference, name):
 
 
 def change_settings(model, **settings):
-    file = model / "tokenizer_config.json"
-    file.write_text(json.dumps({**json.loads(file.read_text()), **settings}))
+    edit_json(model / "tokenizer_config.json", **settings)
 
 
 def test_each_source_of_a_template_outranks_the_one_before(tokenize, model, tmp_path):

@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import tty
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 from bench.checkpoints import write_checkpoint
 from bench.vocabulary import write_byte_tokenizer
+from common import HANG_SECONDS, ROOT
+from reference.edits import edit_json
 
 # Clears the screen, sets the title, does both again with C1 codes, and writes over the line.
 SEQUENCES = "\x1b[2J\x1b]0;title\x07\x9b2J\x9d0;title\x9c\r\x08\x7f"
@@ -27,8 +28,7 @@ CONFIG = {
     "n_positions": 64,
     "tie_word_embeddings": False,
 }
-DESCRIPTION = Path(__file__).parents[2] / "examples/architectures/gpt2.json"
-HANG_SECONDS = 120
+DESCRIPTION = ROOT / "examples/architectures/gpt2.json"
 
 
 @pytest.fixture
@@ -74,10 +74,6 @@ def screen(binary, tmp_path):
         return text
 
     return run
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def test_a_reply(screen, telquel, model):

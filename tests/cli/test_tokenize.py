@@ -9,6 +9,7 @@ from tokenizers import Regex, Tokenizer, normalizers
 
 import texts
 import vocabularies
+from common import ids_of
 from vocabularies import added_token, byte_level, metaspace, replace, split
 
 TOKENIZER_FILES = ("tokenizer*.json", "special_tokens_map.json", "vocab.json", "merges.txt", "config.json")
@@ -25,9 +26,7 @@ MIXED = texts.PLAIN + texts.MARKERS + texts.random_unicode(seed=1, length=20_000
 def tokenize(telquel, tmp_path):
     def run(model, text, *options):
         (tmp_path / "text").write_bytes(text.encode())
-        output = telquel("tokenize", model, "--file", tmp_path / "text", *options).stdout
-        assert output.endswith("\n")
-        return [int(token) for token in output.strip().split(",") if token]
+        return ids_of(telquel("tokenize", model, "--file", tmp_path / "text", *options))
 
     return run
 

@@ -252,8 +252,7 @@ def test_every_traced_architecture_and_scheme_matches(lab, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["gpt2-defaults", "lfm2-bf16", "deepseek-like-pro", "ct-mixed"])
-def test_each_back_end_matches_the_reference_one(lab, name):
-    isas = json.loads(lab.telquel("inspect", lab.checkpoint(name), "--json").stdout)["isas"]
+def test_each_back_end_matches_the_reference_one(lab, isas, name):
     for options in [("--isa", isas[-1]), ("--precision", "f32"), ("--precision", "int8", "--isolate")]:
         report = lab.report("verify", lab.checkpoint(name), *options)
         assert_matches(report)

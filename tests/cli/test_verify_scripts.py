@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from conftest import ROOT
+from common import ROOT
 from telquel.reference import record
 from telquel.reference.__main__ import main
 from verifying import assert_matches, place_of, read_trace, tokens_for

@@ -88,11 +88,10 @@ def test_published_rounding_matches_deepseeks_recipe(mixture):
     test_experts.assert_matches_trace(ROUNDED.name, mixture(ROUNDED.name, *F32, "--published-rounding"), "")
 
 
-def test_every_block_of_a_description_computes_what_pytorch_does(gpu, odd, tmp_path):
-    ids, out = ",".join(map(str, test_descriptions.IDS)), tmp_path / "logits.npy"
-    gpu("run", odd, "--ids", ids, "--prefill-only", "--dump-logits", out)
+def test_every_block_of_a_description_computes_what_pytorch_does(gpu, logits_after, odd):
+    actual = logits_after(odd, test_descriptions.IDS, program=gpu)
     expected = test_descriptions.odd_logits(test_descriptions.odd_weights())
-    np.testing.assert_allclose(np.load(out), expected, atol=2e-5)
+    np.testing.assert_allclose(actual, expected, atol=2e-5)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 import base64
 import functools
 import json
-from importlib import metadata
-from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
+
+from bench.vocabulary import packaged
 
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -16,10 +16,6 @@ QWEN2_WORDS = LLAMA3_WORDS.replace("{1,3}", "")
 
 VISIBLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 BYTE_ALPHABET = {byte: 0x100 + i for i, byte in enumerate(sorted(set(range(256)) - set(VISIBLE_BYTES)))}
-
-
-def packaged(distribution, name):
-    return Path(metadata.distribution(distribution).locate_file(name))
 
 
 def added_token(content, token_id, **flags):

@@ -36,3 +36,7 @@ def edit_config(folder: Path) -> Iterator[Config]:
     config = json.loads((folder / "config.json").read_text())
     yield config
     write_json(folder / "config.json", config)
+
+
+def edit_json(path: Path, **changes: object) -> None:
+    write_json(path, json.loads(path.read_text()) | changes)

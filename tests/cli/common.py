@@ -1,0 +1,17 @@
+"""What tests of every subject use."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+# For something that takes moments, even on a busy machine; and for a whole run of the program.
+HANG_SECONDS, RUN_SECONDS = 120, 900
+
+
+def as_argument(ids):
+    return ",".join(map(str, ids))
+
+
+def ids_of(result):
+    """What `telquel tokenize` printed."""
+    assert result.stdout.endswith("\n")
+    return [int(token) for token in result.stdout.strip().split(",") if token]
