@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from mixtures import predict
+from predictions import predict
 from reference.cases import TINY
 from reference.experts import MIXTURES
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bench.layouts import LAYOUTS
-from mixtures import predict
+from predictions import predict
 from reference.cases import TOLERANCE
 from reference.experts import FOLDER, MIXTURES, PICK_MARGIN, POSITIONS, ROUNDED, MixtureTrace
 from reference.traces import kl_by_position, require_traced

@@ -1,7 +1,6 @@
 """`telquel run` against the traces that tests/reference/regenerate.py recorded from transformers."""
 
 import functools
-import json
 import os
 import platform
 import subprocess
@@ -12,10 +11,11 @@ import pytest
 
 from bench.tensors import with_defaults
 from common import RUN_SECONDS
+from predictions import predict
 from reference import cases
 from reference.cases import REAL
 from reference.quantised import ONE_OF_EACH_KIND, QUANTISED
-from reference.traces import FOLDER, STEPS, Trace, mean_kl, require_traced
+from reference.traces import FOLDER, Trace, mean_kl, require_traced
 
 TINY = cases.TINY | QUANTISED
 CASES = TINY | REAL
@@ -36,65 +36,25 @@ def checkpoint(tmp_path_factory, hub_model):
 
 @pytest.fixture
 def run_trace(telquel, checkpoint, tmp_path_factory):
-    """Feeds a case's prompt and forced tokens to `program`, and returns the records of its oracle file."""
+    """What `program` predicts after a case's prompt, and after each of its forced tokens."""
 
     def run(name, *options, program=telquel):
-        trace, folder = Trace.load(name), tmp_path_factory.mktemp("run")
-        write_oracle(folder / "in.jsonl", trace)
+        trace, scratch = Trace.load(name), tmp_path_factory.mktemp("run")
         top_k = with_defaults(TINY[name].config)["vocab_size"] if name in TINY else REAL_TOP_K
-        program(
-            *("run", checkpoint(name), "--max-tokens", STEPS, *options),
-            *("--prompt-from-ids", folder / "in.jsonl", "--force-decode-from-oracle", folder / "in.jsonl"),
-            *("--oracle", folder / "out.jsonl", "--oracle-topk", top_k),
-        )
-        header, *records = map(json.loads, (folder / "out.jsonl").read_text().splitlines())
-        assert header["prompt_ids"] == trace.prompt
-        assert [{k: v for k, v in record.items() if k != "topk"} for record in records] == positions(trace)
-        assert {len(record["topk"]) for record in records} == {top_k}
-        return records
+        lengths = {"prompt": len(trace.prompt), "top_k": top_k}
+        return predict(program, checkpoint(name), trace.tokens, scratch, *options, **lengths)
 
     return run
 
 
-def positions(trace):
-    length = len(trace.prompt)
-    return [{"phase": "prefill", "pos": length - 1}] + [
-        {"phase": "decode", "step": step, "pos": length + step, "input_id": token}
-        for step, token in enumerate(trace.forced)
-    ]
-
-
-def write_oracle(path, trace):
-    """Only the tokens go in, so the program cannot echo the expected values."""
-    header = {"prompt_ids": trace.prompt, "context": len(trace.tokens) + 1}
-    lines = [header, *(record | {"topk": []} for record in positions(trace))]
-    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-
-
-def logprobs_of_traced_tokens(records, trace):
-    rows = [{entry["id"]: entry["logprob"] for entry in record["topk"]} for record in records]
-    return np.array(
-        [
-            [row.get(token, -np.inf) for token in ids]
-            for row, ids in zip(rows, trace.top_ids.tolist(), strict=True)
-        ]
-    )
-
-
-def assert_matches_trace(name, records, precision, where=""):
+def assert_matches_trace(name, predictions, precision, where=""):
     trace = Trace.load(name)
-    actual = logprobs_of_traced_tokens(records, trace)
+    actual = predictions.of(trace.top_ids)
     if precision == "f32" or CASES[name].dtype == "F32":
         errors = np.abs(actual - trace.top_logprobs).max(axis=1)
         assert errors.max() <= CASES[name].tolerance, f"{where}: largest error at each step: {errors}"
     else:
         assert mean_kl(trace.top_logprobs, actual) <= trace.bfloat16_kl, where
-
-
-def logit_bits(records):
-    ids = np.array([[entry["id"] for entry in record["topk"]] for record in records], dtype=np.uint32)
-    logits = np.array([[entry["logit"] for entry in record["topk"]] for record in records], dtype=np.float32)
-    return np.stack([ids, logits.view(np.uint32)])
 
 
 def test_every_trace_has_a_case():
@@ -128,12 +88,11 @@ def test_int8_costs_what_its_rounding_predicts(run_trace, isas, name):
     # On 32 normal values, a step of max / 127 adds 11 times the variance that rounding to bfloat16 does.
     trace = Trace.load(name)
     for isa in isas:
-        records = run_trace(name, "--precision", "int8", "--isa", isa)
-        actual = logprobs_of_traced_tokens(records, trace)
-        assert mean_kl(trace.top_logprobs, actual) <= 11 * trace.bfloat16_kl, isa
+        found = run_trace(name, "--precision", "int8", "--isa", isa)
+        assert mean_kl(trace.top_logprobs, found.of(trace.top_ids)) <= 11 * trace.bfloat16_kl, isa
         alone = run_trace(name, "--precision", "int8", "--isa", isa, "--threads", 1, "--batch-size", 1)
-        np.testing.assert_array_equal(logit_bits(alone), logit_bits(records), isa)
-        same_as_auto = np.array_equal(logit_bits(records), logit_bits(run_trace(name, "--isa", isa)))
+        np.testing.assert_array_equal(alone.bits, found.bits, isa)
+        same_as_auto = np.array_equal(found.bits, run_trace(name, "--isa", isa).bits)
         if name not in ("gptq-8bit-act-order", "ct-w8a8"):  # 8-bit codes need VNNI
             assert same_as_auto == ("fp8" in name), isa
 
@@ -141,7 +100,7 @@ def test_int8_costs_what_its_rounding_predicts(run_trace, isas, name):
 @pytest.mark.parametrize("name", ["llama-f32", "real-gpt2"])
 def test_auto_keeps_f32_checkpoints_in_f32(run_trace, name):
     exact = run_trace(name, "--precision", "f32")
-    np.testing.assert_array_equal(logit_bits(run_trace(name)), logit_bits(exact))
+    np.testing.assert_array_equal(run_trace(name).bits, exact.bits)
 
 
 @pytest.mark.parametrize(
@@ -157,28 +116,25 @@ def test_auto_keeps_f32_checkpoints_in_f32(run_trace, name):
     ],
 )
 def test_logits_do_not_depend_on_threads_or_batch_size(run_trace, name):
-    expected = logit_bits(run_trace(name, "--threads", 1))
+    expected = run_trace(name, "--threads", 1).bits
     for threads, batch_size in [(2, 1), (2, 7), (3, 64)]:
-        records = run_trace(name, "--threads", threads, "--batch-size", batch_size)
-        np.testing.assert_array_equal(logit_bits(records), expected, f"{threads=}, {batch_size=}")
+        found = run_trace(name, "--threads", threads, "--batch-size", batch_size)
+        np.testing.assert_array_equal(found.bits, expected, f"{threads=}, {batch_size=}")
 
 
 @pytest.mark.parametrize("name", ["real-gpt2", "llama-wide-bf16", "lfm2-bf16", *ONE_OF_EACH_KIND])
-def test_prefill_gives_the_logits_of_decode(telquel, checkpoint, run_trace, tmp_path, name):
-    ids = ",".join(map(str, Trace.load(name).tokens))
-    telquel("run", checkpoint(name), "--ids", ids, "--prefill-only", "--dump-logits", tmp_path / "last.npy")
-    prefilled = np.load(tmp_path / "last.npy")
+def test_prefill_gives_the_logits_of_decode(logits_after, checkpoint, run_trace, name):
+    prefilled = logits_after(checkpoint(name), Trace.load(name).tokens)
     assert (prefilled.dtype, prefilled.ndim) == (np.float32, 1)
-    tokens, decoded = logit_bits(run_trace(name))[:, -1]
+    tokens, decoded = run_trace(name).bits[-1]
     np.testing.assert_array_equal(prefilled[tokens].view(np.uint32), decoded)
 
 
 def test_oracle_entries_are_sorted_and_normalised(run_trace):
-    for record in run_trace("llama-f32"):
-        logits = np.array([entry["logit"] for entry in record["topk"]])
-        assert (np.diff(logits) <= 0).all()
-        expected = logits - np.logaddexp.reduce(logits)
-        np.testing.assert_allclose([entry["logprob"] for entry in record["topk"]], expected, atol=1e-5)
+    found = run_trace("llama-f32")
+    assert (np.diff(found.logits) <= 0).all()
+    expected = found.logits - np.logaddexp.reduce(found.logits, axis=1, keepdims=True)
+    np.testing.assert_allclose(found.logprobs, expected, atol=1e-5)
 
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="the binary is not for x86-64")

@@ -15,7 +15,7 @@ import test_descriptions
 import test_experts
 import test_parity
 from gpus import TOOLS, unavailable
-from mixtures import predict
+from predictions import predict
 from reference.experts import MIXTURES, ROUNDED, MixtureTrace
 from reference.traces import Trace
 
@@ -102,7 +102,7 @@ def test_auto_is_as_close_as_bfloat16_and_does_not_depend_on_the_batch(gpu, run_
     test_parity.assert_matches_trace(name, whole, "auto")
     for size in (1, 7):
         chunked = run_trace(name, "--batch-size", size, program=gpu)
-        np.testing.assert_array_equal(test_parity.logit_bits(chunked), test_parity.logit_bits(whole), size)
+        np.testing.assert_array_equal(chunked.bits, whole.bits, size)
 
 
 @pytest.mark.parametrize("name", ["deepseek", "qwen3-moe"])
@@ -114,15 +114,15 @@ def test_mixtures_do_not_depend_on_the_batch(mixture, name):
 def test_taps_change_no_bits(gpu, run_trace, tmp_path):
     tapped = run_trace("llama-bf16", "--taps", tmp_path / "taps.safetensors", program=gpu)
     plain = run_trace("llama-bf16", program=gpu)
-    np.testing.assert_array_equal(test_parity.logit_bits(tapped), test_parity.logit_bits(plain))
+    np.testing.assert_array_equal(tapped.bits, plain.bits)
 
 
 @pytest.mark.parametrize("name", ["llama-wide-bf16", "fp8-block", "awq-g32", "modelopt-nvfp4"])
 def test_cooperative_matrices_are_as_close_as_bfloat16(gpu, cooperative, run_trace, name):
     assert len(Trace.load(name).prompt) > 12
-    records = run_trace(name, program=cooperative)
-    test_parity.assert_matches_trace(name, records, "auto")
-    assert records != run_trace(name, program=gpu)
+    found = run_trace(name, program=cooperative)
+    test_parity.assert_matches_trace(name, found, "auto")
+    assert not np.array_equal(found.bits, run_trace(name, program=gpu).bits)
 
 
 def test_real_gpt2_writes_what_it_does_on_the_cpu(telquel, gpu, hub_model):

@@ -17,16 +17,18 @@ class Predictions:
 
     def of(self, wanted):
         """The log-probabilities of the tokens `wanted` at each position; minus infinity where not listed."""
-        is_wanted = wanted[:, :, None] == self.ids[:, None, :]
-        return np.where(is_wanted, self.logprobs[:, None, :], -np.inf).max(axis=2)
+        by_id = np.full((len(self.ids), 1 + max(self.ids.max(), int(wanted.max()))), -np.inf)
+        np.put_along_axis(by_id, self.ids, self.logprobs, axis=1)
+        return np.take_along_axis(by_id, wanted.astype(int), axis=1)
 
     @property
     def bits(self):
+        """[positions, 2, k]: the ids, and the bits of their logits."""
         return np.stack([self.ids.astype(np.uint32), self.logits.astype(np.float32).view(np.uint32)], axis=1)
 
 
 def predict(telquel, model, tokens, scratch, *options, prompt=1, top_k=16):
-    """Prefills `prompt` tokens and decodes the others one by one."""
+    """Prefills `prompt` tokens and decodes the others one by one. The file that it is fed has no logits."""
     tokens, given, taken = [int(token) for token in tokens], scratch / "in.jsonl", scratch / "out.jsonl"
     steps = [{"phase": "prefill", "pos": prompt - 1}] + [
         {"phase": "decode", "step": step, "pos": prompt + step, "input_id": token}
@@ -41,8 +43,9 @@ def predict(telquel, model, tokens, scratch, *options, prompt=1, top_k=16):
         *("--prompt-from-ids", given, "--force-decode-from-oracle", given),
         *("--oracle", taken, "--oracle-topk", top_k),
     )
-    records = [json.loads(line) for line in taken.read_text().splitlines()[1:]]
+    start, *records = map(json.loads, taken.read_text().splitlines())
     rows = [record.pop("topk") for record in records]
-    assert records == steps
+    assert (start["prompt_ids"], records) == (tokens[:prompt], steps)
+    assert {len(row) for row in rows} == {top_k}
     columns = ([[entry[key] for entry in row] for row in rows] for key in ("id", "logit", "logprob"))
     return Predictions(prompt - 1, *map(np.array, columns))
