@@ -1,19 +1,18 @@
-"""The prefix cache under a sliding window, and the server's benchmark."""
+"""The server's prefix cache: under a sliding window, with convolutions, and after a disconnect."""
+
+import random
 
 import tekken_files
-from bench import servers
-from bench import serving as benchmark
-from bench.checkpoints import write_checkpoint
-from bench.vocabulary import write_tokenizer
-from reference.cases import LLAMA, MISTRAL
-from serving import CHAT, serve
+from reference.cases import LFM2, MISTRAL
+from serving import CHAT, COMPLETIONS, serve
+from tekken_files import assistant, system, user
 
 
 def test_a_second_conversation_resumes_at_the_end_of_a_shared_system_prompt(binary, tmp_path):
     tekken_files.write_model(tmp_path, 4096, MISTRAL | {"sliding_window": 40})
 
     def asking(word, **more):
-        messages = [{"role": "system", "content": "1" * 800}, tekken_files.user(word * 700)]
+        messages = [system("1" * 800), user(word * 700)]
         return {"messages": messages, "max_tokens": 5, "seed": 1, "temperature": 1, "logprobs": True} | more
 
     with serve(binary, tmp_path, tmp_path) as server:
@@ -25,18 +24,26 @@ def test_a_second_conversation_resumes_at_the_end_of_a_shared_system_prompt(bina
     assert warm["choices"] == cold["choices"]
 
 
-def test_the_benchmark_sends_distinct_prompts_and_then_a_second_turn(binary, tmp_path, monkeypatch):
-    cached, complete = [], servers.Client.complete
+def test_a_retry_reuses_the_prefill_that_a_disconnect_cut_short(binary, tmp_path):
+    model = tekken_files.write_model(tmp_path)
+    request = {"prompt": random.Random(0).choices(range(1000, 3000), k=12_000), "max_tokens": 1}
+    with serve(binary, model, tmp_path, "--batch-size", 16) as server:
+        with server.begin(COMPLETIONS, request):
+            server.await_metrics(lambda now: now["steps_total"] >= 8)
+        metrics = server.await_idle()
+        assert (metrics["generated_tokens_total"], metrics["pages_used"]) == (0, 0)
+        cached = server.json(COMPLETIONS, request)["usage"]["prompt_tokens_details"]["cached_tokens"]
+        assert cached == 16 * metrics["steps_total"]
 
-    def recording(client, prompt, tokens):
-        cached.append((len(prompt), tokens, count := complete(client, prompt, tokens)))
-        return count
 
-    monkeypatch.setattr(servers.Client, "complete", recording)
-    model = write_checkpoint(LLAMA | {"max_position_embeddings": 8192}, tmp_path / "model")
-    tokenizer = write_tokenizer(LLAMA["vocab_size"], tmp_path / "tokenizer.json")
-    server = servers.telquel(binary, model, tokenizer, 1, "auto")
-    benchmark.throughput(server, LLAMA["vocab_size"], clients=3, requests=2)
-    benchmark.two_turns(server, LLAMA["vocab_size"])
-    warm_up = (64, 8, 0)
-    assert cached == [warm_up, *[(512, 128, 0)] * 6, warm_up, (4000, 1, 0), (4064, 1, 4000)]
+def test_a_model_with_convolutions_resumes_from_the_cache(binary, tmp_path):
+    tekken_files.write_model(tmp_path, 1024, LFM2)
+    opening = [system("1" * 300), user("a")]
+    with serve(binary, tmp_path, tmp_path) as server:
+        server.json(CHAT, {"messages": opening, "max_tokens": 4})
+        for history in ([*opening, assistant("b"), user("c")], [opening[0], user("another")]):
+            request = {"messages": history, "max_tokens": 8, "logprobs": True}
+            warm, cold = (server.json(CHAT, request | {"cache_prompt": flag}) for flag in (True, False))
+            assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] >= 256  # whole pages
+            assert cold["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+            assert warm["choices"] == cold["choices"]

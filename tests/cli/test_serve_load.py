@@ -13,9 +13,9 @@ import tekken_files
 import vocabularies
 from bench.checkpoints import write_checkpoint
 from conversations import REAL_TEMPLATES
-from reference.cases import LFM2, LLAMA
+from reference.cases import LLAMA
 from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, read_events, response_of, serve
-from tekken_files import assistant, user
+from tekken_files import user
 
 CONTEXT = 512
 SMALL_CACHE = ("--context", CONTEXT, "--cache-memory", 1)  # too little for the replies that run together
@@ -79,30 +79,6 @@ def test_each_of_n_choices_is_that_of_the_next_seed(binary, model, tmp_path):
         streamed = [event["choices"][0] for event in server.events(COMPLETIONS, request | {"n": 3})]
         assert ["".join(one["text"] for one in streamed if one["index"] == i) for i in range(3)] == singles
     assert len(set(singles)) == 3
-
-
-def test_a_retry_reuses_the_prefill_that_a_disconnect_cut_short(binary, model, tmp_path):
-    request = {"prompt": random.Random(0).choices(range(1000, 3000), k=12_000), "max_tokens": 1}
-    with serve(binary, model, tmp_path, "--batch-size", 16) as server:
-        with server.begin(COMPLETIONS, request):
-            server.await_metrics(lambda now: now["steps_total"] >= 8)
-        metrics = server.await_idle()
-        assert (metrics["generated_tokens_total"], metrics["pages_used"]) == (0, 0)
-        cached = server.json(COMPLETIONS, request)["usage"]["prompt_tokens_details"]["cached_tokens"]
-        assert cached == 16 * metrics["steps_total"]
-
-
-def test_a_model_with_convolutions_resumes_from_the_cache(binary, tmp_path):
-    tekken_files.write_model(tmp_path, 1024, LFM2)
-    opening = [tekken_files.system(words(0, 300)), user("a")]
-    with serve(binary, tmp_path, tmp_path) as server:
-        server.json(CHAT, {"messages": opening, "max_tokens": 4})
-        for history in ([*opening, assistant("b"), user("c")], [opening[0], user("another")]):
-            request = {"messages": history, "max_tokens": 8, "logprobs": True}
-            warm, cold = (server.json(CHAT, request | {"cache_prompt": flag}) for flag in (True, False))
-            assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] >= 256  # whole pages
-            assert cold["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
-            assert warm["choices"] == cold["choices"]
 
 
 def test_a_prompt_has_one_bos_though_template_and_tokenizer_both_add_it(binary, tmp_path):
