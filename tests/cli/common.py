@@ -15,3 +15,10 @@ def ids_of(result):
     """What `telquel tokenize` printed."""
     assert result.stdout.endswith("\n")
     return [int(token) for token in result.stdout.strip().split(",") if token]
+
+
+def subcommands(telquel):
+    listing = telquel("--help").stdout.partition("Subcommands:\n")[2].partition("\n\n")[0]
+    names = [line.split()[0] for line in listing.splitlines()]
+    assert "run" in names
+    return names

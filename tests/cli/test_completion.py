@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from common import HANG_SECONDS
+from common import HANG_SECONDS, subcommands
 
 # What is typed before Tab, and the arguments that the line then has.
 CASES = {
@@ -86,12 +86,9 @@ def test_fish_completes(folder):
 
 
 def test_everything_in_the_help_is_offered(telquel, folder):
-    subcommands = re.findall(
-        r"^  (\w+)  ", telquel("--help").stdout.partition("Subcommands:")[2], re.MULTILINE
-    )
-    assert "run" in subcommands
-    assert sorted(fish_offers(folder, "")) == sorted(subcommands)
-    for name in subcommands:
+    names = subcommands(telquel)
+    assert sorted(fish_offers(folder, "")) == sorted(names)
+    for name in names:
         listed = re.findall(r"^  (-[-\w,]+)", telquel(name, "--help").stdout, re.MULTILINE)
         assert sorted(fish_offers(folder, f"{name} -")) == sorted(",".join(listed).split(","))
 

@@ -289,7 +289,7 @@ def test_we_read_what_python_wrote(user, hub, files, has_listing):
     assert bool(hub.requests) != has_listing
 
 
-def test_truncated_weights_are_fetched_again_and_an_edited_config_is_kept(user, hub, files):
+def test_truncated_weights_are_fetched_again_and_an_edited_config_is_kept(user, files):
     user.run()
     os.truncate(user.blob(files), 1000)
     edited = files["config.json"] + b"\n\n"
@@ -299,7 +299,7 @@ def test_truncated_weights_are_fetched_again_and_an_edited_config_is_kept(user, 
 
 
 @pytest.mark.parametrize("damaged", ["refs/main", "trees/*.json"])
-def test_damaged_bookkeeping_is_rebuilt(user, hub, files, damaged):
+def test_damaged_bookkeeping_is_rebuilt(user, hub, damaged):
     user.run()
     path = next(user.repository.glob(damaged))
     original = path.read_bytes()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import small_model
-from common import HANG_SECONDS
+from common import HANG_SECONDS, subcommands
 
 RUN = ("run", "model", "--ids", "1,2,3", "--max-tokens", "4", "--ignore-eos", "--seed", "1", "--threads", "1")
 REQUEST = b"GEN a 2 1 1 1 5,6,7\n"
@@ -158,8 +158,7 @@ def test_the_python_recorder_keeps_the_old_trace_too(tmp_path):
 
 
 def test_every_subcommand_is_among_the_printers(telquel):
-    listing = telquel("--help").stdout.split("Subcommands:\n")[1].split("\n\n")[0]
-    assert {line.split()[0] for line in listing.splitlines()} == set(PRINTERS) - {"--help", "--version"}
+    assert set(subcommands(telquel)) == set(PRINTERS) - {"--help", "--version"}
 
 
 @pytest.mark.parametrize("name", PRINTERS)

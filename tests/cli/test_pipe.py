@@ -355,10 +355,10 @@ class TestRequests:
     @pytest.mark.parametrize(
         ("line", "named"),
         [
-            ("GEN ", ""),
-            ("GEN a 4 1.0", ""),
-            ("GEN a 4 1.0 1 7", ""),
-            ("GEN a 4 1.0 1 7 ,", ""),
+            ("GEN ", "fields are missing"),
+            ("GEN a 4 1.0", "fields are missing"),
+            ("GEN a 4 1.0 1 7", "empty"),
+            ("GEN a 4 1.0 1 7 ,", "empty"),
             ("GEN a four 1.0 1 7 5", "four"),
             ("GEN a 4.5 1.0 1 7 5", "4.5"),
             ("GEN a -1 1.0 1 7 5", "-1"),
@@ -372,8 +372,10 @@ class TestRequests:
             ("GEN a 4 1.0 1 7 5,4294967301", "4294967301"),
             ("GEN a 4 1.0 1 7 5,hello", "hello"),
             ("GEN a 4 1.0 1 7 5,6x", "6x"),
-            ("GEN a 4 1.0 1 7 5\x006", ""),
-            pytest.param("GEN a 4 1.0 1 7 5".ljust(LINE_LIMIT + 1) + "GEN b 4 1.0 1 7 5", "", id="too-long"),
+            ("GEN a 4 1.0 1 7 5\x006", r"5\x006"),
+            pytest.param(
+                "GEN a 4 1.0 1 7 5".ljust(LINE_LIMIT + 1) + "GEN b 4 1.0 1 7 5", "longer than", id="too-long"
+            ),
         ],
     )
     def test_a_bad_request_is_explained_and_answered(self, pipe, model, line, named):

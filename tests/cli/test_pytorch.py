@@ -416,5 +416,5 @@ class TestRunFolders:
         text = call("run", "~/run", "-p", "AB", "-n", 4).stdout
         assert text == "".join(CHARACTERS[i] for i in greedy(NanoGpt(), [4, 5], 4)) + "\n"
         chat = call("chat", "~/run", "--chat-template", tmp_path / "t.jinja", "-n", 4, stdin="AB\n")
-        assert text.strip() in chat.stdout
+        assert chat.stdout == text
         assert "step-1" in call("bench", "~/run", "-p", 2, "-n", 2, "-r", 1).stderr

@@ -170,7 +170,7 @@ def test_group_indices_of_minus_one_are_unset(write, run):
         ("awq", {"version": "marlin"}, "marlin"),
         ("gptq", {"checkpoint_format": "marlin"}, "marlin"),
         ("gptq", {"is_marlin_format": True}, "marlin"),
-        ("gptq", {"bits": 3}, "3"),
+        ("gptq", {"bits": 3}, "bits is 3"),
         ("ct-int8", {"format": "marlin-24"}, "marlin-24"),
         ("ct-int8", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "spars"),
         ("ct-int8", {"transform_config": {"config_groups": {"u": {"type": "hadamard"}}}}, "transform_config"),

@@ -396,6 +396,5 @@ def test_ctrl_c(binary, constant):
 def test_a_hub_model(telquel, hub_model):
     hub_model("openai-community/gpt2")
     options = ("openai-community/gpt2", "--prompt", "The capital of France is", *PLAIN)
-    assert (
-        telquel("rewrite", *options, "--max-new-tokens", 6).stdout == telquel("run", *options, "-n", 6).stdout
-    )
+    expected = " the capital of the French Republic\n"  # as in transformers
+    assert telquel("rewrite", *options, "--max-new-tokens", 6).stdout == expected

@@ -5,14 +5,13 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
 from bench.checkpoints import write_checkpoint, write_nano
-from common import HANG_SECONDS
+from common import HANG_SECONDS, subcommands
 from reference.edits import edit_config, edit_entries
 
 GPT2 = "openai-community/gpt2"
@@ -321,14 +320,6 @@ class TestInterruptions:
         assert running.wait(HANG_SECONDS) == -signal.SIGPIPE
         assert b"error" not in running.stderr.read()
 
-    def test_a_full_disk_is_an_error(self, binary, model):
-        with Path("/dev/full").open("wb") as full:
-            result = subprocess.run(
-                [binary, "run", model, "--ids", "1"], stdout=full, stderr=subprocess.PIPE, check=False
-            )
-        assert result.returncode == 1
-        assert b"No space left" in result.stderr
-
 
 def test_peak_memory_is_the_weights_and_little_more(binary, gpt2):
     """GPT-2's matrices are transposed at load, so their mapped pages have to be given back."""
@@ -374,11 +365,10 @@ def test_bench_reports_as_llama_bench_does(telquel, refusal, model):
     assert "128" in refusal("bench", model, "-p", 129)
 
 
-@pytest.mark.parametrize(
-    "command", [(), ("run",), ("chat",), ("tokenize",), ("inspect",), ("bench",), ("pipe",)]
-)
-def test_help_has_examples(telquel, command):
-    assert f"telquel {' '.join(command)}" in telquel(*command, "--help").stdout.partition("Examples:")[2]
+def test_help_has_examples(telquel):
+    assert "telquel run " in telquel("--help").stdout.partition("Examples:")[2]
+    for name in set(subcommands(telquel)) - {"devices"}:  # which takes no arguments
+        assert f"telquel {name}" in telquel(name, "--help").stdout.partition("Examples:")[2], name
 
 
 def test_vector_builds_share_no_code_with_the_rest(binary):

@@ -319,10 +319,8 @@ def test_set_wins_over_a_variable(logits):
     assert_is(logits("--set", "rope_theta=500", env={"FORCE_ROPE_THETA": 9}), "2.logits")
 
 
-@pytest.mark.parametrize(
-    ("variable", "key"), [("FORCE_ROPE_THETA", "rope_theta"), ("EMBED_SCALE", "embedding_multiplier")]
-)
-def test_a_variable_that_is_no_number_is_an_error(run, variable, key):
+@pytest.mark.parametrize("variable", ["FORCE_ROPE_THETA", "EMBED_SCALE"])
+def test_a_variable_that_is_no_number_is_an_error(run, variable):
     result = run("--prefill-only", env={variable: "much"}, check=False)
-    assert result.returncode in (1, 2)
-    assert variable in result.stderr or key in result.stderr
+    assert result.returncode == 1
+    assert f"the variable {variable} is 'much'" in result.stderr
