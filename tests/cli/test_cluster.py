@@ -96,7 +96,7 @@ def test_a_rank_downloads_only_its_own_shards(telquel, binary, model_to_split, t
             ranks = [
                 (f"HF_HUB_CACHE={tmp_path}/cache{i}", binary, command, "owner/tiny", *rest) for i in range(3)
             ]
-            return mpirun("env", *ranks, env={"HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1"})
+            return mpirun("env", *ranks, env=hub.environment(tmp_path))
 
         np.testing.assert_array_equal(bits(with_own_caches, model, tmp_path), bits(telquel, model, tmp_path))
     held = [{file.name for file in (tmp_path / f"cache{i}").rglob("*.safetensors")} for i in range(3)]
@@ -141,10 +141,10 @@ def test_bench_runs_on_ranks(binary, model_to_split):
 
 
 @contextmanager
-def served_by(ranks, binary, model, folder, *options):
+def served_by(ranks, binary, model, folder, *options, patience=HANG_SECONDS):
     """Gives the server and its ranks' process ids."""
     command = ("serve", model, "--port", 0, "--threads", 1, *options)
-    log, env, pids = folder / "ranks.log", MPI_ENV | {"TELQUEL_RANK_TIMEOUT": "5"}, {}
+    log, env, pids = folder / "ranks.log", MPI_ENV | {"TELQUEL_RANK_TIMEOUT": str(patience)}, {}
     with (
         log.open("w") as errors,
         subprocess.Popen(
@@ -221,7 +221,8 @@ def cpu_seconds(pid):
     ],
 )
 def test_idle_ranks_sleep_and_a_dead_one_ends_the_job(binary, tmp_path, rank, fate, words):
-    with served_by(2, binary, with_tokenizer("lfm2", tmp_path / "model"), tmp_path) as (server, pids):
+    model = with_tokenizer("lfm2", tmp_path / "model")
+    with served_by(2, binary, model, tmp_path, patience=5) as (server, pids):
         before = sum(map(cpu_seconds, pids.values()))
         time.sleep(1)
         assert sum(map(cpu_seconds, pids.values())) - before < 0.2

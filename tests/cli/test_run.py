@@ -265,8 +265,8 @@ class TestOracleFiles:
 
     @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
     def test_one_file_can_be_both_input_and_output(self, telquel, model, tmp_path, encoding):
-        oracle = tmp_path / "o.jsonl"
-        telquel("run", model, "--ids", "5,6", "-n", 4, "--ignore-eos", "--temperature", 1, "--oracle", oracle)
+        oracle, sampled = tmp_path / "o.jsonl", ("--temperature", 1, "--seed", 1)
+        telquel("run", model, "--ids", "5,6", "-n", 4, "--ignore-eos", *sampled, "--oracle", oracle)
         clean = oracle.read_text()
         oracle.write_bytes(("\n" + clean).replace("\n", "\r\n\r\n").encode(encoding))
         telquel(

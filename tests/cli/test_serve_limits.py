@@ -140,15 +140,18 @@ def test_a_result_is_not_taken_for_that_of_an_unanswered_call(server, model):
     assert tokens == reference_prompt(tekken_files.load_reference(model), {"messages": mended[:-1]})
 
 
-def test_each_choice_takes_a_place_in_the_queue(server):
-    assert "n and" in server.json(CHAT, asking(CHAT, "a", n=5), status=400)["error"]["message"]
-    assert "n and" in server.json(COMPLETIONS, {"prompt": ["a"] * 5}, status=400)["error"]["message"]
-    server.script({"when": "wait", "reply": "a", "stall": 0.7})
-    with server.begin(CHAT, asking(CHAT, "wait", n=3, stream=True)) as link:
-        link.recv(1)
-        server.json(CHAT, asking(CHAT, "a", n=2, max_tokens=1), status=429)
-        server.json(CHAT, asking(CHAT, "a", max_tokens=1))
-    server.await_idle()
+def test_each_choice_takes_a_place_in_the_queue(binary, tmp_path):
+    model = tekken_files.write_model(tmp_path, context=1 << 17)  # so that replies last until they are left
+    endless = asking(CHAT, "a", ignore_eos=True, max_tokens=100_000, stream=True)
+    with serve(binary, model, tmp_path, "--parallel", 2, "--max-queue", 2) as server:
+        assert "n and" in server.json(CHAT, asking(CHAT, "a", n=5), status=400)["error"]["message"]
+        assert "n and" in server.json(COMPLETIONS, {"prompt": ["a"] * 5}, status=400)["error"]["message"]
+        with server.begin(CHAT, endless | {"n": 3}) as three:
+            three.recv(1)
+            server.json(CHAT, asking(CHAT, "a", n=2, max_tokens=1), status=429)
+            with server.begin(CHAT, endless):
+                server.await_metrics(lambda now: now["requests_running"] + now["requests_waiting"] == 4)
+        server.await_idle()
 
 
 def test_choices_that_share_a_schema_go_their_own_ways(server):
