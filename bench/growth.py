@@ -14,10 +14,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from bench.checkpoints import write_checkpoint, write_layout
+from bench.command import run_command
+from bench.engines import Record
 from bench.layouts import LAYOUTS
 from bench.programs import BUILT, BenchError, run
 from bench.rows import DEEPSEEK_FLASH
@@ -40,7 +41,6 @@ TINY: Config = {
     "max_position_embeddings": 1 << 22,
 }
 
-Record = dict[str, Any]
 Job = Callable[[], float]  # runs once, and gives its CPU seconds
 
 
@@ -206,11 +206,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.growth", description=__doc__)
     parser.add_argument("words", nargs="*")
     words = parser.parse_args().words
+    rows = [row for row in ROWS if not words or any(word in row.name for word in words)]
+    if not rows:
+        parser.error(f"no row's name holds {' or '.join(words)}")
     print("| Input | Usual size | At size 1, ms | Usual, ms | Ten times, ms | Growth |")
     print("|---|--:|--:|--:|--:|--:|")
-    for row in ROWS:
-        if words and not any(word in row.name for word in words):
-            continue
+    for row in rows:
         fixed, usual, large = (1e3 * least_seconds(row, size) for size in (1, row.usual, 10 * row.usual))
         growth = (large - fixed) / (usual - fixed)
         print(
@@ -220,4 +221,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_command("bench", main)

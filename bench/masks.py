@@ -4,13 +4,13 @@ Run nothing else meanwhile. It needs what scripts/test builds and installs.
 """
 
 import json
-import subprocess
-from importlib import metadata
-from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-BUILD = Path("build/release")
+from bench.command import run_command
+from bench.programs import BUILT, BenchError, run
+from bench.vocabulary import packaged
+
 ROUNDS = 7
 PROSE = 'The engine reads "weights" as they were published, and keeps each of their bits.\n' * 12
 
@@ -43,19 +43,18 @@ CASES: dict[str, tuple[Any, Any]] = {
 
 
 def main() -> None:
-    tekken = str(
-        metadata.distribution("mistral-common").locate_file("mistral_common/data/tekken_240911.json")
-    )
+    tekken = packaged("mistral-common", "mistral_common/data/tekken_240911.json")
     requests = []
     for schema, value in CASES.values():
-        command = [str(BUILD / "telquel"), "tokenize", tekken, "--file", "-"]
-        _bos, *ids = subprocess.check_output(command, input=json.dumps(value), text=True).split(",")
+        _bos, *ids = run([BUILT, "tokenize", tekken, "--file", "-"], stdin=json.dumps(value)).stdout.split(
+            ","
+        )
         requests.append(json.dumps({"schema": json.dumps(schema), "ids": [int(each) for each in ids]}))
-    lines = subprocess.check_output(
-        [BUILD / "tests/replies", tekken], input="\n".join(requests * ROUNDS), text=True
-    )
+    lines = run([BUILT.parent / "tests/replies", tekken], stdin="\n".join(requests * ROUNDS)).stdout
     answers = [json.loads(line) for line in lines.splitlines()]
-    assert all(answer.get("allowed") for answer in answers), [answer.get("error") for answer in answers]
+    for name, answer in zip(list(CASES) * ROUNDS, answers, strict=True):
+        if not answer.get("allowed"):
+            raise BenchError(f"{name}: {answer.get('error', 'its value is not allowed')}")
 
     print(f"The first schema also indexes the vocabulary: {1e3 * answers[0]['compile_seconds']:.0f} ms\n")
     print("| Schema | Compiling, ms | Mean token, ms | Slowest token, ms |\n|---|---|---|---|")
@@ -66,4 +65,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_command("bench", main)

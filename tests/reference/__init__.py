@@ -1,1 +1,1 @@
-"""What transformers computes for a set of checkpoints, recorded so that the tests need no PyTorch."""
+"""What transformers and the formats' makers compute for a set of checkpoints, and how it is recorded."""

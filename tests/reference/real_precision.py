@@ -16,7 +16,7 @@ import numpy as np
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
-from bench.report import table
+from bench.command import table
 from bench.schemes import SCHEMES
 
 from .edits import edit_config

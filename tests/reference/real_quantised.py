@@ -22,7 +22,7 @@ from compressed_tensors.quantization.utils import calculate_qparams, generate_gp
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
-from bench.report import table
+from bench.command import table
 from bench.schemes import SCHEMES, Scheme, config_group
 from bench.storage import Nvfp4, Storage
 from telquel.reference._loading import load_transformers
