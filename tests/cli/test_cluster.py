@@ -35,20 +35,8 @@ def test_ranks_give_the_bits_of_one_process(telquel, binary, model_to_split, tmp
 
 
 def test_each_rank_has_its_own_devices_and_taps_come_home(telquel, binary, model_to_split, tmp_path):
-    run = (
-        "run",
-        model_to_split("devstral"),
-        "--ids",
-        "1,2,3,4,5",
-        "-n",
-        3,
-        "--temperature",
-        0,
-        "-t",
-        1,
-        "-b",
-        2,
-    )
+    model = model_to_split("devstral")
+    run = ("run", model, "--ids", "1,2,3,4,5", "-n", 3, "--temperature", 0, "-t", 1, "-b", 2)
     dump = ("--dump-qkv", 2, "--dump-qkv-path")
     telquel(*run, *dump, tmp_path / "one.npz")
     leader = (*run, *dump, tmp_path / "two.npz", "--split", "1,1,1")

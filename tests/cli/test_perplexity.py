@@ -107,16 +107,8 @@ def test_what_rounding_the_weights_costs(lab, files):
 
 def test_the_baseline_is_spared_what_alters_the_model(lab, files):
     model = lab.checkpoint("llama-bf16")
-    command = (
-        lab.telquel,
-        model,
-        "--baseline",
-        model,
-        "--file",
-        files / "text",
-        "--tokenizer",
-        files / "bos",
-    )
+    text = ("--file", files / "text", "--tokenizer", files / "bos")
+    command = (lab.telquel, model, "--baseline", model, *text)
     assert score(*command)["baseline"]["worst_kl"] == 0
     assert score(*command, "--set", "rope_theta=100")["baseline"]["mean_kl"] > 1e-3
     assert 0 < score(*command, "--baseline-precision", "f32")["baseline"]["mean_kl"] < 1e-2
@@ -146,31 +138,16 @@ def test_the_baseline_keeps_its_own_architecture(telquel, tmp_path):
 def test_refusals(lab, files, text, options, message):
     if "--baseline" in options:
         options = ("--baseline", lab.spoiled() if options[1] == "spoiled" else lab.checkpoint(options[1]))
-    command = (
-        "perplexity",
-        lab.checkpoint("llama-f32"),
-        "--file",
-        "-",
-        "--tokenizer",
-        files / "bare",
-        *options,
-    )
-    result = lab.telquel(*command, stdin=text, check=False)
+    command = ("perplexity", lab.checkpoint("llama-f32"), "--file", "-", "--tokenizer", files / "bare")
+    result = lab.telquel(*command, *options, stdin=text, check=False)
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr
 
 
 def test_a_terminal_gets_a_progress_bar(lab, binary, files):
     screen, terminal = pty.openpty()
-    command = [
-        binary,
-        "perplexity",
-        lab.checkpoint("llama-f32"),
-        "-f",
-        files / "text",
-        "--tokenizer",
-        files / "bos",
-    ]
+    text = ("-f", files / "text", "--tokenizer", files / "bos")
+    command = [binary, "perplexity", lab.checkpoint("llama-f32"), *text]
     result = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=terminal, check=True, timeout=HANG_SECONDS
     )

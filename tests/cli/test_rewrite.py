@@ -246,18 +246,8 @@ class TestSampling:
 
     def test_the_default_top_k_and_seed(self, rewrite, constant):
         constant({10 + 48 + i: -1e-4 * i for i in range(70)})
-        options = (
-            "--prompt",
-            "x",
-            "--max-new-tokens",
-            1500,
-            "--repetition-penalty",
-            1,
-            "--top-p",
-            1,
-            "-t",
-            1,
-        )
+        options = ("--prompt", "x", "--max-new-tokens", 1500, "-t", 1)
+        options += ("--repetition-penalty", 1, "--top-p", 1)
         text = rewrite(*options).stdout
         assert set(text[:-1]) == {chr(48 + i) for i in range(50)}
         assert rewrite(*options, "--seed", 42, "--speculate", 5).stdout == text

@@ -235,19 +235,8 @@ class TestGeneration:
 class TestOracleFiles:
     def test_the_format(self, telquel, model, tmp_path):
         oracle, dump = tmp_path / "o.jsonl", tmp_path / "l.npy"
-        options = (
-            "-n",
-            3,
-            "--ignore-eos",
-            "--context",
-            64,
-            "--oracle",
-            oracle,
-            "--oracle-topk",
-            4,
-            "--dump-logits",
-            dump,
-        )
+        options = ("-n", 3, "--ignore-eos", "--context", 64, "--dump-logits", dump)
+        options += ("--oracle", oracle, "--oracle-topk", 4)
         tokens = [int(word) for word in telquel("run", model, "--ids", "5,6", *options).stdout.split()]
         lines = oracle.read_text().splitlines()
         assert lines[0] == '{"prompt_ids":[5,6],"context":64}'
@@ -269,16 +258,8 @@ class TestOracleFiles:
         telquel("run", model, "--ids", "5,6", "-n", 4, "--ignore-eos", *sampled, "--oracle", oracle)
         clean = oracle.read_text()
         oracle.write_bytes(("\n" + clean).replace("\n", "\r\n\r\n").encode(encoding))
-        telquel(
-            "run",
-            model,
-            "--prompt-from-ids",
-            oracle,
-            "--force-decode-from-oracle",
-            oracle,
-            "--oracle",
-            oracle,
-        )
+        replay = ("--prompt-from-ids", oracle, "--force-decode-from-oracle", oracle)
+        telquel("run", model, *replay, "--oracle", oracle)
         assert oracle.read_text() == clean
 
     def test_a_gap_is_an_error_and_the_old_output_survives(self, refusal, model, tmp_path):
@@ -293,18 +274,8 @@ class TestOracleFiles:
 class TestInterruptions:
     @pytest.fixture
     def running(self, binary, gpt2, tmp_path):
-        command = [
-            binary,
-            "run",
-            gpt2,
-            "--prompt",
-            "a",
-            "-n",
-            "1000",
-            "--ignore-eos",
-            "--oracle",
-            tmp_path / "o",
-        ]
+        options = ("--prompt", "a", "-n", "1000", "--ignore-eos", "--oracle", tmp_path / "o")
+        command = [binary, "run", gpt2, *options]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             assert process.stdout.read(1)
             yield process

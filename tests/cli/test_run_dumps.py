@@ -73,13 +73,8 @@ def test_a_shortened_model_keeps_its_final_norm_and_head(logits, options, last):
 @pytest.mark.parametrize("stage", [None, *STAGES])
 @pytest.mark.parametrize("layer", [0, LAYERS - 1])
 def test_a_layer_dump_holds_the_whole_prompt_and_no_decoded_token(run, tmp_path, layer, stage):
-    options = (
-        "--dump-layer",
-        layer,
-        "--dump-layer-path",
-        "layer.npy",
-        *(("--dump-stage", stage) if stage else ()),
-    )
+    options = ("--dump-layer", layer, "--dump-layer-path", "layer.npy")
+    options += ("--dump-stage", stage) if stage else ()
     run("--max-tokens", 3, "--batch-size", 3, *options)
     assert_is(np.load(tmp_path / "layer.npy"), f"{layer}.{stage or 'post_ffn'}")
 
@@ -95,19 +90,8 @@ def test_qkv_are_dumped_before_rope(run, tmp_path, layer, device):
 
 
 def test_dumps_get_the_extension_that_numpy_would_add(run, tmp_path):
-    run(
-        "--prefill-only",
-        "--dump-logits",
-        "a",
-        "--dump-layer",
-        1,
-        "--dump-layer-path",
-        "b.out",
-        "--dump-qkv",
-        1,
-        "--dump-qkv-path",
-        "c",
-    )
+    dumps = ("--dump-layer", 1, "--dump-layer-path", "b.out", "--dump-qkv", 1, "--dump-qkv-path", "c")
+    run("--prefill-only", "--dump-logits", "a", *dumps)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "b.out.npy", "c.npz"]
 
 
@@ -121,18 +105,8 @@ def test_diagnostics_leave_the_logits_bit_for_bit(telquel, tmp_path, name):
         )
         return (tmp_path / "out.jsonl").read_text()
 
-    dumps = (
-        "--dump-layer",
-        1,
-        "--dump-stage",
-        "ffn",
-        "--dump-layer-path",
-        "a",
-        "--dump-qkv",
-        0,
-        "--dump-qkv-path",
-        "b",
-    )
+    dumps = ("--dump-layer", 1, "--dump-stage", "ffn", "--dump-layer-path", "a")
+    dumps += ("--dump-qkv", 0, "--dump-qkv-path", "b")
     assert oracle(*dumps, "--dump-layer-stats", "--trace", "--topk", 3) == oracle()
 
 

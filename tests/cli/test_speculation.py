@@ -42,14 +42,8 @@ def tiny(tmp_path):
 @pytest.mark.parametrize("sampling", [(), SAMPLED])
 def test_a_real_model_gives_the_same_text_and_logits(telquel, gpt2, tmp_path, sampling):
     def run(*options):
-        files = (
-            "--oracle",
-            tmp_path / "oracle.jsonl",
-            "--dump-layer",
-            3,
-            "--dump-layer-path",
-            tmp_path / "l",
-        )
+        files = ("--oracle", tmp_path / "oracle.jsonl")
+        files += ("--dump-layer", 3, "--dump-layer-path", tmp_path / "l")
         result = telquel("run", gpt2, "-p", PROMPT, "-n", 32, *sampling, *files, *options)
         written = [(tmp_path / name).read_bytes() for name in ("oracle.jsonl", "l.npy")]
         return [result.stdout, *written], from_drafts(result)

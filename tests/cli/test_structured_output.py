@@ -247,15 +247,8 @@ def test_a_random_model_obeys_at_a_high_temperature(telquel, tiny):
 
 def test_a_chat_prints_only_its_json_and_not_its_reasoning(telquel, tiny, tmp_path):
     (tmp_path / "think.jinja").write_text("{{ messages[0].content }}[THINK]")
-    flags = (
-        "--chat",
-        "--chat-template",
-        tmp_path / "think.jinja",
-        "-p",
-        "a",
-        "--json-schema",
-        '{"const": 1}',
-    )
+    flags = ("--chat", "--chat-template", tmp_path / "think.jinja", "-p", "a")
+    flags += ("--json-schema", '{"const": 1}')
     done = telquel("run", tiny, *flags, "--temperature", 0, "-n", 8, check=False)
     assert (done.stdout, done.returncode) == ("\n", 1)  # a random model never stops thinking
     assert "generated 8" in done.stderr
