@@ -21,14 +21,14 @@ struct Limits {
   std::optional<int64_t> expert_bytes;
 };
 
-// A program bound to a device, with its scratch and the contents of every page.
+// A program bound to a device, with the contents of every page. Those of one device share its scratch.
 class Executable {
  public:
   virtual ~Executable() = default;
 
   virtual void run(const Batch& batch) = 0;
 
-  // One row of a kept value, valid until the next run.
+  // One row of a kept value, valid until the device next compiles or runs anything.
   virtual std::span<const float> read(ValueId value, int64_t row) const = 0;
 
   // Wall time by node, in the last run. Nodes that run together charge it to one of them.

@@ -13,16 +13,13 @@ void append_rows(const Executable& executable, const Batch& batch, const Program
 }
 
 void Chain::add(const Stage& stage, std::unique_ptr<Executable> executable) {
-  for (int64_t i = stage.first_node; i < stage.end_node; ++i) {
-    if (const ValueId value = whole_.nodes[i].output; value != kNoValue)
-      link_of_value_[value] = links_.size();
-  }
   links_.push_back({&stage, std::move(executable)});
 }
 
 void Chain::pass(const Batch& batch, Boundary& boundary) {
   fed_ = batch;
-  for (const auto& [stage, executable] : links_) {
+  for (const Link& link : links_) {
+    const auto& [stage, executable] = link;
     fed_.inputs.resize(stage->first_slot);
     for (size_t i = 0; i < stage->imports.size(); ++i) fed_.inputs.emplace_back(boundary[i]);
     executable->run(fed_);
@@ -31,7 +28,25 @@ void Chain::pass(const Batch& batch, Boundary& boundary) {
       boundary[i].clear();
       append_rows(*executable, batch, whole_, stage->exports[i], boundary[i]);
     }
+    if (&link != &links_.back()) save_kept_values(link, batch);
   }
+}
+
+void Chain::save_kept_values(const Link& link, const Batch& batch) {
+  for (int64_t i = link.stage->first_node; i < link.stage->end_node; ++i) {
+    const ValueId value = whole_.nodes[i].output;
+    if (value == kNoValue || !whole_.values[value].kept) continue;
+    std::vector<float>& rows = saved_[value];
+    rows.clear();
+    append_rows(*link.executable, batch, whole_, value, rows);
+  }
+}
+
+std::span<const float> Chain::read(ValueId value, int64_t row) const {
+  const auto saved = saved_.find(value);
+  if (saved == saved_.end()) return links_.back().executable->read(value, row);
+  const int64_t width = whole_.values[value].width;
+  return std::span(saved->second).subspan(row * width, width);
 }
 
 std::vector<double> Chain::node_seconds() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -19,7 +20,7 @@ void append_rows(const Executable& executable, const Batch& batch, const Program
 // host, as f32, so a cut changes no bits.
 class Chain final : public Executable {
  public:
-  explicit Chain(const Program& whole) : whole_(whole), link_of_value_(whole.values.size()) {}
+  explicit Chain(const Program& whole) : whole_(whole) {}
 
   void add(const Stage& stage, std::unique_ptr<Executable> executable);
 
@@ -30,9 +31,7 @@ class Chain final : public Executable {
   void pass(const Batch& batch, Boundary& boundary);
 
   void run(const Batch& batch) override { pass(batch, boundary_); }
-  std::span<const float> read(ValueId value, int64_t row) const override {
-    return links_[link_of_value_[value]].executable->read(value, row);
-  }
+  std::span<const float> read(ValueId value, int64_t row) const override;
   std::vector<double> node_seconds() const override;
 
  private:
@@ -41,9 +40,12 @@ class Chain final : public Executable {
     std::unique_ptr<Executable> executable;
   };
 
+  void save_kept_values(const Link& link, const Batch& batch);
+
   const Program& whole_;
   std::vector<Link> links_;
-  std::vector<size_t> link_of_value_;
+  // The rows of what every stage but the last keeps, as a later stage may overwrite its scratch.
+  std::map<ValueId, std::vector<float>> saved_;
   Batch fed_;
   Boundary boundary_;
 };

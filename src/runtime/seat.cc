@@ -12,11 +12,10 @@ void Seat::weigh(const Limits& limits) {
   int64_t most_shared = 0;
   for (const Stage& stage : stages) {
     plan.add(MemoryPlan::of_weights(*stage.program, *device, memory));
-    // A GPU's stages share the scratch that grows with the limits, and keep only their weights' padding
-    // apart.
+    // The stages share the scratch. On a GPU it also counts their weights' padding, which each has of its
+    // own, and which is about all that is left at the smallest limits.
     const int64_t scratch = device->scratch_bytes(*stage.program, limits);
-    const int64_t own =
-        on_host || stages.size() == 1 ? scratch : device->scratch_bytes(*stage.program, {1, 1, 1});
+    const int64_t own = on_host || stages.size() == 1 ? 0 : device->scratch_bytes(*stage.program, {1, 1, 1});
     plan.scratch += own;
     most_shared = std::max(most_shared, scratch - own);
     for (int32_t pool = 0; pool < std::ssize(page_bytes); ++pool)

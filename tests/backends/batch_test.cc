@@ -90,6 +90,25 @@ TEST_P(BatchTest, StepsOfManySizes) {
   }
 }
 
+// The second needs a larger scratch than the first has had.
+TEST_P(BatchTest, ExecutablesOfOneDeviceTakeTurns) {
+  const ValueId doubled = kept(add(Scale{2}, {add(Input{0}, {}, 1)}, 1));
+  const auto device = GetParam().device(1);
+  const auto result_of = [&](Executable& executable, float x) {
+    Batch batch;
+    batch.add_sequence(std::array<TokenId, 1>{}, 0, 0, {});
+    batch.inputs = {{&x, 1}};
+    executable.run(batch);
+    return executable.read(doubled, 0)[0];
+  };
+  const auto small = device->compile(program_, {1, 1, 1});
+  EXPECT_EQ(result_of(*small, 1), 2);
+  const auto large = device->compile(program_, {1 << 15, 1, 1});
+  EXPECT_EQ(result_of(*small, 2), 4);
+  EXPECT_EQ(result_of(*large, 3), 6);
+  EXPECT_EQ(result_of(*small, 4), 8);
+}
+
 INSTANTIATE_TEST_SUITE_P(All, BatchTest, ::testing::ValuesIn(targets()), target_name);
 
 }  // namespace

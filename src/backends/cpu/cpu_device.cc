@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <deque>
 #include <set>
+#include <utility>
 
 #include "backends/cpu/attention_task.h"
 #include "backends/cpu/expert_tasks.h"
 #include "backends/cpu/linear_task.h"
 #include "backends/cpu/select_task.h"
 #include "backends/cpu/shared_attention_task.h"
+#include "base/huge_pages.h"
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "program/cost.h"
@@ -27,6 +29,30 @@ Kernels allowed_kernels(const CpuOptions& options) {
   Kernels kernels = *options.kernels;
   if (!options.allow_int8) kernels.int8_product = nullptr;
   return kernels;
+}
+
+// Where an executable's buffers start in its device's scratch, in bytes, each on a huge page. The workspaces
+// come first. The partials come last, as most of their room is never touched.
+struct ScratchOffsets {
+  std::vector<int64_t> angles;  // by rotary
+  int64_t values = 0;
+  int64_t packed = 0;
+  int64_t partials = 0;
+  int64_t end = 0;
+};
+
+ScratchOffsets lay_out_scratch(const Step& step, const BufferSizes& sizes) {
+  ScratchOffsets offsets;
+  const auto append = [&](int64_t bytes) {
+    return std::exchange(offsets.end, offsets.end + round_up(bytes, kHugePageBytes));
+  };
+  append(step.threads * sizes.workspace);
+  for (const Rotary& rotary : step.program.rotaries)
+    offsets.angles.push_back(append(4 * kAnglesPerPair * step.limits.rows * std::ssize(rotary.frequencies)));
+  offsets.values = append(sizes.values);
+  offsets.packed = append(sizes.packed);
+  offsets.partials = append(std::max(sizes.partials, sizes.results));
+  return offsets;
 }
 
 // Constructing one only plans. load() reads the weights and reserves the memory.
@@ -50,8 +76,10 @@ class CpuExecutable final : public Executable {
     return sizes_.values + sizes_.packed + sizes_.results + step_.threads * sizes_.workspace;
   }
 
-  void load(ThreadPool& pool) {
+  // Replaces `scratch` if it is too small.
+  void load(ThreadPool& pool, Mapping& scratch) {
     pool_ = &pool;
+    scratch_ = &scratch;
     const ProgramCost cost = cost_of(step_.program);
     WeightStore& weights = weights_.emplace(pool);
     Residency dense =
@@ -67,18 +95,16 @@ class CpuExecutable final : public Executable {
     constexpr int64_t kMostCachePerThread = 48 << 20;
     step_.spare_caches = cpu_features().amd && cost.bytes_per_token > step_.threads * kMostCachePerThread;
     step_.cache = &cache_.emplace(layout_, limits_);
-    step_.values = reinterpret_cast<float*>(reserve(sizes_.values));
-    step_.packed = reserve(sizes_.packed);
-    step_.partials = reinterpret_cast<float*>(reserve(std::max(sizes_.partials, sizes_.results)));
-    step_.workspaces = {reserve(step_.threads * sizes_.workspace), sizes_.workspace};
-    for (const Rotary& rotary : step_.program.rotaries) {
-      step_.angles.push_back(reinterpret_cast<float*>(
-          reserve(4 * kAnglesPerPair * limits_.rows * std::ssize(rotary.frequencies))));
+    offsets_ = lay_out_scratch(step_, sizes_);
+    if (scratch.size() < offsets_.end) {
+      scratch = Mapping::anonymous(offsets_.end);
+      scratch.prefer_huge_pages();
     }
   }
 
   void run(const Batch& batch) override {
     for (const PageCopy& copy : batch.page_copies) step_.cache->copy(copy);
+    find_buffers();
     step_.batch = &batch;
     pool_->run(order_);
   }
@@ -94,10 +120,16 @@ class CpuExecutable final : public Executable {
   }
 
  private:
-  std::byte* reserve(int64_t bytes) {
-    const Mapping& buffer = buffers_.emplace_back(Mapping::anonymous(round_up(bytes, 2 << 20)));
-    buffer.prefer_huge_pages();
-    return buffer.data();
+  // In every run, because loading a later executable may have moved the scratch.
+  void find_buffers() {
+    std::byte* start = scratch_->data();
+    const auto floats = [&](int64_t offset) { return reinterpret_cast<float*>(start + offset); };
+    step_.workspaces = {start, sizes_.workspace};
+    step_.angles.resize(offsets_.angles.size());
+    std::ranges::transform(offsets_.angles, step_.angles.begin(), floats);
+    step_.values = floats(offsets_.values);
+    step_.packed = start + offsets_.packed;
+    step_.partials = floats(offsets_.partials);
   }
 
   void schedule(Task& task, int64_t node) {
@@ -166,10 +198,11 @@ class CpuExecutable final : public Executable {
   RowTask* open_chain_ = nullptr;
 
   ThreadPool* pool_ = nullptr;
+  const Mapping* scratch_ = nullptr;
+  ScratchOffsets offsets_;
   std::optional<WeightStore> weights_;
   std::optional<ExpertPager> pager_;
   std::optional<Cache> cache_;
-  std::vector<Mapping> buffers_;
 };
 
 class CpuDevice final : public Device {
@@ -204,13 +237,15 @@ class CpuDevice final : public Device {
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
     auto executable = std::make_unique<CpuExecutable>(program, limits, options_);
     if (!pool_) pool_.emplace(options_.threads, options_.placement);
-    executable->load(*pool_);
+    executable->load(*pool_, scratch_);
     return executable;
   }
 
  private:
   CpuOptions options_;
-  std::optional<ThreadPool> pool_;  // shared by its executables, which therefore take turns
+  // Its executables share these, and therefore take turns.
+  std::optional<ThreadPool> pool_;
+  Mapping scratch_;
 };
 
 }  // namespace

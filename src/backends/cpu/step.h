@@ -31,12 +31,13 @@ struct Step {
   // Set once all tasks exist and have said what they need.
   bool spare_caches = false;
   const Cache* cache = nullptr;
+
+  // Set for each run. The buffers are shared with the device's other executables, so nothing in them lasts.
   float* values = nullptr;
   std::byte* packed = nullptr;
   float* partials = nullptr;
   Strided<std::byte> workspaces{};
   std::vector<float*> angles;  // by rotary: for each row, its cosines and sines, and then the inverse's
-
   const Batch* batch = nullptr;
 
   const AttentionKernel& attention() const {
