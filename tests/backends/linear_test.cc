@@ -20,11 +20,16 @@ constexpr auto kShapes =
 
 class LinearTest : public OpTest {
  protected:
-  void expect_product(const Matrix& matrix, int64_t tokens = 7) {
+  // The CPU's slow route gives the right numbers too, so it would hide a reader that is never chosen.
+  void expect_product(const Matrix& matrix, int64_t tokens = 7, bool may_be_slow = false) {
     SCOPED_TRACE(fmt::format("{} x {}, groups of {}", matrix.rows, matrix.cols, matrix.group_cols));
     const Linear linear{matrix, dense(DType::kF32, 1, matrix.rows, -4)};
-    expect_agreement(add(linear, {exact_input(matrix)}, matrix.rows), tokens, kProductTolerance);
+    const ValueId output = add(linear, {exact_input(matrix)}, matrix.rows);
+    const std::string description = GetParam().device(1)->describe(program_);
+    EXPECT_TRUE(may_be_slow || description.find("slowly") == std::string::npos) << description;
+    expect_agreement(output, tokens, kProductTolerance);
   }
+  void expect_slow_product(const Matrix& matrix) { expect_product(matrix, 7, true); }
 
   // An input that the target does not have to round. For int8, every 32 columns have their own step, and
   // every 16 reach 127 steps. If the kernel sorts the columns, any may meet, so all have one magnitude.
@@ -195,7 +200,7 @@ TEST_P(IntegerLinearTest, IntegersInPlace) {
       for (const int64_t group : {0, 16, 32, 1024}) {
         Matrix matrix{.rows = rows, .cols = cols, .codes = packed(rows, cols, bits), .zero = 1 << (bits - 1)};
         add_scales(matrix, DType::kBf16, 1, group);
-        expect_product(matrix);
+        bits == 8 && group == 16 ? expect_slow_product(matrix) : expect_product(matrix);
       }
     }
   }
@@ -222,13 +227,35 @@ TEST_P(IntegerLinearTest, IntegersThatAreRepacked) {
 }
 
 TEST_P(LinearTest, IrregularGroupsTakeTheSlowRoute) {
-  expect_product(integers_by_input(70, 100, 4, 24));
+  expect_slow_product(integers_by_input(70, 100, 4, 24));
   Matrix uneven = integers_by_input(9, 128, 4, 32);
   scatter_groups(uneven, false);
-  expect_product(uneven);
+  expect_slow_product(uneven);
   Matrix shifted = integers_by_input(9, 128, 4, 32);
   shifted.zero = 3;
-  expect_product(shifted);
+  expect_slow_product(shifted);
+}
+
+TEST_P(LinearTest, FormsThatNobodyPublishesFollowTheFormulaToo) {
+  constexpr int64_t kRows = 9;
+  constexpr int64_t kCols = 128;
+  const auto in_groups = [&](Matrix matrix, int zero, DType scales = DType::kF16, bool transposed = false) {
+    add_scales(matrix, scales, 1, 32, transposed);
+    matrix.zero = zero;
+    return matrix;
+  };
+  const auto fields = [&](int bits) { return Matrix{kRows, kCols, packed(kRows, kCols, bits)}; };
+  expect_slow_product(in_groups(dense(DType::kBf16, kRows, kCols), 0));
+  expect_slow_product(in_groups(fields(4), 0));
+  expect_slow_product(in_groups(fields(2), 2));
+  expect_slow_product(in_groups(bytes(DType::kI8, kRows, kCols), 5));
+  expect_slow_product(in_groups(bytes(DType::kE4M3, kRows, kCols), 1));
+  expect_slow_product(in_groups(bytes(DType::kE4M3, kRows, kCols), 0, DType::kE8M0, true));
+  expect_slow_product(bytes(DType::kI8, kRows, kCols));
+  Matrix unscaled_fp4 = fields(4);
+  unscaled_fp4.codes.dtype = DType::kF4;
+  expect_slow_product(unscaled_fp4);
+  expect_slow_product({kRows, kCols, bytes(DType::kE4M3, kCols, kRows).codes.transposed()});
 }
 
 TEST_P(LinearTest, FusedFollowersMayMixEncodings) {

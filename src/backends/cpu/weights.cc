@@ -46,10 +46,34 @@ ScaleType scale_type(DType dtype) {
   }
 }
 
+bool has_integer_codes(const Matrix& matrix) {
+  return codes_of(matrix) == Codes::kInt4 || codes_of(matrix) == Codes::kInt8;
+}
+
 // The columns that share a scale within the kernel, or 0 if it applies none.
 int64_t kernel_group(const Matrix& matrix) {
   if (matrix.group_cols > 0) return matrix.group_cols;
-  return codes_of(matrix) == Codes::kInt4 || codes_of(matrix) == Codes::kInt8 ? kWholeRow : 0;
+  return has_integer_codes(matrix) ? kWholeRow : 0;
+}
+
+// Nothing in repack.h transposes single bytes.
+bool has_transposed_bytes(const Plane& plane, int64_t cols) {
+  return plane.packing == Packing::kNone && dtype_bits(plane.dtype) == 8 && plane.col_stride != 1 && cols > 1;
+}
+
+// The formula in checkpoint/matrix.h allows more than published formats use, and the readers know only those.
+bool readers_know_the_form(const Matrix& matrix) {
+  if (has_transposed_bytes(matrix.codes, matrix.cols) || has_transposed_bytes(matrix.scales, matrix.groups()))
+    return false;
+  const int bits = matrix.code_bits();
+  if (has_integer_codes(matrix)) {
+    if (!matrix.scales || bits > 8) return false;
+    if (matrix.codes.dtype == DType::kI8) return !matrix.zeros && matrix.zero == 0;
+    return matrix.zeros || (bits >= 4 && matrix.zero == 1 << (bits - 1));
+  }
+  if (matrix.zeros || matrix.zero != 0) return false;
+  // FP4 must have groups of columns, FP8 may, and wider numbers may not.
+  return bits == 8 || (bits == 4) == (matrix.group_cols > 0);
 }
 
 // Whether the zero points, with any offset, are within the codes' own range.
@@ -90,7 +114,8 @@ bool sort_columns(const Matrix& matrix, std::vector<int32_t>& order) {
 KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool round_inputs) {
   const int64_t group = kernel_group(matrix);
   KernelChoice choice{};
-  const bool regular = (group == 0 || (group >= kSmallestGroup && std::has_single_bit<uint64_t>(group))) &&
+  const bool regular = readers_know_the_form(matrix) &&
+                       (group == 0 || (group >= kSmallestGroup && std::has_single_bit<uint64_t>(group))) &&
                        zeros_fit(matrix) &&
                        (matrix.group_of_col == nullptr || sort_columns(matrix, choice.order));
   if (regular && kernels.int8_product != nullptr && !has_byte_zero_points(matrix))

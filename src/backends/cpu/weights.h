@@ -11,7 +11,8 @@ namespace telquel::cpu {
 
 struct KernelChoice {
   const MatrixKernel* kernel;
-  // No kernel reads groups of this shape, so each strip goes through the plain decoder at every use.
+  // No kernel reads this form, or groups of this shape, so each strip goes through the plain decoder at every
+  // use.
   bool decodes_first = false;
   // For scattered groups: the columns, sorted by group. Weights and inputs are both put in this order.
   std::vector<int32_t> order;
