@@ -78,6 +78,8 @@ TEST(StepCost, ComparesOnlyStepsThatAreAlike) {
   cost.record(1, 1, 1);
   cost.interrupt();
   cost.record(1, 4, 100);
+  cost.interrupt();
+  cost.record(0, 0, 1);  // an idle engine's
   EXPECT_DOUBLE_EQ(cost.ratio(4, 1), before);
 }
 

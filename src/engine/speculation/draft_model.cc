@@ -102,7 +102,7 @@ std::optional<double> DraftModel::draft(std::span<Request* const> requests,
       extend(static_cast<Shadow&>(*slice.sequence),
              runtime_.executable().read(program().logits, slice.first_output));
     }
-    // After a draft that was all right, its last token and the next are both new.
+    // A step that caught up is not timed. A plain one has two rows for a draft that was all right.
     if (batch_.rows() > 2 * std::ssize(slices)) continue;
     seconds += clock.seconds();
     ++timed_steps;

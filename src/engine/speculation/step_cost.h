@@ -21,7 +21,7 @@ class StepCost {
   // A step in which `sequences` sequences did nothing but decode.
   void record(int64_t sequences, int64_t rows, double seconds);
   // Any other step.
-  void interrupt() { last_sequences_ = 0; }
+  void interrupt() { last_seconds_ = 0; }
 
  private:
   // The logarithm of the factor by which one more row lengthens a step.
@@ -36,7 +36,7 @@ class StepCost {
   std::vector<Growth> growths_;  // [rows - 1]: from `rows` to one more
   int64_t last_sequences_ = 0;
   int64_t last_rows_ = 0;
-  double last_seconds_ = 0;
+  double last_seconds_ = 0;  // 0 if there is no step to compare the next with
 };
 
 struct DraftPlan {
