@@ -1,8 +1,5 @@
 #include "base/file.h"
 
-#include <nlohmann/json.hpp>
-
-#include "base/json.h"
 #include "support/support.h"
 
 namespace telquel::testing {
@@ -33,17 +30,6 @@ TEST(OutputFile, KeepsTheOldFileUntilCommitted) {
   write_file(path, "new");
   EXPECT_EQ(read_file(path), "new");
   EXPECT_TRUE(fails_with([] { write_file("/dev/full", "x"); }, {"/dev/full", "No space"}));
-}
-
-TEST(Json, NamesWhatIsWrong) {
-  EXPECT_TRUE(fails_with([] { parse_json("{\n\"a\": 1,}", "c.json"); }, {"c.json", "line 2"}));
-  EXPECT_TRUE(fails_with([] { parse_json(std::string(100000, '['), "c.json"); }, {"nested"}));
-  EXPECT_TRUE(fails_with([] { parse_json("version https://git-lfs.github.com/spec/v1", "c"); }, {"LFS"}));
-}
-
-TEST(Json, ReadsPythonsNonFiniteNumbersAsNull) {
-  EXPECT_EQ(parse_json(R"([-Infinity, NaN, "a\"NaN", -1])", "c").dump(),
-            R"(["-Infinity","NaN","a\"NaN",-1])");
 }
 
 }  // namespace

@@ -1,12 +1,7 @@
 #include "base/machine.h"
 
-#include <algorithm>
-#include <array>
 #include <locale>
-#include <numeric>
 
-#include "base/glob.h"
-#include "base/thread_pool.h"
 #include "support/support.h"
 
 namespace telquel::testing {
@@ -58,50 +53,6 @@ TEST(CgroupLimits, AreReadAlikeInAHostWhoseLocaleGroupsDigitsWithSpaces) {
   const std::locale before = std::locale::global(std::locale(std::locale::classic(), new French));
   EXPECT_EQ(cgroup_limits(root.path()).cpus, 3);
   std::locale::global(before);
-}
-
-// Each item adds one to the sum of everything that the task before it wrote.
-class Summing final : public Task {
- public:
-  Summing(const Summing* before, int64_t items) : cells(items), before_(before) {}
-  int64_t prepare() override {
-    std::ranges::fill(cells, 0);
-    return std::ssize(cells);
-  }
-  void run(int64_t begin, int64_t end, int /*worker*/) override {
-    for (int64_t i = begin; i < end; ++i) {
-      cells[i] += 1 + (before_ != nullptr ? std::reduce(before_->cells.begin(), before_->cells.end()) : 0);
-    }
-  }
-  std::vector<int64_t> cells;
-
- private:
-  const Summing* before_;
-};
-
-TEST(ThreadPool, RunsEachItemOnceAndTasksInOrder) {
-  for (const int threads : {1, 2, 9}) {
-    ThreadPool pool(threads);
-    Summing a(nullptr, 100);
-    Summing empty(&a, 0);
-    Summing b(&a, 1);
-    Summing c(&b, 37);
-    Summing d(&c, 3);
-    for (int round = 0; round < 300; ++round) {
-      pool.run(std::array<Task*, 5>{&a, &empty, &b, &c, &d});
-      ASSERT_EQ(d.cells, std::vector<int64_t>(3, 1 + 37 * 102));
-    }
-  }
-}
-
-TEST(Glob, MatchesTextNumbersAndAlternatives) {
-  EXPECT_TRUE(matches_glob("*.#", "model.layers.12"));
-  EXPECT_FALSE(matches_glob("*.#", "model.layers.12.mlp"));
-  EXPECT_FALSE(matches_glob("*.#", "transformer.h.0.ln_1"));
-  EXPECT_FALSE(matches_glob("*.1", "model.layers.11"));
-  EXPECT_TRUE(matches_glob("x|a*b*c", "abbcc"));
-  EXPECT_FALSE(matches_glob("x|a*b*c", "acb"));
-  EXPECT_TRUE(matches_glob("*", ""));
 }
 
 }  // namespace

@@ -182,7 +182,9 @@ TEST_F(DriverTest, ManyThreadsSubmitReadAndCancel) {
     for (int round = 0; round < 4; ++round) {
       const size_t i = random() % 5;
       const auto job = driver.submit(prompt(i), seeded(70));
-      EXPECT_GE(driver.counters().waiting, 0);
+      const EngineCounters counters = driver.counters();
+      EXPECT_GE(counters.waiting, 0);
+      EXPECT_LE(counters.running, 4);
       if (random() % 2 == 0) {
         EXPECT_EQ(await(*job).tokens, expected[i]);
       } else if (random() % 2 == 0) {

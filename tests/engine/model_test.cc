@@ -51,6 +51,7 @@ class ModelTest : public ::testing::Test {
 
 TEST_F(ModelTest, LogitsDependOnTheSequenceAlone) {
   for (const cpu::Build& build : cpu::usable_builds()) {
+    if (&cpu::choose_kernels(build.isa) != build.kernels) continue;  // no option selects it
     for (const Precision precision : {Precision::kAuto, Precision::kF32}) {
       ModelOptions options{.isa = std::string(build.isa), .precision = precision, .threads = 1};
       const Reply alone = complete(load(options), prompt_);
