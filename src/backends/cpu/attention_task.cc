@@ -7,8 +7,9 @@
 namespace telquel::cpu {
 namespace {
 
-constexpr int64_t kQueriesPerItem =
-    8 * kQueryTile;  // that reuse a span while it is in the second-level cache
+// They reuse a span while it is in the second-level cache.
+constexpr int64_t kQueriesPerItem = 8 * kQueryTile;
+// Step::partials has room for so many rows at the full context. A step that needs more is not split.
 constexpr int64_t kMostSplitRows = 8;
 
 }  // namespace

@@ -17,8 +17,8 @@ struct CacheLayout {
     int64_t heads = 0;
     int64_t dim = 0;
     int64_t padded_dim = 0;
-    int64_t head_bytes = 0;
-    int64_t offset = 0;
+    int64_t head_bytes = 0;  // in one page
+    int64_t offset = 0;      // of the first head, in bytes from the start of the page
     int64_t tokens_per_row = 1;
   };
 
@@ -35,8 +35,6 @@ struct CacheLayout {
 class Cache {
  public:
   Cache(CacheLayout layout, const Limits& limits);
-
-  const CacheLayout& layout() const { return layout_; }
 
   uint32_t* head(LogId log, PageId page, int64_t head) const;
   // Row `index` of a log of rows, in the sequence of the batch's `row`.

@@ -77,6 +77,7 @@ bool ExpertTasks::up_shares_input(const Group& group) const {
   return !op_.rounds_inputs && matrix(group, kUp).packs_like(matrix(group, kGate));
 }
 
+// Step::packed has two sets of slots. The second is for an `up` that cannot share the input of its gate.
 std::byte* ExpertTasks::packed(const Group& group, Role role) const {
   const bool apart = role == kUp && !up_shares_input(group);
   return step_.packed + (group.first_slot + (apart ? std::ssize(slots_) : 0)) * packed_stride_;

@@ -10,7 +10,7 @@ namespace telquel::cpu {
 namespace {
 
 constexpr int64_t kPartKeys = 4 * kKeysPerPage;
-constexpr int64_t kMostSelectingRows = 8;
+constexpr int64_t kMostSelectingRows = 8;  // whose scores Step::partials holds at the full context
 
 int64_t most_parts(const Step& step, const Node& node) {
   return ceil_div(step.program.finished_rows(std::get<SelectKeys>(node.op).keys, step.limits.context),

@@ -7,7 +7,7 @@
 namespace telquel::cpu {
 namespace {
 
-constexpr int64_t kSlots = 256;
+constexpr int64_t kSlots = 256;  // spans whose results Step::partials holds; a step with more is not split
 
 class SharedAttentionTask final : public SplitTask {
  public:

@@ -17,7 +17,7 @@ struct BufferSizes {
   int64_t workspace = 0;  // per worker
 };
 
-inline constexpr int64_t kAnglesPerPair = 4;
+inline constexpr int64_t kAnglesPerPair = 4;  // floats, in Step::angles
 
 // What every task of an executable reads.
 struct Step {

@@ -6,7 +6,7 @@
 // kSteps operands:
 //
 //   Math                        how the operands are multiplied
-//   kCodeBits                   per weight
+//   kCodeBits, kHasGroups       the bits of a weight; whether open() needs scales and zero points
 //   prepare(weights)            once per call
 //   open(codes, scales, zeros)  a Block; the scales and zero points start at the block's first group
 //   operand(block, step)        exact in bf16, and rounded at most once in f32
