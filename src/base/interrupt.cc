@@ -21,4 +21,13 @@ InterruptCatcher::~InterruptCatcher() { ::sigaction(SIGINT, &previous_, nullptr)
 
 bool InterruptCatcher::caught() { return interrupted; }
 
+TerminalSignalsBlocked::TerminalSignalsBlocked() {
+  sigset_t signals{};
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGQUIT, SIGHUP, SIGTSTP, SIGCONT, SIGWINCH}) sigaddset(&signals, signal);
+  ::pthread_sigmask(SIG_BLOCK, &signals, &previous_);
+}
+
+TerminalSignalsBlocked::~TerminalSignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
 }  // namespace telquel

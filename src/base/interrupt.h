@@ -19,4 +19,18 @@ class InterruptCatcher {
   struct sigaction previous_{};
 };
 
+// While one exists, the calling thread holds back the signals of a terminal, and the threads that it starts
+// never take them. A line editor depends on that: a Ctrl-C that went to a worker would look like the end of
+// input.
+class TerminalSignalsBlocked {
+ public:
+  TerminalSignalsBlocked();
+  ~TerminalSignalsBlocked();
+  TerminalSignalsBlocked(const TerminalSignalsBlocked&) = delete;
+  TerminalSignalsBlocked& operator=(const TerminalSignalsBlocked&) = delete;
+
+ private:
+  sigset_t previous_{};
+};
+
 }  // namespace telquel

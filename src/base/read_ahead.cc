@@ -4,12 +4,14 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/memory.h"
 
 namespace telquel {
 
 ReadAhead::ReadAhead() {
   constexpr int kThreads = 4;
+  const TerminalSignalsBlocked for_new_threads;
   try {
     for (int i = 0; i < kThreads; ++i)
       threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });

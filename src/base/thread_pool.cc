@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 
 namespace telquel {
 namespace {
@@ -35,6 +36,7 @@ class Loop final : public Task {
 ThreadPool::ThreadPool(int threads, std::shared_ptr<const Placement> placement)
     : size_(threads), placement_(std::move(placement)), teams_{{0, 0, threads}}, shares_(threads) {
   if (placement_) teams_.assign(placement_->teams().begin(), placement_->teams().end());
+  const TerminalSignalsBlocked for_new_threads;
   try {
     for (const Team& team : teams_) {
       for (int worker = std::max(team.first_worker, 1); worker < team.end_worker; ++worker) {

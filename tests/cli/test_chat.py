@@ -7,6 +7,7 @@ import os
 import re
 import select
 import shutil
+import signal
 import subprocess
 import termios
 import time
@@ -224,6 +225,20 @@ def test_ctrl_c_drops_what_is_typed(terminal, saved):
     session.type("wanted\r")
     session.type("/save chat.json\r")
     assert said(saved()) == ["wanted"]
+
+
+def test_ctrl_c_can_reach_only_the_thread_that_reads(terminal):
+    session = terminal(*SHORT, "--threads", "3")
+    main = Path(f"/proc/{session.process.pid}/task/{session.process.pid}")
+    blocks = {
+        thread: int(re.search(r"SigBlk:\s*(\w+)", (thread / "status").read_text())[1], 16)
+        >> (signal.SIGINT - 1)
+        & 1
+        for thread in main.parent.iterdir()
+        if thread != main
+    }
+    assert len(blocks) >= 2
+    assert all(blocks.values()), blocks
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

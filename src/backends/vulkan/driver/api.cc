@@ -1,6 +1,7 @@
 #include "backends/vulkan/driver/api.h"
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/shared_library.h"
 
 namespace telquel::vulkan {
@@ -16,6 +17,7 @@ std::shared_ptr<const Api> create_instance() {
                                       .apiVersion = VK_API_VERSION_1_3};
   const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                   .pApplicationInfo = &application};
+  const TerminalSignalsBlocked for_the_drivers_threads;
   Api api;
   const auto create = reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"));
   const VkResult result = create(&info, nullptr, &api.instance);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/interrupt.h"
+
 namespace telquel::vulkan {
 
 Context::Context(Adapter adapter, bool cooperative_matrices)
@@ -40,6 +42,7 @@ Context::Context(Adapter adapter, bool cooperative_matrices)
                                 .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
                                 .ppEnabledExtensionNames = extensions.data(),
                                 .pEnabledFeatures = &features};
+  const TerminalSignalsBlocked for_the_drivers_threads;
   VkDevice opened = VK_NULL_HANDLE;
   check(api().vkCreateDevice(adapter_.handle, &info, nullptr, &opened), "be opened");
   device_ = {opened, [destroy = api().vkDestroyDevice](VkDevice held) { destroy(held, nullptr); }};
