@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bitset>
+#include <deque>
 #include <map>
 #include <string_view>
 #include <utility>
@@ -90,7 +91,7 @@ class Grammar {
 
   Budget* budget_;
   std::vector<Rule> rules_;
-  std::vector<ByteSet> byte_sets_;
+  std::deque<ByteSet> byte_sets_;  // a matcher points at them while more are added
   std::vector<Text> texts_;
   std::array<Node, 256> single_bytes_{};
   std::map<std::pair<CharSet, Encoding>, Node> spellings_;
