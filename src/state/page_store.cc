@@ -100,6 +100,7 @@ void PageStore::release_unreachable(SequenceState& state, int64_t bookmark) {
     const int64_t first_marked = pool.first_page_read(bookmark - kBookmarkSlack);
     const int64_t end_marked = ceil_div(bookmark, pool.page_tokens);
     for (int64_t page = pool.first_page_read(state.length - kRewindSlack) - 1; page >= 0; --page) {
+      if (state.tables[i][page] == kNoPage) break;  // those before it have been seen to
       if (page < first_marked || page >= end_marked) pool.release(state.tables[i][page]);
     }
   }

@@ -42,7 +42,8 @@ class PageStore {
   bool extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies);
 
   // Lets go of the pages that are out of every later token's reach, less some slack for rewinding.
-  // Those that a rewind to `bookmark`, or to a little before it, would need are kept too.
+  // Those that a rewind to `bookmark`, or to a little before it, would need are kept too. A sequence gives
+  // the same bookmark each time.
   void release_unreachable(SequenceState& state, int64_t bookmark = 0);
 
   // Whether every log still holds what the token at position `length` would read.
