@@ -75,6 +75,23 @@ def test_a_rank_needs_only_its_own_shards(telquel, binary, model_to_split, tmp_p
     assert f"no rank has '{needed}'" in error(folders[0], folders[1], folders[1])
 
 
+def test_shards_in_a_subfolder_are_borrowed_without_a_mark_on_it(telquel, binary, model_to_split, tmp_path):
+    model = model_to_split("devstral")
+    whole = shutil.copytree(model, tmp_path / "whole")
+    (whole / "w").mkdir()
+    for shard in model.glob("*.safetensors"):
+        (whole / shard.name).rename(whole / "w" / shard.name)
+    index = whole / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace('"model-', '"w/model-'))
+    plan = planned_shards(telquel, model)
+    part = shutil.copytree(whole, tmp_path / "part", ignore=shutil.ignore_patterns(*(plan[0] - plan[2])))
+    before = set(part.rglob("*"))
+    assert len(before) < len(set(whole.rglob("*")))
+    actual = bits(on_ranks(binary, whole, whole, part), model, tmp_path)
+    np.testing.assert_array_equal(actual, bits(telquel, model, tmp_path))
+    assert set(part.rglob("*")) == before
+
+
 def test_a_rank_downloads_only_its_own_shards(telquel, binary, model_to_split, tmp_path):
     model = model_to_split("devstral")
     with MockHub() as hub:

@@ -27,13 +27,16 @@ Header read_header(const Path& path) {
           {reinterpret_cast<const char*>(file.data()), 8 + load_unaligned<uint64_t>(file.data())}};
 }
 
-void fill_with_stand_ins(TemporaryFolder& folder, const Path& original,
-                         const std::map<std::string, Header>& headers) {
+// Links to whatever `original` has and `copy` lacks. A folder that both have holds stand-ins.
+void link_the_rest(const Path& original, const Path& copy) {
   for (const fs::directory_entry& entry : fs::directory_iterator(original)) {
-    if (!headers.contains(entry.path().filename()))
-      fs::create_symlink(entry.path(), folder.path() / entry.path().filename());
+    const Path own = copy / entry.path().filename();
+    if (!fs::exists(own)) {
+      fs::create_symlink(entry.path(), own);
+    } else if (is_folder(own) && is_folder(entry.path())) {
+      link_the_rest(entry.path(), own);
+    }
   }
-  for (const auto& [name, header] : headers) folder.add_stand_in(name, header.second, header.first);
 }
 
 }  // namespace
@@ -67,7 +70,8 @@ std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location) 
   if (lacking.empty()) return {};
 
   auto stand_ins = std::make_shared<TemporaryFolder>();
-  fill_with_stand_ins(*stand_ins, folder, borrowed);
+  for (const auto& [name, header] : borrowed) stand_ins->add_stand_in(name, header.second, header.first);
+  link_the_rest(folder, stand_ins->path());
   location = {stand_ins->path() / weights.filename(), stand_ins};
   return {lacking.begin(), lacking.end()};
 }
