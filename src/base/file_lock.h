@@ -7,13 +7,15 @@
 namespace telquel {
 
 // An exclusive flock(2), which is also what Python's filelock takes. It ends with this object or with the
-// process. On a file system that has no locks, try_lock() succeeds without one.
+// process.
 class FileLock {
  public:
   explicit FileLock(Path path) : path_(std::move(path)) {}
 
-  // Creates the file if need be. False while another holder has it.
-  bool try_lock();
+  enum class Outcome { kLocked, kBusy, kUnsupported };  // the last, by the file system
+
+  // Creates the file if need be.
+  Outcome try_lock();
 
  private:
   Path path_;

@@ -1,6 +1,7 @@
 """Downloads that break off, arrive damaged or are refused."""
 
 import fcntl
+import itertools
 import resource
 import subprocess
 import threading
@@ -153,6 +154,34 @@ def test_two_processes_download_each_file_once(user, hub, files):
     assert first == second
     assert user.snapshot() == files
     assert [len(hub.requests_for(name)) for name in files] == [1] * len(files)
+
+
+def test_without_locks_two_processes_cannot_spoil_each_others_file(user, hub, files, tmp_path):
+    no_locks = tmp_path / "no_locks.so"
+    source = b"#include <errno.h>\nint flock(int fd, int how) { errno = ENOLCK; return -1; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", no_locks, "-x", "c", "-"], input=source, check=True)
+    second_is_here, first_has_finished = threading.Event(), threading.Event()
+    arrivals = itertools.count()
+
+    def damage_the_second_copy(exchange, data):
+        if next(arrivals) == 0:
+            second_is_here.wait(60)
+            return exchange.reply(200, data)
+        second_is_here.set()
+        first_has_finished.wait(60)
+        return exchange.reply(200, bytes(len(data)))
+
+    def run(_):
+        result = user.run(check=False, LD_PRELOAD=no_locks)
+        first_has_finished.set()
+        return result
+
+    hub.on_file[WEIGHTS] = damage_the_second_copy
+    with ThreadPoolExecutor() as pool:
+        first, second = sorted(pool.map(run, range(2)), key=lambda result: result.returncode)
+    assert first.returncode == 0, first.stderr
+    assert "arrived damaged" in second.stderr
+    assert user.snapshot() == files
 
 
 def test_pythons_lock_is_waited_for(binary, user, hub, files):

@@ -37,13 +37,22 @@ void check_free_space(const Cache& cache, const Files& files) {
        format_bytes(needed), cache.root().string(), format_bytes(static_cast<int64_t>(space.available)));
 }
 
-void wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock) {
-  if (lock.try_lock()) return;
-  log_warning(job.reporter, fmt::format("waiting for another process that is downloading {}", file.name));
-  do {
+// False where the file system has no locks.
+bool wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock) {
+  FileLock::Outcome outcome = lock.try_lock();
+  if (outcome == FileLock::Outcome::kBusy)
+    log_warning(job.reporter, fmt::format("waiting for another process that is downloading {}", file.name));
+  for (; outcome == FileLock::Outcome::kBusy; outcome = lock.try_lock()) {
     report_unfinished(job.reporter, file, std::max<int64_t>(size_on_disk(job.cache.partial_blob(file)), 0));
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  } while (!lock.try_lock());
+  }
+  return outcome == FileLock::Outcome::kLocked;
+}
+
+[[noreturn]] void fail_damaged(const RemoteFile& file, std::string_view hash) {
+  fail(ErrorCode::kNetwork,
+       "{} arrived damaged: its hash is {}, not the listed {}; try again, or check the proxy", file.name,
+       hash, file.hash());
 }
 
 // Appends what `partial` lacks, and returns the hash of the whole.
@@ -73,18 +82,31 @@ void fetch_blob(const Downloader& job, const RemoteFile& file) {
   if (hash != file.hash()) {
     std::error_code ignored;
     fs::remove(job.cache.partial_blob(file), ignored);
-    fail(ErrorCode::kNetwork,
-         "{} arrived damaged: its hash is {}, not the listed {}; try again, or check the proxy", file.name,
-         hash, file.hash());
+    fail_damaged(file, hash);
   }
   partial.commit(job.cache.blob(file));
 }
 
+// Another process may be writing the unfinished copy, so this one has its own, which no later run resumes.
+void fetch_blob_without_lock(const Downloader& job, const RemoteFile& file) {
+  OutputFile blob(job.cache.blob(file));
+  Digest digest(file);
+  int64_t done = 0;
+  job.client.read(job.commit, file, {.begin = 0, .end = file.size}, [&](std::string_view bytes) {
+    blob.write(bytes);
+    digest.add(bytes);
+    done += std::ssize(bytes);
+    report_unfinished(job.reporter, file, done);
+  });
+  if (const std::string hash = digest.finish(); hash != file.hash()) fail_damaged(file, hash);
+  blob.commit();
+}
+
 void fetch_file(const Downloader& job, const RemoteFile& file) {
   FileLock lock(job.cache.lock(file));
-  wait_for_lock(job, file, lock);
+  const auto fetch = wait_for_lock(job, file, lock) ? fetch_blob : fetch_blob_without_lock;
   if (!job.cache.holds(job.commit, file)) {
-    if (size_on_disk(job.cache.blob(file)) != file.size) fetch_blob(job, file);
+    if (size_on_disk(job.cache.blob(file)) != file.size) fetch(job, file);
     job.cache.link_into_snapshot(job.commit, file);
   }
   if (job.reporter.progress) job.reporter.progress(file.name, file.size, file.size);
