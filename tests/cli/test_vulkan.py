@@ -155,8 +155,8 @@ def test_experts_on_the_cpu_do_not_multiply_the_scratch(gpu, model_to_split):
         report = gpu("inspect", model_to_split("deepseek"), "--json", "-t", 1, *options).stdout
         return json.loads(report)["memory"]["scratch"]
 
-    # The CPU adds its own for each of five layers. If the GPU did too, it would be 3.9 times as much.
-    assert scratch("--experts", "cpu") < 2.5 * scratch()
+    # Each device has one, which its stages share.
+    assert scratch("--experts", "cpu") < 1.5 * scratch()
 
 
 def test_a_card_that_two_drivers_list_is_known_for_one(gpu, tmp_path):

@@ -43,7 +43,10 @@ class VulkanExecutable final : public Executable {
         longest_(limits.context),
         plan_(std::move(plan)) {
     require_room();
-    for (int32_t i = 0; i < kFixedBuffers; ++i) grow_fixed(i, plan_.buffer_bytes[i]);
+    for (int32_t i = 0; i < kFixedBuffers; ++i) {
+      if (fixed_[i].bytes() < plan_.buffer_bytes[i]) fixed_[i] = Buffer();  // there may not be room for both
+      grow_fixed(i, plan_.buffer_bytes[i]);
+    }
     for (const int64_t bytes : std::span(plan_.buffer_bytes).subspan(kFixedBuffers))
       addresses_.push_back(buffers_.emplace_back(context, bytes, Buffer::kDevice).address());
     host_feeds_ = Buffer(context, plan_.buffer_bytes[kFeedBuffer], Buffer::kHost);
