@@ -20,11 +20,13 @@ target_compile_definitions(telquel PRIVATE TELQUEL_VERSION="${PROJECT_VERSION}")
 
 if(TELQUEL_SERVER)
   telquel_layer(server USES telquel_engine Boost::headers)
+  # So that what builds with an old Boost builds with a new one.
+  target_compile_definitions(telquel_server PRIVATE BOOST_ASIO_NO_DEPRECATED)
   include("${PROJECT_SOURCE_DIR}/cmake/Page.cmake")
   telquel_embed_page()
   if(CMAKE_CXX_FLAGS_DEBUG MATCHES "-fsanitize=thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC warns that it cannot see Asio's fences. That could add false reports, but hides none.
-    set_property(SOURCE server/http/listener.cc APPEND PROPERTY COMPILE_OPTIONS -Wno-tsan)
+    target_compile_options(telquel_server PRIVATE -Wno-tsan)
   endif()
   target_sources(telquel_cli PRIVATE cli/serve.cc)
   target_link_libraries(telquel_cli PUBLIC telquel_server)

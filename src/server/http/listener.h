@@ -9,8 +9,6 @@
 
 namespace telquel::server {
 
-inline constexpr int64_t kLargestHeaders = 32 << 10;  // bytes, with the request line
-
 struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8080;  // 0: any that is free

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <stop_token>
 #include <string>
@@ -8,6 +9,8 @@
 #include <vector>
 
 namespace telquel::server {
+
+inline constexpr int64_t kLargestHeaders = 32 << 10;  // bytes, with the request line
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 

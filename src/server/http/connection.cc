@@ -1,0 +1,231 @@
+#include "server/http/connection.h"
+
+#include <utility>
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/beast/http/status.hpp>
+
+#include "base/ascii.h"
+#include "base/error.h"
+
+namespace telquel::server {
+namespace {
+
+constexpr size_t kMostUnsent = 64 << 10;  // bytes of a stream, before its writer has to wait
+constexpr double kLingerSeconds = 2;
+
+}  // namespace
+
+Connection::Connection(asio::io_context& io, Tcp::socket socket, Site& site)
+    : io_(io),
+      socket_(std::move(socket)),
+      timer_(io),
+      site_(site),
+      admitted_(site.admitted < site.options.connections),
+      reader_(site.options.largest_body) {
+  site_.connections.insert(this);
+  site_.admitted += admitted_ ? 1 : 0;
+}
+
+Connection::~Connection() {
+  site_.connections.erase(this);
+  site_.admitted -= admitted_ ? 1 : 0;
+}
+
+void Connection::start() {
+  Outcome ignored;
+  socket_.set_option(Tcp::no_delay(true), ignored);
+  await_request();
+  if (!admitted_) refuse(503, fmt::format("there are {} connections already", site_.options.connections));
+  read();
+}
+
+void Connection::drain() {
+  last_request_ = true;
+  if (is_between_requests()) close();
+}
+
+void Connection::interrupt() {
+  interrupted_.request_stop();
+  if (phase_ != Phase::kResponse) return close();
+  if (!sending_.empty()) limit_wait(kLingerSeconds);
+}
+
+void Connection::send(HttpResponse response) {
+  const std::string length = fmt::format("Content-Length: {}\r\n", response.body.size());
+  enqueue(write_head(response, response.status == 204 ? "" : length) + (head_only_ ? "" : response.body));
+}
+
+void Connection::open(HttpResponse response) {
+  streaming_ = true;
+  if (!can_chunk_) last_request_ = true;
+  enqueue(write_head(response, can_chunk_ ? "Transfer-Encoding: chunked\r\n" : ""));
+  write(response.body);
+}
+
+void Connection::write(std::string_view bytes) {
+  if (bytes.empty()) return;
+  {
+    std::unique_lock lock(mutex_);
+    has_room_.wait(lock, interruption(), [this] { return outbox_.size() < kMostUnsent; });
+  }
+  enqueue(can_chunk_ ? fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes) : std::string(bytes));
+}
+
+void Connection::await_request() {
+  phase_ = Phase::kHead;
+  streaming_ = head_only_ = false;
+  limit_wait(site_.options.idle_seconds);
+}
+
+void Connection::read() {
+  socket_.async_read_some(asio::buffer(buffer_), [self = shared_from_this()](Outcome error, size_t size) {
+    if (error) return self->close();
+    self->receive({self->buffer_.data(), size});
+    self->read();
+  });
+}
+
+void Connection::receive(std::string_view bytes) {
+  if (!is_reading() && reader_.unread_bytes() > kLargestHeaders) {
+    last_request_ = true;  // requests sent this far ahead are dropped, and closing tells the client so
+    return;
+  }
+  reader_.append(bytes);
+  parse();
+}
+
+void Connection::parse() {
+  using Progress = RequestReader::Progress;
+  while (is_reading()) {
+    const Progress progress = reader_.advance();
+    if (progress == Progress::kWaiting) return;
+    head_only_ = reader_.request().method == "HEAD";
+    if (progress == Progress::kHead) admit();
+    if (progress == Progress::kWhole) dispatch();
+    if (progress == Progress::kRefused) refuse(reader_.refusal().status, reader_.refusal().reason);
+  }
+}
+
+void Connection::admit() {
+  can_chunk_ = reader_.understands_chunks();
+  if (!reader_.keeps_alive()) last_request_ = true;
+  if (std::optional<HttpResponse> response = site_.handler->screen(reader_.request())) {
+    if (reader_.awaits_body()) last_request_ = true;
+    phase_ = Phase::kResponse;
+    return send(std::move(*response));
+  }
+  phase_ = Phase::kBody;
+  limit_wait(site_.options.idle_seconds);
+  if (can_chunk_ && lower_case(reader_.request().header("expect")) == "100-continue")
+    enqueue("HTTP/1.1 100 Continue\r\n\r\n");
+}
+
+void Connection::refuse(int status, std::string_view reason) {
+  phase_ = Phase::kResponse;
+  last_request_ = true;
+  send(site_.handler->refuse(reader_.request(), status, reason));
+}
+
+// The thread hands its share of the connection back, so that the I/O thread is the one to destroy it.
+void Connection::dispatch() {
+  phase_ = Phase::kResponse;
+  limit_wait(std::nullopt);
+  try {
+    worker_ = std::thread([this, self = shared_from_this(), work = asio::make_work_guard(io_)]() mutable {
+      run_handler();
+      asio::post(io_, [self = std::move(self)] {
+        self->worker_.join();
+        self->flush();
+      });
+    });
+  } catch (const std::system_error&) {
+    refuse(503, "the server cannot start another thread");
+  }
+}
+
+void Connection::run_handler() {
+  try {
+    site_.handler->handle(std::move(reader_.request()), *this);
+    if (streaming_ && can_chunk_) enqueue("0\r\n\r\n");
+  } catch (const std::exception&) {
+    last_request_ = true;  // not even an error could be sent
+  }
+}
+
+std::string Connection::write_head(const HttpResponse& response, std::string_view framing) const {
+  const std::string reason(
+      boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(response.status)));
+  std::string head = fmt::format("HTTP/1.1 {} {}\r\n{}", response.status, reason, framing);
+  if (!response.content_type.empty()) head += fmt::format("Content-Type: {}\r\n", response.content_type);
+  for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
+  return head + (last_request_ ? "Connection: close\r\n\r\n" : "\r\n");
+}
+
+void Connection::enqueue(std::string_view bytes) {
+  const std::lock_guard lock(mutex_);
+  if (outbox_.empty()) asio::post(io_, [self = shared_from_this()] { self->flush(); });
+  outbox_ += bytes;
+}
+
+void Connection::flush() {
+  if (!sending_.empty() || phase_ == Phase::kClosed) return;
+  {
+    const std::lock_guard lock(mutex_);
+    sending_ = std::exchange(outbox_, {});
+  }
+  has_room_.notify_one();
+  if (!sending_.empty()) return transmit(0);
+  if (phase_ != Phase::kResponse) return;
+  if (worker_.joinable()) return limit_wait(std::nullopt);
+  if (last_request_) return linger();
+  reader_.start_next();
+  await_request();
+  parse();
+}
+
+void Connection::transmit(size_t sent) {
+  if (phase_ == Phase::kResponse)
+    limit_wait(interrupted_.stop_requested() ? kLingerSeconds : site_.options.idle_seconds);
+  socket_.async_write_some(asio::buffer(sending_) + sent,
+                           [self = shared_from_this(), sent](Outcome error, size_t size) {
+                             if (error) return self->close();
+                             if (sent + size < self->sending_.size()) return self->transmit(sent + size);
+                             self->sending_ = std::string();
+                             self->flush();
+                           });
+}
+
+// Closing a socket with unread input resets it, and the client would lose the response.
+void Connection::linger() {
+  phase_ = Phase::kLinger;
+  Outcome ignored;
+  socket_.shutdown(Tcp::socket::shutdown_send, ignored);
+  limit_wait(kLingerSeconds);
+}
+
+void Connection::limit_wait(std::optional<double> seconds) {
+  timer_.expires_at(asio::steady_timer::time_point::max());
+  if (!seconds || phase_ == Phase::kClosed) return;
+  timer_.expires_after(after(*seconds));
+  timer_.async_wait([self = shared_from_this()](Outcome error) {
+    if (!error && self->timer_.expiry() <= asio::steady_timer::clock_type::now()) self->time_out();
+  });
+}
+
+void Connection::time_out() {
+  if (!is_reading() || is_between_requests()) return close();
+  limit_wait(kLingerSeconds);
+  refuse(408, fmt::format("the request did not arrive within {} s", site_.options.idle_seconds));
+}
+
+void Connection::close() {
+  phase_ = Phase::kClosed;
+  interrupted_.request_stop();
+  limit_wait(std::nullopt);
+  Outcome ignored;
+  socket_.close(ignored);
+}
+
+}  // namespace telquel::server

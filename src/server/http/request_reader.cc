@@ -1,0 +1,108 @@
+#include "server/http/request_reader.h"
+
+#include <utility>
+
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+#include "base/ascii.h"
+#include "base/error.h"
+
+namespace telquel::server {
+namespace {
+
+namespace http = boost::beast::http;
+
+template <class Text>
+std::string_view view(const Text& text) {
+  return {text.data(), text.size()};
+}
+
+HttpRequest head_of(const http::request<http::string_body>& message) {
+  const std::string_view target = view(message.target());
+  HttpRequest head{std::string(view(message.method_string())),
+                   std::string(target.substr(0, target.find('?')))};
+  for (const auto& field : message) {
+    const auto [entry, is_first] = head.headers.try_emplace(lower_case(view(field.name_string())));
+    entry->second.append(is_first ? "" : ", ").append(view(field.value()));
+  }
+  return head;
+}
+
+// The parser is given a head all at once, because older ones count only the latest piece towards their limit.
+bool is_unfinished_head(std::string_view bytes) {
+  return std::ssize(bytes) <= kLargestHeaders && bytes.find("\n\r\n") == std::string_view::npos &&
+         bytes.find("\n\n") == std::string_view::npos;
+}
+
+}  // namespace
+
+struct RequestReader::Parser : http::request_parser<http::string_body> {};
+
+RequestReader::RequestReader(int64_t largest_body) : largest_body_(largest_body) { start_next(); }
+
+RequestReader::~RequestReader() = default;
+
+void RequestReader::start_next() {
+  request_ = {};
+  parser_ = std::make_unique<Parser>();
+  parser_->header_limit(kLargestHeaders);
+  parser_->body_limit(largest_body_);
+}
+
+RequestReader::Progress RequestReader::advance() {
+  const bool had_head = parser_->is_header_done();
+  if (!had_head) {
+    unread_.erase(0, unread_.find_first_not_of("\r\n"));
+    if (!unread_.empty() && unread_[0] < 'A')  // such as TLS, which would otherwise be waited for
+      return refuse(400, "the request is not valid HTTP: it does not start with a method");
+    if (is_unfinished_head(unread_)) return Progress::kWaiting;
+  }
+  // Older parsers assert that they are not given part of the shortest ending twice.
+  if (stalled_ && unread_.size() < std::string_view("0\r\n\r\n").size()) return Progress::kWaiting;
+  size_t used = 0;
+  boost::system::error_code error;
+  while (!error && used < unread_.size() && parser_->is_header_done() == had_head && !parser_->is_done())
+    used += parser_->put(boost::asio::buffer(unread_.data() + used, unread_.size() - used), error);
+  unread_.erase(0, used);
+
+  stalled_ = error == http::error::need_more;
+  // The parser's limit leaves out the request line, and the lines around a chunk.
+  const size_t unfinished = unread_.size() + (had_head ? 0 : used);
+  if (error == http::error::header_limit || (stalled_ && unfinished > kLargestHeaders))
+    return refuse(431, fmt::format("the request's headers are larger than {} bytes", kLargestHeaders));
+  if (error == http::error::body_limit) {
+    request_ = head_of(parser_->get());
+    return refuse(413, fmt::format("the request's body is larger than {}; see --max-body",
+                                   format_bytes(largest_body_)));
+  }
+  if (stalled_ && !had_head)
+    return refuse(400, "the request is not valid HTTP: a line does not end with CRLF");
+  if (error && !stalled_)
+    return refuse(400, fmt::format("the request is not valid HTTP: {}", error.message()));
+  if (parser_->is_header_done() != had_head) return finish_head();
+  if (!parser_->is_done()) return Progress::kWaiting;
+  request_.body = std::move(parser_->get().body());
+  return Progress::kWhole;
+}
+
+RequestReader::Progress RequestReader::finish_head() {
+  request_ = head_of(parser_->get());
+  if (request_.headers.contains("transfer-encoding") &&
+      lower_case(request_.header("transfer-encoding")) != "chunked")
+    return refuse(501, "the only transfer encoding supported is chunked");
+  return Progress::kHead;
+}
+
+RequestReader::Progress RequestReader::refuse(int status, std::string reason) {
+  refusal_ = {status, std::move(reason)};
+  return Progress::kRefused;
+}
+
+bool RequestReader::awaits_body() const { return !parser_->is_done(); }
+
+bool RequestReader::understands_chunks() const { return parser_->get().version() >= 11; }
+
+bool RequestReader::keeps_alive() const { return parser_->keep_alive() && understands_chunks(); }
+
+}  // namespace telquel::server
