@@ -62,7 +62,9 @@ void fail_with_errno(std::string_view action, const Path& path) {
   const int code = errno;
   fail(code == ENOENT ? ErrorCode::kNotFound : ErrorCode::kIo, "cannot {} {}: {}{}", action, path.string(),
        std::generic_category().message(code),
-       code == ENOSPC || code == EDQUOT ? "; make room, and try again" : "");
+       code == ENOSPC || code == EDQUOT ? "; make room, and try again"
+       : code == EMFILE                 ? "; raise `ulimit -n`"
+                                        : "");
 }
 
 Descriptor::Descriptor(const Path& path, int flags)

@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "base/git_lfs.h"
 
 #include <nlohmann/json.hpp>
 #include <string>
@@ -50,10 +51,7 @@ std::string prepare(std::string_view text, std::string_view origin) {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view origin) {
-  if (text.starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
-         origin);
-  }
+  refuse_lfs_pointer(text, origin);
   try {
     return Json::parse(prepare(text, origin));
   } catch (const Json::exception& error) {

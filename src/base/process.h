@@ -10,6 +10,10 @@ bool is_terminal(std::FILE* stream);
 // outgrows `ulimit -f` is an error, not a core dump.
 void prepare_output();
 
+// For a command-line program, which may hold a descriptor for each shard or connection: as many as the system
+// allows.
+void raise_open_file_limit();
+
 // For a command-line program: Ctrl-C exits with 130, and a mapped file that shrinks or cannot be read
 // gives a message and `failure` instead of a bus error.
 void install_exit_handlers(int failure = 1);

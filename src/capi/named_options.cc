@@ -9,6 +9,7 @@
 #include "base/parse.h"
 #include "base/utf8.h"
 #include "chat/place.h"
+#include "engine/precision_names.h"
 
 namespace telquel {
 namespace {
@@ -80,10 +81,8 @@ class Reader {
 
 Precision read_precision(const Place& place) {
   const std::string name = place.text_or("auto");
-  if (name == "auto") return Precision::kAuto;
-  if (name == "f32") return Precision::kF32;
-  if (name == "int8") return Precision::kInt8;
-  place.reject(fmt::format("must be auto, f32 or int8, not {}", quote(name)));
+  if (const std::optional<Precision> precision = find_precision(name)) return *precision;
+  place.reject(fmt::format("must be {}, not {}", kPrecisionNames, quote(name)));
 }
 
 std::optional<uint64_t> read_seed(const Place& place) {

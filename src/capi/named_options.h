@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "chat/json_value.h"
+#include "base/json_value.h"
 #include "telquel/options.h"
 
 namespace telquel {

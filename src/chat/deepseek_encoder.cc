@@ -9,11 +9,11 @@
 
 #include "base/error.h"
 #include "base/input_limits.h"
+#include "base/json_value.h"
 #include "base/utf8.h"
 #include "chat/deepseek_passages.h"
 #include "chat/deepseek_turns.h"
 #include "chat/history.h"
-#include "chat/json_value.h"
 #include "chat/template_files.h"
 
 namespace telquel {

@@ -9,8 +9,8 @@
 #include <span>
 #include <utility>
 
+#include "base/json_value.h"
 #include "chat/call_ids.h"
-#include "chat/json_value.h"
 #include "chat/paragraphs.h"
 
 namespace telquel {
@@ -109,7 +109,10 @@ struct Exchange {
   std::vector<Message*> replies;
   std::deque<Message*> after;
   std::vector<Call> calls;
-  bool has_stray = false;  // a result of no known call, which may be that of any
+  bool has_stray = false;        // a result of no known call, which may be that of any
+  bool had_late_result = false;  // which has moved back to an earlier exchange
+
+  bool is_answered() const { return !after.empty() || had_late_result; }
 };
 
 // A result belongs to the latest exchange that has a call with its id, even if replies have come since. Calls
@@ -123,7 +126,7 @@ std::vector<Exchange> find_exchanges(std::vector<Message>& messages) {
   std::vector<Exchange> exchanges(1);
   for (Message& message : messages) {
     if (message.role == Role::kAssistant) {
-      if (!exchanges.back().after.empty()) exchanges.emplace_back();
+      if (exchanges.back().is_answered()) exchanges.emplace_back();
       Exchange& latest = exchanges.back();
       latest.replies.push_back(&message);
       for (const ToolCall& call : message.tool_calls) {
@@ -144,9 +147,26 @@ std::vector<Exchange> find_exchanges(std::vector<Message>& messages) {
     Exchange& own = exchanges[found->second.exchange];
     own.calls[found->second.calls.front()].result = &message;
     found->second.calls.pop_front();
-    own.after.insert(&own == &exchanges.back() ? own.after.end() : own.after.begin(), &message);
+    const bool is_late = &own != &exchanges.back();
+    own.after.insert(is_late ? own.after.begin() : own.after.end(), &message);
+    if (is_late) exchanges.back().had_late_result = true;
   }
   return exchanges;
+}
+
+Message no_result_for(const ToolCall& call) {
+  return {.role = Role::kTool,
+          .content = "No result was returned for this call.",
+          .tool_call_id = call.id,
+          .name = call.name};
+}
+
+// Something must stand where a late result came, or the model would be asked to follow its own reply.
+void answer_in_place_of_late_result(const Exchange& exchange, std::vector<Message>& messages) {
+  for (const Exchange::Call& waiting : exchange.calls) messages.push_back(no_result_for(*waiting.call));
+  if (exchange.calls.empty())
+    messages.push_back(
+        {Role::kUser, "The result of an earlier call has arrived, and is shown after that call."});
 }
 
 struct Remedy {
@@ -270,15 +290,12 @@ void align_results(Conversation& conversation) {
   std::vector<Message> given = std::exchange(conversation.messages, {});
   for (const Exchange& exchange : find_exchanges(given)) {
     for (const Message* reply : exchange.replies) conversation.messages.push_back(*reply);
+    if (exchange.had_late_result && exchange.after.empty())
+      answer_in_place_of_late_result(exchange, conversation.messages);
     auto next = exchange.calls.begin();
     for (Message* message : exchange.after) {
       if (message->role == Role::kTool && !exchange.has_stray) {
-        for (; next->result == nullptr; ++next) {
-          conversation.messages.push_back({.role = Role::kTool,
-                                           .content = "No result was returned for this call.",
-                                           .tool_call_id = next->call->id,
-                                           .name = next->call->name});
-        }
+        for (; next->result == nullptr; ++next) conversation.messages.push_back(no_result_for(*next->call));
         message = next++->result;
       }
       conversation.messages.push_back(std::move(*message));

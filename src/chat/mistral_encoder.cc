@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "chat/call_ids.h"
 #include "chat/history.h"
-#include "chat/json_value.h"
 #include "chat/paragraphs.h"
 #include "chat/roles.h"
 #include "chat/variables.h"

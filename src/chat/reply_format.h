@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/json_value.h"
+#include "base/json_value.h"
 #include "telquel/chat.h"
 
 namespace telquel {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "chat/json_value.h"
+#include "base/json_value.h"
 
 // The little that reading a reply needs to know of JSON Schema.
 namespace telquel {

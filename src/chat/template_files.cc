@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/optional_file.h"
 #include "text/added_tokens.h"
 #include "text/component.h"
 
@@ -13,7 +14,7 @@ constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.ji
 constexpr const char* kProcessorFile = "chat_template.json";
 constexpr const char* kSettingsFile = "tokenizer_config.json";
 
-bool has_file(const Path& folder, const char* name) { return !folder.empty() && is_file(folder / name); }
+bool has_file(const Path& folder, const char* name) { return !folder.empty() && is_provided(folder / name); }
 
 Json read_if_present(const Path& folder, const char* name) {
   return has_file(folder, name) ? read_json_file(folder / name) : Json();

@@ -7,12 +7,14 @@
 
 #include "base/error.h"
 #include "base/input_limits.h"
+#include "base/optional_file.h"
 #include "checkpoint/bare_config.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/spelling.h"
+#include "checkpoint/tensor_count.h"
 #include "checkpoint/torch/torch_file.h"
 
 namespace telquel {
@@ -142,13 +144,10 @@ bool Checkpoint::is_consolidated() const { return path_.filename().string().star
 
 void Checkpoint::read_configs(const Reporter& reporter) {
   const char* name = is_consolidated() ? "params.json" : "config.json";
-  std::error_code ignored;
-  if (std::filesystem::is_other(folder_ / name, ignored))  // a FIFO or a device, which may never end
-    fail(ErrorCode::kBadFile, "{} is not a regular file", (folder_ / name).string());
+  const bool has_config = is_provided(folder_ / name);
   if (is_consolidated()) {
     config_ = read_mistral_params(folder_ / name);
-  } else if (std::filesystem::exists(std::filesystem::symlink_status(folder_ / name, ignored)) &&
-             !is_nanogpt_) {
+  } else if (has_config && !is_nanogpt_) {
     config_ = Config::from_file(folder_ / name);
   } else {
     config_ = Config::bare(path_);
@@ -160,7 +159,7 @@ void Checkpoint::read_configs(const Reporter& reporter) {
     }
   }
   if (config_.has(kTextConfig)) config_.lift(kTextConfig);
-  if (const Path defaults = folder_ / "generation_config.json"; is_file(defaults)) {
+  if (const Path defaults = folder_ / "generation_config.json"; is_provided(defaults)) {
     generation_config_ = Config::from_file(defaults);
   }
   if (is_file(folder_ / "params.json") && is_file(folder_ / "config.json")) {
@@ -194,8 +193,7 @@ void Checkpoint::add(Entry entry, const Path& file) {
   std::string name = entry.tensor.name;
   const auto [place, is_new] = entries_.emplace(std::move(name), std::move(entry));
   if (!is_new) fail(ErrorCode::kBadFile, "{}: tensor {} is stored twice", file.string(), quote(place->first));
-  if (entries_.size() > kMostTensors)
-    fail(ErrorCode::kUnsupported, "{} has more than {} tensors", path_.string(), kMostTensors);
+  check_tensor_count(entries_.size(), path_);
 }
 
 void Checkpoint::add(std::vector<Tensor> tensors, const Path& file) {

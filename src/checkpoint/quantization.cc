@@ -7,6 +7,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/optional_file.h"
 
 namespace telquel {
 namespace {
@@ -132,10 +133,10 @@ Quantization read_quantization(const Config& config, const Path& folder) {
       config.child(config.has("compression_config") ? "compression_config" : "quantization_config");
   std::string_view implied_method;
   if (announced.keys().empty() && !folder.empty()) {
-    if (is_file(folder / "quantize_config.json")) {
+    if (is_provided(folder / "quantize_config.json")) {
       announced = Config::from_file(folder / "quantize_config.json");
       implied_method = "gptq";
-    } else if (is_file(folder / "hf_quant_config.json")) {
+    } else if (is_provided(folder / "hf_quant_config.json")) {
       announced = Config::from_file(folder / "hf_quant_config.json").child("quantization");
     }
   }

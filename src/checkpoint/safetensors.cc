@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/git_lfs.h"
 #include "base/input_limits.h"
 #include "base/numbers.h"
+#include "checkpoint/tensor_count.h"
 
 namespace telquel {
 namespace {
@@ -28,10 +30,7 @@ struct Entry {
 }
 
 std::string_view header_of(std::string_view file, const Path& path, std::string_view remedy) {
-  if (file.starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
-         path.string());
-  }
+  refuse_lfs_pointer(file, path.string());
   if (file.size() < 9) fail_truncated(path, file.size(), 10, remedy);
   const auto length = load_unaligned<uint64_t>(reinterpret_cast<const std::byte*>(file.data()));
   if (file[8] != '{') {
@@ -101,11 +100,6 @@ simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_vi
     fail(ErrorCode::kBadFile, "{} holds damaged JSON: {}", path.string(), simdjson::error_message(error));
   }
   return object;
-}
-
-void check_tensor_count(size_t count, const Path& path) {
-  if (count > kMostTensors)
-    fail(ErrorCode::kUnsupported, "{} has more than {} tensors", path.string(), kMostTensors);
 }
 
 }  // namespace

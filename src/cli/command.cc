@@ -1,17 +1,18 @@
 #include "cli/command.h"
 
 #include "base/error.h"
+#include "base/input_limits.h"
 #include "base/parse.h"
+#include "cli/file_arguments.h"
 #include "cli/terminal.h"
+#include "engine/precision_names.h"
 #include "engine/scheduler.h"
 
 namespace telquel::cli {
 
 Precision parse_precision(std::string_view flag, const std::string& name) {
-  if (name == "auto") return Precision::kAuto;
-  if (name == "f32") return Precision::kF32;
-  if (name == "int8") return Precision::kInt8;
-  throw UsageError(fmt::format("{} must be auto, f32 or int8, not {}", flag, quote(name)));
+  if (const std::optional<Precision> precision = find_precision(name)) return *precision;
+  throw UsageError(fmt::format("{} must be {}, not {}", flag, kPrecisionNames, quote(name)));
 }
 
 void declare_model(Flags& flags, std::string& model) {
@@ -61,8 +62,9 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                 options.expert_memory_bytes =
                     Flags::parse_integer("--expert-memory", text, 0, INT32_MAX) * 1'000'000;
               });
-  flags.text("--architecture", "FILE", options.architecture,
-             "A description, instead of the model's architecture.json");
+  flags.value(
+      "--architecture", "FILE", "A description, instead of the model's architecture.json",
+      [&options](const std::string& path) { options.architecture = rereadable(path, kLargestJsonFile); });
   flags.text("--tokenizer", "PATH", options.tokenizer,
              "A file, folder or hub name, instead of the model's own");
   flags.repeated("--set", "KEY=VALUE", "Override the config, as in rope_theta=1e6 or eos_token_id=[2,7]",
@@ -72,6 +74,14 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                      throw UsageError(fmt::format("--set needs KEY=VALUE, not {}", quote(setting)));
                    options.overrides.emplace_back(setting.substr(0, equals), setting.substr(equals + 1));
                  });
+}
+
+void declare_context(Flags& flags, ModelOptions& options) {
+  flags.integer("-c,--context", options.context, 1, INT32_MAX, "Default: the model's, or what memory holds");
+}
+
+void declare_chat_template(Flags& flags, std::string& path) {
+  flags.text("--chat-template", "FILE", path, "A Jinja template, instead of the model's own format");
 }
 
 void declare_speculation(Flags& flags, std::optional<SpeculationOptions>& options) {

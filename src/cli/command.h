@@ -45,6 +45,9 @@ void declare_generation(Flags& flags, GenerateOptions& options);
 // The flags of every subcommand that runs a model. Also connects the log to the terminal.
 void declare_model_options(Flags& flags, ModelOptions& options);
 
+void declare_context(Flags& flags, ModelOptions& options);
+void declare_chat_template(Flags& flags, std::string& path);
+
 Precision parse_precision(std::string_view flag, const std::string& name);
 
 // --speculate and --draft. `options` stays empty unless one of them is given.

@@ -53,7 +53,10 @@ Listed list_gpu(const vulkan::DeviceInfo& info) {
 
 class Devices final : public Command {
  public:
-  void declare(Flags& flags) override { flags.flag("--json", json_, "Print JSON"); }
+  void declare(Flags& flags) override {
+    flags.flag("--json", json_, "Print JSON");
+    flags.examples("  telquel devices --json");
+  }
 
   int run() override {
     const vulkan::DeviceList found = vulkan::list_devices();

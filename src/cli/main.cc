@@ -57,6 +57,7 @@ int dispatch(int argc, char** argv, Job* job) {
 
 int run_program(int argc, char** argv, std::unique_ptr<Job>& job) {
   prepare_output();
+  raise_open_file_limit();
   install_exit_handlers();
   try {
     job = join_job();
@@ -65,7 +66,7 @@ int run_program(int argc, char** argv, std::unique_ptr<Job>& job) {
     report_error(fmt::format("{} (see --help)", error.what()));
     return kBadUsage;
   } catch (const std::bad_alloc&) {
-    report_error("out of memory");
+    report_out_of_memory();
   } catch (const std::exception& error) {
     report_error(error.what());
   }

@@ -33,10 +33,8 @@ class Serve final : public Command {
     declare_limits(flags);
     flags.section("Replies");
     flags.text("--name", "NAME", name_, "What clients are told that the model is called");
-    flags.text("--chat-template", "FILE", options_.chat_template,
-               "A Jinja template, instead of the model's own format");
-    flags.integer("-c,--context", options_.context, 1, INT32_MAX,
-                  "Default: the model's, or what memory holds");
+    declare_chat_template(flags, options_.chat_template);
+    declare_context(flags, options_);
     flags.integer("--parallel", options_.parallel, 1, 1024,
                   fmt::format("Replies that are computed together ({})", kDefaultParallel));
     flags.value("--cache-memory", "MB", "The most for running replies and the prefix cache (what is free)",

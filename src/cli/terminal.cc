@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/machine.h"
 #include "base/process.h"
 #include "base/stopwatch.h"
 #include "base/utf8.h"
@@ -71,6 +72,16 @@ void print_untrusted(std::string_view text) {
 void report_info(std::string_view message) { report("", message); }
 void report_warning(std::string_view message) { report("warning: ", message); }
 void report_error(std::string_view message) { report("error: ", message); }
+
+void report_out_of_memory() {
+  report_error(fmt::format(
+      "out of memory: the machine, the cgroup and `ulimit -v` allow {}; raise that, or use a shorter input",
+      format_bytes(memory_limit())));
+}
+
+void log_only_warnings(LogLevel level, std::string_view message) {
+  if (level == LogLevel::kWarning) report_warning(message);
+}
 
 Reporter terminal_reporter() {
   const auto log = [](LogLevel level, std::string_view message) {

@@ -19,6 +19,9 @@ void print_untrusted(std::string_view text);
 void report_info(std::string_view message);
 void report_warning(std::string_view message);
 void report_error(std::string_view message);
+void report_out_of_memory();
+
+void log_only_warnings(LogLevel level, std::string_view message);
 
 // Logs as above, and draws downloads as a progress bar.
 Reporter terminal_reporter();

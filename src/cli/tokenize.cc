@@ -27,7 +27,7 @@ class Tokenize final : public Command {
     flags.text("--file", "FILE", file_, "A file to tokenize, byte for byte; - is standard input");
     flags.text("--messages", "FILE", messages_,
                "An OpenAI-style chat request, or a saved chat; - is standard input");
-    flags.text("--chat-template", "FILE", template_, "A Jinja template, instead of the model's own format");
+    declare_chat_template(flags, template_);
     reasoning_.declare(flags);
     flags.flag("--print-prompt", print_prompt_, "Print the messages' prompt as text instead of ids");
     flags.text("--tokenizer", "PATH", tokenizer_, "A file, folder or hub name, instead of the model's own");

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/optional_file.h"
 #include "models/described/model.h"
 #include "models/described/tensor_names.h"
 
@@ -65,7 +66,7 @@ std::string architecture_name(const Checkpoint& checkpoint) {
 
 Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter) {
   const Path own = checkpoint.folder() / described::kFileName;
-  if (!options.description.empty() || (!checkpoint.folder().empty() && is_file(own))) {
+  if (!options.description.empty() || (!checkpoint.folder().empty() && is_provided(own))) {
     const Path& description = options.description.empty() ? own : options.description;
     log_info(reporter, fmt::format("the architecture is as {} describes it", description.string()));
     return described::build(checkpoint, description);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/isa.h"
@@ -10,6 +9,7 @@
 #include "backends/vulkan/vulkan_device.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/parse.h"
 #include "runtime/cluster/cluster.h"
 
 namespace telquel {
@@ -43,14 +43,8 @@ std::string resolve(std::string_view given) {
 
   const size_t colon = std::min(name.find(':'), name.size());
   const std::string_view kind = std::string_view(name).substr(0, colon);
-  size_t number = 0;
-  const char* end = name.data() + name.size();
-  const auto parses = [&] {
-    const auto [stop, error] = std::from_chars(name.data() + colon + 1, end, number);
-    return error == std::errc() && stop == end;
-  };
-  if ((kind != kVulkan && std::ranges::count(kGpuSpellings, kind) == 0) ||
-      (colon < name.size() && !parses())) {
+  const std::optional<size_t> number = colon < name.size() ? parse_number<size_t>(name.substr(colon + 1)) : 0;
+  if ((kind != kVulkan && std::ranges::count(kGpuSpellings, kind) == 0) || !number) {
     fail(ErrorCode::kInvalidArgument,
          "unknown device {}; use auto alone, or a list of cpu, vulkan:N and reference", quote(given));
   }
@@ -61,10 +55,10 @@ std::string resolve(std::string_view given) {
     return info.kind == vulkan::DeviceKind::kSoftware || info.same_as;
   };
   if (kind != kVulkan) std::erase_if(found.devices, is_no_further_gpu);
-  if (number >= found.devices.size())
+  if (*number >= found.devices.size())
     fail(ErrorCode::kNotFound, "there is no device {}; `telquel devices` lists those that there are",
          quote(given));
-  const vulkan::DeviceInfo& info = found.devices[number];
+  const vulkan::DeviceInfo& info = found.devices[*number];
   if (!info.obstacle.empty())
     fail(ErrorCode::kUnsupported, "{} ({}) cannot be used: {}", quote(given), info.name, info.obstacle);
   return vulkan_name(info.index);

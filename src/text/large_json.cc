@@ -1,6 +1,7 @@
 #include "text/large_json.h"
 
 #include "base/encoding.h"
+#include "base/git_lfs.h"
 #include "base/input_limits.h"
 #include "base/memory.h"
 
@@ -29,10 +30,7 @@ dom::element parse_padded(std::string_view text, const Path& path, dom::document
 
 std::string read_tokenizer_file(const Path& path) {
   std::string bytes = read_file(path, kLargestTokenizerFile);
-  if (bytes.starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder",
-         path.string());
-  }
+  refuse_lfs_pointer(bytes, path.string());
   return bytes;
 }
 

@@ -60,7 +60,7 @@ Text Normalizer::apply(Text text) const {
 
 void check_growth(size_t bytes_before, size_t bytes_after) {
   constexpr size_t kMostGrowth = 32;  // NFKD gives up to 11, and a mark for each space 3
-  constexpr size_t kAllowance = 4096;
+  constexpr size_t kAllowance = 32;   // small, as each token and each run between added tokens gets it
   if (bytes_after <= kAllowance + (kMostGrowth * bytes_before)) return;
   fail(ErrorCode::kUnsupported,
        "the tokenizer's rules make a text more than {} times as long; use another tokenizer", kMostGrowth);

@@ -38,7 +38,10 @@ bool try_to_load(SentencePieceProcessor& processor, const std::string& model) {
 void load(SentencePieceProcessor& processor, const std::string& model, const Path& path) {
   if (try_to_load(processor, model)) return;
   fail(ErrorCode::kBadFile,
-       "{} is not a SentencePiece model, or is damaged; use a tokenizer.json if there is one", path.string());
+       "{} is not a SentencePiece model, or is damaged, or lets a text start with over 32 normalisation "
+       "rules or 64 "
+       "user-defined pieces; use a tokenizer.json if there is one",
+       path.string());
 }
 
 class SentencePieceTokenizer final : public Tokenizer {

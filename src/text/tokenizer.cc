@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/optional_file.h"
 #include "text/bpe_files.h"
 #include "text/bpe_tokenizer.h"
 #include "text/character_file.h"
@@ -51,8 +52,20 @@ void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary)
   if (gpt2 && !config.bos) config.bos = end_of_text;
 }
 
+// transformers once converted Tekken vocabularies with Llama 3's pattern, which starts with contractions.
+bool is_misconverted_tekken(const TokenizerJson& file) {
+  const Vocabulary& vocabulary = file.tables.vocabulary;
+  return vocabulary.find("[INST]") == 3 && vocabulary.find("<SPECIAL_999>") == 999 &&
+         file.pipeline.find("(?i:'s|'t|") != std::string::npos;
+}
+
 std::unique_ptr<Tokenizer> load_tokenizer_json(const Path& path, const Reporter& reporter) {
   TokenizerJson file = read_tokenizer_json(path);
+  if (is_misconverted_tekken(file)) {
+    log_warning(reporter, fmt::format("{} has Mistral's vocabulary but not Mistral's split pattern, so some "
+                                      "text gets the wrong ids; use the model's tekken.json",
+                                      path.string()));
+  }
   // Under another name, the file need not belong with those beside it.
   TokenizerConfig config;
   if (path.filename() == "tokenizer.json") config = read_tokenizer_config(path.parent_path());
@@ -84,9 +97,8 @@ std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Repor
   const Path vocab = folder / "vocab.json";
   const Path merges = folder / "merges.txt";
   for (const Path& file : {vocab, merges}) {
-    if (std::error_code ignored;
-        std::filesystem::is_other(file, ignored))  // a FIFO or a device, which may never end
-      fail(ErrorCode::kBadFile, "{} is not a regular file", file.string());
+    if (!is_provided(file))
+      fail(ErrorCode::kNotFound, "cannot open {}: there is no such file", file.string());
   }
   TokenizerConfig config = read_tokenizer_config(folder);
   if (config.tokenizer_class.empty()) {
@@ -113,15 +125,15 @@ std::unique_ptr<Tokenizer> load_pieces(const Path& path) {
 }
 
 std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& reporter) {
-  if (is_file(folder / "tekken.json")) return load_tekken(folder / "tekken.json", reporter);
-  if (is_file(folder / "tokenizer.json")) return load_tokenizer_json(folder / "tokenizer.json", reporter);
-  const bool has_vocab = is_file(folder / "vocab.json");
-  const bool has_merges = is_file(folder / "merges.txt");
+  if (is_provided(folder / "tekken.json")) return load_tekken(folder / "tekken.json", reporter);
+  if (is_provided(folder / "tokenizer.json")) return load_tokenizer_json(folder / "tokenizer.json", reporter);
+  const bool has_vocab = is_provided(folder / "vocab.json");
+  const bool has_merges = is_provided(folder / "merges.txt");
   if (has_vocab && has_merges) return load_vocab_and_merges(folder, reporter);
   for (const char* name : kSentencePieceFiles) {
-    if (is_file(folder / name)) return load_pieces(folder / name);
+    if (is_provided(folder / name)) return load_pieces(folder / name);
   }
-  if (is_file(folder / "meta.pkl")) return load_characters(folder / "meta.pkl", reporter);
+  if (is_provided(folder / "meta.pkl")) return load_characters(folder / "meta.pkl", reporter);
   if (has_vocab || has_merges) return load_vocab_and_merges(folder, reporter);  // which names the other
   if (const Path other = folder / kWordPieceFile; is_file(other))
     log_warning(reporter, fmt::format("{} is not a supported tokenizer; {}", other.string(), kSupported));

@@ -1,8 +1,10 @@
 #include "text/tokenizer_config.h"
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
+
+#include "base/optional_file.h"
+#include "base/parse.h"
 
 namespace telquel {
 namespace {
@@ -11,7 +13,7 @@ namespace {
 class OptionalFile {
  public:
   explicit OptionalFile(const Path& path) : name_(path.string()) {
-    if (is_file(path)) document_ = read_json_file(path);
+    if (is_provided(path)) document_ = read_json_file(path);
   }
 
   Component root() const { return {document_, name_}; }
@@ -41,9 +43,8 @@ std::vector<AddedToken> read_tokens_by_id(const Component& table) {
   std::vector<AddedToken> tokens;
   for (const std::string& key : table.keys()) {
     AddedToken& token = tokens.emplace_back(parse_added_token(table[key], false));
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token.id);
-    if (error != std::errc() || *end != '\0' || token.id < 0)
-      table.fail_expecting("an object whose keys are ids");
+    token.id = parse_number<TokenId>(key).value_or(-1);
+    if (token.id < 0) table.fail_expecting("an object whose keys are ids");
   }
   return tokens;
 }

@@ -1,4 +1,4 @@
-"""Histories that agents send and templates refuse. The tidy form of each is written by hand."""
+"""Histories that agents send and templates refuse. The tidy form of each is spelt out."""
 
 import json
 import re
@@ -20,6 +20,8 @@ def reply(text, *calls):
 NOW, LATER = call("call00001", "now"), call("call00002", "now", zone="UTC")
 NOON, NIGHT = result("call00001", "now", "noon"), result("call00002", "now", "night")
 CUT_OFF = NOW | {"function": {"name": "now", "arguments": '{"zone": "U'}}
+NO_RESULT = {"content": "No result was returned for this call."}
+ARRIVED = user("The result of an earlier call has arrived, and is shown after that call.")
 CASES = {
     "two questions": ("mistral_medium_3_5", [user("a"), user("b")], [user("a\n\nb")]),
     "two replies": (
@@ -58,12 +60,7 @@ CASES = {
     "a call without a result": (
         "qwen3_coder",
         [user("a"), reply("", NOW, LATER), NIGHT],
-        [
-            user("a"),
-            reply("", NOW, LATER),
-            NOON | {"content": "No result was returned for this call."},
-            NIGHT,
-        ],
+        [user("a"), reply("", NOW, LATER), NOON | NO_RESULT, NIGHT],
     ),
     "results out of order": (
         "qwen3_coder",
@@ -79,6 +76,21 @@ CASES = {
         "qwen3_coder",
         [user("a"), reply("", NOW), user("b"), reply("", LATER), NOON, NIGHT],
         [user("a"), reply("", NOW), NOON, user("b"), reply("", LATER), NIGHT],
+    ),
+    "a late result, and none for the next call": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW), user("b"), reply("", LATER), NOON],
+        [user("a"), reply("", NOW), NOON, user("b"), reply("", LATER), NIGHT | NO_RESULT],
+    ),
+    "a late result after words": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW), user("b"), reply("c"), NOON],
+        [user("a"), reply("", NOW), NOON, user("b"), reply("c"), ARRIVED],
+    ),
+    "a reply to a late result": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW), user("b"), reply("c"), NOON, reply("d"), user("e")],
+        [user("a"), reply("", NOW), NOON, user("b"), reply("c"), ARRIVED, reply("d"), user("e")],
     ),
     "an id that every turn uses": (
         "qwen3_coder",

@@ -1,10 +1,13 @@
 """Hub names, against a mock hub, with huggingface_hub as the reference for the cache."""
 
+import functools
 import io
 import json
 import os
+import resource
 import shutil
 import struct
+import subprocess
 import threading
 
 import huggingface_hub
@@ -168,6 +171,23 @@ def test_inspect_joins_cached_shards_with_remote_headers(user, hub, sharded_file
     hub.requests.clear()
     user.call("inspect", NAME)
     assert hub.files_asked_for() == set(others)
+
+
+def test_inspect_takes_more_shards_than_the_usual_limit_on_open_files(binary, user, hub, tmp_path):
+    hub.publish(NAME, hub_user.make_files(tmp_path / "many", shards=20))
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    few = functools.partial(resource.setrlimit, resource.RLIMIT_NOFILE, (16, hard))
+    process = user.start(binary, "inspect", NAME, stdout=subprocess.DEVNULL, preexec_fn=few)
+    log = process.communicate()[1]
+    assert process.returncode == 0, log
+
+
+@pytest.mark.parametrize(
+    "flags", [("--dump-layer", 99, "--dump-layer-path", "layer"), ("--taps", "trace", "--tap", "nothing")]
+)
+def test_a_tap_that_is_not_there_is_refused_before_the_download(user, files, flags):
+    assert user.call("run", NAME, *hub_user.RUN, *flags, check=False).returncode == 1
+    assert set(user.snapshot()) == set(files) - {WEIGHTS}
 
 
 def test_a_killed_inspect_leaves_nothing_that_passes_for_weights(binary, user, hub, sharded_files):

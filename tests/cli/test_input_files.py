@@ -107,6 +107,31 @@ def test_what_cannot_be_read_is_named(telquel, folder, name):
         assert "UTF-8" in error
 
 
+def test_merges_in_another_encoding_are_called_that(telquel, clean, tmp_path):
+    model = shutil.copytree(clean / "model", tmp_path / "model")
+    (model / "merges.txt").write_bytes("caf é\n".encode("cp1252"))
+    assert "merges.txt is not UTF-8" in telquel("tokenize", model, "--text", "a", check=False).stderr
+
+
+def test_a_piped_description_serves_a_command_that_builds_the_model_twice(telquel, clean, tmp_path):
+    for name, stdin in (("description.json", ""), ("/dev/stdin", (clean / "description.json").read_text())):
+        trace = tmp_path / ("piped" if stdin else "named")
+        telquel(
+            "run",
+            "model",
+            "--ids",
+            1,
+            *SAMPLE,
+            "--architecture",
+            name,
+            "--taps",
+            trace,
+            stdin=stdin,
+            cwd=clean,
+        )
+    assert (tmp_path / "piped").read_bytes() == (tmp_path / "named").read_bytes()
+
+
 def test_perplexity_says_that_it_scores_crlf_as_text(telquel, clean):
     for text, warns in (("a\r\nb\r\n", True), ("a\nb\n", False)):
         result = telquel("perplexity", clean / "model", "--file", "-", stdin=text)

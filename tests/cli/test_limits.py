@@ -128,6 +128,27 @@ class TestModelFiles:
         make(model / name)
         assert f"{name} is not a regular file" in chat_refusal()
 
+    @pytest.mark.parametrize(
+        "name",
+        [
+            "generation_config.json",
+            "hf_quant_config.json",
+            "architecture.json",
+            "tekken.json",
+            "tokenizer_config.json",
+            "special_tokens_map.json",
+            "CHAT_SYSTEM_PROMPT.txt",
+            TEMPLATE,
+        ],
+    )
+    def test_an_optional_file_that_cannot_be_read_is_not_passed_over(self, chat_refusal, model, name):
+        (model / name).unlink(missing_ok=True)
+        os.mkfifo(model / name)
+        assert f"{name} is not a regular file" in chat_refusal()
+        (model / name).unlink()
+        (model / name).symlink_to("../blobs/deleted")
+        assert f"{name} is a link that cannot be followed" in chat_refusal()
+
     def test_a_long_header(self, refusal, model):
         (model / WEIGHTS).write_bytes(struct.pack("<Q", 100_000_001) + b"{")
         lengthen(model / WEIGHTS, 100_000_009)
@@ -186,6 +207,7 @@ class TestModelFiles:
                     * 3,
                 }
             },
+            {"normalizer": {"type": "Prepend", "prepend": "h" * 4000}},
             {
                 "decoder": {
                     "type": "Sequence",
@@ -202,6 +224,14 @@ class TestModelFiles:
         steps = [{"type": "ByteLevel"}] * 5
         edit_json(model / "tokenizer.json", pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
         assert "over 4 ByteLevel and Metaspace steps" in refusal("tokenize", ".", "--text", "hi")
+
+
+def test_a_want_of_memory_names_the_limit(refusal):
+    line = refusal(
+        "tokenize", ".", "--file", "-", feed="head -c 60000000 /dev/zero | tr '\\0' a", kibibytes=400_000
+    )
+    assert "out of memory" in line
+    assert "409.6 MB" in line
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,26 @@ def test_a_read_only_file_is_not_replaced(call, folder, name):
     assert written(folder) == {name: b""}
 
 
+@pytest.mark.parametrize("weights", ["model.safetensors", "nano.bin", "state.pt", "checkpoint"])
+def test_no_output_replaces_weights(call, folder, weights):
+    import torch
+
+    from telquel.reference._file import TraceFile
+
+    sources = {"model.safetensors": min(folder.glob("model/*.safetensors")), "nano.bin": folder / "model.bin"}
+    if weights in sources:
+        (folder / weights).write_bytes(sources[weights].read_bytes())
+    else:
+        torch.save({"weight": torch.ones(2)}, folder / weights)
+    before = written(folder)
+    for name in ("oracle.jsonl", "taps.safetensors", "verify.html", "diff.html"):
+        (error,) = errors(call((*WRITERS[name][0][:-1], weights)))
+        assert f"{weights} holds tensors" in error
+    with pytest.raises(ValueError, match="holds tensors"):
+        TraceFile(folder / weights)
+    assert written(folder) == before
+
+
 def test_a_replaced_file_keeps_its_mode_and_the_links_to_it(call, folder):
     name = "é " + "x" * 252  # as long as a name can be
     (folder / name).touch()

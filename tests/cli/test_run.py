@@ -338,7 +338,7 @@ def test_bench_reports_as_llama_bench_does(telquel, refusal, model):
 
 def test_help_has_examples(telquel):
     assert "telquel run " in telquel("--help").stdout.partition("Examples:")[2]
-    for name in set(subcommands(telquel)) - {"devices"}:  # which takes no arguments
+    for name in subcommands(telquel):
         assert f"telquel {name}" in telquel(name, "--help").stdout.partition("Examples:")[2], name
 
 

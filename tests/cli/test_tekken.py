@@ -115,6 +115,17 @@ def test_tekken_json_wins_over_tokenizer_json(telquel, tekken, tmp_path, agree):
         assert [controls + rank for rank in as_ranks] == ids(process)[1:]
 
 
+@pytest.mark.parametrize("mistrals_pattern", [True, False])
+@pytest.mark.parametrize("mistrals_controls", [True, False])
+def test_the_known_wrong_pattern_is_warned_of_alone(telquel, tmp_path, mistrals_pattern, mistrals_controls):
+    pattern = tekken_files.shipped()["config"]["pattern"] if mistrals_pattern else vocabularies.LLAMA3_WORDS
+    ranks = [entry["token_bytes"] for entry in tekken_files.shipped()["vocab"][:SMALL]]
+    file = vocabularies.from_ranks(ranks, pattern, vocabularies.TEKKEN_CONTROLS if mistrals_controls else ())
+    (tmp_path / "tokenizer.json").write_text(json.dumps(file))
+    warned = "not Mistral's split pattern" in telquel("tokenize", tmp_path, "--text", "pH 12345").stderr
+    assert warned == (mistrals_controls and not mistrals_pattern)
+
+
 @pytest.mark.parametrize("tools", [None, TOOLS], ids=["", "tools"])
 @pytest.mark.parametrize("name", CONVERSATIONS)
 @pytest.mark.parametrize("version", VERSIONS)

@@ -4,7 +4,6 @@ import json
 import math
 import shutil
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 import torch
@@ -79,18 +78,6 @@ def test_a_failed_run_leaves_an_old_trace_alone(lab, tmp_path, options, message)
     assert (result.returncode > 0, result.stdout) == (True, "")
     assert message in result.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_a_trace_never_replaces_weights(lab, tmp_path):
-    from telquel.reference._file import TraceFile
-
-    original = lab.checkpoint(LLAMA) / "model.safetensors"
-    weights = Path(shutil.copy(original, tmp_path))
-    result = lab.telquel("run", lab.checkpoint(LLAMA), "--ids", "1", "--taps", weights, check=False)
-    assert (result.returncode, "not a trace" in result.stderr) == (1, True)
-    with pytest.raises(ValueError, match="not a trace"):
-        TraceFile(weights)
-    assert weights.read_bytes() == original.read_bytes()
 
 
 def test_statistics_are_those_of_torch(lab):

@@ -8,6 +8,7 @@ from sentencepiece import SentencePieceProcessor
 
 from bench.vocabulary import packaged
 
+TEKKEN_CONTROLS = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", *(f"<SPECIAL_{i}>" for i in range(5, 1000))]
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -94,9 +95,8 @@ def qwen2():
 
 def tekken():
     file = json.loads(packaged("mistral-common", "mistral_common/data/tekken_240718.json").read_bytes())
-    specials = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", *(f"<SPECIAL_{i}>" for i in range(5, 1000))]
     ranks = [entry["token_bytes"] for entry in file["vocab"][: file["config"]["default_vocab_size"] - 1000]]
-    spec = from_ranks(ranks, file["config"]["pattern"], specials_before=specials)
+    spec = from_ranks(ranks, file["config"]["pattern"], specials_before=TEKKEN_CONTROLS)
     return {**spec, "post_processor": starts_with("<s>", 1)}
 
 

@@ -17,6 +17,9 @@ from torch import Tensor
 FORMAT = {"format": "telquel-trace", "version": "1"}
 TYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int32: "I32"}
 COPY_BYTES = 1 << 24
+LONGEST_HEADER = 100_000_000
+WEIGHTS_MAGIC = (b"PK\x03\x04", b"GGUF")
+WEIGHTS_SUFFIXES = (".bin", ".ckpt", ".nano", ".pt", ".pth")
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,11 @@ def holds_weights(path: Path) -> bool:
     if not path.exists():
         return False
     with path.open("rb") as file:
-        header = file.read(min(int.from_bytes(file.read(8), "little"), path.stat().st_size))
-    return header.startswith(b"{") and FORMAT["format"].encode() not in header
+        start = file.read(8)
+        header = file.read(min(int.from_bytes(start, "little"), path.stat().st_size, LONGEST_HEADER))
+    if header.startswith(b"{"):
+        return FORMAT["format"].encode() not in header
+    return start.startswith(WEIGHTS_MAGIC) or (bool(header) and path.suffix in WEIGHTS_SUFFIXES)
 
 
 class TraceFile:

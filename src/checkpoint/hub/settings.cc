@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "base/ascii.h"
+#include "base/parse.h"
 #include "telquel/error.h"
 
 namespace telquel {
@@ -37,11 +38,7 @@ Path path_variable(Names names, const Path& fallback) {
   return value.empty() ? fallback : Path(value);
 }
 
-std::string trim(const std::string& text) {
-  constexpr const char* kSpace = " \t\r\n";
-  const size_t first = text.find_first_not_of(kSpace);
-  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(kSpace) - first + 1);
-}
+std::string trim(std::string_view text) { return std::string(trimmed(text, " \t\r\n")); }
 
 std::string find_token(const Path& home) {
   if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";

@@ -10,8 +10,10 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/git_lfs.h"
 #include "base/input_limits.h"
 #include "base/utf8.h"
+#include "checkpoint/tensor_count.h"
 #include "checkpoint/torch/view.h"
 
 namespace telquel {
@@ -213,8 +215,8 @@ TorchFile::Weight read_weight(const std::shared_ptr<Copier>& copier, std::string
 bool looks_like_torch(std::span<const std::byte> file, const Path& path) {
   if (torch::Archive::recognises(file)) return true;
   const std::string_view start(reinterpret_cast<const char*>(file.data()), file.size());
-  const bool is_other_kind = start.starts_with("version https://git-lfs") || start.starts_with("GGUF") ||
-                             (start.size() > 8 && start[8] == '{');
+  const bool is_other_kind =
+      is_lfs_pointer(start) || start.starts_with("GGUF") || (start.size() > 8 && start[8] == '{');
   const Path ending = path.extension();
   return !is_other_kind && (ending == ".pt" || ending == ".pth" || ending == ".ckpt" ||
                             (ending == ".bin" && path.filename().string().starts_with("pytorch_model")));
@@ -223,8 +225,7 @@ bool looks_like_torch(std::span<const std::byte> file, const Path& path) {
 TorchFile read_torch_file(std::span<const std::byte> file, const Path& path) {
   const auto copier = std::make_shared<torch::Copier>(file, path.string());
   const auto items = torch::named_items(torch::find_state_dict(copier->archive()));
-  if (items.size() > kMostTensors)
-    fail(ErrorCode::kUnsupported, "{} has more than {} tensors", path.string(), kMostTensors);
+  check_tensor_count(items.size(), path);
   TorchFile result;
   for (const auto& [name, value] : items) {
     if (value.kind() == Pickle::Kind::kCall)

@@ -104,11 +104,9 @@ class Chat final : public Command {
     declare_model(flags, model_);
     flags.section("Chat");
     flags.text("--system", "TEXT", system_, "Default: the model's CHAT_SYSTEM_PROMPT.txt, if it has one");
-    flags.text("--chat-template", "FILE", options_.chat_template,
-               "A Jinja template, instead of the model's own format");
+    declare_chat_template(flags, options_.chat_template);
     reasoning_.declare(flags);
-    flags.integer("-c,--context", options_.context, 1, INT32_MAX,
-                  "Default: the model's, or what memory holds");
+    declare_context(flags, options_);
     declare_generation(flags, generate_);
     declare_speculation(flags, speculation_);
     declare_model_options(flags, options_);

@@ -140,9 +140,7 @@ class Pipe final : public Command {
     }
     options_.overrides.insert(options_.overrides.begin(),
                               {"activation_function", gelu_ == "erf" ? "gelu" : "gelu_new"});
-    options_.reporter.log = [](LogLevel level, std::string_view message) {
-      if (level == LogLevel::kWarning) report_warning(message);
-    };
+    options_.reporter.log = log_only_warnings;
     options_.speculation.enabled = false;  // the protocol's timings are of steps of one token
     Engine engine(model_, options_);
     // Loading reads the weights in and reserves the cache in one go.

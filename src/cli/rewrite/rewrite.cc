@@ -155,9 +155,7 @@ class Rewrite final : public Command {
 
   // Standard error has a fixed form, in which only warnings may come between the reports.
   Engine& load() {
-    options_.reporter.log = [](LogLevel level, std::string_view message) {
-      if (level == LogLevel::kWarning) report_warning(message);
-    };
+    options_.reporter.log = log_only_warnings;
     options_.speculation = speculation_.value_or(SpeculationOptions());
     Engine& engine = engine_.emplace(checkpoint_.string(), options_);
     if (engine.traits().tokenizer != nullptr) return engine;

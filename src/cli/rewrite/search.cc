@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/optional_file.h"
 #include "base/places.h"
 #include "chat/python_constants.h"
 #include "checkpoint/discovery.h"
@@ -41,7 +42,7 @@ std::vector<Path> model_roots(const std::string& model, const std::optional<Path
 std::optional<Path> find_architecture_script(const std::optional<std::string>& given) {
   if (given) {
     Path path = resolve(expand_home(*given));
-    if (!is_file(path))
+    if (!is_provided(path))
       fail(ErrorCode::kNotFound, "the architecture script {} does not exist", path.string());
     return path;
   }

@@ -90,7 +90,7 @@ void Dumps::require_taps(bool has_stage, bool has_qkv) const {
 void Dumps::check_taps(const std::string& model, ModelOptions options) const {
   if ((!layer_ && !qkv_layer_) || options.cluster != nullptr) return;
   options.reporter.log = {};  // the run itself says it all
-  const Runtime runtime(model, options);
+  const Runtime runtime(model, options, Need::kHeaders);
   const Program& program = runtime.program();
   check_layers(program.layers());
   const auto has = [&](const std::string& pattern) {

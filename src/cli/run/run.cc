@@ -6,10 +6,11 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/input_limits.h"
+#include "base/json_value.h"
 #include "base/process.h"
-#include "chat/json_value.h"
 #include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
+#include "cli/file_arguments.h"
 #include "cli/ids.h"
 #include "cli/run/dumps.h"
 #include "cli/run/environment.h"
@@ -43,13 +44,11 @@ class Run final : public Command {
     flags.text("-p,--prompt", "TEXT", prompt_, "Default: standard input");
     flags.flag("--chat", chat_, "Send the prompt as a user's message, in the model's chat format");
     flags.text("--system", "TEXT", system_, "With --chat. Default: the model's CHAT_SYSTEM_PROMPT.txt");
-    flags.text("--chat-template", "FILE", options_.chat_template,
-               "A Jinja template, instead of the model's format");
+    declare_chat_template(flags, options_.chat_template);
     reasoning_.declare(flags);
     flags.text("--ids", "A,B,C", ids_, "Token ids instead of text; no BOS is added");
     flags.text("--prompt-from-ids", "FILE", prompt_file_, "The prompt_ids of an oracle file");
-    flags.integer("-c,--context", options_.context, 1, INT32_MAX,
-                  "Default: the model's, or what memory holds");
+    declare_context(flags, options_);
     declare_generation(flags, generate_);
     flags.text("--json-schema", "FILE", schema_,
                "Reply with JSON that satisfies this schema, or one given as {...}");
@@ -116,6 +115,7 @@ class Run final : public Command {
     options_.speculation = speculation_.value_or(SpeculationOptions{.enabled = !timing_.times_steps()});
     dumps_.request_taps(options_);
     dumps_.check_paths();
+    protect_weights(oracle_file_);
     add_environment_overrides(options_);
     choose_older_devices(options_, single_gpu_);
   }

@@ -1,22 +1,9 @@
 #include "cli/run/tap_file.h"
 
-#include "base/error.h"
-#include "base/numbers.h"
+#include "cli/file_arguments.h"
 #include "verify/recorder.h"
 
 namespace telquel::cli {
-namespace {
-
-// Traces and weights share an extension, so a shell's completion offers one for the other.
-bool holds_weights(const Path& path) {
-  if (!is_file(path)) return false;
-  const Mapping file = Mapping::of_file(path);
-  const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
-  if (bytes.size() <= 8 || bytes[8] != '{') return false;
-  return bytes.substr(8, load_unaligned<uint64_t>(file.data())).find(verify::kTraceFormat) == bytes.npos;
-}
-
-}  // namespace
 
 void TapFile::declare(Flags& flags) {
   flags.text("--taps", "FILE", path_, "Write the ids, activations and logits as a .safetensors trace");
@@ -35,12 +22,11 @@ void TapFile::check(const std::string& model, const ModelOptions& options) const
   if (!path_) return;
   if (path_->empty()) throw UsageError("--taps needs a file");
   if (options.cluster != nullptr) throw UsageError("--taps cannot be used on several ranks");
-  if (holds_weights(*path_))
-    fail(ErrorCode::kInvalidArgument, "{} holds tensors that are not a trace; choose another name", *path_);
+  protect_weights(*path_);
   OutputFile(*path_).seek(0);
   ModelOptions tapped = with_taps(options);
   tapped.batch_size = 1;
-  const Runtime knows_the_names(model, tapped);
+  const Runtime knows_the_names(model, tapped, Need::kHeaders);
 }
 
 void TapFile::write(const std::string& model, const ModelOptions& options,

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "cli/file_arguments.h"
 #include "cli/terminal.h"
 #include "verify/report/report.h"
 
@@ -38,7 +39,10 @@ verify::Trace Comparing::open(const std::string& path, std::optional<verify::Ari
 int Comparing::report() {
   if (html_path_ == "") throw UsageError("--html needs a file");
   std::optional<OutputFile> page;
-  if (html_path_) page.emplace(*html_path_);
+  if (html_path_) {
+    protect_weights(*html_path_);
+    page.emplace(*html_path_);
+  }
   const verify::Comparison comparison = compare();
   if (page) {
     page->write(verify::html_report(comparison));
@@ -55,7 +59,7 @@ int Comparing::run() {
   } catch (const UsageError&) {
     throw;
   } catch (const std::bad_alloc&) {
-    report_error("out of memory");
+    report_out_of_memory();
   } catch (const std::exception& error) {
     report_error(error.what());
   }

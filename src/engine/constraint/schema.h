@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/json_value.h"
+#include "base/json_value.h"
 #include "chat/schema_types.h"
 #include "engine/constraint/automaton.h"
 

@@ -82,7 +82,7 @@ Expression parse_tuple(TokenStream& tokens, const Item& parse_item) {
   return result;
 }
 
-Value parse_number(const Token& token) {
+Value number_of(const Token& token) {
   const std::string_view text = token.text;
   const size_t prefix = text.size() > 1 ? std::string_view("bBoOxX").find(text[1]) : std::string_view::npos;
   const int base = prefix == std::string_view::npos ? 10 : std::array{2, 8, 16}[prefix / 2];
@@ -106,8 +106,7 @@ Expression parse_name(const Token& token) {
 Expression parse_primary(TokenStream& tokens) {
   const int line = tokens.line();
   if (tokens.at(Token::kName)) return parse_name(tokens.take());
-  if (tokens.at(Token::kInteger) || tokens.at(Token::kFloat))
-    return constant(parse_number(tokens.take()), line);
+  if (tokens.at(Token::kInteger) || tokens.at(Token::kFloat)) return constant(number_of(tokens.take()), line);
   if (tokens.at(Token::kString)) {
     Text text;
     while (tokens.at(Token::kString)) text.append(tokens.take().text);

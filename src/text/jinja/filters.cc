@@ -133,7 +133,7 @@ Value json(const Value& value, const Arguments& arguments) {
 }
 
 template <class Number, class... Base>
-std::optional<Number> parse_number(const Text& text, Base... base) {
+std::optional<Number> parse_as_python(const Text& text, Base... base) {
   std::string digits(replace(strip(text, {}, Side::kBoth), "_", Text(), -1).view());
   if (digits.starts_with('+')) digits.erase(0, 1);
   Number number{};
@@ -145,8 +145,8 @@ std::optional<Number> parse_number(const Text& text, Base... base) {
 
 std::optional<double> as_float(const Value& value) {
   value.require_defined();
-  if (value.is(Type::kBigInt)) return parse_number<double>(Text(value.digits()));
-  if (value.is(Type::kString)) return parse_number<double>(value.text());
+  if (value.is(Type::kBigInt)) return parse_as_python<double>(Text(value.digits()));
+  if (value.is(Type::kString)) return parse_as_python<double>(value.text());
   return value.is_number() ? std::optional(value.number()) : std::nullopt;
 }
 
@@ -168,7 +168,8 @@ Value to_int(const Value& value, const Arguments& arguments) {
                                                           : "";
     const Text digits =
         value.text().part(value.view().starts_with(prefix) ? prefix.size() : 0, value.text().size());
-    if (const auto number = parse_number<int64_t>(digits, static_cast<int>(base.integer()))) return *number;
+    if (const auto number = parse_as_python<int64_t>(digits, static_cast<int>(base.integer())))
+      return *number;
   }
   const auto number = as_float(value);
   return number && std::isfinite(*number) ? Value(truncate_to_integer(*number)) : fallback;
@@ -186,7 +187,7 @@ Value rounded(const Value& value, const Arguments& arguments) {
   if (digits < 0 || digits > kMostDigits) unsupported(fmt::format("rounding to {} digits", digits));
   if (method.view() == "common") {
     if (value.is_integral()) return value.integer();
-    return *parse_number<double>(Text(fmt::format("{:.{}f}", value.number(), digits)));
+    return *parse_as_python<double>(Text(fmt::format("{:.{}f}", value.number(), digits)));
   }
   if (method.view() != "ceil" && method.view() != "floor") refuse("round's method is common, ceil or floor");
   const double scale = std::pow(10.0, static_cast<double>(digits));

@@ -1,4 +1,4 @@
-#include "chat/json_value.h"
+#include "base/json_value.h"
 
 #include "support/support.h"
 
