@@ -1,5 +1,5 @@
 # The GEN parser is compiled again, to spare the fuzzer the rest of the command.
-add_library(fuzz_targets STATIC input.cc file_targets.cc request_targets.cc
+add_library(fuzz_targets STATIC input.cc file_targets.cc network_targets.cc request_targets.cc
             "${PROJECT_SOURCE_DIR}/src/cli/pipe/request_line.cc")
 telquel_group_by_folder(fuzz_targets)
 target_include_directories(fuzz_targets PUBLIC "${PROJECT_SOURCE_DIR}/tests")
@@ -23,7 +23,8 @@ target_compile_options(fuzzer PRIVATE -fno-sanitize=all -O2)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 # These two shorten the build. No target opens a socket.
-set_source_files_properties("${PROJECT_SOURCE_DIR}/src/server/http/listener.cc" TARGET_DIRECTORY telquel_server
+set_source_files_properties("${PROJECT_SOURCE_DIR}/src/server/http/listener.cc"
+                            "${PROJECT_SOURCE_DIR}/src/server/http/connection.cc" TARGET_DIRECTORY telquel_server
                             PROPERTIES HEADER_FILE_ONLY ON)
 target_precompile_headers(telquel_base PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex>
                           <optional> <ranges> <set> <span> <string> <variant> <vector> <fmt/format.h>)

@@ -1,8 +1,9 @@
-// The targets whose inputs are files: checkpoints, tokenizers and traces.
+// The targets whose inputs are files: checkpoints, tokenizers, saved chats and traces.
 
 #include <numeric>
 
 #include "base/utf8.h"
+#include "chat/chat_file.h"
 #include "chat/chat_format.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch/torch_file.h"
@@ -189,6 +190,21 @@ void try_sentencepiece(std::string_view input) {
   const TemporaryFolder folder;
   write_quickly(folder.path() / "tokenizer.model", input);
   use(*load_tokenizer(folder.path(), {}));
+}
+
+void try_chat(std::string_view input) {
+  const TemporaryFolder folder;
+  const auto save_again = [&](const char* from, const char* to) {
+    write_chat_file(folder.path() / to, read_chat_file(folder.path() / from));
+    return read_file(folder.path() / to);
+  };
+  write_quickly(folder.path() / "given", input);
+  const std::string saved = save_again("given", "first");
+  try {
+    require(save_again("first", "second") == saved, "a chat opens as it was saved");
+  } catch (const Error& error) {
+    require(false, std::string("a saved chat opens, unlike ") + error.what());
+  }
 }
 
 // The first file, against the last.

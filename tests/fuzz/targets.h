@@ -18,12 +18,16 @@ void try_torch(std::string_view input);
 void try_tokenizer(std::string_view input);
 void try_sentencepiece(std::string_view input);
 void try_trace(std::string_view input);
+void try_chat(std::string_view input);
 
 void try_jinja(std::string_view input);
 void try_schema(std::string_view input);
 void try_reply(std::string_view input);
 void try_gen(std::string_view input);
 void try_request(std::string_view input);
+
+void try_http(std::string_view input);
+void try_hub(std::string_view input);
 
 struct Target {
   std::string_view name;
@@ -39,15 +43,18 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"torch", try_torch, "checkpoint/torch base/pickle", true},
     {"architecture", try_model, "models/described models/blocks"},
     {"tokenizer", try_tokenizer,
-     "text/added text/bpe text/comp text/dec text/norm text/p text/tokenizer chat/template_files"},
+     "text/added text/bpe text/char text/comp text/dec text/norm text/p text/tokenizer chat/template_files"},
     {"tekken", try_tokenizer, "text/tekken text/pattern chat/mistral"},
     {"sentencepiece", try_sentencepiece, "text/sentencepiece", true},
     {"jinja", try_jinja, "text/jinja"},
     {"schema", try_schema, "engine/constraint"},
     {"reply", try_reply, "chat/reply chat/schema_types"},
     {"trace", try_trace, "verify/trace verify/oracle verify/arithmetic checkpoint/tensor"},
+    {"chat", try_chat, "chat/chat_file chat/request_body chat/roles"},
     {"gen", try_gen, "cli/pipe/request_line"},
     {"request", try_request, "server/routes chat/request_body chat/roles chat/deepseek_encoder"},
+    {"http", try_http, "server/http server/access"},
+    {"hub", try_hub, "checkpoint/hub/listing checkpoint/hub/names checkpoint/hub/selection"},
 });
 
 // Why the target refuses the input, or nothing if it does not.
