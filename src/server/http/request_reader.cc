@@ -59,7 +59,8 @@ RequestReader::Progress RequestReader::advance() {
     if (is_unfinished_head(unread_)) return Progress::kWaiting;
   }
   // Older parsers assert that they are not given part of the shortest ending twice.
-  if (stalled_ && unread_.size() < std::string_view("0\r\n\r\n").size()) return Progress::kWaiting;
+  if (stalled_ && unread_.starts_with('0') && unread_.size() < std::string_view("0\r\n\r\n").size())
+    return Progress::kWaiting;
   size_t used = 0;
   boost::system::error_code error;
   while (!error && used < unread_.size() && parser_->is_header_done() == had_head && !parser_->is_done())
