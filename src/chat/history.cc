@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
 #include <list>
 #include <map>
 #include <set>
@@ -107,7 +106,8 @@ struct Exchange {
     Message* result = nullptr;
   };
   std::vector<Message*> replies;
-  std::deque<Message*> after;
+  std::vector<Message*> after;
+  std::vector<Message*> moved_back;  // results that came after later replies
   std::vector<Call> calls;
   bool has_stray = false;        // a result of no known call, which may be that of any
   bool had_late_result = false;  // which has moved back to an earlier exchange
@@ -148,9 +148,11 @@ std::vector<Exchange> find_exchanges(std::vector<Message>& messages) {
     own.calls[found->second.calls.front()].result = &message;
     found->second.calls.pop_front();
     const bool is_late = &own != &exchanges.back();
-    own.after.insert(is_late ? own.after.begin() : own.after.end(), &message);
+    (is_late ? own.moved_back : own.after).push_back(&message);
     if (is_late) exchanges.back().had_late_result = true;
   }
+  for (Exchange& exchange : exchanges)
+    exchange.after.insert(exchange.after.begin(), exchange.moved_back.begin(), exchange.moved_back.end());
   return exchanges;
 }
 

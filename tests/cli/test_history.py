@@ -20,6 +20,7 @@ def reply(text, *calls):
 NOW, LATER = call("call00001", "now"), call("call00002", "now", zone="UTC")
 NOON, NIGHT = result("call00001", "now", "noon"), result("call00002", "now", "night")
 CUT_OFF = NOW | {"function": {"name": "now", "arguments": '{"zone": "U'}}
+STRAY = result("call00009", "now", "dawn")
 NO_RESULT = {"content": "No result was returned for this call."}
 ARRIVED = user("The result of an earlier call has arrived, and is shown after that call.")
 CASES = {
@@ -91,6 +92,11 @@ CASES = {
         "qwen3_coder",
         [user("a"), reply("", NOW), user("b"), reply("c"), NOON, reply("d"), user("e")],
         [user("a"), reply("", NOW), NOON, user("b"), reply("c"), ARRIVED, reply("d"), user("e")],
+    ),
+    "late results beside one of no call": (
+        "qwen3_coder",
+        [user("a"), reply("", NOW, LATER), STRAY, reply("b"), NOON, NIGHT],
+        [user("a"), reply("", NOW, LATER), NOON, NIGHT, STRAY, reply("b"), ARRIVED],
     ),
     "an id that every turn uses": (
         "qwen3_coder",
