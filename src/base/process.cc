@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -10,6 +11,8 @@
 #include <csignal>
 #include <string_view>
 #include <utility>
+
+#include "base/file.h"
 
 namespace telquel {
 namespace {
@@ -60,6 +63,14 @@ void raise_open_file_limit() {
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::string copy_to_memory(std::string_view bytes) {
+  const int fd = ::memfd_create("telquel", MFD_CLOEXEC);
+  if (fd < 0) fail_with_errno("create", "a file in memory");
+  std::string path = "/dev/fd/" + std::to_string(fd);
+  Descriptor(path, O_WRONLY).write(bytes);
+  return path;
 }
 
 void install_exit_handlers(int failure) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdio>
+#include <string>
+#include <string_view>
 
 namespace telquel {
 
@@ -13,6 +15,9 @@ void prepare_output();
 // For a command-line program, which may hold a descriptor for each shard or connection: as many as the system
 // allows.
 void raise_open_file_limit();
+
+// The path of a new file in memory, which lasts as long as the process.
+std::string copy_to_memory(std::string_view bytes);
 
 // For a command-line program: Ctrl-C exits with 130, and a mapped file that shrinks or cannot be read
 // gives a message and `failure` instead of a bus error.

@@ -144,10 +144,10 @@ bool Checkpoint::is_consolidated() const { return path_.filename().string().star
 
 void Checkpoint::read_configs(const Reporter& reporter) {
   const char* name = is_consolidated() ? "params.json" : "config.json";
-  const bool has_config = is_provided(folder_ / name);
+  const bool has_config = !is_nanogpt_ && is_provided(folder_ / name);
   if (is_consolidated()) {
     config_ = read_mistral_params(folder_ / name);
-  } else if (has_config && !is_nanogpt_) {
+  } else if (has_config) {
     config_ = Config::from_file(folder_ / name);
   } else {
     config_ = Config::bare(path_);

@@ -93,11 +93,14 @@ std::vector<Path> child_folders(const Path& folder) {
   return children;
 }
 
+// A broken link counts, so that it is refused rather than replaced by another folder's tokenizer.
 bool holds_tokenizer(const Path& folder) {
-  if (is_file(folder / "vocab.json") && is_file(folder / "merges.txt")) return true;
-  return !first_present(folder,
-                        {"tekken.json", "tokenizer.json", "tokenizer.model", "spiece.model", "meta.pkl"})
-              .empty();
+  const auto has = [&](const char* name) {
+    std::error_code ignored;
+    return std::filesystem::exists(std::filesystem::symlink_status(folder / name, ignored));
+  };
+  const auto whole = {"tekken.json", "tokenizer.json", "tokenizer.model", "spiece.model", "meta.pkl"};
+  return std::ranges::any_of(whole, has) || (has("vocab.json") && has("merges.txt"));
 }
 
 std::vector<Path> tokenizer_places(const Path& folder, std::span<const Path> projects) {

@@ -1,11 +1,9 @@
 #include "cli/file_arguments.h"
 
-#include <list>
-
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "base/temporary_folder.h"
+#include "base/process.h"
 #include "checkpoint/nano.h"
 #include "checkpoint/torch/torch_file.h"
 #include "verify/trace.h"
@@ -17,7 +15,7 @@ bool holds_weights(const Path& path) {
   if (!is_file(path)) return false;
   const Mapping file = Mapping::of_file(path);
   const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
-  if (bytes.size() <= 8) return false;
+  if (bytes.size() <= 8 || bytes.starts_with("{\"prompt_ids") || bytes.starts_with("<!")) return false;
   const std::span<const std::byte> whole = std::as_bytes(std::span(bytes));
   if (looks_like_nano(whole) || looks_like_torch(whole, path) || bytes.starts_with("GGUF")) return true;
   return bytes[8] == '{' &&
@@ -34,11 +32,7 @@ void protect_weights(const Path& path) {
 
 std::string rereadable(const std::string& path, int64_t limit) {
   if (std::error_code error; path != "/dev/stdin" && !std::filesystem::is_other(path, error)) return path;
-  static std::list<TemporaryFolder> folders;
-  const std::string bytes = read_file(path, limit);
-  const Path name = Path(path).filename();
-  folders.emplace_back().add_stand_in(name, bytes, std::ssize(bytes));
-  return (folders.back().path() / name).string();
+  return copy_to_memory(read_file(path, limit));
 }
 
 }  // namespace telquel::cli

@@ -149,6 +149,12 @@ class TestModelFiles:
         (model / name).symlink_to("../blobs/deleted")
         assert f"{name} is a link that cannot be followed" in chat_refusal()
 
+    def test_a_broken_link_does_not_bring_in_another_tokenizer(self, chat_refusal, model):
+        (model / "tokenizer").mkdir()
+        (model / "tokenizer.json").rename(model / "tokenizer/tokenizer.json")
+        (model / "tokenizer.json").symlink_to("../blobs/deleted")
+        assert "tokenizer.json is a link that cannot be followed" in chat_refusal()
+
     def test_a_long_header(self, refusal, model):
         (model / WEIGHTS).write_bytes(struct.pack("<Q", 100_000_001) + b"{")
         lengthen(model / WEIGHTS, 100_000_009)

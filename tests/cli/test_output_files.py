@@ -125,6 +125,12 @@ def test_no_output_replaces_weights(call, folder, weights):
     assert written(folder) == before
 
 
+@pytest.mark.parametrize("name", ["oracle.jsonl", "taps.safetensors", "diff.html"])
+def test_an_output_with_a_name_like_weights_can_be_written_again(call, name):
+    for _ in range(2):
+        assert call((*WRITERS[name][0][:-1], "output.pt")).returncode == 0
+
+
 def test_a_replaced_file_keeps_its_mode_and_the_links_to_it(call, folder):
     name = "é " + "x" * 252  # as long as a name can be
     (folder / name).touch()
