@@ -30,7 +30,7 @@ def software_environment():
     # Dispatches this small are quicker without the driver's threads.
     environment = VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": "256", "LP_NUM_THREADS": "0"}
     if not TOOLS.is_dir():
-        return environment
+        return environment | {"VK_LAYER_SETTINGS_PATH": str(ROOT / "tests/cli/vk_layer_settings.txt")}
     drivers = ":".join(map(str, (TOOLS / "share/vulkan/icd.d").glob("lvp_*.json")))
     return environment | {
         "VK_ICD_FILENAMES": drivers,
