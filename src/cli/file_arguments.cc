@@ -15,7 +15,8 @@ bool holds_weights(const Path& path) {
   if (!is_file(path)) return false;
   const Mapping file = Mapping::of_file(path);
   const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
-  if (bytes.size() <= 8 || bytes.starts_with("{\"prompt_ids") || bytes.starts_with("<!")) return false;
+  // An oracle file or a report. Each prefix is too long to be the length of a safetensors header.
+  if (bytes.size() <= 8 || bytes.starts_with("{\"prompt_ids") || bytes.starts_with("<!doctype")) return false;
   const std::span<const std::byte> whole = std::as_bytes(std::span(bytes));
   if (looks_like_nano(whole) || looks_like_torch(whole, path) || bytes.starts_with("GGUF")) return true;
   return bytes[8] == '{' &&

@@ -105,7 +105,9 @@ def test_a_read_only_file_is_not_replaced(call, folder, name):
     assert written(folder) == {name: b""}
 
 
-@pytest.mark.parametrize("weights", ["model.safetensors", "nano.bin", "state.pt", "checkpoint"])
+@pytest.mark.parametrize(
+    "weights", ["model.safetensors", "starts-like-html.safetensors", "nano.bin", "state.pt", "checkpoint"]
+)
 def test_no_output_replaces_weights(call, folder, weights):
     import torch
 
@@ -114,6 +116,10 @@ def test_no_output_replaces_weights(call, folder, weights):
     sources = {"model.safetensors": min(folder.glob("model/*.safetensors")), "nano.bin": folder / "model.bin"}
     if weights in sources:
         (folder / weights).write_bytes(sources[weights].read_bytes())
+    elif "html" in weights:
+        header = b'{"weight": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
+        length = b"<!".ljust(8, b"\0")
+        (folder / weights).write_bytes(length + header.ljust(int.from_bytes(length, "little")) + b"\1")
     else:
         torch.save({"weight": torch.ones(2)}, folder / weights)
     before = written(folder)
