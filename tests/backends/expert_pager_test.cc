@@ -32,13 +32,15 @@ class PagerTest : public OpTest {
 };
 
 TEST_F(PagerTest, DecodingKeepsTheMostRecent) {
-  cpu::ExpertPager pager(6 * kBytesEach, 12 * kBytesEach);
+  ReadAhead reader;
+  cpu::ExpertPager pager(reader, 6 * kBytesEach, 12 * kBytesEach);
   for (const auto& [expert, missing] : {std::pair{0, 3}, {1, 3}, {0, 0}, {2, 3}, {0, 0}, {1, 3}})
     EXPECT_EQ(step(pager, {expert}), missing);
 }
 
 TEST_F(PagerTest, APromptThatUsesEveryExpertRereadsOnlyWhatDoesNotFit) {
-  cpu::ExpertPager pager(6 * kBytesEach, 12 * kBytesEach);
+  ReadAhead reader;
+  cpu::ExpertPager pager(reader, 6 * kBytesEach, 12 * kBytesEach);
   EXPECT_EQ(step(pager, {3}), 3);
   EXPECT_EQ(step(pager, {0, 1, 2, 3}), 9);
   EXPECT_EQ(step(pager, {0, 1, 2, 3}), 6);
@@ -46,7 +48,8 @@ TEST_F(PagerTest, APromptThatUsesEveryExpertRereadsOnlyWhatDoesNotFit) {
 }
 
 TEST_F(PagerTest, WithNoRoomNothingIsKept) {
-  cpu::ExpertPager pager(0, 12 * kBytesEach);
+  ReadAhead reader;
+  cpu::ExpertPager pager(reader, 0, 12 * kBytesEach);
   EXPECT_EQ(step(pager, {1}), 3);
   EXPECT_EQ(step(pager, {1}), 3);
 }

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from dataclasses import replace
 
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import ValidationMode
@@ -43,6 +44,14 @@ def write(folder, file):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tekken.json").write_text(json.dumps(file))
     return folder
+
+
+def write_case(case, folder):
+    """A reference case, with a vocabulary just large enough for the tokenizer."""
+    size = {"vocab_size": 1300}
+    inner = case.config.get("text_config")
+    config = case.config | ({"text_config": inner | size} if inner else size)
+    return write(replace(case, config=config).write(folder), spec(13, size["vocab_size"]))
 
 
 def write_model(folder, context=1 << 15, config=LLAMA):

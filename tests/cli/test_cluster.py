@@ -8,7 +8,6 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -173,16 +172,6 @@ def served_by(ranks, binary, model, folder, *options, patience=HANG_SECONDS):
             process.terminate()
 
 
-def with_tokenizer(name, folder):
-    case = CASES[name]
-    size = {"vocab_size": 1300}
-    config = case.config | (
-        {"text_config": case.config["text_config"] | size} if name == "devstral" else size
-    )
-    model = replace(case, config=config).write(folder)
-    return tekken_files.write(model, tekken_files.spec(13, size["vocab_size"]))
-
-
 def answers(server):
     """Several at once, which share a prefix."""
 
@@ -202,7 +191,7 @@ def answers(server):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_server_on_ranks_answers_as_one_process_does(binary, tmp_path, name):
-    model = with_tokenizer(name, tmp_path / "model")
+    model = tekken_files.write_case(CASES[name], tmp_path / "model")
     with serve(binary, model, tmp_path) as server:
         expected = answers(server)
     for ranks in (2, 3):
@@ -226,7 +215,7 @@ def cpu_seconds(pid):
     ],
 )
 def test_idle_ranks_sleep_and_a_dead_one_ends_the_job(binary, tmp_path, rank, fate, words):
-    model = with_tokenizer("lfm2", tmp_path / "model")
+    model = tekken_files.write_case(CASES["lfm2"], tmp_path / "model")
     with served_by(2, binary, model, tmp_path, patience=5) as (server, pids):
         before = sum(map(cpu_seconds, pids.values()))
         time.sleep(1)

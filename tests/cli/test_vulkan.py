@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import splitting
+import tekken_files
 import test_descriptions
 import test_experts
 import test_parity
@@ -18,6 +19,7 @@ from gpus import TOOLS, unavailable
 from predictions import predict
 from reference.experts import MIXTURES, ROUNDED, MixtureTrace
 from reference.traces import Trace
+from serving import serve
 
 checkpoint, run_trace = test_parity.checkpoint, test_parity.run_trace
 odd = test_descriptions.odd
@@ -157,6 +159,18 @@ def test_experts_on_the_cpu_do_not_multiply_the_scratch(gpu, model_to_split):
 
     # Each device has one, which its stages share.
     assert scratch("--experts", "cpu") < 1.5 * scratch()
+
+
+def test_experts_on_the_cpu_do_not_multiply_the_threads(gpu, binary, tmp_path):
+    model = tekken_files.write_case(splitting.CASES["deepseek"], tmp_path / "model")
+    env = os.environ | gpu.env | {"VK_INSTANCE_LAYERS": ""}  # they print before the server's address
+
+    def threads(*more):
+        options = ("--devices", gpu.name, "--experts", "cpu", *more)
+        with serve(binary, model, tmp_path, *options, env=env) as server:
+            return len(list(Path(f"/proc/{server.process.pid}/task").iterdir()))
+
+    assert 0 < threads("--expert-memory", 0) - threads() < 8  # four read ahead, for all layers
 
 
 def test_a_card_that_two_drivers_list_is_known_for_one(gpu, tmp_path):

@@ -76,8 +76,8 @@ class CpuExecutable final : public Executable {
     return sizes_.values + sizes_.packed + sizes_.results + step_.threads * sizes_.workspace;
   }
 
-  // Replaces `scratch` if it is too small.
-  void load(ThreadPool& pool, Mapping& scratch) {
+  // Replaces `scratch` if it is too small, and starts `reader` if experts are paged.
+  void load(ThreadPool& pool, Mapping& scratch, std::optional<ReadAhead>& reader) {
     pool_ = &pool;
     scratch_ = &scratch;
     const ProgramCost cost = cost_of(step_.program);
@@ -85,7 +85,8 @@ class CpuExecutable final : public Executable {
     Residency dense =
         cost.weight_bytes < memory_limit() / 10 * 9 ? Residency::kPreloaded : Residency::kOnDemand;
     if (limits_.expert_bytes) {
-      pager_.emplace(*limits_.expert_bytes, cost.expert_bytes);
+      if (!reader) reader.emplace();
+      pager_.emplace(*reader, *limits_.expert_bytes, cost.expert_bytes);
       dense = Residency::kPinned;
     }
     for (LinearTask* task : linear_tasks_) task->load(weights, dense);
@@ -237,7 +238,7 @@ class CpuDevice final : public Device {
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
     auto executable = std::make_unique<CpuExecutable>(program, limits, options_);
     if (!pool_) pool_.emplace(options_.threads, options_.placement);
-    executable->load(*pool_, scratch_);
+    executable->load(*pool_, scratch_, reader_);
     return executable;
   }
 
@@ -246,6 +247,7 @@ class CpuDevice final : public Device {
   // Its executables share these, and therefore take turns.
   std::optional<ThreadPool> pool_;
   Mapping scratch_;
+  std::optional<ReadAhead> reader_;
 };
 
 }  // namespace

@@ -15,7 +15,8 @@ namespace telquel::cpu {
 // needs. It changes only the speed: a page that is missing is read when it is touched.
 class ExpertPager {
  public:
-  ExpertPager(int64_t most_bytes, int64_t all_bytes) : most_bytes_(most_bytes), all_bytes_(all_bytes) {}
+  ExpertPager(ReadAhead& reader, int64_t most_bytes, int64_t all_bytes)
+      : reader_(reader), most_bytes_(most_bytes), all_bytes_(all_bytes) {}
 
   // Call as soon as a layer's router has chosen. Returns how many of the experts were missing.
   int64_t request(std::span<const Expert> layer, std::span<const int64_t> chosen);
@@ -23,13 +24,13 @@ class ExpertPager {
   void trim();
 
  private:
+  ReadAhead& reader_;
   int64_t most_bytes_;
   int64_t all_bytes_;
   int64_t bytes_ = 0;
   std::list<const Expert*> by_age_;  // the next to be dropped is first
   std::unordered_map<const Expert*, std::list<const Expert*>::iterator> places_;
   std::vector<const Expert*> missing_;
-  ReadAhead reader_;
 };
 
 }  // namespace telquel::cpu
