@@ -1,5 +1,6 @@
 #include "server/http/request_reader.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <boost/beast/http/parser.hpp>
@@ -29,12 +30,6 @@ HttpRequest head_of(const http::request<http::string_body>& message) {
   return head;
 }
 
-// The parser is given a head all at once, because older ones count only the latest piece towards their limit.
-bool is_unfinished_head(std::string_view bytes) {
-  return std::ssize(bytes) <= kLargestHeaders && bytes.find("\n\r\n") == std::string_view::npos &&
-         bytes.find("\n\n") == std::string_view::npos;
-}
-
 }  // namespace
 
 struct RequestReader::Parser : http::request_parser<http::string_body> {};
@@ -45,6 +40,7 @@ RequestReader::~RequestReader() = default;
 
 void RequestReader::start_next() {
   request_ = {};
+  searched_ = 0;
   parser_ = std::make_unique<Parser>();
   parser_->header_limit(kLargestHeaders);
   parser_->body_limit(largest_body_);
@@ -56,7 +52,7 @@ RequestReader::Progress RequestReader::advance() {
     unread_.erase(0, unread_.find_first_not_of("\r\n"));
     if (!unread_.empty() && unread_[0] < 'A')  // such as TLS, which would otherwise be waited for
       return refuse(400, "the request is not valid HTTP: it does not start with a method");
-    if (is_unfinished_head(unread_)) return Progress::kWaiting;
+    if (head_is_unfinished()) return Progress::kWaiting;
   }
   // Older parsers assert that they are not given part of the shortest ending twice.
   if (stalled_ && unread_.starts_with('0') && unread_.size() < std::string_view("0\r\n\r\n").size())
@@ -85,6 +81,18 @@ RequestReader::Progress RequestReader::advance() {
   if (!parser_->is_done()) return Progress::kWaiting;
   request_.body = std::move(parser_->get().body());
   return Progress::kWhole;
+}
+
+// The parser is given a head all at once, because older ones count only the latest piece towards their limit.
+bool RequestReader::head_is_unfinished() {
+  const size_t searched = std::exchange(searched_, unread_.size());
+  if (std::ssize(unread_) > kLargestHeaders) return false;
+  // The blank line may have begun in the last two bytes that were searched.
+  for (size_t at = std::max<size_t>(searched, 2) - 2; (at = unread_.find('\n', at)) != unread_.npos;) {
+    const std::string_view line = std::string_view(unread_).substr(++at);
+    if (line.starts_with('\n') || line.starts_with("\r\n")) return false;
+  }
+  return true;
 }
 
 RequestReader::Progress RequestReader::finish_head() {

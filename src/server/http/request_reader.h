@@ -45,12 +45,14 @@ class RequestReader {
  private:
   struct Parser;
 
+  bool head_is_unfinished();
   Progress finish_head();
   Progress refuse(int status, std::string reason);
 
   int64_t largest_body_;
   std::unique_ptr<Parser> parser_;
   std::string unread_;
+  size_t searched_ = 0;   // bytes of `unread_`, for the end of a head
   bool stalled_ = false;  // the parser could do nothing with `unread_`
   HttpRequest request_;
   Refusal refusal_;
