@@ -24,7 +24,7 @@ constexpr std::string_view kTextConfig = "text_config";  // a multimodal model's
 
 Path require_weights(const Path& folder) {
   Path weights = find_weights(folder);
-  if (!weights.empty()) return weights;
+  if (!weights.empty() && is_provided(weights)) return weights;
   fail(ErrorCode::kNotFound,
        "{} holds no model.safetensors, consolidated.safetensors, pytorch_model.bin, model.pt or ckpt.pt, and "
        "no index of shards; if the weights have another name, give that file as the model",

@@ -15,9 +15,16 @@ namespace fs = std::filesystem;
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kNanoGptFile = "ckpt.pt";  // which holds its own config
 
+// A broken link or a FIFO counts, so that it is refused rather than replaced by other weights or another
+// folder's files.
+bool is_present(const Path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored)) && !is_folder(path);
+}
+
 Path first_present(const Path& folder, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
-    if (Path path = folder / name; is_file(path)) return path;
+    if (Path path = folder / name; is_present(path)) return path;
   }
   return {};
 }
@@ -25,7 +32,7 @@ Path first_present(const Path& folder, std::initializer_list<std::string_view> n
 // A download that left out one layout's weights usually still has its index.
 bool has_any_weights(const Path& path) {
   return path.extension() != ".json" || std::ranges::any_of(read_shard_index(path), [&](const auto& shard) {
-           return is_file(path.parent_path() / shard.first);
+           return is_present(path.parent_path() / shard.first);
          });
 }
 
@@ -61,11 +68,12 @@ Path find_weights(const Path& folder) {
       folder, {"pytorch_model.bin", "pytorch_model.bin.index.json", "model.pt", "model.pth", kNanoGptFile});
   if (consolidated.empty())
     return pickled.empty() || (!usual.empty() && has_any_weights(usual)) ? usual : pickled;
-  return !usual.empty() && is_file(folder / "config.json") && has_any_weights(usual) ? usual : consolidated;
+  return !usual.empty() && is_present(folder / "config.json") && has_any_weights(usual) ? usual
+                                                                                        : consolidated;
 }
 
 bool is_checkpoint(const Path& folder) {
-  if (is_file(folder / kNanoGptFile)) return true;
+  if (is_present(folder / kNanoGptFile)) return true;
   return !first_present(folder, {"config.json", "params.json"}).empty() && !find_weights(folder).empty();
 }
 
@@ -93,12 +101,8 @@ std::vector<Path> child_folders(const Path& folder) {
   return children;
 }
 
-// A broken link counts, so that it is refused rather than replaced by another folder's tokenizer.
 bool holds_tokenizer(const Path& folder) {
-  const auto has = [&](const char* name) {
-    std::error_code ignored;
-    return std::filesystem::exists(std::filesystem::symlink_status(folder / name, ignored));
-  };
+  const auto has = [&](const char* name) { return is_present(folder / name); };
   const auto whole = {"tekken.json", "tokenizer.json", "tokenizer.model", "spiece.model", "meta.pkl"};
   return std::ranges::any_of(whole, has) || (has("vocab.json") && has("merges.txt"));
 }

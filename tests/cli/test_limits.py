@@ -155,6 +155,22 @@ class TestModelFiles:
         (model / "tokenizer.json").symlink_to("../blobs/deleted")
         assert "tokenizer.json is a link that cannot be followed" in chat_refusal()
 
+    def test_a_broken_link_does_not_bring_in_other_weights(self, chat_refusal, model):
+        (model / WEIGHTS).rename(model / "model.pt")
+        (model / WEIGHTS).symlink_to("../blobs/deleted")
+        assert f"{WEIGHTS} is a link that cannot be followed" in chat_refusal()
+
+    @pytest.mark.parametrize("name", [WEIGHTS, "config.json"])
+    def test_a_broken_link_does_not_bring_in_an_earlier_checkpoint(self, confined, refusal, model, name):
+        for step in ("step-1", "step-2"):
+            write_checkpoint(CONFIG, model / "run" / step)
+        (model / "run/step-1" / name).unlink()
+        (model / "run/step-1" / name).symlink_to("deleted")
+        command = ("run", "run", "--ids", 1, *ONE_TOKEN)
+        assert confined(*command).returncode == 0  # only the one that would be read matters
+        (model / "run/step-1").rename(model / "run/step-3")
+        assert f"step-3/{name} is a link that cannot be followed" in refusal(*command)
+
     def test_a_long_header(self, refusal, model):
         (model / WEIGHTS).write_bytes(struct.pack("<Q", 100_000_001) + b"{")
         lengthen(model / WEIGHTS, 100_000_009)
