@@ -1,8 +1,11 @@
 """usage: tidy.py BUILD_FOLDER SOURCE...
 
-Runs clang-tidy on the sources in parallel, from the repository's root. A clean result is remembered in the
-user's cache folder under a hash of all that it depends on: the tool, its configuration, the flags, and every
-file that the source includes. The checkout's own path is left out, so that another clone finds it too.
+Runs clang-tidy on the sources in parallel, from the repository's root. Most of a source's cost is its
+headers, so those of one folder are joined into one file, and are checked one by one only if that fails.
+
+A clean result is remembered in the user's cache folder under a hash of all that it depends on: the tool, its
+configuration, the flags, and every file that the source includes. The checkout's own path is left out, so
+that another clone finds it too.
 """
 
 import functools
@@ -15,8 +18,9 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # The first skips the system's headers, which makes it three times as fast. Ubuntu 24.04 has only the second.
@@ -25,6 +29,7 @@ TOOLS = ("clang-tidy-22", "clang-tidy-19")
 OPTIONS = ("--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-warning-option")
 ROOT = Path.cwd()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "telquel" / "tidy"
+JOINED = ROOT / "build" / "joined"  # under the root, where clang-tidy finds its configuration
 KEEP_SECONDS = 30 * 24 * 3600
 
 
@@ -45,6 +50,29 @@ def read_units(build: Path) -> list[Unit]:
         flags = tuple(words[: words.index("-o")])  # CMake ends with: -o OBJECT -c SOURCE
         units.append(Unit(Path(entry["file"]).resolve(), Path(entry["directory"]), compiler, flags))
     return units
+
+
+def batches_of(units: list[Unit]) -> list[list[Unit]]:
+    """Those that share a folder and flags; the largest first, so that none is left to run alone."""
+    batches = defaultdict(list)
+    for unit in units:
+        batches[unit.source.parent, unit.folder, unit.flags].append(unit)
+    return sorted(batches.values(), key=len, reverse=True)
+
+
+def joined(batch: list[Unit]) -> Unit:
+    """Pasted rather than included, as some checks look only at the main file."""
+    lines: list[str] = []
+    for unit in batch:
+        earlier = {line for line in lines if line.startswith("#include")}
+        own = unit.source.read_text("utf-8").split("\n")
+        for include in earlier.intersection(own):
+            own.remove(include)  # once only: a second is still a duplicate
+        lines += own
+    name = hashlib.sha256(repr(batch).replace(str(ROOT), "").encode()).hexdigest()[:16]
+    source = JOINED / f"{name}.cc"
+    source.write_text("\n".join(lines), "utf-8")
+    return replace(batch[0], source=source)
 
 
 @functools.cache
@@ -76,7 +104,7 @@ def stamp_for(unit: Unit, tool: Path) -> Path | None:
     return CACHE / hashlib.sha256("\n".join(facts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def check(unit: Unit, tool: Path) -> str:
+def check(unit: Unit, tool: Path, quiet: bool = False) -> str:
     stamp = stamp_for(unit, tool)
     if stamp and stamp.exists():
         stamp.touch()
@@ -84,11 +112,18 @@ def check(unit: Unit, tool: Path) -> str:
     command = [str(tool), *OPTIONS, str(unit.source), "--", *unit.flags]
     result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        print(result.stdout or f"{unit.source}: {result.stderr}", flush=True)
+        if not quiet:
+            print(result.stdout or f"{unit.source}: {result.stderr}", flush=True)
         return "failed"
     if stamp:
         stamp.touch()
     return "clean"
+
+
+def check_batch(batch: list[Unit], tool: Path) -> list[str]:
+    if len(batch) > 1 and (outcome := check(joined(batch), tool, quiet=True)) != "failed":
+        return [outcome] * len(batch)
+    return [check(unit, tool) for unit in batch]
 
 
 def forget_old_results() -> None:
@@ -106,8 +141,10 @@ def main(build: Path, sources: set[Path]) -> int:
         print(f"{os.path.relpath(source)} is not checked: this build does not compile it")
 
     CACHE.mkdir(parents=True, exist_ok=True)
+    JOINED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        outcomes = list(pool.map(functools.partial(check, tool=Path(tool)), units))
+        results = pool.map(functools.partial(check_batch, tool=Path(tool)), batches_of(units))
+        outcomes = [outcome for result in results for outcome in result]
     forget_old_results()
     print(", ".join(f"{outcomes.count(outcome)} {outcome}" for outcome in ("clean", "cached", "failed")))
     return 1 if "failed" in outcomes or not outcomes else 0
