@@ -2,6 +2,7 @@
 
 import fcntl
 import itertools
+import re
 import resource
 import subprocess
 import threading
@@ -233,6 +234,32 @@ def test_a_hidden_hash_means_gated_and_is_not_remembered(user, hub, files):
     entry["oid"] = real
     user.run()
     assert user.snapshot() == files
+
+
+def refuse_to_list_commits(hub, then=lambda: None):
+    def answer(exchange):
+        if re.search("/tree/[0-9a-f]{40}", exchange.path):
+            then()
+            exchange.reply(404)
+        else:
+            hub.serve(exchange)
+
+    hub.on_request = answer
+
+
+def test_a_mirror_that_lists_only_branches_will_do(user, hub, files):
+    refuse_to_list_commits(hub)
+    user.run()
+    assert user.snapshot() == files
+
+
+def test_a_branch_that_moved_is_not_listed_as_its_old_commit(user, hub, files):
+    newer = files | {WEIGHTS: files[WEIGHTS][:-4] + bytes(4)}
+    refuse_to_list_commits(hub, then=lambda: hub.publish(NAME, newer))
+    assert "while its files were listed; try again" in user.error()
+    assert not user.repository.exists()
+    user.run()
+    assert user.snapshot() == newer
 
 
 def test_an_unknown_revision_is_named(user):

@@ -39,9 +39,24 @@ std::string Client::resolve_revision(Patience patience) {
 }
 
 Listing Client::list_files(const std::string& commit) {
+  try {
+    return list_revision(commit);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound || is_sha1(name_.revision)) throw;
+  }
+  // Some mirrors list a branch by its name alone. That is the commit's listing if the branch has not moved.
+  Listing listing = list_revision(name_.revision);
+  if (resolve_revision(Patience::kFull) != commit) {
+    fail(ErrorCode::kNetwork, "{} changed on {} while its files were listed; try again", name_.repository,
+         http_.origin());
+  }
+  return listing;
+}
+
+Listing Client::list_revision(const std::string& revision) {
   Listing listing;
-  std::string url =
-      fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint_, name_.repository, commit);
+  std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint_, name_.repository,
+                                escape_for_url(revision));
   for (int page = 0; page < kMostPages; ++page) {
     const Document document = get_document(url, Patience::kFull);
     add_listing_page(listing, document.text, http_.origin());

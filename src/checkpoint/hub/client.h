@@ -36,6 +36,7 @@ class Client {
     std::string next_page;
   };
 
+  Listing list_revision(const std::string& revision);
   Document get_document(const std::string& url, Patience patience);
   void pause_before_retry(const HttpResponse& response, std::string_view subject, int failures) const;
   [[noreturn]] void fail_with(const HttpResponse& response, std::string_view subject) const;
