@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import snapshot_download
 
 import small_model
 import splitting
 from common import ROOT, RUN_SECONDS, as_argument
 from gpus import Gpu
+from reference.downloads import MODEL_FILES, download_model
 
 # On a machine with a GPU, `--devices auto` would move the CPU's tests onto it.
 if "TELQUEL_TEST_VULKAN" not in os.environ:
@@ -21,7 +21,6 @@ if "TELQUEL_TEST_VULKAN" not in os.environ:
 
 # Some hub mirrors lack these. Any other model that cannot be downloaded fails its tests.
 OPTIONAL_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct"}
-MODEL_FILES = ("*.json", "*.txt", "*.jinja", "model*.safetensors")
 
 
 @pytest.fixture(scope="session")
@@ -94,20 +93,14 @@ def load_error(telquel):
     return run
 
 
-@functools.cache
-def _snapshot(name, patterns):
-    return Path(snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
-
-
 @pytest.fixture(scope="session")
 def hub_model():
     """Gives the snapshot folder of a real model, with the top-level files that match `patterns`."""
+    download_once = functools.cache(download_model)
 
-    def download(name, patterns=None):
+    def download(name, patterns=MODEL_FILES):
         try:
-            return _snapshot(
-                name, (patterns,) if isinstance(patterns, str) else tuple(patterns or MODEL_FILES)
-            )
+            return download_once(name, (patterns,) if isinstance(patterns, str) else tuple(patterns))
         except Exception as error:
             reason = f"{name} could not be downloaded: {error}"
         if name in OPTIONAL_MODELS:

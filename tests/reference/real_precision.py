@@ -13,12 +13,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
 from bench.command import table
 from bench.schemes import SCHEMES
 
+from .downloads import download_model
 from .edits import edit_config
 from .real_quantised import quantise, save
 from .traces import mean_kl
@@ -75,8 +75,7 @@ def main() -> None:
     parser.add_argument("--telquel", type=Path, default="build/release/telquel", metavar="PATH")
     args = parser.parse_args()
 
-    files = ["*.json", "*.txt", "*.jinja", "model.safetensors"]
-    snapshot = Path(snapshot_download(args.model, allow_patterns=files, ignore_patterns=["*/*"]))
+    snapshot = download_model(args.model)
     rows = []
     for title, name in FORMATS.items():
         with tempfile.TemporaryDirectory() as scratch:

@@ -19,7 +19,6 @@ import transformers
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationScheme
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 from bench.command import table
@@ -28,6 +27,7 @@ from bench.storage import Nvfp4, Storage
 from telquel.reference._loading import load_transformers
 
 from .cases import TOLERANCE
+from .downloads import download_model
 from .edits import edit_config
 from .makers import Entries
 from .models import dequantised
@@ -95,8 +95,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the quantised checkpoints here")
     args = parser.parse_args()
 
-    files = ["*.json", "*.txt", "*.jinja", "model.safetensors"]
-    snapshot = Path(snapshot_download(args.model, allow_patterns=files, ignore_patterns=["*/*"]))
+    snapshot = download_model(args.model)
     tokenizer = transformers.AutoTokenizer.from_pretrained(snapshot)
     messages = [{"role": "user", "content": QUESTION}]
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 from bench.tensors import with_defaults
@@ -20,6 +19,7 @@ from telquel.reference._loading import load_transformers
 
 from . import cases
 from .cases import REAL, Real, Tiny
+from .downloads import download_model
 from .experts import MIXTURES, ROUNDED
 from .hooks import record_taps
 from .models import for_transformers
@@ -85,8 +85,7 @@ def trace_tiny(case: Tiny, scratch: Path) -> Trace:
 
 
 def trace_real(case: Real, scratch: Path) -> Trace:
-    files = ["*.json", "*.txt", "model.safetensors"]
-    snapshot = Path(snapshot_download(case.repository, allow_patterns=files, ignore_patterns=["*/*"]))
+    snapshot = download_model(case.repository)
     tokens = np.array(transformers.AutoTokenizer.from_pretrained(snapshot).encode(TEXT), dtype=np.uint16)
     return record(case.prepare(snapshot, scratch), tokens, REAL_TOP_K)
 
