@@ -67,6 +67,9 @@ struct ModelOptions {
   SpeculationOptions speculation;
   Reporter reporter;
   Cluster* cluster = nullptr;  // for the telquel command alone, under mpirun
+  // Runs a model that is known to give wrong results, such as one with left-over tensors. Each refusal
+  // becomes a warning.
+  bool force = false;
 };
 
 // What is not set comes from the model's generation_config.json. They apply in this order.

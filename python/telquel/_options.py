@@ -35,6 +35,7 @@ class ModelOptions(TypedDict, total=False):
     speculate: bool | None
     draft_model: Path | None
     overrides: Mapping[str, Any] | None
+    force: bool | None
 
 
 class GenerateOptions(TypedDict, total=False):

@@ -14,6 +14,11 @@ void log_warning(const Reporter& reporter, std::string_view message) {
   if (reporter.log) reporter.log(LogLevel::kWarning, message);
 }
 
+void refuse_unless_forced(bool force, const Reporter& reporter, ErrorCode code, std::string_view problem) {
+  if (!force) fail(code, "{} (--force goes on regardless)", problem);
+  log_warning(reporter, problem);
+}
+
 std::string format_bytes(int64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
   constexpr std::array kUnits = {"kB", "MB", "GB", "TB", "PB", "EB"};

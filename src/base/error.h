@@ -19,6 +19,10 @@ template <class... Args>
 void log_info(const Reporter& reporter, std::string_view message);
 void log_warning(const Reporter& reporter, std::string_view message);
 
+// For an input that could be run, but is known to give a wrong result. `problem` names the cause and its
+// mend. This throws, unless the user has asked to go on regardless (ModelOptions::force), and then it warns.
+void refuse_unless_forced(bool force, const Reporter& reporter, ErrorCode code, std::string_view problem);
+
 // "4.1 GB", in decimal units.
 std::string format_bytes(int64_t bytes);
 

@@ -152,6 +152,7 @@ ModelOptions NamedOptions::for_model() const {
   read.text("draft_model", options.speculation.draft_model);
   for (const auto& [key, value] : read["overrides"].members())
     options.overrides.emplace_back(key, value.value().dump());
+  read.flag("force", options.force);
   read.refuse_unknown("a model");
   return options;
 }

@@ -74,6 +74,7 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
                      throw UsageError(fmt::format("--set needs KEY=VALUE, not {}", quote(setting)));
                    options.overrides.emplace_back(setting.substr(0, equals), setting.substr(equals + 1));
                  });
+  flags.flag("--force", options.force, "Run a model that is known to give wrong results");
 }
 
 void declare_context(Flags& flags, ModelOptions& options) {

@@ -28,7 +28,7 @@ void check_range(std::string_view option, int64_t value, int64_t least, int64_t 
 ModelOptions agreed_options(ModelOptions o) {
   const auto on_shared = [&](const auto& action) {
     return action(o.split, o.precision, o.fp8_activations, o.published_rounding, o.cooperative_matrices,
-                  o.layers, o.batch_size, o.context, o.parallel, o.cache_bytes, o.overrides, o.taps);
+                  o.layers, o.batch_size, o.context, o.parallel, o.cache_bytes, o.overrides, o.taps, o.force);
   };
   const std::string leader =
       gather(o.cluster, on_shared([](const auto&... fields) { return pack(fields...); }))[0];
