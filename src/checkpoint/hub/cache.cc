@@ -13,8 +13,10 @@ namespace fs = std::filesystem;
 // Tells backup tools to pass over the folder.
 constexpr std::string_view kCacheTag = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
+constexpr std::string_view kFolderPrefix = "models--";
+
 std::string folder_name(std::string_view repository) {
-  std::string name = fmt::format("models--{}", repository);
+  std::string name = fmt::format("{}{}", kFolderPrefix, repository);
   if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
   return name;
 }
@@ -70,9 +72,7 @@ Listing Cache::list_snapshot(const std::string& commit) const {
 
 bool Cache::holds(const std::string& commit, const RemoteFile& file) const {
   const int64_t size = size_on_disk(snapshot(commit) / file.name);
-  const bool is_weights =
-      file.name.ends_with(".safetensors") || file.name.ends_with(".bin") || file.name.ends_with(".pt");
-  return size >= 0 && (size == file.size || !is_weights);
+  return size >= 0 && (size == file.size || !is_weights_file(file.name));
 }
 
 void Cache::create_folders(const std::string& commit) const {
@@ -90,6 +90,14 @@ void Cache::link_into_snapshot(const std::string& commit, const RemoteFile& file
   if (error && error != std::errc::file_exists) fs::rename(blob(file), link, error);
   if (error && !holds(commit, file))
     fail(ErrorCode::kIo, "cannot create {}: {}", link.string(), error.message());
+}
+
+std::optional<std::string> repository_in_folder(const Path& folder) {
+  std::string name = folder.filename().string();
+  if (!name.starts_with(kFolderPrefix)) return std::nullopt;
+  name.erase(0, kFolderPrefix.size());
+  if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+  return name;
 }
 
 int64_t size_on_disk(const Path& file) {

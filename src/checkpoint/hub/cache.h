@@ -48,6 +48,9 @@ class Cache {
   Path locks_;
 };
 
+// "owner/name" for a folder named models--owner--name, and nothing for any other.
+std::optional<std::string> repository_in_folder(const Path& folder);
+
 // -1 if there is no such file.
 int64_t size_on_disk(const Path& file);
 

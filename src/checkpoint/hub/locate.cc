@@ -79,6 +79,7 @@ class Locator {
   std::optional<Files> find_missing(const std::string& commit, const Listing& listing) const {
     if (need_ != Need::kTokenizer && !holds_weights(commit, listing)) return std::nullopt;
     Files missing = select_small_files(listing);
+    if (need_ != Need::kTokenizer) missing = join(missing, select_weights(listing, name_.repository).adapter);
     std::erase_if(missing, [&](const RemoteFile& file) { return cache_.holds(commit, file); });
     return missing;
   }
@@ -122,7 +123,8 @@ class Locator {
 
     std::optional<WeightSet> weights;
     if (need_ != Need::kTokenizer) weights = select_weights(listing, name_.repository);
-    const Files small_files = join(select_small_files(listing), weights ? weights->small_files : Files{});
+    const Files small_files =
+        join(select_small_files(listing), weights ? join(weights->small_files, weights->adapter) : Files{});
     downloader.fetch(small_files);
     const Files shards = weights ? weights->shards(listing, snapshot) : Files{};
     const bool lacks_headers = weights && weights->is_pickled();

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <system_error>
 
 #include "base/error.h"
 #include "base/glob.h"
+#include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/safetensors.h"
 
@@ -13,21 +15,23 @@ namespace telquel::hub {
 namespace {
 
 constexpr std::array kSmallFiles = {
-    "config.json",          "architecture.json",     "generation_config.json", "quantize_config.json",
-    "hf_quant_config.json", "tokenizer_config.json", "added_tokens.json",      "special_tokens_map.json",
-    "chat_template.jinja",  "chat_template.json",    "CHAT_SYSTEM_PROMPT.txt", "tekken.json",
-    "tokenizer.json",
+    "config.json",          "architecture.json",        "generation_config.json", "quantize_config.json",
+    "hf_quant_config.json", "tokenizer_config.json",    "added_tokens.json",      "special_tokens_map.json",
+    "chat_template.jinja",  "chat_template.json",       "CHAT_SYSTEM_PROMPT.txt", "tekken.json",
+    "tokenizer.json",       "quantization_config.json", "quant_config.json",      "adapter_config.json",
 };
 
 // Chat formats that come as files. An encoder is only ever read as text.
 constexpr std::string_view kChatFiles = "additional_chat_templates/*.jinja|encoding/encoding*.py";
+constexpr std::array kChatFolders = {"additional_chat_templates", "encoding"};
 
-// In order of preference.
-constexpr std::array<std::string_view, 7> kWeightEntries = {
+// In order of preference. Shards that were published without their index are known by their names.
+constexpr std::array<std::string_view, 8> kWeightEntries = {
     "model.safetensors",
     "model.safetensors.index.json",
     "consolidated.safetensors",
     "consolidated.safetensors.index.json",
+    "model-00001-of-#.safetensors",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
     "model.pt",
@@ -48,6 +52,19 @@ bool looks_like_weights(const std::string& name) {
   return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
+// A file that is not named as one of several is the only one.
+Files numbered_shards(const Listing& listing, const RemoteFile& first) {
+  Files files;
+  for (const std::string& name : names_in_series(first.name)) {
+    if (!listing.contains(name)) {
+      fail(ErrorCode::kBadFile, "the repository has {} but not {}; choose a revision that has every shard",
+           first.name, name);
+    }
+    files.push_back(listing.at(name));
+  }
+  return files;
+}
+
 }  // namespace
 
 Files select_small_files(const Listing& listing) {
@@ -65,6 +82,22 @@ Files select_small_files(const Listing& listing) {
   return files;
 }
 
+Listing list_model_folder(const Path& folder) {
+  Listing listing;
+  const auto add = [&](const Path& inside) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(folder / inside, error), end; !error && entry != end;
+         entry.increment(error)) {
+      const std::string name = (inside / entry->path().filename()).string();
+      if (const int64_t size = size_on_disk(entry->path()); size >= 0)
+        listing[name] = {.name = name, .size = size};
+    }
+  };
+  add("");
+  for (const char* inside : kChatFolders) add(inside);
+  return listing;
+}
+
 bool has_config(const Listing& listing) {
   return listing.contains("config.json") || listing.contains("params.json");
 }
@@ -75,7 +108,7 @@ bool has_vocabulary(const Listing& listing) {
 }
 
 Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
-  if (!is_shard_index(entry.name)) return {entry};
+  if (!is_shard_index(entry.name)) return numbered_shards(listing, entry);
   const Path index = snapshot / entry.name;
   const auto listed = read_shard_index(index);
   if (listed.empty()) fail(ErrorCode::kBadFile, "{} has an empty weight_map", index.string());
@@ -91,14 +124,21 @@ Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
   return files;
 }
 
+WeightSet weights_from(const Listing& listing, const RemoteFile& entry) {
+  WeightSet weights{.entry = entry};
+  if (is_shard_index(entry.name)) weights.small_files.push_back(entry);
+  if (entry.name.starts_with("consolidated")) add_if_listed(weights.small_files, listing, "params.json");
+  for (const char* name : {"adapter_model.safetensors", "adapter_model.bin"}) {
+    if (weights.adapter.empty()) add_if_listed(weights.adapter, listing, name);
+  }
+  return weights;
+}
+
 WeightSet select_weights(const Listing& listing, std::string_view repository) {
-  for (const std::string_view name : kWeightEntries) {
-    const auto found = listing.find(name);
-    if (found == listing.end()) continue;
-    WeightSet weights{.entry = found->second};
-    if (is_shard_index(name)) weights.small_files.push_back(weights.entry);
-    if (name.starts_with("consolidated")) add_if_listed(weights.small_files, listing, "params.json");
-    return weights;
+  for (const std::string_view pattern : kWeightEntries) {
+    for (const auto& [name, file] : listing) {
+      if (matches_glob(pattern, name)) return weights_from(listing, file);
+    }
   }
   const auto other =
       std::ranges::find_if(listing, [](const auto& entry) { return looks_like_weights(entry.first); });
