@@ -1,10 +1,58 @@
 #include "checkpoint/plane.h"
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/numbers.h"
 
 namespace telquel {
+namespace {
+
+// A number is not finite if these bits of it are all set, and the mask repeats them over a 64-bit word.
+uint64_t special_bits(DType dtype) {
+  switch (dtype) {
+    case DType::kF32:
+      return 0x7F800000'7F800000;
+    case DType::kF16:
+      return 0x7C007C00'7C007C00;
+    case DType::kBf16:
+      return 0x7F807F80'7F807F80;
+    case DType::kE5M2:
+      return 0x7C7C7C7C'7C7C7C7C;
+    case DType::kE4M3:
+    case DType::kE8M0:  // which has no sign, so its top bit must be set as well
+      return 0x7F7F7F7F'7F7F7F7F;
+    default:
+      return 0;
+  }
+}
+
+}  // namespace
+
+bool has_non_finite(std::span<const std::byte> numbers, DType dtype) {
+  const uint64_t mask = special_bits(dtype);
+  if (mask == 0) return false;
+  // Adding the lowest of the special bits carries into a number's top bit only if all of them are set.
+  const uint64_t lowest = mask & ~(mask << 1);
+  const uint64_t top = mask + lowest;
+  const uint64_t ignored_top = dtype == DType::kE8M0 ? 0 : top;
+  uint64_t carries = 0;
+  constexpr size_t kBlock = 256;  // a fixed length, so that the compiler uses vectors
+  const auto scan = [&](const std::byte* block) {
+    uint64_t found = 0;
+    for (size_t i = 0; i < kBlock; i += 8) {
+      const auto word = load_unaligned<uint64_t>(block + i);
+      found |= ((word & mask) + lowest) & (word | ignored_top);
+    }
+    carries |= found;
+  };
+  for (; numbers.size() >= kBlock; numbers = numbers.subspan(kBlock)) scan(numbers.data());
+  std::array<std::byte, kBlock> rest{};
+  std::ranges::copy(numbers, rest.begin());
+  scan(rest.data());
+  return (carries & top) != 0;
+}
 
 Plane Plane::of(const Tensor& tensor, int64_t cols) {
   return {tensor.bytes.data(), std::ssize(tensor.bytes), tensor.dtype, cols, 1};

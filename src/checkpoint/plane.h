@@ -40,4 +40,7 @@ struct Plane {
   float at(int64_t row, int64_t col) const;
 };
 
+// Whether any of these numbers is a NaN or an infinity. This is about as fast as reading them.
+bool has_non_finite(std::span<const std::byte> numbers, DType dtype);
+
 }  // namespace telquel

@@ -19,6 +19,31 @@ void check_input_scale(const InputRounding& rounding) {
        quote(rounding.scale_name));
 }
 
+// The logs whose rows go into an op's result.
+std::vector<LogId> logs_summed(const Op& op) {
+  if (const auto* conv = std::get_if<Conv>(&op)) return {conv->log};
+  if (const auto* attend = std::get_if<Attend>(&op)) return {attend->keys, attend->values};
+  if (const auto* compress = std::get_if<Compress>(&op)) return {compress->values, compress->scores};
+  if (const auto* shared = std::get_if<AttendShared>(&op))
+    return {shared->recent, shared->summaries.value_or(shared->recent)};
+  return {};
+}
+
+// By value: whether it goes into the logits by arithmetic, and not only through a choice.
+std::vector<bool> values_summed_into_logits(const Program& program) {
+  std::vector<bool> summed(program.values.size());
+  std::vector<bool> summed_logs(program.logs.size());
+  summed[program.logits] = true;
+  for (const Node& node : program.nodes | std::views::reverse) {
+    const auto* append = std::get_if<Append>(&node.op);
+    if (is_any_of<Route, SelectKeys>(node.op)) summed[node.output] = false;
+    if (!(append != nullptr ? summed_logs[append->log] : summed[node.output])) continue;
+    for (const ValueId input : node.inputs) summed[input] = true;
+    for (const LogId log : logs_summed(node.op)) summed_logs[log] = true;
+  }
+  return summed;
+}
+
 }  // namespace
 
 void keep_first_layers(Program& program, int64_t count) {
@@ -69,6 +94,20 @@ void check_scales(const Program& program, std::string_view origin) {
       if (std::isfinite(matrix->factor)) continue;
       fail(ErrorCode::kBadFile, "{}: {}{}.weight_global_scale is zero, and it divides", origin,
            program.values[node.output].name, experts != nullptr ? ".*" : "");
+    }
+  }
+}
+
+void check_choosing_weights(const Program& program, std::span<const Node> nodes, std::string_view origin) {
+  const std::vector<bool> summed = values_summed_into_logits(program);
+  for (const Node& node : nodes) {
+    if (node.output == kNoValue || summed[node.output]) continue;
+    for (const Matrix* matrix : weights_of(node.op)) {
+      for (const Plane* plane : {&matrix->codes, &matrix->scales}) {
+        if (!has_non_finite(plane->extent(), plane->dtype)) continue;
+        fail(ErrorCode::kBadFile, "{}: the weights of {} are not finite; download the checkpoint again",
+             origin, program.values[node.output].name);
+      }
     }
   }
 }

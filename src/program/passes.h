@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "program/program.h"
@@ -14,6 +15,11 @@ int64_t round_fp8_inputs(Program& program);
 
 // Refuses scales that cannot be divided by. Building a program does not, as it may have only the headers.
 void check_scales(const Program& program, std::string_view origin);
+
+// A NaN in most weights reaches the logits, and is caught there. But a router or an indexer only chooses, and
+// a NaN in its weights would just spoil the choice. This refuses such weights among `nodes`, a part of the
+// program, unless they are all finite.
+void check_choosing_weights(const Program& program, std::span<const Node> nodes, std::string_view origin);
 
 // Keeps every value whose name matches `pattern` (see base/glob.h). Returns how many do.
 int64_t keep_values(Program& program, std::string_view pattern);

@@ -253,18 +253,18 @@ class TestSampling:
         assert rewrite(*options, "--seed", 42, "--speculate", 5).stdout == text
         assert rewrite(*options, "--seed", -1).stdout != text
 
-    def test_logits_that_are_not_finite(self, rewrite, constant):
-        constant({A: math.nan, B: math.inf, C: -math.inf, D: 9999}, rest=math.nan)
-        result = rewrite("--prompt", "x", *PLAIN, "--max-new-tokens", 2, "--show-top-tokens", 4)
+    def test_logits_that_are_infinite(self, rewrite, constant):
+        constant({B: math.inf, C: -math.inf, D: 9999}, rest=-2e4)
+        result = rewrite("--prompt", "x", *PLAIN, "--max-new-tokens", 2, "--show-top-tokens", 3)
         assert result.stdout == "bb\n"
-        tops = [(B, "b", 1e4), (D, "d", 9999.0), (C, "c", -1e4), (PAD, "<pad>", -math.inf)]
+        tops = [(B, "b", 1e4), (D, "d", 9999.0), (C, "c", -1e4)]
         report = json.dumps([{"id": i, "token": token, "logit": logit} for i, token, logit in tops])
         assert f"{RETRY}\nraw top tokens: {report}\n" * 2 in result.stderr
 
-    def test_with_no_finite_logit_it_ends(self, rewrite, constant):
-        constant({PAD: 1}, rest=math.nan)
-        result = rewrite("--prompt", "x")
-        assert (result.stdout, metrics_of(result)["generated_tokens"]) == ("\n", 1)
+    def test_a_logit_that_stays_nan_is_an_error(self, rewrite, constant):
+        constant({A: math.nan, B: 1})
+        result = rewrite("--prompt", "x", check=False)
+        assert (result.returncode, result.stdout.strip(), "not finite" in result.stderr) == (1, "", True)
 
     def test_an_overflow_of_bf16_is_computed_again_in_f32(self, rewrite, tmp_path):
         arguments, state = scripted.blank(SIZE, 4, 8)

@@ -1,5 +1,8 @@
 #include "backends/cpu/bound_matrix.h"
 
+#include <atomic>
+#include <cmath>
+
 namespace telquel::cpu {
 
 BoundMatrix::BoundMatrix(const Step& step, const Matrix& matrix)
@@ -19,11 +22,37 @@ void BoundMatrix::pack(const float* x, int64_t token, int64_t tokens, std::byte*
       {x, matrix_->cols, choice_.order.empty() ? nullptr : choice_.order.data(), token, tokens, packed});
 }
 
+// The kernels read E4M3's NaN as 480 and E8M0's as a large number, so those codes are looked for apart. A
+// scan at load would take seconds for a large model, and would read experts that may never be used. Instead,
+// each strip is scanned during the first step that uses the matrix, when it is on its way into the cache
+// anyway. A step that uses a matrix uses all of its rows.
+bool BoundMatrix::has_nan_codes(const Strip& strip) const {
+  const std::atomic_ref first_step(first_step_);
+  const std::atomic_ref has_nan(has_nan_);
+  if (first_step.load(std::memory_order_relaxed) == 0)
+    first_step.store(step_->number, std::memory_order_relaxed);
+  if (first_step.load(std::memory_order_relaxed) != step_->number)
+    return has_nan.load(std::memory_order_relaxed);
+
+  const Weights& weights = stored_.weights;
+  bool found = false;
+  if (weights.type == Codes::kE4M3)
+    found = has_non_finite({codes(strip.first_row), codes(strip.first_row + strip.rows)}, DType::kE4M3);
+  if (const Scales& scales = weights.scales; scales.bytes_each == 1) {
+    const int64_t first = weights.first_group_row + stored_.first_row + strip.first_row;
+    const std::span rows(scales.data + first / scales.rows_each * scales.row_bytes,
+                         scales.data + ((first + strip.rows - 1) / scales.rows_each + 1) * scales.row_bytes);
+    found = found || has_non_finite(rows, matrix_->scales.dtype);
+  }
+  if (found) has_nan.store(true, std::memory_order_relaxed);
+  return found;
+}
+
 void BoundMatrix::multiply(const Strip& strip, Epilogue epilogue, const std::byte* upcoming,
                            std::byte* workspace) const {
   const int64_t cols = matrix_->cols;
   if (!stored_.row_scales.empty()) epilogue.row_scales = &stored_.row_scales[strip.first_row];
-  epilogue.scale = matrix_->factor;
+  epilogue.scale = has_nan_codes(strip) ? NAN : matrix_->factor;
   Product product{
       .weights = stored_.weights,
       .first_row = stored_.first_row + strip.first_row,

@@ -38,10 +38,15 @@ class BoundMatrix {
   void multiply(const Strip& strip, Epilogue epilogue, const std::byte* upcoming, std::byte* workspace) const;
 
  private:
+  bool has_nan_codes(const Strip& strip) const;
+
   const Step* step_;
   const Matrix* matrix_;
   KernelChoice choice_;
   BoundWeights stored_;
+  // For has_nan_codes. The threads of a step share these through std::atomic_ref.
+  mutable int64_t first_step_ = 0;  // the first that multiplied by this matrix
+  mutable bool has_nan_ = false;
 };
 
 // The outputs in one item of work. With few tokens a strip has nothing to amortise, and smaller items

@@ -107,6 +107,7 @@ class CpuExecutable final : public Executable {
     for (const PageCopy& copy : batch.page_copies) step_.cache->copy(copy);
     find_buffers();
     step_.batch = &batch;
+    ++step_.number;
     pool_->run(order_);
   }
 

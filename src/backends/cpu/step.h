@@ -33,6 +33,7 @@ struct Step {
   const Cache* cache = nullptr;
 
   // Set for each run. The buffers are shared with the device's other executables, so nothing in them lasts.
+  int64_t number = 0;  // counts the runs, from 1
   float* values = nullptr;
   std::byte* packed = nullptr;
   float* partials = nullptr;

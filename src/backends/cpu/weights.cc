@@ -68,7 +68,8 @@ bool readers_know_the_form(const Matrix& matrix) {
   const int bits = matrix.code_bits();
   if (has_integer_codes(matrix)) {
     if (!matrix.scales || bits > 8) return false;
-    if (matrix.codes.dtype == DType::kI8) return !matrix.zeros && matrix.zero == 0;
+    if (matrix.codes.dtype == DType::kI8) return matrix.zero == 0 && matrix.zeros.packing == Packing::kNone;
+    if (matrix.zeros && matrix.zeros.packing == Packing::kNone) return false;
     return matrix.zeros || (bits >= 4 && matrix.zero == 1 << (bits - 1));
   }
   if (matrix.zeros || matrix.zero != 0) return false;
@@ -76,12 +77,17 @@ bool readers_know_the_form(const Matrix& matrix) {
   return bits == 8 || (bits == 4) == (matrix.group_cols > 0);
 }
 
+// The kernels take every integer code as unsigned, so signed ones and their zero points move up by 128.
+int64_t unsigned_zero(const Matrix& matrix, int64_t row, int64_t group) {
+  if (matrix.codes.dtype == DType::kI8) return static_cast<int64_t>(matrix.zeros.at(row, group)) + 128;
+  return int64_t{matrix.zeros.field(row, group)} + matrix.zero;
+}
+
 // Whether the zero points, with any offset, are within the codes' own range.
 bool zeros_fit(const Matrix& matrix) {
   const int64_t limit = codes_of(matrix) == Codes::kInt8 ? 256 : 16;
   for (int64_t i = 0; matrix.zeros && matrix.zero != 0 && i < matrix.rows * matrix.groups(); ++i) {
-    const int64_t zero =
-        int64_t{matrix.zeros.field(matrix.first_row + i % matrix.rows, i / matrix.rows)} + matrix.zero;
+    const int64_t zero = unsigned_zero(matrix, matrix.first_row + i % matrix.rows, i / matrix.rows);
     if (zero < 0 || zero >= limit) return false;
   }
   return true;
@@ -92,7 +98,7 @@ bool has_byte_zero_points(const Matrix& matrix) {
   if (codes_of(matrix) != Codes::kInt8 || !matrix.zeros) return false;
   for (int64_t row = 0; row < matrix.first_row + matrix.rows; ++row) {
     for (int64_t group = 0; group < matrix.groups(); ++group) {
-      if (int64_t{matrix.zeros.field(row, group)} + matrix.zero != 128) return true;
+      if (unsigned_zero(matrix, row, group) != 128) return true;
     }
   }
   return false;
@@ -176,7 +182,7 @@ void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
   std::vector<uint8_t> zeros(rows * weights.groups);
   pool_.for_each(rows, [&](int64_t row) {
     for (int64_t group = 0; group < weights.groups; ++group)
-      zeros[row * weights.groups + group] = matrix.zeros.field(row, group) + matrix.zero;
+      zeros[row * weights.groups + group] = unsigned_zero(matrix, row, group);
   });
   release_file_pages(matrix.zeros.extent());
   if (std::ranges::count(zeros, weights.zero) == std::ssize(zeros)) return;

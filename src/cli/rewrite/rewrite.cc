@@ -226,7 +226,7 @@ class Rewrite final : public Command {
       lines.emplace_back("Non-finite BF16 logits; retrying this token in FP32.");
       retried = options_.precision == Precision::kF32 ? std::vector(logits.begin(), logits.end())
                                                       : logits_in_f32(rules.history());
-      repair_logits(retried);
+      repair_logits(retried, std::ssize(rules.history()) - 1);
       logits = retried;
     }
     if (top_tokens_ > 0)

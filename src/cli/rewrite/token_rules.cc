@@ -6,12 +6,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/softmax.h"
 
 namespace telquel::cli {
 
-void repair_logits(std::span<float> logits) {
+void repair_logits(std::span<float> logits, int64_t position) {
   for (float& logit : logits) {
-    if (!std::isfinite(logit)) logit = std::isnan(logit) ? -INFINITY : std::copysign(1e4F, logit);
+    if (std::isnan(logit)) fail_on_logits(position);
+    if (std::isinf(logit)) logit = std::copysign(1e4F, logit);
   }
 }
 

@@ -7,8 +7,8 @@
 
 namespace telquel::cli {
 
-// NaN becomes -infinity, and an infinity becomes 1e4 of its sign.
-void repair_logits(std::span<float> logits);
+// An infinity becomes 1e4 of its sign. A NaN is an error, as in every other command.
+void repair_logits(std::span<float> logits, int64_t position);
 
 // The order of sampling in `rewrite` (docs/rewrite.md), which differs from the engine's own at ties and
 // bounds. It leaves the engine only the draw, to be made at a temperature of 1 with no other rule.

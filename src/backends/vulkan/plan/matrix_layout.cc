@@ -70,12 +70,11 @@ void gather_fields(const Plane& plane, int bits, int64_t row_bit, std::span<cons
   }
 }
 
-// The shaders would read E4M3's NaN as 480.
-void refuse_e4m3_nan(const std::byte* data, int64_t bytes, const Matrix& matrix) {
-  uint32_t carries = 0;
-  for (int64_t i = 0; i < bytes; i += 4)
-    carries |= (load_unaligned<uint32_t>(data + i) & 0x7F7F7F7F) + 0x01010101;
-  if ((carries & 0x80808080) == 0) return;
+// The shaders would read E4M3's NaN as 480, and E8M0's as infinity.
+void refuse_nan_codes(const std::byte* data, int64_t bytes, Codes type, const Matrix& matrix) {
+  if (type != Codes::kE4M3 && type != Codes::kE8M0) return;
+  if (!has_non_finite({data, static_cast<size_t>(bytes)}, type == Codes::kE4M3 ? DType::kE4M3 : DType::kE8M0))
+    return;
   fail(ErrorCode::kBadFile, "a {} x {} matrix in {} holds NaN; download the checkpoint again", matrix.rows,
        matrix.cols, matrix.format);
 }
@@ -186,7 +185,7 @@ void MatrixLayout::write_codes(int64_t band, std::byte* out) const {
       for (int64_t i = 0; i < piece_words; ++i) std::memcpy(piece + 4 * i, &words[first + i], 4);
     }
   }
-  if (header_.code_type == Codes::kE4M3) refuse_e4m3_nan(out, codes().band_bytes, matrix_);
+  refuse_nan_codes(out, codes().band_bytes, header_.code_type, matrix_);
 }
 
 void MatrixLayout::write_scales(int64_t band, std::byte* out) const {
@@ -200,7 +199,7 @@ void MatrixLayout::write_scales(int64_t band, std::byte* out) const {
                   size);
     }
   }
-  if (header_.scale_type == Codes::kE4M3) refuse_e4m3_nan(out, scales().band_bytes, matrix_);
+  refuse_nan_codes(out, scales().band_bytes, header_.scale_type, matrix_);
 }
 
 void MatrixLayout::write_zeros(int64_t band, std::byte* out) const {
