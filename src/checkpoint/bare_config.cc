@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace telquel {
 namespace {
 
@@ -52,7 +54,7 @@ void supply_gpt2(const Shapes& shapes, Config& config) {
   supply_size(config, "n_embd", shapes.size("wte", 1));
   supply_size(config, "block_size", shapes.size("wpe", 0));
   supply_size(config, "n_inner", shapes.size("h.0.mlp.c_fc", transposed ? 1 : 0));
-  supply_size(config, "n_layer", shapes.count_layers("h", "ln_1"));
+  supply_size(config, "n_layer", std::max(shapes.count_layers("h", "ln_1"), shapes.count_layers("h", "ln1")));
   supply_flag(config, "bias", shapes.find("ln_f.bias") != nullptr);
   // nanoGPT pads GPT-2's vocabulary to a multiple of 64.
   if (vocabulary == kGpt2Vocabulary || vocabulary == 50304) {

@@ -1,11 +1,11 @@
 #include "checkpoint/checkpoint.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "base/input_limits.h"
 #include "base/optional_file.h"
 #include "checkpoint/bare_config.h"
@@ -13,6 +13,7 @@
 #include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/shard_names.h"
 #include "checkpoint/spelling.h"
 #include "checkpoint/tensor_count.h"
 #include "checkpoint/torch/torch_file.h"
@@ -24,10 +25,11 @@ constexpr std::string_view kTextConfig = "text_config";  // a multimodal model's
 
 Path require_weights(const Path& folder) {
   Path weights = find_weights(folder);
-  if (!weights.empty() && is_provided(weights)) return weights;
+  if (!weights.empty() && (is_provided(weights) || shard_set(weights).size() > 1)) return weights;
+  refuse_lone_adapter(folder);
   fail(ErrorCode::kNotFound,
        "{} holds no model.safetensors, consolidated.safetensors, pytorch_model.bin, model.pt or ckpt.pt, and "
-       "no index of shards; if the weights have another name, give that file as the model",
+       "no shards; if the weights have another name, give that file as the model",
        folder.string());
 }
 
@@ -38,7 +40,10 @@ std::string supply_saved(std::span<const Checkpoint::Override> settings, Config&
   for (const auto& [key, value] : settings) {
     if (!value.empty()) {
       config.supply(key, value);
-    } else if (!unread.ends_with("...")) {
+      continue;
+    }
+    config.mark_unreadable(key);
+    if (!unread.ends_with("...")) {
       unread += (unread.empty() ? "" : ", ") + (unread.size() < kLongestList ? quote(key) : "...");
     }
   }
@@ -74,20 +79,80 @@ Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::spa
   checkpoint.folder_ = checkpoint.path_.has_parent_path() ? checkpoint.path_.parent_path() : ".";
   checkpoint.open_weights();
   checkpoint.drop_wrapper_names();
-  if (!checkpoint.folder_.empty()) checkpoint.read_configs(reporter);
-  for (const auto& [key, value] : overrides) {
-    const std::string resolved = resolve_override(key, checkpoint.config_);
-    checkpoint.config_.set(resolved, value);
-    checkpoint.generation_config_.set(resolved, value);
-  }
+  checkpoint.read_configs(reporter, overrides);
   if (checkpoint.config_.is_bare()) supply_from_shapes(checkpoint.entries_, checkpoint.config_);
-  checkpoint.quantization_ = read_quantization(checkpoint.config_, checkpoint.folder_);
+  checkpoint.read_scheme(overrides);
+  if (checkpoint.folder_.empty()) return checkpoint;
+
+  const std::string named = checkpoint.config_.text("transformers_weights", "");
+  if (is_folder(path) && !named.empty() && path / named != checkpoint.path_) {
+    checkpoint.doubt(fmt::format("{} is {}; give that file as the model",
+                                 checkpoint.config_.where("transformers_weights"), quote(named)));
+  }
+  checkpoint.open_adapter(reporter);
   return checkpoint;
+}
+
+Checkpoint Checkpoint::open_configs(const Path& folder, std::span<const Override> overrides) {
+  Checkpoint checkpoint;
+  checkpoint.folder_ = folder;
+  checkpoint.path_ =
+      folder / (is_file(folder / "params.json") ? "consolidated.safetensors" : "model.safetensors");
+  checkpoint.read_configs({}, overrides);
+  checkpoint.quantization_ = read_quantization(checkpoint.config_, {}, overrides);
+  checkpoint.doubts_ = checkpoint.quantization_.doubts;
+  return checkpoint;
+}
+
+// A quantiser's files may be left beside weights that have since been dequantised, and then mean nothing.
+void Checkpoint::read_scheme(std::span<const Override> overrides) {
+  const auto any_name = [&](std::string_view ending) {
+    return std::ranges::any_of(entries_, [&](const auto& entry) { return entry.first.ends_with(ending); });
+  };
+  const bool has_codes = std::ranges::any_of(entries_, [](const auto& entry) {
+    const auto& [name, dtype] = std::tie(entry.first, entry.second.tensor.dtype);
+    return name.ends_with(".qweight") || name.ends_with(".weight_packed") ||
+           (name.ends_with(".weight") && dtype_bits(dtype) <= 8);
+  });
+  quantization_ = read_quantization(config_, has_codes ? folder_ : Path(), overrides);
+  doubts_ = quantization_.doubts;
+  if (!has_codes && !quantization_.doubt_if_unquantised.empty()) doubt(quantization_.doubt_if_unquantised);
+  // Where groups of one shape differ in this, no single module is known to need its zero points.
+  if (has_codes && !any_name(".weight_zero_point") &&
+      std::ranges::any_of(quantization_.blocks, &Quantization::Block::needs_zeros)) {
+    doubt(
+        fmt::format("{}: quantization_config has a group that is not symmetric, but no tensor is a "
+                    "weight_zero_point; quantise the model again with a current compressed-tensors",
+                    path_.string()));
+  }
+}
+
+void Checkpoint::open_adapter(const Reporter& reporter) {
+  adapter_ = find_adapter(folder_, config_, doubts_);
+  if (!adapter_) return;
+  if (is_consolidated()) {  // whose queries and keys are in another order than the adapter's
+    doubt(
+        fmt::format("{} is for transformers' layout, and {} is in Mistral's; use model.safetensors, or add "
+                    "--set adapter=false",
+                    adapter_->weights.string(), path_.filename().string()));
+    adapter_.reset();
+    return;
+  }
+  Checkpoint own;
+  own.path_ = adapter_->weights;
+  own.add_file(map(own.path_), own.path_);
+  own.drop_wrapper_names();
+  own.rename(adapter_tensor_name);
+  entries_.merge(own.entries_);
+  log_info(reporter, fmt::format("applying the LoRA adapter {}; --set adapter=false leaves it out",
+                                 own.path_.string()));
 }
 
 void Checkpoint::open_weights() {
   if (is_shard_index(path_)) {
     open_shards(path_);
+  } else if (const std::vector<Path> shards = shard_set(path_); shards.size() > 1) {
+    for (const Path& shard : shards) add_file(map(shard), shard);
   } else if (const auto file = map(path_); looks_like_nano(file)) {
     const NanoHeader header = read_nano_header(file, path_);
     add(nano_tensors(header, file), path_);
@@ -113,9 +178,9 @@ void Checkpoint::add_file(std::span<const std::byte> bytes, const Path& file) {
   is_nanogpt_ = torch.is_nanogpt;
 }
 
-// torch.compile wraps any module, and DataParallel the whole model. Each adds a part to the names.
+// Each of PyTorch's wrappers adds a part to the names. torch.compile, activation checkpointing and FSDP wrap
+// any module, and DataParallel the whole model.
 void Checkpoint::drop_wrapper_names() {
-  constexpr std::string_view kCompiled = "_orig_mod.";
   constexpr std::string_view kParallel = "module.";
   const auto drop = [&](const Renamer& new_name) {
     rename(new_name);
@@ -123,12 +188,13 @@ void Checkpoint::drop_wrapper_names() {
     for (auto& [name, entry] : entries_) entry.tensor.name = name;
   };
   const auto names = std::views::keys(entries_);
-  if (std::ranges::any_of(names,
-                          [&](const auto& name) { return name.find(kCompiled) != std::string::npos; })) {
+  for (const std::string_view part :
+       {"_orig_mod.", "_checkpoint_wrapped_module.", "_fsdp_wrapped_module.", "_forward_module."}) {
+    if (std::ranges::none_of(names, [&](const auto& name) { return name.find(part) != std::string::npos; }))
+      continue;
     drop([&](std::string_view name) {
       std::string plain(name);
-      for (size_t at = 0; (at = plain.find(kCompiled, at)) != std::string::npos;)
-        plain.erase(at, kCompiled.size());
+      for (size_t at = 0; (at = plain.find(part, at)) != std::string::npos;) plain.erase(at, part.size());
       return plain;
     });
   }
@@ -142,7 +208,7 @@ std::string Checkpoint::model_type() const {
 
 bool Checkpoint::is_consolidated() const { return path_.filename().string().starts_with("consolidated"); }
 
-void Checkpoint::read_configs(const Reporter& reporter) {
+void Checkpoint::read_config_files(const Reporter& reporter) {
   const char* name = is_consolidated() ? "params.json" : "config.json";
   const bool has_config = !is_nanogpt_ && is_provided(folder_ / name);
   if (is_consolidated()) {
@@ -152,10 +218,12 @@ void Checkpoint::read_configs(const Reporter& reporter) {
   } else {
     config_ = Config::bare(path_);
     if (const std::string unread = supply_saved(saved_settings_, config_); !unread.empty()) {
-      note(fmt::format(
-          "{}: of the config saved in it, these are not plain data and are ignored: {}; give any that "
-          "the model needs with --set",
-          path_.string(), unread));
+      log_warning(
+          reporter,
+          fmt::format(
+              "{}: of the config saved in it, these are not plain data and are ignored: {}; give any that "
+              "the model needs with --set",
+              path_.string(), unread));
     }
   }
   if (config_.has(kTextConfig)) config_.lift(kTextConfig);
@@ -165,6 +233,15 @@ void Checkpoint::read_configs(const Reporter& reporter) {
   if (is_file(folder_ / "params.json") && is_file(folder_ / "config.json")) {
     log_info(reporter,
              fmt::format("of the two layouts here, using {} with {}", path_.filename().string(), name));
+  }
+}
+
+void Checkpoint::read_configs(const Reporter& reporter, std::span<const Override> overrides) {
+  if (!folder_.empty()) read_config_files(reporter);
+  for (const auto& [key, value] : overrides) {
+    const std::string resolved = resolve_override(key, config_);
+    config_.set(resolved, value);
+    generation_config_.set(resolved, value);
   }
 }
 
@@ -182,7 +259,10 @@ void Checkpoint::open_shards(const Path& index) {
   }
   for (const auto& [name, listed] : shards) {
     for (const std::string& tensor : listed) {
-      if (find(tensor) != nullptr) continue;
+      // Of two tied matrices, an index may list both where the shards hold one. If the model needs the other,
+      // take() says that it is missing.
+      if (find(tensor) != nullptr || matches_glob("*lm_head.weight|*embed_tokens.weight|*wte.weight", tensor))
+        continue;
       fail(ErrorCode::kBadFile, "tensor {} is missing from {}, where {} puts it", quote(tensor), name,
            index.string());
     }
@@ -267,18 +347,8 @@ void Checkpoint::skip(std::string_view name) {
   if (const auto found = entries_.find(name); found != entries_.end()) found->second.use = Use::kSkipped;
 }
 
-void Checkpoint::report_warnings(const Reporter& reporter) const {
-  for (const std::string& warning : warnings_) log_warning(reporter, warning);
-  constexpr int kMostNamed = 4;
-  std::vector<std::string> names;
-  int64_t count = 0;
-  for (const auto& [name, entry] : entries_) {
-    if (entry.use == Use::kUnexpected && ++count <= kMostNamed) names.push_back(quote(entry.tensor.name));
-  }
-  if (count == 0) return;
-  log_warning(reporter,
-              fmt::format("{} unexpected {} not used: {}{}", count, count == 1 ? "tensor is" : "tensors are",
-                          fmt::join(names, ", "), count > kMostNamed ? ", ..." : ""));
+void Checkpoint::doubt(std::string problem) {
+  if (std::ranges::count(doubts_, problem) == 0) doubts_.push_back(std::move(problem));
 }
 
 }  // namespace telquel

@@ -2,13 +2,14 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <ranges>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/memory.h"
+#include "checkpoint/adapter.h"
 #include "checkpoint/config.h"
 #include "checkpoint/quantization.h"
 #include "checkpoint/tensor.h"
@@ -17,7 +18,7 @@
 namespace telquel {
 
 // A model's files, mapped: its config and one index of tensors over all shards. Opening reads headers
-// alone. Each tensor is either taken by the model, skipped by it, or reported as unexpected.
+// alone. Each tensor is either taken by the model, skipped by it, or unexpected (see left_overs.h).
 class Checkpoint {
  public:
   enum class Use { kUnexpected, kTaken, kSkipped };
@@ -35,6 +36,8 @@ class Checkpoint {
   // The overrides, each a dotted key and a value, apply to both configs.
   static Checkpoint open(const Path& path, const Reporter& reporter,
                          std::span<const Override> overrides = {});
+  // Only the configs of a folder whose weights have yet to be downloaded.
+  static Checkpoint open_configs(const Path& folder, std::span<const Override> overrides);
 
   const Path& path() const { return path_; }
   const Path& folder() const { return folder_; }
@@ -42,6 +45,8 @@ class Checkpoint {
   const Config& generation_config() const { return generation_config_; }
   std::string model_type() const;  // empty if the config names none
   const Quantization& quantization() const { return quantization_; }
+  // If there is one, its tensors are among the entries.
+  const std::optional<Adapter>& adapter() const { return adapter_; }
   // Mistral's own layout, in which RoPE pairs are neighbours.
   bool is_consolidated() const;
   // nanoGPT's ckpt.pt, which holds its own config and no tokenizer.
@@ -64,10 +69,9 @@ class Checkpoint {
   const Tensor& take(std::string_view name, const Shape& shape);
   void skip(std::string_view name);
 
-  // A doubt about the files. However often it is noted, it is reported once.
-  void note(std::string warning) { warnings_.insert(std::move(warning)); }
-  // The notes, and the tensors that were neither taken nor skipped.
-  void report_warnings(const Reporter& reporter) const;
+  // Records a reason to expect wrong results, with its mend. Such a model runs only if the user forces it.
+  void doubt(std::string problem);
+  const std::vector<std::string>& doubts() const { return doubts_; }
 
  private:
   void add(Entry entry, const Path& file);
@@ -77,7 +81,10 @@ class Checkpoint {
   std::span<const std::byte> map(const Path& file);
   void open_shards(const Path& index);
   void open_weights();
-  void read_configs(const Reporter& reporter);
+  void open_adapter(const Reporter& reporter);
+  void read_config_files(const Reporter& reporter);
+  void read_configs(const Reporter& reporter, std::span<const Override> overrides);
+  void read_scheme(std::span<const Override> overrides);
 
   Path path_;
   Path folder_;
@@ -86,7 +93,8 @@ class Checkpoint {
   std::vector<Override> saved_settings_;  // from within a PyTorch file
   bool is_nanogpt_ = false;
   Quantization quantization_;
-  std::set<std::string> warnings_;
+  std::optional<Adapter> adapter_;
+  std::vector<std::string> doubts_;
   std::vector<Mapping> files_;
   Entries entries_;
   Renamer renamer_;

@@ -48,6 +48,7 @@ struct Config::Document {
   std::string origin;
   std::set<std::string> overrides;
   std::set<std::string> unread_overrides;
+  std::set<std::string> unreadable;
   bool bare = false;
 };
 
@@ -77,6 +78,8 @@ void Config::supply(std::string_view key, std::string_view value) {
   if (Json& slot = document_->root[key]; slot.is_null() && !is_override(key))
     slot = parse_setting(key, value);
 }
+
+void Config::mark_unreadable(std::string_view key) { document_->unreadable.emplace(key); }
 
 void Config::set(std::string_view key, std::string_view value) {
   if (key.empty() || std::ranges::count(key, '.') >= kDeepestJson) {
@@ -116,14 +119,24 @@ std::vector<std::string> Config::unread_overrides() const {
 }
 
 const Json* Config::find(std::string_view key) const {
-  document_->unread_overrides.erase(prefix_ + std::string(key));
+  const std::string path = prefix_ + std::string(key);
+  document_->unread_overrides.erase(path);
   const auto found = object_->find(key);
+  if (found == object_->end() && document_->unreadable.contains(path)) {
+    fail(ErrorCode::kUnsupported, "{} is saved as a Python object, which cannot be read; add --set {}=VALUE",
+         where(key), path);
+  }
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
 bool Config::has(std::string_view key) const { return find(key) != nullptr; }
 
 bool Config::is_null(std::string_view key) const { return !has(key) && object_->contains(key); }
+
+bool Config::is_set(std::string_view key) const {
+  const Json* value = find(key);
+  return value != nullptr && !value->empty() && *value != false && *value != "";
+}
 
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
@@ -194,6 +207,11 @@ std::vector<std::string> Config::texts(std::string_view key) const {
 
 std::string Config::where(std::string_view key) const {
   return fmt::format("{}: {}{}", document_->origin, prefix_, key);
+}
+
+std::string Config::not_implemented(std::string_view key) const {
+  return fmt::format("{} is {}, which is not supported; use a checkpoint that was made without it",
+                     where(key), quote(spelling(key)));
 }
 
 void Config::reject(std::string_view key, std::string_view expected) const {

@@ -28,6 +28,9 @@ class Config {
   void set(std::string_view key, std::string_view value);
   // Fills in a key of the root that is absent, as if the file had held it.
   void supply(std::string_view key, std::string_view value);
+  // Marks a key of the root whose stored value cannot be read. Unless it is set or supplied, to read it is an
+  // error, because its default may not be that value.
+  void mark_unreadable(std::string_view key);
   // Keys given to set() that nothing has read since.
   std::vector<std::string> unread_overrides() const;
 
@@ -40,6 +43,7 @@ class Config {
 
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;  // present, as null
+  bool is_set(std::string_view key) const;  // to something other than false, or an empty text, list or object
   std::vector<std::string> keys() const;
   Config child(std::string_view key) const;  // empty when absent
 
@@ -60,6 +64,8 @@ class Config {
   // "path/config.json: rope_scaling.factor", to begin a message with.
   std::string where(std::string_view key) const;
   [[noreturn]] void reject(std::string_view key, std::string_view expected) const;
+  // Says that the key's value asks for a computation that telquel lacks.
+  std::string not_implemented(std::string_view key) const;
 
  private:
   struct Document;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/shard_names.h"
 
 namespace telquel {
 namespace {
@@ -59,13 +60,14 @@ std::optional<Path> find_trained(const Path& parent) {
 
 }  // namespace
 
-// Never a glob: a folder may hold two sets of weights.
+// A folder may hold two sets of weights, so they are found by their exact names.
 Path find_weights(const Path& folder) {
   Path usual = first_present(folder, {"model.safetensors", "model.safetensors.index.json"});
   Path consolidated =
       first_present(folder, {"consolidated.safetensors", "consolidated.safetensors.index.json"});
   Path pickled = first_present(
       folder, {"pytorch_model.bin", "pytorch_model.bin.index.json", "model.pt", "model.pth", kNanoGptFile});
+  if (usual.empty() && consolidated.empty() && pickled.empty()) return find_unindexed_shards(folder);
   if (consolidated.empty())
     return pickled.empty() || (!usual.empty() && has_any_weights(usual)) ? usual : pickled;
   return !usual.empty() && is_present(folder / "config.json") && has_any_weights(usual) ? usual

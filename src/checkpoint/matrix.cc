@@ -34,7 +34,7 @@ int64_t Matrix::group_of(int64_t col) const {
 int64_t Matrix::stored_bytes() const {
   int64_t bits = rows * cols * code_bits();
   if (scales) bits += ceil_div(rows, scale_rows) * groups() * dtype_bits(scales.dtype);
-  if (zeros) bits += rows * groups() * zeros.bits;
+  if (zeros) bits += rows * groups() * (zeros.packing == Packing::kNone ? 8 : zeros.bits);
   return bits / 8;
 }
 

@@ -52,6 +52,12 @@ Config read_mistral_params(const Path& path) {
     if (!params.has(key) || params.spelling(key) == "transformer") continue;
     fail(ErrorCode::kUnsupported, "{} marks an architecture that is not supported", params.where(key));
   }
+  // Keys of Mistral's and Meta's own programs that change the maths.
+  for (const char* key : {"interleaved_sliding_window", "lora", "ragged_attention", "rope_scaling",
+                          "softmax_scale", "use_scaled_rope"}) {
+    if (params.is_set(key)) fail(ErrorCode::kUnsupported, "{}", params.not_implemented(key));
+  }
+  if (!params.flag("causal", true)) fail(ErrorCode::kUnsupported, "{}", params.not_implemented("causal"));
   Json config = {
       {"model_type", "ministral3"},
       {"hidden_size", params.size("dim")},

@@ -1,157 +1,108 @@
 #include "checkpoint/quantization.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
-#include "base/ascii.h"
 #include "base/error.h"
 #include "base/optional_file.h"
+#include "checkpoint/quantizers/quantizers.h"
 
 namespace telquel {
 namespace {
 
-using Inputs = Quantization::Inputs;
-using Names = std::initializer_list<std::string_view>;
+// An object that describes a checkpoint's quantisation.
+struct Announcement {
+  Config keys;
+  std::string_view usual_method;  // for one that names none
+};
 
-// The value in lower case, which must be one of `covered`.
-std::string covered_text(const Config& config, std::string_view key, std::string_view fallback,
-                         Names covered) {
-  const std::string given = config.text(key, fallback);
-  std::string value = lower_case(given);
-  if (std::ranges::count(covered, value) > 0) return value;
-  fail(ErrorCode::kUnsupported, "{} is {}, which is not supported; the supported ones are {}",
-       config.where(key), quote(given), fmt::to_string(fmt::join(covered, ", ")));
-}
+constexpr std::string_view kOwnKey = "quantization_config";
 
-void check_bits(const Config& config, std::string_view key, std::initializer_list<int64_t> covered) {
-  if (!config.has(key) || std::ranges::count(covered, config.integer(key)) > 0) return;
-  fail(ErrorCode::kUnsupported, "{} is {}, which is not supported; this scheme runs with {} bits",
-       config.where(key), config.integer(key), fmt::to_string(fmt::join(covered, " or ")));
-}
-
-void add_group_size(const Config& config, std::string_view key, int64_t fallback, Quantization& q) {
-  if (config.integer(key, fallback) != -1) q.blocks.push_back({1, config.size(key, fallback)});
-}
-
-void add_block_size(const Config& config, std::string_view key, Quantization& q) {
-  const std::vector<int64_t> size = config.integers(key);
-  if (size.size() != 2 || size[0] < 1 || size[1] < 1) config.reject(key, "two positive numbers");
-  q.blocks.push_back({size[0], size[1]});
-}
-
-void read_fp8(const Config& config, Quantization& q) {
-  covered_text(config, "fmt", "e4m3", {"e4m3", "e5m2"});
-  if (config.has("weight_block_size")) add_block_size(config, "weight_block_size", q);
-  const bool fixed = covered_text(config, "activation_scheme", "dynamic", {"static", "dynamic"}) == "static";
-  q.fp8_inputs = fixed ? Inputs::kStatic : Inputs::kDynamic;
-}
-
-void read_awq(const Config& config, Quantization& q) {
-  covered_text(config, "version", "gemm", {"gemm"});
-  covered_text(config, "format", "gemm", {"gemm"});
-  check_bits(config, "bits", {4});
-  if (!config.flag("zero_point", true)) {
-    fail(ErrorCode::kUnsupported, "{} is false, which is not supported", config.where("zero_point"));
-  }
-  add_group_size(config, "group_size", 128, q);
-}
-
-void read_gptq(const Config& config, Quantization& q) {
-  const std::string_view key = config.has("checkpoint_format") ? "checkpoint_format" : "format";
-  q.zeros_stored_less_one = covered_text(config, key, "gptq", {"gptq", "gptq_v2"}) == "gptq";
-  if (config.flag("is_marlin_format", false)) {
-    fail(ErrorCode::kUnsupported, "{}: the marlin layout is not supported", config.where("is_marlin_format"));
-  }
-  check_bits(config, "bits", {2, 4, 8});
-  add_group_size(config, "group_size", 128, q);
-  q.bits = static_cast<int>(config.integer("bits", 4));
-  q.symmetric = config.flag("sym", true);
-  const Config by_module = config.child("dynamic");
-  for (const std::string& pattern : by_module.keys()) {
-    check_bits(by_module.child(pattern), "bits", {2, 4, 8});
-    add_group_size(by_module.child(pattern), "group_size", -1, q);
-  }
-  for (Quantization::Block& block : q.blocks) block.needs_group_index = config.flag("desc_act", false);
-}
-
-void check_compressed_format(const Config& config) {
-  covered_text(config, "format", "dense",
-               {"dense", "float-quantized", "naive-quantized", "int-quantized", "pack-quantized",
-                "mxfp8-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mixed-precision"});
-}
-
-void read_compressed_group(const Config& group, Quantization& q) {
-  check_compressed_format(group);
-  const Config weights = group.child("weights");
-  check_bits(weights, "num_bits", {4, 8});
-  if (weights.has("block_structure")) {
-    add_block_size(weights, "block_structure", q);
-  } else {
-    q.blocks.push_back({1, weights.integer("group_size", -1) > 0 ? weights.size("group_size") : 0});
-  }
-  q.blocks.back().needs_zeros = !weights.flag("symmetric", true);
-  const std::string order = weights.spelling("actorder");
-  q.blocks.back().needs_group_index = order == "group" || order == "dynamic" || order == "true";
-
-  const Config inputs = group.child("input_activations");
-  if (inputs.text("type", "") == "float" && inputs.integer("num_bits", 8) == 8) {
-    q.fp8_inputs = inputs.spelling("dynamic") == "true" ? Inputs::kDynamic : Inputs::kStatic;
+// Formats that have no quant_method, and are told by their other keys.
+void refuse_unlabelled(const Config& keys) {
+  if (keys.has("load_in_8bit") || keys.has("load_in_4bit")) {
+    fail(ErrorCode::kUnsupported, "{} marks a bitsandbytes checkpoint, which is not supported; {}",
+         keys.where(keys.flag("load_in_4bit", false) ? "load_in_4bit" : "load_in_8bit"), kUseAnotherFormat);
   }
 }
 
-void read_compressed_tensors(const Config& config, Quantization& q) {
-  check_compressed_format(config);
-  covered_text(config.child("sparsity_config"), "format", "dense", {"dense"});
-  if (!config.child("transform_config").keys().empty()) {
-    fail(ErrorCode::kUnsupported, "{} is not empty; transformed weights are not supported",
-         config.where("transform_config"));
-  }
-  const Config groups = config.child("config_groups");
-  for (const std::string& name : groups.keys()) read_compressed_group(groups.child(name), q);
+Quantization read_announcement(const Announcement& announced) {
+  const Config& keys = announced.keys;
+  const std::string_view method = keys.has("quant_algo") ? "modelopt" : announced.usual_method;
+  if (!keys.has("quant_method")) refuse_unlabelled(keys);
+  if (method.empty()) keys.text("quant_method");  // fails if it is missing
+  Quantization q;
+  q.method = quantizers::covered_text(
+      keys, "quant_method", method,
+      {"fp8", "awq", "gptq", "auto-round", "compressed-tensors", "modelopt", "mxfp4"});
+  if (q.method == "fp8") quantizers::read_fp8(keys, q);
+  if (q.method == "awq") quantizers::read_awq(keys, q);
+  if (q.method == "gptq") quantizers::read_gptq(keys, q);
+  if (q.method == "auto-round") quantizers::read_auto_round(keys, q);
+  if (q.method == "compressed-tensors") quantizers::read_compressed_tensors(keys, q);
+  if (q.method == "modelopt") quantizers::read_modelopt(keys, q);
+  if (q.method == "mxfp4") quantizers::read_mxfp4(keys, q);
+  return q;
 }
 
-void read_modelopt(const Config& config, Quantization& q) {
-  const auto read_algorithm = [&](const Config& holder) {
-    const std::string algorithm = covered_text(holder, "quant_algo", "mixed_precision",
-                                               {"fp8", "fp8_per_channel_per_token", "fp8_pb_wo", "mxfp8",
-                                                "nvfp4", "w4a16_nvfp4", "mixed_precision"});
-    if (algorithm == "fp8") q.fp8_inputs = Inputs::kStatic;
-    if (algorithm == "fp8_per_channel_per_token") q.fp8_inputs = Inputs::kDynamic;
+// Some loaders prefer these files to config.json, so they are checked even if that announces a scheme too.
+std::vector<Announcement> read_side_files(const Path& folder,
+                                          std::span<const std::pair<std::string, std::string>> overrides) {
+  struct SideFile {
+    std::string_view name, usual_method, within;
   };
-  read_algorithm(config);
-  const Config layers = config.child("quantized_layers");
-  for (const std::string& name : layers.keys()) read_algorithm(layers.child(name));
-  q.blocks.push_back({128, 128});
+  constexpr auto kSideFiles = std::to_array<SideFile>({{"quantize_config.json", "gptq"},
+                                                       {"quant_config.json", "awq"},
+                                                       {"quantization_config.json", ""},
+                                                       {"hf_quant_config.json", "modelopt", "quantization"}});
+  std::vector<Announcement> found;
+  for (const SideFile& file : kSideFiles) {
+    if (folder.empty() || !is_provided(folder / file.name)) continue;
+    Config keys = Config::from_file(folder / file.name);
+    if (!file.within.empty()) keys = keys.child(file.within);
+    if (keys.keys().empty()) continue;
+    for (const auto& [key, value] : overrides) {
+      if (key.starts_with(fmt::format("{}.", kOwnKey))) keys.set(key.substr(kOwnKey.size() + 1), value);
+    }
+    // AutoGPTQ has used AutoAWQ's name for its file, but never its keys.
+    const bool is_gptq = file.usual_method == "awq" && !keys.has("zero_point") && !keys.has("version");
+    found.push_back({keys, is_gptq ? "gptq" : file.usual_method});
+  }
+  return found;
 }
 
 }  // namespace
 
-Quantization read_quantization(const Config& config, const Path& folder) {
-  Config announced =
-      config.child(config.has("compression_config") ? "compression_config" : "quantization_config");
-  std::string_view implied_method;
-  if (announced.keys().empty() && !folder.empty()) {
-    if (is_provided(folder / "quantize_config.json")) {
-      announced = Config::from_file(folder / "quantize_config.json");
-      implied_method = "gptq";
-    } else if (is_provided(folder / "hf_quant_config.json")) {
-      announced = Config::from_file(folder / "hf_quant_config.json").child("quantization");
-    }
+Quantization read_quantization(const Config& config, const Path& folder,
+                               std::span<const std::pair<std::string, std::string>> overrides) {
+  const Config own = config.child(config.has("compression_config") ? "compression_config" : kOwnKey);
+  // MLX has a key of its own, and may copy it to quantization_config.
+  if (!own.has("quant_method") && config.json("quantization").starts_with('{') &&
+      config.child("quantization").has("bits")) {
+    fail(ErrorCode::kUnsupported, "{} marks an MLX checkpoint, which is not supported; {}",
+         config.where("quantization"), kUseAnotherFormat);
   }
-  Quantization q;
-  if (announced.keys().empty()) return q;
-  if (announced.has("quant_algo")) implied_method = "modelopt";
 
-  if (implied_method.empty()) announced.text("quant_method");  // fails if it is missing
-  q.method = covered_text(announced, "quant_method", implied_method,
-                          {"fp8", "awq", "gptq", "compressed-tensors", "modelopt", "mxfp4"});
-  if (q.method == "fp8") read_fp8(announced, q);
-  if (q.method == "awq") read_awq(announced, q);
-  if (q.method == "gptq") read_gptq(announced, q);
-  if (q.method == "compressed-tensors") read_compressed_tensors(announced, q);
-  if (q.method == "modelopt") read_modelopt(announced, q);
+  std::vector<Announcement> announcements = read_side_files(folder, overrides);
+  const auto is_from_file = [&](const std::string& key) { return own.has(key) && !own.is_override(key); };
+  const std::vector<std::string> keys = own.keys();
+  if (std::ranges::count_if(keys, is_from_file) > 0 || (announcements.empty() && !keys.empty()))
+    announcements.insert(announcements.begin(), {own});
+  if (announcements.empty()) return {};
+
+  Quantization q = read_announcement(announcements[0]);
+  for (const Announcement& other : std::span(announcements).subspan(1)) {
+    const Quantization theirs = read_announcement(other);
+    q.doubts.insert(q.doubts.end(), theirs.doubts.begin(), theirs.doubts.end());
+    if (q.method != "gptq" || theirs.method != "gptq" ||
+        q.zeros_stored_less_one == theirs.zeros_stored_less_one)
+      continue;
+    q.doubts.push_back(fmt::format(
+        "{} and {} disagree on how zero points are stored; choose with --set {}.{}=FORMAT",
+        announcements[0].keys.where(q.zeros_key), other.keys.where(theirs.zeros_key), kOwnKey, q.zeros_key));
+  }
   if (config.is_override("zero_point_offset") && (q.method == "awq" || q.method == "gptq")) {
     const int64_t offset = config.integer("zero_point_offset");
     if (offset < -255 || offset > 255) config.reject("zero_point_offset", "between -255 and 255");

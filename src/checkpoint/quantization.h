@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/config.h"
@@ -21,15 +23,24 @@ struct Quantization {
 
   std::string method;  // empty if none is announced
   std::vector<Block> blocks;
-  int bits = 4;  // of GPTQ's modules, unless their shapes say otherwise
-  bool symmetric = true;
+  int bits = 4;                        // of GPTQ's modules, unless their shapes say otherwise
   bool zeros_stored_less_one = false;  // GPTQ's first format
+  std::string_view zeros_key;          // the key of quantization_config that says so
   int zero_point_offset = 0;           // a debugging override
+  bool decompressed = false;  // the weights are plain and already rounded, but still have their scales
   Inputs fp8_inputs = Inputs::kUnrounded;
+
+  std::vector<std::string> doubts;   // see Checkpoint::doubt
+  std::string doubt_if_unquantised;  // one that holds only if no tensor has quantised codes
 };
 
-// From config.json, or the files that some makers put beside it. Throws, naming it, for a scheme that is
-// not covered.
-Quantization read_quantization(const Config& config, const Path& folder);
+// The way out, for a quantised format that is not read.
+inline constexpr std::string_view kUseAnotherFormat =
+    "use the original model, or its AWQ, GPTQ, FP8 or compressed-tensors version";
+
+// From config.json and, unless `folder` is empty, from the files that quantisers put beside it. The
+// overrides of quantization_config apply to those too. Throws, naming it, for a scheme that is not covered.
+Quantization read_quantization(const Config& config, const Path& folder,
+                               std::span<const std::pair<std::string, std::string>> overrides);
 
 }  // namespace telquel

@@ -15,7 +15,6 @@ namespace telquel {
 namespace {
 
 constexpr size_t kLongestTensorName = 4096;
-constexpr size_t kMostShards = 16'384;  // each is a mapping, of which Linux allows a process 65,530
 constexpr int64_t kLargestOffset = int64_t{1} << 56;
 
 struct Entry {

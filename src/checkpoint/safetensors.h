@@ -10,6 +10,8 @@
 
 namespace telquel {
 
+inline constexpr size_t kMostShards = 16'384;  // each is a mapping, of which Linux allows a process 65,530
+
 // The tensors of a mapped safetensors file, checked to tile it exactly. Reads the header alone. `remedy`
 // ends the message about a file of the wrong length.
 std::vector<Tensor> read_safetensors(std::span<const std::byte> file, const Path& path,

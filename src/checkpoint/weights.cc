@@ -35,12 +35,20 @@ Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows
                    Layout layout) {
   const Module stored{checkpoint, module, rows, cols};
   reject_uncovered(stored);
+  // Older exporters add a bias of zeros to modules that have none, and zero points of zero to symmetric ones.
+  // If the model or the scheme does need either, it takes the tensor all the same.
+  if (stored.find({".qweight"}) != nullptr) stored.skip_if_zero({".bias"});
+  stored.skip_if_zero({".weight_zero_point", ".weight_zp"});
   const bool transposed = layout == Layout::kInputsByOutputs;
   // In that layout, any other scheme could mean either way round, and a square matrix would not tell.
   if (!transposed || stored.find({".qweight"}) != nullptr) {
     for (const auto open : kSchemes) {
       if (std::optional<Matrix> matrix = open(stored)) return *matrix;
     }
+  }
+  if (stored.announced().decompressed) {
+    for (const char* part : {".weight_scale", ".weight_zero_point", ".weight_global_scale", ".weight_shape"})
+      stored.skip({part});
   }
   // The codes are missing or of an unknown type; name them as the module's other tensors suggest.
   if (stored.find({".weight"}) == nullptr && stored.find({".qzeros"}) != nullptr)
@@ -55,6 +63,20 @@ Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows
   std::swap(matrix.rows, matrix.cols);
   matrix.codes = matrix.codes.transposed();
   return matrix;
+}
+
+std::optional<LowRank> take_low_rank(Checkpoint& checkpoint, std::string_view module, int64_t rows,
+                                     int64_t cols) {
+  const std::optional<Adapter>& adapter = checkpoint.adapter();
+  const std::string down = std::string(module).append(kAdapterDown);
+  const Tensor* stored = adapter ? checkpoint.find(down) : nullptr;
+  if (!adapter || stored == nullptr) return std::nullopt;
+  const int64_t rank =
+      adapter->rank.value_or(stored->shape.empty() ? 1 : std::max<int64_t>(stored->shape[0], 1));
+  LowRank update{take_table(checkpoint, down, rank, cols),
+                 take_table(checkpoint, std::string(module).append(kAdapterUp), rows, rank)};
+  update.up.factor = static_cast<float>(adapter->scale(rank));
+  return update;
 }
 
 Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size) {

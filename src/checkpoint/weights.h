@@ -16,6 +16,14 @@ bool has_matrix(Checkpoint& checkpoint, std::string_view module);
 Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows, int64_t cols,
                    Layout layout = Layout::kOutputsByInputs);
 
+// What a LoRA adapter adds to a module's weights: up [rows, rank] times down [rank, cols].
+struct LowRank {
+  Matrix down;
+  Matrix up;  // with the adapter's scale as its factor
+};
+std::optional<LowRank> take_low_rank(Checkpoint& checkpoint, std::string_view module, int64_t rows,
+                                     int64_t cols);
+
 // A one-dimensional tensor, as a matrix of one row.
 Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size);
 

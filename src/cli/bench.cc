@@ -103,7 +103,7 @@ class Bench final : public Command {
     Runtime runtime(model_, options_);
     const std::vector<SpeedTest> tests = list_tests(runtime.limits().context);
     for (const SpeedTest& test : tests) check_fits(runtime, test);
-    runtime.warn_of_unused_overrides();
+    runtime.refuse_unused_overrides();
     runtime.load();
     const ProgramCost cost = cost_of(runtime.program());
     Report results = Report::array();

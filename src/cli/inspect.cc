@@ -55,7 +55,7 @@ Report describe(const Runtime& runtime) {
       {"dense_bytes_per_token", cost.bytes_per_token - cost.expert_bytes_per_token},
       {"expert_bytes_per_token", cost.expert_bytes_per_token},
       {"expert_bytes_in_memory", runtime.limits().expert_bytes.value_or(cost.expert_bytes)},
-      {"runs", !refusal},
+      {"runs", !refusal && runtime.checkpoint().doubts().empty()},
       {"fit", refusal.value_or(memory.describe(runtime.limits().expert_bytes))},
       {"kernels", runtime.deployment().describe()},
       {"threads", runtime.threads()},
@@ -177,7 +177,7 @@ class Inspect final : public Command {
     require_model(model_);
     const std::vector<int64_t> split = ranks_ > 0 ? std::exchange(options_.split, {}) : options_.split;
     const Runtime runtime(model_, options_, Need::kHeaders);
-    runtime.warn_of_unused_overrides();
+    runtime.refuse_unused_overrides();
     Report report = describe(runtime);
     std::vector<RankPlan> plans;
     if (ranks_ > 0) report["ranks"] = describe(plans = plan_ranks(runtime, ranks_, options_, split));

@@ -67,7 +67,7 @@ Engine::Engine(std::string_view name, const ModelOptions& options)
               runtime_.program().vocabulary()},
       sampler_(padding_ids(traits_, runtime_.checkpoint())) {
   resolve_sampling({}, runtime_.checkpoint().generation_config());  // a bad default is an error of the model
-  runtime_.warn_of_unused_overrides();
+  runtime_.refuse_unused_overrides();
   if (tokenizer_) constraints_.emplace(*tokenizer_, traits_.vocabulary, traits_.eos);
   if (options.speculation.enabled) {
     speculator_ = std::make_unique<Speculator>(options, runtime_, draft_runtime_.get(), traits_, sampler_);

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/optional_file.h"
+#include "checkpoint/left_overs.h"
+#include "models/common_keys.h"
 #include "models/described/model.h"
 #include "models/described/tensor_names.h"
 
@@ -31,14 +33,17 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"qwen3_moe", llama},
 });
 
-[[noreturn]] void refuse_unknown(const Checkpoint& checkpoint, const Reporter& reporter) {
+// For whoever is to write a description of the model.
+void list_tensors(const Checkpoint& checkpoint, const Reporter& reporter) {
   constexpr size_t kMostLines = 100;
   const std::vector<std::string> lines = described::list_by_layer_pattern(checkpoint);
   log_warning(reporter, fmt::format("the tensors of {} are:", checkpoint.path().string()));
   for (size_t i = 0; i < std::min(lines.size(), kMostLines); ++i) log_warning(reporter, "  " + lines[i]);
   if (lines.size() > kMostLines)
     log_warning(reporter, fmt::format("  and {} more kinds", lines.size() - kMostLines));
+}
 
+[[noreturn]] void refuse_unknown(const Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
   std::string problem = config.where("model_type");
   if (!checkpoint.model_type().empty()) {
@@ -57,21 +62,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
        known, described::kFileName);
 }
 
-}  // namespace
-
-std::string architecture_name(const Checkpoint& checkpoint) {
-  const std::string model_type = checkpoint.model_type();
-  return model_type.empty() ? "described" : model_type;
-}
-
-Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter) {
-  const Path own = checkpoint.folder() / described::kFileName;
-  if (!options.description.empty() || (!checkpoint.folder().empty() && is_provided(own))) {
-    const Path& description = options.description.empty() ? own : options.description;
-    log_info(reporter, fmt::format("the architecture is as {} describes it", description.string()));
-    return described::build(checkpoint, description);
-  }
-
+const Architecture& find_architecture(const Checkpoint& checkpoint, const Reporter& reporter) {
   const std::string model_type = checkpoint.model_type();
   if (model_type == "deepseek_v41") {
     fail(ErrorCode::kUnsupported,
@@ -79,9 +70,48 @@ Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const
          checkpoint.config().where("model_type"), quote(model_type));
   }
   const auto* architecture = std::ranges::find(kArchitectures, model_type, &Architecture::model_type);
-  if (architecture == kArchitectures.end()) refuse_unknown(checkpoint, reporter);
+  if (architecture != kArchitectures.end()) return *architecture;
+  list_tensors(checkpoint, reporter);
+  refuse_unknown(checkpoint);
+}
+
+// Empty if a built-in architecture is to be used.
+Path find_description(const Checkpoint& checkpoint, const Path& given) {
+  if (!given.empty() || checkpoint.folder().empty()) return given;
+  const Path own = checkpoint.folder() / described::kFileName;
+  return is_provided(own) ? own : Path();
+}
+
+}  // namespace
+
+std::string architecture_name(const Checkpoint& checkpoint) {
+  const std::string model_type = checkpoint.model_type();
+  return model_type.empty() ? "described" : model_type;
+}
+
+void check_supported(const Path& folder, const ModelOptions& options) {
+  Checkpoint checkpoint = Checkpoint::open_configs(folder, options.overrides);
+  // Without a config, it may be the weights that tell the architecture.
+  if (find_description(checkpoint, options.architecture).empty() && !checkpoint.config().is_bare()) {
+    find_architecture(checkpoint, {});
+    doubt_common_keys(checkpoint);
+  }
+  for (const std::string& doubt : checkpoint.doubts())
+    refuse_unless_forced(options.force, {}, ErrorCode::kUnsupported, doubt);
+}
+
+Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter) {
+  if (const Path description = find_description(checkpoint, options.description); !description.empty()) {
+    log_info(reporter, fmt::format("the architecture is as {} describes it", description.string()));
+    checkpoint.model_type();  // A described model still takes its name from this, so it may be set.
+    return described::build(checkpoint, description);
+  }
+  refuse_other_formats(checkpoint);
+  const Architecture& architecture = find_architecture(checkpoint, reporter);
+  doubt_common_keys(checkpoint);
   Program program;
-  architecture->build(Graph(checkpoint, program, options), checkpoint.config());
+  architecture.build(Graph(checkpoint, program, options), checkpoint.config());
+  program.max_context = within_stray_window(checkpoint, program.max_context, reporter);
   return program;
 }
 

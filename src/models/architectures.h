@@ -3,8 +3,13 @@
 #include "checkpoint/checkpoint.h"
 #include "models/graph.h"
 #include "program/program.h"
+#include "telquel/options.h"
 
 namespace telquel {
+
+// Throws if the configs in `folder` already show that the model cannot be run, so that its weights need not
+// be downloaded.
+void check_supported(const Path& folder, const ModelOptions& options);
 
 // The forward pass that a description gives, or else that of the architecture that the config names.
 Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter);

@@ -43,7 +43,11 @@ Gpt2Config parse_gpt2(const Config& config) {
 std::string standard_name(std::string_view name) {
   if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) return "";  // causal masks
   const bool bare = !name.starts_with("transformer.") && !name.starts_with("lm_head.");
-  return std::string(bare ? "transformer." : "").append(name);
+  std::string renamed = std::string(bare ? "transformer." : "").append(name);
+  for (const std::string_view norm : {".ln1.", ".ln2."}) {  // as many of nanoGPT's descendants spell them
+    if (const size_t at = renamed.find(norm); at != std::string::npos) renamed.insert(at + 3, 1, '_');
+  }
+  return renamed;
 }
 
 Linear take_linear(const Graph& module, const Gpt2Config& c, int64_t outputs, int64_t inputs) {
@@ -59,14 +63,20 @@ Value normalise(const Graph& g, std::string_view name, Value x, const Gpt2Config
 }
 
 Value project(const Graph& module, Value x, const Gpt2Config& c, int64_t width) {
-  return module.linear("", x, take_linear(module, c, width, x.width));
+  return module.linear("", x, take_linear(module, c, width, x.width), module.low_rank("", width, x.width));
 }
 
 Value attention(const Graph& g, Value x, const Gpt2Config& c, int64_t layer) {
   const Linear qkv = take_linear(g.scope("c_attn"), c, 3 * c.width, c.width);
-  const Value q = g.linear("query", x, qkv.slice_outputs(0, c.width));
-  const Value k = g.linear("key", x, qkv.slice_outputs(c.width, c.width));
-  const Value v = g.linear("value", x, qkv.slice_outputs(2 * c.width, c.width));
+  const std::optional<LowRank> update = g.low_rank("c_attn", 3 * c.width, c.width);
+  const auto third = [&](std::string_view name, int64_t first) {
+    std::optional<LowRank> part = update;
+    if (part) part->up = part->up.slice_rows(first, c.width);
+    return g.linear(name, x, qkv.slice_outputs(first, c.width), part);
+  };
+  const Value q = third("query", 0);
+  const Value k = third("key", c.width);
+  const Value v = third("value", 2 * c.width);
   const LogId keys = g.append("keys", k, {kWholeSequence});
   const LogId values = g.append("values", v, {kWholeSequence});
 

@@ -40,6 +40,10 @@ Matrix Graph::matrix(std::string_view module, int64_t rows, int64_t cols, Layout
   return take_matrix(*checkpoint_, path(module), rows, cols, layout);
 }
 
+std::optional<LowRank> Graph::low_rank(std::string_view module, int64_t rows, int64_t cols) const {
+  return take_low_rank(*checkpoint_, path(module), rows, cols);
+}
+
 Matrix Graph::vector(std::string_view name, int64_t size) const {
   return take_vector(*checkpoint_, path(name), size);
 }
@@ -94,12 +98,21 @@ Value Graph::layer_norm(std::string_view name, Value x, double epsilon) const {
 Value Graph::linear(std::string_view name, Value x, int64_t width, Bias bias) const {
   Linear weights{matrix(name, width, x.width)};
   if (bias == Bias::kYes) weights.bias = scope(name).vector("bias", width);
-  return linear(name, x, weights);
+  return linear(name, x, weights, low_rank(name, width, x.width));
 }
 
 Value Graph::linear(std::string_view name, Value x, const Linear& weights) const {
   expect_width(name, x, weights.groups * weights.weight.cols);
   return emit(name, weights, {x}, weights.weight.rows);
+}
+
+Value Graph::linear(std::string_view name, Value x, const Linear& weights,
+                    const std::optional<LowRank>& update) const {
+  if (!update) return linear(name, x, weights);
+  const Graph module = scope(name);
+  const Value base = module.linear("base_layer", x, weights);
+  const Value narrow = module.linear("lora_A", x, {update->down});
+  return add(name, base, module.linear("lora_B", narrow, {update->up}));
 }
 
 Value Graph::part(std::string_view name, Value x, int64_t index, int64_t count) const {

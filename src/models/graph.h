@@ -44,6 +44,7 @@ class Graph {
 
   Matrix matrix(std::string_view module, int64_t rows, int64_t cols,
                 Layout layout = Layout::kOutputsByInputs) const;
+  std::optional<LowRank> low_rank(std::string_view module, int64_t rows, int64_t cols) const;
   Matrix vector(std::string_view name, int64_t size) const;
   Matrix table(std::string_view name, int64_t rows, int64_t cols) const;
   int32_t rotary(Rotary rotary) const;
@@ -56,6 +57,9 @@ class Graph {
   Value layer_norm(std::string_view name, Value x, double epsilon) const;
   Value linear(std::string_view name, Value x, int64_t width, Bias bias = Bias::kNo) const;
   Value linear(std::string_view name, Value x, const Linear& weights) const;
+  // With an adapter's update, if there is one, added to the product.
+  Value linear(std::string_view name, Value x, const Linear& weights,
+               const std::optional<LowRank>& update) const;
   // One of `count` equal parts.
   Value part(std::string_view name, Value x, int64_t index, int64_t count) const;
   Value activate(std::string_view name, Value x, Activation function) const;

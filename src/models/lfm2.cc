@@ -7,6 +7,7 @@
 #include "models/architectures.h"
 #include "models/blocks/head.h"
 #include "models/blocks/rope.h"
+#include "models/common_keys.h"
 
 namespace telquel {
 namespace {
@@ -98,6 +99,7 @@ Value feed_forward(const Graph& g, Value x, const Lfm2Config& c) {
 
 void lfm2(const Graph& g, const Config& config) {
   const Lfm2Config c = parse_lfm2(config);
+  doubt_guesses(g.checkpoint(), {"rope_theta", "norm_eps"});
   const TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
   const Rope rope{g.rotary(parse_rope(config, c.heads.width, c.context, 1e6))};
 

@@ -5,12 +5,12 @@
 #include <array>
 #include <cmath>
 
-#include "base/error.h"
 #include "models/architectures.h"
 #include "models/blocks/experts.h"
 #include "models/blocks/head.h"
 #include "models/blocks/mlp.h"
 #include "models/blocks/rope.h"
+#include "models/common_keys.h"
 #include "models/llama_names.h"
 
 namespace telquel {
@@ -115,6 +115,8 @@ LlamaConfig parse_llama(const Config& config) {
   c.mlp_bias = bias_if(family == "llama" && config.flag("mlp_bias", false));
   if (family == "qwen3_moe") parse_experts(config, c);
   if (family != "llama") parse_window(config, qwen, usual->window, c);
+  // Without a config, Mistral's usual window is only a guess, which does not matter within that many tokens.
+  if (config.is_bare() && !config.has("sliding_window")) c.context = std::min(c.context, c.window);
   return c;
 }
 
@@ -142,11 +144,7 @@ Value feed_forward(const Graph& g, Value x, const LlamaConfig& c, int64_t layer)
 
 void llama(const Graph& g, const Config& config) {
   const LlamaConfig c = parse_llama(config);
-  for (const char* key : {"rope_theta", "rms_norm_eps"}) {
-    if (!config.is_bare() || config.has(key) || config.child("rope_parameters").has(key)) continue;
-    g.checkpoint().note(fmt::format(
-        "there is no config.json, so {0} is taken to be transformers' default; --set {0}=X changes it", key));
-  }
+  doubt_guesses(g.checkpoint(), {"rope_theta", "rms_norm_eps"});
   g.checkpoint().rename(llama_tensor_name);
   TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
   if (config.is_override("embedding_multiplier"))

@@ -6,7 +6,7 @@
 namespace telquel {
 
 // The name that LlamaForCausalLM gives a tensor, from any of the ways that the family's checkpoints spell
-// it. Empty for a tensor that text generation does not use.
+// it.
 std::string llama_tensor_name(std::string_view name);
 
 }  // namespace telquel

@@ -8,6 +8,7 @@
 #include "backends/cpu/isa.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "checkpoint/left_overs.h"
 #include "models/architectures.h"
 #include "models/described/model.h"
 #include "program/passes.h"
@@ -80,14 +81,26 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
     location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
     plan(name, options, rewrite, share);
   }
-  if (options.cluster == nullptr || options.cluster->rank() == 0) checkpoint_.report_warnings(reporter_);
+  // A model that is only inspected gives no result, and its report is how to learn what is wrong with it.
+  force_ = force_ || need == Need::kHeaders;
+  const bool reports = options.cluster == nullptr || options.cluster->rank() == 0;
+  for (const std::string& doubt : checkpoint_.doubts())
+    refuse_unless_forced(force_, reports ? reporter_ : Reporter(), ErrorCode::kBadFile, doubt);
 }
 
 void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& rewrite,
                    const MemoryShare& share) {
   checkpoint_ = Checkpoint::open(location_.path, options.reporter, options.overrides);
+  force_ = options.force;
+  // Now, because building a model from misread files would fail in a more obscure way.
+  for (const std::string& doubt : checkpoint_.doubts())
+    refuse_unless_forced(force_, {}, ErrorCode::kUnsupported, doubt);
   program_ = build_program(checkpoint_, {options.published_rounding, options.architecture}, options.reporter);
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
+  const Config& config = checkpoint_.config();
+  const bool shortened =
+      options.layers || config.is_override("num_hidden_layers") || config.is_override("n_layer");
+  account_for_left_overs(checkpoint_, shortened ? std::optional(program_.layers()) : std::nullopt);
   choose_rounding(name, options);
   choose_taps(options);
   if (rewrite) rewrite(program_, options);
@@ -164,15 +177,18 @@ void Runtime::load() {
     log_info(reporter_, fmt::format("the cache grows as it is used, up to {}",
                                     format_bytes(deployment_->cache_capacity())));
   checkpoint_.prepare_to_stream();
+  check_choosing_weights(program_, deployment_->own_nodes(), checkpoint_.path().string());
   executable_ = deployment_->compile();
   pages_ = std::make_unique<PageStore>(program_.pools, limits().pages, !fills_cache_);
 }
 
 void Runtime::follow() { dynamic_cast<Pipeline&>(*executable_).follow(); }
 
-void Runtime::warn_of_unused_overrides() const {
+void Runtime::refuse_unused_overrides() const {
   for (const std::string& key : checkpoint_.unread_overrides()) {
-    log_warning(reporter_, fmt::format("setting {} has no effect here", quote(key)));
+    refuse_unless_forced(
+        force_, reporter_, ErrorCode::kInvalidArgument,
+        fmt::format("setting {} has no effect here; check its spelling, or leave it out", quote(key)));
   }
 }
 

@@ -29,8 +29,9 @@ class Runtime {
 
   [[noreturn]] void follow();
 
-  // Call when every part of the config that is going to be read has been.
-  void warn_of_unused_overrides() const;
+  // A key that is set and never read is probably misspelt, so the result is not the one that was asked for.
+  // Call this when every part of the config that is going to be read has been.
+  void refuse_unused_overrides() const;
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Program& program() const { return program_; }
@@ -55,6 +56,7 @@ class Runtime {
   void choose_taps(const ModelOptions& options);
 
   Reporter reporter_;
+  bool force_ = false;  // see ModelOptions::force
   ModelLocation location_;
   Checkpoint checkpoint_;
   Program program_;

@@ -41,7 +41,7 @@ class Verification {
   }
 
   Comparison run() {
-    stepper_.runtime().warn_of_unused_overrides();
+    stepper_.runtime().refuse_unused_overrides();
     result_.checked.description = "telquel, " + stepper_.runtime().deployment().describe();
     for (int round = 0; round < kMostRounds; ++round) {
       run_round();

@@ -39,7 +39,7 @@ class Predictor {
                    program.values[logits_].kept = true;
                  }),
         tokenizer_(tokenizer_for(stepper_.runtime().checkpoint(), model.options)) {
-    stepper_.runtime().warn_of_unused_overrides();
+    stepper_.runtime().refuse_unused_overrides();
   }
 
   const Program& program() const { return stepper_.program(); }

@@ -328,8 +328,27 @@ class TestConfigs:
         assert "--set model_type=" in telquel("inspect", path, check=False).stderr.splitlines()[-1]
         assert "--set num_attention_heads=" in load_error(path, "--set", "model_type=llama")
         settings = ("--set", "model_type=llama", "--set", "num_attention_heads=4")
-        assert_close(logits(path, *settings), expected)
-        assert "--set rope_theta=" in telquel("inspect", path, *settings).stderr
+        assert "--set rope_theta=X --set rms_norm_eps=X" in load_error(path, *settings)
+        assert_close(
+            logits(path, *settings, "--set", "rope_theta=1e4", "--set", "rms_norm_eps=1e-6"), expected
+        )
+
+    def test_norms_named_ln1_and_ln2(self, logits, model, tmp_path):
+        state = {
+            "_orig_mod." + name.replace("ln_1", "ln1").replace("ln_2", "ln2"): tensor
+            for name, tensor in model.state_dict().items()
+        }
+        torch.save(state, tmp_path / "model_50m.pt")
+        assert_close(logits(tmp_path / "model_50m.pt", *HEADS), model.last_logits(IDS))
+
+    def test_a_needed_setting_that_is_saved_as_an_object(self, telquel, logits, model, tmp_path):
+        settings = {"n_head": 3, "activation_function": torch.nn.GELU("tanh")}
+        torch.save({"model": model.state_dict(), "config": settings}, tmp_path / "model.pt")
+        result = telquel("run", tmp_path, "--ids", 1, check=False)
+        assert (result.returncode, "--set activation_function=" in result.stderr) == (1, True)
+        assert_close(
+            logits(tmp_path, "--set", "activation_function=gelu_new"), model.last_logits(IDS, "tanh")
+        )
 
     def test_a_bare_gpt2_needs_only_its_heads(self, logits, load_error, tmp_path):
         model, expected = tiny_transformers_model("gpt2")

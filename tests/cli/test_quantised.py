@@ -201,13 +201,16 @@ def test_fnuz_weights_are_refused_by_name(write, load_error, dtype):
 
 
 @pytest.mark.parametrize(("name", "label"), [("gptq", "gptq_v2"), ("gptq-v2-symmetric", "gptq")])
-def test_a_gptq_label_that_contradicts_the_zero_points_gets_one_warning(write, run, name, label):
-    folder = write(name)
-    assert "warning" not in run(folder)[1]
+def test_a_gptq_label_that_contradicts_the_zero_points_is_refused_with_its_mend(
+    write, run, load_error, name, label
+):
+    expected, stderr = run(folder := write(name))
+    assert "warning" not in stderr
     with edit_config(folder) as config:
+        mend = f"quantization_config.checkpoint_format={config['quantization_config']['checkpoint_format']}"
         config["quantization_config"]["checkpoint_format"] = label
-    (warning,) = (line for line in run(folder)[1].splitlines() if "warning" in line)
-    assert "gptq" in warning.lower()
+    assert f"--set {mend} " in load_error(folder)
+    np.testing.assert_array_equal(run(folder, "--set", mend)[0], expected)
 
 
 @pytest.mark.parametrize("zeroed", [False, True])

@@ -160,22 +160,6 @@ class TestRefusals:
         assert r"\x1b[2J\x0ax" in refusal("run", model, "--ids", 1)
 
 
-class TestWarnings:
-    def test_an_unexpected_tensor(self, telquel, model):
-        with edit_entries(model) as entries:
-            entries["value_head.weight"] = entries["model.norm.weight"]
-        assert (
-            "warning: 1 unexpected tensor is not used: 'value_head.weight'"
-            in telquel("run", model, "--ids", 1).stderr
-        )
-
-    def test_an_override_that_nothing_reads(self, telquel, model):
-        errors = telquel("run", model, "--ids", 1, "--set", "rope_thetta=5", "--set", "rope_theta=5").stderr
-        assert [line for line in errors.splitlines() if "warning" in line] == [
-            "telquel: warning: setting 'rope_thetta' has no effect here"
-        ]
-
-
 class TestGeneration:
     def test_greedy_text_is_that_of_transformers(self, telquel, gpt2):
         expected = " the capital of the French Republic, and the capital\n"

@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "chat/chat_file.h"
 #include "chat/chat_format.h"
+#include "checkpoint/left_overs.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch/torch_file.h"
 #include "engine/sampler.h"
@@ -64,7 +65,7 @@ void build_and_run(const Path& path, bool published_rounding = false) {
   Checkpoint checkpoint = Checkpoint::open(path, {});
   resolve_sampling({}, checkpoint.generation_config());
   const Program program = build_program(checkpoint, {published_rounding}, {});
-  checkpoint.report_warnings({});
+  account_for_left_overs(checkpoint, {});
   if (program.nodes.size() > kMostNodesToRun) return;
   for (const Node& node : program.nodes) {
     for (const Matrix* matrix : weights_of(node.op)) decode_last_row(*matrix);

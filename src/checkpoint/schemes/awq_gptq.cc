@@ -1,13 +1,17 @@
 // AWQ and GPTQ use the same tensor names, so the config tells them apart. Both store [inputs, outputs].
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "base/numbers.h"
 #include "checkpoint/schemes/module.h"
 
 namespace telquel::schemes {
 namespace {
+
+constexpr int64_t kSampledRows = 64;
 
 // Takes the scales and the zero points. `along_outputs` is how the zero points are packed.
 Quantization::Block take_groups(const Module& module, Packing along_outputs, Matrix& matrix) {
@@ -26,19 +30,47 @@ Quantization::Block take_groups(const Module& module, Packing along_outputs, Mat
   return *block;
 }
 
-// Symmetric zero points are all the middle code, so they show which format the file is really in.
-void check_gptq_label(const Module& module, const Matrix& matrix) {
-  if (!module.announced().symmetric) return;
-  const uint32_t middle = 1U << (matrix.codes.bits - 1);
-  const uint32_t if_mislabelled = module.announced().zeros_stored_less_one ? middle + 1 : middle - 1;
-  for (int64_t row = 0; row < std::min<int64_t>(matrix.rows, 64); ++row) {
-    if (matrix.zeros.field(row, 0) != if_mislabelled) return;
+// Reading zero points in the wrong one of GPTQ's two formats adds `error`, which is 1 or -1, to each of
+// them. That shows in symmetric ones, which are all the middle code.
+bool symmetric_zeros_are_off(const Matrix& matrix, int error) {
+  const int64_t middle = int64_t{1} << (matrix.codes.bits - 1);
+  for (int64_t row = 0; row < std::min(matrix.rows, kSampledRows); ++row) {
+    if (matrix.zeros.field(row, 0) != middle + error) return false;
   }
-  const bool first = module.announced().zeros_stored_less_one;
-  module.checkpoint.note(
-      fmt::format("the config says {} but the symmetric zero points (qzeros) are those of {}; if the text is "
-                  "garbled, set quantization_config.checkpoint_format={}",
-                  first ? "gptq" : "gptq_v2", first ? "gptq_v2" : "gptq", first ? "gptq_v2" : "gptq"));
+  return true;
+}
+
+// It shows with any zero points too, because a row's weights average zero to within a small part of one
+// code's step. That holds for codes of up to 4 bits; with 8, the steps are too small to tell.
+bool rows_are_off_centre(const Matrix& matrix, int error) {
+  constexpr int64_t kSampledCols = 256;
+  constexpr float kNear = 0.4F;
+  // A file of which only the header has been fetched reads as zeros.
+  if (matrix.rows < kSampledRows || matrix.scales.at(0, 0) == 0) return false;
+  const int64_t cols = std::min(matrix.cols, kSampledCols);
+  int64_t off_centre = 0;
+  for (int64_t row = 0; row < kSampledRows; ++row) {
+    float sum = 0;
+    for (int64_t col = 0; col < cols; ++col)
+      sum += matrix.zeros.at(row, matrix.group_of(col)) - matrix.codes.at(row, col);
+    off_centre += std::abs(sum / static_cast<float>(cols) - static_cast<float>(error)) < kNear ? 1 : 0;
+  }
+  return off_centre > kSampledRows * 2 / 3;
+}
+
+void check_gptq_label(const Module& module, const Matrix& matrix) {
+  const Quantization& announced = module.announced();
+  const int error = announced.zeros_stored_less_one ? 1 : -1;
+  // To read codes costs many more pages than to read zero points, so only one layer's are sampled.
+  const bool sampled = matches_glob("*.0.*", module.name) && !matches_glob("*experts*", module.name);
+  if (announced.zero_point_offset != 0) return;
+  if (!symmetric_zeros_are_off(matrix, error) && !(sampled && rows_are_off_centre(matrix, error))) return;
+  const std::string_view stored = error == 1 ? "gptq_v2" : "gptq";
+  const std::string_view packing = error == 1 ? "auto_round" : "auto_round:auto_gptq";
+  module.checkpoint.doubt(fmt::format(
+      "the config says {} but the zero points (qzeros) are those of {}; add --set quantization_config.{}={}",
+      error == 1 ? "gptq" : "gptq_v2", stored, announced.zeros_key,
+      announced.zeros_key == "packing_format" ? packing : stored));
 }
 
 }  // namespace
@@ -73,11 +105,6 @@ std::optional<Matrix> open_gptq(const Module& module) {
   if (module.announced().zeros_stored_less_one) matrix.zeros.word_offset = 0xFFFFFFFF / ((1U << bits) - 1);
   module.take_group_index(".g_idx", block.needs_group_index, matrix);
   check_gptq_label(module, matrix);
-
-  // Older exporters add a bias of zeros to every layer.
-  const Tensor* bias = module.find({".bias"});
-  if (bias != nullptr && std::ranges::count(bias->bytes, std::byte{0}) == std::ssize(bias->bytes))
-    module.skip({".bias"});
   return matrix;
 }
 

@@ -21,20 +21,27 @@ Matrix take_packed_codes(const Module& module) {
           .zero = 1 << (bits - 1)};
 }
 
-void take_zeros(const Module& module, bool required, Matrix& matrix) {
+// Packed zero points are offset as the codes are. Plain ones have the shape of the scales.
+void take_zeros(const Module& module, bool required, const Tensor& scales, Matrix& matrix) {
   const Suffixes name = {".weight_zero_point"};
-  if (!required && !module.has(name, {DType::kI32})) {
-    module.skip(name);  // older exports store a symmetric scheme's zeros
+  // A symmetric scheme's zeros are skipped already. Packed fields of zero, though, mean the lowest code.
+  const bool unused =
+      module.find(name) == nullptr || (module.is_skipped(name) && !module.has(name, {DType::kI32}));
+  if (unused && !required) return;
+  if (matrix.codes.packing != Packing::kNone && !module.has(name, {DType::kI8})) {
+    const int bits = matrix.code_bits();
+    const Shape shape{ceil_div(module.rows * bits, 32), matrix.groups()};
+    matrix.zeros =
+        Plane::packed(module.take(name, {DType::kI32}, shape), shape[1], bits, Packing::kAlongRows);
+    matrix.zero = 0;
     return;
   }
-  const int bits = matrix.code_bits();
-  if (matrix.codes.packing == Packing::kNone) {
-    fail(ErrorCode::kUnsupported, "{}: {} is asymmetric int-quantized, which is not supported",
+  const bool per_tensor = scales.shape.size() < 2;
+  if (!per_tensor && matrix.scale_rows != 1) {
+    fail(ErrorCode::kUnsupported, "{}: {} has zero points for blocks, which is not supported",
          module.checkpoint.path().string(), quote(module.name));
   }
-  const Tensor& zeros = module.take(name, {DType::kI32}, {ceil_div(module.rows * bits, 32), matrix.groups()});
-  matrix.zeros = Plane::packed(zeros, matrix.groups(), bits, Packing::kAlongRows);
-  matrix.zero = 0;
+  matrix.zeros = Plane::of(module.take(name, {DType::kI8}, scales.shape), per_tensor ? 0 : matrix.groups());
 }
 
 }  // namespace
@@ -62,7 +69,7 @@ std::optional<Matrix> open_compressed_integers(const Module& module) {
   matrix.group_cols = block->cols;
   matrix.scale_rows = per_tensor ? module.rows : block->rows;
   matrix.scales = Plane::of(scales, matrix.groups());
-  take_zeros(module, block->needs_zeros, matrix);
+  take_zeros(module, block->needs_zeros, scales, matrix);
   module.take_group_index(".weight_g_idx", block->needs_group_index, matrix);
   return matrix;
 }

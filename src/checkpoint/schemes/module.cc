@@ -37,6 +37,19 @@ bool Module::has(Suffixes spellings, DTypes dtypes) const {
 
 void Module::skip(Suffixes spellings) const { checkpoint.skip(stored_name(*this, spellings)); }
 
+void Module::skip_if_zero(Suffixes spellings) const {
+  const auto* entry = find_entry(*this, spellings);
+  if (entry == nullptr || entry->second.use != Checkpoint::Use::kUnexpected) return;
+  const std::span<const std::byte> bytes =
+      entry->second.fetch ? entry->second.fetch() : entry->second.tensor.bytes;
+  if (std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes)) checkpoint.skip(entry->first);
+}
+
+bool Module::is_skipped(Suffixes spellings) const {
+  const auto* entry = find_entry(*this, spellings);
+  return entry != nullptr && entry->second.use == Checkpoint::Use::kSkipped;
+}
+
 const Tensor& Module::take(Suffixes spellings, DTypes dtypes) const {
   const Tensor& tensor = checkpoint.take(stored_name(*this, spellings));
   if (std::ranges::count(dtypes, tensor.dtype) > 0) return tensor;

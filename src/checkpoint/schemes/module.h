@@ -26,6 +26,8 @@ struct Module {
   const Tensor* find(Suffixes spellings) const;
   bool has(Suffixes spellings, DTypes dtypes) const;
   void skip(Suffixes spellings) const;
+  void skip_if_zero(Suffixes spellings) const;  // if it is stored, with no bit set
+  bool is_skipped(Suffixes spellings) const;
 
   // Each throws, naming the tensor, if it is missing or has another type or shape.
   const Tensor& take(Suffixes spellings, DTypes dtypes) const;

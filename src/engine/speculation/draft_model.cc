@@ -27,6 +27,7 @@ ModelOptions options_for_draft(const ModelOptions& target) {
   options.threads = choose_threads(target.threads, {});
   options.batch_size = target.batch_size;
   options.parallel = target.parallel;
+  options.force = target.force;
   options.reporter = labelled(target.reporter);
   return options;
 }

@@ -5,6 +5,7 @@
 
 #include "models/architectures.h"
 #include "models/blocks/head.h"
+#include "models/common_keys.h"
 #include "models/deepseek_v4/names.h"
 #include "models/deepseek_v4/rounding.h"
 
@@ -175,6 +176,8 @@ void build(const Graph& g, const Settings& c) {
 
 void deepseek_v4(const Graph& g, const Config& config) {
   const deepseek::Settings settings = deepseek::parse_settings(config);
+  doubt_guesses(g.checkpoint(),
+                {"rope_theta", "compress_rope_theta", "rms_norm_eps", "routed_scaling_factor"});
   g.checkpoint().rename(deepseek::tensor_name);
   deepseek::build(g, settings);
 }

@@ -95,8 +95,12 @@ void parse_attention(const Config& config, Settings& c) {
     config.reject("o_groups", "a divisor of the heads' total width");
   c.output_rank = config.size("o_lora_rank", 1024);
   c.window = config.size("sliding_window", 128);
-  c.sparse_block = size_up_to(config.child("compress_rates"), kSparseName, 4, kLargestBlock);
-  c.heavy_block = size_up_to(config.child("compress_rates"), kHeavyName, 128, kLargestBlock);
+  const auto block = [&](std::string_view older_key, std::string_view kind, int64_t usual) {
+    if (config.has(older_key)) return size_up_to(config, older_key, usual, kLargestBlock);
+    return size_up_to(config.child("compress_rates"), kind, usual, kLargestBlock);
+  };
+  c.sparse_block = block("compress_rate_csa", kSparseName, 4);
+  c.heavy_block = block("compress_rate_hca", kHeavyName, 128);
   c.index_heads = size_up_to(config, "index_n_heads", 64, 1 << 16);
   c.index_dim = size_up_to(config, "index_head_dim", 128, 1 << 16);
   c.index_picks = size_up_to(config, "index_topk", 512, 1 << 20);

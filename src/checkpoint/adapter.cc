@@ -1,0 +1,113 @@
+#include "checkpoint/adapter.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/optional_file.h"
+#include "base/parse.h"
+
+namespace telquel {
+namespace {
+
+constexpr std::string_view kAdapterConfig = "adapter_config.json";
+constexpr std::string_view kLeaveOut = "--set adapter=false runs the weights without it";
+
+// These are read below, or say which modules are adapted, as the tensors do too, or matter only in
+// training. Any other key that is set selects one of peft's many variants of LoRA.
+constexpr std::string_view kPlainLoraKeys =
+    "peft_type r lora_alpha use_rslora rank_pattern init_lora_weights bias "
+    "target_modules exclude_modules layers_to_transform layers_pattern fan_in_fan_out "
+    "auto_mapping base_model_name_or_path revision task_type inference_mode peft_version lora_dropout "
+    "eva_config megatron_core qalora_group_size runtime_config ensure_weight_tying";
+
+// The first key that plain LoRA does not honour, or nothing.
+std::optional<std::string> find_variant(const Config& settings) {
+  if (settings.text("peft_type", "LORA") != "LORA") return "peft_type";
+  if (settings.text("bias", "none") != "none") return "bias";
+  // Other initialisations, such as PiSSA's, also change the base weights whenever the adapter is loaded.
+  if (settings.has("init_lora_weights") &&
+      std::ranges::count(split("true false gaussian eva orthogonal", " "),
+                         settings.spelling("init_lora_weights")) == 0) {
+    return "init_lora_weights";
+  }
+  for (const std::string& key : settings.keys()) {
+    if (settings.is_set(key) && std::ranges::count(split(kPlainLoraKeys, " "), key) == 0) return key;
+  }
+  return std::nullopt;
+}
+
+// Given a hub's repository, transformers applies its adapter to the base model that the adapter names. The
+// repository's own weights are then often the merged ones, to which it must not be added again.
+bool belongs_to_another_repository(const Path& folder, std::string_view base) {
+  if (folder.parent_path().filename() != "snapshots" || base.empty()) return false;
+  const std::string own = fmt::format("models--{}", fmt::join(split(base, "/"), "--"));
+  return folder.parent_path().parent_path().filename() != own && !base.starts_with('/');
+}
+
+}  // namespace
+
+double Adapter::scale(int64_t module_rank) const {
+  const auto r = static_cast<double>(module_rank);
+  return alpha / (rank_stabilised ? std::sqrt(r) : r);
+}
+
+std::optional<Adapter> find_adapter(const Path& folder, const Config& config,
+                                    std::vector<std::string>& doubts) {
+  Path weights = folder / "adapter_model.safetensors";
+  if (!is_provided(weights)) weights = folder / "adapter_model.bin";
+  const bool has_weights = is_provided(weights);
+  const bool has_config = is_provided(folder / kAdapterConfig);
+  if (!has_weights && !has_config) return std::nullopt;
+  const bool chosen = config.is_override("adapter");
+  if (chosen && !config.flag("adapter")) return std::nullopt;
+  if (has_weights != has_config) {
+    doubts.push_back(fmt::format("{} has a LoRA adapter without its {}; add that file, or {}",
+                                 folder.string(), has_config ? "adapter_model.safetensors" : kAdapterConfig,
+                                 kLeaveOut));
+    return std::nullopt;
+  }
+
+  const Config settings = Config::from_file(folder / kAdapterConfig);
+  if (const std::optional<std::string> key = find_variant(settings)) {
+    doubts.push_back(fmt::format(
+        "{} is {}, and only plain LoRA is supported; merge the adapter with peft's merge_and_unload(), or {}",
+        settings.where(*key), quote(settings.spelling(*key)), kLeaveOut));
+    return std::nullopt;
+  }
+  if (const std::string base = settings.text("base_model_name_or_path", "");
+      !chosen && belongs_to_another_repository(folder, base)) {
+    doubts.push_back(fmt::format(
+        "{} is {}, so the weights beside this LoRA adapter may include it already; if they do, add --set "
+        "adapter=false, and otherwise --set adapter=true",
+        settings.where("base_model_name_or_path"), quote(base)));
+    return std::nullopt;
+  }
+  Adapter adapter{weights, settings.number("lora_alpha", 8), {}, settings.flag("use_rslora", false)};
+  if (!settings.is_set("rank_pattern")) adapter.rank = settings.size("r", 8);
+  return adapter;
+}
+
+void refuse_lone_adapter(const Path& folder) {
+  if (!is_provided(folder / kAdapterConfig)) return;
+  const std::string base = Config::from_file(folder / kAdapterConfig).text("base_model_name_or_path", "");
+  fail(ErrorCode::kNotFound,
+       "{} holds only a LoRA adapter; put its files beside the weights of its base model{}, or merge it with "
+       "peft's merge_and_unload()",
+       folder.string(), base.empty() ? "" : ", " + quote(base));
+}
+
+std::string adapter_tensor_name(std::string_view stored) {
+  constexpr std::string_view kWrapper = "base_model.model.";
+  const std::string_view name = stored.substr(stored.starts_with(kWrapper) ? kWrapper.size() : 0);
+  for (const auto& [from, to] :
+       {std::pair{std::string_view(".lora_A.weight"), kAdapterDown}, {".lora_B.weight", kAdapterUp}}) {
+    if (name.ends_with(from)) return fmt::format("{}{}", name.substr(0, name.size() - from.size()), to);
+  }
+  return fmt::format("{} of the adapter", name);
+}
+
+}  // namespace telquel

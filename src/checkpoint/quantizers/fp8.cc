@@ -1,0 +1,26 @@
+// transformers' own schemes: fine-grained FP8, and MXFP4.
+
+#include "checkpoint/quantizers/quantizers.h"
+
+namespace telquel::quantizers {
+
+void read_fp8(const Config& config, Quantization& q) {
+  // GPTQModel's FP8 has the same label and tensors, but divides by the scales. These keys mark it.
+  doubt_if_set(config, "weight_scale_semantics weight_scale_method", q);
+  doubt_unknown(config,
+                {"fmt weight_block_size activation_scheme scale_fmt expert_dtype kv_cache_scheme "
+                 "weight_scale_semantics weight_scale_method",
+                 kLoaderKeys, kModelOptKeys, kAutoRoundKeys},
+                q);
+  check_modelopt_layers(config, q);
+  check_auto_round_scheme(config, q);
+  covered_text(config, "fmt", "e4m3", {"e4m3", "e5m2"});
+  covered_text(config, "scale_fmt", "float", {"float", "ue8m0"});
+  if (config.has("weight_block_size")) add_block_size(config, "weight_block_size", q);
+  const bool fixed = covered_text(config, "activation_scheme", "dynamic", {"static", "dynamic"}) == "static";
+  q.fp8_inputs = fixed ? Quantization::Inputs::kStatic : Quantization::Inputs::kDynamic;
+}
+
+void read_mxfp4(const Config& config, Quantization& q) { doubt_unknown(config, {kLoaderKeys}, q); }
+
+}  // namespace telquel::quantizers

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "base/file.h"
+
+// Shards are named STEM-00001-of-00003.EXTENSION, so a set of them can be read without its index.
+namespace telquel {
+
+// Every file of the set that `shard` belongs to, in order, whether it exists or not. For a file that is not
+// named as a shard, that file alone.
+std::vector<Path> shard_set(const Path& shard);
+
+// The first file of the set of shards in `folder` that is named as transformers or Mistral name theirs, or
+// an empty path. Throws if there are two such sets of one kind.
+Path find_unindexed_shards(const Path& folder);
+
+}  // namespace telquel

@@ -1,0 +1,47 @@
+#include "models/common_keys.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/error.h"
+
+namespace telquel {
+
+void doubt_common_keys(Checkpoint& checkpoint) {
+  const Config& config = checkpoint.config();
+  if (!config.flag("is_causal", true)) checkpoint.doubt(config.not_implemented("is_causal"));
+  for (const char* key :
+       {"attention_chunk_size", "is_encoder_decoder", "kv_sharing_modes", "per_layer_config"}) {
+    if (config.is_set(key)) checkpoint.doubt(config.not_implemented(key));
+  }
+}
+
+int64_t within_stray_window(const Checkpoint& checkpoint, int64_t context, const Reporter& reporter) {
+  const Config& config = checkpoint.config();
+  const std::string model_type = config.text("model_type", "");
+  if ((model_type != "llama" && model_type != "gpt2") || !config.has("sliding_window")) return context;
+  const int64_t window = config.size("sliding_window");
+  if (window >= context) return context;
+  log_info(reporter, fmt::format("{} is {}, but {} has no window, so the context ends there; --set "
+                                 "sliding_window=null lifts that",
+                                 config.where("sliding_window"), window, model_type));
+  return window;
+}
+
+void doubt_guesses(Checkpoint& checkpoint, std::initializer_list<std::string_view> keys) {
+  const Config& config = checkpoint.config();
+  if (!config.is_bare()) return;
+  std::vector<std::string> flags;
+  for (const std::string_view key : keys) {
+    if (!config.has(key) && !config.child("rope_parameters").has(key) &&
+        !config.child("rope_scaling").has(key))
+      flags.push_back(fmt::format("--set {}=X", key));
+  }
+  if (flags.empty()) return;
+  checkpoint.doubt(
+      fmt::format("{} has no config.json beside it, and a guess at what its tensors do not tell "
+                  "would give wrong results; add {}",
+                  checkpoint.path().string(), fmt::join(flags, " ")));
+}
+
+}  // namespace telquel
