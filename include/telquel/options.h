@@ -72,7 +72,8 @@ struct ModelOptions {
   bool force = false;
 };
 
-// What is not set comes from the model's generation_config.json. They apply in this order.
+// What is not set comes from the model's generation_config.json, whose other masks, biases and
+// filters apply too. These apply in this order.
 struct SamplingOptions {
   std::optional<double> repetition_penalty;  // on every token so far, the prompt's too; 1 is off
   double presence_penalty = 0;               // taken from the logit of each token that the reply holds
@@ -97,7 +98,10 @@ struct StepReport {
 };
 
 struct GenerateOptions {
-  int64_t max_tokens = 256;  // 0 only reads the prompt
+  // The limit in the model's generation_config.json, or without one default_max_tokens.
+  static constexpr int64_t kModelsLimit = INT64_MIN;
+
+  int64_t max_tokens = kModelsLimit;  // 0 only reads the prompt
   SamplingOptions sampling;
   std::vector<std::string> stop;  // the text ends before the first of these
   bool ignore_eos = false;
@@ -125,6 +129,8 @@ struct GenerateOptions {
   std::function<bool()> should_stop;
   // Each of ModelOptions::taps, at each position.
   std::function<void(std::string_view name, int64_t position, std::span<const float> values)> on_tap;
+
+  int64_t default_max_tokens = 256;  // see kModelsLimit
 };
 
 }  // namespace telquel

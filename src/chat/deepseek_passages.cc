@@ -1,13 +1,14 @@
 #include "chat/deepseek_passages.h"
 
 #include "base/error.h"
-#include "base/optional_file.h"
+#include "text/confinement.h"
 
 namespace telquel {
 
 DeepSeekPassages::DeepSeekPassages(const Path& folder) : file_(file_in(folder)) {
   constexpr int64_t kLargest = int64_t{4} << 20;
-  if (is_provided(file_)) constants_ = read_python_constants(read_text_file(file_, kLargest), file_.string());
+  if (has_prompt_file(folder, file_in({})))
+    constants_ = read_python_constants(read_text_file(file_, kLargest), file_.string());
 }
 
 Path DeepSeekPassages::file_in(const Path& folder) { return folder / "encoding/encoding_dsv4.py"; }

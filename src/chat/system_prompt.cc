@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/input_limits.h"
-#include "base/optional_file.h"
 #include "base/utf8.h"
+#include "text/confinement.h"
 #include "text/normalizer.h"
 #include "text/unicode.h"
 
@@ -31,7 +31,7 @@ chrono::year_month_day local_date() {
 
 std::string read_system_prompt(const Path& folder, chrono::year_month_day today) {
   const Path path = folder / "CHAT_SYSTEM_PROMPT.txt";
-  if (folder.empty() || !is_provided(path)) return {};
+  if (folder.empty() || !has_prompt_file(folder, path.filename())) return {};
   std::string text = read_text_file(path, kLongestPrompt);
   if (const size_t offset = find_invalid_utf8(text); offset != std::string::npos) {
     fail(ErrorCode::kBadFile, "{} is not valid UTF-8 at byte offset {}; save it as UTF-8", path.string(),

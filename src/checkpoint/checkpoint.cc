@@ -229,6 +229,11 @@ void Checkpoint::read_config_files(const Reporter& reporter) {
   if (config_.has(kTextConfig)) config_.lift(kTextConfig);
   if (const Path defaults = folder_ / "generation_config.json"; is_provided(defaults)) {
     generation_config_ = Config::from_file(defaults);
+  } else if (!is_nanogpt_ && is_provided(folder_ / "config.json")) {
+    // As in transformers, the model's config then stands in, and its text_config fills the gaps.
+    generation_config_ = Config::from_file(folder_ / "config.json");
+    const Config text = generation_config_.child(kTextConfig);
+    for (const std::string& key : text.keys()) generation_config_.supply(key, text.json(key));
   }
   if (is_file(folder_ / "params.json") && is_file(folder_ / "config.json")) {
     log_info(reporter,

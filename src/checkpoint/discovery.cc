@@ -109,21 +109,4 @@ bool holds_tokenizer(const Path& folder) {
   return std::ranges::any_of(whole, has) || (has("vocab.json") && has("merges.txt"));
 }
 
-std::vector<Path> tokenizer_places(const Path& folder, std::span<const Path> projects) {
-  constexpr int kAncestors = 5;
-  std::vector<Path> places = {folder, folder / "tokenizer"};
-  const auto add = [&](const Path& place) {
-    if (std::ranges::count(places, place) == 0) places.push_back(place);
-  };
-  for (const Path& project : projects) add(project / "artifacts/byte-tokenizer");
-  std::error_code ignored;
-  Path ancestor = fs::canonical(folder, ignored);
-  for (int i = 0; i < kAncestors && ancestor.has_relative_path(); ++i) {
-    ancestor = ancestor.parent_path();
-    add(ancestor / "artifacts/byte-tokenizer");
-    add(ancestor / "byte-tokenizer");
-  }
-  return places;
-}
-
 }  // namespace telquel

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "base/file.h"
@@ -24,9 +23,5 @@ std::optional<Path> find_checkpoint(const Path& root, const Reporter& reporter);
 std::vector<Path> child_folders(const Path& folder);
 
 bool holds_tokenizer(const Path& folder);
-
-// Where the tokenizer of the checkpoint in `folder` may be, in order. `projects` are folders that may hold
-// artifacts/byte-tokenizer.
-std::vector<Path> tokenizer_places(const Path& folder, std::span<const Path> projects);
 
 }  // namespace telquel

@@ -114,8 +114,9 @@ std::string describe(const DraftCounts& drafts) {
 void declare_generation(Flags& flags, GenerateOptions& options) {
   SamplingOptions& sampling = options.sampling;
   flags.section("Generation (sampling defaults come from generation_config.json)");
-  flags.integer("-n,--max-tokens", options.max_tokens, INT32_MIN, INT32_MAX,
-                fmt::format("The most tokens to generate ({})", options.max_tokens));
+  flags.integer(
+      "-n,--max-tokens", options.max_tokens, INT32_MIN, INT32_MAX,
+      fmt::format("The most tokens to generate (the model's limit, or {})", options.default_max_tokens));
   flags.number("--temperature", sampling.temperature, 0, 1e6, "0 always takes the best token");
   flags.integer("--top-k", sampling.top_k, 0, INT32_MAX, "Sample among the best N; 0 is off");
   flags.number("--top-p", sampling.top_p, 0, 1, "Sample among the best that hold this much probability");

@@ -38,8 +38,8 @@ std::unique_ptr<Command> make_completion();
 void declare_model(Flags& flags, std::string& model);
 void require_model(const std::string& model);
 
-// The length of a reply, and sampling. The help shows options.max_tokens as the default; the flag may make
-// it negative.
+// The length of a reply, and sampling. The help shows options.default_max_tokens as the default; the flag may
+// make it negative.
 void declare_generation(Flags& flags, GenerateOptions& options);
 
 // The flags of every subcommand that runs a model. Also connects the log to the terminal.

@@ -31,6 +31,7 @@ class Tokenize final : public Command {
     reasoning_.declare(flags);
     flags.flag("--print-prompt", print_prompt_, "Print the messages' prompt as text instead of ids");
     flags.text("--tokenizer", "PATH", tokenizer_, "A file, folder or hub name, instead of the model's own");
+    flags.flag("--force", force_, "Use a tokenizer with settings that are not supported");
     flags.examples(R"(  telquel tokenize openai-community/gpt2 --text "Hello world"
   telquel tokenize ./my-model --file main.cc
   telquel tokenize ./my-model --messages request.json --print-prompt)");
@@ -55,8 +56,8 @@ class Tokenize final : public Command {
 
  private:
   std::unique_ptr<Tokenizer> open() const {
-    return tokenizer_.empty() ? open_model_tokenizer(model_, terminal_reporter())
-                              : open_tokenizer(tokenizer_, terminal_reporter());
+    return tokenizer_.empty() ? open_model_tokenizer(model_, terminal_reporter(), force_)
+                              : open_tokenizer(tokenizer_, terminal_reporter(), force_);
   }
 
   void print_conversation(Conversation conversation) const {
@@ -76,6 +77,7 @@ class Tokenize final : public Command {
   std::optional<std::string> messages_;
   ReasoningFlags reasoning_;
   bool print_prompt_ = false;
+  bool force_ = false;
 };
 
 }  // namespace

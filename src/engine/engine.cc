@@ -8,18 +8,14 @@
 namespace telquel {
 namespace {
 
-// Chat models often end a turn with the tokenizer's token, and keep a config that names another.
-std::vector<TokenId> find_eos(const Checkpoint& checkpoint, const Tokenizer* tokenizer) {
-  constexpr std::string_view kKey = "eos_token_id";
-  const Config& config =
-      checkpoint.generation_config().has(kKey) ? checkpoint.generation_config() : checkpoint.config();
-  std::vector<TokenId> ids;
-  for (const int64_t id : config.integers(kKey)) {
-    if (id >= 0 && id <= INT32_MAX) ids.push_back(static_cast<TokenId>(id));
-  }
-  const std::optional<TokenId> own = tokenizer != nullptr ? tokenizer->eos() : std::nullopt;
-  if (own && !config.is_override(kKey)) ids.push_back(*own);
-  return ids;
+ModelTraits read_traits(const Runtime& runtime, const Tokenizer* tokenizer, const ModelOptions& options,
+                        const Conventions& conventions) {
+  const int64_t vocabulary = runtime.program().vocabulary();
+  return {tokenizer,
+          conventions.follows_generation_config
+              ? read_generation_config(runtime.checkpoint(), tokenizer, vocabulary, options)
+              : read_end_of_text(runtime.checkpoint(), tokenizer),
+          runtime.limits().context, vocabulary};
 }
 
 // Vocabularies are often padded to a round size with rows that stand for no text.
@@ -28,7 +24,7 @@ std::vector<TokenId> padding_ids(const ModelTraits& model, const Checkpoint& che
   std::vector<TokenId> ids;
   for (TokenId id = 0; id < model.vocabulary; ++id) {
     const bool has_text = model.tokenizer != nullptr ? model.tokenizer->contains(id) : id < known;
-    if (!has_text && std::ranges::count(model.eos, id) == 0) ids.push_back(id);
+    if (!has_text && std::ranges::count(model.generation.eos, id) == 0) ids.push_back(id);
   }
   return ids;
 }
@@ -57,18 +53,16 @@ void attend_to(Request& request, const Action& action) {
 
 }  // namespace
 
-Engine::Engine(std::string_view name, const ModelOptions& options)
+Engine::Engine(std::string_view name, const ModelOptions& options, const Conventions& conventions)
     : draft_runtime_(plan_draft_model(options)),
       runtime_(name, options, Need::kEverything, nullptr,
                {.taken = draft_runtime_ ? draft_runtime_->most_bytes() : 0}),
       parallel_(options.parallel),
-      tokenizer_(tokenizer_for(runtime_.checkpoint(), options)),
-      traits_{tokenizer_.get(), find_eos(runtime_.checkpoint(), tokenizer_.get()), runtime_.limits().context,
-              runtime_.program().vocabulary()},
+      tokenizer_(tokenizer_for(runtime_, options, conventions.tokenizer_folders)),
+      traits_(read_traits(runtime_, tokenizer_.get(), options, conventions)),
       sampler_(padding_ids(traits_, runtime_.checkpoint())) {
-  resolve_sampling({}, runtime_.checkpoint().generation_config());  // a bad default is an error of the model
   runtime_.refuse_unused_overrides();
-  if (tokenizer_) constraints_.emplace(*tokenizer_, traits_.vocabulary, traits_.eos);
+  if (tokenizer_) constraints_.emplace(*tokenizer_, traits_.vocabulary, traits_.generation.eos);
   if (options.speculation.enabled) {
     speculator_ = std::make_unique<Speculator>(options, runtime_, draft_runtime_.get(), traits_, sampler_);
   } else if (!options.speculation.draft_model.empty()) {
@@ -92,9 +86,7 @@ std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, Generat
 
 std::unique_ptr<Request> Engine::prepare(std::span<const TokenId> prompt, GenerateOptions options,
                                          std::unique_ptr<Constraint> constraint) {
-  std::unique_lock lock(config_mutex_);
-  Sampling sampling = resolve_sampling(options.sampling, runtime_.checkpoint().generation_config());
-  lock.unlock();
+  Sampling sampling = resolve_sampling(options.sampling, traits_.generation);
   if (!options.json_schema.empty()) {
     if (constraint || options.forced)
       fail(ErrorCode::kInvalidArgument,

@@ -12,11 +12,17 @@
 
 namespace telquel {
 
+// For a command that follows another program's conventions, rather than those of transformers.
+struct Conventions {
+  FolderSearch tokenizer_folders = own_tokenizer_folders;
+  bool follows_generation_config = true;  // if not, only its end-of-text ids are read
+};
+
 // Runs requests on a loaded model. It has no thread of its own: whoever waits for a token runs the steps,
 // and each step advances every request.
 class Engine {
  public:
-  Engine(std::string_view name, const ModelOptions& options);
+  Engine(std::string_view name, const ModelOptions& options, const Conventions& conventions = {});
 
   const ModelTraits& traits() const { return traits_; }
 
@@ -70,7 +76,6 @@ class Engine {
   double sampling_seconds_ = 0;
   int64_t generated_tokens_ = 0;
   FairMutex mutex_;
-  std::mutex config_mutex_;  // a config notes the keys that are read
 };
 
 }  // namespace telquel

@@ -8,6 +8,7 @@
 #include "checkpoint/discovery.h"
 #include "checkpoint/hub/locate.h"
 #include "checkpoint/hub/names.h"
+#include "engine/tokenizer_fit.h"
 
 namespace telquel {
 namespace {
@@ -38,7 +39,7 @@ std::vector<Path> nanogpt_folders(const Checkpoint& checkpoint) {
   const std::string dataset = checkpoint.config().spelling("dataset");
   if (!hub::is_safe_file_name(dataset)) return folders;
   const Path own = resolve(checkpoint.folder());
-  for (const Path& root : {own, own.parent_path(), own.parent_path().parent_path(), resolve(".")}) {
+  for (const Path& root : {own, own.parent_path(), own.parent_path().parent_path()}) {
     const Path data = root / "data" / dataset;
     if (std::ranges::count(folders, data) == 0) folders.push_back(data);
   }
@@ -53,7 +54,8 @@ std::unique_ptr<Tokenizer> do_without(const Error& error, const Reporter& report
 
 // Without a meta.pkl, nanoGPT trains on GPT-2's ids.
 std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const Reporter& reporter) {
-  if (const int64_t size = checkpoint.config().size("vocab_size"); size < kGpt2Vocabulary) {
+  if (const int64_t size = checkpoint.config().size("vocab_size");
+      size < kGpt2Vocabulary || !is_padding(size - kGpt2Vocabulary, size)) {
     log_warning(reporter,
                 fmt::format("{} has {} tokens of its own, and its meta.pkl was not found; give that "
                             "file as --tokenizer",
@@ -69,29 +71,15 @@ std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const R
   }
 }
 
-}  // namespace
-
-std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter) {
-  const ModelLocation location =
-      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
-  return require(load_tokenizer(tokenizer_path(location.path), reporter), name);
-}
-
-std::vector<Path> tokenizer_folders(const Checkpoint& checkpoint) {
-  if (checkpoint.folder().empty()) return {};
-  if (checkpoint.is_nanogpt()) return nanogpt_folders(checkpoint);
-  return tokenizer_places(checkpoint.folder(), std::array{program_folder(), resolve(".")});
-}
-
-std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options) {
-  if (!options.tokenizer.empty()) return open_tokenizer(options.tokenizer, options.reporter);
-  std::vector<Path> folders = tokenizer_folders(checkpoint);
+std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, const ModelOptions& options,
+                                                const FolderSearch& search) {
+  std::vector<Path> folders = search(checkpoint);
   // The others may yet hold part of one, to complain of.
   std::ranges::stable_partition(folders, holds_tokenizer);
   for (const Path& folder : folders) {
     std::unique_ptr<Tokenizer> tokenizer;
     try {
-      if (is_folder(folder)) tokenizer = load_tokenizer(folder, options.reporter);
+      if (is_folder(folder)) tokenizer = load_tokenizer(folder, options.reporter, options.force);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kUnsupported) throw;
       return do_without(error, options.reporter);
@@ -104,13 +92,38 @@ std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const Mod
   return checkpoint.is_nanogpt() ? nanogpt_default(checkpoint, options.reporter) : nullptr;
 }
 
-std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter) {
+}  // namespace
+
+std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter, bool force) {
+  const ModelLocation location =
+      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
+  return require(load_tokenizer(tokenizer_path(location.path), reporter, force), name);
+}
+
+std::vector<Path> own_tokenizer_folders(const Checkpoint& checkpoint) {
+  if (checkpoint.folder().empty()) return {};
+  if (checkpoint.is_nanogpt()) return nanogpt_folders(checkpoint);
+  return {checkpoint.folder(), checkpoint.folder() / "tokenizer"};
+}
+
+std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOptions& options,
+                                         const FolderSearch& search) {
+  std::unique_ptr<Tokenizer> tokenizer =
+      options.tokenizer.empty() ? search_for_tokenizer(runtime.checkpoint(), options, search)
+                                : open_tokenizer(options.tokenizer, options.reporter, options.force);
+  if (tokenizer) check_tokenizer_fit(*tokenizer, runtime, options);
+  return tokenizer;
+}
+
+std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter, bool force) {
   const ModelLocation location =
       locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
   const Path path = tokenizer_path(location.path);
   const bool has_weights = path != location.path || (is_folder(path) && !find_weights(path).empty());
-  if (!has_weights || holds_tokenizer(path)) return require(load_tokenizer(path, reporter), name);
-  return require(tokenizer_for(Checkpoint::open(location.path, reporter), {.reporter = reporter}), name);
+  if (!has_weights || holds_tokenizer(path)) return require(load_tokenizer(path, reporter, force), name);
+  return require(search_for_tokenizer(Checkpoint::open(location.path, reporter),
+                                      {.reporter = reporter, .force = force}, own_tokenizer_folders),
+                 name);
 }
 
 }  // namespace telquel

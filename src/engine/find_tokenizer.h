@@ -1,26 +1,32 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
+#include "runtime/runtime.h"
 #include "telquel/options.h"
 #include "text/tokenizer.h"
 
 namespace telquel {
 
 // The tokenizer that `name` (a file, a folder or a hub name) holds. Throws if it holds none.
-std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter);
+std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter,
+                                          bool force = false);
 
-// The one that the options name, or else the checkpoint's own, which may be elsewhere in its training run.
-// Null if it has none.
-std::unique_ptr<Tokenizer> tokenizer_for(const Checkpoint& checkpoint, const ModelOptions& options);
+// Lists the folders in which a checkpoint's tokenizer may be, in order.
+using FolderSearch = std::function<std::vector<Path>(const Checkpoint& checkpoint)>;
+
+// The checkpoint's folder, its tokenizer/, and for nanoGPT the folder of the dataset that it names.
+std::vector<Path> own_tokenizer_folders(const Checkpoint& checkpoint);
+
+// The one that the options name, or else the first that the search finds, or else null. Throws if it does
+// not fit the model.
+std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOptions& options,
+                                         const FolderSearch& search = own_tokenizer_folders);
 
 // That of the model `name`, whose weights are neither downloaded nor read. Throws if it has none.
-std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter);
-
-// The folders that tokenizer_for() looks in, in order.
-std::vector<Path> tokenizer_folders(const Checkpoint& checkpoint);
+std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter, bool force);
 
 }  // namespace telquel

@@ -36,6 +36,12 @@ std::vector<int64_t> message_ends(std::span<const TokenId> prompt, const Tokeniz
   return ends;
 }
 
+std::vector<std::string> all_stop_strings(const GenerateOptions& options, const ModelTraits& model) {
+  std::vector<std::string> stops = options.stop;
+  if (!options.forced) std::ranges::copy(model.generation.stop_strings, std::back_inserter(stops));
+  return stops;
+}
+
 }  // namespace
 
 Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
@@ -44,15 +50,22 @@ Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
       constraint_(options_.forced ? nullptr : std::move(constraint)),
       sampling_(std::move(sampling)),
       model_(model),
-      stops_(options_.stop) {
+      stops_(all_stop_strings(options_, model)),
+      model_stops_(options_.forced ? std::vector<std::string>() : model.generation.stop_strings) {
   prompt_length = sampling_.reply_start = std::ssize(prompt);
+  options_.max_tokens = sampling_.max_tokens = model.generation.max_tokens(options_, prompt_length);
   if (options_.forced) options_.max_tokens = std::min(options_.max_tokens, std::ssize(*options_.forced));
   check(prompt);
   if (model.tokenizer != nullptr) {
     text_.emplace(*model.tokenizer, prompt);
     marks = message_ends(prompt, *model.tokenizer);
+    // A required format is exact, so its spaces stay.
+    if (model.tokenizer->cleans_up_spaces() && !constraint_) cleanup_.emplace();
+    for (const TokenId id : prompt.last(std::min(prompt.size(), model_stops_.longest())))
+      model_stops_.skip(model.tokenizer->bytes(id, /*starts_text=*/false));
   }
   tokens.assign(prompt.begin(), prompt.end());
+  sampling_.follow(tokens);
   first_wanted = options_.all_prompt_logits || options_.prompt_logprobs ? 0 : prompt_length - 1;
   uses_cache = options_.reuse_prefix && !options_.on_tap;  // taps are wanted from the first position
 }
@@ -123,19 +136,35 @@ FinishReason Request::exhaustion() const {
   return std::ssize(tokens) >= model_.context ? FinishReason::kContextFull : FinishReason::kNotFinished;
 }
 
+// Passes text through the stages that may hold some of it back, and empties them at the end of the reply.
+std::string Request::release_text(std::string text, bool is_last) {
+  if (is_last) text += text_->finish();
+  if (cleanup_) text = cleanup_->push(std::move(text), is_last);
+  text = stops_.push(text);
+  return is_last ? text + stops_.finish() : text;
+}
+
 void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
-  const bool ends_text = !options_.ignore_eos && !options_.forced && std::ranges::count(model_.eos, id) > 0;
+  const bool ends_text =
+      !options_.ignore_eos && !options_.forced && std::ranges::count(model_.generation.eos, id) > 0;
+  // An end that forced_eos_token_id puts at the limit still leaves the reply cut off.
+  const bool is_cut_off = generated() + 1 == options_.max_tokens && !constraint_ &&
+                          std::ranges::count(model_.generation.forced_eos, id) > 0;
   if (constraint_ && !ends_text) constraint_->accept(id);
   tokens.push_back(id);
-  FinishReason reason =
-      ends_text || (constraint_ && constraint_->complete()) ? FinishReason::kEndOfText : exhaustion();
+  sampling_.follow(tokens);
+  FinishReason reason = (ends_text && !is_cut_off) || (constraint_ && constraint_->complete())
+                            ? FinishReason::kEndOfText
+                            : exhaustion();
+  const std::optional<double>& max_time = model_.generation.max_time;
+  if (reason == FinishReason::kNotFinished && max_time && !options_.forced && age_.seconds() > *max_time)
+    reason = FinishReason::kMaxTokens;
   std::string text;
   if (text_) {
-    if (!ends_text) text = stops_.push(text_->push(id));
-    if (reason != FinishReason::kNotFinished) {
-      text += stops_.push(text_->finish());
-      text += stops_.finish();
-    }
+    if (!ends_text && model_stops_.longest() > 0 &&
+        model_stops_.push(model_.tokenizer->bytes(id, /*starts_text=*/false)))
+      reason = FinishReason::kStopString;
+    text = release_text(ends_text ? "" : text_->push(id), reason != FinishReason::kNotFinished);
     if (stops_.stopped()) reason = FinishReason::kStopString;
   }
   output_.push_back({id, std::move(text), std::move(logprobs)});

@@ -5,9 +5,11 @@
 #include <memory>
 #include <optional>
 
+#include "base/stopwatch.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
 #include "telquel/model.h"
+#include "text/space_cleanup.h"
 #include "text/stop_matcher.h"
 #include "text/text_stream.h"
 
@@ -16,7 +18,7 @@ namespace telquel {
 // What a model adds to every request.
 struct ModelTraits {
   const Tokenizer* tokenizer;  // may be null
-  std::vector<TokenId> eos;
+  GenerationConfig generation;
   int64_t context;
   int64_t vocabulary;
 };
@@ -42,7 +44,7 @@ class Request : public Sequence {
   bool finished() const { return finish_reason_ != FinishReason::kNotFinished || error_; }
   FinishReason finish_reason() const { return finish_reason_; }
   const std::exception_ptr& error() const { return error_; }
-  std::string_view stop_string() const { return stops_.match(); }
+  std::string_view stop_string() const { return stops_.stopped() ? stops_.match() : model_stops_.match(); }
   bool has_read_prompt() const { return first_wanted >= prompt_length; }
   int64_t generated() const { return std::ssize(tokens) - prompt_length; }
   bool has_output() const { return !output_.empty(); }
@@ -56,6 +58,7 @@ class Request : public Sequence {
  private:
   void check(std::span<const TokenId> prompt) const;
   FinishReason exhaustion() const;
+  std::string release_text(std::string text, bool is_last);
   void emit(TokenId id, std::optional<Logprobs> logprobs);
 
   GenerateOptions options_;
@@ -63,7 +66,10 @@ class Request : public Sequence {
   Sampling sampling_;
   const ModelTraits& model_;
   std::optional<TextStream> text_;
-  StopMatcher stops_;
+  std::optional<SpaceCleanup> cleanup_;
+  StopMatcher stops_;        // in the text of the reply
+  StopWatcher model_stops_;  // in the spelling of the tokens, as generate() looks for stop_strings
+  Stopwatch age_;
   std::deque<Token> output_;
   FinishReason finish_reason_ = FinishReason::kNotFinished;
   std::exception_ptr error_;

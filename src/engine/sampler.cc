@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <random>
 #include <utility>
 
 #include "base/error.h"
+#include "engine/logits_processors.h"
 #include "engine/softmax.h"
 
 namespace telquel {
@@ -25,8 +25,10 @@ double draw(uint64_t seed, uint64_t position) {
   return static_cast<double>(scramble(scramble(seed) + (position + 1) * 0x9E3779B97F4A7C15) >> 11) * 0x1p-53;
 }
 
-void require(bool valid, std::string_view name, double value, std::string_view range) {
-  if (!valid) fail(ErrorCode::kInvalidArgument, "{} is {}, but it must be {}", name, value, range);
+bool has_filter(const Sampling& sampling) {
+  const GenerationConfig& model = *sampling.model;
+  return model.top_h > 0 || sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0 ||
+         model.typical_p < 1 || model.epsilon_cutoff > 0 || model.eta_cutoff > 0;
 }
 
 constexpr auto kBetter = [](const auto& a, const auto& b) {
@@ -35,76 +37,28 @@ constexpr auto kBetter = [](const auto& a, const auto& b) {
 
 }  // namespace
 
-Sampling resolve_sampling(const SamplingOptions& options, const Config& defaults) {
-  // Asking for a filter is asking for sampling, even from a model whose default is greedy.
-  const bool sample = options.top_k.value_or(0) > 0 || options.top_p.value_or(1) < 1 ||
-                      options.min_p.value_or(0) > 0 ||
-                      defaults.flag("do_sample", defaults.has("temperature"));
-  std::random_device entropy;
-  Sampling s{
-      options.repetition_penalty.value_or(defaults.number("repetition_penalty", 1)),
-      options.temperature.value_or(sample ? defaults.number("temperature", 1) : 0),
-      options.top_k.value_or(std::max<int64_t>(0, defaults.integer("top_k", 0))),
-      options.top_p.value_or(defaults.number("top_p", 1)),
-      options.min_p.value_or(defaults.number("min_p", 0)),
-      options.seed ? *options.seed : uint64_t{entropy()} << 32 | entropy(),
-      options.presence_penalty,
-      options.frequency_penalty,
-      options.logit_bias,
-  };
-  require(s.repetition_penalty >= 1e-3 && s.repetition_penalty <= 1e3, "repetition_penalty",
-          s.repetition_penalty, "between 0.001 and 1000");
-  require(s.temperature >= 0 && std::isfinite(s.temperature), "temperature", s.temperature, "0 or more");
-  require(s.top_k >= 0, "top_k", static_cast<double>(s.top_k), "0 or more");
-  require(s.top_p >= 0 && s.top_p <= 1, "top_p", s.top_p, "between 0 and 1");
-  require(s.min_p >= 0 && s.min_p <= 1, "min_p", s.min_p, "between 0 and 1");
-  require(std::abs(s.presence_penalty) <= 100, "presence_penalty", s.presence_penalty,
-          "between -100 and 100");
-  require(std::abs(s.frequency_penalty) <= 100, "frequency_penalty", s.frequency_penalty,
-          "between -100 and 100");
-  for (const auto& [id, bias] : s.logit_bias)
-    require(std::abs(bias) <= 1e6 || bias == -INFINITY, "a logit_bias", bias,
-            "between -1e6 and 1e6, or -infinity");
-  return s;
-}
-
 Sampler Sampler::within(int64_t vocabulary) const {
   std::vector<TokenId> banned = banned_;
   std::erase_if(banned, [&](TokenId id) { return id >= vocabulary; });
   return Sampler(std::move(banned));
 }
 
-void Sampler::adjust(std::span<const float> logits, std::span<const TokenId> history,
-                     const Sampling& sampling) {
-  scores_.assign(logits.begin(), logits.end());
-  if (const auto penalty = static_cast<float>(sampling.repetition_penalty); penalty != 1) {
-    for (const TokenId id : history)
-      scores_[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
-  }
-  if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
-    std::vector<int32_t> counts(logits.size());
-    const std::span<const TokenId> reply = history.subspan(sampling.reply_start);
-    for (const TokenId id : reply) ++counts[id];
-    for (const TokenId id : reply) {
-      if (const int32_t count = std::exchange(counts[id], 0); count > 0)
-        scores_[id] -= static_cast<float>(sampling.presence_penalty + count * sampling.frequency_penalty);
-    }
-  }
-  for (const auto& [id, bias] : sampling.logit_bias) {
-    if (id < std::ssize(scores_)) scores_[id] += static_cast<float>(bias);  // a draft model may have fewer
-  }
-  for (const TokenId id : banned_) scores_[id] = -INFINITY;
-}
-
 TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> history,
                       const Sampling& sampling, Constraint* constraint) {
-  adjust(logits, history, sampling);
+  scores_.assign(logits.begin(), logits.end());
+  process_logits(scores_, history, sampling);
+  for (const TokenId id : banned_) scores_[id] = -INFINITY;
   if (constraint != nullptr) constraint->mask(scores_);
+  if (const std::span<const TokenId> forced = forced_tokens(std::ssize(history), sampling); !forced.empty()) {
+    if (!std::isfinite(highest_of(logits))) fail_on_logits(std::ssize(history) - 1);
+    force_tokens(scores_, forced, /*keeps_bans=*/constraint != nullptr);
+  }
 
   const float highest = highest_of(scores_);
   if (highest == -INFINITY && std::isfinite(highest_of(logits))) {
     fail(ErrorCode::kInvalidArgument,
-         "no token can follow position {}: logit_bias or the required format bans them all",
+         "no token can follow position {}: logit_bias, generation_config.json or the required format bans "
+         "them all",
          history.size() - 1);
   }
   if (!std::isfinite(highest)) fail_on_logits(std::ssize(history) - 1);
@@ -115,7 +69,7 @@ TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> hi
 
   const double share = draw(sampling.seed, history.size());
   const double total = exponentiate(scores_, highest, sampling.temperature);
-  if (sampling.top_k == 0 && sampling.top_p == 1 && sampling.min_p == 0) {
+  if (!has_filter(sampling)) {
     double remaining = share * total;
     for (TokenId id = 0; id < std::ssize(scores_); ++id) {
       remaining -= scores_[id];
@@ -135,7 +89,14 @@ TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> hi
 
 // Gathers the tokens that pass the filters. The best has a weight of 1, and all have `total`.
 void Sampler::filter(const Sampling& sampling, double total) {
-  if (sampling.top_k > 0) {
+  const GenerationConfig& model = *sampling.model;
+  if (model.top_h > 0) {
+    constexpr int64_t kTopHCandidates = 100;  // as in transformers
+    gather(FLT_MIN, kTopHCandidates);
+    keep_entropy_share(model.top_h);
+    if (sampling.top_k > 0) candidates_.resize(std::min(sampling.top_k, std::ssize(candidates_)));
+    total = weight_gathered();
+  } else if (sampling.top_k > 0) {
     gather(FLT_MIN, sampling.top_k);
     total = weight_gathered();
   } else {
@@ -149,6 +110,54 @@ void Sampler::filter(const Sampling& sampling, double total) {
   }
   if (sampling.top_p < 1) keep_nucleus(sampling.top_p * total);
   std::erase_if(candidates_, [&](const Candidate& c) { return c.score < sampling.min_p; });
+  if (model.typical_p < 1) keep_typical(model.typical_p);
+  if (model.epsilon_cutoff > 0) drop_below(model.epsilon_cutoff);
+  if (const double eta = model.eta_cutoff; eta > 0)
+    drop_below(std::min(eta, std::sqrt(eta) * std::exp(-entropy_gathered())));
+}
+
+// In nats, of the candidates' weights as probabilities.
+double Sampler::entropy_gathered() const {
+  const double total = weight_gathered();
+  double entropy = 0;
+  for (const Candidate& c : candidates_) entropy -= c.score / total * std::log(c.score / total);
+  return entropy;
+}
+
+// Top-H: the most of the best candidates whose terms stay within this share of the entropy. They are sorted.
+void Sampler::keep_entropy_share(double share) {
+  const double total = weight_gathered();
+  double left = share * entropy_gathered();
+  size_t kept = 0;
+  for (; kept < candidates_.size(); ++kept) {
+    const double probability = candidates_[kept].score / total;
+    left += probability * std::log(probability);
+    if (kept > 0 && left < -1e-12) break;  // the margin lets a share of 1 keep them all
+  }
+  candidates_.resize(kept);
+}
+
+// Locally typical sampling: the candidates whose surprise is nearest to the entropy, until they hold `mass`.
+void Sampler::keep_typical(double mass) {
+  const double total = weight_gathered();
+  const double typical_weight = total * std::exp(-entropy_gathered());
+  // This grows with |log(weight / typical_weight)|, and needs no logarithm.
+  const auto distance = [&](const Candidate& c) {
+    return std::max(c.score / typical_weight, typical_weight / c.score);
+  };
+  std::ranges::stable_sort(candidates_, {}, distance);
+  size_t last = 0;
+  for (double sum = candidates_[0].score; last + 1 < candidates_.size() && sum < mass * total;)
+    sum += candidates_[++last].score;
+  const double furthest = distance(candidates_[last]);
+  std::erase_if(candidates_, [&](const Candidate& c) { return distance(c) > furthest; });
+}
+
+// The best candidate always stays.
+void Sampler::drop_below(double probability) {
+  const double best = std::ranges::max(candidates_, {}, &Candidate::score).score;
+  const double least = std::min(probability * weight_gathered(), best);
+  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < least; });
 }
 
 double Sampler::weight_gathered() const {

@@ -51,8 +51,7 @@ bool turns_thinking_off(const Conversation& conversation) {
 // Many formats have no switch, and a model may ignore the one that it has.
 std::optional<ReasoningLimit> reasoning_limit(const Task& task, int64_t room) {
   if (turns_thinking_off(*task.conversation)) return ReasoningLimit{.may_begin = false};
-  if (!task.reasoning_budget || *task.reasoning_budget >= std::min(task.options.max_tokens, room) - 1)
-    return std::nullopt;
+  if (!task.reasoning_budget || *task.reasoning_budget >= room - 1) return std::nullopt;
   return ReasoningLimit{.tokens = *task.reasoning_budget};
 }
 
@@ -98,14 +97,16 @@ Plan ServedModel::plan(const Task& task) const {
     const Conversation conversation = with_known_effort(*task.conversation);
     plan.prompts.push_back(chat_.encoder().encode(conversation));
     plan.format = chat_.reply_format(conversation, task.rules);
-    plan.reasoning = reasoning_limit(task, traits().context - std::ssize(plan.prompts[0]));
+    const int64_t length = std::ssize(plan.prompts[0]);
+    plan.reasoning = reasoning_limit(
+        task, std::min(traits().generation.max_tokens(task.options, length), traits().context - length));
   }
   for (const Prompt& prompt : task.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
     plan.prompts.push_back(text != nullptr ? tokenizer_.encode(*text, tokenizer_.prompt_options())
                                            : std::get<std::vector<TokenId>>(prompt));
   }
-  const int64_t longest = traits().context - (task.options.max_tokens > 0 ? 1 : 0);
+  const int64_t longest = traits().context - (task.options.max_tokens != 0 ? 1 : 0);
   for (const std::vector<TokenId>& prompt : plan.prompts) {
     if (std::ssize(prompt) > longest) throw Failure::overflow(std::ssize(prompt), traits().context);
   }

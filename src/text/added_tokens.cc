@@ -28,7 +28,7 @@ std::string_view inside(std::string_view text, std::string_view open, std::strin
 }  // namespace
 
 bool is_marker(const AddedToken& token) {
-  if (token.special) return true;
+  if (token.special || token.marker) return true;
   const std::string_view text = without_trailing_space(without_leading_space(token.content));
   if (std::string_view tag = inside(text, "<", ">"); !tag.empty()) {
     if (tag.starts_with('/')) tag.remove_prefix(1);

@@ -19,6 +19,7 @@ struct AddedToken {
   bool single_word = false;  // only where no word touches it
   bool lstrip = false;       // takes in the space before it
   bool rstrip = false;       // takes in the space after it
+  bool marker = false;       // declared to structure chats, whatever it looks like
 };
 
 // `spec` is a token's description, or only its content.

@@ -22,7 +22,11 @@ class BpeTokenizer final : public Tokenizer {
         pre_tokenizer_(spec["pre_tokenizer"]),
         model_(std::move(tables), spec["model"]),
         frame_(parse_post_processor(spec["post_processor"])),
-        decoder_(spec["decoder"]) {
+        decoder_(spec["decoder"]),
+        splits_special_(config.split_special_tokens),
+        // transformers leaves BPE's spaces alone, unless it is told twice. A vocab.json has no "model".
+        cleans_up_spaces_(config.clean_up_spaces &&
+                          (config.clean_up_spaces_for_bpe || spec["model"]["type"].text_or("BPE") != "BPE")) {
     add_tokens(spec["added_tokens"], config, reporter);
     build_finders();
     for (const auto& ids : {frame_.before, frame_.after}) {
@@ -41,6 +45,7 @@ class BpeTokenizer final : public Tokenizer {
     std::vector<TokenId> ids;
     if (options.add_special) ids = frame_.before;
 
+    const bool parse_special = options.parse_special && !splits_special_;
     Merger merger;
     const PieceSink merge = [&](Piece word) { model_.append(word.text, merger, ids); };
     const PieceSink split = [&](Piece piece) { pre_tokenizer_.split(piece, merge); };
@@ -48,7 +53,7 @@ class BpeTokenizer final : public Tokenizer {
       const Normalizer::Text normal = normalizer_.apply({std::string(piece.text), piece.starts_text});
       std::optional<std::vector<ByteRange>> plain;  // rarely needed
       const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
-        if (token.special && !options.parse_special) return true;
+        if (token.special && !parse_special) return true;
         if (options.plain.empty() || !is_marker(added_.at(token.id))) return false;
         if (!plain)
           plain = normalize_ranges(options.plain, piece.text.data() - text.data(), piece.text, normal.bytes);
@@ -57,8 +62,7 @@ class BpeTokenizer final : public Tokenizer {
       normalized_finder_.split({normal.bytes, normal.starts_text}, stays_text, ids, split);
     };
     const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
-      return (token.special && !options.parse_special) ||
-             (overlaps(options.plain, begin, end) && is_marker(token));
+      return (token.special && !parse_special) || (overlaps(options.plain, begin, end) && is_marker(token));
     };
     raw_finder_.split({text, true}, stays_text, ids, normalize);
 
@@ -84,6 +88,8 @@ class BpeTokenizer final : public Tokenizer {
     return added != added_.end() && added->second.special;
   }
 
+  bool is_added(TokenId id) const override { return added_.contains(id); }
+
   std::optional<TokenId> find(std::string_view token) const override {
     const auto added = added_ids_.find(token);
     return added != added_ids_.end() ? added->second : vocabulary().find(token);
@@ -91,6 +97,7 @@ class BpeTokenizer final : public Tokenizer {
 
   std::optional<TokenId> bos() const override { return bos_; }
   std::optional<TokenId> eos() const override { return eos_; }
+  bool cleans_up_spaces() const override { return cleans_up_spaces_; }
 
  private:
   const Vocabulary& vocabulary() const { return model_.vocabulary(); }
@@ -161,16 +168,25 @@ class BpeTokenizer final : public Tokenizer {
   }
 
   void add_tokens(const Component& list, const TokenizerConfig& config, const Reporter& reporter) {
-    std::vector<AddedToken> listed;
-    for (const Component& spec : list.items()) listed.push_back(parse_added_token(spec, false));
-    listed.insert(listed.end(), config.added_tokens.begin(), config.added_tokens.end());
-    for (AddedToken& token : listed) {
-      if (!token.content.empty()) add(std::move(token), reporter);
+    for (const Component& spec : list.items()) {
+      if (AddedToken token = parse_added_token(spec, false); !token.content.empty())
+        add(std::move(token), reporter);
+    }
+    for (const AddedToken& token : config.added_tokens) {
+      if (!token.content.empty() && !(config.added_tokens_yield && added_ids_.contains(token.content)))
+        add(token, reporter);
     }
     for (const AddedToken& token : config.named_tokens) {
       if (token.content.empty()) continue;
-      const auto known = added_ids_.find(token.content);
-      (known != added_ids_.end() ? added_[known->second] : add(token, reporter)).special = true;
+      if (const auto known = added_ids_.find(token.content); known != added_ids_.end()) {
+        added_[known->second].special |= token.special;
+      } else {
+        add(token, reporter).special = true;
+      }
+    }
+    for (const std::string& content : config.chat_control_tokens) {
+      if (const auto known = added_ids_.find(content); known != added_ids_.end())
+        added_[known->second].marker = true;
     }
   }
 
@@ -189,6 +205,7 @@ class BpeTokenizer final : public Tokenizer {
   BpeModel model_;
   Frame frame_;
   Decoder decoder_;
+  bool splits_special_, cleans_up_spaces_;
   std::map<TokenId, AddedToken> added_;
   std::map<std::string, TokenId, std::less<>> added_ids_;
   AddedTokenFinder raw_finder_, normalized_finder_;

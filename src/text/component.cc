@@ -17,6 +17,8 @@ bool Component::is_text() const { return value_->is_string(); }
 
 bool Component::is_list() const { return value_->is_array(); }
 
+bool Component::is_object() const { return value_->is_object(); }
+
 Component Component::child(const Json& value, std::string_view step) const {
   Component result(value, file_);
   result.path_ = path_ + escape_controls(step);
@@ -62,6 +64,10 @@ std::string Component::character() const {
 bool Component::flag_or(bool fallback) const {
   if (*this && !value_->is_boolean()) fail_expecting("true or false");
   return *this ? value_->get<bool>() : fallback;
+}
+
+std::optional<bool> Component::optional_flag() const {
+  return *this ? std::optional(flag_or(false)) : std::nullopt;
 }
 
 TokenId Component::index() const {

@@ -20,6 +20,7 @@ class Component {
   explicit operator bool() const;  // not null
   bool is_text() const;
   bool is_list() const;
+  bool is_object() const;
 
   Component operator[](std::string_view key) const;
   std::vector<Component> items() const;   // of a list; none for null
@@ -29,6 +30,7 @@ class Component {
   std::string text_or(std::string_view fallback) const;
   std::string character() const;
   bool flag_or(bool fallback) const;
+  std::optional<bool> optional_flag() const;
   TokenId index() const;    // a whole number that is not negative
   Pattern pattern() const;  // {"String": ...} or {"Regex": ...}
 

@@ -49,14 +49,21 @@ class SentencePieceTokenizer final : public Tokenizer {
   SentencePieceTokenizer(const Path& path, const TokenizerConfig& config)
       : add_bos_(config.add_bos),
         add_eos_(config.add_eos),
-        prefixes_every_run_(config.legacy),
-        parses_prompts_(!config.tokenizer_class.empty()) {
+        prefixes_text_(config.add_prefix_space != false || config.tokenizer_class != "LlamaTokenizer"),
+        prefixes_every_run_(config.legacy.value_or(true)),
+        parses_prompts_(!config.tokenizer_class.empty()),
+        splits_special_(config.split_special_tokens) {
     const std::string model = read_tokenizer_file(path);
     load(starter_, model, path);
     load(continuer_, model + std::string(kNoPrefix), path);
     pieces_ = starter_.GetPieceSize();
     drops_first_space_ = continuer_.EncodeAsIds(" a") == continuer_.EncodeAsIds("a");
     add_tokens(config, path);
+    // transformers leaves BPE's spaces alone, unless it is told twice. Only a Unigram model ranks encodings.
+    std::vector<std::vector<int>> choices;
+    const bool is_bpe = config.tokenizer_class == "LlamaTokenizer" ||
+                        (config.clean_up_spaces && !starter_.NBestEncode("a", 1, &choices).ok());
+    cleans_up_spaces_ = config.clean_up_spaces && (config.clean_up_spaces_for_bpe || !is_bpe);
     const auto named = [&](const std::optional<std::string>& name, int own) {
       return name ? find(*name) : own >= 0 ? std::optional(own) : std::nullopt;
     };
@@ -72,7 +79,7 @@ class SentencePieceTokenizer final : public Tokenizer {
     // The library finds a marker that is one of its ordinary pieces by itself, unless the text is cut there.
     std::vector<size_t> cuts;
     const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
-      const bool is_text = (token.special && !options.parse_special) ||
+      const bool is_text = (token.special && (!options.parse_special || splits_special_)) ||
                            (overlaps(options.plain, begin, end) && is_marker(token));
       if (!is_ordinary(token.id)) return is_text;
       if (is_text) cuts.push_back(begin + first_utf8_char(token.content).length);
@@ -81,7 +88,7 @@ class SentencePieceTokenizer final : public Tokenizer {
     finder_.split({text, true}, stays_text, ids, [&](Piece run) {
       size_t done = run.text.data() - text.data();
       const size_t end = done + run.text.size();
-      bool starts = run.starts_text || prefixes_every_run_;
+      bool starts = prefixes_text_ && (run.starts_text || prefixes_every_run_);
       cuts.push_back(end);
       for (const size_t cut : std::exchange(cuts, {})) {
         if (cut <= done || cut > end) continue;
@@ -102,7 +109,7 @@ class SentencePieceTokenizer final : public Tokenizer {
     if (!is_piece(id)) return "";
     std::string piece = starter_.IdToPiece(id);
     if (starter_.IsByte(id)) return {static_cast<char>(from_byte_token(piece).value_or('?'))};
-    if (starts_text && piece.starts_with(kSpaceMark)) return starter_.DecodeIds({id});
+    if (starts_text && prefixes_text_ && piece.starts_with(kSpaceMark)) return starter_.DecodeIds({id});
     for (size_t at = 0; (at = piece.find(kSpaceMark, at)) != std::string::npos;)
       piece.replace(at, kSpaceMark.size(), " ");
     return piece;
@@ -117,6 +124,8 @@ class SentencePieceTokenizer final : public Tokenizer {
     return added != added_.end() && added->second.special;
   }
 
+  bool is_added(TokenId id) const override { return added_.contains(id); }
+
   std::optional<TokenId> find(std::string_view token) const override {
     if (const auto added = added_ids_.find(token); added != added_ids_.end()) return added->second;
     const TokenId id = starter_.PieceToId(token);  // the unknown piece for any other text
@@ -125,6 +134,7 @@ class SentencePieceTokenizer final : public Tokenizer {
 
   std::optional<TokenId> bos() const override { return bos_; }
   std::optional<TokenId> eos() const override { return eos_; }
+  bool cleans_up_spaces() const override { return cleans_up_spaces_; }
 
  private:
   bool is_piece(TokenId id) const { return id >= 0 && id < pieces_; }
@@ -168,8 +178,13 @@ class SentencePieceTokenizer final : public Tokenizer {
     for (AddedToken token : config.named_tokens) {
       if (token.content.empty()) continue;
       token.id = find(token.content).value_or(size());
-      if (!added_.contains(token.id)) add(token);
-      added_[token.id].special = true;
+      const bool is_new = !added_.contains(token.id);
+      if (is_new) add(token);
+      added_[token.id].special |= is_new || token.special;
+    }
+    for (const std::string& content : config.chat_control_tokens) {
+      if (const auto known = added_ids_.find(content); known != added_ids_.end())
+        added_[known->second].marker = true;
     }
     std::vector<AddedToken> tokens;
     tokens.reserve(added_.size());
@@ -186,8 +201,11 @@ class SentencePieceTokenizer final : public Tokenizer {
   AddedTokenFinder finder_;
   std::optional<TokenId> bos_, eos_;
   bool add_bos_, add_eos_;
+  bool prefixes_text_;
   bool prefixes_every_run_;  // of text between control tokens
   bool parses_prompts_;      // as transformers does; the library never makes a control token from text
+  bool splits_special_;
+  bool cleans_up_spaces_ = false;
 };
 
 }  // namespace

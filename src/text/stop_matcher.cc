@@ -54,4 +54,23 @@ std::string StopMatcher::finish() {
   return std::exchange(held_, {});
 }
 
+StopWatcher::StopWatcher(std::vector<std::string> stops) : stops_(std::move(stops)) {
+  for (const std::string& stop : stops_) longest_ = std::max(longest_, stop.size());
+}
+
+void StopWatcher::skip(std::string_view text) {
+  recent_ += text;
+  recent_.erase(0, recent_.size() - std::min(recent_.size(), longest_));
+}
+
+bool StopWatcher::push(std::string_view text) {
+  const std::string joined = recent_ + std::string(text);
+  const auto found = std::ranges::find_if(stops_, [&](const std::string& stop) {
+    return joined.find(stop, recent_.size() - std::min(recent_.size(), stop.size() - 1)) != std::string::npos;
+  });
+  skip(text);
+  if (found != stops_.end()) match_ = *found;
+  return found != stops_.end();
+}
+
 }  // namespace telquel

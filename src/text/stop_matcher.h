@@ -39,4 +39,23 @@ class StopMatcher {
   std::string match_;
 };
 
+// Tells which chunk of a text completes a stop string. It holds no text back, and a match may begin in text
+// that was skipped, such as a prompt.
+class StopWatcher {
+ public:
+  explicit StopWatcher(std::vector<std::string> stops);
+
+  size_t longest() const { return longest_; }  // in bytes; 0 without stop strings
+  void skip(std::string_view text);
+  // Returns whether a stop string ends within `text`.
+  bool push(std::string_view text);
+  std::string_view match() const { return match_; }
+
+ private:
+  std::vector<std::string> stops_;
+  size_t longest_ = 0;
+  std::string recent_;  // the last longest_ bytes
+  std::string match_;
+};
+
 }  // namespace telquel

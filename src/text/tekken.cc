@@ -1,7 +1,5 @@
 #include "text/tekken.h"
 
-#include <fstream>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
@@ -91,35 +89,10 @@ class Tekken final : public Tokenizer {
   AddedTokenFinder finder_;
 };
 
-// The pre-tokenizer's pattern in a tokenizer.json. It comes before the vocabulary, which is not read.
-std::optional<std::string> peek_at_pattern(const Path& path) {
-  std::string head(size_t{1} << 20, '\0');
-  std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head));
-  size_t at = 0;
-  for (const std::string_view step : {R"("pre_tokenizer")", R"("Regex")", ":"}) {
-    at = head.find(step, at);
-    if (at == std::string::npos) return std::nullopt;
-    at += step.size();
-  }
-  size_t end = head.find('"', at);
-  if (end == std::string::npos) return std::nullopt;
-  for (++end; end < head.size() && head[end] != '"'; ++end) {
-    if (head[end] == '\\') ++end;
-  }
-  const Json pattern = Json::parse(head.substr(at, end + 1 - at), nullptr, /*allow_exceptions=*/false);
-  return pattern.is_string() ? std::optional(pattern.get<std::string>()) : std::nullopt;
-}
-
 }  // namespace
 
-std::unique_ptr<Tokenizer> load_tekken(const Path& path, const Reporter& reporter) {
-  TekkenFile file = read_tekken_file(path);
-  const Path other = path.parent_path() / "tokenizer.json";
-  if (is_file(other) && peek_at_pattern(other).value_or(file.pattern) != file.pattern) {
-    log_warning(reporter, fmt::format("{} splits text by another pattern than {}, which is the one used",
-                                      other.string(), path.filename().string()));
-  }
-  return std::make_unique<Tekken>(std::move(file));
+std::unique_ptr<Tokenizer> load_tekken(const Path& path) {
+  return std::make_unique<Tekken>(read_tekken_file(path));
 }
 
 const TekkenFormat* tekken_format(const Tokenizer& tokenizer) {

@@ -15,8 +15,8 @@ struct TekkenFormat {
   std::string default_effort;        // empty if it knows none
 };
 
-// Mistral's tokenizer. Warns if a tokenizer.json beside the file would split text differently.
-std::unique_ptr<Tokenizer> load_tekken(const Path& path, const Reporter& reporter);
+// Mistral's tokenizer.
+std::unique_ptr<Tokenizer> load_tekken(const Path& path);
 
 // Null unless `tokenizer` came from load_tekken.
 const TekkenFormat* tekken_format(const Tokenizer& tokenizer);

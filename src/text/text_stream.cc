@@ -1,6 +1,7 @@
 #include "text/text_stream.h"
 
 #include "base/utf8.h"
+#include "text/space_cleanup.h"
 
 namespace telquel {
 
@@ -37,7 +38,8 @@ std::string decode(const Tokenizer& tokenizer, std::span<const TokenId> ids, boo
   TextStream stream(tokenizer, {}, keep_special);
   std::string text;
   for (const TokenId id : ids) text += stream.push(id);
-  return text + stream.finish();
+  text += stream.finish();
+  return tokenizer.cleans_up_spaces() ? SpaceCleanup().push(std::move(text), /*is_last=*/true) : text;
 }
 
 }  // namespace telquel

@@ -42,20 +42,25 @@ class Tokenizer {
   virtual TokenId size() const = 0;  // the highest id plus one
   virtual bool contains(TokenId id) const = 0;
   virtual bool is_special(TokenId id) const = 0;
+  virtual bool is_added(TokenId id) const { return is_special(id); }  // to the vocabulary that was trained
   virtual std::optional<TokenId> find(std::string_view token) const = 0;  // as the vocabulary spells it
   virtual std::optional<TokenId> bos() const = 0;
   virtual std::optional<TokenId> eos() const = 0;
+
+  // Whether decoded text goes through a SpaceCleanup.
+  virtual bool cleans_up_spaces() const { return false; }
 
   // Where its files are, and so the chat template that goes with it.
   const Path& folder() const { return folder_; }
 
  private:
-  friend std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter);
+  friend std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter, bool force);
 
   Path folder_;
 };
 
-// `path` is a tokenizer file or a folder. Returns null for a folder that holds no tokenizer.
-std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter);
+// `path` is a tokenizer file or a folder. Returns null for a folder that holds no tokenizer. With `force`, a
+// setting that cannot be honoured is a warning.
+std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter, bool force = false);
 
 }  // namespace telquel

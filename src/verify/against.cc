@@ -36,7 +36,7 @@ class Verification {
           rewrite(program);
         }) {
     stepper_.check(result_.ids, reference.name);
-    result_.tokenizer = tokenizer_for(stepper_.runtime().checkpoint(), options);
+    result_.tokenizer = tokenizer_for(stepper_.runtime(), options);
     check_tokenization();
   }
 

@@ -16,7 +16,7 @@ constexpr int64_t kDecodedTokens = 8;
 
 std::vector<TokenId> choose_ids(const Runtime& runtime, const ModelOptions& options,
                                 const std::optional<std::string>& text) {
-  const std::unique_ptr<Tokenizer> tokenizer = tokenizer_for(runtime.checkpoint(), options);
+  const std::unique_ptr<Tokenizer> tokenizer = tokenizer_for(runtime, options);
   std::vector<TokenId> ids;
   if (tokenizer) {
     ids = tokenizer->encode(text.value_or(std::string(kOwnText)), tokenizer->prompt_options());

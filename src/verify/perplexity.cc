@@ -38,7 +38,7 @@ class Predictor {
                    logits_ = program.logits;
                    program.values[logits_].kept = true;
                  }),
-        tokenizer_(tokenizer_for(stepper_.runtime().checkpoint(), model.options)) {
+        tokenizer_(tokenizer_for(stepper_.runtime(), model.options)) {
     stepper_.runtime().refuse_unused_overrides();
   }
 

@@ -387,9 +387,14 @@ class TestRequests:
         assert named in complaint
 
     @pytest.mark.parametrize("length", [CONTEXT, CONTEXT + 1, 5000])
-    def test_an_overlong_prompt_keeps_its_start_with_a_warning(self, pipe, model, tmp_path, length):
+    def test_an_overlong_prompt_is_refused_unless_forced(self, pipe, model, tmp_path, length):
         ids = [index * 7 % VOCAB for index in range(length)]
-        session = pipe(model.path, request(ids), "--dump-logits")
+        session = pipe(model.path, request(ids) + request())
+        assert session.stdout.startswith("DONE 0 0 0\n")
+        assert session.replies == [[], model.greedy(PROMPT, 8)]
+        assert [f"{length} ids" in line for line in session.complaints] == [True]
+
+        session = pipe(model.path, request(ids), "--dump-logits", "--force")
         assert session.replies == [model.greedy(ids[: CONTEXT - 1], 1)]
         assert_close(dumped_logits(tmp_path), model.logits(ids[: CONTEXT - 1]))
         assert len(session.complaints) == 1

@@ -104,6 +104,14 @@ def greedy(network, prompt):
     return ids[len(prompt) :]
 
 
+def test_the_models_generation_settings_apply(folder, network, ids):
+    prompt = torch.tensor([ids])
+    plain = network.generate(prompt, max_new_tokens=1)[0, -1].item()
+    settings = {"suppress_tokens": [plain], "no_repeat_ngram_size": 1, "max_new_tokens": 7}
+    expected = network.generate(prompt, **settings)[0, len(ids) :].tolist()
+    assert list(telquel.Model(folder, context=1024, overrides=settings).generate(ids).ids) == expected
+
+
 def test_the_tokenizer_is_mistrals(model, mistral, tekken, ids):
     tokenizer = model.tokenizer
     assert tokenizer.encode(TEXT) == ids

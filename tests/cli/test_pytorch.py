@@ -98,6 +98,10 @@ class TestNanoGpt:
         error = telquel("run", tmp_path / "out", "-p", "Aß", check=False).stderr
         assert "holds 'ß', which the model's vocabulary lacks" in error
 
+        (far := tmp_path / "a/b/c").mkdir(parents=True)
+        shutil.copy(tmp_path / "out/ckpt.pt", far)
+        assert "meta.pkl was not found" in telquel("run", far, "-p", "A", cwd=tmp_path, check=False).stderr
+
     def test_otherwise_the_tokenizer_is_gpt2s_and_padding_is_never_picked(self, telquel, hub_model, tmp_path):
         reference = Tokenizer.from_file(str(hub_model("openai-community/gpt2", "*.json") / "tokenizer.json"))
         model = NanoGpt(vocab_size=50304, n_embd=12)
@@ -424,8 +428,7 @@ class TestRunFolders:
         assert "b-01" in telquel("inspect", run).stderr
 
     def test_every_subcommand_finds_the_checkpoint_and_the_tokenizer(self, telquel, make, tmp_path):
-        make("checkpoints/step-1")
-        (folder := tmp_path / "artifacts/byte-tokenizer").mkdir(parents=True)
+        (folder := make("checkpoints/step-1") / "checkpoints/step-1/tokenizer").mkdir()
         vocabulary = {character: i for i, character in enumerate(CHARACTERS)}
         spec = {"model": {"type": "BPE", "vocab": vocabulary, "merges": []}, "decoder": {"type": "Fuse"}}
         (folder / "tokenizer.json").write_text(json.dumps(spec))

@@ -332,6 +332,11 @@ class TestDiscovery:
         assert "not a list of plain strings" in result.stderr
         assert len(metrics_of(result)["blocked_control_token_ids"]) == len(CONTROLS) - 1
 
+        byte_tokenizer(controls=[*CONTROLS[:-1], "<own>"]).save(str(folder / "tokenizer.json"))
+        result = rewrite("--prompt", "x", "--architecture-script", script, check=False)
+        assert (result.returncode, "whether to mask '<own>'" in result.stderr) == (1, True)
+        rewrite("--prompt", "x", "--architecture-script", script, "--force")
+
     def test_a_failure_lists_what_was_inspected(self, rewrite, constant, tmp_path):
         folder = constant({EOS: 0}, "r/checkpoints/step-1")
         (folder / "model.pt").unlink()

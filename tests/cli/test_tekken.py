@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
+from tokenizers import Tokenizer
 
 import tekken_files
 import texts
@@ -108,22 +109,41 @@ def test_tekken_json_wins_over_tokenizer_json(telquel, tekken, tmp_path, agree):
     text = "getHTTPCode pH 12345"
     process = telquel("tokenize", tmp_path, "--text", text)
     assert ids(process) == reference.instruct_tokenizer.tokenizer.encode(text, bos=True, eos=False)
-    assert ("tokenizer.json splits text by another pattern" in process.stderr) != agree
+    assert process.stderr == ""
     if agree:  # only tekken.json has the control tokens, which take the first ids
         controls = reference.instruct_tokenizer.tokenizer.num_special_tokens
         as_ranks = ids(telquel("tokenize", tmp_path / "tokenizer.json", "--text", text))
         assert [controls + rank for rank in as_ranks] == ids(process)[1:]
 
 
-@pytest.mark.parametrize("mistrals_pattern", [True, False])
-@pytest.mark.parametrize("mistrals_controls", [True, False])
-def test_the_known_wrong_pattern_is_warned_of_alone(telquel, tmp_path, mistrals_pattern, mistrals_controls):
-    pattern = tekken_files.shipped()["config"]["pattern"] if mistrals_pattern else vocabularies.LLAMA3_WORDS
-    ranks = [entry["token_bytes"] for entry in tekken_files.shipped()["vocab"][:SMALL]]
-    file = vocabularies.from_ranks(ranks, pattern, vocabularies.TEKKEN_CONTROLS if mistrals_controls else ())
+@pytest.mark.parametrize("pattern", ["Mistral's", "Llama 3's", "GPT-2's"])
+def test_a_tokenizer_json_with_mistrals_vocabulary_gets_mistrals_pattern(telquel, tekken, tmp_path, pattern):
+    _, reference = tekken(7)
+    ranks = [entry["token_bytes"] for entry in tekken_files.shipped()["vocab"][: SMALL - 1000]]
+    words = (
+        tekken_files.shipped()["config"]["pattern"] if pattern == "Mistral's" else vocabularies.LLAMA3_WORDS
+    )
+    file = vocabularies.from_ranks(ranks, words, vocabularies.TEKKEN_CONTROLS)
+    if pattern == "GPT-2's":
+        file["pre_tokenizer"] = vocabularies.byte_level(use_regex=True)
     (tmp_path / "tokenizer.json").write_text(json.dumps(file))
-    warned = "not Mistral's split pattern" in telquel("tokenize", tmp_path, "--text", "pH 12345").stderr
-    assert warned == (mistrals_controls and not mistrals_pattern)
+    text = texts.PLAIN + "\n'The\n'such getHTTPCode pH 12345"
+    expected = reference.instruct_tokenizer.tokenizer.encode(text, bos=False, eos=False)
+    assert ids(telquel("tokenize", tmp_path, "--file", "-", stdin=text)) == expected
+
+    as_written = Tokenizer.from_str(json.dumps(file)).encode(text).ids
+    assert (as_written == expected) == (pattern == "Mistral's")
+    (tmp_path / "tokenizer_config.json").write_text('{"fix_mistral_regex": false}')
+    assert ids(telquel("tokenize", tmp_path, "--file", "-", stdin=text)) == as_written
+
+
+def test_another_vocabulary_keeps_its_pattern(telquel, tmp_path):
+    ranks = [entry["token_bytes"] for entry in tekken_files.shipped()["vocab"][:SMALL]]
+    file = json.dumps(vocabularies.from_ranks(ranks, vocabularies.LLAMA3_WORDS))
+    (tmp_path / "tokenizer.json").write_text(file)
+    (tmp_path / "tokenizer_config.json").write_text('{"fix_mistral_regex": true}')
+    found = ids(telquel("tokenize", tmp_path, "--file", "-", stdin=texts.PLAIN))
+    assert found == Tokenizer.from_str(file).encode(texts.PLAIN).ids
 
 
 @pytest.mark.parametrize("tools", [None, TOOLS], ids=["", "tools"])

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from tokenizers import processors
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from byte_tokenizers import byte_tokenizer
 from common import ids_of
@@ -196,18 +196,33 @@ def test_each_source_of_a_template_outranks_the_one_before(tokenize, model, tmp_
     def prompts(*options):
         return [tokenize(r, "--print-prompt", *options).stdout for r in (HI, {**HI, "tools": tools(CLOCK)})]
 
+    def check(*expected):
+        auto = AutoTokenizer.from_pretrained(model)
+        chosen = [auto.apply_chat_template(HI["messages"], t, tokenize=False) for t in (None, tools(CLOCK))]
+        assert prompts() == chosen == list(expected)
+
     assert "--chat-template" in tokenize(HI, check=False).stderr
-    change_settings(model, chat_template="string")
-    assert prompts() == ["string", "string"]
-    change_settings(model, chat_template=[{"name": n, "template": n} for n in ("rag", "tool_use", "default")])
-    assert prompts() == ["default", "tool_use"]
     (model / "chat_template.json").write_text('{"chat_template": "json"}')
-    assert prompts() == ["json", "json"]
+    assert prompts() == ["json", "json"]  # which only transformers' processors read
+    change_settings(model, chat_template="string")
+    check("string", "string")
+    change_settings(model, chat_template=[{"name": n, "template": n} for n in ("rag", "tool_use", "default")])
+    check("default", "tool_use")
+    change_settings(model, chat_template={"default": "object"})
+    check("object", "object")
+    (named := model / "additional_chat_templates").mkdir()
+    (named / "rag.jinja").write_text("rag")
+    with pytest.raises(ValueError, match="no default"):
+        AutoTokenizer.from_pretrained(model).get_chat_template()
+    assert "no default chat template" in tokenize(HI, check=False).stderr
     (model / "chat_template.jinja").write_text("jinja\n")
-    assert prompts() == ["jinja", "jinja"]
-    (model / "additional_chat_templates").mkdir()
-    (model / "additional_chat_templates/tool_use.jinja").write_text("tools")
-    assert prompts() == ["jinja", "tools"]
+    check("jinja", "jinja")
+    (named / "tool_use.jinja").write_text("tools")
+    check("jinja", "tools")
+    (named / "default.jinja").write_text("named")
+    check("named", "tools")
+    (model / "chat_template.jinja").unlink()
+    check("named", "tools")
     (tmp_path / "own").write_bytes(b"\xef\xbb\xbf{% if 1 %}\r\na\r\nb{% endif %}\r\n")
     assert prompts("--chat-template", tmp_path / "own") == ["a\nb", "a\nb"]
 

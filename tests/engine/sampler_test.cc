@@ -1,8 +1,8 @@
 #include "engine/sampler.h"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "engine/logits_processors.h"
 #include "engine/softmax.h"
 #include "support/support.h"
 
@@ -115,16 +115,33 @@ TEST(Sampler, ANanIsAnErrorWhereverItIs) {
 }
 
 TEST(Sampling, DefaultsComeFromTheGenerationConfig) {
-  const auto resolve = [](std::string_view json, const SamplingOptions& options = {}) {
-    return resolve_sampling(options, Config(Json::parse(json), "g.json"));
-  };
-  EXPECT_EQ(resolve("{}").temperature, 0);
-  EXPECT_EQ(resolve("{}", {.top_k = 5}).temperature, 1);
-  EXPECT_EQ(resolve(R"({"temperature": 0.15})").temperature, 0.15);
-  EXPECT_EQ(resolve(R"({"temperature": 0.6, "do_sample": false})").temperature, 0);
-  EXPECT_EQ(resolve(R"({"top_p": 0.9, "top_k": 20})", {.top_k = 0}).top_p, 0.9);
-  EXPECT_EQ(resolve(R"({"top_p": 0.9, "top_k": 20})", {.top_k = 0}).top_k, 0);
-  EXPECT_TRUE(fails_with([&] { resolve("{}", {.top_p = NAN}); }, {"top_p"}));
+  const GenerationConfig greedy{.temperature = 0.6, .top_k = 20, .top_p = 0.9};
+  const GenerationConfig sampled{.do_sample = true, .temperature = 0.15};
+  EXPECT_EQ(resolve_sampling({}, greedy).temperature, 0);
+  EXPECT_EQ(resolve_sampling({.top_k = 5}, greedy).temperature, 0.6);
+  EXPECT_EQ(resolve_sampling({}, sampled).temperature, 0.15);
+  EXPECT_EQ(resolve_sampling({.top_k = 0}, greedy).top_p, 0.9);
+  EXPECT_EQ(resolve_sampling({.top_k = 0}, greedy).top_k, 0);
+  EXPECT_TRUE(fails_with([&] { resolve_sampling({.top_p = NAN}, greedy); }, {"top_p"}));
+}
+
+// A draft model samples from a history that is longer than the request's index of it.
+TEST(Sampling, ScoresDoNotDependOnHowMuchOfTheHistoryIsIndexed) {
+  const GenerationConfig model{.no_repeat_ngram_size = 3};
+  const std::vector<TokenId> history = {0, 1, 0, 2, 3, 2, 3, 4, 4, 2, 3};
+  // Token 1 is in the prompt alone, 2 and 4 would repeat a trigram, and the reply has token 3 three times.
+  const std::vector<float> expected = {4, 4, -INFINITY, 4 - 1 - 3 * 0.5F, -INFINITY, 8};
+  for (size_t indexed = 0; indexed <= history.size(); ++indexed) {
+    Sampling sampling{.repetition_penalty = 2,
+                      .presence_penalty = 1,
+                      .frequency_penalty = 0.5,
+                      .reply_start = 3,
+                      .model = &model};
+    sampling.follow(std::span(history).first(indexed));
+    std::vector<float> scores(6, 8);
+    process_logits(scores, history, sampling);
+    EXPECT_EQ(scores, expected) << indexed;
+  }
 }
 
 }  // namespace

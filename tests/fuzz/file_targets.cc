@@ -8,7 +8,7 @@
 #include "checkpoint/left_overs.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch/torch_file.h"
-#include "engine/sampler.h"
+#include "engine/generation_config.h"
 #include "fuzz/input.h"
 #include "fuzz/targets.h"
 #include "models/architectures.h"
@@ -63,8 +63,8 @@ void run_two_steps(const Path& path, const ModelOptions& options) {
 void build_and_run(const Path& path, bool published_rounding = false) {
   constexpr size_t kMostNodesToRun = 400;
   Checkpoint checkpoint = Checkpoint::open(path, {});
-  resolve_sampling({}, checkpoint.generation_config());
   const Program program = build_program(checkpoint, {published_rounding}, {});
+  read_generation_config(checkpoint, nullptr, program.vocabulary(), {});
   account_for_left_overs(checkpoint, {});
   if (program.nodes.size() > kMostNodesToRun) return;
   for (const Node& node : program.nodes) {

@@ -118,7 +118,8 @@ class Chat final : public Command {
 
   int run() override {
     require_model(model_);
-    if (generate_.max_tokens < 1) throw UsageError("--max-tokens must be 1 or more");
+    if (generate_.max_tokens < 1 && generate_.max_tokens != GenerateOptions::kModelsLimit)
+      throw UsageError("--max-tokens must be 1 or more");
     options_.speculation = speculation_.value_or(SpeculationOptions());
     const Model model(model_, options_);
     Dialogue dialogue(model, generate_, system_ ? *system_ : model.default_system_prompt(), reasoning_);
@@ -132,7 +133,7 @@ class Chat final : public Command {
  private:
   std::string model_;
   ModelOptions options_;
-  GenerateOptions generate_{.max_tokens = kDefaultReplyTokens};
+  GenerateOptions generate_{.default_max_tokens = kDefaultReplyTokens};
   std::optional<SpeculationOptions> speculation_;
   std::optional<std::string> system_;
   ReasoningFlags reasoning_;

@@ -37,7 +37,8 @@ std::optional<std::string> examine(const Path& path) {
 // Answers requests, one at a time.
 class Responder {
  public:
-  Responder(Engine& engine, bool dump_logits) : engine_(engine), dump_logits_(dump_logits) {}
+  Responder(Engine& engine, const ModelOptions& options, bool dump_logits)
+      : engine_(engine), options_(options), dump_logits_(dump_logits) {}
 
   // Every request gets its DONE, so that no client waits for ever.
   void answer(std::string_view line) {
@@ -60,8 +61,10 @@ class Responder {
   void generate(GenRequest& request) {
     const int64_t context = engine_.traits().context;
     if (std::ssize(request.ids) >= context) {
-      report_warning(fmt::format("the prompt of {} ids is truncated to its first {}: the context is {}",
-                                 request.ids.size(), context - 1, context));
+      refuse_unless_forced(options_.force, options_.reporter, ErrorCode::kContextOverflow,
+                           fmt::format("the prompt of {} ids leaves no room in the context of {}, and would "
+                                       "have to be truncated to its first {}; send a shorter one",
+                                       request.ids.size(), context, context - 1));
       request.ids.resize(context - 1);
     }
     GenerateOptions options{
@@ -112,6 +115,7 @@ class Responder {
   }
 
   Engine& engine_;
+  const ModelOptions& options_;
   bool dump_logits_;
   bool first_token_ = true;
   std::optional<OutputFile> logits_file_;
@@ -150,7 +154,7 @@ class Pipe final : public Command {
       report_warning(fmt::format("ignoring the argument {}", quote(argument)));
     print_to(stderr, fmt::format("ENGINE_READY: load_ms={}\n", milliseconds(clock.seconds())));
 
-    Responder responder(engine, dump_logits_);
+    Responder responder(engine, options_, dump_logits_);
     for (bool first = true; const std::optional<std::string> line = read_request_line(); first = false)
       responder.answer(first ? without_byte_order_mark(*line, "standard input") : std::string_view(*line));
     return 0;

@@ -60,9 +60,14 @@ std::vector<TokenId> ids_of(const std::vector<std::string>& names, const ModelTr
 std::vector<TokenId> end_tokens(const ModelTraits& model) {
   std::vector<TokenId> ids = ids_of({std::string(kEosName)}, model);
   // The tokenizer's own is the model's last.
-  std::copy_if(model.eos.rbegin(), model.eos.rend(), std::back_inserter(ids),
+  std::copy_if(model.generation.eos.rbegin(), model.generation.eos.rend(), std::back_inserter(ids),
                [&](TokenId id) { return id < model.vocabulary; });
   return ids;
+}
+
+// The script searches its whole project for a tokenizer, and samples by its own rules.
+Conventions script_conventions() {
+  return {.tokenizer_folders = project_tokenizer_folders, .follows_generation_config = false};
 }
 
 class Rewrite final : public Command {
@@ -157,10 +162,10 @@ class Rewrite final : public Command {
   Engine& load() {
     options_.reporter.log = log_only_warnings;
     options_.speculation = speculation_.value_or(SpeculationOptions());
-    Engine& engine = engine_.emplace(checkpoint_.string(), options_);
+    Engine& engine = engine_.emplace(checkpoint_.string(), options_, script_conventions());
     if (engine.traits().tokenizer != nullptr) return engine;
     std::string places;
-    for (const Path& folder : tokenizer_folders(engine.runtime().checkpoint()))
+    for (const Path& folder : project_tokenizer_folders(engine.runtime().checkpoint()))
       places += fmt::format("{} {}", places.empty() ? "; looked in" : ",", folder.string());
     fail(ErrorCode::kNotFound, "found no tokenizer, so give --tokenizer{}", places);
   }
@@ -182,7 +187,8 @@ class Rewrite final : public Command {
   }
 
   std::vector<TokenId> blocked_tokens(const std::optional<Path>& script) const {
-    std::vector<TokenId> ids = ids_of(control_token_names(script), engine_->traits());
+    std::vector<TokenId> ids =
+        ids_of(control_token_names(script, *engine_->traits().tokenizer, options_), engine_->traits());
     for (const TokenId end : end_tokens(engine_->traits())) std::erase(ids, end);
     return ids;
   }
@@ -207,7 +213,7 @@ class Rewrite final : public Command {
       options.precision = Precision::kF32;
       options.speculation = {.enabled = false};
       options.reporter = {};
-      exact_engine_.emplace(checkpoint_.string(), options);
+      exact_engine_.emplace(checkpoint_.string(), options, script_conventions());
     }
     std::vector<float> result;
     GenerateOptions options{.max_tokens = 0};

@@ -12,6 +12,7 @@
 #include "checkpoint/hub/names.h"
 #include "cli/rewrite/reports.h"
 #include "cli/terminal.h"
+#include "engine/find_tokenizer.h"
 
 namespace telquel::cli {
 namespace {
@@ -54,19 +55,44 @@ std::optional<Path> find_architecture_script(const std::optional<std::string>& g
   return std::nullopt;
 }
 
-std::vector<std::string> control_token_names(const std::optional<Path>& script) {
+std::vector<std::string> control_token_names(const std::optional<Path>& script, const Tokenizer& tokenizer,
+                                             const ModelOptions& options) {
   constexpr std::string_view kConstant = "CONTROL_TOKENS";
-  if (const std::string source = script ? read_text_file(*script) : "";
-      source.find(kConstant) != std::string::npos) {
-    const auto lists = read_python_constants(source, script->string()).lists;
-    if (const auto found = lists.find(kConstant); found != lists.end()) return found->second;
-    report_warning(
-        fmt::format("{} in {} is not a list of plain strings, and the script is never run; masking the "
-                    "usual control tokens",
-                    kConstant, script->string()));
+  std::vector<std::string> usual = {"<pad>",  "<bos>",    "<eos>",    "<unk>",        "<instruction>",
+                                    "<text>", "<output>", "<record>", "<byte_start>", "<byte_end>"};
+  const std::string source = script ? read_text_file(*script) : "";
+  if (!script || source.find(kConstant) == std::string::npos) return usual;
+  const auto lists = read_python_constants(source, script->string()).lists;
+  if (const auto found = lists.find(kConstant); found != lists.end()) return found->second;
+
+  const std::string problem = fmt::format(
+      "{} in {} is not a list of plain strings, and the script is never run", kConstant, script->string());
+  for (TokenId id = 0; id < tokenizer.size(); ++id) {
+    if (!tokenizer.is_special(id) || std::ranges::count(usual, tokenizer.bytes(id, false)) > 0) continue;
+    refuse_unless_forced(options.force, options.reporter, ErrorCode::kUnsupported,
+                         fmt::format("{}, so whether to mask {} is not known; write the list out", problem,
+                                     quote(tokenizer.bytes(id, false))));
+    return usual;
   }
-  return {"<pad>",  "<bos>",    "<eos>",    "<unk>",        "<instruction>",
-          "<text>", "<output>", "<record>", "<byte_start>", "<byte_end>"};
+  report_warning(problem + "; masking the usual control tokens, which are all that the tokenizer has");
+  return usual;
+}
+
+std::vector<Path> project_tokenizer_folders(const Checkpoint& checkpoint) {
+  constexpr int kAncestors = 5;
+  std::vector<Path> places = own_tokenizer_folders(checkpoint);
+  if (places.empty() || checkpoint.is_nanogpt()) return places;
+  const auto add = [&](const Path& place) {
+    if (std::ranges::count(places, place) == 0) places.push_back(place);
+  };
+  for (const Path& project : {program_folder(), resolve(".")}) add(project / "artifacts/byte-tokenizer");
+  Path ancestor = resolve(checkpoint.folder());
+  for (int i = 0; i < kAncestors && ancestor.has_relative_path(); ++i) {
+    ancestor = ancestor.parent_path();
+    add(ancestor / "artifacts/byte-tokenizer");
+    add(ancestor / "byte-tokenizer");
+  }
+  return places;
 }
 
 Path find_model(const std::string& model, bool may_download, const std::optional<Path>& script,

@@ -131,8 +131,8 @@ class Run final : public Command {
     if (!forced_file_.empty()) generate_.forced = verify::read_oracle_inputs(forced_file_);
     if (schema_) generate_.json_schema = read_schema(*schema_);
     default_length_ = generate_.max_tokens == kUnsetLength && !generate_.forced;
-    if (default_length_) generate_.max_tokens = GenerateOptions().max_tokens;
     if (prefill_only_ || generate_.max_tokens < 0) generate_.max_tokens = 0;
+    if (default_length_ && !prefill_only_) generate_.max_tokens = GenerateOptions::kModelsLimit;
     if (!prompt_file_.empty()) return verify::read_oracle_prompt(prompt_file_);
     if (ids_) return parse_ids(*ids_);
     if (!prompt_ && is_terminal(stdin)) throw UsageError("give a prompt with --prompt, or pipe one in");
@@ -202,7 +202,7 @@ class Run final : public Command {
     if (count > 0 && !timing_.replaces_text()) print_to(stdout, "\n");
     if (oracle) oracle->commit();
     timing_.finish(count, describe(generation.drafts()).append(remark(generation.finish_reason())));
-    if (schema_ && generate_.max_tokens > 0 && generation.finish_reason() != FinishReason::kEndOfText)
+    if (schema_ && generate_.max_tokens != 0 && generation.finish_reason() != FinishReason::kEndOfText)
       fail(ErrorCode::kInvalidArgument, "the reply is cut off, so it may not satisfy the schema");
     return reply;
   }

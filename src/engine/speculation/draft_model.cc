@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/stopwatch.h"
+#include "engine/tokenizer_fit.h"
 
 namespace telquel {
 namespace {
@@ -69,8 +70,10 @@ DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, con
       shared_vocabulary_(std::min(target.vocabulary, program().vocabulary())),
       sampler_(sampler.within(shared_vocabulary_)) {
   const Path& folder = runtime_.checkpoint().folder();
-  const std::unique_ptr<Tokenizer> tokenizer = folder.empty() ? nullptr : load_tokenizer(folder, reporter_);
+  const std::unique_ptr<Tokenizer> tokenizer =
+      folder.empty() ? nullptr : load_tokenizer(folder, reporter_, target_options.force);
   check_vocabulary(target_options.speculation.draft_model, target, tokenizer.get(), program().vocabulary());
+  if (tokenizer) check_tokenizer_fit(*tokenizer, runtime_, options_for_draft(target_options));
 }
 
 void DraftModel::load() {

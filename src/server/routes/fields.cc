@@ -136,7 +136,8 @@ Task read_generation(const Place& body, int64_t max_tokens) {
   task.stream = body["stream"].flag_or(false);
   task.options.max_tokens = first_of(body, {"max_completion_tokens", "max_output_tokens", "max_tokens"})
                                 .integer(0, INT64_MAX)
-                                .value_or(max_tokens);
+                                .value_or(GenerateOptions::kModelsLimit);
+  task.options.default_max_tokens = max_tokens;
   task.options.sampling = read_sampling(body);
   task.options.stop = read_stops(first_of(body, {"stop_sequences", "stop"}));
   task.options.ignore_eos = body["ignore_eos"].flag_or(false);

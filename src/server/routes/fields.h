@@ -25,7 +25,8 @@ void refuse_any(const Place& object, std::initializer_list<Unsupported> fields);
 // The first of `keys` that is given, or else the last.
 Place first_of(const Place& object, std::initializer_list<std::string_view> keys);
 
-// A task with `stream`, sampling, stop strings and the length, which is `max_tokens` unless given.
+// A task with `stream`, sampling, stop strings and the length, which is `max_tokens` unless the request or
+// the model gives one.
 Task read_generation(const Place& body, int64_t max_tokens = INT32_MAX);
 
 std::vector<TokenId> read_ids(const Place& list);

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "telquel/options.h"
+#include "text/tokenizer.h"
+
+namespace telquel {
+
+// What a model's generation_config.json asks of every reply, under transformers' names. Each default is
+// neutral. docs/generation.md lists the other keys, which are refused or have no effect on a reply.
+struct GenerationConfig {
+  // Added to the last id's logit wherever the text ends with the ids before it.
+  struct SequenceBias {
+    std::vector<TokenId> ids;
+    float bias;
+  };
+  struct LengthDecay {
+    int64_t start;  // in tokens of the reply
+    double factor;
+  };
+
+  // Masks and biases, in the order in which they apply.
+  std::vector<SequenceBias> sequence_bias;
+  double encoder_repetition_penalty = 1;  // for a decoder, the "encoder's input" is the prompt
+  double repetition_penalty = 1;
+  int64_t no_repeat_ngram_size = 0;
+  int64_t encoder_no_repeat_ngram_size = 0;
+  std::vector<SequenceBias> bad_words;  // each with a bias of -infinity
+  int64_t min_length = 0;
+  int64_t min_new_tokens = 0;
+  std::vector<TokenId> forced_bos, forced_eos;
+  std::optional<LengthDecay> length_decay;
+  std::vector<TokenId> suppress_tokens, begin_suppress_tokens;
+
+  // Sampling. The filters are in the order in which they apply.
+  bool do_sample = false;
+  double temperature = 1;
+  double top_h = 0;
+  int64_t top_k = 0;
+  double top_p = 1;
+  double min_p = 0;
+  double typical_p = 1;
+  double epsilon_cutoff = 0;
+  double eta_cutoff = 0;
+
+  // Stop rules.
+  std::vector<TokenId> configured_eos;  // eos_token_id
+  std::vector<TokenId> eos;             // those, and then the tokenizer's own
+  std::optional<int64_t> max_new_tokens, max_length;
+  std::optional<double> max_time;  // seconds
+  std::vector<std::string> stop_strings;
+
+  // The most tokens of a reply to a prompt of this length.
+  int64_t max_tokens(const GenerateOptions& options, int64_t prompt_length) const;
+};
+
+const GenerationConfig& neutral_generation_config();
+
+// Reads every key that has an effect. Throws on a value out of range, and refuses a way of decoding that is
+// not implemented. `tokenizer` may be null.
+GenerationConfig read_generation_config(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
+                                        int64_t vocabulary, const ModelOptions& options);
+
+// The end-of-text ids alone, with every other setting neutral.
+GenerationConfig read_end_of_text(const Checkpoint& checkpoint, const Tokenizer* tokenizer);
+
+}  // namespace telquel

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "telquel/types.h"
+
+namespace telquel {
+
+// The n-grams of a text, arranged to tell which tokens have followed a run of n - 1. Each call takes n,
+// which must not change; with an n of 0 the table stays empty.
+class NgramTable {
+ public:
+  // Adds the n-gram that ends `text`, if it is long enough to have one.
+  void add_last(std::span<const TokenId> text, int64_t n);
+
+  // The tokens that would complete a known n-gram at the end of `text`; null if there are none.
+  const std::set<TokenId>* completions(std::span<const TokenId> text, int64_t n) const;
+
+ private:
+  std::unordered_map<uint64_t, std::set<TokenId>> followers_;  // by a hash of the n - 1 tokens
+};
+
+// What the penalties need to know of the first `length` tokens of a sequence. It is extended by one token at
+// a time, so choosing a token never reads the whole sequence again.
+struct HistoryIndex {
+  int64_t length = 0;
+  std::unordered_set<TokenId> prompt_ids;
+  std::unordered_map<TokenId, int32_t> reply_counts;
+  NgramTable ngrams;  // of the prompt and the reply together
+  NgramTable prompt_ngrams;
+};
+
+}  // namespace telquel

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+namespace telquel {
+
+// transformers' clean_up_tokenization_spaces, for a text that comes in chunks: it takes out the space before
+// some punctuation and before English contractions.
+class SpaceCleanup {
+ public:
+  static constexpr size_t kRules = 10;
+
+  // Returns the text that no later chunk can change, which after the last chunk is all of it.
+  std::string push(std::string text, bool is_last);
+
+ private:
+  std::array<std::string, kRules> held_;  // for each rule, an end of its input that may yet match
+};
+
+}  // namespace telquel
