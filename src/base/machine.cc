@@ -7,8 +7,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 
+#include "base/glob.h"
 #include "base/kernel_file.h"
+#include "base/parse.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -24,6 +27,28 @@ void tighten(std::optional<T>& limit, T value) {
   limit = std::min(limit.value_or(value), value);
 }
 
+int64_t read_number(const Path& file) {
+  int64_t number = 0;
+  open_kernel_file(file) >> number;
+  return number;
+}
+
+// What a group's processes hold, less the caches that the kernel drops when it needs the room. Shared memory
+// and locked pages are in none of those lists. In version 1, the "total_" figures are the ones that include
+// subgroups.
+int64_t unreclaimable_bytes(const Path& folder) {
+  const int64_t version_1 = read_number(folder / "memory.usage_in_bytes");
+  const std::string_view caches =
+      version_1 > 0 ? "total_active_file|total_inactive_file" : "active_file|inactive_file|slab_reclaimable";
+  int64_t used = version_1 > 0 ? version_1 : read_number(folder / "memory.current");
+  std::ifstream statistics = open_kernel_file(folder / "memory.stat");
+  int64_t bytes = 0;
+  for (std::string name; statistics >> name >> bytes;) {
+    if (matches_glob(caches, name)) used -= bytes;
+  }
+  return std::max<int64_t>(used, 0);
+}
+
 // "No limit" is spelled "max" or -1, and neither reads as a positive number.
 void read_group(const Path& folder, CgroupLimits& limits) {
   int64_t quota = 0;
@@ -32,11 +57,21 @@ void read_group(const Path& folder, CgroupLimits& limits) {
   open_kernel_file(folder / "cpu.cfs_quota_us") >> quota;
   open_kernel_file(folder / "cpu.cfs_period_us") >> period;
   if (quota > 0 && period > 0) tighten(limits.cpus, static_cast<double>(quota) / static_cast<double>(period));
-  for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
-    int64_t bytes = 0;
-    open_kernel_file(folder / name) >> bytes;
-    if (bytes > 0) tighten(limits.memory, bytes);
+  // Above memory.high a group is not killed, but it is throttled and its mapped weights are evicted.
+  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    const int64_t bytes = read_number(folder / name);
+    if (bytes <= 0) continue;
+    tighten(limits.memory, bytes);
+    tighten(limits.free_memory, std::max<int64_t>(bytes - unreclaimable_bytes(folder), 0));
   }
+}
+
+// The variable may list a count for each level of nesting, and the first is the outermost.
+std::optional<int> openmp_threads() {
+  const char* value = std::getenv("OMP_NUM_THREADS");
+  const std::vector<std::string_view> counts = split(value != nullptr ? value : "", ", \t");
+  const std::optional<int> count = counts.empty() ? std::nullopt : parse_number<int>(counts[0]);
+  return count > 0 ? count : std::nullopt;
 }
 
 }  // namespace
@@ -90,11 +125,14 @@ CgroupLimits cgroup_limits(const Path& root) {
 }
 
 ThreadChoice default_threads(int cores, const CgroupLimits& limits) {
+  ThreadChoice choice{cores, "one per physical core"};
   if (limits.cpus && *limits.cpus < cores) {
-    return {std::max(1, static_cast<int>(*limits.cpus)),
-            fmt::format("the cgroup allows {:g} CPUs", *limits.cpus)};
+    choice = {std::max(1, static_cast<int>(*limits.cpus)),
+              fmt::format("the cgroup allows {:g} CPUs", *limits.cpus)};
   }
-  return {cores, "one per physical core"};
+  if (const std::optional<int> asked = openmp_threads(); asked && *asked < choice.count)
+    choice = {*asked, fmt::format("OMP_NUM_THREADS is {}", *asked)};
+  return choice;
 }
 
 int64_t memory_limit() {
@@ -107,13 +145,14 @@ int64_t memory_limit() {
   return limit;
 }
 
-int64_t memory_available() {
-  std::ifstream info = open_kernel_file("/proc/meminfo");
+int64_t memory_available(const Path& root) {
+  const int64_t in_group = cgroup_limits(root).free_memory.value_or(INT64_MAX);
+  std::ifstream info = open_kernel_file(root / "proc/meminfo");
   for (std::string word; info >> word;) {
     int64_t kibibytes = 0;
-    if (word == "MemAvailable:" && info >> kibibytes) return kibibytes * 1024;
+    if (word == "MemAvailable:" && info >> kibibytes) return std::min(kibibytes * 1024, in_group);
   }
-  return INT64_MAX;
+  return in_group;
 }
 
 // The limit does not bind a privileged process, so the system is asked, with pages that are never touched.

@@ -28,6 +28,8 @@ std::string cpu_name();
 struct CgroupLimits {
   std::optional<double> cpus;
   std::optional<int64_t> memory;
+  std::optional<int64_t>
+      free_memory;  // what the groups' processes leave of that, with page cache counted as free
 };
 CgroupLimits cgroup_limits(const Path& root = "/");
 
@@ -38,13 +40,15 @@ struct ThreadChoice {
   int count;
   std::string reason;
 };
-// Threads beyond the quota would spend it spinning, so a fractional quota rounds down.
+// Threads beyond the quota would spend it spinning, so a fractional quota rounds down. OMP_NUM_THREADS, by
+// which job schedulers and users tell numerical programs their share of a machine, can lower the count.
 ThreadChoice default_threads(int cores, const CgroupLimits& limits);
 
 // The least of physical memory, the control group's limit and the address-space limit.
 int64_t memory_limit();
-// The bytes that could be taken now without swapping, as the system estimates them.
-int64_t memory_available();
+// The bytes that could be taken now without swapping, as the system estimates them and the control group
+// allows.
+int64_t memory_available(const Path& root = "/");
 // Whether the system would let this process keep so many more bytes in memory with pin_file_pages().
 bool may_lock_memory(int64_t bytes);
 
