@@ -10,7 +10,7 @@ namespace telquel::cli {
 // What a wait on any other rank throws once rank 0 has finished.
 struct JobEnded {};
 
-// This process, as one rank of several that mpirun started.
+// This process, as one rank of several that a launcher such as mpirun or srun started.
 class Job : public Cluster {
  public:
   // With a status of 0, rank 0 lets the others go, and each leaves in order. Any other ends them all at once.

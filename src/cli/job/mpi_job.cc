@@ -26,7 +26,11 @@ class MpiJob final : public Job {
  public:
   explicit MpiJob(int64_t patience) {
     int provided = 0;
+    set_deadline(static_cast<double>(patience),
+                 "telquel: error: the other ranks did not start; run telquel on every task, raise "
+                 "TELQUEL_RANK_TIMEOUT, or use `srun --mpi=none` for tasks that each run alone\n");
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    clear_deadline();
     if (provided < MPI_THREAD_SERIALIZED)
       fail(ErrorCode::kUnsupported, "this MPI library cannot be used from threads");
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
