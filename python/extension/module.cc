@@ -9,10 +9,10 @@
 
 #include "capi/chat_json.h"
 #include "capi/named_options.h"
-#include "checkpoint/hub/locate.h"
 #include "extension/gil.h"
 #include "extension/reply.h"
 #include "extension/reports.h"
+#include "runtime/fetch_model.h"
 #include "telquel/c_api.h"
 
 namespace telquel::python {
@@ -147,12 +147,13 @@ Owned<Model> open_model(const nb::bytes& path, const NamedOptions& named, const 
 }
 
 // Downloads the model if need be.
-nb::bytes locate(const nb::bytes& name, const Reports& reports) {
-  const HubSettings settings = HubSettings::from_environment();
+nb::bytes locate(const nb::bytes& name, const NamedOptions& named, const Reports& reports) {
+  ModelOptions options = named.for_model();
+  options.reporter = reports.reporter();
   std::string path(view(name));
   {
     const WithoutGil released;
-    path = locate_model(path, Need::kEverything, settings, reports.reporter()).path.string();
+    path = fetch_model(path, Need::kEverything, options).path.string();
   }
   return to_bytes(path);
 }

@@ -82,7 +82,7 @@ class Model:
         chosen = to_options(options)
         chosen.check_for_model()  # before any download
         reports = _core.Reports()
-        path = load(lambda: _core.locate(name, reports), reports, progress)
+        path = load(lambda: _core.locate(name, chosen, reports), reports, progress)
         self._core = load(lambda: _core.open_model(path, chosen, reports, []), reports, progress)
         self._reports = reports
         self._name = os.fsdecode(name)

@@ -1,6 +1,7 @@
 #include "base/places.h"
 
 #include <pwd.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
@@ -9,14 +10,15 @@ namespace telquel {
 namespace {
 
 std::string home_of(const std::string& user) {
-  if (user.empty()) {
-    const char* home = std::getenv("HOME");
-    return home != nullptr ? home : "";
-  }
+  if (const char* home = std::getenv("HOME"); user.empty() && home != nullptr) return home;
   passwd entry{};
   passwd* found = nullptr;
   std::array<char, 1 << 14> buffer{};
-  ::getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  if (user.empty()) {  // A service may be started without HOME.
+    ::getpwuid_r(::getuid(), &entry, buffer.data(), buffer.size(), &found);
+  } else {
+    ::getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  }
   return found != nullptr ? found->pw_dir : "";
 }
 

@@ -15,6 +15,7 @@
 #include "runtime/cluster/pipeline.h"
 #include "runtime/cluster/shards.h"
 #include "runtime/devices.h"
+#include "runtime/fetch_model.h"
 
 namespace telquel {
 namespace {
@@ -78,7 +79,7 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
   if (options.cluster != nullptr) {
     plan_own_part(name, agreed_options(options), share);
   } else {
-    location_ = locate_model(name, need, HubSettings::from_environment(), reporter_);
+    location_ = fetch_model(name, need, options);
     plan(name, options, rewrite, share);
   }
   // A model that is only inspected gives no result, and its report is how to learn what is wrong with it.
@@ -112,10 +113,9 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
 
 // The headers tell which shards a rank needs. If any rank then fetches some, all plan again.
 void Runtime::plan_own_part(std::string_view name, const ModelOptions& options, const MemoryShare& share) {
-  const HubSettings hub = HubSettings::from_environment();
   std::set<std::string> fetched;
   for (bool again = true; again;) {
-    location_ = locate_model(name, Need::kHeaders, hub, reporter_, fetched);
+    location_ = fetch_model(name, Need::kHeaders, options, fetched);
     const bool hub_has_more = location_.keep_alive != nullptr;
     const std::set<std::string> lacking = borrow_headers(*options.cluster, location_);
     plan(name, options, {}, share);

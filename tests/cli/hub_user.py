@@ -74,6 +74,7 @@ class User:
             name for name in os.environ if name.startswith(prefixes) or name.upper().endswith(suffixes)
         ]
         self.env = dict.fromkeys(inherited) | {"HOME": home, "TMPDIR": home / "tmp", "HF_ENDPOINT": endpoint}
+        self.env["TELQUEL_HUB_RETRIES"] = 2  # so that a lasting failure is reported within a second
 
     def call(self, *args, check=True, **env):
         return self.telquel(*args, env=self.env | env, cwd=self.home, check=check)

@@ -89,6 +89,9 @@ class MockHub:
         self.refs = {}  # (repository, revision) -> commit
         self.commits = {}  # commit -> {file name: bytes}
         self.entries = {}  # commit -> the listing, which tests may falsify
+        self.names_siblings = (
+            False  # whether the answer about a revision names its files, as not every mirror's does
+        )
         self.requests = []
         self.on_request = None  # takes an Exchange, and answers in the hub's place
         self.on_file = {}  # file name -> a function of the Exchange and the bytes, likewise
@@ -157,7 +160,8 @@ class MockHub:
             return self._serve_file(exchange, commit, unquote(file[3]))
         if api[2] == "tree":
             return self._serve_listing(exchange, commit, url)
-        return exchange.reply_json({"id": repository, "sha": commit})
+        siblings = [{"rfilename": name} for name in self.commits.get(commit, ()) if self.names_siblings]
+        return exchange.reply_json({"id": repository, "sha": commit, "siblings": siblings})
 
     def _serve_listing(self, exchange, commit, url):
         start = int(parse_qs(url.query).get("cursor", ["0"])[0])

@@ -5,10 +5,12 @@ import io
 import json
 import os
 import resource
+import runpy
 import shutil
 import struct
 import subprocess
 import threading
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -96,6 +98,57 @@ def test_a_repository_without_usable_weights_is_refused_before_any_download(user
     assert "no model.safetensors" in error
     assert "model.onnx" in error
     assert not hub.files_asked_for()
+
+
+@pytest.mark.parametrize("command", [("run", *hub_user.RUN), ("inspect",)])
+@pytest.mark.parametrize(
+    ("keys", "word"),
+    [({"model_type": "mamba"}, "mamba"), ({"quantization_config": {"quant_method": "hqq"}}, "hqq")],
+)
+def test_an_unsupported_model_is_refused_from_its_config_in_one_line(user, hub, files, command, keys, word):
+    hub.publish(NAME, files | {"config.json": json.dumps(json.loads(files["config.json"]) | keys).encode()})
+    result = user.call(command[0], NAME, *command[1:], check=False)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, word in line) == (1, True)
+    assert not hub.requests_for(WEIGHTS)
+
+
+def test_an_unknown_architecture_can_still_be_inspected_or_renamed(user, hub, files):
+    expected = user.run().stdout
+    hub.publish("acme/new", files | {"config.json": files["config.json"].replace(b'"gpt2"', b'"mamba"')})
+    assert "c_attn" in user.call("inspect", "acme/new", "--force", check=False).stderr
+    assert user.call("run", "acme/new", *hub_user.RUN, "--set", "model_type=gpt2").stdout == expected
+
+
+def test_an_adapter_and_the_quantisers_files_are_fetched_even_into_an_older_cache(user, hub, files):
+    names = (
+        "adapter_config.json",
+        "adapter_model.safetensors",
+        "quantization_config.json",
+        "quant_config.json",
+    )
+    added = {name: b"{}" + name.encode() for name in names}
+    hub.publish(NAME, files | added | {"adapter_model.bin": b"twin"})
+    user.python_download(hub, allow_patterns=list(files))
+    assert user.run(check=False).returncode == 1  # since they are read, and none is valid
+    assert user.snapshot() == files | added
+
+
+def test_an_adapter_alone_is_refused_with_its_base_model(user, hub):
+    config = json.dumps({"peft_type": "LORA", "base_model_name_or_path": "acme/base"}).encode()
+    hub.publish(NAME, {"adapter_config.json": config, "adapter_model.safetensors": b"lora"})
+    assert "only a PEFT adapter, for 'acme/base'" in user.error()
+    assert hub.files_asked_for() == {"adapter_config.json"}
+
+
+def test_shards_without_an_index_are_the_same_model(user, hub, sharded_files):
+    hub.publish("acme/indexed", sharded_files)
+    shards = {name: data for name, data in sharded_files.items() if name != hub_user.INDEX}
+    hub.publish(NAME, shards)
+    expected = user.run("acme/indexed").stdout
+    assert "gpt2" in user.call("inspect", NAME).stdout
+    assert user.run().stdout == user.run(HF_HUB_OFFLINE=1).stdout == expected
+    assert user.snapshot() == shards
 
 
 @pytest.mark.parametrize("revision", ["v1.0", "refs/pr/7"])
@@ -257,9 +310,28 @@ def test_offline_uses_the_cache_or_says_why_not(user, hub):
     assert not hub.requests
 
 
-def test_offline_warns_of_an_optional_file_that_is_missing(user, hub):
-    user.python_download(hub, ignore_patterns=["generation_config.json"])
-    assert "lacks generation_config.json" in user.run(HF_HUB_OFFLINE="1").stderr
+@pytest.mark.parametrize(
+    "name",
+    [
+        "generation_config.json",
+        "tokenizer_config.json",
+        "quantize_config.json",
+        "adapter_config.json",
+        "additional_chat_templates/default.jinja",
+    ],
+)
+def test_offline_refuses_a_copy_that_lacks_a_file_which_changes_the_result(user, hub, files, name):
+    hub.publish(NAME, {name: b"{}", "chat_template.jinja": b"usual"} | files)
+    user.python_download(hub, ignore_patterns=[name])
+    assert f"lacks {name}, which changes the result; unset HF_HUB_OFFLINE" in user.error(HF_HUB_OFFLINE="1")
+    assert f"lacks {name}" in user.call("run", NAME, *hub_user.RUN, "--force", HF_HUB_OFFLINE="1").stderr
+
+
+def test_offline_runs_a_copy_whose_gaps_change_nothing(user, hub, files):
+    gaps = {"quantization_config.json": b"{}", "chat_template.jinja": b"the only one"}
+    hub.publish(NAME, files | gaps)
+    user.python_download(hub, ignore_patterns=list(gaps))
+    user.run(HF_HUB_OFFLINE="1")
 
 
 def test_python_reads_what_we_wrote(user, hub, files):
@@ -292,7 +364,8 @@ def test_the_layout_is_the_one_python_writes(telquel, tmp_path, user, hub, files
     user.run()
     assert layout(user.cache) == layout(python_user.cache)
     locks = [
-        {path.relative_to(one.cache) for path in one.cache.glob(".locks/*/*")} for one in (user, python_user)
+        {path.relative_to(one.cache): path.stat().st_mode for path in one.cache.glob(".locks/*/*")}
+        for one in (user, python_user)
     ]
     assert locks[0] == locks[1]
 
@@ -328,6 +401,48 @@ def test_damaged_bookkeeping_is_rebuilt(user, hub, damaged):
     user.run()
     assert path.read_bytes() == original
     assert not hub.files_asked_for()
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"HF_HOME": "$SCRATCH/hf"},
+        {"HF_HUB_CACHE": "~/${PROJECT}s/$UNSET.$PROJECT/${/$"},
+        {"XDG_CACHE_HOME": "${SCRATCH}", "HF_TOKEN_PATH": "~/$PROJECT"},
+    ],
+)
+def test_paths_in_variables_are_expanded_as_python_does(user, hub, monkeypatch, variables):
+    variables = variables | {"SCRATCH": user.home / "scratch", "PROJECT": "p", "UNSET": None}
+    for name, value in (user.env | variables).items():
+        monkeypatch.delenv(name, raising=False) if value is None else monkeypatch.setenv(name, str(value))
+    python = runpy.run_path(huggingface_hub.constants.__file__)
+    Path(python["HF_TOKEN_PATH"]).parent.mkdir(parents=True, exist_ok=True)
+    Path(python["HF_TOKEN_PATH"]).write_text(TOKEN)
+    user.run(**variables)
+    assert Path(python["HF_HUB_CACHE"], user.repository.name).is_dir()
+    assert hub.requests[0].headers["authorization"] == f"Bearer {TOKEN}"
+
+
+@pytest.mark.parametrize(
+    "modes",
+    [
+        {".locks/*/*": 0o444, "*/blobs/*.incomplete": 0o444, "*/trees/*": 0o000},
+        {".locks/*/*": 0o000, "*/trees/*": 0o000, "*/trees": 0o555, "*/refs": 0o555, ".locks/*": 0o555},
+    ],
+)
+def test_what_another_user_left_in_a_shared_cache_is_no_obstacle(binary, user, hub, files, modes):
+    """The modes give this user as little access as another's files would."""
+    user.python_download(hub, allow_patterns=list(files))
+    user.blob(files).rename(user.blob(files, ".incomplete"))
+    (user.repository / "refs/main").unlink()
+    for pattern, mode in modes.items():
+        for path in user.cache.glob(pattern):
+            path.chmod(mode)
+    unprivileged = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    process = user.start(*unprivileged, binary, "run", NAME, *hub_user.RUN, stdout=subprocess.DEVNULL)
+    log = process.communicate()[1]
+    assert process.returncode == 0, log
+    assert user.blob(files).read_bytes() == files[WEIGHTS]
 
 
 def test_a_cache_that_cannot_be_written_names_the_way_out(user):

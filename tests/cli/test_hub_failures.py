@@ -2,10 +2,12 @@
 
 import fcntl
 import itertools
+import json
 import re
 import resource
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,7 +17,7 @@ from common import HANG_SECONDS
 from hub_user import NAME, RUN, TOKEN, WEIGHTS, listed, redirect_to
 from mock_hub import blob_name
 
-files, hub, user = hub_user.files, hub_user.hub, hub_user.user
+files, sharded_files, hub, user = hub_user.files, hub_user.sharded_files, hub_user.hub, hub_user.user
 
 
 # Broken transfers
@@ -30,7 +32,7 @@ def test_a_connection_that_keeps_breaking_is_resumed(user, hub, files):
 
 def test_the_next_run_resumes_a_failed_download(user, hub, files):
     def fail_after_a_start(exchange, data):
-        exchange.reply_file(data, cut_after=0 if "Range" in exchange.headers else 5000)
+        exchange.reply_file(data, cut_after=5000 if exchange.headers["Range"].startswith("bytes=0-") else 0)
 
     hub.on_file[WEIGHTS] = fail_after_a_start
     assert f"cannot fetch {WEIGHTS}" in user.error()
@@ -107,10 +109,48 @@ def test_a_stalled_connection_is_dropped_and_resumed(user, hub, files):
 
 
 def test_a_passing_server_error_is_retried(user, hub, files):
-    statuses = [503, 429]
+    statuses = [503, 429, 408]
     hub.on_request = lambda exchange: exchange.reply(statuses.pop()) if statuses else hub.serve(exchange)
-    user.run()
+    user.run(TELQUEL_HUB_RETRIES=None)
     assert user.snapshot() == files
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "where"),
+    [
+        (503, {"Retry-After": "1"}, "/revision/"),
+        (429, {"RateLimit": '"resolvers";r=0;t=1', "Retry-After": "9999"}, WEIGHTS),
+    ],
+)
+def test_the_pause_that_the_hub_asks_for_is_kept(user, hub, files, status, headers, where):
+    refusals = []
+
+    def refuse_for_a_second(exchange):
+        if where in exchange.path and (not refusals or time.monotonic() < refusals[0] + 1):
+            refusals.append(time.monotonic())
+            return exchange.reply(status, headers=headers)
+        return hub.serve(exchange)
+
+    hub.on_request = refuse_for_a_second
+    assert "trying again in 2 s" in user.run().stderr
+    assert len(refusals) == 1
+    assert user.snapshot() == files
+
+
+@pytest.mark.parametrize(
+    ("headers", "words", "attempts"),
+    [
+        ({"RateLimit": '"api";r=0;t=7200'}, "a pause of 120 minutes", 1),
+        ({"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, "a pause of", 1),
+        ({"RateLimit": '"api";r=5;t=7200'}, "too many requests", 3),
+    ],
+)
+def test_a_pause_of_hours_is_an_error_and_a_quota_that_remains_is_no_pause(
+    user, hub, headers, words, attempts
+):
+    hub.on_request = lambda exchange: exchange.reply(429, headers=headers)
+    assert words in user.error()
+    assert len(hub.requests) == attempts
 
 
 @pytest.mark.parametrize(
@@ -227,6 +267,26 @@ def test_a_refusal_names_the_way_out(user, hub, status, code, token, words):
     assert not user.cache.exists()
 
 
+def test_an_expired_token_is_dropped_for_a_public_model_and_blamed_for_any_other(user, hub, files):
+    def refuse_tokens(exchange):
+        if "Authorization" in exchange.headers:
+            return exchange.reply(
+                401, headers={"X-Error-Message": "Invalid credentials in Authorization header"}
+            )
+        return hub.serve(exchange)
+
+    hub.on_request = refuse_tokens
+    user.cache.mkdir(parents=True)
+    (user.cache.parent / "token").write_text(TOKEN)
+    assert user.run().stderr.count("the token was refused") == 1
+    assert user.snapshot() == files
+    assert sum("authorization" in request.headers for request in hub.requests) == 1
+    assert "the token was refused" in user.error("acme/private")
+    hub.publish(NAME, files | {WEIGHTS: b"newer"}, "gated")
+    hub.entries[hub.refs[NAME, "gated"]][2]["lfs"]["oid"] = "*" * 64
+    assert "is gated, and the token was refused" in user.error(f"{NAME}@gated")
+
+
 def test_a_hidden_hash_means_gated_and_is_not_remembered(user, hub, files):
     entry = listed(hub, WEIGHTS)["lfs"]
     real, entry["oid"] = entry["oid"], "*" * 64
@@ -260,6 +320,53 @@ def test_a_branch_that_moved_is_not_listed_as_its_old_commit(user, hub, files):
     assert not user.repository.exists()
     user.run()
     assert user.snapshot() == newer
+
+
+def shorten_listings(hub, without, times):
+    """Leaves the files that match a pattern out of the next few listings."""
+    listings = itertools.count()
+
+    def answer(exchange):
+        if "/tree/" in exchange.path and "cursor" not in exchange.path and next(listings) < times:
+            entries = hub.entries[hub.refs[NAME, "main"]]
+            return exchange.reply_json([entry for entry in entries if not re.search(without, entry["path"])])
+        return hub.serve(exchange)
+
+    hub.on_request = answer
+
+
+@pytest.mark.parametrize("without", ["", "00002-of", "model", "^tokenizer", "^config", "^generation"])
+def test_a_short_listing_is_asked_for_again(user, hub, sharded_files, without):
+    commit = hub.publish(NAME, sharded_files)
+    hub.names_siblings = without == "^generation"  # Nothing else shows that this file is missing.
+    shorten_listings(hub, without, times=1)
+    user.run()
+    assert user.snapshot() == sharded_files
+    assert set(json.loads((user.repository / f"trees/{commit}.json").read_text())["files"]) == set(
+        sharded_files
+    )
+
+
+@pytest.mark.parametrize(
+    ("without", "words"), [("", "has no model.safetensors"), ("^generation", "listing leaves it out")]
+)
+def test_a_listing_that_stays_short_spoils_no_later_run(user, hub, files, without, words):
+    hub.names_siblings = bool(without)
+    shorten_listings(hub, without, times=2)
+    assert words in user.error()
+    assert not list(user.repository.glob("trees/*"))
+    user.run()
+    assert user.snapshot() == files
+
+
+@pytest.mark.parametrize("without", ["", "tokenizer.json"])
+def test_a_short_listing_in_the_cache_is_replaced(user, hub, files, without):
+    hub.publish(NAME, files)
+    shorten_listings(hub, without, times=1)
+    user.python_download(hub)
+    assert list(user.repository.glob("trees/*.json"))
+    user.run()
+    assert user.snapshot() == files
 
 
 def test_an_unknown_revision_is_named(user):

@@ -94,7 +94,7 @@ void try_hub(std::string_view input) {
   if (!name) refuse("names no model");
   check_inside(name->repository);
   check_inside(name->revision);
-  check_inside(hub::parse_commit(sections["revision"], "the hub"));
+  check_inside(hub::parse_revision(sections["revision"], "the hub").commit);
 
   hub::Listing listing = hub::parse_cached_listing(sections["listing"]).value_or(hub::Listing());
   hub::add_listing_page(listing, sections["tree"], "the hub");

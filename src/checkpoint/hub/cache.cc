@@ -53,8 +53,18 @@ std::optional<Listing> Cache::read_listing(const std::string& commit) const {
 }
 
 void Cache::write_listing(const std::string& commit, const Listing& listing) const {
-  create_folder(folder_ / "trees");
-  write_file(folder_ / "trees" / (commit + ".json"), format_cached_listing(listing));
+  const std::optional<Listing> old = read_listing(commit);
+  if (old == listing) return;
+  const Path path = folder_ / "trees" / (commit + ".json");
+  try {
+    // Python's cache tools take a repository without a snapshots folder for a damaged one.
+    for (const Path& folder : {snapshot(commit), path.parent_path()}) create_folder(folder);
+    std::error_code ignored;
+    if (!old) fs::remove(path, ignored);  // or the new file would inherit a mode that shuts the group out
+    write_file(path, format_cached_listing(listing));
+  } catch (const Error&) {
+    return;
+  }
 }
 
 Listing Cache::list_snapshot(const std::string& commit) const {
@@ -76,8 +86,15 @@ bool Cache::holds(const std::string& commit, const RemoteFile& file) const {
 }
 
 void Cache::create_folders(const std::string& commit) const {
-  for (const Path& folder : {snapshot(commit), folder_ / "blobs", locks_}) create_folder(folder);
-  if (const Path tag = root_ / "CACHEDIR.TAG"; !is_file(tag)) write_file(tag, kCacheTag);
+  for (const Path& folder : {snapshot(commit), folder_ / "blobs"}) create_folder(folder);
+  // In a shared cache, these two may be another user's to make. A download needs neither.
+  std::error_code ignored;
+  fs::create_directories(locks_, ignored);
+  try {
+    if (const Path tag = root_ / "CACHEDIR.TAG"; !is_file(tag)) write_file(tag, kCacheTag);
+  } catch (const Error&) {
+    return;
+  }
 }
 
 void Cache::link_into_snapshot(const std::string& commit, const RemoteFile& file) const {

@@ -31,6 +31,7 @@ class Cache {
   void write_ref(const std::string& revision, const std::string& commit) const;
 
   std::optional<Listing> read_listing(const std::string& commit) const;
+  // Does nothing where this user may not write, since a listing can always be asked for again.
   void write_listing(const std::string& commit, const Listing& listing) const;
 
   // What a snapshot holds now, with names and sizes but no hashes.

@@ -8,14 +8,12 @@
 namespace telquel::hub {
 namespace {
 
-constexpr int kRetries = 3;  // in a row, with no new bytes between them
-constexpr std::chrono::seconds kBriefTimeout{3};
 constexpr size_t kLargestDocument = size_t{64} << 20;
 constexpr int kMostPages = 1000;
+constexpr std::chrono::hours kLongestPause{1};
 
-bool succeeded(const HttpResponse& response) {
-  return response.failure.empty() && (response.status == 200 || response.status == 206);
-}
+constexpr std::string_view kRenewToken =
+    "the token was refused: run `hf auth login`, or set HF_TOKEN to a valid one";
 
 bool may_pass(const HttpResponse& response) {
   if (!response.failure.empty()) return response.worth_retrying;
@@ -24,41 +22,41 @@ bool may_pass(const HttpResponse& response) {
 
 }  // namespace
 
-Client::Client(ModelName name, const HubSettings& settings, const Reporter& reporter)
+Client::Client(ModelName name, HubSettings settings, const Reporter& reporter)
     : name_(std::move(name)),
-      settings_(settings),
+      settings_(std::move(settings)),
       reporter_(reporter),
-      endpoint_(settings.endpoint.substr(0, settings.endpoint.find_last_not_of('/') + 1)),
-      http_(settings) {}
+      endpoint_(settings_.endpoint.substr(0, settings_.endpoint.find_last_not_of('/') + 1)),
+      http_(settings_) {}
 
-std::string Client::resolve_revision(Patience patience) {
-  if (is_sha1(name_.revision)) return name_.revision;
+Revision Client::resolve_revision(Patience patience) {
+  if (is_sha1(name_.revision)) return {.commit = name_.revision};
   const std::string url = fmt::format("{}/api/models/{}/revision/{}", endpoint_, name_.repository,
                                       escape_for_url(name_.revision));
-  return parse_commit(get_document(url, patience).text, http_.origin());
+  return parse_revision(get_document(url, patience).text, http_.origin());
 }
 
-Listing Client::list_files(const std::string& commit) {
+Listing Client::list_files(const std::string& commit, Patience patience) {
   try {
-    return list_revision(commit);
+    return list_revision(commit, patience);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kNotFound || is_sha1(name_.revision)) throw;
   }
   // Some mirrors list a branch by its name alone. That is the commit's listing if the branch has not moved.
-  Listing listing = list_revision(name_.revision);
-  if (resolve_revision(Patience::kFull) != commit) {
+  Listing listing = list_revision(name_.revision, patience);
+  if (resolve_revision(patience).commit != commit) {
     fail(ErrorCode::kNetwork, "{} changed on {} while its files were listed; try again", name_.repository,
          http_.origin());
   }
   return listing;
 }
 
-Listing Client::list_revision(const std::string& revision) {
+Listing Client::list_revision(const std::string& revision, Patience patience) {
   Listing listing;
   std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint_, name_.repository,
                                 escape_for_url(revision));
   for (int page = 0; page < kMostPages; ++page) {
-    const Document document = get_document(url, Patience::kFull);
+    const Document document = get_document(url, patience);
     add_listing_page(listing, document.text, http_.origin());
     if (document.next_page.empty()) return listing;
     url = document.next_page;
@@ -66,36 +64,56 @@ Listing Client::list_revision(const std::string& revision) {
   fail(ErrorCode::kNetwork, "{} lists the files of {} without end", http_.origin(), name_.repository);
 }
 
-void Client::read(const std::string& commit, const RemoteFile& file, ByteRange range,
-                  const std::function<void(std::string_view)>& sink) {
+void Client::read(const std::string& commit, const RemoteFile& file, ByteRange range, const ByteSink& sink) {
+  constexpr int64_t kFirstPiece = int64_t{1} << 20;
   const std::string url =
       fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_.repository, commit, escape_for_url(file.name, "/"));
+  const auto read_here = [&](ByteRange part) { return read_with_retries(url, file, part, sink); };
+  // The first piece shows whether the server honours ranges, and where it keeps the file.
+  const int64_t cut = file.sha256.empty() ? range.end : std::min(range.begin + kFirstPiece, range.end);
+  const HttpResponse first = read_here({range.begin, cut});
+  if (first.status == 206 && cut < range.end) {
+    read_in_parallel({.settings = settings_, .url = url, .redirected = first.url, .size = file.size},
+                     {cut, range.end}, sink, read_here);
+  } else {
+    read_here({cut, range.end});
+  }
+}
+
+// Returns the last answer.
+HttpResponse Client::read_with_retries(const std::string& url, const RemoteFile& file, ByteRange range,
+                                       const ByteSink& sink) {
   const std::string subject = fmt::format("{} of {}", file.name, name_.repository);
-  int failures = 0;
-  const BodySink take = [&](int64_t offset, std::string_view bytes) {
-    const int64_t end = offset + std::ssize(bytes);
-    if (end > file.size) {
-      fail(ErrorCode::kNetwork, "{} is longer than its listed {} bytes; check HF_ENDPOINT and the proxy",
-           subject, file.size);
-    }
-    if (const int64_t fresh = std::min(end, range.end) - range.begin; fresh > 0) {
-      sink(bytes.substr(range.begin - offset, fresh));
-      range.begin += fresh;
-      failures = 0;
-    }
-    return end <= range.end;
-  };
-  while (range.begin < range.end) {
+  HttpResponse response;
+  for (int failures = 0; range.size() > 0;) {
     HttpRequest request{.url = url, .stall_timeout = settings_.stall_timeout};
-    if (range.begin > 0 || range.end < file.size) request.range = range;
-    HttpResponse response = http_.get(request, take);
-    if (range.begin == range.end) return;
-    if (succeeded(response) || response.status == 416) {
+    // The hub serves its largest files by ranges alone.
+    if (!file.sha256.empty() || range.size() < file.size) request.range = range;
+    const int64_t before = range.begin;
+    response = send([&] { return read_range(http_, request, file.size, range, sink); });
+    if (range.size() == 0 && (response.succeeded() || response.worth_retrying)) break;
+    if (range.begin > before) failures = 0;
+    if (range.begin > before && response.succeeded() && response.status == 206)
+      continue;  // it shortens ranges
+    if (response.succeeded() || response.status == 416) {
       response.failure = fmt::format("it ended after {} of {} bytes; try again", range.begin, file.size);
       response.worth_retrying = true;
     }
     pause_before_retry(response, subject, ++failures);
   }
+  return response;
+}
+
+// The hub refuses an expired token even for a public model, which needs none.
+HttpResponse Client::send(const std::function<HttpResponse()>& request) {
+  HttpResponse response = request();
+  if (response.status != 401 || response.origin != http_.origin() || settings_.token.empty()) return response;
+  settings_.token.clear();
+  token_refused_ = true;
+  response = request();
+  if (response.succeeded())
+    log_warning(reporter_, fmt::format("going on without a token, as {}", kRenewToken));
+  return response;
 }
 
 void Client::check_entry(const RemoteFile& file) const {
@@ -109,24 +127,38 @@ Client::Document Client::get_document(const std::string& url, Patience patience)
   const bool brief = patience == Patience::kBrief;
   const HttpRequest request{
       .url = url,
-      .stall_timeout = brief ? std::min(kBriefTimeout, settings_.stall_timeout) : settings_.stall_timeout};
+      .stall_timeout =
+          brief ? settings_.brief_timeout : std::max(settings_.brief_timeout, settings_.stall_timeout)};
   for (int failures = 1;; ++failures) {
     std::string text;
-    const HttpResponse response = http_.get(request, [&](int64_t /*offset*/, std::string_view bytes) {
+    const BodySink take = [&](int64_t /*offset*/, std::string_view bytes) {
       if (text.append(bytes).size() <= kLargestDocument) return true;
       fail(ErrorCode::kNetwork, "{} describes {} in more than {}; check HF_ENDPOINT", http_.origin(),
            name_.repository, format_bytes(kLargestDocument));
-    });
-    if (succeeded(response)) return {.text = std::move(text), .next_page = response.next_page};
+    };
+    const HttpResponse response = send([&] { return http_.get(request, take); });
+    if (response.succeeded()) return {.text = std::move(text), .next_page = response.next_page};
     if (brief) fail_with(response, name_.repository);
     pause_before_retry(response, name_.repository, failures);
   }
 }
 
+// The pause doubles from 0.25 s to 8 s, unless the server asks for more.
 void Client::pause_before_retry(const HttpResponse& response, std::string_view subject, int failures) const {
-  if (failures > kRetries || !may_pass(response)) fail_with(response, subject);
+  using std::chrono::milliseconds, std::chrono::seconds;
+  if (failures > settings_.retries || !may_pass(response) || response.retry_after > kLongestPause)
+    fail_with(response, subject);
+  milliseconds pause(250 << std::min(failures - 1, 5));
+  if (response.retry_after > seconds(0))  // a second more, since the server rounds its own figure
+    pause = std::max<milliseconds>(pause, response.retry_after + seconds(1));
   if (failures == 1 && response.status / 100 == 2) log_info(reporter_, fmt::format("resuming {}", subject));
-  std::this_thread::sleep_for(settings_.retry_pause * (1 << (failures - 1)));
+  if (pause >= seconds(2)) {
+    const std::string cause =
+        response.failure.empty() ? fmt::format("answered HTTP {} for", response.status) : "did not deliver";
+    log_warning(reporter_, fmt::format("{} {} {}; trying again in {} s", response.origin, cause, subject,
+                                       pause / seconds(1)));
+  }
+  std::this_thread::sleep_for(pause);
 }
 
 void Client::fail_with(const HttpResponse& response, std::string_view subject) const {
@@ -144,18 +176,17 @@ void Client::fail_with(const HttpResponse& response, std::string_view subject) c
     const std::string reason = response.error_message.empty() ? "" : " " + quote(response.error_message);
     return Error(code, fmt::format("{}: HTTP {}{}; {}", lead, response.status, reason, advice));
   };
+  if (from_hub && token_refused_ && response.status >= 401 && response.status <= 404)
+    throw refuse(response.status == 404 ? ErrorCode::kNotFound : ErrorCode::kNetwork,
+                 fmt::format("{}, and check the name", kRenewToken));
   // Without a token the hub answers 401 for a model that does not exist, so as not to reveal private ones.
-  if (from_hub && (response.status == 404 || (response.status == 401 && !has_token))) {
+  if (from_hub && (response.status == 404 || response.status == 401)) {
     if (subject != name_.repository) {
       throw refuse(ErrorCode::kNotFound, "it is listed but not served: check HF_TOKEN and HF_ENDPOINT");
     }
     throw refuse(ErrorCode::kNotFound, fmt::format("it is not a file, a folder or a public model: check the "
                                                    "name{}, or set HF_TOKEN for a private one",
                                                    name_.has_revision ? " and the revision" : ""));
-  }
-  if (from_hub && response.status == 401) {
-    throw refuse(ErrorCode::kNetwork,
-                 "the token was refused: set HF_TOKEN to a valid one, and check the name");
   }
   if (from_hub && response.status == 403) {
     throw refuse(ErrorCode::kNetwork,
@@ -164,6 +195,10 @@ void Client::fail_with(const HttpResponse& response, std::string_view subject) c
   }
   if (response.status == 407)
     throw refuse(ErrorCode::kNetwork, "put the proxy's user and password in its URL");
+  if (response.retry_after > kLongestPause) {
+    throw refuse(ErrorCode::kNetwork, fmt::format("it asks for a pause of {} minutes: try again then",
+                                                  response.retry_after / std::chrono::minutes(1)));
+  }
   if (response.status == 429 && !has_token) {
     throw refuse(ErrorCode::kNetwork, "too many requests: wait a few minutes, or set HF_TOKEN");
   }
@@ -171,6 +206,7 @@ void Client::fail_with(const HttpResponse& response, std::string_view subject) c
 }
 
 void Client::fail_as_gated() const {
+  if (token_refused_) fail(ErrorCode::kNetwork, "{} is gated, and {}", name_.repository, kRenewToken);
   fail(ErrorCode::kNetwork,
        "{} is gated: ask for access at {}/{}, then set HF_TOKEN to a token of that account", name_.repository,
        http_.origin(), name_.repository);

@@ -37,7 +37,7 @@ void check_free_space(const Cache& cache, const Files& files) {
        format_bytes(needed), cache.root().string(), format_bytes(static_cast<int64_t>(space.available)));
 }
 
-// False where the file system has no locks.
+// False where the file system has no locks, or this user can have none.
 bool wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock) {
   FileLock::Outcome outcome = lock.try_lock();
   if (outcome == FileLock::Outcome::kBusy)
@@ -68,6 +68,13 @@ std::string complete(const Downloader& job, const RemoteFile& file, PartialFile&
   return digest.finish();
 }
 
+// In a shared cache, the unfinished copy may be one that only another user can write. It is then removed, if
+// the folder allows that.
+bool make_writable(const Path& partial) {
+  std::error_code ignored;
+  return !is_file(partial) || may_write(partial) || fs::remove(partial, ignored);
+}
+
 void fetch_blob(const Downloader& job, const RemoteFile& file) {
   PartialFile partial(job.cache.partial_blob(file));
   if (partial.size() > file.size) partial.clear();
@@ -84,7 +91,8 @@ void fetch_blob(const Downloader& job, const RemoteFile& file) {
     fs::remove(job.cache.partial_blob(file), ignored);
     fail_damaged(file, hash);
   }
-  partial.commit(job.cache.blob(file));
+  // On Lustre and some NFS mounts, every machine gets the lock, and another may have finished this very file.
+  if (size_on_disk(job.cache.blob(file)) != file.size) partial.commit(job.cache.blob(file));
 }
 
 // Another process may be writing the unfinished copy, so this one has its own, which no later run resumes.
@@ -104,9 +112,12 @@ void fetch_blob_without_lock(const Downloader& job, const RemoteFile& file) {
 
 void fetch_file(const Downloader& job, const RemoteFile& file) {
   FileLock lock(job.cache.lock(file));
-  const auto fetch = wait_for_lock(job, file, lock) ? fetch_blob : fetch_blob_without_lock;
+  const bool locked = wait_for_lock(job, file, lock);
   if (!job.cache.holds(job.commit, file)) {
-    if (size_on_disk(job.cache.blob(file)) != file.size) fetch(job, file);
+    if (size_on_disk(job.cache.blob(file)) != file.size) {
+      const Path partial = job.cache.partial_blob(file);
+      locked&& make_writable(partial) ? fetch_blob(job, file) : fetch_blob_without_lock(job, file);
+    }
     job.cache.link_into_snapshot(job.commit, file);
   }
   if (job.reporter.progress) job.reporter.progress(file.name, file.size, file.size);

@@ -7,9 +7,11 @@
 #include <charconv>
 #include <exception>
 #include <new>
+#include <utility>
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/parse.h"
 #include "base/utf8.h"
 
 namespace telquel::hub {
@@ -59,6 +61,20 @@ std::string next_link(std::string_view links) {
     return "";
   }
   return std::string(links.substr(open + 1, close - open - 1));
+}
+
+// The hub describes its quota on every answer, as in `"api";r=0;t=55`: the requests that remain, and the
+// seconds until there are more. Gives those seconds if none remain.
+std::optional<int64_t> seconds_until_quota(std::string_view rate_limit) {
+  for (const std::string_view quota : split(rate_limit, ",")) {
+    const std::vector<std::string_view> words = split(quota, ";= \t");
+    const auto number_after = [&](std::string_view key) {
+      const auto found = std::ranges::find(words, key);
+      return words.end() - found > 1 ? parse_number<int64_t>(found[1]) : std::nullopt;
+    };
+    if (number_after("r") == 0) return number_after("t");
+  }
+  return std::nullopt;
 }
 
 // One request and its answer. libcurl's own redirects are off, so that the token and the proxy are chosen
@@ -114,7 +130,8 @@ class Hop {
                           .origin = origin_,
                           .error_code = header("X-Error-Code"),
                           .error_message = header("X-Error-Message"),
-                          .next_page = next_link(header("Link"))};
+                          .next_page = next_link(header("Link")),
+                          .retry_after = pause_asked_for()};
     if (result != CURLE_OK && !finished_early_) explain(result, response);
     return response;
   }
@@ -140,7 +157,8 @@ class Hop {
   static int on_tick(void* context, curl_off_t /*to_receive*/, curl_off_t /*received*/,
                      curl_off_t /*to_send*/, curl_off_t /*sent*/) {
     const Hop& hop = *static_cast<const Hop*>(context);
-    return Clock::now() - hop.last_heard_ > hop.request_.stall_timeout ? 1 : 0;
+    const bool stalled = Clock::now() - hop.last_heard_ > hop.request_.stall_timeout;
+    return stalled || hop.request_.stop.stop_requested() ? 1 : 0;
   }
 
   bool take(std::string_view bytes) {
@@ -162,6 +180,14 @@ class Hop {
            origin_, quote(range));
     }
     return start;
+  }
+
+  std::chrono::seconds pause_asked_for() const {
+    curl_off_t retry_after = 0;  // libcurl reads both a number of seconds and a date
+    curl_easy_getinfo(curl_, CURLINFO_RETRY_AFTER, &retry_after);
+    const std::optional<int64_t> quota =
+        status() == 429 ? seconds_until_quota(header("RateLimit")) : std::nullopt;
+    return std::chrono::seconds(std::max<int64_t>(quota.value_or(retry_after), 0));
   }
 
   int status() const {
@@ -229,7 +255,7 @@ HttpResponse HttpClient::get(const HttpRequest& request, const BodySink& sink) {
     Hop hop(curl_.get(), request, sink);
     hop.aim(url, settings_, origin == origin_);
     HttpResponse response = hop.perform();
-    url = hop.redirect();
+    response.url = std::exchange(url, hop.redirect());
     if (url.empty()) return response;
   }
   return {.origin = origin_, .failure = "it redirects without end; check HF_ENDPOINT and the proxy"};

@@ -53,10 +53,16 @@ bool RemoteFile::is_well_formed() const {
          (sha256.empty() || is_sha256(sha256));
 }
 
-std::string parse_commit(std::string_view answer, std::string_view origin) {
-  std::string commit = text_of(parse_or_null(answer), "sha");
-  if (!is_sha1(commit)) fail_unlike_a_hub(origin, "a commit", commit.empty() ? answer : commit);
-  return commit;
+Revision parse_revision(std::string_view answer, std::string_view origin) {
+  const Json document = parse_or_null(answer);
+  Revision revision{.commit = text_of(document, "sha")};
+  if (!is_sha1(revision.commit))
+    fail_unlike_a_hub(origin, "a commit", revision.commit.empty() ? answer : revision.commit);
+  for (const Json& sibling : member(document, "siblings")) {
+    if (const std::string name = text_of(sibling, "rfilename"); is_safe_file_name(name))
+      revision.siblings[name] = {.name = name};
+  }
+  return revision;
 }
 
 void add_listing_page(Listing& listing, std::string_view answer, std::string_view origin) {

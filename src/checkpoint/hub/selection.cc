@@ -52,6 +52,15 @@ bool looks_like_weights(const std::string& name) {
   return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
+const RemoteFile* find_entry(const Listing& listing) {
+  for (const std::string_view pattern : kWeightEntries) {
+    for (const auto& [name, file] : listing) {
+      if (matches_glob(pattern, name)) return &file;
+    }
+  }
+  return nullptr;
+}
+
 // A file that is not named as one of several is the only one.
 Files numbered_shards(const Listing& listing, const RemoteFile& first) {
   Files files;
@@ -107,6 +116,8 @@ bool has_vocabulary(const Listing& listing) {
          listing.contains("spiece.model");
 }
 
+bool has_weights(const Listing& listing) { return find_entry(listing) != nullptr; }
+
 Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
   if (!is_shard_index(entry.name)) return numbered_shards(listing, entry);
   const Path index = snapshot / entry.name;
@@ -135,11 +146,7 @@ WeightSet weights_from(const Listing& listing, const RemoteFile& entry) {
 }
 
 WeightSet select_weights(const Listing& listing, std::string_view repository) {
-  for (const std::string_view pattern : kWeightEntries) {
-    for (const auto& [name, file] : listing) {
-      if (matches_glob(pattern, name)) return weights_from(listing, file);
-    }
-  }
+  if (const RemoteFile* entry = find_entry(listing)) return weights_from(listing, *entry);
   const auto other =
       std::ranges::find_if(listing, [](const auto& entry) { return looks_like_weights(entry.first); });
   fail(ErrorCode::kUnsupported,

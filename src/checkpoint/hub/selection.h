@@ -18,6 +18,7 @@ Listing list_model_folder(const Path& folder);
 
 bool has_config(const Listing& listing);
 bool has_vocabulary(const Listing& listing);
+bool has_weights(const Listing& listing);
 
 // A repository may hold its weights twice, as transformers and as Mistral name them. This is one set.
 struct WeightSet {

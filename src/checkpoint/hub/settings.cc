@@ -7,6 +7,7 @@
 
 #include "base/ascii.h"
 #include "base/parse.h"
+#include "base/places.h"
 #include "telquel/error.h"
 
 namespace telquel {
@@ -28,14 +29,31 @@ bool is_on(Names names) {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
-// An empty path stays empty: with no HOME there is no default to build on.
+// An empty path stays empty: with no home folder there is no default to build on.
 Path inside(const Path& folder, const Path& name) { return folder.empty() ? folder : folder / name; }
 
+// As Python's os.path.expandvars: $NAME and ${NAME} are replaced, unless that variable is unset.
+std::string expand_variables(std::string_view text) {
+  constexpr std::string_view kLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  std::string expanded;
+  for (size_t dollar = 0; (dollar = text.find('$')) != std::string_view::npos;) {
+    expanded += text.substr(0, dollar);
+    text.remove_prefix(dollar);
+    const bool braced = text.starts_with("${") && text.find('}') != std::string_view::npos;
+    const std::string_view whole =
+        text.substr(0, braced ? text.find('}') + 1 : text.find_first_not_of(kLetters, 1));
+    const char* value =
+        std::getenv(std::string(braced ? whole.substr(2, whole.size() - 3) : whole.substr(1)).c_str());
+    expanded += value != nullptr ? std::string_view(value) : whole;
+    text.remove_prefix(whole.size());
+  }
+  return expanded.append(text);
+}
+
+// Files of settings for Docker and systemd are read by no shell, so ~ and $NAME arrive as they were written.
 Path path_variable(Names names, const Path& fallback) {
   const std::string value = variable(names);
-  if (value == "~" || value.starts_with("~/"))
-    return inside(variable({"HOME"}), Path(value).lexically_relative("~"));
-  return value.empty() ? fallback : Path(value);
+  return value.empty() ? fallback : Path(expand_variables(expand_home(value).native()));
 }
 
 std::string trim(std::string_view text) { return std::string(trimmed(text, " \t\r\n")); }
@@ -62,7 +80,8 @@ std::chrono::seconds seconds_variable(Names names, std::chrono::seconds fallback
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
-  const Path user_cache = path_variable({"XDG_CACHE_HOME"}, inside(variable({"HOME"}), ".cache"));
+  const Path user = expand_home("~");
+  const Path user_cache = path_variable({"XDG_CACHE_HOME"}, user == "~" ? Path() : user / ".cache");
   const Path home = path_variable({"HF_HOME"}, inside(user_cache, "huggingface"));
 
   HubSettings settings;
@@ -77,6 +96,9 @@ HubSettings HubSettings::from_environment() {
   settings.ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   settings.ca_folder = variable({"SSL_CERT_DIR"});
   settings.stall_timeout = seconds_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}, settings.stall_timeout);
+  settings.brief_timeout =
+      seconds_variable({"HF_HUB_ETAG_TIMEOUT"}, std::min(settings.brief_timeout, settings.stall_timeout));
+  settings.retries = parse_number<int>(variable({"TELQUEL_HUB_RETRIES"})).value_or(settings.retries);
   return settings;
 }
 

@@ -19,8 +19,9 @@ struct HubSettings {
   Path ca_file;  // both empty for the system's certificates
   Path ca_folder;
 
-  std::chrono::seconds stall_timeout{30};      // the longest wait for a connection or for more bytes
-  std::chrono::milliseconds retry_pause{250};  // before the first retry; it doubles for each one after
+  std::chrono::seconds stall_timeout{30};  // the longest wait for a connection or for more bytes
+  std::chrono::seconds brief_timeout{3};   // the same, for a look at the hub when a cached copy could serve
+  int retries = 7;  // in a row, with no new bytes between them; their pauses add up to 24 s
 
   // Reads the variables that huggingface_hub reads; docs/downloads.md lists them. Never throws an Error.
   static HubSettings from_environment();

@@ -105,7 +105,7 @@ class Rewrite final : public Command {
     check_arguments();
     const std::optional<Path> script = find_architecture_script(script_);
     const std::optional<std::string> model = model_ ? model_ : positional_model_;
-    checkpoint_ = find_model(model.value_or(kDefaultModel), model.has_value(), script, options_.reporter);
+    checkpoint_ = find_model(model.value_or(kDefaultModel), model.has_value(), script, options_);
     Engine& engine = load();
     const RewriteSetup setup{checkpoint_, script, resolve(engine.traits().tokenizer->folder()),
                              text_.has_value()};

@@ -8,11 +8,11 @@
 #include "base/places.h"
 #include "chat/python_constants.h"
 #include "checkpoint/discovery.h"
-#include "checkpoint/hub/locate.h"
 #include "checkpoint/hub/names.h"
 #include "cli/rewrite/reports.h"
 #include "cli/terminal.h"
 #include "engine/find_tokenizer.h"
+#include "runtime/fetch_model.h"
 
 namespace telquel::cli {
 namespace {
@@ -96,7 +96,7 @@ std::vector<Path> project_tokenizer_folders(const Checkpoint& checkpoint) {
 }
 
 Path find_model(const std::string& model, bool may_download, const std::optional<Path>& script,
-                const Reporter& reporter) {
+                const ModelOptions& options) {
   const std::vector<Path> roots = model_roots(model, script);
   const auto resolved = [](const Path& root, const Path& found) {
     print_report(fmt::format("Resolved model path from {}", root.string()));
@@ -115,8 +115,7 @@ Path find_model(const std::string& model, bool may_download, const std::optional
   std::string from_hub;
   if (may_download && std::ranges::none_of(roots, is_folder) && hub::parse_model_name(model)) {
     try {
-      return resolved(model,
-                      locate_model(model, Need::kEverything, HubSettings::from_environment(), reporter).path);
+      return resolved(model, fetch_model(model, Need::kEverything, options).path);
     } catch (const Error& error) {
       from_hub = fmt::format("; as a hub name: {}", error.what());
     }

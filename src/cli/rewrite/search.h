@@ -23,7 +23,7 @@ std::vector<std::string> control_token_names(const std::optional<Path>& script, 
 // A checkpoint's folder or a weights file. Says on standard error where it came from or, before it throws,
 // what was inspected. With `may_download`, a name that is nowhere on disk may be one on the hub.
 Path find_model(const std::string& model, bool may_download, const std::optional<Path>& script,
-                const Reporter& reporter);
+                const ModelOptions& options);
 
 // Where the script looks for a checkpoint's tokenizer, in order: in its own folders, and then for a
 // byte-tokenizer under the program's folder, the working folder and the folders above the checkpoint.

@@ -37,6 +37,15 @@ TEST(HubSelection, TakesMistralsWeightsAndConfigOnlyWithoutTheOthers) {
   EXPECT_EQ(names_of(select_weights(listing, "a/b").small_files), "params.json");
 }
 
+TEST(HubSelection, TakesNumberedShardsOnlyIfNoneIsMissing) {
+  Listing listing = listing_of({"model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors",
+                                "model-00003-of-00003.safetensors", "pytorch_model.bin"});
+  const auto shards = [&] { return names_of(select_weights(listing, "a/b").shards(listing, "")); };
+  EXPECT_EQ(shards(), "model-00001-of-00002.safetensors model-00002-of-00002.safetensors");
+  listing.erase("model-00002-of-00002.safetensors");
+  EXPECT_TRUE(fails_with(shards, {"not model-00002-of-00002.safetensors"}));
+}
+
 TEST(HubSelection, ReadsEachShardOnceFromTheIndex) {
   constexpr const char* kIndex = "consolidated.safetensors.index.json";
   const Listing listing = listing_of({kIndex, "1.safetensors", "2.safetensors", "3.safetensors"});

@@ -1,5 +1,8 @@
 #include "checkpoint/hub/settings.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <map>
 #include <optional>
 
@@ -36,7 +39,8 @@ class HubEnvironment : public ::testing::Test {
 };
 
 TEST_F(HubEnvironment, EachCacheVariableOverridesTheOnesBefore) {
-  EXPECT_EQ(HubSettings::from_environment().cache, "");
+  EXPECT_EQ(HubSettings::from_environment().cache,
+            Path(getpwuid(getuid())->pw_dir) / ".cache/huggingface/hub");
   EXPECT_EQ(after_setting("HOME", "/h").cache, "/h/.cache/huggingface/hub");
   EXPECT_EQ(after_setting("XDG_CACHE_HOME", "/x").cache, "/x/huggingface/hub");
   EXPECT_EQ(after_setting("HF_HOME", "~/hf").cache, "/h/hf/hub");
