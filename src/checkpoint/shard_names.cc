@@ -13,7 +13,7 @@
 
 namespace telquel {
 
-std::vector<Path> shard_set(const Path& shard) {
+std::vector<Path> shard_set(const Path& shard, const std::function<bool(const Path&)>& exists) {
   constexpr std::string_view kOf = "-of-";
   const std::string stem = shard.stem().string();
   if (!matches_glob("*-#-of-#", stem)) return {shard};
@@ -27,8 +27,8 @@ std::vector<Path> shard_set(const Path& shard) {
                                              stem.substr(of), shard.extension().string());
   };
   // Most writers count from 1. Some count from 0, and end either at the count or just below it.
-  const size_t first = is_file(numbered(0)) ? 0 : 1;
-  const size_t last = first == 0 && !is_file(numbered(*count)) ? *count - 1 : *count;
+  const size_t first = exists(numbered(0)) ? 0 : 1;
+  const size_t last = first == 0 && !exists(numbered(*count)) ? *count - 1 : *count;
   std::vector<Path> files;
   for (size_t index = first; index <= last; ++index) files.push_back(numbered(index));
   return files;

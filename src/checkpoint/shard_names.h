@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "base/file.h"
@@ -8,8 +9,8 @@
 namespace telquel {
 
 // Every file of the set that `shard` belongs to, in order, whether it exists or not. For a file that is not
-// named as a shard, that file alone.
-std::vector<Path> shard_set(const Path& shard);
+// named as a shard, that file alone. `exists` tells where the numbers start and end.
+std::vector<Path> shard_set(const Path& shard, const std::function<bool(const Path&)>& exists = is_file);
 
 // The first file of the set of shards in `folder` that is named as transformers or Mistral name theirs, or
 // an empty path. Throws if there are two such sets of one kind.

@@ -91,10 +91,12 @@ def test_shards_in_a_subfolder_are_borrowed_without_a_mark_on_it(telquel, binary
     assert set(part.rglob("*")) == before
 
 
-def test_a_rank_downloads_only_its_own_shards(telquel, binary, model_to_split, tmp_path):
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_rank_downloads_only_its_own_shards(telquel, binary, model_to_split, tmp_path, has_index):
     model = model_to_split("devstral")
+    published = [file for file in model.iterdir() if has_index or not file.name.endswith(".index.json")]
     with MockHub() as hub:
-        hub.publish("owner/tiny", {file.name: file.read_bytes() for file in model.iterdir()})
+        hub.publish("owner/tiny", {file.name: file.read_bytes() for file in published})
 
         def with_own_caches(command, _, *rest):
             ranks = [
@@ -104,7 +106,8 @@ def test_a_rank_downloads_only_its_own_shards(telquel, binary, model_to_split, t
 
         np.testing.assert_array_equal(bits(with_own_caches, model, tmp_path), bits(telquel, model, tmp_path))
     held = [{file.name for file in (tmp_path / f"cache{i}").rglob("*.safetensors")} for i in range(3)]
-    assert held == planned_shards(telquel, model)
+    every = {file.name for file in model.glob("*.safetensors")}
+    assert held == (planned_shards(telquel, model) if has_index else [every] * 3)
 
 
 @pytest.mark.parametrize(

@@ -137,8 +137,16 @@ def test_an_adapter_and_the_quantisers_files_are_fetched_even_into_an_older_cach
 def test_an_adapter_alone_is_refused_with_its_base_model(user, hub):
     config = json.dumps({"peft_type": "LORA", "base_model_name_or_path": "acme/base"}).encode()
     hub.publish(NAME, {"adapter_config.json": config, "adapter_model.safetensors": b"lora"})
-    assert "only a PEFT adapter, for 'acme/base'" in user.error()
+    error = user.error()
+    assert "only a LoRA adapter" in error
+    assert "'acme/base'" in error
     assert hub.files_asked_for() == {"adapter_config.json"}
+
+
+def test_another_models_adapter_is_noticed_among_headers_too(user, hub, files):
+    config = json.dumps({"peft_type": "LORA", "base_model_name_or_path": "acme/base"}).encode()
+    hub.publish(NAME, files | {"adapter_config.json": config, "adapter_model.safetensors": b"lora"})
+    assert "may include it already" in user.call("inspect", NAME, check=False).stderr
 
 
 def test_shards_without_an_index_are_the_same_model(user, hub, sharded_files):
@@ -251,7 +259,7 @@ def test_a_killed_inspect_leaves_nothing_that_passes_for_weights(binary, user, h
     with user.start(binary, "inspect", NAME) as process:
         assert asked.wait(HANG_SECONDS)
         process.kill()
-    left = list(user.home.glob("tmp/*/*.safetensors"))
+    left = list(user.home.glob("tmp/**/*.safetensors"))
     assert len(left) == 2
     assert all(path.is_symlink() and path.readlink().is_relative_to("/proc/self") for path in left)
 

@@ -20,8 +20,10 @@ struct Downloader {
   void fetch(const Files& files) const;
 
   // Fills `folder` with stand-ins: a link for each file that is cached, and for each other one, which must be
-  // safetensors, a sparse file of the true size that holds only the header.
-  void fetch_headers(const Files& files, TemporaryFolder& folder) const;
+  // safetensors, a sparse file of the true size that holds only the header. Returns the folder within that
+  // holds them. It is named as the snapshot is, since that name tells the loader whether an adapter is for
+  // this model.
+  Path fetch_headers(const Files& files, TemporaryFolder& folder) const;
 };
 
 }  // namespace telquel::hub

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <exception>
-#include <iterator>
 #include <system_error>
 
 #include "base/error.h"
@@ -16,6 +15,7 @@
 #include "checkpoint/hub/names.h"
 #include "checkpoint/hub/selection.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/shard_names.h"
 
 namespace telquel::hub {
 namespace {
@@ -104,7 +104,7 @@ std::vector<std::string> names_in_use(const Path& folder, const Path& weights) {
   if (is_shard_index(weights)) {
     for (const auto& [shard, tensors] : read_shard_index(weights)) names.push_back(shard);
   } else {
-    std::ranges::copy(names_in_series(entry), std::back_inserter(names));
+    for (const Path& shard : shard_set(weights)) names.push_back(shard.filename().string());
   }
   std::erase_if(names, [&](const std::string& name) { return !is_file(folder / name); });
   return names;

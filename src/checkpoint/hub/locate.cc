@@ -1,14 +1,13 @@
 #include "checkpoint/hub/locate.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <system_error>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/places.h"
 #include "base/temporary_folder.h"
+#include "checkpoint/adapter.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/missing.h"
@@ -23,7 +22,9 @@ Files join(Files first, const Files& second) {
 }
 
 // A listing that was cut short most often lacks one of these, so one that does is not believed at once.
-bool has_usual_files(const Listing& listing) { return has_config(listing) && has_vocabulary(listing); }
+bool has_usual_files(const Listing& listing) {
+  return has_config(listing) && has_vocabulary(listing) && has_weights(listing);
+}
 
 // The first small file that the hub named in its answer about the revision, and left out of its listing.
 std::optional<std::string> find_unlisted(const Revision& revision, const Listing& listing) {
@@ -141,27 +142,15 @@ class Locator {
     return {.path = cache_.snapshot(cached.commit)};
   }
 
-  [[noreturn]] void refuse_lone_adapter(const Downloader& downloader, const RemoteFile& config) const {
-    downloader.fetch({config});
-    const Path path = cache_.snapshot(downloader.commit) / config.name;
-    const Json adapter = parse_json(read_text_file(path), path.string());
-    const auto base = adapter.find("base_model_name_or_path");
-    fail(ErrorCode::kUnsupported,
-         "{} holds only a PEFT adapter, for {}; merge the two with PEFT's merge_and_unload(), or put the "
-         "adapter's "
-         "files in a copy of that model's folder",
-         name_.repository,
-         base != adapter.end() && base->is_string() ? quote(base->get<std::string>())
-                                                    : "a model that it does not name");
-  }
-
   // Fetches the small files too, since the index says which shards there are.
   Selection select(const Downloader& downloader, const Listing& listing) const {
     Selection selection{.small_files = select_small_files(listing)};
     if (need_ != Need::kTokenizer) {
       if (const auto adapter = listing.find("adapter_config.json");
-          adapter != listing.end() && !has_weights(listing))
-        refuse_lone_adapter(downloader, adapter->second);
+          adapter != listing.end() && !has_weights(listing)) {
+        downloader.fetch({adapter->second});
+        refuse_lone_adapter(cache_.snapshot(downloader.commit));
+      }
       selection.weights = select_weights(listing, name_.repository);
       selection.small_files = join(selection.small_files, selection.weights->small_files);
     }
@@ -246,9 +235,9 @@ class Locator {
     }
     auto folder = std::make_shared<TemporaryFolder>();
     log_info(reporter_, fmt::format("reading the headers of {} from the hub", name_.repository));
-    downloader.fetch_headers(join(join(small_files, adapter), shards), *folder);
+    const Path stand_ins = downloader.fetch_headers(join(join(small_files, adapter), shards), *folder);
     if (!cache_.read_ref(name_.revision)) record_ref(commit);
-    return {.path = folder->path(), .keep_alive = std::move(folder)};
+    return {.path = stand_ins, .keep_alive = std::move(folder)};
   }
 
   const ModelName& name_;

@@ -1,11 +1,8 @@
 #include "checkpoint/hub/names.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 
-#include "base/parse.h"
 #include "base/utf8.h"
 
 namespace telquel::hub {
@@ -59,17 +56,6 @@ bool is_safe_file_name(std::string_view name) {
     if (slash == std::string_view::npos) return true;
     name.remove_prefix(slash + 1);
   }
-}
-
-std::vector<std::string> names_in_series(const std::string& name) {
-  constexpr std::string_view kStart = "model-00001-of-";
-  constexpr size_t kDigits = 5;
-  if (!name.starts_with(kStart) || name.size() < kStart.size() + kDigits) return {name};
-  const std::string_view rest = std::string_view(name).substr(kStart.size());
-  std::vector<std::string> names = {name};
-  for (int i = 2; i <= parse_number<int>(rest.substr(0, kDigits)).value_or(1); ++i)
-    names.push_back(fmt::format("model-{:05}-of-{}", i, rest));
-  return names;
 }
 
 bool is_weights_file(std::string_view name) {

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace telquel::hub {
 
@@ -21,9 +20,6 @@ std::optional<ModelName> parse_model_name(std::string_view text);
 bool is_safe_file_name(std::string_view name);
 bool is_sha1(std::string_view text);
 bool is_sha256(std::string_view text);
-
-// For model-00001-of-00003.safetensors, the names of all three shards. Any other name is alone in its series.
-std::vector<std::string> names_in_series(const std::string& name);
 
 // Whether `name` ends like a file of weights that can be read.
 bool is_weights_file(std::string_view name);

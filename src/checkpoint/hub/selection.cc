@@ -10,6 +10,7 @@
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/shard_names.h"
 
 namespace telquel::hub {
 namespace {
@@ -26,15 +27,17 @@ constexpr std::string_view kChatFiles = "additional_chat_templates/*.jinja|encod
 constexpr std::array kChatFolders = {"additional_chat_templates", "encoding"};
 
 // In order of preference. Shards that were published without their index are known by their names.
-constexpr std::array<std::string_view, 8> kWeightEntries = {
+constexpr std::array<std::string_view, 10> kWeightEntries = {
     "model.safetensors",
     "model.safetensors.index.json",
     "consolidated.safetensors",
     "consolidated.safetensors.index.json",
-    "model-00001-of-#.safetensors",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
     "model.pt",
+    "model-#-of-#.safetensors|model.safetensors-#-of-#.safetensors",
+    "consolidated-#-of-#.safetensors",
+    "pytorch_model-#-of-#.bin",
 };
 
 void add_if_listed(Files& files, const Listing& listing, std::string_view name) {
@@ -64,8 +67,10 @@ const RemoteFile* find_entry(const Listing& listing) {
 // A file that is not named as one of several is the only one.
 Files numbered_shards(const Listing& listing, const RemoteFile& first) {
   Files files;
-  for (const std::string& name : names_in_series(first.name)) {
-    if (!listing.contains(name)) {
+  const auto is_listed = [&](const Path& shard) { return listing.contains(shard.native()); };
+  for (const Path& shard : shard_set(first.name, is_listed)) {
+    const std::string& name = shard.native();
+    if (!is_listed(shard)) {
       fail(ErrorCode::kBadFile, "the repository has {} but not {}; choose a revision that has every shard",
            first.name, name);
     }

@@ -6,6 +6,7 @@
 #include "base/temporary_folder.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/shard_names.h"
 #include "program/cost.h"
 
 namespace telquel {
@@ -77,7 +78,11 @@ std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location) 
 }
 
 std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const Node> nodes) {
-  if (!is_shard_index(checkpoint.path())) return {checkpoint.path().filename().string()};
+  if (!is_shard_index(checkpoint.path())) {  // With no index to say which shard holds what, all are needed.
+    std::set<std::string> all;
+    for (const Path& shard : shard_set(checkpoint.path())) all.insert(shard.filename().string());
+    return all;
+  }
   std::map<const std::byte*, const Checkpoint::Entries::value_type*> by_address;
   for (const auto& item : checkpoint.entries()) {
     if (!item.second.tensor.bytes.empty()) by_address[item.second.tensor.bytes.data()] = &item;

@@ -39,7 +39,7 @@ TEST(HubSelection, TakesMistralsWeightsAndConfigOnlyWithoutTheOthers) {
 
 TEST(HubSelection, TakesNumberedShardsOnlyIfNoneIsMissing) {
   Listing listing = listing_of({"model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors",
-                                "model-00003-of-00003.safetensors", "pytorch_model.bin"});
+                                "model-00003-of-00003.safetensors"});
   const auto shards = [&] { return names_of(select_weights(listing, "a/b").shards(listing, "")); };
   EXPECT_EQ(shards(), "model-00001-of-00002.safetensors model-00002-of-00002.safetensors");
   listing.erase("model-00002-of-00002.safetensors");
