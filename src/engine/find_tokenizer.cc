@@ -96,7 +96,7 @@ std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, co
 
 std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter, bool force) {
   const ModelLocation location =
-      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
+      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter, {.force = force});
   return require(load_tokenizer(tokenizer_path(location.path), reporter, force), name);
 }
 
@@ -117,7 +117,7 @@ std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOpti
 
 std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter, bool force) {
   const ModelLocation location =
-      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter);
+      locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter, {.force = force});
   const Path path = tokenizer_path(location.path);
   const bool has_weights = path != location.path || (is_folder(path) && !find_weights(path).empty());
   if (!has_weights || holds_tokenizer(path)) return require(load_tokenizer(path, reporter, force), name);

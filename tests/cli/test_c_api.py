@@ -143,7 +143,7 @@ def test_the_progress_callback_cancels_a_download(library, tmp_path, monkeypatch
     options = library.options()
     library.call("options_set_progress", options, cancel, None)
     with MockHub() as hub:
-        hub.publish("acme/tiny", {"config.json": b"{}", "model.safetensors": bytes(1000)})
+        hub.publish("acme/tiny", {"config.json": b'{"model_type": "gpt2"}', "model.safetensors": bytes(1000)})
         for name, value in hub.environment(tmp_path).items():
             monkeypatch.setenv(name, value)
         library.call("model_open", b"acme/tiny", options, byref(c_void_p()), expect=CANCELLED)

@@ -136,7 +136,6 @@ class Locator {
         continue;
       }
       const std::string problem = fmt::format("{}, which changes the result; {}", lacks, obstacle);
-      if (need_ == Need::kTokenizer) fail(ErrorCode::kNotFound, "{}", problem);
       refuse_unless_forced(options_.force, reporter_, ErrorCode::kNotFound, problem);
     }
     return {.path = cache_.snapshot(cached.commit)};
