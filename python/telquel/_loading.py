@@ -1,10 +1,13 @@
 """Opens a model on a thread of its own, so that Ctrl-C works even while a download stalls."""
 
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from telquel import _core
@@ -27,6 +30,22 @@ def deliver(reports: _core.Reports, progress: Progress = show_on_terminal) -> No
         progress(*file)
     for is_warning, text in lines:
         _logger.log(logging.WARNING if is_warning else logging.INFO, "%s", text)
+
+
+def file_versions(model: bytes) -> dict[Path, tuple[int, int, int]]:
+    """The inode, size and time of the weights and configs of a located model."""
+    path = Path(os.fsdecode(model))
+    folder = path if path.is_dir() else path.parent
+    patterns = ["*config.json", "params.json", "architecture.json"]
+    if path.is_dir() or path.suffix == ".json":
+        patterns += ["*.index.json", "*.safetensors", "*.bin", "*.pt", "*.pth"]
+    versions = {}
+    for file in (path, *(file for pattern in patterns for file in folder.glob(pattern))):
+        with suppress(OSError):
+            if file.is_file():
+                status = file.stat()
+                versions[file] = status.st_ino, status.st_size, status.st_mtime_ns
+    return versions
 
 
 def load(action: Callable[[], _Result], reports: _core.Reports, progress: Progress) -> _Result:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from telquel import _core
 from telquel._convert import to_ids, to_json, to_utf8
-from telquel._errors import InvalidArgumentError
-from telquel._loading import Progress, load, show_on_terminal
+from telquel._errors import InvalidArgumentError, StorageError
+from telquel._loading import Progress, file_versions, load, show_on_terminal
 from telquel._options import GenerateOptions, ModelOptions, Path, to_options
 from telquel._stream import Completion, Stream, read
 
@@ -83,13 +83,14 @@ class Model:
         chosen.check_for_model()  # before any download
         reports = _core.Reports()
         path = load(lambda: _core.locate(name, chosen, reports), reports, progress)
+        self._path = os.fsencode(pathlib.Path(os.fsdecode(path)).absolute())
+        self._versions = file_versions(self._path)
         self._core = load(lambda: _core.open_model(path, chosen, reports, []), reports, progress)
         self._reports = reports
         self._name = os.fsdecode(name)
         self.tokenizer = Tokenizer(self._core)
         self.context, self.vocabulary, self.layers = self._core.sizes()
 
-        self._path = os.fsencode(pathlib.Path(os.fsdecode(path)).absolute())
         unneeded = {"speculate": False, "draft_model": None, "tokenizer": None, "cache_bytes": None}
         self._tap_options = to_options({**options, **unneeded, "parallel": 1})
         self._tapped: tuple[tuple[str, ...], _core.Model] | None = None
@@ -191,11 +192,16 @@ class Model:
     def _open_with_taps(self, patterns: Sequence[str]) -> _core.Model:
         names = [to_utf8(pattern, "a tap's name").decode() for pattern in patterns]
         unheard = _core.Reports()  # the log would only repeat itself
-        return load(
+        tapped = load(
             lambda: _core.open_model(self._path, self._tap_options, unheard, names),
             _core.Reports(),
             show_on_terminal,
         )
+        now = file_versions(self._path)
+        for file, version in self._versions.items():
+            if now.get(file) != version:
+                raise StorageError(f"{file} has changed since the model was opened; open it again for taps")
+        return tapped
 
     def _ids(self, prompt: Prompt, add_special: bool = True) -> list[int]:
         return (

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <new>
@@ -12,6 +13,8 @@
 
 #include "base/encoding.h"
 #include "base/error.h"
+#include "base/input_observer.h"
+#include "base/mapped_file.h"
 
 namespace telquel {
 namespace {
@@ -30,23 +33,29 @@ std::string read_all(int fd, const Path& path, int64_t limit) {
     if (size > limit)
       fail(ErrorCode::kBadFile, "{} is larger than the limit of {}", path.string(), format_bytes(limit));
   };
-  if (struct stat status{}; ::fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
-    check_size(status.st_size - ::lseek(fd, 0, SEEK_CUR));
+  struct stat status{};
+  const bool is_regular = ::fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+  const int64_t expected = is_regular ? status.st_size - ::lseek(fd, 0, SEEK_CUR) : 0;
+  check_size(expected);
+  const std::optional<FileVersion> before = FileVersion::of(fd);
   std::string bytes;
   std::array<char, 1 << 16> buffer{};
-  while (true) {
-    const ssize_t count = ::read(fd, buffer.data(), buffer.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_with_errno("read", path);
-    if (count == 0) return bytes;
-    check_size(std::ssize(bytes) + count);
-    try {
+  try {
+    constexpr int64_t kParserPadding = 64;  // so that simdjson can take the string without a copy
+    if (expected > 0) bytes.reserve(expected + kParserPadding);
+    for (ssize_t count = 0; (count = ::read(fd, buffer.data(), buffer.size())) != 0;) {
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) fail_with_errno("read", path);
+      check_size(std::ssize(bytes) + count);
       bytes.append(buffer.data(), count);
-    } catch (const std::bad_alloc&) {
-      fail(ErrorCode::kOutOfMemory, "{} does not fit in memory: it has more than {}", path.string(),
-           format_bytes(std::ssize(bytes)));
     }
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::kOutOfMemory, "{} does not fit in memory: it has more than {}", path.string(),
+         format_bytes(std::max(std::ssize(bytes), expected - 1)));
   }
+  if (is_regular && FileVersion::of(fd) != before)
+    fail(ErrorCode::kIo, "{} changed while it was being read; try again", path.string());
+  return bytes;
 }
 
 // Short, as the destination's name may be as long as a name can be, and random, as two containers that share
@@ -89,7 +98,9 @@ bool is_folder(const Path& path) {
 std::string read_file(const Path& path, int64_t limit) {
   // It cannot be opened again if it is a socket, or another user's pipe.
   if (path == "/dev/stdin") return read_standard_input(limit);
-  return read_all(Descriptor(path, O_RDONLY).get(), path, limit);
+  std::string bytes = read_all(Descriptor(path, O_RDONLY).get(), path, limit);
+  observe_input(path, false, bytes);
+  return bytes;
 }
 
 std::string read_standard_input(int64_t limit) { return read_all(STDIN_FILENO, "standard input", limit); }

@@ -9,7 +9,9 @@
 
 #include "base/error.h"
 #include "base/huge_pages.h"
+#include "base/input_observer.h"
 #include "base/kernel_file.h"
+#include "base/mapped_file.h"
 
 namespace telquel {
 namespace {
@@ -52,16 +54,25 @@ Mapping Mapping::anonymous(int64_t size) {
 Mapping Mapping::of_file(const Path& path) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a FIFO must not wait for a writer
   struct stat status{};
-  if (::fstat(file.get(), &status) != 0) fail_with_errno("examine", path);
+  const std::optional<FileVersion> version = FileVersion::of(file.get());
+  if (!version || ::fstat(file.get(), &status) != 0) fail_with_errno("examine", path);
   if (!S_ISREG(status.st_mode)) fail(ErrorCode::kBadFile, "{} is not a regular file", path.string());
-  if (status.st_size == 0) return {};
-  void* address = map_aligned(status.st_size, PROT_READ, MAP_SHARED, file.get());
+  observe_input(path, true, {reinterpret_cast<const char*>(&*version), sizeof(FileVersion)});
+  if (version->size == 0) return {};
+  void* address = map_aligned(version->size, PROT_READ, MAP_SHARED, file.get());
   if (address == MAP_FAILED) fail_with_errno("map", path);
-  return Mapping({static_cast<std::byte*>(address), static_cast<size_t>(status.st_size)});
+  Mapping mapping({static_cast<std::byte*>(address), static_cast<size_t>(version->size)});
+  mapping.file_ = std::make_shared<MappedFile>(path, *version, mapping.bytes_);
+  return mapping;
 }
 
 Mapping::~Mapping() {
+  file_.reset();  // before the addresses can go to someone else
   if (!bytes_.empty()) ::munmap(bytes_.data(), in_huge_pages(bytes_.size()));
+}
+
+void Mapping::require_unchanged() const {
+  if (file_) file_->require_unchanged();
 }
 
 void Mapping::prefer_huge_pages() const { advise(bytes_, MADV_HUGEPAGE); }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <utility>
 
@@ -9,24 +10,33 @@
 
 namespace telquel {
 
+class MappedFile;
+
 // A range of address space, unmapped on destruction.
 class Mapping {
  public:
   Mapping() = default;
   // Zeroed memory that costs nothing until it is touched.
   static Mapping anonymous(int64_t size);
-  // A whole file, read-only.
+  // A whole file, read-only. Its bytes change if the file is written, so see require_unchanged().
   static Mapping of_file(const Path& path);
 
-  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping(Mapping&& other) noexcept
+      : bytes_(std::exchange(other.bytes_, {})), file_(std::move(other.file_)) {}
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(bytes_, other.bytes_);
+    std::swap(file_, other.file_);
     return *this;
   }
   ~Mapping();
 
   std::byte* data() const { return bytes_.data(); }
   int64_t size() const { return std::ssize(bytes_); }
+
+  // Null for anonymous memory, and for an empty file.
+  const MappedFile* file() const { return file_.get(); }
+  // Call between reading a file's bytes and using the result. Throws kIo if the file has been written.
+  void require_unchanged() const;
 
   // Fewer TLB misses, but memory is committed 2 MiB at a time: for ranges that fill from the front.
   void prefer_huge_pages() const;
@@ -37,6 +47,7 @@ class Mapping {
  private:
   explicit Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
   std::span<std::byte> bytes_;
+  std::shared_ptr<const MappedFile> file_;
 };
 
 // Reads part of a mapped file in, which is much quicker than taking its page faults one by one.

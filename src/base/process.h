@@ -19,8 +19,8 @@ void raise_open_file_limit();
 // The path of a new file in memory, which lasts as long as the process.
 std::string copy_to_memory(std::string_view bytes);
 
-// For a command-line program: Ctrl-C exits with 130, and a mapped file that shrinks or cannot be read
-// gives a message and `failure` instead of a bus error.
+// For a command-line program: Ctrl-C exits with 130, and a bus error that MappedFile does not mend gives
+// a message and `failure`. Call it before any file is mapped.
 void install_exit_handlers(int failure = 1);
 
 // What Ctrl-C then prints, instead of a line break. It must be a literal.

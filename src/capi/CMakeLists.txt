@@ -11,6 +11,8 @@ target_include_directories(telquel_shared INTERFACE "$<BUILD_INTERFACE:${PROJECT
 target_compile_features(telquel_shared INTERFACE cxx_std_20)
 configure_file(exports.map.in exports.map @ONLY)
 target_link_options(telquel_shared PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
+# It stays loaded after dlclose, because its handler of SIGBUS does.
+target_link_options(telquel_shared PRIVATE "LINKER:-z,nodelete")
 set_target_properties(telquel_shared PROPERTIES
   OUTPUT_NAME telquel
   EXPORT_NAME telquel

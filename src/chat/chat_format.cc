@@ -12,17 +12,14 @@
 namespace telquel {
 
 ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
-    : tokenizer_(tokenizer), template_file_(std::move(template_file)) {}
+    : tokenizer_(tokenizer),
+      template_file_(std::move(template_file)),
+      exists_([this] { return find_format(); }),
+      encoder_([this] { return make_encoder(); }) {}
 
-bool ChatFormat::exists() const {
+bool ChatFormat::find_format() const {
   return !template_file_.empty() || has_mistral_format(tokenizer_) || has_deepseek_format(tokenizer_) ||
          holds_templates(tokenizer_.folder());
-}
-
-const PromptEncoder& ChatFormat::encoder() const {
-  const std::lock_guard lock(mutex_);
-  if (!encoder_) encoder_ = make_encoder();
-  return *encoder_;
 }
 
 ReplyFormat ChatFormat::reply_format(const Conversation& conversation, ReplyRules rules) const {

@@ -1,35 +1,37 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "base/outcome.h"
 #include "chat/prompt_encoder.h"
 #include "text/tokenizer.h"
 
 namespace telquel {
 
 // Chooses a model's prompt encoder: the template that was asked for, else a native format, else the template
-// beside the tokenizer. Nothing is read before it is needed, so a broken template stops only a chat.
+// beside the tokenizer. The files are read at once, so that a later edit changes nothing, but a broken
+// template stops only a chat.
 class ChatFormat {
  public:
   // `template_file` may be empty. `tokenizer` must outlive this.
   ChatFormat(const Tokenizer& tokenizer, Path template_file);
 
-  bool exists() const;
+  bool exists() const { return exists_.get(); }
 
   // Throws if there is none. Any thread may call it.
-  const PromptEncoder& encoder() const;
+  const PromptEncoder& encoder() const { return *encoder_.get(); }
 
   // For a ReplyParser and a constraint. Throws as encoder() and make_reply_format() do.
   ReplyFormat reply_format(const Conversation& conversation, ReplyRules rules = {}) const;
 
  private:
+  bool find_format() const;
   std::unique_ptr<PromptEncoder> make_encoder() const;
 
   const Tokenizer& tokenizer_;
   Path template_file_;
-  mutable std::mutex mutex_;
-  mutable std::unique_ptr<PromptEncoder> encoder_;
+  Outcome<bool> exists_;
+  Outcome<std::unique_ptr<PromptEncoder>> encoder_;
 };
 
 }  // namespace telquel

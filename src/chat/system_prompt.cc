@@ -29,7 +29,7 @@ chrono::year_month_day local_date() {
   return chrono::year(now.tm_year + 1900) / (now.tm_mon + 1) / now.tm_mday;
 }
 
-std::string read_system_prompt(const Path& folder, chrono::year_month_day today) {
+std::string read_system_prompt(const Path& folder) {
   const Path path = folder / "CHAT_SYSTEM_PROMPT.txt";
   if (folder.empty() || !has_prompt_file(folder, path.filename())) return {};
   std::string text = read_text_file(path, kLongestPrompt);
@@ -39,6 +39,10 @@ std::string read_system_prompt(const Path& folder, chrono::year_month_day today)
   }
   text = replace_all(text, Pattern::literal("\r\n"), "\n");
   std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
+std::string with_dates(std::string text, chrono::year_month_day today) {
   text = replace_all(text, Pattern::literal("{today}"), to_iso(today));
   text =
       replace_all(text, Pattern::literal("{yesterday}"), to_iso(chrono::sys_days(today) - chrono::days(1)));

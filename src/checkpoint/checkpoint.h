@@ -52,6 +52,7 @@ class Checkpoint {
   // nanoGPT's ckpt.pt, which holds its own config and no tokenizer.
   bool is_nanogpt() const { return is_nanogpt_; }
   const Entries& entries() const { return entries_; }
+  std::span<const Mapping> files() const { return files_; }
 
   // The overrides that nothing has read.
   std::vector<std::string> unread_overrides() const;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/stopwatch.h"
+#include "chat/system_prompt.h"
 
 namespace telquel {
 namespace {
@@ -58,6 +59,7 @@ Engine::Engine(std::string_view name, const ModelOptions& options, const Convent
       runtime_(name, options, Need::kEverything, nullptr,
                {.taken = draft_runtime_ ? draft_runtime_->most_bytes() : 0}),
       parallel_(options.parallel),
+      system_prompt_([this] { return read_system_prompt(runtime_.checkpoint().folder()); }),
       tokenizer_(tokenizer_for(runtime_, options, conventions.tokenizer_folders)),
       traits_(read_traits(runtime_, tokenizer_.get(), options, conventions)),
       sampler_(padding_ids(traits_, runtime_.checkpoint())) {
@@ -79,6 +81,13 @@ const ConstraintCompiler& Engine::constraints() const {
   return *constraints_;
 }
 
+std::string Engine::default_system_prompt() const { return with_dates(system_prompt_.get(), local_date()); }
+
+void Engine::check_files() const {
+  runtime_.check_files();
+  if (draft_runtime_) draft_runtime_->check_files();
+}
+
 std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, GenerateOptions options,
                                         std::unique_ptr<Constraint> constraint) {
   return start(prepare(prompt, std::move(options), std::move(constraint)));
@@ -86,6 +95,7 @@ std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, Generat
 
 std::unique_ptr<Request> Engine::prepare(std::span<const TokenId> prompt, GenerateOptions options,
                                          std::unique_ptr<Constraint> constraint) {
+  check_files();
   Sampling sampling = resolve_sampling(options.sampling, traits_.generation);
   if (!options.json_schema.empty()) {
     if (constraint || options.forced)

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/fair_mutex.h"
+#include "base/outcome.h"
 #include "engine/constraint/compiler.h"
 #include "engine/find_tokenizer.h"
 #include "engine/request.h"
@@ -30,6 +31,12 @@ class Engine {
   const ConstraintCompiler& constraints() const;
 
   int64_t parallel() const { return parallel_; }
+
+  // Throws if the weights of the model or of its draft model have been written. Any thread may call it.
+  void check_files() const;
+
+  // The model's CHAT_SYSTEM_PROMPT.txt as it was at loading, with today's date filled in.
+  std::string default_system_prompt() const;
 
   // Dropping the request cancels it. The engine must outlive it.
   std::shared_ptr<Request> submit(std::span<const TokenId> prompt, GenerateOptions options,
@@ -66,6 +73,7 @@ class Engine {
       draft_runtime_;  // null without a draft model; first, as it takes its share of memory
   Runtime runtime_;
   int64_t parallel_;
+  Outcome<std::string> system_prompt_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ModelTraits traits_;
   std::optional<ConstraintCompiler> constraints_;

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "chat/chat_format.h"
 #include "chat/reply_parser.h"
-#include "chat/system_prompt.h"
 #include "engine/engine.h"
 
 namespace telquel {
@@ -144,9 +143,7 @@ Message Model::read_reply(const Conversation& conversation, std::span<const Toke
   return parser.message();
 }
 
-std::string Model::default_system_prompt() const {
-  return read_system_prompt(engine_->runtime().checkpoint().folder(), local_date());
-}
+std::string Model::default_system_prompt() const { return engine_->default_system_prompt(); }
 
 Generation Model::generate(std::span<const TokenId> prompt, GenerateOptions options) const {
   return {engine_, engine_->submit(prompt, std::move(options))};

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "runtime/cluster/pipeline.h"
 #include "runtime/devices.h"
+#include "runtime/watched.h"
 
 namespace telquel {
 namespace {
@@ -230,16 +231,19 @@ std::optional<std::string> Deployment::refusal() const {
   return std::nullopt;
 }
 
-std::unique_ptr<Executable> Deployment::compile() const {
+std::unique_ptr<Executable> Deployment::compile(FileWatch& watch) const {
   std::map<int64_t, std::pair<const Seat*, const Stage*>> in_order;
   for (const Seat& seat : seats_) {
     for (const Stage& stage : seat.stages) in_order[stage.first_node] = {&seat, &stage};
   }
   const Limits limits = limits_of_a_run();
-  if (in_order.size() == 1 && cluster_ == nullptr) return seats_[0].compile(seats_[0].stages[0], limits);
+  const auto compile_stage = [&](const Seat& seat, const Stage& stage) {
+    return std::make_unique<Watched>(seat.compile(stage, limits), watch);
+  };
+  if (in_order.size() == 1 && cluster_ == nullptr) return compile_stage(seats_[0], seats_[0].stages[0]);
   auto chain = std::make_unique<Chain>(program_);
   for (const auto& [seat, stage] : std::views::values(in_order))
-    chain->add(*stage, seat->compile(*stage, limits));
+    chain->add(*stage, compile_stage(*seat, *stage));
   if (cluster_ == nullptr) return chain;
   gather(cluster_, 0);  // so that rank 0 is ready only when all are
   return std::make_unique<Pipeline>(*cluster_, program_, std::move(chain), limits.rows,

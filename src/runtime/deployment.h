@@ -8,6 +8,8 @@
 
 namespace telquel {
 
+class FileWatch;
+
 // For a model that shares the machine with another. In bytes.
 struct MemoryShare {
   int64_t taken = 0;  // by the other
@@ -37,8 +39,8 @@ class Deployment {
   // Why the model cannot run, with the numbers, if it cannot.
   std::optional<std::string> refusal() const;
 
-  // Reads the weights in. In a cluster, the result is a Pipeline.
-  std::unique_ptr<Executable> compile() const;
+  // Reads the weights in. In a cluster, the result is a Pipeline. Every stage consults `watch` when it runs.
+  std::unique_ptr<Executable> compile(FileWatch& watch) const;
 
  private:
   void choose_layers(const ModelOptions& options);

@@ -156,6 +156,8 @@ void Runtime::choose_taps(const ModelOptions& options) {
 }
 
 void Runtime::load() {
+  watch_ = std::make_unique<FileWatch>(checkpoint_.files());
+  check_files();
   if (const auto refusal = deployment_->refusal()) fail(ErrorCode::kOutOfMemory, "{}", *refusal);
   for (const Seat& seat : deployment_->seats()) {
     for (const Stage& stage : seat.stages) check_scales(*stage.program, checkpoint_.path().string());
@@ -178,7 +180,8 @@ void Runtime::load() {
                                     format_bytes(deployment_->cache_capacity())));
   checkpoint_.prepare_to_stream();
   check_choosing_weights(program_, deployment_->own_nodes(), checkpoint_.path().string());
-  executable_ = deployment_->compile();
+  executable_ = deployment_->compile(*watch_);
+  check_files();
   pages_ = std::make_unique<PageStore>(program_.pools, limits().pages, !fills_cache_);
 }
 

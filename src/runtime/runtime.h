@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/file_watch.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/hub/locate.h"
 #include "runtime/deployment.h"
@@ -26,6 +27,10 @@ class Runtime {
 
   // Reads the weights in. pages() and executable() need it.
   void load();
+
+  // After load(): throws if a file of weights has been written since it was mapped. Each step checks that by
+  // itself, so this is for refusing work before it starts. Any thread may call it.
+  void check_files() const { watch_->check_all(); }
 
   [[noreturn]] void follow();
 
@@ -64,6 +69,7 @@ class Runtime {
   int threads_;
   std::optional<Deployment> deployment_;
   bool fills_cache_;  // whether the prefix cache may take every page
+  std::unique_ptr<FileWatch> watch_;
   std::unique_ptr<Executable> executable_;
   std::unique_ptr<PageStore> pages_;
 };

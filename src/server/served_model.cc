@@ -61,6 +61,7 @@ ServedModel::ServedModel(std::string_view location, std::string name, const Mode
                          Steering steering)
     : name_(std::move(name)),
       steering_(std::move(steering)),
+      reporter_(options.reporter),
       engine_(location, options),
       tokenizer_(tokenizer_of(engine_)),
       chat_(tokenizer_, options.chat_template),
@@ -71,6 +72,16 @@ ServedModel::ServedModel(std::string_view location, std::string name, const Mode
   } catch (const Error& error) {
     if (!options.chat_template.empty()) throw;
     log_warning(options.reporter, fmt::format("only /v1/completions can generate: {}", error.what()));
+  }
+}
+
+void ServedModel::check_files() const {
+  try {
+    engine_.check_files();
+  } catch (const Error& error) {
+    const std::string message = fmt::format("the server must be restarted: {}", error.what());
+    if (!change_logged_.exchange(true)) log_warning(reporter_, message);
+    throw Failure(503, message);
   }
 }
 
@@ -127,6 +138,7 @@ std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const Task& task
 
 std::vector<std::unique_ptr<Job>> ServedModel::start(const Task& task, const Plan& plan,
                                                      const std::stop_token& interruption) {
+  check_files();
   std::vector<std::unique_ptr<Job>> jobs;
   for (std::unique_ptr<Constraint>& constraint : constrain(task, plan)) {
     if (interruption.stop_requested()) throw Failure::interruption();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <stop_token>
@@ -36,6 +37,9 @@ class ServedModel {
   int64_t parallel() const { return engine_.parallel(); }
   EngineCounters counters() const { return driver_.counters(); }
 
+  // Throws Failure, with status 503, if the model's weights have been written. It cannot recover from that.
+  void check_files() const;
+
   std::vector<TokenId> encode(const Conversation& conversation) const;
   std::string render(const Conversation& conversation) const;
 
@@ -51,6 +55,8 @@ class ServedModel {
 
   std::string name_;
   Steering steering_;
+  Reporter reporter_;
+  mutable std::atomic<bool> change_logged_ = false;
   Engine engine_;
   const Tokenizer& tokenizer_;
   ChatFormat chat_;

@@ -3,7 +3,6 @@
 #include "base/encoding.h"
 #include "base/git_lfs.h"
 #include "base/input_limits.h"
-#include "base/memory.h"
 
 namespace telquel {
 namespace {
@@ -35,18 +34,11 @@ std::string read_tokenizer_file(const Path& path) {
 }
 
 dom::element parse_file(const Path& path, dom::document& document) {
-  // Most files can be parsed where they are mapped: simdjson reads a little past the end, which is harmless
-  // inside the last page.
-  constexpr size_t kSmallestPage = 4096;
-  std::error_code ignored;
-  const bool maps = is_file(path) && std::filesystem::file_size(path, ignored) <= kLargestTokenizerFile;
-  const Mapping file = maps ? Mapping::of_file(path) : Mapping();
-  const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
-  const bool plain_utf8 = bytes.size() > 1 && bytes[0] == '{' && bytes[1] != '\0';
-  const bool padded = (bytes.size() - 1) % kSmallestPage < kSmallestPage - simdjson::SIMDJSON_PADDING;
-  if (plain_utf8 && padded) return parse_padded(bytes, path, document);
-
-  std::string text = decode_text(read_tokenizer_file(path), path.string());
+  // The file is copied, not mapped: simdjson passes over it twice, and would overrun if it changed in
+  // between.
+  std::string text = read_tokenizer_file(path);
+  const bool plain_utf8 = text.size() > 1 && text[0] == '{' && text[1] != '\0';
+  if (!plain_utf8) text = decode_text(std::move(text), path.string());
   text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   return parse_padded(text, path, document);
 }

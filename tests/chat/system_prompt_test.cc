@@ -7,7 +7,9 @@ namespace {
 
 TEST(SystemPrompt, FillsInTheDates) {
   const TempFolder folder;
-  const auto read = [&] { return read_system_prompt(folder.path(), std::chrono::year(2028) / 3 / 1); };
+  const auto read = [&] {
+    return with_dates(read_system_prompt(folder.path()), std::chrono::year(2028) / 3 / 1);
+  };
   EXPECT_EQ(read(), "");
   folder.write("CHAT_SYSTEM_PROMPT.txt", "\xEF\xBB\xBF {today}\r\n{yesterday} {other} {today}\r\n\r\n");
   EXPECT_EQ(read(), "2028-03-01\n2028-02-29 {other} 2028-03-01");

@@ -35,7 +35,10 @@ HttpResponse list_models(const Query& query) {
 
 HttpResponse describe_model(const Query& query) { return {.body = write_model(query.model).text()}; }
 
-HttpResponse report_health(const Query& /*query*/) { return {.body = object({{"status", "ok"}}).text()}; }
+HttpResponse report_health(const Query& query) {
+  query.model.check_files();
+  return {.body = object({{"status", "ok"}}).text()};
+}
 
 HttpResponse report_metrics(const Query& query) {
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",

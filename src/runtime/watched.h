@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "base/file_watch.h"
+#include "program/device.h"
+
+namespace telquel {
+
+// An executable whose run throws if the checkpoint's files have changed. The check after the run keeps a
+// result of changed bytes from being used. The one before spares the kernels tables of indices that were in
+// range only when they were loaded.
+class Watched final : public Executable {
+ public:
+  Watched(std::unique_ptr<Executable> executable, FileWatch& watch)
+      : executable_(std::move(executable)), watch_(watch) {}
+
+  void run(const Batch& batch) override {
+    watch_.check_quickly();
+    executable_->run(batch);
+    watch_.check_quickly();
+  }
+  std::span<const float> read(ValueId value, int64_t row) const override {
+    return executable_->read(value, row);
+  }
+  std::vector<double> node_seconds() const override { return executable_->node_seconds(); }
+
+ private:
+  std::unique_ptr<Executable> executable_;
+  FileWatch& watch_;
+};
+
+}  // namespace telquel
