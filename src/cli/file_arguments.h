@@ -6,9 +6,6 @@
 
 namespace telquel::cli {
 
-// For an output's name, where a shell's completion offers a model's files too. Throws if it holds weights.
-void protect_weights(const Path& path);
-
 // For an input that is read more than once. A pipe is copied to a file that lasts as long as the program.
 std::string rereadable(const std::string& path, int64_t limit);
 

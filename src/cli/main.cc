@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "cli/command.h"
 #include "cli/job/job.h"
+#include "cli/ledger.h"
 #include "cli/serve.h"
 #include "cli/terminal.h"
 
@@ -59,6 +60,7 @@ int run_program(int argc, char** argv, std::unique_ptr<Job>& job) {
   prepare_output();
   raise_open_file_limit();
   install_exit_handlers();
+  start_ledger();
   try {
     job = join_job();
     return dispatch(argc, argv, job.get());

@@ -75,15 +75,13 @@ def test_a_limit_that_keeps_dense_weights_from_being_locked_is_named(binary, mod
         assert "ulimit" not in log(enough, "--expert-memory", "0")
 
 
-def test_older_scripts_choose_with_device_and_single_gpu(telquel, model_to_split):
-    def log(*options, device):
-        command = ("run", model_to_split("lfm2"), "--ids", 1, "-n", 1, *options)
-        return telquel(*command, env={"DEVICE": device}, check=False).stderr
+def test_only_flags_choose_the_device(telquel, model_to_split):
+    def log(*options):
+        command = ("run", model_to_split("lfm2"), "--ids", 1, "-n", 1, "--single-gpu", *options)
+        return telquel(*command, env={"DEVICE": "AMD:99"}).stderr
 
-    assert "; cpu: " in log(device="CPU")
-    assert "no device 'AMD:99'" in log("--single-gpu", device="AMD:99")
-    assert "; reference: " in log("--single-gpu", "--devices", "reference", device="AMD:99")
-    assert "error" not in log("--single-gpu", device="eth0")
+    assert "generated 1" in log()
+    assert "; reference: " in log("--devices", "reference")
 
 
 @pytest.mark.parametrize("name", CASES)

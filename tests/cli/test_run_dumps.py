@@ -243,28 +243,27 @@ def quartered_embedding(folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "spoil", "variable", "setting"),
+    ("name", "spoil", "setting"),
     [
-        ("rope-plain-old", wrong_theta, "FORCE_ROPE_THETA=500", "rope_theta=500"),
-        ("ministral3", wrong_theta, "FORCE_ROPE_THETA=5e2", "rope_theta=5e2"),
-        ("llama-epsilon", wrong_epsilon, "FORCE_RMS_EPS=0.1", "rms_norm_eps=0.1"),
-        ("mistral3", wrong_epsilon, "FORCE_RMS_EPS=1e-5", "rms_norm_eps=1e-5"),
-        ("rope-plain-new", unwanted_yarn, "DISABLE_ROPE_SCALING=1", "rope_type=default"),
-        ("ministral3", interleaved_rows, "ROPE_GPTJ_STYLE=1", "rope_interleaved=true"),
-        ("ministral3", quartered_embedding, "EMBED_SCALE=4.0", "embedding_multiplier=4"),
+        ("rope-plain-old", wrong_theta, "rope_theta=500"),
+        ("ministral3", wrong_theta, "rope_theta=5e2"),
+        ("llama-epsilon", wrong_epsilon, "rms_norm_eps=0.1"),
+        ("mistral3", wrong_epsilon, "rms_norm_eps=1e-5"),
+        ("rope-plain-new", unwanted_yarn, "rope_type=default"),
+        ("ministral3", interleaved_rows, "rope_interleaved=true"),
+        ("ministral3", quartered_embedding, "embedding_multiplier=4"),
     ],
 )
-def test_an_override_undoes_a_fault_in_the_checkpoint(logits_after, tmp_path, name, spoil, variable, setting):
+def test_an_override_undoes_a_fault_in_the_checkpoint(logits_after, tmp_path, name, spoil, setting):
     trace, folder = Trace.load(name), TINY[name].write(tmp_path / "model")
     spoil(folder)
 
-    def error(*options, env=None):
-        values = logits_after(folder, trace.prompt, *options, env=env)
+    def error(*options):
+        values = logits_after(folder, trace.prompt, *options)
         return np.abs((values - np.logaddexp.reduce(values))[trace.top_ids[0]] - trace.top_logprobs[0]).max()
 
     assert error() > 10 * TINY[name].tolerance
     assert error("--set", setting) <= TINY[name].tolerance
-    assert error(env=dict([variable.split("=")])) <= TINY[name].tolerance
 
 
 def test_zero_points_can_be_shifted(logits_after, tmp_path):
@@ -281,20 +280,12 @@ def test_zero_points_can_be_shifted(logits_after, tmp_path):
     expected = logits(lambda words: words | 0x11111111)
     assert logits(even) != expected
     assert logits(even, "--set", "zero_point_offset=1") == expected
-    assert logits(even, env={"AWQ_ZERO_ADD": "1"}) == expected
+    assert logits(even, env={"AWQ_ZERO_ADD": "1"}) == logits(even)
 
 
-def test_variables_at_their_defaults_change_nothing(logits):
-    defaults = {"DISABLE_ROPE_SCALING": 0, "ROPE_GPTJ_STYLE": 0, "AWQ_ZERO_ADD": 0, "EMBED_SCALE": 1.0}
-    assert_is(logits(env=defaults), "2.logits")
-
-
-def test_set_wins_over_a_variable(logits):
-    assert_is(logits("--set", "rope_theta=500", env={"FORCE_ROPE_THETA": 9}), "2.logits")
-
-
-@pytest.mark.parametrize("variable", ["FORCE_ROPE_THETA", "EMBED_SCALE"])
-def test_a_variable_that_is_no_number_is_an_error(run, variable):
-    result = run("--prefill-only", env={variable: "much"}, check=False)
-    assert result.returncode == 1
-    assert f"the variable {variable} is 'much'" in result.stderr
+@pytest.mark.parametrize(
+    "variable",
+    ["FORCE_ROPE_THETA", "FORCE_RMS_EPS", "DISABLE_ROPE_SCALING", "ROPE_GPTJ_STYLE", "EMBED_SCALE"],
+)
+def test_a_variable_of_the_older_script_changes_nothing(logits, variable):
+    assert_is(logits(env={variable: 3}), "2.logits")

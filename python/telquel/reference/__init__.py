@@ -6,6 +6,7 @@
 import importlib.util
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,8 +38,11 @@ def record(
     `name` says which model this is.
     """
     _require("torch")
+    from ._outputs import Destination
     from ._recorder import write_trace
 
+    if source := getattr(model, "name_or_path", ""):  # where transformers loaded it from
+        Destination(Path(path)).check_against_model(source)
     metadata = {"model": name, "add_special_tokens": "true" if add_special_tokens else "false"}
     if text is not None:
         metadata["text"] = text

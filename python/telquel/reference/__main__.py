@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import _require, record
+from ._outputs import Destination
 
 EXAMPLES = """examples:
   python -m telquel.reference openai-community/gpt2 --prompt "The capital of France is" --out ref.safetensors
@@ -91,6 +92,12 @@ def check_not_a_run(folder: Path) -> None:
 
 def run(options: argparse.Namespace) -> None:
     check_not_a_run(Path(options.model))
+    destination = Destination(options.out)
+    destination.check_against_input(0)
+    if options.architecture_script:
+        destination.check_against_input(options.architecture_script)
+    for name in (options.model, options.tokenizer or options.model):
+        destination.check_against_model(name)
     _require("torch")
     import torch
 
@@ -98,16 +105,18 @@ def run(options: argparse.Namespace) -> None:
     from ._loading import encode, import_script, load_bundle, load_transformers
 
     TraceFile(options.out).close()  # now, rather than after the model has loaded
-    script = import_script(options.architecture_script) if options.architecture_script else None
-    ids, text = options.ids, options.prompt
-    if ids is None:
-        text = read_prompt() if text is None else text
-        ids = encode(text, options.tokenizer or options.model, script)
-        if text and not ids:
-            raise ValueError("the tokenizer makes no tokens of the prompt; give --tokenizer or --ids")
-
     dtype = getattr(torch, options.dtype)
-    model = load_bundle(script, Path(options.model)) if script else load_transformers(options.model, dtype)
+    with destination.checking_reads():
+        script = import_script(options.architecture_script) if options.architecture_script else None
+        ids, text = options.ids, options.prompt
+        if ids is None:
+            text = read_prompt() if text is None else text
+            ids = encode(text, options.tokenizer or options.model, script)
+            if text and not ids:
+                raise ValueError("the tokenizer makes no tokens of the prompt; give --tokenizer or --ids")
+        model = (
+            load_bundle(script, Path(options.model)) if script else load_transformers(options.model, dtype)
+        )
     check_fit(model, ids)
     # A script's module keeps its float32 weights and tables, as in training.
     autocasts = script is not None and dtype != torch.float32

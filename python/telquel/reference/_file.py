@@ -14,12 +14,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-FORMAT = {"format": "telquel-trace", "version": "1"}
+from ._outputs import TRACE_FORMAT, Destination
+
+FORMAT = {"format": TRACE_FORMAT, "version": "1"}
 TYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int32: "I32"}
 COPY_BYTES = 1 << 24
-LONGEST_HEADER = 100_000_000
-WEIGHTS_MAGIC = (b"PK\x03\x04", b"GGUF")
-WEIGHTS_SUFFIXES = (".bin", ".ckpt", ".nano", ".pt", ".pth")
 
 
 @dataclass(frozen=True)
@@ -30,31 +29,17 @@ class Spooled:
     size: int
 
 
-def holds_weights(path: Path) -> bool:
-    """Traces and weights share an extension, so a shell's completion offers one for the other."""
-    if not path.exists():
-        return False
-    with path.open("rb") as file:
-        start = file.read(8)
-        header = file.read(min(int.from_bytes(start, "little"), path.stat().st_size, LONGEST_HEADER))
-    if header.startswith(b"{"):
-        return FORMAT["format"].encode() not in header
-    return start.startswith(WEIGHTS_MAGIC) or (bool(header) and path.suffix in WEIGHTS_SUFFIXES)
-
-
 class TraceFile:
     """Tensors wait in a nameless file, rather than in memory. The trace appears whole or not at all."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.resolve()
+        self.path = Destination(path).target
         if self.path.exists() and not self.path.is_file():
             raise ValueError(f"{path} is not a regular file")
         if not self.path.parent.is_dir():
             raise ValueError(f"cannot write {path}: its folder does not exist")
         if self.path.exists() and not self.path.stat().st_mode & 0o222:  # which a rename would not heed
             raise ValueError(f"{path} is read-only; remove it, or choose another name")
-        if holds_weights(self.path):
-            raise ValueError(f"{path} holds tensors that are not a trace; choose another name")
         with self.writing():
             self.spool = tempfile.TemporaryFile(dir=self.path.parent)  # noqa: SIM115
         self.tensors: dict[str, Spooled] = {}

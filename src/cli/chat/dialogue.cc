@@ -7,6 +7,7 @@
 #include "base/stopwatch.h"
 #include "chat/chat_file.h"
 #include "cli/command.h"
+#include "cli/ledger.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {
@@ -102,11 +103,14 @@ void Dialogue::reset() {
 }
 
 void Dialogue::save(const Path& path) const {
+  check_output(path);
+  const NotAnInput earlier_save;
   write_chat_file(path, conversation_);
   report_info(fmt::format("saved {} to {}", count_messages(conversation_), path.string()));
 }
 
 void Dialogue::load(const Path& path) {
+  const NotAnInput may_be_saved_again;
   conversation_ = read_chat_file(path);
   reasoning_.apply(conversation_);
   report_info(fmt::format("loaded {} from {}", count_messages(conversation_), path.string()));

@@ -5,6 +5,7 @@
 #include "base/stopwatch.h"
 #include "base/utf8.h"
 #include "cli/command.h"
+#include "cli/ledger.h"
 #include "cli/pipe/reports.h"
 #include "cli/pipe/request_line.h"
 #include "cli/terminal.h"
@@ -12,6 +13,8 @@
 
 namespace telquel::cli {
 namespace {
+
+constexpr const char* kLogitsFile = "logits.bin";
 
 int64_t milliseconds(double seconds) { return static_cast<int64_t>(seconds * 1000); }
 
@@ -104,7 +107,7 @@ class Responder {
   // A dump that cannot be written is reported, and the request is still answered.
   void dump(std::span<const float> logits, bool first, bool last) {
     try {
-      if (first) logits_file_.emplace("logits.bin");
+      if (first) logits_file_.emplace(kLogitsFile);
       if (!logits_file_) return;
       logits_file_->write({reinterpret_cast<const char*>(logits.data()), logits.size_bytes()});
       if (last) logits_file_->commit();
@@ -142,6 +145,7 @@ class Pipe final : public Command {
       print_to(stderr, escape_controls(*failure) + "\n");
       return 1;
     }
+    if (dump_logits_) claim_output(kLogitsFile);
     options_.overrides.insert(options_.overrides.begin(),
                               {"activation_function", gelu_ == "erf" ? "gelu" : "gelu_new"});
     options_.reporter.log = log_only_warnings;

@@ -13,6 +13,7 @@
 #include "base/process.h"
 #include "base/stopwatch.h"
 #include "cli/command.h"
+#include "cli/ledger.h"
 #include "cli/rewrite/cleaner.h"
 #include "cli/rewrite/reports.h"
 #include "cli/rewrite/search.h"
@@ -103,6 +104,7 @@ class Rewrite final : public Command {
   int run() override {
     set_interrupt_message("\nInterrupted.\n");
     check_arguments();
+    require_stable_inputs();  // for the second engine
     const std::optional<Path> script = find_architecture_script(script_);
     const std::optional<std::string> model = model_ ? model_ : positional_model_;
     checkpoint_ = find_model(model.value_or(kDefaultModel), model.has_value(), script, options_);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/glob.h"
 #include "base/utf8.h"
+#include "cli/ledger.h"
 #include "cli/run/numpy.h"
 #include "cli/terminal.h"
 #include "runtime/runtime.h"
@@ -76,7 +77,9 @@ void Dumps::request_taps(ModelOptions& options) const {
 void Dumps::check_paths() const {
   for (const auto& [path, extension] :
        {std::pair{logits_path_, ".npy"}, {layer_path_, ".npy"}, {qkv_path_, ".npz"}}) {
-    if (!path.empty()) const OutputFile abandoned(with_extension(path, extension));
+    if (path.empty()) continue;
+    claim_output(with_extension(path, extension));
+    const OutputFile abandoned(with_extension(path, extension));
   }
 }
 

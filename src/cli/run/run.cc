@@ -5,18 +5,19 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_watch.h"
 #include "base/input_limits.h"
 #include "base/json_value.h"
 #include "base/process.h"
 #include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
-#include "cli/file_arguments.h"
 #include "cli/ids.h"
+#include "cli/ledger.h"
 #include "cli/run/dumps.h"
-#include "cli/run/environment.h"
 #include "cli/run/tap_file.h"
 #include "cli/run/timing.h"
 #include "cli/terminal.h"
+#include "runtime/devices.h"
 #include "telquel/model.h"
 #include "verify/oracle.h"
 
@@ -67,7 +68,7 @@ class Run final : public Command {
   }
 
   std::optional<Loading> loading() override {
-    choose_older_devices(options_, single_gpu_);
+    choose_devices();
     return Loading{model_ + weights_, options_};
   }
 
@@ -75,6 +76,7 @@ class Run final : public Command {
     if (!model_.empty() && !weights_.empty()) throw UsageError("give MODEL or --weights, not both");
     model_ += weights_;
     require_model(model_);
+    FileWatch::subscribe_lazily();
     complete_model_options();
     std::optional<std::vector<TokenId>> given_ids = read_inputs();
     const std::optional<std::string> given_text = given_ids ? std::nullopt : prompt_;
@@ -115,9 +117,12 @@ class Run final : public Command {
     options_.speculation = speculation_.value_or(SpeculationOptions{.enabled = !timing_.times_steps()});
     dumps_.request_taps(options_);
     dumps_.check_paths();
-    protect_weights(oracle_file_);
-    add_environment_overrides(options_);
-    choose_older_devices(options_, single_gpu_);
+    if (!oracle_file_.empty()) claim_output(oracle_file_);
+    choose_devices();
+  }
+
+  void choose_devices() {
+    if (single_gpu_ && options_.devices == "auto") options_.devices = resolve_devices("auto")[0];
   }
 
   // Unless someone is watching, these wait until the prompt is accepted, so that a refusal is one line.
@@ -125,8 +130,7 @@ class Run final : public Command {
     for (const std::string& note : std::exchange(notes_, {})) report_info(note);
   }
 
-  // Everything is read before the model loads, and before any output replaces a file. Returns the prompt
-  // if it was given as ids.
+  // Everything is read before the model loads. Returns the prompt if it was given as ids.
   std::optional<std::vector<TokenId>> read_inputs() {
     if (!forced_file_.empty()) generate_.forced = verify::read_oracle_inputs(forced_file_);
     if (schema_) generate_.json_schema = read_schema(*schema_);

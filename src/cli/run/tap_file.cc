@@ -1,6 +1,6 @@
 #include "cli/run/tap_file.h"
 
-#include "cli/file_arguments.h"
+#include "cli/ledger.h"
 #include "verify/recorder.h"
 
 namespace telquel::cli {
@@ -22,7 +22,8 @@ void TapFile::check(const std::string& model, const ModelOptions& options) const
   if (!path_) return;
   if (path_->empty()) throw UsageError("--taps needs a file");
   if (options.cluster != nullptr) throw UsageError("--taps cannot be used on several ranks");
-  protect_weights(*path_);
+  claim_output(*path_);
+  require_stable_inputs();
   OutputFile(*path_).seek(0);
   ModelOptions tapped = with_taps(options);
   tapped.batch_size = 1;

@@ -3,14 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/process.h"
-#include "cli/run/environment.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {
 namespace {
+
+bool environment_asks_for_trace() {
+  const char* value = std::getenv("DEVSTRAL_TRACE");  // NOLINT(concurrency-mt-unsafe): nothing sets variables
+  return value != nullptr && *value != 0 && std::string_view(value) != "0";
+}
 
 void print_trace(const StepReport& step) {
   std::string lines;

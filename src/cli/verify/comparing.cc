@@ -1,8 +1,9 @@
 #include "cli/verify/comparing.h"
 
 #include "base/error.h"
+#include "base/file_watch.h"
 #include "base/process.h"
-#include "cli/file_arguments.h"
+#include "cli/ledger.h"
 #include "cli/terminal.h"
 #include "verify/report/report.h"
 
@@ -28,9 +29,7 @@ void Comparing::declare_arithmetic(Flags& flags, const std::string& name,
   });
 }
 
-verify::Trace Comparing::open(const std::string& path, std::optional<verify::Arithmetic> arithmetic) const {
-  if (std::error_code unknown; html_path_ && std::filesystem::equivalent(path, *html_path_, unknown))
-    throw UsageError(fmt::format("--html would replace {}, which is being compared", path));
+verify::Trace Comparing::open(const std::string& path, std::optional<verify::Arithmetic> arithmetic) {
   verify::Trace trace = verify::open_trace(path);
   if (arithmetic) trace.arithmetic = arithmetic;
   return trace;
@@ -40,7 +39,7 @@ int Comparing::report() {
   if (html_path_ == "") throw UsageError("--html needs a file");
   std::optional<OutputFile> page;
   if (html_path_) {
-    protect_weights(*html_path_);
+    claim_output(*html_path_);
     page.emplace(*html_path_);
   }
   const verify::Comparison comparison = compare();
@@ -54,6 +53,8 @@ int Comparing::report() {
 
 int Comparing::run() {
   install_exit_handlers(kTrouble);
+  FileWatch::subscribe_lazily();
+  require_stable_inputs();
   try {
     return report();
   } catch (const UsageError&) {

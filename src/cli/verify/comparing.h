@@ -16,8 +16,7 @@ class Comparing : public Command {
   static void declare_arithmetic(Flags& flags, const std::string& name,
                                  std::optional<verify::Arithmetic>& target, const std::string& help);
 
-  // Guards a file that is being read against --html.
-  verify::Trace open(const std::string& path, std::optional<verify::Arithmetic> arithmetic) const;
+  static verify::Trace open(const std::string& path, std::optional<verify::Arithmetic> arithmetic);
 
  private:
   virtual verify::Comparison compare() = 0;

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/file.h"
+
+// What a file is, judged by its name, its place or its first bytes. python/telquel/reference/_outputs.py has
+// the same rules.
+
+namespace telquel::cli {
+
+// Whether a model's folder would be read differently with a file of this name in it.
+bool has_model_name(const Path& path);
+
+// The part of a hub cache that the path lies in: "blobs", "snapshots", "refs" or "trees". Otherwise empty.
+std::string hub_cache_part(const Path& path);
+
+enum class FileKind {
+  kNone,  // nothing is there, or no regular file
+  kEmpty,
+  kOutput,  // an oracle file, a trace, a dump, a report or a saved chat
+  kWeights,
+  kOther,
+};
+FileKind kind_of(const Path& path);
+
+}  // namespace telquel::cli
