@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "engine/find_tokenizer.h"
+#include "verify/coverage.h"
+#include "verify/known_causes.h"
 #include "verify/site.h"
 #include "verify/verify.h"
 
@@ -23,7 +25,8 @@ class Verification {
  public:
   Verification(std::string_view model, const ModelOptions& options, const Trace& reference,
                const VerifyOptions& how)
-      : reference_(reference),
+      : options_(options),
+        reference_(reference),
         how_(how),
         result_{.checked = {std::string(model)},
                 .reference = {reference.name, reference.producer},
@@ -40,6 +43,8 @@ class Verification {
     check_tokenization();
   }
 
+  const Checkpoint& checkpoint() const { return stepper_.runtime().checkpoint(); }
+
   Comparison run() {
     stepper_.runtime().refuse_unused_overrides();
     result_.checked.description = "telquel, " + stepper_.runtime().deployment().describe();
@@ -51,8 +56,12 @@ class Verification {
       stepper_.restart();
       for (Site& site : sites_) site.next_round();
     }
+    reference_.bytes.require_unchanged();
     result_.require_substance();
+    if (!options_.layers) require_same_depth(stepper_.program(), reference_, result_);
     add_notes();
+    explain_first_divergence();
+    list_gaps(stepper_.program(), options_, reference_, result_);
     return std::move(result_);
   }
 
@@ -172,6 +181,20 @@ class Verification {
     options.add_special = options.add_special && sequence.add_special_tokens;
     result_.tokenization = compare_ids(result_.tokenizer->encode(*sequence.text, options),
                                        std::span(sequence.ids).first(sequence.prompt_tokens));
+    if (!result_.tokenizes_alike()) add_cause(explain_tokenization(*result_.tokenizer, options, reference_));
+  }
+
+  void explain_first_divergence() {
+    const Finding* first = result_.first_divergence();
+    if (first == nullptr || !std::isfinite(first->worst.error)) return;
+    const auto site = std::ranges::find(sites_, first->tap, [](const Site& each) { return each.tap().name; });
+    for (const Node& node : stepper_.program().nodes) {
+      if (node.output == site->tap().value) add_cause(explain_divergence(node, reference_));
+    }
+  }
+
+  void add_cause(std::string cause) {
+    if (!cause.empty()) result_.known_causes.push_back(std::move(cause));
   }
 
   void collect_findings() {
@@ -225,6 +248,7 @@ class Verification {
     }
   }
 
+  const ModelOptions& options_;
   const Trace& reference_;
   const VerifyOptions& how_;
   Comparison result_;
@@ -240,7 +264,17 @@ class Verification {
 
 Comparison verify_against(std::string_view model, const ModelOptions& options, const Trace& reference,
                           const VerifyOptions& how) {
-  return Verification(model, options, reference, how).run();
+  Audit audit(options);
+  return verify_against(model, audit, reference, how);
+}
+
+Comparison verify_against(std::string_view model, Audit& audit, const Trace& reference,
+                          const VerifyOptions& how) {
+  Verification verification(model, audit.options(), reference, how);
+  audit.check_hashes(verification.checkpoint());
+  Comparison result = verification.run();
+  audit.add_to(result);
+  return result;
 }
 
 }  // namespace telquel::verify

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "engine/find_tokenizer.h"
+#include "runtime/devices.h"
 #include "verify/recorder.h"
 #include "verify/verify.h"
 
@@ -55,12 +56,19 @@ Finding check_decoding(std::string_view model, ModelOptions options, const Seque
 
 }  // namespace
 
-Comparison verify_back_end(std::string_view model, const ModelOptions& options, std::vector<TokenId> ids,
+Comparison verify_back_end(std::string_view model, const ModelOptions& given, std::vector<TokenId> ids,
                            const std::optional<std::string>& text, const VerifyOptions& how) {
-  if (options.devices == "reference")
+  if (std::ranges::all_of(resolve_devices(given.devices),
+                          [](const auto& name) { return name == "reference"; }))
     fail(ErrorCode::kInvalidArgument,
          "the reference back end cannot be checked against itself; give a trace");
-  if (ids.empty()) ids = choose_ids(Runtime(model, options), options, text);
+  Audit audit(given);
+  const ModelOptions& options = audit.options();
+  {
+    const Runtime headers(model, options);
+    audit.check_hashes(headers.checkpoint());
+    if (ids.empty()) ids = choose_ids(headers, options, text);
+  }
   const Sequence sequence{ids, std::ssize(ids)};
 
   ModelOptions plain = options;
@@ -69,7 +77,7 @@ Comparison verify_back_end(std::string_view model, const ModelOptions& options, 
   plain.taps = {"*"};
   Trace reference = record_trace(model, plain, sequence, how.progress);
   reference.name = "the reference back end";
-  Comparison result = verify_against(model, options, reference, {how.isolate});
+  Comparison result = verify_against(model, audit, reference, {how.isolate});
   result.findings.push_back(check_decoding(model, options, sequence));
   return result;
 }

@@ -107,6 +107,11 @@ struct Comparison {
   std::vector<Finding> findings;  // in the order of computing
   std::vector<Prediction> predictions;
   std::vector<std::string> notes;
+  std::vector<std::string> not_checked;        // what a match does not prove; each follows "Not checked: "
+  std::vector<std::string> known_causes;       // of a mismatch that is no fault of the checked side
+  std::vector<std::string> hashed_files;       // those that have the hub's hashes
+  std::vector<std::string> warnings;           // of loading the model
+  bool forced = false;                         // whether --force may have been needed to load it
   std::shared_ptr<const Tokenizer> tokenizer;  // may be null
 
   void add_prediction(Finding& finding, int64_t position, const Distribution& ours,

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "verify/coverage.h"
 #include "verify/picks.h"
 #include "verify/verify.h"
 
@@ -51,7 +52,10 @@ class Diff {
       if (result_.findings.size() > count) result_.findings[count].unchecked = std::exchange(unchecked, {});
     }
     compare_logits(std::move(unchecked));
+    checked_.bytes.require_unchanged();
+    reference_.bytes.require_unchanged();
     conclude();
+    list_gaps(checked_, reference_, result_);
     return std::move(result_);
   }
 

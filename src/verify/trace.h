@@ -60,6 +60,7 @@ struct Trace {
   Mapping bytes;
 
   const TracedTap* find(std::string_view tap) const;
+  bool is_from_telquel() const { return producer.starts_with("telquel, "); }
   bool has_predictions() const { return logits || !rankings.empty(); }
   std::optional<Distribution> prediction(int64_t position) const;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "verify/audit.h"
 #include "verify/comparison.h"
 #include "verify/stepper.h"
 
@@ -14,6 +15,10 @@ struct VerifyOptions {
 
 // Runs the model on the reference's tokens, with its picks.
 Comparison verify_against(std::string_view model, const ModelOptions& options, const Trace& reference,
+                          const VerifyOptions& how);
+
+// The same, within a verification that has already opened the model.
+Comparison verify_against(std::string_view model, Audit& audit, const Trace& reference,
                           const VerifyOptions& how);
 
 // Holds the back end that `options` chooses to the reference back end. Without `ids` it runs `text`, and

@@ -42,7 +42,12 @@ Object to_object(const Finding& finding) {
 std::string json_report(const Comparison& comparison) {
   Object report{{"version", kVersion},
                 {"match", comparison.matches()},
+                {"forced", comparison.forced},
                 {"first_divergence", nullptr},
+                {"known_causes", comparison.known_causes},
+                {"not_checked", comparison.not_checked},
+                {"hashed_files", comparison.hashed_files},
+                {"warnings", comparison.warnings},
                 {"checked", to_object(comparison.checked)},
                 {"reference", to_object(comparison.reference)},
                 {"tokens", comparison.ids.size()},

@@ -66,6 +66,20 @@ std::vector<std::string> state_divergence(const Comparison& comparison, const Fi
   return lines;
 }
 
+std::vector<std::string> state_match(const Comparison& comparison) {
+  const Finding& closest = *std::ranges::max_element(comparison.findings, {}, [](const Finding& finding) {
+    return finding.worst.error > 0 ? finding.worst.error / finding.tolerance : 0;
+  });
+  std::vector<std::string> lines{
+      comparison.forced ? "Match only under --force: this model is known to give wrong results" : "Match",
+      closest.worst.error == 0
+          ? "Everything that was compared is identical."
+          : fmt::format("Every error is within its tolerance. The closest is {}, at {:.0f}% of it.",
+                        title_of(closest), 100 * closest.worst.error / closest.tolerance)};
+  for (const std::string& gap : comparison.not_checked) lines.push_back(fmt::format("Not checked: {}.", gap));
+  return lines;
+}
+
 }  // namespace
 
 std::string format_error(double error) { return error == 0 ? "0" : fmt::format("{:.1e}", error); }
@@ -89,6 +103,9 @@ std::vector<Fact> list_facts(const Comparison& comparison) {
                              comparison.isolated ? "; each op was fed the reference's inputs" : "")}};
   if (comparison.tokenization)
     facts.push_back({"Tokenization", describe(comparison, *comparison.tokenization)});
+  if (const size_t count = comparison.hashed_files.size(); count > 0)
+    facts.push_back({"Files", fmt::format("{} {} the hub's hash", count, count == 1 ? "has" : "have")});
+  for (const std::string& warning : comparison.warnings) facts.push_back({"Warning", warning});
 
   size_t picks = 0;
   int64_t flips = 0;
@@ -109,14 +126,7 @@ std::vector<Fact> list_facts(const Comparison& comparison) {
 }
 
 std::vector<std::string> state_verdict(const Comparison& comparison) {
-  if (comparison.matches()) {
-    const Finding& closest = *std::ranges::max_element(comparison.findings, {}, [](const Finding& finding) {
-      return finding.worst.error > 0 ? finding.worst.error / finding.tolerance : 0;
-    });
-    if (closest.worst.error == 0) return {"Match", "Everything that was compared is identical."};
-    return {"Match", fmt::format("Every error is within its tolerance. The closest is {}, at {:.0f}% of it.",
-                                 title_of(closest), 100 * closest.worst.error / closest.tolerance)};
-  }
+  if (comparison.matches()) return state_match(comparison);
   const Finding* first = comparison.first_divergence();
   std::vector<std::string> lines = first != nullptr
                                        ? state_divergence(comparison, *first)
@@ -124,6 +134,8 @@ std::vector<std::string> state_verdict(const Comparison& comparison) {
   if (!comparison.tokenizes_alike())
     lines.push_back(
         fmt::format("The tokenizers differ: {}.", describe(comparison, *comparison.tokenization)));
+  for (const std::string& cause : comparison.known_causes)
+    lines.push_back(fmt::format("Known cause: {}.", cause));
   return lines;
 }
 

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "program/program.h"
+#include "telquel/options.h"
+#include "verify/comparison.h"
+
+// What a comparison leaves unchecked, and so what a match does not prove. Each function adds to
+// Comparison::not_checked, once the findings are in.
+
+namespace telquel::verify {
+
+// For `verify`, of a model against a reference.
+void list_gaps(const Program& program, const ModelOptions& options, const Trace& reference,
+               Comparison& comparison);
+
+// For `diff`, of two files.
+void list_gaps(const Trace& checked, const Trace& reference, Comparison& comparison);
+
+// Throws for a match with a reference that has a layer beyond the model's last. The layers that they share
+// may well agree, and there may be no logits to show the difference.
+void require_same_depth(const Program& program, const Trace& reference, const Comparison& comparison);
+
+}  // namespace telquel::verify
