@@ -93,7 +93,11 @@ std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
   if (const std::string_view encoding = head.header("content-encoding");
       !encoding.empty() && encoding != "identity")
     return refuse(head, 415, fmt::format("the content encoding {} is not supported", quote(encoding)));
-  return std::nullopt;
+  if (route->path != "/health") return std::nullopt;
+  // This needs neither a thread nor a place among the connections, so a busy server still passes it.
+  HttpResponse response = answer(*route, head);
+  record(head, response.status);
+  return with_common_headers(std::move(response), access_.sharing_headers(head));
 }
 
 HttpResponse Service::refuse(const HttpRequest& head, int status, std::string_view reason) {

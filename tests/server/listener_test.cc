@@ -1,5 +1,6 @@
 #include <atomic>
 #include <future>
+#include <list>
 #include <optional>
 
 #include "server/loopback.h"
@@ -129,11 +130,54 @@ TEST_F(ListenerTest, DoesNotWaitForEver) {
   EXPECT_LT(handler_.flooded.get_future().get(), kFloodPieces / 4);  // the writer waited for the reader
 }
 
-TEST_F(ListenerTest, RefusesConnectionsBeyondItsLimit) {
+TEST_F(ListenerTest, KeepsALargeRequestThatArrivesBeforeTheLastOneHasEnded) {
+  Client client(start({}));
+  const std::string body(150'000, 'x');
+  std::jthread sender([&] { client.send(post("/hold", "", "keep-alive") + post("/", body)); });
+  handler_.holding.get_future().wait();
+  // Each of these is a turn of the I/O thread, in which it can read more of the other connection.
+  for (int turn = 0; turn < 20; ++turn) Client(listener_->port()).send(post("/", "")).receive();
+  handler_.release("first");
+  const std::string responses = client.receive();
+  EXPECT_NE(responses.find("<first>"), std::string::npos);
+  EXPECT_TRUE(responses.ends_with("<" + body + ">"));
+}
+
+TEST_F(ListenerTest, TheConnectionThatHasIdledLongestGivesWay) {
+  const int port = start({.connections = 2});
+  Client older(port), newer(port);
+  for (Client* client : {&older, &newer}) client->send(post("/", "", "keep-alive")).receive("<>");
+  EXPECT_EQ(status_of(Client(port).send(post("/", "")).receive()), 200);
+  EXPECT_EQ(older.receive(), "");
+  EXPECT_EQ(status_of(newer.send(post("/", "")).receive()), 200);
+}
+
+TEST_F(ListenerTest, RefusesARequestWhenEveryConnectionIsBusy) {
   const int port = start({.connections = 1});
-  Client first(port);
+  Client busy(port);
+  busy.send(post("/hold", ""));
+  handler_.holding.get_future().wait();
   EXPECT_EQ(status_of(Client(port).send(post("/", "")).receive()), 503);
-  EXPECT_EQ(status_of(first.send(post("/", "")).receive()), 200);
+  EXPECT_EQ(status_of(Client(port).send(post("/closed", "")).receive()), 403);  // which takes no place
+  handler_.release("done");
+  EXPECT_EQ(body_of(busy.receive()), "<done>");
+}
+
+TEST_F(ListenerTest, LargeBodiesShareABudgetThatSmallOnesDoNotNeed) {
+  constexpr int64_t kLargest = 2'000'000;
+  const int port = start({.largest_body = kLargest});
+  const std::string head =
+      fmt::format("POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n", kLargest);
+  std::list<Client> uploads;
+  for (int i = 0; i < server::kLargestBodiesAtOnce; ++i)
+    ASSERT_EQ(status_of(uploads.emplace_back(port).send(head).receive("\r\n\r\n")), 100);
+  EXPECT_EQ(status_of(Client(port).send(head).receive()), 503);
+  const std::string chunk = "16e360\r\n" + std::string(1'500'000, 'x') + "\r\n0\r\n\r\n";
+  EXPECT_EQ(status_of(Client(port).send(std::string(kChunked) + chunk).receive()), 503);
+  EXPECT_EQ(status_of(Client(port).send(post("/", std::string(200'000, 'x'))).receive()), 200);
+
+  uploads.front().send(std::string(kLargest, 'x') + post("/", "last")).receive();
+  EXPECT_EQ(status_of(Client(port).send(std::string(kChunked) + chunk).receive()), 200);
 }
 
 TEST_F(ListenerTest, InterruptsAHandlerWhoseClientLeaves) {

@@ -1,5 +1,6 @@
 #include "server/http/connection.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <boost/asio/executor_work_guard.hpp>
@@ -14,31 +15,70 @@ namespace {
 
 constexpr size_t kMostUnsent = 64 << 10;  // bytes of a stream, before its writer has to wait
 constexpr double kLingerSeconds = 2;
+// Bodies up to this size are bounded by the number of connections, so large uploads cannot crowd them out.
+constexpr int64_t kSmallBody = 1'000'000;
 
 }  // namespace
 
 Connection::Connection(asio::io_context& io, Tcp::socket socket, Site& site)
-    : io_(io),
-      socket_(std::move(socket)),
-      timer_(io),
-      site_(site),
-      admitted_(site.admitted < site.options.connections),
-      reader_(site.options.largest_body) {
+    : io_(io), socket_(std::move(socket)), timer_(io), site_(site), reader_(site.options.largest_body) {
   site_.connections.insert(this);
-  site_.admitted += admitted_ ? 1 : 0;
 }
 
 Connection::~Connection() {
   site_.connections.erase(this);
   site_.admitted -= admitted_ ? 1 : 0;
+  site_.body_bytes -= reserved_bytes_;
 }
 
 void Connection::start() {
   Outcome ignored;
   socket_.set_option(Tcp::no_delay(true), ignored);
+  admitted_ = site_.admitted < site_.options.connections;
+  site_.admitted += admitted_ ? 1 : 0;
   await_request();
-  if (!admitted_) refuse(503, fmt::format("there are {} connections already", site_.options.connections));
-  read();
+}
+
+// A connection that came when the server was full gets a place once it has sent a request, if there is one by
+// then. Failing that, it takes the place of the one that has waited longest without sending any.
+bool Connection::take_place() {
+  if (admitted_) return true;
+  if (site_.admitted == site_.options.connections) {
+    Connection* idlest = nullptr;
+    for (Connection* other : site_.connections) {
+      const bool is_idle = other->phase_ == Phase::kHead || other->phase_ == Phase::kLinger;
+      if (!other->admitted_ || !is_idle ||
+          (idlest != nullptr && idlest->waiting_since_ <= other->waiting_since_))
+        continue;
+      Outcome ignored;
+      if (other->socket_.available(ignored) == 0) idlest = other;  // or else its request is just arriving
+    }
+    if (idlest == nullptr) return false;
+    idlest->give_way();
+  }
+  ++site_.admitted;
+  admitted_ = true;
+  return true;
+}
+
+void Connection::give_way() {
+  admitted_ = false;
+  --site_.admitted;
+  if (phase_ == Phase::kHead) time_out();
+}
+
+// Counts this request's body as that large, and refuses the request if the server has no room for it.
+bool Connection::reserve_body(int64_t bytes) {
+  const int64_t wanted = bytes > kSmallBody ? bytes : 0;
+  const int64_t most = kLargestBodiesAtOnce * site_.options.largest_body;
+  if (site_.body_bytes - reserved_bytes_ + wanted > most) {
+    refuse(503,
+           fmt::format("the requests in progress hold {} of bodies, and there is room for {}; try again soon",
+                       format_bytes(site_.body_bytes - reserved_bytes_), format_bytes(most)));
+    return false;
+  }
+  site_.body_bytes += wanted - std::exchange(reserved_bytes_, wanted);
+  return true;
 }
 
 void Connection::drain() {
@@ -76,11 +116,22 @@ void Connection::write(std::string_view bytes) {
 void Connection::await_request() {
   phase_ = Phase::kHead;
   streaming_ = head_only_ = false;
-  limit_wait(site_.options.idle_seconds);
+  waiting_since_ = std::chrono::steady_clock::now();
+  limit_wait(admitted_ ? site_.options.idle_seconds : std::min(site_.options.idle_seconds, kLingerSeconds));
+  read();
+}
+
+// A client may send its next request as soon as it has the response, which can be before this side has seen
+// the worker end. Such bytes are kept, and beyond a few of them, left in the socket until their turn.
+bool Connection::is_far_ahead() const {
+  return phase_ == Phase::kResponse && !last_request_ && reader_.unread_bytes() > kLargestHeaders;
 }
 
 void Connection::read() {
+  if (read_pending_ || is_far_ahead() || phase_ == Phase::kClosed) return;
+  read_pending_ = true;
   socket_.async_read_some(asio::buffer(buffer_), [self = shared_from_this()](Outcome error, size_t size) {
+    self->read_pending_ = false;
     if (error) return self->close();
     self->receive({self->buffer_.data(), size});
     self->read();
@@ -88,10 +139,7 @@ void Connection::read() {
 }
 
 void Connection::receive(std::string_view bytes) {
-  if (!is_reading() && reader_.unread_bytes() > kLargestHeaders) {
-    last_request_ = true;  // requests sent this far ahead are dropped, and closing tells the client so
-    return;
-  }
+  if (!is_reading() && last_request_) return;  // no further request will be answered
   reader_.append(bytes);
   parse();
 }
@@ -100,6 +148,8 @@ void Connection::parse() {
   using Progress = RequestReader::Progress;
   while (is_reading()) {
     const Progress progress = reader_.advance();
+    if (phase_ == Phase::kBody && progress != Progress::kRefused && !reserve_body(reader_.body_bytes()))
+      return;
     if (progress == Progress::kWaiting) return;
     head_only_ = reader_.request().method == "HEAD";
     if (progress == Progress::kHead) admit();
@@ -112,10 +162,13 @@ void Connection::admit() {
   can_chunk_ = reader_.understands_chunks();
   if (!reader_.keeps_alive()) last_request_ = true;
   if (std::optional<HttpResponse> response = site_.handler->screen(reader_.request())) {
-    if (reader_.awaits_body()) last_request_ = true;
+    if (reader_.awaits_body() || !admitted_) last_request_ = true;
     phase_ = Phase::kResponse;
     return send(std::move(*response));
   }
+  if (!take_place())
+    return refuse(503, fmt::format("all {} connections are busy", site_.options.connections));
+  if (!reserve_body(reader_.body_bytes())) return;
   phase_ = Phase::kBody;
   limit_wait(site_.options.idle_seconds);
   if (can_chunk_ && lower_case(reader_.request().header("expect")) == "100-continue")
@@ -125,6 +178,8 @@ void Connection::admit() {
 void Connection::refuse(int status, std::string_view reason) {
   phase_ = Phase::kResponse;
   last_request_ = true;
+  reader_.drop_body();
+  site_.body_bytes -= std::exchange(reserved_bytes_, 0);
   send(site_.handler->refuse(reader_.request(), status, reason));
 }
 
@@ -179,6 +234,7 @@ void Connection::flush() {
   if (!sending_.empty()) return transmit(0);
   if (phase_ != Phase::kResponse) return;
   if (worker_.joinable()) return limit_wait(std::nullopt);
+  site_.body_bytes -= std::exchange(reserved_bytes_, 0);
   if (last_request_) return linger();
   reader_.start_next();
   await_request();
@@ -203,6 +259,7 @@ void Connection::linger() {
   Outcome ignored;
   socket_.shutdown(Tcp::socket::shutdown_send, ignored);
   limit_wait(kLingerSeconds);
+  read();
 }
 
 void Connection::limit_wait(std::optional<double> seconds) {
@@ -217,7 +274,8 @@ void Connection::limit_wait(std::optional<double> seconds) {
 void Connection::time_out() {
   if (!is_reading() || is_between_requests()) return close();
   limit_wait(kLingerSeconds);
-  refuse(408, fmt::format("the request did not arrive within {} s", site_.options.idle_seconds));
+  refuse(408, admitted_ ? fmt::format("the request did not arrive within {} s", site_.options.idle_seconds)
+                        : "the request did not arrive at once, and the server is full");
 }
 
 void Connection::close() {

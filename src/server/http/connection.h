@@ -32,11 +32,12 @@ struct Site {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::set<Connection*> connections;
-  int admitted = 0;  // those that count towards the limit
+  int admitted = 0;        // those that count towards the limit
+  int64_t body_bytes = 0;  // of the large bodies that are being received or handled
 };
 
-// A read is always pending, which is how a client's leaving is seen at once. Everything runs on the I/O
-// thread, but for Responder's functions, which meet it at `outbox_`.
+// A read stays pending while a request is handled, which is how a client's leaving is seen at once.
+// Everything runs on the I/O thread, but for Responder's functions, which meet it at `outbox_`.
 class Connection final : public Responder, public std::enable_shared_from_this<Connection> {
  public:
   Connection(asio::io_context& io, Tcp::socket socket, Site& site);
@@ -56,6 +57,12 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   bool is_reading() const { return phase_ == Phase::kHead || phase_ == Phase::kBody; }
   bool is_between_requests() const { return phase_ == Phase::kHead && reader_.unread_bytes() == 0; }
+
+  bool is_far_ahead() const;
+
+  bool take_place();
+  void give_way();
+  bool reserve_body(int64_t bytes);
 
   void await_request();
   void read();
@@ -80,8 +87,11 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   Tcp::socket socket_;
   asio::steady_timer timer_;
   Site& site_;
-  const bool admitted_;
+  bool admitted_ = false;
   Phase phase_ = Phase::kHead;
+  std::chrono::steady_clock::time_point waiting_since_;  // for the next request's head
+  bool read_pending_ = false;
+  int64_t reserved_bytes_ = 0;  // this request's part of Site::body_bytes
   std::array<char, 16 << 10> buffer_{};
   RequestReader reader_;
   std::string sending_;

@@ -9,6 +9,9 @@
 
 namespace telquel::server {
 
+// The large bodies that are being received or handled may add up to this many times the largest.
+inline constexpr int64_t kLargestBodiesAtOnce = 4;
+
 struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8080;  // 0: any that is free

@@ -46,7 +46,20 @@ void RequestReader::start_next() {
   parser_->body_limit(largest_body_);
 }
 
+void RequestReader::drop_body() {
+  std::string().swap(parser_->get().body());
+  std::string().swap(request_.body);
+}
+
 RequestReader::Progress RequestReader::advance() {
+  try {
+    return parse_more();
+  } catch (const std::bad_alloc&) {
+    return refuse(503, "the server has no memory for a body of this size");
+  }
+}
+
+RequestReader::Progress RequestReader::parse_more() {
   const bool had_head = parser_->is_header_done();
   if (!had_head) {
     unread_.erase(0, unread_.find_first_not_of("\r\n"));
@@ -109,6 +122,11 @@ RequestReader::Progress RequestReader::refuse(int status, std::string reason) {
 }
 
 bool RequestReader::awaits_body() const { return !parser_->is_done(); }
+
+int64_t RequestReader::body_bytes() const {
+  const size_t received = parser_->get().body().size() + request_.body.size();
+  return static_cast<int64_t>(parser_->content_length().value_or(received));
+}
 
 bool RequestReader::understands_chunks() const { return parser_->get().version() >= 11; }
 

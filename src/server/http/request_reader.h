@@ -32,6 +32,7 @@ class RequestReader {
 
   Progress advance();
   void start_next();
+  void drop_body();  // frees what has come of a request that is refused
 
   // After a refusal, it has the head if that could be read.
   HttpRequest& request() { return request_; }
@@ -39,12 +40,14 @@ class RequestReader {
 
   // Of the request whose head has been read.
   bool awaits_body() const;
+  int64_t body_bytes() const;  // as announced, or for a chunked body, as received so far
   bool understands_chunks() const;
   bool keeps_alive() const;
 
  private:
   struct Parser;
 
+  Progress parse_more();
   bool head_is_unfinished();
   Progress finish_head();
   Progress refuse(int status, std::string reason);
