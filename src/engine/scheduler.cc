@@ -120,19 +120,26 @@ const std::vector<Slice>& Scheduler::plan(Batch& batch) {
   return slices_;
 }
 
-// Oldest first, but half of the rows are open to prompts that end within them, so that a long prompt does not
-// hold up a short one. Decoding sequences wait for the whole step, so beside them it is shorter.
+// Half of the rows go to the prompts that are nearest their end, so that a short one never waits for a long
+// one. The oldest prompt gets the rest, so that a stream of short ones cannot starve it. Decoding sequences
+// wait for the whole step, so beside them it is shorter.
 void Scheduler::plan_prompts(Batch& batch) {
   constexpr int64_t kFewestEfficientRows = 128;
   const int64_t beside_decoding = batch.rows() + std::max(kFewestEfficientRows, limits_.rows / 4);
   const int64_t end = slices_.empty() ? limits_.rows : std::min(limits_.rows, beside_decoding);
   const int64_t half = (batch.rows() + end) / 2;
-  bool is_oldest = true;
+  std::vector<int64_t> reading;
   for (int64_t i = 0; i < seats(); ++i) {
+    if (queue_[i]->is_reading()) reading.push_back(i);
+  }
+  const int64_t oldest = reading.empty() ? 0 : reading[0];
+  std::ranges::stable_sort(reading, {}, [&](int64_t i) { return queue_[i]->pending(); });
+  for (const int64_t i : reading) {
+    if (i == oldest || batch.rows() >= half) break;
+    // To place one may pre-empt another. A prompt that wants all of its logits could take the oldest one's.
     const Sequence& sequence = *queue_[i];
-    if (!sequence.is_reading() || std::exchange(is_oldest, false)) continue;
-    const bool has_one_output = sequence.first_wanted + 1 == std::ssize(sequence.tokens);
-    if (has_one_output && batch.rows() + sequence.pending() <= half) place(i, sequence.pending(), batch);
+    if (sequence.is_reading() && sequence.first_wanted + 1 == std::ssize(sequence.tokens))
+      place(i, half - batch.rows(), batch);
   }
   for (int64_t i = 0; i < seats(); ++i) {
     if (queue_[i]->is_reading() && !is_planned(queue_[i]) && !place(i, end - batch.rows(), batch)) break;

@@ -229,5 +229,24 @@ TEST(Scheduler, ALongPromptHoldsUpNeitherDecodingNorAShortPrompt) {
   EXPECT_EQ(long_one.state.length, 2 * 128 - 50);
 }
 
+TEST(Scheduler, APromptOfSeveralStepsSharesThemWithALongerOne) {
+  Simulation simulation = roomy();
+  const Sequence& long_one = simulation.add(random_tokens(8000, 1), 1);
+  simulation.step();
+  const Sequence& short_one = simulation.add(random_tokens(700, 2), 9);
+  for (int step = 0; step < 3; ++step) simulation.step();  // of 512 rows, half of which are its own
+  EXPECT_EQ(short_one.tokens.size(), 701);
+  EXPECT_EQ(long_one.state.length, 4 * 512 - 700);
+}
+
+TEST(Scheduler, PromptsOfOneLengthFinishInTurn) {
+  Simulation simulation = roomy();
+  const Sequence& first = simulation.add(random_tokens(1024, 1), 9);
+  const Sequence& second = simulation.add(random_tokens(1024, 2), 9);
+  for (int step = 0; step < 2; ++step) simulation.step();
+  EXPECT_EQ(first.tokens.size(), 1025);
+  EXPECT_EQ(second.state.length, 0);
+}
+
 }  // namespace
 }  // namespace telquel::testing
