@@ -16,6 +16,10 @@ void prepare_output();
 // allows.
 void raise_open_file_limit();
 
+// For a command-line program that starts many threads. glibc sets 64 MB of address space aside for each one's
+// heap, which soon uses up a `ulimit -v`.
+void share_heap_if_address_space_is_limited();
+
 // The path of a new file in memory, which lasts as long as the process.
 std::string copy_to_memory(std::string_view bytes);
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "cli/terminal.h"
 #include "server/service.h"
 
@@ -54,8 +55,9 @@ class Serve final : public Command {
   int run() override {
     require_model(model_);
     complete_options();
+    share_heap_if_address_space_is_limited();
     server::HttpListener listener(http_);  // a port that is taken shows before a long load
-    if (!listener.is_loopback() && service_.access.api_key.empty())
+    if (!listener.is_loopback() && service_.access.api_keys.empty())
       report_warning("anyone who can reach this machine may use the server; see --api-key");
     server::ServedModel model(model_, name_.empty() ? public_name(model_) : name_, options_, steering_);
     server::Service service(model, service_, listener.is_loopback());
@@ -74,7 +76,9 @@ class Serve final : public Command {
     flags.section("Access");
     flags.text("--host", "ADDRESS", http_.host, "Where to listen; 0.0.0.0 is every interface (127.0.0.1)");
     flags.integer("--port", http_.port, 0, 65535, "0 takes any that is free (8080)");
-    flags.text("--api-key", "KEY", key_, "What clients must send. Default: TELQUEL_API_KEY, or none");
+    flags.repeated("--api-key", "KEY",
+                   "What a client must send; may be repeated. Default: TELQUEL_API_KEY, or none",
+                   [&access](const std::string& key) { access.api_keys.push_back(key); });
     flags.repeated("--allow-host", "NAME",
                    "Another name by which clients reach the server, or *; may be repeated",
                    [&access](const std::string& name) { access.hosts.push_back(name); });
@@ -109,11 +113,13 @@ class Serve final : public Command {
   // An empty key is most likely a variable that was not set, and must not leave the server open.
   void complete_options() {
     const char* variable = std::getenv("TELQUEL_API_KEY");  // NOLINT(concurrency-mt-unsafe)
-    if (!key_ && variable != nullptr) key_ = variable;
-    if (key_ && (key_->empty() || !std::ranges::all_of(*key_, [](char c) { return c > ' ' && c <= '~'; })))
-      throw UsageError("--api-key or TELQUEL_API_KEY must be one or more ASCII characters, without spaces");
+    std::vector<std::string>& keys = service_.access.api_keys;
+    if (keys.empty() && variable != nullptr) keys.emplace_back(variable);
+    for (const std::string& key : keys) {
+      if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; }))
+        throw UsageError("--api-key or TELQUEL_API_KEY must be one or more ASCII characters, without spaces");
+    }
     if (http_.host.empty()) throw UsageError("--host needs an address");
-    service_.access.api_key = key_.value_or("");
     service_.access.hosts.push_back(http_.host);
     service_.reporter = options_.reporter;
     service_.keep_alive_seconds = *keep_alive_;
@@ -129,7 +135,6 @@ class Serve final : public Command {
   std::optional<SpeculationOptions> speculation_;
   server::HttpOptions http_;
   server::ServiceOptions service_;
-  std::optional<std::string> key_;
   std::optional<double> idle_ = http_.idle_seconds;
   std::optional<double> drain_ = http_.drain_seconds;
   std::optional<double> keep_alive_ = service_.keep_alive_seconds;

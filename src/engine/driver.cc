@@ -39,8 +39,9 @@ Driver::~Driver() {
 }
 
 std::unique_ptr<Job> Driver::submit(std::span<const TokenId> prompt, GenerateOptions options,
-                                    std::unique_ptr<Constraint> constraint) {
+                                    std::unique_ptr<Constraint> constraint, std::string cache_scope) {
   std::unique_ptr<Request> request = engine_.prepare(prompt, std::move(options), std::move(constraint));
+  request->cache_scope = std::move(cache_scope);
   const auto mailbox = std::make_shared<Job::Mailbox>();
   std::unique_ptr<Job> job(new Job(mailbox));
   const std::lock_guard lock(mutex_);

@@ -62,9 +62,9 @@ class Driver {
   ~Driver();
 
   // Throws at once if the request is not valid. The callbacks of `options` and the constraint run on the
-  // stepping thread.
+  // stepping thread. For `cache_scope`, see CacheOrigin.
   std::unique_ptr<Job> submit(std::span<const TokenId> prompt, GenerateOptions options,
-                              std::unique_ptr<Constraint> constraint = nullptr);
+                              std::unique_ptr<Constraint> constraint = nullptr, std::string cache_scope = "");
 
   // As of the last step, but `waiting` counts the jobs submitted since. A job's finish comes after the
   // counters that reflect it.

@@ -29,6 +29,9 @@ std::span<const TokenId> skippable(const Sequence& sequence) {
 void Scheduler::add(Sequence& sequence) {
   queue_.push_back(&sequence);
   sequence.prompt_length = std::ssize(sequence.tokens);
+  if (!sequence.cache_scope.empty()) {  // another prompt can resume only at the end of a page
+    for (int64_t& mark : sequence.marks) mark -= mark % kPageRows;
+  }
   sequence.marks.insert(sequence.marks.begin(), sequence.prompt_length - 1);
   for (int64_t mark = mark_after(0); mark < sequence.prompt_length; mark = mark_after(mark))
     add_mark(sequence, mark);
@@ -41,7 +44,8 @@ void Scheduler::remove(Sequence& sequence) {
 void Scheduler::release(Sequence& sequence) {
   pages_.release_unreachable(sequence.state, sequence.prompt_length);
   if (sequence.uses_cache)
-    cache_.keep_all(std::span(sequence.tokens).first(sequence.state.length), sequence.state);
+    cache_.keep_all(std::span(sequence.tokens).first(sequence.state.length), sequence.state,
+                    sequence.origin());
   pages_.rewind(sequence.state, 0);
 }
 
@@ -49,7 +53,8 @@ void Scheduler::admit() {
   for (int64_t i = 0; i < seats(); ++i) {
     Sequence& sequence = *queue_[i];
     if (sequence.is_running() || sequence.pending() == 0) continue;
-    const int64_t seen = sequence.uses_cache ? cache_.resume(skippable(sequence), sequence.state) : 0;
+    const int64_t seen =
+        sequence.uses_cache ? cache_.resume(skippable(sequence), sequence.state, sequence.origin()) : 0;
     const bool follows = follows_another(i);
     if (follows || !has_room_for(sequence)) {
       pages_.rewind(sequence.state, 0);
@@ -73,7 +78,7 @@ bool Scheduler::follows_another(size_t index) {
   if (!sequence.uses_cache) return false;
   const std::span<const TokenId> tokens = skippable(sequence);
   for (Sequence* leader : std::span(queue_).first(index)) {
-    if (!leader->is_reading() || !leader->uses_cache) continue;
+    if (!leader->is_reading() || !leader->uses_cache || leader->cache_scope != sequence.cache_scope) continue;
     const int64_t common = std::ranges::mismatch(tokens, leader->tokens).in1 - tokens.begin();
     const int64_t shared = std::min(common, leader->prompt_length) / kPageRows * kPageRows;
     if (shared <= leader->state.length || shared < sequence.state.length + kPageRows) continue;
@@ -154,7 +159,8 @@ void Scheduler::settle(const Slice& slice) {
   const int64_t length = sequence.state.length < sequence.prompt_length
                              ? sequence.state.length / kPageRows * kPageRows
                              : sequence.prompt_length;
-  cache_.keep_marked(std::span(sequence.tokens).first(length), sequence.state, sequence.marks);
+  cache_.keep_marked(std::span(sequence.tokens).first(length), sequence.state, sequence.marks,
+                     sequence.origin());
 }
 
 bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {

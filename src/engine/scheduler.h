@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 #include <vector>
 
 #include "engine/counters.h"
@@ -20,11 +21,13 @@ struct Sequence {
   int64_t prompt_length = 0;   // a next turn that rewrites the reply resumes there
   std::vector<TokenId> draft;  // a guess at what follows `tokens`, for the next step alone
   bool uses_cache = true;
+  std::string cache_scope;  // see CacheOrigin
   // Where other prompts may part from this one. There the cache keeps the logs that have a short reach.
   std::vector<int64_t> marks;
   enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
+  CacheOrigin origin() const { return {cache_scope, prompt_length, tokens}; }
   bool is_running() const { return phase == Phase::kRunning; }
   bool is_decoding() const { return pending() == 1 && state.length > 0; }
   bool is_reading() const { return is_running() && pending() > 0 && !is_decoding(); }

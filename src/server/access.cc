@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/ascii.h"
 #include "base/error.h"
@@ -28,15 +29,16 @@ std::string without_port(std::string_view host) {
   return lower_case(has_port ? host.substr(0, colon) : host);
 }
 
+std::string digest_of(std::string_view text) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> bytes{};
+  if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes.data()) == nullptr)
+    throw Failure(500, "the key could not be checked");
+  return {bytes.begin(), bytes.end()};
+}
+
 // Digests have one length, so the time shows nothing of the key, not even its size.
 bool is_same_secret(std::string_view given, std::string_view key) {
-  const auto digest = [](std::string_view text) {
-    std::array<unsigned char, SHA256_DIGEST_LENGTH> bytes{};
-    if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes.data()) == nullptr)
-      throw Failure(500, "the key could not be checked");
-    return bytes;
-  };
-  return CRYPTO_memcmp(digest(given).data(), digest(key).data(), SHA256_DIGEST_LENGTH) == 0;
+  return CRYPTO_memcmp(digest_of(given).data(), digest_of(key).data(), SHA256_DIGEST_LENGTH) == 0;
 }
 
 std::string_view bearer_token(std::string_view authorization) {
@@ -66,21 +68,25 @@ bool Access::knows_host(const std::string& name) const {
 
 void Access::check_caller(const HttpRequest& request) const {
   const std::string host = lower_case(request.header("host"));
-  if (host.empty()) throw Failure(400, "the request has no Host header");
+  if (host.empty()) throw Failure(400, "the request has no Host header", "there is no Host header");
   if (!knows_host(without_port(host)))
-    throw Failure(403, fmt::format("the host {} is not allowed; see --allow-host", quote(host)));
+    throw Failure(403, fmt::format("the host {} is not allowed; see --allow-host", quote(host)),
+                  "the host is not allowed");
 
   if (!request.headers.contains("origin")) return;
   const std::string origin = lower_case(request.header("origin"));
   if (origin != "http://" + host && origin != "https://" + host && !lists(options_.origins, origin))
-    throw Failure(403, fmt::format("the origin {} is not allowed; see --allow-origin", quote(origin)));
+    throw Failure(403, fmt::format("the origin {} is not allowed; see --allow-origin", quote(origin)),
+                  "the origin is not allowed");
 }
 
 void Access::check_key(const HttpRequest& request) const {
-  if (options_.api_key.empty()) return;
-  const bool as_bearer = is_same_secret(bearer_token(request.header("authorization")), options_.api_key);
-  const bool as_header = is_same_secret(request.header("x-api-key"), options_.api_key);
-  if (!as_bearer && !as_header)
+  bool is_known = options_.api_keys.empty();
+  for (const std::string& key : options_.api_keys) {
+    is_known |= is_same_secret(bearer_token(request.header("authorization")), key);
+    is_known |= is_same_secret(request.header("x-api-key"), key);
+  }
+  if (!is_known)
     throw Failure(401,
                   "the API key is missing or wrong; send it as Authorization: Bearer KEY, or x-api-key: KEY");
 }
@@ -95,6 +101,17 @@ Headers Access::sharing_headers(const HttpRequest& request) const {
     headers.emplace_back("Access-Control-Max-Age", "600");
   }
   return headers;
+}
+
+std::string cache_scope(const HttpRequest& request, std::string_view salt) {
+  const std::string_view authorization = request.header("authorization");
+  const std::string_view bearer = bearer_token(authorization);
+  std::string digests = digest_of(salt);
+  for (const std::string_view credential :
+       std::set{bearer.empty() ? authorization : bearer, request.header("x-api-key")}) {
+    if (!credential.empty()) digests += digest_of(credential);
+  }
+  return digest_of(digests);
 }
 
 }  // namespace telquel::server

@@ -8,9 +8,9 @@
 namespace telquel::server {
 
 struct AccessOptions {
-  std::string api_key;               // empty: none is needed
-  std::vector<std::string> hosts;    // names by which the server may be reached, besides localhost; or "*"
-  std::vector<std::string> origins;  // of other web pages that may call it; or "*"
+  std::vector<std::string> api_keys;  // empty: none is needed
+  std::vector<std::string> hosts;     // names by which the server may be reached, besides localhost; or "*"
+  std::vector<std::string> origins;   // of other web pages that may call it; or "*"
 };
 
 // Who may use the server. A web page can make a browser call any address, either openly, which shows in
@@ -32,5 +32,9 @@ class Access {
   AccessOptions options_;
   bool on_loopback_;
 };
+
+// A digest that is the same for two requests only if their credentials and their salts are, whether or not
+// the server checks those credentials. One key counts the same in either of its headers.
+std::string cache_scope(const HttpRequest& request, std::string_view salt);
 
 }  // namespace telquel::server

@@ -12,18 +12,24 @@ namespace telquel::server {
 // Why a request gets no reply.
 class Failure : public std::runtime_error {
  public:
-  Failure(int status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  // `message` is for the client, and may quote its request. `reason` is for the log, and must be a literal;
+  // without one, the log gets the usual reason for the status.
+  Failure(int status, const std::string& message, const char* reason = nullptr)
+      : std::runtime_error(message), status_(status), reason_(reason) {}
 
   // The wording is what agents search for, to know that they should shorten their history.
   static Failure overflow(int64_t tokens, int64_t context);
   // Only a shutdown leaves a client to read it.
-  static Failure interruption() { return {503, "the server is shutting down"}; }
+  static Failure interruption() {
+    return {503, "the server is shutting down", "the server is shutting down"};
+  }
   // Whatever was thrown, with the status that its cause deserves.
   static Failure from(const std::exception& error);
 
   int status() const { return status_; }
   bool is_overflow() const { return is_overflow_; }
   const char* code() const;
+  const char* reason() const;
 
   // {"error": {...}}
   JsonText for_openai() const;
@@ -34,6 +40,7 @@ class Failure : public std::runtime_error {
 
  private:
   int status_;
+  const char* reason_;
   bool is_overflow_ = false;
 };
 

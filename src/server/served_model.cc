@@ -144,8 +144,8 @@ std::vector<std::unique_ptr<Job>> ServedModel::start(const Task& task, const Pla
     if (interruption.stop_requested()) throw Failure::interruption();
     GenerateOptions options = task.options;
     if (options.sampling.seed) *options.sampling.seed += jobs.size() % task.choices;
-    jobs.push_back(
-        driver_.submit(plan.prompts[jobs.size() / task.choices], std::move(options), std::move(constraint)));
+    jobs.push_back(driver_.submit(plan.prompts[jobs.size() / task.choices], std::move(options),
+                                  std::move(constraint), task.cache_scope));
   }
   return jobs;
 }

@@ -23,7 +23,8 @@ class Admission {
       throw Failure(400,
                     fmt::format("n and the prompts ask for {} replies, but this server takes {} at a time; "
                                 "ask for fewer, or raise --max-queue",
-                                places, most_));
+                                places, most_),
+                    "it asks for more replies than the queue holds");
     }
     int64_t before = admitted_;
     do {
@@ -82,46 +83,54 @@ std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
       return with_common_headers({.status = 204, .content_type = ""}, access_.sharing_headers(head));
     if (route == nullptr || route->needs_key) access_.check_key(head);
   } catch (const Failure& failure) {
-    return refuse(head, failure.status(), failure.what());
+    return refuse(head, failure);
   }
-  if (route == nullptr) return refuse(head, 404, fmt::format("there is no route {}", quote(head.path)));
+  if (route == nullptr) return refuse(head, {404, fmt::format("there is no route {}", quote(head.path))});
   if (!takes(*route, head.method)) {
-    HttpResponse response = refuse(head, 405, fmt::format("{} takes only {}", route->path, route->method));
+    HttpResponse response = refuse(
+        head, {405, fmt::format("{} takes only {}", route->path, route->method), "the method is wrong"});
     response.headers.emplace_back("Allow", route->method);
     return response;
   }
   if (const std::string_view encoding = head.header("content-encoding");
       !encoding.empty() && encoding != "identity")
-    return refuse(head, 415, fmt::format("the content encoding {} is not supported", quote(encoding)));
+    return refuse(head, {415, fmt::format("the content encoding {} is not supported", quote(encoding)),
+                         "the body is compressed"});
   if (route->path != "/health") return std::nullopt;
   // This needs neither a thread nor a place among the connections, so a busy server still passes it.
-  HttpResponse response = answer(*route, head);
-  record(head, response.status);
-  return with_common_headers(std::move(response), access_.sharing_headers(head));
+  return with_common_headers(answer(*route, head), access_.sharing_headers(head));
 }
 
+// The connection's own reasons quote nothing of the request.
 HttpResponse Service::refuse(const HttpRequest& head, int status, std::string_view reason) {
-  record(head, status);
+  record(head, status, reason);
   return with_common_headers(Failure(status, std::string(reason)).response(head),
                              access_.sharing_headers(head));
+}
+
+HttpResponse Service::refuse(const HttpRequest& head, const Failure& failure) {
+  record(head, failure.status(), failure.reason());
+  return with_common_headers(failure.response(head), access_.sharing_headers(head));
 }
 
 void Service::handle(HttpRequest request, Responder& responder) {
   const Route& route = *find_route(request.path);
   CommonResponder common(responder, access_.sharing_headers(request));
   if (route.read_task != nullptr) return generate(route, request, common);
-  HttpResponse response = answer(route, request);
-  record(request, response.status);
-  common.send(std::move(response));
+  common.send(answer(route, request));
 }
 
 HttpResponse Service::answer(const Route& route, const HttpRequest& request) {
   try {
     const auto turn = wait_if_large(request);
     const JsonValue body = route.method == "POST" ? parse_body(request.body) : JsonValue();
-    return route.answer({Place(body, ""), model_, metrics_, request.path});
+    HttpResponse response = route.answer({Place(body, ""), model_, metrics_, request.path});
+    record(request, response.status);
+    return response;
   } catch (const std::exception& error) {
-    return Failure::from(error).response(request);
+    const Failure failure = Failure::from(error);
+    record(request, failure.status(), failure.reason());
+    return failure.response(request);
   }
 }
 
@@ -135,14 +144,16 @@ void Service::generate(const Route& route, HttpRequest& request, Responder& resp
       const auto turn = wait_if_large(request);
       const JsonValue body = parse_body(std::exchange(request.body, {}));
       Task task = route.read_task(Place(body, ""));
+      task.cache_scope = cache_scope(request, task.cache_salt);
       admission.hold(task.replies());
       answer.emplace(model_, std::move(task)).start(responder.interruption());
     }
     answer->generate(responder, options_.keep_alive_seconds);
   } catch (const std::exception& error) {
     const Failure failure = Failure::from(error);
-    record(request, responder.interruption().stop_requested() ? kClientLeft : failure.status(),
-           failure.is_overflow() ? "the prompt is too long" : "");
+    const bool has_left = responder.interruption().stop_requested();
+    record(request, has_left ? kClientLeft : failure.status(),
+           has_left ? "it was cut short" : failure.reason());
     return answer ? answer->conclude(responder, request, failure) : responder.send(failure.response(request));
   }
   const Usage& usage = answer->usage();
@@ -160,7 +171,7 @@ std::unique_lock<std::mutex> Service::wait_if_large(const HttpRequest& request) 
   return request.body.size() > kLargeBody ? std::unique_lock(large_request_) : std::unique_lock<std::mutex>();
 }
 
-// An error's message may quote the request, so only its status is logged.
+// An error's message may quote the request, so only its fixed reason is logged.
 void Service::record(const HttpRequest& request, int status, std::string_view details) {
   const Route* route = find_route(request.path);
   const std::string_view name = route != nullptr ? route->path : "other";

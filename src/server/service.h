@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "server/access.h"
+#include "server/failure.h"
 #include "server/http/listener.h"
 #include "server/metrics.h"
 #include "server/routes/routes.h"
@@ -28,6 +29,7 @@ class Service final : public HttpHandler {
   void handle(HttpRequest request, Responder& responder) override;
 
  private:
+  HttpResponse refuse(const HttpRequest& head, const Failure& failure);
   void generate(const Route& route, HttpRequest& request, Responder& responder);
   HttpResponse answer(const Route& route, const HttpRequest& request);
   std::unique_lock<std::mutex> wait_if_large(const HttpRequest& request);

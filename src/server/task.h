@@ -34,6 +34,8 @@ struct Task {
 
   int64_t choices = 1;  // for each prompt
   GenerateOptions options;
+  std::string cache_salt;
+  std::string cache_scope;  // of that and the credentials; requests share cached prompts only within one
   bool stream = false;
   std::unique_ptr<ReplyWriter> writer;
   Headers headers;  // for the response

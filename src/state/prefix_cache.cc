@@ -17,9 +17,15 @@ PrefixCache::PrefixCache(PageStore& pages) : pages_(pages), pools_by_reach_(page
   std::ranges::sort(pools_by_reach_, {}, [&](int32_t pool) { return pages.info(pool).reach; });
 }
 
-int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& state) {
+int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& state,
+                            const CacheOrigin& origin) {
+  const bool is_scoped = !origin.scope.empty();
   Path path;
   Key key{0, block_at(tokens, 0)};
+  if (is_scoped) {
+    const auto root = nodes_.find(scope_key(origin.scope));
+    key.parent = root != nodes_.end() ? root->second.id : INT64_MAX;  // which has no children
+  }
   while (std::ssize(key.tokens) == kPageRows) {
     const auto found = nodes_.find(key);
     if (found == nodes_.end()) break;
@@ -30,7 +36,6 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
   int64_t seen = whole;
   int64_t length = usable_length(path, whole);
 
-  // The blocks that share the most with the next one are its neighbours in the order.
   const Node* last = nullptr;
   path.push_back(last);
   const auto try_block = [&](const std::pair<const Key, Node>& entry) {
@@ -43,9 +48,20 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
     length = end;
     last = &entry.second;
   };
-  const auto after = nodes_.lower_bound(key);
-  if (after != nodes_.end()) try_block(*after);
-  if (after != nodes_.begin()) try_block(*std::prev(after));
+  if (is_scoped) {
+    // Every block is tried, or else the place of another client's block in the order would show.
+    const std::vector<TokenId> next = block_at(origin.whole_text, whole);
+    for (auto entry = nodes_.lower_bound({key.parent, {}});
+         entry != nodes_.end() && entry->first.parent == key.parent; ++entry) {
+      const int64_t known = whole + (std::ranges::mismatch(next, entry->first.tokens).in1 - next.begin());
+      if (known >= entry->second.shortest_prompt) try_block(*entry);
+    }
+  } else {
+    // The blocks that share the most with the next one are its neighbours in the order.
+    const auto after = nodes_.lower_bound(key);
+    if (after != nodes_.end()) try_block(*after);
+    if (after != nodes_.begin()) try_block(*std::prev(after));
+  }
   path.back() = last;
 
   state.length = length;
@@ -82,13 +98,14 @@ int64_t PrefixCache::usable_length(const Path& path, int64_t length) const {
   return length;
 }
 
-void PrefixCache::keep_all(std::span<const TokenId> tokens, const SequenceState& state) {
-  keep(tokens, state, [](int32_t, int64_t) { return true; });
+void PrefixCache::keep_all(std::span<const TokenId> tokens, const SequenceState& state,
+                           const CacheOrigin& origin) {
+  keep(tokens, state, origin, [](int32_t, int64_t) { return true; });
 }
 
 void PrefixCache::keep_marked(std::span<const TokenId> tokens, const SequenceState& state,
-                              std::span<const int64_t> marks) {
-  keep(tokens, state, [&](int32_t pool, int64_t page) {
+                              std::span<const int64_t> marks, const CacheOrigin& origin) {
+  keep(tokens, state, origin, [&](int32_t pool, int64_t page) {
     return std::ranges::any_of(marks, [&](int64_t mark) {
       const auto [first, end] = pages_.pages_read(pool, mark);
       return page >= first && page < end;
@@ -96,18 +113,24 @@ void PrefixCache::keep_marked(std::span<const TokenId> tokens, const SequenceSta
   });
 }
 
+PrefixCache::Node& PrefixCache::add_node(Key key) {
+  const auto [entry, is_new] = nodes_.try_emplace(std::move(key));
+  if (is_new) entry->second = {++last_id_, std::vector<KeptPage>(pages_.pools())};
+  return entry->second;
+}
+
 // The same tokens give the same bits, so a node's pages may come from different sequences.
-void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& state,
+void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin,
                        const std::function<bool(int32_t pool, int64_t page)>& is_wanted) {
-  int64_t parent = 0;
+  int64_t parent = origin.scope.empty() ? 0 : add_node(scope_key(origin.scope)).id;
   for (int64_t start = 0; start < std::ssize(tokens); start += kPageRows) {
-    const auto [entry, is_new] = nodes_.try_emplace({parent, block_at(tokens, start)});
-    Node& node = entry->second;
-    if (is_new) node = {++last_id_, std::vector<KeptPage>(pages_.pools())};
+    Node& node = add_node({parent, block_at(tokens, start)});
+    node.shortest_prompt = std::min(node.shortest_prompt, origin.prompt_length);
+    const int64_t end = std::min(start + kPageRows, std::ssize(tokens));
     for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
       const int64_t page = start / pages_.page_tokens(pool);
       if (state.tables[pool][page] == kNoPage || !is_wanted(pool, page)) continue;
-      pages_.keep(pool, state.tables[pool][page], start + std::ssize(entry->first.tokens), node.pages[pool]);
+      pages_.keep(pool, state.tables[pool][page], end, node.pages[pool]);
     }
     parent = node.id;
   }
@@ -115,7 +138,8 @@ void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& sta
   if (nodes() > 2 * nodes_after_sweep_ + kFewNodes) sweep();
 }
 
-// Drops the nodes that have neither pages nor children, children first.
+// Drops the nodes that have neither pages nor children, children first. The scopes' nodes sort before all
+// others.
 void PrefixCache::sweep() {
   const auto is_needed = [&](const Node& node) {
     for (int32_t pool = 0; pool < pages_.pools(); ++pool) {

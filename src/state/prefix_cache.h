@@ -3,11 +3,24 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "state/page_store.h"
 
 namespace telquel {
+
+// Where a text comes from, when the cache serves clients that must not read each other's texts.
+//
+// Texts share pages only within a scope. Even there, a count of cached tokens that grew with each right guess
+// would spell out another client's text. So a scoped text resumes at the end of a page, unless it holds the
+// whole prompt of the cached text that it follows, as a conversation's next turn does.
+struct CacheOrigin {
+  std::string_view scope;  // empty if there is only one client
+  int64_t prompt_length = 0;
+  std::span<const TokenId>
+      whole_text;  // with the last tokens, whose logits are wanted and so cannot be skipped
+};
 
 // Finds the pages that earlier sequences computed for the same tokens: a tree with a node for each block of
 // kPageRows tokens. It owns no page. The store evicts them as it needs to, and nodes that are left with none
@@ -18,20 +31,20 @@ class PrefixCache {
 
   // Gives the empty `state` the longest start of `tokens` at which every log still holds its reach. Returns
   // the length of the longest start that has been seen at all.
-  int64_t resume(std::span<const TokenId> tokens, SequenceState& state);
+  int64_t resume(std::span<const TokenId> tokens, SequenceState& state, const CacheOrigin& origin = {});
 
   // Keeps every page that `state` has for `tokens`, which are a start of its own.
-  void keep_all(std::span<const TokenId> tokens, const SequenceState& state);
+  void keep_all(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin = {});
   // Keeps only those that resuming at one of the `marks` would read.
   void keep_marked(std::span<const TokenId> tokens, const SequenceState& state,
-                   std::span<const int64_t> marks);
+                   std::span<const int64_t> marks, const CacheOrigin& origin = {});
 
   int64_t nodes() const { return std::ssize(nodes_); }
 
  private:
   // In this order a node's children are neighbours, and come after it.
   struct Key {
-    int64_t parent;               // 0 at the start of a text
+    int64_t parent;               // at the start of a text, 0 or its scope's node
     std::vector<TokenId> tokens;  // a whole block, or the last tokens of a text
     auto operator<=>(const Key&) const = default;
   };
@@ -39,10 +52,13 @@ class PrefixCache {
     int64_t id = 0;
     // By pool: a page that is right up to this block's last token. A page of summaries serves many nodes.
     std::vector<KeptPage> pages;
+    int64_t shortest_prompt = INT64_MAX;  // of the texts that have this block
   };
   using Path = std::vector<const Node*>;
 
-  void keep(std::span<const TokenId> tokens, const SequenceState& state,
+  static Key scope_key(std::string_view scope) { return {-1, {scope.begin(), scope.end()}}; }
+  Node& add_node(Key key);
+  void keep(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin,
             const std::function<bool(int32_t pool, int64_t page)>& is_wanted);
   int64_t block_for(int32_t pool, int64_t page, int64_t length) const;
   std::optional<int64_t> first_gap(const Path& path, int64_t length) const;

@@ -120,7 +120,7 @@ def response_of(link):
 
 
 @contextlib.contextmanager
-def serve(binary, model, folder, *options, scripted=False, env=None):
+def serve(binary, model, folder, *options, scripted=False, env=None, address_space=None):
     """The server must exit with 0 after SIGTERM. `folder` gets its log."""
     log, script = folder / "server.log", folder / "script.json"
     script.write_text("[]")
@@ -128,6 +128,8 @@ def serve(binary, model, folder, *options, scripted=False, env=None):
         [binary.with_name("scripted_server"), "serve", "--script", script] if scripted else [binary, "serve"]
     )
     command = [str(word) for word in (*program, model, "--port", 0, "--threads", 1, *options)]
+    if address_space:
+        command = ["prlimit", f"--as={address_space}", *command]
     with (
         log.open("w") as errors,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=env) as process,

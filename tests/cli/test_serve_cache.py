@@ -1,5 +1,6 @@
 """The server's prefix cache: under a sliding window, with convolutions, and after a disconnect."""
 
+import json
 import random
 
 import tekken_files
@@ -18,8 +19,8 @@ def test_a_second_conversation_resumes_at_the_end_of_a_shared_system_prompt(bina
     with serve(binary, tmp_path, tmp_path) as server:
         server.json(CHAT, asking("2"))
         warm, cold = (server.json(CHAT, asking("3", cache_prompt=cached)) for cached in (True, False))
-    # Each digit is a token, and so are <s>, [SYSTEM_PROMPT], [/SYSTEM_PROMPT] and [INST].
-    assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] == 804
+    # Each digit is a token, and reuse is by whole pages of 64.
+    assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] == 768
     assert cold["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
     assert warm["choices"] == cold["choices"]
 
@@ -33,7 +34,7 @@ def test_a_retry_reuses_the_prefill_that_a_disconnect_cut_short(binary, tmp_path
         metrics = server.await_idle()
         assert (metrics["generated_tokens_total"], metrics["pages_used"]) == (0, 0)
         cached = server.json(COMPLETIONS, request)["usage"]["prompt_tokens_details"]["cached_tokens"]
-        assert cached == 16 * metrics["steps_total"]
+        assert cached == 16 * metrics["steps_total"] // 64 * 64
 
 
 def test_a_model_with_convolutions_resumes_from_the_cache(binary, tmp_path):
@@ -47,3 +48,30 @@ def test_a_model_with_convolutions_resumes_from_the_cache(binary, tmp_path):
             assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] >= 256  # whole pages
             assert cold["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
             assert warm["choices"] == cold["choices"]
+
+
+def cached_tokens(server, prompt, headers=None, **more):
+    response = server.request(COMPLETIONS, {"prompt": prompt, "max_tokens": 1} | more, headers)
+    assert response.status == 200, response.data
+    return json.loads(response.data)["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def test_a_client_cannot_read_anothers_prompt_from_its_counts(binary, tmp_path):
+    known = "7" * 130 + " My locker code is "
+    with serve(binary, tekken_files.write_model(tmp_path), tmp_path) as server:
+        cached_tokens(server, known + "481516, so keep it safe.")
+        cached_tokens(server, known)
+        counts = {cached_tokens(server, f"{known}{digit}?") for digit in range(10)}
+    assert len(counts) == 1
+
+
+def test_other_credentials_or_another_salt_share_no_page(binary, tmp_path):
+    prompt = list(range(1000, 1200))
+    one, two = ({"Authorization": f"Bearer {key}"} for key in ("one", "two"))
+    for keys in ((), ("--api-key", "one", "--api-key", "two")):
+        with serve(binary, tekken_files.write_model(tmp_path), tmp_path, *keys) as server:
+            assert cached_tokens(server, prompt, one) == 0
+            assert cached_tokens(server, prompt, two) == 0
+            assert cached_tokens(server, prompt, one, cache_salt="mine") == 0
+            assert cached_tokens(server, prompt, one, cache_salt="mine") == 199
+            assert cached_tokens(server, [*prompt, 1500, 1501], {"x-api-key": "one"}) == 200

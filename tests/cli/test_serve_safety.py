@@ -196,6 +196,8 @@ def test_the_log_has_nothing_that_a_client_wrote(server):
     server.json(f"/{SECRET}", status=404)
     log = server.log.read_text()
     assert "3 generated" in log.splitlines()[-3]
+    assert "400: the request asks for something that is not supported" in log.splitlines()[-2]
+    assert "404: there is no such route" in log.splitlines()[-1]
     assert SECRET not in log + server.request("/metrics").data.decode()
 
 

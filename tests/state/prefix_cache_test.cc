@@ -3,17 +3,19 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <numeric>
 
 namespace telquel {
 namespace {
 
 constexpr std::array<PoolInfo, 1> kPool = {{{kWholeSequence}}};
 
-void compute_and_keep(PageStore& store, PrefixCache& cache, const std::vector<TokenId>& tokens) {
+void compute_and_keep(PageStore& store, PrefixCache& cache, const std::vector<TokenId>& tokens,
+                      const CacheOrigin& origin = {}) {
   SequenceState state;
   std::vector<PageCopy> copies;
   ASSERT_TRUE(store.extend(state, std::ssize(tokens), copies));
-  cache.keep_all(tokens, state);
+  cache.keep_all(tokens, state, origin);
   store.rewind(state, 0);
 }
 
@@ -28,6 +30,59 @@ TEST(PrefixCache, ItsNodesAreBoundedByThePages) {
     SequenceState state;
     cache.resume(std::vector<TokenId>(400, id), state);
     EXPECT_EQ(state.length, 300);
+  }
+}
+
+class ScopedCacheTest : public ::testing::Test {
+ protected:
+  // The first `known` tokens of 0, 1, 2 and so on, and then `guesses`.
+  static std::vector<TokenId> text(int64_t known, const std::vector<TokenId>& guesses = {}) {
+    std::vector<TokenId> tokens(known);
+    std::iota(tokens.begin(), tokens.end(), 0);
+    tokens.insert(tokens.end(), guesses.begin(), guesses.end());
+    return tokens;
+  }
+
+  void keep(const std::vector<TokenId>& tokens, int64_t prompt_length, std::string_view scope = "a") {
+    compute_and_keep(store_, cache_, tokens, {scope, prompt_length, tokens});
+  }
+
+  int64_t reused(const std::vector<TokenId>& prompt, std::string_view scope = "a") {
+    SequenceState state;
+    cache_.resume(std::span(prompt).first(prompt.size() - 1), state, {scope, std::ssize(prompt), prompt});
+    const int64_t length = state.length;
+    store_.rewind(state, 0);
+    return length;
+  }
+
+  PageStore store_{kPool, std::array<int64_t, 1>{50}};
+  PrefixCache cache_{store_};
+};
+
+TEST_F(ScopedCacheTest, ScopesShareNothing) {
+  keep(text(200), 150);
+  EXPECT_EQ(reused(text(300)), 200);
+  EXPECT_EQ(reused(text(300), "b"), 0);
+  EXPECT_EQ(reused(text(300), ""), 0);
+}
+
+TEST_F(ScopedCacheTest, OnlyTheWholePromptUnlocksPartOfAPage) {
+  keep(text(200), 150);
+  for (int64_t known = 1; known < 200; ++known)
+    EXPECT_EQ(reused(text(known, {-1, -1})), known < 150 ? known / kPageRows * kPageRows : known) << known;
+  EXPECT_EQ(reused(text(150)), 149);
+}
+
+TEST_F(ScopedCacheTest, AGuessersOwnPromptsUnlockOnlyThemselves) {
+  keep(text(100), 90);
+  keep(text(70), 70);
+  for (const TokenId guess : {69, 70, 71}) EXPECT_EQ(reused(text(70, {guess, 71, 72, -1})), 70) << guess;
+}
+
+TEST_F(ScopedCacheTest, ForgottenScopesTakeNoRoom) {
+  for (int scope = 0; scope < 2000; ++scope) {
+    keep(text(100), 100, std::to_string(scope));
+    ASSERT_LT(cache_.nodes(), 500);
   }
 }
 

@@ -139,6 +139,7 @@ void DraftModel::align(Request& request, int64_t length) {
   shadow.missing = length;
   shadow.first_wanted = size - 1;
   shadow.uses_cache = request.uses_cache;
+  shadow.cache_scope = request.cache_scope;
   if (is_new) scheduler_->add(shadow);
 }
 

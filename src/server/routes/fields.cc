@@ -142,6 +142,7 @@ Task read_generation(const Place& body, int64_t max_tokens) {
   task.options.stop = read_stops(first_of(body, {"stop_sequences", "stop"}));
   task.options.ignore_eos = body["ignore_eos"].flag_or(false);
   task.options.reuse_prefix = body["cache_prompt"].flag_or(true);
+  task.cache_salt = body["cache_salt"].text_or("");
   return task;
 }
 

@@ -1,0 +1,65 @@
+"""The server when its connections or its memory run short."""
+
+import contextlib
+import http.client
+import json
+import socket
+
+import pytest
+
+import tekken_files
+from common import HANG_SECONDS
+from serving import COMPLETIONS, response_of, serve
+
+TINY = {"prompt": "a", "max_tokens": 1}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tekken_files.write_model(tmp_path_factory.mktemp("connections"), context=1 << 17)
+
+
+def test_large_requests_on_one_connection_are_all_answered(binary, model, tmp_path):
+    body = json.dumps({"content": "a", "padding": "x" * 150_000}).encode()
+    with (
+        serve(binary, model, tmp_path) as server,
+        contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, HANG_SECONDS)) as link,
+    ):
+        link.connect()
+        first = link.sock
+        for _ in range(500):
+            link.request("POST", "/tokenize", body)
+            assert json.loads(link.getresponse().read())["count"] > 0
+        assert link.sock is first
+
+
+def test_idle_connections_keep_nobody_out(binary, model, tmp_path):
+    with serve(binary, model, tmp_path) as server, contextlib.ExitStack() as stack:
+        for _ in range(256):
+            stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        server.json("/health")
+        server.json(COMPLETIONS, TINY)
+
+
+def test_health_passes_while_every_connection_is_busy(binary, model, tmp_path):
+    endless = TINY | {"max_tokens": 100_000, "ignore_eos": True, "stream": True}
+    with (
+        serve(binary, model, tmp_path, "--max-connections", 1) as server,
+        server.begin(COMPLETIONS, endless) as busy,
+    ):
+        busy.recv(1)
+        server.json("/health")
+        server.json(COMPLETIONS, TINY, status=503)
+
+
+def test_a_body_for_which_there_is_no_memory_is_refused(binary, model, tmp_path):
+    with serve(binary, model, tmp_path, address_space=300_000 << 10) as server:
+        server.json(COMPLETIONS, TINY | {"prompt": "a b " * 7_500_000}, status=503)
+        server.json(COMPLETIONS, TINY)
+
+
+def test_a_gigabyte_has_room_for_a_thread_for_each_reply(binary, model, tmp_path):
+    with serve(binary, model, tmp_path, address_space=1 << 30) as server, contextlib.ExitStack() as stack:
+        request = TINY | {"max_tokens": 200, "ignore_eos": True}
+        links = [stack.enter_context(server.begin(COMPLETIONS, request)) for _ in range(16)]
+        assert [response_of(link).status for link in links] == [200] * 16
