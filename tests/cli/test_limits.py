@@ -132,7 +132,7 @@ class TestModelFiles:
         "name",
         [
             "generation_config.json",
-            "hf_quant_config.json",
+            "adapter_config.json",
             "architecture.json",
             "tekken.json",
             "tokenizer_config.json",
