@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "base/error.h"
 #include "base/optional_file.h"
 #include "base/parse.h"
+#include "base/places.h"
 
 namespace telquel {
 namespace {
@@ -16,8 +18,8 @@ namespace {
 constexpr std::string_view kAdapterConfig = "adapter_config.json";
 constexpr std::string_view kLeaveOut = "--set adapter=false runs the weights without it";
 
-// These are read below, or say which modules are adapted, as the tensors do too, or matter only in
-// training. Any other key that is set selects one of peft's many variants of LoRA.
+// These are read below, or matter only in training. Any other key that is set selects one of peft's many
+// variants of LoRA.
 constexpr std::string_view kPlainLoraKeys =
     "peft_type r lora_alpha use_rslora rank_pattern init_lora_weights bias "
     "target_modules exclude_modules layers_to_transform layers_pattern fan_in_fan_out "
@@ -43,9 +45,29 @@ std::optional<std::string> find_variant(const Config& settings) {
 // Given a hub's repository, transformers applies its adapter to the base model that the adapter names. The
 // repository's own weights are then often the merged ones, to which it must not be added again.
 bool belongs_to_another_repository(const Path& folder, std::string_view base) {
-  if (folder.parent_path().filename() != "snapshots" || base.empty()) return false;
-  const std::string own = fmt::format("models--{}", fmt::join(split(base, "/"), "--"));
-  return folder.parent_path().parent_path().filename() != own && !base.starts_with('/');
+  const Path snapshots = resolve(folder).parent_path();
+  if (snapshots.filename() != "snapshots") return false;
+  return snapshots.parent_path().filename() != fmt::format("models--{}", fmt::join(split(base, "/"), "--"));
+}
+
+// As peft matches a list of names: by whole parts, at the end.
+bool lists_module(std::span<const std::string> names, std::string_view module) {
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return module == name || module.ends_with(fmt::format(".{}", name));
+  });
+}
+
+bool is_in_layers(std::span<const int64_t> layers, std::string_view module) {
+  for (const std::string_view part : split(module, ".")) {
+    if (const auto layer = parse_number<int64_t>(part)) return std::ranges::count(layers, *layer) > 0;
+  }
+  return false;
+}
+
+// Nothing, where the key holds a regular expression instead.
+std::optional<std::vector<std::string>> read_names(const Config& settings, std::string_view key) {
+  if (settings.json(key).starts_with('"')) return std::nullopt;
+  return settings.texts(key);
 }
 
 }  // namespace
@@ -55,19 +77,32 @@ double Adapter::scale(int64_t module_rank) const {
   return alpha / (rank_stabilised ? std::sqrt(r) : r);
 }
 
+std::optional<bool> Adapter::selects(std::string_view module) const {
+  if (excluded && lists_module(*excluded, module)) return false;
+  if (!targets || targets->empty()) return std::nullopt;
+  if (std::ranges::count(*targets, module) > 0) return true;  // whatever its layer
+  if (!lists_module(*targets, module) || (!layers.empty() && !is_in_layers(layers, module))) return false;
+  return excluded ? std::optional(true) : std::nullopt;
+}
+
+std::string Adapter::disagreement(std::string_view module, bool stored) const {
+  return fmt::format("{} {} tensors for {}, which target_modules in its {} {}; save the adapter again, or {}",
+                     weights.string(), stored ? "has" : "lacks the", quote(module), kAdapterConfig,
+                     stored ? "does not select" : "selects", kLeaveOut);
+}
+
 std::optional<Adapter> find_adapter(const Path& folder, const Config& config,
                                     std::vector<std::string>& doubts) {
-  Path weights = folder / "adapter_model.safetensors";
-  if (!is_provided(weights)) weights = folder / "adapter_model.bin";
-  const bool has_weights = is_provided(weights);
-  const bool has_config = is_provided(folder / kAdapterConfig);
-  if (!has_weights && !has_config) return std::nullopt;
+  // Without this file, transformers passes over an adapter's weights, so people delete it after a merge.
+  if (!is_provided(folder / kAdapterConfig)) return std::nullopt;
   const bool chosen = config.is_override("adapter");
   if (chosen && !config.flag("adapter")) return std::nullopt;
-  if (has_weights != has_config) {
-    doubts.push_back(fmt::format("{} has a LoRA adapter without its {}; add that file, or {}",
-                                 folder.string(), has_config ? "adapter_model.safetensors" : kAdapterConfig,
-                                 kLeaveOut));
+  Path weights = folder / "adapter_model.safetensors";
+  if (!is_provided(weights)) weights = folder / "adapter_model.bin";
+  if (!is_provided(weights)) {
+    doubts.push_back(
+        fmt::format("{} has a LoRA adapter without its adapter_model.safetensors; add that file, or {}",
+                    folder.string(), kLeaveOut));
     return std::nullopt;
   }
 
@@ -88,6 +123,9 @@ std::optional<Adapter> find_adapter(const Path& folder, const Config& config,
   }
   Adapter adapter{weights, settings.number("lora_alpha", 8), {}, settings.flag("use_rslora", false)};
   if (!settings.is_set("rank_pattern")) adapter.rank = settings.size("r", 8);
+  adapter.targets = read_names(settings, "target_modules");
+  adapter.excluded = read_names(settings, "exclude_modules");
+  adapter.layers = settings.integers("layers_to_transform");
   return adapter;
 }
 

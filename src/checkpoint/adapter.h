@@ -16,7 +16,15 @@ struct Adapter {
   std::optional<int64_t> rank;  // of every module, unless their ranks vary
   bool rank_stabilised = false;
 
+  // The modules that its config selects. A list is unset where the config has a regular expression instead.
+  std::optional<std::vector<std::string>> targets, excluded;
+  std::vector<int64_t> layers;  // empty for all
+
   double scale(int64_t module_rank) const;
+  // Whether peft would adapt the module, if the lists tell.
+  std::optional<bool> selects(std::string_view module) const;
+  // The doubt about a module whose tensors are `stored` though it is not selected, or the reverse.
+  std::string disagreement(std::string_view module, bool stored) const;
 };
 
 // The adapter that lies beside the weights in `folder`, which transformers applies unasked. If there is one

@@ -50,10 +50,13 @@ std::string supply_saved(std::span<const Checkpoint::Override> settings, Config&
   return unread;
 }
 
-// Takes a key to where this config keeps the same thing: text_config is lifted, and RoPE has two spellings.
+// Takes a key to where this config keeps the same thing: text_config is lifted, and RoPE and the quantisation
+// each have two spellings.
 std::string resolve_override(std::string_view key, const Config& config) {
   if (key.starts_with(fmt::format("{}.", kTextConfig))) key.remove_prefix(kTextConfig.size() + 1);
   const std::string_view first = key.substr(0, key.find('.'));
+  if (first == "quantization_config" && config.has("compression_config"))
+    return fmt::format("compression_config{}", key.substr(first.size()));
   if (first != "rope_scaling" && first != "rope_parameters") return std::string(key);
   for (const std::string_view in_use : {"rope_scaling", "rope_parameters"}) {
     const bool replaces_whole = key == first && in_use == "rope_parameters";  // which would lose its theta
@@ -143,7 +146,15 @@ void Checkpoint::open_adapter(const Reporter& reporter) {
   own.add_file(map(own.path_), own.path_);
   own.drop_wrapper_names();
   own.rename(adapter_tensor_name);
+  if (own.entries_.empty())
+    doubt(fmt::format("{} holds no tensors; save it again, or add --set adapter=false", own.path_.string()));
+  for (const std::string& name : std::views::keys(own.entries_)) {
+    if (!name.ends_with(kAdapterDown)) continue;
+    const std::string module = name.substr(0, name.size() - kAdapterDown.size());
+    if (doubts_.empty() && adapter_->selects(module) == false) doubt(adapter_->disagreement(module, true));
+  }
   entries_.merge(own.entries_);
+  if (!doubts_.empty()) return;
   log_info(reporter, fmt::format("applying the LoRA adapter {}; --set adapter=false leaves it out",
                                  own.path_.string()));
 }

@@ -24,7 +24,7 @@ constexpr std::string_view kUnusedBuffers =
     "inv_freq original_inv_freq cos_cached sin_cached position_ids _extra_state "
     "input_scale input_zero_point input_global_scale activation_scale output_scale output_zero_point "
     "qscale_act "
-    "q_scale k_scale v_scale kv_scale prob_scale q_zero_point k_zero_point v_zero_point";
+    "q_scale k_scale v_scale kv_scale prob_scale k_bias v_bias q_zero_point k_zero_point v_zero_point";
 
 bool lists_word(std::string_view words, std::string_view word) {
   return std::ranges::count(split(words, " "), word) > 0;

@@ -94,7 +94,12 @@ Quantization read_quantization(const Config& config, const Path& folder,
 
   Quantization q = read_announcement(announcements[0]);
   for (const Announcement& other : std::span(announcements).subspan(1)) {
-    const Quantization theirs = read_announcement(other);
+    Quantization theirs;
+    try {
+      theirs = read_announcement({other.keys, other.usual_method.empty() ? q.method : other.usual_method});
+    } catch (const Error& error) {  // The first one is enough to run by, so --force can pass over this.
+      theirs.doubts = {error.what()};
+    }
     q.doubts.insert(q.doubts.end(), theirs.doubts.begin(), theirs.doubts.end());
     if (q.method != "gptq" || theirs.method != "gptq" ||
         q.zeros_stored_less_one == theirs.zeros_stored_less_one)

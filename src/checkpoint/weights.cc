@@ -69,8 +69,13 @@ std::optional<LowRank> take_low_rank(Checkpoint& checkpoint, std::string_view mo
                                      int64_t cols) {
   const std::optional<Adapter>& adapter = checkpoint.adapter();
   const std::string down = std::string(module).append(kAdapterDown);
-  const Tensor* stored = adapter ? checkpoint.find(down) : nullptr;
-  if (!adapter || stored == nullptr) return std::nullopt;
+  if (!adapter) return std::nullopt;
+  const Tensor* stored = checkpoint.find(down);
+  if (stored == nullptr) {
+    if (checkpoint.doubts().empty() && adapter->selects(module) == true)
+      checkpoint.doubt(adapter->disagreement(module, false));
+    return std::nullopt;
+  }
   const int64_t rank =
       adapter->rank.value_or(stored->shape.empty() ? 1 : std::max<int64_t>(stored->shape[0], 1));
   LowRank update{take_table(checkpoint, down, rank, cols),

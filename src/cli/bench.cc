@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "engine/generation_config.h"
 #include "program/cost.h"
 #include "runtime/speed.h"
 
@@ -103,6 +104,7 @@ class Bench final : public Command {
     Runtime runtime(model_, options_);
     const std::vector<SpeedTest> tests = list_tests(runtime.limits().context);
     for (const SpeedTest& test : tests) check_fits(runtime, test);
+    accept_generation_overrides(runtime.checkpoint());
     runtime.refuse_unused_overrides();
     runtime.load();
     const ProgramCost cost = cost_of(runtime.program());

@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "engine/generation_config.h"
 #include "models/architectures.h"
 #include "program/cost.h"
 #include "runtime/cluster/rank_plan.h"
@@ -177,6 +178,7 @@ class Inspect final : public Command {
     require_model(model_);
     const std::vector<int64_t> split = ranks_ > 0 ? std::exchange(options_.split, {}) : options_.split;
     const Runtime runtime(model_, options_, Need::kHeaders);
+    accept_generation_overrides(runtime.checkpoint());
     runtime.refuse_unused_overrides();
     Report report = describe(runtime);
     std::vector<RankPlan> plans;

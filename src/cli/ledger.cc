@@ -69,7 +69,10 @@ struct Destination {
   void check_against_model(const Path& folder) const {
     if (holds_other_data() && belongs_to(target, folder))
       refuse(fmt::format("is a file of the model in {}", folder.string()));
-    if (target.parent_path() == folder && has_model_name(target))
+    const Path parent = target.parent_path();
+    const bool is_named_template =
+        parent == folder / "additional_chat_templates" && target.extension() == ".jinja";
+    if (is_named_template || ((parent == folder || parent == folder / "tokenizer") && has_model_name(target)))
       refuse(fmt::format("would be read as a part of the model in {}", folder.string()));
   }
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/parse.h"
 
 namespace telquel {
 namespace {
@@ -214,6 +215,18 @@ const GenerationConfig& neutral_generation_config() {
 }
 
 // Chat models often end a turn with the tokenizer's token, and keep a config that names another.
+void accept_generation_overrides(const Checkpoint& checkpoint) {
+  constexpr std::string_view kKeys =
+      "sequence_bias encoder_repetition_penalty repetition_penalty no_repeat_ngram_size "
+      "encoder_no_repeat_ngram_size bad_words_ids min_length min_new_tokens forced_bos_token_id "
+      "forced_eos_token_id exponential_decay_length_penalty suppress_tokens begin_suppress_tokens do_sample "
+      "temperature top_h top_k top_p min_p typical_p epsilon_cutoff eta_cutoff eos_token_id max_new_tokens "
+      "max_length max_time stop_strings num_beams constraints force_words_ids penalty_alpha dola_layers "
+      "guidance_scale token_healing watermarking_config cache_implementation assistant_ensemble_weight "
+      "is_assistant";
+  for (const std::string_view key : split(kKeys, " ")) checkpoint.generation_config().has(key);
+}
+
 GenerationConfig read_end_of_text(const Checkpoint& checkpoint, const Tokenizer* tokenizer) {
   constexpr std::string_view kKey = "eos_token_id";
   const Config& file =

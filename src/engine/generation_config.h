@@ -65,6 +65,10 @@ const GenerationConfig& neutral_generation_config();
 GenerationConfig read_generation_config(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
                                         int64_t vocabulary, const ModelOptions& options);
 
+// For a command that picks no tokens: a generation key may be set there too, as it is for `run`, without
+// counting as a misspelt one.
+void accept_generation_overrides(const Checkpoint& checkpoint);
+
 // The end-of-text ids alone, with every other setting neutral.
 GenerationConfig read_end_of_text(const Checkpoint& checkpoint, const Tokenizer* tokenizer);
 

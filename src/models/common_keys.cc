@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/parse.h"
 
 namespace telquel {
 
@@ -19,9 +20,12 @@ void doubt_common_keys(Checkpoint& checkpoint) {
 int64_t within_stray_window(const Checkpoint& checkpoint, int64_t context, const Reporter& reporter) {
   const Config& config = checkpoint.config();
   const std::string model_type = config.text("model_type", "");
-  if ((model_type != "llama" && model_type != "gpt2") || !config.has("sliding_window")) return context;
-  const int64_t window = config.size("sliding_window");
-  if (window >= context) return context;
+  if (model_type != "llama" && model_type != "gpt2") return context;
+  // Some configs say "none" with 0, -1 or false. Where there are layer types, the cache follows those.
+  const int64_t window = parse_number<int64_t>(config.json("sliding_window")).value_or(0);
+  if (window < 1 || window >= context) return context;
+  if (config.has("layer_types") && config.json("layer_types").find("sliding") == std::string::npos)
+    return context;
   log_info(reporter, fmt::format("{} is {}, but {} has no window, so the context ends there; --set "
                                  "sliding_window=null lifts that",
                                  config.where("sliding_window"), window, model_type));
@@ -40,7 +44,7 @@ void doubt_guesses(Checkpoint& checkpoint, std::initializer_list<std::string_vie
   if (flags.empty()) return;
   checkpoint.doubt(
       fmt::format("{} has no config.json beside it, and a guess at what its tensors do not tell "
-                  "would give wrong results; add {}",
+                  "would give wrong results; add {}, and --set rope_scaling=JSON if its RoPE is scaled",
                   checkpoint.path().string(), fmt::join(flags, " ")));
 }
 

@@ -38,10 +38,10 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
 
   const Node* last = nullptr;
   path.push_back(last);
-  const auto try_block = [&](const std::pair<const Key, Node>& entry) {
+  const auto try_block = [&](const std::pair<const Key, Node>& entry, int64_t furthest = INT64_MAX) {
     if (entry.first.parent != key.parent) return;
-    const int64_t end =
-        whole + (std::ranges::mismatch(key.tokens, entry.first.tokens).in1 - key.tokens.begin());
+    const int64_t end = std::min(
+        furthest, whole + (std::ranges::mismatch(key.tokens, entry.first.tokens).in1 - key.tokens.begin()));
     seen = std::max(seen, end);
     path.back() = &entry.second;
     if (end <= length || first_gap(path, end)) return;
@@ -54,7 +54,9 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
     for (auto entry = nodes_.lower_bound({key.parent, {}});
          entry != nodes_.end() && entry->first.parent == key.parent; ++entry) {
       const int64_t known = whole + (std::ranges::mismatch(next, entry->first.tokens).in1 - next.begin());
-      if (known >= entry->second.shortest_prompt) try_block(*entry);
+      const int64_t prompt = entry->second.shortest_prompt;
+      const bool knows_reply = known == whole + std::ssize(entry->first.tokens);
+      if (known >= prompt) try_block(*entry, knows_reply ? known : prompt);
     }
   } else {
     // The blocks that share the most with the next one are its neighbours in the order.

@@ -13,8 +13,8 @@ namespace telquel {
 // Where a text comes from, when the cache serves clients that must not read each other's texts.
 //
 // Texts share pages only within a scope. Even there, a count of cached tokens that grew with each right guess
-// would spell out another client's text. So a scoped text resumes at the end of a page, unless it holds the
-// whole prompt of the cached text that it follows, as a conversation's next turn does.
+// would spell out another client's text. So a scoped text resumes only at the end of a page, or at the end of
+// a cached prompt or reply that it holds whole, as a conversation's next turn does.
 struct CacheOrigin {
   std::string_view scope;  // empty if there is only one client
   int64_t prompt_length = 0;

@@ -9,9 +9,12 @@
 namespace telquel {
 namespace {
 
-bool is_within(const Path& path, const Path& folder) {
+// Hidden files are the user's and not the model's: a clone keeps its token in .git/config. The test for a
+// leading dot also catches "..".
+bool is_openly_within(const Path& path, const Path& folder) {
   const Path relative = path.lexically_relative(folder);
-  return !relative.empty() && *relative.begin() != "..";
+  return !relative.empty() &&
+         std::ranges::none_of(relative, [](const Path& part) { return part.native().starts_with('.'); });
 }
 
 // A cache is known by its layout, as there may be several. A file's contents are in models--*/blobs/HASH, in
@@ -32,12 +35,12 @@ bool is_in_hub_cache(const Path& file) {
 bool has_confined_file(const Path& folder, const Path& name, const Path& root, bool allows_namesake) {
   if (!is_provided(folder / name)) return false;
   const Path target = resolve(folder / name);
-  if (is_within(target, resolve(root.empty() ? "." : root)) || is_in_hub_cache(target)) return true;
+  if (is_openly_within(target, resolve(root.empty() ? "." : root)) || is_in_hub_cache(target)) return true;
   if (allows_namesake && target.filename() == name.filename()) return true;
   // Clients may see this message too, so it does not name the target.
   fail(ErrorCode::kBadFile,
-       "{} links to a file outside the model's folder and the hub cache, whose contents could be shown; if "
-       "that is meant, replace the link with a copy",
+       "{} links to a file outside the model's folder and the hub cache, or to a hidden one, whose contents "
+       "could be shown; if that is meant, replace the link with a copy",
        (folder / name).string());
 }
 

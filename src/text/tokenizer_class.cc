@@ -57,7 +57,8 @@ bool only_marks_spaces(const Component& spec) {
 
 void use_llama_pipeline(const TokenizerConfig& config, Json& pipeline) {
   const bool prefixes = config.add_prefix_space.value_or(true);
-  const char* scheme = config.legacy.value_or(false) ? "always" : "first";
+  const bool legacy = config.legacy.value_or(false) && config.tokenizer_class == "LlamaTokenizer";
+  const char* scheme = legacy ? "always" : "first";
   pipeline["normalizer"] = nullptr;
   pipeline["pre_tokenizer"] = {{"type", "Metaspace"},
                                {"replacement", "▁"},
@@ -123,8 +124,9 @@ bool suits_gpt2_pipeline(const Vocabulary& vocabulary) {
 
 void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline) {
   if (!config.class_builds_pipeline) return;
-  if (config.tokenizer_class == "LlamaTokenizer" && only_marks_spaces({pipeline, path.string()}))
-    use_llama_pipeline(config, pipeline);
+  const bool is_llama =
+      config.tokenizer_class == "LlamaTokenizer" || config.tokenizer_class == "CodeLlamaTokenizer";
+  if (is_llama && only_marks_spaces({pipeline, path.string()})) use_llama_pipeline(config, pipeline);
   if (!config.add_prefix_space || std::ranges::count(kByteLevelClasses, config.tokenizer_class) == 0) return;
   for_each_step(pipeline["pre_tokenizer"], [&](Json& step) {
     if (step["type"] == "ByteLevel") step["add_prefix_space"] = *config.add_prefix_space;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/find_tokenizer.h"
+#include "engine/generation_config.h"
 #include "verify/coverage.h"
 #include "verify/known_causes.h"
 #include "verify/site.h"
@@ -46,6 +47,7 @@ class Verification {
   const Checkpoint& checkpoint() const { return stepper_.runtime().checkpoint(); }
 
   Comparison run() {
+    accept_generation_overrides(stepper_.runtime().checkpoint());
     stepper_.runtime().refuse_unused_overrides();
     result_.checked.description = "telquel, " + stepper_.runtime().deployment().describe();
     for (int round = 0; round < kMostRounds; ++round) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/find_tokenizer.h"
+#include "engine/generation_config.h"
 #include "verify/distribution.h"
 
 namespace telquel::verify {
@@ -39,6 +40,7 @@ class Predictor {
                    program.values[logits_].kept = true;
                  }),
         tokenizer_(tokenizer_for(stepper_.runtime(), model.options)) {
+    accept_generation_overrides(stepper_.runtime().checkpoint());
     stepper_.runtime().refuse_unused_overrides();
   }
 

@@ -5,7 +5,7 @@ import shutil
 import peft
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from reference.edits import edit_json
 from tiny_transformers import IDS, assert_close, build, last_logits, load
@@ -85,11 +85,34 @@ def test_a_rank_that_the_tensors_contradict(load_error, tmp_path):
     assert "lora_A" in load_error(tmp_path)
 
 
-@pytest.mark.parametrize("name", [SETTINGS, "adapter_model.safetensors"])
-def test_half_an_adapter(load_error, tmp_path, name):
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({"target_modules": ["q_proj"]}, "v_proj"),
+        ({"target_modules": ["q_proj", "v_proj", "up_proj"]}, "up_proj"),
+        ({"layers_to_transform": [0]}, "layers.1"),
+        ({"exclude_modules": ["layers.0.self_attn.v_proj"]}, "layers.0.self_attn.v_proj"),
+    ],
+)
+def test_tensors_of_other_modules_than_the_config_selects(telquel, tmp_path, change, word):
+    save(tmp_path, target_modules=["q_proj", "v_proj"])
+    edit_json(tmp_path / SETTINGS, **change)
+    result = telquel("run", tmp_path, "--ids", 1, check=False)
+    assert (result.returncode, word in result.stderr.splitlines()[-1]) == (1, True)
+
+
+def test_a_config_without_its_tensors(load_error, tmp_path):
+    save(tmp_path, target_modules=".*q_proj")
+    save_file({}, tmp_path / "adapter_model.safetensors")
+    assert "adapter_model.safetensors holds no tensors" in load_error(tmp_path)
+    (tmp_path / "adapter_model.safetensors").unlink()
+    assert "adapter_model.safetensors" in load_error(tmp_path)
+
+
+def test_tensors_without_a_config_are_no_adapter(logits_after, tmp_path):
     save(tmp_path)
-    (tmp_path / name).unlink()
-    assert name in load_error(tmp_path)
+    (tmp_path / SETTINGS).unlink()
+    assert_close(logits_after(tmp_path, IDS), last_logits(load(tmp_path)))
 
 
 def test_an_adapter_alone_names_its_base(load_error, tmp_path):
@@ -100,7 +123,7 @@ def test_an_adapter_alone_names_its_base(load_error, tmp_path):
     assert all(part in load_error(tmp_path) for part in ("only a LoRA adapter", "owner/base"))
 
 
-def test_a_repository_that_may_hold_the_merged_weights_too(logits_after, load_error, tmp_path):
+def test_a_repository_that_may_hold_the_merged_weights_too(telquel, logits_after, load_error, tmp_path):
     save(tmp_path / "saved")
     edit_json(tmp_path / "saved" / SETTINGS, base_model_name_or_path="owner/base")
     expected = last_logits(load(tmp_path / "saved"))
@@ -111,6 +134,9 @@ def test_a_repository_that_may_hold_the_merged_weights_too(logits_after, load_er
     assert_close(logits_after(own, IDS), expected)
     assert "--set adapter=true" in load_error(other)
     assert_close(logits_after(other, IDS, "--set", "adapter=true"), expected)
+    for base in ("/workspace/base", None):
+        edit_json(other / SETTINGS, base_model_name_or_path=base)
+        assert "--set adapter=true" in telquel("run", ".", "--ids", 1, cwd=other, check=False).stderr
 
 
 def test_a_peft_model_saved_whole(load_error, tmp_path):

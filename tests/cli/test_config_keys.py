@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import json
 import re
 from dataclasses import replace
 
@@ -146,6 +147,19 @@ def test_a_window_that_only_the_cache_of_transformers_heeds_ends_the_context(tel
     assert telquel("run", tmp_path, "--ids", ",".join("1" * 17), check=False).returncode == 1
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"sliding_window": -1},
+        {"sliding_window": False},
+        {"sliding_window": 8, "layer_types": ["full_attention"] * 3},
+    ],
+)
+def test_a_window_that_nothing_heeds_leaves_the_context_alone(telquel, tmp_path, keys):
+    report = telquel("inspect", Tiny("", LLAMA | keys).write(tmp_path), "--json").stdout
+    assert json.loads(report)["max_context"] == LLAMA["max_position_embeddings"]
+
+
 @pytest.fixture
 def write(tmp_path):
     return lambda name: replace(QUANTISED[name], shards=1).write(tmp_path / name)
@@ -190,6 +204,16 @@ def test_the_ways_out_of_an_unknown_key(write, logits_after):
         config["quantization_config"]["note"] = "mine"
     for flags in (("--force",), ("--set", "quantization_config.note=null")):
         np.testing.assert_array_equal(logits_after(folder, [1, 2], *flags), expected)
+    with edit_config(folder) as config:
+        config["compression_config"] = config.pop("quantization_config")
+    np.testing.assert_array_equal(logits_after(folder, [1, 2], *flags), expected)
+
+
+def test_a_side_file_that_cannot_be_followed_can_be_passed_over(write, load_error, logits_after):
+    expected = logits_after(folder := write("gptq"), [1, 2])
+    write_json(folder / "quantization_config.json", {"quant_method": "other"})
+    assert "quantization_config.json" in load_error(folder)
+    np.testing.assert_array_equal(logits_after(folder, [1, 2], "--force"), expected)
 
 
 @pytest.mark.parametrize("side", ["quantize_config.json", "quant_config.json", "quantization_config.json"])

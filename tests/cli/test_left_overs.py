@@ -91,6 +91,7 @@ def test_a_setting_that_nothing_reads(telquel, load_error, llama, tmp_path):
     for command in (("bench", "-p", 1, "-n", 0), ("verify",)):
         result = telquel(command[0], tmp_path, *command[1:], "--set", "rope_thetta=5", check=False)
         assert (result.returncode != 0, "rope_thetta" in result.stderr) == (True, True)
+        telquel(command[0], tmp_path, *command[1:], "--set", "eos_token_id=[2,7]", "--set", "num_beams=null")
     forced = telquel("run", tmp_path, "--ids", 1, "-n", 1, "--set", "rope_thetta=5", "--force")
     assert "rope_thetta" in forced.stderr
 

@@ -117,6 +117,14 @@ class TestLinks:
         assert f"{name} links to a file outside" in result.stderr
         assert "private" not in result.stderr
 
+    def test_a_link_to_a_clones_own_settings_is_refused(self, prompt, model):
+        (model / ".git").mkdir()
+        (model / ".git/config").write_text(SECRET)
+        (model / "chat_template.jinja").unlink()
+        (model / "chat_template.jinja").symlink_to(".git/config")
+        result = prompt(model)
+        assert (result.returncode, result.stdout, "hidden" in result.stderr) == (1, "", True)
+
     def test_a_linked_folder_is_refused(self, prompt, model, tmp_path):
         (outside := tmp_path / "outside").mkdir()
         (outside / "default.jinja").write_text(SECRET)

@@ -110,6 +110,12 @@ def test_run_keeps_what_it_reads_and_its_models(refusal, flag, options, output):
     assert output in refusal(*RUN, *options, flag, output, stdin="prompt.txt")
 
 
+@pytest.mark.parametrize("name", ["tokenizer/tokenizer.json", "additional_chat_templates/default.jinja"])
+def test_a_new_file_cannot_join_the_model_from_a_subfolder(refusal, folder, name):
+    (folder / "model" / name).parent.mkdir()
+    assert "would be read as a part of the model" in refusal(*IDS, "--oracle", f"model/{name}")
+
+
 def test_two_outputs_cannot_share_a_file(refusal, folder):
     assert "another output" in refusal(*IDS, "--oracle", "new", "--taps", "model/../new")
     assert "another output" in refusal(*IDS, "--oracle", "new.npy", "--dump-logits", "new")

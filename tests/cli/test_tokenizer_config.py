@@ -44,6 +44,7 @@ ENCODINGS = {
     ),
     "split_special_tokens": ("bytes", {}, {"split_special_tokens": True}),
     "tokenizer_class": ("pieces", {}, LLAMA),
+    "Code Llama's class": ("pieces", {}, {"tokenizer_class": "CodeLlamaTokenizer"}),
     "the tokens of a class": ("bytes", {"eos_token": "<eos>"}, GPT2),
     "add_prefix_space": ("bytes", GPT2, {"add_prefix_space": True}),
     "a space for Qwen": ("vocab.json", QWEN2, {"add_prefix_space": True}),

@@ -44,7 +44,7 @@ bool is_same_request(const server::HttpRequest& a, const server::HttpRequest& b)
 }
 
 void check_access(const server::HttpRequest& request) {
-  static const server::Access kAccess({"key", {"box.lan"}, {"https://app.lan"}}, /*on_loopback=*/true);
+  static const server::Access kAccess({{"key"}, {"box.lan"}, {"https://app.lan"}}, /*on_loopback=*/true);
   for (const auto& [name, value] : kAccess.sharing_headers(request))
     require(value.find_first_of("\r\n") == std::string::npos, "a header that is echoed stays one line");
   try {

@@ -169,14 +169,21 @@ TEST_F(ListenerTest, LargeBodiesShareABudgetThatSmallOnesDoNotNeed) {
   const std::string head =
       fmt::format("POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n", kLargest);
   std::list<Client> uploads;
-  for (int i = 0; i < server::kLargestBodiesAtOnce; ++i)
-    ASSERT_EQ(status_of(uploads.emplace_back(port).send(head).receive("\r\n\r\n")), 100);
+  const auto is_invited = [&](Client& client) {
+    return status_of(client.send(head).receive("\r\n\r\n")) == 100;
+  };
+  for (int i = 0; i < 2 * server::kLargestBodiesAtOnce; ++i)  // to announce a body takes no room
+    ASSERT_TRUE(is_invited(uploads.emplace_back(port)));
+  while (std::ssize(uploads) > server::kLargestBodiesAtOnce) uploads.pop_back();
+  for (Client& upload : uploads) upload.send(std::string(kLargest - 1, 'x'));
+  // Each of these is a turn of the I/O thread, in which it reads 16 kB or more of each upload.
+  for (int turn = 0; turn < 200; ++turn) Client(port).send(post("/", "")).receive();
   EXPECT_EQ(status_of(Client(port).send(head).receive()), 503);
   const std::string chunk = "16e360\r\n" + std::string(1'500'000, 'x') + "\r\n0\r\n\r\n";
   EXPECT_EQ(status_of(Client(port).send(std::string(kChunked) + chunk).receive()), 503);
   EXPECT_EQ(status_of(Client(port).send(post("/", std::string(200'000, 'x'))).receive()), 200);
 
-  uploads.front().send(std::string(kLargest, 'x') + post("/", "last")).receive();
+  uploads.front().send("x" + post("/", "last")).receive();
   EXPECT_EQ(status_of(Client(port).send(std::string(kChunked) + chunk).receive()), 200);
 }
 

@@ -66,10 +66,12 @@ TEST_F(ScopedCacheTest, ScopesShareNothing) {
   EXPECT_EQ(reused(text(300), ""), 0);
 }
 
-TEST_F(ScopedCacheTest, OnlyTheWholePromptUnlocksPartOfAPage) {
+TEST_F(ScopedCacheTest, OnlyAWholePromptOrReplyUnlocksPartOfAPage) {
   keep(text(200), 150);
-  for (int64_t known = 1; known < 200; ++known)
-    EXPECT_EQ(reused(text(known, {-1, -1})), known < 150 ? known / kPageRows * kPageRows : known) << known;
+  for (int64_t known = 1; known < 200; ++known) {
+    const int64_t pages = known / kPageRows * kPageRows;
+    EXPECT_EQ(reused(text(known, {-1, -1})), known < 150 ? pages : std::max<int64_t>(pages, 150)) << known;
+  }
   EXPECT_EQ(reused(text(150)), 149);
 }
 

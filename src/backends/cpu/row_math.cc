@@ -118,7 +118,9 @@ void route(const Route& op, std::span<const float> logits, const float* bias, co
   }
   const std::span chosen(out, op.count);
   if (picks != nullptr) {
-    std::copy_n(picks, op.count, out);
+    // The table was checked at load, but its file may be overwritten, which is noticed only after the step.
+    const auto last = static_cast<float>(logits.size() - 1);
+    for (int64_t i = 0; i < op.count; ++i) out[i] = std::clamp(picks[i], 0.F, last);
   } else {
     for (size_t e = 0; e < scores.size(); ++e) biased[e] = scores[e] + (bias != nullptr ? bias[e] : 0);
     select_best(biased, spare + 2 * logits.size(), chosen);

@@ -145,7 +145,8 @@ WeightSet weights_from(const Listing& listing, const RemoteFile& entry) {
   if (is_shard_index(entry.name)) weights.small_files.push_back(entry);
   if (entry.name.starts_with("consolidated")) add_if_listed(weights.small_files, listing, "params.json");
   for (const char* name : {"adapter_model.safetensors", "adapter_model.bin"}) {
-    if (weights.adapter.empty()) add_if_listed(weights.adapter, listing, name);
+    if (weights.adapter.empty() && listing.contains("adapter_config.json"))
+      add_if_listed(weights.adapter, listing, name);
   }
   return weights;
 }

@@ -20,9 +20,10 @@ namespace {
 
 void check_module_scheme(const Config& scheme, Quantization& q) {
   doubt_if_set(scheme, "rotation_config spinquant_config super_bits super_group_size", q);
-  covered_text(scheme, "data_type", "int",
-               {"int", "int_sym", "int_asym", "float", "fp", "fp8", "fp8_sym", "fp8_e5m2", "fp16", "bf16",
-                "float16", "bfloat16", "mx_fp", "mx_fp4", "mx_fp8", "mx_fp_rceil", "nv_fp", "nv_fp4"});
+  doubt_unless_matches(scheme, "data_type",
+                       "int|int#|int_sym|int_asym|float|float#|bfloat16|bf16|fp|fp8|fp16|fp8_sym|fp8_e5m2|"
+                       "mx_fp|mx_fp4|mx_fp8|mx_fp_rceil|nv_fp|nv_fp4",
+                       q);
 }
 
 // A group's size is -1 for a scale per row, 0 for one per tensor, or a block's two sides.

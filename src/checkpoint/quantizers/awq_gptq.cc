@@ -10,7 +10,8 @@ namespace {
 
 // How the codes were chosen, which no longer matters once they are stored.
 constexpr std::string_view kCalibrationKeys =
-    "act_group_aware batch_size block_name_to_quantize cache_block_outputs damp_auto_increment damp_percent "
+    "act_group_aware hyb_act batch_size block_name_to_quantize cache_block_outputs damp_auto_increment "
+    "damp_percent "
     "dataset lm_head meta model_file_base_name model_name_or_path model_seqlen "
     "module_name_preceding_first_block modules_in_block_to_quantize mse pad_token_id static_groups "
     "tokenizer true_sequential gptaq foem hessian fallback mock_quantization preprocessors smoother smooth "
@@ -37,8 +38,8 @@ void check_layout(const Config& config, Quantization& q) {
                  kRunTimeKeys, kLoaderKeys, kCalibrationKeys, kKernelKeys, kAutoRoundKeys},
                 q);
   check_auto_round_scheme(config, q);
-  covered_text(config, "method", q.method, {q.method});
-  covered_text(config, "pack_dtype", "int32", {"int32", "torch.int32"});
+  doubt_unless_matches(config, "method", "gptq|awq|autoround|auto-round|auto_round", q);
+  doubt_unless_matches(config, "pack_dtype", "int32|torch.int32", q);
   if (config.flag("is_marlin_format", false))
     fail(ErrorCode::kUnsupported, "{}: the marlin layout is not supported", config.where("is_marlin_format"));
   // Every other back end is a choice of kernel, but this one has a packing of its own.

@@ -47,7 +47,7 @@ void check_config_groups(const Config& config, Quantization& q) {
         {"num_bits type symmetric strategy group_size block_structure actorder scale_dtype zp_dtype "
          "observer observer_kwargs dynamic sub_block_structure"},
         q);
-    covered_text(weights, "type", "int", {"int", "float"});
+    doubt_unless_matches(weights, "type", "int|float", q);
     check_bits(weights, "num_bits", {4, 8});
   }
 }

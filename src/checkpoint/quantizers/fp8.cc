@@ -9,13 +9,14 @@ void read_fp8(const Config& config, Quantization& q) {
   doubt_if_set(config, "weight_scale_semantics weight_scale_method", q);
   doubt_unknown(config,
                 {"fmt weight_block_size activation_scheme scale_fmt expert_dtype kv_cache_scheme "
-                 "weight_scale_semantics weight_scale_method",
+                 "weight_per_tensor act_per_tensor is_checkpoint_fp8_serialized weight_scale_semantics "
+                 "weight_scale_method",
                  kLoaderKeys, kModelOptKeys, kAutoRoundKeys},
                 q);
   check_modelopt_layers(config, q);
   check_auto_round_scheme(config, q);
   covered_text(config, "fmt", "e4m3", {"e4m3", "e5m2"});
-  covered_text(config, "scale_fmt", "float", {"float", "ue8m0"});
+  doubt_unless_matches(config, "scale_fmt", "float|ue8m0", q);
   if (config.has("weight_block_size")) add_block_size(config, "weight_block_size", q);
   const bool fixed = covered_text(config, "activation_scheme", "dynamic", {"static", "dynamic"}) == "static";
   q.fp8_inputs = fixed ? Quantization::Inputs::kStatic : Quantization::Inputs::kDynamic;

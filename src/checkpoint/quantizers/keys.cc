@@ -5,6 +5,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/glob.h"
 #include "base/parse.h"
 #include "checkpoint/quantizers/quantizers.h"
 
@@ -25,6 +26,12 @@ void doubt_if_set(const Config& config, std::string_view keys, Quantization& q) 
   for (const std::string_view key : split(keys, " ")) {
     if (config.is_set(key)) q.doubts.push_back(config.not_implemented(key));
   }
+}
+
+void doubt_unless_matches(const Config& config, std::string_view key, std::string_view pattern,
+                          Quantization& q) {
+  if (config.has(key) && !matches_glob(pattern, lower_case(config.spelling(key))))
+    q.doubts.push_back(config.not_implemented(key));
 }
 
 std::string covered_text(const Config& config, std::string_view key, std::string_view fallback,

@@ -25,7 +25,7 @@ void read_algorithm(const Config& holder, Quantization& q) {
 
 void check_modelopt_layers(const Config& config, Quantization& q) {
   read_algorithm(config, q);
-  covered_text(config, "moe_quant_algo", "nvfp4", {"nvfp4", "w4a16_nvfp4", "fp8"});
+  doubt_unless_matches(config, "moe_quant_algo", "nvfp4|w4a16_nvfp4|fp8", q);
   check_config_groups(config, q);
   const Config layers = config.child("quantized_layers");
   for (const std::string& name : layers.keys()) {

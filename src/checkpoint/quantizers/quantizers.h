@@ -39,6 +39,10 @@ void doubt_unknown(const Config& config, std::initializer_list<std::string_view>
 // Doubts each of `keys` that is set: these are known to change the model in ways that are not implemented.
 void doubt_if_set(const Config& config, std::string_view keys, Quantization& q);
 
+// Doubts the key if it is present and its value, in lower case, does not match `pattern` (see base/glob.h).
+void doubt_unless_matches(const Config& config, std::string_view key, std::string_view pattern,
+                          Quantization& q);
+
 // The value in lower case, which must be one of `covered`.
 std::string covered_text(const Config& config, std::string_view key, std::string_view fallback,
                          std::initializer_list<std::string_view> covered);

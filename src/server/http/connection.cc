@@ -67,9 +67,11 @@ void Connection::give_way() {
   if (phase_ == Phase::kHead) time_out();
 }
 
-// Counts this request's body as that large, and refuses the request if the server has no room for it.
-bool Connection::reserve_body(int64_t bytes) {
-  const int64_t wanted = bytes > kSmallBody ? bytes : 0;
+// Refuses the request unless there is room for the whole of its body. Only the bytes that have come are
+// counted against the others, so to announce a body and send nothing holds nobody up.
+bool Connection::reserve_body() {
+  const auto counted = [](int64_t bytes) { return bytes > kSmallBody ? bytes : 0; };
+  const int64_t wanted = counted(reader_.expected_body_bytes());
   const int64_t most = kLargestBodiesAtOnce * site_.options.largest_body;
   if (site_.body_bytes - reserved_bytes_ + wanted > most) {
     refuse(503,
@@ -77,7 +79,8 @@ bool Connection::reserve_body(int64_t bytes) {
                        format_bytes(site_.body_bytes - reserved_bytes_), format_bytes(most)));
     return false;
   }
-  site_.body_bytes += wanted - std::exchange(reserved_bytes_, wanted);
+  const int64_t received = counted(reader_.received_body_bytes());
+  site_.body_bytes += received - std::exchange(reserved_bytes_, received);
   return true;
 }
 
@@ -148,8 +151,7 @@ void Connection::parse() {
   using Progress = RequestReader::Progress;
   while (is_reading()) {
     const Progress progress = reader_.advance();
-    if (phase_ == Phase::kBody && progress != Progress::kRefused && !reserve_body(reader_.body_bytes()))
-      return;
+    if (phase_ == Phase::kBody && progress != Progress::kRefused && !reserve_body()) return;
     if (progress == Progress::kWaiting) return;
     head_only_ = reader_.request().method == "HEAD";
     if (progress == Progress::kHead) admit();
@@ -168,7 +170,7 @@ void Connection::admit() {
   }
   if (!take_place())
     return refuse(503, fmt::format("all {} connections are busy", site_.options.connections));
-  if (!reserve_body(reader_.body_bytes())) return;
+  if (!reserve_body()) return;
   phase_ = Phase::kBody;
   limit_wait(site_.options.idle_seconds);
   if (can_chunk_ && lower_case(reader_.request().header("expect")) == "100-continue")

@@ -62,7 +62,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   bool take_place();
   void give_way();
-  bool reserve_body(int64_t bytes);
+  bool reserve_body();
 
   void await_request();
   void read();

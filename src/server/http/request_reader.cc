@@ -123,9 +123,12 @@ RequestReader::Progress RequestReader::refuse(int status, std::string reason) {
 
 bool RequestReader::awaits_body() const { return !parser_->is_done(); }
 
-int64_t RequestReader::body_bytes() const {
-  const size_t received = parser_->get().body().size() + request_.body.size();
-  return static_cast<int64_t>(parser_->content_length().value_or(received));
+int64_t RequestReader::received_body_bytes() const {
+  return std::ssize(parser_->get().body()) + std::ssize(request_.body);
+}
+
+int64_t RequestReader::expected_body_bytes() const {
+  return static_cast<int64_t>(parser_->content_length().value_or(received_body_bytes()));
 }
 
 bool RequestReader::understands_chunks() const { return parser_->get().version() >= 11; }

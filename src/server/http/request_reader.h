@@ -40,7 +40,8 @@ class RequestReader {
 
   // Of the request whose head has been read.
   bool awaits_body() const;
-  int64_t body_bytes() const;  // as announced, or for a chunked body, as received so far
+  int64_t received_body_bytes() const;
+  int64_t expected_body_bytes() const;  // as announced, or for a chunked body, as received so far
   bool understands_chunks() const;
   bool keeps_alive() const;
 
