@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
-#include "base/parse.h"
 
 namespace telquel {
 
@@ -22,7 +21,8 @@ int64_t within_stray_window(const Checkpoint& checkpoint, int64_t context, const
   const std::string model_type = config.text("model_type", "");
   if (model_type != "llama" && model_type != "gpt2") return context;
   // Some configs say "none" with 0, -1 or false. Where there are layer types, the cache follows those.
-  const int64_t window = parse_number<int64_t>(config.json("sliding_window")).value_or(0);
+  if (!config.has("sliding_window") || config.json("sliding_window") == "false") return context;
+  const int64_t window = config.integer("sliding_window");
   if (window < 1 || window >= context) return context;
   if (config.has("layer_types") && config.json("layer_types").find("sliding") == std::string::npos)
     return context;

@@ -42,7 +42,9 @@ std::unique_ptr<Tokenizer> load_tokenizer_json(const Path& path, const Reporter&
   if (path.filename() == "tokenizer.json")
     config = read_supported_config(path.parent_path(), reporter, force);
   apply_class_defaults(config, file.tables.vocabulary);
-  config.add_bos = config.add_eos = false;  // transformers leaves them to the post-processor
+  // transformers ignores the config's keys, and leaves these to the post-processor.
+  config.add_bos = always_adds_bos(config);
+  config.add_eos = false;
   Json pipeline = parse_json(file.pipeline, path.string());
   apply_class_settings(config, path, pipeline);
   if (mend_mistral_pattern(config, file.tables.vocabulary, pipeline))

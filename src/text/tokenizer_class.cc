@@ -55,6 +55,10 @@ bool only_marks_spaces(const Component& spec) {
          std::ranges::all_of(normalizers, marks) && std::ranges::all_of(splitters, is_metaspace);
 }
 
+bool is_llama_class(const TokenizerConfig& config) {
+  return config.tokenizer_class == "LlamaTokenizer" || config.tokenizer_class == "CodeLlamaTokenizer";
+}
+
 void use_llama_pipeline(const TokenizerConfig& config, Json& pipeline) {
   const bool prefixes = config.add_prefix_space.value_or(true);
   const bool legacy = config.legacy.value_or(false) && config.tokenizer_class == "LlamaTokenizer";
@@ -89,7 +93,7 @@ void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary)
     for (const char* key : {"bos_token", "eos_token", "unk_token"}) supply(key, "<|endoftext|>");
   } else if (config.tokenizer_class == "Qwen2Tokenizer") {
     for (const char* key : {"eos_token", "unk_token", "pad_token"}) supply(key, "<|endoftext|>");
-  } else if (config.tokenizer_class == "LlamaTokenizer") {
+  } else if (is_llama_class(config)) {
     supply("bos_token", "<s>");
     supply("eos_token", "</s>");
     supply("unk_token", "<unk>");
@@ -122,11 +126,15 @@ bool suits_gpt2_pipeline(const Vocabulary& vocabulary) {
          std::ranges::none_of(kJoined, [&](const char* token) { return vocabulary.find(token).has_value(); });
 }
 
+bool always_adds_bos(const TokenizerConfig& config) {
+  return config.class_builds_pipeline && config.tokenizer_class == "CodeLlamaTokenizer";
+}
+
 void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline) {
   if (!config.class_builds_pipeline) return;
-  const bool is_llama =
-      config.tokenizer_class == "LlamaTokenizer" || config.tokenizer_class == "CodeLlamaTokenizer";
-  if (is_llama && only_marks_spaces({pipeline, path.string()})) use_llama_pipeline(config, pipeline);
+  if (always_adds_bos(config)) pipeline["post_processor"] = nullptr;
+  if (is_llama_class(config) && only_marks_spaces({pipeline, path.string()}))
+    use_llama_pipeline(config, pipeline);
   if (!config.add_prefix_space || std::ranges::count(kByteLevelClasses, config.tokenizer_class) == 0) return;
   for_each_step(pipeline["pre_tokenizer"], [&](Json& step) {
     if (step["type"] == "ByteLevel") step["add_prefix_space"] = *config.add_prefix_space;

@@ -24,4 +24,7 @@ void apply_class_settings(const TokenizerConfig& config, const Path& path, Json&
 // whose config asks for it. Returns whether it did.
 bool mend_mistral_pattern(const TokenizerConfig& config, const Vocabulary& vocabulary, Json& pipeline);
 
+// Whether the class puts its BOS token before a text, instead of what the file's post-processor would add.
+bool always_adds_bos(const TokenizerConfig& config);
+
 }  // namespace telquel

@@ -164,7 +164,7 @@ TokenizerConfig read_tokenizer_config(const Path& folder) {
   TokenizerConfig config{
       .tokenizer_class = name,
       .class_builds_pipeline = !is_mistral_type(type) && type != "ministral3",
-      .add_bos = settings["add_bos_token"].flag_or(name == "LlamaTokenizer"),
+      .add_bos = settings["add_bos_token"].flag_or(name == "LlamaTokenizer" || name == "CodeLlamaTokenizer"),
       .add_eos = settings["add_eos_token"].flag_or(false),
       .add_prefix_space = settings["add_prefix_space"].optional_flag(),
       .legacy = settings["legacy"].optional_flag(),

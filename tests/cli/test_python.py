@@ -294,7 +294,9 @@ def test_paths_are_any_bytes_and_survive_a_change_of_folder(folder, tmp_path, mo
     shutil.copytree(folder, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     with caplog.at_level(logging.WARNING, "telquel"):
-        model = telquel.Model(Path(name), tokenizer=name, overrides={"num_hidden_layers": 1, "unread": "x"})
+        model = telquel.Model(
+            Path(name), tokenizer=name, overrides={"num_hidden_layers": 1, "unread": "x"}, force=True
+        )
     assert "'unread' has no effect" in caplog.text
     monkeypatch.chdir("/")
     assert list(model.taps("a", "model.layers.#")) == ["model.layers.0"]

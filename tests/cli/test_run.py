@@ -237,22 +237,23 @@ class TestOracleFiles:
         ]
 
     @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-    def test_one_file_can_be_both_input_and_output(self, telquel, model, tmp_path, encoding):
+    def test_a_file_saved_by_an_editor_is_replayed(self, telquel, model, tmp_path, encoding):
         oracle, sampled = tmp_path / "o.jsonl", ("--temperature", 1, "--seed", 1)
         telquel("run", model, "--ids", "5,6", "-n", 4, "--ignore-eos", *sampled, "--oracle", oracle)
         clean = oracle.read_text()
         oracle.write_bytes(("\n" + clean).replace("\n", "\r\n\r\n").encode(encoding))
         replay = ("--prompt-from-ids", oracle, "--force-decode-from-oracle", oracle)
-        telquel("run", model, *replay, "--oracle", oracle)
-        assert oracle.read_text() == clean
+        telquel("run", model, *replay, "--oracle", tmp_path / "again.jsonl")
+        assert (tmp_path / "again.jsonl").read_text() == clean
 
     def test_a_gap_is_an_error_and_the_old_output_survives(self, refusal, model, tmp_path):
         text = '{"phase":"decode","step":0,"input_id":1}\n{"phase":"decode","step":2,"input_id":1}\n'
         (oracle := tmp_path / "o.jsonl").write_text(text)
+        (output := tmp_path / "old.jsonl").write_text("old")
         assert "step 1" in refusal(
-            "run", model, "--ids", 1, "--force-decode-from-oracle", oracle, "--oracle", oracle
+            "run", model, "--ids", 1, "--force-decode-from-oracle", oracle, "--oracle", output
         )
-        assert oracle.read_text() == text
+        assert output.read_text() == "old"
 
 
 class TestInterruptions:

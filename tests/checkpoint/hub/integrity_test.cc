@@ -72,6 +72,7 @@ TEST_F(CachedFiles, IncludeEveryShardAndTheAdapter) {
   std::filesystem::remove(snapshot_ / "model.safetensors");
   add("model-00001-of-00002.safetensors", std::string(64, '1'), "x");
   add("model-00002-of-00002.safetensors", std::string(64, '2'), "x");
+  cache_.write(snapshot_ / "adapter_config.json", "{}");
   add("adapter_model.bin", std::string(64, '3'), "x");
   EXPECT_EQ(
       differing(snapshot_ / "model-00001-of-00002.safetensors"),
