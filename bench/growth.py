@@ -156,6 +156,12 @@ def reply(folder: Path, tokens: int) -> Job:
     return request(folder, max_tokens=tokens, tools=tools(1), stop=[f"never said {n}" for n in range(64)])
 
 
+def penalised_reply(folder: Path, tokens: int) -> Job:
+    return request(
+        folder, max_tokens=tokens, temperature=5, seed=1, repetition_penalty=1.1, presence_penalty=0.5
+    )
+
+
 def strict_tools(folder: Path, count: int) -> Job:
     return request(folder, tools=tools(count), tool_choice="required")
 
@@ -193,6 +199,7 @@ ROWS = [
     Row("Tools, with a call required", 128, strict_tools),
     Row("Properties of a schema", 200, schema),
     Row("Tokens streamed, with 64 stop strings", 4000, reply),
+    Row("Tokens sampled, with penalties and speculation", 4000, penalised_reply),
 ]
 
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,9 @@ struct Conversation {
   std::vector<std::string> tools;
   bool open_reply = true;  // end with what starts the assistant's turn
   std::string variables;   // empty, or a JSON object for the chat format: {"enable_thinking": false}
+  // Whether a last message that is the assistant's stays open, so that the model writes the rest of it. If
+  // this is not set, Model::chat continues such a message, and Model::encode closes it.
+  std::optional<bool> continue_final_message;
 };
 
 }  // namespace telquel

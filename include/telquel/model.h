@@ -16,7 +16,6 @@ namespace telquel {
 
 class ChatFormat;
 class Engine;
-class ReplyParser;
 class Request;
 
 // Natural logarithms of the model's own probabilities for one place in a text. No sampling option changes
@@ -80,7 +79,8 @@ class TELQUEL_API Generation {
   // Known once next() has returned nothing.
   DraftCounts drafts() const;
 
-  // Of Model::chat: the reply so far, with its tool calls, to append to the conversation.
+  // Of Model::chat: the reply so far, with its tool calls, to append to the conversation. Where the last
+  // message is being continued, it has only what is new.
   const Message& message() const;
 
  private:
@@ -89,8 +89,7 @@ class TELQUEL_API Generation {
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<Request> request_;
-  std::shared_ptr<ReplyParser> parser_;  // of a chat
-  bool parser_finished_ = false;
+  std::optional<Message> message_;  // of a chat
 };
 
 // A loaded checkpoint. Copies share it, and any thread may use it. Generations that exist at the same time
@@ -107,7 +106,10 @@ class TELQUEL_API Model {
   bool has_tokenizer() const;
 
   // `add_special` adds what the model expects at the start of a text, such as its BOS token.
-  std::vector<TokenId> encode(std::string_view text, bool add_special = true) const;
+  // `parse_special` says whether the spelling of a control token becomes that token; if it is not set, the
+  // answer is that of the tokenizer's own library.
+  std::vector<TokenId> encode(std::string_view text, bool add_special = true,
+                              std::optional<bool> parse_special = std::nullopt) const;
   // `keep_special` spells out control tokens, which otherwise have no text.
   std::string decode(std::span<const TokenId> ids, bool keep_special = false) const;
   // What one token adds to a text, which may be part of a character.
@@ -125,8 +127,10 @@ class TELQUEL_API Model {
 
   // Continues the prompt as it is. Nothing is computed before Generation::next().
   Generation generate(std::span<const TokenId> prompt, GenerateOptions options = {}) const;
+  // As generate(encode(conversation)), except that stop strings do not apply before the reply's content.
+  Generation generate_reply(const Conversation& conversation, GenerateOptions options = {}) const;
   // Answers in the model's chat format, and sets reasoning and tool calls apart from the text. A JSON schema
-  // applies to the text alone.
+  // applies to the text alone. If the last message is the assistant's, it is continued.
   Generation chat(const Conversation& conversation, GenerateOptions options = {},
                   const ToolOptions& tools = {}) const;
 

@@ -103,7 +103,9 @@ struct GenerateOptions {
 
   int64_t max_tokens = kModelsLimit;  // 0 only reads the prompt
   SamplingOptions sampling;
-  std::vector<std::string> stop;  // the text ends before the first of these
+  // The text ends before the first of these. In a chat they apply to the content, and not to the reasoning or
+  // to a tool call. One that spells a control token, such as <|im_start|>, applies anywhere.
+  std::vector<std::string> stop;
   bool ignore_eos = false;
   std::string json_schema;  // unless it is empty, the reply is JSON that satisfies it
   // Skips the start of the prompt if the prefix cache holds it, and leaves its own work there. The result is
@@ -131,6 +133,10 @@ struct GenerateOptions {
   std::function<void(std::string_view name, int64_t position, std::span<const float> values)> on_tap;
 
   int64_t default_max_tokens = 256;  // see kModelsLimit
+
+  // Each ends the reply as an end-of-text token does, even with ignore_eos, and has no text.
+  std::vector<TokenId> stop_token_ids;
+  bool skip_special_tokens = true;  // if false, control tokens are spelt out in the text
 };
 
 }  // namespace telquel

@@ -9,6 +9,7 @@
 
 #include "capi/chat_json.h"
 #include "capi/named_options.h"
+#include "chat/continuation.h"
 #include "extension/gil.h"
 #include "extension/reply.h"
 #include "extension/reports.h"
@@ -174,15 +175,18 @@ void bind_model(nb::module_& module) {
                return std::tuple(model.context(), model.vocabulary(), model.layers());
              });
            })
-      .def("encode",
-           [](const Self& self, const nb::bytes& text, bool add_special) {
-             return self.use(
-                 [&, utf8 = view(text)](const Model& model) { return model.encode(utf8, add_special); });
-           })
+      .def(
+          "encode",
+          [](const Self& self, const nb::bytes& text, bool add_special, std::optional<bool> parse_special) {
+            return self.use([&, utf8 = view(text)](const Model& model) {
+              return model.encode(utf8, add_special, parse_special);
+            });
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("encode_chat",
            [](const Self& self, const nb::bytes& conversation) {
              return self.use([json = view(conversation)](const Model& model) {
-               return model.encode(read_chat_request(json).conversation);
+               return model.encode(continued_by_default(read_chat_request(json).conversation));
              });
            })
       .def("decode",

@@ -38,9 +38,14 @@ class Tokenizer:
     def __init__(self, core: _core.Model) -> None:
         self._core = core
 
-    def encode(self, text: str, *, add_special: bool = True) -> list[int]:
-        """`add_special` adds what the model expects around a text, such as its BOS token."""
-        return self._core.encode(to_utf8(text, "the text"), bool(add_special))
+    def encode(self, text: str, *, add_special: bool = True, parse_special: bool | None = None) -> list[int]:
+        """`add_special` adds what the model expects around a text, such as its BOS token.
+
+        `parse_special` says whether the spelling of a control token becomes that token. By default the answer
+        is that of the tokenizer's own library.
+        """
+        parses = None if parse_special is None else bool(parse_special)
+        return self._core.encode(to_utf8(text, "the text"), bool(add_special), parses)
 
     def encode_chat(
         self, messages: Messages, *, tools: Tools = None, variables: Variables = None
@@ -144,7 +149,7 @@ class Model:
         """Answers a conversation in OpenAI's style, or one user's message, in the model's chat format.
 
         `tool_choice` is "auto", "none", "required" or a tool's name. `variables` are for the format, as in
-        {"enable_thinking": False}.
+        {"enable_thinking": False}. A last message that is the assistant's is continued.
         """
         request = _conversation(
             messages, tools, variables, tool_choice=tool_choice, parallel_tool_calls=parallel_tool_calls

@@ -52,6 +52,8 @@ class GenerateOptions(TypedDict, total=False):
     logit_bias: Mapping[int, float] | None
     seed: int | None
     stop: str | Sequence[str] | None
+    stop_token_ids: Sequence[int] | None
+    skip_special_tokens: bool | None
     ignore_eos: bool | None
     logprobs: int | None
     json_schema: Mapping[str, Any] | str | None

@@ -74,6 +74,11 @@ void share_heap_if_address_space_is_limited() {
 #endif
 }
 
+void lower_thread_priority(int niceness) {
+  const auto thread = static_cast<id_t>(::gettid());  // on Linux, each thread has its own niceness
+  ::setpriority(PRIO_PROCESS, thread, ::getpriority(PRIO_PROCESS, thread) + niceness);
+}
+
 std::string copy_to_memory(std::string_view bytes) {
   const int fd = ::memfd_create("telquel", MFD_CLOEXEC);
   if (fd < 0) fail_with_errno("create", "a file in memory");

@@ -20,6 +20,9 @@ void raise_open_file_limit();
 // heap, which soon uses up a `ulimit -v`.
 void share_heap_if_address_space_is_limited();
 
+// Adds to the calling thread's niceness. If the system refuses, the thread keeps its priority.
+void lower_thread_priority(int niceness);
+
 // The path of a new file in memory, which lasts as long as the process.
 std::string copy_to_memory(std::string_view bytes);
 

@@ -10,9 +10,9 @@ namespace telquel {
 namespace {
 
 constexpr std::string_view kOrigin = "the conversation";
-constexpr auto kKeys =
-    std::to_array<std::string_view>({"messages", "tools", "tool_choice", "parallel_tool_calls",
-                                     "chat_template_kwargs", "reasoning_effort", "add_generation_prompt"});
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"messages", "tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs", "reasoning_effort",
+     "add_generation_prompt", "continue_final_message"});
 
 }  // namespace
 

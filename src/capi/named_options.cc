@@ -172,6 +172,11 @@ GenerateOptions NamedOptions::for_generation() const {
   sampling.logit_bias = read_logit_bias(read["logit_bias"]);
   sampling.seed = read_seed(read["seed"]);
   read.texts("stop", options.stop);
+  for (const Place& id : read["stop_token_ids"].items()) {
+    if (!id) id.reject("must be a token id");
+    options.stop_token_ids.push_back(static_cast<TokenId>(*id.integer(0, INT32_MAX)));
+  }
+  read.flag("skip_special_tokens", options.skip_special_tokens);
   read.flag("ignore_eos", options.ignore_eos);
   read.integer("logprobs", options.logprobs);
   if (const Place schema = read["json_schema"])

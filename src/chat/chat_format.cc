@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/continuation.h"
 #include "chat/deepseek_encoder.h"
 #include "chat/mistral_encoder.h"
 #include "chat/template_encoder.h"
@@ -15,7 +16,7 @@ ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
     : tokenizer_(tokenizer),
       template_file_(std::move(template_file)),
       exists_([this] { return find_format(); }),
-      encoder_([this] { return make_encoder(); }) {}
+      encoder_([this] { return with_continuation(make_encoder()); }) {}
 
 bool ChatFormat::find_format() const {
   return !template_file_.empty() || has_mistral_format(tokenizer_) || has_deepseek_format(tokenizer_) ||

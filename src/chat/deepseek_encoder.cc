@@ -11,6 +11,7 @@
 #include "base/input_limits.h"
 #include "base/json_value.h"
 #include "base/utf8.h"
+#include "chat/continuation.h"
 #include "chat/deepseek_passages.h"
 #include "chat/deepseek_turns.h"
 #include "chat/history.h"
@@ -91,6 +92,10 @@ class DeepSeekWriter {
     markup(kBos);
     if (mode_.thinking) markup(passages_.effort(mode_.effort));
     for (size_t i = 0; i < turns.size(); ++i) {
+      if (i + 1 == turns.size() && is_continued(conversation_)) {
+        write_unfinished_reply(*turns[i].messages[0], turns[i].reasons);
+        break;
+      }
       write_turn(turns[i]);
       const bool answered = i + 1 == turns.size() ? conversation_.open_reply
                                                   : turns[i + 1].role == Role::kAssistant ||
@@ -148,6 +153,12 @@ class DeepSeekWriter {
       write_passage(passages_.response_format(), "{schema}",
                     JsonValue::parse(first.response_format, "a response format").dump());
     }
+  }
+
+  void write_unfinished_reply(const Message& reply, bool reasons) {
+    if (reasons) data(reply.reasoning);
+    if (reasons && !reply.content.empty()) markup(kThinkEnd);
+    data(reply.content);
   }
 
   void write_reply(const Message& reply, bool reasons) {

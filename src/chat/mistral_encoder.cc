@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/json_value.h"
 #include "chat/call_ids.h"
+#include "chat/continuation.h"
 #include "chat/history.h"
 #include "chat/paragraphs.h"
 #include "chat/roles.h"
@@ -83,7 +84,8 @@ class Writer {
     for (const MistralTurn& turn : turns) {
       if (turn.role == Role::kSystem && since(7)) write_system(turn);
       if (turn.role == Role::kUser) write_user(turn, &turn == announcing);
-      if (turn.role == Role::kAssistant) write_assistant(turn);
+      if (turn.role == Role::kAssistant)
+        write_assistant(turn, &turn == &turns.back() && is_continued(conversation_));
       if (turn.role == Role::kTool) write_results(turn);
     }
     return std::move(ids_);
@@ -172,14 +174,17 @@ class Writer {
     block("MODEL_SETTINGS", settings.dump());
   }
 
-  void write_assistant(const MistralTurn& turn) {
+  void write_assistant(const MistralTurn& turn, bool is_unfinished) {
     std::string content;
     std::vector<ToolCall> calls;
     bool reasoned = false;
     for (const Message* message : turn.messages) {
       if (shows_reasoning(*message)) {
         text(std::exchange(content, ""));
-        block("THINK", message->reasoning);
+        marker("[THINK]");
+        text(message->reasoning);
+        if (is_unfinished && message == turn.messages.back() && message->content.empty()) return;
+        marker("[/THINK]");
         reasoned = true;
       }
       append_paragraph(content, message->content);
@@ -188,7 +193,7 @@ class Writer {
     if (!reasoned) content.erase(content.find_last_not_of(' ') + 1);
     text(content);
     if (!calls.empty()) since(11) ? write_calls(calls) : write_calls_as_json(calls);
-    marker("</s>");
+    if (!is_unfinished) marker("</s>");
     for (const ToolCall& call : calls) call_order_[call.id] = calls_made_++;
   }
 

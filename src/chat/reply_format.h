@@ -19,6 +19,7 @@ struct ReplySyntax {
   std::string think_open, think_close;  // empty if the reply cannot reason
   bool starts_in_reasoning = false;     // the prompt has written think_open
   bool pads_reasoning = false;          // the line breaks around reasoning are the format's, not the reply's
+  std::string prefill;  // content that the prompt has written already, and the reply continues
 };
 
 enum class ToolChoice { kAuto, kNone, kRequired };
@@ -43,6 +44,7 @@ struct ReplyFormat {
   ReplyRules rules;
   std::vector<Tool> tools;
   std::vector<std::string> used_ids;  // of the conversation's calls
+  bool keeps_special_tokens = false;  // control tokens that are no markup are spelt out, rather than dropped
 
   bool may_call() const;
   const Tool* find_tool(std::string_view name) const;

@@ -17,7 +17,8 @@ using Found = ReplyText::Found;
 // may be starting, so the ids are decoded again, and that text only says how far the reply has got.
 class MarkedStream {
  public:
-  MarkedStream(const Tokenizer& tokenizer, std::span<const TokenId> prompt) : stream_(tokenizer, prompt) {}
+  MarkedStream(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool keeps_special)
+      : stream_(tokenizer, prompt, keeps_special) {}
 
   // `marker` is what the token stands for, if anything.
   std::string push(TokenId id, std::optional<char> marker, size_t released) {
@@ -69,7 +70,7 @@ class MarkedStream {
 class ReplyParser::Reader {
  public:
   Reader(ReplyFormat format, const Tokenizer& tokenizer, std::span<const TokenId> prompt)
-      : stream_(tokenizer, prompt),
+      : stream_(tokenizer, prompt, format.keeps_special_tokens),
         reading_{.reply = ReplyBuilder(std::move(format.used_ids)),
                  .format = std::move(format),
                  .markers = Markers(tokenizer)},
@@ -183,6 +184,7 @@ class ReplyParser::Reader {
   // A control token that opens nothing has no text, as in plain decoding.
   std::string visible(std::string_view marked) const {
     std::string text(marked);
+    if (reading_.format.keeps_special_tokens) return text;
     std::erase_if(text, [this](char byte) { return reading_.markers.is_control(byte); });
     return text;
   }

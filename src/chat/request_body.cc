@@ -65,9 +65,6 @@ Message read_message(const Place& source) {
   const std::optional<Role> role = find_role(source["role"].text());
   if (!role) source["role"].refuse("use system, developer, user, assistant, tool or latest_reminder");
   if (source["function_call"]) source["function_call"].refuse("use tool_calls");
-  for (const char* key : {"prefix", "wo_eos"}) {
-    if (source[key].flag_or(false)) source[key].refuse("a reply cannot be continued");
-  }
 
   Message message{.role = *role,
                   .tool_call_id = source["tool_call_id"].text_or(""),
@@ -98,10 +95,24 @@ std::vector<Message> read_messages(const Place& list) {
   return messages;
 }
 
+// As vLLM asks for it; or on the message, as Mistral, DeepSeek's encoder and Qwen do.
+std::optional<bool> read_continuation(const Place& messages, const Place& flag) {
+  std::optional<bool> continues = flag ? std::optional(flag.flag_or(false)) : std::nullopt;
+  const std::vector<Place> turns = messages.items();
+  for (const Place& turn : turns) {
+    for (const char* key : {"prefix", "wo_eos", "partial"}) {
+      const bool is_open = turn[key].flag_or(false);
+      if (is_open && &turn != &turns.back()) turn[key].reject("belongs in the last message");
+      if (turn[key] && &turn == &turns.back() && continues != true) continues = is_open;
+    }
+  }
+  return continues;
+}
+
 std::string read_variables(const Place& request) {
   const Place given = request["chat_template_kwargs"];
   JsonValue variables = given ? given.object() : JsonValue::object();
-  if (const Place effort = request["reasoning_effort"])
+  if (const Place effort = request["reasoning_effort"]; !effort.text_or("").empty())
     variables.set("reasoning_effort", JsonValue::string(effort.text()));
   return variables.keys.empty() ? "" : variables.dump();
 }
@@ -147,17 +158,21 @@ JsonValue write_message(const Message& message) {
 }  // namespace
 
 Conversation read_request_body(const JsonValue& body, std::string_view origin) {
-  if (body.kind == Kind::kArray) return {.messages = read_messages({body, origin, "messages"})};
+  if (body.kind == Kind::kArray) {
+    const Place list(body, origin, "messages");
+    return {.messages = read_messages(list),
+            .continue_final_message = read_continuation(list, {JsonValue(), ""})};
+  }
   const Place request(body, origin);
   if (request["functions"]) request["functions"].refuse("use tools");
   if (request["system"]) request["system"].refuse("use a message with the role system");
-  if (request["continue_final_message"].flag_or(false))
-    request["continue_final_message"].refuse("a reply cannot be continued");
 
-  return {.messages = read_messages(request["messages"]),
-          .tools = read_tools(request["tools"]),
-          .open_reply = request["add_generation_prompt"].flag_or(true),
-          .variables = read_variables(request)};
+  return {
+      .messages = read_messages(request["messages"]),
+      .tools = read_tools(request["tools"]),
+      .open_reply = request["add_generation_prompt"].flag_or(true),
+      .variables = read_variables(request),
+      .continue_final_message = read_continuation(request["messages"], request["continue_final_message"])};
 }
 
 JsonValue to_request_body(const Conversation& conversation) {
@@ -168,6 +183,9 @@ JsonValue to_request_body(const Conversation& conversation) {
   body.set("messages", std::move(messages));
   set_tools(body, conversation.tools);
   if (!conversation.open_reply) body.set("add_generation_prompt", {Kind::kBoolean, "false"});
+  if (conversation.continue_final_message)
+    body.set("continue_final_message",
+             {Kind::kBoolean, *conversation.continue_final_message ? "true" : "false"});
   if (!conversation.variables.empty())
     body.set("chat_template_kwargs", JsonValue::parse(conversation.variables, "the variables"));
   return body;

@@ -1,13 +1,17 @@
 #include "chat/template_encoder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/utf8.h"
+#include "chat/continuation.h"
 #include "chat/history.h"
 #include "chat/roles.h"
 #include "chat/template_files.h"
 #include "chat/template_syntax.h"
 #include "text/jinja/json.h"
 #include "text/jinja/template.h"
+#include "text/unicode.h"
 
 namespace telquel {
 namespace {
@@ -114,7 +118,34 @@ class TemplateEncoder : public PromptEncoder {
   }
 
  private:
-  jinja::Rendered apply(const Conversation& conversation) const { return apply_as_is(tidy(conversation)); }
+  jinja::Rendered apply(const Conversation& conversation) const {
+    return is_continued(conversation) ? apply_unfinished(tidy(conversation))
+                                      : apply_as_is(tidy(conversation));
+  }
+
+  // Only the template knows how a message is closed. So a tag is put at the end of the message, and the
+  // prompt is cut there, as transformers does. If the template trims the tag's space, it would have trimmed
+  // the text's.
+  jinja::Rendered apply_unfinished(Conversation conversation) const {
+    constexpr std::string_view kTag = "END_OF_THE_UNFINISHED_MESSAGE ";
+    Message& last = conversation.messages.back();
+    const bool in_reasoning = last.content.empty();
+    (in_reasoning ? last.reasoning : last.content) += kTag;
+    conversation.open_reply = false;
+    jinja::Rendered prompt = apply_as_is(conversation);
+    size_t end = prompt.text.rfind(kTag.substr(0, kTag.size() - 1));
+    if (end == std::string::npos) {
+      fail(ErrorCode::kUnsupported,
+           "the assistant's last message cannot be continued, as the chat template drops its {}",
+           in_reasoning ? "reasoning" : "content");
+    }
+    if (prompt.text.compare(end, kTag.size(), kTag) != 0)
+      end = without_trailing_space(std::string_view(prompt.text).substr(0, end)).size();
+    prompt.text.resize(end);
+    std::erase_if(prompt.data, [&](const ByteRange& range) { return range.begin >= end; });
+    if (!prompt.data.empty()) prompt.data.back().end = std::min(prompt.data.back().end, end);
+    return prompt;
+  }
 
   Conversation tidy(const Conversation& conversation) const {
     return tidy_for_template(with_common_roles(conversation), trial());

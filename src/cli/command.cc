@@ -85,6 +85,11 @@ void declare_chat_template(Flags& flags, std::string& path) {
   flags.text("--chat-template", "FILE", path, "A Jinja template, instead of the model's own format");
 }
 
+void declare_parse_special(Flags& flags, bool& parse_special) {
+  flags.flag("--parse-special", parse_special,
+             "Read control tokens in the text, even if the tokenizer would not");
+}
+
 void declare_speculation(Flags& flags, std::optional<SpeculationOptions>& options) {
   const auto given = [&options]() -> SpeculationOptions& { return options ? *options : options.emplace(); };
   flags.section("Speculation (changes the speed, never the text)");

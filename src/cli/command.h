@@ -47,6 +47,7 @@ void declare_model_options(Flags& flags, ModelOptions& options);
 
 void declare_context(Flags& flags, ModelOptions& options);
 void declare_chat_template(Flags& flags, std::string& path);
+void declare_parse_special(Flags& flags, bool& parse_special);
 
 Precision parse_precision(std::string_view flag, const std::string& name);
 

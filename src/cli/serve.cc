@@ -98,6 +98,12 @@ class Serve final : public Command {
                 [this](const std::string& text) {
                   http_.largest_body = Flags::parse_integer("--max-body", text, 1, 4000) * kMegabyte;
                 });
+    flags.value("--request-memory", "MB",
+                fmt::format("For all bodies and unread replies together ({}, or four times --max-body)",
+                            http_.request_memory / kMegabyte),
+                [this](const std::string& text) {
+                  request_memory_ = Flags::parse_integer("--request-memory", text, 1, INT32_MAX) * kMegabyte;
+                });
     flags.integer("--max-connections", http_.connections, 1, 1 << 16,
                   fmt::format("At once ({})", http_.connections));
     flags.integer("--max-queue", service_.queue, 0, 1 << 16,
@@ -123,6 +129,7 @@ class Serve final : public Command {
     service_.access.hosts.push_back(http_.host);
     service_.reporter = options_.reporter;
     service_.keep_alive_seconds = *keep_alive_;
+    http_.request_memory = request_memory_.value_or(std::max(http_.request_memory, 4 * http_.largest_body));
     http_.idle_seconds = *idle_;
     http_.drain_seconds = *drain_;
     options_.speculation = speculation_.value_or(SpeculationOptions());
@@ -135,6 +142,7 @@ class Serve final : public Command {
   std::optional<SpeculationOptions> speculation_;
   server::HttpOptions http_;
   server::ServiceOptions service_;
+  std::optional<int64_t> request_memory_;
   std::optional<double> idle_ = http_.idle_seconds;
   std::optional<double> drain_ = http_.drain_seconds;
   std::optional<double> keep_alive_ = service_.keep_alive_seconds;

@@ -25,6 +25,7 @@ class Tokenize final : public Command {
     declare_model(flags, model_);
     flags.text("--text", "TEXT", text_, "The text to tokenize");
     flags.text("--file", "FILE", file_, "A file to tokenize, byte for byte; - is standard input");
+    declare_parse_special(flags, parse_special_);
     flags.text("--messages", "FILE", messages_,
                "An OpenAI-style chat request, or a saved chat; - is standard input");
     declare_chat_template(flags, template_);
@@ -50,7 +51,9 @@ class Tokenize final : public Command {
       throw UsageError("--thinking, --reasoning-effort, --chat-template and --print-prompt need --messages");
     if (file_) text_ = *file_ == "-" ? read_standard_input() : read_file(*file_);
     const auto tokenizer = open();
-    print_ids(tokenizer->encode(text_.value_or(""), tokenizer->prompt_options()));
+    const std::string text = text_.value_or("");
+    print_ids(parse_special_ ? encode_raw_prompt(*tokenizer, text, {.parse_special = true})
+                             : tokenizer->encode(text, tokenizer->prompt_options()));
     return 0;
   }
 
@@ -77,6 +80,7 @@ class Tokenize final : public Command {
   std::optional<std::string> messages_;
   ReasoningFlags reasoning_;
   bool print_prompt_ = false;
+  bool parse_special_ = false;
   bool force_ = false;
 };
 

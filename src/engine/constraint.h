@@ -8,9 +8,15 @@ namespace telquel {
 
 // Limits what one reply may say. It is shown each token of the reply once, in order, and no other: neither a
 // wrong draft nor a pre-emption reaches it, so it never has to go back. Whatever it throws ends that reply.
+// Calls may come from different threads, but never at the same time.
 class Constraint {
  public:
   virtual ~Constraint() = default;
+
+  // Does the costly part of the next mask() in advance. The engine calls it on another thread, while the
+  // model computes the logits, unless is_prepared() says that there is nothing to do.
+  virtual void prepare() {}
+  virtual bool is_prepared() const { return true; }
 
   // Sets the score of each token that may not come next to -infinity. There is a score for every row of the
   // model's vocabulary. Where the reply may end but need not, it leaves the end-of-text tokens alone.

@@ -9,7 +9,7 @@ struct Job::Mailbox {
   void post(Update news) {
     const std::lock_guard lock(mutex);
     if (news.prompt) unread.prompt = std::move(news.prompt);
-    for (Token& token : news.tokens) unread.tokens.push_back(std::move(token));
+    for (OutputToken& token : news.tokens) unread.tokens.push_back(std::move(token));
     unread.finish = std::move(news.finish);
     filled.notify_all();
   }
@@ -39,8 +39,10 @@ Driver::~Driver() {
 }
 
 std::unique_ptr<Job> Driver::submit(std::span<const TokenId> prompt, GenerateOptions options,
-                                    std::unique_ptr<Constraint> constraint, std::string cache_scope) {
-  std::unique_ptr<Request> request = engine_.prepare(prompt, std::move(options), std::move(constraint));
+                                    std::unique_ptr<Constraint> constraint, std::optional<ChatReading> chat,
+                                    std::string cache_scope) {
+  std::unique_ptr<Request> request =
+      engine_.prepare(prompt, std::move(options), std::move(constraint), std::move(chat));
   request->cache_scope = std::move(cache_scope);
   const auto mailbox = std::make_shared<Job::Mailbox>();
   std::unique_ptr<Job> job(new Job(mailbox));

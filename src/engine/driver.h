@@ -25,7 +25,7 @@ struct Update {
   };
 
   std::optional<PromptRead> prompt;  // comes once, unless the job fails or is cancelled before
-  std::vector<Token> tokens;
+  std::vector<OutputToken> tokens;
   std::optional<Finish> finish;  // comes once, and last
 
   bool empty() const { return !prompt && tokens.empty() && !finish; }
@@ -61,10 +61,11 @@ class Driver {
   // Cancels the jobs that are left, and waits for the step in progress.
   ~Driver();
 
-  // Throws at once if the request is not valid. The callbacks of `options` and the constraint run on the
-  // stepping thread. For `cache_scope`, see CacheOrigin.
+  // Throws at once if the request is not valid. The callbacks of `options` run on the stepping thread.
+  // For `cache_scope`, see CacheOrigin.
   std::unique_ptr<Job> submit(std::span<const TokenId> prompt, GenerateOptions options,
-                              std::unique_ptr<Constraint> constraint = nullptr, std::string cache_scope = "");
+                              std::unique_ptr<Constraint> constraint = nullptr,
+                              std::optional<ChatReading> chat = std::nullopt, std::string cache_scope = "");
 
   // As of the last step, but `waiting` counts the jobs submitted since. A job's finish comes after the
   // counters that reflect it.

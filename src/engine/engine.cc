@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/stopwatch.h"
@@ -8,6 +9,14 @@
 
 namespace telquel {
 namespace {
+
+// How long a step may wait for masks that were not ready with its logits. A reply that misses the time loses
+// the rest of its draft and sits out the next step. Beside other replies, the wait is a share of the step's
+// own time, so they keep most of their speed.
+constexpr int kStepsPerMaskWait = 4;
+constexpr std::chrono::milliseconds kMaskWaitAlone(100);
+// When every reply waits for its mask, the engine looks for new requests this often.
+constexpr std::chrono::milliseconds kIdleWait(2);
 
 ModelTraits read_traits(const Runtime& runtime, const Tokenizer* tokenizer, const ModelOptions& options,
                         const Conventions& conventions) {
@@ -89,12 +98,14 @@ void Engine::check_files() const {
 }
 
 std::shared_ptr<Request> Engine::submit(std::span<const TokenId> prompt, GenerateOptions options,
-                                        std::unique_ptr<Constraint> constraint) {
-  return start(prepare(prompt, std::move(options), std::move(constraint)));
+                                        std::unique_ptr<Constraint> constraint,
+                                        std::optional<ChatReading> chat) {
+  return start(prepare(prompt, std::move(options), std::move(constraint), std::move(chat)));
 }
 
 std::unique_ptr<Request> Engine::prepare(std::span<const TokenId> prompt, GenerateOptions options,
-                                         std::unique_ptr<Constraint> constraint) {
+                                         std::unique_ptr<Constraint> constraint,
+                                         std::optional<ChatReading> chat) {
   check_files();
   Sampling sampling = resolve_sampling(options.sampling, traits_.generation);
   if (!options.json_schema.empty()) {
@@ -103,8 +114,8 @@ std::unique_ptr<Request> Engine::prepare(std::span<const TokenId> prompt, Genera
            "json_schema cannot go with forced tokens, or with another constraint");
     constraint = constraints().for_schema(options.json_schema);
   }
-  return std::make_unique<Request>(prompt, std::move(options), std::move(constraint), std::move(sampling),
-                                   traits_);
+  return std::make_unique<Request>(prompt, std::move(options), std::move(constraint), std::move(chat),
+                                   std::move(sampling), traits_);
 }
 
 std::shared_ptr<Request> Engine::start(std::unique_ptr<Request> request) {
@@ -112,11 +123,6 @@ std::shared_ptr<Request> Engine::start(std::unique_ptr<Request> request) {
   scheduler_->add(*request);
   lock.unlock();
   return {request.release(), [this](Request* dropped) { discard(std::unique_ptr<Request>(dropped)); }};
-}
-
-bool Engine::is_drained(const Request& request) {
-  const std::lock_guard lock(mutex_);
-  return request.finished() && !request.has_output();
 }
 
 bool Engine::advance(const Request& request) {
@@ -143,7 +149,7 @@ EngineCounters Engine::counters() {
   return counters;
 }
 
-std::optional<Token> Engine::next(Request& request) {
+std::optional<OutputToken> Engine::next(Request& request) {
   while (true) {
     const std::lock_guard lock(mutex_);
     if (request.has_output() || request.finished()) return request.take_output();
@@ -164,7 +170,11 @@ void Engine::remove(Request& request) {
 // A step that fails may have left any page half written, so it ends every request.
 void Engine::step() {
   try {
-    run_batch();
+    scheduler_->admit();
+    if (speculator_) speculator_->propose(scheduler_->decoding(), scheduler_->spare_rows());
+    const std::vector<Slice>& slices = scheduler_->plan(batch_);
+    slices.empty() ? mask_workers_.await_any(MaskWorkers::Clock::now() + kIdleWait) : run_batch(slices);
+    attend_to_waiting();
   } catch (...) {
     while (!scheduler_->queue().empty()) {
       auto& request = static_cast<Request&>(*scheduler_->queue().back());
@@ -175,24 +185,42 @@ void Engine::step() {
   }
 }
 
-void Engine::run_batch() {
-  scheduler_->admit();
-  if (speculator_) speculator_->propose(scheduler_->decoding(), scheduler_->spare_rows());
-  const std::vector<Slice>& slices = scheduler_->plan(batch_);
-  const Stopwatch clock;
-  runtime_.executable().run(batch_);
-  if (speculator_) speculator_->record_step(slices, clock.seconds());
+void Engine::run_batch(std::span<const Slice> slices) {
   for (const Slice& slice : slices) {
     auto& request = static_cast<Request&>(*slice.sequence);
-    const int64_t before = request.generated();
-    attend_to(request, [&] { deliver(slice, request); });
-    generated_tokens_ += request.generated() - before;
+    if (request.masks() && request.parked_logits.empty())
+      attend_to(request, [&] { mask_workers_.begin(request.masks()); });
+  }
+  const auto start = MaskWorkers::Clock::now();
+  try {
+    runtime_.executable().run(batch_);
+    has_device_failed_ = false;
+  } catch (const Error& error) {
+    has_device_failed_ = error.code() == ErrorCode::kIo;
+    throw;
+  }
+  const auto end = MaskWorkers::Clock::now();
+  mask_deadline_ =
+      end + (scheduler_->queue().size() == 1 ? kMaskWaitAlone : (end - start) / kStepsPerMaskWait);
+  if (speculator_) speculator_->record_step(slices, std::chrono::duration<double>(end - start).count());
+
+  for (const Slice& slice : slices) {
+    auto& request = static_cast<Request&>(*slice.sequence);
+    if (!request.finished()) attend_to(request, [&] { deliver(slice, request); });
     scheduler_->settle(slice);
     if (request.finished()) remove(request);
   }
+}
+
+// Ends the requests that are cancelled, and gives a token to those whose masks have become ready.
+void Engine::attend_to_waiting() {
   for (size_t i = scheduler_->queue().size(); i-- > 0;) {
     auto& request = static_cast<Request&>(*scheduler_->queue()[i]);
-    attend_to(request, [&] { request.poll_cancellation(); });
+    attend_to(request, [&] {
+      request.poll_cancellation();
+      if (!request.finished() && !request.parked_logits.empty() && mask_workers_.await(request.masks(), {}))
+        pick(std::exchange(request.parked_logits, {}), request);
+    });
     if (request.finished()) remove(request);
   }
 }
@@ -209,7 +237,7 @@ void Engine::deliver(const Slice& slice, Request& request) {
 
   request.drafts.checked += slice.drafted;
   for (const TokenId guess : request.draft) {
-    if (request.tokens.back() != guess) break;
+    if (!request.parked_logits.empty() || request.tokens.back() != guess) break;
     request.poll_cancellation();
     if (request.finished()) break;
     ++request.drafts.accepted;
@@ -232,8 +260,20 @@ void Engine::deliver_taps(const Slice& slice, int64_t rows, Request& request) {
 
 void Engine::deliver_logits(int64_t output, Request& request) {
   const Stopwatch clock;
-  request.accept_logits(runtime_.executable().read(runtime_.program().logits, output), sampler_);
+  const std::span<const float> logits = runtime_.executable().read(runtime_.program().logits, output);
+  if (request.accept_logits(logits)) {
+    if (!request.masks() || mask_workers_.await(request.masks(), mask_deadline_)) {
+      pick(logits, request);
+    } else {
+      request.parked_logits.assign(logits.begin(), logits.end());
+    }
+  }
   sampling_seconds_ += clock.seconds();
+}
+
+void Engine::pick(std::span<const float> logits, Request& request) {
+  request.pick(logits, sampler_);
+  ++generated_tokens_;
 }
 
 }  // namespace telquel

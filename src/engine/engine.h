@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -19,8 +20,8 @@ struct Conventions {
   bool follows_generation_config = true;  // if not, only its end-of-text ids are read
 };
 
-// Runs requests on a loaded model. It has no thread of its own: whoever waits for a token runs the steps,
-// and each step advances every request.
+// Runs requests on a loaded model. It has no stepping thread of its own: whoever waits for a token runs the
+// steps, and each step advances every request.
 class Engine {
  public:
   Engine(std::string_view name, const ModelOptions& options, const Conventions& conventions = {});
@@ -35,21 +36,23 @@ class Engine {
   // Throws if the weights of the model or of its draft model have been written. Any thread may call it.
   void check_files() const;
 
+  // Whether the last step failed in a device, as every step does once a GPU is lost. Any thread may call it.
+  bool has_device_failed() const { return has_device_failed_; }
+
   // The model's CHAT_SYSTEM_PROMPT.txt as it was at loading, with today's date filled in.
   std::string default_system_prompt() const;
 
   // Dropping the request cancels it. The engine must outlive it.
   std::shared_ptr<Request> submit(std::span<const TokenId> prompt, GenerateOptions options,
-                                  std::unique_ptr<Constraint> constraint = nullptr);
-  std::optional<Token> next(Request& request);
+                                  std::unique_ptr<Constraint> constraint = nullptr,
+                                  std::optional<ChatReading> chat = std::nullopt);
+  std::optional<OutputToken> next(Request& request);
   // Runs a step unless next() needs none, and returns whether it now needs none.
   bool advance(const Request& request);
-  // Whether next() has no more tokens to give. Computes nothing.
-  bool is_drained(const Request& request);
 
   // The halves of submit(). The first does all the checking, and never waits for a step.
   std::unique_ptr<Request> prepare(std::span<const TokenId> prompt, GenerateOptions options,
-                                   std::unique_ptr<Constraint> constraint);
+                                   std::unique_ptr<Constraint> constraint, std::optional<ChatReading> chat);
   std::shared_ptr<Request> start(std::unique_ptr<Request> request);
   // Runs one step. There must be an unfinished request.
   void advance();
@@ -64,10 +67,12 @@ class Engine {
   void discard(std::unique_ptr<Request> request);
   void remove(Request& request);
   void step();
-  void run_batch();
+  void run_batch(std::span<const Slice> slices);
+  void attend_to_waiting();
   void deliver(const Slice& slice, Request& request);
   void deliver_taps(const Slice& slice, int64_t rows, Request& request);
   void deliver_logits(int64_t output, Request& request);
+  void pick(std::span<const float> logits, Request& request);
 
   std::unique_ptr<Runtime>
       draft_runtime_;  // null without a draft model; first, as it takes its share of memory
@@ -77,12 +82,15 @@ class Engine {
   std::unique_ptr<Tokenizer> tokenizer_;
   ModelTraits traits_;
   std::optional<ConstraintCompiler> constraints_;
+  MaskWorkers mask_workers_;                      // after the compiler, whose tables the workers read
+  MaskWorkers::Clock::time_point mask_deadline_;  // until when the present step may wait for masks
   Sampler sampler_;
   std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<Speculator> speculator_;  // null if speculation is off
   Batch batch_;
   double sampling_seconds_ = 0;
   int64_t generated_tokens_ = 0;
+  std::atomic<bool> has_device_failed_ = false;
   FairMutex mutex_;
 };
 

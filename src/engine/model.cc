@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "chat/chat_format.h"
+#include "chat/continuation.h"
 #include "chat/reply_parser.h"
 #include "engine/engine.h"
 
@@ -44,10 +45,22 @@ ReplyRules rules_of(const ToolOptions& tools, std::string json_schema) {
   return rules;
 }
 
-void add_text(const std::vector<ReplyEvent>& events, Token& token) {
-  for (const ReplyEvent& event : events) {
-    if (event.kind == ReplyEvent::Kind::kContent) token.text += event.text;
-    if (event.kind == ReplyEvent::Kind::kReasoning) token.reasoning += event.text;
+void extend(Message& message, const ReplyEvent& event) {
+  switch (event.kind) {
+    case ReplyEvent::Kind::kReasoning:
+      message.reasoning += event.text;
+      break;
+    case ReplyEvent::Kind::kContent:
+      message.content += event.text;
+      break;
+    case ReplyEvent::Kind::kCallStart:
+      message.tool_calls.push_back({.id = event.id, .name = event.text});
+      break;
+    case ReplyEvent::Kind::kArguments:
+      message.tool_calls.back().arguments += event.text;
+      break;
+    case ReplyEvent::Kind::kCallEnd:
+      break;
   }
 }
 
@@ -60,20 +73,17 @@ Generation& Generation::operator=(Generation&& other) noexcept {
   Generation replaced(std::move(other));
   engine_.swap(replaced.engine_);
   request_.swap(replaced.request_);
-  parser_.swap(replaced.parser_);
-  parser_finished_ = replaced.parser_finished_;
+  message_.swap(replaced.message_);
   return *this;
 }
 
 std::optional<Token> Generation::next() {
-  std::optional<Token> token = engine_->next(*request_);
-  if (!parser_ || parser_finished_) return token;
-  if (token) add_text(parser_->push(token->id, std::exchange(token->text, {})), *token);
-  parser_finished_ = engine_->is_drained(*request_);
-  if (!parser_finished_) return token;
-  const std::vector<ReplyEvent> held_back = parser_->finish();
-  if (token) add_text(held_back, *token);
-  return token;
+  std::optional<OutputToken> token = engine_->next(*request_);
+  if (!token) return std::nullopt;
+  if (message_) {
+    for (const ReplyEvent& event : token->events) extend(*message_, event);
+  }
+  return static_cast<Token&&>(*token);
 }
 
 bool Generation::advance() { return engine_->advance(*request_); }
@@ -87,8 +97,8 @@ const std::vector<Logprobs>& Generation::prompt_logprobs() const { return reques
 DraftCounts Generation::drafts() const { return request_->drafts; }
 
 const Message& Generation::message() const {
-  if (!parser_) fail(ErrorCode::kInvalidArgument, "only the reply of a chat has a message");
-  return parser_->message();
+  if (!message_) fail(ErrorCode::kInvalidArgument, "only the reply of a chat has a message");
+  return *message_;
 }
 
 Model::Model(std::string_view name, const ModelOptions& options)
@@ -112,8 +122,12 @@ int64_t Model::heads() const {
 
 bool Model::has_tokenizer() const { return engine_->traits().tokenizer != nullptr; }
 
-std::vector<TokenId> Model::encode(std::string_view text, bool add_special) const {
+std::vector<TokenId> Model::encode(std::string_view text, bool add_special,
+                                   std::optional<bool> parse_special) const {
   const Tokenizer& tokenizer = tokenizer_of(*engine_);
+  if (parse_special)
+    return encode_raw_prompt(tokenizer, text,
+                             {add_special ? std::nullopt : std::optional(false), parse_special});
   EncodeOptions options = tokenizer.prompt_options();
   options.add_special &= add_special;
   return tokenizer.encode(text, options);
@@ -149,14 +163,21 @@ Generation Model::generate(std::span<const TokenId> prompt, GenerateOptions opti
   return {engine_, engine_->submit(prompt, std::move(options))};
 }
 
+Generation Model::generate_reply(const Conversation& conversation, GenerateOptions options) const {
+  const std::vector<TokenId> prompt = encode(conversation);
+  ChatReading reading{chat_->reply_format(conversation), /*as_written=*/true};
+  return {engine_, engine_->submit(prompt, std::move(options), nullptr, std::move(reading))};
+}
+
 Generation Model::chat(const Conversation& conversation, GenerateOptions options,
                        const ToolOptions& tools) const {
-  const std::vector<TokenId> prompt = encode(conversation);
-  ReplyFormat format =
-      chat_->reply_format(conversation, rules_of(tools, std::exchange(options.json_schema, {})));
-  Generation generation(
-      engine_, engine_->submit(prompt, std::move(options), engine_->constraints().for_reply(format)));
-  generation.parser_ = std::make_shared<ReplyParser>(std::move(format), tokenizer_of(*engine_), prompt);
+  const Conversation asked = continued_by_default(conversation);
+  const std::vector<TokenId> prompt = encode(asked);
+  ReplyFormat format = chat_->reply_format(asked, rules_of(tools, std::exchange(options.json_schema, {})));
+  std::unique_ptr<Constraint> constraint = engine_->constraints().for_reply(format);
+  Generation generation(engine_, engine_->submit(prompt, std::move(options), std::move(constraint),
+                                                 ChatReading{std::move(format)}));
+  generation.message_ = Message{.role = Role::kAssistant};
   return generation;
 }
 

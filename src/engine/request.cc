@@ -36,33 +36,26 @@ std::vector<int64_t> message_ends(std::span<const TokenId> prompt, const Tokeniz
   return ends;
 }
 
-std::vector<std::string> all_stop_strings(const GenerateOptions& options, const ModelTraits& model) {
-  std::vector<std::string> stops = options.stop;
-  if (!options.forced) std::ranges::copy(model.generation.stop_strings, std::back_inserter(stops));
-  return stops;
-}
-
 }  // namespace
 
 Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
-                 std::unique_ptr<Constraint> constraint, Sampling sampling, const ModelTraits& model)
+                 std::unique_ptr<Constraint> constraint, std::optional<ChatReading> chat, Sampling sampling,
+                 const ModelTraits& model)
     : options_(std::move(options)),
-      constraint_(options_.forced ? nullptr : std::move(constraint)),
+      masks_(constraint && !options_.forced ? std::make_shared<MaskedReply>(std::move(constraint)) : nullptr),
       sampling_(std::move(sampling)),
-      model_(model),
-      stops_(all_stop_strings(options_, model)),
-      model_stops_(options_.forced ? std::vector<std::string>() : model.generation.stop_strings) {
+      model_(model) {
   prompt_length = sampling_.reply_start = std::ssize(prompt);
   options_.max_tokens = sampling_.max_tokens = model.generation.max_tokens(options_, prompt_length);
   if (options_.forced) options_.max_tokens = std::min(options_.max_tokens, std::ssize(*options_.forced));
   check(prompt);
   if (model.tokenizer != nullptr) {
-    text_.emplace(*model.tokenizer, prompt);
-    marks = message_ends(prompt, *model.tokenizer);
+    std::span<const std::string> model_stops = model.generation.stop_strings;
+    if (options_.forced) model_stops = {};
     // A required format is exact, so its spaces stay.
-    if (model.tokenizer->cleans_up_spaces() && !constraint_) cleanup_.emplace();
-    for (const TokenId id : prompt.last(std::min(prompt.size(), model_stops_.longest())))
-      model_stops_.skip(model.tokenizer->bytes(id, /*starts_text=*/false));
+    detokenizer_.emplace(*model.tokenizer, prompt, options_, model_stops, std::move(chat),
+                         /*cleans_up=*/!masks_);
+    marks = message_ends(prompt, *model.tokenizer);
   }
   tokens.assign(prompt.begin(), prompt.end());
   sampling_.follow(tokens);
@@ -86,6 +79,8 @@ void Request::check(std::span<const TokenId> prompt) const {
     }
   }
   for (const auto& [id, bias] : sampling_.logit_bias) check_id("logit_bias: token id", id, model_.vocabulary);
+  for (const TokenId id : options_.stop_token_ids)
+    check_id("stop_token_ids: token id", id, model_.vocabulary);
   if (const int count = options_.logprobs.value_or(0); count < 0 || count > kMostAlternatives)
     fail(ErrorCode::kInvalidArgument, "logprobs is {}, but it must be between 0 and {}", count,
          kMostAlternatives);
@@ -97,23 +92,26 @@ void Request::accept_tap(std::string_view name, int64_t position, std::span<cons
   if (options_.on_tap) options_.on_tap(name, position, values);
 }
 
-void Request::accept_logits(std::span<const float> logits, Sampler& sampler) {
+bool Request::accept_logits(std::span<const float> logits) {
   const int64_t position = first_wanted;
-  const auto logprobs = [&](TokenId id) {
-    return logprobs_of(logits, position, id, options_.logprobs.value_or(0));
-  };
   const bool is_last = position + 1 == std::ssize(tokens);
   if (options_.on_logits && (is_last || options_.all_prompt_logits)) options_.on_logits(position, logits);
   ++first_wanted;
-  if (!is_last) {
-    if (options_.prompt_logprobs) prompt_logprobs.push_back(logprobs(tokens[position + 1]));
-    return;
+  if (is_last) {
+    finish_reason_ = exhaustion();
+  } else if (options_.prompt_logprobs) {
+    prompt_logprobs.push_back(
+        logprobs_of(logits, position, tokens[position + 1], options_.logprobs.value_or(0)));
   }
-  finish_reason_ = exhaustion();
-  if (finished()) return;
+  return is_last && !finished();
+}
+
+void Request::pick(std::span<const float> logits, Sampler& sampler) {
   const TokenId id = options_.forced ? (*options_.forced)[generated()]
-                                     : sampler.pick(logits, tokens, sampling_, constraint_.get());
-  emit(id, options_.logprobs ? std::optional(logprobs(id)) : std::nullopt);
+                                     : sampler.pick(logits, tokens, sampling_, constraint());
+  std::optional<Logprobs> logprobs;
+  if (options_.logprobs) logprobs = logprobs_of(logits, std::ssize(tokens) - 1, id, *options_.logprobs);
+  emit(id, std::move(logprobs));
 }
 
 void Request::poll_cancellation() {
@@ -136,46 +134,43 @@ FinishReason Request::exhaustion() const {
   return std::ssize(tokens) >= model_.context ? FinishReason::kContextFull : FinishReason::kNotFinished;
 }
 
-// Passes text through the stages that may hold some of it back, and empties them at the end of the reply.
-std::string Request::release_text(std::string text, bool is_last) {
-  if (is_last) text += text_->finish();
-  if (cleanup_) text = cleanup_->push(std::move(text), is_last);
-  text = stops_.push(text);
-  return is_last ? text + stops_.finish() : text;
-}
-
 void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
-  const bool ends_text =
-      !options_.ignore_eos && !options_.forced && std::ranges::count(model_.generation.eos, id) > 0;
+  const auto is_among = [&](const std::vector<TokenId>& ids) { return std::ranges::count(ids, id) > 0; };
+  const bool ends_text = !options_.forced && (is_among(options_.stop_token_ids) ||
+                                              (!options_.ignore_eos && is_among(model_.generation.eos)));
   // An end that forced_eos_token_id puts at the limit still leaves the reply cut off.
-  const bool is_cut_off = generated() + 1 == options_.max_tokens && !constraint_ &&
-                          std::ranges::count(model_.generation.forced_eos, id) > 0;
-  if (constraint_ && !ends_text) constraint_->accept(id);
+  const bool is_cut_off =
+      generated() + 1 == options_.max_tokens && !masks_ && is_among(model_.generation.forced_eos);
+  if (masks_ && !ends_text) constraint()->accept(id);
   tokens.push_back(id);
   sampling_.follow(tokens);
-  FinishReason reason = (ends_text && !is_cut_off) || (constraint_ && constraint_->complete())
+  FinishReason reason = (ends_text && !is_cut_off) || (masks_ && constraint()->complete())
                             ? FinishReason::kEndOfText
                             : exhaustion();
   const std::optional<double>& max_time = model_.generation.max_time;
   if (reason == FinishReason::kNotFinished && max_time && !options_.forced && age_.seconds() > *max_time)
     reason = FinishReason::kMaxTokens;
-  std::string text;
-  if (text_) {
-    if (!ends_text && model_stops_.longest() > 0 &&
-        model_stops_.push(model_.tokenizer->bytes(id, /*starts_text=*/false)))
-      reason = FinishReason::kStopString;
-    text = release_text(ends_text ? "" : text_->push(id), reason != FinishReason::kNotFinished);
-    if (stops_.stopped()) reason = FinishReason::kStopString;
+
+  OutputToken token{{.id = id, .logprobs = std::move(logprobs)}};
+  if (detokenizer_) {
+    using Position = Detokenizer::Position;
+    const Position last = ends_text ? Position::kEnd : Position::kLast;
+    token.events = detokenizer_->push(id, reason == FinishReason::kNotFinished ? Position::kInside : last);
+    if (!stop_string().empty()) reason = FinishReason::kStopString;
   }
-  output_.push_back({id, std::move(text), std::move(logprobs)});
+  for (const ReplyEvent& event : token.events) {
+    if (event.kind == ReplyEvent::Kind::kContent) token.text += event.text;
+    if (event.kind == ReplyEvent::Kind::kReasoning) token.reasoning += event.text;
+  }
+  output_.push_back(std::move(token));
   // The last forced token still has its logits to come.
   if (!options_.forced || reason == FinishReason::kStopString) finish_reason_ = reason;
 }
 
-std::optional<Token> Request::take_output() {
+std::optional<OutputToken> Request::take_output() {
   if (output_.empty() && error_) std::rethrow_exception(error_);
   if (output_.empty()) return std::nullopt;
-  Token token = std::move(output_.front());
+  OutputToken token = std::move(output_.front());
   output_.pop_front();
   return token;
 }

@@ -6,12 +6,11 @@
 #include <optional>
 
 #include "base/stopwatch.h"
+#include "engine/detokenizer.h"
+#include "engine/mask_workers.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
 #include "telquel/model.h"
-#include "text/space_cleanup.h"
-#include "text/stop_matcher.h"
-#include "text/text_stream.h"
 
 namespace telquel {
 
@@ -23,17 +22,27 @@ struct ModelTraits {
   int64_t vocabulary;
 };
 
+// A generated token, with all that it adds to the reply. Its text and its reasoning repeat those of the
+// events.
+struct OutputToken : Token {
+  std::vector<ReplyEvent> events;
+};
+
 // One reply: turns logits into tokens and text, and knows when to stop.
 class Request : public Sequence {
  public:
   // Throws if the prompt or the options are not valid for the model. The constraint may be null, and does
   // not apply to forced tokens.
   Request(std::span<const TokenId> prompt, GenerateOptions options, std::unique_ptr<Constraint> constraint,
-          Sampling sampling, const ModelTraits& model);
+          std::optional<ChatReading> chat, Sampling sampling, const ModelTraits& model);
 
   const std::function<void(const StepReport&)>& on_step() const { return options_.on_step; }
   void accept_tap(std::string_view name, int64_t position, std::span<const float> values) const;
-  void accept_logits(std::span<const float> logits, Sampler& sampler);
+  // Takes the logits of position first_wanted, and returns whether the next token is to be picked from them.
+  bool accept_logits(std::span<const float> logits);
+  // The constraint's mask, if there is one, must be ready.
+  void pick(std::span<const float> logits, Sampler& sampler);
+  const std::shared_ptr<MaskedReply>& masks() const { return masks_; }  // null without a constraint
   void poll_cancellation();
   void cancel();
   const Sampling& sampling() const { return sampling_; }
@@ -44,33 +53,33 @@ class Request : public Sequence {
   bool finished() const { return finish_reason_ != FinishReason::kNotFinished || error_; }
   FinishReason finish_reason() const { return finish_reason_; }
   const std::exception_ptr& error() const { return error_; }
-  std::string_view stop_string() const { return stops_.stopped() ? stops_.match() : model_stops_.match(); }
+  std::string_view stop_string() const { return detokenizer_ ? detokenizer_->stop_string() : ""; }
   bool has_read_prompt() const { return first_wanted >= prompt_length; }
   int64_t generated() const { return std::ssize(tokens) - prompt_length; }
   bool has_output() const { return !output_.empty(); }
   // After the last token, throws the error that ended the reply, if one did.
-  std::optional<Token> take_output();
+  std::optional<OutputToken> take_output();
 
   int64_t tapped = 0;  // positions whose taps are delivered; a pre-empted request computes them again
   DraftCounts drafts;
   std::vector<Logprobs> prompt_logprobs;
+  // The last position's logits, while the mask for the next token is not ready. The request has no token to
+  // compute then, so it takes no part in steps.
+  std::vector<float> parked_logits;
 
  private:
   void check(std::span<const TokenId> prompt) const;
   FinishReason exhaustion() const;
-  std::string release_text(std::string text, bool is_last);
+  Constraint* constraint() const { return masks_ ? &masks_->constraint() : nullptr; }
   void emit(TokenId id, std::optional<Logprobs> logprobs);
 
   GenerateOptions options_;
-  std::unique_ptr<Constraint> constraint_;
+  std::shared_ptr<MaskedReply> masks_;
   Sampling sampling_;
   const ModelTraits& model_;
-  std::optional<TextStream> text_;
-  std::optional<SpaceCleanup> cleanup_;
-  StopMatcher stops_;        // in the text of the reply
-  StopWatcher model_stops_;  // in the spelling of the tokens, as generate() looks for stop_strings
+  std::optional<Detokenizer> detokenizer_;  // if the model has a tokenizer
   Stopwatch age_;
-  std::deque<Token> output_;
+  std::deque<OutputToken> output_;
   FinishReason finish_reason_ = FinishReason::kNotFinished;
   std::exception_ptr error_;
 };

@@ -153,7 +153,7 @@ void Scheduler::plan_prompts(Batch& batch) {
 
 void Scheduler::settle(const Slice& slice) {
   Sequence& sequence = *slice.sequence;
-  if (slice.drafted > 0) pages_.rewind(sequence.state, std::ssize(sequence.tokens) - 1);
+  if (slice.drafted > 0) pages_.rewind(sequence.state, sequence.first_wanted);
   sequence.draft.clear();
   if (!sequence.uses_cache || slice.first_position >= sequence.prompt_length) return;
   const int64_t length = sequence.state.length < sequence.prompt_length

@@ -94,7 +94,8 @@ void Access::check_key(const HttpRequest& request) const {
 Headers Access::sharing_headers(const HttpRequest& request) const {
   const std::string origin(request.header("origin"));
   if (origin.empty() || !lists(options_.origins, lower_case(origin))) return {};
-  Headers headers{{"Access-Control-Allow-Origin", origin}, {"Vary", "Origin"}};
+  Headers headers{
+      {"Access-Control-Allow-Origin", origin}, {"Access-Control-Expose-Headers", "*"}, {"Vary", "Origin"}};
   if (request.method == "OPTIONS") {
     headers.emplace_back("Access-Control-Allow-Methods", "GET, POST");
     headers.emplace_back("Access-Control-Allow-Headers", request.header("access-control-request-headers"));

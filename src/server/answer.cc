@@ -10,6 +10,18 @@
 namespace telquel::server {
 namespace {
 
+// Upper estimates of what a reply takes, in bytes, with the copies that are made of it on its way out.
+constexpr int64_t kPromptTokenBytes = 16;   // in each job
+constexpr int64_t kTextTokenBytes = 32;     // in the reply's text
+constexpr int64_t kQueuedTokenBytes = 256;  // more, while it waits in its job for the client to catch up
+constexpr int64_t kLogprobBytes = 256;      // for the token's own, and for each alternative
+constexpr int64_t kBiasBytes = 32;          // in each job
+constexpr int64_t kParsedJsonPerByte = 8;   // of the tools, which each job's parser has
+
+int64_t token_bytes(const GenerateOptions& options) {
+  return kTextTokenBytes + (options.logprobs ? (*options.logprobs + 1) * kLogprobBytes : 0);
+}
+
 std::string fresh_id() {
   std::random_device entropy;
   return fmt::format("{:08x}{:08x}{:08x}", entropy(), entropy(), entropy());
@@ -22,16 +34,37 @@ std::string text_of(const Prompt& prompt, const Tokenizer& tokenizer) {
 
 }  // namespace
 
-Answer::Answer(ServedModel& model, Task task)
+Answer::Answer(ServedModel& model, Task task, std::shared_ptr<Reservation> memory)
     : model_(model),
       task_(std::move(task)),
+      memory_(std::move(memory)),
       reply_{model.tokenizer(), model.name(), fresh_id(), std::time(nullptr)} {}
 
 void Answer::start(const std::stop_token& interruption) {
   plan_ = model_.plan(task_);
+  reserve_memory();
   jobs_ = model_.start(task_, plan_, interruption);
   reply_.wanted_choices = std::ssize(jobs_);
   for (const std::vector<TokenId>& prompt : plan_.prompts) reply_.usage.prompt += std::ssize(prompt);
+}
+
+// What is certain is reserved now, so that a refusal comes at once. How long a reply will be is not known, so
+// each token is reserved as it is generated, and one that finds no room ends the reply with the refusal.
+void Answer::reserve_memory() {
+  int64_t each_choice = 0;
+  for (const std::vector<TokenId>& prompt : plan_.prompts) {
+    each_choice += std::ssize(prompt) * (kPromptTokenBytes + (task_.echo ? token_bytes(task_.options) : 0)) +
+                   std::ssize(task_.options.sampling.logit_bias) * kBiasBytes;
+  }
+  if (task_.conversation) {
+    for (const std::string& tool : task_.conversation->tools)
+      each_choice += std::ssize(tool) * kParsedJsonPerByte;
+  }
+  memory_->grow(task_.choices * each_choice);
+  task_.options.on_logits = [memory = memory_, bytes = kQueuedTokenBytes + token_bytes(task_.options)](
+                                int64_t /*position*/, std::span<const float> /*logits*/) {
+    memory->grow(bytes);
+  };
 }
 
 void Answer::generate(Responder& responder, double keep_alive_seconds) {
@@ -46,9 +79,7 @@ void Answer::generate(Responder& responder, double keep_alive_seconds) {
 void Answer::follow(size_t job, Responder& responder, double keep_alive_seconds) {
   const size_t prompt = job / task_.choices;
   const std::vector<TokenId>& ids = plan_.prompts[prompt];
-  std::optional<ReplyParser> parser;
-  if (plan_.format) parser.emplace(*plan_.format, reply_.tokenizer, ids);
-  Transcript transcript(reply_, is_open_ ? task_.writer.get() : nullptr, std::move(parser));
+  Transcript transcript(reply_, is_open_ ? task_.writer.get() : nullptr);
 
   while (true) {
     flush(responder);
@@ -67,10 +98,11 @@ void Answer::follow(size_t job, Responder& responder, double keep_alive_seconds)
                         task_.options.prompt_logprobs ? &update.prompt->logprobs : nullptr);
       }
     }
-    for (Token& token : update.tokens) {
+    for (OutputToken& token : update.tokens) {
       flush(responder);
       transcript.add(std::move(token));
     }
+    memory_->shrink(std::ssize(update.tokens) * kQueuedTokenBytes);
     if (!update.finish) continue;
     if (update.finish->error) std::rethrow_exception(update.finish->error);
     if (update.finish->reason == FinishReason::kCancelled) throw Failure::interruption();

@@ -12,7 +12,8 @@ namespace telquel::server {
 // Carries one task from its prompts to its response.
 class Answer {
  public:
-  Answer(ServedModel& model, Task task);
+  // What the reply takes, until its client has read it, is added to `memory`.
+  Answer(ServedModel& model, Task task, std::shared_ptr<Reservation> memory);
 
   // Checks the task and queues it. Nothing has been sent if this throws.
   void start(const std::stop_token& interruption);
@@ -29,12 +30,14 @@ class Answer {
   double seconds_since_first_token() const { return since_first_token_.value_or(Stopwatch()).seconds(); }
 
  private:
+  void reserve_memory();
   void open_stream(Responder& responder);
   void flush(Responder& responder);
   void follow(size_t job, Responder& responder, double keep_alive_seconds);
 
   ServedModel& model_;
   Task task_;
+  std::shared_ptr<Reservation> memory_;
   Plan plan_;
   std::vector<std::unique_ptr<Job>> jobs_;
   Reply reply_;

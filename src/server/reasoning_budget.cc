@@ -32,6 +32,9 @@ class ReasoningBudget final : public Constraint {
         phase_(format.syntax.starts_in_reasoning ? Phase::kReasoning : Phase::kStart),
         rules_(std::move(rules)) {}
 
+  void prepare() override { rules_->prepare(); }
+  bool is_prepared() const override { return !rules_ || rules_->is_prepared(); }
+
   // The rules may forbid the end for a moment, as inside a character.
   void mask(std::span<float> scores) override {
     if (rules_) rules_->mask(scores);

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "chat/continuation.h"
 #include "chat/variables.h"
 
 namespace telquel::server {
@@ -29,15 +30,9 @@ std::string nearest_effort(const std::string& wanted, const std::vector<std::str
   return wanted;
 }
 
-void check_awaits_reply(const Task& task) {
-  const std::vector<Message>& messages = task.conversation->messages;
-  if (messages.empty()) fail(ErrorCode::kInvalidArgument, "{} holds no message", task.history_key);
-  if (messages.back().role != Role::kAssistant) return;
-  fail(
-      ErrorCode::kUnsupported,
-      "{} ends with the assistant's turn, which is not supported: a reply cannot be continued, so end with a "
-      "user's message or a tool's result",
-      task.history_key);
+// To count or to show a prompt gives the one that a reply would follow, unless no reply is to be opened.
+Conversation as_prompt(Conversation conversation) {
+  return conversation.open_reply ? continued_by_default(std::move(conversation)) : conversation;
 }
 
 bool turns_thinking_off(const Conversation& conversation) {
@@ -85,6 +80,11 @@ void ServedModel::check_files() const {
   }
 }
 
+void ServedModel::check_health() const {
+  check_files();
+  if (engine_.has_device_failed()) throw Failure(503, "the model's device failed in the last step");
+}
+
 Conversation ServedModel::with_known_effort(Conversation conversation) const {
   constexpr std::string_view kKey = "reasoning_effort";
   if (const JsonValue effort = variables_of(conversation)[kKey]; effort.kind == JsonValue::Kind::kString)
@@ -94,18 +94,19 @@ Conversation ServedModel::with_known_effort(Conversation conversation) const {
 }
 
 std::vector<TokenId> ServedModel::encode(const Conversation& conversation) const {
-  return chat_.encoder().encode(with_known_effort(conversation));
+  return chat_.encoder().encode(as_prompt(with_known_effort(conversation)));
 }
 
 std::string ServedModel::render(const Conversation& conversation) const {
-  return chat_.encoder().render(with_known_effort(conversation));
+  return chat_.encoder().render(as_prompt(with_known_effort(conversation)));
 }
 
 Plan ServedModel::plan(const Task& task) const {
   Plan plan;
   if (task.conversation) {
-    check_awaits_reply(task);
-    const Conversation conversation = with_known_effort(*task.conversation);
+    if (task.conversation->messages.empty())
+      fail(ErrorCode::kInvalidArgument, "{} holds no message", task.history_key);
+    const Conversation conversation = continued_by_default(with_known_effort(*task.conversation));
     plan.prompts.push_back(chat_.encoder().encode(conversation));
     plan.format = chat_.reply_format(conversation, task.rules);
     const int64_t length = std::ssize(plan.prompts[0]);
@@ -114,7 +115,7 @@ Plan ServedModel::plan(const Task& task) const {
   }
   for (const Prompt& prompt : task.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
-    plan.prompts.push_back(text != nullptr ? tokenizer_.encode(*text, tokenizer_.prompt_options())
+    plan.prompts.push_back(text != nullptr ? encode_raw_prompt(tokenizer_, *text, task.prompt_options)
                                            : std::get<std::vector<TokenId>>(prompt));
   }
   const int64_t longest = traits().context - (task.options.max_tokens != 0 ? 1 : 0);
@@ -144,8 +145,10 @@ std::vector<std::unique_ptr<Job>> ServedModel::start(const Task& task, const Pla
     if (interruption.stop_requested()) throw Failure::interruption();
     GenerateOptions options = task.options;
     if (options.sampling.seed) *options.sampling.seed += jobs.size() % task.choices;
+    std::optional<ChatReading> chat;
+    if (plan.format) chat = {*plan.format};
     jobs.push_back(driver_.submit(plan.prompts[jobs.size() / task.choices], std::move(options),
-                                  std::move(constraint), task.cache_scope));
+                                  std::move(constraint), std::move(chat), task.cache_scope));
   }
   return jobs;
 }

@@ -39,6 +39,8 @@ class ServedModel {
 
   // Throws Failure, with status 503, if the model's weights have been written. It cannot recover from that.
   void check_files() const;
+  // The same, and also while its device fails.
+  void check_health() const;
 
   std::vector<TokenId> encode(const Conversation& conversation) const;
   std::string render(const Conversation& conversation) const;

@@ -125,6 +125,7 @@ HttpResponse Service::answer(const Route& route, const HttpRequest& request) {
     const auto turn = wait_if_large(request);
     const JsonValue body = route.method == "POST" ? parse_body(request.body) : JsonValue();
     HttpResponse response = route.answer({Place(body, ""), model_, metrics_, request.path});
+    if (request.memory) request.memory->grow(std::ssize(response.body));
     record(request, response.status);
     return response;
   } catch (const std::exception& error) {
@@ -146,7 +147,7 @@ void Service::generate(const Route& route, HttpRequest& request, Responder& resp
       Task task = route.read_task(Place(body, ""));
       task.cache_scope = cache_scope(request, task.cache_salt);
       admission.hold(task.replies());
-      answer.emplace(model_, std::move(task)).start(responder.interruption());
+      answer.emplace(model_, std::move(task), request.memory).start(responder.interruption());
     }
     answer->generate(responder, options_.keep_alive_seconds);
   } catch (const std::exception& error) {

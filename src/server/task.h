@@ -12,6 +12,7 @@
 #include "server/reply_writer.h"
 #include "telquel/chat.h"
 #include "telquel/options.h"
+#include "text/tokenizer.h"
 
 namespace telquel::server {
 
@@ -30,6 +31,7 @@ struct Task {
   std::optional<int64_t> reasoning_budget;  // in tokens
   // or these.
   std::vector<Prompt> prompts;
+  RawPromptOptions prompt_options;
   bool echo = false;
 
   int64_t choices = 1;  // for each prompt

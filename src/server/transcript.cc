@@ -23,8 +23,7 @@ Ending ending_of(FinishReason reason, std::span<const Part> parts) {
 
 }  // namespace
 
-Transcript::Transcript(Reply& reply, ReplyWriter* stream, std::optional<ReplyParser> parser)
-    : reply_(reply), stream_(stream), parser_(std::move(parser)) {
+Transcript::Transcript(Reply& reply, ReplyWriter* stream) : reply_(reply), stream_(stream) {
   reply_.choices.push_back({.index = std::ssize(reply_.choices)});
   if (stream_ != nullptr) stream_->begin_choice(reply_);
 }
@@ -43,23 +42,19 @@ void Transcript::echo(std::string_view text, std::span<const TokenId> ids,
   extend(Part::Kind::kText, text);
 }
 
-void Transcript::add(Token token) {
+void Transcript::add(OutputToken token) {
   if (token.logprobs) {
     choice().tokens.push_back({token.id, std::move(token.logprobs), characters_});
-    if (!reply_.tokenizer.is_special(token.id))
+    if (!reply_.tokenizer.is_special(token.id) ||
+        token.text.ends_with(reply_.tokenizer.bytes(token.id, false)))
       characters_ += count_characters(reply_.tokenizer.bytes(token.id, false));
   }
-  if (parser_) {
-    apply(parser_->push(token.id, token.text));
-  } else {
-    extend(Part::Kind::kText, token.text);
-  }
+  apply(token.events);
   ++reply_.usage.generated;
   if (is_in(Part::Kind::kReasoning)) ++reply_.usage.reasoning;
 }
 
 void Transcript::finish(FinishReason reason, std::string stop_string) {
-  if (parser_) apply(parser_->finish());
   choice().ending = ending_of(reason, choice().parts);
   choice().stop_string = std::move(stop_string);
   end_part();

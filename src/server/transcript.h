@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string_view>
 
-#include "chat/reply_parser.h"
+#include "engine/request.h"
 #include "server/reply_writer.h"
 
 namespace telquel::server {
@@ -12,12 +11,11 @@ namespace telquel::server {
 // Adds a choice to a reply and grows it from tokens, telling `stream`, which may be null, of each change.
 class Transcript {
  public:
-  // Without a parser, all is text.
-  Transcript(Reply& reply, ReplyWriter* stream, std::optional<ReplyParser> parser);
+  Transcript(Reply& reply, ReplyWriter* stream);
 
   // Starts with the prompt. `logprobs` is null, or has those of each of its tokens but the first.
   void echo(std::string_view text, std::span<const TokenId> ids, const std::vector<Logprobs>* logprobs);
-  void add(Token token);
+  void add(OutputToken token);
   void finish(FinishReason reason, std::string stop_string);
 
  private:
@@ -31,7 +29,6 @@ class Transcript {
 
   Reply& reply_;
   ReplyWriter* stream_;
-  std::optional<ReplyParser> parser_;
   bool part_is_open_ = false;
   int64_t characters_ = 0;
 };

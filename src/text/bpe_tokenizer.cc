@@ -45,7 +45,7 @@ class BpeTokenizer final : public Tokenizer {
     std::vector<TokenId> ids;
     if (options.add_special) ids = frame_.before;
 
-    const bool parse_special = options.parse_special && !splits_special_;
+    const bool parse_special = options.parse_special && (!splits_special_ || options.overrides_split_special);
     Merger merger;
     const PieceSink merge = [&](Piece word) { model_.append(word.text, merger, ids); };
     const PieceSink split = [&](Piece piece) { pre_tokenizer_.split(piece, merge); };

@@ -78,9 +78,10 @@ class SentencePieceTokenizer final : public Tokenizer {
 
     // The library finds a marker that is one of its ordinary pieces by itself, unless the text is cut there.
     std::vector<size_t> cuts;
+    const bool parse_special = options.parse_special && (!splits_special_ || options.overrides_split_special);
     const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
-      const bool is_text = (token.special && (!options.parse_special || splits_special_)) ||
-                           (overlaps(options.plain, begin, end) && is_marker(token));
+      const bool is_text =
+          (token.special && !parse_special) || (overlaps(options.plain, begin, end) && is_marker(token));
       if (!is_ordinary(token.id)) return is_text;
       if (is_text) cuts.push_back(begin + first_utf8_char(token.content).length);
       return is_text || !token.special;

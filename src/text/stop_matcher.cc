@@ -27,10 +27,18 @@ StopMatcher::StopMatcher(std::vector<std::string> stops) {
   }
 }
 
-std::string StopMatcher::push(std::string_view text) {
+std::string StopMatcher::push(std::string_view text) { return feed(text, /*is_hidden=*/false); }
+
+std::string StopMatcher::push_hidden(std::string_view spelling) {
+  const auto holds_it = [&](const Search& search) { return search.stop.find(spelling) != std::string::npos; };
+  return std::ranges::any_of(searches_, holds_it) ? feed(spelling, /*is_hidden=*/true) : "";
+}
+
+std::string StopMatcher::feed(std::string_view text, bool is_hidden) {
   if (stopped()) return {};
   for (const char c : text) {
     held_ += c;
+    is_hidden_.push_back(is_hidden);
     size_t completed = 0;
     for (Search& search : searches_) {
       search.matched = search.advance(search.matched, c);
@@ -44,14 +52,22 @@ std::string StopMatcher::push(std::string_view text) {
   }
   size_t undecided = 0;
   for (const Search& search : searches_) undecided = std::max(undecided, search.matched);
-  std::string released = held_.substr(0, held_.size() - undecided);
-  held_.erase(0, released.size());
-  return released;
+  return release(held_.size() - undecided);
 }
 
 std::string StopMatcher::finish() {
   for (Search& search : searches_) search.matched = 0;
-  return std::exchange(held_, {});
+  return release(held_.size());
+}
+
+std::string StopMatcher::release(size_t bytes) {
+  std::string text;
+  for (size_t i = 0; i < bytes; ++i) {
+    if (!is_hidden_[i]) text += held_[i];
+  }
+  held_.erase(0, bytes);
+  is_hidden_.erase(is_hidden_.begin(), is_hidden_.begin() + static_cast<std::ptrdiff_t>(bytes));
+  return text;
 }
 
 StopWatcher::StopWatcher(std::vector<std::string> stops) : stops_(std::move(stops)) {

@@ -16,6 +16,10 @@ class StopMatcher {
   // Returns the text that can no longer be part of a stop string; nothing once stopped.
   std::string push(std::string_view text);
 
+  // The same for the spelling of a control token, which is never returned. Unless a stop string holds the
+  // whole of it, it is ignored.
+  std::string push_hidden(std::string_view spelling);
+
   bool stopped() const { return !match_.empty(); }
   // The stop string that ended the text.
   std::string_view match() const { return match_; }
@@ -34,8 +38,12 @@ class StopMatcher {
     size_t matched = 0;
   };
 
+  std::string feed(std::string_view text, bool is_hidden);
+  std::string release(size_t bytes);
+
   std::vector<Search> searches_;
   std::string held_;
+  std::vector<bool> is_hidden_;  // for each byte of held_
   std::string match_;
 };
 

@@ -125,6 +125,18 @@ std::unique_ptr<Tokenizer> load_file(const Path& path, const Reporter& reporter,
 
 }  // namespace
 
+std::vector<TokenId> encode_raw_prompt(const Tokenizer& tokenizer, std::string_view text,
+                                       const RawPromptOptions& options) {
+  std::vector<TokenId> ids =
+      tokenizer.encode(text, {.add_special = options.add_special.value_or(true),
+                              .parse_special = options.parse_special.value_or(true),
+                              .overrides_split_special = options.parse_special.has_value()});
+  if (options.add_special || ids.size() < 2 || ids[0] != tokenizer.bos() || ids[1] != ids[0]) return ids;
+  if (const std::vector<TokenId> added = tokenizer.encode("", {}); !added.empty() && added[0] == ids[0])
+    ids.erase(ids.begin());
+  return ids;
+}
+
 std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter, bool force) {
   std::unique_ptr<Tokenizer> tokenizer =
       is_folder(path) ? load_folder(path, reporter, force) : load_file(path, reporter, force);

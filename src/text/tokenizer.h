@@ -22,6 +22,9 @@ struct EncodeOptions {
   // Parts of the text, in order and not overlapping, that may not spell a marker, or any part of one.
   // Markers are the control tokens and the added tokens that look like them, such as <tool_call>.
   std::span<const ByteRange> plain;
+  // Heeds parse_special even if the tokenizer's config has split_special_tokens, which otherwise turns it
+  // off.
+  bool overrides_split_special = false;
 };
 
 // Immutable once loaded, so safe to share between threads.
@@ -58,6 +61,15 @@ class Tokenizer {
 
   Path folder_;
 };
+
+struct RawPromptOptions {
+  std::optional<bool> add_special;    // if not set: yes, but not a second BOS token
+  std::optional<bool> parse_special;  // if not set: yes, unless the tokenizer's chat prompts have none either
+};
+
+// For a prompt that its author has formatted, such as one that a chat template wrote.
+std::vector<TokenId> encode_raw_prompt(const Tokenizer& tokenizer, std::string_view text,
+                                       const RawPromptOptions& options);
 
 // `path` is a tokenizer file or a folder. Returns null for a folder that holds no tokenizer. With `force`, a
 // setting that cannot be honoured is a warning.

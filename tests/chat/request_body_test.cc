@@ -52,10 +52,10 @@ TEST(RequestBody, ErrorsNameThePath) {
       {R"([{"role": "user", "content": 7}])", "messages[0].content must be a string, a list"},
       {R"([{"role": "user", "content": [{"type": "image_url"}]}])", "content[0].type is 'image_url'"},
       {R"([{"role": "assistant", "tool_calls": [{"function": {}}]}])", "tool_calls[0].function.name is"},
-      {R"([{"role": "assistant", "wo_eos": true}])", "messages[0].wo_eos is not supported"},
+      {R"([{"role": "assistant", "wo_eos": true}, {"role": "assistant"}])", "[0].wo_eos belongs in the last"},
       {R"([{"role": "system", "content": "", "tools": [{}]}])", "messages[0].tools[0].function is"},
       {R"({"messages": [], "tools": [{"type": "web_search"}]})", "tools[0].type is 'web_search'"},
-      {R"({"messages": [], "continue_final_message": true})", "continue_final_message is not supported"},
+      {R"({"messages": [], "continue_final_message": 1})", "continue_final_message must be true or"},
       {R"({"messages": [], "chat_template_kwargs": []})", "chat_template_kwargs must be an object"},
   });
   for (const auto& bad : cases)

@@ -24,6 +24,9 @@ class Script final : public Constraint {
   Script(std::vector<TokenId> ids, double stall_seconds, std::unique_ptr<Constraint> own)
       : ids_(std::move(ids)), stall_seconds_(stall_seconds), own_(std::move(own)) {}
 
+  void prepare() override { own_->prepare(); }
+  bool is_prepared() const override { return !own_ || own_->is_prepared(); }
+
   // A stall holds up the stepping thread, as a long prompt does.
   void mask(std::span<float> scores) override {
     std::this_thread::sleep_for(std::chrono::duration<double>(std::exchange(stall_seconds_, 0)));

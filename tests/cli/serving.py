@@ -24,6 +24,17 @@ def asking(route, text, **more):
     return ({key: text} if key else {"messages": [tekken_files.user(text)]}) | more
 
 
+def text_of(reply):
+    """The content of a whole reply, from any route."""
+    if "choices" in reply:
+        [choice] = reply["choices"]
+        return choice["text"] if "text" in choice else choice["message"]["content"]
+    blocks = reply.get("content") or [
+        part for item in reply.get("output", []) for part in item.get("content", [])
+    ]
+    return "".join(one["text"] for one in blocks if one["type"] in ("text", "output_text"))
+
+
 def read_events(stream):
     """The objects of a stream, which must be UTF-8 and hold nothing but events."""
     *blocks, rest = stream.decode().split("\n\n")

@@ -43,6 +43,14 @@ HISTORY = (message("system", "S"), user("a"), reply("b", "r"), user("c"))
 CUT_OFF = {"id": "3", "function": {"name": "search", "arguments": '{"query": "a'}}
 PROMPTS = {
     "chat": (request(*HISTORY), f"S{USER}a{ANSWER}b{EOS}{USER}c{ANSWER}"),
+    "a prefill": (
+        request(user("a"), reply("b", "r", wo_eos=True), thinking=True),
+        f"{USER}a{THINK}r</think>b",
+    ),
+    "a prefill of reasoning": (
+        request(user("a"), reply("", "r", prefix=True), thinking=True),
+        f"{USER}a{THINK}r",
+    ),
     "thinking forgets earlier reasoning": (
         request(*HISTORY, reply("d", "s"), thinking=True),
         f"S{USER}a{ANSWER}b{EOS}{USER}c{THINK}s</think>d{EOS}",

@@ -270,9 +270,8 @@ def test_stop_strings(binary, model, plain, tmp_path, where):
     with serve(binary, model, tmp_path) as server:
         reply = server.json(COMPLETIONS, {"prompt": PROMPT, "max_tokens": LENGTH})
     assert reply["usage"]["completion_tokens"] == len(expected)
-    assert reply["choices"][0]["text"] == tokenizer.decode(expected, skip_special_tokens=True).removesuffix(
-        stop
-    )
+    before = tokenizer.decode(expected[:-2] if special else expected, skip_special_tokens=True)
+    assert reply["choices"][0]["text"] == before.removesuffix(stop)
 
 
 @pytest.mark.parametrize("name", FILTERS)

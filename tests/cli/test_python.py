@@ -402,3 +402,18 @@ def test_ctrl_c_ends_a_download_that_has_stalled(script, hub):
     process.send_signal(signal.SIGINT)
     status, _, stderr = finish(process)
     assert (status, stderr.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
+
+
+def test_a_last_message_of_the_assistant_is_continued(model, mistral):
+    turns = [user("a"), tekken_files.assistant("It is")]
+    expected = reference_prompt(mistral, {"messages": turns, "continue_final_message": True})
+    assert model.tokenizer.encode_chat(turns) == expected
+    assert model.tokenizer.encode("<s>[INST]a[/INST]It is", parse_special=True) == expected
+    assert model.chat(turns, **GREEDY).ids == model.generate(expected, **GREEDY).ids
+
+
+def test_a_control_token_can_stop_a_reply_or_be_shown(model):
+    inst = {"logit_bias": {3: 100}, "max_tokens": 2}
+    assert model.generate("a", **inst, skip_special_tokens=False).text == "[INST][INST]"
+    assert [len(model.generate("a", **inst, **stop).ids) for stop in ({}, {"stop_token_ids": [3]})] == [2, 1]
+    assert model.chat("a", **inst, stop="[INST]").finish_reason == "stop_string"

@@ -63,3 +63,33 @@ def test_a_gigabyte_has_room_for_a_thread_for_each_reply(binary, model, tmp_path
         request = TINY | {"max_tokens": 200, "ignore_eos": True}
         links = [stack.enter_context(server.begin(COMPLETIONS, request)) for _ in range(16)]
         assert [response_of(link).status for link in links] == [200] * 16
+
+
+def test_a_reply_that_is_sure_to_be_too_large_is_refused_before_it_is_computed(binary, model, tmp_path):
+    scored = {"prompt": "a b " * 500, "max_tokens": 1, "echo": True, "logprobs": 20}
+    with serve(binary, model, tmp_path) as server:
+        error = server.json(COMPLETIONS, scored | {"n": 128}, status=413)["error"]
+        assert ("--request-memory" in error["message"], server.metrics()["steps_total"]) == (True, 0)
+        server.json(COMPLETIONS, scored)
+
+
+def test_a_reply_that_outgrows_the_budget_ends_and_gives_it_back(binary, model, tmp_path):
+    growing = TINY | {"max_tokens": 100_000, "ignore_eos": True, "logprobs": 20}
+    with serve(binary, model, tmp_path, "--request-memory", 4) as server:
+        for _ in range(3):
+            server.json(COMPLETIONS, growing, status=413)
+            server.await_idle()
+        assert "--request-memory" in server.events(COMPLETIONS, growing)[-1]["error"]["message"]
+        server.await_idle()
+        server.json(COMPLETIONS, growing | {"max_tokens": 400})
+
+
+def test_an_unread_reply_keeps_its_part_of_the_budget(binary, model, tmp_path):
+    large = {"prompt": "a b " * 150, "max_tokens": 0, "echo": True, "logprobs": 20, "n": 100}
+    with serve(binary, model, tmp_path) as server:
+        with server.begin(COMPLETIONS, large, receive_buffer=4096) as unread:
+            unread.recv(1)
+            server.json(COMPLETIONS, large, status=503)
+            server.json(COMPLETIONS, TINY)
+        server.json("/health")  # by now the server has seen the client leave
+        server.json(COMPLETIONS, large | {"n": 30})

@@ -82,19 +82,11 @@ def test_thinking_can_be_turned_off_in_a_format_without_a_switch(server, route, 
     assert "reasoning" not in kinds(route, server.json(route, request | switch))
 
 
-@pytest.mark.parametrize(
-    ("reply", "stop"),
-    [
-        (CALL, ["STOP"]),
-        (CALL, ['{"a']),
-        (CALL.replace("STOP", "") + CALL, ["STOP"]),
-        (CALL[:-5] + "</s>", []),
-    ],
-)
-def test_an_unfinished_call_is_reported_as_cut_off(server, reply, stop):
+@pytest.mark.parametrize("reply", [CALL[:-5] + "</s>", CALL[:-5] + "[INST]", CALL + CALL[:-5] + "[INST]"])
+def test_an_unfinished_call_is_reported_as_cut_off(server, reply):
     server.script({"reply": reply})
     whole_calls = reply.count("[ARGS]") - 1
-    chat, responses, messages = (asking(route, "Go.", tools=TOOLS[route], stop=stop) for route in TOOLS)
+    chat, responses, messages = (asking(route, "Go.", tools=TOOLS[route], stop="[INST]") for route in TOOLS)
     assert server.json(CHAT, chat)["choices"][0]["finish_reason"] == "length"
     assert server.events(CHAT, chat)[-1]["choices"][0]["finish_reason"] == "length"
 

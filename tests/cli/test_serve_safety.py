@@ -10,10 +10,9 @@ import pytest
 import tekken_files
 from common import HANG_SECONDS
 from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, read_events, response_of, serve
-from tekken_files import VOCABULARY, assistant, user
+from tekken_files import VOCABULARY, user
 
 SECRET = "xyzzy"
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
 UNENFORCED = {"type": "array", "uniqueItems": True}
 
 
@@ -36,12 +35,12 @@ def server(binary, model):
         (CHAT, {"logit_bias": {"one": 1}}, "logit_bias"),
         (CHAT, {"temperature": "0.5"}, "temperature"),
         (CHAT, {"top_p": 2}, "top_p"),
-        (CHAT, {"max_tokens": -1}, "max_tokens"),
+        (CHAT, {"max_tokens": -3}, "max_tokens"),
         (CHAT, {"max_tokens": 1.5}, "max_tokens"),
         (CHAT, {"n": 0}, "n must"),
-        (CHAT, {"stop": ["a", ""]}, "stop[1]"),
+        (CHAT, {"stop": ["a", "b" * 1025]}, "stop[1]"),
         (CHAT, {"messages": []}, "message"),
-        (CHAT, {"messages": [user([{"type": "image_url"}])]}, "messages[0].content[0].type"),
+        (CHAT, {"messages": [user([{"type": "hologram"}])]}, "messages[0].content[0].type"),
         (CHAT, {"modalities": ["text", "audio"]}, "modalities"),
         (CHAT, {"typical_p": 0.5}, "typical_p"),
         (CHAT, {"grammar": "root ::= x"}, "grammar"),
@@ -63,11 +62,7 @@ def server(binary, model):
         (RESPONSES, {"truncation": "auto"}, "truncation"),
         (RESPONSES, {"tools": [{"type": "file_search"}]}, "tools[0].type"),
         (RESPONSES, {"tool_choice": {"type": "web_search"}}, "tool_choice.type"),
-        (MESSAGES, {"messages": [user([IMAGE])]}, "messages[0].content[0].type"),
-        (CHAT, {"messages": [user("a"), assistant("{")]}, "messages ends with the assistant"),
-        (MESSAGES, {"messages": [user("a"), assistant("{")]}, "messages ends with the assistant"),
-        (MESSAGES, {"messages": [user("a"), assistant("{"), user([])]}, "messages ends with the assistant"),
-        (RESPONSES, {"input": [user("a"), assistant("{")]}, "input ends with the assistant"),
+        (MESSAGES, {"messages": [user([{"type": "hologram"}])]}, "messages[0].content[0].type"),
         (RESPONSES, {"input": []}, "input holds no"),
         (CHAT, {"reasoning_effort": "bogus"}, "reasoning_effort"),
         (CHAT, {"reasoning": {"effort": "bogus"}}, "reasoning.effort"),

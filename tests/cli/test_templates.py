@@ -142,6 +142,18 @@ def test_real_templates_render_as_in_transformers(render, reference):
     assert compare(render, reference, cases) > 0.8 * len(cases)
 
 
+@pytest.mark.parametrize("prefill", ["It is", "It is "])
+def test_a_continued_message_is_left_open_as_in_transformers(render, reference, prefill):
+    request = {
+        "messages": [message("user", "a"), message("assistant", prefill)],
+        "add_generation_prompt": False,
+    }
+    files = [REAL_TEMPLATES / f"{name}.jinja" for name in ("llama3", "llama3_1", "phi3", "qwen3")]
+    for file in files:
+        expected = apply(reference, file.read_text(), request, tokenize=False, continue_final_message=True)
+        assert render(file, request | {"continue_final_message": True}) == expected
+
+
 def test_snippets_render_as_in_transformers(render, reference, tmp_path):
     request = {**HI, "chat_template_kwargs": VARIABLES}
     cases = [(snippet, tmp_path / f"{i}.jinja", [request]) for i, snippet in enumerate(SNIPPETS)]

@@ -172,6 +172,64 @@ TEST_F(DriverTest, AConstraintSeesTheReplyAndNoDraft) {
   EXPECT_LT(drafted_steps, plain_steps);
 }
 
+// Allows every token, but each mask has to be prepared, which runs `work`.
+class Costly final : public Constraint {
+ public:
+  explicit Costly(std::function<void()> work) : work_(std::move(work)) {}
+  void prepare() override {
+    work_();
+    is_prepared_ = true;
+  }
+  bool is_prepared() const override { return is_prepared_; }
+  void mask(std::span<float> /*scores*/) override { EXPECT_TRUE(is_prepared_); }
+  void accept(TokenId /*id*/) override { is_prepared_ = false; }
+  bool complete() const override { return false; }
+
+ private:
+  std::function<void()> work_;
+  bool is_prepared_ = false;
+};
+
+TEST_F(DriverTest, AMaskThatIsNotReadyHoldsUpOnlyItsOwnReply) {
+  Driver driver(load({.threads = 1}));
+  const auto third_waits = [hold = gate_.at_step(3)] { hold({}); };
+  const auto held = driver.submit(Tokens{1}, seeded(9), std::make_unique<Costly>(third_waits));
+  gate_.reached.acquire();
+  EXPECT_EQ(await(*driver.submit(Tokens{2}, seeded(50))).tokens, alone({2}, 50));
+  EXPECT_EQ(driver.counters().generated_tokens, 2 + 50);
+  gate_.opened.release();
+  EXPECT_EQ(await(*held).tokens, alone({1}, 9));
+}
+
+TEST_F(DriverTest, AReplyThatWaitsForItsMaskCanBeCancelledOrFail) {
+  Driver driver(load({.threads = 1}));
+  const auto first_waits = [hold = gate_.at_step(1)] { hold({}); };
+  const auto held = driver.submit(Tokens{1}, seeded(9), std::make_unique<Costly>(first_waits));
+  gate_.reached.acquire();
+  held->cancel();
+  EXPECT_EQ(await(*held).finish.reason, FinishReason::kCancelled);
+  gate_.opened.release();
+
+  const auto too_costly = [] { throw Error(ErrorCode::kUnsupported, "too costly"); };
+  const Outcome failed = await(*driver.submit(Tokens{1}, seeded(9), std::make_unique<Costly>(too_costly)));
+  EXPECT_TRUE(fails_with([&] { std::rethrow_exception(failed.finish.error); }, {"too costly"}));
+}
+
+// The masks are late for most steps, so replies are parked while they have drafts, and while they are
+// pre-empted.
+TEST_F(DriverTest, LateMasksChangeNoReply) {
+  Driver driver(load({.cache_bytes = 0,
+                      .threads = 1,
+                      .context = 192,
+                      .speculation = {.tokens = 3, .draft_model = folder_.path()}}));
+  std::vector<std::unique_ptr<Job>> jobs;
+  for (int i = 0; i < 4; ++i) {
+    const auto pause = [i] { std::this_thread::sleep_for(std::chrono::microseconds(900 * i)); };
+    jobs.push_back(driver.submit(random_tokens(20, i), seeded(120), std::make_unique<Costly>(pause)));
+  }
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(await(*jobs[i]).tokens, alone(random_tokens(20, i), 120)) << i;
+}
+
 TEST_F(DriverTest, ManyThreadsSubmitReadAndCancel) {
   const auto prompt = [](size_t i) { return random_tokens(static_cast<int64_t>(20 + 30 * i), i % 2); };
   std::vector<Tokens> expected(5);

@@ -203,14 +203,17 @@ void write_reply(const Tokenizer& tokenizer, server::Task& task, const server::P
                  std::string_view text) {
   server::Reply reply{tokenizer, "tiny", "0"};
   server::ReplyWriter* stream = task.stream ? task.writer.get() : nullptr;
-  std::optional<ReplyParser> parser;
-  if (plan.format) parser.emplace(*plan.format, tokenizer, plan.prompts[0]);
+  std::optional<ChatReading> chat;
+  if (plan.format) chat = {*plan.format};
+  Detokenizer detokenizer(tokenizer, {}, task.options, {}, std::move(chat), /*cleans_up=*/true);
   if (stream != nullptr) stream->begin(reply);
-  server::Transcript transcript(reply, stream, std::move(parser));
-  TextStream texts(tokenizer, {});
-  for (const TokenId id : tokenizer.encode(text, {.add_special = false})) {
-    Token token{id, texts.push(id)};
-    if (task.options.logprobs) token.logprobs = Logprobs{-1, {{id, -1}, {0, -INFINITY}}};
+  server::Transcript transcript(reply, stream);
+  const std::vector<TokenId> ids = tokenizer.encode(text, {.add_special = false});
+  for (size_t i = 0; i < ids.size() && detokenizer.stop_string().empty(); ++i) {
+    using Position = Detokenizer::Position;
+    OutputToken token{{ids[i]},
+                      detokenizer.push(ids[i], i + 1 < ids.size() ? Position::kInside : Position::kLast)};
+    if (task.options.logprobs) token.logprobs = Logprobs{-1, {{ids[i], -1}, {0, -INFINITY}}};
     transcript.add(std::move(token));
   }
   transcript.finish(text.ends_with("...") ? FinishReason::kMaxTokens : FinishReason::kEndOfText, "");

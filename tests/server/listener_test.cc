@@ -163,18 +163,19 @@ TEST_F(ListenerTest, RefusesARequestWhenEveryConnectionIsBusy) {
   EXPECT_EQ(body_of(busy.receive()), "<done>");
 }
 
-TEST_F(ListenerTest, LargeBodiesShareABudgetThatSmallOnesDoNotNeed) {
+TEST_F(ListenerTest, LargeBodiesLeaveAPartOfTheBudgetToSmallOnes) {
   constexpr int64_t kLargest = 2'000'000;
-  const int port = start({.largest_body = kLargest});
+  constexpr int kAtOnce = 3;  // in three quarters of the budget
+  const int port = start({.largest_body = kLargest, .request_memory = 4 * kLargest});
   const std::string head =
       fmt::format("POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n", kLargest);
   std::list<Client> uploads;
   const auto is_invited = [&](Client& client) {
     return status_of(client.send(head).receive("\r\n\r\n")) == 100;
   };
-  for (int i = 0; i < 2 * server::kLargestBodiesAtOnce; ++i)  // to announce a body takes no room
+  for (int i = 0; i < 2 * kAtOnce; ++i)  // to announce a body takes no room
     ASSERT_TRUE(is_invited(uploads.emplace_back(port)));
-  while (std::ssize(uploads) > server::kLargestBodiesAtOnce) uploads.pop_back();
+  while (std::ssize(uploads) > kAtOnce) uploads.pop_back();
   for (Client& upload : uploads) upload.send(std::string(kLargest - 1, 'x'));
   // Each of these is a turn of the I/O thread, in which it reads 16 kB or more of each upload.
   for (int turn = 0; turn < 200; ++turn) Client(port).send(post("/", "")).receive();

@@ -71,6 +71,7 @@ Dialogue::Dialogue(Model model, GenerateOptions options, const std::string& syst
 Conversation Dialogue::followed_by(std::string text) const {
   Conversation next = conversation_;
   next.open_reply = true;
+  next.continue_final_message.reset();
   next.messages.push_back({.role = Role::kUser, .content = std::move(text)});
   return next;
 }
@@ -86,7 +87,7 @@ void Dialogue::say(std::string text) {
          prompt.size(), model_.context());
   }
 
-  Generation generation = model_.generate(prompt, options_);
+  Generation generation = model_.generate_reply(next, options_);
   const Reply reply = stream(generation);
   if (!reply.has_text && generation.finish_reason() == FinishReason::kCancelled) {
     report_info("stopped before the reply began, so the message is withdrawn");

@@ -43,6 +43,7 @@ class Run final : public Command {
     declare_model(flags, model_);
     flags.section("Prompt");
     flags.text("-p,--prompt", "TEXT", prompt_, "Default: standard input");
+    declare_parse_special(flags, parse_special_);
     flags.flag("--chat", chat_, "Send the prompt as a user's message, in the model's chat format");
     flags.text("--system", "TEXT", system_, "With --chat. Default: the model's CHAT_SYSTEM_PROMPT.txt");
     declare_chat_template(flags, options_.chat_template);
@@ -145,13 +146,14 @@ class Run final : public Command {
   }
 
   std::vector<TokenId> encode(const Model& model) {
-    if (!chat_) return model.encode(prompt_.value_or(""));
+    if (!chat_)
+      return model.encode(prompt_.value_or(""), true, parse_special_ ? std::optional(true) : std::nullopt);
     Conversation conversation;
     const std::string system = system_ ? *system_ : model.default_system_prompt();
     if (!system.empty()) conversation.messages.push_back({Role::kSystem, system});
     conversation.messages.push_back({Role::kUser, prompt_.value_or("")});
     reasoning_.apply(conversation);
-    if (schema_) structured_chat_ = conversation;
+    conversation_ = conversation;
     return model.encode(conversation);
   }
 
@@ -164,6 +166,12 @@ class Run final : public Command {
       if (std::ssize(ids) < model.context()) ids.push_back(id);
     }
     return {std::move(ids), prompt_tokens};
+  }
+
+  // A model may reason before the JSON that a schema demands, and then only the JSON is shown.
+  Generation start(const Model& model, const std::vector<TokenId>& prompt) const {
+    if (!conversation_) return model.generate(prompt, generate_);
+    return schema_ ? model.chat(*conversation_, generate_) : model.generate_reply(*conversation_, generate_);
   }
 
   // Returns the reply.
@@ -187,8 +195,7 @@ class Run final : public Command {
     };
 
     timing_.start(model, std::ssize(prompt), generate_);
-    Generation generation =
-        structured_chat_ ? model.chat(*structured_chat_, generate_) : model.generate(prompt, generate_);
+    Generation generation = start(model, prompt);
     print_notes();
     std::vector<TokenId> reply;
     int64_t count = 0;
@@ -239,7 +246,7 @@ class Run final : public Command {
   std::optional<std::string> system_;
   std::optional<std::string> ids_;
   std::optional<std::string> schema_;
-  std::optional<Conversation> structured_chat_;  // whose model may reason before its JSON, unseen
+  std::optional<Conversation> conversation_;  // with --chat
   std::optional<int64_t> last_layer_;
   std::string prompt_file_;
   std::string oracle_file_;
@@ -247,6 +254,7 @@ class Run final : public Command {
   int64_t oracle_top_k_ = 20;
   ReasoningFlags reasoning_;
   bool chat_ = false;
+  bool parse_special_ = false;
   bool prefill_only_ = false;
   bool default_length_ = false;
   bool warned_ = false;

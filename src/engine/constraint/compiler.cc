@@ -33,6 +33,9 @@ class GrammarConstraint final : public Constraint {
   GrammarConstraint(const TokenTable& tokens, std::shared_ptr<const CompiledReply> compiled)
       : tokens_(tokens), compiled_(std::move(compiled)), state_(matcher_.start(compiled_->root)) {}
 
+  void prepare() override { current_mask(); }
+  bool is_prepared() const override { return masks_.contains(state_); }
+
   void mask(std::span<float> scores) override {
     constexpr float kNever = -std::numeric_limits<float>::infinity();
     const TokenMask& allowed = current_mask();
@@ -110,7 +113,23 @@ std::vector<std::unique_ptr<Constraint>> ConstraintCompiler::for_replies(const R
   const auto compiled = std::make_shared<const constraint::CompiledReply>(format, tokens_->markers());
   for (std::unique_ptr<Constraint>& each : constraints)
     each = std::make_unique<constraint::GrammarConstraint>(*tokens_, compiled);
+  if (!format.rules.json_schema.empty()) follow_prefill(format.syntax.prefill, constraints);
   return constraints;
+}
+
+// The schema applies to the whole content, which the prompt has begun.
+void ConstraintCompiler::follow_prefill(const std::string& prefill,
+                                        std::span<const std::unique_ptr<Constraint>> constraints) const {
+  const ByteRange whole{0, prefill.size()};
+  for (const TokenId id : tokenizer_.encode(prefill, {.add_special = false, .plain = {&whole, 1}})) {
+    try {
+      for (const std::unique_ptr<Constraint>& each : constraints) each->accept(id);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kInvalidArgument) throw;
+      fail(error.code(),
+           "the assistant's last message cannot be continued to JSON that satisfies the schema");
+    }
+  }
 }
 
 }  // namespace telquel

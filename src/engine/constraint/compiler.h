@@ -34,6 +34,9 @@ class ConstraintCompiler {
   std::vector<std::unique_ptr<Constraint>> for_replies(const ReplyFormat& format, int64_t count) const;
 
  private:
+  void follow_prefill(const std::string& prefill,
+                      std::span<const std::unique_ptr<Constraint>> constraints) const;
+
   const Tokenizer& tokenizer_;
   int64_t vocabulary_;
   std::vector<TokenId> eos_;

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace telquel {
 namespace {
 
 constexpr int64_t kLongestCompared = 32;
 constexpr int64_t kLongCopy = 4;
+constexpr int kHashBits = 15;
+constexpr int kCandidatesPerIndex = 32;
+constexpr int64_t kCandidatesPastAnchor = 256;
 
 size_t rate_index(int64_t matched) {
   return std::bit_width<uint64_t>(std::min(matched, kLongestCompared) - 1);
@@ -33,20 +37,39 @@ void Echo::follow(std::span<const TokenId> text) {
   }
 }
 
-// A plain scan, which costs far less than attending to the same tokens. Of equal matches it takes the first
-// past the anchor, because a copy usually resumes just after an edit, and failing that the latest.
+void Echo::RunIndex::extend(std::span<const TokenId> text) {
+  latest.resize(size_t{1} << kHashBits);
+  previous.resize(std::max(std::ssize(previous), length));
+  for (int64_t end = std::ssize(previous); end <= std::ssize(text); ++end) {
+    uint64_t hash = 0;
+    for (const TokenId id : text.subspan(end - length, length)) hash = (hash + id + 1) * 0x9E3779B97F4A7C15;
+    previous.push_back(std::exchange(latest[hash >> (64 - kHashBits)], static_cast<int32_t>(end)));
+  }
+}
+
+// It looks at a bounded number of places, so a token's cost does not grow with the text. Of equal matches it
+// takes the first past the anchor, because a copy usually resumes just after an edit, and failing that the
+// latest.
 void Echo::search(std::span<const TokenId> text) {
   const int64_t size = std::ssize(text);
+  const auto rank = [&](int64_t end) { return anchor_ > 0 && end > anchor_ ? 2 * size - end : end; };
   matched_ = 0;
-  for (int64_t end = size - 1; end > 0; --end) {
+  const auto consider = [&](int64_t end) {
     const int64_t most = std::min(end, kLongestCompared);
     int64_t length = 0;
     while (length < most && text[end - 1 - length] == text[size - 1 - length]) ++length;
-    if (length > matched_ || (length == matched_ && anchor_ > 0 && end > anchor_)) {
-      matched_ = length;
-      source_ = end;
-    }
+    if (length < matched_ || (length == matched_ && rank(end) <= rank(source_))) return;
+    matched_ = length;
+    source_ = end;
+  };
+  for (RunIndex& index : indexes_) {
+    index.extend(text);
+    int64_t end = size;
+    for (int i = 0; i < kCandidatesPerIndex && size >= index.length && (end = index.previous[end]) > 0; ++i)
+      consider(end);
   }
+  for (int64_t end = anchor_ + 1; anchor_ > 0 && end < std::min(size, anchor_ + kCandidatesPastAnchor); ++end)
+    consider(end);
 }
 
 Draft Echo::guess(std::span<const TokenId> text, int64_t length) const {

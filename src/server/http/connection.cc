@@ -9,14 +9,13 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "server/failure.h"
 
 namespace telquel::server {
 namespace {
 
 constexpr size_t kMostUnsent = 64 << 10;  // bytes of a stream, before its writer has to wait
 constexpr double kLingerSeconds = 2;
-// Bodies up to this size are bounded by the number of connections, so large uploads cannot crowd them out.
-constexpr int64_t kSmallBody = 1'000'000;
 
 }  // namespace
 
@@ -28,7 +27,6 @@ Connection::Connection(asio::io_context& io, Tcp::socket socket, Site& site)
 Connection::~Connection() {
   site_.connections.erase(this);
   site_.admitted -= admitted_ ? 1 : 0;
-  site_.body_bytes -= reserved_bytes_;
 }
 
 void Connection::start() {
@@ -70,18 +68,15 @@ void Connection::give_way() {
 // Refuses the request unless there is room for the whole of its body. Only the bytes that have come are
 // counted against the others, so to announce a body and send nothing holds nobody up.
 bool Connection::reserve_body() {
-  const auto counted = [](int64_t bytes) { return bytes > kSmallBody ? bytes : 0; };
-  const int64_t wanted = counted(reader_.expected_body_bytes());
-  const int64_t most = kLargestBodiesAtOnce * site_.options.largest_body;
-  if (site_.body_bytes - reserved_bytes_ + wanted > most) {
-    refuse(503,
-           fmt::format("the requests in progress hold {} of bodies, and there is room for {}; try again soon",
-                       format_bytes(site_.body_bytes - reserved_bytes_), format_bytes(most)));
+  try {
+    const int64_t held = memory_->bytes();
+    memory_->check(reader_.expected_body_bytes() - held);
+    memory_->grow(reader_.received_body_bytes() - held);
+    return true;
+  } catch (const Failure& failure) {
+    refuse(failure.status(), failure.what());
     return false;
   }
-  const int64_t received = counted(reader_.received_body_bytes());
-  site_.body_bytes += received - std::exchange(reserved_bytes_, received);
-  return true;
 }
 
 void Connection::drain() {
@@ -118,6 +113,7 @@ void Connection::write(std::string_view bytes) {
 
 void Connection::await_request() {
   phase_ = Phase::kHead;
+  memory_ = std::make_shared<Reservation>(site_.memory);
   streaming_ = head_only_ = false;
   waiting_since_ = std::chrono::steady_clock::now();
   limit_wait(admitted_ ? site_.options.idle_seconds : std::min(site_.options.idle_seconds, kLingerSeconds));
@@ -181,7 +177,7 @@ void Connection::refuse(int status, std::string_view reason) {
   phase_ = Phase::kResponse;
   last_request_ = true;
   reader_.drop_body();
-  site_.body_bytes -= std::exchange(reserved_bytes_, 0);
+  memory_.reset();
   send(site_.handler->refuse(reader_.request(), status, reason));
 }
 
@@ -189,6 +185,7 @@ void Connection::refuse(int status, std::string_view reason) {
 void Connection::dispatch() {
   phase_ = Phase::kResponse;
   limit_wait(std::nullopt);
+  reader_.request().memory = memory_;
   try {
     worker_ = std::thread([this, self = shared_from_this(), work = asio::make_work_guard(io_)]() mutable {
       run_handler();
@@ -198,6 +195,7 @@ void Connection::dispatch() {
       });
     });
   } catch (const std::system_error&) {
+    reader_.request().memory.reset();
     refuse(503, "the server cannot start another thread");
   }
 }
@@ -236,7 +234,7 @@ void Connection::flush() {
   if (!sending_.empty()) return transmit(0);
   if (phase_ != Phase::kResponse) return;
   if (worker_.joinable()) return limit_wait(std::nullopt);
-  site_.body_bytes -= std::exchange(reserved_bytes_, 0);
+  memory_.reset();
   if (last_request_) return linger();
   reader_.start_next();
   await_request();

@@ -32,8 +32,8 @@ struct Site {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::set<Connection*> connections;
-  int admitted = 0;        // those that count towards the limit
-  int64_t body_bytes = 0;  // of the large bodies that are being received or handled
+  int admitted = 0;  // those that count towards the limit
+  std::shared_ptr<MemoryBudget> memory = std::make_shared<MemoryBudget>(options.request_memory);
 };
 
 // A read stays pending while a request is handled, which is how a client's leaving is seen at once.
@@ -91,7 +91,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   Phase phase_ = Phase::kHead;
   std::chrono::steady_clock::time_point waiting_since_;  // for the next request's head
   bool read_pending_ = false;
-  int64_t reserved_bytes_ = 0;  // this request's part of Site::body_bytes
+  std::shared_ptr<Reservation> memory_;  // of the present request
   std::array<char, 16 << 10> buffer_{};
   RequestReader reader_;
   std::string sending_;

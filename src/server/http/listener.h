@@ -9,13 +9,11 @@
 
 namespace telquel::server {
 
-// The large bodies that are being received or handled may add up to this many times the largest.
-inline constexpr int64_t kLargestBodiesAtOnce = 4;
-
 struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8080;  // 0: any that is free
   int64_t largest_body = 32'000'000;
+  int64_t request_memory = 256'000'000;  // see MemoryBudget
   int connections = 256;
   // For a request's headers to arrive, then for its body, and for the client to take more of a response.
   double idle_seconds = 60;

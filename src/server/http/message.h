@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "server/http/memory_budget.h"
 
 namespace telquel::server {
 
@@ -20,6 +23,9 @@ struct HttpRequest {
   // By lower-case name. The values of a repeated header are joined by commas.
   std::map<std::string, std::string, std::less<>> headers;
   std::string body;
+  // It holds the body already, and lasts until the client has read the response. Null until the body is
+  // whole.
+  std::shared_ptr<Reservation> memory;
 
   std::string_view header(std::string_view name) const {
     const auto found = headers.find(name);

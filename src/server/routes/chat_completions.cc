@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "chat/request_body.h"
+#include "server/routes/chat_history.h"
+#include "server/routes/custom_tools.h"
 #include "server/routes/fields.h"
 #include "server/routes/openai.h"
 #include "server/routes/routes.h"
@@ -8,16 +9,11 @@
 namespace telquel::server {
 namespace {
 
-JsonText write_call(const Part& call) {
-  return object({{"id", call.id},
-                 {"type", "function"},
-                 {"function", object({{"name", call.name}, {"arguments", call.text}})}});
-}
-
 class ChatWriter final : public ChunkWriter {
  public:
-  ChatWriter(const Place& body, bool has_logprobs)
-      : ChunkWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, body, has_logprobs) {}
+  ChatWriter(const Place& body, bool has_logprobs, std::set<std::string> custom_tools)
+      : ChunkWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, body, has_logprobs),
+        custom_tools_(std::move(custom_tools)) {}
 
   void begin_choice(const Reply& reply) override {
     calls_ = 0;
@@ -25,12 +21,16 @@ class ChatWriter final : public ChunkWriter {
   }
 
   void begin_part(const Reply& reply) override {
-    if (reply.part().kind != Part::Kind::kCall) return;
-    const JsonText call = write_call(reply.part()).set("index", calls_++);
-    emit_chunk(reply, object({{"delta", object({{"tool_calls", array({call})}})}}));
+    if (reply.part().kind == Part::Kind::kCall && !is_custom(reply.part())) emit_call(reply);
+  }
+
+  // A custom tool's input is known only once its JSON has been read, so the call is sent whole.
+  void end_part(const Reply& reply) override {
+    if (is_custom(reply.part())) emit_call(reply);
   }
 
   void extend_part(const Reply& reply, std::string_view text) override {
+    if (is_custom(reply.part())) return emit_chunk(reply, empty_change(), reply.choice().fresh_tokens());
     const Part::Kind kind = reply.part().kind;
     JsonText delta = object();
     if (kind == Part::Kind::kCall) {
@@ -43,6 +43,23 @@ class ChatWriter final : public ChunkWriter {
   }
 
  private:
+  bool is_custom(const Part& part) const {
+    return part.kind == Part::Kind::kCall && custom_tools_.contains(part.name);
+  }
+
+  JsonText write_call(const Part& call) const {
+    const char* type = is_custom(call) ? "custom" : "function";
+    JsonText details = object({{"name", call.name}});
+    is_custom(call) ? details.set("input", custom_tool_input(call.text))
+                    : details.set("arguments", call.text);
+    return object({{"id", call.id}, {"type", type}, {type, details}});
+  }
+
+  void emit_call(const Reply& reply) {
+    const JsonText call = write_call(reply.part()).set("index", calls_++);
+    emit_chunk(reply, object({{"delta", object({{"tool_calls", array({call})}})}}));
+  }
+
   JsonText whole_choice(const Choice& choice) const override {
     JsonText calls = array();
     for (const Part& part : choice.parts) {
@@ -64,6 +81,7 @@ class ChatWriter final : public ChunkWriter {
     return object({{"content", write_logprobs(reply, tokens)}, {"refusal", nullptr}});
   }
 
+  std::set<std::string> custom_tools_;
   int64_t calls_ = 0;  // of the choice being streamed
 };
 
@@ -74,22 +92,23 @@ ReplyRules read_chat_rules(const Place& body) {
   const Place choice = body["tool_choice"];
   if (!choice.is(JsonValue::Kind::kObject)) {
     rules.tool_choice = read_tool_mode(choice);
-  } else if (const std::string type = choice["type"].text_or("function"); type == "function") {
+  } else if (const std::string type = choice["type"].text_or("function");
+             type == "function" || type == "custom") {
     rules.tool_choice = ToolChoice::kRequired;
-    rules.allowed_tools = {choice["function"]["name"].text()};
+    rules.allowed_tools = {choice[type]["name"].text()};
     rules.parallel_calls = false;
   } else if (type == "allowed_tools") {
     rules.tool_choice = read_tool_mode(choice[type]["mode"]);
     for (const Place& tool : choice[type]["tools"].items())
-      rules.allowed_tools.push_back(tool["function"]["name"].text());
+      rules.allowed_tools.push_back(tool[tool["type"].text_or("function")]["name"].text());
     if (rules.allowed_tools.empty()) choice[type]["tools"].reject("must not be empty");
   } else {
-    choice["type"].refuse("use function or allowed_tools");
+    choice["type"].refuse("use function, custom or allowed_tools");
   }
   return rules;
 }
 
-// As OpenAI, OpenRouter, Qwen and DeepSeek spell it.
+// As OpenAI, OpenRouter, Ollama, Qwen and DeepSeek spell it.
 void read_reasoning(const Place& body, Task& task) {
   Conversation& conversation = *task.conversation;
   set_effort(conversation, body["reasoning_effort"]);
@@ -97,8 +116,9 @@ void read_reasoning(const Place& body, Task& task) {
     set_effort(conversation, reasoning["effort"]);
     if (reasoning["enabled"]) set_thinking(conversation, reasoning["enabled"].flag_or(true));
     refuse_any(reasoning, {{"exclude", "false"}});
-    task.reasoning_budget = reasoning["max_tokens"].integer(0, INT64_MAX);
+    task.reasoning_budget = read_limit(reasoning["max_tokens"]);
   }
+  if (body["think"].is(JsonValue::Kind::kBoolean)) set_thinking(conversation, body["think"].flag_or(true));
   if (body["enable_thinking"]) set_thinking(conversation, body["enable_thinking"].flag_or(true));
   read_thinking(body["thinking"], task);
 }
@@ -109,21 +129,24 @@ Task read_chat_completion(const Place& body) {
   refuse_any(body, {{"audio", "", "replies are text"},
                     {"best_of", "1"},
                     {"echo", "false", "use /v1/completions"},
-                    {"function_call", "", "use tool_choice"},
+                    {"function_call", R"("none"|"auto")", "use tool_choice"},
                     {"modalities", R"(["text"])", "replies are text"},
                     {"output_config", "", "use response_format and reasoning_effort"},
                     {"output_format", "", "use response_format"},
                     {"text", "", "use response_format and verbosity"},
                     {"web_search_options", "", "the server runs no tools"}});
   Task task = read_generation(body);
-  task.conversation = read_request_body(body.value(), "");
+  ChatHistory history = read_chat_history(body);
+  task.conversation = std::move(history.conversation);
+  history.media.report(task.headers);
   task.rules = read_chat_rules(body);
   read_reasoning(body, task);
   read_verbosity(body["verbosity"], *task.conversation);
   task.choices = body["n"].integer(1, kMostChoices).value_or(1);
   const int alternatives = static_cast<int>(body["top_logprobs"].integer(0, kMostAlternatives).value_or(0));
   if (body["logprobs"].flag_or(alternatives > 0)) task.options.logprobs = alternatives;
-  task.writer = std::make_unique<ChatWriter>(body, task.options.logprobs.has_value());
+  task.writer =
+      std::make_unique<ChatWriter>(body, task.options.logprobs.has_value(), std::move(history.custom_tools));
   return task;
 }
 

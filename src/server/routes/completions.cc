@@ -77,15 +77,16 @@ std::vector<Prompt> read_prompts(const Place& given, int64_t choices) {
 Task read_completion(const Place& body) {
   Task task = read_generation(body, kDefaultLength);
   task.choices = body["n"].integer(1, kMostChoices).value_or(1);
-  refuse_any(body, {{"add_special_tokens", "true", "give token ids"},
-                    {"best_of", std::to_string(task.choices)},
+  refuse_any(body, {{"best_of", std::to_string(task.choices)},
                     {"suffix", R"("")"},
                     {"tools", "[]", "use /v1/chat/completions"},
                     {"top_logprobs", "0", "use logprobs"}});
   task.prompts = read_prompts(body["prompt"], task.choices);
+  task.prompt_options = read_prompt_options(body);
   task.rules.json_schema = read_output_format(body["response_format"], "json_schema");
   task.echo = body["echo"].flag_or(false);
-  task.options.logprobs = body["logprobs"].integer(0, kMostAlternatives);
+  if (const Place logprobs = body["logprobs"]; logprobs.value().text != "false")
+    task.options.logprobs = logprobs.integer(0, kMostAlternatives);
   task.options.prompt_logprobs = task.echo && task.options.logprobs.has_value();
   task.writer = std::make_unique<CompletionWriter>(body, task.options.logprobs.has_value());
   return task;

@@ -1,6 +1,8 @@
 #include "server/routes/fields.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/parse.h"
@@ -17,50 +19,48 @@ constexpr size_t kMostStops = 64;
 constexpr size_t kLongestStop = 1024;
 constexpr size_t kMostBiases = 1 << 16;
 
-constexpr int64_t kNoSeed = -1;  // as other servers' clients say it
+constexpr size_t kMostStopIds = 1024;
+
+// How clients of llama.cpp ask for a fresh seed: -1, also as an unsigned number.
+constexpr auto kNoSeeds = std::to_array<int64_t>({-1, UINT32_MAX});
 
 // Those of other servers for open models, whose clients expect them to have an effect.
 void refuse_extensions(const Place& body) {
   constexpr std::string_view kUseSchema = "use a JSON schema as the format of the response";
-  refuse_any(body, {{"allowed_token_ids", ""},
+  refuse_any(body, {{"allowed_token_ids", "[]"},
                     {"bad_words", "[]"},
-                    {"chat_template", "", "start the server with --chat-template"},
+                    {"chat_template", R"("")", "start the server with --chat-template"},
                     {"documents", "[]"},
                     {"dry_multiplier", "0"},
                     {"dynatemp_range", "0"},
-                    {"ebnf", "", kUseSchema},
+                    {"ebnf", R"("")", kUseSchema},
                     {"grammar", R"("")", kUseSchema},
-                    {"guided_choice", "", kUseSchema},
-                    {"guided_grammar", "", kUseSchema},
+                    {"guided_choice", "[]", kUseSchema},
+                    {"guided_grammar", R"("")", kUseSchema},
                     {"guided_json", "", kUseSchema},
-                    {"guided_regex", "", kUseSchema},
+                    {"guided_regex", R"("")", kUseSchema},
                     {"include_stop_str_in_output", "false"},
                     {"json_schema", "", kUseSchema},
                     {"length_penalty", "1"},
                     {"lora", "[]"},
-                    {"max_new_tokens", "", "use max_tokens"},
                     {"min_new_tokens", "0"},
                     {"min_tokens", "0"},
-                    {"mirostat", "0"},
+                    {"mirostat", "0|false"},
                     {"moderation", ""},
-                    {"n_predict", "-1", "use max_tokens"},
                     {"n_probs", "0", "use logprobs"},
                     {"no_repeat_ngram_size", "0"},
                     {"prompt_logprobs", "", "use echo and logprobs on /v1/completions"},
                     {"prompt_mode", ""},
-                    {"regex", "", kUseSchema},
-                    {"repeat_last_n", "-1"},
+                    {"regex", R"("")", kUseSchema},
                     {"safe_prompt", "false"},
-                    {"samplers", ""},
-                    {"skip_special_tokens", "true"},
-                    {"stop_token_ids", "[]"},
+                    {"samplers", "[]"},
                     {"structural_tag", "", kUseSchema},
                     {"structured_outputs", "", kUseSchema},
                     {"tfs_z", "1"},
-                    {"thinking_budget", "", "use thinking.budget_tokens"},
-                    {"thinking_token_budget", "", "use thinking.budget_tokens"},
+                    {"thinking_budget", "-1", "use thinking.budget_tokens"},
+                    {"thinking_token_budget", "-1", "use thinking.budget_tokens"},
                     {"top_a", "0"},
-                    {"top_n_sigma", "-1"},
+                    {"top_n_sigma", "-1|0"},
                     {"truncate_prompt_tokens", "", "a prompt is never cut"},
                     {"typical_p", "1"},
                     {"use_beam_search", "false"},
@@ -72,17 +72,28 @@ std::vector<std::string> read_stops(const Place& given) {
   if (places.size() > kMostStops) given.reject(fmt::format("has more than {} strings", kMostStops));
   std::vector<std::string> stops;
   for (const Place& place : places) {
-    stops.push_back(place.text());
-    if (stops.back().empty() || stops.back().size() > kLongestStop)
-      place.reject(fmt::format("must have from 1 to {} bytes", kLongestStop));
+    std::string stop = place.text_or("");
+    if (stop.size() > kLongestStop) place.reject(fmt::format("has more than {} bytes", kLongestStop));
+    if (!stop.empty()) stops.push_back(std::move(stop));  // an empty field of a form means none
   }
   return stops;
 }
 
+// OpenAI's object from ids to numbers, or llama.cpp's list of pairs, where false bans a token.
 std::vector<std::pair<TokenId, double>> read_biases(const Place& given) {
-  if (given.value().keys.size() > kMostBiases)
+  if (given.value().items.size() > kMostBiases)
     given.reject(fmt::format("has more than {} keys", kMostBiases));
   std::vector<std::pair<TokenId, double>> biases;
+  if (given.is(Kind::kArray)) {
+    for (const Place& entry : given.items()) {
+      const std::vector<Place> pair = entry.items();
+      if (pair.size() != 2 || !pair[0]) entry.reject("must be a token id and its bias");
+      const bool bans = pair[1].value().text == "false";
+      biases.emplace_back(*pair[0].integer(0, INT32_MAX),
+                          bans ? -INFINITY : pair[1].number(-100, 100).value_or(0));
+    }
+    return biases;
+  }
   for (const auto& [key, bias] : given.members()) {
     const std::optional<TokenId> id = parse_number<TokenId>(key);
     if (!id) bias.reject("is not a token id");
@@ -94,6 +105,11 @@ std::vector<std::pair<TokenId, double>> read_biases(const Place& given) {
 SamplingOptions read_sampling(const Place& body) {
   SamplingOptions sampling;
   sampling.repetition_penalty = first_of(body, {"repetition_penalty", "repeat_penalty"}).number(1e-3, 1e3);
+  // The penalty is always on the whole text. A window of 0 turns it off, and no window matters once it is
+  // off.
+  const int64_t window = body["repeat_last_n"].integer(-1, INT32_MAX).value_or(-1);
+  if (window == 0) sampling.repetition_penalty = 1;
+  if (window > 0 && sampling.repetition_penalty.value_or(1) != 1) body["repeat_last_n"].refuse("use -1 or 0");
   sampling.presence_penalty = body["presence_penalty"].number(-2, 2).value_or(0);
   sampling.frequency_penalty = body["frequency_penalty"].number(-2, 2).value_or(0);
   sampling.logit_bias = read_biases(body["logit_bias"]);
@@ -102,8 +118,15 @@ SamplingOptions read_sampling(const Place& body) {
   sampling.top_p = body["top_p"].number(0, 1);
   sampling.min_p = body["min_p"].number(0, 1);
   const std::optional<int64_t> seed = first_of(body, {"seed", "random_seed"}).integer(INT64_MIN, INT64_MAX);
-  if (seed != kNoSeed) sampling.seed = seed;
+  if (seed && std::ranges::count(kNoSeeds, *seed) == 0) sampling.seed = seed;
   return sampling;
+}
+
+void drop_encrypted(JsonValue& value) {
+  for (size_t i = 0; i < value.items.size(); ++i) {
+    if (value.kind == Kind::kObject && value.keys[i].starts_with("encrypted_")) value.items[i] = {};
+    drop_encrypted(value.items[i]);
+  }
 }
 
 void set_level(Conversation& conversation, std::string_view level) {
@@ -118,8 +141,10 @@ void refuse_any(const Place& object, std::initializer_list<Unsupported> fields) 
   for (const auto& [key, harmless, advice] : fields) {
     const Place field = object[key];
     if (!field) continue;
-    const std::string given = field.value().dump();
-    if (given != harmless && given != std::string(harmless) + ".0") field.refuse(advice);
+    std::string given = field.value().dump();
+    if (given.ends_with(".0")) given.resize(given.size() - 2);
+    if (fmt::format("|{}|", harmless).find(fmt::format("|{}|", given)) == std::string::npos)
+      field.refuse(advice);
   }
 }
 
@@ -134,16 +159,36 @@ Task read_generation(const Place& body, int64_t max_tokens) {
   refuse_extensions(body);
   Task task;
   task.stream = body["stream"].flag_or(false);
-  task.options.max_tokens = first_of(body, {"max_completion_tokens", "max_output_tokens", "max_tokens"})
-                                .integer(0, INT64_MAX)
-                                .value_or(GenerateOptions::kModelsLimit);
+  const Place length = first_of(body, {"max_completion_tokens", "max_output_tokens", "max_new_tokens",
+                                       "max_tokens", "n_predict", "num_predict"});
+  if (length) task.options.max_tokens = read_limit(length).value_or(INT32_MAX);
   task.options.default_max_tokens = max_tokens;
   task.options.sampling = read_sampling(body);
   task.options.stop = read_stops(first_of(body, {"stop_sequences", "stop"}));
+  if (const Place ids = body["stop_token_ids"]) {
+    if (ids.value().items.size() > kMostStopIds)
+      ids.reject(fmt::format("has more than {} ids", kMostStopIds));
+    task.options.stop_token_ids = read_ids(ids);
+  }
+  task.options.skip_special_tokens = body["skip_special_tokens"].flag_or(true);
   task.options.ignore_eos = body["ignore_eos"].flag_or(false);
   task.options.reuse_prefix = body["cache_prompt"].flag_or(true);
   task.cache_salt = body["cache_salt"].text_or("");
   return task;
+}
+
+std::optional<int64_t> read_limit(const Place& limit) {
+  if (limit.is(Kind::kNumber) && limit.number(-1e308, 1e308) > INT32_MAX) return std::nullopt;
+  const std::optional<int64_t> tokens = limit.integer(-2, INT32_MAX);
+  return tokens >= 0 ? tokens : std::nullopt;
+}
+
+// The names are llama.cpp's, and vLLM's.
+RawPromptOptions read_prompt_options(const Place& body) {
+  const auto flag = [](const Place& field) {
+    return field ? std::optional(field.flag_or(true)) : std::nullopt;
+  };
+  return {flag(first_of(body, {"add_special", "add_special_tokens"})), flag(body["parse_special"])};
 }
 
 std::vector<TokenId> read_ids(const Place& list) {
@@ -157,7 +202,7 @@ std::vector<TokenId> read_ids(const Place& list) {
 }
 
 std::string read_output_format(const Place& format, std::string_view schema_key) {
-  const std::string type = format ? format["type"].text() : "text";
+  const std::string type = format && !format.object().keys.empty() ? format["type"].text() : "text";
   if (type == "text") return "";
   if (type != "json_object" && type != "json_schema")
     format["type"].refuse("use text, json_object or json_schema");
@@ -168,7 +213,7 @@ std::string read_output_format(const Place& format, std::string_view schema_key)
 
 ToolChoice read_tool_mode(const Place& mode) {
   const std::string name = mode.text_or("auto");
-  if (name == "auto") return ToolChoice::kAuto;
+  if (name == "auto" || name.empty()) return ToolChoice::kAuto;
   if (name == "none") return ToolChoice::kNone;
   if (name != "required" && name != "any") mode.refuse("use auto, none or required");  // "any" is Mistral's
   return ToolChoice::kRequired;
@@ -186,6 +231,11 @@ std::string make_tool(std::string_view name, std::string_view description, const
   tool.set("type", JsonValue::string("function"));
   tool.set("function", std::move(function));
   return tool.dump();
+}
+
+std::string readable_json(JsonValue value) {
+  drop_encrypted(value);
+  return value.dump();
 }
 
 std::string read_borrowed_fields(const Place& body) {
@@ -222,7 +272,7 @@ void read_thinking(const Place& thinking, Task& task) {
     thinking["type"].refuse("use enabled, adaptive or disabled");
   set_thinking(*task.conversation, type != "disabled");
   set_level(*task.conversation, type != "disabled" ? "high" : "none");
-  if (thinking["budget_tokens"]) task.reasoning_budget = thinking["budget_tokens"].integer(0, INT64_MAX);
+  if (thinking["budget_tokens"]) task.reasoning_budget = read_limit(thinking["budget_tokens"]);
 }
 
 // An open model has no such setting, but takes the instruction.

@@ -13,10 +13,14 @@ namespace telquel::server {
 inline constexpr int kMostAlternatives = 20;
 inline constexpr int64_t kMostChoices = 128;
 
+inline constexpr std::string_view kNothingKept =
+    "the server keeps nothing, so send the whole history as input";
+
 // A field that would change the result and is not implemented.
 struct Unsupported {
   std::string_view key;
-  std::string_view harmless;  // a value that is accepted besides null, as JsonValue::dump() spells it
+  // The values that are accepted besides null, as JsonValue::dump() spells them, separated by bars.
+  std::string_view harmless;
   std::string_view advice = "leave it out";
 };
 
@@ -28,6 +32,11 @@ Place first_of(const Place& object, std::initializer_list<std::string_view> keys
 // A task with `stream`, sampling, stop strings and the length, which is `max_tokens` unless the request or
 // the model gives one.
 Task read_generation(const Place& body, int64_t max_tokens = INT32_MAX);
+
+// A number of tokens, where a negative one means no limit, as it does to llama.cpp, Ollama and LM Studio.
+std::optional<int64_t> read_limit(const Place& limit);
+
+RawPromptOptions read_prompt_options(const Place& body);
 
 std::vector<TokenId> read_ids(const Place& list);
 
@@ -41,6 +50,9 @@ ToolChoice read_tool_mode(const Place& mode);
 // As Conversation::tools spells it. `parameters` may be null.
 std::string make_tool(std::string_view name, std::string_view description, const JsonValue& parameters,
                       bool strict);
+
+// For showing a record of another server to the model: what only that server can decrypt becomes null.
+std::string readable_json(JsonValue value);
 
 // For a protocol that is not chat completions, but gets its fields: the variables, with the others refused.
 std::string read_borrowed_fields(const Place& body);

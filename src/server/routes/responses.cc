@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include "chat/paragraphs.h"
-#include "chat/roles.h"
 #include "server/routes/fields.h"
+#include "server/routes/responses_history.h"
 #include "server/routes/responses_writer.h"
 #include "server/routes/routes.h"
 
@@ -10,84 +9,6 @@ namespace telquel::server {
 namespace {
 
 using Kind = JsonValue::Kind;
-
-constexpr std::string_view kNothingKept = "the server keeps nothing, so send the whole history as input";
-
-std::string read_text_parts(const Place& content) {
-  if (content.is(Kind::kString)) return content.text();
-  std::string text;
-  for (const Place& part : content.items()) {
-    const std::string type = part["type"].text();
-    if (type != "text" && type != "refusal" && !type.ends_with("_text"))
-      part["type"].refuse("only text parts are");
-    append_paragraph(text, part[type == "refusal" ? "refusal" : "text"].text());
-  }
-  return text;
-}
-
-// An assistant's turn comes as an item for its reasoning, for its text and for each call.
-Message& assistant_turn(std::vector<Message>& messages) {
-  if (messages.empty() || messages.back().role != Role::kAssistant)
-    messages.push_back({.role = Role::kAssistant});
-  return messages.back();
-}
-
-void read_said(const Place& item, std::vector<Message>& messages) {
-  const std::optional<Role> role = find_role(item["role"].text());
-  if (!role || role == Role::kTool) item["role"].refuse("use system, developer, user or assistant");
-  if (!item["content"]) item["content"].reject("is missing");
-  if (role == Role::kAssistant)
-    return append_paragraph(assistant_turn(messages).content, read_text_parts(item["content"]));
-  messages.push_back({.role = *role, .content = read_text_parts(item["content"])});
-}
-
-void read_item(const Place& item, std::vector<Message>& messages, ResponseTools& tools) {
-  const std::string type = item["type"].text_or("message");
-  if (type == "message") {
-    read_said(item, messages);
-  } else if (type == "reasoning") {
-    const std::string text = read_text_parts(item["content"]);
-    append_paragraph(assistant_turn(messages).reasoning,
-                     text.empty() ? read_text_parts(item["summary"]) : text);
-  } else if (type == "function_call" || type == "custom_tool_call") {
-    assistant_turn(messages).tool_calls.push_back({item["call_id"].text(), ResponseTools::function_name(item),
-                                                   type == "function_call"
-                                                       ? item["arguments"].text_or("{}")
-                                                       : ResponseTools::arguments_of(item["input"].text())});
-  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    messages.push_back({.role = Role::kTool,
-                        .content = read_text_parts(item["output"]),
-                        .tool_call_id = item["call_id"].text()});
-  } else if (type == "tool_search_call") {
-    assistant_turn(messages).tool_calls.push_back(
-        {item["call_id"].text(), std::string(ResponseTools::kSearch), item["arguments"].value().dump()});
-  } else if (type == "tool_search_output") {
-    const std::string found = tools.add(item["tools"]);
-    messages.push_back(
-        {.role = Role::kTool,
-         .content = found.empty() ? "No tools were found." : "These tools are available: " + found,
-         .tool_call_id = item["call_id"].text()});
-  } else if (type == "additional_tools") {
-    tools.add(item["tools"]);
-  } else {
-    item["type"].refuse(type == "item_reference" ? kNothingKept
-                                                 : "use messages, reasoning, and calls with their output");
-  }
-}
-
-std::vector<Message> read_input(const Place& body, ResponseTools& tools) {
-  std::vector<Message> messages;
-  if (std::string instructions = body["instructions"].text_or(""); !instructions.empty())
-    messages.push_back({.role = Role::kSystem, .content = std::move(instructions)});
-  const Place input = body["input"];
-  if (input.is(Kind::kString)) {
-    messages.push_back({.role = Role::kUser, .content = input.text()});
-  } else {
-    if (!input.is(Kind::kArray)) input.reject("must be a string or a list of items");
-    for (const Place& item : input.items()) read_item(item, messages, tools);
-  }
-  return messages;
-}
 
 void read_reasoning(const Place& reasoning, Conversation& conversation) {
   refuse_any(reasoning, {{"mode", R"("standard")"}});
@@ -166,17 +87,22 @@ Task read_response(const Place& body) {
                     {"truncation", R"("disabled")", "the server never shortens a history"}});
 
   Task task = read_generation(body);
-  ResponseTools tools;
-  tools.add(body["tools"]);
-  Conversation& conversation = task.conversation.emplace(
-      Conversation{.messages = read_input(body, tools), .variables = read_borrowed_fields(body)});
-  conversation.tools = tools.functions();
+  ResponsesHistory history = read_responses_history(body);
+  history.media.report(task.headers);
+  ResponseTools& tools = history.tools;
+  task.rules = read_response_rules(body);
+  if (history.format) task.rules.json_schema = read_output_format(*history.format);
+  for (const std::string& name : task.rules.allowed_tools) tools.offer(name);
+  Conversation& conversation =
+      task.conversation.emplace(Conversation{.messages = std::move(history.messages),
+                                             .tools = tools.functions(),
+                                             .variables = read_borrowed_fields(body)});
+  if (history.effort) set_effort(conversation, *history.effort);
   if (body["reasoning"]) read_reasoning(body["reasoning"], conversation);
   read_thinking(body["thinking"], task);
   const bool has_verbosity = body["text"] && body["text"]["verbosity"];
   read_verbosity(has_verbosity ? body["text"]["verbosity"] : body["verbosity"], conversation);
   task.history_key = "input";
-  task.rules = read_response_rules(body);
   task.options.logprobs = read_logprobs(body);
   if (!tools.left_out().empty()) task.headers.emplace_back("Telquel-Unavailable-Tools", tools.left_out());
   JsonText settings = repeat_settings(body, tools);

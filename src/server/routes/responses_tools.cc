@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "chat/paragraphs.h"
+#include "server/routes/custom_tools.h"
 #include "server/routes/fields.h"
 
 namespace telquel::server {
@@ -21,17 +22,17 @@ std::string joined_name(const std::string& space, const std::string& name) {
 }
 
 void append_name(std::string& names, std::string_view name) {
-  names.append(names.empty() ? "" : ", ").append(name);
+  names.append(names.empty() || name.empty() ? "" : ", ").append(name);
+}
+
+bool is_search_by(const Place& tool, std::string_view runner) {
+  return tool["type"].text() == ResponseTools::kSearch && tool["execution"].text_or("server") == runner;
 }
 
 ResponseTools::Origin read_origin(const Place& tool, const std::string& space) {
   using ToolKind = ResponseTools::Kind;
   const std::string type = tool["type"].text();
-  if (type == ResponseTools::kSearch) {
-    if (tool["execution"].text_or("server") != "client")
-      tool["execution"].reject("must be client", ErrorCode::kUnsupported);
-    return {type, "", ToolKind::kSearch};
-  }
+  if (type == ResponseTools::kSearch) return {type, "", ToolKind::kSearch};
   if (type != "function" && type != "custom")
     tool["type"].refuse("use function, custom, namespace or tool_search");
   if (tool["name"].text().empty()) tool["name"].reject("must not be empty");
@@ -40,49 +41,95 @@ ResponseTools::Origin read_origin(const Place& tool, const std::string& space) {
 
 }  // namespace
 
+// This server runs no search of its own. So unless the client does, every tool is offered from the start.
+void ResponseTools::add_initial(const Place& list) {
+  const std::vector<Place> tools = list.items();
+  const bool client_searches =
+      std::ranges::any_of(tools, [](const Place& tool) { return is_search_by(tool, "client"); });
+  for (const Place& tool : tools) add_entry(tool, client_searches);
+}
+
 std::string ResponseTools::add(const Place& list) {
   std::string names;
-  for (const Place& tool : list.items()) {
-    const std::string type = tool["type"].text();
-    if (std::ranges::count(kHostedTools, type) > 0) {
-      if (left_out_.find(type) == std::string::npos) append_name(left_out_, type);
-      continue;
-    }
-    accepted_.push(tool.value());
-    if (type != "namespace") {
-      append_name(names, add_tool(tool, "", ""));
-      continue;
-    }
-    // What is said of a namespace may be long, so only its first tool says it.
-    std::string description = tool["description"].text_or("");
-    const std::string space = tool["name"].text();
-    if (space.size() > kLongestNamespace)
-      tool["name"].reject(fmt::format("is longer than {} bytes", kLongestNamespace));
-    for (const Place& member : tool["tools"].items())
-      append_name(names, add_tool(member, space, std::exchange(description, {})));
-  }
+  for (const Place& tool : list.items()) append_name(names, add_entry(tool, /*heeds_deferral=*/false));
   return names;
 }
 
-std::string ResponseTools::add_tool(const Place& tool, const std::string& space, std::string description) {
-  static const JsonValue kOneString = JsonValue::parse(
-      R"({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]})", "");
+void ResponseTools::update(const Place& change) {
+  if (change["replace"]) {
+    for (Function& function : functions_) function.is_offered = false;
+  }
+  for (const Place& reference : change["remove"].items()) set_offered(reference, false);
+  for (const Place& entry : first_of(change, {"replace", "add"}).items()) {
+    if (entry["definition"]) add_entry(entry["definition"], /*heeds_deferral=*/false);
+    if (entry["reference"]) set_offered(entry["reference"], true);
+  }
+}
+
+void ResponseTools::offer(const std::string& function) {
+  if (const auto found = indexes_.find(function); found != indexes_.end())
+    functions_[found->second].is_offered = true;
+}
+
+void ResponseTools::set_offered(const Place& reference, bool is_offered) {
+  const std::string type = reference["type"].text();
+  const std::string name = reference["name"].text_or(type);
+  const std::string space = type == "namespace" ? name : reference["namespace"].text_or("");
+  const std::string start = joined_name(space, type == "namespace" ? "" : name);
+  for (auto found = indexes_.lower_bound(start); found != indexes_.end() && found->first.starts_with(start);
+       ++found) {
+    Function& function = functions_[found->second];
+    if (type != "namespace" && found->first != start) break;
+    if (function.origin.space == space) function.is_offered = is_offered;
+  }
+}
+
+std::vector<std::string> ResponseTools::functions() const {
+  std::vector<std::string> offered;
+  for (const Function& function : functions_) {
+    if (function.is_offered) offered.push_back(function.json);
+  }
+  return offered;
+}
+
+std::string ResponseTools::add_entry(const Place& tool, bool heeds_deferral) {
+  const std::string type = tool["type"].text();
+  if (std::ranges::count(kHostedTools, type) > 0 || is_search_by(tool, "server")) {
+    if (left_out_.find(type) == std::string::npos) append_name(left_out_, type);
+    return "";
+  }
+  accepted_.push(tool.value());
+  if (type != "namespace") return add_tool(tool, "", "", heeds_deferral);
+  // What is said of a namespace may be long, so only its first tool says it.
+  std::string description = tool["description"].text_or("");
+  const std::string space = tool["name"].text();
+  if (space.size() > kLongestNamespace)
+    tool["name"].reject(fmt::format("is longer than {} bytes", kLongestNamespace));
+  std::string names;
+  for (const Place& member : tool["tools"].items())
+    append_name(names, add_tool(member, space, std::exchange(description, {}), heeds_deferral));
+  return names;
+}
+
+// A tool that is there already keeps its place in the list, so the prompt's prefix changes as little as it
+// can.
+std::string ResponseTools::add_tool(const Place& tool, const std::string& space, std::string description,
+                                    bool heeds_deferral) {
   const Origin origin = read_origin(tool, space);
-  std::string function = joined_name(origin.space, origin.name);
-  const auto [entry, is_new] = origins_.emplace(function, origin);
-  if (entry->second != origin) tool["name"].reject("is that of another tool");
-  if (!is_new) return function;
+  std::string name = joined_name(origin.space, origin.name);
+  const auto [entry, is_new] = indexes_.try_emplace(name, functions_.size());
+  if (is_new) functions_.push_back({origin});
+  Function& function = functions_[entry->second];
+  if (function.origin != origin) tool["name"].reject("is that of another tool");
 
   append_paragraph(description, tool["description"].text_or(""));
-  if (const Place format = tool["format"]; format && format["type"].text() == "grammar") {
-    append_paragraph(description, fmt::format("The input must follow this {} grammar:\n{}",
-                                              format["syntax"].text(), format["definition"].text()));
-  }
   if (tool["parameters"]) tool["parameters"].object();
-  functions_.push_back(make_tool(function, description,
-                                 origin.kind == Kind::kCustom ? kOneString : tool["parameters"].value(),
-                                 tool["strict"].flag_or(false)));
-  return function;
+  function.json =
+      origin.kind == Kind::kCustom
+          ? make_custom_tool(name, std::move(description), tool["format"])
+          : make_tool(name, description, tool["parameters"].value(), tool["strict"].flag_or(false));
+  function.is_offered |= !heeds_deferral || !tool["defer_loading"].flag_or(false);
+  return name;
 }
 
 std::string ResponseTools::function_name(const Place& item) {
@@ -90,26 +137,8 @@ std::string ResponseTools::function_name(const Place& item) {
 }
 
 ResponseTools::Origin ResponseTools::origin_of(const std::string& function) const {
-  const auto found = origins_.find(function);
-  return found != origins_.end() ? found->second : Origin{function};
-}
-
-std::string ResponseTools::arguments_of(std::string_view custom_input) {
-  JsonValue arguments = JsonValue::object();
-  arguments.set("input", JsonValue::string(custom_input));
-  return arguments.dump();
-}
-
-std::string ResponseTools::input_of(const std::string& arguments) {
-  const std::optional<JsonValue> whole = JsonValue::try_parse(arguments);
-  if (whole) return (*whole)["input"].kind == JsonValue::Kind::kString ? (*whole)["input"].text : arguments;
-  constexpr size_t kLongestEscape = 12;  // a pair of surrogates
-  for (size_t dropped = 0; dropped < std::min(kLongestEscape, arguments.size()); ++dropped) {
-    const std::optional<JsonValue> closed =
-        JsonValue::try_parse(arguments.substr(0, arguments.size() - dropped) + "\"}");
-    if (closed) return (*closed)["input"].text;
-  }
-  return "";
+  const auto found = indexes_.find(function);
+  return found != indexes_.end() ? functions_[found->second].origin : Origin{function};
 }
 
 }  // namespace telquel::server

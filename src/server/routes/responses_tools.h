@@ -26,27 +26,37 @@ class ResponseTools {
 
   static constexpr std::string_view kSearch = "tool_search";
 
-  // Returns the functions' names, separated by commas. A tool that is there already stays as it is.
+  // The request's own tools. One with defer_loading is offered only once the client's search has found it.
+  void add_initial(const Place& list);
+  // Offers these, and returns the functions' names, separated by commas.
   std::string add(const Place& list);
+  // The `tools` of a configuration_update item.
+  void update(const Place& change);
+  void offer(const std::string& function);
 
-  const std::vector<std::string>& functions() const { return functions_; }  // as Conversation::tools
-  const JsonText& accepted() const { return accepted_; }                    // as the request spelt them
-  const std::string& left_out() const { return left_out_; }                 // types, separated by commas
+  std::vector<std::string> functions() const;                // those that are offered, as Conversation::tools
+  const JsonText& accepted() const { return accepted_; }     // as the request spelt them
+  const std::string& left_out() const { return left_out_; }  // types, separated by commas
 
   // What the model calls the tool that an item or a choice names.
   static std::string function_name(const Place& item);
   // The inverse. The model may call a function that does not exist.
   Origin origin_of(const std::string& function) const;
 
-  static std::string arguments_of(std::string_view custom_input);
-  // Arguments that have not that form are the input themselves. If they are cut off, so is the input.
-  static std::string input_of(const std::string& arguments);
-
  private:
-  std::string add_tool(const Place& tool, const std::string& space, std::string description);
+  struct Function {
+    Origin origin;
+    std::string json;
+    bool is_offered = false;
+  };
 
-  std::vector<std::string> functions_;
-  std::map<std::string, Origin> origins_;
+  std::string add_entry(const Place& tool, bool heeds_deferral);
+  std::string add_tool(const Place& tool, const std::string& space, std::string description,
+                       bool heeds_deferral);
+  void set_offered(const Place& reference, bool is_offered);
+
+  std::vector<Function> functions_;
+  std::map<std::string, size_t> indexes_;  // by the function's name
   JsonText accepted_ = array();
   std::string left_out_;
 };

@@ -1,6 +1,7 @@
 #include "server/routes/responses_writer.h"
 
 #include "base/error.h"
+#include "server/routes/custom_tools.h"
 #include "server/routes/openai.h"
 
 namespace telquel::server {
@@ -91,7 +92,7 @@ class ResponseWriter final : public ReplyWriter {
       tell("reasoning_text.done", content_place(reply).set("text", part.text));
     } else if (const ResponseTools::Origin tool = tools_.origin_of(part.name);
                tool.kind == ToolKind::kCustom) {
-      const std::string input = ResponseTools::input_of(part.text);
+      const std::string input = custom_tool_input(part.text);
       tell("custom_tool_call_input.delta", content_place(reply).set("delta", input));
       tell("custom_tool_call_input.done", content_place(reply).set("input", input));
     } else if (tool.kind == ToolKind::kFunction) {
@@ -171,7 +172,7 @@ class ResponseWriter final : public ReplyWriter {
     item.set("name", tool.name);
     if (!tool.space.empty()) item.set("namespace", tool.space);
     if (tool.kind == ToolKind::kCustom)
-      return item.set("type", "custom_tool_call").set("input", ResponseTools::input_of(part.text));
+      return item.set("type", "custom_tool_call").set("input", custom_tool_input(part.text));
     return item.set("type", "function_call").set("arguments", part.text);
   }
 

@@ -9,6 +9,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {.method = "POST", .path = "/v1/chat/completions", .read_task = read_chat_completion},
     {.method = "POST", .path = "/v1/completions", .read_task = read_completion},
     {.method = "POST", .path = "/v1/responses", .read_task = read_response},
+    {.method = "POST", .path = "/v1/responses/input_tokens", .answer = count_response_tokens},
     {.method = "POST", .path = "/v1/messages", .read_task = read_message},
     {.method = "POST", .path = "/v1/messages/count_tokens", .answer = count_tokens},
     {.method = "POST", .path = "/tokenize", .answer = tokenize},

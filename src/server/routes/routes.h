@@ -16,7 +16,7 @@ Task read_chat_completion(const Place& body);
 Task read_completion(const Place& body);
 Task read_response(const Place& body);
 Task read_message(const Place& body);
-Task read_message_prompt(const Place& body);  // for counting: it has no writer, and may end with any role
+Task read_message_prompt(const Place& body);  // for counting: it has no writer
 
 // The routes that answer at once.
 struct Query {
@@ -27,6 +27,7 @@ struct Query {
 };
 
 HttpResponse count_tokens(const Query& query);
+HttpResponse count_response_tokens(const Query& query);
 HttpResponse tokenize(const Query& query);
 HttpResponse detokenize(const Query& query);
 HttpResponse apply_template(const Query& query);

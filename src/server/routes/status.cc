@@ -36,7 +36,7 @@ HttpResponse list_models(const Query& query) {
 HttpResponse describe_model(const Query& query) { return {.body = write_model(query.model).text()}; }
 
 HttpResponse report_health(const Query& query) {
-  query.model.check_files();
+  query.model.check_health();
   return {.body = object({{"status", "ok"}}).text()};
 }
 

@@ -7,19 +7,24 @@
 namespace telquel::server {
 namespace {
 
-// The names are llama.cpp's, and vLLM's.
 std::vector<TokenId> encode_text(const Place& body, const Tokenizer& tokenizer) {
-  EncodeOptions options = tokenizer.prompt_options();
-  options.add_special = first_of(body, {"add_special", "add_special_tokens"}).flag_or(options.add_special);
-  options.parse_special = body["parse_special"].flag_or(options.parse_special);
-  return tokenizer.encode(first_of(body, {"prompt", "content"}).text(), options);
+  return encode_raw_prompt(tokenizer, first_of(body, {"prompt", "content"}).text(),
+                           read_prompt_options(body));
 }
 
 }  // namespace
 
 HttpResponse count_tokens(const Query& query) {
-  const std::vector<TokenId> ids = query.model.encode(*read_message_prompt(query.body).conversation);
-  return {.body = object({{"input_tokens", ids.size()}}).text()};
+  const Task task = read_message_prompt(query.body);
+  const size_t count = query.model.encode(*task.conversation).size();
+  return {.body = object({{"input_tokens", count}}).text(), .headers = task.headers};
+}
+
+HttpResponse count_response_tokens(const Query& query) {
+  const Task task = read_response(query.body);
+  const size_t count = query.model.encode(*task.conversation).size();
+  return {.body = object({{"object", "response.input_tokens"}, {"input_tokens", count}}).text(),
+          .headers = task.headers};
 }
 
 HttpResponse tokenize(const Query& query) {

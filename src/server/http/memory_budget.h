@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+namespace telquel::server {
+
+// The memory that all requests in progress may hold together: their bodies, and the replies that their
+// clients have not yet read. A quarter of it is kept for small requests, so that large ones cannot crowd them
+// out.
+struct MemoryBudget {
+  explicit MemoryBudget(int64_t bytes) : total(bytes) {}
+
+  const int64_t total;
+  std::mutex mutex;
+  int64_t used = 0;
+};
+
+// One request's part of the budget, which it gives back when it is destroyed. Any thread may use it.
+class Reservation {
+ public:
+  explicit Reservation(std::shared_ptr<MemoryBudget> budget) : budget_(std::move(budget)) {}
+  ~Reservation() { shrink(INT64_MAX); }
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+
+  // Throws Failure unless there is room for `bytes` more: 413 if there never can be, and otherwise 503.
+  void check(int64_t bytes) const;
+  // The same, and takes them.
+  void grow(int64_t bytes);
+  void shrink(int64_t bytes);
+
+  int64_t bytes() const;
+
+ private:
+  void check_locked(int64_t bytes) const;
+
+  std::shared_ptr<MemoryBudget> budget_;
+  int64_t bytes_ = 0;  // the budget's mutex guards it
+};
+
+}  // namespace telquel::server

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "chat/place.h"
+
+namespace telquel::server {
+
+// A custom tool takes free text, and the model sees it as a function of one string. `grammar` may be null, or
+// have a `syntax` and a `definition`, which are shown to the model.
+std::string make_custom_tool(std::string_view name, std::string description, const Place& grammar);
+std::string custom_tool_arguments(std::string_view input);
+// The inverse. Arguments that have not that form are the input themselves. If they are cut off, so is the
+// input.
+std::string custom_tool_input(const std::string& arguments);
+
+}  // namespace telquel::server

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "chat/place.h"
+#include "server/routes/media.h"
+#include "telquel/chat.h"
+
+namespace telquel::server {
+
+// What the `system`, `messages` and `tools` of a Messages request come to.
+struct MessagesHistory {
+  std::vector<Message> messages;
+  std::vector<std::string> tools;  // those that the model is offered now, as Conversation::tools
+  OmittedMedia media;
+};
+
+MessagesHistory read_messages_history(const Place& body);
+
+}  // namespace telquel::server
