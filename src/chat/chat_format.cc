@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "chat/deepseek_encoder.h"
+#include "chat/generic_tools.h"
 #include "chat/mistral_encoder.h"
 #include "chat/template_encoder.h"
 #include "chat/template_files.h"
@@ -29,7 +30,8 @@ ReplyFormat ChatFormat::reply_format(const Conversation& conversation, ReplyRule
 std::unique_ptr<PromptEncoder> ChatFormat::make_encoder() const {
   if (template_file_.empty() && has_mistral_format(tokenizer_)) return make_mistral_encoder(tokenizer_);
   if (template_file_.empty() && has_deepseek_format(tokenizer_)) return make_deepseek_encoder(tokenizer_);
-  if (exists()) return make_template_encoder(tokenizer_.folder(), template_file_, tokenizer_);
+  if (exists())
+    return with_generic_tools(make_template_encoder(tokenizer_.folder(), template_file_, tokenizer_));
   if (const TekkenFormat* tekken = tekken_format(tokenizer_)) {
     fail(
         ErrorCode::kUnsupported,

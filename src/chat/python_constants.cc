@@ -107,31 +107,6 @@ class Lexer {
   size_t at_ = 0;
 };
 
-// `rest` follows a backslash, and loses the escape. False for \N{...}, and for one that is no character.
-bool append_escape(std::string_view& rest, std::string& text) {
-  constexpr std::string_view kNames = "\\'\"abfnrtv";
-  constexpr std::string_view kNamed = "\\'\"\a\b\f\n\r\t\v";
-  const char name = rest[0];
-  const size_t hex_digits = name == 'x' ? 2 : name == 'u' ? 4 : name == 'U' ? 8 : 0;
-  if (hex_digits == 0 && (name < '0' || name > '7')) {
-    if (const size_t at = kNames.find(name); at != kNowhere) {
-      text += kNamed[at];
-    } else if (name != '\n') {
-      text += {'\\', name};
-    }
-    rest.remove_prefix(1);
-    return name != 'N';
-  }
-  const std::string_view digits = hex_digits > 0 ? rest.substr(1, hex_digits) : rest.substr(0, 3);
-  uint32_t code = 0;
-  const char* end = std::from_chars(digits.begin(), digits.end(), code, hex_digits > 0 ? 16 : 8).ptr;
-  if (std::cmp_less(end - digits.data(), hex_digits) || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000))
-    return false;
-  append_utf8(text, code);
-  rest.remove_prefix(end - rest.data());
-  return true;
-}
-
 bool append_literal(const Lexeme& literal, std::string& text) {
   std::string_view rest = literal.text;
   while (literal.kind != Lexeme::kRawString) {
@@ -139,7 +114,7 @@ bool append_literal(const Lexeme& literal, std::string& text) {
     if (backslash == kNowhere) break;
     text += rest.substr(0, backslash);
     rest.remove_prefix(backslash + 1);
-    if (!append_escape(rest, text)) return false;
+    if (!append_python_escape(rest, text)) return false;
   }
   text += rest;
   return true;
@@ -218,6 +193,30 @@ void read_statement(Lexemes line, PythonConstants& constants) {
 }
 
 }  // namespace
+
+bool append_python_escape(std::string_view& rest, std::string& text) {
+  constexpr std::string_view kNames = "\\'\"abfnrtv";
+  constexpr std::string_view kNamed = "\\'\"\a\b\f\n\r\t\v";
+  const char name = rest[0];
+  const size_t hex_digits = name == 'x' ? 2 : name == 'u' ? 4 : name == 'U' ? 8 : 0;
+  if (hex_digits == 0 && (name < '0' || name > '7')) {
+    if (const size_t at = kNames.find(name); at != kNowhere) {
+      text += kNamed[at];
+    } else if (name != '\n') {
+      text += {'\\', name};
+    }
+    rest.remove_prefix(1);
+    return name != 'N';
+  }
+  const std::string_view digits = hex_digits > 0 ? rest.substr(1, hex_digits) : rest.substr(0, 3);
+  uint32_t code = 0;
+  const char* end = std::from_chars(digits.begin(), digits.end(), code, hex_digits > 0 ? 16 : 8).ptr;
+  if (std::cmp_less(end - digits.data(), hex_digits) || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000))
+    return false;
+  append_utf8(text, code);
+  rest.remove_prefix(end - rest.data());
+  return true;
+}
 
 PythonConstants read_python_constants(std::string_view source, std::string_view origin) {
   if (const size_t offset = find_invalid_utf8(source); offset != kNowhere)

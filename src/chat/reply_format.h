@@ -10,7 +10,17 @@
 namespace telquel {
 
 // How a family of models writes a tool call: see docs/tools.md.
-enum class CallStyle { kNone, kMistralList, kMistral, kDsml, kSpacedDsml, kHermes, kQwenXml, kLlama };
+enum class CallStyle {
+  kNone,
+  kMistralList,
+  kMistral,
+  kDsml,
+  kSpacedDsml,
+  kHermes,
+  kQwenXml,
+  kLlama,
+  kPythonic
+};
 
 // What a chat format says about the reply to one conversation.
 struct ReplySyntax {

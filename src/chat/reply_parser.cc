@@ -5,13 +5,13 @@
 #include <utility>
 
 #include "base/utf8.h"
-#include "chat/reply/call_reader.h"
+#include "chat/reply/call_block.h"
+#include "chat/reply/call_openers.h"
+#include "chat/reply/quoting.h"
 #include "text/text_stream.h"
 
 namespace telquel {
 namespace {
-
-using Found = ReplyText::Found;
 
 // Turns tokens into marked text. A Token's own text lacks the control tokens, and lags while a stop string
 // may be starting, so the ids are decoded again, and that text only says how far the reply has got.
@@ -69,25 +69,31 @@ class MarkedStream {
 class ReplyParser::Reader {
  public:
   Reader(ReplyFormat format, const Tokenizer& tokenizer, std::span<const TokenId> prompt)
-      : stream_(tokenizer, prompt),
+      : tokenizer_(tokenizer),
+        stream_(tokenizer, prompt),
         reading_{.reply = ReplyBuilder(std::move(format.used_ids)),
                  .format = std::move(format),
                  .markers = Markers(tokenizer)},
         text_(reading_.text),
         syntax_(reading_.format.syntax),
         think_open_(reading_.markers.mark(syntax_.think_open)),
-        reasoning_ends_{reading_.markers.mark(syntax_.think_close)} {
-    if (reading_.format.may_call()) list_openers();
+        think_close_(reading_.markers.mark(syntax_.think_close)) {
+    if (reading_.format.may_call()) reading_.markup = call_markup(syntax_.calls, reading_.markers);
+    openers_ = CallOpeners(reading_.format, reading_.markup);
+    reasoning_ends_ = openers_.texts();
+    reasoning_ends_.push_back(think_close_);
   }
 
   void push(TokenId id, std::string_view text) {
     text_.append(stream_.push(id, reading_.markers.find(id), text.size()));
+    has_end_token_ = id == tokenizer_.eos() || (tokenizer_.is_special(id) && !reading_.markers.find(id));
     read();
   }
 
-  void finish() {
+  void finish(bool is_cut_off) {
+    using enum ReplyText::Ending;
     text_.append(stream_.finish());
-    text_.end();
+    text_.end(is_cut_off ? kCutOff : has_end_token_ ? kEndToken : kUnknown);
     read();
     reading_.reply.finish();
   }
@@ -97,20 +103,6 @@ class ReplyParser::Reader {
  private:
   // Each returns false when it needs more text.
   using State = bool (Reader::*)();
-
-  void list_openers() {
-    const CallMarkup& markup = reading_.markup = call_markup(syntax_.calls, reading_.markers);
-    for (int newlines = markup.newlines_before; newlines >= 0; --newlines)
-      openers_.push_back(std::string(newlines, '\n') + markup.open);
-    // Devstral and Qwen3-Coder sometimes leave out the opening marker.
-    if (syntax_.calls == CallStyle::kMistral || syntax_.calls == CallStyle::kQwenXml) {
-      for (const Tool& tool : reading_.format.tools) {
-        if (tool.name.find_first_of(kNotInNames) == std::string::npos)
-          openers_.push_back(markup.call_open + tool.name + markup.name_close);
-      }
-    }
-    if (reading_.markers.is_control(markup.open[0])) reasoning_ends_.push_back(markup.open);
-  }
 
   void read() {
     while ((this->*state_)()) {
@@ -137,48 +129,89 @@ class ReplyParser::Reader {
 
   bool read_reasoning() {
     const ReplyText::Run run = text_.take_until(reasoning_ends_);
-    const size_t kept = syntax_.pads_reasoning ? run.text.find_last_not_of('\n') + 1 : run.text.size();
+    add_reasoning(run.text);
+    if (!run.stop) return false;
+    if (*run.stop + 1 == reasoning_ends_.size()) {
+      text_.advance(think_close_.size());
+      return go(&Reader::close_reasoning);
+    }
+    if (text_.position() >= tried_until_) {
+      block_start_ = searched_until_ = text_.position();
+      block_.emplace(reading_, openers_.terms_on_trial(*run.stop));
+      return go(&Reader::read_calls_in_reasoning);
+    }
+    add_reasoning(text_.rest().substr(0, 1));
+    text_.advance(1);
+    return true;
+  }
+
+  void add_reasoning(std::string_view text) {
+    const size_t kept = syntax_.pads_reasoning ? text.find_last_not_of('\n') + 1 : text.size();
     if (kept > 0)
-      reply().add_reasoning(std::string(std::exchange(newlines_, 0), '\n') +
-                            visible(run.text.substr(0, kept)));
-    newlines_ += run.text.size() - kept;
-    if (!run.stop) return false;
-    if (*run.stop == 0) text_.advance(reasoning_ends_[0].size());
-    return go(&Reader::close_reasoning);
+      reply().add_reasoning(std::string(std::exchange(newlines_, 0), '\n') + visible(text.substr(0, kept)));
+    newlines_ += text.size() - kept;
   }
 
-  bool close_reasoning() {
-    if (syntax_.pads_reasoning && !text_.skip("\n")) return false;
-    content_start_ = text_.position();
-    return go(&Reader::open_content);
+  // Calls count here only if the reasoning never closes. Otherwise they are drafts, and are read again as
+  // text.
+  bool read_calls_in_reasoning() {
+    const std::string_view all = text_.all();
+    const size_t close = all.find(think_close_, searched_until_);
+    searched_until_ = std::max(searched_until_, all.size() - std::min(all.size(), think_close_.size()));
+    if (close == std::string_view::npos) {
+      if (!block_->read()) return false;
+      if (block_->unreported() > block_start_) return go(&Reader::read_content);
+    }
+    tried_until_ = close != std::string_view::npos ? close : std::max(text_.position(), block_start_ + 1);
+    text_.move_to(block_start_);
+    return go(&Reader::read_reasoning);
   }
 
-  // Llama's calls need no marker at the start of a reply.
+  bool close_reasoning() { return (!syntax_.pads_reasoning || text_.skip("\n")) && open_content(); }
+
   bool open_content() {
-    if (syntax_.calls != CallStyle::kLlama || openers_.empty()) return go(&Reader::read_content);
+    block_start_ = text_.position();
+    return go(reading_.format.may_call() ? &Reader::look_for_bare_calls : &Reader::read_content);
+  }
+
+  // Calls need no marker where the content starts with them.
+  bool look_for_bare_calls() {
     if (!text_.skip(kJsonSpace)) return false;
-    if (text_.peek("{") == Found::kYes) return open_calls(content_start_);
-    text_.move_to(content_start_);
-    return go(&Reader::read_content);
-  }
-
-  bool read_content() {
-    const ReplyText::Run run = text_.take_until(openers_);
-    reply().add_content(visible(run.text));
-    if (!run.stop) return false;
-    const size_t start = text_.position();
-    const std::string& opener = openers_[*run.stop];
-    if (opener.ends_with(reading_.markup.open)) text_.advance(opener.size());
-    return open_calls(start);
-  }
-
-  bool open_calls(size_t start) {
-    const bool has_tags = !reading_.markup.parameter_open.empty();
-    calls_ = has_tags ? make_tag_call_reader(reading_, start) : make_json_call_reader(reading_, start);
+    const Found opener = openers_.comes_next(text_);
+    const std::optional<CallBlock::Terms> terms = openers_.terms_at_start(text_);
+    if (opener == Found::kNotYet || !terms) return false;
+    text_.move_to(block_start_);
+    if (opener == Found::kYes) return go(&Reader::read_content);
+    block_.emplace(reading_, *terms);
     return go(&Reader::read_calls);
   }
 
-  bool read_calls() { return calls_->read() && go(&Reader::read_content); }
+  bool read_content() {
+    const ReplyText::Run run = text_.take_until(openers_.texts());
+    add_content(visible(run.text));
+    if (!run.stop) return false;
+    const std::optional<CallBlock::Terms> terms = openers_.terms_in_content(*run.stop, quoting_);
+    if (terms && std::exchange(last_opener_, text_.position()) != text_.position()) {
+      block_start_ = text_.position();
+      block_.emplace(reading_, *terms);
+      return go(&Reader::read_calls);
+    }
+    add_content(text_.rest().substr(0, 1));
+    text_.advance(1);
+    return true;
+  }
+
+  void add_content(std::string_view text) {
+    quoting_.add(text);
+    reply().add_content(text);
+  }
+
+  bool read_calls() {
+    if (!block_->read()) return false;
+    if (block_->unreported() > block_start_) quoting_ = {};
+    add_content(text_.since(block_->unreported()));
+    return go(&Reader::read_content);
+  }
 
   // A control token that opens nothing has no text, as in plain decoding.
   std::string visible(std::string_view marked) const {
@@ -187,17 +220,24 @@ class ReplyParser::Reader {
     return text;
   }
 
+  const Tokenizer& tokenizer_;
   MarkedStream stream_;
   Reading reading_;
   ReplyText& text_;
   const ReplySyntax& syntax_;
-  std::string think_open_;
-  std::vector<std::string> reasoning_ends_;
-  std::vector<std::string> openers_;  // of calls
+  std::string think_open_, think_close_;
+  CallOpeners openers_;
+  std::vector<std::string> reasoning_ends_;  // the openers, and last think_close_
   State state_ = &Reader::start;
+  bool has_end_token_ = false;
   size_t newlines_ = 0;  // at the end of the reasoning so far
-  size_t content_start_ = 0;
-  std::unique_ptr<CallReader> calls_;
+  Quoting quoting_;
+  std::optional<CallBlock> block_;
+  size_t block_start_ = 0;
+  // Nothing is tried as calls twice, which keeps reading linear in the length of the reply.
+  std::optional<size_t> last_opener_;  // in the content
+  size_t tried_until_ = 0;             // in the reasoning
+  size_t searched_until_ = 0;          // for think_close_
 };
 
 ReplyParser::ReplyParser(ReplyFormat format, const Tokenizer& tokenizer, std::span<const TokenId> prompt)
@@ -212,8 +252,8 @@ std::vector<ReplyEvent> ReplyParser::push(TokenId id, std::string_view text) {
   return reader_->reply().take_events();
 }
 
-std::vector<ReplyEvent> ReplyParser::finish() {
-  reader_->finish();
+std::vector<ReplyEvent> ReplyParser::finish(bool is_cut_off) {
+  reader_->finish(is_cut_off);
   return reader_->reply().take_events();
 }
 

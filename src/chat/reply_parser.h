@@ -38,8 +38,9 @@ class ReplyParser {
   // Takes each Token of a Generation, even one with no text. Text that a stop string withheld is left out.
   std::vector<ReplyEvent> push(TokenId id, std::string_view text);
 
-  // Gives up what was held back. Call it once, however the reply ended.
-  std::vector<ReplyEvent> finish();
+  // Gives up what was held back. Call it once, however the reply ended. `is_cut_off` says that a limit
+  // ended it, so that what it ends with may be a draft or an example.
+  std::vector<ReplyEvent> finish(bool is_cut_off = false);
 
   // The events so far, as one message.
   const Message& message() const;

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <optional>
+#include <span>
 #include <utility>
 
 namespace telquel {
@@ -33,22 +33,32 @@ class TypeFinder {
  public:
   explicit TypeFinder(const JsonValue& root) : root_(root) {}
 
-  // Of the value that `schema` describes, or of its `member`.
-  JsonTypes find(const JsonValue& schema, std::optional<std::string_view> member) {
+  // Of the value that `schema` describes, or of the one at `path` inside it.
+  JsonTypes find(const JsonValue& schema, std::span<const ValuePath::value_type> path) {
     if (schema.kind != Kind::kObject || --steps_left_ < 0) return kAnyType;
-    JsonTypes types = member ? find(schema["properties"][*member], {}) : own_types(schema);
-    if (const JsonValue* target = resolve_reference(root_, schema["$ref"].text))
-      types &= find(*target, member);
-    for (const JsonValue& part : schema["allOf"].items) types &= find(part, member);
+    JsonTypes types = own_types(schema);
+    if (!path.empty())
+      types =
+          (types & (path[0] ? kObject : kArray)) != 0 ? find(part_of(schema, path[0]), path.subspan(1)) : 0;
+    if (const JsonValue* target = resolve_reference(root_, schema["$ref"].text)) types &= find(*target, path);
+    for (const JsonValue& part : schema["allOf"].items) types &= find(part, path);
     for (const char* keyword : {"anyOf", "oneOf"}) {
       JsonTypes any = schema[keyword].items.empty() ? kAnyType : 0;
-      for (const JsonValue& branch : schema[keyword].items) any |= find(branch, member);
+      for (const JsonValue& branch : schema[keyword].items) any |= find(branch, path);
       types &= any;
     }
-    return !member && schema["nullable"].text == "true" ? types | kNull : types;
+    return path.empty() && schema["nullable"].text == "true" ? types | kNull : types;
   }
 
  private:
+  // The one schema that a member or an item must satisfy. Null where that depends on a pattern or an index.
+  static const JsonValue& part_of(const JsonValue& schema, const std::optional<std::string>& key) {
+    static const JsonValue unknown;
+    if (!key) return schema["prefixItems"].is_null() ? schema["items"] : unknown;
+    if (declares_parameter(schema, *key)) return schema["properties"][*key];
+    return schema["patternProperties"].is_null() ? schema["additionalProperties"] : unknown;
+  }
+
   static JsonTypes own_types(const JsonValue& schema) {
     JsonTypes types = types_named(schema["type"].text);
     for (const JsonValue& name : schema["type"].items) types |= types_named(name.text);
@@ -103,8 +113,19 @@ const JsonValue* resolve_reference(const JsonValue& root, std::string_view refer
   return value;
 }
 
+JsonTypes value_types(const JsonValue& parameters, const ValuePath& path) {
+  // Arguments are an object, whatever their schema says. A path that no branch has can hold anything.
+  if (path.empty() && !parameters.is_null()) return kObject;
+  const JsonTypes types = TypeFinder(parameters).find(parameters, path);
+  return types != 0 ? types : kAnyType;
+}
+
 JsonTypes parameter_types(const JsonValue& parameters, std::string_view name) {
-  return TypeFinder(parameters).find(parameters, name);
+  return value_types(parameters, {std::string(name)});
+}
+
+bool declares_parameter(const JsonValue& parameters, std::string_view name) {
+  return std::ranges::count(parameters["properties"].keys, name) > 0;
 }
 
 }  // namespace telquel

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json_value.h"
 
@@ -21,7 +24,14 @@ JsonTypes types_named(std::string_view name);
 // The part of `root` that a $ref such as "#/$defs/Name" points to. Null for any other reference.
 const JsonValue* resolve_reference(const JsonValue& root, std::string_view reference);
 
-// At least the types that a tool's `parameters` allow for the argument `name`.
+// The way to a value inside another: a key for each object, and nothing for each array.
+using ValuePath = std::vector<std::optional<std::string>>;
+
+// At least the types that a tool's `parameters` allow for the value at `path`, or for the argument `name`.
+JsonTypes value_types(const JsonValue& parameters, const ValuePath& path);
 JsonTypes parameter_types(const JsonValue& parameters, std::string_view name);
+
+// Whether a tool's `parameters` list the argument `name` among their own properties.
+bool declares_parameter(const JsonValue& parameters, std::string_view name);
 
 }  // namespace telquel

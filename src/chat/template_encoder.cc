@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "chat/history.h"
+#include "chat/pythonic_history.h"
 #include "chat/roles.h"
 #include "chat/template_files.h"
 #include "chat/template_syntax.h"
@@ -133,6 +134,7 @@ class TemplateEncoder : public PromptEncoder {
   jinja::Rendered apply_as_is(const Conversation& conversation) const {
     Dict variables = tokens_;
     add_conversation(conversation, variables);
+    write_pythonic_calls(source_, conversation, variables);
     return (conversation.tools.empty() ? usual_ : for_tools_).render(variables);
   }
 

@@ -21,6 +21,7 @@ constexpr auto kSigns = std::to_array<Sign>({
     {{"<tool_call>", "<function=sample_tool>\n<parameter=key>"}, CallStyle::kQwenXml},
     {{"<tool_call>", R"("arguments": )"}, CallStyle::kHermes},
     {{R"({"name": "sample_tool", "parameters": {"key")"}, CallStyle::kLlama},
+    {{"<|tool_call_start|>[sample_tool(key="}, CallStyle::kPythonic},
 });
 
 constexpr auto kThinkMarkers = std::to_array<std::pair<std::string_view, std::string_view>>(
@@ -28,7 +29,9 @@ constexpr auto kThinkMarkers = std::to_array<std::pair<std::string_view, std::st
 
 bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
-Conversation make_example(const Conversation& like) {
+}  // namespace
+
+Conversation sample_exchange(const Conversation& like) {
   return {
       .messages =
           {{.role = Role::kUser, .content = "question"},
@@ -42,11 +45,9 @@ Conversation make_example(const Conversation& like) {
       .variables = like.variables};
 }
 
-}  // namespace
-
 ReplySyntax find_template_syntax(std::string_view source, const TryRender& render,
                                  const Conversation& conversation, const Tokenizer& tokenizer) {
-  const std::string example = render(make_example(conversation)).value_or("");
+  const std::string example = render(sample_exchange(conversation)).value_or("");
   ReplySyntax syntax;
   for (const Sign& sign : kSigns) {
     if (syntax.calls == CallStyle::kNone && holds(example, sign.parts[0]) && holds(example, sign.parts[1]))

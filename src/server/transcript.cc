@@ -59,7 +59,8 @@ void Transcript::add(Token token) {
 }
 
 void Transcript::finish(FinishReason reason, std::string stop_string) {
-  if (parser_) apply(parser_->finish());
+  if (parser_)
+    apply(parser_->finish(reason == FinishReason::kMaxTokens || reason == FinishReason::kContextFull));
   choice().ending = ending_of(reason, choice().parts);
   choice().stop_string = std::move(stop_string);
   end_part();

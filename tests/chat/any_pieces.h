@@ -8,12 +8,12 @@
 
 namespace telquel::testing {
 
-// After the markers, any bytes that it is given become a token.
+// After the markers and the end token, any bytes that it is given become a token.
 class AnyPieces final : public Tokenizer {
  public:
   static constexpr auto kMarkers = std::to_array<std::string_view>(
-      {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]", "<|python_tag|>", "<think>", "</think>",
-       "<tool_call>", "</tool_call>", "｜DSML｜"});
+      {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]", "<|python_tag|>", "<|tool_call_start|>",
+       "<|tool_call_end|>", "<|end|>", "<think>", "</think>", "<tool_call>", "</tool_call>", "｜DSML｜"});
 
   // The text is cut around its markers, and wherever `cuts` says.
   std::vector<TokenId> cut(std::string_view text, const std::function<bool(size_t)>& cuts) {
@@ -51,7 +51,7 @@ class AnyPieces final : public Tokenizer {
   }
 
  private:
-  static constexpr TokenId kControls = 6;
+  static constexpr TokenId kControls = 9;
 
   std::vector<std::string> pieces_{kMarkers.begin(), kMarkers.end()};
 };

@@ -2,65 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <array>
 #include <random>
 
-#include "base/utf8.h"
-#include "chat/any_pieces.h"
-#include "text/stop_matcher.h"
-#include "text/text_stream.h"
+#include "chat/reading.h"
 
 // Well-formed replies are tested against their makers' encoders, in tests/cli/test_tool_calls.py.
 namespace telquel::testing {
 namespace {
-
-ReplyFormat format_of(CallStyle style) {
-  const bool is_mistral = style == CallStyle::kMistral;
-  return {
-      .syntax = {.calls = style,
-                 .think_open = is_mistral ? "[THINK]" : "<think>",
-                 .think_close = is_mistral ? "[/THINK]" : "</think>",
-                 .pads_reasoning = !is_mistral},
-      .tools = {{"ls", JsonValue::parse(
-                           R"({"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}})", "")}}};
-}
-
-// The events, with each change of kind spelt out: "(reasoning)a(start)ls(arguments){}(end)".
-std::string read(const ReplyFormat& format, std::string_view text, const std::function<bool(size_t)>& cuts,
-                 const std::vector<std::string>& stops = {}) {
-  constexpr std::array kNames = {"(reasoning)", "(content)", "(start)", "(arguments)", "(end)"};
-  AnyPieces tokenizer;
-  const std::vector<TokenId> ids = tokenizer.cut(text, cuts);
-  ReplyParser parser(format, tokenizer, {});
-  std::string result;
-  std::optional<ReplyEvent::Kind> last;
-  const auto record = [&](const std::vector<ReplyEvent>& events) {
-    for (const ReplyEvent& event : events) {
-      EXPECT_EQ(find_invalid_utf8(event.text), std::string::npos);
-      if (std::exchange(last, event.kind) != event.kind || event.kind == ReplyEvent::Kind::kCallStart)
-        result += kNames.at(static_cast<size_t>(event.kind));
-      result += event.text;
-    }
-  };
-  TextStream stream(tokenizer, {});
-  StopMatcher matcher(stops);
-  for (size_t i = 0; i < ids.size() && !matcher.stopped(); ++i) {
-    std::string released = matcher.push(stream.push(ids[i]));
-    if (i + 1 == ids.size()) released += matcher.push(stream.finish());
-    if (i + 1 == ids.size()) released += matcher.finish();
-    record(parser.push(ids[i], released));
-  }
-  record(parser.finish());
-  return result;
-}
-
-void expect_reading(const ReplyFormat& format, std::string_view text, std::string_view expected,
-                    const std::vector<std::string>& stops = {}) {
-  EXPECT_EQ(read(format, text, [](size_t) { return true; }, stops), expected);
-  for (size_t cut = 0; cut < text.size(); ++cut)
-    ASSERT_EQ(read(format, text, [&](size_t at) { return at == cut; }, stops), expected) << "cut at " << cut;
-}
 
 TEST(ReplyParser, ReadsWhatHermesModelsWriteInsteadOfTheFormat) {
   const ReplyFormat format = format_of(CallStyle::kHermes);
@@ -80,11 +28,11 @@ TEST(ReplyParser, KeepsAMalformedCallAndDoesNotEndIt) {
   const ReplyFormat hermes = format_of(CallStyle::kHermes);
   expect_reading(hermes, "Use\n<tool_call> tags.", "(content)Use\n<tool_call> tags.");
   expect_reading(hermes, R"(<tool_call>{"name": "l)", R"((content)<tool_call>{"name": "l)");
-  expect_reading(hermes, R"(<tool_call>{"name": "ls", "arguments": {n: 1}}</tool_call>)",
-                 "(start)ls(arguments){n: 1}");
+  expect_reading(hermes, R"(<tool_call>{"name": "ls", "arguments": {"n": one}}</tool_call>)",
+                 R"((start)ls(arguments){"n": one}})");
   expect_reading(hermes,
                  R"(<tool_call>{"name": "ls", "arguments": {"n": 1</tool_call><tool_call>{"name": "cd"})",
-                 R"((start)ls(arguments){"n": 1(content)</tool_call>(start)cd(arguments){}(end))");
+                 R"((start)ls(arguments){"n": 1(start)cd(arguments){}(end))");
   const ReplyFormat mistral = format_of(CallStyle::kMistral);
   expect_reading(mistral, R"([TOOL_CALLS]ls[ARGS]{"s": "a[TOOL_CALLS]cd[ARGS]{})",
                  R"((start)ls(arguments){"s": "a(start)cd(arguments){}(end))");
@@ -93,7 +41,7 @@ TEST(ReplyParser, KeepsAMalformedCallAndDoesNotEndIt) {
   expect_reading(
       format_of(CallStyle::kDsml),
       R"(<｜DSML｜tool_calls><｜DSML｜invoke name="ls"><｜DSML｜parameter name="n" string="false">one</｜DSML｜parameter></｜DSML｜invoke>)",
-      R"((start)ls(arguments){"n": one})");
+      R"((start)ls(arguments){"n": one</｜DSML｜invoke>)");
   expect_reading(format_of(CallStyle::kQwenXml), "<tool_call>\n<function=ls>\n<parameter=n>\n[1,",
                  R"((start)ls(arguments){"n": "[1,)");
 }
@@ -186,14 +134,29 @@ TEST(ReplyParser, ReadsAnyJumbleTheSameHoweverItIsCut) {
                                          R"(<｜DSML｜parameter name="s" string="true">)",
                                          "</｜DSML｜parameter>",
                                          "</｜DSML｜invoke>",
-                                         "</｜DSML｜tool_calls>"};
+                                         "</｜DSML｜tool_calls>",
+                                         "'",
+                                         "(",
+                                         ")",
+                                         "`",
+                                         "```",
+                                         "=",
+                                         ":",
+                                         ".",
+                                         "\\u00e9",
+                                         "ls(s=",
+                                         "<|tool_call_start|>[ls(n=1)]",
+                                         "<tools>",
+                                         "</s>",
+                                         R"(<｜DSML｜parameter name="n" string="false">)",
+                                         R"({"name": "ls", "arguments": {}})"};
   parts.insert(parts.end(), AnyPieces::kMarkers.begin(), AnyPieces::kMarkers.end());
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     std::string text;
     for (int i = 0; i < 14; ++i) text += parts[random() % parts.size()];
     for (const CallStyle style : {CallStyle::kMistral, CallStyle::kDsml, CallStyle::kHermes,
-                                  CallStyle::kQwenXml, CallStyle::kLlama}) {
+                                  CallStyle::kQwenXml, CallStyle::kLlama, CallStyle::kPythonic}) {
       const ReplyFormat format = format_of(style);
       ASSERT_EQ(read(format, text, [](size_t) { return true; }),
                 read(format, text, [&](size_t) { return random() % 16 == 0; }))

@@ -14,6 +14,7 @@ END = "<|end|>"
 TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<｜end▁of▁sentence｜>", END)
 CONTROL_MARKERS = ["[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"]
 TEXT_MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "｜DSML｜"]
+LFM2_MARKERS = ["<|tool_call_start|>", "<|tool_call_end|>"]  # control tokens in LFM2, but not in LFM2.5
 # Merges are learnt from this, so that tokens lie across the joints of every format.
 MARKUP = (
     '{"name": "a", "arguments": {"b": [1, 2.5, true, null], "c": "é\\n\\"中\\u00e9"}}\n\n<function=a>\n'
@@ -79,15 +80,15 @@ def from_tokenizer(folder):
     return Vocabulary(folder, pieces, lambda text: tokenizer.encode(text, add_special_tokens=False).ids)
 
 
-def small_vocabulary(folder, has_markers=True):
+def small_vocabulary(folder, has_markers=True, more_controls=(), more_markers=()):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=600, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator([MARKUP[i : i + 9] for i in range(len(MARKUP))], trainer)
-    tokenizer.add_special_tokens([END, *(CONTROL_MARKERS if has_markers else [])])
-    tokenizer.add_tokens(TEXT_MARKERS if has_markers else [])
+    tokenizer.add_special_tokens([END, *(CONTROL_MARKERS if has_markers else []), *more_controls])
+    tokenizer.add_tokens([*(TEXT_MARKERS if has_markers else []), *more_markers])
     reference = PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END, bos_token=END)
     reference.save_pretrained(folder)
     vocabulary = from_tokenizer(folder)

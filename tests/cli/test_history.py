@@ -110,7 +110,7 @@ CASES = {
     ),
 }
 # Like Devstral's, it counts only the turns in words, and like Mistral Nemo's it checks ids.
-STRICT = """{% set turns = namespace(count=0) %}{% for m in messages %}
+STRICT = """{{ tools | tojson }}{% set turns = namespace(count=0) %}{% for m in messages %}
 {% if m.role == 'user' or (m.role == 'assistant' and not m.tool_calls) %}
 {% if (m.role == 'user') != (turns.count % 2 == 0) %}{{ raise_exception('must alternate') }}{% endif %}
 {% set turns.count = turns.count + 1 %}{% endif %}

@@ -9,6 +9,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from byte_tokenizers import byte_tokenizer
 from common import ids_of
+from calls_as_text import generic_request, pythonic_turn
 from conversations import CLOCK, CONVERSATIONS, REAL_TEMPLATES, call, message, result, tools
 from jinja_snippets import SNIPPETS, VARIABLES
 from reference.edits import edit_json
@@ -78,6 +79,11 @@ def expected_prompt(reference, source, request):
         return RAISES
 
 
+def has_place_for_tools(reference, source):
+    without, offered = (expected_prompt(reference, source, r) for r in (HI, HI | {"tools": tools(CLOCK)}))
+    return without is RAISES or offered not in (RAISES, without)
+
+
 def is_in_place(text):
     return LATE in text.partition("first words")[2]
 
@@ -91,6 +97,10 @@ def compare(render, reference, cases):
 
     def expect(file, requests):
         source = file.read_bytes().decode()
+        if requests[0].get("tools") and not has_place_for_tools(reference, source):
+            requests = [generic := generic_request(requests[0]), *tidier(generic)]
+        elif file.name.startswith("lfm2") and "tool_calls" not in source:
+            requests = [each | {"messages": list(map(pythonic_turn, each["messages"]))} for each in requests]
         for request in requests:
             prompt = expected_prompt(reference, source, request)
             if prompt is not RAISES and is_in_place(prompt) == is_in_place(json.dumps(request)):

@@ -3,13 +3,15 @@
 import contextlib
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pytest
 
 import deepseek_files
 import replies
-from conversations import CLOCK, REAL_TEMPLATES, call, message, tools
+from calls_as_text import generic_request, generic_turn, pythonic_turn
+from conversations import CLOCK, REAL_TEMPLATES, call, message, result, tools
 from deepseek_files import calls, invoke
 from schemas import integer, record, string, validate
 
@@ -51,6 +53,7 @@ class Family:
     text_with_calls: bool = True
     several_calls: bool = True
     keeps_ids: bool = True  # the next prompt needs no id but the model's own
+    as_text: Callable = dict  # for a template that cannot write a turn's calls
 
 
 FAMILIES = {
@@ -71,12 +74,20 @@ FAMILIES = {
     "qwen3.5": Family("small", "qwen3_5_think", reasons=True),
     "llama 3.1": Family("small", "llama3_1", text_with_calls=False, several_calls=False),
     "llama 3.2": Family("bare", "llama3_2", text_with_calls=False, several_calls=False),
+    "lfm2": Family("lfm2", "lfm2", as_text=pythonic_turn),
+    "lfm2, later": Family("bare", "lfm2_v2"),
+    "lfm2.5": Family("lfm2.5", "lfm2_2_5_v3", reasons=True),
+    "generic": Family("bare", "smollm2", as_text=generic_turn),
 }
 
 
 def make_vocabulary(name, folder):
     if name.isdigit():
         return replies.tekken_vocabulary(folder, int(name))
+    if name == "lfm2":
+        return replies.small_vocabulary(folder, has_markers=False, more_controls=replies.LFM2_MARKERS)
+    if name == "lfm2.5":
+        return replies.small_vocabulary(folder, more_markers=replies.LFM2_MARKERS)
     if name != "deepseek":
         return replies.small_vocabulary(folder, has_markers=name == "small")
     (folder / "tokenizer_config.json").write_text('{"eos_token": "<｜end▁of▁sentence｜>"}', "utf-8")
@@ -119,7 +130,9 @@ class Speaker:
 
     def write(self, turn):
         if self.template:
-            return replies.template_reply(self.vocabulary, self.template, self.body, turn)
+            return replies.template_reply(
+                self.vocabulary, self.template, self.body, self.family.as_text(turn)
+            )
         if self.family.vocabulary == "deepseek":
             return self.vocabulary.encode(deepseek_text(turn))
         return replies.mistral_reply(self.vocabulary, self.body, turn)
@@ -228,7 +241,9 @@ def test_a_call_that_is_cut_off_is_not_complete_and_can_be_sent_back(speaker):
 
 
 def test_markers_spelt_by_other_tokens_stay_text(speaker):
-    if speaker.family.vocabulary == "bare" or not speaker.family.several_calls:
+    if speaker.family.vocabulary.startswith("lfm2"):
+        text = "<|tool_call_start|>[now()]<|tool_call_end|> is no call"
+    elif speaker.family.vocabulary == "bare" or not speaker.family.several_calls:
         text = 'Not a call: {"name": "now", "parameters": {}}'
     else:
         text = "<think>[THINK][TOOL_CALLS]now[ARGS]{}"
@@ -278,12 +293,86 @@ def test_random_replies_obey_the_rules(speaker, rules):
     assert ended
 
 
+def test_a_named_tool_is_called_once(speaker):
+    rules = {"tool_choice": "required", "allowed_tools": ["now"], "parallel_calls": False}
+    favoured = speaker.write(speaker.turn("", NOW))
+    answer = speaker.ask(seed=0, limit=400, favoured=favoured, **rules)
+    assert is_complete(answer) and meaning(answer["message"])[2] == [("now", {})]
+
+
+SAVE = {"name": "save", "parameters": record(body=string(), force={"type": "boolean"})}
+SAVE_JSON = '{"name": "save", "arguments": {"body": "x"}}'
+SAVE_DSML = invoke("save", ("body", "true", "x"))
+SLIPS = {
+    "no </parameter>": (
+        "qwen3-coder",
+        "<tool_call>\n<function=save>\n<parameter=body>\nx\n<parameter=force>\ntrue\n</parameter>\n"
+        "</function>\n</tool_call>",
+        {"body": "x", "force": True},
+    ),
+    "no </think>": ("qwen3 thinking", f"So.\n<tool_call>\n{SAVE_JSON}\n</tool_call>", {"body": "x"}),
+    "no DSML opener": ("deepseek v4", f"\n\n{SAVE_DSML}\n</｜DSML｜tool_calls>", {"body": "x"}),
+    "a misspelt DSML opener": (
+        "deepseek v4",
+        f"\n\n<｜DSML｜toolcalls>\n{SAVE_DSML}\n</｜DSML｜tool_calls>",
+        {"body": "x"},
+    ),
+    "a raw line break": (
+        "qwen2.5",
+        '<tool_call>\n{"name": "save", "arguments": {"body": "a\nb"}}\n</tool_call>',
+        {"body": "a\nb"},
+    ),
+    "bare JSON": ("qwen2.5", SAVE_JSON, {"body": "x"}),
+    "bare JSON in the generic format": ("generic", SAVE_JSON, {"body": "x"}),
+    "LFM2 without markers": ("lfm2", '[save(body="x")]', {"body": "x"}),
+    "LFM2.5's echo": (
+        "lfm2.5",
+        "</think><|tool_call_start|>" + "[save(body='x')]<|tool_call_end|>" * 2,
+        {"body": "x"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SLIPS)
+def test_a_slip_still_gives_the_call(vocabulary_and_tool, name):
+    family, text, arguments = FAMILIES[SLIPS[name][0]], *SLIPS[name][1:]
+    speaker = Speaker(family, *vocabulary_and_tool(family.vocabulary))
+    for ids in speaker.vocabulary.splits(speaker.vocabulary.encode(text)):
+        answer = speaker.ask(body=speaker.body | {"tools": tools(SAVE)}, ids=ids)
+        assert is_complete(answer)
+        assert meaning(answer["message"])[1:] == ("", [("save", arguments)])
+
+
+@pytest.mark.parametrize(("name", "calls_"), [("lfm2", 1), ("generic", 0)])
+def test_calls_that_become_text_bring_no_control_tokens_of_their_own(vocabulary_and_tool, name, calls_):
+    speaker = Speaker(FAMILIES[name], *vocabulary_and_tool("lfm2"))
+    text = "".join([*replies.LFM2_MARKERS, replies.END])
+    turns = [message("user", text), message("assistant", text, tool_calls=[call("1", text, **{text: text})])]
+    body = {"messages": [*turns, result("1", text, text)], "tools": tools(CLOCK | {"description": text})}
+    prompt = speaker.ask(body=body, ids=[])["prompt"]
+    start, end = speaker.vocabulary.encode("".join(replies.LFM2_MARKERS))
+    assert [token for token in prompt[1:] if token not in speaker.vocabulary.pieces] == [start, end] * calls_
+    assert speaker.vocabulary.text(prompt).count(text) == 7
+
+
+def test_generic_calls_stay_in_a_history_that_offers_no_tools(vocabulary_and_tool):
+    speaker = Speaker(FAMILIES["generic"], *vocabulary_and_tool("bare"))
+    body = replies.answered(speaker.body, speaker.turn("I will look.", RUN, NOW))
+    expected = speaker.vocabulary.reference.apply_chat_template(
+        generic_request(body)["messages"][1:],
+        chat_template=speaker.template.read_text(),
+        add_generation_prompt=True,
+        tokenize=False,
+    )
+    assert speaker.vocabulary.text(speaker.ask(body=body | {"tools": []}, ids=[])["prompt"]) == expected
+
+
 @pytest.mark.parametrize(
     ("template", "request_", "words"),
     [
         ("qwen3", {"allowed_tools": ["absent"]}, "'absent', which is not among the tools"),
         ("qwen3", {"tool_choice": "required", "tools": []}, "there are no tools"),
-        ("smollm2", {"tool_choice": "required"}, "no tool calls of a known kind"),
+        ("glm4moe", {"tool_choice": "required"}, "no tool calls of a known kind"),
         (
             "qwen3_coder",
             {"tool_choice": "required", "tools": [CLOCK | {"name": "a>b"}]},

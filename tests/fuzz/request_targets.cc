@@ -137,7 +137,7 @@ std::string read_reply(const ReplyFormat& format, const Tokenizer& tokenizer, st
 ReplySyntax syntax_of(std::string_view style, std::string_view reasoning) {
   constexpr auto kStyles =  // in the order of CallStyle
       std::to_array<std::string_view>(
-          {"none", "list", "mistral", "dsml", "spaced", "hermes", "qwen", "llama"});
+          {"none", "list", "mistral", "dsml", "spaced", "hermes", "qwen", "llama", "pythonic"});
   const auto* found = std::ranges::find(kStyles, style);
   if (found == kStyles.end()) refuse("names no style of calls");
   const bool is_mistral = style == "list" || style == "mistral";

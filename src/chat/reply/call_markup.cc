@@ -3,7 +3,8 @@
 namespace telquel {
 namespace {
 
-CallMarkup dsml(const std::string& space, const std::string& block) {
+CallMarkup dsml(const std::string& marker, const std::string& gap, const std::string& block) {
+  const std::string space = marker + gap;
   return {.open = "<" + space + block + ">",
           .close = "</" + space + block + ">",
           .newlines_before = 2,
@@ -11,7 +12,9 @@ CallMarkup dsml(const std::string& space, const std::string& block) {
           .name_close = "\">",
           .call_close = "</" + space + "invoke>",
           .parameter_open = "<" + space + "parameter name=\"",
-          .parameter_close = "</" + space + "parameter>"};
+          .parameter_close = "</" + space + "parameter>",
+          .tag_start = "<" + marker,
+          .not_in_values = {marker}};
 }
 
 }  // namespace
@@ -24,9 +27,9 @@ CallMarkup call_markup(CallStyle style, const Markers& markers) {
               .name_close = markers.mark("[ARGS]"),
               .id_open = markers.mark("[CALL_ID]")};
     case CallStyle::kDsml:
-      return dsml(markers.mark("｜DSML｜"), "tool_calls");
+      return dsml(markers.mark("｜DSML｜"), "", "tool_calls");
     case CallStyle::kSpacedDsml:
-      return dsml(markers.mark("｜DSML｜ "), "calls");
+      return dsml(markers.mark("｜DSML｜"), " ", "calls");
     case CallStyle::kHermes:
       return {
           .open = markers.mark("<tool_call>"), .close = markers.mark("</tool_call>"), .newlines_before = 1};
@@ -38,9 +41,13 @@ CallMarkup call_markup(CallStyle style, const Markers& markers) {
               .name_close = ">",
               .call_close = "</function>",
               .parameter_open = "<parameter=",
-              .parameter_close = "</parameter>"};
+              .parameter_close = "</parameter>",
+              .tag_start = "<function=",
+              .not_in_values = {"</parameter", "<parameter=", "<tool_call>", "</tool_call>"}};
     case CallStyle::kLlama:
       return {.open = markers.mark("<|python_tag|>")};
+    case CallStyle::kPythonic:
+      return {.open = markers.mark("<|tool_call_start|>"), .close = markers.mark("<|tool_call_end|>")};
     case CallStyle::kNone:
       break;
   }

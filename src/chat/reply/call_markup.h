@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "chat/reply/markers.h"
 #include "chat/reply_format.h"
@@ -15,6 +16,9 @@ struct CallMarkup {
   std::string call_open, name_close, call_close;  // the name stands between the first two
   std::string id_open;
   std::string parameter_open, parameter_close;  // a key and what says its type follow the first
+  std::string tag_start;                        // of the tags that show a call even without `open`
+  std::vector<std::string>
+      not_in_values;  // a parameter's text that holds none of these is always read as it is
 };
 
 CallMarkup call_markup(CallStyle style, const Markers& markers);
@@ -22,8 +26,10 @@ CallMarkup call_markup(CallStyle style, const Markers& markers);
 inline bool is_dsml(CallStyle style) { return style == CallStyle::kDsml || style == CallStyle::kSpacedDsml; }
 
 // Where a tool's name or an argument's key is not quoted as JSON, these end it.
-inline constexpr std::string_view kNotInNames = " \t\r\n\"<>{[";
+inline constexpr std::string_view kNotInNames = " \t\r\n\"<>{}[](,;`";
 inline constexpr std::string_view kNotInKeys = "\n\"<>";
+// These end a key or a value that has no quotes among JSON or Python.
+inline constexpr std::string_view kNotInWords = " \t\r\n\"'`<>()[]{},:;=";
 
 // What ends a parameter's key in DSML.
 inline constexpr std::string_view kDsmlString = R"(" string="true">)";

@@ -1,23 +1,56 @@
 #include "chat/reply/call_reader.h"
 
+#include <algorithm>
+
 namespace telquel {
 
-bool CallReader::read() {
+Step CallReader::read() {
   Step last = Step::kOn;
   while (last == Step::kOn) last = step();
-  if (last == Step::kWait && reading_.text.ended()) last = give_up();
-  return last == Step::kDone;
+  return last == Step::kWait && text_.ended() ? Step::kFailed : last;
 }
 
-CallReader::Step CallReader::give_up() {
-  reading_.reply.add_content(reading_.text.since(reported_));
-  return Step::kDone;
+bool CallReader::choose_tool(std::string_view name) {
+  constexpr std::string_view kNamespace = "functions.";  // of OpenAI's prompts, which models have seen
+  const ReplyFormat& format = setting_.reading.format;
+  tool_ = format.find_tool(name);
+  if (tool_ == nullptr && name.starts_with(kNamespace))
+    tool_ = format.find_tool(name.substr(kNamespace.size()));
+  name_ = tool_ != nullptr ? tool_->name : name;
+  if (tool_ == nullptr) return setting_.callable == Callable::kAny && !name.empty();
+  if (setting_.callable != Callable::kUnconstrained) return true;
+  const ReplyRules& rules = format.rules;
+  const bool is_allowed = rules.allowed_tools.empty() || std::ranges::count(rules.allowed_tools, name_) > 0;
+  const bool is_first =
+      reply_.message().tool_calls.empty() && setting_.reading.reply.message().tool_calls.empty();
+  return is_allowed && !tool_->strict && rules.json_schema.empty() && (rules.parallel_calls || is_first);
 }
 
-CallReader::Step CallReader::expect(std::string_view literal) {
-  const ReplyText::Found found = reading_.text.take(literal);
-  if (found == ReplyText::Found::kNo) return give_up();
-  return found == ReplyText::Found::kYes ? Step::kOn : Step::kWait;
+const JsonValue& CallReader::parameters() const {
+  static const JsonValue unknown;
+  return tool_ != nullptr ? tool_->parameters : unknown;
+}
+
+bool CallReader::declares(std::string_view key) const { return declares_parameter(parameters(), key); }
+
+void CallReader::start_call(std::string_view id) {
+  reply_.start_call(name_, id);
+  has_started_ = true;
+}
+
+Step CallReader::stream_arguments(ValueReader& reader) {
+  std::string json;
+  const Step result = reader.read(text_, json);
+  reply_.add_arguments(json);
+  return result;
+}
+
+Step CallReader::end_call() {
+  const std::optional<size_t> next = text_.look_past(0, " \t\r\n,");
+  const std::optional<size_t> past_word = next ? text_.look_past(*next, kWordBytes) : std::nullopt;
+  if (!past_word) return Step::kWait;
+  if (is_among(text_.at(*next), "\"')") || text_.at(*past_word) == '=') return Step::kFailed;
+  return reply_.end_call() ? Step::kDone : Step::kFailed;
 }
 
 }  // namespace telquel

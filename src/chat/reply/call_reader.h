@@ -4,7 +4,7 @@
 
 #include "chat/reply/call_markup.h"
 #include "chat/reply/reply_builder.h"
-#include "chat/reply/reply_text.h"
+#include "chat/reply/value_reader.h"
 
 namespace telquel {
 
@@ -17,41 +17,65 @@ struct Reading {
   ReplyText text;
 };
 
-// Reads the calls that start at one place. Where they stop making sense it stops too, and what it has not
-// reported becomes content.
+// The tools that some markup is believed to call. The less it looks like the format's own, the fewer.
+enum class Callable {
+  kAny,
+  kOffered,
+  // No constraint has seen this markup as a call, so it may call only what the request's rules leave free.
+  kUnconstrained,
+};
+
+// Reads one call.
 class CallReader {
  public:
+  struct Setting {
+    Reading& reading;
+    ReplyBuilder& reply;  // the reading's own, or that of a trial
+    Callable callable;
+    bool is_tagged;  // a marker or a tag has announced the call
+  };
+
   virtual ~CallReader() = default;
 
-  // Returns true once it has no more to read, as it does when the text has ended.
-  bool read();
+  // Gives Step::kDone for a whole call, and never Step::kOn.
+  Step read();
+
+  // Whether the call has been reported, whole or not.
+  bool has_started() const { return has_started_; }
 
  protected:
-  enum class Step { kOn, kWait, kDone };
-
-  // The calls' markup began at `start`.
-  CallReader(Reading& reading, size_t start) : reading_(reading), reported_(start) {}
+  explicit CallReader(const Setting& setting)
+      : setting_(setting), text_(setting.reading.text), reply_(setting.reply) {}
 
   virtual Step step() = 0;
 
-  // All that was taken so far is accounted for.
-  void commit() { reported_ = reading_.text.position(); }
+  // Returns false if the tool may not be called.
+  bool choose_tool(std::string_view name);
+  const JsonValue& parameters() const;
+  bool declares(std::string_view key) const;
 
-  Step give_up();
+  void start_call(std::string_view id = {});
+  Step stream_arguments(ValueReader& reader);
+  // Fails if what follows shows that a bracket or a quote closed the arguments too early.
+  Step end_call();
 
-  // Takes `literal`, or gives up.
-  Step expect(std::string_view literal);
-
-  Reading& reading_;
+  Setting setting_;
+  ReplyText& text_;
+  ReplyBuilder& reply_;
+  std::string name_;
 
  private:
-  size_t reported_;
+  const Tool* tool_ = nullptr;
+  bool has_started_ = false;
 };
 
-// {"name": ..., "arguments": ...}, a list of those, or Mistral's name and arguments.
-std::unique_ptr<CallReader> make_json_call_reader(Reading& reading, size_t start);
+// {"name": ..., "arguments": ...}
+std::unique_ptr<CallReader> make_json_call_reader(const CallReader::Setting& setting);
+
+// A bare name and its arguments: Mistral's name[ARGS]{...}, or Python's name(key=value).
+std::unique_ptr<CallReader> make_named_call_reader(const CallReader::Setting& setting);
 
 // DSML and Qwen's XML, which have a tag for each argument.
-std::unique_ptr<CallReader> make_tag_call_reader(Reading& reading, size_t start);
+std::unique_ptr<CallReader> make_tag_call_reader(const CallReader::Setting& setting);
 
 }  // namespace telquel

@@ -1,238 +1,153 @@
+#include <algorithm>
 #include <optional>
 #include <utility>
 
+#include "base/parse.h"
 #include "chat/reply/call_reader.h"
 
 namespace telquel {
 namespace {
 
-using Found = ReplyText::Found;
-
-// Finds the end of a JSON value without judging it.
-class ValueScanner {
- public:
-  enum class Status { kOpen, kClosed, kBroken };
-
-  Status scan(ReplyText& text, const Markers& markers) {
-    for (; !text.rest().empty(); text.advance(1)) {
-      const char c = text.rest()[0];
-      if (in_string_ ? markers.is_control(c) : (c == '<' || Markers::is_marker(c))) return Status::kBroken;
-      if (in_string_) {
-        in_string_ = escaped_ || c != '"';
-        escaped_ = !escaped_ && c == '\\';
-      } else if (depth_ == 0 && (c == ',' || c == '}' || c == ']')) {
-        return Status::kClosed;  // a number or a word
-      } else {
-        in_string_ = c == '"';
-        depth_ += static_cast<int>(c == '{' || c == '[') - static_cast<int>(c == '}' || c == ']');
-      }
-      if (depth_ == 0 && !in_string_ && (c == '"' || c == '}' || c == ']')) {
-        text.advance(1);
-        return Status::kClosed;
-      }
-    }
-    return Status::kOpen;
-  }
-
- private:
-  int64_t depth_ = 0;
-  bool in_string_ = false;
-  bool escaped_ = false;
-};
-
-std::optional<std::string> string_in(std::string_view marked_json) {
-  const std::optional<JsonValue> value = JsonValue::try_parse(Markers::spell(marked_json));
-  return value && value->kind == JsonValue::Kind::kString ? std::optional(value->text) : std::nullopt;
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, word) > 0;
 }
 
+// The members of the object may come in any order.
 class JsonCallReader final : public CallReader {
  public:
-  JsonCallReader(Reading& reading, size_t start) : CallReader(reading, start), text_(reading.text) {}
+  explicit JsonCallReader(const Setting& setting) : CallReader(setting) {}
 
  private:
   using State = Step (JsonCallReader::*)();
-
-  // What is known of the call being read.
-  struct Call {
-    std::string name, key;
-    std::optional<std::string> held_arguments;  // they came before the name, or inside a string
-    bool started = false, has_arguments = false, has_members = false;
-  };
+  enum class Member { kName, kArguments, kOther };
 
   Step step() override { return (this->*state_)(); }
 
   Step go(State state) {
     state_ = state;
-    part_ = text_.position();
-    scanner_ = {};
     return Step::kOn;
   }
 
-  Step expect_then(std::string_view literal, State state) {
+  Step between_members() {
     if (!text_.skip(kJsonSpace)) return Step::kWait;
-    const Step result = expect(literal);
-    return result == Step::kOn ? go(state) : result;
-  }
-
-  // Without a marker to announce it, only the offer of that very tool tells a call from other JSON.
-  bool is_unmarked() const { return reading_.format.syntax.calls == CallStyle::kLlama; }
-
-  Step choose_layout() {
-    if (!text_.skip(kJsonSpace) || text_.rest().empty()) return Step::kWait;
-    if (text_.rest()[0] != '{' && text_.rest()[0] != '[' && !reading_.markup.name_close.empty())
-      return go(&JsonCallReader::read_bare_name);
-    in_list_ = text_.take("[") == Found::kYes;
-    return go(&JsonCallReader::open_object);
-  }
-
-  // Mistral's NAME[CALL_ID]ID[ARGS]{...}
-
-  Step read_bare_name() {
-    if (!text_.skip_until(kNotInNames)) return Step::kWait;
-    call_.name = text_.since(part_);
-    const Found id = text_.take(reading_.markup.id_open);
-    if (id == Found::kNotYet) return Step::kWait;
-    return call_.name.empty()
-               ? give_up()
-               : go(id == Found::kYes ? &JsonCallReader::read_bare_id : &JsonCallReader::open_bare_arguments);
-  }
-
-  Step read_bare_id() {
-    if (!text_.skip_until(kNotInNames)) return Step::kWait;
-    id_ = text_.since(part_);
-    return go(&JsonCallReader::open_bare_arguments);
-  }
-
-  Step open_bare_arguments() {
-    const Found marker = text_.take(reading_.markup.name_close);
-    if (marker == Found::kNotYet) return Step::kWait;
-    if (marker == Found::kNo && text_.peek("{") != Found::kYes) return give_up();
-    start_call();
-    return go(&JsonCallReader::read_bare_arguments);
-  }
-
-  Step read_bare_arguments() {
-    const Step result = stream_arguments();
-    if (result != Step::kOn) return result;
-    reading_.reply.end_call();
-    return Step::kDone;
-  }
-
-  // {"name": NAME, "arguments": {...}}, with the members in any order
-
-  Step open_object() {
-    call_ = {};
-    return expect_then("{", &JsonCallReader::open_key);
-  }
-
-  Step open_key() {
-    if (!text_.skip(kJsonSpace)) return Step::kWait;
-    return text_.peek("\"") == Found::kYes ? go(&JsonCallReader::read_key) : give_up();
+    const char c = text_.at(0);
+    // The last brace is often left out.
+    if (text_.rest().empty()) return has_arguments_ ? close_object() : Step::kFailed;
+    if (is_among(c, "<]`") || Markers::is_marker(c)) return close_object();
+    if (c == '{' && (!name_.empty() || has_arguments_ || depth_ > 2)) return Step::kFailed;
+    if (is_among(c, "{},\"'")) text_.advance(1);
+    if (c == '{') ++depth_;  // a second one comes from an example in Qwen2.5's template
+    if (c == '}' && --depth_ == 0) return close_object();
+    if (is_among(c, "{},")) return Step::kOn;
+    key_start_ = text_.position();
+    return go(&JsonCallReader::read_key);
   }
 
   Step read_key() {
-    if (const Step result = scan(); result != Step::kOn) return result;
-    const std::string_view key = text_.since(part_);
-    call_.key = key.substr(1, key.size() - 2);
-    if (call_.key == "parameters") call_.key = "arguments";
-    if (is_unmarked() && !call_.has_members && call_.key != "name" && call_.key != "type") return give_up();
-    call_.has_members = true;
+    if (!text_.skip_until(kNotInWords)) return Step::kWait;
+    key_ = text_.since(key_start_);
+    if (is_among(text_.at(0), "\"'")) text_.advance(1);
     return go(&JsonCallReader::read_colon);
   }
 
-  Step read_colon() { return expect_then(":", &JsonCallReader::open_value); }
+  Step read_colon() {
+    if (!text_.skip(kJsonSpace)) return Step::kWait;
+    return text_.take(":") == Found::kYes ? go(&JsonCallReader::open_value) : Step::kFailed;
+  }
+
+  std::optional<Member> classify_key() const {
+    if (key_ == "name" || (name_.empty() && is_one_of(key_, {"function", "tool", "tool_name"})))
+      return name_.empty() ? std::optional(Member::kName) : std::nullopt;
+    const bool is_alias = !name_.empty() && !declares(key_) && is_one_of(key_, {"args", "params", "input"});
+    if (is_alias || is_one_of(key_, {"arguments", "parameters"}))
+      return has_arguments_ || is_flat_ ? std::nullopt : std::optional(Member::kArguments);
+    const bool is_known =
+        is_one_of(key_, {"id", "type"}) || (setting_.is_tagged && !has_arguments_ && declares(key_));
+    return is_known ? std::optional(Member::kOther) : std::nullopt;
+  }
 
   Step open_value() {
-    if (!text_.skip(kJsonSpace) || text_.rest().empty()) return Step::kWait;
-    const bool is_arguments = call_.key == "arguments";
-    if (is_arguments && std::exchange(call_.has_arguments, true)) return give_up();
-    if (!is_arguments || call_.name.empty() || text_.rest()[0] != '{') return go(&JsonCallReader::read_value);
-    start_call();
-    return go(&JsonCallReader::read_arguments);
+    if (!text_.skip(kJsonSpace)) return Step::kWait;
+    // OpenAI's own objects around a call.
+    if (name_.empty() && is_one_of(key_, {"function", "tool_call", "function_call"}) && text_.at(0) == '{')
+      return go(&JsonCallReader::between_members);
+    if (name_.empty() && key_ == "tool_calls" && text_.take("[") == Found::kYes) {
+      depth_ = 0;
+      return go(&JsonCallReader::between_members);
+    }
+    const std::optional<Member> member = classify_key();
+    if (!member) return Step::kFailed;
+    member_ = *member;
+    has_arguments_ = has_arguments_ || member_ == Member::kArguments;
+    if (member_ == Member::kArguments && !name_.empty() && text_.at(0) == '{') {
+      start_call();
+      value_.emplace(setting_.reading.markers, parameters());
+      return go(&JsonCallReader::read_arguments);
+    }
+    held_.clear();
+    value_.emplace(setting_.reading.markers, no_schema_);
+    return go(&JsonCallReader::hold_value);
   }
 
   Step read_arguments() {
-    const Step result = stream_arguments();
-    return result == Step::kOn ? go(&JsonCallReader::close_member) : result;
+    const Step result = stream_arguments(*value_);
+    return result == Step::kDone ? go(&JsonCallReader::between_members) : result;
   }
 
-  Step read_value() {
-    if (const Step result = scan(); result != Step::kOn) return result;
-    const std::optional<std::string> string = string_in(text_.since(part_));
-    if (call_.key == "name") {
-      if (!string || string->empty() || !call_.name.empty()) return give_up();
-      if (is_unmarked() && reading_.format.find_tool(*string) == nullptr) return give_up();
-      call_.name = *string;
-    } else if (call_.key == "arguments") {
-      call_.held_arguments = string.value_or(std::string(text_.since(part_)));
-    } else if (call_.key != "id" && (call_.key != "type" || string != "function")) {
-      return give_up();
+  Step hold_value() {
+    if (const Step result = value_->read(text_, held_); result != Step::kDone) return result;
+    const JsonValue value = JsonValue::try_parse(Markers::spell(held_)).value_or(JsonValue::array());
+    if (member_ == Member::kName) {
+      if (value.kind != JsonValue::Kind::kString || !choose_tool(value.text)) return Step::kFailed;
+    } else if (member_ == Member::kArguments) {
+      const bool is_text = value.kind == JsonValue::Kind::kString;
+      held_arguments_ = is_text ? std::string(trimmed(value.text, kJsonSpace)) : held_;
+      if (value.is_null() || held_arguments_.empty()) held_arguments_ = "{}";
+    } else if (key_ != "type" || value.text != "function") {
+      if (key_ == "type" && !declares(key_)) return Step::kFailed;
+      is_flat_ = is_flat_ || key_ != "id";
+      others_.emplace_back(key_, held_);
     }
-    return go(&JsonCallReader::close_member);
+    return go(&JsonCallReader::between_members);
   }
 
-  Step close_member() {
-    if (!text_.skip(kJsonSpace)) return Step::kWait;
-    if (text_.take(",") == Found::kYes) return go(&JsonCallReader::open_key);
-    if (const Step result = expect("}"); result != Step::kOn) return result;
-    if (call_.name.empty() || (is_unmarked() && !call_.has_arguments)) return give_up();
-    if (!call_.started) {
+  // Arguments that stand beside the name, without an object of their own.
+  std::string flat_arguments() const {
+    std::string json = "{";
+    for (const auto& [key, value] : others_) {
+      if (declares(key)) json += (json.size() > 1 ? ", \"" : "\"") + json_escaped(key) + "\": " + value;
+    }
+    return json + "}";
+  }
+
+  Step close_object() {
+    if (name_.empty() || (!has_arguments_ && !setting_.is_tagged)) return Step::kFailed;
+    if (!has_started()) {
       start_call();
-      reading_.reply.add_arguments(call_.held_arguments.value_or("{}"));
+      const std::string given = has_arguments_ ? held_arguments_ : flat_arguments();
+      reply_.add_arguments(
+          read_whole_value(given, setting_.reading.markers, parameters(), {}).value_or(given));
     }
-    reading_.reply.end_call();
-    commit();
-    return go(&JsonCallReader::follow_object);
+    return go(&JsonCallReader::end_call);
   }
 
-  // Another object may follow in the same list or between the same markers, and in Llama's after a semicolon.
-  Step follow_object() {
-    if (!text_.skip(kJsonSpace)) return Step::kWait;
-    if (text_.take(in_list_ ? "," : ";") == Found::kYes || text_.peek("{") == Found::kYes)
-      return go(&JsonCallReader::open_object);
-    if (in_list_ && text_.take("]") == Found::kYes) {
-      in_list_ = false;
-      commit();
-      return Step::kOn;
-    }
-    const Step result = expect(reading_.markup.close);
-    return result == Step::kOn ? Step::kDone : result;
-  }
-
-  void start_call() {
-    reading_.reply.start_call(call_.name, id_);
-    call_.started = true;
-    commit();
-  }
-
-  Step scan() {
-    const ValueScanner::Status status = scanner_.scan(text_, reading_.markers);
-    if (status == ValueScanner::Status::kBroken) return give_up();
-    return status == ValueScanner::Status::kClosed ? Step::kOn : Step::kWait;
-  }
-
-  Step stream_arguments() {
-    const size_t start = text_.position();
-    const ValueScanner::Status status = scanner_.scan(text_, reading_.markers);
-    reading_.reply.add_arguments(text_.since(start));
-    commit();
-    if (status == ValueScanner::Status::kBroken) return Step::kDone;
-    return status == ValueScanner::Status::kClosed ? Step::kOn : Step::kWait;
-  }
-
-  ReplyText& text_;
-  State state_ = &JsonCallReader::choose_layout;
-  size_t part_ = 0;  // where the present state began
-  ValueScanner scanner_;
-  bool in_list_ = false;
-  Call call_;
-  std::string id_;
+  State state_ = &JsonCallReader::between_members;
+  int depth_ = 0;
+  size_t key_start_ = 0;
+  std::string key_;
+  Member member_ = Member::kOther;
+  JsonValue no_schema_;
+  std::optional<ValueReader> value_;
+  std::string held_;            // the member's value so far
+  std::string held_arguments_;  // they came before the name, or inside a string
+  std::vector<std::pair<std::string, std::string>> others_;
+  bool has_arguments_ = false, is_flat_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<CallReader> make_json_call_reader(Reading& reading, size_t start) {
-  return std::make_unique<JsonCallReader>(reading, start);
+std::unique_ptr<CallReader> make_json_call_reader(const CallReader::Setting& setting) {
+  return std::make_unique<JsonCallReader>(setting);
 }
 
 }  // namespace telquel

@@ -5,7 +5,7 @@ namespace {
 
 constexpr auto kSpellings = std::to_array<std::string_view>(
     {"<think>", "</think>", "[THINK]", "[/THINK]", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]",
-     "[CALL_ID]", "｜DSML｜", "<|python_tag|>"});
+     "[CALL_ID]", "｜DSML｜", "<|python_tag|>", "<|tool_call_start|>", "<|tool_call_end|>"});
 
 }  // namespace
 
@@ -19,7 +19,14 @@ Markers::Markers(const Tokenizer& tokenizer) {
 
 std::optional<char> Markers::find(TokenId id) const {
   for (size_t i = 0; i < kCount; ++i) {
-    if (ids_[i] == id) return static_cast<char>(kFirst + i);
+    if (ids_[i] == id) return kBytes[i];
+  }
+  return std::nullopt;
+}
+
+std::optional<char> Markers::unused_byte() const {
+  for (size_t i = 0; i < kCount; ++i) {
+    if (!ids_[i]) return kBytes[i];
   }
   return std::nullopt;
 }
@@ -28,7 +35,7 @@ std::string Markers::mark(std::string_view markup) const {
   std::string marked(markup);
   for (size_t i = 0; i < kCount; ++i) {
     for (size_t at = 0; ids_[i] && (at = marked.find(kSpellings[i], at)) != std::string::npos;)
-      marked.replace(at, kSpellings[i].size(), 1, static_cast<char>(kFirst + i));
+      marked.replace(at, kSpellings[i].size(), 1, kBytes[i]);
   }
   return marked;
 }

@@ -39,10 +39,11 @@ void ReplyBuilder::add_arguments(std::string_view text) {
   add(Kind::kArguments, text, message_.tool_calls.back().arguments);
 }
 
-void ReplyBuilder::end_call() {
+bool ReplyBuilder::end_call() {
   const std::optional<JsonValue> arguments = JsonValue::try_parse(message_.tool_calls.back().arguments);
-  if (!arguments || arguments->kind != JsonValue::Kind::kObject) return;
+  if (!arguments || arguments->kind != JsonValue::Kind::kObject) return false;
   events_.push_back({Kind::kCallEnd});
+  return true;
 }
 
 void ReplyBuilder::finish() {

@@ -21,8 +21,8 @@ class ReplyBuilder {
   // `id` is the model's own, and is kept if it is well-formed and new.
   void start_call(std::string_view name, std::string_view id = {});
   void add_arguments(std::string_view text);
-  // Does nothing unless the arguments are a JSON object.
-  void end_call();
+  // Does nothing, and returns false, unless the arguments are a JSON object.
+  bool end_call();
 
   void finish();
 

@@ -18,9 +18,6 @@ using ByteSet = std::bitset<256>;
 inline constexpr Node kNothing = 0;  // matches no text
 inline constexpr Node kEmpty = 1;    // matches the empty text
 
-// In marked text, a control token that is no marker.
-inline constexpr uint8_t kOtherControl = 0xC1;
-
 // How characters become bytes.
 enum class Encoding {
   kJson,    // as inside a string's quotes

@@ -214,7 +214,7 @@ class JsonWriter {
                      "can be enforced only down to the number of named properties");
 
     const auto [keys, lengths] = key_rule(given);
-    const Node comma = is_tagged(depth) ? kEmpty : comma_;
+    const Node comma = is_tagged(depth) ? tags_->separator : comma_;
     Node some = kNothing;  // one or more of the members from here on
     bool may_be_empty = true;
     if (takes_unnamed_keys(schema_, given) && counts.max > std::ssize(names)) {

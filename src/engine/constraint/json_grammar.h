@@ -29,6 +29,7 @@ struct TagLayout {
   std::function<Node(Node key, std::optional<std::string_view> name,
                      const std::function<Node(const Form&)>& value)>
       member;
+  Node separator = kEmpty;  // between two members
 };
 
 // The texts that are written for a schema. All satisfy it, but not all that satisfy it are among them: see

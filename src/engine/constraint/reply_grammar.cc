@@ -6,12 +6,11 @@
 #include "chat/call_ids.h"
 #include "chat/reply/call_markup.h"
 #include "engine/constraint/json_grammar.h"
+#include "engine/constraint/keyword_arguments.h"
 #include "engine/constraint/regex.h"
 
 namespace telquel::constraint {
 namespace {
-
-bool has_marker(std::string_view marked) { return std::ranges::any_of(marked, Markers::is_marker); }
 
 class ReplyWriter {
  public:
@@ -99,6 +98,8 @@ class ReplyWriter {
       return join(grammar_.optional(literal(markup_.open)), unmarked_call_ = one);
     if (style_ == CallStyle::kMistralList)
       return join(markup_.open, grammar_.optional(literal(" ")), "[", several(one, ", "), "]");
+    if (style_ == CallStyle::kPythonic)
+      return join(markup_.open, "[", several(one, ", "), "]", markup_.close);
     if (style_ == CallStyle::kMistral) return several(join(markup_.open, one), "");
     if (is_dsml(style_)) return join(markup_.open, "\n", several(one, "\n"), "\n", markup_.close);
     return several(join(markup_.open, "\n", one, "\n", markup_.close), "\n");
@@ -117,6 +118,7 @@ class ReplyWriter {
            "this model cannot call a tool named {}; use letters, digits, _ and -", quote(tool.name));
     if (style_ == CallStyle::kMistral)
       return join(tool.name, optional_id(markup_.id_open, ""), markup_.name_close, arguments(tool));
+    if (style_ == CallStyle::kPythonic) return join(tool.name, "(", arguments(tool), ")");
     // DSML has a blank line for no arguments.
     const Node blank = is_dsml(style_) ? grammar_.optional(literal("\n")) : kEmpty;
     return join(markup_.call_open + tool.name + markup_.name_close + "\n", arguments(tool), blank,
@@ -144,6 +146,7 @@ class ReplyWriter {
 
   Node arguments(const JsonValue& parameters, const std::string& origin, bool is_checked) {
     const Schema schema(parameters, origin, budget_);
+    if (style_ == CallStyle::kPythonic) return add_keyword_arguments(grammar_, scalars_, schema);
     if (markup_.parameter_open.empty()) return add_json(grammar_, scalars_, schema, Spacing::kFixed, kObject);
     std::vector<std::string> ends;
     for (const char c : kNotInKeys) ends.emplace_back(1, c);
@@ -167,8 +170,7 @@ class ReplyWriter {
   const Automaton& bare_strings(JsonTypes types) {
     const auto [found, is_new] = bare_strings_.try_emplace(types);
     if (!is_new) return found->second;
-    Automaton& texts = found->second =
-        has_marker(markup_.parameter_close) ? any_text() : avoiding({&markup_.parameter_close, 1}, budget_);
+    Automaton& texts = found->second = avoiding(markup_.not_in_values, budget_);
     for (const auto& [type, look] :
          {std::pair(kNull, R"((null|None)\s*$)"), std::pair(kBoolean, R"(([tT]rue|[fF]alse)\s*$)"),
           std::pair(kNumber, R"(-?\d+(\.\d+)?([eE][+-]?\d+)?\s*$)"), std::pair(kArray, R"(\[)"),

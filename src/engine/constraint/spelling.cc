@@ -67,7 +67,7 @@ Node spell_chars(Grammar& grammar, const CharSet& chars, Encoding encoding) {
   ByteSet single;
   for (char32_t c = 0; c < 0x100; ++c) {
     const char32_t meaning = c < 0x80 ? c : kFirstMarker + c;
-    const bool is_marker = c == kOtherControl || c >= Markers::kFirst;
+    const bool is_marker = Markers::is_marker(static_cast<char>(c));
     const bool is_bare = c < 0x80 && (encoding != Encoding::kJson || (c >= ' ' && c != '"' && c != '\\'));
     single[c] =
         (is_bare || (is_marker && encoding == Encoding::kMarked)) && contains(chars, {meaning, meaning});

@@ -16,12 +16,13 @@ void allow(TokenMask& mask, TokenId id) { mask[id / 64] |= uint64_t{1} << (id % 
 std::string spell(TokenId id, const Tokenizer& tokenizer, const Markers& markers) {
   if (!tokenizer.contains(id)) return {};
   if (const std::optional<char> marker = markers.find(id)) return {*marker};
-  if (tokenizer.is_special(id)) return {static_cast<char>(kOtherControl)};
+  if (tokenizer.is_special(id)) {
+    // Free text takes any marker that the format does not use, so such a one stands for the other controls.
+    const std::optional<char> unused = markers.unused_byte();
+    return unused ? std::string(1, *unused) : "";
+  }
   const std::string bytes = tokenizer.bytes(id, /*starts_text=*/false);
-  const auto is_reserved = [](char c) {
-    return Markers::is_marker(c) || c == static_cast<char>(kOtherControl);
-  };
-  return std::ranges::any_of(bytes, is_reserved) ? "" : bytes;
+  return std::ranges::any_of(bytes, Markers::is_marker) ? "" : bytes;
 }
 
 size_t group_of(std::string_view spelling) {

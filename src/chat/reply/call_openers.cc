@@ -1,0 +1,59 @@
+#include "chat/reply/call_openers.h"
+
+namespace telquel {
+
+CallOpeners::CallOpeners(const ReplyFormat& format, const CallMarkup& markup)
+    : style_(format.syntax.calls), newlines_before_(markup.newlines_before) {
+  if (!format.may_call()) return;
+  add(Kind::kMarker, markup.open, 0);
+  if (!markup.tag_start.empty()) add(Kind::kInnerTag, markup.tag_start, 0);
+  for (const Tool& tool : format.tools) {
+    if (style_ == CallStyle::kMistral && tool.name.find_first_of(kNotInNames) == std::string::npos)
+      add(Kind::kInnerTag, tool.name + markup.name_close, 0);
+  }
+  for (const char* start : {"{", "<"}) add(Kind::kLine, start, 1);
+}
+
+void CallOpeners::add(Kind kind, const std::string& text, int fewest_newlines) {
+  for (int newlines = newlines_before_; newlines >= fewest_newlines; --newlines) {
+    texts_.push_back(std::string(newlines, '\n') + text);
+    kinds_.push_back(kind);
+  }
+}
+
+Found CallOpeners::comes_next(const ReplyText& text) const {
+  for (const std::string& opener : texts_) {
+    if (const Found found = text.peek(opener); found != Found::kNo) return found;
+  }
+  return Found::kNo;
+}
+
+std::optional<CallBlock::Terms> CallOpeners::terms_at_start(const ReplyText& text) const {
+  // Llama's own calls have no marker, and only the offer of that very tool tells one from other JSON.
+  for (const char* start : {R"({"name")", R"({"type": "function")"}) {
+    const Found found = style_ == CallStyle::kLlama ? text.peek(start) : Found::kNo;
+    if (found == Found::kNotYet) return std::nullopt;
+    if (found == Found::kYes) return CallBlock::Terms{Callable::kOffered};
+  }
+  return CallBlock::Terms{.callable = Callable::kUnconstrained, .is_trial = true, .takes_fence = true};
+}
+
+std::optional<CallBlock::Terms> CallOpeners::terms_in_content(size_t index, Quoting quoting) const {
+  const std::string_view text = texts_[index];
+  quoting.add(text.substr(0, text.find_first_not_of('\n')));
+  if (kinds_[index] == Kind::kLine && quoting.in_code()) return std::nullopt;
+  // A format that starts its calls on a new line does not put one in the middle of a sentence.
+  const bool may_be_shown = quoting.in_code() || (newlines_before_ > 0 && quoting.in_line());
+  if (may_be_shown || kinds_[index] == Kind::kLine) return terms_on_trial(index);
+  if (kinds_[index] == Kind::kInnerTag) return CallBlock::Terms{Callable::kUnconstrained};
+  // Llama's marker also opens code for an interpreter.
+  return CallBlock::Terms{style_ == CallStyle::kLlama ? Callable::kOffered : Callable::kAny};
+}
+
+CallBlock::Terms CallOpeners::terms_on_trial(size_t index) const {
+  return {.callable = kinds_[index] == Kind::kMarker ? Callable::kOffered : Callable::kUnconstrained,
+          .is_trial = true,
+          .needs_tag = kinds_[index] == Kind::kLine};
+}
+
+}  // namespace telquel

@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <optional>
+
+#include "chat/reply/call_reader.h"
+
+namespace telquel {
+namespace {
+
+class NamedCallReader final : public CallReader {
+ public:
+  explicit NamedCallReader(const Setting& setting)
+      : CallReader(setting), markup_(setting.reading.markup), start_(text_.position()) {}
+
+ private:
+  using State = Step (NamedCallReader::*)();
+
+  Step step() override { return (this->*state_)(); }
+
+  Step go(State state) {
+    state_ = state;
+    return Step::kOn;
+  }
+
+  // Ordinary words are let go as soon as they cannot become the name of a tool.
+  Step read_name() {
+    const bool is_whole = text_.skip_until(kNotInNames);
+    const std::string_view name = text_.since(start_);
+    const auto could_be = [&](const Tool& tool) { return tool.name.starts_with(name); };
+    if (setting_.callable != Callable::kAny &&
+        std::ranges::none_of(setting_.reading.format.tools, could_be)) {
+      text_.move_to(start_);
+      return Step::kFailed;
+    }
+    if (!is_whole) return Step::kWait;
+    const Found id = text_.take(markup_.id_open);
+    if (id == Found::kNotYet) return Step::kWait;
+    if (!choose_tool(name)) {
+      text_.move_to(start_);
+      return Step::kFailed;
+    }
+    start_ = text_.position();
+    return go(id == Found::kYes ? &NamedCallReader::read_id : &NamedCallReader::open_arguments);
+  }
+
+  Step read_id() {
+    if (!text_.skip_until(kNotInNames)) return Step::kWait;
+    id_ = text_.since(start_);
+    return go(&NamedCallReader::open_arguments);
+  }
+
+  Step open_arguments() {
+    // After a space, a brace could belong to a sentence, unless the word before it is a tool.
+    const bool is_offered = setting_.reading.format.find_tool(name_) != nullptr;
+    const std::optional<size_t> next = text_.look_past(0, is_offered ? kJsonSpace : "");
+    const Found marker = markup_.id_open.empty() ? Found::kNo : text_.take(markup_.name_close);
+    if (marker == Found::kNotYet || (marker == Found::kNo && !next)) return Step::kWait;
+    const bool has_keywords = marker == Found::kNo && text_.take("(") == Found::kYes;
+    if (marker == Found::kNo && !has_keywords && text_.at(*next) != '{') return Step::kFailed;
+    start_call(id_);
+    arguments_.emplace(setting_.reading.markers, parameters());
+    if (!has_keywords) return go(&NamedCallReader::check_for_none);
+    std::string json;
+    arguments_->open_keywords(json);
+    reply_.add_arguments(json);
+    return go(&NamedCallReader::read_arguments);
+  }
+
+  Step check_for_none() {
+    if (!text_.skip(kJsonSpace)) return Step::kWait;
+    const Found next_call = text_.peek(markup_.open);
+    if (next_call == Found::kNotYet) return Step::kWait;
+    const bool is_over = next_call == Found::kYes || (text_.rest().empty() && text_.has_end_token());
+    if (!is_over || !parameters()["required"].items.empty()) return go(&NamedCallReader::read_arguments);
+    reply_.add_arguments("{}");
+    return go(&NamedCallReader::end_call);
+  }
+
+  Step read_arguments() {
+    const Step result = stream_arguments(*arguments_);
+    return result == Step::kDone ? go(&NamedCallReader::end_call) : result;
+  }
+
+  const CallMarkup& markup_;
+  State state_ = &NamedCallReader::read_name;
+  size_t start_;  // of the name, and then of the id
+  std::string id_;
+  std::optional<ValueReader> arguments_;
+};
+
+}  // namespace
+
+std::unique_ptr<CallReader> make_named_call_reader(const CallReader::Setting& setting) {
+  return std::make_unique<NamedCallReader>(setting);
+}
+
+}  // namespace telquel
