@@ -90,10 +90,12 @@ class ReplyParser::Reader {
     read();
   }
 
-  void finish(bool is_cut_off) {
+  void finish(FinishReason reason) {
     using enum ReplyText::Ending;
     text_.append(stream_.finish());
-    text_.end(is_cut_off ? kCutOff : has_end_token_ ? kEndToken : kUnknown);
+    if (reason == FinishReason::kNotFinished && has_end_token_) reason = FinishReason::kEndOfText;
+    const bool is_unknown = reason == FinishReason::kNotFinished || reason == FinishReason::kStopString;
+    text_.end(reason == FinishReason::kEndOfText ? kByItself : is_unknown ? kUnknown : kCutOff);
     read();
     reading_.reply.finish();
   }
@@ -252,8 +254,8 @@ std::vector<ReplyEvent> ReplyParser::push(TokenId id, std::string_view text) {
   return reader_->reply().take_events();
 }
 
-std::vector<ReplyEvent> ReplyParser::finish(bool is_cut_off) {
-  reader_->finish(is_cut_off);
+std::vector<ReplyEvent> ReplyParser::finish(FinishReason reason) {
+  reader_->finish(reason);
   return reader_->reply().take_events();
 }
 

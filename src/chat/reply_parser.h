@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/reply_format.h"
+#include "telquel/model.h"
 #include "text/tokenizer.h"
 
 namespace telquel {
@@ -38,9 +39,10 @@ class ReplyParser {
   // Takes each Token of a Generation, even one with no text. Text that a stop string withheld is left out.
   std::vector<ReplyEvent> push(TokenId id, std::string_view text);
 
-  // Gives up what was held back. Call it once, however the reply ended. `is_cut_off` says that a limit
-  // ended it, so that what it ends with may be a draft or an example.
-  std::vector<ReplyEvent> finish(bool is_cut_off = false);
+  // Gives up what was held back. Call it once, however the reply ended. A reply that a limit cut off may end
+  // with a draft of a call, and one that ended by itself may leave its last tags out. Where `reason` is not
+  // known, the last token has to tell.
+  std::vector<ReplyEvent> finish(FinishReason reason = FinishReason::kNotFinished);
 
   // The events so far, as one message.
   const Message& message() const;

@@ -71,9 +71,7 @@ std::optional<Token> Generation::next() {
   if (token) add_text(parser_->push(token->id, std::exchange(token->text, {})), *token);
   parser_finished_ = engine_->is_drained(*request_);
   if (!parser_finished_) return token;
-  const FinishReason reason = finish_reason();
-  const std::vector<ReplyEvent> held_back =
-      parser_->finish(reason == FinishReason::kMaxTokens || reason == FinishReason::kContextFull);
+  const std::vector<ReplyEvent> held_back = parser_->finish(finish_reason());
   if (token) add_text(held_back, *token);
   return token;
 }

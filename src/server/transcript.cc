@@ -59,8 +59,7 @@ void Transcript::add(Token token) {
 }
 
 void Transcript::finish(FinishReason reason, std::string stop_string) {
-  if (parser_)
-    apply(parser_->finish(reason == FinishReason::kMaxTokens || reason == FinishReason::kContextFull));
+  if (parser_) apply(parser_->finish(reason));
   choice().ending = ending_of(reason, choice().parts);
   choice().stop_string = std::move(stop_string);
   end_part();

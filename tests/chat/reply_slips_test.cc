@@ -314,7 +314,7 @@ TEST(ReplySlips, ACallInReasoningCountsOnlyIfTheReplyEndsWithIt) {
     ReplyParser parser(with_save(style), tokenizer, {});
     for (const TokenId id : tokenizer.cut(draft, [](size_t) { return false; }))
       parser.push(id, tokenizer.is_special(id) ? "" : tokenizer.bytes(id, false));
-    parser.finish(/*is_cut_off=*/true);
+    parser.finish(FinishReason::kMaxTokens);
     EXPECT_EQ(parser.message().reasoning, "So " + spelt(own));
     EXPECT_TRUE(parser.message().tool_calls.empty());
   }

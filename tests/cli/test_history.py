@@ -119,6 +119,10 @@ id={{ c.id }};{{ c.function.arguments | tojson }}{% endfor %}
 {% if m.tool_call_id %}id={{ m.tool_call_id }};{% endif %}{{ m.role }}: {{ m.content }};{% endfor %}"""
 
 
+def tools_for(template):
+    return None if template.name.startswith("gemma") else tools(CLOCK)  # Gemma's have no place for tools
+
+
 @pytest.fixture(scope="module")
 def vocabulary(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
@@ -129,7 +133,7 @@ def vocabulary(tmp_path_factory):
 @pytest.fixture
 def render(telquel, vocabulary):
     def run(template, messages):
-        body = json.dumps({"messages": messages, "tools": tools(CLOCK)})
+        body = json.dumps({"messages": messages, "tools": tools_for(template)})
         flags = ("--messages", "-", "--print-prompt", "--chat-template", template)
         return telquel("tokenize", vocabulary.folder, *flags, stdin=body).stdout
 
@@ -142,7 +146,7 @@ def test_a_refused_history_is_mended(render, vocabulary, name):
     file = (vocabulary.folder if template == "strict" else REAL_TEMPLATES) / f"{template}.jinja"
 
     def apply(messages):
-        options = {"tools": tools(CLOCK), "add_generation_prompt": True, "tokenize": False}
+        options = {"tools": tools_for(file), "add_generation_prompt": True, "tokenize": False}
         return vocabulary.reference.apply_chat_template(messages, chat_template=file.read_text(), **options)
 
     assert render(file, given) == apply(tidy)

@@ -8,8 +8,8 @@ from tokenizers import processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from byte_tokenizers import byte_tokenizer
-from common import ids_of
 from calls_as_text import generic_request, pythonic_turn
+from common import ids_of
 from conversations import CLOCK, CONVERSATIONS, REAL_TEMPLATES, call, message, result, tools
 from jinja_snippets import SNIPPETS, VARIABLES
 from reference.edits import edit_json

@@ -69,7 +69,7 @@ class NamedCallReader final : public CallReader {
     if (!text_.skip(kJsonSpace)) return Step::kWait;
     const Found next_call = text_.peek(markup_.open);
     if (next_call == Found::kNotYet) return Step::kWait;
-    const bool is_over = next_call == Found::kYes || (text_.rest().empty() && text_.has_end_token());
+    const bool is_over = next_call == Found::kYes || (text_.rest().empty() && text_.ended_by_itself());
     if (!is_over || !parameters()["required"].items.empty()) return go(&NamedCallReader::read_arguments);
     reply_.add_arguments("{}");
     return go(&NamedCallReader::end_call);

@@ -24,7 +24,7 @@ class ReplyText {
  public:
   enum class Ending {
     kUnknown,
-    kEndToken,  // the model had no more to say
+    kByItself,  // the model had no more to say
     kCutOff,    // it had
   };
 
@@ -36,7 +36,7 @@ class ReplyText {
   void append(std::string_view text) { text_ += text; }
   void end(Ending ending = Ending::kUnknown) { ending_ = ending; }
   bool ended() const { return ending_.has_value(); }
-  bool has_end_token() const { return ending_ == Ending::kEndToken; }
+  bool ended_by_itself() const { return ending_ == Ending::kByItself; }
   bool is_cut_off() const { return ending_ == Ending::kCutOff; }
 
   std::string_view all() const { return text_; }

@@ -141,7 +141,7 @@ class TagCallReader final : public CallReader {
   Step between_parameters() {
     const std::optional<Tag> tag = text_.skip(kJsonSpace) ? peek_tag(text_) : std::nullopt;
     if (!tag) return Step::kWait;
-    if (text_.rest().empty()) return text_.has_end_token() && has_required() ? close_call() : Step::kFailed;
+    if (text_.rest().empty()) return text_.ended_by_itself() && has_required() ? close_call() : Step::kFailed;
     if (tag->kind == Kind::kBlock || tag->opens(Kind::kCall)) return close_call();
     if (tag->opens(Kind::kParameter)) return open_parameter(*tag);
     if (!tag->closes) return Step::kFailed;

@@ -101,7 +101,7 @@ Found TaggedValue::ends_calls(const ReplyText& text, size_t offset, bool after_b
   if (!next) return Found::kNotYet;
   const bool is_end = next->kind == Tag::Kind::kNone && text.ends_at(offset + next->size);
   const bool is_outside = next->kind == Tag::Kind::kBlock || (next->is_dsml && next->opens(Tag::Kind::kCall));
-  const bool ends = is_end ? after_block || text.has_end_token()
+  const bool ends = is_end ? after_block || text.ended_by_itself()
                            : is_outside && (is_own(*next) || (next->is_dsml && !opener_.is_dsml));
   return ends ? Found::kYes : Found::kNo;
 }
