@@ -196,7 +196,7 @@ TEST(ReplySlips, DoubtfulTagsGiveNoWholeCall) {
            body + "</function>\n" + qwen_parameter("force", "true"),
            body + "<parameter=force=true></parameter>",
            "<parameter=body>\nx <parameter=force>true</parameter>\n", "<parameter=body>\nx\n</value>\n",
-           body + "<parameter=tags a b\n</parameter>"})
+           "<parameter=body>\nx\n/parameter>\n", body + "<parameter=tags a b\n</parameter>"})
     expect_no_whole_call(kQwenXml, qwen(parameters));
   expect_no_whole_call(kQwenXml, "<tool_call>\n<function=save>\n<parameter=body>\nx");
   expect_no_whole_call(kQwenXml, "<tool_call>\n<function=save>\n" + qwen_parameter("force", "true"));

@@ -191,10 +191,11 @@ def test_markers_in_a_conversation_stay_text(tokenize, reference, name):
     def control_tokens(ids):
         return [token for token in ids if token in reference.added_tokens_decoder]
 
+    written = dict if has_place_for_tools(reference, file.read_text()) else generic_request
     hostile = request("".join([*MARKERS, *SPECIAL_TOKENS.values()]))
     ids = ids_of(tokenize(hostile, "--chat-template", file))
-    assert reference.decode(ids) == apply(reference, file.read_text(), hostile, tokenize=False)
-    harmless = apply(reference, file.read_text(), request("x"), return_dict=False)
+    assert reference.decode(ids) == apply(reference, file.read_text(), written(hostile), tokenize=False)
+    harmless = apply(reference, file.read_text(), written(request("x")), return_dict=False)
     assert control_tokens(ids) == control_tokens(harmless)
 
 

@@ -2,103 +2,12 @@
 #include <map>
 #include <utility>
 
-#include "base/parse.h"
 #include "chat/reply/call_reader.h"
+#include "chat/reply/tagged_argument.h"
 #include "chat/reply/tagged_value.h"
 
 namespace telquel {
 namespace {
-
-// Spells the text of a parameter's tag as JSON, as early as its type is known. Qwen's XML does not say
-// whether 5 is a number or a string, and DSML can say it wrongly, so the tool's schema decides.
-class TaggedArgument {
- public:
-  TaggedArgument(const Tag& tag, const Markers& markers, const JsonValue& parameters)
-      : markers_(markers),
-        parameters_(parameters),
-        path_{tag.name},
-        types_(value_types(parameters, path_)),
-        is_json_(tag.is_string == false) {
-    if (tag.is_string == true && (types_ & kString) != 0) types_ = kString;
-  }
-
-  // `text` is all of the value so far. Appends what is new, and returns false once it can be no JSON.
-  bool add(std::string_view text, bool is_whole, std::string& json) {
-    for (const char c : text.substr(seen_)) {
-      if (!is_among(c, kJsonSpace) && letters_++ == 0) first_ = c;
-    }
-    if (form_ == Form::kHeld) choose_form(json);
-    seen_ = text.size();
-    if (form_ == Form::kHeld) return !is_whole || convert(text, json);
-    const std::string_view fresh = text.substr(std::exchange(written_, text.size()));
-    if (form_ == Form::kContainer) return stream_container(fresh, is_whole, json);
-    json += json_escaped(fresh) + (is_whole ? "\"" : "");
-    return true;
-  }
-
-  // What there is of a value that was cut off.
-  std::string held(std::string_view text) const {
-    return form_ == Form::kHeld ? '"' + json_escaped(text) : "";
-  }
-
- private:
-  enum class Form { kHeld, kString, kContainer };
-
-  void choose_form(std::string& json) {
-    if (is_json_ && is_among(first_, "{[") && types_ != kString) {
-      form_ = Form::kContainer;
-      container_.emplace(markers_, parameters_, path_);
-    }
-    constexpr size_t kLongestWord = 5;  // false
-    const bool is_text = letters_ > kLongestWord && !is_among(first_, "{[-0123456789");
-    if (!is_json_ && (types_ == kString || ((types_ & kString) != 0 && is_text))) {
-      form_ = Form::kString;
-      json += '"';
-    }
-  }
-
-  bool stream_container(std::string_view fresh, bool is_whole, std::string& json) {
-    container_text_.append(fresh);
-    if (is_whole) container_text_.end();
-    if (progress_ == Step::kWait) progress_ = container_->read(container_text_, json);
-    if (!is_whole || (progress_ == Step::kDone && trimmed(container_text_.rest(), kJsonSpace).empty()))
-      return true;
-    json += container_text_.rest();
-    return false;
-  }
-
-  bool convert(std::string_view text, std::string& json) const {
-    const std::string bare = Markers::spell(trimmed(text, kJsonSpace));
-    const std::string meant = read_whole_value(bare, markers_, parameters_, path_).value_or("");
-    const std::optional<JsonValue> value = JsonValue::try_parse(meant);
-    const bool may_be_string = (types_ & kString) != 0;
-    bool is_other = value && (is_json_ || value->kind != JsonValue::Kind::kString);
-    if (is_other && may_be_string) {
-      // A text that the schema takes as it is gives way only to JSON, and to what the template writes.
-      const bool is_standard =
-          JsonValue::try_parse(bare) || bare == "True" || bare == "False" || bare == "None";
-      const bool is_literal = types_ != kAnyType && is_among(first_, "{[");
-      const bool fits = (types_ & type_of(*value)) != 0 || (is_json_ && value->is_null());
-      is_other = fits && (is_json_ || is_standard || is_literal);
-    }
-    const bool is_broken = !is_other && is_json_ && !may_be_string;
-    json += is_other ? meant : is_broken ? bare : '"' + json_escaped(text) + '"';
-    return !is_broken;
-  }
-
-  const Markers& markers_;
-  const JsonValue& parameters_;
-  ValuePath path_;
-  JsonTypes types_;
-  bool is_json_;  // DSML says so
-  Form form_ = Form::kHeld;
-  size_t seen_ = 0, written_ = 0;
-  size_t letters_ = 0;  // bytes that are not space
-  char first_ = ' ';    // of them
-  ReplyText container_text_;
-  std::optional<ValueReader> container_;
-  Step progress_ = Step::kWait;
-};
 
 class TagCallReader final : public CallReader {
  public:
@@ -188,12 +97,13 @@ class TagCallReader final : public CallReader {
   }
 
   Step read_value() {
-    const bool is_whole = is_empty_ || value_->read(text_, text_so_far_) == Step::kDone;
+    const Step result = is_empty_ ? Step::kDone : value_->read(text_, text_so_far_);
+    const bool is_whole = result == Step::kDone;
     std::string json;
     const bool is_sound = argument_->add(text_so_far_, is_whole, json);
-    if (!is_whole && text_.ended()) json += argument_->held(text_so_far_);
+    if (result == Step::kFailed || (!is_whole && text_.ended())) json += argument_->held(text_so_far_);
     if (!is_repeat_) reply_.add_arguments(json);
-    if (!is_whole) return Step::kWait;
+    if (!is_whole) return result;
     // An argument may come twice, but not with two values.
     if (!is_sound || (is_repeat_ && given_[key_] != text_so_far_)) return Step::kFailed;
     given_[key_] = text_so_far_;

@@ -21,7 +21,9 @@ Step TaggedValue::read(ReplyText& text, std::string& value) {
                             : tag->closes ? judge_closer(text, *tag, end, starts_line && *start <= 1, value)
                                           : judge_opener(text, *tag, end, starts_line);
     if (verdict == Verdict::kNotYet) return Step::kWait;
-    if (verdict == Verdict::kComesAfter) return Step::kDone;
+    // What is left of a closing tag that lost its start is no part of the value, but where it begins is
+    // unclear.
+    if (verdict == Verdict::kComesAfter) return value.ends_with("parameter>") ? Step::kFailed : Step::kDone;
     // DSML puts no line break of its own before the closing tag.
     value += text.rest().substr(0, verdict == Verdict::kText ? end : opener_.is_dsml ? *start : 0);
     text.advance(end);

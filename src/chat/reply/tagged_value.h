@@ -16,8 +16,7 @@ class TaggedValue {
   TaggedValue(Tag opener, std::function<bool(const std::string&)> is_awaited)
       : opener_(std::move(opener)), is_awaited_(std::move(is_awaited)) {}
 
-  // Appends all that is sure to be a part of the value. Gives Step::kWait, or Step::kDone once it has taken
-  // the closing tag.
+  // Appends all that is sure to be a part of the value, and takes its closing tag. Never gives Step::kOn.
   Step read(ReplyText& text, std::string& value);
 
  private:

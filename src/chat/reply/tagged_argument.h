@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "chat/reply/tag.h"
+#include "chat/reply/value_reader.h"
+
+namespace telquel {
+
+// Spells the text of a parameter's tag as JSON, as early as its type is known. Qwen's XML does not say
+// whether 5 is a number or a string, and DSML can say it wrongly, so the tool's schema decides.
+class TaggedArgument {
+ public:
+  TaggedArgument(const Tag& tag, const Markers& markers, const JsonValue& parameters);
+
+  // `text` is all of the value so far. Appends what is new, and returns false once it can be no JSON.
+  bool add(std::string_view text, bool is_whole, std::string& json);
+
+  // What there is of a value that was cut off.
+  std::string held(std::string_view text) const;
+
+ private:
+  enum class Form { kHeld, kText, kContainer };
+
+  void choose_form(std::string& json);
+  bool stream_container(std::string_view fresh, bool is_whole, std::string& json);
+  bool convert(std::string_view text, std::string& json) const;
+
+  const Markers& markers_;
+  const JsonValue& parameters_;
+  ValuePath path_;
+  JsonTypes types_;
+  bool is_json_;  // DSML says so
+  Form form_ = Form::kHeld;
+  size_t seen_ = 0, written_ = 0;
+  size_t letters_ = 0;  // bytes that are not space
+  char first_ = ' ';    // of them
+  ReplyText container_text_;
+  std::optional<ValueReader> container_;
+  Step progress_ = Step::kWait;
+};
+
+}  // namespace telquel
