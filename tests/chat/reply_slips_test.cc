@@ -5,6 +5,7 @@
 #include "chat/reading.h"
 
 // What models write in place of their formats. Each reply is cut at every byte.
+// NOLINTBEGIN(performance-inefficient-string-concatenation): replies are put together in loops
 namespace telquel::testing {
 namespace {
 
@@ -370,3 +371,4 @@ TEST(ReplySlips, ADamagedCallIsReadTheSameHoweverItIsCut) {
 
 }  // namespace
 }  // namespace telquel::testing
+// NOLINTEND(performance-inefficient-string-concatenation)

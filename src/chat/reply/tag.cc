@@ -66,7 +66,7 @@ Tag parse_tag(std::string_view inside, size_t size) {
 
 std::optional<Tag> peek_tag(const ReplyText& text, size_t offset) {
   const std::string_view rest = text.rest().substr(offset, kLongestTag);
-  const std::optional<Tag> undecided = text.ended() ? std::optional(Tag()) : std::nullopt;
+  std::optional<Tag> undecided = text.ended() ? std::optional(Tag()) : std::nullopt;
   if (rest.empty() || rest == "<") return undecided;
   if (Markers::is_marker(rest[0])) {
     const std::string spelt = Markers::spell(rest.substr(0, 1));
