@@ -8,8 +8,6 @@
 namespace telquel::constraint {
 namespace {
 
-constexpr int kOutside = -1;  // where an automaton is once it can no longer accept
-
 // The first edge that does not end before `c`.
 auto edge_from(const Automaton::State& state, char32_t c) {
   return std::ranges::lower_bound(state.edges, c, {},
@@ -18,6 +16,7 @@ auto edge_from(const Automaton::State& state, char32_t c) {
 
 // The texts of `a` that `b` accepts, or those that it does not.
 Automaton combine(const Automaton& a, const Automaton& b, bool in_b, Budget& budget) {
+  constexpr int kOutside = Automaton::kOutside;
   static const Automaton::State kDead;
   return explore(std::pair(0, 0), budget, [&](std::pair<int, int> key, const auto& add) {
     const Automaton::State& other = key.second == kOutside ? kDead : b.states[key.second];
@@ -87,14 +86,18 @@ bool contains(const CharSet& set, CharRange range) {
   return found != set.end() && found->first <= range.first;
 }
 
+int Automaton::State::next(char32_t c) const {
+  const auto edge = edge_from(*this, c);
+  return edge != edges.end() && edge->chars.first <= c ? edge->to : kOutside;
+}
+
 bool Automaton::accepts(std::string_view text) const {
-  const State* state = states.data();
+  int state = 0;
   for (const char32_t c : to_chars(text)) {
-    const auto edge = edge_from(*state, c);
-    if (edge == state->edges.end() || edge->chars.first > c) return false;
-    state = &states[edge->to];
+    state = states[state].next(c);
+    if (state == kOutside) return false;
   }
-  return state->accepts;
+  return states[state].accepts;
 }
 
 void Automaton::prune() {

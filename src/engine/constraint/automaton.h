@@ -36,13 +36,19 @@ bool contains(const CharSet& set, CharRange range);
 
 // A deterministic finite automaton. It starts in state 0, and every edge leads towards a state that accepts.
 struct Automaton {
+  static constexpr int kOutside = -1;  // where it is once it can no longer accept
+
   struct Edge {
     CharRange chars;
     int to;
+    auto operator<=>(const Edge&) const = default;
   };
   struct State {
     bool accepts = false;
     std::vector<Edge> edges;  // in the order of their characters
+
+    int next(char32_t c) const;
+    auto operator<=>(const State&) const = default;
   };
 
   std::vector<State> states;
@@ -51,6 +57,8 @@ struct Automaton {
 
   // Removes the edges that lead nowhere.
   void prune();
+
+  auto operator<=>(const Automaton&) const = default;
 };
 
 // The automaton of all that can be reached from `start`. `visit(key, add)` calls `add(chars, next key)` for

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 
@@ -12,7 +15,8 @@ namespace telquel::constraint {
 class Budget {
  public:
   // `complaint` must outlive this.
-  Budget(int64_t units, std::string_view complaint) : units_(units), left_(units), complaint_(complaint) {}
+  Budget(int64_t units, std::string_view complaint)
+      : units_(units), left_(units), spare_(units), complaint_(complaint) {}
 
   void spend(size_t units) {
     left_ -= static_cast<int64_t>(units);
@@ -24,10 +28,34 @@ class Budget {
   bool is_exhausted() const { return left_ < 0; }
   void refill() { left_ = units_; }
 
+  // For work that can be done without: the result of `work`, or nothing if it throws an Error. Attempts draw
+  // on a second supply of units, and each on half of what is left of it, so none can starve what follows.
+  template <class Work>
+  auto attempt(const Work& work) -> std::optional<decltype(work())> {
+    const int64_t outer = std::exchange(left_, spare_ / 2);
+    spare_ -= left_;
+    std::optional<decltype(work())> result;
+    try {
+      result = work();
+    } catch (const Error&) {
+      result.reset();
+    }
+    spare_ += std::max<int64_t>(0, std::exchange(left_, outer));
+    return result;
+  }
+
  private:
   int64_t units_;
   int64_t left_;
+  int64_t spare_;  // for attempts
   std::string_view complaint_;
 };
+
+// `cache[key]`, which `make` gives the first time. If the budget ends meanwhile, no entry is left behind.
+template <class Map, class Make>
+const typename Map::mapped_type& remembered(Map& cache, const typename Map::key_type& key, const Make& make) {
+  if (const auto known = cache.find(key); known != cache.end()) return known->second;
+  return cache.emplace(key, make()).first->second;
+}
 
 }  // namespace telquel::constraint

@@ -52,11 +52,11 @@ class GrammarConstraint final : public Constraint {
   void accept(TokenId id) override {
     if (tokens_.is_eos(id) && matcher_.may_end(state_)) return;  // which the request ignores
     token_budget_.refill();
-    state_ = tokens_.spelling(id).empty() ? Matcher::kDead : matcher_.next(state_, tokens_.spelling(id));
+    state_ = tokens_.spelling(id).empty() ? Matcher::kDead : matcher_.advance(state_, tokens_.spelling(id));
     if (state_ == Matcher::kDead)
       fail(ErrorCode::kInvalidArgument, "the token {} does not fit the schema", id);
     if (matcher_.is_crowded()) {
-      const Matcher crowded = std::exchange(matcher_, Matcher(compiled_->grammar, token_budget_));
+      Matcher crowded = std::exchange(matcher_, Matcher(compiled_->grammar, token_budget_));
       state_ = matcher_.adopt(crowded, state_);
       masks_.clear();
     }

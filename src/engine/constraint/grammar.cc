@@ -90,9 +90,7 @@ Node Grammar::repeat(Node part, Lengths times) {
 
 Node Grammar::spelling(const CharSet& chars, Encoding encoding) {
   budget_->spend(4 + chars.size());
-  const auto [found, is_new] = spellings_.try_emplace({chars, encoding});
-  if (is_new) found->second = spell_chars(*this, chars, encoding);
-  return found->second;
+  return remembered(spellings_, {chars, encoding}, [&] { return spell_chars(*this, chars, encoding); });
 }
 
 Node Grammar::text(const Automaton& automaton, Encoding encoding, Lengths lengths) {
@@ -116,6 +114,23 @@ Node Grammar::text(const Automaton& automaton, Encoding encoding, Lengths length
   if (shortest == kUnbounded || shortest > lengths.max) return kNothing;
   texts_.push_back(std::move(text));
   return add({.kind = RuleKind::kText, .lengths = lengths, .index = static_cast<int>(texts_.size()) - 1});
+}
+
+Node Grammar::members(Members members) {
+  for (const Members::Named& named : members.named) {
+    budget_->spend(8 + named.key.size() / 8);
+    if (named.is_required && named.rest == kNothing) return kNothing;
+    if (named.is_required) ++members.required;
+  }
+  std::erase_if(members.named, [](const Members::Named& named) { return named.rest == kNothing; });
+  std::erase_if(members.open,
+                [](const Members::Open& open) { return open.key == kNothing || open.rest == kNothing; });
+  if (std::max({1, members.counts.min, members.required}) > members.counts.max) return kNothing;
+  const auto may_be_first = [](const Members::Open& open) { return open.places.min == 0; };
+  if (members.named.empty() && std::ranges::none_of(members.open, may_be_first)) return kNothing;
+  std::ranges::sort(members.named, {}, &Members::Named::key);
+  members_.push_back(std::move(members));
+  return add({.kind = RuleKind::kMembers, .index = static_cast<int>(members_.size()) - 1});
 }
 
 }  // namespace telquel::constraint

@@ -1,6 +1,7 @@
 #include "engine/constraint/numbers.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
@@ -23,7 +24,8 @@ int sign_of(int64_t difference) {
 // The automata below follow the digits of any text, and leave it to this one to refuse what is no number.
 Automaton compile_shape(const NumberRule& rule, Budget& budget) {
   size_t digits = kMostDigits;
-  bool needs_plain_digits = !rule.divisors.empty();
+  bool needs_plain_digits = !rule.divisors.empty() || !rule.non_divisors.empty() || !rule.excluded.empty() ||
+                            rule.spelling != Spelling::kAny;
   for (const NumberRule::Bound& bound : rule.bounds) {
     digits = std::max({digits, bound.value.whole.size(), bound.value.fraction.size()});
     needs_plain_digits = needs_plain_digits || !bound.value.is_zero();
@@ -115,6 +117,17 @@ Automaton compile_multiple(const Decimal& divisor, Budget& budget) {
       });
 }
 
+// All spellings of `numbers` that have no exponent.
+Automaton compile_spellings(const std::vector<Decimal>& numbers, Budget& budget) {
+  std::vector<std::string> ways;
+  for (const Decimal& number : numbers) {
+    const std::string_view sign = number.negative ? "-" : number.is_zero() ? "-?" : "";
+    const std::string fraction = number.fraction.empty() ? R"((\.0+)?)" : R"(\.)" + number.fraction + "0*";
+    ways.push_back(fmt::format("{}{}{}", sign, number.whole.empty() ? "0" : number.whole, fraction));
+  }
+  return compile_regex(fmt::format("^({})$", fmt::join(ways, "|")), budget);
+}
+
 }  // namespace
 
 Decimal Decimal::parse(std::string_view number) {
@@ -148,6 +161,13 @@ Automaton compile_number(const NumberRule& rule, Budget& budget) {
     result = intersect(result, compile_bound(bound, budget), budget);
   for (const Decimal& divisor : rule.divisors)
     result = intersect(result, compile_multiple(divisor, budget), budget);
+  for (const Decimal& divisor : rule.non_divisors)
+    result = subtract(result, compile_multiple(divisor, budget), budget);
+  if (!rule.excluded.empty()) result = subtract(result, compile_spellings(rule.excluded, budget), budget);
+  if (rule.spelling == Spelling::kCanonical)
+    result = subtract(result, compile_regex(R"(^-0$|\.\d*0$)", budget), budget);
+  if (rule.spelling == Spelling::kCanonicalWithPoint)
+    result = subtract(result, compile_regex(R"(^-?\d+$|^-0\.0$|\.\d+0$)", budget), budget);
   return result;
 }
 

@@ -21,6 +21,13 @@ struct Decimal {
   auto operator<=>(const Decimal&) const = default;  // an order for tables, not that of the numbers
 };
 
+// A canonical spelling is the only one of its value, so that equal values have equal bytes.
+enum class Spelling {
+  kAny,
+  kCanonical,           // a whole number has no point
+  kCanonicalWithPoint,  // a whole number ends in .0
+};
+
 struct NumberRule {
   struct Bound {
     Decimal value;
@@ -30,7 +37,9 @@ struct NumberRule {
 
   bool integers_only = false;
   std::vector<Bound> bounds;
-  std::vector<Decimal> divisors;  // positive
+  std::vector<Decimal> divisors;                // positive
+  std::vector<Decimal> non_divisors, excluded;  // what it must not be a multiple of, and must not be
+  Spelling spelling = Spelling::kAny;
 
   auto operator<=>(const NumberRule&) const = default;
 };

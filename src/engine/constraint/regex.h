@@ -3,10 +3,11 @@
 #include <string_view>
 
 #include "engine/constraint/automaton.h"
+#include "engine/constraint/regex_syntax.h"
 
 namespace telquel::constraint {
 
 // The texts that hold a match of `pattern`. Throws as parse_regex() does.
-Automaton compile_regex(std::string_view pattern, Budget& budget);
+Automaton compile_regex(std::string_view pattern, Budget& budget, Matches matches = Matches::kInEveryDialect);
 
 }  // namespace telquel::constraint

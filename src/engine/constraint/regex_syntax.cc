@@ -18,26 +18,18 @@ CharSet single(char32_t c) { return {{c, c}}; }
 
 class Parser {
  public:
-  Parser(std::string_view pattern, Budget& budget)
-      : chars_(to_chars(pattern)), rest_(chars_), budget_(budget) {
+  Parser(std::string_view pattern, Matches matches, Budget& budget)
+      : chars_(to_chars(pattern)),
+        rest_(chars_),
+        budget_(budget),
+        is_wide_(matches == Matches::kInSomeDialect) {
     budget.spend(32 * pattern.size());
   }
 
-  Regex parse() && {
-    Regex regex;
-    const bool looks_ahead = rest_.starts_with(U"^(?=") || rest_.starts_with(U"^(?!");
-    if (looks_ahead) take(U"^");
-    while (looks_ahead && (rest_.starts_with(U"(?=") || rest_.starts_with(U"(?!"))) {
-      is_forbidden_ = rest_[2] == '!';
-      rest_.remove_prefix(3);
-      (is_forbidden_ ? regex.forbidden : regex.required).push_back(anchored(group_body(0)));
-    }
-    is_forbidden_ = false;
-    regex.body = choice(0);
+  Expression parse() && {
+    Expression whole = choice(0);
     if (!rest_.empty()) invalid("an unmatched )");
-    if (looks_ahead && regex.body.parts.size() > 1) unsupported("a lookahead in one of several alternatives");
-    if (looks_ahead) regex.body = anchored(std::move(regex.body));
-    return regex;
+    return whole;
   }
 
  private:
@@ -47,10 +39,6 @@ class Parser {
 
   [[noreturn]] static void unsupported(std::string_view what) {
     fail(ErrorCode::kUnsupported, "has {}, which cannot be enforced", what);
-  }
-
-  static Expression anchored(Expression expression) {
-    return {.parts = {{.kind = ExpressionKind::kStart}, std::move(expression)}};
   }
 
   bool take(std::u32string_view text) {
@@ -83,8 +71,26 @@ class Parser {
     return body;
   }
 
+  Expression lookahead(bool is_negative, int depth) {
+    Expression ahead{.kind = is_negative ? ExpressionKind::kNegativeLookahead : ExpressionKind::kLookahead};
+    const bool outer = std::exchange(is_wide_, is_wide_ != is_negative);
+    ahead.parts.push_back(group_body(depth));
+    is_wide_ = outer;
+    return ahead;
+  }
+
+  // Python's $ also matches before a line break that ends the text.
+  Expression end_of_text() const {
+    const Expression end{.kind = ExpressionKind::kEnd};
+    if (!is_wide_) return end;
+    const Expression last_line{.parts = {{ExpressionKind::kChars, single('\n')}, end}};
+    return {.kind = ExpressionKind::kChoice,
+            .parts = {end, {.kind = ExpressionKind::kLookahead, .parts = {last_line}}}};
+  }
+
   Expression group(int depth) {
-    if (take(U"?=") || take(U"?!")) unsupported("a lookahead that does not follow the leading ^");
+    if (take(U"?=")) return lookahead(/*is_negative=*/false, depth);
+    if (take(U"?!")) return lookahead(/*is_negative=*/true, depth);
     if (take(U"?<=") || take(U"?<!")) unsupported("a lookbehind");
     if (take(U"?<") || take(U"?P<")) {
       while (next() != '>') {
@@ -97,16 +103,18 @@ class Parser {
 
   Expression atom(int depth) {
     if (take(U"^") || take(U"\\A")) return {.kind = ExpressionKind::kStart};
-    if (take(U"$") || take(U"\\Z") || take(U"\\z")) return {.kind = ExpressionKind::kEnd};
+    if (take(U"$")) return end_of_text();
+    if (take(U"\\Z") || take(U"\\z")) return {.kind = ExpressionKind::kEnd};
     if (take(U"(")) return group(depth);
     if (quantifier()) invalid("a quantifier with nothing to repeat");
     if (rest_.starts_with(U"\\b") || rest_.starts_with(U"\\B")) unsupported("a word boundary");
+    if (is_wide_ && take(U".")) return {ExpressionKind::kChars, complement(single('\n'))};
     if (take(U"."))
       return {ExpressionKind::kChars, complement({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
     return {ExpressionKind::kChars, chars_in_both_dialects()};
   }
 
-  // What is written must match in each. Most classes cannot differ, and are spared Unicode's tables.
+  // Most classes cannot differ, and are spared Unicode's tables.
   CharSet chars_in_both_dialects() {
     const std::u32string_view start = rest_;
     const auto read = [&](Dialect dialect) {
@@ -118,11 +126,11 @@ class Parser {
     const auto has = [&](std::u32string_view part) {
       return spelling.find(part) != std::u32string_view::npos;
     };
-    const bool wants_more = is_forbidden_ || spelling.starts_with(U"[^");
+    const bool wants_more = is_wide_ || spelling.starts_with(U"[^");
     if (!has(U"\\s") && !has(U"\\S") && !has(U"\\D") && !has(U"\\W") && !(wants_more && has(U"\\")))
       return ecma;
     const CharSet unicode = read(Dialect::kUnicode);
-    return is_forbidden_ ? unite(ecma, unicode) : complement(unite(complement(ecma), complement(unicode)));
+    return is_wide_ ? unite(ecma, unicode) : complement(unite(complement(ecma), complement(unicode)));
   }
 
   std::optional<int> number() {
@@ -232,11 +240,13 @@ class Parser {
   std::u32string chars_;
   std::u32string_view rest_;
   Budget& budget_;
-  bool is_forbidden_ = false;  // inside a negative lookahead
+  bool is_wide_;  // whether a match in one dialect is enough here; a negative lookahead turns that round
 };
 
 }  // namespace
 
-Regex parse_regex(std::string_view pattern, Budget& budget) { return Parser(pattern, budget).parse(); }
+Expression parse_regex(std::string_view pattern, Matches matches, Budget& budget) {
+  return Parser(pattern, matches, budget).parse();
+}
 
 }  // namespace telquel::constraint

@@ -8,22 +8,19 @@
 namespace telquel::constraint {
 
 struct Expression {
-  enum class Kind { kChars, kSequence, kChoice, kRepeat, kStart, kEnd };
+  enum class Kind { kChars, kSequence, kChoice, kRepeat, kStart, kEnd, kLookahead, kNegativeLookahead };
 
   Kind kind = Kind::kSequence;
   CharSet chars;
-  std::vector<Expression> parts;  // a repeat has one
+  std::vector<Expression> parts;  // a repeat or a lookahead has one
   int min = 0, max = 0;
 };
 
-// A text matches if it holds a match of `body` and of each of `required`, and of none of `forbidden`.
-struct Regex {
-  Expression body;
-  std::vector<Expression> required, forbidden;  // the lookaheads that follow a leading ^
-};
+// Validators disagree about a few things, such as whether \w takes é. This says whose matches count.
+enum class Matches { kInEveryDialect, kInSomeDialect };
 
 // ECMA-262's syntax, as JSON Schema uses it. Throws kInvalidArgument for an error in it, and kUnsupported for
 // what an automaton cannot check; the message is a clause about the pattern.
-Regex parse_regex(std::string_view pattern, Budget& budget);
+Expression parse_regex(std::string_view pattern, Matches matches, Budget& budget);
 
 }  // namespace telquel::constraint

@@ -132,42 +132,48 @@ class ReplyWriter {
   }
 
   Node arguments(const Tool& tool) {
-    if (!tool.strict && format_.rules.tool_choice != ToolChoice::kRequired) {
-      if (any_arguments_ == kNothing)
-        any_arguments_ = arguments(JsonValue::object(), "any object", /*is_checked=*/false);
-      return any_arguments_;
-    }
     static const JsonValue none = JsonValue::parse(R"({"properties": {}})", "no parameters");
-    return arguments(tool.parameters.is_null() ? none : tool.parameters,
-                     fmt::format("the schema of the tool {}", quote(tool.name)), /*is_checked=*/true);
+    const auto checked = [&] {
+      return arguments(Schema(tool.parameters.is_null() ? none : tool.parameters,
+                              fmt::format("the schema of the tool {}", quote(tool.name)), budget_,
+                              tool.strict ? Strictness::kStrict : Strictness::kLenient),
+                       /*is_checked=*/true);
+    };
+    if (tool.strict) return checked();
+    if (format_.rules.tool_choice == ToolChoice::kRequired) {
+      if (const std::optional<Node> node = budget_.attempt(checked)) return *node;
+    }
+    if (any_arguments_ == kNothing)
+      any_arguments_ = arguments(Schema(JsonValue::object(), "any object", budget_), /*is_checked=*/false);
+    return any_arguments_;
   }
 
-  Node arguments(const JsonValue& parameters, const std::string& origin, bool is_checked) {
-    const Schema schema(parameters, origin, budget_);
+  Node arguments(const Schema& schema, bool is_checked) {
+    const JsonValue& parameters = schema.root();
     if (markup_.parameter_open.empty()) return add_json(grammar_, scalars_, schema, Spacing::kFixed, kObject);
     std::vector<std::string> ends;
     for (const char c : kNotInKeys) ends.emplace_back(1, c);
-    const auto member = [&](Node key, std::optional<std::string_view> name,
-                            const std::function<Node(const Form&)>& value) {
+    const auto after_key = [&](std::optional<std::string_view> name,
+                               const std::function<Node(const Form&)>& value) {
       constexpr JsonTypes kOthers = kAnyType & ~kString;
       if (is_dsml(style_)) {
         const Node string = join(kDsmlString, value({kString, &bare_strings(kString)}));
-        return join(markup_.parameter_open, key, grammar_.choice({string, join(kDsmlJson, value({kOthers}))}),
+        return join(grammar_.choice({string, join(kDsmlJson, value({kOthers}))}),
                     markup_.parameter_close + "\n");
       }
       const JsonTypes read_as = !is_checked ? kString : name ? parameter_types(parameters, *name) : kAnyType;
       const Node either = grammar_.choice({value({kString, &bare_strings(read_as)}),
                                            is_checked ? value({kOthers, nullptr, true}) : kNothing});
-      return join(markup_.parameter_open, key, ">\n", either, "\n" + markup_.parameter_close + "\n");
+      return join(">\n", either, "\n" + markup_.parameter_close + "\n");
     };
-    return add_tags(grammar_, scalars_, schema, {avoiding(ends, budget_), member});
+    return add_tags(grammar_, scalars_, schema,
+                    {avoiding(ends, budget_), literal(markup_.parameter_open), after_key});
   }
 
   // The texts that a parameter's tag can hold, and that are read as strings where it may have any of `types`.
   const Automaton& bare_strings(JsonTypes types) {
-    const auto [found, is_new] = bare_strings_.try_emplace(types);
-    if (!is_new) return found->second;
-    Automaton& texts = found->second =
+    if (const auto known = bare_strings_.find(types); known != bare_strings_.end()) return known->second;
+    Automaton texts =
         has_marker(markup_.parameter_close) ? any_text() : avoiding({&markup_.parameter_close, 1}, budget_);
     for (const auto& [type, look] :
          {std::pair(kNull, R"((null|None)\s*$)"), std::pair(kBoolean, R"(([tT]rue|[fF]alse)\s*$)"),
@@ -176,7 +182,7 @@ class ReplyWriter {
       if ((types & type) != 0)
         texts = subtract(texts, compile_regex(std::string(R"(^\s*)") + look, budget_), budget_);
     }
-    return texts;
+    return bare_strings_[types] = std::move(texts);
   }
 
   Grammar& grammar_;

@@ -3,16 +3,9 @@
 #include <algorithm>
 
 #include "engine/constraint/formats.h"
-#include "engine/constraint/regex.h"
 
 namespace telquel::constraint {
 namespace {
-
-int to_count(const JsonValue& number) {
-  constexpr size_t kDigitsOfACount = 9;
-  const std::string digits = Decimal::parse(number.text).text();
-  return digits.size() > kDigitsOfACount ? kUnbounded : std::stoi(digits);
-}
 
 // Draft 4 makes a bound exclusive with a flag beside it.
 void add_bounds(const Schema& schema, const JsonValue& part, bool is_lower, NumberRule& rule) {
@@ -25,68 +18,78 @@ void add_bounds(const Schema& schema, const JsonValue& part, bool is_lower, Numb
     rule.bounds.push_back({Decimal::parse(exclusive->text), is_lower, true});
 }
 
-}  // namespace
-
-Lengths find_lengths(const Schema& schema, const Conjunction& value, std::string_view min,
-                     std::string_view max) {
-  Lengths lengths;
-  for (const JsonValue* count : schema.all(value, min))
-    lengths.min = std::clamp(to_count(*count), lengths.min, kUnbounded - 1);
-  for (const JsonValue* count : schema.all(value, max)) lengths.max = std::min(lengths.max, to_count(*count));
-  return lengths;
+// To break a bound is to lie on its other side.
+void add_broken_bounds(const Schema& schema, const Conjunction& value, NumberRule& rule) {
+  for (const std::string_view keyword : {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}) {
+    for (const JsonValue* bound : schema.broken(value, keyword))
+      rule.bounds.push_back(
+          {Decimal::parse(bound->text), keyword.ends_with("aximum"), !keyword.starts_with("exclusive")});
+  }
 }
 
-// zod gives each of its own formats a pattern too, which then says all that there is to enforce.
-Scalars::Patterns Scalars::find_patterns(const Schema& schema, const Conjunction& value) {
-  Patterns patterns;
-  for (const JsonValue* pattern : schema.all(value, "pattern")) patterns.first.push_back(pattern->text);
+}  // namespace
+
+Scalars::StringRule Scalars::find_rule(const Schema& schema, const Conjunction& value) {
+  StringRule rule;
+  const auto add = [&](std::vector<std::string>& list, const std::string& text) {
+    schema.budget().spend(1 + text.size() / 8);
+    list.push_back(text);
+  };
+  for (const JsonValue* pattern : schema.all(value, "pattern")) add(rule.patterns, pattern->text);
   for (const JsonValue* format : schema.all(value, "format")) {
-    const std::optional<std::string> pattern = format_pattern(format->text);
-    if (!pattern && patterns.first.empty())
-      schema.refuse(*format, fmt::format("is {}, which cannot be enforced; remove it, or add a pattern",
-                                         quote(format->text)));
-    if (pattern && !pattern->empty()) patterns.second.push_back(*pattern);
+    if (const std::optional<std::string> pattern = format_pattern(format->text)) add(rule.formats, *pattern);
   }
-  return patterns;
+  for (const JsonValue* pattern : schema.broken(value, "pattern")) add(rule.avoided, pattern->text);
+  for (const JsonValue* constant : schema.excluded_constants(value)) {
+    if (constant->kind == JsonValue::Kind::kString) add(rule.excluded, constant->text);
+  }
+  return rule;
 }
 
 Automaton Scalars::texts(const Schema& schema, const Conjunction& value) {
   Budget& budget = grammar_.budget();
-  const auto [patterns, formats] = find_patterns(schema, value);
+  const StringRule rule = find_rule(schema, value);
   Automaton result = any_text();
-  for (const std::string& pattern : patterns) result = intersect(result, schema.pattern(pattern), budget);
-  for (const std::string& pattern : formats)
-    result = intersect(result, compile_regex(pattern, budget), budget);
-  return result;
+  for (const std::string& pattern : rule.patterns)
+    result = intersect(result, schema.pattern(pattern), budget);
+  for (const std::string& pattern : rule.formats) result = intersect(result, schema.pattern(pattern), budget);
+  for (const std::string& pattern : rule.avoided)
+    result = subtract(result, schema.pattern(pattern, Matches::kInSomeDialect), budget);
+  return rule.excluded.empty() ? result : subtract(result, any_of(rule.excluded, budget), budget);
 }
 
-Node Scalars::string(const Schema& schema, const Conjunction& value, const Automaton* bare) {
-  const Lengths lengths = find_lengths(schema, value, "minLength", "maxLength");
-  for (const JsonValue* pattern : schema.all(value, "pattern"))
-    grammar_.budget().spend(pattern->text.size() / 8);
-  const auto [found, is_new] = strings_.try_emplace({find_patterns(schema, value), lengths, bare});
-  if (is_new) found->second = string(texts(schema, value), lengths, bare);
-  return found->second;
+Node Scalars::string(const Schema& schema, const Conjunction& value, const Automaton* bare,
+                     Spelling spelling) {
+  const Lengths lengths = schema.lengths(value, "minLength", "maxLength");
+  return remembered(strings_, {find_rule(schema, value), lengths, bare, spelling},
+                    [&] { return string(texts(schema, value), lengths, bare, spelling); });
 }
 
-Node Scalars::string(const Automaton& allowed, Lengths lengths, const Automaton* bare) {
+Node Scalars::string(const Automaton& allowed, Lengths lengths, const Automaton* bare, Spelling spelling) {
   if (bare != nullptr)
     return grammar_.text(intersect(allowed, *bare, grammar_.budget()), Encoding::kUtf8, lengths);
   const Node mark = grammar_.literal("\"");
-  return grammar_.sequence({mark, grammar_.text(allowed, Encoding::kJson, lengths), mark});
+  const Encoding encoding = spelling == Spelling::kAny ? Encoding::kJson : Encoding::kCanonicalJson;
+  return grammar_.sequence({mark, grammar_.text(allowed, encoding, lengths), mark});
 }
 
-Node Scalars::number(const Schema& schema, const Conjunction& value, bool integers_only) {
-  NumberRule rule{integers_only};
+Node Scalars::number(const Schema& schema, const Conjunction& value, JsonTypes types, Spelling spelling) {
+  NumberRule rule{.integers_only = (types & kFraction) == 0, .spelling = spelling};
   for (const JsonValue* part : value.parts) {
     add_bounds(schema, *part, /*is_lower=*/true, rule);
     add_bounds(schema, *part, /*is_lower=*/false, rule);
   }
+  add_broken_bounds(schema, value, rule);
   for (const JsonValue* divisor : schema.all(value, "multipleOf"))
     rule.divisors.push_back(Decimal::parse(divisor->text));
-  const auto [found, is_new] = numbers_.try_emplace(rule);
-  if (is_new) found->second = grammar_.text(compile_number(rule, grammar_.budget()), Encoding::kUtf8);
-  return found->second;
+  for (const JsonValue* divisor : schema.broken(value, "multipleOf"))
+    rule.non_divisors.push_back(Decimal::parse(divisor->text));
+  if ((types & kInteger) == 0) rule.non_divisors.push_back(Decimal::parse("1"));
+  for (const JsonValue* constant : schema.excluded_constants(value)) {
+    if (constant->kind == JsonValue::Kind::kNumber) rule.excluded.push_back(Decimal::parse(constant->text));
+  }
+  return remembered(numbers_, rule,
+                    [&] { return grammar_.text(compile_number(rule, grammar_.budget()), Encoding::kUtf8); });
 }
 
 }  // namespace telquel::constraint

@@ -11,32 +11,33 @@
 
 namespace telquel::constraint {
 
-// The tightest of the limits that two keywords, such as minItems and maxItems, put on `value`.
-Lengths find_lengths(const Schema& schema, const Conjunction& value, std::string_view min,
-                     std::string_view max);
-
 // Adds strings and numbers to a grammar, each kind once however many schemas ask for it.
 class Scalars {
  public:
   explicit Scalars(Grammar& grammar) : grammar_(grammar) {}
 
-  // The strings that the patterns and formats of `value` allow, of any length.
+  // The strings of any length that `value` allows, leaving its constants aside.
   Automaton texts(const Schema& schema, const Conjunction& value);
 
   // In quotes, or else bare and limited to `bare`, which must outlive this.
-  Node string(const Schema& schema, const Conjunction& value, const Automaton* bare);
-  Node string(const Automaton& allowed, Lengths lengths, const Automaton* bare);
+  Node string(const Schema& schema, const Conjunction& value, const Automaton* bare, Spelling spelling);
+  Node string(const Automaton& allowed, Lengths lengths, const Automaton* bare, Spelling spelling);
 
-  Node number(const Schema& schema, const Conjunction& value, bool integers_only);
+  // `types` has kInteger, kFraction or both.
+  Node number(const Schema& schema, const Conjunction& value, JsonTypes types, Spelling spelling);
 
  private:
-  // The patterns, and then the formats as patterns.
-  using Patterns = std::pair<std::vector<std::string>, std::vector<std::string>>;
+  struct StringRule {
+    std::vector<std::string> patterns, formats;  // the formats as patterns
+    std::vector<std::string> avoided,
+        excluded;  // patterns that it must not match, and texts that it must not be
+    auto operator<=>(const StringRule&) const = default;
+  };
 
-  static Patterns find_patterns(const Schema& schema, const Conjunction& value);
+  static StringRule find_rule(const Schema& schema, const Conjunction& value);
 
   Grammar& grammar_;
-  std::map<std::tuple<Patterns, Lengths, const Automaton*>, Node> strings_;
+  std::map<std::tuple<StringRule, Lengths, const Automaton*, Spelling>, Node> strings_;
   std::map<NumberRule, Node> numbers_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "base/utf8.h"
 #include "engine/constraint/numbers.h"
+#include "engine/constraint/regex.h"
 
 namespace telquel::constraint {
 namespace {
@@ -23,19 +24,18 @@ bool find_path(const JsonValue& from, const JsonValue& place, std::string& path)
   return false;
 }
 
-void remove_repeats(std::vector<std::string>& keys) {
-  std::set<std::string> seen;
-  std::vector<std::string> kept;
-  for (std::string& key : keys) {
-    if (seen.insert(key).second) kept.push_back(std::move(key));
-  }
-  keys = std::move(kept);
-}
-
 void canonicalize(JsonValue& value) {
   if (value.kind == Kind::kNumber) value.text = Decimal::parse(value.text).text();
   for (JsonValue& item : value.items) canonicalize(item);
+  std::map<std::string, JsonValue> members;
+  for (size_t i = 0; i < value.keys.size(); ++i) members[value.keys[i]] = std::move(value.items[i]);
+  for (size_t i = 0; auto& [key, member] : members) {
+    value.keys[i] = key;
+    value.items[i++] = std::move(member);
+  }
 }
+
+bool is_false(const JsonValue& schema) { return schema.kind == Kind::kBoolean && schema.text == "false"; }
 
 }  // namespace
 
@@ -43,6 +43,12 @@ std::string canonical_text(const JsonValue& value) {
   JsonValue copy = value;
   canonicalize(copy);
   return copy.dump();
+}
+
+int to_count(const JsonValue& number) {
+  constexpr size_t kDigitsOfACount = 9;
+  const std::string digits = Decimal::parse(number.text).text();
+  return digits.size() > kDigitsOfACount ? kUnbounded : std::stoi(digits);
 }
 
 void Schema::refuse(const JsonValue& place, std::string_view complaint, ErrorCode code) const {
@@ -57,7 +63,12 @@ const JsonValue* Schema::find(const JsonValue& schema, std::string_view keyword)
   budget_.spend(1 + schema.keys.size() / 8);
   const size_t index = std::ranges::find(schema.keys, keyword) - schema.keys.begin();
   if (index == schema.keys.size() || (schema.items[index].is_null() && keyword != "const")) return nullptr;
-  return &schema.items[index];
+  return ignored_.contains(&schema.items[index]) ? nullptr : &schema.items[index];
+}
+
+const JsonValue* Schema::target(const JsonValue& schema) const {
+  const auto found = targets_.find(&schema);
+  return found != targets_.end() ? found->second : nullptr;
 }
 
 std::vector<const JsonValue*> Schema::all(const Conjunction& value, std::string_view keyword) const {
@@ -68,65 +79,81 @@ std::vector<const JsonValue*> Schema::all(const Conjunction& value, std::string_
   return found;
 }
 
+std::vector<const JsonValue*> Schema::broken(const Conjunction& value, std::string_view keyword) const {
+  budget_.spend(value.breaches.size() / 4);
+  std::vector<const JsonValue*> found;
+  for (const Breach& breach : value.breaches) {
+    if (breach.keyword == keyword) found.push_back(breach.value);
+  }
+  return found;
+}
+
 Conjunction Schema::with(Conjunction value, const JsonValue& schema) const {
   for (std::vector pending = {&schema}; !pending.empty();) {
     const JsonValue& part = *pending.back();
     pending.pop_back();
-    budget_.spend(4 + value.parts.size() / 8);
-    const JsonValue* negated = find(part, "not");
-    value.impossible =
-        value.impossible || part.text == "false" || (negated != nullptr && negated->text != "false");
+    budget_.spend(4 + value.parts.size() / 8 + part.keys.size());
+    if (is_false(part)) value.types = 0;
     if (part.keys.empty() || std::ranges::count(value.parts, &part) > 0) continue;
     value.parts.push_back(&part);
-    for (const char* keyword : {"anyOf", "oneOf"}) {
-      if (const JsonValue* choice = find(part, keyword)) value.choices.push_back(choice);
+    value.types &= types(part);
+    for (size_t i = 0; i < part.keys.size(); ++i) {
+      const std::string_view keyword = part.keys[i];
+      const JsonValue& given = part.items[i];
+      if (given.is_null() || ignored_.contains(&given)) continue;
+      if (keyword == "not") value = without(std::move(value), given);
+      if (keyword == "anyOf" || keyword == "oneOf") value.choices.push_back({keyword, &given});
+      if (keyword == "if" && !has_gaps() && (find(part, "then") != nullptr || find(part, "else") != nullptr))
+        value.conditions.push_back({keyword, &part});
+      if (keyword == "dependencies" || keyword == "dependentRequired" || keyword == "dependentSchemas") {
+        budget_.spend(given.keys.size());
+        for (size_t j = 0; j < given.keys.size(); ++j)
+          value.conditions.push_back({"dependencies", &given, j});
+      }
+      for (size_t j = keyword == "allOf" ? given.items.size() : 0; j-- > 0;)
+        pending.push_back(&given.items[j]);
     }
-    if (const JsonValue* others = find(part, "allOf")) {
-      for (size_t i = others->items.size(); i-- > 0;) pending.push_back(&others->items[i]);
-    }
-    if (const auto target = targets_.find(&part); target != targets_.end()) pending.push_back(target->second);
+    if (const JsonValue* other = target(part)) pending.push_back(other);
   }
   return value;
 }
 
-std::vector<Conjunction> Schema::branches(Conjunction value) const {
-  const JsonValue& choice = *value.choices.back();
-  value.choices.pop_back();
-  std::vector<Conjunction> result;
-  for (const JsonValue& branch : choice.items) {
-    budget_.spend(8 + value.parts.size() + value.choices.size());
-    result.push_back(with(value, branch));
+Conjunction Schema::without(Conjunction value, const JsonValue& schema) const {
+  budget_.spend(2);
+  if (is_false(schema)) return value;
+  if (schema.keys.empty()) {
+    value.types = 0;
+  } else if (!has_gaps()) {
+    value.denied.push_back(&schema);
   }
-  return result;
+  return value;
 }
 
-bool Schema::is_one_of(const JsonValue& choice) const { return choices_.at(&choice); }
-
-JsonTypes Schema::types(const Conjunction& value) const {
-  JsonTypes common = value.impossible ? 0 : kAnyType;
-  for (const JsonValue* part : value.parts) {
-    const JsonValue* type = find(*part, "type");
-    if (type == nullptr) continue;
-    JsonTypes own = types_named(type->text) | ((*part)["nullable"].text == "true" ? kNull : 0);
-    budget_.spend(type->items.size());
-    for (const JsonValue& name : type->items) own |= types_named(name.text);
-    common &= own;
-  }
-  return common;
+JsonTypes Schema::types(const JsonValue& schema) const {
+  const JsonValue* type = find(schema, "type");
+  if (type == nullptr) return kAnyType;
+  JsonTypes named = types_named(type->text) | (schema["nullable"].text == "true" ? kNull : 0);
+  budget_.spend(type->items.size());
+  for (const JsonValue& name : type->items) named |= types_named(name.text);
+  return named;
 }
 
 JsonTypes Schema::restricted_types(const Conjunction& value) const {
   JsonTypes types = 0;
   for (const JsonValue* part : value.parts) {
     budget_.spend(2 * part->keys.size());
-    for (const std::string& keyword : part->keys) types |= type_restricted_by(keyword);
+    for (size_t i = 0; i < part->keys.size(); ++i) {
+      if (!ignored_.contains(&part->items[i])) types |= type_restricted_by(part->keys[i]);
+    }
   }
+  budget_.spend(2 * value.breaches.size());
+  for (const Breach& breach : value.breaches) types |= type_restricted_by(breach.keyword);
   return types;
 }
 
 JsonTypes Schema::meant_types(const Conjunction& value) const {
-  const JsonTypes hinted = all(value, "type").empty() ? restricted_types(value) : 0;
-  return types(value) & (hinted != 0 ? hinted : kAnyType);
+  const JsonTypes hinted = all(value, "type").empty() ? value.types & restricted_types(value) : 0;
+  return hinted != 0 ? hinted : value.types;
 }
 
 std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction& value) const {
@@ -134,90 +161,46 @@ std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction
   for (const JsonValue* one : all(value, "const")) lists.emplace_back(one, 1);
   for (const JsonValue* several : all(value, "enum")) lists.emplace_back(several->items);
   if (lists.empty()) return std::nullopt;
+  const auto text_of = [&](const JsonValue& constant) {
+    std::string text = canonical_text(constant);
+    budget_.spend(16 + text.size());
+    return text;
+  };
   std::map<std::string, size_t> counts;  // the lists so far that hold each
+  for (const JsonValue* constant : excluded_constants(value)) counts[text_of(*constant)] = lists.size();
   std::vector<const JsonValue*> common;
-  const JsonTypes allowed = types(value);
   for (size_t i = 0; i < lists.size(); ++i) {
     for (const JsonValue& constant : lists[i]) {
-      const std::string text = canonical_text(constant);
-      budget_.spend(16 + text.size());
-      size_t& count = counts[text];
+      size_t& count = counts[text_of(constant)];
       if (count != i) continue;
       ++count;
-      if (count == lists.size() && (type_of(constant) & allowed) != 0) common.push_back(&constant);
+      if (count == lists.size() && (type_of(constant) & value.types) != 0) common.push_back(&constant);
     }
   }
   return common;
 }
 
-std::vector<std::string> Schema::required_keys(const Conjunction& object) const {
-  std::vector<std::string> keys;
-  for (const JsonValue* list : all(object, "required")) {
-    for (const JsonValue& key : list->items) keys.push_back(key.text);
+std::vector<const JsonValue*> Schema::excluded_constants(const Conjunction& value) const {
+  std::vector<const JsonValue*> excluded = broken(value, "const");
+  for (const JsonValue* several : broken(value, "enum")) {
+    budget_.spend(several->items.size());
+    for (const JsonValue& constant : several->items) excluded.push_back(&constant);
   }
-  for (const std::string& key : keys) budget_.spend(8 + key.size() / 8);
-  return keys;
+  return excluded;
 }
 
-// OpenAPI's discriminator, which pydantic writes too, must be there even if it has a default.
-std::vector<std::string> Schema::certain_keys(const Conjunction& object) const {
-  std::vector<std::string> keys = required_keys(object);
-  for (const JsonValue* discriminator : all(object, "discriminator")) {
-    const JsonValue* key = find(*discriminator, "propertyName");
-    const auto is_named = [&](const JsonValue* properties) {
-      return find(*properties, key->text) != nullptr;
-    };
-    if (key != nullptr && std::ranges::any_of(all(object, "properties"), is_named)) keys.push_back(key->text);
-  }
-  return keys;
+Lengths Schema::lengths(const Conjunction& value, std::string_view min, std::string_view max) const {
+  Lengths lengths;
+  for (const JsonValue* count : all(value, min))
+    lengths.min = std::clamp(to_count(*count), lengths.min, kUnbounded - 1);
+  for (const JsonValue* count : all(value, max)) lengths.max = std::min(lengths.max, to_count(*count));
+  for (const JsonValue* count : broken(value, max)) lengths.min = std::max(lengths.min, to_count(*count) + 1);
+  for (const JsonValue* count : broken(value, min)) lengths.max = std::min(lengths.max, to_count(*count) - 1);
+  return lengths;
 }
 
-std::vector<std::string> Schema::named_keys(const Conjunction& object) const {
-  std::vector<std::string> keys;
-  for (const JsonValue* properties : all(object, "properties"))
-    keys.insert(keys.end(), properties->keys.begin(), properties->keys.end());
-  for (const std::string& key : keys) budget_.spend(8 + key.size() / 8);
-  for (std::string& key : required_keys(object)) keys.push_back(std::move(key));
-  remove_repeats(keys);
-  return keys;
-}
-
-namespace {
-
-template <class Matches>
-Conjunction find_member(const Schema& schema, const Conjunction& object, std::optional<std::string_view> key,
-                        const Matches& matches) {
-  Conjunction member;
-  for (const JsonValue* part : object.parts) {
-    std::vector<const JsonValue*> found;
-    if (const JsonValue* properties = schema.find(*part, "properties"); properties != nullptr && key) {
-      if (const JsonValue* own = schema.find(*properties, *key)) found.push_back(own);
-    }
-    if (const JsonValue* patterns = schema.find(*part, "patternProperties")) {
-      for (size_t i = 0; i < patterns->keys.size(); ++i) {
-        if (matches(patterns->keys[i])) found.push_back(&patterns->items[i]);
-      }
-    }
-    if (const JsonValue* other = schema.find(*part, "additionalProperties");
-        other != nullptr && found.empty())
-      found.push_back(other);
-    for (const JsonValue* each : found) member = schema.with(std::move(member), *each);
-  }
-  return member;
-}
-
-}  // namespace
-
-Conjunction Schema::member(const Conjunction& object, std::string_view key) const {
-  return find_member(*this, object, key, [&](const std::string& text) {
-    budget_.spend(4 + key.size());
-    return pattern(text).accepts(key);
-  });
-}
-
-Conjunction Schema::unnamed_member(const Conjunction& object, const std::string* pattern) const {
-  return find_member(*this, object, std::nullopt,
-                     [&](const std::string& text) { return pattern != nullptr && text == *pattern; });
+const Automaton& Schema::pattern(const std::string& text, Matches matches) const {
+  return remembered(patterns_, {text, matches}, [&] { return compile_regex(text, budget_, matches); });
 }
 
 }  // namespace telquel::constraint

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engine/constraint/numbers.h"
-#include "engine/constraint/regex.h"
+#include "engine/constraint/references.h"
 #include "engine/constraint/schema.h"
 
 namespace telquel::constraint {
@@ -18,6 +18,7 @@ enum class Shape {
   kSchemas,
   kSchemaOrSchemas,
   kNamedSchemas,
+  kDependencies,
   kCount,
   kNumber,
   kNumberOrFlag,
@@ -32,6 +33,7 @@ struct Keyword {
   std::string_view name;
   Shape shape = Shape::kRefused;
   JsonTypes restricts = 0;
+  int first_draft = 4, last_draft = 2020;
 };
 
 // All that the drafts from 4 to 2020-12 define to assert something, but const. Any other is an annotation.
@@ -53,7 +55,7 @@ constexpr auto kKeywords = std::to_array<Keyword>({
     {"pattern", Shape::kString, kString},
     {"format", Shape::kString, kString},
     {"items", Shape::kSchemaOrSchemas, kArray},
-    {"prefixItems", Shape::kSchemas, kArray},
+    {"prefixItems", Shape::kSchemas, kArray, 2020},
     {"additionalItems", Shape::kSchema, kArray},
     {"minItems", Shape::kCount, kArray},
     {"maxItems", Shape::kCount, kArray},
@@ -61,21 +63,21 @@ constexpr auto kKeywords = std::to_array<Keyword>({
     {"properties", Shape::kNamedSchemas, kObject},
     {"patternProperties", Shape::kNamedSchemas, kObject},
     {"additionalProperties", Shape::kSchema, kObject},
-    {"propertyNames", Shape::kSchema, kObject},
+    {"propertyNames", Shape::kSchema, kObject, 6},
     {"required", Shape::kStrings, kObject},
     {"minProperties", Shape::kCount, kObject},
     {"maxProperties", Shape::kCount, kObject},
-    {"if"},
-    {"then"},
-    {"else"},
-    {"contains"},
-    {"minContains"},
-    {"maxContains"},
-    {"dependencies"},
-    {"dependentRequired"},
-    {"dependentSchemas"},
-    {"unevaluatedItems"},
-    {"unevaluatedProperties"},
+    {"if", Shape::kSchema, 0, 7},
+    {"then", Shape::kSchema, 0, 7},
+    {"else", Shape::kSchema, 0, 7},
+    {"contains", Shape::kSchema, kArray, 6},
+    {"minContains", Shape::kCount, kArray, 2019},
+    {"maxContains", Shape::kCount, kArray, 2019},
+    {"dependencies", Shape::kDependencies, kObject, 4, 7},
+    {"dependentRequired", Shape::kDependencies, kObject, 2019},
+    {"dependentSchemas", Shape::kDependencies, kObject, 2019},
+    {"unevaluatedItems", Shape::kSchema, kArray, 2019},
+    {"unevaluatedProperties", Shape::kSchema, kObject, 2019},
     {"$dynamicRef"},
     {"$recursiveRef"},
 });
@@ -88,6 +90,21 @@ const Keyword* find_keyword(std::string_view name) {
 bool is_string(const JsonValue& value) { return value.kind == Kind::kString; }
 bool is_schema(const JsonValue& value) { return value.kind == Kind::kObject || value.kind == Kind::kBoolean; }
 bool is_type(const JsonValue& value) { return is_string(value) && types_named(value.text) != 0; }
+
+bool is_dependency(const JsonValue& value) {
+  return is_schema(value) || (value.kind == Kind::kArray && std::ranges::all_of(value.items, is_string));
+}
+
+// A document that names no draft is read as the latest.
+int find_draft(const JsonValue& root) {
+  const std::string& address = root["$schema"].text;
+  for (const auto& [name, draft] :
+       {std::pair("draft-03", 4), std::pair("draft-04", 4), std::pair("draft-06", 6),
+        std::pair("draft-07", 7), std::pair("2019-09", 2019)}) {
+    if (address.find(name) != std::string::npos) return draft;
+  }
+  return 2020;
+}
 
 // What `value` should be, or nothing if it is that.
 std::string_view misfit(const JsonValue& value, Shape shape) {
@@ -106,6 +123,10 @@ std::string_view misfit(const JsonValue& value, Shape shape) {
       return value.kind == Kind::kObject && std::ranges::all_of(value.items, is_schema)
                  ? ""
                  : "an object of schemas";
+    case Shape::kDependencies:
+      return value.kind == Kind::kObject && std::ranges::all_of(value.items, is_dependency)
+                 ? ""
+                 : "an object of schemas, or of lists of strings";
     case Shape::kCount:
       return type_of(value) == kInteger && !value.text.starts_with('-') ? "" : "a whole number, 0 or more";
     case Shape::kNumber:
@@ -146,8 +167,6 @@ class Schema::Checker {
       pending_.pop_back();
       check(next, 0);
     }
-    if (inner_id_ != nullptr && !schema_.targets_.empty())
-      schema_.refuse(*inner_id_, "cannot be honoured in a schema that has a $ref; remove it");
   }
 
  private:
@@ -171,77 +190,118 @@ class Schema::Checker {
       schema_.refuse(schema, "refers to itself, or through too many others, without describing a value",
                      ErrorCode::kInvalidArgument);
     schema_.budget_.spend(16 + 4 * schema.keys.size());
+    if (schema_.is_lenient_) begun_.insert(&schema);
     for (size_t i = 0; i < schema.keys.size(); ++i) {
       const JsonValue& value = schema.items[i];
-      if (schema.keys[i] == "$id" && &schema != &schema_.root_ && !value.text.starts_with('#'))
-        inner_id_ = &value;
       const Keyword* keyword = find_keyword(schema.keys[i]);
-      if (keyword == nullptr || value.is_null()) continue;
-      if (keyword->shape == Shape::kRefused)
-        schema_.refuse(value, "is a keyword that cannot be enforced; remove it");
-      if (const std::string_view wanted = misfit(value, keyword->shape); !wanted.empty())
-        schema_.refuse(value, fmt::format("must be {}", wanted), ErrorCode::kInvalidArgument);
-      check_meaning(schema, keyword->name, value);
-      descend(schema, *keyword, value, depth);
+      if (keyword == nullptr || value.is_null() || schema_.ignored_.contains(&value)) continue;
+      const auto check_keyword = [&] {
+        check_shape(schema.keys[i], value);
+        check_meaning(schema, schema.keys[i], value);
+        return true;
+      };
+      if (schema_.is_lenient_ ? schema_.budget_.attempt(check_keyword).has_value() : check_keyword()) {
+        descend(schema, *keyword, value, depth);
+      } else {
+        ignore(schema, keyword->name);
+      }
     }
     checked_.insert(&schema);
   }
 
+  // A keyword for all other members or items would come to cover those that the ignored one describes.
+  void ignore(const JsonValue& schema, std::string_view name) {
+    constexpr size_t kCostOfAnException = 500;
+    schema_.budget_.spend(kCostOfAnException);
+    std::vector<std::string_view> names = {name};
+    if (name == "properties" || name == "patternProperties") names.emplace_back("additionalProperties");
+    if (name == "prefixItems") names.emplace_back("items");
+    for (const std::string_view each : names) {
+      if (const JsonValue* value = schema_.find(schema, each)) schema_.ignored_.insert(value);
+    }
+  }
+
+  void check_shape(std::string_view name, const JsonValue& value) const {
+    const Keyword& keyword = *find_keyword(name);
+    // A property whose schema is malformed may have any value, and the others are still enforced.
+    if (schema_.is_lenient_ && keyword.name == "properties" && value.kind == Kind::kObject) return;
+    if (keyword.shape == Shape::kRefused)
+      refuse(value, "is a keyword that cannot be enforced; remove it", ErrorCode::kUnsupported);
+    if (const std::string_view wanted = misfit(value, keyword.shape); !wanted.empty())
+      refuse(value, fmt::format("must be {}", wanted));
+  }
+
   void check_meaning(const JsonValue& schema, std::string_view name, const JsonValue& value) {
-    if (name == "not" && !value.keys.empty())
-      schema_.refuse(value, "is a keyword that cannot be enforced; remove it");
     if (name == "multipleOf" && (Decimal::parse(value.text).is_zero() || value.text.starts_with('-')))
-      schema_.refuse(value, "must be more than 0", ErrorCode::kInvalidArgument);
-    if (name == "anyOf" || name == "oneOf") schema_.choices_[&value] = name == "oneOf";
+      refuse(value, "must be more than 0");
     if (name == "pattern") compile_pattern(value.text, value);
     for (size_t i = 0; name == "patternProperties" && i < value.keys.size(); ++i)
       compile_pattern(value.keys[i], value.items[i]);
     if (name != "$ref") return;
-    schema_.budget_.spend(value.text.size() +
-                          (schema_.root_["$defs"].keys.size() + schema_.root_["definitions"].keys.size()) /
-                              8);
-    const JsonValue* target = resolve_reference(schema_.root_, value.text);
-    if (target == nullptr || !is_schema(*target)) {
-      schema_.refuse(value,
-                     fmt::format("is {}, which is no schema in this document; write it as #/$defs/NAME",
-                                 quote(value.text)),
-                     ErrorCode::kInvalidArgument);
-    }
+    if (!references_) references_.emplace(schema_.root_, schema_.draft_ == 4 ? "id" : "$id", schema_.budget_);
+    const JsonValue* target = references_->resolve(schema, value.text);
+    if (target == nullptr || !is_schema(*target))
+      refuse(value, fmt::format("is {}, which is no schema in this document; write it as #/$defs/NAME",
+                                quote(value.text)));
     schema_.targets_[&schema] = target;
   }
 
-  void compile_pattern(const std::string& text, const JsonValue& place) {
+  void compile_pattern(const std::string& text, const JsonValue& place) const {
     try {
-      if (!schema_.patterns_.contains(text))
-        schema_.patterns_.emplace(text, compile_regex(text, schema_.budget_));
+      schema_.pattern(text);
     } catch (const Error& error) {
-      schema_.refuse(
-          place, schema_.budget_.is_exhausted() ? "is too intricate to enforce; simplify it" : error.what(),
-          error.code());
+      refuse(place,
+             schema_.budget_.is_exhausted() ? "is too intricate to enforce; simplify it" : error.what(),
+             error.code());
     }
   }
 
+  // Finding the place takes a search of the whole schema, which is wasted where nobody reads the message.
+  [[noreturn]] void refuse(const JsonValue& place, std::string_view complaint,
+                           ErrorCode code = ErrorCode::kInvalidArgument) const {
+    schema_.refuse(schema_.is_lenient_ ? schema_.root_ : place, complaint, code);
+  }
+
   void descend(const JsonValue& schema, const Keyword& keyword, const JsonValue& value, int depth) {
-    if (keyword.name == "$ref") return check(*schema_.targets_[&schema], depth + 1);
-    const bool is_one =
-        (keyword.shape == Shape::kSchema || keyword.shape == Shape::kSchemaOrSchemas) && is_schema(value);
-    if (is_one) return pending_.push_back(&value);
-    if (keyword.shape != Shape::kSchemas && keyword.shape != Shape::kSchemaOrSchemas &&
-        keyword.shape != Shape::kNamedSchemas)
-      return;
-    for (const JsonValue& part : value.items)
-      keyword.restricts == 0 ? check(part, depth + 1) : pending_.push_back(&part);
+    if (keyword.name == "$ref") {
+      const JsonValue& target = *schema_.targets_[&schema];
+      const bool goes_round = begun_.contains(&target) && !checked_.contains(&target);
+      if (!schema_.is_lenient_ || (!goes_round && depth < kDeepest)) return check(target, depth + 1);
+      schema_.targets_.erase(&schema);
+      return ignore(schema, keyword.name);
+    }
+    const bool is_in_place = keyword.restricts == 0 || keyword.shape == Shape::kDependencies;
+    const auto visit = [&](const JsonValue& part) {
+      is_in_place ? check(part, depth + 1) : pending_.push_back(&part);
+    };
+    if (keyword.shape == Shape::kSchema || (keyword.shape == Shape::kSchemaOrSchemas && is_schema(value)))
+      return visit(value);
+    if (keyword.shape == Shape::kSchemas || keyword.shape == Shape::kSchemaOrSchemas ||
+        keyword.shape == Shape::kNamedSchemas || keyword.shape == Shape::kDependencies)
+      std::ranges::for_each(value.items, visit);
   }
 
   Schema& schema_;
   std::vector<const JsonValue*> pending_;
-  std::set<const JsonValue*> checked_;
-  const JsonValue* inner_id_ = nullptr;  // which would change what a $ref means
+  std::set<const JsonValue*> begun_, checked_;
+  std::optional<References> references_;  // made for the first $ref
 };
 
-Schema::Schema(const JsonValue& root, std::string origin, Budget& budget)
-    : root_(root), origin_(std::move(origin)), budget_(budget) {
+Schema::Schema(const JsonValue& root, std::string origin, Budget& budget, Strictness strictness)
+    : root_(root),
+      origin_(std::move(origin)),
+      budget_(budget),
+      is_lenient_(strictness == Strictness::kLenient),
+      draft_(find_draft(root)) {
   Checker(*this).run();
+}
+
+const JsonValue* Schema::find_asserted(const JsonValue& schema, std::string_view keyword) const {
+  const JsonValue* value = find(schema, keyword);
+  if (value == nullptr || !asserts_keywords(schema)) return nullptr;
+  static constexpr Keyword kConst{.first_draft = 6};
+  const Keyword& known = keyword == "const" ? kConst : *find_keyword(keyword);
+  return draft_ >= known.first_draft && draft_ <= known.last_draft ? value : nullptr;
 }
 
 JsonTypes type_restricted_by(std::string_view keyword) {

@@ -64,22 +64,34 @@ Node spell_chars(Grammar& grammar, const CharSet& chars, Encoding encoding) {
       spell_numbers(grammar, clip(chars, {0x80, 0x7FF}), std::array{Digit{5, 0xC0}, kTail}),
       spell_numbers(grammar, three_bytes, std::array{Digit{4, 0xE0}, kTail, kTail}),
       spell_numbers(grammar, clip(chars, kAstral), std::array{Digit{3, 0xF0}, kTail, kTail, kTail})};
+  const bool is_json = encoding == Encoding::kJson || encoding == Encoding::kCanonicalJson;
   ByteSet single;
   for (char32_t c = 0; c < 0x100; ++c) {
     const char32_t meaning = c < 0x80 ? c : kFirstMarker + c;
     const bool is_marker = c == kOtherControl || c >= Markers::kFirst;
-    const bool is_bare = c < 0x80 && (encoding != Encoding::kJson || (c >= ' ' && c != '"' && c != '\\'));
+    const bool is_bare = c < 0x80 && (!is_json || (c >= ' ' && c != '"' && c != '\\'));
     single[c] =
         (is_bare || (is_marker && encoding == Encoding::kMarked)) && contains(chars, {meaning, meaning});
   }
   ways.push_back(grammar.bytes(single));
-  if (encoding != Encoding::kJson) return grammar.choice(ways);
+  if (!is_json) return grammar.choice(ways);
 
   constexpr std::u32string_view kNamed = U"\"\\/\b\f\n\r\t";
   constexpr std::string_view kNames = "\"\\/bfnrt";
   ByteSet names;
   for (size_t i = 0; i < kNamed.size(); ++i) names[kNames[i]] = contains(chars, {kNamed[i], kNamed[i]});
+  if (encoding == Encoding::kCanonicalJson) names.reset('/');
   ways.push_back(grammar.sequence({grammar.literal("\\"), grammar.bytes(names)}));
+  if (encoding == Encoding::kCanonicalJson) {
+    std::array<ByteSet, 2> last_digits;  // after 000 and after 001
+    for (char32_t c = 0; c < ' '; ++c) {
+      if (contains(chars, {c, c}) && kNamed.find(c) == std::u32string_view::npos)
+        last_digits[c / 16].set("0123456789abcdef"[c % 16]);
+    }
+    ways.push_back(grammar.sequence({grammar.literal("\\u000"), grammar.bytes(last_digits[0])}));
+    ways.push_back(grammar.sequence({grammar.literal("\\u001"), grammar.bytes(last_digits[1])}));
+    return grammar.choice(ways);
+  }
   ways.push_back(spell_numbers(
       grammar, unite(unite(clip(chars, {0, 0x1F}), clip(chars, {0x7F, 0x7FF})), three_bytes), kEscape));
   ways.push_back(spell_numbers(grammar, shifted(chars, kAstral, kAstral.first), kEscapedPair));
