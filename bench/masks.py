@@ -33,10 +33,16 @@ ADA = {
     "email": "ada@example.com",
     "site": "https://example.com/ada",
 }
+KEYS = [f"key {i}" for i in range(200)]
 CASES: dict[str, tuple[Any, Any]] = {
     "Any object": ({"type": "object"}, {"people": [ADA] * 4, "note": PROSE}),
     "A long string with `maxLength`": ({"type": "string", "maxLength": 2000}, PROSE),
     "Five records with bounds and formats": ({"type": "array", "items": PERSON}, [ADA] * 5),
+    "Keys in reverse order, of 200": (
+        record(**{key: {"type": "integer"} for key in KEYS}),
+        dict.fromkeys(KEYS[::-1], 1),
+    ),
+    "200 strings with `uniqueItems`": ({"items": {"type": "string"}, "uniqueItems": True}, KEYS),
     "A `pattern` with `maxLength`": ({"pattern": "^[^<>]*$", "maxLength": 2000}, PROSE),
     "An `enum` of 10,000": ({"items": {"enum": [f"item {i}" for i in range(10000)]}}, ["item 9999"] * 20),
 }

@@ -3,6 +3,7 @@
 import datetime
 import enum
 import ipaddress
+import json
 import uuid
 from typing import Annotated, Literal
 
@@ -13,6 +14,16 @@ from pydantic import BaseModel, Field
 def validate(value, schema):
     judge = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     judge(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER).validate(value)
+
+
+def parse(text):
+    """As json.loads, but no key may come twice."""
+
+    def members(pairs):
+        assert len(dict(pairs)) == len(pairs), text
+        return dict(pairs)
+
+    return json.loads(text, object_pairs_hook=members)
 
 
 def record(**properties):
@@ -29,6 +40,10 @@ def integer(**keywords):
 
 def number(**keywords):
     return {"type": "number", **keywords}
+
+
+def unique(items, **keywords):
+    return {"type": "array", "items": items, "uniqueItems": True, **keywords}
 
 
 class Colour(enum.Enum):
@@ -73,8 +88,9 @@ ADA = Owner(
     scores={"a": True},
 ).model_dump(mode="json")
 
+DRAFT_4, DRAFT_7 = (f"http://json-schema.org/draft-0{draft}/schema#" for draft in (4, 7))
 ZOD = {
-    "$schema": "http://json-schema.org/draft-07/schema#",
+    "$schema": DRAFT_7,
     "type": "object",
     "properties": {
         "email": string(
@@ -161,6 +177,74 @@ SCHEMAS = {
         record(**{name: string(format=name) for name in ("date", "email", "ipv4", "ipv6", "uuid")}),
         [{"date": "1900-12-31", "email": "a@b.cd", "ipv4": "0.9.199.255", "ipv6": "::", "uuid": ADA["key"]}],
     ),
+    "unique strings": (unique(string(maxLength=3)), [[], ["", "a", "ab", 'a"', "\n\0"]]),
+    "few unique strings": (unique(string(pattern="^[ab]{1,2}$"), minItems=6), [["b", "ab", "a", "bb", "ba", "aa"]]),
+    "unique integers": (unique(integer(minimum=-1, maximum=12), minItems=3), [[12, 1, 0, -1]]),
+    "unique numbers": (unique(number(minimum=0, maximum=2)), [[1, 1.5, 0], [2.0, 0.25, 1.0]]),
+    "unique constants": (
+        unique({"enum": [1, 1.0, True, "1", None, {"a": 1, "b": 2}, {"b": 2, "a": 1}]}, minItems=4),
+        [[None, "1", True, 1]],
+    ),
+    "unique records": (
+        unique({"anyOf": [record(a={"enum": [0, 1]}, b={"const": 0}), record(b={"const": 0}, a={"const": 0})]}),
+        [[]],
+    ),
+    "a number of keys": (
+        {"properties": dict.fromkeys("abcd", integer()), "required": ["c"], "minProperties": 2, "maxProperties": 3},
+        [{"d": 1, "c": 1}, {"b": 1, "a": 1, "c": 1}],
+    ),
+    "few unnamed keys": (
+        {"propertyNames": {"anyOf": [{"pattern": "^[ab]$"}, {"const": "ab"}]}, "minProperties": 3, "additionalProperties": {"const": 0}},
+        [{"b": 0, "ab": 0, "a": 0}],
+    ),
+    "exactly one of two keys": (
+        {"properties": dict.fromkeys("abc", integer()), "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        [{"a": 1}, {"c": 1, "b": 1}],
+    ),
+    "oneOf that overlaps": (
+        {"oneOf": [integer(), number(minimum=2), string(pattern="^a"), string(maxLength=1), {"const": "ab"}]},
+        [1, 2.5, "b", "abc"],
+    ),
+    "oneOf of lists": ({"oneOf": [{"items": string()}, {"items": integer()}]}, [["a"], [1, 2]]),
+    "not": (
+        {"type": ["string", "integer", "boolean"], "not": {"anyOf": [{"enum": ["", 0, True]}, string(pattern=r"\w$")]}},
+        ["a-", 10, False],
+    ),
+    "if": (
+        {
+            "properties": {"kind": {"enum": ["a", "b", "c"]}, "size": integer(), "name": string()},
+            "if": {"properties": {"kind": {"const": "a"}}},
+            "then": {"required": ["size"]},
+            "else": {"properties": {"size": {"maximum": 0}}},
+        },
+        [{"size": 5}, {"size": 5, "kind": "a"}, {"kind": "b"}, {"name": "", "size": 0, "kind": "c"}],
+    ),
+    "dependencies": (
+        {
+            "$schema": DRAFT_7,
+            "properties": dict.fromkeys("abc", integer()),
+            "dependencies": {"a": ["b"], "b": {"properties": {"c": {"const": 1}}}},
+        },
+        [{}, {"c": 2}, {"a": 0, "b": 0}, {"c": 1, "b": 0}],
+    ),
+    "contains": ({"items": integer(), "contains": {"minimum": 5}, "maxContains": 1}, [[5], [9, 1, 4]]),
+    "unevaluated": (
+        {"allOf": [record(a={"prefixItems": [integer()], "unevaluatedItems": False})], "unevaluatedProperties": {"const": ""}, "maxProperties": 3},
+        [{"b": "", "a": [1]}],
+    ),
+    "ids and anchors": (
+        {
+            "$id": "https://example.com/a/root",
+            "prefixItems": [{"$ref": "#word"}, {"$ref": "../b/inner"}],
+            "minItems": 2,
+            "$defs": {
+                "n": {"$anchor": "word", "const": "outer"},
+                "inner": {"$id": "/b/inner", "$ref": "#/$defs/n", "$defs": {"n": {"const": "inner"}}},
+            },
+        },
+        [["outer", "inner"]],
+    ),
+    "an unknown format": (string(format="colour"), ["any text"]),
     "annotations": (
         integer(
             title="T", description="D", default="x", deprecated=True, format="int32", **{"x-if": {"if": 1}}
@@ -191,6 +275,12 @@ def jumble(chance, depth=3):
         "properties": lambda: {key: inner() for key in some(["a", "b", "ab"])},
         "patternProperties": lambda: {key: inner() for key in some(["^a", "^.?b"])},
         "propertyNames": lambda: chance.choice([{"maxLength": 1}, {"enum": ["a", "c"]}, {"pattern": "^a"}]),
+        "const": lambda: chance.choice([1, "a", False, [], {"b": 1, "a": 1}]),
+        "uniqueItems": lambda: True,
+        "if": inner,
+        "dependentRequired": lambda: {key: some(["a", "b", "c"]) for key in some(["a", "b"])},
+        "dependentSchemas": lambda: {chance.choice("ab"): inner()},
+        **dict.fromkeys(("not", "contains", "unevaluatedItems", "unevaluatedProperties"), inner),
         "multipleOf": lambda: chance.choice([2, 3]),
         **dict.fromkeys(("minimum", "exclusiveMaximum"), lambda: chance.choice([-2.5, 0, 1, 30])),
         **dict.fromkeys(("items", "additionalProperties"), lambda: chance.choice([False, inner(), inner()])),
@@ -198,7 +288,8 @@ def jumble(chance, depth=3):
         **{
             end + what: lambda: chance.randint(0, 2)
             for end in ("min", "max")
-            for what in ("Length", "Items", "Properties")
+            for what in ("Length", "Items", "Properties", "Contains")
         },
     }
-    return {keyword: makers[keyword]() for keyword in chance.sample(list(makers), chance.randint(1, 4))}
+    schema = {keyword: makers[keyword]() for keyword in chance.sample(list(makers), chance.randint(1, 4))}
+    return schema | {keyword: inner() for keyword in some(["then", "else"]) if "if" in schema}

@@ -14,7 +14,7 @@ from tekken_files import VOCABULARY, assistant, user
 
 SECRET = "xyzzy"
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
-UNENFORCED = {"type": "array", "uniqueItems": True}
+UNENFORCED = {"type": "array", "$dynamicRef": "#a"}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def server(binary, model):
         (
             CHAT,
             {"response_format": {"type": "json_schema", "json_schema": {"schema": UNENFORCED}}},
-            "uniqueItems",
+            "$dynamicRef",
         ),
         (COMPLETIONS, {"prompt": [-1]}, "prompt[0]"),
         (COMPLETIONS, {"prompt": [[1], [VOCABULARY]]}, str(VOCABULARY)),

@@ -1,5 +1,6 @@
 """Constrained decoding, with the jsonschema package as the judge."""
 
+import ipaddress
 import itertools
 import json
 import random
@@ -7,13 +8,30 @@ import re
 from fractions import Fraction
 
 import jsonschema
+import pydantic
 import pytest
 
 import replies
 import tekken_files
 from bench.checkpoints import write_checkpoint
+from conversations import REAL_TEMPLATES, call, message, tools
 from reference.cases import LLAMA
-from schemas import SCHEMAS, SUM, Owner, integer, jumble, nested, number, record, string, validate
+from schemas import (
+    DRAFT_4,
+    DRAFT_7,
+    SCHEMAS,
+    SUM,
+    Owner,
+    integer,
+    jumble,
+    nested,
+    number,
+    parse,
+    record,
+    string,
+    unique,
+    validate,
+)
 
 ROUNDS = 1500
 PERSON = record(
@@ -55,7 +73,7 @@ def draw(tool, vocabulary):
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_random_replies_satisfy_the_schema(draw, name):
     for text in draw(SCHEMAS[name][0], 25):
-        validate(json.loads(text), SCHEMAS[name][0])
+        validate(parse(text), SCHEMAS[name][0])
         if name == "pydantic":
             Owner.model_validate_json(text)
 
@@ -69,6 +87,92 @@ def test_valid_values_are_allowed_in_the_usual_layouts(allows, name):
         assert allows(schema, json.dumps(value, **layout)), (value, layout)
 
 
+def test_keys_come_in_any_order_and_each_once(allows):
+    schema = {
+        "properties": {"end_line": integer(), "start_line": integer(), "end": integer()},
+        "required": ["end"],
+    }
+    for size in range(5):
+        for keys in itertools.product(schema["properties"], repeat=size):
+            text = "{" + ", ".join(f'"{key}": 3' for key in keys) + "}"
+            assert allows(schema, text) == ("end" in keys and len(set(keys)) == size), text
+
+
+def test_many_required_keys_come_in_any_order(allows):
+    keys = [f"key{i}" for i in range(300)]
+    schema = record(**dict.fromkeys(keys, integer()))
+    random.Random(0).shuffle(keys)
+    assert [allows(schema, json.dumps(dict.fromkeys(some, 1))) for some in (keys, keys[1:])] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({}, '{"a": {"a": 1}, "ab": 2, "": 3}', '{"a": 1, "b": 2, "a": 3}'),
+        ({}, '{"é": 1, "/": 2}', '{"é": 1, "\\u00e9": 2}'),
+        ({"patternProperties": {"^x.$": {}}}, '{"xa": 1, "xb": 2}', '{"xa": 1, "xa": 2}'),
+        (unique(string()), '["/", "a", "a/"]', '["/", "\\/"]'),
+        (unique(integer()), "[1, 10, 0]", "[0, -0]"),
+        (unique(number()), "[1, 1.05]", "[1, 1.0]"),
+        (unique({}), '[{"a": 1}, {"a": true}, [1], 1]', '[{"a": 1, "b": 2}, {"b": 2, "a": 1}]'),
+        (
+            unique(record(a=integer(), b=integer())),
+            '[{"a": 1, "b": 2}, {"a": 1, "b": 3}]',
+            '[{"a": 1, "b": 2}, {"a":1, "b": 2}]',
+        ),
+    ],
+)
+def test_no_spelling_repeats_a_key_or_a_unique_item(allows, schema, good, bad):
+    assert [allows(schema, good), allows(schema, bad)] == [True, False]
+
+
+def test_unique_items_outlive_the_matchers_memory(allows):
+    items = [f"item {i}" for i in range(400)]
+    assert [allows(unique(string()), json.dumps([*items, last])) for last in ("item", "item 7")] == [
+        True,
+        False,
+    ]
+
+
+def test_many_conditions_are_kept_exactly(allows):
+    kinds = [f"kind{i}" for i in range(30)]
+    schema = record(kind={"enum": kinds}, size=integer())
+    schema["allOf"] = [
+        {"if": {"properties": {"kind": {"const": kind}}}, "then": {"properties": {"size": {"const": i}}}}
+        for i, kind in enumerate(kinds)
+    ]
+    for i, size in itertools.product((0, 14, 29), repeat=2):
+        assert allows(schema, json.dumps({"size": size, "kind": kinds[i]})) == (i == size)
+
+
+FIELD_TYPES = [
+    set[int],
+    frozenset[str],
+    set[tuple[int, bool]],
+    Fraction,
+    re.Pattern,
+    ipaddress.IPv4Interface,
+    ipaddress.IPv6Interface,
+    ipaddress.IPv4Network,
+    ipaddress.IPv6Network,
+    pydantic.IPvAnyInterface,
+    pydantic.IPvAnyNetwork,
+    pydantic.UUID1,
+    pydantic.UUID5,
+    pydantic.UUID7,
+    pydantic.Base64UrlBytes,
+]
+
+
+@pytest.mark.filterwarnings("ignore:Possible set:FutureWarning")
+@pytest.mark.parametrize("kind", FIELD_TYPES, ids=range(len(FIELD_TYPES)))
+def test_pydantic_reads_what_is_written_for_its_types(draw, kind):
+    adapter = pydantic.TypeAdapter(kind)
+    for text in draw(adapter.json_schema(), 10):
+        validate(parse(text), adapter.json_schema())
+        adapter.validate_json(text)
+
+
 def test_random_schemas_are_obeyed_or_refused(tool, vocabulary):
     judged = 0
     for seed in range(ROUNDS):
@@ -76,9 +180,9 @@ def test_random_schemas_are_obeyed_or_refused(tool, vocabulary):
         answer = tool.ask(schema=json.dumps(schema), seed=seed, limit=300, favoured=vocabulary.closers)
         if answer.get("ended"):
             judged += 1
-            validate(json.loads(vocabulary.text(answer["ids"])), schema)
-        assert re.search("^$|be enforced|allows no value", answer.get("error", "")), schema
-    assert judged > ROUNDS / 2
+            validate(parse(vocabulary.text(answer["ids"])), schema)
+        assert re.search("^$|allows no value", answer.get("error", "")), schema
+    assert judged > ROUNDS * 0.75
 
 
 def test_bounds_are_exact(allows):
@@ -108,10 +212,20 @@ def test_patterns_mean_what_they_mean_to_python(allows):
         r"^(?=.*a)(?!.*b$).{2,3}$",
         r"^$|c{,1}a$",
         r"(^a|b)+c",
+        r"a(?=b|$)|^(?!^a)c(?!.*a)",
+        r"^((?!ab).)+(?=c(?!c))",
     ]
     texts = ["".join(letters) for size in range(5) for letters in itertools.product("abc", repeat=size)]
     for pattern, text in itertools.product(patterns, texts):
         assert allows(string(pattern=pattern), f'"{text}"') == bool(re.search(pattern, text)), (pattern, text)
+
+
+def test_a_pattern_is_avoided_as_every_validator_reads_it(allows):
+    schema = string(**{"not": {"pattern": r"^\w.$"}})
+    texts = ["-a", "abc", "ab", "éb", "a\r", "ab\n"]
+    assert [allows(schema, json.dumps(text)) for text in texts] == [
+        not re.search(r"^\w.$", text) for text in texts
+    ]
 
 
 def test_unicode_categories(allows):
@@ -130,6 +244,11 @@ def test_unicode_categories(allows):
         ("uri-reference", "../a#b", "a b"),
         ("json-pointer", "/a~1b/0", "/a~2"),
         ("base64", "aGk=", "aGk"),
+        ("regex", "^(a|[a-f]{2})+$", "(a"),
+        ("uri-template", "/a/{b}{?c,d*}", "/a/{b"),
+        ("relative-json-pointer", "1/a", "/a"),
+        ("ipv4network", "10.128.0.0/9", "10.128.0.0/8"),
+        ("name-email", "Ada King <ada@example.com>", "Ada King"),
     ],
 )
 def test_formats(allows, name, good, bad):
@@ -168,25 +287,26 @@ def chain(length, link):
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        (record(a={"type": "array", "uniqueItems": True}), "#/properties/a/uniqueItems"),
-        ({"items": {"if": {}, "then": {}}}, "#/items/if"),
-        ({"not": {"const": 1}}, "#/not"),
-        ({"contains": {}}, "#/contains"),
-        ({"dependentRequired": {}}, "#/dependentRequired"),
-        ({"unevaluatedProperties": False}, "#/unevaluatedProperties"),
-        ({"minProperties": 2}, "#/minProperties"),
-        ({"oneOf": [integer(), number()]}, "#/oneOf cannot be enforced"),
-        ({"oneOf": [record(a=integer()), {"required": ["a"]}]}, "#/oneOf cannot be enforced"),
-        (string(format="regex"), "#/format is 'regex'"),
+        (record(a={"$dynamicRef": "#a"}), "#/properties/a/$dynamicRef"),
+        ({"dependencies": {"a": "b"}}, "#/dependencies must be an object of schemas"),
+        ({"oneOf": [integer(), integer()]}, "allows no value"),
+        # Draft 4 has no const, and up to draft 7 a $ref hides what is beside it, so no value fails these.
+        ({"$schema": DRAFT_4, "oneOf": [{"const": 1}, {"const": 2}]}, "allows no value"),
+        (
+            {"$schema": DRAFT_7, "not": {"$ref": "#/$defs/a", "type": "null"}, "$defs": {"a": {}}},
+            "allows no value",
+        ),
+        (unique({"type": "boolean"}, minItems=3), "allows no value"),
+        ({"propertyNames": {"pattern": "^[ab]$"}, "minProperties": 3}, "allows no value"),
+        ({"not": {"$ref": "#"}}, "refers to itself"),
         (string(pattern=r"(a)\1"), "#/pattern has a backreference"),
-        (string(pattern="a(?=b)"), "#/pattern has a lookahead"),
+        (string(pattern="(?<=a)b"), "#/pattern has a lookbehind"),
         (string(pattern="(a"), "#/pattern has an unmatched ("),
         ({"type": "str"}, "#/type must be null, boolean"),
         ({"required": "a"}, "#/required must be a list of strings"),
         (string(maxLength=-1), "#/maxLength must be a whole number"),
         (number(multipleOf=0), "#/multipleOf must be more than 0"),
         ({"$ref": "other.json"}, "#/$ref is 'other.json'"),
-        ({"$ref": "#/$defs/a", "$defs": {"a": {"$id": "a.json"}}}, "#/$defs/a/$id"),
         ({"anyOf": [string(), {"$ref": "#"}]}, "refers to itself"),
         ([], "must be an object"),
         ({"name": "a", "schema": string()}, "#/schema is no keyword"),
@@ -211,6 +331,112 @@ def test_large_schemas_are_taken(allows):
     assert allows({"enum": [f"item {i}" for i in range(10000)]}, '"item 9999"')
     assert allows({"properties": {f"key{i}": string() for i in range(2000)}}, '{"key7": "", "key1999": ""}')
     assert allows(chain(30, lambda rest: {"items": [rest, rest]}), "[" * 30 + "1" + "]" * 30)
+
+
+class Caller:
+    """Forces a call of the tool `read`, in the format of one template."""
+
+    def __init__(self, tool, vocabulary, template):
+        self.tool, self.vocabulary, self.template = tool, vocabulary, REAL_TEMPLATES / f"{template}.jinja"
+
+    def write(self, **arguments):
+        body = {"messages": [message("user", "Go")], "tools": tools({"name": "read", "parameters": {}})}
+        turn = message("assistant", "", tool_calls=[call("call00001", "read", **arguments)])
+        return replies.template_reply(self.vocabulary, self.template, body, turn)
+
+    def ask(self, parameters, strict=False, others=(), **request):
+        offered = tools(*others, {"name": "read", "parameters": parameters, "strict": strict})
+        body = {"messages": [message("user", "Go")], "tools": offered}
+        return self.tool.ask(body=body, template=str(self.template), tool_choice="required", **request)
+
+    def allows(self, parameters, **arguments):
+        return self.ask(parameters, ids=self.write(**arguments))["allowed"]
+
+
+def arguments_of(answer):
+    return [parse(each["function"]["arguments"]) for each in answer["message"]["tool_calls"]]
+
+
+@pytest.fixture(params=["qwen2_5", "qwen3_coder", "deepseekv4_1_flash"])
+def caller(request, tool, vocabulary):
+    return Caller(tool, vocabulary, request.param)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_arguments_come_in_any_order_and_each_once(caller, strict):
+    lines = {
+        "properties": {"end_line": integer(), "start_line": integer(), "path": string()},
+        "required": ["path"],
+    }
+    for arguments in itertools.permutations({"end_line": 9, "start_line": 3, "path": "a"}.items()):
+        answer = caller.ask(lines, strict, ids=caller.write(**dict(arguments)))
+        assert answer["allowed"]
+        assert arguments_of(answer) == [dict(arguments)]
+    assert not caller.ask(lines, strict, ids=caller.write(start_line=3))["allowed"]
+
+
+@pytest.mark.parametrize("parameters", [{"properties": {"a": string(), "b": string()}}, {"type": "object"}])
+def test_an_argument_cannot_come_twice(caller, vocabulary, parameters):
+    ids = vocabulary.recut(caller.write(a="x", b="x"), lambda: 1)
+    other = vocabulary.recut(caller.write(a="x", c="x"), lambda: 1)
+    twice = [each if each == same else vocabulary.ids[b"a"] for each, same in zip(ids, other, strict=True)]
+    assert [caller.ask(parameters, ids=each)["allowed"] for each in (ids, twice)] == [True, False]
+
+
+def test_a_forced_tool_with_unique_items_is_called(caller, vocabulary):
+    parameters = record(tags=unique(string(maxLength=1), minItems=2))
+    assert [caller.allows(parameters, tags=["a", last]) for last in "ba"] == [True, False]
+    favoured = vocabulary.closers + caller.write(tags=[])
+    answers = [
+        caller.ask(parameters, seed=seed, limit=600, favoured=favoured, parallel_calls=False)
+        for seed in range(4)
+    ]
+    for answer in answers:
+        assert answer["ended"]
+        [arguments] = arguments_of(answer)
+        validate(arguments, parameters)
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        {"$dynamicRef": "#a"},
+        {"$ref": "other.json"},
+        {"type": "str", "required": True},
+        "string",
+        string(pattern=r"(a)\1"),
+        string(pattern="(" * 5000),
+        string(pattern="((a{1000}){1000}){1000}"),
+        string(minLength=10**30),
+        string(minLength=3, maxLength=2),
+        {"not": {"pattern": r"\ba"}},
+        {"oneOf": [string(), string()]},
+        {"$ref": "#/properties/broken"},
+        {"$ref": "#"},
+    ],
+)
+def test_a_tool_that_is_not_strict_keeps_what_can_be_enforced(tool, vocabulary, broken):
+    caller = Caller(tool, vocabulary, "qwen2_5")
+    parameters = record(broken=broken, mode={"enum": ["a"]})
+    value = {"broken": "x", "mode": "a"} if broken == {"$ref": "#"} else "x"
+    assert "error" in caller.ask(parameters, strict=True, ids=[])
+    assert [caller.allows(parameters, broken=value, mode=mode) for mode in "ab"] == [True, False]
+    assert not caller.allows(parameters, broken=value)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [string(), {"properties": []}, {"const": {"a": "x"}}, {"allOf": [{"$ref": "#"}]}, {"not": {}}],
+)
+def test_a_tool_that_is_not_strict_can_be_called_whatever_its_schema(caller, parameters):
+    assert caller.allows(parameters, a="x")
+
+
+def test_costly_tools_that_are_not_strict_leave_room_for_a_strict_one(tool, vocabulary):
+    caller = Caller(tool, vocabulary, "qwen2_5")
+    costly = [{"name": f"f{i}", "parameters": record(a=string(minLength=10**30))} for i in range(40)]
+    answers = [caller.ask(record(a=integer()), True, costly, ids=caller.write(a=a)) for a in (1, "x")]
+    assert [answer["allowed"] for answer in answers] == [True, False]
 
 
 @pytest.fixture(scope="module")
@@ -260,7 +486,7 @@ def test_a_chat_prints_only_its_json_and_not_its_reasoning(telquel, tiny, tmp_pa
         (("--json-schema", '{"a"}'), "--json-schema is not valid JSON"),
         (("--json-schema", "absent.json"), "absent.json"),
         (("--json-schema", ""), "--json-schema needs a file"),
-        (("--json-schema", '{"if": {}}'), "#/if"),
+        (("--json-schema", '{"if": 1}'), "#/if"),
         (("--json-schema", '{"type": "object"}', "-n", 1), "the reply is cut off"),
     ],
 )

@@ -289,7 +289,7 @@ def test_random_replies_obey_the_rules(speaker, rules):
             {"tool_choice": "required", "tools": [CLOCK | {"name": "a>b"}]},
             "a tool named 'a>b'",
         ),
-        ("qwen3", {"tools": [CLOCK | {"strict": True, "parameters": {"if": {}}}]}, "the tool 'now': #/if"),
+        ("qwen3", {"tools": [CLOCK | {"strict": True, "parameters": {"if": 1}}]}, "the tool 'now': #/if"),
         ("qwen3", {"tools": [CLOCK | {"strict": True, "parameters": string()}]}, "allows no object"),
     ],
 )
