@@ -378,7 +378,7 @@ def test_generic_calls_stay_in_a_history_that_offers_no_tools(vocabulary_and_too
             {"tool_choice": "required", "tools": [CLOCK | {"name": "a>b"}]},
             "a tool named 'a>b'",
         ),
-        ("qwen3", {"tools": [CLOCK | {"strict": True, "parameters": {"if": {}}}]}, "the tool 'now': #/if"),
+        ("qwen3", {"tools": [CLOCK | {"strict": True, "parameters": {"if": 1}}]}, "the tool 'now': #/if"),
         ("qwen3", {"tools": [CLOCK | {"strict": True, "parameters": string()}]}, "allows no object"),
     ],
 )

@@ -49,17 +49,18 @@ Node add_keyword_arguments(Grammar& grammar, Scalars& scalars, const Schema& sch
   for (const char c : kNotInWords) ends.emplace_back(1, c);
   const std::array<std::string, 1> empty_key;
   const Node mark = grammar.literal("'");
-  const auto member = [&](Node key, std::optional<std::string_view> name,
-                          const std::function<Node(const Form&)>& value) {
+  const auto after_key = [&](std::optional<std::string_view> name,
+                             const std::function<Node(const Form&)>& value) {
     // A schema is matched against the text between single quotes as it is spelt. So that may have escapes
     // only where they cannot matter; between double quotes it always may.
     const Node text = value({kString, &single_quoted(ignores_characters_of(schema.root(), name))});
     const Node either = grammar.choice({value({.python_words = true}), grammar.sequence({mark, text, mark})});
-    return grammar.sequence({key, grammar.literal("="), either});
+    return grammar.sequence({grammar.literal("="), either});
   };
   return add_tags(grammar, scalars, schema,
                   {.keys = subtract(avoiding(ends, budget), any_of(empty_key, budget), budget),
-                   .member = member,
+                   .before_key = kEmpty,
+                   .after_key = after_key,
                    .separator = grammar.literal(", ")});
 }
 
