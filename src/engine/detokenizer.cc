@@ -48,19 +48,18 @@ std::string_view Detokenizer::stop_string() const {
   return marker_stops_.match().empty() ? model_stops_.match() : marker_stops_.match();
 }
 
-std::vector<ReplyEvent> Detokenizer::push(TokenId id, Position position) {
-  const bool has_text = position != Position::kEnd;
+std::vector<ReplyEvent> Detokenizer::push(TokenId id, FinishReason ending, bool has_text) {
   const std::string spelling = has_text ? tokenizer_.bytes(id, /*starts_text=*/false) : "";
-  bool is_last = position != Position::kInside;
   for (StopWatcher* watcher : {&marker_stops_, &model_stops_}) {
-    if (watcher->longest() > 0 && watcher->push(spelling)) is_last = true;
+    if (watcher->longest() > 0 && watcher->push(spelling)) ending = FinishReason::kStopString;
   }
+  const bool is_last = ending != FinishReason::kNotFinished;
   std::string text = has_text ? stream_.push(id) : "";
   if (is_last) text += stream_.finish();
 
   if (parser_) {
     std::vector<ReplyEvent> events = parser_->push(id, text);
-    if (is_last) std::ranges::move(parser_->finish(), std::back_inserter(events));
+    if (is_last) std::ranges::move(parser_->finish(ending), std::back_inserter(events));
     awaits_content_ ? add_as_written(text, events) : add_parsed(std::move(events));
   } else {
     add_content(std::move(text));

@@ -33,14 +33,9 @@ class Detokenizer {
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, const GenerateOptions& options,
               std::span<const std::string> model_stops, std::optional<ChatReading> chat, bool cleans_up);
 
-  enum class Position {
-    kInside,
-    kLast,  // a limit or a constraint ends the reply with it
-    kEnd,   // it ends the reply and has no text, as an end-of-text token does
-  };
-
-  // What the token adds to the reply. With the last one comes all that was held back.
-  std::vector<ReplyEvent> push(TokenId id, Position position);
+  // What the token adds to the reply. `ending` is why the reply ends with it, if it does, and then all that
+  // was held back comes too. An end-of-text token has no text, even if it is an ordinary token.
+  std::vector<ReplyEvent> push(TokenId id, FinishReason ending, bool has_text = true);
 
   // The stop string that has ended the reply, or nothing.
   std::string_view stop_string() const;

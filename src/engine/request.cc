@@ -153,9 +153,7 @@ void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
 
   OutputToken token{{.id = id, .logprobs = std::move(logprobs)}};
   if (detokenizer_) {
-    using Position = Detokenizer::Position;
-    const Position last = ends_text ? Position::kEnd : Position::kLast;
-    token.events = detokenizer_->push(id, reason == FinishReason::kNotFinished ? Position::kInside : last);
+    token.events = detokenizer_->push(id, reason, /*has_text=*/!ends_text);
     if (!stop_string().empty()) reason = FinishReason::kStopString;
   }
   for (const ReplyEvent& event : token.events) {

@@ -110,13 +110,17 @@ CASES = {
     ),
 }
 # Like Devstral's, it counts only the turns in words, and like Mistral Nemo's it checks ids.
-STRICT = """{% set turns = namespace(count=0) %}{% for m in messages %}
+STRICT = """{{ tools | tojson }}{% set turns = namespace(count=0) %}{% for m in messages %}
 {% if m.role == 'user' or (m.role == 'assistant' and not m.tool_calls) %}
 {% if (m.role == 'user') != (turns.count % 2 == 0) %}{{ raise_exception('must alternate') }}{% endif %}
 {% set turns.count = turns.count + 1 %}{% endif %}
 {% for c in m.tool_calls or [] %}{% if c.id | length != 9 %}{{ raise_exception('bad id') }}{% endif %}
 id={{ c.id }};{{ c.function.arguments | tojson }}{% endfor %}
 {% if m.tool_call_id %}id={{ m.tool_call_id }};{% endif %}{{ m.role }}: {{ m.content }};{% endfor %}"""
+
+
+def tools_for(template):
+    return None if template.name.startswith("gemma") else tools(CLOCK)  # Gemma's have no place for tools
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +133,7 @@ def vocabulary(tmp_path_factory):
 @pytest.fixture
 def render(telquel, vocabulary):
     def run(template, messages):
-        body = json.dumps({"messages": messages, "tools": tools(CLOCK)})
+        body = json.dumps({"messages": messages, "tools": tools_for(template)})
         flags = ("--messages", "-", "--print-prompt", "--chat-template", template)
         return telquel("tokenize", vocabulary.folder, *flags, stdin=body).stdout
 
@@ -142,7 +146,7 @@ def test_a_refused_history_is_mended(render, vocabulary, name):
     file = (vocabulary.folder if template == "strict" else REAL_TEMPLATES) / f"{template}.jinja"
 
     def apply(messages):
-        options = {"tools": tools(CLOCK), "add_generation_prompt": True, "tokenize": False}
+        options = {"tools": tools_for(file), "add_generation_prompt": True, "tokenize": False}
         return vocabulary.reference.apply_chat_template(messages, chat_template=file.read_text(), **options)
 
     assert render(file, given) == apply(tidy)

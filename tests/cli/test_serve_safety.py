@@ -13,7 +13,7 @@ from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, read_events,
 from tekken_files import VOCABULARY, user
 
 SECRET = "xyzzy"
-UNENFORCED = {"type": "array", "uniqueItems": True}
+UNENFORCED = {"type": "array", "$dynamicRef": "#a"}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def server(binary, model):
         (
             CHAT,
             {"response_format": {"type": "json_schema", "json_schema": {"schema": UNENFORCED}}},
-            "uniqueItems",
+            "$dynamicRef",
         ),
         (COMPLETIONS, {"prompt": [-1]}, "prompt[0]"),
         (COMPLETIONS, {"prompt": [[1], [VOCABULARY]]}, str(VOCABULARY)),

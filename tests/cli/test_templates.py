@@ -8,6 +8,7 @@ from tokenizers import processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from byte_tokenizers import byte_tokenizer
+from calls_as_text import generic_request, pythonic_turn
 from common import ids_of
 from conversations import CLOCK, CONVERSATIONS, REAL_TEMPLATES, call, message, result, tools
 from jinja_snippets import SNIPPETS, VARIABLES
@@ -78,6 +79,11 @@ def expected_prompt(reference, source, request):
         return RAISES
 
 
+def has_place_for_tools(reference, source):
+    without, offered = (expected_prompt(reference, source, r) for r in (HI, HI | {"tools": tools(CLOCK)}))
+    return without is RAISES or offered not in (RAISES, without)
+
+
 def is_in_place(text):
     return LATE in text.partition("first words")[2]
 
@@ -91,6 +97,10 @@ def compare(render, reference, cases):
 
     def expect(file, requests):
         source = file.read_bytes().decode()
+        if requests[0].get("tools") and not has_place_for_tools(reference, source):
+            requests = [generic := generic_request(requests[0]), *tidier(generic)]
+        elif file.name.startswith("lfm2") and "tool_calls" not in source:
+            requests = [each | {"messages": list(map(pythonic_turn, each["messages"]))} for each in requests]
         for request in requests:
             prompt = expected_prompt(reference, source, request)
             if prompt is not RAISES and is_in_place(prompt) == is_in_place(json.dumps(request)):
@@ -193,10 +203,11 @@ def test_markers_in_a_conversation_stay_text(tokenize, reference, name):
     def control_tokens(ids):
         return [token for token in ids if token in reference.added_tokens_decoder]
 
+    written = dict if has_place_for_tools(reference, file.read_text()) else generic_request
     hostile = request("".join([*MARKERS, *SPECIAL_TOKENS.values()]))
     ids = ids_of(tokenize(hostile, "--chat-template", file))
-    assert reference.decode(ids) == apply(reference, file.read_text(), hostile, tokenize=False)
-    harmless = apply(reference, file.read_text(), request("x"), return_dict=False)
+    assert reference.decode(ids) == apply(reference, file.read_text(), written(hostile), tokenize=False)
+    harmless = apply(reference, file.read_text(), written(request("x")), return_dict=False)
     assert control_tokens(ids) == control_tokens(harmless)
 
 

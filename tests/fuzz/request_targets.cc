@@ -137,7 +137,7 @@ std::string read_reply(const ReplyFormat& format, const Tokenizer& tokenizer, st
 ReplySyntax syntax_of(std::string_view style, std::string_view reasoning) {
   constexpr auto kStyles =  // in the order of CallStyle
       std::to_array<std::string_view>(
-          {"none", "list", "mistral", "dsml", "spaced", "hermes", "qwen", "llama"});
+          {"none", "list", "mistral", "dsml", "spaced", "hermes", "qwen", "llama", "pythonic"});
   const auto* found = std::ranges::find(kStyles, style);
   if (found == kStyles.end()) refuse("names no style of calls");
   const bool is_mistral = style == "list" || style == "mistral";
@@ -210,9 +210,8 @@ void write_reply(const Tokenizer& tokenizer, server::Task& task, const server::P
   server::Transcript transcript(reply, stream);
   const std::vector<TokenId> ids = tokenizer.encode(text, {.add_special = false});
   for (size_t i = 0; i < ids.size() && detokenizer.stop_string().empty(); ++i) {
-    using Position = Detokenizer::Position;
-    OutputToken token{{ids[i]},
-                      detokenizer.push(ids[i], i + 1 < ids.size() ? Position::kInside : Position::kLast)};
+    const FinishReason ending = i + 1 < ids.size() ? FinishReason::kNotFinished : FinishReason::kEndOfText;
+    OutputToken token{{ids[i]}, detokenizer.push(ids[i], ending)};
     if (task.options.logprobs) token.logprobs = Logprobs{-1, {{ids[i], -1}, {0, -INFINITY}}};
     transcript.add(std::move(token));
   }

@@ -6,12 +6,11 @@
 #include "chat/call_ids.h"
 #include "chat/reply/call_markup.h"
 #include "engine/constraint/json_grammar.h"
+#include "engine/constraint/keyword_arguments.h"
 #include "engine/constraint/regex.h"
 
 namespace telquel::constraint {
 namespace {
-
-bool has_marker(std::string_view marked) { return std::ranges::any_of(marked, Markers::is_marker); }
 
 class ReplyWriter {
  public:
@@ -99,6 +98,8 @@ class ReplyWriter {
       return join(grammar_.optional(literal(markup_.open)), unmarked_call_ = one);
     if (style_ == CallStyle::kMistralList)
       return join(markup_.open, grammar_.optional(literal(" ")), "[", several(one, ", "), "]");
+    if (style_ == CallStyle::kPythonic)
+      return join(markup_.open, "[", several(one, ", "), "]", markup_.close);
     if (style_ == CallStyle::kMistral) return several(join(markup_.open, one), "");
     if (is_dsml(style_)) return join(markup_.open, "\n", several(one, "\n"), "\n", markup_.close);
     return several(join(markup_.open, "\n", one, "\n", markup_.close), "\n");
@@ -117,6 +118,7 @@ class ReplyWriter {
            "this model cannot call a tool named {}; use letters, digits, _ and -", quote(tool.name));
     if (style_ == CallStyle::kMistral)
       return join(tool.name, optional_id(markup_.id_open, ""), markup_.name_close, arguments(tool));
+    if (style_ == CallStyle::kPythonic) return join(tool.name, "(", arguments(tool), ")");
     // DSML has a blank line for no arguments.
     const Node blank = is_dsml(style_) ? grammar_.optional(literal("\n")) : kEmpty;
     return join(markup_.call_open + tool.name + markup_.name_close + "\n", arguments(tool), blank,
@@ -132,43 +134,49 @@ class ReplyWriter {
   }
 
   Node arguments(const Tool& tool) {
-    if (!tool.strict && format_.rules.tool_choice != ToolChoice::kRequired) {
-      if (any_arguments_ == kNothing)
-        any_arguments_ = arguments(JsonValue::object(), "any object", /*is_checked=*/false);
-      return any_arguments_;
-    }
     static const JsonValue none = JsonValue::parse(R"({"properties": {}})", "no parameters");
-    return arguments(tool.parameters.is_null() ? none : tool.parameters,
-                     fmt::format("the schema of the tool {}", quote(tool.name)), /*is_checked=*/true);
+    const auto checked = [&] {
+      return arguments(Schema(tool.parameters.is_null() ? none : tool.parameters,
+                              fmt::format("the schema of the tool {}", quote(tool.name)), budget_,
+                              tool.strict ? Strictness::kStrict : Strictness::kLenient),
+                       /*is_checked=*/true);
+    };
+    if (tool.strict) return checked();
+    if (format_.rules.tool_choice == ToolChoice::kRequired) {
+      if (const std::optional<Node> node = budget_.attempt(checked)) return *node;
+    }
+    if (any_arguments_ == kNothing)
+      any_arguments_ = arguments(Schema(JsonValue::object(), "any object", budget_), /*is_checked=*/false);
+    return any_arguments_;
   }
 
-  Node arguments(const JsonValue& parameters, const std::string& origin, bool is_checked) {
-    const Schema schema(parameters, origin, budget_);
+  Node arguments(const Schema& schema, bool is_checked) {
+    const JsonValue& parameters = schema.root();
+    if (style_ == CallStyle::kPythonic) return add_keyword_arguments(grammar_, scalars_, schema);
     if (markup_.parameter_open.empty()) return add_json(grammar_, scalars_, schema, Spacing::kFixed, kObject);
     std::vector<std::string> ends;
     for (const char c : kNotInKeys) ends.emplace_back(1, c);
-    const auto member = [&](Node key, std::optional<std::string_view> name,
-                            const std::function<Node(const Form&)>& value) {
+    const auto after_key = [&](std::optional<std::string_view> name,
+                               const std::function<Node(const Form&)>& value) {
       constexpr JsonTypes kOthers = kAnyType & ~kString;
       if (is_dsml(style_)) {
         const Node string = join(kDsmlString, value({kString, &bare_strings(kString)}));
-        return join(markup_.parameter_open, key, grammar_.choice({string, join(kDsmlJson, value({kOthers}))}),
+        return join(grammar_.choice({string, join(kDsmlJson, value({kOthers}))}),
                     markup_.parameter_close + "\n");
       }
       const JsonTypes read_as = !is_checked ? kString : name ? parameter_types(parameters, *name) : kAnyType;
       const Node either = grammar_.choice({value({kString, &bare_strings(read_as)}),
                                            is_checked ? value({kOthers, nullptr, true}) : kNothing});
-      return join(markup_.parameter_open, key, ">\n", either, "\n" + markup_.parameter_close + "\n");
+      return join(">\n", either, "\n" + markup_.parameter_close + "\n");
     };
-    return add_tags(grammar_, scalars_, schema, {avoiding(ends, budget_), member});
+    return add_tags(grammar_, scalars_, schema,
+                    {avoiding(ends, budget_), literal(markup_.parameter_open), after_key});
   }
 
   // The texts that a parameter's tag can hold, and that are read as strings where it may have any of `types`.
   const Automaton& bare_strings(JsonTypes types) {
-    const auto [found, is_new] = bare_strings_.try_emplace(types);
-    if (!is_new) return found->second;
-    Automaton& texts = found->second =
-        has_marker(markup_.parameter_close) ? any_text() : avoiding({&markup_.parameter_close, 1}, budget_);
+    if (const auto known = bare_strings_.find(types); known != bare_strings_.end()) return known->second;
+    Automaton texts = avoiding(markup_.not_in_values, budget_);
     for (const auto& [type, look] :
          {std::pair(kNull, R"((null|None)\s*$)"), std::pair(kBoolean, R"(([tT]rue|[fF]alse)\s*$)"),
           std::pair(kNumber, R"(-?\d+(\.\d+)?([eE][+-]?\d+)?\s*$)"), std::pair(kArray, R"(\[)"),
@@ -176,7 +184,7 @@ class ReplyWriter {
       if ((types & type) != 0)
         texts = subtract(texts, compile_regex(std::string(R"(^\s*)") + look, budget_), budget_);
     }
-    return texts;
+    return bare_strings_[types] = std::move(texts);
   }
 
   Grammar& grammar_;
