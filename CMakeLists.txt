@@ -7,6 +7,7 @@ option(TELQUEL_TESTS "Build the unit tests" OFF)
 option(TELQUEL_PYTHON "Build the Python extension" OFF)
 option(TELQUEL_OPS_ONLY "Build only the back ends and their tests" OFF)
 option(TELQUEL_PORTABLE_ONLY "Build only the portable kernels, which are slow" OFF)
+option(TELQUEL_BASELINE_ONLY "Build only the portable kernels, and those for plain AVX2 or NEON" OFF)
 option(TELQUEL_UNITY "Compile each folder as one unit: faster from nothing, slower after an edit" ON)
 option(TELQUEL_WERROR "Treat warnings as errors" OFF)
 

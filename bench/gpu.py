@@ -54,7 +54,7 @@ def report(args: argparse.Namespace, model: Path | str) -> None:
     if has_cooperative_matrices(args.binary, args.device):
         tests["prefill, cooperative"] = (*prefill, "--cooperative-matrices")
     else:
-        print(f"{args.device} has no cooperative matrices that this build can use; see docs/gpu.md")
+        print(f"{args.device} has no cooperative matrices that this build can use; see docs/guides/gpu.md")
     print("| test | tokens/s | rate | of the card's | target |\n|---|--:|--:|--:|---|")
     for name, options in tests.items():
         command = [args.binary, "bench", model, "--devices", args.device, "-r", "3", "-o", "json", *options]

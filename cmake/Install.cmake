@@ -1,4 +1,4 @@
-# What `cmake --install`, the Debian package and the wheel hold. See docs/install.md.
+# What `cmake --install`, the Debian package and the wheel hold. See docs/guides/install.md.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

@@ -1,6 +1,6 @@
 # Compiles the target's sources a folder at a time, as most of a file's cost is the templates that its
 # neighbours use too. CMake leaves out a file that has flags of its own. So are the architectures, which
-# should be free to use the same names.
+# should be free to use the same names. A second argument names one unit for all of the target's folders.
 function(telquel_group_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${TELQUEL_UNITY} UNITY_BUILD_MODE GROUP)
   # GCC takes an included source for a header, where a file-local type would be a mistake.
@@ -12,6 +12,9 @@ function(telquel_group_by_folder target)
     cmake_path(ABSOLUTE_PATH source)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    if(ARGN)
+      set(folder ${ARGN})
+    endif()
     if(NOT folder STREQUAL "src/models")
       string(MAKE_C_IDENTIFIER "${folder}" group)
       set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
@@ -19,16 +22,20 @@ function(telquel_group_by_folder target)
   endforeach()
 endfunction()
 
-# telquel_layer(NAME USES targets... [EXCLUDE regex]) makes the library telquel_NAME of every source
-# under src/NAME, so that a new model or format needs no edit to the build.
+# telquel_layer(NAME [ONE_UNIT] USES targets... [EXCLUDE regex]) makes the library telquel_NAME of every source
+# under src/NAME, so that a new model or format needs no edit to the build. With ONE_UNIT, its subfolders are
+# compiled together with it.
 function(telquel_layer name)
-  cmake_parse_arguments(ARG "" "EXCLUDE" "USES" ${ARGN})
+  cmake_parse_arguments(ARG "ONE_UNIT" "EXCLUDE" "USES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/${name}/*.cc")
   if(ARG_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "${ARG_EXCLUDE}")
   endif()
   add_library(telquel_${name} STATIC ${sources})
-  telquel_group_by_folder(telquel_${name})
+  if(ARG_ONE_UNIT)
+    set(unit "src/${name}")
+  endif()
+  telquel_group_by_folder(telquel_${name} ${unit})
   target_include_directories(telquel_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(telquel_${name} PUBLIC ${ARG_USES})
 endfunction()

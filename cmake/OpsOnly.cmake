@@ -3,11 +3,10 @@
 set(TELQUEL_GTEST_SOURCES /usr/src/googletest/googletest CACHE PATH "From the package googletest")
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/base/*.cc src/program/*.cc)
-list(FILTER sources EXCLUDE REGEX "/base/(cores|json)\\.cc$")  # these need hwloc and nlohmann_json
-list(APPEND sources src/checkpoint/matrix.cc src/checkpoint/plane.cc src/checkpoint/tensor.cc)
+file(GLOB sources CONFIGURE_DEPENDS src/base/*.cc src/base/os/*.cc src/tensor/*.cc src/program/*.cc)
+list(FILTER sources EXCLUDE REGEX "/base/os/cores\\.cc$")  # it needs hwloc
 add_library(telquel_program STATIC ${sources})
-telquel_group_by_folder(telquel_program)
+telquel_group_by_folder(telquel_program src)
 target_include_directories(telquel_program PUBLIC src include)
 target_compile_definitions(telquel_program PUBLIC FMT_HEADER_ONLY)
 target_link_libraries(telquel_program PUBLIC Threads::Threads)

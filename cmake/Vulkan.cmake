@@ -33,7 +33,7 @@ function(telquel_embed_shaders target)
       execute_process(COMMAND ${compile} probe.comp -o probe.inc WORKING_DIRECTORY "${folder}"
                       RESULT_VARIABLE lacks_extension OUTPUT_QUIET ERROR_QUIET)
       if(lacks_extension)
-        message(NOTICE "The shader ${name} is left out, as ${glslc} is too old for it; see docs/gpu.md")
+        message(NOTICE "The shader ${name} is left out, as ${glslc} is too old for it; see docs/guides/gpu.md")
         continue()
       endif()
     endif()

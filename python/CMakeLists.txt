@@ -7,7 +7,7 @@ find_package(nanobind 3 CONFIG REQUIRED)
 nanobind_add_module(telquel_python NB_STATIC NB_SUPPRESS_WARNINGS extension/module.cc extension/reply.cc)
 target_compile_options(nanobind-static PRIVATE -w)
 target_include_directories(telquel_python PRIVATE .)
-target_link_libraries(telquel_python PRIVATE telquel_capi)
+target_link_libraries(telquel_python PRIVATE telquel_api)
 target_link_options(telquel_python PRIVATE LINKER:--exclude-libs,ALL)
 
 # With links to the sources beside the extension, PYTHONPATH=build/release/python gives the whole package.

@@ -8,25 +8,29 @@ from pathlib import Path, PurePosixPath
 
 PUBLIC = "telquel"  # include/telquel
 
-# A layer may include itself and the rows above its own.
-ROWS = (
-    (PUBLIC,),
-    ("base",),
-    ("text",),
-    ("checkpoint",),
-    ("chat",),
-    ("program",),
-    ("backends",),
-    ("models",),
-    ("state",),
-    ("runtime",),
-    ("engine",),
-    ("verify",),
-    ("server",),
-    ("cli", "capi"),
-)
-RANK = {layer: rank for rank, row in enumerate(ROWS) for layer in row}
-KEPT_APART = {("models", "backends"), ("state", "backends"), ("state", "models")}
+# What each layer builds on. It may include those layers, and whatever they may.
+USES: dict[str, tuple[str, ...]] = {
+    PUBLIC: (),
+    "base": (PUBLIC,),
+    "tensor": ("base",),
+    "program": ("tensor",),
+    "backends": ("program",),
+    "cache": ("program",),
+    "formats": ("tensor",),
+    "checkpoint": ("formats",),
+    "hub": ("checkpoint",),
+    "tokenizer": ("formats",),
+    "jinja": ("tokenizer",),
+    "chat": ("jinja",),
+    "grammar": ("chat",),
+    "models": ("program", "checkpoint", "jinja"),
+    "runtime": ("backends", "models", "cache", "hub"),
+    "engine": ("runtime", "grammar"),
+    "api": ("engine",),
+    "verify": ("api",),
+    "server": ("api",),
+    "cli": ("verify", "server"),
+}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 SYSTEM_HEADER = re.compile(
@@ -40,13 +44,17 @@ def layer_of(file: PurePosixPath) -> str | None:
     return file.parts[1] if file.parts[0] in ("src", "include") else None
 
 
+def may_use(layer: str, other: str) -> bool:
+    return layer == other or any(may_use(lower, other) for lower in USES[layer])
+
+
 def objection(layer: str, header: str, quoted: bool) -> str | None:
     used = header.partition("/")[0]
     if SYSTEM_HEADER.fullmatch(header):
         return None if layer == "base" else "operating-system calls belong in src/base"
-    if used not in RANK or header != posixpath.normpath(header):
+    if used not in USES or header != posixpath.normpath(header):
         return "name the project's headers by their path from src/ or include/" if quoted else None
-    if used != layer and (RANK[used] >= RANK[layer] or (layer, used) in KEPT_APART):
+    if not may_use(layer, used):
         return f"{'a public header' if layer == PUBLIC else layer} may not depend on {used}"
     return None
 
@@ -55,8 +63,8 @@ def faults(file: PurePosixPath, text: str) -> Iterator[str]:
     layer = layer_of(file)
     if layer is None:
         return
-    if layer not in RANK:
-        yield f"{file}: {layer} is not a layer; give it a row in scripts/layering.py"
+    if layer not in USES:
+        yield f"{file}: {layer} is not a layer; list it in scripts/layering.py"
         return
     for number, line in enumerate(text.splitlines(), 1):
         if (match := INCLUDE.match(line)) and (reason := objection(layer, match[2], match[1] == '"')):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")])
 
 
 def prose(page):
@@ -38,13 +38,13 @@ def test_links_resolve(page):
 
 def test_the_readme_leads_to_every_page():
     linked = {link.partition("#")[0] for link in relative_links(ROOT / "README.md")}
-    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} - linked == set()
+    assert {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")} - linked == set()
 
 
 def test_pages_that_messages_and_comments_cite_exist():
     folders = ("bench", "cmake", "include", "python", "scripts", "src")
     files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file()]
     texts = [file.read_text(errors="replace") for file in files if file.suffix != ".pyc"]
-    cited = {link for text in texts for link in re.findall(r"docs/[\w-]+\.md(?:#[\w-]+)?", text)}
+    cited = {link for text in texts for link in re.findall(r"docs/[\w/-]+\.md(?:#[\w-]+)?", text)}
     assert cited
     assert [link for link in cited if not resolves(link, ROOT)] == []

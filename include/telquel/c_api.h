@@ -1,4 +1,4 @@
-/* The C interface, for C99 and for other languages' bindings. See docs/library.md.
+/* The C interface, for C99 and for other languages' bindings. See docs/guides/library.md.
  *
  * A function that can fail returns a status, and then leaves its outputs null or zero. Text is UTF-8. The
  * library keeps no pointer that it is given, but for a callback's. Options go by name, and the library

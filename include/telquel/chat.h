@@ -23,7 +23,7 @@ struct Message {
   std::string tool_call_id;          // of a tool's result: the call that it answers
   std::string name;                  // of the tool or the speaker; may be empty
 
-  // Few formats have these, and the others refuse them: see docs/chat.md.
+  // Few formats have these, and the others refuse them: see docs/guides/chat.md.
   std::vector<std::string> tools;  // offered by a system or developer message, spelt as Conversation::tools
   std::string response_format;     // a JSON schema that such a message demands of replies
   std::string task;  // asks for a short answer of this kind, such as "title", instead of a reply

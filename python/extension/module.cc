@@ -7,9 +7,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "capi/chat_json.h"
-#include "capi/named_options.h"
-#include "chat/continuation.h"
+#include "api/chat_json.h"
+#include "api/named_options.h"
+#include "chat/formats/continuation.h"
 #include "extension/gil.h"
 #include "extension/reply.h"
 #include "extension/reports.h"

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "api/chat_json.h"
 #include "base/fair_mutex.h"
-#include "capi/chat_json.h"
 #include "telquel/model.h"
 
 namespace telquel::python {

@@ -1,4 +1,4 @@
-"""Keyword arguments; docs/options.md describes each. None stands for the default."""
+"""Keyword arguments; docs/reference/options.md describes each. None stands for the default."""
 
 import math
 import os

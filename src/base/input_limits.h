@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// The limits that several readers share. docs/limits.md lists these and all the others.
+// The limits that several readers share. docs/reference/limits.md lists these and all the others.
 namespace telquel {
 
 // In bytes.

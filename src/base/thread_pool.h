@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/placement.h"
+#include "base/os/placement.h"
 #include "base/stopwatch.h"
 
 namespace telquel {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 #include "telquel/chat.h"
 
 namespace telquel {

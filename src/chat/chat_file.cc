@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/input_limits.h"
 #include "chat/request_body.h"
-#include "text/unicode.h"
+#include "tokenizer/unicode.h"
 
 namespace telquel {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "telquel/chat.h"
 
-// A saved chat is a request body with a format and a version: see docs/chat.md.
+// A saved chat is a request body with a format and a version: see docs/guides/chat.md.
 namespace telquel {
 
 // Reads a saved chat or a plain request body, in UTF-8 or UTF-16.

@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "base/error.h"
-#include "chat/continuation.h"
-#include "chat/deepseek_encoder.h"
-#include "chat/generic_tools.h"
-#include "chat/mistral_encoder.h"
-#include "chat/template_encoder.h"
-#include "chat/template_files.h"
-#include "text/tekken.h"
+#include "chat/formats/continuation.h"
+#include "chat/formats/deepseek_encoder.h"
+#include "chat/formats/generic_tools.h"
+#include "chat/formats/mistral_encoder.h"
+#include "chat/formats/template_encoder.h"
+#include "chat/formats/template_files.h"
+#include "tokenizer/models/tekken.h"
 
 namespace telquel {
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "base/outcome.h"
-#include "chat/prompt_encoder.h"
-#include "text/tokenizer.h"
+#include "chat/formats/prompt_encoder.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel {
 

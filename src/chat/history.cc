@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 #include "chat/call_ids.h"
 #include "chat/paragraphs.h"
 

@@ -6,7 +6,7 @@
 
 #include "telquel/chat.h"
 
-// Agents send histories that a model's makers never did: see docs/tools.md.
+// Agents send histories that a model's makers never did: see docs/guides/tools.md.
 namespace telquel {
 
 // A template's prompt for a conversation, or nothing if it refuses.

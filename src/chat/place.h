@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 #include "telquel/error.h"
 
 namespace telquel {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 #include "telquel/chat.h"
 
 namespace telquel {

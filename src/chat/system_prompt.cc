@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/input_limits.h"
 #include "base/utf8.h"
-#include "text/confinement.h"
-#include "text/normalizer.h"
-#include "text/unicode.h"
+#include "tokenizer/confinement.h"
+#include "tokenizer/pipeline/normalizer.h"
+#include "tokenizer/unicode.h"
 
 namespace telquel {
 namespace {

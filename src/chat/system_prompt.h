@@ -3,7 +3,7 @@
 #include <chrono>
 #include <string>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 namespace telquel {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 #include "telquel/chat.h"
 
 namespace telquel {

@@ -8,9 +8,9 @@
 #include <span>
 
 #include "base/error.h"
-#include "base/optional_file.h"
+#include "base/os/optional_file.h"
+#include "base/os/places.h"
 #include "base/parse.h"
-#include "base/places.h"
 
 namespace telquel {
 namespace {

@@ -7,16 +7,16 @@
 #include "base/error.h"
 #include "base/glob.h"
 #include "base/input_limits.h"
-#include "base/optional_file.h"
+#include "base/os/optional_file.h"
 #include "checkpoint/bare_config.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/shard_names.h"
 #include "checkpoint/spelling.h"
-#include "checkpoint/tensor_count.h"
-#include "checkpoint/torch/torch_file.h"
+#include "formats/safetensors.h"
+#include "formats/shard_names.h"
+#include "formats/tensor_count.h"
+#include "formats/torch/torch_file.h"
 
 namespace telquel {
 namespace {

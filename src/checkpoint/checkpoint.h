@@ -8,12 +8,12 @@
 #include <string_view>
 #include <vector>
 
-#include "base/memory.h"
+#include "base/os/memory.h"
 #include "checkpoint/adapter.h"
 #include "checkpoint/config.h"
 #include "checkpoint/quantization.h"
-#include "checkpoint/tensor.h"
 #include "telquel/types.h"
+#include "tensor/tensor.h"
 
 namespace telquel {
 

@@ -5,8 +5,8 @@
 #include <tuple>
 
 #include "base/error.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/shard_names.h"
+#include "formats/safetensors.h"
+#include "formats/shard_names.h"
 
 namespace telquel {
 namespace {

@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "telquel/types.h"
 
-// Finding things in the folders that a training run leaves behind (docs/pytorch.md).
+// Finding things in the folders that a training run leaves behind (docs/guides/pytorch.md).
 namespace telquel {
 
 // The weights file or shard index that `folder` is read from; empty if it has none.

@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "checkpoint/tensor.h"
+#include "tensor/tensor.h"
 
 namespace telquel {
 
-// A NANO file is a header and then a GPT-2-shaped model in f32, with no names (docs/nano.md).
+// A NANO file is a header and then a GPT-2-shaped model in f32, with no names (docs/reference/nano.md).
 struct NanoHeader {
   int version;   // 1: the head is stored; 2: it is the token embedding
   int64_t size;  // 64, or 20 for the legacy header, whose body is version 1's

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/optional_file.h"
+#include "base/os/optional_file.h"
 #include "checkpoint/quantizers/quantizers.h"
 
 namespace telquel {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/matrix.h"
+#include "tensor/matrix.h"
 
 namespace telquel {
 

@@ -5,7 +5,7 @@
 #include "backends/cpu/isa.h"
 #include "backends/cpu/peaks.h"
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/parse.h"
 #include "cli/command.h"
 #include "cli/report.h"
@@ -62,7 +62,7 @@ class Bench final : public Command {
 
  private:
   void measure_machine() const {
-    const cpu::Kernels& kernels = cpu::choose_kernels(options_.isa);
+    const cpu::KernelTable& kernels = cpu::choose_kernels(options_.isa);
     const int threads = choose_threads(options_.threads, options_.reporter);
     const cpu::Peaks peaks = cpu::measure_peaks(kernels, threads);
     if (output_ == "json") {

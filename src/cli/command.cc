@@ -1,11 +1,11 @@
 #include "cli/command.h"
 
+#include "api/precision_names.h"
 #include "base/error.h"
 #include "base/input_limits.h"
 #include "base/parse.h"
 #include "cli/file_arguments.h"
 #include "cli/terminal.h"
-#include "engine/precision_names.h"
 #include "engine/scheduler.h"
 
 namespace telquel::cli {

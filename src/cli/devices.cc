@@ -4,7 +4,7 @@
 #include "backends/cpu/isa.h"
 #include "backends/vulkan/vulkan_device.h"
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/utf8.h"
 #include "cli/command.h"
 #include "cli/report.h"

@@ -1,6 +1,6 @@
 #include "cli/file_arguments.h"
 
-#include "base/process.h"
+#include "base/os/process.h"
 
 namespace telquel::cli {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 namespace telquel::cli {
 

@@ -1,11 +1,11 @@
 #include "cli/file_kinds.h"
 
 #include "base/glob.h"
-#include "base/memory.h"
 #include "base/numbers.h"
-#include "base/places.h"
+#include "base/os/memory.h"
+#include "base/os/places.h"
 #include "checkpoint/nano.h"
-#include "checkpoint/torch/torch_file.h"
+#include "formats/torch/torch_file.h"
 #include "verify/trace.h"
 
 namespace telquel::cli {

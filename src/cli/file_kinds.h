@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 // What a file is, judged by its name, its place or its first bytes. python/telquel/reference/_outputs.py has
 // the same rules.

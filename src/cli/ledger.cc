@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/input_observer.h"
-#include "base/places.h"
+#include "base/os/input_observer.h"
+#include "base/os/places.h"
 #include "cli/file_kinds.h"
 
 namespace telquel::cli {

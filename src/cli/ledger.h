@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 // The files that the command reads and writes. Every read is entered by the functions that do the reading,
 // and is held against every output, whichever of the two comes first. So no command lists its inputs.

@@ -1,10 +1,10 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/process.h"
+#include "base/os/process.h"
 #include "cli/command.h"
-#include "cli/job/job.h"
 #include "cli/ledger.h"
+#include "cli/mpi/job.h"
 #include "cli/serve.h"
 #include "cli/terminal.h"
 
@@ -20,7 +20,7 @@ struct Subcommand {
   std::unique_ptr<Command> command;
 };
 
-int dispatch(int argc, char** argv, Job* job) {
+int dispatch(int argc, char** argv, RankProcess* job) {
   const auto subcommands = std::to_array<Subcommand>({
       {"run", "Generate text from a prompt", make_run()},
       {"chat", "Talk with a model in the terminal", make_chat()},
@@ -56,7 +56,7 @@ int dispatch(int argc, char** argv, Job* job) {
   return 0;
 }
 
-int run_program(int argc, char** argv, std::unique_ptr<Job>& job) {
+int run_program(int argc, char** argv, std::unique_ptr<RankProcess>& job) {
   prepare_output();
   raise_open_file_limit();
   install_exit_handlers();
@@ -79,7 +79,7 @@ int run_program(int argc, char** argv, std::unique_ptr<Job>& job) {
 }  // namespace telquel::cli
 
 int main(int argc, char** argv) {
-  std::unique_ptr<telquel::cli::Job> job;
+  std::unique_ptr<telquel::cli::RankProcess> job;
   const int status = telquel::cli::run_program(argc, argv, job);
   if (job) job->finish(status);
   return status;

@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "base/process.h"
+#include "base/os/process.h"
 #include "cli/terminal.h"
 #include "server/service.h"
 

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "base/machine.h"
-#include "base/process.h"
+#include "base/os/file.h"
+#include "base/os/machine.h"
+#include "base/os/process.h"
 #include "base/stopwatch.h"
 #include "base/utf8.h"
 

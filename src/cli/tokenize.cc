@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/process.h"
+#include "base/os/process.h"
 #include "chat/chat_file.h"
 #include "chat/chat_format.h"
 #include "cli/chat/reasoning_flags.h"

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "chat/reply_parser.h"
+#include "chat/reply/reply_parser.h"
 #include "telquel/options.h"
-#include "text/space_cleanup.h"
-#include "text/stop_matcher.h"
-#include "text/text_stream.h"
+#include "tokenizer/streaming/space_cleanup.h"
+#include "tokenizer/streaming/stop_matcher.h"
+#include "tokenizer/streaming/text_stream.h"
 
 namespace telquel {
 

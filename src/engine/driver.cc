@@ -5,7 +5,7 @@
 
 namespace telquel {
 
-struct Job::Mailbox {
+struct RequestHandle::Mailbox {
   void post(Update news) {
     const std::lock_guard lock(mutex);
     if (news.prompt) unread.prompt = std::move(news.prompt);
@@ -20,13 +20,13 @@ struct Job::Mailbox {
   Update unread;
 };
 
-Update Job::wait(std::chrono::milliseconds patience) {
+Update RequestHandle::wait(std::chrono::milliseconds patience) {
   std::unique_lock lock(mailbox_->mutex);
   mailbox_->filled.wait_for(lock, patience, [&] { return !mailbox_->unread.empty(); });
   return std::exchange(mailbox_->unread, {});
 }
 
-void Job::cancel() { mailbox_->cancelled = true; }
+void RequestHandle::cancel() { mailbox_->cancelled = true; }
 
 Driver::Driver(Engine& engine) : engine_(engine), counters_(engine.counters()), thread_([this] { run(); }) {}
 
@@ -38,14 +38,14 @@ Driver::~Driver() {
   thread_.join();
 }
 
-std::unique_ptr<Job> Driver::submit(std::span<const TokenId> prompt, GenerateOptions options,
-                                    std::unique_ptr<Constraint> constraint, std::optional<ChatReading> chat,
-                                    std::string cache_scope) {
+std::unique_ptr<RequestHandle> Driver::submit(std::span<const TokenId> prompt, GenerateOptions options,
+                                              std::unique_ptr<Constraint> constraint,
+                                              std::optional<ChatReading> chat, std::string cache_scope) {
   std::unique_ptr<Request> request =
       engine_.prepare(prompt, std::move(options), std::move(constraint), std::move(chat));
   request->cache_scope = std::move(cache_scope);
-  const auto mailbox = std::make_shared<Job::Mailbox>();
-  std::unique_ptr<Job> job(new Job(mailbox));
+  const auto mailbox = std::make_shared<RequestHandle::Mailbox>();
+  std::unique_ptr<RequestHandle> job(new RequestHandle(mailbox));
   const std::lock_guard lock(mutex_);
   arrivals_.push_back({std::move(request), mailbox});
   ++unfinished_;

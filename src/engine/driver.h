@@ -33,11 +33,11 @@ struct Update {
 
 // A request that a Driver runs. Any thread may use it, and it may outlive the driver. Its output waits here
 // for as long as the reader likes. Destroying it cancels the request.
-class Job {
+class RequestHandle {
  public:
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job() { cancel(); }
+  RequestHandle(const RequestHandle&) = delete;
+  RequestHandle& operator=(const RequestHandle&) = delete;
+  ~RequestHandle() { cancel(); }
 
   // Waits until the update is not empty, or the time is up.
   Update wait(std::chrono::milliseconds patience);
@@ -48,7 +48,7 @@ class Job {
  private:
   friend class Driver;
   struct Mailbox;
-  explicit Job(std::shared_ptr<Mailbox> mailbox) : mailbox_(std::move(mailbox)) {}
+  explicit RequestHandle(std::shared_ptr<Mailbox> mailbox) : mailbox_(std::move(mailbox)) {}
 
   std::shared_ptr<Mailbox> mailbox_;
 };
@@ -63,9 +63,10 @@ class Driver {
 
   // Throws at once if the request is not valid. The callbacks of `options` run on the stepping thread.
   // For `cache_scope`, see CacheOrigin.
-  std::unique_ptr<Job> submit(std::span<const TokenId> prompt, GenerateOptions options,
-                              std::unique_ptr<Constraint> constraint = nullptr,
-                              std::optional<ChatReading> chat = std::nullopt, std::string cache_scope = "");
+  std::unique_ptr<RequestHandle> submit(std::span<const TokenId> prompt, GenerateOptions options,
+                                        std::unique_ptr<Constraint> constraint = nullptr,
+                                        std::optional<ChatReading> chat = std::nullopt,
+                                        std::string cache_scope = "");
 
   // As of the last step, but `waiting` counts the jobs submitted since. A job's finish comes after the
   // counters that reflect it.
@@ -74,11 +75,11 @@ class Driver {
  private:
   struct Arrival {
     std::unique_ptr<Request> request;
-    std::shared_ptr<Job::Mailbox> mailbox;
+    std::shared_ptr<RequestHandle::Mailbox> mailbox;
   };
   struct Active {
     std::shared_ptr<Request> request;
-    std::shared_ptr<Job::Mailbox> mailbox;
+    std::shared_ptr<RequestHandle::Mailbox> mailbox;
     bool prompt_reported = false;
   };
 

@@ -6,10 +6,10 @@
 
 #include "base/fair_mutex.h"
 #include "base/outcome.h"
-#include "engine/constraint/compiler.h"
 #include "engine/find_tokenizer.h"
 #include "engine/request.h"
 #include "engine/speculation/speculator.h"
+#include "grammar/compiler.h"
 #include "runtime/runtime.h"
 
 namespace telquel {

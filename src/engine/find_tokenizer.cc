@@ -4,11 +4,11 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/places.h"
+#include "base/os/places.h"
 #include "checkpoint/discovery.h"
-#include "checkpoint/hub/locate.h"
-#include "checkpoint/hub/names.h"
 #include "engine/tokenizer_fit.h"
+#include "hub/locate.h"
+#include "hub/names.h"
 
 namespace telquel {
 namespace {

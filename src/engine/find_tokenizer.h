@@ -7,7 +7,7 @@
 
 #include "runtime/runtime.h"
 #include "telquel/options.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel {
 

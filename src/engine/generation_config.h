@@ -6,12 +6,12 @@
 
 #include "checkpoint/checkpoint.h"
 #include "telquel/options.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel {
 
 // What a model's generation_config.json asks of every reply, under transformers' names. Each default is
-// neutral. docs/generation.md lists the other keys, which are refused or have no effect on a reply.
+// neutral. docs/reference/generation.md lists the other keys, which are refused or have no effect on a reply.
 struct GenerationConfig {
   // Added to the last id's logit wherever the text ends with the ids before it.
   struct SequenceBias {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/process.h"
+#include "base/os/process.h"
 #include "base/stopwatch.h"
 
 namespace telquel {

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "engine/constraint.h"
+#include "grammar/constraint.h"
 
 namespace telquel {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/softmax.h"
+#include "engine/sampling/softmax.h"
 
 namespace telquel {
 namespace {
@@ -55,7 +55,7 @@ Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
     // A required format is exact, so its spaces stay.
     detokenizer_.emplace(*model.tokenizer, prompt, options_, model_stops, std::move(chat),
                          /*cleans_up=*/!masks_);
-    marks = message_ends(prompt, *model.tokenizer);
+    resume_points = message_ends(prompt, *model.tokenizer);
   }
   tokens.assign(prompt.begin(), prompt.end());
   sampling_.follow(tokens);

@@ -8,7 +8,7 @@
 #include "base/stopwatch.h"
 #include "engine/detokenizer.h"
 #include "engine/mask_workers.h"
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 #include "engine/scheduler.h"
 #include "telquel/model.h"
 

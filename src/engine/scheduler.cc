@@ -11,12 +11,12 @@ namespace telquel {
 namespace {
 
 // Marks grow further apart, so that there are few, and one is always within a fifth of the way back.
-int64_t mark_after(int64_t mark) {
-  return mark + std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor<uint64_t>(mark)) / 4);
+int64_t resume_point_after(int64_t point) {
+  return point + std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor<uint64_t>(point)) / 4);
 }
 
-void add_mark(Sequence& sequence, int64_t mark) {
-  if (std::ranges::count(sequence.marks, mark) == 0) sequence.marks.push_back(mark);
+void add_resume_point(Sequence& sequence, int64_t point) {
+  if (std::ranges::count(sequence.resume_points, point) == 0) sequence.resume_points.push_back(point);
 }
 
 // The tokens whose logits nobody wants.
@@ -30,11 +30,12 @@ void Scheduler::add(Sequence& sequence) {
   queue_.push_back(&sequence);
   sequence.prompt_length = std::ssize(sequence.tokens);
   if (!sequence.cache_scope.empty()) {  // another prompt can resume only at the end of a page
-    for (int64_t& mark : sequence.marks) mark -= mark % kPageRows;
+    for (int64_t& point : sequence.resume_points) point -= point % kPageRows;
   }
-  sequence.marks.insert(sequence.marks.begin(), sequence.prompt_length - 1);
-  for (int64_t mark = mark_after(0); mark < sequence.prompt_length; mark = mark_after(mark))
-    add_mark(sequence, mark);
+  sequence.resume_points.insert(sequence.resume_points.begin(), sequence.prompt_length - 1);
+  for (int64_t point = resume_point_after(0); point < sequence.prompt_length;
+       point = resume_point_after(point))
+    add_resume_point(sequence, point);
 }
 
 void Scheduler::remove(Sequence& sequence) {
@@ -42,7 +43,7 @@ void Scheduler::remove(Sequence& sequence) {
 }
 
 void Scheduler::release(Sequence& sequence) {
-  pages_.release_unreachable(sequence.state, sequence.prompt_length);
+  pages_.release_outside_window(sequence.state, sequence.prompt_length);
   if (sequence.uses_cache)
     cache_.keep_all(std::span(sequence.tokens).first(sequence.state.length), sequence.state,
                     sequence.origin());
@@ -50,7 +51,7 @@ void Scheduler::release(Sequence& sequence) {
 }
 
 void Scheduler::admit() {
-  for (int64_t i = 0; i < seats(); ++i) {
+  for (int64_t i = 0; i < scheduled(); ++i) {
     Sequence& sequence = *queue_[i];
     if (sequence.is_running() || sequence.pending() == 0) continue;
     const int64_t seen =
@@ -62,7 +63,7 @@ void Scheduler::admit() {
       return;
     }
     // Two prompts have parted there, so a third may.
-    if (seen > sequence.state.length) add_mark(sequence, seen);
+    if (seen > sequence.state.length) add_resume_point(sequence, seen);
     if (sequence.phase == Sequence::Phase::kNew) {
       sequence.reused = sequence.state.length;
       totals_.prompt_tokens += sequence.prompt_length;
@@ -82,7 +83,7 @@ bool Scheduler::follows_another(size_t index) {
     const int64_t common = std::ranges::mismatch(tokens, leader->tokens).in1 - tokens.begin();
     const int64_t shared = std::min(common, leader->prompt_length) / kPageRows * kPageRows;
     if (shared <= leader->state.length || shared < sequence.state.length + kPageRows) continue;
-    add_mark(*leader, shared);
+    add_resume_point(*leader, shared);
     return true;
   }
   return false;
@@ -91,11 +92,11 @@ bool Scheduler::follows_another(size_t index) {
 // Whether it, and every running sequence, could compute its known tokens and a page's worth more. Starting
 // with less would soon throw the work away.
 bool Scheduler::has_room_for(const Sequence& newcomer) const {
-  const std::span<Sequence* const> seated = std::span(queue_).first(seats());
-  if (std::ranges::none_of(seated, &Sequence::is_running)) return true;
+  const std::span<Sequence* const> first_in_line = std::span(queue_).first(scheduled());
+  if (std::ranges::none_of(first_in_line, &Sequence::is_running)) return true;
   for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
     int64_t pages = pages_.pages_in_use(pool);
-    for (const Sequence* sequence : seated) {
+    for (const Sequence* sequence : first_in_line) {
       if (!sequence->is_running() && sequence != &newcomer) continue;
       const int64_t length = std::min(std::ssize(sequence->tokens) + kPageRows, limits_.context);
       const int64_t page_tokens = pages_.page_tokens(pool);
@@ -109,7 +110,7 @@ bool Scheduler::has_room_for(const Sequence& newcomer) const {
 
 std::vector<Sequence*> Scheduler::decoding() const {
   std::vector<Sequence*> sequences;
-  std::copy_if(queue_.begin(), queue_.begin() + seats(), std::back_inserter(sequences),
+  std::copy_if(queue_.begin(), queue_.begin() + scheduled(), std::back_inserter(sequences),
                std::mem_fn(&Sequence::is_decoding));
   return sequences;
 }
@@ -117,7 +118,7 @@ std::vector<Sequence*> Scheduler::decoding() const {
 const std::vector<Slice>& Scheduler::plan(Batch& batch) {
   batch.clear();
   slices_.clear();
-  for (int64_t i = 0; i < seats(); ++i) {
+  for (int64_t i = 0; i < scheduled(); ++i) {
     if (!queue_[i]->is_decoding() || !place(i, limits_.rows - batch.rows(), batch)) queue_[i]->draft.clear();
   }
   plan_prompts(batch);
@@ -134,7 +135,7 @@ void Scheduler::plan_prompts(Batch& batch) {
   const int64_t end = slices_.empty() ? limits_.rows : std::min(limits_.rows, beside_decoding);
   const int64_t half = (batch.rows() + end) / 2;
   std::vector<int64_t> reading;
-  for (int64_t i = 0; i < seats(); ++i) {
+  for (int64_t i = 0; i < scheduled(); ++i) {
     if (queue_[i]->is_reading()) reading.push_back(i);
   }
   const int64_t oldest = reading.empty() ? 0 : reading[0];
@@ -146,7 +147,7 @@ void Scheduler::plan_prompts(Batch& batch) {
     if (sequence.is_reading() && sequence.first_wanted + 1 == std::ssize(sequence.tokens))
       place(i, half - batch.rows(), batch);
   }
-  for (int64_t i = 0; i < seats(); ++i) {
+  for (int64_t i = 0; i < scheduled(); ++i) {
     if (queue_[i]->is_reading() && !is_planned(queue_[i]) && !place(i, end - batch.rows(), batch)) break;
   }
 }
@@ -159,8 +160,8 @@ void Scheduler::settle(const Slice& slice) {
   const int64_t length = sequence.state.length < sequence.prompt_length
                              ? sequence.state.length / kPageRows * kPageRows
                              : sequence.prompt_length;
-  cache_.keep_marked(std::span(sequence.tokens).first(length), sequence.state, sequence.marks,
-                     sequence.origin());
+  cache_.keep_resume_points(std::span(sequence.tokens).first(length), sequence.state, sequence.resume_points,
+                            sequence.origin());
 }
 
 bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
@@ -171,7 +172,7 @@ bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
   const int64_t rows =
       std::min({sequence.pending(), most_rows, without_logits + limits_.outputs - first_output});
   if (rows == 0) return false;
-  pages_.release_unreachable(sequence.state, sequence.prompt_length);
+  pages_.release_outside_window(sequence.state, sequence.prompt_length);
   while (!pages_.extend(sequence.state, rows + std::ssize(sequence.draft), batch.page_copies)) {
     if (sequence.draft.empty() && !preempt_after(index)) return false;
     sequence.draft.clear();
@@ -186,7 +187,7 @@ bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
 }
 
 bool Scheduler::preempt_after(size_t index) {
-  for (size_t i = seats() - 1; i > index; --i) {
+  for (size_t i = scheduled() - 1; i > index; --i) {
     if (queue_[i]->state.length == 0 || is_planned(queue_[i])) continue;
     release(*queue_[i]);
     queue_[i]->phase = Sequence::Phase::kPreempted;

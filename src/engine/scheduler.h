@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "cache/prefix_cache.h"
 #include "engine/counters.h"
 #include "program/device.h"
-#include "state/prefix_cache.h"
 
 namespace telquel {
 
@@ -22,8 +22,8 @@ struct Sequence {
   std::vector<TokenId> draft;  // a guess at what follows `tokens`, for the next step alone
   bool uses_cache = true;
   std::string cache_scope;  // see CacheOrigin
-  // Where other prompts may part from this one. There the cache keeps the logs that have a short reach.
-  std::vector<int64_t> marks;
+  // Where other prompts may part from this one. There the cache keeps the caches that have a short window.
+  std::vector<int64_t> resume_points;
   enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
@@ -66,7 +66,7 @@ class Scheduler {
   // The sequences that may be given drafts now, and the tokens that those may have in all, which leaves
   // every other running sequence a row with logits.
   std::vector<Sequence*> decoding() const;
-  int64_t spare_rows() const { return std::max<int64_t>(0, limits_.outputs - seats()); }
+  int64_t spare_rows() const { return std::max<int64_t>(0, limits_.outputs - scheduled()); }
 
   // The batch is valid until a sequence in it is next planned, settled or removed. A draft is left out if
   // there are no free pages for it.
@@ -80,7 +80,7 @@ class Scheduler {
   EngineCounters counters() const;
 
  private:
-  int64_t seats() const { return std::min(std::ssize(queue_), most_running_); }
+  int64_t scheduled() const { return std::min(std::ssize(queue_), most_running_); }
   bool follows_another(size_t index);
   bool has_room_for(const Sequence& newcomer) const;
   void plan_prompts(Batch& batch);

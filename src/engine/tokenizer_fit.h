@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/runtime.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel {
 

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/optional_file.h"
+#include "base/os/optional_file.h"
 #include "checkpoint/left_overs.h"
 #include "models/common_keys.h"
 #include "models/described/model.h"
@@ -58,8 +58,8 @@ void list_tensors(const Checkpoint& checkpoint, const Reporter& reporter) {
   for (const Architecture& architecture : kArchitectures)
     known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture.model_type);
   fail(ErrorCode::kUnsupported,
-       "{}; the built-in ones are {}, and any other needs an {}: see docs/custom-architectures.md", problem,
-       known, described::kFileName);
+       "{}; the built-in ones are {}, and any other needs an {}: see docs/guides/custom-architectures.md",
+       problem, known, described::kFileName);
 }
 
 const Architecture& find_architecture(const Checkpoint& checkpoint, const Reporter& reporter) {

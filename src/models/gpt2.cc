@@ -77,8 +77,8 @@ Value attention(const Graph& g, Value x, const Gpt2Config& c, int64_t layer) {
   const Value q = third("query", 0);
   const Value k = third("key", c.width);
   const Value v = third("value", 2 * c.width);
-  const LogId keys = g.append("keys", k, {kWholeSequence});
-  const LogId values = g.append("values", v, {kWholeSequence});
+  const CacheId keys = g.append("keys", k, {kWholeSequence});
+  const CacheId values = g.append("values", v, {kWholeSequence});
 
   const Heads heads{c.heads, c.heads, c.width / c.heads};
   double scale = c.scale_by_width ? 1 / std::sqrt(heads.width) : 1;

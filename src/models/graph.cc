@@ -137,17 +137,17 @@ Value Graph::add(std::string_view name, Value a, Value b) const {
 
 Value Graph::rope(std::string_view name, Value x, Rope rope) const {
   const int64_t head =
-      rope.unturned + 2 * std::ssize(program_->rotaries[rope.rotary].frequencies) + rope.trailing;
+      rope.nope_dims + 2 * std::ssize(program_->rotaries[rope.rotary].frequencies) + rope.trailing;
   expect_width(name, x, x.width / head * head);
   return emit(name, rope, {x}, x.width);
 }
 
-LogId Graph::append(std::string_view name, Value x, PoolInfo kind) const {
+CacheId Graph::append(std::string_view name, Value x, PoolInfo kind) const {
   const int32_t pool = find_or_add(program_->pools, kind);
-  const auto log = static_cast<LogId>(program_->logs.size());
-  program_->logs.push_back({path(name), x.width, pool});
-  program_->nodes.push_back({Append{log}, {x.id}, kNoValue, layer_});
-  return log;
+  const auto cache = static_cast<CacheId>(program_->caches.size());
+  program_->caches.push_back({path(name), x.width, pool});
+  program_->nodes.push_back({Append{cache}, {x.id}, kNoValue, layer_});
+  return cache;
 }
 
 Value Graph::convolve(std::string_view name, Value x, const Matrix& taps,
@@ -160,13 +160,13 @@ Value Graph::convolve(std::string_view name, Value x, const Matrix& taps,
   return emit(name, Conv{scope(name).append("inputs", x, {taps.cols}), taps, bias}, {}, x.width);
 }
 
-Value Graph::attend(std::string_view name, Value queries, LogId keys, LogId values, Heads heads,
+Value Graph::attend(std::string_view name, Value queries, CacheId keys, CacheId values, Heads heads,
                     double scale) const {
   expect_width(name, queries, heads.queries * heads.width);
-  const LogInfo& key_log = program_->logs[keys];
-  const LogInfo& value_log = program_->logs[values];
-  if (heads.queries % heads.keys != 0 || key_log.width != heads.keys * heads.width ||
-      value_log.width != key_log.width || value_log.pool != key_log.pool) {
+  const CacheInfo& key_cache = program_->caches[keys];
+  const CacheInfo& value_cache = program_->caches[values];
+  if (heads.queries % heads.keys != 0 || key_cache.width != heads.keys * heads.width ||
+      value_cache.width != key_cache.width || value_cache.pool != key_cache.pool) {
     fail(ErrorCode::kBadFile, "{}: {} query heads cannot share {} key-value heads of width {}", path(name),
          heads.queries, heads.keys, heads.width);
   }

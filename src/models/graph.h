@@ -67,10 +67,10 @@ class Graph {
   Value multiply(std::string_view name, Value a, Value b) const { return glu(name, a, b, {}); }
   Value add(std::string_view name, Value a, Value b) const;
   Value rope(std::string_view name, Value x, Rope rope) const;
-  LogId append(std::string_view name, Value x, PoolInfo kind) const;
+  CacheId append(std::string_view name, Value x, PoolInfo kind) const;
   // `taps` has a row for each of x's values.
   Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias) const;
-  Value attend(std::string_view name, Value queries, LogId keys, LogId values, Heads heads,
+  Value attend(std::string_view name, Value queries, CacheId keys, CacheId values, Heads heads,
                double scale) const;
 
   // For ops whose shapes the caller has made to fit, as the shared blocks do.

@@ -33,7 +33,7 @@ struct LlamaConfig {
   bool is_sparse(int64_t layer) const {
     return (layer + 1) % sparse_step == 0 && std::ranges::count(dense_layers, layer) == 0;
   }
-  int64_t reach(int64_t layer) const {
+  int64_t window_of(int64_t layer) const {
     const bool windowed =
         layer_types.empty() ? layer >= first_windowed_layer : layer_types[layer] == "sliding_attention";
     return windowed ? window : kWholeSequence;
@@ -120,7 +120,7 @@ LlamaConfig parse_llama(const Config& config) {
   return c;
 }
 
-Value attention(const Graph& g, Value x, const LlamaConfig& c, const Ropes& rope, int64_t reach) {
+Value attention(const Graph& g, Value x, const LlamaConfig& c, const Ropes& rope, int64_t window) {
   Value q = g.linear("q_proj", x, c.heads.queries * c.heads.width, c.qkv_bias);
   Value k = g.linear("k_proj", x, c.heads.keys * c.heads.width, c.qkv_bias);
   const Value v = g.linear("v_proj", x, c.heads.keys * c.heads.width, c.qkv_bias);
@@ -129,8 +129,8 @@ Value attention(const Graph& g, Value x, const LlamaConfig& c, const Ropes& rope
     k = g.rms_norm("k_norm", k, c.epsilon, c.heads.width);
   }
   q = g.rope("q_rotated", q, rope.queries);
-  const LogId keys = g.append("keys", g.rope("k_rotated", k, rope.keys), {reach});
-  const LogId values = g.append("values", v, {reach});
+  const CacheId keys = g.append("keys", g.rope("k_rotated", k, rope.keys), {window});
+  const CacheId values = g.append("values", v, {window});
   const Value mixed = g.attend("attended", q, keys, values, c.heads, 1 / std::sqrt(c.heads.width));
   return g.linear("o_proj", mixed, c.width, c.output_bias);
 }
@@ -155,7 +155,7 @@ void llama(const Graph& g, const Config& config) {
   for (int64_t i = 0; i < c.layers; ++i) {
     const Graph l = g.layer("model.layers", i);
     Value h = l.rms_norm("input_layernorm", x, c.epsilon);
-    x = l.add("post_attention", x, attention(l.scope("self_attn"), h, c, rope, c.reach(i)));
+    x = l.add("post_attention", x, attention(l.scope("self_attn"), h, c, rope, c.window_of(i)));
     h = l.rms_norm("post_attention_layernorm", x, c.epsilon);
     x = l.add("", x, feed_forward(l.scope("mlp"), h, c, i));
   }

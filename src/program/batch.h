@@ -28,7 +28,7 @@ struct Batch {
 
   std::vector<int32_t> output_rows;  // those that get logits, ascending
 
-  // [sequence][pool][row of a log / kPageRows]
+  // [sequence][pool][row of a cache / kPageRows]
   std::vector<std::span<const std::vector<PageId>>> page_tables;
   std::vector<PageCopy> page_copies;  // made before anything is written
 
@@ -36,8 +36,8 @@ struct Batch {
 
   int64_t rows() const { return std::ssize(tokens); }
 
-  PageId page(int64_t row, int32_t pool, int64_t log_row) const {
-    return page_tables[sequence_of_row[row]][pool][log_row / kPageRows];
+  PageId page(int64_t row, int32_t pool, int64_t cache_row) const {
+    return page_tables[sequence_of_row[row]][pool][cache_row / kPageRows];
   }
 
   // Adds `run` at `first_position`, with logits for its last `outputs` rows.

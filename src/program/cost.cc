@@ -29,7 +29,7 @@ struct WeightFinder {
   auto operator()(const AttendShared& op) const { return present(op.sinks); }
   auto operator()(const Compress& op) const { return present(op.bias); }
   auto operator()(const Route& op) const { return present(op.bias); }
-  auto operator()(const StreamWeights& op) const { return present(op.base, op.scales); }
+  auto operator()(const HyperConnectionWeights& op) const { return present(op.base, op.scales); }
 };
 
 // Returns the weights that one token is multiplied by.

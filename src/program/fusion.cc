@@ -14,9 +14,9 @@ class Fuser {
     }
   }
 
-  Kernel kernel_at(int64_t first) const {
+  FusedGroup kernel_at(int64_t first) const {
     const Op& op = program_.nodes[first].op;
-    Kernel kernel{Kernel::kSingle, first, first, rows_of(program_.nodes[first])};
+    FusedGroup kernel{FusedGroup::kSingle, first, first, rows_of(program_.nodes[first])};
     if (std::holds_alternative<Linear>(op)) {
       gather_projections(kernel);
     } else if (joins_rows(op)) {
@@ -32,28 +32,28 @@ class Fuser {
     return program_.values[node.output != kNoValue ? node.output : node.inputs[0]].rows;
   }
 
-  const Node* next(const Kernel& kernel) const {
+  const Node* next(const FusedGroup& kernel) const {
     return kernel.end_node < std::ssize(program_.nodes) ? &program_.nodes[kernel.end_node] : nullptr;
   }
 
   bool is_private(ValueId value) const { return readers_[value] == 1 && !program_.values[value].kept; }
 
-  void absorb(Kernel& kernel) const {
+  void absorb(FusedGroup& kernel) const {
     const Node& node = program_.nodes[kernel.end_node++];
     kernel.reads.insert(kernel.reads.end(), node.inputs.begin(), node.inputs.end());
     if (node.output != kNoValue) kernel.writes.push_back(node.output);
   }
 
-  void gather_rows(Kernel& kernel) const {
-    kernel.kind = Kernel::kRows;
+  void gather_rows(FusedGroup& kernel) const {
+    kernel.kind = FusedGroup::kRows;
     for (const Node* node = next(kernel); node != nullptr; node = next(kernel)) {
       if (!joins_rows(node->op) || rows_of(*node) != kernel.rows) break;
       absorb(kernel);
     }
   }
 
-  void gather_projections(Kernel& kernel) const {
-    kernel.kind = Kernel::kProjections;
+  void gather_projections(FusedGroup& kernel) const {
+    kernel.kind = FusedGroup::kProjections;
     kernel.reads = next(kernel)->inputs;
     for (const Node* node = next(kernel); node != nullptr; node = next(kernel)) {
       const auto* linear = std::get_if<Linear>(&node->op);
@@ -100,9 +100,9 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Kernel> fuse(const Program& program) {
+std::vector<FusedGroup> fuse(const Program& program) {
   const Fuser fuser(program);
-  std::vector<Kernel> kernels;
+  std::vector<FusedGroup> kernels;
   for (int64_t node = 0; node < std::ssize(program.nodes); node = kernels.back().end_node) {
     kernels.push_back(fuser.kernel_at(node));
   }

@@ -16,7 +16,7 @@ struct Projection {
 };
 
 // Consecutive nodes that a back end runs as one kernel. Fusing never changes the bits.
-struct Kernel {
+struct FusedGroup {
   enum Kind {
     kRows,         // row-wise nodes over the same rows, which need no wait between them
     kProjections,  // matrix products of one input, and what directly follows them
@@ -31,6 +31,6 @@ struct Kernel {
   std::vector<ValueId> writes;  // values that were fused away are not among them
 };
 
-std::vector<Kernel> fuse(const Program& program);
+std::vector<FusedGroup> fuse(const Program& program);
 
 }  // namespace telquel

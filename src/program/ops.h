@@ -6,14 +6,14 @@
 #include <variant>
 #include <vector>
 
-#include "checkpoint/matrix.h"
 #include "program/activation.h"
+#include "tensor/matrix.h"
 
 namespace telquel {
 
 // An op maps f32 values, each one row per token, to another such value. Inputs are named in order.
 
-using LogId = int32_t;
+using CacheId = int32_t;
 
 // () -> the table's row for each token, or for each position.
 struct Embed {
@@ -102,44 +102,44 @@ struct Scale {
 struct Rope {
   int32_t rotary;            // in Program::rotaries, with a frequency for each pair
   bool interleaved = false;  // pair i is values 2i and 2i + 1, rather than i and i + pairs
-  int64_t unturned = 0;      // values at the start of each head, before its pairs
+  int64_t nope_dims = 0;     // values at the start of each head, before its pairs
   bool inverse = false;
   int64_t trailing = 0;  // values at the end of each head, after its pairs
 };
 
-// (x) -> nothing. Stores each row in a log, at the row's position. Where the log has one row for several
+// (x) -> nothing. Stores each row in a cache, at the row's position. Where the cache has one row for several
 // tokens, the last of them stores it.
 struct Append {
-  LogId log;
+  CacheId cache;
 };
 
 inline constexpr int64_t kLongestConvolution = 1024;
 
-// () -> the causal convolution of each channel of a log with its row of taps, + bias. The last tap meets
-// the token's own row, and rows before the first are zeros. The log's reach is the number of taps.
+// () -> the causal convolution of each channel of a cache with its row of taps, + bias. The last tap meets
+// the token's own row, and rows before the first are zeros. The cache's window is the number of taps.
 struct Conv {
-  LogId log;
+  CacheId cache;
   Matrix taps;
   std::optional<Matrix> bias;
 };
 
-// (queries) -> causal attention over the rows that the logs' pool can reach. Each key-value head serves
+// (queries) -> causal attention over the rows that the caches' pool can reach. Each key-value head serves
 // heads / kv_heads consecutive query heads.
 struct Attend {
-  LogId keys;
-  LogId values;
+  CacheId keys;
+  CacheId values;
   int64_t heads;
   int64_t kv_heads;
   int64_t head_dim;
   float scale;
 };
 
-// (queries, picks if any) -> attention in which each row of a log is both key and value, for every head.
+// (queries, picks if any) -> attention in which each row of a cache is both key and value, for every head.
 // One softmax covers the rows that `recent` can reach, the finished rows of `summaries` (those picked, or
 // else all), and the head's sink: a score with no value.
 struct AttendShared {
-  LogId recent;
-  std::optional<LogId> summaries;
+  CacheId recent;
+  std::optional<CacheId> summaries;
   Matrix sinks;  // one for each head
   float scale;
 };
@@ -148,11 +148,11 @@ inline constexpr int64_t kLargestBlock = 512;
 
 // () -> for the last token of each block of bias.rows tokens, the block's summary, and for other tokens
 // zeros. In each channel that is the sum of values * softmax(scores + bias), over the block's tokens.
-// With `overlaps` the logs and the bias are twice as wide as the result: their second halves pool as
+// With `overlaps` the caches and the bias are twice as wide as the result: their second halves pool as
 // usual, together with the first halves of the block before.
 struct Compress {
-  LogId values;
-  LogId scores;
+  CacheId values;
+  CacheId scores;
   Matrix bias;  // by position within the block
   bool overlaps;
 };
@@ -161,7 +161,7 @@ struct Compress {
 // -1 if there are fewer. A key scores the sum over heads of weight * max(0, query · key). Of equal scores,
 // the earlier wins.
 struct SelectKeys {
-  LogId keys;
+  CacheId keys;
   int64_t heads;
   int64_t count;
 };
@@ -195,7 +195,7 @@ struct Experts {
 };
 
 // Hyper-connections keep n residual streams, one after another in a row.
-inline constexpr int64_t kMostStreams = 16;
+inline constexpr int64_t kMostResidualStreams = 16;
 
 // (x) -> n copies of x.
 struct Repeat {
@@ -205,7 +205,7 @@ struct Repeat {
 // (logits) -> n weights for reading, which are sigmoid + epsilon. With `iterations`, there follow n for
 // writing, which are 2 sigmoid, and an n by n matrix: a softmax by rows + epsilon, whose columns and rows
 // are then normalised in turn (Sinkhorn). Each of these parts sees logits * scales[part] + base.
-struct StreamWeights {
+struct HyperConnectionWeights {
   Matrix base;
   Matrix scales;
   int64_t streams;
@@ -214,17 +214,18 @@ struct StreamWeights {
 };
 
 // (streams, weights) -> the sum over i of read[i] * stream i.
-struct ReadStreams {};
+struct HyperConnectionRead {};
 
 // (streams, weights, y) -> for each j, write[j] * y + the sum over i of matrix[i][j] * stream i.
-struct WriteStreams {};
+struct HyperConnectionWrite {};
 
 // (x) -> the rows of x that Batch::output_rows lists.
 struct TakeOutputs {};
 
-using Op = std::variant<Embed, Input, Norm, Linear, Columns, RoundToFp8, RoundToFp4, Hadamard, Activate, Glu,
-                        Add, Scale, Rope, Append, Conv, Attend, AttendShared, Compress, SelectKeys, Route,
-                        Experts, Repeat, StreamWeights, ReadStreams, WriteStreams, TakeOutputs>;
+using Op =
+    std::variant<Embed, Input, Norm, Linear, Columns, RoundToFp8, RoundToFp4, Hadamard, Activate, Glu, Add,
+                 Scale, Rope, Append, Conv, Attend, AttendShared, Compress, SelectKeys, Route, Experts,
+                 Repeat, HyperConnectionWeights, HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
 
 template <class... Kinds>
 bool is_any_of(const Op& op) {

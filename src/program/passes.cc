@@ -19,9 +19,9 @@ void check_input_scale(const InputRounding& rounding) {
        quote(rounding.scale_name));
 }
 
-// The logs whose rows go into an op's result.
-std::vector<LogId> logs_summed(const Op& op) {
-  if (const auto* conv = std::get_if<Conv>(&op)) return {conv->log};
+// The caches whose rows go into an op's result.
+std::vector<CacheId> caches_summed(const Op& op) {
+  if (const auto* conv = std::get_if<Conv>(&op)) return {conv->cache};
   if (const auto* attend = std::get_if<Attend>(&op)) return {attend->keys, attend->values};
   if (const auto* compress = std::get_if<Compress>(&op)) return {compress->values, compress->scores};
   if (const auto* shared = std::get_if<AttendShared>(&op))
@@ -32,14 +32,14 @@ std::vector<LogId> logs_summed(const Op& op) {
 // By value: whether it goes into the logits by arithmetic, and not only through a choice.
 std::vector<bool> values_summed_into_logits(const Program& program) {
   std::vector<bool> summed(program.values.size());
-  std::vector<bool> summed_logs(program.logs.size());
+  std::vector<bool> summed_caches(program.caches.size());
   summed[program.logits] = true;
   for (const Node& node : program.nodes | std::views::reverse) {
     const auto* append = std::get_if<Append>(&node.op);
     if (is_any_of<Route, SelectKeys>(node.op)) summed[node.output] = false;
-    if (!(append != nullptr ? summed_logs[append->log] : summed[node.output])) continue;
+    if (!(append != nullptr ? summed_caches[append->cache] : summed[node.output])) continue;
     for (const ValueId input : node.inputs) summed[input] = true;
-    for (const LogId log : logs_summed(node.op)) summed_logs[log] = true;
+    for (const CacheId cache : caches_summed(node.op)) summed_caches[cache] = true;
   }
   return summed;
 }

@@ -32,15 +32,15 @@ struct Node {
 };
 
 // Sequence state: rows that are only ever appended to.
-struct LogInfo {
+struct CacheInfo {
   std::string name;
   int64_t width;
   int32_t pool;
 };
 
-// Logs of the same kind share their page numbers.
+// Caches of the same kind share their page numbers.
 struct PoolInfo {
-  int64_t reach;  // the tokens whose rows a token reads, counting itself
+  int64_t window;  // the tokens whose rows a token reads, counting itself
   int64_t tokens_per_row = 1;
 
   bool operator==(const PoolInfo&) const = default;
@@ -70,7 +70,7 @@ struct Rotary {
 struct Program {
   std::vector<Node> nodes;  // in an order that can be run
   std::vector<ValueInfo> values;
-  std::vector<LogInfo> logs;
+  std::vector<CacheInfo> caches;
   std::vector<PoolInfo> pools;
   std::vector<Rotary> rotaries;
   ValueId logits = kNoValue;
@@ -78,10 +78,10 @@ struct Program {
 
   int64_t vocabulary() const { return values[logits].width; }
   int64_t layers() const { return std::ranges::max_element(nodes, {}, &Node::layer)->layer + 1; }
-  int64_t reach(LogId log) const { return pools[logs[log].pool].reach; }
-  // How many rows the log has once the token at `position` is in it.
-  int64_t finished_rows(LogId log, int64_t position) const {
-    return (position + 1) / pools[logs[log].pool].tokens_per_row;
+  int64_t window(CacheId cache) const { return pools[caches[cache].pool].window; }
+  // How many rows the cache has once the token at `position` is in it.
+  int64_t finished_rows(CacheId cache, int64_t position) const {
+    return (position + 1) / pools[caches[cache].pool].tokens_per_row;
   }
 };
 

@@ -18,7 +18,7 @@ int64_t row_stride(int64_t width) { return (ceil_div(width, 16) | 1) * 16; }
 
 }  // namespace
 
-ScratchPlan plan_scratch(const Program& program, std::span<const Kernel> kernels, const Limits& limits) {
+ScratchPlan plan_scratch(const Program& program, std::span<const FusedGroup> kernels, const Limits& limits) {
   std::vector<size_t> last_read(program.values.size());
   for (size_t k = 0; k < kernels.size(); ++k) {
     for (const ValueId value : kernels[k].reads) last_read[value] = k;

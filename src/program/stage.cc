@@ -34,7 +34,7 @@ Stage cut_stage(const Program& whole, int64_t first_node, int64_t end_node) {
   Program part{.values = std::vector<ValueInfo>(whole.values.size()),
                .pools = whole.pools,
                .max_context = whole.max_context};
-  for (const LogInfo& log : whole.logs) part.logs.push_back({.pool = log.pool});
+  for (const CacheInfo& cache : whole.caches) part.caches.push_back({.pool = cache.pool});
   for (const ValueId value : stage.imports) {
     part.nodes.push_back({Input{stage.first_slot + static_cast<int32_t>(part.nodes.size())}, {}, value});
     part.values[value] = whole.values[value];
@@ -43,7 +43,8 @@ Stage cut_stage(const Program& whole, int64_t first_node, int64_t end_node) {
     const Node& node = part.nodes.emplace_back(whole.nodes[i]);
     if (node.output != kNoValue) part.values[node.output] = whole.values[node.output];
     if (node.output == whole.logits) part.logits = whole.logits;
-    if (const auto* append = std::get_if<Append>(&node.op)) part.logs[append->log] = whole.logs[append->log];
+    if (const auto* append = std::get_if<Append>(&node.op))
+      part.caches[append->cache] = whole.caches[append->cache];
     if (is_any_of<Rope>(node.op) && part.rotaries.empty()) part.rotaries = whole.rotaries;
   }
   for (const ValueId value : stage.exports) part.values[value].kept = true;

@@ -7,7 +7,7 @@
 
 namespace telquel {
 
-// Consecutive nodes of a program, as a program of their own. Values, logs and pools keep their numbers.
+// Consecutive nodes of a program, as a program of their own. Values, caches and pools keep their numbers.
 struct Stage {
   std::shared_ptr<const Program> program;
   int64_t first_node;

@@ -46,7 +46,7 @@ Deployment::Deployment(const Program& program, const ModelOptions& options, int 
       cluster_(options.cluster),
       reporter_(options.reporter),
       batch_size_(options.batch_size),
-      seats_(open_seats(program, options, threads, share.taken)) {
+      assignments_(open_assignments(program, options, threads, share.taken)) {
   if (options.context > program.max_context) {
     log_warning(reporter_, fmt::format("the context is capped at the model's {} tokens; if its RoPE is "
                                        "scaled for more, set max_position_embeddings",
@@ -59,17 +59,18 @@ Deployment::Deployment(const Program& program, const ModelOptions& options, int 
 
   choose_layers(options);
   cut_stages(options.experts_on_cpu);
-  for (Seat& seat : seats_) {
-    seat.weigh(limits_of_a_run());
-    seat.plan.taken = share.taken;
+  for (DeviceAssignment& assignment : assignments_) {
+    assignment.weigh(limits_of_a_run());
+    assignment.plan.taken = share.taken;
   }
   const int64_t most_cache = std::min(share.most_cache, options.cache_bytes.value_or(INT64_MAX));
   choose_context(options, most_cache);
   choose_pages(options, most_cache);
-  for (const Seat& seat : seats_) {
-    memory_.add(seat.plan);
-    memory_.limit += seat.plan.limit;
-    if (seat.expert_bytes) limits_.expert_bytes = limits_.expert_bytes.value_or(0) + *seat.expert_bytes;
+  for (const DeviceAssignment& assignment : assignments_) {
+    memory_.add(assignment.plan);
+    memory_.limit += assignment.plan.limit;
+    if (assignment.expert_bytes)
+      limits_.expert_bytes = limits_.expert_bytes.value_or(0) + *assignment.expert_bytes;
   }
 }
 
@@ -81,8 +82,8 @@ Limits Deployment::limits_of_a_run() const {
 void Deployment::choose_layers(const ModelOptions& options) {
   const int rank = cluster_ != nullptr ? cluster_->rank() : 0;
   const int64_t layers = std::ssize(layer_starts(program_)) - 1;
-  std::span<Seat> named(seats_);
-  if (named.back().name == kExpertsSeat) named = named.first(named.size() - 1);
+  std::span<DeviceAssignment> named(assignments_);
+  if (named.back().name == kExpertsAssignment) named = named.first(named.size() - 1);
   std::vector<int64_t> counts{layers};
 
   if (!options.split.empty()) {
@@ -97,9 +98,9 @@ void Deployment::choose_layers(const ModelOptions& options) {
     if (cluster_ != nullptr) {
       int64_t on_gpus = 0;
       int64_t in_all = 0;
-      for (const Seat& seat : seats_) {
-        on_gpus += seat.on_host ? 0 : seat.memory;
-        in_all += seat.memory;
+      for (const DeviceAssignment& assignment : assignments_) {
+        on_gpus += assignment.on_host ? 0 : assignment.memory;
+        in_all += assignment.memory;
       }
       std::vector<int64_t> memories = gather(cluster_, in_all);
       const std::vector<int64_t> gpus = gather(cluster_, on_gpus);
@@ -111,9 +112,10 @@ void Deployment::choose_layers(const ModelOptions& options) {
     counts = {layers_.count()};
     if (named.size() > 1) {
       std::vector<Room> rooms;
-      for (const Seat& seat : named)
+      for (const DeviceAssignment& assignment : named)
         rooms.push_back(
-            {seat.memory / 10 * 9 - seat.device->scratch_bytes(program_, limits_of_a_run()), seat.on_host});
+            {assignment.memory / 10 * 9 - assignment.device->scratch_bytes(program_, limits_of_a_run()),
+             assignment.on_host});
       const std::vector<int64_t> bytes =
           layer_bytes(program_, planned_context(program_, options.context), !options.experts_on_cpu);
       counts = fill_devices(std::span(bytes).subspan(layers_.first, layers_.count()), rooms);
@@ -126,46 +128,50 @@ void Deployment::choose_layers(const ModelOptions& options) {
 
 void Deployment::cut_stages(bool experts_on_cpu) {
   const std::vector<int64_t> starts = layer_starts(program_);
-  const auto host = std::ranges::find_if(seats_, &Seat::on_host);
-  for (Seat& seat : seats_) {
-    int64_t first = starts[seat.layers.first];
-    const int64_t end = starts[seat.layers.end];
-    for (int64_t node = first; experts_on_cpu && !seat.on_host && node < end; ++node) {
+  const auto host = std::ranges::find_if(assignments_, &DeviceAssignment::on_host);
+  for (DeviceAssignment& assignment : assignments_) {
+    int64_t first = starts[assignment.layers.first];
+    const int64_t end = starts[assignment.layers.end];
+    for (int64_t node = first; experts_on_cpu && !assignment.on_host && node < end; ++node) {
       if (!is_any_of<Experts>(program_.nodes[node].op)) continue;
-      seat.stages.push_back(cut_stage(program_, first, node));
+      assignment.stages.push_back(cut_stage(program_, first, node));
       host->stages.push_back(cut_stage(program_, node, node + 1));
       first = node + 1;
     }
-    if (first < end) seat.stages.push_back(cut_stage(program_, first, end));
+    if (first < end) assignment.stages.push_back(cut_stage(program_, first, end));
   }
-  std::erase_if(seats_, [](const Seat& seat) { return seat.stages.empty(); });
+  std::erase_if(assignments_, [](const DeviceAssignment& assignment) { return assignment.stages.empty(); });
 }
 
-std::string Deployment::label(const Seat& seat) const {
-  return seats_.size() == 1 && seat.on_host ? "" : fmt::format("on {}, ", seat.name);
+std::string Deployment::label(const DeviceAssignment& assignment) const {
+  return assignments_.size() == 1 && assignment.on_host ? "" : fmt::format("on {}, ", assignment.name);
 }
 
 void Deployment::choose_context(const ModelOptions& options, int64_t most_cache) {
   int64_t& context = limits_.context;
-  for (const Seat& seat : seats_) {
-    const int64_t budget = std::min(seat.plan.cache_budget(), most_cache);
-    const auto fits = [&] { return seat.cache_bytes(context, limits_.rows) <= std::max<int64_t>(budget, 0); };
+  for (const DeviceAssignment& assignment : assignments_) {
+    const int64_t budget = std::min(assignment.plan.cache_budget(), most_cache);
+    const auto fits = [&] {
+      return assignment.cache_bytes(context, limits_.rows) <= std::max<int64_t>(budget, 0);
+    };
     if (options.context > 0 || fits()) continue;
     while (context > kPageRows && !fits()) context /= 2;
     if (budget <= 0) continue;  // the refusal will say what a short context needs
     log_info(reporter_, fmt::format("{}the context is {} of the model's {} tokens, to fit in {} of memory",
-                                    label(seat), context, program_.max_context,
-                                    format_bytes(budget == most_cache ? budget : seat.memory)));
+                                    label(assignment), context, program_.max_context,
+                                    format_bytes(budget == most_cache ? budget : assignment.memory)));
   }
   context = least_of(cluster_, {context})[0];
-  for (Seat& seat : seats_) {
-    seat.plan.cache = seat.cache_bytes(context, limits_.rows);
-    if (seat.plan.cache > seat.memory) {
+  for (DeviceAssignment& assignment : assignments_) {
+    assignment.plan.cache = assignment.cache_bytes(context, limits_.rows);
+    if (assignment.plan.cache > assignment.memory) {
       fail(ErrorCode::kOutOfMemory,
-           "{}a context of {} tokens needs {} of cache, and there is {} of memory{}; lower it", label(seat),
-           context, format_bytes(seat.plan.cache), format_bytes(seat.memory), seat.plan.beside());
+           "{}a context of {} tokens needs {} of cache, and there is {} of memory{}; lower it",
+           label(assignment), context, format_bytes(assignment.plan.cache), format_bytes(assignment.memory),
+           assignment.plan.beside());
     }
-    if (seat.on_host) seat.expert_bytes = seat.plan.expert_budget(options.expert_memory_bytes);
+    if (assignment.on_host)
+      assignment.expert_bytes = assignment.plan.expert_budget(options.expert_memory_bytes);
   }
 }
 
@@ -174,15 +180,16 @@ void Deployment::choose_pages(const ModelOptions& options, int64_t most_cache) {
   const bool fills = options.cache_bytes.has_value();
   const int64_t all_caches = cache_bytes(limits_.context);
   std::vector<int64_t> pages(program_.pools.size(), INT32_MAX);
-  for (const Seat& seat : seats_) {
+  for (const DeviceAssignment& assignment : assignments_) {
     const double part =
-        static_cast<double>(seat.plan.cache) / static_cast<double>(std::max<int64_t>(all_caches, 1));
+        static_cast<double>(assignment.plan.cache) / static_cast<double>(std::max<int64_t>(all_caches, 1));
     const auto allowed =
         static_cast<int64_t>(part * static_cast<double>(std::min(most_cache, int64_t{1} << 60)));
-    const int64_t budget = std::min(
-        {seat.plan.cache_budget(), allowed, fills ? seat.plan.spare_for_cache(seat.available) : INT64_MAX});
+    const int64_t budget =
+        std::min({assignment.plan.cache_budget(), allowed,
+                  fills ? assignment.plan.spare_for_cache(assignment.available) : INT64_MAX});
     const std::vector<int64_t> own =
-        seat.pages_within(budget, limits_, options.parallel, fills ? INT32_MAX : options.parallel);
+        assignment.pages_within(budget, limits_, options.parallel, fills ? INT32_MAX : options.parallel);
     std::ranges::transform(pages, own, pages.begin(), std::ranges::min);
   }
   limits_.pages = least_of(cluster_, pages);
@@ -199,55 +206,57 @@ std::span<const Node> Deployment::own_nodes() const {
 
 int64_t Deployment::cache_bytes(int64_t tokens) const {
   int64_t bytes = 0;
-  for (const Seat& seat : seats_) bytes += seat.cache_bytes(tokens, limits_.rows);
+  for (const DeviceAssignment& assignment : assignments_)
+    bytes += assignment.cache_bytes(tokens, limits_.rows);
   return bytes;
 }
 
 int64_t Deployment::cache_capacity() const {
   int64_t bytes = 0;
-  for (const Seat& seat : seats_)
-    bytes += std::transform_reduce(seat.page_bytes.begin(), seat.page_bytes.end(), limits_.pages.begin(),
-                                   int64_t{0});
+  for (const DeviceAssignment& assignment : assignments_)
+    bytes += std::transform_reduce(assignment.page_bytes.begin(), assignment.page_bytes.end(),
+                                   limits_.pages.begin(), int64_t{0});
   return bytes;
 }
 
 std::string Deployment::describe() const {
-  if (seats_.size() == 1 && cluster_ == nullptr) return seats_[0].device->describe(program_);
+  if (assignments_.size() == 1 && cluster_ == nullptr) return assignments_[0].device->describe(program_);
   std::string text;
-  for (const Seat& seat : seats_) {
+  for (const DeviceAssignment& assignment : assignments_) {
     text += fmt::format("{}{} on {}", text.empty() ? "" : "; ",
-                        seat.layers.count() > 0 ? seat.layers.describe() : "the experts",
-                        seat.device->describe(*seat.stages[0].program));
+                        assignment.layers.count() > 0 ? assignment.layers.describe() : "the experts",
+                        assignment.device->describe(*assignment.stages[0].program));
   }
   return text;
 }
 
 std::optional<std::string> Deployment::refusal() const {
-  for (const Seat& seat : seats_) {
-    if (const std::optional<std::string> reason = seat.plan.refusal())
-      return label(seat) + *reason +
-             (seat.on_host ? "" : "; add cpu to the devices, or give this one fewer layers");
+  for (const DeviceAssignment& assignment : assignments_) {
+    if (const std::optional<std::string> reason = assignment.plan.refusal())
+      return label(assignment) + *reason +
+             (assignment.on_host ? "" : "; add cpu to the devices, or give this one fewer layers");
   }
   return std::nullopt;
 }
 
 std::unique_ptr<Executable> Deployment::compile(FileWatch& watch) const {
-  std::map<int64_t, std::pair<const Seat*, const Stage*>> in_order;
-  for (const Seat& seat : seats_) {
-    for (const Stage& stage : seat.stages) in_order[stage.first_node] = {&seat, &stage};
+  std::map<int64_t, std::pair<const DeviceAssignment*, const Stage*>> in_order;
+  for (const DeviceAssignment& assignment : assignments_) {
+    for (const Stage& stage : assignment.stages) in_order[stage.first_node] = {&assignment, &stage};
   }
   const Limits limits = limits_of_a_run();
-  const auto compile_stage = [&](const Seat& seat, const Stage& stage) {
-    return std::make_unique<Watched>(seat.compile(stage, limits), watch);
+  const auto compile_stage = [&](const DeviceAssignment& assignment, const Stage& stage) {
+    return std::make_unique<Watched>(assignment.compile(stage, limits), watch);
   };
-  if (in_order.size() == 1 && cluster_ == nullptr) return compile_stage(seats_[0], seats_[0].stages[0]);
+  if (in_order.size() == 1 && cluster_ == nullptr)
+    return compile_stage(assignments_[0], assignments_[0].stages[0]);
   auto chain = std::make_unique<Chain>(program_);
-  for (const auto& [seat, stage] : std::views::values(in_order))
-    chain->add(*stage, compile_stage(*seat, *stage));
+  for (const auto& [assignment, stage] : std::views::values(in_order))
+    chain->add(*stage, compile_stage(*assignment, *stage));
   if (cluster_ == nullptr) return chain;
   gather(cluster_, 0);  // so that rank 0 is ready only when all are
   return std::make_unique<Pipeline>(*cluster_, program_, std::move(chain), limits.rows,
-                                    seats_[0].on_host ? 16 : 128);
+                                    assignments_[0].on_host ? 16 : 128);
 }
 
 }  // namespace telquel

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/seat.h"
+#include "runtime/device_assignment.h"
 #include "telquel/options.h"
 
 namespace telquel {
@@ -24,10 +24,10 @@ class Deployment {
   Deployment(const Program& program, const ModelOptions& options, int threads, const MemoryShare& share);
 
   // Those that have a part.
-  const std::vector<Seat>& seats() const { return seats_; }
+  const std::vector<DeviceAssignment>& assignments() const { return assignments_; }
   std::span<const Node> own_nodes() const;
   const Limits& limits() const { return limits_; }
-  const MemoryPlan& memory() const { return memory_; }  // of all seats together
+  const MemoryPlan& memory() const { return memory_; }  // of all assignments together
 
   // The cache that one sequence of this length holds.
   int64_t cache_bytes(int64_t tokens) const;
@@ -48,13 +48,13 @@ class Deployment {
   void choose_context(const ModelOptions& options, int64_t most_cache);
   void choose_pages(const ModelOptions& options, int64_t most_cache);
   Limits limits_of_a_run() const;
-  std::string label(const Seat& seat) const;
+  std::string label(const DeviceAssignment& assignment) const;
 
   const Program& program_;
   Cluster* cluster_;
   Reporter reporter_;
   int64_t batch_size_;
-  std::vector<Seat> seats_;
+  std::vector<DeviceAssignment> assignments_;
   LayerRange layers_;
   Limits limits_{};  // of a step
   MemoryPlan memory_{};

@@ -8,7 +8,7 @@
 #include "backends/reference/reference_device.h"
 #include "backends/vulkan/vulkan_device.h"
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/parse.h"
 #include "runtime/cluster/cluster.h"
 
@@ -64,8 +64,8 @@ std::string resolve(std::string_view given) {
   return vulkan_name(info.index);
 }
 
-Seat open_seat(const std::string& name, const Program& program, const ModelOptions& options, int threads,
-               int64_t taken) {
+DeviceAssignment open_assignment(const std::string& name, const Program& program, const ModelOptions& options,
+                                 int threads, int64_t taken) {
   const bool allow_16_bit = options.precision != Precision::kF32;
   const int ranks = options.cluster != nullptr ? options.cluster->ranks_on_this_machine() : 1;
   if (name.starts_with(kVulkan)) {
@@ -101,20 +101,21 @@ std::vector<std::string> resolve_devices(std::string_view list) {
   return names;
 }
 
-std::vector<Seat> open_seats(const Program& program, const ModelOptions& options, int threads,
-                             int64_t taken) {
-  std::vector<Seat> seats;
+std::vector<DeviceAssignment> open_assignments(const Program& program, const ModelOptions& options,
+                                               int threads, int64_t taken) {
+  std::vector<DeviceAssignment> assignments;
   for (const std::string& name : resolve_devices(options.devices))
-    seats.push_back(open_seat(name, program, options, threads, taken));
-  if (options.experts_on_cpu && std::ranges::none_of(seats, &Seat::on_host))
-    seats.push_back(open_seat(std::string(kExpertsSeat), program, options, threads, taken));
-  for (Seat& seat : seats) {
-    const int64_t sharing = std::ranges::count_if(
-        seats, [&](const Seat& other) { return seat.on_host ? other.on_host : other.name == seat.name; });
-    seat.memory /= sharing;
-    seat.available /= sharing;
+    assignments.push_back(open_assignment(name, program, options, threads, taken));
+  if (options.experts_on_cpu && std::ranges::none_of(assignments, &DeviceAssignment::on_host))
+    assignments.push_back(open_assignment(std::string(kExpertsAssignment), program, options, threads, taken));
+  for (DeviceAssignment& assignment : assignments) {
+    const int64_t sharing = std::ranges::count_if(assignments, [&](const DeviceAssignment& other) {
+      return assignment.on_host ? other.on_host : other.name == assignment.name;
+    });
+    assignment.memory /= sharing;
+    assignment.available /= sharing;
   }
-  return seats;
+  return assignments;
 }
 
 }  // namespace telquel

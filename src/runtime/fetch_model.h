@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/hub/locate.h"
+#include "hub/locate.h"
 #include "telquel/options.h"
 
 namespace telquel {

@@ -32,8 +32,8 @@ std::vector<int64_t> layer_bytes(const Program& program, int64_t context, bool w
       for (const Matrix* matrix : weights_of(op)) bytes[layer] += matrix->stored_bytes();
       if (const auto* append = std::get_if<Append>(&op)) {
         const int64_t rows =
-            program.finished_rows(append->log, std::min(context, program.reach(append->log)) - 1);
-        bytes[layer] += rows * program.logs[append->log].width * cached_bytes;
+            program.finished_rows(append->cache, std::min(context, program.window(append->cache)) - 1);
+        bytes[layer] += rows * program.caches[append->cache].width * cached_bytes;
       }
     }
   }

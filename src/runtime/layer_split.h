@@ -16,7 +16,7 @@ struct LayerRange {
   std::string describe() const;  // "layers 3 to 7"
 };
 
-// What each layer takes of a device: its weights, and about what its logs take for `context` tokens. The
+// What each layer takes of a device: its weights, and about what its caches take for `context` tokens. The
 // first and the last include the embedding and the head.
 std::vector<int64_t> layer_bytes(const Program& program, int64_t context, bool with_experts);
 

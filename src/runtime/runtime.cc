@@ -7,7 +7,7 @@
 
 #include "backends/cpu/isa.h"
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "checkpoint/left_overs.h"
 #include "models/architectures.h"
 #include "models/described/model.h"
@@ -159,16 +159,17 @@ void Runtime::load() {
   watch_ = std::make_unique<FileWatch>(checkpoint_.files());
   check_files();
   if (const auto refusal = deployment_->refusal()) fail(ErrorCode::kOutOfMemory, "{}", *refusal);
-  for (const Seat& seat : deployment_->seats()) {
-    for (const Stage& stage : seat.stages) check_scales(*stage.program, checkpoint_.path().string());
+  for (const DeviceAssignment& assignment : deployment_->assignments()) {
+    for (const Stage& stage : assignment.stages) check_scales(*stage.program, checkpoint_.path().string());
   }
   log_info(reporter_,
            fmt::format("{}, {} of weights, context {}; {}", architecture_name(checkpoint_),
                        format_bytes(memory().cost.weight_bytes), limits().context, deployment_->describe()));
-  for (const Seat& seat : deployment_->seats()) {
-    if (seat.on_host && (seat.plan.cost.expert_bytes > 0 || !seat.plan.weights_fit()))
-      log_info(reporter_, seat.plan.describe(seat.expert_bytes));
-    if (const int64_t dense = seat.plan.cost.dense_bytes(); seat.expert_bytes && !may_lock_memory(dense)) {
+  for (const DeviceAssignment& assignment : deployment_->assignments()) {
+    if (assignment.on_host && (assignment.plan.cost.expert_bytes > 0 || !assignment.plan.weights_fit()))
+      log_info(reporter_, assignment.plan.describe(assignment.expert_bytes));
+    if (const int64_t dense = assignment.plan.cost.dense_bytes();
+        assignment.expert_bytes && !may_lock_memory(dense)) {
       log_warning(reporter_,
                   fmt::format("the {} of dense weights cannot be locked in memory, so experts may push "
                               "them out; raise `ulimit -l`",

@@ -4,11 +4,11 @@
 #include <memory>
 #include <string_view>
 
-#include "base/file_watch.h"
+#include "base/os/file_watch.h"
+#include "cache/page_store.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/hub/locate.h"
+#include "hub/locate.h"
 #include "runtime/deployment.h"
-#include "state/page_store.h"
 #include "telquel/options.h"
 
 namespace telquel {

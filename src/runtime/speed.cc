@@ -41,7 +41,7 @@ class Driver {
   void add(SequenceState& state, int64_t rows, int64_t outputs) {
     tokens_.resize(rows);
     for (TokenId& token : tokens_) token = static_cast<TokenId>(random_() % runtime_.program().vocabulary());
-    runtime_.pages().release_unreachable(state);
+    runtime_.pages().release_outside_window(state);
     if (!runtime_.pages().extend(state, rows, batch_.page_copies)) {
       fail(ErrorCode::kOutOfMemory, "the cache of {} sequences does not fit in memory", states_.size());
     }

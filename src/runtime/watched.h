@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "base/file_watch.h"
+#include "base/os/file_watch.h"
 #include "program/device.h"
 
 namespace telquel {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "server/transcript.h"
-#include "text/text_stream.h"
+#include "tokenizer/streaming/text_stream.h"
 
 namespace telquel::server {
 namespace {
@@ -34,7 +34,7 @@ std::string text_of(const Prompt& prompt, const Tokenizer& tokenizer) {
 
 }  // namespace
 
-Answer::Answer(ServedModel& model, Task task, std::shared_ptr<Reservation> memory)
+Answer::Answer(ServedModel& model, GenerationRequest task, std::shared_ptr<Reservation> memory)
     : model_(model),
       task_(std::move(task)),
       memory_(std::move(memory)),
@@ -69,7 +69,7 @@ void Answer::reserve_memory() {
 
 void Answer::generate(Responder& responder, double keep_alive_seconds) {
   const std::stop_callback cancel(responder.interruption(), [this] {
-    for (const std::unique_ptr<Job>& job : jobs_) job->cancel();
+    for (const std::unique_ptr<RequestHandle>& job : jobs_) job->cancel();
   });
   if (task_.stream) open_stream(responder);
   for (size_t job = 0; job < jobs_.size(); ++job) follow(job, responder, keep_alive_seconds);

@@ -13,7 +13,7 @@ namespace telquel::server {
 class Answer {
  public:
   // What the reply takes, until its client has read it, is added to `memory`.
-  Answer(ServedModel& model, Task task, std::shared_ptr<Reservation> memory);
+  Answer(ServedModel& model, GenerationRequest task, std::shared_ptr<Reservation> memory);
 
   // Checks the task and queues it. Nothing has been sent if this throws.
   void start(const std::stop_token& interruption);
@@ -36,10 +36,10 @@ class Answer {
   void follow(size_t job, Responder& responder, double keep_alive_seconds);
 
   ServedModel& model_;
-  Task task_;
+  GenerationRequest task_;
   std::shared_ptr<Reservation> memory_;
   Plan plan_;
-  std::vector<std::unique_ptr<Job>> jobs_;
+  std::vector<std::unique_ptr<RequestHandle>> jobs_;
   Reply reply_;
   bool is_open_ = false;
   Stopwatch silence_;

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 
 namespace telquel::server {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/memory.h"
+#include "base/os/memory.h"
 
 namespace telquel::server {
 namespace {

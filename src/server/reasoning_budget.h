@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "chat/reply_format.h"
-#include "engine/constraint.h"
-#include "text/tokenizer.h"
+#include "chat/reply/reply_format.h"
+#include "grammar/constraint.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel::server {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "telquel/model.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel::server {
 

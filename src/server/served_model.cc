@@ -4,7 +4,7 @@
 #include <ctime>
 
 #include "base/error.h"
-#include "chat/continuation.h"
+#include "chat/formats/continuation.h"
 #include "chat/variables.h"
 
 namespace telquel::server {
@@ -44,7 +44,7 @@ bool turns_thinking_off(const Conversation& conversation) {
 }
 
 // Many formats have no switch, and a model may ignore the one that it has.
-std::optional<ReasoningLimit> reasoning_limit(const Task& task, int64_t room) {
+std::optional<ReasoningLimit> reasoning_limit(const GenerationRequest& task, int64_t room) {
   if (turns_thinking_off(*task.conversation)) return ReasoningLimit{.may_begin = false};
   if (!task.reasoning_budget || *task.reasoning_budget >= room - 1) return std::nullopt;
   return ReasoningLimit{.tokens = *task.reasoning_budget};
@@ -101,7 +101,7 @@ std::string ServedModel::render(const Conversation& conversation) const {
   return chat_.encoder().render(as_prompt(with_known_effort(conversation)));
 }
 
-Plan ServedModel::plan(const Task& task) const {
+Plan ServedModel::plan(const GenerationRequest& task) const {
   Plan plan;
   if (task.conversation) {
     if (task.conversation->messages.empty())
@@ -126,7 +126,8 @@ Plan ServedModel::plan(const Task& task) const {
 }
 
 // One for each reply, which may be null.
-std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const Task& task, const Plan& plan) const {
+std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const GenerationRequest& task,
+                                                                const Plan& plan) const {
   std::vector<std::unique_ptr<Constraint>> constraints = engine_.constraints().for_replies(
       plan.format ? *plan.format : ReplyFormat{.rules = task.rules}, task.replies());
   for (size_t reply = 0; reply < constraints.size(); ++reply) {
@@ -137,10 +138,11 @@ std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const Task& task
   return constraints;
 }
 
-std::vector<std::unique_ptr<Job>> ServedModel::start(const Task& task, const Plan& plan,
-                                                     const std::stop_token& interruption) {
+std::vector<std::unique_ptr<RequestHandle>> ServedModel::start(const GenerationRequest& task,
+                                                               const Plan& plan,
+                                                               const std::stop_token& interruption) {
   check_files();
-  std::vector<std::unique_ptr<Job>> jobs;
+  std::vector<std::unique_ptr<RequestHandle>> jobs;
   for (std::unique_ptr<Constraint>& constraint : constrain(task, plan)) {
     if (interruption.stop_requested()) throw Failure::interruption();
     GenerateOptions options = task.options;

@@ -46,14 +46,14 @@ class ServedModel {
   std::string render(const Conversation& conversation) const;
 
   // Throws Failure if a prompt leaves no room for what is asked.
-  Plan plan(const Task& task) const;
+  Plan plan(const GenerationRequest& task) const;
   // A job for each choice of each prompt. Throws Failure once `interruption` is requested.
-  std::vector<std::unique_ptr<Job>> start(const Task& task, const Plan& plan,
-                                          const std::stop_token& interruption);
+  std::vector<std::unique_ptr<RequestHandle>> start(const GenerationRequest& task, const Plan& plan,
+                                                    const std::stop_token& interruption);
 
  private:
   Conversation with_known_effort(Conversation conversation) const;
-  std::vector<std::unique_ptr<Constraint>> constrain(const Task& task, const Plan& plan) const;
+  std::vector<std::unique_ptr<Constraint>> constrain(const GenerationRequest& task, const Plan& plan) const;
 
   std::string name_;
   Steering steering_;

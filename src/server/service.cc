@@ -66,7 +66,7 @@ class CommonResponder final : public Responder {
   Headers sharing_;
 };
 
-bool takes(const Route& route, std::string_view method) {
+bool takes(const Endpoint& route, std::string_view method) {
   return method == route.method || (method == "HEAD" && route.method == "GET");
 }
 
@@ -76,7 +76,7 @@ Service::Service(ServedModel& model, const ServiceOptions& options, bool on_loop
     : model_(model), options_(options), access_(options.access, on_loopback) {}
 
 std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
-  const Route* route = find_route(head.path);
+  const Endpoint* route = find_endpoint(head.path);
   try {
     access_.check_caller(head);
     if (head.method == "OPTIONS")  // a browser asks before it sends the key
@@ -114,13 +114,13 @@ HttpResponse Service::refuse(const HttpRequest& head, const Failure& failure) {
 }
 
 void Service::handle(HttpRequest request, Responder& responder) {
-  const Route& route = *find_route(request.path);
+  const Endpoint& route = *find_endpoint(request.path);
   CommonResponder common(responder, access_.sharing_headers(request));
   if (route.read_task != nullptr) return generate(route, request, common);
   common.send(answer(route, request));
 }
 
-HttpResponse Service::answer(const Route& route, const HttpRequest& request) {
+HttpResponse Service::answer(const Endpoint& route, const HttpRequest& request) {
   try {
     const auto turn = wait_if_large(request);
     const JsonValue body = route.method == "POST" ? parse_body(request.body) : JsonValue();
@@ -136,7 +136,7 @@ HttpResponse Service::answer(const Route& route, const HttpRequest& request) {
 }
 
 // A request is counted, and gives up its place, before its client sees the end.
-void Service::generate(const Route& route, HttpRequest& request, Responder& responder) {
+void Service::generate(const Endpoint& route, HttpRequest& request, Responder& responder) {
   const Stopwatch clock;
   std::optional<Answer> answer;
   try {
@@ -144,7 +144,7 @@ void Service::generate(const Route& route, HttpRequest& request, Responder& resp
     {
       const auto turn = wait_if_large(request);
       const JsonValue body = parse_body(std::exchange(request.body, {}));
-      Task task = route.read_task(Place(body, ""));
+      GenerationRequest task = route.read_task(Place(body, ""));
       task.cache_scope = cache_scope(request, task.cache_salt);
       admission.hold(task.replies());
       answer.emplace(model_, std::move(task), request.memory).start(responder.interruption());
@@ -174,7 +174,7 @@ std::unique_lock<std::mutex> Service::wait_if_large(const HttpRequest& request) 
 
 // An error's message may quote the request, so only its fixed reason is logged.
 void Service::record(const HttpRequest& request, int status, std::string_view details) {
-  const Route* route = find_route(request.path);
+  const Endpoint* route = find_endpoint(request.path);
   const std::string_view name = route != nullptr ? route->path : "other";
   metrics_.count_response(name, status);
   if (status == 200 && route->method == "GET") return;  // monitors call these all day

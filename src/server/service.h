@@ -30,8 +30,8 @@ class Service final : public HttpHandler {
 
  private:
   HttpResponse refuse(const HttpRequest& head, const Failure& failure);
-  void generate(const Route& route, HttpRequest& request, Responder& responder);
-  HttpResponse answer(const Route& route, const HttpRequest& request);
+  void generate(const Endpoint& route, HttpRequest& request, Responder& responder);
+  HttpResponse answer(const Endpoint& route, const HttpRequest& request);
   std::unique_lock<std::mutex> wait_if_large(const HttpRequest& request);
   void record(const HttpRequest& request, int status, std::string_view details = "");
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "engine/constraint.h"
-#include "text/tokenizer.h"
+#include "grammar/constraint.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel::server {
 

@@ -8,11 +8,11 @@
 #include <variant>
 #include <vector>
 
-#include "chat/reply_format.h"
+#include "chat/reply/reply_format.h"
 #include "server/reply_writer.h"
 #include "telquel/chat.h"
 #include "telquel/options.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel::server {
 
@@ -23,7 +23,7 @@ inline constexpr auto kEfforts =
     std::to_array<std::string_view>({"minimal", "low", "medium", "high", "xhigh", "max"});
 
 // What a request asks the model for, whatever its protocol.
-struct Task {
+struct GenerationRequest {
   // Either this,
   std::optional<Conversation> conversation;
   std::string_view history_key = "messages";  // for errors

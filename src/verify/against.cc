@@ -7,7 +7,7 @@
 #include "engine/generation_config.h"
 #include "verify/coverage.h"
 #include "verify/known_causes.h"
-#include "verify/site.h"
+#include "verify/tap_check.h"
 #include "verify/verify.h"
 
 namespace telquel::verify {
@@ -56,7 +56,7 @@ class Verification {
       const Finding* first = result_.first_divergence();
       if (first == nullptr || is_beyond_doubt(*first)) break;
       stepper_.restart();
-      for (Site& site : sites_) site.next_round();
+      for (TapCheck& tap_check : tap_checks_) tap_check.next_round();
     }
     reference_.bytes.require_unchanged();
     result_.require_substance();
@@ -73,9 +73,9 @@ class Verification {
     for (int64_t done = 0; done < std::ssize(ids);) {
       if (how_.progress) how_.progress(done, std::ssize(ids));
       const std::span<const TokenId> chunk = stepper_.chunk_of(ids.subspan(done));
-      for (const Site& site : sites_) site.feed(done, std::ssize(chunk), inputs_);
+      for (const TapCheck& tap_check : tap_checks_) tap_check.feed(done, std::ssize(chunk), inputs_);
       stepper_.step(chunk, inputs_);
-      for (Site& site : sites_) site.compare(stepper_, done, std::ssize(chunk));
+      for (TapCheck& tap_check : tap_checks_) tap_check.compare(stepper_, done, std::ssize(chunk));
       for (const int64_t end = done + std::ssize(chunk); done < end; ++done) {
         if (stops_early_) continue;
         if (const std::optional<Distribution> prediction = reference_.prediction(done))
@@ -111,12 +111,13 @@ class Verification {
         program.nodes.push_back(std::move(node));
         continue;
       }
-      Site& site = sites_.emplace_back(*tap, traced(*tap), noise[tap->value]);
+      TapCheck& tap_check = tap_checks_.emplace_back(*tap, traced(*tap), noise[tap->value]);
       stand_ins[tap->value] =
-          site.emit(program, std::move(node), std::ssize(result_.ids), how_.isolate, inputs_);
+          tap_check.emit(program, std::move(node), std::ssize(result_.ids), how_.isolate, inputs_);
       ++tap;
     }
-    logits_ = &*std::ranges::find(sites_, Tap::kLogits, [](const Site& site) { return site.tap().kind; });
+    logits_ = &*std::ranges::find(tap_checks_, Tap::kLogits,
+                                  [](const TapCheck& tap_check) { return tap_check.tap().kind; });
     program.values[program.logits].kept = reference_.has_predictions() && !stops_early_;
   }
 
@@ -189,9 +190,10 @@ class Verification {
   void explain_first_divergence() {
     const Finding* first = result_.first_divergence();
     if (first == nullptr || !std::isfinite(first->worst.error)) return;
-    const auto site = std::ranges::find(sites_, first->tap, [](const Site& each) { return each.tap().name; });
+    const auto tap_check =
+        std::ranges::find(tap_checks_, first->tap, [](const TapCheck& each) { return each.tap().name; });
     for (const Node& node : stepper_.program().nodes) {
-      if (node.output == site->tap().value) add_cause(explain_divergence(node, reference_));
+      if (node.output == tap_check->tap().value) add_cause(explain_divergence(node, reference_));
     }
   }
 
@@ -202,9 +204,9 @@ class Verification {
   void collect_findings() {
     result_.findings.clear();
     std::vector<std::string> unchecked;
-    for (const Site& site : sites_) {
-      std::vector<Finding> findings = site.findings();
-      if (findings.empty()) unchecked.push_back(site.tap().name);
+    for (const TapCheck& tap_check : tap_checks_) {
+      std::vector<Finding> findings = tap_check.findings();
+      if (findings.empty()) unchecked.push_back(tap_check.tap().name);
       for (Finding& finding : findings) {
         finding.unchecked = std::exchange(unchecked, {});
         result_.findings.push_back(std::move(finding));
@@ -236,14 +238,14 @@ class Verification {
     }
     const Finding* first = result_.first_divergence();
     if (first == nullptr) return;
-    if (first->tap == sites_[0].tap().name) {
+    if (first->tap == tap_checks_[0].tap().name) {
       notes.push_back(fmt::format("Even the embeddings differ, so the reference may be from another model{}.",
                                   recorded_from()));
     }
     if (!how_.isolate && !reference_.taps.empty() && first->worst.error <= kBeyondDoubt * first->tolerance)
       notes.emplace_back("The error is small, and may have begun in an earlier op; --isolate shows that.");
-    if (first->measure != Finding::kPicks && std::ranges::any_of(sites_, [](const Site& site) {
-          return site.tap().picks() && !site.is_forced();
+    if (first->measure != Finding::kPicks && std::ranges::any_of(tap_checks_, [](const TapCheck& tap_check) {
+          return tap_check.tap().picks() && !tap_check.is_forced();
         })) {
       notes.emplace_back(
           "Not all of the reference's picks could be forced, so a near tie may have gone the other way.");
@@ -255,9 +257,9 @@ class Verification {
   const VerifyOptions& how_;
   Comparison result_;
   std::vector<const TracedTap*> matches_;  // by value
-  std::vector<Site> sites_;
+  std::vector<TapCheck> tap_checks_;
   bool stops_early_ = false;
-  Site* logits_ = nullptr;
+  TapCheck* logits_ = nullptr;
   std::vector<std::vector<float>> inputs_;  // by slot
   Stepper stepper_;                         // last, as constructing it fills the others
 };

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "checkpoint/hub/integrity.h"
+#include "hub/integrity.h"
 
 namespace telquel::verify {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 #include "verify/trace.h"
 
 // The result of holding a *checked* side to a *reference*.

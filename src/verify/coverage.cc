@@ -35,7 +35,7 @@ void list_common_gaps(bool has_whole_logits, Comparison& comparison) {
 std::string describe_unreached(const Program& program, int64_t tokens) {
   int64_t longest = 0;
   for (const PoolInfo& pool : program.pools) {
-    if (pool.reach < program.max_context) longest = std::max(longest, pool.reach);
+    if (pool.window < program.max_context) longest = std::max(longest, pool.window);
     longest = std::max(longest, pool.tokens_per_row - 1);
   }
   return fmt::format("positions from {} on{}", tokens,

@@ -9,8 +9,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/json.h"
-#include "base/temporary_folder.h"
+#include "base/json/json.h"
+#include "base/os/temporary_folder.h"
 #include "program/cost.h"
 
 namespace telquel::verify {

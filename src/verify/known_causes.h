@@ -3,7 +3,7 @@
 #include <string>
 
 #include "program/program.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 #include "verify/trace.h"
 
 // Mismatches in which the reference is known to depart from the model's files. Each function returns a

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "verify/trace.h"
 
-// Oracle files: the best tokens after each position of a run, as JSON lines (docs/command-line.md).
+// Oracle files: the best tokens after each position of a run, as JSON lines (docs/reference/command-line.md).
 
 namespace telquel::verify {
 

@@ -47,7 +47,7 @@ PickScorer::PickScorer(Program& program, const Node& node) : node_(node) {
   if (select == nullptr) return;
   for (const Node& other : program.nodes) {
     const auto* append = std::get_if<Append>(&other.op);
-    if (append != nullptr && append->log == select->keys) key_ = other.inputs[0];
+    if (append != nullptr && append->cache == select->keys) key_ = other.inputs[0];
   }
   program.values[key_].kept = true;
 }

@@ -59,7 +59,7 @@ void Stepper::step(std::span<const TokenId> chunk, std::span<const std::vector<f
   batch_.inputs.assign(inputs.begin(), inputs.end());
   for (SequenceState& state : copies_) {
     const int64_t first = state.length;
-    runtime_.pages().release_unreachable(state);
+    runtime_.pages().release_outside_window(state);
     if (!runtime_.pages().extend(state, std::ssize(chunk), batch_.page_copies))
       fail(ErrorCode::kOutOfMemory, "the cache has room for only {} tokens; use fewer", first);
     batch_.add_sequence(chunk, first, 1, state.tables);

@@ -10,7 +10,7 @@
 #include "base/numbers.h"
 #include "base/parse.h"
 #include "checkpoint/config.h"
-#include "checkpoint/safetensors.h"
+#include "formats/safetensors.h"
 #include "verify/oracle.h"
 
 namespace telquel::verify {

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "base/memory.h"
-#include "checkpoint/plane.h"
+#include "base/os/memory.h"
+#include "tensor/plane.h"
 #include "verify/arithmetic.h"
 #include "verify/distribution.h"
 
-// What an engine computed for one sequence. docs/traces.md defines the file.
+// What an engine computed for one sequence. docs/reference/traces.md defines the file.
 
 namespace telquel::verify {
 

@@ -15,7 +15,7 @@ namespace telquel::testing {
 
 // A configuration of a back end that this machine can run.
 struct Target {
-  const cpu::Kernels* kernels;  // null for Vulkan
+  const cpu::KernelTable* kernels;  // null for Vulkan
   bool allow_16_bit;
   bool allow_int8 = false;
   bool cooperative_matrices = false;
@@ -27,8 +27,8 @@ struct Target {
   std::shared_ptr<Device> device(int threads) const;
   friend std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name(); }
 };
-// The CPU's. If TELQUEL_TEST_VULKAN holds the index of a device, its targets follow: tests/cli/test_vulkan.py
-// runs those in one process, which compiles each shader once.
+// The CPU's. If TELQUEL_TEST_VULKAN holds the index of a device, its targets follow:
+// tests/e2e/gpu/test_vulkan.py runs those in one process, which compiles each shader once.
 std::vector<Target> targets();
 std::optional<int> vulkan_index();
 std::vector<Target> int8_targets();

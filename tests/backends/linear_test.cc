@@ -32,7 +32,7 @@ class LinearTest : public OpTest {
   void expect_slow_product(const Matrix& matrix) { expect_product(matrix, 7, true); }
 
   // An input that the target does not have to round. For int8, every 32 columns have their own step, and
-  // every 16 reach 127 steps. If the kernel sorts the columns, any may meet, so all have one magnitude.
+  // every 16 window 127 steps. If the kernel sorts the columns, any may meet, so all have one magnitude.
   ValueId exact_input(const Matrix& matrix) {
     if (!GetParam().allow_int8) return input(matrix.cols);
     const bool sorted = matrix.group_of_col != nullptr;

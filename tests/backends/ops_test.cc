@@ -51,7 +51,7 @@ TEST_P(RowTest, ConvolutionsAcrossPages) {
   for (const auto& [width, taps] : {std::pair{1, 1}, {37, 3}, {16, 4}, {5, 70}}) {
     make_16_bit();
     program_.pools.push_back({taps});
-    program_.logs.push_back({"", width, 0});
+    program_.caches.push_back({"", width, 0});
     program_.nodes.push_back({Append{0}, {add(Scale{0.3F}, {input(width)}, width)}});
     Conv conv{0, dense(DType::kF32, width, taps)};
     if (taps > 3) conv.bias = dense(DType::kBf16, 1, width);
@@ -98,15 +98,15 @@ TEST_P(RowTest, PartialAndInverseRope) {
 TEST_P(RowTest, Streams) {
   for (const auto& [n, iterations] : {std::pair{1, 1}, {3, 2}, {4, 20}}) {
     const int count = (2 + n) * n;
-    const ValueId weights =
-        add(StreamWeights{dense(DType::kF32, 1, count), dense(DType::kF32, 1, 3, 1), n, iterations, 1e-3F},
-            {input(count, 1)}, count);
+    const ValueId weights = add(HyperConnectionWeights{dense(DType::kF32, 1, count),
+                                                       dense(DType::kF32, 1, 3, 1), n, iterations, 1e-3F},
+                                {input(count, 1)}, count);
     const ValueId streams = input(37 * n);
-    const ValueId read = add(ReadStreams{}, {streams, weights}, 37);
-    const ValueId written = add(WriteStreams{}, {streams, weights, read}, 37 * n);
+    const ValueId read = add(HyperConnectionRead{}, {streams, weights}, 37);
+    const ValueId written = add(HyperConnectionWrite{}, {streams, weights, read}, 37 * n);
     expect_agreement(add(Add{}, {written, add(Repeat{n}, {read}, 37 * n)}, 37 * n), 6, kTolerance);
   }
-  const StreamWeights head{dense(DType::kF32, 1, 4), dense(DType::kF32, 1, 1), 4, 0, 1e-3F};
+  const HyperConnectionWeights head{dense(DType::kF32, 1, 4), dense(DType::kF32, 1, 1), 4, 0, 1e-3F};
   expect_agreement(add(head, {input(4, 2)}, 4), 6, kTolerance);
 }
 
@@ -123,15 +123,15 @@ TEST_P(RowTest, Rope) {
 
 class AttentionTest : public OpTest {
  protected:
-  void expect_attention(int64_t heads, int64_t kv_heads, int64_t dim, int64_t tokens, int64_t reach) {
+  void expect_attention(int64_t heads, int64_t kv_heads, int64_t dim, int64_t tokens, int64_t window) {
     SCOPED_TRACE(
-        fmt::format("{} and {} heads of {}, {} tokens, reach {}", heads, kv_heads, dim, tokens, reach));
+        fmt::format("{} and {} heads of {}, {} tokens, window {}", heads, kv_heads, dim, tokens, window));
     make_16_bit();
-    program_.pools.push_back({reach});
-    for (const LogId log : {0, 1}) {
-      program_.logs.push_back({"", kv_heads * dim, 0});
+    program_.pools.push_back({window});
+    for (const CacheId cache : {0, 1}) {
+      program_.caches.push_back({"", kv_heads * dim, 0});
       const ValueId rows = input(kv_heads * dim, 1);
-      program_.nodes.push_back({Append{log}, {rows}});
+      program_.nodes.push_back({Append{cache}, {rows}});
     }
     // A scale that is a power of two keeps the queries exact, which leaves the weights as the only
     // rounding: half a unit of bf16's eight bits, and only where they are multiplied in bf16.

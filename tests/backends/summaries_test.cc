@@ -7,11 +7,13 @@ namespace {
 
 class SummaryTest : public OpTest {
  protected:
-  LogId log(int64_t width, PoolInfo kind, int exponent = 0) { return log_of(input(width, exponent), kind); }
+  CacheId cache(int64_t width, PoolInfo kind, int exponent = 0) {
+    return cache_of(input(width, exponent), kind);
+  }
 
-  LogId log_of(ValueId rows, PoolInfo kind) {
-    const auto id = static_cast<LogId>(program_.logs.size());
-    program_.logs.push_back({"", program_.values[rows].width, static_cast<int32_t>(program_.pools.size())});
+  CacheId cache_of(ValueId rows, PoolInfo kind) {
+    const auto id = static_cast<CacheId>(program_.caches.size());
+    program_.caches.push_back({"", program_.values[rows].width, static_cast<int32_t>(program_.pools.size())});
     program_.pools.push_back(kind);
     program_.nodes.push_back({Append{id}, {rows}});
     return id;
@@ -25,7 +27,7 @@ class SummaryTest : public OpTest {
   }
 
   ValueId picks(int64_t heads, int64_t dim, int64_t block, int64_t count) {
-    const LogId keys = log_of(whole_numbers(dim), {kWholeSequence, block});
+    const CacheId keys = cache_of(whole_numbers(dim), {kWholeSequence, block});
     return add(SelectKeys{keys, heads, count}, {whole_numbers(heads * dim), whole_numbers(heads)}, count);
   }
 
@@ -33,8 +35,8 @@ class SummaryTest : public OpTest {
                         int64_t tokens) {
     SCOPED_TRACE(fmt::format("{} heads of {}, window {}, blocks of {}", heads, dim, window, block));
     make_16_bit();
-    AttendShared op{log(dim, {window}), {}, dense(DType::kF32, 1, heads, 1), 0.5F};
-    if (block > 0) op.summaries = log(dim, {kWholeSequence, block});
+    AttendShared op{cache(dim, {window}), {}, dense(DType::kF32, 1, heads, 1), 0.5F};
+    if (block > 0) op.summaries = cache(dim, {kWholeSequence, block});
     std::vector inputs{input(heads * dim, 1)};
     if (count > 0) inputs.push_back(picks(3, 5, block, count));
     // As for plain attention, only the weights are rounded.
@@ -46,7 +48,7 @@ class SummaryTest : public OpTest {
 TEST_P(SummaryTest, Pooling) {
   for (const auto& [block, overlaps] : {std::pair{1, false}, {4, true}, {3, true}, {70, false}}) {
     const int spread = overlaps ? 2 : 1;
-    const Compress op{log(spread * 19, {spread * block}), log(spread * 19, {spread * block}, 2),
+    const Compress op{cache(spread * 19, {spread * block}), cache(spread * 19, {spread * block}, 2),
                       dense(DType::kF32, block, spread * 19), overlaps};
     expect_agreement(add(op, {}, 19), 150, 1e-6);
   }

@@ -1,4 +1,4 @@
-#include "base/file_watch.h"
+#include "base/os/file_watch.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 
 #include "support/support.h"
 

@@ -1,10 +1,10 @@
-#include "base/memory.h"
+#include "base/os/memory.h"
 
 #include <sys/mman.h>
 
 #include <cstring>
 
-#include "base/huge_pages.h"
+#include "base/os/huge_pages.h"
 #include "support/support.h"
 
 namespace telquel::testing {

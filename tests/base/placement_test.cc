@@ -1,4 +1,4 @@
-#include "base/placement.h"
+#include "base/os/placement.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>
@@ -8,7 +8,7 @@
 #include <latch>
 #include <tuple>
 
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/thread_pool.h"
 
 namespace telquel::testing {

@@ -4,7 +4,7 @@
 #include <array>
 #include <functional>
 
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel::testing {
 

@@ -1,8 +1,8 @@
-#include "chat/deepseek_encoder.h"
+#include "chat/formats/deepseek_encoder.h"
 
 #include "support/support.h"
 
-// Prompts are tested with the real vocabulary, in tests/cli/test_deepseek_chat.py.
+// Prompts are tested with the real vocabulary, in tests/e2e/chat/test_deepseek_chat.py.
 namespace telquel::testing {
 namespace {
 

@@ -1,4 +1,4 @@
-#include "chat/python_constants.h"
+#include "chat/formats/python_constants.h"
 
 #include "support/support.h"
 
@@ -9,7 +9,7 @@ using Strings = PythonConstants::Strings;
 
 PythonConstants read_constants(std::string_view source) { return read_python_constants(source, "a.py"); }
 
-// tests/cli/test_deepseek_chat.py holds the values of literals to Python's own.
+// tests/e2e/chat/test_deepseek_chat.py holds the values of literals to Python's own.
 TEST(PythonConstants, FindsOnlyWhatIsAssignedAtTheTop) {
   const PythonConstants constants = read_constants(R"py("""
 A = "in a docstring"

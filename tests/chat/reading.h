@@ -6,9 +6,9 @@
 
 #include "base/utf8.h"
 #include "chat/any_pieces.h"
-#include "chat/reply_parser.h"
-#include "text/stop_matcher.h"
-#include "text/text_stream.h"
+#include "chat/reply/reply_parser.h"
+#include "tokenizer/streaming/stop_matcher.h"
+#include "tokenizer/streaming/text_stream.h"
 
 namespace telquel::testing {
 

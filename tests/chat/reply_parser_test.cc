@@ -1,4 +1,4 @@
-#include "chat/reply_parser.h"
+#include "chat/reply/reply_parser.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 
 #include "chat/reading.h"
 
-// Well-formed replies are tested against their makers' encoders, in tests/cli/test_tool_calls.py.
+// Well-formed replies are tested against their makers' encoders, in tests/e2e/chat/test_tool_calls.py.
 namespace telquel::testing {
 namespace {
 

@@ -34,7 +34,7 @@ class Stepper {
         const std::span<const float> logits = runtime_.executable().read(runtime_.program().logits, row++);
         sequence->logits.emplace_back(logits.begin(), logits.end());
       }
-      runtime_.pages().release_unreachable(sequence->state);
+      runtime_.pages().release_outside_window(sequence->state);
     }
   }
 

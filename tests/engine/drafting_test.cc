@@ -4,7 +4,7 @@
 #include <functional>
 #include <random>
 
-#include "engine/speculation/echo.h"
+#include "engine/speculation/prompt_lookup.h"
 #include "engine/speculation/step_cost.h"
 
 // The policy alone. Times here are made up, not read from a clock.
@@ -16,41 +16,41 @@ using Tokens = std::vector<TokenId>;
 using Chances = std::vector<std::vector<double>>;
 using Lengths = std::vector<int64_t>;
 
-Draft echo_of(const Tokens& text, int64_t length) {
-  Echo echo;
-  echo.follow(text);
-  return echo.guess(text, length);
+Draft lookup_in(const Tokens& text, int64_t length) {
+  PromptLookup lookup;
+  lookup.follow(text);
+  return lookup.guess(text, length);
 }
 
-TEST(Echo, CopiesWhatFollowedTheLongestMatchAndElseTheLatest) {
-  EXPECT_EQ(echo_of({1, 2, 3, 4, 5, 9, 3, 7, 2, 3}, 3).tokens, (Tokens{4, 5, 9}));
-  EXPECT_EQ(echo_of({3, 4, 3, 7, 8, 3}, 2).tokens, (Tokens{7, 8}));
-  EXPECT_EQ(echo_of({9, 1, 2, 1}, 5).tokens, (Tokens{2, 1, 2, 1, 2}));
-  EXPECT_EQ(echo_of({1, 2, 3}, 5).tokens, Tokens{});
-  EXPECT_EQ(echo_of({1}, 5).tokens, Tokens{});
+TEST(PromptLookup, CopiesWhatFollowedTheLongestMatchAndElseTheLatest) {
+  EXPECT_EQ(lookup_in({1, 2, 3, 4, 5, 9, 3, 7, 2, 3}, 3).tokens, (Tokens{4, 5, 9}));
+  EXPECT_EQ(lookup_in({3, 4, 3, 7, 8, 3}, 2).tokens, (Tokens{7, 8}));
+  EXPECT_EQ(lookup_in({9, 1, 2, 1}, 5).tokens, (Tokens{2, 1, 2, 1, 2}));
+  EXPECT_EQ(lookup_in({1, 2, 3}, 5).tokens, Tokens{});
+  EXPECT_EQ(lookup_in({1}, 5).tokens, Tokens{});
 }
 
-TEST(Echo, ResumesACopyAfterAnEdit) {
+TEST(PromptLookup, ResumesACopyAfterAnEdit) {
   Tokens text{1, 2, 3, 4, 5, 6, 0, 7, 8, 0, 9, 10, 1};
-  Echo echo;
-  echo.follow(text);
+  PromptLookup lookup;
+  lookup.follow(text);
   text.insert(text.end(), {2, 3, 4, 5, 99, 0});
-  echo.follow(text);
-  EXPECT_EQ(echo.guess(text, 2).tokens, (Tokens{7, 8}));
+  lookup.follow(text);
+  EXPECT_EQ(lookup.guess(text, 2).tokens, (Tokens{7, 8}));
 }
 
-TEST(Echo, LearnsHowOftenItIsRight) {
+TEST(PromptLookup, LearnsHowOftenItIsRight) {
   std::mt19937 random(1);
   Tokens text{0};
-  Echo echo;
+  PromptLookup lookup;
   while (text.size() < 3000) {
     text.push_back(static_cast<TokenId>(random() % 50));
-    echo.follow(text);
+    lookup.follow(text);
   }
-  EXPECT_LT(echo.guess(text, 1).chances.at(0), echo_of(text, 1).chances.at(0) / 3);
+  EXPECT_LT(lookup.guess(text, 1).chances.at(0), lookup_in(text, 1).chances.at(0) / 3);
   for (int i = 0; i < 200; ++i) text.push_back(text[i]);
-  echo.follow(text);
-  EXPECT_GT(echo.guess(text, 16).chances.at(15), 0.8);
+  lookup.follow(text);
+  EXPECT_GT(lookup.guess(text, 16).chances.at(15), 0.8);
 }
 
 // Steps of 1 to 8 rows on a machine that slows to a third of its speed, and now and then stalls.

@@ -18,7 +18,7 @@ struct Outcome {
   Update::Finish finish;
 };
 
-Outcome await(Job& job) {
+Outcome await(RequestHandle& job) {
   for (Outcome outcome;;) {
     Update update = job.wait(kHang);
     if (update.empty()) throw std::logic_error("the job hangs");
@@ -144,7 +144,7 @@ TEST_F(DriverTest, AnErrorEndsItsOwnJob) {
 }
 
 TEST_F(DriverTest, JobsOutliveTheirDriver) {
-  std::unique_ptr<Job> job;
+  std::unique_ptr<RequestHandle> job;
   {
     Driver driver(load({.threads = 1, .batch_size = 1}));
     job = driver.submit(Tokens{1}, {.max_tokens = INT64_MAX});
@@ -222,7 +222,7 @@ TEST_F(DriverTest, LateMasksChangeNoReply) {
                       .threads = 1,
                       .context = 192,
                       .speculation = {.tokens = 3, .draft_model = folder_.path()}}));
-  std::vector<std::unique_ptr<Job>> jobs;
+  std::vector<std::unique_ptr<RequestHandle>> jobs;
   for (int i = 0; i < 4; ++i) {
     const auto pause = [i] { std::this_thread::sleep_for(std::chrono::microseconds(900 * i)); };
     jobs.push_back(driver.submit(random_tokens(20, i), seeded(120), std::make_unique<Costly>(pause)));

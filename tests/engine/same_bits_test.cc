@@ -131,7 +131,7 @@ TEST_P(SameBitsTest, RandomArrivalsAndCancellationsInATightCacheChangeNoReplyAnd
   EXPECT_GT(wrong_guesses, 0);
 }
 
-// The first text is long enough to have let go of every short log's rows at 512.
+// The first text is long enough to have let go of every short cache's rows at 512.
 TEST_P(SameBitsTest, AnotherEndingResumesNearTheSharedStart) {
   Engine engine(name(), {.threads = 1});
   Tokens prompt = random_tokens(1000, 1);

@@ -1,9 +1,9 @@
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 
 #include <cmath>
 
-#include "engine/logits_processors.h"
-#include "engine/softmax.h"
+#include "engine/sampling/logits_processors.h"
+#include "engine/sampling/softmax.h"
 #include "support/support.h"
 
 namespace telquel::testing {

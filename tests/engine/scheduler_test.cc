@@ -34,12 +34,12 @@ class Simulation {
         store_(kPools, pages),
         scheduler(store_, limits_, parallel) {}
 
-  Reply& add(const Tokens& prompt, int64_t length, const std::vector<int64_t>& marks = {},
+  Reply& add(const Tokens& prompt, int64_t length, const std::vector<int64_t>& resume_points = {},
              bool scored = false) {
     Reply& reply = replies_.emplace_back();
     reply.tokens = prompt;
     reply.first_wanted = scored ? 0 : std::ssize(prompt) - 1;
-    reply.marks = marks;
+    reply.resume_points = resume_points;
     reply.final_length = std::min(std::ssize(prompt) + length, limits_.context);
     scheduler.add(reply);
     return reply;
@@ -76,8 +76,9 @@ class Simulation {
     while (!scheduler.queue().empty()) step();
   }
 
-  const Reply& complete(const Tokens& prompt, int64_t length = 1, const std::vector<int64_t>& marks = {}) {
-    const Reply& reply = add(prompt, length, marks);
+  const Reply& complete(const Tokens& prompt, int64_t length = 1,
+                        const std::vector<int64_t>& resume_points = {}) {
+    const Reply& reply = add(prompt, length, resume_points);
     finish();
     return reply;
   }
@@ -139,9 +140,9 @@ TEST(Scheduler, RandomUseNeverCorruptsStallsOrLeaks) {
         if (random() % 2 == 0) prompt.resize(1 + random() % prompt.size());
         prompt = joined(prompt, random_tokens(static_cast<int64_t>(random() % 3 * random() % 150), random()));
         prompt.resize(std::min<size_t>(prompt.size(), kContext - 1));
-        const auto mark = static_cast<int64_t>(random() % prompt.size());
+        const auto point = static_cast<int64_t>(random() % prompt.size());
         earlier.push_back(
-            &simulation.add(prompt, static_cast<int64_t>(1 + random() % 200), {mark}, random() % 16 == 0));
+            &simulation.add(prompt, static_cast<int64_t>(1 + random() % 200), {point}, random() % 16 == 0));
       }
       simulation.step();
       if (random() % 32 == 0 && !scheduler.queue().empty())

@@ -15,28 +15,30 @@ class StagesTest : public ::testing::Test {
   StagesTest() {
     write_tiny_deepseek(folder_);
     runtime_.emplace(folder_.path().string(), ModelOptions{.threads = 1, .taps = {"*"}});
-    seat_.device = cpu::make_cpu_device({&cpu::choose_kernels("auto"), 1, true, false, nullptr, &program()});
+    assignment_.device =
+        cpu::make_cpu_device({&cpu::choose_kernels("auto"), 1, true, false, nullptr, &program()});
     int64_t first = 0;
     for (int64_t node = 0; node < std::ssize(program().nodes); ++node) {
       if (!is_any_of<Experts>(program().nodes[node].op)) continue;
-      seat_.stages.push_back(cut_stage(program(), first, node));
-      seat_.stages.push_back(cut_stage(program(), node, node + 1));
+      assignment_.stages.push_back(cut_stage(program(), first, node));
+      assignment_.stages.push_back(cut_stage(program(), node, node + 1));
       first = node + 1;
     }
-    seat_.stages.push_back(cut_stage(program(), first, std::ssize(program().nodes)));
+    assignment_.stages.push_back(cut_stage(program(), first, std::ssize(program().nodes)));
   }
 
   const Program& program() const { return runtime_->program(); }
 
   TempFolder folder_;
   std::optional<Runtime> runtime_;
-  Seat seat_{.name = "cpu", .on_host = true, .memory = int64_t{1} << 32};
+  DeviceAssignment assignment_{.name = "cpu", .on_host = true, .memory = int64_t{1} << 32};
 };
 
 TEST_F(StagesTest, EveryTapOutlastsTheLaterStages) {
   runtime_->load();
   Chain chain(program());
-  for (const Stage& stage : seat_.stages) chain.add(stage, seat_.compile(stage, runtime_->limits()));
+  for (const Stage& stage : assignment_.stages)
+    chain.add(stage, assignment_.compile(stage, runtime_->limits()));
   SequenceState state;
   for (const int64_t rows : {9, 1}) {
     Batch batch;
@@ -65,20 +67,20 @@ TEST_F(StagesTest, TheyWriteToOneScratch) {
     executable.run(batch);
     return executable.read(program().nodes[stage.first_node].output, 0).data();
   };
-  const Stage& first = seat_.stages.at(1);  // the experts of two layers, which are of one shape
-  const Stage& second = seat_.stages.at(3);
-  const auto one = seat_.compile(first, runtime_->limits());
-  const auto other = seat_.compile(second, runtime_->limits());
+  const Stage& first = assignment_.stages.at(1);  // the experts of two layers, which are of one shape
+  const Stage& second = assignment_.stages.at(3);
+  const auto one = assignment_.compile(first, runtime_->limits());
+  const auto other = assignment_.compile(second, runtime_->limits());
   EXPECT_EQ(address_of_result(first, *one), address_of_result(second, *other));
 }
 
 TEST_F(StagesTest, ThePlanCountsTheLargestScratchAlone) {
   int64_t largest = 0;
-  for (const Stage& stage : seat_.stages)
-    largest = std::max(largest, seat_.device->scratch_bytes(*stage.program, runtime_->limits()));
-  seat_.weigh(runtime_->limits());
-  ASSERT_EQ(seat_.stages.size(), 7);
-  EXPECT_EQ(seat_.plan.scratch, largest);
+  for (const Stage& stage : assignment_.stages)
+    largest = std::max(largest, assignment_.device->scratch_bytes(*stage.program, runtime_->limits()));
+  assignment_.weigh(runtime_->limits());
+  ASSERT_EQ(assignment_.stages.size(), 7);
+  EXPECT_EQ(assignment_.plan.scratch, largest);
 }
 
 }  // namespace

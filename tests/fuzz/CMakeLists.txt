@@ -1,6 +1,6 @@
 # The GEN parser is compiled again, to spare the fuzzer the rest of the command.
 add_library(fuzz_targets STATIC input.cc file_targets.cc network_targets.cc request_targets.cc
-            "${PROJECT_SOURCE_DIR}/src/cli/pipe/request_line.cc")
+            "${PROJECT_SOURCE_DIR}/src/cli/migrating/pipe/request_line.cc")
 telquel_group_by_folder(fuzz_targets)
 target_include_directories(fuzz_targets PUBLIC "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(fuzz_targets PUBLIC telquel_verify telquel_server)
@@ -28,7 +28,8 @@ set_source_files_properties("${PROJECT_SOURCE_DIR}/src/server/http/listener.cc"
                             PROPERTIES HEADER_FILE_ONLY ON)
 target_precompile_headers(telquel_base PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex>
                           <optional> <ranges> <set> <span> <string> <variant> <vector> <fmt/format.h>)
-foreach(layer text checkpoint chat program backends models state runtime engine verify server)
+foreach(layer tensor program backends cache formats checkpoint hub tokenizer jinja chat grammar models runtime engine
+        api verify server)
   target_precompile_headers(telquel_${layer} REUSE_FROM telquel_base)
 endforeach()
 set_source_files_properties("${PROJECT_SOURCE_DIR}/src/backends/cpu/builds/portable.cc" TARGET_DIRECTORY

@@ -6,15 +6,15 @@
 #include "chat/chat_file.h"
 #include "chat/chat_format.h"
 #include "checkpoint/left_overs.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/torch/torch_file.h"
 #include "engine/generation_config.h"
+#include "formats/safetensors.h"
+#include "formats/torch/torch_file.h"
 #include "fuzz/input.h"
 #include "fuzz/targets.h"
 #include "models/architectures.h"
 #include "program/cost.h"
 #include "runtime/runtime.h"
-#include "text/text_stream.h"
+#include "tokenizer/streaming/text_stream.h"
 #include "verify/report/report.h"
 #include "verify/verify.h"
 
@@ -59,7 +59,7 @@ void run_two_steps(const Path& path, const ModelOptions& options) {
   }
 }
 
-// Kernels check nothing, so a program that builds must also run.
+// KernelTable check nothing, so a program that builds must also run.
 void build_and_run(const Path& path, bool published_rounding = false) {
   constexpr size_t kMostNodesToRun = 400;
   Checkpoint checkpoint = Checkpoint::open(path, {});

@@ -6,7 +6,7 @@
 #include <set>
 #include <span>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/parse.h"
 #include "fuzz/mutator.h"
 #include "fuzz/targets.h"

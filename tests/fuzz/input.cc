@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/parse.h"
 #include "chat/place.h"
-#include "checkpoint/tensor.h"
 #include "fuzz/targets.h"
-#include "text/byte_spelling.h"
+#include "tensor/tensor.h"
+#include "tokenizer/pipeline/byte_spelling.h"
 
 namespace telquel::fuzz {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/temporary_folder.h"
+#include "base/os/temporary_folder.h"
 
 namespace telquel::fuzz {
 

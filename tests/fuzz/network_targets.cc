@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "checkpoint/hub/names.h"
-#include "checkpoint/hub/selection.h"
 #include "fuzz/input.h"
 #include "fuzz/targets.h"
+#include "hub/names.h"
+#include "hub/selection.h"
 #include "server/access.h"
 #include "server/failure.h"
 #include "server/http/request_reader.h"

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "fuzz/targets.h"
 
 namespace telquel::fuzz {

@@ -6,17 +6,17 @@
 #include "base/parse.h"
 #include "base/utf8.h"
 #include "chat/any_pieces.h"
-#include "cli/pipe/request_line.h"
+#include "cli/migrating/pipe/request_line.h"
 #include "fuzz/input.h"
 #include "fuzz/targets.h"
+#include "jinja/json.h"
+#include "jinja/template.h"
 #include "server/body.h"
 #include "server/metrics.h"
 #include "server/routes/routes.h"
 #include "server/served_model.h"
 #include "server/transcript.h"
-#include "text/jinja/json.h"
-#include "text/jinja/template.h"
-#include "text/text_stream.h"
+#include "tokenizer/streaming/text_stream.h"
 
 namespace telquel::fuzz {
 namespace {
@@ -186,20 +186,20 @@ void check_events(std::string_view events) {
 }
 
 // The model generates a token after the prompt's last, so that every option is checked and used.
-void generate_briefly(server::ServedModel& model, server::Task& task, server::Plan plan) {
+void generate_briefly(server::ServedModel& model, server::GenerationRequest& task, server::Plan plan) {
   task.choices = 1;
   task.options.max_tokens = std::min<int64_t>(task.options.max_tokens, 1);
   for (std::vector<TokenId>& prompt : plan.prompts) {
     if (!prompt.empty()) prompt.erase(prompt.begin(), prompt.end() - 1);
   }
-  for (const std::unique_ptr<Job>& job : model.start(task, plan, {})) {
+  for (const std::unique_ptr<RequestHandle>& job : model.start(task, plan, {})) {
     Update update;
     while (!update.finish) update = job->wait(std::chrono::seconds(1));
     if (update.finish->error) std::rethrow_exception(update.finish->error);
   }
 }
 
-void write_reply(const Tokenizer& tokenizer, server::Task& task, const server::Plan& plan,
+void write_reply(const Tokenizer& tokenizer, server::GenerationRequest& task, const server::Plan& plan,
                  std::string_view text) {
   server::Reply reply{tokenizer, "tiny", "0"};
   server::ReplyWriter* stream = task.stream ? task.writer.get() : nullptr;
@@ -222,7 +222,7 @@ void write_reply(const Tokenizer& tokenizer, server::Task& task, const server::P
 }
 
 void serve(server::ServedModel& model, std::string_view path, std::string_view json, std::string_view reply) {
-  const server::Route* route = server::find_route(path);
+  const server::Endpoint* route = server::find_endpoint(path);
   if (route == nullptr) refuse("names no route");
   const JsonValue body = route->method == "POST" ? server::parse_body(json) : JsonValue();
   if (route->answer != nullptr) {
@@ -230,7 +230,7 @@ void serve(server::ServedModel& model, std::string_view path, std::string_view j
     if (response.content_type == "application/json") check_json(response.body);
     return;
   }
-  server::Task task = route->read_task(Place(body, ""));
+  server::GenerationRequest task = route->read_task(Place(body, ""));
   const server::Plan plan = model.plan(task);
   generate_briefly(model, task, plan);
   write_reply(model.tokenizer(), task, plan, reply);
@@ -272,7 +272,7 @@ void try_reply(std::string_view input) {
   const std::vector<std::string_view> heading = take_heading(input);
   auto sections = sections_of(input);
   const JsonValue body = server::parse_body(sections["request"]);
-  const server::Task task = server::read_chat_completion(Place(body, ""));
+  const server::GenerationRequest task = server::read_chat_completion(Place(body, ""));
   const ReplyFormat format =
       make_reply_format(syntax_of(heading[0], heading[1]), *task.conversation, task.rules);
 

@@ -358,3 +358,29 @@ REAL = {
         Real("real-smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", "BF16"),
     )
 }
+
+# Those that give a back end something else to compute. The rest differ from one of these only in how a
+# config or a file is read, which is the same for every back end.
+ONE_OF_EACH_KIND = [
+    "gpt2-defaults",
+    "gpt2-f16",
+    "gpt2-bf16",
+    "gpt2-gelu",
+    "llama-f32",
+    "llama-f16",
+    "llama-bf16",
+    "llama-wide-bf16",
+    "llama-one-token-prompt",
+    "llama-head-dim",
+    "llama-attention-bias",
+    "llama-mlp-bias",
+    "rope-yarn-new",
+    "mistral-window",
+    "mistral-long-window-bf16",
+    "qwen3",
+    "ministral3",
+    "consolidated",
+    "lfm2",
+    "lfm2-bf16",
+    "lfm2-biased-long-kernel",
+]

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <thread>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "server/http/listener.h"
 
 namespace telquel::testing {

@@ -46,7 +46,7 @@ TEST(Requests, AnyValueInAnyPlaceIsReadOrRefusedWithAnError) {
   const JsonValue strangers =
       JsonValue::parse(R"([null, true, -1, 0.5, 1e300, "", "a", [], [null], [[]], {}])", "");
   for (const auto& [path, text] : samples()) {
-    const auto read_task = server::find_route(path)->read_task;
+    const auto read_task = server::find_endpoint(path)->read_task;
     JsonValue body = server::parse_body(text);
     ASSERT_NE(read_task(Place(body, "")).writer, nullptr);
     int refused = 0;

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/tensor.h"
 #include "support/support.h"
+#include "tensor/tensor.h"
 
 namespace telquel::testing {
 

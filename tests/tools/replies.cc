@@ -16,11 +16,11 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "chat/chat_format.h"
-#include "chat/reply_parser.h"
+#include "chat/reply/reply_parser.h"
 #include "chat/request_body.h"
-#include "engine/constraint/compiler.h"
-#include "text/stop_matcher.h"
-#include "text/text_stream.h"
+#include "grammar/compiler.h"
+#include "tokenizer/streaming/stop_matcher.h"
+#include "tokenizer/streaming/text_stream.h"
 
 namespace telquel {
 namespace {

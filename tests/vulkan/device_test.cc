@@ -1,4 +1,5 @@
-// What the op suite does not reach: failures, barriers and large uploads. tests/cli/test_vulkan.py runs this.
+// What the op suite does not window: failures, barriers and large uploads. tests/e2e/gpu/test_vulkan.py runs
+// this.
 
 #include <gtest/gtest.h>
 
@@ -43,8 +44,8 @@ class VulkanTest : public ::testing::Test {
   void add_attention(int64_t dim) {
     const ValueId x = add(Embed{counting(1, dim)}, {}, dim);
     program_.pools = {{kWholeSequence}};
-    program_.logs = {{"", dim, 0}, {"", dim, 0}, {"unused", 100, 0}};
-    for (const LogId log : {0, 1}) program_.nodes.push_back({Append{log}, {x}});
+    program_.caches = {{"", dim, 0}, {"", dim, 0}, {"unused", 100, 0}};
+    for (const CacheId cache : {0, 1}) program_.nodes.push_back({Append{cache}, {x}});
     add(Attend{0, 1, 1, 1, dim, 1}, {x}, dim, true);
   }
 
@@ -78,11 +79,11 @@ TEST_F(VulkanTest, ACacheBeyondTheFreeMemoryIsRefused) {
                [&] { device_->compile(program_, {1, 1, 64, {INT32_MAX}}); });
 }
 
-// 8,192 pages of this log fill a buffer. With a scale of 0, attention is the mean of the rows.
-TEST_F(VulkanTest, ALogSpansSeveralBuffers) {
+// 8,192 pages of this cache fill a buffer. With a scale of 0, attention is the mean of the rows.
+TEST_F(VulkanTest, ACacheSpansSeveralBuffers) {
   const ValueId x = add(Embed{counting(3, 512)}, {}, 512);
   program_.pools = {{kWholeSequence}};
-  program_.logs = {{"", 512, 0}};
+  program_.caches = {{"", 512, 0}};
   program_.nodes.push_back({Append{0}, {x}});
   const ValueId mean = add(Attend{0, 0, 1, 1, 512, 0}, {x}, 512, true);
   const auto executable = device_->compile(program_, {1, 1, 64, {8200}});
@@ -234,8 +235,8 @@ TEST_F(VulkanTest, BarriersStandBetweenDependentDispatchesOnly) {
   std::vector<ValueId> heads(3);
   for (ValueId& head : heads) head = add(Linear{counting(32, 32)}, {x}, 32);
   program_.pools = {{kWholeSequence}};
-  program_.logs = {{"", 32, 0}, {"", 32, 0}};
-  for (const LogId log : {0, 1}) program_.nodes.push_back({Append{log}, {heads[1 + log]}});
+  program_.caches = {{"", 32, 0}, {"", 32, 0}};
+  for (const CacheId cache : {0, 1}) program_.nodes.push_back({Append{cache}, {heads[1 + cache]}});
   const ValueId attended = add(Attend{0, 1, 1, 1, 32, 1}, {heads[0]}, 32);
   const ValueId gate = add(Linear{counting(32, 32)}, {attended}, 32),
                 up = add(Linear{counting(32, 32)}, {attended}, 32);

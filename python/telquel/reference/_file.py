@@ -1,4 +1,4 @@
-"""Writes the trace format of docs/traces.md, a tensor at a time."""
+"""Writes the trace format of docs/reference/traces.md, a tensor at a time."""
 
 import json
 import os

@@ -21,7 +21,7 @@ AttentionTask::AttentionTask(const Step& step, const Node& node, BufferSizes& si
       kernel_(step.attention()),
       group_(op_.heads / op_.kv_heads),
       tile_rows_(std::max<int64_t>(1, kQueriesPerItem / group_)),
-      padded_dim_(step.cache_layout.logs[op_.values].padded_dim),
+      padded_dim_(step.cache_layout.caches[op_.values].padded_dim),
       partial_floats_(padded_dim_ + kPartialExtra),
       most_partials_(kMostSplitRows * op_.heads * ceil_div(step.limits.context, kSpanKeys)) {
   tiles_.reserve(step.limits.rows);
@@ -31,7 +31,7 @@ AttentionTask::AttentionTask(const Step& step, const Node& node, BufferSizes& si
 }
 
 int64_t AttentionTask::first_key(int64_t row) const {
-  return std::max<int64_t>(0, step_.batch->positions[row] + 1 - step_.program.reach(op_.keys));
+  return std::max<int64_t>(0, step_.batch->positions[row] + 1 - step_.program.window(op_.keys));
 }
 
 int64_t AttentionTask::prepare() {
@@ -109,9 +109,9 @@ void AttentionTask::attend_span(const Tile& tile, int64_t kv_head, int64_t span,
   const int32_t end_key = in_span(batch.positions[tile.first_row + tile.rows - 1] + 1);
   for (int64_t i = in_span(first_key(tile.first_row)) / kPageRows; i * kPageRows < end_key; ++i) {
     const PageId page =
-        batch.page(tile.first_row, step_.program.logs[op_.keys].pool, span * kSpanKeys + i * kPageRows);
-    job.keys[i] = step_.cache->head(op_.keys, page, kv_head);
-    job.values[i] = step_.cache->head(op_.values, page, kv_head);
+        batch.page(tile.first_row, step_.program.caches[op_.keys].pool, span * kSpanKeys + i * kPageRows);
+    job.keys[i] = step_.paged_caches->head(op_.keys, page, kv_head);
+    job.values[i] = step_.paged_caches->head(op_.values, page, kv_head);
   }
 
   const int64_t queries = tile.rows * group_;

@@ -13,9 +13,9 @@
 #include "backends/cpu/linear_task.h"
 #include "backends/cpu/select_task.h"
 #include "backends/cpu/shared_attention_task.h"
-#include "base/huge_pages.h"
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/os/huge_pages.h"
+#include "base/os/machine.h"
 #include "program/cost.h"
 
 namespace telquel::cpu {
@@ -25,8 +25,8 @@ bool uses_16_bit(const Program& program, const CpuOptions& options) {
   return options.allow_16_bit && !has_only_f32_matrices(options.whole != nullptr ? *options.whole : program);
 }
 
-Kernels allowed_kernels(const CpuOptions& options) {
-  Kernels kernels = *options.kernels;
+KernelTable allowed_kernels(const CpuOptions& options) {
+  KernelTable kernels = *options.kernels;
   if (!options.allow_int8) kernels.int8_product = nullptr;
   return kernels;
 }
@@ -68,7 +68,7 @@ class CpuExecutable final : public Executable {
     sizes_.values = 4 * plan_.floats;
     for (int32_t i = 0; i < std::ssize(program.rotaries); ++i)
       chain(Rows::kTokens, 0).add(angle_action(step_, i));
-    for (const Kernel& kernel : kernels_) add_tasks(kernel);
+    for (const FusedGroup& kernel : kernels_) add_tasks(kernel);
     sizes_.workspace = round_up(sizes_.workspace, 4096);
   }
 
@@ -95,7 +95,7 @@ class CpuExecutable final : public Executable {
     // Weights that no cache could hold only flush it. The gain is measured on AMD's processors alone.
     constexpr int64_t kMostCachePerThread = 48 << 20;
     step_.spare_caches = cpu_features().amd && cost.bytes_per_token > step_.threads * kMostCachePerThread;
-    step_.cache = &cache_.emplace(layout_, limits_);
+    step_.paged_caches = &paged_caches_.emplace(layout_, limits_);
     offsets_ = lay_out_scratch(step_, sizes_);
     if (scratch.size() < offsets_.end) {
       scratch = Mapping::anonymous(offsets_.end);
@@ -104,7 +104,7 @@ class CpuExecutable final : public Executable {
   }
 
   void run(const Batch& batch) override {
-    for (const PageCopy& copy : batch.page_copies) step_.cache->copy(copy);
+    for (const PageCopy& copy : batch.page_copies) step_.paged_caches->copy(copy);
     find_buffers();
     step_.batch = &batch;
     ++step_.number;
@@ -152,10 +152,10 @@ class CpuExecutable final : public Executable {
     return *open_chain_;
   }
 
-  void add_tasks(const Kernel& kernel) {
+  void add_tasks(const FusedGroup& kernel) {
     const int64_t last = kernel.end_node - 1;
     const Node& node = step_.program.nodes[last];
-    if (kernel.kind == Kernel::kProjections) {
+    if (kernel.kind == FusedGroup::kProjections) {
       auto task = std::make_unique<LinearTask>(step_, kernel, sizes_);
       chain(kernel.rows, kernel.first_node).add(task->pack_action());
       schedule(*task, kernel.first_node);
@@ -185,10 +185,10 @@ class CpuExecutable final : public Executable {
   }
 
   Limits limits_;
-  std::vector<Kernel> kernels_;
+  std::vector<FusedGroup> kernels_;
   ScratchPlan plan_;
   CacheLayout layout_;
-  Kernels build_;
+  KernelTable build_;
   Step step_;
   BufferSizes sizes_;
 
@@ -204,7 +204,7 @@ class CpuExecutable final : public Executable {
   ScratchOffsets offsets_;
   std::optional<WeightStore> weights_;
   std::optional<ExpertPager> pager_;
-  std::optional<Cache> cache_;
+  std::optional<PagedCaches> paged_caches_;
 };
 
 class CpuDevice final : public Device {

@@ -3,13 +3,13 @@
 #include <memory>
 
 #include "backends/cpu/kernels.h"
-#include "base/placement.h"
+#include "base/os/placement.h"
 #include "program/device.h"
 
 namespace telquel::cpu {
 
 struct CpuOptions {
-  const Kernels* kernels;
+  const KernelTable* kernels;
   int threads;
   bool allow_16_bit;        // for matrix inputs and the cache, unless the checkpoint is F32
   bool allow_int8 = false;  // for the inputs of integer and FP4 matrices

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/read_ahead.h"
+#include "base/os/read_ahead.h"
 #include "program/ops.h"
 
 namespace telquel::cpu {

@@ -93,7 +93,7 @@ struct Product {
   ProductWorkspace* workspace;
 };
 
-// Kernels with the same `pack` can share their packed input.
+// KernelTable with the same `pack` can share their packed input.
 struct MatrixKernel {
   const char* arithmetic;
   int64_t (*packed_bytes)(int64_t cols);  // per token
@@ -180,7 +180,7 @@ struct PoolSlot {
   const float* bias;
 };
 
-struct Kernels {
+struct KernelTable {
   const char* name;
   // `group` is a power of two from kSmallestGroup, or 0 for no scales. Null if there is no such kernel.
   const MatrixKernel* (*f32_product)(Codes codes, int64_t group);
@@ -214,15 +214,15 @@ struct Kernels {
   int64_t (*bf16_peak)(int64_t rounds);  // null without bf16 dot products
 };
 
-const Kernels& portable_kernels();
-const Kernels& avx2_kernels();
-const Kernels& avx2_vnni_kernels();
-const Kernels& avx512_kernels();
-const Kernels& avx512_vnni_kernels();
-const Kernels& avx512_bf16_kernels();
-const Kernels& neon_kernels();
-const Kernels& neon_dotprod_kernels();
-const Kernels& neon_i8mm_kernels();
-const Kernels& neon_bf16_kernels();
+const KernelTable& portable_kernels();
+const KernelTable& avx2_kernels();
+const KernelTable& avx2_vnni_kernels();
+const KernelTable& avx512_kernels();
+const KernelTable& avx512_vnni_kernels();
+const KernelTable& avx512_bf16_kernels();
+const KernelTable& neon_kernels();
+const KernelTable& neon_dotprod_kernels();
+const KernelTable& neon_i8mm_kernels();
+const KernelTable& neon_bf16_kernels();
 
 }  // namespace telquel::cpu

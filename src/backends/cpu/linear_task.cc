@@ -6,7 +6,7 @@
 
 namespace telquel::cpu {
 
-LinearTask::LinearTask(const Step& step, const Kernel& kernel, BufferSizes& sizes)
+LinearTask::LinearTask(const Step& step, const FusedGroup& kernel, BufferSizes& sizes)
     : step_(step), input_(kernel.reads[0]), rows_(kernel.rows) {
   for (const Projection& projection : kernel.projections) {
     if (projection.linear->groups > 1) {

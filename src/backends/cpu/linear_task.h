@@ -12,7 +12,7 @@ namespace telquel::cpu {
 // The matrix products of one input. An item is a few outputs of one projection, for a block of tokens.
 class LinearTask final : public Task {
  public:
-  LinearTask(const Step& step, const Kernel& kernel, BufferSizes& sizes);
+  LinearTask(const Step& step, const FusedGroup& kernel, BufferSizes& sizes);
 
   void load(WeightStore& store, Residency residency);
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <cstring>
 
-#include "base/machine.h"
-#include "base/memory.h"
+#include "base/os/machine.h"
+#include "base/os/memory.h"
 #include "base/thread_pool.h"
 
 namespace telquel::cpu {
@@ -26,7 +26,7 @@ double rate(ThreadPool& pool, int64_t items, const std::function<int64_t(int64_t
 
 }  // namespace
 
-Peaks measure_peaks(const Kernels& kernels, int threads) {
+Peaks measure_peaks(const KernelTable& kernels, int threads) {
   constexpr int64_t kPiece = int64_t{4} << 20;
   constexpr int64_t kRounds = 200'000;
   ThreadPool pool(threads);

@@ -13,6 +13,6 @@ struct Peaks {
   std::optional<double> bf16_gflops;
 };
 
-Peaks measure_peaks(const Kernels& kernels, int threads);
+Peaks measure_peaks(const KernelTable& kernels, int threads);
 
 }  // namespace telquel::cpu

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "base/thread_pool.h"
-#include "checkpoint/matrix.h"
+#include "tensor/matrix.h"
 
 // Lossless rearrangements, for codes that are not stored one output after another.
 

@@ -43,7 +43,7 @@ void normalise(float* matrix, int64_t n, int64_t across, int64_t along, float ep
 
 }  // namespace
 
-void clamped_glu(const Kernels& kernels, const Glu& op, const float* gate, const float* up, int64_t count,
+void clamped_glu(const KernelTable& kernels, const Glu& op, const float* gate, const float* up, int64_t count,
                  float* out) {
   constexpr int64_t kRun = 512;
   std::array<float, kRun> factors;
@@ -55,7 +55,7 @@ void clamped_glu(const Kernels& kernels, const Glu& op, const float* gate, const
   }
 }
 
-void round_to_fp8(const Kernels& kernels, const InputRounding& rounding, const float* x, int64_t count,
+void round_to_fp8(const KernelTable& kernels, const InputRounding& rounding, const float* x, int64_t count,
                   float* out) {
   const int64_t group = rounding.group > 0 ? rounding.group : count;
   for (int64_t i = 0; i < count; i += group) {
@@ -131,8 +131,8 @@ void route(const Route& op, std::span<const float> logits, const float* bias, co
     out[op.count + i] = scores[static_cast<size_t>(chosen[i])] / (op.normalised ? total : 1) * op.scale;
 }
 
-void stream_weights(const StreamWeights& op, const float* logits, const float* base, const float* scales,
-                    float* out) {
+void stream_weights(const HyperConnectionWeights& op, const float* logits, const float* base,
+                    const float* scales, float* out) {
   const int64_t n = op.streams;
   for (int64_t i = 0; i < n; ++i) out[i] = sigmoid(logits[i] * scales[0] + base[i]) + op.epsilon;
   if (op.iterations == 0) return;

@@ -10,10 +10,10 @@
 namespace telquel::cpu {
 
 // `out` may be `gate`.
-void clamped_glu(const Kernels& kernels, const Glu& op, const float* gate, const float* up, int64_t count,
+void clamped_glu(const KernelTable& kernels, const Glu& op, const float* gate, const float* up, int64_t count,
                  float* out);
 
-void round_to_fp8(const Kernels& kernels, const InputRounding& rounding, const float* x, int64_t count,
+void round_to_fp8(const KernelTable& kernels, const InputRounding& rounding, const float* x, int64_t count,
                   float* out);
 void round_to_fp4(const float* x, int64_t count, float* out);  // one group
 void hadamard(const float* x, int64_t size, float* out);
@@ -26,7 +26,7 @@ void select_best(std::span<const float> scores, float* spare, std::span<float> o
 void route(const Route& op, std::span<const float> logits, const float* bias, const float* picks,
            float* spare, float* out);
 
-void stream_weights(const StreamWeights& op, const float* logits, const float* base, const float* scales,
-                    float* out);
+void stream_weights(const HyperConnectionWeights& op, const float* logits, const float* base,
+                    const float* scales, float* out);
 
 }  // namespace telquel::cpu

@@ -25,8 +25,8 @@ struct Binder {
   const float* in(int index, int64_t row) const { return step.row(node.inputs[index], row); }
   float* out(int64_t row) const { return step.row(node.output, row); }
 
-  const float* exact_row(LogId log, int64_t row, int64_t index) const {
-    return reinterpret_cast<const float*>(step.cache->log_row(log, *step.batch, row, index));
+  const float* exact_row(CacheId cache, int64_t row, int64_t index) const {
+    return reinterpret_cast<const float*>(step.paged_caches->cache_row(cache, *step.batch, row, index));
   }
 
   RowAction operator()(const Embed& op) const {
@@ -107,12 +107,12 @@ struct Binder {
     return [*this, &op, pairs = std::ssize(step.program.rotaries[op.rotary].frequencies)](int64_t row) {
       const float* angles =
           step.angles[op.rotary] + row * kAnglesPerPair * pairs + (op.inverse ? 2 * pairs : 0);
-      const int64_t turned_end = op.unturned + 2 * pairs;
+      const int64_t turned_end = op.nope_dims + 2 * pairs;
       for (int64_t i = 0; i < width(); i += turned_end + op.trailing) {
-        std::copy_n(in(0, row) + i, op.unturned, out(row) + i);
+        std::copy_n(in(0, row) + i, op.nope_dims, out(row) + i);
         std::copy_n(in(0, row) + i + turned_end, op.trailing, out(row) + i + turned_end);
-        (op.interleaved ? rotate_neighbours : step.kernels.rotate)(in(0, row) + i + op.unturned, angles,
-                                                                   pairs, out(row) + i + op.unturned);
+        (op.interleaved ? rotate_neighbours : step.kernels.rotate)(in(0, row) + i + op.nope_dims, angles,
+                                                                   pairs, out(row) + i + op.nope_dims);
       }
     };
   }
@@ -129,7 +129,7 @@ struct Binder {
       const int64_t end = step.batch->positions[row] + 1;
       const int64_t terms = std::min(end, length);
       std::array<const float*, kLongestConvolution> rows;
-      for (int64_t i = 0; i < terms; ++i) rows[i] = exact_row(op.log, row, end - terms + i);
+      for (int64_t i = 0; i < terms; ++i) rows[i] = exact_row(op.cache, row, end - terms + i);
       step.kernels.convolve(rows.data(), &taps[(length - terms) * width()], terms, bias.data(), width(),
                             out(row));
     };
@@ -170,24 +170,24 @@ struct Binder {
     };
   }
 
-  RowAction operator()(const StreamWeights& op) const {
+  RowAction operator()(const HyperConnectionWeights& op) const {
     return [*this, &op, base = op.base.decoded_row(0), scales = op.scales.decoded_row(0)](int64_t row) {
       stream_weights(op, in(0, row), base.data(), scales.data(), out(row));
     };
   }
 
-  RowAction operator()(const ReadStreams& /*op*/) const {
+  RowAction operator()(const HyperConnectionRead& /*op*/) const {
     return [*this, n = input_width(0) / width()](int64_t row) {
-      std::array<const float*, kMostStreams> streams{};
+      std::array<const float*, kMostResidualStreams> streams{};
       for (int64_t i = 0; i < n; ++i) streams[i] = in(0, row) + i * width();
       step.kernels.sum_rows(streams.data(), in(1, row), n, width(), out(row));
     };
   }
 
-  RowAction operator()(const WriteStreams& /*op*/) const {
+  RowAction operator()(const HyperConnectionWrite& /*op*/) const {
     return [*this, dim = input_width(2), n = width() / input_width(2)](int64_t row) {
-      std::array<const float*, kMostStreams + 1> terms{in(2, row)};
-      std::array<float, kMostStreams + 1> scales{};
+      std::array<const float*, kMostResidualStreams + 1> terms{in(2, row)};
+      std::array<float, kMostResidualStreams + 1> scales{};
       for (int64_t i = 0; i < n; ++i) terms[1 + i] = in(0, row) + i * dim;
       for (int64_t j = 0; j < n; ++j) {
         // The weights for writing come just before the matrix, like one more row of it.
@@ -198,7 +198,7 @@ struct Binder {
   }
 
   RowAction operator()(const Append& op) const {
-    return [*this, &op](int64_t row) { step.cache->append(op.log, *step.batch, row, in(0, row)); };
+    return [*this, &op](int64_t row) { step.paged_caches->append(op.cache, *step.batch, row, in(0, row)); };
   }
 
   RowAction operator()(const TakeOutputs& /*op*/) const {

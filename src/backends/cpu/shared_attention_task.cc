@@ -17,8 +17,8 @@ class SharedAttentionTask final : public SplitTask {
         op_(std::get<AttendShared>(node.op)),
         kernel_(step.attention()),
         sinks_(op_.sinks.decoded_row(0)),
-        shape_{nullptr, op_.sinks.cols, round_up(op_.sinks.cols, 16), step.cache_layout.logs[op_.recent].dim,
-               step.cache_layout.logs[op_.recent].padded_dim},
+        shape_{nullptr, op_.sinks.cols, round_up(op_.sinks.cols, 16),
+               step.cache_layout.caches[op_.recent].dim, step.cache_layout.caches[op_.recent].padded_dim},
         head_floats_(shape_.padded_dim + kPartialExtra),
         slot_floats_(shape_.heads * head_floats_) {
     const int64_t span_floats = kSharedSpanKeys * (2 * (shape_.padded_dim + 16) + shape_.padded_heads);
@@ -32,7 +32,7 @@ class SharedAttentionTask final : public SplitTask {
   int64_t query_floats() const { return shape_.padded_heads * shape_.padded_dim; }
 
   int64_t recent_keys(int64_t row) const {
-    return std::min<int64_t>(step_.batch->positions[row] + 1, step_.program.reach(op_.recent));
+    return std::min<int64_t>(step_.batch->positions[row] + 1, step_.program.window(op_.recent));
   }
 
   int64_t keys(int64_t row) const {
@@ -45,10 +45,11 @@ class SharedAttentionTask final : public SplitTask {
   const uint32_t* key(int64_t row, int64_t place) const {
     const int64_t after = place - recent_keys(row);
     if (after < 0)
-      return step_.cache->log_row(op_.recent, *step_.batch, row, step_.batch->positions[row] + 1 + after);
+      return step_.paged_caches->cache_row(op_.recent, *step_.batch, row,
+                                           step_.batch->positions[row] + 1 + after);
     const int64_t index =
         node_.inputs.size() > 1 ? static_cast<int64_t>(step_.row(node_.inputs[1], row)[after]) : after;
-    return step_.cache->log_row(op_.summaries.value_or(0), *step_.batch, row, index);
+    return step_.paged_caches->cache_row(op_.summaries.value_or(0), *step_.batch, row, index);
   }
 
   int64_t parts(int64_t row) const override { return ceil_div(keys(row), kSharedSpanKeys); }

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "backends/cpu/cache.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/paged_caches.h"
 #include "program/scratch.h"
 
 namespace telquel::cpu {
@@ -22,7 +22,7 @@ inline constexpr int64_t kAnglesPerPair = 4;  // floats, in Step::angles
 // What every task of an executable reads.
 struct Step {
   const Program& program;
-  const Kernels& kernels;
+  const KernelTable& kernels;
   const Limits& limits;
   const ScratchPlan& plan;
   const CacheLayout& cache_layout;
@@ -30,7 +30,7 @@ struct Step {
 
   // Set once all tasks exist and have said what they need.
   bool spare_caches = false;
-  const Cache* cache = nullptr;
+  const PagedCaches* paged_caches = nullptr;
 
   // Set for each run. The buffers are shared with the device's other executables, so nothing in them lasts.
   int64_t number = 0;  // counts the runs, from 1

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "backends/cpu/repack.h"
-#include "base/huge_pages.h"
 #include "base/numbers.h"
+#include "base/os/huge_pages.h"
 
 namespace telquel::cpu {
 namespace {
@@ -117,7 +117,7 @@ bool sort_columns(const Matrix& matrix, std::vector<int32_t>& order) {
 
 }  // namespace
 
-KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool round_inputs) {
+KernelChoice choose_kernel(const KernelTable& kernels, const Matrix& matrix, bool round_inputs) {
   const int64_t group = kernel_group(matrix);
   KernelChoice choice{};
   const bool regular = readers_know_the_form(matrix) &&

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "backends/cpu/kernels.h"
-#include "base/memory.h"
+#include "base/os/memory.h"
 #include "base/thread_pool.h"
-#include "checkpoint/matrix.h"
+#include "tensor/matrix.h"
 
 namespace telquel::cpu {
 
@@ -18,7 +18,7 @@ struct KernelChoice {
   std::vector<int32_t> order;
 };
 
-KernelChoice choose_kernel(const Kernels& kernels, const Matrix& matrix, bool round_inputs);
+KernelChoice choose_kernel(const KernelTable& kernels, const Matrix& matrix, bool round_inputs);
 
 // Whether the codes are multiplied where they lie in the mapped file.
 bool reads_in_place(const Matrix& matrix);

@@ -9,7 +9,7 @@
 namespace telquel::reference {
 
 using Row = std::vector<float>;
-using Table = std::vector<Row>;  // a value, or a page of a log
+using Table = std::vector<Row>;  // a value, or a page of a cache
 
 double dot(const float* a, const float* b, int64_t count);
 
@@ -23,13 +23,13 @@ std::vector<int64_t> best_of(std::vector<double> scores, int64_t count);
 struct Evaluator {
   const Program& program;
   std::vector<Table> values;
-  std::vector<std::map<PageId, Table>> pages;  // by log
+  std::vector<std::map<PageId, Table>> pages;  // by cache
   const Batch* batch = nullptr;
   const Node* node = nullptr;
 
   const Table& input(int index) const { return values[node->inputs[index]]; }
   int64_t width() const { return program.values[node->output].width; }
-  Row& log_row(LogId log, int64_t row, int64_t index);
+  Row& cache_row(CacheId cache, int64_t row, int64_t index);
 
   // The output, with element(row, column) in each place.
   template <class Element>
@@ -69,9 +69,9 @@ struct Evaluator {
 
   // stream_ops.cc
   Table compute(const Repeat& op) const;
-  Table compute(const StreamWeights& op) const;
-  Table compute(const ReadStreams& op) const;
-  Table compute(const WriteStreams& op) const;
+  Table compute(const HyperConnectionWeights& op) const;
+  Table compute(const HyperConnectionRead& op) const;
+  Table compute(const HyperConnectionWrite& op) const;
 };
 
 }  // namespace telquel::reference

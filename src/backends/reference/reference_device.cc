@@ -16,7 +16,7 @@ class ReferenceExecutable final : public Executable {
         last_reader_(program.values.size()),
         seconds_(program.nodes.size()) {
     state_.values.resize(program.values.size());
-    state_.pages.resize(program.logs.size());
+    state_.pages.resize(program.caches.size());
     for (const Node& node : program.nodes) {
       for (const ValueId input : node.inputs) last_reader_[input] = &node;
     }
@@ -25,8 +25,9 @@ class ReferenceExecutable final : public Executable {
   void run(const Batch& batch) override {
     state_.batch = &batch;
     for (const PageCopy& copy : batch.page_copies) {
-      for (size_t log = 0; log < state_.pages.size(); ++log) {
-        if (program_.logs[log].pool == copy.pool) state_.pages[log][copy.to] = state_.pages[log][copy.from];
+      for (size_t cache = 0; cache < state_.pages.size(); ++cache) {
+        if (program_.caches[cache].pool == copy.pool)
+          state_.pages[cache][copy.to] = state_.pages[cache][copy.from];
       }
     }
     Stopwatch clock;
@@ -60,7 +61,7 @@ class ReferenceDevice final : public Device {
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {
     int64_t width = 0;
-    for (const LogInfo& log : program.logs) width += log.pool == pool ? log.width : 0;
+    for (const CacheInfo& cache : program.caches) width += cache.pool == pool ? cache.width : 0;
     return width * kPageRows * 4;
   }
 

@@ -214,7 +214,7 @@ Table Evaluator::compute(const Rope& op) const {
   const int64_t pairs = std::ssize(rotary.frequencies);
   return tabulate([&](size_t r, size_t c) -> double {
     const Row& x = input(0)[r];
-    const int64_t i = static_cast<int64_t>(c) % (op.unturned + 2 * pairs + op.trailing) - op.unturned;
+    const int64_t i = static_cast<int64_t>(c) % (op.nope_dims + 2 * pairs + op.trailing) - op.nope_dims;
     if (i < 0 || i >= 2 * pairs) return x[c];
     const int64_t distance = op.interleaved ? 1 : pairs;
     const double angle = rotary.angle(batch->positions[r], (op.interleaved ? i / 2 : i) % pairs);

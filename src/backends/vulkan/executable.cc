@@ -128,12 +128,12 @@ class VulkanExecutable final : public Executable {
   }
 
   void copy_pages(std::span<const PageCopy> copies) {
-    if (copies.empty() || plan_.logs.empty()) return;
+    if (copies.empty() || plan_.caches.empty()) return;
     Commands commands(context_);
     for (const PageCopy& copy : copies) {
-      for (const LogPages& log : plan_.logs) {
-        if (log.pool != copy.pool) continue;
-        const Place from = log.page(copy.from), to = log.page(copy.to);
+      for (const CachePages& cache : plan_.caches) {
+        if (cache.pool != copy.pool) continue;
+        const Place from = cache.page(copy.from), to = cache.page(copy.to);
         commands.copy(buffers_[from.buffer], from.offset, buffers_[to.buffer], to.offset, from.bytes);
       }
       commands.barrier();

@@ -8,9 +8,9 @@ namespace telquel::vulkan {
 void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words) {
   words.assign(4 * batch.rows(), 0);
   std::vector<bool> is_used;
-  for (const LogPages& log : plan.logs) {
-    is_used.resize(std::max<size_t>(is_used.size(), log.pool + 1));
-    is_used[log.pool] = true;
+  for (const CachePages& cache : plan.caches) {
+    is_used.resize(std::max<size_t>(is_used.size(), cache.pool + 1));
+    is_used[cache.pool] = true;
   }
   std::vector<int32_t> directories;
   for (const std::span<const std::vector<PageId>> tables : batch.page_tables) {

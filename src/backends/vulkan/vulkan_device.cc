@@ -8,7 +8,7 @@
 
 #include "backends/vulkan/executable.h"
 #include "backends/vulkan/open_adapter.h"
-#include "backends/vulkan/plan/log_layout.h"
+#include "backends/vulkan/plan/cache_layout.h"
 #include "base/error.h"
 #include "program/cost.h"
 
@@ -39,8 +39,8 @@ class VulkanDevice final : public Device {
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {
     int64_t bytes = 0;
-    for (const auto& [log, layout] : lay_out_logs(program, uses_16_bit(program)))
-      bytes += program.logs[log].pool == pool ? layout.page_bytes() : 0;
+    for (const auto& [cache, layout] : lay_out_caches(program, uses_16_bit(program)))
+      bytes += program.caches[cache].pool == pool ? layout.page_bytes() : 0;
     return bytes;
   }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "chat/reply/markers.h"
-#include "chat/reply_format.h"
+#include "chat/reply/reply_format.h"
 
 namespace telquel {
 

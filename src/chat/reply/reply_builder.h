@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "chat/reply_parser.h"
+#include "chat/reply/reply_parser.h"
 
 namespace telquel {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/json_value.h"
-#include "chat/python_constants.h"
+#include "base/json/json_value.h"
+#include "chat/formats/python_constants.h"
 
 namespace telquel {
 

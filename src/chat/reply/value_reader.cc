@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/parse.h"
 #include "chat/reply/call_markup.h"
 

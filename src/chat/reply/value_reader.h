@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "chat/reply/schema_types.h"
 #include "chat/reply/string_reader.h"
-#include "chat/schema_types.h"
 
 namespace telquel {
 

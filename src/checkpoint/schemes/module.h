@@ -4,7 +4,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/matrix.h"
+#include "tensor/matrix.h"
 
 namespace telquel::schemes {
 

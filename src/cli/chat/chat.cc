@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/os/places.h"
+#include "base/os/process.h"
 #include "base/parse.h"
-#include "base/places.h"
-#include "base/process.h"
 #include "cli/chat/dialogue.h"
 #include "cli/chat/line_reader.h"
 #include "cli/command.h"

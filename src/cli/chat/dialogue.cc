@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/interrupt.h"
+#include "base/os/interrupt.h"
 #include "base/stopwatch.h"
 #include "chat/chat_file.h"
 #include "cli/command.h"

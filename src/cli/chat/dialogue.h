@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "cli/chat/reasoning_flags.h"
 #include "telquel/model.h"
 

@@ -12,7 +12,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/input_limits.h"
-#include "base/interrupt.h"
+#include "base/os/interrupt.h"
 #include "base/utf8.h"
 
 namespace telquel::cli {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "base/file.h"
-#include "checkpoint/tensor.h"
+#include "base/os/file.h"
+#include "tensor/tensor.h"
 
 namespace telquel::cli {
 

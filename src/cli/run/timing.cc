@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "base/process.h"
+#include "base/os/process.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {

@@ -1,8 +1,8 @@
 #include "cli/verify/comparing.h"
 
 #include "base/error.h"
-#include "base/file_watch.h"
-#include "base/process.h"
+#include "base/os/file_watch.h"
+#include "base/os/process.h"
 #include "cli/ledger.h"
 #include "cli/terminal.h"
 #include "verify/report/report.h"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "engine/tokenizer_fit.h"
 

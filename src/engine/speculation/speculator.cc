@@ -58,35 +58,36 @@ void Speculator::load() {
 void Speculator::propose(std::span<Sequence* const> decoding, int64_t spare_rows) {
   if (decoding.empty()) return;
   std::vector<Request*> requests;
-  std::vector<std::vector<TokenId>> echoes;
-  std::vector<std::vector<double>> echo_chances;
+  std::vector<std::vector<TokenId>> lookups;
+  std::vector<std::vector<double>> lookup_chances;
   std::vector<std::vector<double>> model_chances;
   for (Sequence* sequence : decoding) {
     Request& request = *requests.emplace_back(static_cast<Request*>(sequence));
     const Record& record = update(request);
     const int64_t length = std::min(request.draft_room(), fixed_length_ > 0 ? fixed_length_ : kLongestDraft);
-    Draft echo = record.echo.guess(request.tokens, length);
-    echoes.push_back(std::move(echo.tokens));
-    echo_chances.push_back(std::move(echo.chances));
+    Draft lookup = record.lookup.guess(request.tokens, length);
+    lookups.push_back(std::move(lookup.tokens));
+    lookup_chances.push_back(std::move(lookup.chances));
     if (model_)
       model_chances.push_back(powers(record.model_rate.chance(), std::min(length, model_->room(request))));
   }
 
-  const DraftPlan echoing = plan(echo_chances, spare_rows, 0);
+  const DraftPlan from_lookup = plan(lookup_chances, spare_rows, 0);
   if (model_) {
-    const DraftPlan modelling = plan(model_chances, spare_rows, drafting_);
-    if (has_drafts(modelling) && modelling.gain >= echoing.gain) return draft_with_model(requests, modelling);
+    const DraftPlan from_model = plan(model_chances, spare_rows, drafting_);
+    if (has_drafts(from_model) && from_model.gain >= from_lookup.gain)
+      return draft_with_model(requests, from_model);
     drafting_ += kForgiven * (expected_drafting_ - drafting_);
     for (const Request* request : requests) records_[request].model_rate.fade(kForgiven);
   }
   for (size_t i = 0; i < requests.size(); ++i)
-    requests[i]->draft.assign(echoes[i].begin(), echoes[i].begin() + echoing.lengths[i]);
+    requests[i]->draft.assign(lookups[i].begin(), lookups[i].begin() + from_lookup.lengths[i]);
 }
 
 // Scores the guesses for the tokens that came since the last step.
 Speculator::Record& Speculator::update(const Request& request) {
   Record& record = records_[&request];
-  record.echo.follow(request.tokens);
+  record.lookup.follow(request.tokens);
   const auto actual = std::span(request.tokens).subspan(record.model_draft_position);
   for (size_t i = 0; i < std::min(record.model_draft.size(), actual.size()); ++i) {
     record.model_rate.record(record.model_draft[i] == actual[i]);

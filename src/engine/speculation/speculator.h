@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "engine/speculation/draft_model.h"
-#include "engine/speculation/echo.h"
+#include "engine/speculation/prompt_lookup.h"
 #include "engine/speculation/step_cost.h"
 
 namespace telquel {
@@ -27,7 +27,7 @@ class Speculator {
  private:
   // What is known of the drafts for one request.
   struct Record {
-    Echo echo;
+    PromptLookup lookup;
     HitRate model_rate{0.75};
     std::vector<TokenId> model_draft;  // not yet scored
     int64_t model_draft_position = 0;

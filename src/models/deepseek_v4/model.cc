@@ -27,7 +27,7 @@ Rotaries declare_rotaries(const Graph& g, Rotary rotary, int64_t block) {
 
 // Neighbouring pairs among the last values of each head.
 Rope partial_rope(int32_t rotary, int64_t head_dim, const Settings& c, bool inverse = false) {
-  return {.rotary = rotary, .interleaved = true, .unturned = head_dim - c.rotary_dim, .inverse = inverse};
+  return {.rotary = rotary, .interleaved = true, .nope_dims = head_dim - c.rotary_dim, .inverse = inverse};
 }
 
 Value project(const Graph& g, std::string_view name, Value x, int64_t width, double factor = 1) {
@@ -45,9 +45,9 @@ Value stream_weights(const Graph& g, Value streams, const Settings& c, bool is_h
   const std::string prefix = is_head ? "hc_" : "";
   const Value normed = g.weightless_norm("input_norm", streams, c.epsilon, streams.width);
   const Value logits = g.linear("logits", normed, {g.table(prefix + "fn", count, streams.width)});
-  const StreamWeights op{g.vector(prefix + "base", count), g.vector(prefix + "scale", is_head ? 1 : 3),
-                         c.streams, is_head ? 0 : c.sinkhorn_iterations,
-                         static_cast<float>(c.stream_epsilon)};
+  const HyperConnectionWeights op{g.vector(prefix + "base", count),
+                                  g.vector(prefix + "scale", is_head ? 1 : 3), c.streams,
+                                  is_head ? 0 : c.sinkhorn_iterations, static_cast<float>(c.stream_epsilon)};
   return g.emit("weights", op, {logits}, count);
 }
 
@@ -58,14 +58,14 @@ struct SublayerNames {
 Value sublayer(const Graph& l, const SublayerNames& names, Value streams, const Settings& c,
                const auto& function) {
   const Value weights = stream_weights(l.scope(names.mixer), streams, c, false);
-  const Value read = l.emit(names.mixer, ReadStreams{}, {streams, weights}, c.width);
+  const Value read = l.emit(names.mixer, HyperConnectionRead{}, {streams, weights}, c.width);
   const Value y = function(l.rms_norm(names.norm, read, c.epsilon));
-  return l.emit(names.output, WriteStreams{}, {streams, weights, y}, streams.width);
+  return l.emit(names.output, HyperConnectionWrite{}, {streams, weights, y}, streams.width);
 }
 
 // Attention.
 
-// Meaningful at the last token of each block alone, which is the one that a log of summaries stores.
+// Meaningful at the last token of each block alone, which is the one that a cache of summaries stores.
 Value summarise(const Graph& g, Value x, int64_t dim, Attention kind, Rotaries rotaries, const Settings& c) {
   const bool overlaps = kind == Attention::kSparse;
   const int64_t block = overlaps ? c.sparse_block : c.heavy_block;
@@ -81,7 +81,7 @@ Value summarise(const Graph& g, Value x, int64_t dim, Attention kind, Rotaries r
 
 Value pick_summaries(const Graph& g, Value x, Value low_rank_query, Rotaries rotaries, const Settings& c) {
   const Value key = summarise(g, x, c.index_dim, Attention::kSparse, rotaries, c);
-  const LogId keys =
+  const CacheId keys =
       g.append("keys", round_for_index(g, "k_rounded", key, c), {kWholeSequence, c.sparse_block});
   const Value head_weights =
       project(g, "scorer.weights_proj", x, c.index_heads, 1 / std::sqrt(c.index_dim * c.index_heads));
@@ -167,7 +167,7 @@ void build(const Graph& g, const Settings& c) {
                        [&](Value x) { return mixture_of_experts(l.scope("mlp"), x, layer.hashed, c); });
   }
   const Value weights = stream_weights(g.scope("model.hc_head"), streams, c, true);
-  const Value x = g.emit("model.hc_head", ReadStreams{}, {streams, weights}, c.width);
+  const Value x = g.emit("model.hc_head", HyperConnectionRead{}, {streams, weights}, c.width);
   g.finish(g.linear("lm_head", g.rms_norm("model.norm", x, c.epsilon), {vocabulary.head}), c.context);
 }
 

@@ -144,7 +144,7 @@ Settings parse_settings(const Config& config) {
   c.tied = config.flag("tie_word_embeddings", false);
   c.epsilon = config.positive("rms_norm_eps", 1e-6);
   c.layers = parse_layers(config);
-  c.streams = size_up_to(config, "hc_mult", 4, kMostStreams);
+  c.streams = size_up_to(config, "hc_mult", 4, kMostResidualStreams);
   c.sinkhorn_iterations = size_up_to(config, "hc_sinkhorn_iters", 20, 10000);
   c.stream_epsilon = config.positive("hc_eps", 1e-6);
   parse_attention(config, c);

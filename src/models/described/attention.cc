@@ -78,8 +78,8 @@ Value attention(const Place& outer, const Entry& block, Value x) {
     k = g.rope("k_rotated", k, rope);
   }
   const PoolInfo kind{block.size("window", kWholeSequence)};
-  const LogId keys = g.append("keys", k, kind);
-  const LogId values = g.append("values", v, kind);
+  const CacheId keys = g.append("keys", k, kind);
+  const CacheId values = g.append("values", v, kind);
   Value mixed =
       g.attend("attended", q, keys, values, heads, block.number("scale", 1 / std::sqrt(heads.width)));
   if (block.is_written("gate"))

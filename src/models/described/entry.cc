@@ -4,9 +4,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "jinja/json.h"
+#include "jinja/template.h"
 #include "models/described/tensor_names.h"
-#include "text/jinja/json.h"
-#include "text/jinja/template.h"
 
 namespace telquel::described {
 namespace {

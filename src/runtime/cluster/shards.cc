@@ -3,10 +3,10 @@
 #include <map>
 
 #include "base/numbers.h"
-#include "base/temporary_folder.h"
+#include "base/os/temporary_folder.h"
 #include "checkpoint/discovery.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/shard_names.h"
+#include "formats/safetensors.h"
+#include "formats/shard_names.h"
 #include "program/cost.h"
 
 namespace telquel {

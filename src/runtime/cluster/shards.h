@@ -4,7 +4,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/hub/locate.h"
+#include "hub/locate.h"
 #include "program/program.h"
 #include "runtime/cluster/cluster.h"
 

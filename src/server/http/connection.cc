@@ -19,21 +19,21 @@ constexpr double kLingerSeconds = 2;
 
 }  // namespace
 
-Connection::Connection(asio::io_context& io, Tcp::socket socket, Site& site)
-    : io_(io), socket_(std::move(socket)), timer_(io), site_(site), reader_(site.options.largest_body) {
-  site_.connections.insert(this);
+Connection::Connection(asio::io_context& io, Tcp::socket socket, ListenerState& shared)
+    : io_(io), socket_(std::move(socket)), timer_(io), shared_(shared), reader_(shared.options.largest_body) {
+  shared_.connections.insert(this);
 }
 
 Connection::~Connection() {
-  site_.connections.erase(this);
-  site_.admitted -= admitted_ ? 1 : 0;
+  shared_.connections.erase(this);
+  shared_.admitted -= admitted_ ? 1 : 0;
 }
 
 void Connection::start() {
   Outcome ignored;
   socket_.set_option(Tcp::no_delay(true), ignored);
-  admitted_ = site_.admitted < site_.options.connections;
-  site_.admitted += admitted_ ? 1 : 0;
+  admitted_ = shared_.admitted < shared_.options.connections;
+  shared_.admitted += admitted_ ? 1 : 0;
   await_request();
 }
 
@@ -41,9 +41,9 @@ void Connection::start() {
 // then. Failing that, it takes the place of the one that has waited longest without sending any.
 bool Connection::take_place() {
   if (admitted_) return true;
-  if (site_.admitted == site_.options.connections) {
+  if (shared_.admitted == shared_.options.connections) {
     Connection* idlest = nullptr;
-    for (Connection* other : site_.connections) {
+    for (Connection* other : shared_.connections) {
       const bool is_idle = other->phase_ == Phase::kHead || other->phase_ == Phase::kLinger;
       if (!other->admitted_ || !is_idle ||
           (idlest != nullptr && idlest->waiting_since_ <= other->waiting_since_))
@@ -54,14 +54,14 @@ bool Connection::take_place() {
     if (idlest == nullptr) return false;
     idlest->give_way();
   }
-  ++site_.admitted;
+  ++shared_.admitted;
   admitted_ = true;
   return true;
 }
 
 void Connection::give_way() {
   admitted_ = false;
-  --site_.admitted;
+  --shared_.admitted;
   if (phase_ == Phase::kHead) time_out();
 }
 
@@ -113,10 +113,11 @@ void Connection::write(std::string_view bytes) {
 
 void Connection::await_request() {
   phase_ = Phase::kHead;
-  memory_ = std::make_shared<Reservation>(site_.memory);
+  memory_ = std::make_shared<Reservation>(shared_.memory);
   streaming_ = head_only_ = false;
   waiting_since_ = std::chrono::steady_clock::now();
-  limit_wait(admitted_ ? site_.options.idle_seconds : std::min(site_.options.idle_seconds, kLingerSeconds));
+  limit_wait(admitted_ ? shared_.options.idle_seconds
+                       : std::min(shared_.options.idle_seconds, kLingerSeconds));
   read();
 }
 
@@ -159,16 +160,16 @@ void Connection::parse() {
 void Connection::admit() {
   can_chunk_ = reader_.understands_chunks();
   if (!reader_.keeps_alive()) last_request_ = true;
-  if (std::optional<HttpResponse> response = site_.handler->screen(reader_.request())) {
+  if (std::optional<HttpResponse> response = shared_.handler->screen(reader_.request())) {
     if (reader_.awaits_body() || !admitted_) last_request_ = true;
     phase_ = Phase::kResponse;
     return send(std::move(*response));
   }
   if (!take_place())
-    return refuse(503, fmt::format("all {} connections are busy", site_.options.connections));
+    return refuse(503, fmt::format("all {} connections are busy", shared_.options.connections));
   if (!reserve_body()) return;
   phase_ = Phase::kBody;
-  limit_wait(site_.options.idle_seconds);
+  limit_wait(shared_.options.idle_seconds);
   if (can_chunk_ && lower_case(reader_.request().header("expect")) == "100-continue")
     enqueue("HTTP/1.1 100 Continue\r\n\r\n");
 }
@@ -178,7 +179,7 @@ void Connection::refuse(int status, std::string_view reason) {
   last_request_ = true;
   reader_.drop_body();
   memory_.reset();
-  send(site_.handler->refuse(reader_.request(), status, reason));
+  send(shared_.handler->refuse(reader_.request(), status, reason));
 }
 
 // The thread hands its share of the connection back, so that the I/O thread is the one to destroy it.
@@ -202,7 +203,7 @@ void Connection::dispatch() {
 
 void Connection::run_handler() {
   try {
-    site_.handler->handle(std::move(reader_.request()), *this);
+    shared_.handler->handle(std::move(reader_.request()), *this);
     if (streaming_ && can_chunk_) enqueue("0\r\n\r\n");
   } catch (const std::exception&) {
     last_request_ = true;  // not even an error could be sent
@@ -243,7 +244,7 @@ void Connection::flush() {
 
 void Connection::transmit(size_t sent) {
   if (phase_ == Phase::kResponse)
-    limit_wait(interrupted_.stop_requested() ? kLingerSeconds : site_.options.idle_seconds);
+    limit_wait(interrupted_.stop_requested() ? kLingerSeconds : shared_.options.idle_seconds);
   socket_.async_write_some(asio::buffer(sending_) + sent,
                            [self = shared_from_this(), sent](Outcome error, size_t size) {
                              if (error) return self->close();
@@ -274,7 +275,7 @@ void Connection::limit_wait(std::optional<double> seconds) {
 void Connection::time_out() {
   if (!is_reading() || is_between_requests()) return close();
   limit_wait(kLingerSeconds);
-  refuse(408, admitted_ ? fmt::format("the request did not arrive within {} s", site_.options.idle_seconds)
+  refuse(408, admitted_ ? fmt::format("the request did not arrive within {} s", shared_.options.idle_seconds)
                         : "the request did not arrive at once, and the server is full");
 }
 

@@ -28,7 +28,7 @@ inline auto after(double seconds) {
 class Connection;
 
 // What connections share. Only the I/O thread touches it.
-struct Site {
+struct ListenerState {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::set<Connection*> connections;
@@ -40,7 +40,7 @@ struct Site {
 // Everything runs on the I/O thread, but for Responder's functions, which meet it at `outbox_`.
 class Connection final : public Responder, public std::enable_shared_from_this<Connection> {
  public:
-  Connection(asio::io_context& io, Tcp::socket socket, Site& site);
+  Connection(asio::io_context& io, Tcp::socket socket, ListenerState& shared);
   ~Connection() override;
 
   void start();
@@ -86,7 +86,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   asio::io_context& io_;
   Tcp::socket socket_;
   asio::steady_timer timer_;
-  Site& site_;
+  ListenerState& shared_;
   bool admitted_ = false;
   Phase phase_ = Phase::kHead;
   std::chrono::steady_clock::time_point waiting_since_;  // for the next request's head

@@ -19,7 +19,7 @@ constexpr double kAcceptAgainSeconds = 0.1;
 
 class HttpListener::State {
  public:
-  explicit State(const HttpOptions& options) : site_{options} {
+  explicit State(const HttpOptions& options) : shared_{options} {
     try {
       const auto found = Tcp::resolver(io_).resolve(options.host, std::to_string(options.port), {});
       const auto is_v4 = [](const auto& entry) { return entry.endpoint().address().is_v4(); };
@@ -35,9 +35,9 @@ class HttpListener::State {
   const Tcp::endpoint& address() const { return address_; }
 
   void run(HttpHandler& handler) {
-    site_.handler = &handler;
+    shared_.handler = &handler;
     accept();
-    while (acceptor_.is_open() || !site_.connections.empty()) io_.run_one();
+    while (acceptor_.is_open() || !shared_.connections.empty()) io_.run_one();
   }
 
   void post_drain() {
@@ -58,7 +58,7 @@ class HttpListener::State {
     acceptor_.async_accept([this](Outcome error, Tcp::socket socket) {
       if (!acceptor_.is_open()) return;
       if (!error) {
-        std::make_shared<Connection>(io_, std::move(socket), site_)->start();
+        std::make_shared<Connection>(io_, std::move(socket), shared_)->start();
         return accept();
       }
       timer_.expires_after(after(kAcceptAgainSeconds));  // out of descriptors, most likely
@@ -69,16 +69,16 @@ class HttpListener::State {
   }
 
   void drain() {
-    timer_.expires_after(after(acceptor_.is_open() ? site_.options.drain_seconds : 0));
+    timer_.expires_after(after(acceptor_.is_open() ? shared_.options.drain_seconds : 0));
     timer_.async_wait([this](Outcome cancelled) {
-      if (!cancelled) std::ranges::for_each(site_.connections, &Connection::interrupt);
+      if (!cancelled) std::ranges::for_each(shared_.connections, &Connection::interrupt);
     });
     Outcome ignored;
     acceptor_.close(ignored);
-    std::ranges::for_each(site_.connections, &Connection::drain);
+    std::ranges::for_each(shared_.connections, &Connection::drain);
   }
 
-  Site site_;
+  ListenerState shared_;
   asio::io_context io_{1};
   Tcp::acceptor acceptor_{io_};
   Tcp::endpoint address_;

@@ -109,7 +109,7 @@ ReplyRules read_chat_rules(const Place& body) {
 }
 
 // As OpenAI, OpenRouter, Ollama, Qwen and DeepSeek spell it.
-void read_reasoning(const Place& body, Task& task) {
+void read_reasoning(const Place& body, GenerationRequest& task) {
   Conversation& conversation = *task.conversation;
   set_effort(conversation, body["reasoning_effort"]);
   if (const Place reasoning = body["reasoning"]) {
@@ -125,7 +125,7 @@ void read_reasoning(const Place& body, Task& task) {
 
 }  // namespace
 
-Task read_chat_completion(const Place& body) {
+GenerationRequest read_chat_completion(const Place& body) {
   refuse_any(body, {{"audio", "", "replies are text"},
                     {"best_of", "1"},
                     {"echo", "false", "use /v1/completions"},
@@ -135,7 +135,7 @@ Task read_chat_completion(const Place& body) {
                     {"output_format", "", "use response_format"},
                     {"text", "", "use response_format and verbosity"},
                     {"web_search_options", "", "the server runs no tools"}});
-  Task task = read_generation(body);
+  GenerationRequest task = read_generation(body);
   ChatHistory history = read_chat_history(body);
   task.conversation = std::move(history.conversation);
   history.media.report(task.headers);

@@ -74,8 +74,8 @@ std::vector<Prompt> read_prompts(const Place& given, int64_t choices) {
 
 }  // namespace
 
-Task read_completion(const Place& body) {
-  Task task = read_generation(body, kDefaultLength);
+GenerationRequest read_completion(const Place& body) {
+  GenerationRequest task = read_generation(body, kDefaultLength);
   task.choices = body["n"].integer(1, kMostChoices).value_or(1);
   refuse_any(body, {{"best_of", std::to_string(task.choices)},
                     {"suffix", R"("")"},

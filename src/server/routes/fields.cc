@@ -155,9 +155,9 @@ Place first_of(const Place& object, std::initializer_list<std::string_view> keys
   return object[*std::rbegin(keys)];
 }
 
-Task read_generation(const Place& body, int64_t max_tokens) {
+GenerationRequest read_generation(const Place& body, int64_t max_tokens) {
   refuse_extensions(body);
-  Task task;
+  GenerationRequest task;
   task.stream = body["stream"].flag_or(false);
   const Place length = first_of(body, {"max_completion_tokens", "max_output_tokens", "max_new_tokens",
                                        "max_tokens", "n_predict", "num_predict"});
@@ -265,7 +265,7 @@ void set_effort(Conversation& conversation, const Place& effort) {
 }
 
 // Some formats have only the switch, and some only the levels.
-void read_thinking(const Place& thinking, Task& task) {
+void read_thinking(const Place& thinking, GenerationRequest& task) {
   if (!thinking) return;
   const std::string type = thinking["type"].text();
   if (type != "enabled" && type != "adaptive" && type != "disabled")

@@ -31,7 +31,7 @@ Place first_of(const Place& object, std::initializer_list<std::string_view> keys
 
 // A task with `stream`, sampling, stop strings and the length, which is `max_tokens` unless the request or
 // the model gives one.
-Task read_generation(const Place& body, int64_t max_tokens = INT32_MAX);
+GenerationRequest read_generation(const Place& body, int64_t max_tokens = INT32_MAX);
 
 // A number of tokens, where a negative one means no limit, as it does to llama.cpp, Ollama and LM Studio.
 std::optional<int64_t> read_limit(const Place& limit);
@@ -62,7 +62,7 @@ void default_variable(Conversation& conversation, std::string_view key, JsonValu
 void set_thinking(Conversation& conversation, bool enabled);
 void set_effort(Conversation& conversation, const Place& effort);
 // Of {"type": "enabled" | "disabled" | ...}, as Anthropic and DeepSeek spell it.
-void read_thinking(const Place& thinking, Task& task);
+void read_thinking(const Place& thinking, GenerationRequest& task);
 
 void read_verbosity(const Place& verbosity, Conversation& conversation);
 

@@ -31,7 +31,7 @@ void refuse_edits(const Place& management) {
 
 }  // namespace
 
-Task read_message_prompt(const Place& body) {
+GenerationRequest read_message_prompt(const Place& body) {
   refuse_any(body, {{"compaction", "", "the server never shortens a history"},
                     {"container", "", "the server runs no tools"},
                     {"mcp_servers", "[]", "the server runs no tools"},
@@ -41,7 +41,7 @@ Task read_message_prompt(const Place& body) {
                     {"thread", "", "the server keeps no conversations"},
                     {"top_logprobs", "0", "it belongs to /v1/chat/completions"}});
   refuse_edits(body["context_management"]);
-  Task task = read_generation(body);
+  GenerationRequest task = read_generation(body);
   MessagesHistory history = read_messages_history(body);
   history.media.report(task.headers);
   Conversation& conversation =
@@ -62,8 +62,8 @@ Task read_message_prompt(const Place& body) {
   return task;
 }
 
-Task read_message(const Place& body) {
-  Task task = read_message_prompt(body);
+GenerationRequest read_message(const Place& body) {
+  GenerationRequest task = read_message_prompt(body);
   task.writer = make_message_writer();
   return task;
 }

@@ -1,6 +1,6 @@
 #include "server/routes/messages_writer.h"
 
-#include "base/json_value.h"
+#include "base/json/json_value.h"
 
 namespace telquel::server {
 namespace {

@@ -74,7 +74,7 @@ JsonText repeat_settings(const Place& body, const ResponseTools& tools) {
 
 }  // namespace
 
-Task read_response(const Place& body) {
+GenerationRequest read_response(const Place& body) {
   refuse_any(body, {{"background", "false", kNothingKept},
                     {"context_management", "[]", "the server never shortens a history"},
                     {"conversation", "", kNothingKept},
@@ -86,7 +86,7 @@ Task read_response(const Place& body) {
                     {"system", "", "use instructions"},
                     {"truncation", R"("disabled")", "the server never shortens a history"}});
 
-  Task task = read_generation(body);
+  GenerationRequest task = read_generation(body);
   ResponsesHistory history = read_responses_history(body);
   history.media.report(task.headers);
   ResponseTools& tools = history.tools;

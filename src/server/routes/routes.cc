@@ -5,7 +5,7 @@
 namespace telquel::server {
 namespace {
 
-constexpr auto kRoutes = std::to_array<Route>({
+constexpr auto kEndpoints = std::to_array<Endpoint>({
     {.method = "POST", .path = "/v1/chat/completions", .read_task = read_chat_completion},
     {.method = "POST", .path = "/v1/completions", .read_task = read_completion},
     {.method = "POST", .path = "/v1/responses", .read_task = read_response},
@@ -25,8 +25,8 @@ constexpr auto kRoutes = std::to_array<Route>({
 
 }  // namespace
 
-const Route* find_route(std::string_view path) {
-  for (const Route& route : kRoutes) {
+const Endpoint* find_endpoint(std::string_view path) {
+  for (const Endpoint& route : kEndpoints) {
     const std::string_view stem = route.path.substr(0, route.path.find('*'));
     if (stem == route.path ? path == stem : path.starts_with(stem)) return &route;
   }

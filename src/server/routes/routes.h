@@ -12,11 +12,11 @@ class Metrics;
 class ServedModel;
 
 // The routes that generate. Each reads a request's body and needs neither a socket nor a model.
-Task read_chat_completion(const Place& body);
-Task read_completion(const Place& body);
-Task read_response(const Place& body);
-Task read_message(const Place& body);
-Task read_message_prompt(const Place& body);  // for counting: it has no writer
+GenerationRequest read_chat_completion(const Place& body);
+GenerationRequest read_completion(const Place& body);
+GenerationRequest read_response(const Place& body);
+GenerationRequest read_message(const Place& body);
+GenerationRequest read_message_prompt(const Place& body);  // for counting: it has no writer
 
 // The routes that answer at once.
 struct Query {
@@ -37,16 +37,16 @@ HttpResponse show_page(const Query& query);
 HttpResponse report_health(const Query& query);
 HttpResponse report_metrics(const Query& query);
 
-struct Route {
+struct Endpoint {
   std::string_view method;
   std::string_view path;  // a final * stands for any text
   // One of these is set.
-  Task (*read_task)(const Place& body) = nullptr;
+  GenerationRequest (*read_task)(const Place& body) = nullptr;
   HttpResponse (*answer)(const Query& query) = nullptr;
   bool needs_key = true;
 };
 
 // Null if there is none.
-const Route* find_route(std::string_view path);
+const Endpoint* find_endpoint(std::string_view path);
 
 }  // namespace telquel::server

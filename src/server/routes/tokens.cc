@@ -2,7 +2,7 @@
 #include "server/routes/fields.h"
 #include "server/routes/routes.h"
 #include "server/served_model.h"
-#include "text/text_stream.h"
+#include "tokenizer/streaming/text_stream.h"
 
 namespace telquel::server {
 namespace {
@@ -15,13 +15,13 @@ std::vector<TokenId> encode_text(const Place& body, const Tokenizer& tokenizer) 
 }  // namespace
 
 HttpResponse count_tokens(const Query& query) {
-  const Task task = read_message_prompt(query.body);
+  const GenerationRequest task = read_message_prompt(query.body);
   const size_t count = query.model.encode(*task.conversation).size();
   return {.body = object({{"input_tokens", count}}).text(), .headers = task.headers};
 }
 
 HttpResponse count_response_tokens(const Query& query) {
-  const Task task = read_response(query.body);
+  const GenerationRequest task = read_response(query.body);
   const size_t count = query.model.encode(*task.conversation).size();
   return {.body = object({{"object", "response.input_tokens"}, {"input_tokens", count}}).text(),
           .headers = task.headers};

@@ -4,8 +4,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& avx2_kernels() {
-  static constexpr Kernels kKernels = avx2::make_kernels("avx2");
+const KernelTable& avx2_kernels() {
+  static constexpr KernelTable kKernels = avx2::make_kernels("avx2");
   return kKernels;
 }
 

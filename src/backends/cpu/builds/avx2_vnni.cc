@@ -6,8 +6,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& avx2_vnni_kernels() {
-  static const Kernels kKernels = avx2_vnni::with_int8_product(avx2_kernels(), "avx2+vnni");
+const KernelTable& avx2_vnni_kernels() {
+  static const KernelTable kKernels = avx2_vnni::with_int8_product(avx2_kernels(), "avx2+vnni");
   return kKernels;
 }
 

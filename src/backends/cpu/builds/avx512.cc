@@ -4,8 +4,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& avx512_kernels() {
-  static constexpr Kernels kKernels = avx512::make_kernels("avx512");
+const KernelTable& avx512_kernels() {
+  static constexpr KernelTable kKernels = avx512::make_kernels("avx512");
   return kKernels;
 }
 

@@ -32,8 +32,8 @@ const MatrixKernel* bf16_product(Codes codes, int64_t group) {
 }  // namespace
 }  // namespace avx512_bf16
 
-const Kernels& avx512_bf16_kernels() {
-  static const Kernels kKernels =
+const KernelTable& avx512_bf16_kernels() {
+  static const KernelTable kKernels =
       avx512_bf16::with_bf16(avx512_vnni_kernels(), "avx512+bf16", avx512_bf16::bf16_product);
   return kKernels;
 }

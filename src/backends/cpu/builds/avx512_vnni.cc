@@ -6,8 +6,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& avx512_vnni_kernels() {
-  static const Kernels kKernels = avx512_vnni::with_int8_product(avx512_kernels(), "avx512+vnni");
+const KernelTable& avx512_vnni_kernels() {
+  static const KernelTable kKernels = avx512_vnni::with_int8_product(avx512_kernels(), "avx512+vnni");
   return kKernels;
 }
 

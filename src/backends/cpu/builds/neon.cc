@@ -4,8 +4,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& neon_kernels() {
-  static constexpr Kernels kKernels = neon::make_kernels("neon");
+const KernelTable& neon_kernels() {
+  static constexpr KernelTable kKernels = neon::make_kernels("neon");
   return kKernels;
 }
 

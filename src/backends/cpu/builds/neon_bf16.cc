@@ -29,8 +29,8 @@ const MatrixKernel* bf16_product(Codes codes, int64_t group) {
 }  // namespace
 }  // namespace neon_bf16
 
-const Kernels& neon_bf16_kernels() {
-  static const Kernels kKernels =
+const KernelTable& neon_bf16_kernels() {
+  static const KernelTable kKernels =
       neon_bf16::with_bf16(neon_i8mm_kernels(), "neon+i8mm+bf16", neon_bf16::bf16_product);
   return kKernels;
 }

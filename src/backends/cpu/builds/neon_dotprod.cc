@@ -6,8 +6,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& neon_dotprod_kernels() {
-  static const Kernels kKernels = neon_dotprod::with_int8_product(neon_kernels(), "neon+dotprod");
+const KernelTable& neon_dotprod_kernels() {
+  static const KernelTable kKernels = neon_dotprod::with_int8_product(neon_kernels(), "neon+dotprod");
   return kKernels;
 }
 

@@ -6,8 +6,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& neon_i8mm_kernels() {
-  static const Kernels kKernels = neon_i8mm::with_int8_product(neon_kernels(), "neon+i8mm");
+const KernelTable& neon_i8mm_kernels() {
+  static const KernelTable kKernels = neon_i8mm::with_int8_product(neon_kernels(), "neon+i8mm");
   return kKernels;
 }
 

@@ -4,8 +4,8 @@
 
 namespace telquel::cpu {
 
-const Kernels& portable_kernels() {
-  static constexpr Kernels kKernels = portable::make_kernels("portable");
+const KernelTable& portable_kernels() {
+  static constexpr KernelTable kKernels = portable::make_kernels("portable");
   return kKernels;
 }
 

@@ -6,7 +6,8 @@
 namespace telquel::cpu::TELQUEL_BUILD {
 
 // Another build's kernels, with this one's bf16 dot products added.
-inline Kernels with_bf16(Kernels kernels, const char* name, decltype(Kernels::bf16_product) product) {
+inline KernelTable with_bf16(KernelTable kernels, const char* name,
+                             decltype(KernelTable::bf16_product) product) {
   kernels.name = name;
   kernels.bf16_product = product;
   kernels.bf16_cache = attention_kernel<Bf16Cache>();

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/kernels/packing.h"
 #include "backends/cpu/kernels/panels.h"
-#include "backends/cpu/kernels/streams.h"
+#include "backends/cpu/kernels/streaming_matmul.h"
 
 #ifdef TELQUEL_HAS_BYTE_PAIRS
 #include "backends/cpu/kernels/pairs.h"

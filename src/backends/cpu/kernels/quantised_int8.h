@@ -155,7 +155,7 @@ const MatrixKernel* int8_product(Codes codes, int64_t group) {
 }
 
 // For a build that differs from `kernels` in its dot instruction alone.
-inline Kernels with_int8_product(Kernels kernels, const char* name) {
+inline KernelTable with_int8_product(KernelTable kernels, const char* name) {
   kernels.name = name;
   kernels.int8_product = int8_product;
   return kernels;

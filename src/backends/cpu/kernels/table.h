@@ -38,7 +38,7 @@ inline const MatrixKernel* f32_product(Codes codes, int64_t group) {
   return nullptr;
 }
 
-constexpr Kernels make_kernels(const char* name) {
+constexpr KernelTable make_kernels(const char* name) {
   return {
       .name = name,
       .f32_product = f32_product,

@@ -1,8 +1,8 @@
 #include "backends/vulkan/driver/api.h"
 
 #include "base/error.h"
-#include "base/interrupt.h"
-#include "base/shared_library.h"
+#include "base/os/interrupt.h"
+#include "base/os/shared_library.h"
 
 namespace telquel::vulkan {
 namespace {

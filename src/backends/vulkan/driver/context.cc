@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/interrupt.h"
+#include "base/os/interrupt.h"
 
 namespace telquel::vulkan {
 

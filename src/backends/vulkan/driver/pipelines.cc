@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/places.h"
+#include "base/os/places.h"
 
 namespace telquel::vulkan {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "backends/vulkan/driver/context.h"
 #include "backends/vulkan/shaders.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 namespace telquel::vulkan {
 

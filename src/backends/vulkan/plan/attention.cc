@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMostSplitTokens = 32;  // more than this fill a device without a workgroup for each span
 constexpr int64_t kMostWorkBytes = 128 << 20;  // unless one token needs more
 
-Variant scoring(std::string_view shader, uint32_t heads, const LogLayout& keys, const ValueInfo& result) {
+Variant scoring(std::string_view shader, uint32_t heads, const CacheLayout& keys, const ValueInfo& result) {
   if (keys.head_dim > 4 * kThreads) {
     fail(ErrorCode::kUnsupported,
          "{} has heads of {} values, and Vulkan devices take at most {}; use the CPU", result.name,
@@ -31,20 +31,21 @@ void plan_attention(Planner& planner, const Node& node) {
   const Attend op =
       shared == nullptr
           ? std::get<Attend>(node.op)
-          : Attend{shared->recent, shared->recent, shared->sinks.cols, 1, program.logs[shared->recent].width,
-                   shared->scale};
+          : Attend{
+                shared->recent, shared->recent, shared->sinks.cols, 1, program.caches[shared->recent].width,
+                shared->scale};
   const bool summarises = shared != nullptr && shared->summaries;
-  const Place keys = planner.log(op.keys).header, values = planner.log(op.values).header;
-  const Place summaries = summarises ? planner.log(*shared->summaries).header : Place();
+  const Place keys = planner.cache(op.keys).header, values = planner.cache(op.values).header;
+  const Place summaries = summarises ? planner.cache(*shared->summaries).header : Place();
   const Place sinks = shared != nullptr ? planner.constants().decoded(shared->sinks) : Place();
   const Table x = planner.value(node.inputs[0]), y = planner.value(node.output);
   const Table picks = node.inputs.size() > 1 ? planner.value(node.inputs[1]) : Table();
 
   const auto spans_of = [=, &program](int64_t length) {
     const int64_t finished = summarises ? program.finished_rows(*shared->summaries, length - 1) : 0;
-    return ceil_div(
-        std::min(length, program.reach(op.keys)) + (picks.place ? std::min(finished, picks.width) : finished),
-        kThreads);
+    return ceil_div(std::min(length, program.window(op.keys)) +
+                        (picks.place ? std::min(finished, picks.width) : finished),
+                    kThreads);
   };
   const int64_t span_bytes = op.heads * 16 * (ceil_div(op.head_dim, 4) + 1),
                 most_spans = spans_of(planner.limits().context);
@@ -56,7 +57,7 @@ void plan_attention(Planner& planner, const Node& node) {
 
   const int64_t sharers = op.heads / op.kv_heads;
   const uint32_t tile = sharers == 1 ? 1 : 4;
-  const Variant variant = scoring("attend", tile, planner.log(op.keys).layout, program.values[node.output]);
+  const Variant variant = scoring("attend", tile, planner.cache(op.keys).layout, program.values[node.output]);
   planner.launch([=](const StepShape& shape, std::vector<Dispatch>& out) {
     const int64_t spans = spans_of(shape.longest);
     const bool splits = spans > 1 && shape.tokens <= kMostSplitTokens && shape.tokens * spans <= capacity;
@@ -72,14 +73,14 @@ void plan_attention(Planner& planner, const Node& node) {
 void plan_selection(Planner& planner, const Node& node) {
   const Program& program = planner.program();
   const auto& op = std::get<SelectKeys>(node.op);
-  const Place keys = planner.log(op.keys).header;
+  const Place keys = planner.cache(op.keys).header;
   const Table x = planner.value(node.inputs[0]), weights = planner.value(node.inputs[1]),
               y = planner.value(node.output);
   const int64_t most_keys =
       std::max<int64_t>(program.finished_rows(op.keys, planner.limits().context - 1), 1);
   const int64_t turn = std::clamp<int64_t>(kMostWorkBytes / (4 * most_keys), 1, planner.limits().rows);
   const Table ranks = planner.work(turn, most_keys);
-  const Variant variant = scoring("rank_keys", 4, planner.log(op.keys).layout, program.values[node.output]);
+  const Variant variant = scoring("rank_keys", 4, planner.cache(op.keys).layout, program.values[node.output]);
 
   planner.launch([=, &program](const StepShape& shape, std::vector<Dispatch>& out) {
     const int64_t finished = program.finished_rows(op.keys, shape.longest - 1);

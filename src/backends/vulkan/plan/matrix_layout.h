@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "checkpoint/matrix.h"
+#include "tensor/matrix.h"
 
 namespace telquel::vulkan {
 

@@ -10,16 +10,16 @@ int64_t Plan::bytes() const { return std::reduce(buffer_bytes.begin(), buffer_by
 
 int64_t Plan::cache_bytes() const {
   int64_t sum = 0;
-  for (const LogPages& log : logs) sum += log.pages * log.page_bytes;
+  for (const CachePages& cache : caches) sum += cache.pages * cache.page_bytes;
   return sum;
 }
 
 Plan make_plan(const Program& program, const Limits& limits, const Abilities& abilities) {
-  const std::vector<Kernel> kernels = fuse(program);
+  const std::vector<FusedGroup> kernels = fuse(program);
   Plan plan;
   Planner planner(plan, program, limits, abilities, kernels);
-  for (const Kernel& kernel : kernels) {
-    if (kernel.kind == Kernel::kProjections) {
+  for (const FusedGroup& kernel : kernels) {
+    if (kernel.kind == FusedGroup::kProjections) {
       planner.start_node(kernel.first_node);
       plan_projections(planner, kernel);
       continue;

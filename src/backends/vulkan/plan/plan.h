@@ -59,8 +59,8 @@ struct Transfer {
 // Every device can allocate this much at once.
 inline constexpr int64_t kBufferBytes = int64_t{1} << 30;
 
-// A log's pages, in consecutive buffers.
-struct LogPages {
+// A cache's pages, in consecutive buffers.
+struct CachePages {
   int32_t pool;
   int32_t first_buffer;
   int64_t pages;
@@ -80,7 +80,7 @@ struct Plan {
   std::vector<int64_t> buffer_bytes = std::vector<int64_t>(kFixedBuffers);
   std::vector<Upload> uploads;
   std::vector<Launch> launches;
-  std::vector<LogPages> logs;
+  std::vector<CachePages> caches;
   std::map<int32_t, Transfer> inputs;  // by slot, in the feed buffer
   std::map<int32_t, Transfer> angles;  // by rotary, in the feed buffer
   std::map<ValueId, Transfer> kept;    // in the scratch buffer

@@ -7,10 +7,10 @@
 namespace telquel::vulkan {
 namespace {
 
-// The shaders' Log.
-struct LogHeader {
+// The shaders' Cache.
+struct CacheHeader {
   uint64_t buffers;
-  uint32_t quads, head_dim, pool, tokens_per_row, reach, quad_bytes, row_step, quad_step, buffer_shift;
+  uint32_t quads, head_dim, pool, tokens_per_row, window, quad_bytes, row_step, quad_step, buffer_shift;
 };
 
 }  // namespace
@@ -23,7 +23,7 @@ Rounding Rounding::of(const std::optional<InputRounding>& rounding, int64_t widt
 }
 
 Planner::Planner(Plan& plan, const Program& program, const Limits& limits, const Abilities& abilities,
-                 std::span<const Kernel> kernels)
+                 std::span<const FusedGroup> kernels)
     : plan_(plan),
       program_(program),
       limits_(limits),
@@ -31,44 +31,44 @@ Planner::Planner(Plan& plan, const Program& program, const Limits& limits, const
       scratch_(plan_scratch(program, kernels, limits)),
       constants_(plan) {
   plan.buffer_bytes[kScratchBuffer] = 4 * scratch_.floats;
-  for (const auto& [id, layout] : lay_out_logs(program, abilities.narrow_cache)) add_log(id, layout);
-  for (const Kernel& kernel : kernels) {
+  for (const auto& [id, layout] : lay_out_caches(program, abilities.narrow_cache)) add_cache(id, layout);
+  for (const FusedGroup& kernel : kernels) {
     for (const ValueId id : kernel.writes) {
       if (program.values[id].kept) plan.kept[id] = {value(id), program.values[id].rows};
     }
   }
 }
 
-void Planner::add_log(LogId id, const LogLayout& layout) {
-  const int32_t pool = program_.logs[id].pool;
+void Planner::add_cache(CacheId id, const CacheLayout& layout) {
+  const int32_t pool = program_.caches[id].pool;
   // Scratch is sized before the pages are counted.
   const int64_t pages = pool < std::ssize(limits_.pages) ? limits_.pages[pool] : 0;
   const int64_t each = static_cast<int64_t>(std::bit_floor<uint64_t>(kBufferBytes / layout.page_bytes() | 1));
   const auto first = static_cast<int32_t>(plan_.buffer_bytes.size());
   for (int64_t page = 0; page < pages; page += each)
     plan_.buffer_bytes.push_back(std::min(each, pages - page) * layout.page_bytes());
-  plan_.logs.push_back({pool, first, pages, layout.page_bytes(), each});
+  plan_.caches.push_back({pool, first, pages, layout.page_bytes(), each});
   const Place addresses = constants_.add(
       ceil_div(pages, each), 8, [first](int64_t i, std::byte* out, std::span<const uint64_t> buffers) {
         std::memcpy(out, &buffers[first + i], 8);
       });
 
-  LogHeader header{};
+  CacheHeader header{};
   header.quads = layout.quads;
   header.head_dim = layout.head_dim;
   header.pool = pool;
   header.tokens_per_row = program_.pools[pool].tokens_per_row;
-  header.reach = std::min(program_.reach(id), kWholeSequence);
+  header.window = std::min(program_.window(id), kWholeSequence);
   header.quad_bytes = layout.quad_bytes;
   header.row_step = layout.quad_bytes * (layout.transposed ? 1 : layout.quads);
   header.quad_step = layout.quad_bytes * (layout.transposed ? kPageRows : 1);
   header.buffer_shift = std::countr_zero<uint64_t>(each);
   const auto write = [header, addresses](int64_t, std::byte* out, std::span<const uint64_t> buffers) {
-    LogHeader placed = header;
+    CacheHeader placed = header;
     placed.buffers = addresses.address(buffers);
     std::memcpy(out, &placed, sizeof placed);
   };
-  logs_[id] = {layout, constants_.add(1, sizeof header, write)};
+  caches_[id] = {layout, constants_.add(1, sizeof header, write)};
 }
 
 void Planner::start_node(int64_t node) {

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "backends/vulkan/plan/cache_layout.h"
 #include "backends/vulkan/plan/constants.h"
-#include "backends/vulkan/plan/log_layout.h"
 #include "program/scratch.h"
 
 namespace telquel::vulkan {
@@ -25,13 +25,13 @@ struct Rounding {
 // What the functions that plan each op share.
 class Planner {
  public:
-  struct Log {
-    LogLayout layout;
+  struct Cache {
+    CacheLayout layout;
     Place header;  // stands for the pages too: a shader that appends is said to write it
   };
 
   Planner(Plan& plan, const Program& program, const Limits& limits, const Abilities& abilities,
-          std::span<const Kernel> kernels);
+          std::span<const FusedGroup> kernels);
 
   const Program& program() const { return program_; }
   const Limits& limits() const { return limits_; }
@@ -43,7 +43,7 @@ class Planner {
 
   int64_t most(Rows rows) const { return rows == Rows::kTokens ? limits_.rows : limits_.outputs; }
   Table value(ValueId value) const;
-  const Log& log(LogId id) const { return logs_.at(id); }
+  const Cache& cache(CacheId id) const { return caches_.at(id); }
   Table input(int32_t slot, const ValueInfo& info);
   Table angles(int32_t rotary);
 
@@ -56,7 +56,7 @@ class Planner {
   void launch(const Variant& variant, Rows rows, int64_t per_row, int64_t across, const Arguments& arguments);
 
  private:
-  void add_log(LogId id, const LogLayout& layout);
+  void add_cache(CacheId id, const CacheLayout& layout);
   Table feed(std::map<int32_t, Transfer>& feeds, int32_t key, Rows rows, int64_t width);
 
   Plan& plan_;
@@ -65,13 +65,13 @@ class Planner {
   Abilities abilities_;
   ScratchPlan scratch_;
   Constants constants_;
-  std::map<LogId, Log> logs_;
+  std::map<CacheId, Cache> caches_;
   int64_t node_ = 0;
   int64_t work_bytes_ = 0;
 };
 
 void plan_row_op(Planner& planner, const Node& node);
-void plan_projections(Planner& planner, const Kernel& kernel);
+void plan_projections(Planner& planner, const FusedGroup& kernel);
 void plan_experts(Planner& planner, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
 void plan_selection(Planner& planner, const Node& node);

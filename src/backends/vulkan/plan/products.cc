@@ -169,7 +169,7 @@ Source source_of(const Planner& planner, ValueId value, int64_t reader) {
 
 }  // namespace
 
-void plan_projections(Planner& planner, const Kernel& kernel) {
+void plan_projections(Planner& planner, const FusedGroup& kernel) {
   ProductPlanner products(planner, {kernel.rows, planner.abilities().cooperative_side});
   const Source source = source_of(planner, kernel.reads[0], kernel.first_node);
   const auto add = [&](const Linear& linear, const Table& y, const Follower& follower) {

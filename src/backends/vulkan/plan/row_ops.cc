@@ -23,7 +23,7 @@ struct RowOp {
   }
   Table out() const { return written(planner.value(node.output)); }
   Place floats(const auto& matrix) const { return planner.constants().decoded(matrix); }
-  Place log(LogId id) const { return planner.log(id).header; }
+  Place cache(CacheId id) const { return planner.cache(id).header; }
 
   // The output is the shader's first argument.
   void launch(const Variant& variant, int64_t across, const auto&... arguments) const {
@@ -78,19 +78,19 @@ struct RowOp {
     each_element("scale", in(0), floats(op.weight), op.weight ? op.weight->cols : 1, op.factor, op.offset);
   }
   void operator()(const Rope& op) const {
-    each_element("rope", in(0), planner.angles(op.rotary), op.interleaved, op.unturned, op.trailing,
+    each_element("rope", in(0), planner.angles(op.rotary), op.interleaved, op.nope_dims, op.trailing,
                  op.inverse ? -1.0F : 1.0F);
   }
 
   void operator()(const Append& op) const {
-    planner.launch({"append"}, Rows::kTokens, 1, ceil_div(planner.log(op.log).layout.quads, kThreads),
-                   Arguments::of(in(0), kBatch, written(log(op.log))));
+    planner.launch({"append"}, Rows::kTokens, 1, ceil_div(planner.cache(op.cache).layout.quads, kThreads),
+                   Arguments::of(in(0), kBatch, written(cache(op.cache))));
   }
   void operator()(const Conv& op) const {
-    each_element("conv", kBatch, log(op.log), floats(op.taps), floats(op.bias), op.taps.cols);
+    each_element("conv", kBatch, cache(op.cache), floats(op.taps), floats(op.bias), op.taps.cols);
   }
   void operator()(const Compress& op) const {
-    each_element("compress", kBatch, log(op.values), log(op.scores), floats(op.bias), op.bias.rows,
+    each_element("compress", kBatch, cache(op.values), cache(op.scores), floats(op.bias), op.bias.rows,
                  op.overlaps ? 2 : 1);
   }
 
@@ -98,13 +98,15 @@ struct RowOp {
     launch({"route"}, 1, in(0), in(1), floats(op.bias), op.scoring == Route::kSoftmax, op.normalised,
            op.scale);
   }
-  void operator()(const StreamWeights& op) const {
-    const uint32_t threads = std::max<int>(planner.abilities().subgroup_size, kMostStreams);
+  void operator()(const HyperConnectionWeights& op) const {
+    const uint32_t threads = std::max<int>(planner.abilities().subgroup_size, kMostResidualStreams);
     launch({"stream_weights", {threads}}, 1, in(0), floats(op.base), floats(op.scales), op.streams,
            op.iterations, op.epsilon);
   }
-  void operator()(const ReadStreams& /*op*/) const { each_element("read_streams", in(0), in(1)); }
-  void operator()(const WriteStreams& /*op*/) const { each_element("write_streams", in(0), in(1), in(2)); }
+  void operator()(const HyperConnectionRead& /*op*/) const { each_element("read_streams", in(0), in(1)); }
+  void operator()(const HyperConnectionWrite& /*op*/) const {
+    each_element("write_streams", in(0), in(1), in(2));
+  }
 
   // make_plan() sends these elsewhere. A new op must be added here or above.
   void operator()(const Linear& /*op*/) const {}

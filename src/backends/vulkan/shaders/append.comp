@@ -1,13 +1,13 @@
 #version 460
 
 #include "common.glsl"
-#include "log.glsl"
+#include "cache.glsl"
 
 layout(local_size_x = kThreads) in;
 layout(push_constant) uniform Arguments {
   Rows x;
   Address batch;
-  Address log_address;
+  Address cache_address;
 };
 
 // Rounds to nearest, ties to even. A NaN stays one.
@@ -18,7 +18,7 @@ uint to_bf16(float value) {
 
 void main() {
   const uint row = gl_WorkGroupID.x, quad = gl_WorkGroupID.y * kThreads + gl_LocalInvocationIndex;
-  const Log target = Logs(log_address).at[0];
+  const Cache target = Caches(cache_address).at[0];
   const uint end = position_of(batch, row) + 1;
   if (quad >= target.quads || end % target.tokens_per_row != 0) return;
 
@@ -28,7 +28,7 @@ void main() {
   [[unroll]] for (uint i = 0; i < 4; ++i)
     values[i] = first + i < target.head_dim ? load(x, row, head * target.head_dim + first + i) : 0.0;
   const Address place =
-      log_row(target, batch, row, end / target.tokens_per_row - 1) + quad * target.quad_step;
+      cache_row(target, batch, row, end / target.tokens_per_row - 1) + quad * target.quad_step;
   if (target.quad_bytes == 16) {
     OutQuads(place).at[0] = values;
   } else {

@@ -9,18 +9,18 @@ shared float weights[kHeads * kThreads];
 shared vec2 highest_and_total[kHeads];
 shared vec4 slice_sums[kHeads * kThreads];
 
-void locate(Log keys, Log values, uint row, uint item, out Address key, out Address value) {
+void locate(Cache keys, Cache values, uint row, uint item, out Address key, out Address value) {
   key = value = 0;
   const uint recent = recent_count(keys, row);
   if (item < recent) {
     const uint index = position_of(batch, row) + 1 - recent + item;
-    key = log_row(keys, batch, row, index);
-    value = log_row(values, batch, row, index);
+    key = cache_row(keys, batch, row, index);
+    value = cache_row(values, batch, row, index);
   } else if (item < key_count(keys, row)) {
-    const Log summaries = Logs(summaries_address).at[0];
+    const Cache summaries = Caches(summaries_address).at[0];
     const int index = picks.address != 0 ? int(load(picks, row, item - recent)) : int(item - recent);
     if (uint(index) < finished_rows(summaries, batch, row))
-      key = value = log_row(summaries, batch, row, index);
+      key = value = cache_row(summaries, batch, row, index);
   }
 }
 
@@ -42,7 +42,7 @@ void exponentiate() {
 }
 
 // Each thread weighs one quad of every few values.
-void weigh_values(Log values, uint kv_head, uint count) {
+void weigh_values(Cache values, uint kv_head, uint count) {
   const uint thread = gl_LocalInvocationIndex, quad = thread % kQuads;
   const uint head_quads = ceil_div(values.head_dim, 4);
   vec4 sums[kHeads];
@@ -65,7 +65,7 @@ void weigh_values(Log values, uint kv_head, uint count) {
 }
 
 void main() {
-  const Log keys = Logs(keys_address).at[0], values = Logs(values_address).at[0];
+  const Cache keys = Caches(keys_address).at[0], values = Caches(values_address).at[0];
   const uint row = gl_WorkGroupID.x, thread = gl_LocalInvocationIndex;
   const uint count = key_count(keys, row), spans = ceil_div(count, kThreads);
   if (gl_WorkGroupID.z >= spans) return;

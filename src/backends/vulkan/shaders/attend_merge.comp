@@ -4,7 +4,7 @@
 #include "attention.glsl"
 
 void main() {
-  const Log keys = Logs(keys_address).at[0];
+  const Cache keys = Caches(keys_address).at[0];
   const uint row = gl_WorkGroupID.x, head = gl_WorkGroupID.y, quad = gl_LocalInvocationIndex;
   const uint head_quads = ceil_div(keys.head_dim, 4), spans = ceil_div(key_count(keys, row), kThreads);
   if (quad >= head_quads) return;

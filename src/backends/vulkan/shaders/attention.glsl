@@ -3,7 +3,7 @@
 // workgroup takes them all, or each has its own and attend_merge follows.
 
 #include "common.glsl"
-#include "log.glsl"
+#include "cache.glsl"
 
 layout(local_size_x = kThreads) in;
 layout(push_constant) uniform Arguments {
@@ -28,11 +28,11 @@ struct Softmax {
   vec4 sum;
 };
 
-uint recent_count(Log keys, uint row) { return min(position_of(batch, row) + 1, keys.reach); }
+uint recent_count(Cache keys, uint row) { return min(position_of(batch, row) + 1, keys.window); }
 
-uint key_count(Log keys, uint row) {
+uint key_count(Cache keys, uint row) {
   if (summaries_address == 0) return recent_count(keys, row);
-  const uint finished = finished_rows(Logs(summaries_address).at[0], batch, row);
+  const uint finished = finished_rows(Caches(summaries_address).at[0], batch, row);
   return recent_count(keys, row) + (picks.address != 0 ? min(finished, picks.width) : finished);
 }
 

@@ -1,7 +1,7 @@
 #version 460
 
 #include "common.glsl"
-#include "log.glsl"
+#include "cache.glsl"
 
 layout(push_constant) uniform Arguments {
   Rows y;
@@ -18,15 +18,15 @@ layout(push_constant) uniform Arguments {
 float element(uint row, uint column) {
   const uint end = position_of(batch, row) + 1;
   if (end % block != 0) return 0;
-  const Log values = Logs(values_address).at[0], scores = Logs(scores_address).at[0];
+  const Cache values = Caches(values_address).at[0], scores = Caches(scores_address).at[0];
   float highest = kLowest, total = 0, sum = 0;
   for (uint p = end - min(end, blocks * block); p < end; ++p) {
     const uint c = blocks == 2 && p >= end - block ? y.width + column : column;
     const float score =
-        Floats(log_row(scores, batch, row, p)).at[c] + Floats(bias).at[p % block * blocks * y.width + c];
+        Floats(cache_row(scores, batch, row, p)).at[c] + Floats(bias).at[p % block * blocks * y.width + c];
     const float raised = max(highest, score), kept = exp(highest - raised), weight = exp(score - raised);
     total = total * kept + weight;
-    sum = sum * kept + weight * Floats(log_row(values, batch, row, p)).at[c];
+    sum = sum * kept + weight * Floats(cache_row(values, batch, row, p)).at[c];
     highest = raised;
   }
   return sum / total;

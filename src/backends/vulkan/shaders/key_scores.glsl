@@ -26,7 +26,7 @@ void stage_queries(Rows source, uint row, uint first_head, uint count, uint head
 }
 
 // One product for each head.
-vec4 score_key(Log keys, Address key) {
+vec4 score_key(Cache keys, Address key) {
   vec4 sums[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};
   // Four loads are in flight. Beyond the head, its last quad meets queries that are zero.
   const uint last = (keys.head_dim - 1) / 4;

@@ -3,7 +3,7 @@
 // lists the keys above it and the earliest of those equal to it.
 
 #include "common.glsl"
-#include "log.glsl"
+#include "cache.glsl"
 
 layout(local_size_x = kThreads) in;
 layout(push_constant) uniform Arguments {
@@ -19,7 +19,7 @@ shared uvec2 above_and_equal[kThreads];
 
 void main() {
   const uint row = first_row + gl_WorkGroupID.x, thread = gl_LocalInvocationIndex;
-  const uint count = finished_rows(Logs(keys_address).at[0], batch, row);
+  const uint count = finished_rows(Caches(keys_address).at[0], batch, row);
   if (count <= y.width) {
     for (uint i = thread; i < y.width; i += kThreads) store(y, row, i, i < count ? float(i) : -1.0);
     return;

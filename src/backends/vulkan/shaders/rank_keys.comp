@@ -2,7 +2,7 @@
 // The first half of SelectKeys: the rank_of() each key's score, for a token (x) and a run of keys (y).
 
 #include "common.glsl"
-#include "log.glsl"
+#include "cache.glsl"
 #include "key_scores.glsl"
 
 layout(local_size_x = kThreads) in;
@@ -16,11 +16,11 @@ layout(push_constant) uniform Arguments {
 };
 
 void main() {
-  const Log keys = Logs(keys_address).at[0];
+  const Cache keys = Caches(keys_address).at[0];
   const uint row = first_row + gl_WorkGroupID.x, count = finished_rows(keys, batch, row);
   if (gl_WorkGroupID.y * kThreads >= count) return;
   const uint index = gl_WorkGroupID.y * kThreads + gl_LocalInvocationIndex;
-  const Address key = log_row(keys, batch, row, min(index, count - 1));
+  const Address key = cache_row(keys, batch, row, min(index, count - 1));
 
   float score = 0;
   for (uint first = 0; first < head_weights.width; first += kHeads) {

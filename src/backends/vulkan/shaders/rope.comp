@@ -9,7 +9,7 @@ layout(push_constant) uniform Arguments {
   Rows x;
   Rows angles;
   uint interleaved;
-  uint unturned;
+  uint nope_dims;
   uint trailing;
   float direction;
 };
@@ -18,7 +18,7 @@ layout(push_constant) uniform Arguments {
 
 float element(uint row, uint column) {
   const uint pairs = angles.width / 2;
-  const uint i = column % (unturned + 2 * pairs + trailing) - unturned;
+  const uint i = column % (nope_dims + 2 * pairs + trailing) - nope_dims;
   const float value = load(x, row, column);
   if (i >= 2 * pairs) return value;  // before the pairs, i has wrapped around
   const uint apart = interleaved != 0 ? 1 : pairs, pair = interleaved != 0 ? i / 2 : i % pairs;

@@ -4,7 +4,7 @@
 #include "common.glsl"
 #include "functions.glsl"
 
-const uint kMostStreams = 16;
+const uint kMostResidualStreams = 16;
 
 layout(local_size_x_id = 0) in;
 layout(push_constant) uniform Arguments {
@@ -17,7 +17,7 @@ layout(push_constant) uniform Arguments {
   float epsilon;
 };
 
-shared float matrix[kMostStreams * kMostStreams];
+shared float matrix[kMostResidualStreams * kMostResidualStreams];
 
 void normalise(uint first, uint stride, float added) {
   if (gl_LocalInvocationIndex < n) {

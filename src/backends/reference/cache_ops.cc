@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/reference/evaluator.h"
+
+namespace telquel::reference {
+namespace {
+
+// The softmax of the scores weighs `dim` numbers from each of the values. Scores beyond those are sinks.
+void weigh(const std::vector<double>& scores, const std::vector<const float*>& values, int64_t dim,
+           float* out) {
+  const double highest = std::ranges::max(scores);
+  double total = 0;
+  std::vector<double> sums(dim);
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const double weight = std::exp(scores[i] - highest);
+    total += weight;
+    for (int64_t d = 0; i < values.size() && d < dim; ++d) sums[d] += weight * values[i][d];
+  }
+  for (int64_t d = 0; d < dim; ++d) out[d] = static_cast<float>(sums[d] / total);
+}
+
+}  // namespace
+
+Row& Evaluator::cache_row(CacheId cache, int64_t row, int64_t index) {
+  Table& page = pages[cache][batch->page(row, program.caches[cache].pool, index)];
+  page.resize(kPageRows);
+  return page[index % kPageRows];
+}
+
+Table Evaluator::compute(const Append& op) {
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    const int64_t index = program.finished_rows(op.cache, batch->positions[r] - 1);
+    if (program.finished_rows(op.cache, batch->positions[r]) > index)
+      cache_row(op.cache, r, index) = input(0)[r];
+  }
+  return {};
+}
+
+Table Evaluator::compute(const Conv& op) {
+  const Row bias = op.bias ? op.bias->decoded_row(0) : Row(width());
+  Table out(batch->rows(), Row(width()));
+  for (int64_t c = 0; c < width(); ++c) {
+    const Row taps = op.taps.decoded_row(c);
+    for (int64_t r = 0; r < batch->rows(); ++r) {
+      const int64_t first = batch->positions[r] + 1 - op.taps.cols;
+      double sum = bias[c];
+      for (int64_t p = std::max<int64_t>(first, 0); p <= batch->positions[r]; ++p)
+        sum += double{taps[p - first]} * cache_row(op.cache, r, p)[c];
+      out[r][c] = static_cast<float>(sum);
+    }
+  }
+  return out;
+}
+
+Table Evaluator::compute(const Attend& op) {
+  Table out = input(0);
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    const int64_t end = batch->positions[r] + 1;
+    for (int64_t head = 0; head < op.heads; ++head) {
+      const int64_t column = head / (op.heads / op.kv_heads) * op.head_dim;
+      const float* query = &input(0)[r][head * op.head_dim];
+      std::vector<double> scores;
+      std::vector<const float*> seen;
+      for (int64_t p = std::max<int64_t>(0, end - program.window(op.keys)); p < end; ++p) {
+        scores.push_back(op.scale * dot(query, &cache_row(op.keys, r, p)[column], op.head_dim));
+        seen.push_back(&cache_row(op.values, r, p)[column]);
+      }
+      weigh(scores, seen, op.head_dim, &out[r][head * op.head_dim]);
+    }
+  }
+  return out;
+}
+
+Table Evaluator::compute(const AttendShared& op) {
+  const int64_t dim = program.caches[op.recent].width;
+  const Row sinks = op.sinks.decoded_row(0);
+  Table out = input(0);
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    const int64_t position = batch->positions[r];
+    std::vector<const float*> seen;
+    for (int64_t p = std::max<int64_t>(0, position + 1 - program.window(op.recent)); p <= position; ++p)
+      seen.push_back(cache_row(op.recent, r, p).data());
+    for (int64_t i = 0; op.summaries && i < program.finished_rows(*op.summaries, position); ++i) {
+      if (node->inputs.size() == 1 || std::ranges::count(input(1)[r], static_cast<float>(i)) > 0)
+        seen.push_back(cache_row(*op.summaries, r, i).data());
+    }
+    for (size_t head = 0; head < sinks.size(); ++head) {
+      std::vector<double> scores(seen.size() + 1, sinks[head]);
+      for (size_t i = 0; i < seen.size(); ++i)
+        scores[i] = op.scale * dot(&input(0)[r][head * dim], seen[i], dim);
+      weigh(scores, seen, dim, &out[r][head * dim]);
+    }
+  }
+  return out;
+}
+
+Table Evaluator::compute(const Compress& op) {
+  const int64_t block = op.bias.rows;
+  Table bias;
+  for (int64_t i = 0; i < block; ++i) bias.push_back(op.bias.decoded_row(i));
+  Table out(batch->rows(), Row(width()));
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    const int64_t end = batch->positions[r] + 1;
+    for (int64_t c = 0; end % block == 0 && c < width(); ++c) {
+      std::vector<double> scores;
+      std::vector<const float*> seen;
+      for (int64_t p = std::max<int64_t>(0, end - (op.overlaps ? 2 : 1) * block); p < end; ++p) {
+        const int64_t column = op.overlaps && p >= end - block ? width() + c : c;
+        scores.push_back(double{cache_row(op.scores, r, p)[column]} + bias[p % block][column]);
+        seen.push_back(&cache_row(op.values, r, p)[column]);
+      }
+      weigh(scores, seen, 1, &out[r][c]);
+    }
+  }
+  return out;
+}
+
+Table Evaluator::compute(const SelectKeys& op) {
+  const int64_t dim = program.caches[op.keys].width;
+  Table out(batch->rows(), Row(op.count, -1));
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    std::vector<double> scores(program.finished_rows(op.keys, batch->positions[r]));
+    for (int64_t i = 0; i < std::ssize(scores); ++i) {
+      const float* key = cache_row(op.keys, r, i).data();
+      for (int64_t head = 0; head < op.heads; ++head)
+        scores[i] += input(1)[r][head] * std::max(0.0, dot(&input(0)[r][head * dim], key, dim));
+    }
+    std::vector<int64_t> best = best_of(scores, op.count);
+    std::ranges::sort(best);
+    std::ranges::copy(best, out[r].begin());
+  }
+  return out;
+}
+
+}  // namespace telquel::reference

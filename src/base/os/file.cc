@@ -1,0 +1,171 @@
+#include "base/os/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <new>
+#include <random>
+#include <system_error>
+
+#include "base/encoding.h"
+#include "base/error.h"
+#include "base/os/input_observer.h"
+#include "base/os/mapped_file.h"
+
+namespace telquel {
+namespace {
+
+void write_all(int fd, const Path& path, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_with_errno("write", path);
+    bytes.remove_prefix(written);
+  }
+}
+
+std::string read_all(int fd, const Path& path, int64_t limit) {
+  const auto check_size = [&](int64_t size) {
+    if (size > limit)
+      fail(ErrorCode::kBadFile, "{} is larger than the limit of {}", path.string(), format_bytes(limit));
+  };
+  struct stat status{};
+  const bool is_regular = ::fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+  const int64_t expected = is_regular ? status.st_size - ::lseek(fd, 0, SEEK_CUR) : 0;
+  check_size(expected);
+  const std::optional<FileVersion> before = FileVersion::of(fd);
+  std::string bytes;
+  std::array<char, 1 << 16> buffer{};
+  try {
+    constexpr int64_t kParserPadding = 64;  // so that simdjson can take the string without a copy
+    if (expected > 0) bytes.reserve(expected + kParserPadding);
+    for (ssize_t count = 0; (count = ::read(fd, buffer.data(), buffer.size())) != 0;) {
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) fail_with_errno("read", path);
+      check_size(std::ssize(bytes) + count);
+      bytes.append(buffer.data(), count);
+    }
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::kOutOfMemory, "{} does not fit in memory: it has more than {}", path.string(),
+         format_bytes(std::max(std::ssize(bytes), expected - 1)));
+  }
+  if (is_regular && FileVersion::of(fd) != before)
+    fail(ErrorCode::kIo, "{} changed while it was being read; try again", path.string());
+  return bytes;
+}
+
+// Short, as the destination's name may be as long as a name can be, and random, as two containers that share
+// a folder have the same process ids.
+Path temporary_beside(const Path& path) {
+  std::random_device random;
+  return path.parent_path() / fmt::format("telquel-{:08x}{:08x}.partial", random(), random());
+}
+
+}  // namespace
+
+void fail_with_errno(std::string_view action, const Path& path) {
+  const int code = errno;
+  fail(code == ENOENT ? ErrorCode::kNotFound : ErrorCode::kIo, "cannot {} {}: {}{}", action, path.string(),
+       std::generic_category().message(code),
+       code == ENOSPC || code == EDQUOT ? "; make room, and try again"
+       : code == EMFILE                 ? "; raise `ulimit -n`"
+                                        : "");
+}
+
+Descriptor::Descriptor(const Path& path, int flags)
+    : path_(path), fd_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (fd_ < 0) fail_with_errno("open", path);
+}
+
+Descriptor::~Descriptor() { ::close(fd_); }
+
+void Descriptor::write(std::string_view bytes) const { write_all(fd_, path_, bytes); }
+
+bool is_file(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+bool is_folder(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+std::string read_file(const Path& path, int64_t limit) {
+  // It cannot be opened again if it is a socket, or another user's pipe.
+  if (path == "/dev/stdin") return read_standard_input(limit);
+  std::string bytes = read_all(Descriptor(path, O_RDONLY).get(), path, limit);
+  observe_input(path, false, bytes);
+  return bytes;
+}
+
+std::string read_standard_input(int64_t limit) { return read_all(STDIN_FILENO, "standard input", limit); }
+
+std::string read_text_file(const Path& path, int64_t limit) {
+  return decode_text(read_file(path, limit), path.string());
+}
+
+OutputFile::OutputFile(const Path& path) : path_(path) {
+  struct stat status{};
+  const bool exists = ::stat(path.c_str(), &status) == 0;
+  if (!exists && errno != ENOENT) fail_with_errno("write", path);
+  const auto is_stream = [&](int fd) {
+    struct stat stream{};
+    return exists && ::fstat(fd, &stream) == 0 && stream.st_dev == status.st_dev &&
+           stream.st_ino == status.st_ino;
+  };
+  if (is_stream(STDOUT_FILENO) || is_stream(STDERR_FILENO)) {
+    fd_ = ::fcntl(is_stream(STDOUT_FILENO) ? STDOUT_FILENO : STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+  } else if (exists && !S_ISREG(status.st_mode)) {
+    fd_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    if (exists && (status.st_mode & 0222) == 0)  // which rename(2) would not heed
+      fail(ErrorCode::kIo, "{} is read-only; remove it, or choose another name", path.string());
+    std::error_code error;
+    if (Path target = std::filesystem::canonical(path, error); !error) path_ = std::move(target);
+    temporary_ = temporary_beside(path_);
+    const mode_t mode = exists ? status.st_mode & 0777 : 0666;
+    // Where the file system allows, the file has no name until it is whole, so a kill leaves nothing behind.
+    const Path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+    if (is_folder("/proc/self/fd")) fd_ = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    nameless_ = fd_ >= 0;
+    if (!nameless_) fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd_ >= 0 && exists) ::fchmod(fd_, mode);  // whatever the umask; not every file system has modes
+  }
+  if (fd_ < 0) fail_with_errno("write", path);
+}
+
+OutputFile::~OutputFile() {
+  ::close(fd_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) { write_all(fd_, path_, bytes); }
+
+void OutputFile::seek(int64_t offset) {
+  if (::lseek(fd_, offset, SEEK_SET) < 0) fail_with_errno("seek in", path_);
+}
+
+void OutputFile::commit() {
+  if (temporary_.empty()) return;
+  const auto give_name = [&] {
+    const std::string self = fmt::format("/proc/self/fd/{}", fd_);
+    return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
+  if (::fsync(fd_) != 0 || (nameless_ && !give_name()) || ::rename(temporary_.c_str(), path_.c_str()) != 0) {
+    fail_with_errno("write", path_);
+  }
+  temporary_.clear();
+}
+
+void write_file(const Path& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+}  // namespace telquel

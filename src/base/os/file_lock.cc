@@ -1,0 +1,50 @@
+#include "base/os/file_lock.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "telquel/error.h"
+
+namespace telquel {
+namespace {
+
+bool may_access(const Path& path, int how) {
+  return ::faccessat(AT_FDCWD, path.c_str(), how, AT_EACCESS) == 0;
+}
+
+}  // namespace
+
+bool may_write(const Path& path) { return may_access(path, W_OK); }
+
+FileLock::Outcome FileLock::try_lock() {
+  // Another user's file can be locked while it is open for reading alone, though not on NFS. It is opened
+  // without O_CREAT, which a folder with the sticky bit would refuse.
+  const bool exists = is_file(path_);
+  if (exists ? !may_access(path_, R_OK) && is_file(path_) : !may_write(path_.parent_path()))
+    return Outcome::kUnsupported;
+  const int access = !exists ? O_RDWR | O_CREAT : may_write(path_) ? O_RDWR : O_RDONLY;
+  try {
+    file_.emplace(path_, access | O_NOFOLLOW);
+  } catch (const Error&) {
+    if (is_file(path_) != exists) return Outcome::kBusy;  // another process came or went just now
+    throw;
+  }
+  const int fd = file_->get();
+  ::fchmod(fd, 0664);  // which only its owner can
+  if (::flock(fd, LOCK_EX | LOCK_NB) != 0) {
+    if (errno == EWOULDBLOCK || errno == EINTR) return Outcome::kBusy;
+    if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP || errno == EBADF)
+      return Outcome::kUnsupported;
+    fail_with_errno("lock", path_);
+  }
+  // Some holders delete the file as they leave, and a lock on a deleted file excludes nobody.
+  struct stat status{};
+  if (::fstat(fd, &status) != 0) fail_with_errno("lock", path_);
+  return status.st_nlink > 0 ? Outcome::kLocked : Outcome::kBusy;
+}
+
+}  // namespace telquel

@@ -1,0 +1,25 @@
+#include "base/os/local_time.h"
+
+#include <array>
+#include <clocale>
+#include <ctime>
+#include <new>
+
+#include "base/error.h"
+
+namespace telquel {
+
+std::string format_local_time(std::string_view format) {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  localtime_r(&now, &parts);
+  std::array<char, 4096> text{};
+  const std::string padded = fmt::format(" {}", format);  // so that a length of 0 can only mean an overflow
+  static const locale_t kPlain = ::newlocale(LC_ALL_MASK, "C", nullptr);  // whatever the host has set
+  if (kPlain == nullptr) throw std::bad_alloc();
+  const size_t length = ::strftime_l(text.data(), text.size(), padded.c_str(), &parts, kPlain);
+  if (length == 0) fail(ErrorCode::kInvalidArgument, "the time format {} writes too much", quote(format));
+  return {text.data() + 1, length - 1};
+}
+
+}  // namespace telquel

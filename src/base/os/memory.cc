@@ -1,0 +1,129 @@
+#include "base/os/memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/os/huge_pages.h"
+#include "base/os/input_observer.h"
+#include "base/os/kernel_file.h"
+#include "base/os/mapped_file.h"
+
+namespace telquel {
+namespace {
+
+// Advice is a hint, so its failure (an old kernel, say) is not an error.
+void advise(std::span<const std::byte> bytes, int advice) {
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % ::sysconf(_SC_PAGESIZE);
+  if (!bytes.empty()) ::madvise(const_cast<std::byte*>(bytes.data() - lead), bytes.size() + lead, advice);
+}
+
+size_t in_huge_pages(size_t size) { return (size + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes; }
+
+// As mmap, on address space that is a whole number of aligned huge pages. Only recent kernels align it.
+void* map_aligned(size_t size, int protection, int flags, int file) {
+  const size_t owned = in_huge_pages(size);
+  void* reserved =
+      ::mmap(nullptr, owned + kHugePageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (reserved == MAP_FAILED) return MAP_FAILED;
+  const size_t lead = -reinterpret_cast<uintptr_t>(reserved) % kHugePageBytes;
+  std::byte* start = static_cast<std::byte*>(reserved) + lead;
+  if (lead > 0) ::munmap(reserved, lead);
+  ::munmap(start + owned, kHugePageBytes - lead);
+  void* address = ::mmap(start, size, protection, flags | MAP_FIXED, file, 0);
+  if (address == MAP_FAILED) ::munmap(start, owned);  // which succeeds, and so leaves errno alone
+  return address;
+}
+
+}  // namespace
+
+Mapping Mapping::anonymous(int64_t size) {
+  if (size == 0) return {};
+  void* address = map_aligned(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  if (address == MAP_FAILED) {
+    fail(ErrorCode::kOutOfMemory, "cannot reserve {} of memory; lower the context or the batch size",
+         format_bytes(size));
+  }
+  return Mapping({static_cast<std::byte*>(address), static_cast<size_t>(size)});
+}
+
+Mapping Mapping::of_file(const Path& path) {
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a FIFO must not wait for a writer
+  struct stat status{};
+  const std::optional<FileVersion> version = FileVersion::of(file.get());
+  if (!version || ::fstat(file.get(), &status) != 0) fail_with_errno("examine", path);
+  if (!S_ISREG(status.st_mode)) fail(ErrorCode::kBadFile, "{} is not a regular file", path.string());
+  observe_input(path, true, {reinterpret_cast<const char*>(&*version), sizeof(FileVersion)});
+  if (version->size == 0) return {};
+  void* address = map_aligned(version->size, PROT_READ, MAP_SHARED, file.get());
+  if (address == MAP_FAILED) fail_with_errno("map", path);
+  Mapping mapping({static_cast<std::byte*>(address), static_cast<size_t>(version->size)});
+  mapping.file_ = std::make_shared<MappedFile>(path, *version, mapping.bytes_);
+  return mapping;
+}
+
+Mapping::~Mapping() {
+  file_.reset();  // before the addresses can go to someone else
+  if (!bytes_.empty()) ::munmap(bytes_.data(), in_huge_pages(bytes_.size()));
+}
+
+void Mapping::require_unchanged() const {
+  if (file_) file_->require_unchanged();
+}
+
+void Mapping::prefer_huge_pages() const { advise(bytes_, MADV_HUGEPAGE); }
+
+void Mapping::read_around(bool enabled) const { advise(bytes_, enabled ? MADV_NORMAL : MADV_RANDOM); }
+
+void populate_file_pages(std::span<const std::byte> bytes) {
+  advise(bytes, MADV_HUGEPAGE);  // some file systems then read it into huge pages
+  advise(bytes, MADV_POPULATE_READ);
+}
+
+// Advice splits a mapping at the ends of its range, and a huge page must lie within one piece. So the range
+// is widened, or small tensors would get none.
+void populate_huge_file_pages(std::span<const std::byte> bytes) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries lack
+  if (bytes.empty()) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % kHugePageBytes;
+  const std::span widened(bytes.data() - lead, in_huge_pages(lead + bytes.size()));
+  advise(widened, MADV_HUGEPAGE);
+  advise(bytes, MADV_POPULATE_READ);
+  advise(widened, kCollapse);
+}
+
+void release_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }
+
+// Whole pages alone, as those at the ends are shared with other tensors.
+void evict_file_pages(std::span<const std::byte> bytes) {
+  const size_t page = ::sysconf(_SC_PAGESIZE);
+  const size_t lead = -reinterpret_cast<uintptr_t>(bytes.data()) % page;
+  if (bytes.size() < lead) return;
+  bytes = bytes.subspan(lead, (bytes.size() - lead) / page * page);
+  advise(bytes, MADV_PAGEOUT);
+  advise(bytes, MADV_DONTNEED);
+}
+
+void pin_file_pages(std::span<const std::byte> bytes) { ::mlock(bytes.data(), bytes.size()); }
+
+void fetch_file_pages(std::span<const std::byte> bytes) {
+  // One request reads no more than the device's read-ahead, whose usual size this is.
+  constexpr size_t kRequest = 128 << 10;
+  for (size_t at = 0; at < bytes.size(); at += kRequest)
+    advise(bytes.subspan(at, std::min(kRequest, bytes.size() - at)), MADV_WILLNEED);
+  advise(bytes, MADV_POPULATE_READ);
+}
+
+MemoryUse memory_use() {
+  int64_t total = 0;
+  MemoryUse pages;
+  open_kernel_file("/proc/self/statm") >> total >> pages.resident >> pages.shared;
+  const int64_t page_size = ::sysconf(_SC_PAGESIZE);
+  return {pages.resident * page_size, pages.shared * page_size};
+}
+
+}  // namespace telquel

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <deque>
+
+#include "base/os/file.h"
+
+namespace telquel {
+
+// A new, private folder in the system's temporary folder, removed with its contents on destruction.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  const Path& path() const { return path_; }
+
+  // Adds a file of `size` bytes that holds `start`, and then zeros. It would pass for whole, so `name` is
+  // only a link to its descriptor, and even a process that is killed leaves no such file behind.
+  void add_stand_in(const Path& name, std::string_view start, int64_t size);
+
+ private:
+  Path path_;
+  std::deque<Descriptor> stand_ins_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,159 @@
+#include "cache/prefix_cache.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace telquel {
+namespace {
+
+std::vector<TokenId> block_at(std::span<const TokenId> tokens, int64_t start) {
+  return {tokens.begin() + start, tokens.begin() + std::min(start + kPageRows, std::ssize(tokens))};
+}
+
+}  // namespace
+
+PrefixCache::PrefixCache(PageStore& pages) : pages_(pages), pools_by_window_(pages.pools()) {
+  std::iota(pools_by_window_.begin(), pools_by_window_.end(), 0);
+  std::ranges::sort(pools_by_window_, {}, [&](int32_t pool) { return pages.info(pool).window; });
+}
+
+int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& state,
+                            const CacheOrigin& origin) {
+  const bool is_scoped = !origin.scope.empty();
+  Path path;
+  Key key{0, block_at(tokens, 0)};
+  if (is_scoped) {
+    const auto root = nodes_.find(scope_key(origin.scope));
+    key.parent = root != nodes_.end() ? root->second.id : INT64_MAX;  // which has no children
+  }
+  while (std::ssize(key.tokens) == kPageRows) {
+    const auto found = nodes_.find(key);
+    if (found == nodes_.end()) break;
+    path.push_back(&found->second);
+    key = {found->second.id, block_at(tokens, std::ssize(path) * kPageRows)};
+  }
+  const int64_t whole = std::ssize(path) * kPageRows;
+  int64_t seen = whole;
+  int64_t length = usable_length(path, whole);
+
+  const Node* last = nullptr;
+  path.push_back(last);
+  const auto try_block = [&](const std::pair<const Key, Node>& entry, int64_t furthest = INT64_MAX) {
+    if (entry.first.parent != key.parent) return;
+    const int64_t end = std::min(
+        furthest, whole + (std::ranges::mismatch(key.tokens, entry.first.tokens).in1 - key.tokens.begin()));
+    seen = std::max(seen, end);
+    path.back() = &entry.second;
+    if (end <= length || first_gap(path, end)) return;
+    length = end;
+    last = &entry.second;
+  };
+  if (is_scoped) {
+    // Every block is tried, or else the place of another client's block in the order would show.
+    const std::vector<TokenId> next = block_at(origin.whole_text, whole);
+    for (auto entry = nodes_.lower_bound({key.parent, {}});
+         entry != nodes_.end() && entry->first.parent == key.parent; ++entry) {
+      const int64_t known = whole + (std::ranges::mismatch(next, entry->first.tokens).in1 - next.begin());
+      const int64_t prompt = entry->second.shortest_prompt;
+      const bool knows_reply = known == whole + std::ssize(entry->first.tokens);
+      if (known >= prompt) try_block(*entry, knows_reply ? known : prompt);
+    }
+  } else {
+    // The blocks that share the most with the next one are its neighbours in the order.
+    const auto after = nodes_.lower_bound(key);
+    if (after != nodes_.end()) try_block(*after);
+    if (after != nodes_.begin()) try_block(*std::prev(after));
+  }
+  path.back() = last;
+
+  state.length = length;
+  state.tables.resize(pages_.pools());
+  for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
+    const auto [first, end] = pages_.pages_read(pool, length);
+    state.tables[pool].assign(end, kNoPage);
+    for (int64_t page = first; page < end; ++page)
+      state.tables[pool][page] = pages_.acquire(pool, path[block_for(pool, page, length)]->pages[pool]);
+  }
+  return seen;
+}
+
+// The last block of a text that has rows in the page.
+int64_t PrefixCache::block_for(int32_t pool, int64_t page, int64_t length) const {
+  return (std::min((page + 1) * pages_.page_tokens(pool), length) - 1) / kPageRows;
+}
+
+// A block whose page is needed to resume at `length`, and gone. Short reaches are the likeliest to have one,
+// and the quickest to check.
+std::optional<int64_t> PrefixCache::first_gap(const Path& path, int64_t length) const {
+  for (const int32_t pool : pools_by_window_) {
+    const auto [first, end] = pages_.pages_read(pool, length);
+    for (int64_t page = first; page < end; ++page) {
+      const int64_t block = block_for(pool, page, length);
+      if (!pages_.holds(pool, path[block]->pages[pool])) return block;
+    }
+  }
+  return std::nullopt;
+}
+
+int64_t PrefixCache::usable_length(const Path& path, int64_t length) const {
+  while (const std::optional<int64_t> block = first_gap(path, length)) length = *block * kPageRows;
+  return length;
+}
+
+void PrefixCache::keep_all(std::span<const TokenId> tokens, const SequenceState& state,
+                           const CacheOrigin& origin) {
+  keep(tokens, state, origin, [](int32_t, int64_t) { return true; });
+}
+
+void PrefixCache::keep_resume_points(std::span<const TokenId> tokens, const SequenceState& state,
+                                     std::span<const int64_t> resume_points, const CacheOrigin& origin) {
+  keep(tokens, state, origin, [&](int32_t pool, int64_t page) {
+    return std::ranges::any_of(resume_points, [&](int64_t point) {
+      const auto [first, end] = pages_.pages_read(pool, point);
+      return page >= first && page < end;
+    });
+  });
+}
+
+PrefixCache::Node& PrefixCache::add_node(Key key) {
+  const auto [entry, is_new] = nodes_.try_emplace(std::move(key));
+  if (is_new) entry->second = {++last_id_, std::vector<KeptPage>(pages_.pools())};
+  return entry->second;
+}
+
+// The same tokens give the same bits, so a node's pages may come from different sequences.
+void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin,
+                       const std::function<bool(int32_t pool, int64_t page)>& is_wanted) {
+  int64_t parent = origin.scope.empty() ? 0 : add_node(scope_key(origin.scope)).id;
+  for (int64_t start = 0; start < std::ssize(tokens); start += kPageRows) {
+    Node& node = add_node({parent, block_at(tokens, start)});
+    node.shortest_prompt = std::min(node.shortest_prompt, origin.prompt_length);
+    const int64_t end = std::min(start + kPageRows, std::ssize(tokens));
+    for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
+      const int64_t page = start / pages_.page_tokens(pool);
+      if (state.tables[pool][page] == kNoPage || !is_wanted(pool, page)) continue;
+      pages_.keep(pool, state.tables[pool][page], end, node.pages[pool]);
+    }
+    parent = node.id;
+  }
+  constexpr int64_t kFewNodes = 256;
+  if (nodes() > 2 * nodes_after_sweep_ + kFewNodes) sweep();
+}
+
+// Drops the nodes that have neither pages nor children, children first. The scopes' nodes sort before all
+// others.
+void PrefixCache::sweep() {
+  const auto is_needed = [&](const Node& node) {
+    for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
+      if (pages_.holds(pool, node.pages[pool])) return true;
+    }
+    const auto child = nodes_.lower_bound({node.id, {}});
+    return child != nodes_.end() && child->first.parent == node.id;
+  };
+  for (auto entry = nodes_.end(); entry != nodes_.begin();) {
+    if (!is_needed((--entry)->second)) entry = nodes_.erase(entry);
+  }
+  nodes_after_sweep_ = nodes();
+}
+
+}  // namespace telquel

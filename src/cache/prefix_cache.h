@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "cache/page_store.h"
+
+namespace telquel {
+
+// Where a text comes from, when the cache serves clients that must not read each other's texts.
+//
+// Texts share pages only within a scope. Even there, a count of cached tokens that grew with each right guess
+// would spell out another client's text. So a scoped text resumes only at the end of a page, or at the end of
+// a cached prompt or reply that it holds whole, as a conversation's next turn does.
+struct CacheOrigin {
+  std::string_view scope;  // empty if there is only one client
+  int64_t prompt_length = 0;
+  std::span<const TokenId>
+      whole_text;  // with the last tokens, whose logits are wanted and so cannot be skipped
+};
+
+// Finds the pages that earlier sequences computed for the same tokens: a tree with a node for each block of
+// kPageRows tokens. It owns no page. The store evicts them as it needs to, and nodes that are left with none
+// are swept away later.
+class PrefixCache {
+ public:
+  explicit PrefixCache(PageStore& pages);
+
+  // Gives the empty `state` the longest start of `tokens` at which every cache still holds its window.
+  // Returns the length of the longest start that has been seen at all.
+  int64_t resume(std::span<const TokenId> tokens, SequenceState& state, const CacheOrigin& origin = {});
+
+  // Keeps every page that `state` has for `tokens`, which are a start of its own.
+  void keep_all(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin = {});
+  // Keeps only those that resuming at one of the `resume_points` would read.
+  void keep_resume_points(std::span<const TokenId> tokens, const SequenceState& state,
+                          std::span<const int64_t> resume_points, const CacheOrigin& origin = {});
+
+  int64_t nodes() const { return std::ssize(nodes_); }
+
+ private:
+  // In this order a node's children are neighbours, and come after it.
+  struct Key {
+    int64_t parent;               // at the start of a text, 0 or its scope's node
+    std::vector<TokenId> tokens;  // a whole block, or the last tokens of a text
+    auto operator<=>(const Key&) const = default;
+  };
+  struct Node {
+    int64_t id = 0;
+    // By pool: a page that is right up to this block's last token. A page of summaries serves many nodes.
+    std::vector<KeptPage> pages;
+    int64_t shortest_prompt = INT64_MAX;  // of the texts that have this block
+  };
+  using Path = std::vector<const Node*>;
+
+  static Key scope_key(std::string_view scope) { return {-1, {scope.begin(), scope.end()}}; }
+  Node& add_node(Key key);
+  void keep(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin,
+            const std::function<bool(int32_t pool, int64_t page)>& is_wanted);
+  int64_t block_for(int32_t pool, int64_t page, int64_t length) const;
+  std::optional<int64_t> first_gap(const Path& path, int64_t length) const;
+  int64_t usable_length(const Path& path, int64_t length) const;
+  void sweep();
+
+  PageStore& pages_;
+  std::vector<int32_t> pools_by_window_;  // shortest first
+  std::map<Key, Node> nodes_;
+  int64_t last_id_ = 0;
+  int64_t nodes_after_sweep_ = 0;
+};
+
+}  // namespace telquel

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "chat/formats/prompt_encoder.h"
+#include "tokenizer/tokenizer.h"
+
+namespace telquel {
+
+// Whether `tokenizer` has DeepSeek V4's markers, and its folder announces no other format for them.
+bool has_deepseek_format(const Tokenizer& tokenizer);
+
+// Writes the text that DeepSeek's encoding_dsv4.py writes. `tokenizer` must have the format, and outlive the
+// encoder.
+std::unique_ptr<PromptEncoder> make_deepseek_encoder(const Tokenizer& tokenizer);
+
+}  // namespace telquel

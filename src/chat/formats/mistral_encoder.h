@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "chat/formats/prompt_encoder.h"
+#include "tokenizer/tokenizer.h"
+
+namespace telquel {
+
+// Whether `tokenizer` is a Tekken of a version whose chat format is known here.
+bool has_mistral_format(const Tokenizer& tokenizer);
+
+// Gives mistral-common's ids, and also accepts the histories that agents send and its validator rejects.
+// `tokenizer` must have the format, and outlive the encoder.
+std::unique_ptr<PromptEncoder> make_mistral_encoder(const Tokenizer& tokenizer);
+
+}  // namespace telquel

@@ -1,0 +1,193 @@
+#include "chat/formats/template_encoder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "chat/formats/continuation.h"
+#include "chat/formats/pythonic_history.h"
+#include "chat/formats/template_files.h"
+#include "chat/formats/template_syntax.h"
+#include "chat/history.h"
+#include "chat/roles.h"
+#include "jinja/json.h"
+#include "jinja/template.h"
+#include "tokenizer/unicode.h"
+
+namespace telquel {
+namespace {
+
+using jinja::Dict;
+using jinja::Items;
+using jinja::Origin;
+using jinja::Template;
+using jinja::Text;
+using jinja::Value;
+
+Value as_data(std::string_view text) {
+  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
+    fail(ErrorCode::kInvalidArgument, "the conversation's text {} is not UTF-8, at byte {}", quote(text), at);
+  }
+  return Text(text, Origin::kData);
+}
+
+void set_unless_empty(Dict& dict, std::string_view key, std::string_view text) {
+  if (!text.empty()) dict.set(key, as_data(text));
+}
+
+Value describe_arguments(const std::string& json) {
+  try {
+    Value arguments = jinja::from_json(json.empty() ? "{}" : json, Origin::kData, "a call's arguments");
+    return arguments.is(jinja::Type::kDict) ? arguments : as_data(json);
+  } catch (const Error&) {
+    return as_data(json);  // a reply that was cut off
+  }
+}
+
+Value describe(const ToolCall& call) {
+  Dict function;
+  function.set("name", as_data(call.name));
+  function.set("arguments", describe_arguments(call.arguments));
+  Dict result;
+  set_unless_empty(result, "id", call.id);
+  result.set("type", Text("function"));
+  result.set("function", std::move(function));
+  return result;
+}
+
+Value describe(const Message& message) {
+  Dict result;
+  set_unless_empty(result, "thinking", message.reasoning);
+  result.set("role", Text(role_name(message.role)));  // not data, as templates build '<|' + role + '|>'
+  result.set("content", as_data(message.content));
+  set_unless_empty(result, "reasoning_content", message.reasoning);
+  Items calls;
+  for (const ToolCall& call : message.tool_calls) calls.push_back(describe(call));
+  if (!calls.empty()) result.set("tool_calls", std::move(calls));
+  set_unless_empty(result, "tool_call_id", message.tool_call_id);
+  set_unless_empty(result, "name", message.name);
+  return result;
+}
+
+void add_extra_variables(const std::string& json, Dict& variables) {
+  if (json.empty()) return;
+  const Value extra = jinja::from_json(json, Origin::kData, "the object of template variables");
+  if (!extra.is(jinja::Type::kDict))
+    fail(ErrorCode::kInvalidArgument, "the template variables must be a JSON object");
+  for (const auto& [name, value] : extra.dict()) {
+    if (name.view() == "messages" || name.view() == "tools" || name.view() == "add_generation_prompt") {
+      fail(ErrorCode::kInvalidArgument, "the template variable {} comes from the conversation; remove it",
+           quote(name.view()));
+    }
+    variables.set(name, value);
+  }
+}
+
+void add_conversation(const Conversation& conversation, Dict& variables) {
+  if (conversation.messages.empty()) fail(ErrorCode::kInvalidArgument, "the conversation has no messages");
+  Items messages;
+  for (const Message& message : conversation.messages) messages.push_back(describe(message));
+  Items tools;
+  for (const std::string& tool : conversation.tools)
+    tools.push_back(jinja::from_json(tool, Origin::kData, "a tool"));
+  variables.set("messages", std::move(messages));
+  variables.set("tools", tools.empty() ? Value() : Value(std::move(tools)));
+  variables.set("documents", {});
+  variables.set("add_generation_prompt", Value::boolean(conversation.open_reply));
+  add_extra_variables(conversation.variables, variables);
+}
+
+class TemplateEncoder : public PromptEncoder {
+ public:
+  TemplateEncoder(const TemplateSource& usual, const std::optional<TemplateSource>& for_tools, Dict tokens,
+                  const Tokenizer& tokenizer)
+      : source_(usual.text),
+        usual_(usual.text, usual.name),
+        for_tools_(for_tools ? Template(for_tools->text, for_tools->name) : usual_),
+        tokens_(std::move(tokens)),
+        tokenizer_(tokenizer) {}
+
+  std::vector<TokenId> encode(const Conversation& conversation) const override {
+    const jinja::Rendered prompt = apply(conversation);
+    return tokenizer_.encode(prompt.text, {.add_special = false, .plain = prompt.data});
+  }
+
+  std::string render(const Conversation& conversation) const override { return apply(conversation).text; }
+
+  ReplySyntax reply_syntax(const Conversation& conversation) const override {
+    return find_template_syntax(source_, trial(), tidy(conversation), tokenizer_);
+  }
+
+ private:
+  jinja::Rendered apply(const Conversation& conversation) const {
+    return is_continued(conversation) ? apply_unfinished(tidy(conversation))
+                                      : apply_as_is(tidy(conversation));
+  }
+
+  // Only the template knows how a message is closed. So a tag is put at the end of the message, and the
+  // prompt is cut there, as transformers does. If the template trims the tag's space, it would have trimmed
+  // the text's.
+  jinja::Rendered apply_unfinished(Conversation conversation) const {
+    constexpr std::string_view kTag = "END_OF_THE_UNFINISHED_MESSAGE ";
+    Message& last = conversation.messages.back();
+    const bool in_reasoning = last.content.empty();
+    (in_reasoning ? last.reasoning : last.content) += kTag;
+    conversation.open_reply = false;
+    jinja::Rendered prompt = apply_as_is(conversation);
+    size_t end = prompt.text.rfind(kTag.substr(0, kTag.size() - 1));
+    if (end == std::string::npos) {
+      fail(ErrorCode::kUnsupported,
+           "the assistant's last message cannot be continued, as the chat template drops its {}",
+           in_reasoning ? "reasoning" : "content");
+    }
+    if (prompt.text.compare(end, kTag.size(), kTag) != 0)
+      end = without_trailing_space(std::string_view(prompt.text).substr(0, end)).size();
+    prompt.text.resize(end);
+    std::erase_if(prompt.data, [&](const ByteRange& range) { return range.begin >= end; });
+    if (!prompt.data.empty()) prompt.data.back().end = std::min(prompt.data.back().end, end);
+    return prompt;
+  }
+
+  Conversation tidy(const Conversation& conversation) const {
+    return tidy_for_template(with_common_roles(conversation), trial());
+  }
+
+  TryRender trial() const {
+    return [this](const Conversation& conversation) -> std::optional<std::string> {
+      try {
+        return apply_as_is(conversation).text;
+      } catch (const Error&) {
+        return std::nullopt;
+      }
+    };
+  }
+
+  jinja::Rendered apply_as_is(const Conversation& conversation) const {
+    Dict variables = tokens_;
+    add_conversation(conversation, variables);
+    write_pythonic_calls(source_, conversation, variables);
+    return (conversation.tools.empty() ? usual_ : for_tools_).render(variables);
+  }
+
+  std::string source_;
+  Template usual_;
+  Template for_tools_;
+  Dict tokens_;
+  const Tokenizer& tokenizer_;
+};
+
+}  // namespace
+
+std::unique_ptr<PromptEncoder> make_template_encoder(const Path& folder, const Path& file,
+                                                     const Tokenizer& tokenizer) {
+  const TemplateSources sources =
+      file.empty() ? read_templates(folder) : TemplateSources{read_template_file(file), std::nullopt};
+  if (!sources.usual) {
+    fail(ErrorCode::kNotFound, "{} has no default chat template; give one with --chat-template",
+         folder.empty() ? "the model" : folder.string());
+  }
+  return std::make_unique<TemplateEncoder>(*sources.usual, sources.for_tools,
+                                           read_token_variables(folder, tokenizer), tokenizer);
+}
+
+}  // namespace telquel

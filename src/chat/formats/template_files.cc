@@ -1,0 +1,110 @@
+#include "chat/formats/template_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/os/optional_file.h"
+#include "tokenizer/confinement.h"
+#include "tokenizer/pipeline/component.h"
+#include "tokenizer/tokenizer_config.h"
+
+namespace telquel {
+namespace {
+
+constexpr const char* kTemplateFile = "chat_template.jinja";
+constexpr const char* kNamedTemplates = "additional_chat_templates";
+constexpr const char* kDefaultTemplateFile = "additional_chat_templates/default.jinja";
+constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
+constexpr const char* kProcessorFile = "chat_template.json";
+constexpr const char* kSettingsFile = "tokenizer_config.json";
+
+bool has_file(const Path& folder, const char* name) { return !folder.empty() && is_provided(folder / name); }
+
+Json read_if_present(const Path& folder, const char* name) {
+  return has_file(folder, name) ? read_json_file(folder / name) : Json();
+}
+
+bool has_template_files(const Path& folder) {
+  if (folder.empty()) return false;
+  if (has_file(folder, kTemplateFile)) return true;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder / kNamedTemplates, error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (entry->path().extension() == ".jinja") return true;
+  }
+  return false;
+}
+
+std::optional<TemplateSource> read_own_template(const Path& folder, const char* name) {
+  if (!has_prompt_file(folder, name)) return std::nullopt;
+  return read_template_file(folder / name);
+}
+
+// A string, or named templates: a list of {"name": ..., "template": ...}, or an object.
+TemplateSources read_setting(const Component& setting, const Path& file) {
+  if (setting.is_text())
+    return {.usual = TemplateSource{setting.text(), "the chat template in " + file.string()},
+            .for_tools = std::nullopt};
+  if (!setting.is_list() && !setting.is_object())
+    setting.fail_expecting("a string or a list of named templates");
+  TemplateSources sources;
+  const auto add = [&](const std::string& name, const Component& text) {
+    if (name != "default" && name != "tool_use") return;
+    (name == "default" ? sources.usual : sources.for_tools) =
+        TemplateSource{text.text(), fmt::format("the {} chat template in {}", name, file.string())};
+  };
+  if (setting.is_object()) {
+    for (const std::string& name : setting.keys()) add(name, setting[name]);
+  } else {
+    for (const Component& entry : setting.items()) add(entry["name"].text(), entry["template"]);
+  }
+  return sources;
+}
+
+}  // namespace
+
+TemplateSource read_template_file(const Path& file) {
+  constexpr int64_t kLargest = int64_t{16} << 20;
+  return {read_text_file(file, kLargest), file.string()};
+}
+
+bool holds_templates(const Path& folder) {
+  if (has_template_files(folder) || has_file(folder, kProcessorFile)) return true;
+  const Json settings = read_if_present(folder, kSettingsFile);
+  return settings.contains("chat_template") && !settings["chat_template"].is_null();
+}
+
+TemplateSources read_templates(const Path& folder) {
+  TemplateSources sources;
+  if (has_template_files(folder)) {
+    sources.usual = read_own_template(folder, kDefaultTemplateFile);
+    if (!sources.usual) sources.usual = read_own_template(folder, kTemplateFile);
+    sources.for_tools = read_own_template(folder, kToolTemplateFile);
+    return sources;
+  }
+  // A linked tokenizer_config.json that holds no template has been checked as a tokenizer's file.
+  if (has_file(folder, kSettingsFile) && has_tokenizer_file(folder, kSettingsFile)) {
+    const Json document = read_json_file(folder / kSettingsFile);
+    const Component setting = Component(document, (folder / kSettingsFile).string())["chat_template"];
+    if (setting && has_prompt_file(folder, kSettingsFile))
+      return read_setting(setting, folder / kSettingsFile);
+  }
+  if (folder.empty() || !has_prompt_file(folder, kProcessorFile)) return sources;
+  const Json document = read_json_file(folder / kProcessorFile);
+  const Component setting = Component(document, (folder / kProcessorFile).string())["chat_template"];
+  return setting ? read_setting(setting, folder / kProcessorFile) : sources;
+}
+
+jinja::Dict read_token_variables(const Path& folder, const Tokenizer& tokenizer) {
+  const TokenizerConfig config = folder.empty() ? TokenizerConfig() : read_tokenizer_config(folder);
+  jinja::Dict variables;
+  for (const auto& [name, id] :
+       {std::pair("bos_token", tokenizer.bos()), std::pair("eos_token", tokenizer.eos())}) {
+    if (id && !config.names.contains(name)) variables.set(name, jinja::Text(tokenizer.bytes(*id, false)));
+  }
+  for (const auto& [name, spelling] : config.names) {
+    if (spelling) variables.set(name, jinja::Text(*spelling));
+  }
+  return variables;
+}
+
+}  // namespace telquel

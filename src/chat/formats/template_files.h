@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/os/file.h"
+#include "jinja/value.h"
+#include "tokenizer/tokenizer.h"
+
+// What a model's folder holds for its chat template. An empty path is a folder with no files.
+namespace telquel {
+
+struct TemplateSource {
+  std::string text;
+  std::string name;  // for errors
+};
+
+struct TemplateSources {
+  std::optional<TemplateSource> usual;
+  std::optional<TemplateSource> for_tools;  // preferred when a conversation has tools
+};
+
+TemplateSource read_template_file(const Path& file);
+
+// Whether a file in `folder` holds a template, even a broken one.
+bool holds_templates(const Path& folder);
+
+// As AutoTokenizer chooses them: the .jinja files if there are any, and else those of tokenizer_config.json.
+// Last comes chat_template.json, which only transformers' processors read.
+TemplateSources read_templates(const Path& folder);
+
+// bos_token, eos_token and the like, with their spellings.
+jinja::Dict read_token_variables(const Path& folder, const Tokenizer& tokenizer);
+
+}  // namespace telquel

@@ -1,0 +1,75 @@
+#include "chat/formats/template_syntax.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace telquel {
+namespace {
+
+struct Sign {
+  std::array<std::string_view, 2> parts;  // the example's prompt shows both
+  CallStyle style;
+};
+
+// The first that fits counts. Some templates describe Hermes's calls without being able to write one.
+constexpr auto kSigns = std::to_array<Sign>({
+    {{"[TOOL_CALLS]sample_tool["}, CallStyle::kMistral},
+    {{"[TOOL_CALLS]", R"([{"name": "sample_tool")"}, CallStyle::kMistralList},
+    {{"<｜DSML｜tool_calls>", R"(<｜DSML｜invoke name="sample_tool">)"}, CallStyle::kDsml},
+    {{"<｜DSML｜ calls>", R"(<｜DSML｜ invoke name="sample_tool">)"}, CallStyle::kSpacedDsml},
+    {{"<tool_call>", "<function=sample_tool>\n<parameter=key>"}, CallStyle::kQwenXml},
+    {{"<tool_call>", R"("arguments": )"}, CallStyle::kHermes},
+    {{R"({"name": "sample_tool", "parameters": {"key")"}, CallStyle::kLlama},
+    {{"<|tool_call_start|>[sample_tool(key="}, CallStyle::kPythonic},
+});
+
+constexpr auto kThinkMarkers = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"[THINK]", "[/THINK]"}, {"<think>", "</think>"}});
+
+bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+}  // namespace
+
+Conversation sample_exchange(const Conversation& like) {
+  return {
+      .messages =
+          {{.role = Role::kUser, .content = "question"},
+           {.role = Role::kAssistant,
+            .reasoning = "sample thought",
+            .tool_calls = {{"call00000", "sample_tool", R"({"key": "value"})"}}},
+           {.role = Role::kTool, .content = "result", .tool_call_id = "call00000", .name = "sample_tool"}},
+      .tools =
+          {R"({"type": "function", "function": {"name": "sample_tool", "description": "A tool.", "parameters":
+                       {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}}})"},
+      .variables = like.variables};
+}
+
+ReplySyntax find_template_syntax(std::string_view source, const TryRender& render,
+                                 const Conversation& conversation, const Tokenizer& tokenizer) {
+  const std::string example = render(sample_exchange(conversation)).value_or("");
+  ReplySyntax syntax;
+  for (const Sign& sign : kSigns) {
+    if (syntax.calls == CallStyle::kNone && holds(example, sign.parts[0]) && holds(example, sign.parts[1]))
+      syntax.calls = sign.style;
+  }
+  syntax.writes_call_ids = holds(example, "sample_tool[CALL_ID]");
+
+  std::string prompt = render(conversation).value_or("");
+  prompt.erase(prompt.find_last_not_of(" \n") + 1);
+  const auto is_written = [&](const auto& pair) {
+    return holds(source, pair.first) || holds(source, pair.second);
+  };
+  const auto has_token = [&](const auto& pair) { return tokenizer.find(pair.second).has_value(); };
+  const auto* markers = std::ranges::find_if(kThinkMarkers, is_written);
+  if (markers == kThinkMarkers.end()) markers = std::ranges::find_if(kThinkMarkers, has_token);
+  // A prompt turns thinking off by closing it.
+  if (markers == kThinkMarkers.end() || prompt.ends_with(markers->second)) return syntax;
+  syntax.think_open = markers->first;
+  syntax.think_close = markers->second;
+  syntax.starts_in_reasoning = prompt.ends_with(syntax.think_open);
+  syntax.pads_reasoning = syntax.think_open == "<think>" && !holds(example, "sample thought</think>");
+  return syntax;
+}
+
+}  // namespace telquel

@@ -1,0 +1,268 @@
+#include "chat/reply/reply_parser.h"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "base/utf8.h"
+#include "chat/reply/call_block.h"
+#include "chat/reply/call_openers.h"
+#include "chat/reply/quoting.h"
+#include "tokenizer/streaming/text_stream.h"
+
+namespace telquel {
+namespace {
+
+// Turns tokens into marked text. A Token's own text lacks the control tokens, and lags while a stop string
+// may be starting, so the ids are decoded again, and that text only says how far the reply has got.
+class MarkedStream {
+ public:
+  MarkedStream(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool keeps_special)
+      : stream_(tokenizer, prompt, keeps_special) {}
+
+  // `marker` is what the token stands for, if anything.
+  std::string push(TokenId id, std::optional<char> marker, size_t released) {
+    std::string text = stream_.push(id);
+    const std::string spelling = marker && !text.empty() ? Markers::spell({&*marker, 1}) : "";
+    if (!text.ends_with(spelling)) marker.reset();
+    if (marker) text.resize(text.size() - spelling.size());
+    waiting_.push_back({std::move(text)});
+    if (marker) waiting_.push_back({spelling, marker});
+    credit_ += released;
+    return release(/*last=*/false);
+  }
+
+  std::string finish() {
+    waiting_.push_back({stream_.finish()});
+    return release(/*last=*/true);
+  }
+
+ private:
+  struct Piece {
+    std::string text;  // as plain decoding shows it
+    std::optional<char> marker;
+  };
+
+  std::string release(bool last) {
+    std::string marked;
+    for (; !waiting_.empty() && waiting_.front().text.size() <= credit_; waiting_.pop_front()) {
+      const Piece& piece = waiting_.front();
+      marked += piece.marker ? std::string(1, *piece.marker) : piece.text;
+      credit_ -= piece.text.size();
+    }
+    if (!waiting_.empty() && (last || !waiting_.front().marker)) {
+      std::string& text = waiting_.front().text;
+      const size_t size = std::min(credit_, find_invalid_utf8(std::string_view(text).substr(0, credit_)));
+      marked.append(text, 0, size);
+      text.erase(0, size);
+      credit_ -= size;
+    }
+    return marked;
+  }
+
+  TextStream stream_;
+  std::deque<Piece> waiting_;
+  size_t credit_ = 0;  // bytes that the generation has released, and this has not
+};
+
+}  // namespace
+
+class ReplyParser::Reader {
+ public:
+  Reader(ReplyFormat format, const Tokenizer& tokenizer, std::span<const TokenId> prompt)
+      : tokenizer_(tokenizer),
+        stream_(tokenizer, prompt, format.keeps_special_tokens),
+        reading_{.reply = ReplyBuilder(std::move(format.used_ids)),
+                 .format = std::move(format),
+                 .markers = Markers(tokenizer)},
+        text_(reading_.text),
+        syntax_(reading_.format.syntax),
+        think_open_(reading_.markers.mark(syntax_.think_open)),
+        think_close_(reading_.markers.mark(syntax_.think_close)) {
+    if (reading_.format.may_call()) reading_.markup = call_markup(syntax_.calls, reading_.markers);
+    openers_ = CallOpeners(reading_.format, reading_.markup);
+    reasoning_ends_ = openers_.texts();
+    reasoning_ends_.push_back(think_close_);
+    quoting_.add(syntax_.prefill);
+  }
+
+  void push(TokenId id, std::string_view text) {
+    text_.append(stream_.push(id, reading_.markers.find(id), text.size()));
+    has_end_token_ = id == tokenizer_.eos() || (tokenizer_.is_special(id) && !reading_.markers.find(id));
+    read();
+  }
+
+  void finish(FinishReason reason) {
+    using enum ReplyText::Ending;
+    text_.append(stream_.finish());
+    if (reason == FinishReason::kNotFinished && has_end_token_) reason = FinishReason::kEndOfText;
+    const bool is_unknown = reason == FinishReason::kNotFinished || reason == FinishReason::kStopString;
+    text_.end(reason == FinishReason::kEndOfText ? kByItself : is_unknown ? kUnknown : kCutOff);
+    read();
+    reading_.reply.finish();
+  }
+
+  ReplyBuilder& reply() { return reading_.reply; }
+
+ private:
+  // Each returns false when it needs more text.
+  using State = bool (Reader::*)();
+
+  void read() {
+    while ((this->*state_)()) {
+    }
+  }
+
+  bool go(State state) {
+    state_ = state;
+    return true;
+  }
+
+  bool start() {
+    if (!text_.skip(kJsonSpace)) return false;
+    const Found opened = text_.take(think_open_);
+    if (opened == Found::kNotYet) return false;
+    if (opened == Found::kNo) text_.move_to(0);
+    return go(opened == Found::kYes || syntax_.starts_in_reasoning ? &Reader::open_reasoning
+                                                                   : &Reader::open_content);
+  }
+
+  bool open_reasoning() {
+    return (!syntax_.pads_reasoning || text_.skip("\n")) && go(&Reader::read_reasoning);
+  }
+
+  bool read_reasoning() {
+    const ReplyText::Run run = text_.take_until(reasoning_ends_);
+    add_reasoning(run.text);
+    if (!run.stop) return false;
+    if (*run.stop + 1 == reasoning_ends_.size()) {
+      text_.advance(think_close_.size());
+      return go(&Reader::close_reasoning);
+    }
+    if (text_.position() >= tried_until_) {
+      block_start_ = searched_until_ = text_.position();
+      block_.emplace(reading_, openers_.terms_on_trial(*run.stop));
+      return go(&Reader::read_calls_in_reasoning);
+    }
+    add_reasoning(text_.rest().substr(0, 1));
+    text_.advance(1);
+    return true;
+  }
+
+  void add_reasoning(std::string_view text) {
+    const size_t kept = syntax_.pads_reasoning ? text.find_last_not_of('\n') + 1 : text.size();
+    if (kept > 0)
+      reply().add_reasoning(std::string(std::exchange(newlines_, 0), '\n') + visible(text.substr(0, kept)));
+    newlines_ += text.size() - kept;
+  }
+
+  // Calls count here only if the reasoning never closes. Otherwise they are drafts, and are read again as
+  // text.
+  bool read_calls_in_reasoning() {
+    const std::string_view all = text_.all();
+    const size_t close = all.find(think_close_, searched_until_);
+    searched_until_ = std::max(searched_until_, all.size() - std::min(all.size(), think_close_.size()));
+    if (close == std::string_view::npos) {
+      if (!block_->read()) return false;
+      if (block_->unreported() > block_start_) return go(&Reader::read_content);
+    }
+    tried_until_ = close != std::string_view::npos ? close : std::max(text_.position(), block_start_ + 1);
+    text_.move_to(block_start_);
+    return go(&Reader::read_reasoning);
+  }
+
+  bool close_reasoning() { return (!syntax_.pads_reasoning || text_.skip("\n")) && open_content(); }
+
+  bool open_content() {
+    block_start_ = text_.position();
+    return go(reading_.format.may_call() && syntax_.prefill.empty() ? &Reader::look_for_bare_calls
+                                                                    : &Reader::read_content);
+  }
+
+  // Calls need no marker where the content starts with them.
+  bool look_for_bare_calls() {
+    if (!text_.skip(kJsonSpace)) return false;
+    const Found opener = openers_.comes_next(text_);
+    const std::optional<CallBlock::Terms> terms = openers_.terms_at_start(text_);
+    if (opener == Found::kNotYet || !terms) return false;
+    text_.move_to(block_start_);
+    if (opener == Found::kYes) return go(&Reader::read_content);
+    block_.emplace(reading_, *terms);
+    return go(&Reader::read_calls);
+  }
+
+  bool read_content() {
+    const ReplyText::Run run = text_.take_until(openers_.texts());
+    add_content(visible(run.text));
+    if (!run.stop) return false;
+    const std::optional<CallBlock::Terms> terms = openers_.terms_in_content(*run.stop, quoting_);
+    if (terms && std::exchange(last_opener_, text_.position()) != text_.position()) {
+      block_start_ = text_.position();
+      block_.emplace(reading_, *terms);
+      return go(&Reader::read_calls);
+    }
+    add_content(text_.rest().substr(0, 1));
+    text_.advance(1);
+    return true;
+  }
+
+  void add_content(std::string_view text) {
+    quoting_.add(text);
+    reply().add_content(text);
+  }
+
+  bool read_calls() {
+    if (!block_->read()) return false;
+    if (block_->unreported() > block_start_) quoting_ = {};
+    add_content(text_.since(block_->unreported()));
+    return go(&Reader::read_content);
+  }
+
+  // A control token that opens nothing has no text, as in plain decoding.
+  std::string visible(std::string_view marked) const {
+    std::string text(marked);
+    if (reading_.format.keeps_special_tokens) return text;
+    std::erase_if(text, [this](char byte) { return reading_.markers.is_control(byte); });
+    return text;
+  }
+
+  const Tokenizer& tokenizer_;
+  MarkedStream stream_;
+  Reading reading_;
+  ReplyText& text_;
+  const ReplySyntax& syntax_;
+  std::string think_open_, think_close_;
+  CallOpeners openers_;
+  std::vector<std::string> reasoning_ends_;  // the openers, and last think_close_
+  State state_ = &Reader::start;
+  bool has_end_token_ = false;
+  size_t newlines_ = 0;  // at the end of the reasoning so far
+  Quoting quoting_;
+  std::optional<CallBlock> block_;
+  size_t block_start_ = 0;
+  // Nothing is tried as calls twice, which keeps reading linear in the length of the reply.
+  std::optional<size_t> last_opener_;  // in the content
+  size_t tried_until_ = 0;             // in the reasoning
+  size_t searched_until_ = 0;          // for think_close_
+};
+
+ReplyParser::ReplyParser(ReplyFormat format, const Tokenizer& tokenizer, std::span<const TokenId> prompt)
+    : reader_(std::make_unique<Reader>(std::move(format), tokenizer, prompt)) {}
+
+ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
+ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
+ReplyParser::~ReplyParser() = default;
+
+std::vector<ReplyEvent> ReplyParser::push(TokenId id, std::string_view text) {
+  reader_->push(id, text);
+  return reader_->reply().take_events();
+}
+
+std::vector<ReplyEvent> ReplyParser::finish(FinishReason reason) {
+  reader_->finish(reason);
+  return reader_->reply().take_events();
+}
+
+const Message& ReplyParser::message() const { return reader_->reply().message(); }
+
+}  // namespace telquel

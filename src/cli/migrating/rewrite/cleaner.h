@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tokenizer/streaming/text_stream.h"
+
+namespace telquel::cli {
+
+// Without the whitespace at that end, as Python's str.strip() knows it. `text` must be UTF-8.
+std::string_view strip_start(std::string_view text);
+std::string_view strip_end(std::string_view text);
+
+// Turns generated tokens into the cleaned text, a piece at a time. What cleaning may yet remove is held back.
+class Cleaner {
+ public:
+  // The text ends at the first of `cuts`. If it is `quoted`, it loses its trailing whitespace, and then one
+  // closing quote.
+  Cleaner(const Tokenizer& tokenizer, std::vector<TokenId> cuts, bool quoted);
+
+  std::string push(TokenId id);
+  std::string finish() { return release(stream_.finish()); }
+
+ private:
+  std::string release(const std::string& text);
+
+  TextStream stream_;
+  std::vector<TokenId> cuts_;
+  bool quoted_;
+  bool cut_ = false;
+  std::string held_;
+};
+
+}  // namespace telquel::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/checkpoint.h"
+#include "tokenizer/tokenizer.h"
+
+// What `rewrite` writes to standard error. Scripts parse these, so their keys and order are promises.
+namespace telquel::cli {
+
+// Ends the line. On a terminal, control characters are made visible.
+void print_report(std::string_view text);
+
+// What a search for a checkpoint saw under each root.
+void print_inspected(std::span<const Path> roots);
+
+struct RewriteSetup {
+  Path checkpoint;
+  std::optional<Path> architecture_script;
+  Path tokenizer;
+  bool rewrite_mode;
+};
+void print_setup(const RewriteSetup& setup);
+
+// "raw top tokens: [...]", for logits without a NaN.
+std::string describe_top_tokens(std::span<const float> logits, int64_t count, const Tokenizer& tokenizer);
+
+struct RewriteMetrics {
+  int64_t parameters;
+  int64_t prompt_tokens;
+  int64_t generated_tokens;
+  double elapsed_seconds;
+  std::span<const TokenId> blocked;
+  bool on_host;  // so that no GPU memory is used
+};
+void print_metrics(const RewriteSetup& setup, const Checkpoint& checkpoint, const RewriteMetrics& metrics);
+
+}  // namespace telquel::cli

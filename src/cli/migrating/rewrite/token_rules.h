@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "grammar/constraint.h"
+
+namespace telquel::cli {
+
+// An infinity becomes 1e4 of its sign. A NaN is an error, as in every other command.
+void repair_logits(std::span<float> logits, int64_t position);
+
+// The order of sampling in `rewrite` (docs/guides/rewrite.md), which differs from the engine's own at ties
+// and bounds. It leaves the engine only the draw, to be made at a temperature of 1 with no other rule.
+class TokenRules final : public Constraint {
+ public:
+  struct Settings {
+    double temperature;
+    int64_t top_k;
+    double top_p;
+    double repetition_penalty;
+    std::vector<TokenId> masked;
+    std::vector<TokenId> ends;  // the first is chosen when nothing else can be
+  };
+
+  TokenRules(Settings settings, std::span<const TokenId> prompt);
+
+  // The logits of the coming step, repaired if need be.
+  void see(std::span<const float> logits) { scores_.assign(logits.begin(), logits.end()); }
+  const std::vector<TokenId>& history() const { return history_; }
+
+  void mask(std::span<float> scores) override;
+  void accept(TokenId id) override;
+  bool complete() const override { return ended_; }
+
+ private:
+  void penalise();
+  std::vector<TokenId> candidates() const;
+  double scaled(TokenId id, TokenId best) const;
+
+  Settings settings_;
+  std::vector<TokenId> history_;
+  std::vector<float> scores_;
+  bool ended_ = false;
+};
+
+}  // namespace telquel::cli

@@ -1,0 +1,194 @@
+#include "engine/sampling/sampler.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "engine/sampling/logits_processors.h"
+#include "engine/sampling/softmax.h"
+
+namespace telquel {
+namespace {
+
+constexpr double kGreedyBelow = 1e-5;
+
+// SplitMix64's finaliser.
+uint64_t scramble(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
+}
+
+double draw(uint64_t seed, uint64_t position) {
+  return static_cast<double>(scramble(scramble(seed) + (position + 1) * 0x9E3779B97F4A7C15) >> 11) * 0x1p-53;
+}
+
+bool has_filter(const Sampling& sampling) {
+  const GenerationConfig& model = *sampling.model;
+  return model.top_h > 0 || sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0 ||
+         model.typical_p < 1 || model.epsilon_cutoff > 0 || model.eta_cutoff > 0;
+}
+
+constexpr auto kBetter = [](const auto& a, const auto& b) {
+  return a.score > b.score || (a.score == b.score && a.id < b.id);
+};
+
+}  // namespace
+
+Sampler Sampler::within(int64_t vocabulary) const {
+  std::vector<TokenId> banned = banned_;
+  std::erase_if(banned, [&](TokenId id) { return id >= vocabulary; });
+  return Sampler(std::move(banned));
+}
+
+TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> history,
+                      const Sampling& sampling, Constraint* constraint) {
+  scores_.assign(logits.begin(), logits.end());
+  process_logits(scores_, history, sampling);
+  for (const TokenId id : banned_) scores_[id] = -INFINITY;
+  if (constraint != nullptr) constraint->mask(scores_);
+  if (const std::span<const TokenId> forced = forced_tokens(std::ssize(history), sampling); !forced.empty()) {
+    if (!std::isfinite(highest_of(logits))) fail_on_logits(std::ssize(history) - 1);
+    force_tokens(scores_, forced, /*keeps_bans=*/constraint != nullptr);
+  }
+
+  const float highest = highest_of(scores_);
+  if (highest == -INFINITY && std::isfinite(highest_of(logits))) {
+    fail(ErrorCode::kInvalidArgument,
+         "no token can follow position {}: logit_bias, generation_config.json or the required format bans "
+         "them all",
+         history.size() - 1);
+  }
+  if (!std::isfinite(highest)) fail_on_logits(std::ssize(history) - 1);
+  const auto first_with = [&](float score) {
+    return static_cast<TokenId>(std::ranges::find(scores_, score) - scores_.begin());
+  };
+  if (sampling.temperature < kGreedyBelow) return first_with(highest);
+
+  const double share = draw(sampling.seed, history.size());
+  const double total = exponentiate(scores_, highest, sampling.temperature);
+  if (!has_filter(sampling)) {
+    double remaining = share * total;
+    for (TokenId id = 0; id < std::ssize(scores_); ++id) {
+      remaining -= scores_[id];
+      if (remaining < 0) return id;
+    }
+    return first_with(1);
+  }
+
+  filter(sampling, total);
+  double remaining = share * weight_gathered();
+  for (const Candidate& c : candidates_) {
+    remaining -= c.score;
+    if (remaining < 0) return c.id;
+  }
+  return candidates_.front().id;
+}
+
+// Gathers the tokens that pass the filters. The best has a weight of 1, and all have `total`.
+void Sampler::filter(const Sampling& sampling, double total) {
+  const GenerationConfig& model = *sampling.model;
+  if (model.top_h > 0) {
+    constexpr int64_t kTopHCandidates = 100;  // as in transformers
+    gather(FLT_MIN, kTopHCandidates);
+    keep_entropy_share(model.top_h);
+    if (sampling.top_k > 0) candidates_.resize(std::min(sampling.top_k, std::ssize(candidates_)));
+    total = weight_gathered();
+  } else if (sampling.top_k > 0) {
+    gather(FLT_MIN, sampling.top_k);
+    total = weight_gathered();
+  } else {
+    // The nucleus is usually a few tokens, so the rest are left unsorted for as long as possible.
+    const auto least = std::max(static_cast<float>(sampling.min_p), FLT_MIN);
+    float floor = sampling.top_p < 1 ? 1 : least;
+    do {
+      floor = std::max(floor / 256, least);
+      gather(floor, 0);
+    } while (floor > least && weight_gathered() < sampling.top_p * total);
+  }
+  if (sampling.top_p < 1) keep_nucleus(sampling.top_p * total);
+  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < sampling.min_p; });
+  if (model.typical_p < 1) keep_typical(model.typical_p);
+  if (model.epsilon_cutoff > 0) drop_below(model.epsilon_cutoff);
+  if (const double eta = model.eta_cutoff; eta > 0)
+    drop_below(std::min(eta, std::sqrt(eta) * std::exp(-entropy_gathered())));
+}
+
+// In nats, of the candidates' weights as probabilities.
+double Sampler::entropy_gathered() const {
+  const double total = weight_gathered();
+  double entropy = 0;
+  for (const Candidate& c : candidates_) entropy -= c.score / total * std::log(c.score / total);
+  return entropy;
+}
+
+// Top-H: the most of the best candidates whose terms stay within this share of the entropy. They are sorted.
+void Sampler::keep_entropy_share(double share) {
+  const double total = weight_gathered();
+  double left = share * entropy_gathered();
+  size_t kept = 0;
+  for (; kept < candidates_.size(); ++kept) {
+    const double probability = candidates_[kept].score / total;
+    left += probability * std::log(probability);
+    if (kept > 0 && left < -1e-12) break;  // the margin lets a share of 1 keep them all
+  }
+  candidates_.resize(kept);
+}
+
+// Locally typical sampling: the candidates whose surprise is nearest to the entropy, until they hold `mass`.
+void Sampler::keep_typical(double mass) {
+  const double total = weight_gathered();
+  const double typical_weight = total * std::exp(-entropy_gathered());
+  // This grows with |log(weight / typical_weight)|, and needs no logarithm.
+  const auto distance = [&](const Candidate& c) {
+    return std::max(c.score / typical_weight, typical_weight / c.score);
+  };
+  std::ranges::stable_sort(candidates_, {}, distance);
+  size_t last = 0;
+  for (double sum = candidates_[0].score; last + 1 < candidates_.size() && sum < mass * total;)
+    sum += candidates_[++last].score;
+  const double furthest = distance(candidates_[last]);
+  std::erase_if(candidates_, [&](const Candidate& c) { return distance(c) > furthest; });
+}
+
+// The best candidate always stays.
+void Sampler::drop_below(double probability) {
+  const double best = std::ranges::max(candidates_, {}, &Candidate::score).score;
+  const double least = std::min(probability * weight_gathered(), best);
+  std::erase_if(candidates_, [&](const Candidate& c) { return c.score < least; });
+}
+
+double Sampler::weight_gathered() const {
+  double total = 0;
+  for (const Candidate& c : candidates_) total += c.score;
+  return total;
+}
+
+// The best top_k of the tokens that reach `floor`.
+void Sampler::gather(float floor, int64_t top_k) {
+  candidates_.clear();
+  const auto prune = [&] {
+    std::ranges::sort(candidates_, kBetter);
+    candidates_.resize(std::min(top_k, std::ssize(candidates_)));
+    floor = candidates_.back().score;
+  };
+  for (TokenId id = 0; id < std::ssize(scores_); ++id) {
+    if (scores_[id] < floor) continue;
+    candidates_.push_back({scores_[id], id});
+    if (top_k > 0 && std::ssize(candidates_) / 2 > top_k) prune();
+  }
+  if (top_k > 0) prune();
+}
+
+// The fewest best candidates that hold this weight.
+void Sampler::keep_nucleus(double weight) {
+  std::ranges::sort(candidates_, kBetter);
+  size_t kept = 0;
+  for (double sum = 0; kept < candidates_.size() && (kept == 0 || sum < weight);)
+    sum += candidates_[kept++].score;
+  candidates_.resize(kept);
+}
+
+}  // namespace telquel

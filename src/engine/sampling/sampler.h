@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/sampling/sampling.h"
+#include "grammar/constraint.h"
+
+namespace telquel {
+
+// A draw depends on the seed and the position alone, and ties go to the lowest id, so a reply is the same
+// however it was scheduled.
+class Sampler {
+ public:
+  // Tokens in `banned` are never picked.
+  explicit Sampler(std::vector<TokenId> banned) : banned_(std::move(banned)) {}
+
+  // For logits that end at `vocabulary`.
+  Sampler within(int64_t vocabulary) const;
+
+  // The token that follows `history`, of those that the constraint allows. `history` may go on for a few
+  // tokens of a draft past what `sampling` has followed.
+  TokenId pick(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling,
+               Constraint* constraint = nullptr);
+
+ private:
+  struct Candidate {
+    float score;  // a weight
+    TokenId id;
+  };
+
+  void filter(const Sampling& sampling, double total);
+  void gather(float floor, int64_t top_k);
+  void keep_nucleus(double weight);
+  void keep_entropy_share(double share);
+  void keep_typical(double mass);
+  void drop_below(double probability);
+  double entropy_gathered() const;
+  double weight_gathered() const;
+
+  std::vector<TokenId> banned_;
+  std::vector<float> scores_;  // logits, and then weights
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,116 @@
+#include "grammar/cases.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "grammar/negation.h"
+
+namespace telquel::constraint {
+namespace {
+
+constexpr size_t kMostCases = 256;
+constexpr int kMostSteps = 4096;  // once there is a case
+
+std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction value) {
+  const Fork fork = value.conditions.back();
+  value.conditions.pop_back();
+  if (fork.keyword == "if") {
+    const JsonValue& test = (*fork.value)["if"];
+    std::vector ways = {schema.without(value, test), schema.with(value, test)};
+    if (const JsonValue* otherwise = schema.find(*fork.value, "else"))
+      ways[0] = schema.with(ways[0], *otherwise);
+    if (const JsonValue* then = schema.find(*fork.value, "then")) ways[1] = schema.with(ways[1], *then);
+    return ways;
+  }
+  // Either the key is absent, or it is there with all that depends on it.
+  const std::string& key = fork.value->keys[fork.index];
+  const JsonValue& dependents = fork.value->items[fork.index];
+  Conjunction present = with_key(value, key);
+  if (dependents.kind == JsonValue::Kind::kArray) {
+    for (const JsonValue& other : dependents.items) present = with_key(std::move(present), other.text);
+  } else {
+    present = schema.with(std::move(present), dependents);
+  }
+  value.breaches.push_back({"required", nullptr, key});
+  return {std::move(value), std::move(present)};
+}
+
+// A conjunction on its way to being settled.
+struct OpenCase {
+  Conjunction value;
+  // Denied schemas that all that is written for it fails anyway, each with the size at which that was shown.
+  // Further parts may name further keys, so it has to be shown again once the conjunction has grown.
+  std::vector<std::pair<const JsonValue*, size_t>> failed;
+
+  size_t size() const { return value.parts.size() + value.breaches.size(); }
+
+  // Whether there was something to show again.
+  bool reopen() {
+    for (const auto& [denied, size_then] : failed) {
+      if (size_then != size()) value.denied.push_back(denied);
+    }
+    return std::erase_if(failed, [&](const auto& entry) { return entry.second != size(); }) > 0;
+  }
+};
+
+// The ways on from the first thing that needs a decision. Nothing if `open` is settled.
+std::optional<std::vector<Conjunction>> split(const Schema& schema, OpenCase& open) {
+  Conjunction& value = open.value;
+  if (!value.choices.empty()) return branches_of(schema, value);
+  do {
+    const Negation negation(schema, value);
+    while (!value.denied.empty()) {
+      const JsonValue* denied = value.denied.back();
+      const JsonTypes shared = negation.shared_types(*denied);
+      if (shared != 0) return negation.ways_to_fail(shared);
+      value.denied.pop_back();
+      open.failed.emplace_back(denied, open.size());
+    }
+    if (!value.conditions.empty()) return branches_of_condition(schema, value);
+  } while (open.reopen());
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Conjunction> branches_of(const Schema& schema, Conjunction value, bool is_exclusive) {
+  const Fork fork = value.choices.back();
+  value.choices.pop_back();
+  std::vector<Conjunction> result;
+  for (const JsonValue& branch : fork.value->items) {
+    schema.budget().spend(8 + value.parts.size() + value.choices.size() + value.denied.size());
+    Conjunction& own = result.emplace_back(schema.with(value, branch));
+    if (fork.keyword != "oneOf" || !is_exclusive) continue;
+    for (const JsonValue& other : fork.value->items) {
+      if (&other != &branch) own = schema.without(std::move(own), other);
+    }
+  }
+  return result;
+}
+
+Cases find_cases(const Schema& schema, const Conjunction& value,
+                 const std::function<bool(const Conjunction&)>& viable) {
+  Cases cases;
+  std::vector<OpenCase> pending = {{value}};
+  for (int steps = 0; !pending.empty(); ++steps) {
+    if (cases.settled.size() == kMostCases || (steps > kMostSteps && !cases.settled.empty())) break;
+    OpenCase open = std::move(pending.back());
+    pending.pop_back();
+    if (open.value.types == 0 || !viable(open.value)) continue;
+    std::optional<std::vector<Conjunction>> ways = split(schema, open);
+    if (!ways) {
+      if (viable(open.value)) cases.settled.push_back(std::move(open.value));
+      continue;
+    }
+    for (Conjunction& way : std::views::reverse(*ways)) {
+      schema.budget().spend(16 + 4 * open.size() + open.failed.size() + way.denied.size() +
+                            way.conditions.size());
+      pending.push_back({std::move(way), open.failed});
+    }
+  }
+  cases.is_complete = pending.empty();
+  return cases;
+}
+
+}  // namespace telquel::constraint

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "chat/reply/reply_format.h"
+#include "grammar/constraint.h"
+#include "tokenizer/tokenizer.h"
+
+namespace telquel {
+
+namespace constraint {
+class TokenTable;
+}
+
+// Makes the constraints of one model. It costs nothing until it is used, and any thread may use it. A schema
+// that is not valid throws kInvalidArgument, and one that cannot be enforced kUnsupported; both name the
+// keyword and its place.
+class ConstraintCompiler {
+ public:
+  // `vocabulary` is the number of logits. `tokenizer` must outlive this, and this its constraints.
+  ConstraintCompiler(const Tokenizer& tokenizer, int64_t vocabulary, std::span<const TokenId> eos);
+  ~ConstraintCompiler();
+
+  // For a reply that is one JSON value.
+  std::unique_ptr<Constraint> for_schema(std::string_view json_schema) const;
+
+  // For a reply in a chat. Null if neither the rules nor a strict tool restrict it.
+  std::unique_ptr<Constraint> for_reply(const ReplyFormat& format) const;
+  // One for each of `count` replies, which share the compiled grammar.
+  std::vector<std::unique_ptr<Constraint>> for_replies(const ReplyFormat& format, int64_t count) const;
+
+ private:
+  void follow_prefill(const std::string& prefill,
+                      std::span<const std::unique_ptr<Constraint>> constraints) const;
+
+  const Tokenizer& tokenizer_;
+  int64_t vocabulary_;
+  std::vector<TokenId> eos_;
+  mutable std::once_flag once_;
+  mutable std::unique_ptr<const constraint::TokenTable> tokens_;
+};
+
+}  // namespace telquel

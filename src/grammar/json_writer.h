@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "grammar/containers.h"
+#include "grammar/json_grammar.h"
+
+namespace telquel::constraint {
+
+// A schema that refers to itself is unrolled to this many arrays and objects, one inside another.
+inline constexpr int kDeepestValue = 32;
+
+// Adds the values of one schema to a grammar. Each `depth` counts the arrays and objects around a value.
+class JsonWriter {
+ public:
+  // `tags` is the layout of the outermost object, and may be null.
+  JsonWriter(Grammar& grammar, Scalars& scalars, const Schema& schema, Spacing spacing,
+             const TagLayout* tags);
+
+  Node root(JsonTypes types);
+
+ private:
+  // Keys of one length rule that propertyNames allows.
+  struct KeyRule {
+    Automaton keys;
+    Lengths lengths;
+  };
+
+  Node value(const Conjunction& given, const Form& form, int depth);
+  Node any_branch(const Conjunction& given, const Form& form, int depth);
+  Node any_case(const Conjunction& given, const Form& form, int depth);
+  bool is_viable(const Conjunction& given, const Form& form, int depth);
+  Node of_types(const Conjunction& given, JsonTypes types, const Form& form, int depth);
+  Node word(std::string_view json, const Form& form);
+  Node constants(const Conjunction& given, const std::vector<const JsonValue*>& listed, const Form& form,
+                 int depth);
+  void make_canonical(JsonValue& constant, const Form& form, int depth);
+  int rank(const std::string& key, const Form& form, int depth);
+
+  // In json_containers.cc.
+  Node enclose(std::string_view open, Node inside, bool may_be_empty, std::string_view close,
+               const Form& form);
+  Node comma(const Form& form) const { return form.spelling == Spelling::kAny ? comma_ : canonical_comma_; }
+  bool has_texts(Node node, int count);
+  Node array(const Conjunction& given, const Form& form, int depth);
+  Node items_in_order(const Conjunction& given, const ArrayShape& shape, const Form& form, int depth);
+  Node unique_items(const Conjunction& given, const ArrayShape& shape, Spelling spelling, int depth);
+  Node object(const Conjunction& given, const Form& form, int depth);
+  std::vector<KeyRule> key_rules(const Conjunction& object, int depth);
+  Node after_key(const Conjunction& object, MemberKey key, const Form& form, int depth);
+  void add_unnamed_members(const Conjunction& object, const KeyRule& rule, const Form& form, int depth,
+                           Members& members);
+  Node members_in_order(Members members, const std::vector<std::string>& names, const Form& form, int depth);
+  bool is_tagged(int depth) const { return tags_ != nullptr && depth == 1; }
+
+  Grammar& grammar_;
+  Scalars& scalars_;
+  const Schema& schema_;
+  Budget& budget_;
+  const TagLayout* tags_;
+  Node space_, comma_, colon_, canonical_comma_, canonical_colon_;
+  std::map<std::tuple<Conjunction, Form, int>, Node> values_;
+  std::map<std::tuple<Automaton, Lengths, bool>, Node>
+      open_keys_;  // shared, so that cases match them together
+  // The place of each key in canonical objects, by their key order and depth: keys come as they were first
+  // met.
+  std::map<std::tuple<int, int, std::string>, int> ranks_;
+  int key_orders_ = 0;
+  int recursion_ = 0;
+  bool is_salvaging_ = false;  // whether each member of the outermost object is enforced, or not, on its own
+};
+
+}  // namespace telquel::constraint

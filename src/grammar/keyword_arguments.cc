@@ -1,0 +1,67 @@
+#include "grammar/keyword_arguments.h"
+
+#include <algorithm>
+#include <array>
+
+#include "chat/reply/call_markup.h"
+#include "grammar/json_grammar.h"
+#include "grammar/regex.h"
+
+namespace telquel::constraint {
+namespace {
+
+// Whether no part of `schema` can say anything of a string's characters.
+bool ignores_characters(const JsonValue& schema) {
+  constexpr auto kKeywords = std::to_array<std::string_view>(
+      {"pattern", "format", "minLength", "maxLength", "enum", "const", "$ref", "not", "oneOf", "if"});
+  const auto is_keyword = [&](const std::string& key) { return std::ranges::count(kKeywords, key) > 0; };
+  return std::ranges::none_of(schema.keys, is_keyword) &&
+         std::ranges::all_of(schema.items, ignores_characters);
+}
+
+// The same for the argument `name`, of which other arguments' schemas say nothing.
+bool ignores_characters_of(const JsonValue& parameters, std::optional<std::string_view> name) {
+  for (size_t i = 0; i < parameters.keys.size(); ++i) {
+    const std::string& key = parameters.keys[i];
+    if (key == "$defs" || key == "definitions") continue;
+    if (key == "$ref") return false;
+    const JsonValue& part = parameters.items[i];
+    if (!ignores_characters(key == "properties" ? part[name.value_or("")] : part)) return false;
+  }
+  return true;
+}
+
+// Scalars remembers an automaton by its address, so these last for ever.
+const Automaton& single_quoted(bool has_escapes) {
+  static const std::array automata = [] {
+    Budget budget(1'000'000, "a fixed pattern is too large");
+    return std::array{compile_regex(R"(^[^'\\]*$)", budget),
+                      compile_regex(R"(^([^'\\]|\\['"\\nrt])*$)", budget)};
+  }();
+  return automata[has_escapes ? 1 : 0];
+}
+
+}  // namespace
+
+Node add_keyword_arguments(Grammar& grammar, Scalars& scalars, const Schema& schema) {
+  Budget& budget = grammar.budget();
+  std::vector<std::string> ends;
+  for (const char c : kNotInWords) ends.emplace_back(1, c);
+  const std::array<std::string, 1> empty_key;
+  const Node mark = grammar.literal("'");
+  const auto after_key = [&](std::optional<std::string_view> name,
+                             const std::function<Node(const Form&)>& value) {
+    // A schema is matched against the text between single quotes as it is spelt. So that may have escapes
+    // only where they cannot matter; between double quotes it always may.
+    const Node text = value({kString, &single_quoted(ignores_characters_of(schema.root(), name))});
+    const Node either = grammar.choice({value({.python_words = true}), grammar.sequence({mark, text, mark})});
+    return grammar.sequence({grammar.literal("="), either});
+  };
+  return add_tags(grammar, scalars, schema,
+                  {.keys = subtract(avoiding(ends, budget), any_of(empty_key, budget), budget),
+                   .before_key = kEmpty,
+                   .after_key = after_key,
+                   .separator = grammar.literal(", ")});
+}
+
+}  // namespace telquel::constraint

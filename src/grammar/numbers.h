@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "grammar/automaton.h"
+
+namespace telquel::constraint {
+
+// A number's exact digits.
+struct Decimal {
+  bool negative = false;
+  std::string whole, fraction;  // without leading and without trailing zeros
+
+  // `number` is a JsonValue's.
+  static Decimal parse(std::string_view number);
+
+  bool is_zero() const { return whole.empty() && fraction.empty(); }
+  std::string text() const;                          // without an exponent
+  auto operator<=>(const Decimal&) const = default;  // an order for tables, not that of the numbers
+};
+
+// A canonical spelling is the only one of its value, so that equal values have equal bytes.
+enum class Spelling {
+  kAny,
+  kCanonical,           // a whole number has no point
+  kCanonicalWithPoint,  // a whole number ends in .0
+};
+
+struct NumberRule {
+  struct Bound {
+    Decimal value;
+    bool is_lower, is_exclusive;
+    auto operator<=>(const Bound&) const = default;
+  };
+
+  bool integers_only = false;
+  std::vector<Bound> bounds;
+  std::vector<Decimal> divisors;                // positive
+  std::vector<Decimal> non_divisors, excluded;  // what it must not be a multiple of, and must not be
+  Spelling spelling = Spelling::kAny;
+
+  auto operator<=>(const NumberRule&) const = default;
+};
+
+// Spellings of the numbers that obey `rule`, and that still do once they are rounded to doubles.
+Automaton compile_number(const NumberRule& rule, Budget& budget);
+
+}  // namespace telquel::constraint

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/json/json_value.h"
+#include "grammar/budget.h"
+
+namespace telquel::constraint {
+
+// Resolves a $ref within one document, by a JSON pointer, an anchor or the $id of one of its schemas.
+class References {
+ public:
+  // `id_keyword` is $id, or id in draft 4. `root` and `budget` must outlive this.
+  References(const JsonValue& root, std::string_view id_keyword, Budget& budget);
+
+  // What `reference` means in `schema`. Null if that is not in the document.
+  const JsonValue* resolve(const JsonValue& schema, std::string_view reference) const;
+
+ private:
+  void index(const JsonValue& schema, const std::string* base);
+
+  const JsonValue& root_;
+  std::string_view id_keyword_;
+  Budget& budget_;
+  std::map<std::string, const JsonValue*> by_address_;    // of the schemas with an id or an anchor
+  std::map<const JsonValue*, const std::string*> bases_;  // the address that each $ref is relative to
+};
+
+}  // namespace telquel::constraint

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "grammar/automaton.h"
+#include "grammar/regex_syntax.h"
+
+namespace telquel::constraint {
+
+// The texts that hold a match of `pattern`. Throws as parse_regex() does.
+Automaton compile_regex(std::string_view pattern, Budget& budget, Matches matches = Matches::kInEveryDialect);
+
+}  // namespace telquel::constraint

@@ -1,0 +1,215 @@
+#include "grammar/reply_grammar.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "chat/call_ids.h"
+#include "chat/reply/call_markup.h"
+#include "grammar/json_grammar.h"
+#include "grammar/keyword_arguments.h"
+#include "grammar/regex.h"
+
+namespace telquel::constraint {
+namespace {
+
+class ReplyWriter {
+ public:
+  ReplyWriter(Grammar& grammar, const ReplyFormat& format, const Markers& markers)
+      : grammar_(grammar),
+        budget_(grammar.budget()),
+        scalars_(grammar),
+        format_(format),
+        markers_(markers),
+        style_(format.tools.empty() ? CallStyle::kNone : format.syntax.calls),
+        markup_(call_markup(style_, markers)) {}
+
+  Node reply() {
+    const ReplyRules& rules = format_.rules;
+    const bool must_call = rules.tool_choice == ToolChoice::kRequired;
+    const bool is_free = !must_call && rules.json_schema.empty();
+    const Node called = format_.may_call() ? calls() : kNothing;
+    Node answer = join(grammar_.repeat(literal("\n"), {0, 2}), called);
+    if (!rules.json_schema.empty()) {
+      const JsonValue schema = JsonValue::parse(rules.json_schema, "the schema");
+      const Node json = add_json(grammar_, scalars_, Schema(schema, "the schema", budget_), Spacing::kFree);
+      if (!must_call) answer = grammar_.choice({answer, join(add_space(grammar_), json)});
+    }
+    if (is_free) {
+      // In the midst of its text, only a marker opens one of Llama's calls.
+      const Node after_text = style_ == CallStyle::kLlama ? join(markup_.open, unmarked_call_) : called;
+      answer = grammar_.choice({answer, join(free_content(), grammar_.optional(after_text))});
+    }
+    return after_reasoning(answer, is_free);
+  }
+
+ private:
+  Node literal(std::string_view text) { return grammar_.literal(text); }
+  static Node literal(Node node) { return node; }
+
+  template <class... Parts>
+  Node join(const Parts&... parts) {
+    return grammar_.sequence({literal(parts)...});
+  }
+
+  // All that could begin a call, or be taken for a part of one.
+  std::vector<std::string> call_signs() const {
+    std::vector<std::string> signs;
+    for (const std::string& part : {markup_.open, markup_.close, markup_.call_open, markup_.id_open,
+                                    markup_.id_open.empty() ? "" : markup_.name_close}) {
+      const auto marker = std::ranges::find_if(part, Markers::is_marker);
+      if (!part.empty()) signs.push_back(marker != part.end() ? std::string(1, *marker) : part);
+    }
+    return signs;
+  }
+
+  Node free_content() {
+    Automaton text = avoiding(call_signs(), budget_);
+    if (style_ == CallStyle::kLlama)
+      text = subtract(text, compile_regex(R"(^\s*\{\s*"(name"|type"\s*:\s*"function"))", budget_), budget_);
+    return grammar_.text(text, Encoding::kMarked);
+  }
+
+  Node after_reasoning(Node answer, bool may_stop_early) {
+    const ReplySyntax& syntax = format_.syntax;
+    if (syntax.think_close.empty()) return answer;
+    std::vector<std::string> ends = call_signs();
+    const std::string& close = ends.emplace_back(markers_.mark(syntax.think_close));
+    const Node thought = grammar_.text(avoiding(ends, budget_), Encoding::kMarked);
+    const Node reasoned =
+        join(thought, grammar_.choice({join(close, answer), may_stop_early ? kEmpty : kNothing}));
+    if (syntax.starts_in_reasoning) return reasoned;
+    return grammar_.choice(
+        {answer, join(grammar_.optional(literal("\n")), markers_.mark(syntax.think_open), reasoned)});
+  }
+
+  Node calls() {
+    const std::vector<std::string>& allowed = format_.rules.allowed_tools;
+    std::vector<Node> ways;
+    for (const Tool& tool : format_.tools) {
+      budget_.spend((format_.tools.size() + allowed.size()) / 8);
+      const bool is_allowed = allowed.empty() || std::ranges::count(allowed, tool.name) > 0;
+      if (is_allowed && format_.find_tool(tool.name) == &tool) ways.push_back(call(tool));
+    }
+    const Node one = grammar_.choice(ways);
+    const auto several = [&](Node each, std::string_view between) {
+      return format_.rules.parallel_calls ? join(each, grammar_.repeat(join(between, each))) : each;
+    };
+    if (style_ == CallStyle::kLlama)
+      return join(grammar_.optional(literal(markup_.open)), unmarked_call_ = one);
+    if (style_ == CallStyle::kMistralList)
+      return join(markup_.open, grammar_.optional(literal(" ")), "[", several(one, ", "), "]");
+    if (style_ == CallStyle::kPythonic)
+      return join(markup_.open, "[", several(one, ", "), "]", markup_.close);
+    if (style_ == CallStyle::kMistral) return several(join(markup_.open, one), "");
+    if (is_dsml(style_)) return join(markup_.open, "\n", several(one, "\n"), "\n", markup_.close);
+    return several(join(markup_.open, "\n", one, "\n", markup_.close), "\n");
+  }
+
+  Node call(const Tool& tool) {
+    const std::string quoted = JsonValue::string(tool.name).dump();
+    if (style_ == CallStyle::kLlama)
+      return join("{", grammar_.optional(literal(R"("type": "function", )")),
+                  "\"name\": " + quoted + ", \"parameters\": ", arguments(tool), "}");
+    if (style_ == CallStyle::kHermes || style_ == CallStyle::kMistralList)
+      return join("{\"name\": " + quoted + ", \"arguments\": ", arguments(tool),
+                  optional_id(", \"id\": \"", "\""), "}");
+    if (tool.name.find_first_of(kNotInNames) != std::string::npos)
+      fail(ErrorCode::kInvalidArgument,
+           "this model cannot call a tool named {}; use letters, digits, _ and -", quote(tool.name));
+    if (style_ == CallStyle::kMistral)
+      return join(tool.name, optional_id(markup_.id_open, ""), markup_.name_close, arguments(tool));
+    if (style_ == CallStyle::kPythonic) return join(tool.name, "(", arguments(tool), ")");
+    // DSML has a blank line for no arguments.
+    const Node blank = is_dsml(style_) ? grammar_.optional(literal("\n")) : kEmpty;
+    return join(markup_.call_open + tool.name + markup_.name_close + "\n", arguments(tool), blank,
+                markup_.call_close);
+  }
+
+  Node optional_id(std::string_view before, std::string_view after) {
+    if (!format_.syntax.writes_call_ids) return kEmpty;
+    if (id_ == kNothing)
+      id_ = grammar_.text(compile_regex(fmt::format("^[a-zA-Z0-9]{{{}}}$", kCallIdLength), budget_),
+                          Encoding::kUtf8);
+    return grammar_.optional(join(before, id_, after));
+  }
+
+  Node arguments(const Tool& tool) {
+    static const JsonValue none = JsonValue::parse(R"({"properties": {}})", "no parameters");
+    const auto checked = [&] {
+      return arguments(Schema(tool.parameters.is_null() ? none : tool.parameters,
+                              fmt::format("the schema of the tool {}", quote(tool.name)), budget_,
+                              tool.strict ? Strictness::kStrict : Strictness::kLenient),
+                       /*is_checked=*/true);
+    };
+    if (tool.strict) return checked();
+    if (format_.rules.tool_choice == ToolChoice::kRequired) {
+      if (const std::optional<Node> node = budget_.attempt(checked)) return *node;
+    }
+    if (any_arguments_ == kNothing)
+      any_arguments_ = arguments(Schema(JsonValue::object(), "any object", budget_), /*is_checked=*/false);
+    return any_arguments_;
+  }
+
+  Node arguments(const Schema& schema, bool is_checked) {
+    const JsonValue& parameters = schema.root();
+    if (style_ == CallStyle::kPythonic) return add_keyword_arguments(grammar_, scalars_, schema);
+    if (markup_.parameter_open.empty()) return add_json(grammar_, scalars_, schema, Spacing::kFixed, kObject);
+    std::vector<std::string> ends;
+    for (const char c : kNotInKeys) ends.emplace_back(1, c);
+    const auto after_key = [&](std::optional<std::string_view> name,
+                               const std::function<Node(const Form&)>& value) {
+      constexpr JsonTypes kOthers = kAnyType & ~kString;
+      if (is_dsml(style_)) {
+        const Node string = join(kDsmlString, value({kString, &bare_strings(kString)}));
+        return join(grammar_.choice({string, join(kDsmlJson, value({kOthers}))}),
+                    markup_.parameter_close + "\n");
+      }
+      const JsonTypes read_as = !is_checked ? kString : name ? parameter_types(parameters, *name) : kAnyType;
+      const Node either = grammar_.choice({value({kString, &bare_strings(read_as)}),
+                                           is_checked ? value({kOthers, nullptr, true}) : kNothing});
+      return join(">\n", either, "\n" + markup_.parameter_close + "\n");
+    };
+    return add_tags(grammar_, scalars_, schema,
+                    {avoiding(ends, budget_), literal(markup_.parameter_open), after_key});
+  }
+
+  // The texts that a parameter's tag can hold, and that are read as strings where it may have any of `types`.
+  const Automaton& bare_strings(JsonTypes types) {
+    if (const auto known = bare_strings_.find(types); known != bare_strings_.end()) return known->second;
+    Automaton texts = avoiding(markup_.not_in_values, budget_);
+    for (const auto& [type, look] :
+         {std::pair(kNull, R"((null|None)\s*$)"), std::pair(kBoolean, R"(([tT]rue|[fF]alse)\s*$)"),
+          std::pair(kNumber, R"(-?\d+(\.\d+)?([eE][+-]?\d+)?\s*$)"), std::pair(kArray, R"(\[)"),
+          std::pair(kObject, R"(\{)")}) {
+      if ((types & type) != 0)
+        texts = subtract(texts, compile_regex(std::string(R"(^\s*)") + look, budget_), budget_);
+    }
+    return bare_strings_[types] = std::move(texts);
+  }
+
+  Grammar& grammar_;
+  Budget& budget_;
+  std::map<JsonTypes, Automaton> bare_strings_;
+  Scalars scalars_;
+  const ReplyFormat& format_;
+  const Markers& markers_;
+  CallStyle style_;
+  CallMarkup markup_;
+  Node unmarked_call_ = kNothing, any_arguments_ = kNothing, id_ = kNothing;
+};
+
+}  // namespace
+
+bool is_restricted(const ReplyFormat& format) {
+  const ReplyRules& rules = format.rules;
+  if (!rules.json_schema.empty()) return true;
+  if (format.tools.empty() || format.syntax.calls == CallStyle::kNone) return false;
+  return rules.tool_choice != ToolChoice::kAuto || !rules.parallel_calls || !rules.allowed_tools.empty() ||
+         std::ranges::any_of(format.tools, &Tool::strict);
+}
+
+Node add_reply(Grammar& grammar, const ReplyFormat& format, const Markers& markers) {
+  return ReplyWriter(grammar, format, markers).reply();
+}
+
+}  // namespace telquel::constraint

@@ -1,0 +1,135 @@
+#include "hub/cache.h"
+
+#include <system_error>
+
+#include "base/error.h"
+#include "hub/names.h"
+
+namespace telquel::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Tells backup tools to pass over the folder.
+constexpr std::string_view kCacheTag = "Signature: 8a477f597d28d172789f06886806bc55\n";
+
+constexpr std::string_view kFolderPrefix = "models--";
+
+std::string folder_name(std::string_view repository) {
+  std::string name = fmt::format("{}{}", kFolderPrefix, repository);
+  if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
+  return name;
+}
+
+}  // namespace
+
+Cache::Cache(const Path& root, std::string_view repository)
+    : root_(root),
+      folder_(root / folder_name(repository)),
+      locks_(root / ".locks" / folder_name(repository)) {}
+
+std::optional<std::string> Cache::read_ref(const std::string& revision) const {
+  if (is_sha1(revision)) return revision;
+  const Path ref = folder_ / "refs" / revision;
+  if (!is_file(ref)) return std::nullopt;
+  std::string commit = read_file(ref);
+  commit.erase(commit.find_last_not_of("\r\n") + 1);
+  return is_sha1(commit) ? std::optional(commit) : std::nullopt;
+}
+
+void Cache::write_ref(const std::string& revision, const std::string& commit) const {
+  if (read_ref(revision) == commit) return;
+  const Path ref = folder_ / "refs" / revision;
+  create_folder(ref.parent_path());
+  write_file(ref, commit);
+}
+
+std::optional<Listing> Cache::read_listing(const std::string& commit) const {
+  try {
+    return parse_cached_listing(read_file(folder_ / "trees" / (commit + ".json")));
+  } catch (const Error&) {
+    return std::nullopt;  // absent, or written by another user: Python makes it private
+  }
+}
+
+void Cache::write_listing(const std::string& commit, const Listing& listing) const {
+  const std::optional<Listing> old = read_listing(commit);
+  if (old == listing) return;
+  const Path path = folder_ / "trees" / (commit + ".json");
+  try {
+    // Python's cache tools take a repository without a snapshots folder for a damaged one.
+    for (const Path& folder : {snapshot(commit), path.parent_path()}) create_folder(folder);
+    std::error_code ignored;
+    if (!old) fs::remove(path, ignored);  // or the new file would inherit a mode that shuts the group out
+    write_file(path, format_cached_listing(listing));
+  } catch (const Error&) {
+    return;
+  }
+}
+
+Listing Cache::list_snapshot(const std::string& commit) const {
+  const Path folder = snapshot(commit);
+  Listing listing;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().lexically_relative(folder).string();
+    if (const int64_t size = size_on_disk(entry->path()); size >= 0)
+      listing[name] = {.name = name, .size = size};
+  }
+  return listing;
+}
+
+bool Cache::holds(const std::string& commit, const RemoteFile& file) const {
+  const int64_t size = size_on_disk(snapshot(commit) / file.name);
+  return size >= 0 && (size == file.size || !is_weights_file(file.name));
+}
+
+void Cache::create_folders(const std::string& commit) const {
+  for (const Path& folder : {snapshot(commit), folder_ / "blobs"}) create_folder(folder);
+  // In a shared cache, these two may be another user's to make. A download needs neither.
+  std::error_code ignored;
+  fs::create_directories(locks_, ignored);
+  try {
+    if (const Path tag = root_ / "CACHEDIR.TAG"; !is_file(tag)) write_file(tag, kCacheTag);
+  } catch (const Error&) {
+    return;
+  }
+}
+
+void Cache::link_into_snapshot(const std::string& commit, const RemoteFile& file) const {
+  const Path link = snapshot(commit) / file.name;
+  create_folder(link.parent_path());
+  std::error_code error;
+  fs::remove(link, error);
+  fs::create_symlink(blob(file).lexically_relative(link.parent_path()), link, error);
+  // Where there are no links, as on exFAT, the snapshot holds the file itself.
+  if (error && error != std::errc::file_exists) fs::rename(blob(file), link, error);
+  if (error && !holds(commit, file))
+    fail(ErrorCode::kIo, "cannot create {}: {}", link.string(), error.message());
+}
+
+std::optional<std::string> repository_in_folder(const Path& folder) {
+  std::string name = folder.filename().string();
+  if (!name.starts_with(kFolderPrefix)) return std::nullopt;
+  name.erase(0, kFolderPrefix.size());
+  if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+  return name;
+}
+
+int64_t size_on_disk(const Path& file) {
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(file, error));
+  return error ? -1 : size;
+}
+
+void create_folder(const Path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) {
+    fail(ErrorCode::kIo, "cannot create {}: {}; set HF_HUB_CACHE to a folder that you can write",
+         folder.string(), error.message());
+  }
+}
+
+}  // namespace telquel::hub

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "hub/settings.h"
+
+namespace telquel::hub {
+
+struct ByteRange {
+  int64_t begin = 0;
+  int64_t end = 0;  // exclusive
+
+  int64_t size() const { return end - begin; }
+};
+
+struct HttpRequest {
+  std::string url;
+  std::optional<ByteRange> range;
+  std::chrono::seconds stall_timeout;
+  std::stop_token stop;  // lets another thread end the transfer
+};
+
+struct HttpResponse {
+  int status = 0;       // 0 if there was no answer
+  std::string url;      // of the last hop; it may be signed, so it is for no message
+  std::string origin;   // of the last hop
+  std::string failure;  // why the transfer broke off, and the way out; empty if it did not
+  bool worth_retrying = false;
+  std::string error_code;  // the hub's X-Error-Code and X-Error-Message
+  std::string error_message;
+  std::string next_page;                // the Link with rel="next"
+  std::chrono::seconds retry_after{0};  // the pause that Retry-After or RateLimit asks for, if either does
+
+  bool succeeded() const { return failure.empty() && (status == 200 || status == 206); }
+};
+
+// Takes a piece of a successful answer, and where in the whole file it starts: a server may ignore a range.
+// Returning false ends the transfer. What it throws, get() throws.
+using BodySink = std::function<bool(int64_t offset, std::string_view bytes)>;
+
+// GET over connections that stay open, following redirects. `settings` must outlive it.
+class HttpClient {
+ public:
+  explicit HttpClient(const HubSettings& settings);
+
+  // "https://huggingface.co": the endpoint without its path or password.
+  const std::string& origin() const { return origin_; }
+
+  HttpResponse get(const HttpRequest& request, const BodySink& sink);
+
+ private:
+  const HubSettings& settings_;
+  std::string origin_;
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+// Percent-encodes all but unreserved characters and those in `keep`.
+std::string escape_for_url(std::string_view text, std::string_view keep = "");
+
+}  // namespace telquel::hub

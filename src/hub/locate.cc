@@ -1,0 +1,281 @@
+#include "hub/locate.h"
+
+#include <algorithm>
+#include <optional>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/os/places.h"
+#include "base/os/temporary_folder.h"
+#include "checkpoint/adapter.h"
+#include "checkpoint/discovery.h"
+#include "hub/download.h"
+#include "hub/missing.h"
+
+namespace telquel {
+namespace hub {
+namespace {
+
+Files join(Files first, const Files& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// A listing that was cut short most often lacks one of these, so one that does is not believed at once.
+bool has_usual_files(const Listing& listing) {
+  return has_config(listing) && has_vocabulary(listing) && has_weights(listing);
+}
+
+// The first small file that the hub named in its answer about the revision, and left out of its listing.
+std::optional<std::string> find_unlisted(const Revision& revision, const Listing& listing) {
+  for (const RemoteFile& file : select_small_files(revision.siblings)) {
+    if (!listing.contains(file.name)) return file.name;
+  }
+  return std::nullopt;
+}
+
+// A snapshot that can serve a need without the network.
+struct CachedModel {
+  std::string commit;
+  Listing listing;  // the hub's, which not every Python download leaves behind
+  Files missing;    // small files that the listing has and the snapshot lacks
+
+  bool is_complete() const { return has_vocabulary(listing) && missing.empty(); }
+};
+
+// The files of a commit that a need asks for.
+struct Selection {
+  Files small_files;
+  std::optional<WeightSet> weights;
+  Files shards;
+};
+
+// Finds one hub name in the cache or on the hub.
+class Locator {
+ public:
+  Locator(const ModelName& name, Need need, const HubSettings& settings, const Reporter& reporter,
+          const FetchOptions& options)
+      : name_(name),
+        options_(options),
+        need_(need),
+        settings_(settings),
+        reporter_(reporter),
+        cache_(settings.cache, name.repository) {}
+
+  ModelLocation locate() const {
+    const std::optional<CachedModel> cached = find_cached();
+    const bool may_have_moved = name_.has_revision && !is_sha1(name_.revision);
+    if (cached && cached->is_complete() && !may_have_moved) return {.path = cache_.snapshot(cached->commit)};
+    if (settings_.offline) {
+      if (cached) return settle_for(*cached, "unset HF_HUB_OFFLINE to fetch it");
+      fail(ErrorCode::kNotFound,
+           "{}@{} is not a file or a folder, and is not wholly in the cache at {}; unset HF_HUB_OFFLINE to "
+           "download it",
+           name_.repository, name_.revision, cache_.root().string());
+    }
+    try {
+      return download(cached);
+    } catch (const Error& error) {
+      if (!cached || error.code() == ErrorCode::kCancelled) throw;
+      ModelLocation location = settle_for(*cached, error.what());
+      log_warning(reporter_, fmt::format("using the cached copy of {}: {}", name_.repository, error.what()));
+      return location;
+    }
+  }
+
+ private:
+  bool holds_weights(const std::string& commit, const Listing& listing) const {
+    try {
+      const WeightSet weights = select_weights(listing, name_.repository);
+      return std::ranges::all_of(join(weights.small_files, weights.shards(listing, cache_.snapshot(commit))),
+                                 [&](const RemoteFile& file) { return cache_.holds(commit, file); });
+    } catch (const Error&) {
+      return false;  // download() mends it, or says what is wrong
+    }
+  }
+
+  // Whether moving the ref to `commit` would leave a whole model for one that is not.
+  bool would_hide_weights(const std::string& commit, const Listing& listing) const {
+    const std::optional<std::string> old = cache_.read_ref(name_.revision);
+    return old && holds_weights(*old, cache_.list_snapshot(*old)) && !holds_weights(commit, listing);
+  }
+
+  // What the snapshot lacks of the files that `listing` makes necessary; nothing if that includes weights.
+  std::optional<Files> find_missing(const std::string& commit, const Listing& listing) const {
+    if (need_ != Need::kTokenizer && !holds_weights(commit, listing)) return std::nullopt;
+    Files missing = select_small_files(listing);
+    if (need_ != Need::kTokenizer) missing = join(missing, select_weights(listing, name_.repository).adapter);
+    std::erase_if(missing, [&](const RemoteFile& file) { return cache_.holds(commit, file); });
+    return missing;
+  }
+
+  std::optional<CachedModel> find_cached() const {
+    const std::optional<std::string> commit = cache_.read_ref(name_.revision);
+    if (!commit) return std::nullopt;
+    const Listing held = cache_.list_snapshot(*commit);
+    if (need_ == Need::kTokenizer ? !has_vocabulary(held) : !has_config(held)) return std::nullopt;
+    std::optional<Listing> listed = cache_.read_listing(*commit);
+    if (listed && has_weights(held) && !has_weights(*listed)) listed.reset();  // it was cut short
+    const std::optional<Files> missing = find_missing(*commit, listed ? *listed : held);
+    if (!missing) return std::nullopt;
+    return CachedModel{.commit = *commit, .listing = listed.value_or(Listing()), .missing = *missing};
+  }
+
+  bool is_vital(const CachedModel& cached, const RemoteFile& missing) const {
+    const Path snapshot = cache_.snapshot(cached.commit);
+    return absence_changes_tokens(missing.name, snapshot) ||
+           (need_ != Need::kTokenizer && absence_changes_model(missing.name, snapshot));
+  }
+
+  // `obstacle` says why the copy cannot be completed.
+  ModelLocation settle_for(const CachedModel& cached, std::string_view obstacle) const {
+    for (const RemoteFile& file : cached.missing) {
+      const std::string lacks = fmt::format("the cached copy of {} lacks {}", name_.repository, file.name);
+      if (!is_vital(cached, file)) {
+        log_warning(reporter_, lacks);
+        continue;
+      }
+      const std::string problem = fmt::format("{}, which changes the result; {}", lacks, obstacle);
+      refuse_unless_forced(options_.force, reporter_, ErrorCode::kNotFound, problem);
+    }
+    return {.path = cache_.snapshot(cached.commit)};
+  }
+
+  // Fetches the small files too, since the index says which shards there are.
+  Selection select(const Downloader& downloader, const Listing& listing) const {
+    Selection selection{.small_files = select_small_files(listing)};
+    if (need_ != Need::kTokenizer) {
+      if (const auto adapter = listing.find("adapter_config.json");
+          adapter != listing.end() && !has_weights(listing)) {
+        downloader.fetch({adapter->second});
+        refuse_lone_adapter(cache_.snapshot(downloader.commit));
+      }
+      selection.weights = select_weights(listing, name_.repository);
+      selection.small_files = join(selection.small_files, selection.weights->small_files);
+    }
+    downloader.fetch(selection.small_files);
+    if (selection.weights)
+      selection.shards = selection.weights->shards(listing, cache_.snapshot(downloader.commit));
+    return selection;
+  }
+
+  // A hub or a mirror in trouble may answer with an empty or a short listing. So a cached one is not relied
+  // on here, a doubtful one is asked for again before anything is refused, and one that is refused is not
+  // cached. The files of a commit never change, so each listing adds to those before it.
+  Selection list_and_select(const Downloader& downloader, const Revision& revision, Client::Patience patience,
+                            Listing& listing) const {
+    const auto list = [&] {
+      Listing fresh = downloader.client.list_files(revision.commit, patience);
+      fresh.merge(listing);
+      listing = std::move(fresh);
+    };
+    list();
+    const auto is_listed = [&](const auto& sibling) { return listing.contains(sibling.first); };
+    if (has_usual_files(listing) && std::ranges::all_of(revision.siblings, is_listed)) {
+      try {
+        return select(downloader, listing);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::kUnsupported && error.code() != ErrorCode::kBadFile) throw;
+      }
+    }
+    list();
+    if (const std::optional<std::string> unlisted = find_unlisted(revision, listing)) {
+      fail(ErrorCode::kNetwork,
+           "{} has {}, but the hub's listing leaves it out; try again, or check HF_ENDPOINT",
+           name_.repository, quote(*unlisted));
+    }
+    return select(downloader, listing);
+  }
+
+  // In a shared cache, the ref may be another user's. The snapshot serves this run all the same.
+  void record_ref(const std::string& commit) const {
+    try {
+      cache_.write_ref(name_.revision, commit);
+    } catch (const Error& error) {
+      log_warning(reporter_, fmt::format("the cache does not record that {}@{} is now {}: {}",
+                                         name_.repository, name_.revision, commit, error.what()));
+    }
+  }
+
+  ModelLocation download(const std::optional<CachedModel>& cached) const {
+    const auto vital = [&](const RemoteFile& file) { return is_vital(*cached, file); };
+    const Client::Patience patience = cached && std::ranges::none_of(cached->missing, vital)
+                                          ? Client::Patience::kBrief
+                                          : Client::Patience::kFull;
+    Client client(name_, settings_, reporter_);
+    const Revision revision = client.resolve_revision(patience);
+    const std::string& commit = revision.commit;
+    const Path snapshot = cache_.snapshot(commit);
+    const bool is_current = cached && cached->commit == commit;
+    if (is_current && cached->is_complete() && !find_unlisted(revision, cached->listing))
+      return {.path = snapshot};
+
+    const Downloader downloader{.client = client, .cache = cache_, .commit = commit, .reporter = reporter_};
+    Listing listing = cache_.read_listing(commit).value_or(Listing());
+    const auto [small_files, weights, shards] =
+        list_and_select(downloader, revision, is_current ? patience : Client::Patience::kFull, listing);
+    const auto is_well_formed = [](const auto& entry) { return entry.second.is_well_formed(); };
+    if (!small_files.empty() && std::ranges::all_of(listing, is_well_formed))
+      cache_.write_listing(commit, listing);
+
+    const auto is_held = [&](const RemoteFile& file) { return cache_.holds(commit, file); };
+    if (options_.check && has_config(listing) && !std::ranges::all_of(shards, is_held))
+      options_.check(snapshot);
+    const Files adapter = weights ? weights->adapter : Files{};
+    Files whole = shards;
+    if (need_ != Need::kEverything && !(weights && weights->is_pickled()))
+      std::erase_if(whole, [&](const RemoteFile& file) { return !options_.shards.contains(file.name); });
+    downloader.fetch(join(adapter, whole));
+
+    // The ref moves last, so that an update that fails leaves the old snapshot in use.
+    if (std::ranges::all_of(shards, is_held)) {
+      if (weights || !would_hide_weights(commit, listing)) record_ref(commit);
+      return {.path = snapshot};
+    }
+    auto folder = std::make_shared<TemporaryFolder>();
+    log_info(reporter_, fmt::format("reading the headers of {} from the hub", name_.repository));
+    const Path stand_ins = downloader.fetch_headers(join(join(small_files, adapter), shards), *folder);
+    if (!cache_.read_ref(name_.revision)) record_ref(commit);
+    return {.path = stand_ins, .keep_alive = std::move(folder)};
+  }
+
+  const ModelName& name_;
+  const FetchOptions& options_;
+  Need need_;
+  const HubSettings& settings_;
+  const Reporter& reporter_;
+  Cache cache_;
+};
+
+}  // namespace
+}  // namespace hub
+
+ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
+                           const Reporter& reporter, const FetchOptions& options) {
+  std::error_code error;
+  const Path path = std::filesystem::exists(model, error) ? Path(model) : expand_home(model);
+  if (is_folder(path) && (need != Need::kTokenizer || !holds_tokenizer(path))) {
+    const Path folder = find_checkpoint(path, reporter).value_or(path);
+    if (folder != path) log_info(reporter, fmt::format("using the checkpoint {}", folder.string()));
+    return {.path = folder};
+  }
+  if (std::filesystem::exists(path, error)) return {.path = path};
+
+  const std::optional<hub::ModelName> name = hub::parse_model_name(model);
+  if (!name && error) fail(ErrorCode::kIo, "cannot open {}: {}", quote(model), error.message());
+  if (!name || std::filesystem::is_symlink(path, error)) {
+    fail(ErrorCode::kNotFound,
+         "{}: no such file or folder; give a path, or a hub name such as openai-community/gpt2",
+         quote(model));
+  }
+  if (!name->has_revision && is_folder(path.parent_path())) {
+    fail(ErrorCode::kNotFound, "{}: no such file or folder; for the hub's model of that name, write {}@main",
+         quote(model), model);
+  }
+  if (settings.cache.empty()) {
+    fail(ErrorCode::kInvalidArgument, "there is no cache folder to put {} in; set HF_HOME or HOME", model);
+  }
+  return hub::Locator(*name, need, settings, reporter, options).locate();
+}
+
+}  // namespace telquel

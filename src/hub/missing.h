@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/os/file.h"
+
+namespace telquel::hub {
+
+// Whether a snapshot that lacks the small file `name` would silently give other token ids for a text or a
+// chat than transformers gives with the whole repository.
+bool absence_changes_tokens(std::string_view name, const Path& snapshot);
+
+// Likewise for the logits, and for how tokens are drawn from them.
+bool absence_changes_model(std::string_view name, const Path& snapshot);
+
+}  // namespace telquel::hub

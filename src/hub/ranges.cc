@@ -1,0 +1,190 @@
+#include "hub/ranges.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/os/machine.h"
+#include "base/stopwatch.h"
+
+namespace telquel::hub {
+namespace {
+
+constexpr int64_t kConnections = 8;
+constexpr size_t kMostPieces = 12;  // more than the connections, so that a slow one does not idle the others
+constexpr int64_t kSmallestPiece = int64_t{2} << 20;
+constexpr int64_t kLargestPiece = int64_t{32} << 20;
+
+// The pieces of a file that have been handed out and not yet written, in the order of the file.
+class PieceQueue {
+ public:
+  struct Piece {
+    ByteRange lacking;
+    std::vector<std::string> arrived;
+    bool abandoned = false;  // its connection has given up on what it lacks
+  };
+
+  explicit PieceQueue(ByteRange range)
+      : unclaimed_(range),
+        largest_(std::clamp(std::min(memory_limit(), memory_available()) / 8 / int64_t{kMostPieces},
+                            kSmallestPiece, kLargestPiece)) {}
+
+  // For a connection: the next piece, or null when there is no more to do. No piece is handed out while an
+  // abandoned one waits, because the hub may have asked for a pause.
+  Piece* claim(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    const auto may_go_on = [&] {
+      return pieces_.size() < kMostPieces && std::ranges::none_of(pieces_, &Piece::abandoned);
+    };
+    has_room_.wait(lock, stop, may_go_on);
+    return stop.stop_requested() || unclaimed_.size() == 0 ? nullptr : &cut_piece();
+  }
+
+  // Once a piece is whole or abandoned, its connection may not touch it again.
+  void add(Piece& piece, std::string bytes) {
+    const std::lock_guard lock(mutex_);
+    const int64_t count = std::ssize(bytes);
+    piece.arrived.push_back(std::move(bytes));
+    piece.lacking.begin += count;
+    received_ += count;
+    if (&piece == &pieces_.front()) has_news_.notify_one();
+  }
+
+  void abandon(Piece& piece) {
+    const std::lock_guard lock(mutex_);
+    piece.abandoned = true;
+    has_news_.notify_one();
+  }
+
+  // For the writer. With no connection to wait for, it takes every piece itself.
+  void drain(bool alone, const ByteSink& sink, const std::function<void(ByteRange)>& retry) {
+    std::unique_lock lock(mutex_);
+    while (!pieces_.empty() || unclaimed_.size() > 0) {
+      if (alone) cut_piece().abandoned = true;
+      has_news_.wait(lock, [&] {
+        return !pieces_.empty() && (!pieces_.front().arrived.empty() || pieces_.front().abandoned);
+      });
+      Piece& first = pieces_.front();
+      const Piece news{first.lacking, std::exchange(first.arrived, {}), first.abandoned};
+      lock.unlock();
+      for (const std::string& bytes : news.arrived) sink(bytes);
+      if (news.abandoned) retry(news.lacking);
+      lock.lock();
+      if (news.abandoned || news.lacking.size() == 0) {
+        pieces_.pop_front();
+        has_room_.notify_all();
+      }
+    }
+  }
+
+ private:
+  // A piece should take a few seconds. On a fast link that saves requests, and on a slow one it limits what
+  // an interruption loses.
+  Piece& cut_piece() {
+    constexpr double kSeconds = 4;
+    const double rate = static_cast<double>(received_) / std::max(started_.seconds(), 1e-3);
+    const int64_t share = std::min(static_cast<int64_t>(rate * kSeconds), unclaimed_.size()) / kConnections;
+    const int64_t begin = unclaimed_.begin;
+    unclaimed_.begin += std::min(std::clamp(share, kSmallestPiece, largest_), unclaimed_.size());
+    return pieces_.emplace_back(Piece{.lacking = {begin, unclaimed_.begin}});
+  }
+
+  std::mutex mutex_;
+  std::condition_variable has_news_;
+  std::condition_variable_any has_room_;
+  std::deque<Piece> pieces_;
+  ByteRange unclaimed_;
+  const int64_t largest_;
+  int64_t received_ = 0;
+  Stopwatch started_;
+};
+
+// Fetches one piece after another, with a single attempt at each.
+class RangeWorker {
+ public:
+  RangeWorker(const RangeSource& source, PieceQueue& queue)
+      : source_(source), queue_(queue), http_(source.settings), shortcut_(source.redirected) {}
+
+  void run(const std::stop_token& stop) {
+    while (PieceQueue::Piece* piece = queue_.claim(stop)) {
+      ByteRange range = piece->lacking;
+      try {
+        fetch(*piece, range, stop);
+      } catch (const std::exception&) {
+        shortcut_.clear();  // The writer's own attempt will meet the same error, and report it.
+      }
+      if (range.size() > 0) queue_.abandon(*piece);
+    }
+  }
+
+ private:
+  // Each request to the hub counts against its rate limit, so the address that it redirected to is used
+  // again. That address is signed. It is renewed if it has expired, and given up if it served only its first
+  // range.
+  void fetch(PieceQueue::Piece& piece, ByteRange& range, const std::stop_token& stop) {
+    const auto read_from = [&](const std::string& url) {
+      return read_range(
+          http_, {.url = url, .range = range, .stall_timeout = source_.settings.stall_timeout, .stop = stop},
+          source_.size, range, [&](std::string_view bytes) { queue_.add(piece, std::string(bytes)); });
+    };
+    if (!shortcut_.empty() && shortcut_ != source_.url) {
+      const HttpResponse response = read_from(shortcut_);
+      shortcut_has_served_ |= range.size() == 0;
+      if (range.size() == 0 || response.status == 429 || response.retry_after.count() > 0) return;
+    }
+    const HttpResponse response = read_from(source_.url);
+    shortcut_ = std::exchange(shortcut_has_served_, false) ? response.url : "";
+  }
+
+  const RangeSource& source_;
+  PieceQueue& queue_;
+  HttpClient http_;
+  std::string shortcut_;
+  bool shortcut_has_served_ = false;
+};
+
+}  // namespace
+
+HttpResponse read_range(HttpClient& http, const HttpRequest& request, int64_t size, ByteRange& range,
+                        const ByteSink& sink) {
+  bool too_long = false;
+  HttpResponse response = http.get(request, [&](int64_t offset, std::string_view bytes) {
+    const int64_t end = offset + std::ssize(bytes);
+    too_long = end > size;
+    if (const int64_t fresh = std::min(end, range.end) - range.begin; fresh > 0 && !too_long) {
+      sink(bytes.substr(range.begin - offset, fresh));
+      range.begin += fresh;
+    }
+    return end <= range.end;
+  });
+  if (too_long) {
+    response.failure =
+        fmt::format("it is longer than its listed {} bytes; check HF_ENDPOINT and the proxy", size);
+    response.worth_retrying = false;
+  }
+  return response;
+}
+
+void read_in_parallel(const RangeSource& source, ByteRange range, const ByteSink& sink,
+                      const std::function<void(ByteRange)>& retry) {
+  PieceQueue queue(range);
+  std::deque<RangeWorker> workers;
+  std::vector<std::jthread> threads;  // however this function ends, they are stopped and joined first
+  while (range.size() > kSmallestPiece && std::ssize(threads) < kConnections) {
+    RangeWorker& worker = workers.emplace_back(source, queue);
+    try {
+      threads.emplace_back([&worker](const std::stop_token& stop) { worker.run(stop); });
+    } catch (const std::system_error&) {
+      break;  // The system allows no more threads, and fewer are only slower.
+    }
+  }
+  queue.drain(threads.empty(), sink, retry);
+}
+
+}  // namespace telquel::hub

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "program/device.h"
+#include "program/stage.h"
+#include "runtime/layer_split.h"
+#include "runtime/memory_plan.h"
+
+namespace telquel {
+
+// One device's part in a model: its stages, and how its memory is spent.
+struct DeviceAssignment {
+  std::string name;
+  std::unique_ptr<Device> device;
+  bool on_host;
+  int64_t memory;     // less the shares of other assignments and ranks in the same memory
+  int64_t available;  // of that, what nothing else is using now
+
+  LayerRange layers;
+  std::vector<Stage> stages;
+
+  MemoryPlan plan;
+  std::vector<int64_t> page_bytes;  // by pool
+  std::optional<int64_t> expert_bytes;
+
+  // Fills in all but the cache's part of the plan. `limits` are those of one run of a stage.
+  void weigh(const Limits& limits);
+
+  // The cache that one sequence of this length holds, when it grows by `step` tokens at a time.
+  int64_t cache_bytes(int64_t tokens, int64_t step) const;
+  // The pages of each pool that `budget` bytes hold, for up to `most_sequences`, and at least for one.
+  std::vector<int64_t> pages_within(int64_t budget, const Limits& limits, int64_t parallel,
+                                    int64_t most_sequences) const;
+
+  std::unique_ptr<Executable> compile(const Stage& stage, Limits limits) const;
+};
+
+}  // namespace telquel

@@ -1,0 +1,74 @@
+#include "tokenizer/models/bpe_model.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "tokenizer/pipeline/byte_spelling.h"
+
+namespace telquel {
+
+BpeModel::BpeModel(BpeTables tables, const Component& spec)
+    : tables_(std::move(tables)),
+      fuse_unknown_(spec["fuse_unk"].flag_or(false)),
+      whole_words_only_(spec["type"].text_or("") == "WordLevel"),
+      whole_words_first_(whole_words_only_ || spec["ignore_merges"].flag_or(false)) {
+  if (spec["byte_fallback"].flag_or(false)) {
+    for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
+      byte_ids_[byte] = vocabulary().find(to_byte_token(static_cast<uint8_t>(byte)));
+    }
+  }
+  unknown_token_ = spec["unk_token"] ? std::optional(spec["unk_token"].text()) : std::nullopt;
+}
+
+void BpeModel::append(std::string_view word, Merger& merger, std::vector<TokenId>& ids) const {
+  if (const std::optional<TokenId> id = whole_words_first_ ? vocabulary().find(word) : std::nullopt) {
+    ids.push_back(*id);
+    return;
+  }
+  if (whole_words_only_ && !unknown_token_)
+    fail(ErrorCode::kInvalidArgument, "the text holds {}, which the model's vocabulary lacks", quote(word));
+  if (whole_words_only_) return append_unknown(word, ids);
+  const size_t first = ids.size();
+  append_characters(word, ids);
+  merger.run(ids, first, tables_.merges);
+}
+
+void BpeModel::append_characters(std::string_view word, std::vector<TokenId>& ids) const {
+  bool after_unknown = false;
+  while (!word.empty()) {
+    const std::string_view character = word.substr(0, first_utf8_char(word).length);
+    word.remove_prefix(character.size());
+    const std::optional<TokenId> id = vocabulary().find(character);
+    if (id) ids.push_back(*id);
+    const bool known = id || append_bytes(character, ids);
+    if (!known && !(fuse_unknown_ && after_unknown)) append_unknown(character, ids);
+    after_unknown = !known;
+  }
+}
+
+bool BpeModel::append_bytes(std::string_view character, std::vector<TokenId>& ids) const {
+  const size_t first = ids.size();
+  for (const char byte : character) {
+    const std::optional<TokenId> id = byte_ids_[static_cast<uint8_t>(byte)];
+    if (!id) {
+      ids.resize(first);
+      return false;
+    }
+    ids.push_back(*id);
+  }
+  return true;
+}
+
+// Without an unknown token the character is left out, as it was when the model was trained.
+void BpeModel::append_unknown(std::string_view character, std::vector<TokenId>& ids) const {
+  if (!unknown_token_) return;
+  const std::optional<TokenId> id = vocabulary().find(*unknown_token_);
+  if (!id) {
+    fail(ErrorCode::kBadFile, "the tokenizer's vocabulary has neither {} nor its unk_token {}",
+         quote(character), quote(*unknown_token_));
+  }
+  ids.push_back(*id);
+}
+
+}  // namespace telquel

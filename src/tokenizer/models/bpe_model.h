@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "tokenizer/models/merge_table.h"
+#include "tokenizer/models/vocabulary.h"
+#include "tokenizer/pipeline/component.h"
+
+namespace telquel {
+
+struct BpeTables {
+  Vocabulary vocabulary;
+  MergeTable merges;
+};
+
+// Encodes one word: a symbol for each character, then the merges. A WordLevel model is the case that has
+// only whole words.
+class BpeModel {
+ public:
+  // `spec` is tokenizer.json's "model", of which only the options are read.
+  BpeModel(BpeTables tables, const Component& spec);
+
+  void append(std::string_view word, Merger& merger, std::vector<TokenId>& ids) const;
+
+  const Vocabulary& vocabulary() const { return tables_.vocabulary; }
+
+ private:
+  void append_characters(std::string_view word, std::vector<TokenId>& ids) const;
+  bool append_bytes(std::string_view character, std::vector<TokenId>& ids) const;
+  void append_unknown(std::string_view character, std::vector<TokenId>& ids) const;
+
+  BpeTables tables_;
+  std::array<std::optional<TokenId>, 256> byte_ids_;  // none without byte fallback
+  std::optional<std::string> unknown_token_;
+  bool fuse_unknown_;
+  bool whole_words_only_;
+  bool whole_words_first_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <simdjson.h>
+
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/os/file.h"
+
+// What the readers of vocabulary files share.
+namespace telquel {
+
+std::string read_tokenizer_file(const Path& path);
+
+// The result points into `document`.
+simdjson::dom::element parse_file(const Path& path, simdjson::dom::document& document);
+
+template <class T, class Value>
+T expect(const Value& value, const Path& path, std::string_view complaint) {
+  T result;
+  if (value.get(result) != simdjson::SUCCESS) fail(ErrorCode::kBadFile, "{}: {}", path.string(), complaint);
+  return result;
+}
+
+}  // namespace telquel

@@ -1,0 +1,90 @@
+#include "tokenizer/pipeline/decoder.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "tokenizer/pipeline/byte_spelling.h"
+#include "tokenizer/pipeline/normalizer.h"
+#include "tokenizer/pipeline/pre_tokenizer.h"
+
+namespace telquel {
+namespace {
+
+using Token = Decoder::Token;
+using DecodingStep = std::function<void(Token&)>;
+
+void separate_with_spaces(Token& token) {
+  if (!token.starts_text) token.bytes.insert(token.bytes.begin(), ' ');
+}
+
+void byte_level(Token& token) {
+  if (!token.plain) token.bytes = from_byte_alphabet(token.bytes).value_or(token.bytes);
+}
+
+void byte_fallback(Token& token) {
+  if (const auto byte = from_byte_token(token.bytes)) token.bytes.assign(1, static_cast<char>(*byte));
+}
+
+DecodingStep replace(Pattern pattern, std::string content, std::string content_at_start) {
+  return [pattern = std::move(pattern), later = std::move(content),
+          first = std::move(content_at_start)](Token& token) {
+    if (find_invalid_utf8(token.bytes) != std::string::npos) return;  // a byte token
+    token.bytes = replace_all(token.bytes, pattern, token.starts_text ? first : later);
+  };
+}
+
+// Once tokens are `fused` into one text, only its start can be stripped while it streams.
+DecodingStep strip(const Component& spec, bool fused) {
+  const TokenId start = spec["start"].index();
+  const TokenId stop = spec["stop"].index();
+  if (fused && (start > 1 || stop > 0))
+    spec.fail_unsupported("a Strip of more than a text's first character");
+  return [content = spec["content"].character(), start, stop, fused](Token& token) {
+    if (fused && !token.starts_text) return;
+    std::string& bytes = token.bytes;
+    for (TokenId n = 0; n < start && bytes.starts_with(content); ++n) bytes.erase(0, content.size());
+    for (TokenId n = 0; n < stop && bytes.ends_with(content); ++n)
+      bytes.resize(bytes.size() - content.size());
+  };
+}
+
+DecodingStep parse_decoding_step(const Component& spec, bool fused) {
+  const std::string type = spec.type();
+  if (type == "Strip") return strip(spec, fused);
+  if (type == "ByteLevel") return byte_level;
+  if (fused) spec.fail_unsupported(quote(type) + " after Fuse or ByteLevel");
+  if (type == "ByteFallback") return byte_fallback;
+  if (type == "Replace")
+    return replace(spec["pattern"].pattern(), spec["content"].text(), spec["content"].text());
+  if (type == "Metaspace") {
+    const bool prepends = parse_prepend_scheme(spec) != PrependScheme::kNever;
+    return replace(Pattern::literal(spec["replacement"].character()), " ", prepends ? "" : " ");
+  }
+  spec.fail_unsupported_type();
+}
+
+}  // namespace
+
+Decoder::Decoder(const Component& spec) {
+  if (!spec) steps_.emplace_back(separate_with_spaces);
+  bool fused = false;
+  bool is_bytes = false;
+  for (const Component& step : spec.steps("decoders")) {
+    const std::string type = step.type();
+    if (type == "ByteLevel" && std::exchange(is_bytes, true)) step.fail_unsupported("a second ByteLevel");
+    if (type != "Fuse") steps_.push_back(parse_decoding_step(step, fused));
+    fused = fused || type == "Fuse" || type == "ByteLevel";
+  }
+}
+
+std::string Decoder::apply(Token token) const {
+  const size_t given = token.bytes.size();
+  for (const DecodingStep& step : steps_) {
+    step(token);
+    check_growth(given, token.bytes.size());
+  }
+  return std::move(token.bytes);
+}
+
+}  // namespace telquel

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tokenizer/pipeline/component.h"
+
+namespace telquel {
+
+// Turns a token's spelling into bytes, one token at a time, so that text can be streamed.
+class Decoder {
+ public:
+  struct Token {
+    std::string bytes;
+    bool starts_text;
+    bool plain;  // an added token from outside the vocabulary, so not spelt in the byte alphabet
+  };
+
+  // `spec` is tokenizer.json's "decoder".
+  explicit Decoder(const Component& spec);
+
+  std::string apply(Token token) const;
+
+ private:
+  std::vector<std::function<void(Token&)>> steps_;
+};
+
+}  // namespace telquel

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tokenizer/pipeline/component.h"
+
+namespace telquel {
+
+class Normalizer {
+ public:
+  struct Text {
+    std::string bytes;
+    bool starts_text = false;  // nothing came before it, not even space that was stripped
+  };
+
+  // `spec` is tokenizer.json's "normalizer".
+  explicit Normalizer(const Component& spec);
+
+  Text apply(Text text) const;
+
+ private:
+  std::vector<std::function<void(Text&)>> steps_;
+};
+
+// Throws if a tokenizer's rules have lengthened a text far more than real ones do. Chained, they could
+// double it with each step.
+void check_growth(size_t bytes_before, size_t bytes_after);
+
+std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view replacement);
+
+}  // namespace telquel

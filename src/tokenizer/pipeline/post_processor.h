@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "tokenizer/pipeline/component.h"
+
+namespace telquel {
+
+// The ids that a model expects around a text.
+struct Frame {
+  std::vector<TokenId> before, after;
+};
+
+// `spec` is tokenizer.json's "post_processor".
+Frame parse_post_processor(const Component& spec);
+
+}  // namespace telquel

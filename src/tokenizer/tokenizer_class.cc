@@ -1,0 +1,163 @@
+#include "tokenizer/tokenizer_class.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace telquel {
+namespace {
+
+// What the classes of transformers build around a vocab.json, in the terms of tokenizer.json.
+constexpr std::string_view kGpt2Pipeline = R"({
+  "pre_tokenizer": {"type": "ByteLevel"},
+  "decoder": {"type": "ByteLevel"}})";
+constexpr std::string_view kQwen2Pipeline = R"({
+  "normalizer": {"type": "NFC"},
+  "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+    {"type": "Split", "behavior": "Isolated"},
+    {"type": "ByteLevel", "use_regex": false}]},
+  "decoder": {"type": "ByteLevel"}})";
+constexpr std::string_view kQwen2Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+// The pattern of every tekken.json.
+constexpr std::string_view kTekkenWords =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+// The classes whose ByteLevel step takes add_prefix_space from the config.
+constexpr std::array<std::string_view, 7> kByteLevelClasses = {
+    "GPT2Tokenizer",    "Qwen2Tokenizer",   "Qwen3_5Tokenizer", "GPTNeoXTokenizer",
+    "RobertaTokenizer", "CodeGenTokenizer", "CohereTokenizer"};
+
+// Calls `visit` on a pre-tokenizer, or on each member of a Sequence of them.
+template <class Visit>
+void for_each_step(Json& step, const Visit& visit) {
+  if (!step.is_object()) return;
+  if (!step.contains("pretokenizers")) return visit(step);
+  for (Json& member : step["pretokenizers"]) for_each_step(member, visit);
+}
+
+// Whether the file does nothing to a text but mark its spaces, in the old way or the new.
+bool only_marks_spaces(const Component& spec) {
+  const std::vector<Component> normalizers = spec["normalizer"].steps("normalizers");
+  const std::vector<Component> splitters = spec["pre_tokenizer"].steps("pretokenizers");
+  const auto marks = [](const Component& step) {
+    return step.type() == "Prepend" ||
+           (step.type() == "Replace" && step["pattern"]["String"].text_or("") == " ");
+  };
+  const auto is_metaspace = [](const Component& step) { return step.type() == "Metaspace"; };
+  return spec["model"].type() == "BPE" && !(normalizers.empty() && splitters.empty()) &&
+         std::ranges::all_of(normalizers, marks) && std::ranges::all_of(splitters, is_metaspace);
+}
+
+bool is_llama_class(const TokenizerConfig& config) {
+  return config.tokenizer_class == "LlamaTokenizer" || config.tokenizer_class == "CodeLlamaTokenizer";
+}
+
+void use_llama_pipeline(const TokenizerConfig& config, Json& pipeline) {
+  const bool prefixes = config.add_prefix_space.value_or(true);
+  const bool legacy = config.legacy.value_or(false) && config.tokenizer_class == "LlamaTokenizer";
+  const char* scheme = legacy ? "always" : "first";
+  pipeline["normalizer"] = nullptr;
+  pipeline["pre_tokenizer"] = {{"type", "Metaspace"},
+                               {"replacement", "▁"},
+                               {"prepend_scheme", prefixes ? scheme : "never"},
+                               {"split", false}};
+  Json steps = {{{"type", "Replace"}, {"pattern", {{"String", "▁"}}}, {"content", " "}},
+                {{"type", "ByteFallback"}},
+                {{"type", "Fuse"}}};
+  if (prefixes) steps.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1U}, {"stop", 0U}});
+  pipeline["decoder"] = {{"type", "Sequence"}, {"decoders", std::move(steps)}};
+}
+
+// A thousand control tokens, and then the bytes in order. "Ā" is how byte 0 is spelt.
+bool is_tekken_vocabulary(const Vocabulary& vocabulary) {
+  return vocabulary.find("[INST]") == 3 && vocabulary.find("Ā") == 1000 && vocabulary.find("a") == 1000 + 'a';
+}
+
+}  // namespace
+
+void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary) {
+  const auto supply = [&](const std::string& key, const std::string& content) {
+    if (!vocabulary.find(content) || !config.names.emplace(key, content).second) return;
+    config.named_tokens.push_back({.content = content, .special = true});
+    if (key == "bos_token") config.bos = content;
+    if (key == "eos_token") config.eos = content;
+  };
+  if (config.tokenizer_class == "GPT2Tokenizer") {
+    for (const char* key : {"bos_token", "eos_token", "unk_token"}) supply(key, "<|endoftext|>");
+  } else if (config.tokenizer_class == "Qwen2Tokenizer") {
+    for (const char* key : {"eos_token", "unk_token", "pad_token"}) supply(key, "<|endoftext|>");
+  } else if (is_llama_class(config)) {
+    supply("bos_token", "<s>");
+    supply("eos_token", "</s>");
+    supply("unk_token", "<unk>");
+  }
+}
+
+Json class_pipeline(const TokenizerConfig& config, const Path& vocab) {
+  const std::string& name = config.tokenizer_class;
+  if (name == "GPT2Tokenizer") {
+    Json pipeline = parse_json(kGpt2Pipeline, name);
+    pipeline["pre_tokenizer"]["add_prefix_space"] = config.add_prefix_space.value_or(false);
+    return pipeline;
+  }
+  if (name == "Qwen2Tokenizer") {
+    Json pipeline = parse_json(kQwen2Pipeline, name);
+    Json& steps = pipeline["pre_tokenizer"]["pretokenizers"];
+    steps[0]["pattern"]["Regex"] = kQwen2Words;
+    steps[1]["add_prefix_space"] = config.add_prefix_space.value_or(false);
+    return pipeline;
+  }
+  fail(ErrorCode::kUnsupported, "{}: the tokenizer_class {} is not supported without a tokenizer.json",
+       vocab.string(), quote(name));
+}
+
+// GPT-2's pattern never joins a bracket or a full stop to the letter or the line break after it. The later
+// patterns do, and their vocabularies are full of such tokens. "Ġ" is a space and "Ċ" a line break.
+bool suits_gpt2_pipeline(const Vocabulary& vocabulary) {
+  constexpr std::array kJoined = {".Ċ", ")Ċ", ":Ċ", "(s", "(t", ".s", ".t"};
+  return vocabulary.find("Ġ") &&
+         std::ranges::none_of(kJoined, [&](const char* token) { return vocabulary.find(token).has_value(); });
+}
+
+bool always_adds_bos(const TokenizerConfig& config) {
+  return config.class_builds_pipeline && config.tokenizer_class == "CodeLlamaTokenizer";
+}
+
+void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline) {
+  if (!config.class_builds_pipeline) return;
+  if (always_adds_bos(config)) pipeline["post_processor"] = nullptr;
+  if (is_llama_class(config) && only_marks_spaces({pipeline, path.string()}))
+    use_llama_pipeline(config, pipeline);
+  if (!config.add_prefix_space || std::ranges::count(kByteLevelClasses, config.tokenizer_class) == 0) return;
+  for_each_step(pipeline["pre_tokenizer"], [&](Json& step) {
+    if (step["type"] == "ByteLevel") step["add_prefix_space"] = *config.add_prefix_space;
+  });
+}
+
+// transformers once converted Tekken vocabularies with Llama 3's pattern, and many such files are published.
+bool mend_mistral_pattern(const TokenizerConfig& config, const Vocabulary& vocabulary, Json& pipeline) {
+  constexpr TokenId kLargeVocabulary = 100'000;  // transformers mends no smaller one
+  const bool is_asked = config.fix_mistral_regex == true && vocabulary.count() > kLargeVocabulary;
+  if (config.fix_mistral_regex == false || !(is_asked || is_tekken_vocabulary(vocabulary))) return false;
+  const Json pattern = {{"Regex", kTekkenWords}};
+  bool has_pattern = false;
+  for_each_step(pipeline["pre_tokenizer"], [&](const Json& step) {
+    has_pattern |= step.contains("pattern") && step["pattern"] == pattern;
+  });
+  if (has_pattern) return false;
+  pipeline["pre_tokenizer"] = {
+      {"type", "Sequence"},
+      {"pretokenizers",
+       {{{"type", "Split"}, {"pattern", pattern}, {"behavior", "Isolated"}},
+        {{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}}}}};
+  return true;
+}
+
+}  // namespace telquel

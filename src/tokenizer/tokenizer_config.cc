@@ -1,0 +1,192 @@
+#include "tokenizer/tokenizer_config.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/os/optional_file.h"
+#include "base/parse.h"
+#include "tokenizer/confinement.h"
+
+namespace telquel {
+namespace {
+
+constexpr std::array<std::string_view, 7> kUsualNames = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                                         "pad_token", "cls_token", "mask_token"};
+
+// A JSON file that reads as null when it is absent.
+class OptionalFile {
+ public:
+  OptionalFile(const Path& path, bool exists) : name_(path.string()) {
+    if (exists) document_ = read_json_file(path);
+  }
+
+  const std::string& name() const { return name_; }
+  Component root() const { return {document_, name_}; }
+
+ private:
+  std::string name_;
+  Json document_;
+};
+
+OptionalFile open_side_file(const Path& folder, const char* name) {
+  return {folder / name, has_tokenizer_file(folder, name)};
+}
+
+bool is_mistral_type(std::string_view type) {
+  constexpr std::array<std::string_view, 5> kTypes = {"mistral", "mistral3", "ministral", "pixtral",
+                                                      "voxtral"};
+  return std::ranges::count(kTypes, type) > 0;
+}
+
+std::string find_class(const Component& settings, const Component& model, const Path& folder) {
+  const std::string type = model["model_type"].text_or("");
+  std::string name;
+  if (type == "gpt2") name = "GPT2Tokenizer";
+  if (type.starts_with("qwen")) name = "Qwen2Tokenizer";
+  if ((type == "llama" || type == "mistral") && is_file(folder / "tokenizer.model") &&
+      !is_file(folder / "tokenizer.json"))
+    name = "LlamaTokenizer";
+  name = settings["tokenizer_class"].text_or(model["tokenizer_class"].text_or(name));
+  constexpr std::string_view kFast = "Fast";
+  if (name.ends_with(kFast)) name.resize(name.size() - kFast.size());
+  return name;
+}
+
+// transformers heeds a true fix_mistral_regex only for a Mistral model that was saved before its version 5.
+std::optional<bool> read_mistral_fix(const Component& settings, const Component& model) {
+  const std::optional<bool> fix = settings["fix_mistral_regex"].optional_flag();
+  if (fix != true) return fix;
+  const std::string version = model["transformers_version"].text_or("0");
+  const bool is_old = parse_number<int>(version.substr(0, version.find('.'))).value_or(0) < 5;
+  return model && is_old && is_mistral_type(model["model_type"].text_or("mistral")) ? fix : std::nullopt;
+}
+
+std::vector<std::string> find_unsupported(const OptionalFile& file, const Path& folder,
+                                          std::string_view name) {
+  const Component settings = file.root();
+  std::vector<std::string> problems;
+  const auto refuse_if = [&](bool acts, std::string_view key, std::string_view effect) {
+    if (acts) {
+      problems.push_back(
+          fmt::format("{}: {} {}, which is not supported; name another tokenizer with --tokenizer",
+                      file.name(), key, effect));
+    }
+  };
+  // Unless it is told to trust remote code, AutoTokenizer prefers a class of its own.
+  constexpr std::array<std::string_view, 5> kKnownClasses = {
+      "GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer", "PreTrainedTokenizer", "TokenizersBackend"};
+  const Component code = settings["auto_map"];
+  refuse_if((code.is_list() || code["AutoTokenizer"]) && std::ranges::count(kKnownClasses, name) == 0,
+            "auto_map", "makes the tokenizer a Python class of the model's own");
+  refuse_if(!settings["fast_tokenizer_files"].items().empty(), "fast_tokenizer_files",
+            "chooses a file by the version of transformers");
+  refuse_if(!settings["init_inputs"].items().empty(), "init_inputs", "passes arguments to a Python class");
+  for (const char* key : {"vocab", "merges"})
+    refuse_if(settings[key] && !is_file(folder / "tokenizer.json"), key, "replaces a file of the vocabulary");
+  return problems;
+}
+
+std::vector<AddedToken> read_tokens_by_id(const Component& table) {
+  std::vector<AddedToken> tokens;
+  for (const std::string& key : table.keys()) {
+    AddedToken& token = tokens.emplace_back(parse_added_token(table[key], false));
+    token.id = parse_number<TokenId>(key).value_or(-1);
+    if (token.id < 0) table.fail_expecting("an object whose keys are ids");
+  }
+  return tokens;
+}
+
+// Those that are named are control tokens.
+std::vector<AddedToken> read_ids_by_token(const Component& table, std::span<const AddedToken> named) {
+  std::vector<AddedToken> tokens;
+  for (const std::string& key : table.keys()) {
+    const bool special = std::ranges::any_of(
+        named, [&](const AddedToken& name) { return name.special && name.content == key; });
+    tokens.push_back({.content = key, .id = table[key].index(), .special = special, .normalized = !special});
+  }
+  return tokens;
+}
+
+// Adds the entries of `table` that name a token. Other keys end in _token too, such as add_bos_token.
+void collect_names(const Component& table, bool any_key, std::map<std::string, Component>& specs) {
+  if (!table.is_object()) return;
+  for (const std::string& key : table.keys()) {
+    const Component spec = table[key];
+    const bool is_token = spec.is_text() || (spec.is_object() && spec["content"]);
+    if (std::ranges::count(kUsualNames, key) > 0 || (is_token && (any_key || key.ends_with("_token"))))
+      specs.insert_or_assign(key, spec);
+  }
+}
+
+// `older` is special_tokens_map.json, whose names win.
+void read_named_tokens(const Component& settings, const Component& older, TokenizerConfig& config) {
+  std::map<std::string, Component> specs;
+  for (const Component& file : {settings, older}) {
+    collect_names(file["model_specific_special_tokens"], true, specs);
+    collect_names(file, false, specs);
+    collect_names(file["extra_special_tokens"], true, specs);
+  }
+  const auto read = [&](const Component& spec, bool special) -> std::optional<std::string> {
+    if (!spec) return std::nullopt;
+    AddedToken& token = config.named_tokens.emplace_back(parse_added_token(spec, true));
+    token.special = special;
+    return token.content;
+  };
+  // This is the order in which those that the vocabulary lacks get their ids.
+  for (const std::string_view key : kUsualNames) {
+    if (const auto spec = specs.extract(std::string(key)))
+      config.names[spec.key()] = read(spec.mapped(), true);
+  }
+  for (const auto& [key, spec] : specs) config.names[key] = read(spec, false);
+  const auto listed = [](const Component& list) {
+    return list.is_list() ? list.items() : std::vector<Component>();
+  };
+  std::vector<Component> extras = listed(settings["extra_special_tokens"]);
+  if (extras.empty()) extras = listed(settings["additional_special_tokens"]);
+  if (extras.empty()) extras = listed(older["additional_special_tokens"]);
+  std::ranges::copy(listed(older["extra_special_tokens"]), std::back_inserter(extras));
+  for (const Component& spec : extras) read(spec, true);
+  if (config.names.contains("bos_token")) config.bos = config.names["bos_token"];
+  if (config.names.contains("eos_token")) config.eos = config.names["eos_token"];
+}
+
+}  // namespace
+
+TokenizerConfig read_tokenizer_config(const Path& folder) {
+  const OptionalFile file = open_side_file(folder, "tokenizer_config.json");
+  const OptionalFile model_file(folder / "config.json", is_provided(folder / "config.json"));
+  const Component settings = file.root();
+  const Component model = model_file.root();
+  const std::string name = find_class(settings, model, folder);
+  const std::string type = model["model_type"].text_or("");
+  TokenizerConfig config{
+      .tokenizer_class = name,
+      .class_builds_pipeline = !is_mistral_type(type) && type != "ministral3",
+      .add_bos = settings["add_bos_token"].flag_or(name == "LlamaTokenizer" || name == "CodeLlamaTokenizer"),
+      .add_eos = settings["add_eos_token"].flag_or(false),
+      .add_prefix_space = settings["add_prefix_space"].optional_flag(),
+      .legacy = settings["legacy"].optional_flag(),
+      .fix_mistral_regex = read_mistral_fix(settings, model),
+      .split_special_tokens = settings["split_special_tokens"].flag_or(false),
+      .clean_up_spaces = settings["clean_up_tokenization_spaces"].flag_or(false),
+      .clean_up_spaces_for_bpe =
+          settings["clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"].flag_or(false),
+      .unsupported = find_unsupported(file, folder, name)};
+  for (const Component& token : settings["chat_control_tokens"].items())
+    config.chat_control_tokens.push_back(token.text());
+  if (const Component table = settings["added_tokens_decoder"]) {  // it supersedes the two older files
+    read_named_tokens(settings, OptionalFile({}, false).root(), config);
+    config.added_tokens = read_tokens_by_id(table);
+  } else {
+    read_named_tokens(settings, open_side_file(folder, "special_tokens_map.json").root(), config);
+    config.added_tokens =
+        read_ids_by_token(open_side_file(folder, "added_tokens.json").root(), config.named_tokens);
+    config.added_tokens_yield = true;
+  }
+  std::ranges::stable_sort(config.added_tokens, {}, &AddedToken::id);
+  return config;
+}
+
+}  // namespace telquel

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/os/file.h"
+#include "tokenizer/pipeline/added_tokens.h"
+
+namespace telquel {
+
+// What the small files beside a vocabulary say, combined as transformers combines them.
+// docs/reference/tokenizers.md lists the keys that have no effect.
+struct TokenizerConfig {
+  std::string tokenizer_class;  // without "Fast"; from the model's type if no file names it; may be empty
+  // AutoTokenizer passes over the class for some types of model, and takes tokenizer.json as it is.
+  bool class_builds_pipeline = true;
+  std::vector<AddedToken> added_tokens;  // in the order of their ids
+  bool added_tokens_yield = false;       // to tokenizer.json's own entries, as those of added_tokens.json do
+  // bos_token, pad_token, additional_special_tokens and the like. One whose `special` is false is a model's
+  // own kind, such as image_token: it is added as a control token, but an added token keeps its flag.
+  std::vector<AddedToken> named_tokens;
+  // The spellings by key, for templates. A key that is given as null has none.
+  std::map<std::string, std::optional<std::string>, std::less<>> names;
+  std::optional<std::string> bos, eos;
+  std::vector<std::string> chat_control_tokens;
+  bool add_bos = false;
+  bool add_eos = false;
+  std::optional<bool> add_prefix_space;
+  std::optional<bool> legacy;  // whether text after a control token gets a space before it too
+  std::optional<bool> fix_mistral_regex;
+  bool split_special_tokens = false;
+  bool clean_up_spaces = false;
+  bool clean_up_spaces_for_bpe = false;
+  std::vector<std::string> unsupported;  // a message for each setting that cannot be honoured
+};
+
+// Reads whichever exist of tokenizer_config.json, special_tokens_map.json, added_tokens.json, config.json.
+TokenizerConfig read_tokenizer_config(const Path& folder);
+
+}  // namespace telquel
