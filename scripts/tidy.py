@@ -80,6 +80,7 @@ def file_hash(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+@functools.cache
 def included_files(unit: Unit) -> list[Path] | None:
     """The source and all its headers; None if it does not get through the preprocessor."""
     command = [unit.compiler, *unit.flags, "-M", "-MT", "unit", str(unit.source)]
