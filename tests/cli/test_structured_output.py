@@ -432,6 +432,14 @@ def test_a_tool_that_is_not_strict_can_be_called_whatever_its_schema(caller, par
     assert caller.allows(parameters, a="x")
 
 
+def test_a_tool_that_is_not_strict_survives_a_token_that_costs_too_much(caller):
+    parameters = record(a={"anyOf": [string(maxLength=size) for size in range(1, 3000)]})
+    ids = caller.write(a="xyz")
+    assert "too many alternatives" in caller.ask(parameters, strict=True, ids=ids)["error"]
+    answer = caller.ask(parameters, ids=ids)
+    assert (answer["allowed"], arguments_of(answer)) == (True, [{"a": "xyz"}])
+
+
 def test_costly_tools_that_are_not_strict_leave_room_for_a_strict_one(tool, vocabulary):
     caller = Caller(tool, vocabulary, "qwen2_5")
     costly = [{"name": f"f{i}", "parameters": record(a=string(minLength=10**30))} for i in range(40)]

@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "engine/constraint/reply_grammar.h"
@@ -18,12 +19,17 @@ constexpr int64_t kTokenUnits = 4'000'000;
 constexpr size_t kMostMasks = 256;
 
 struct CompiledReply {
-  CompiledReply(const ReplyFormat& format, const Markers& markers)
-      : root(add_reply(grammar, format, markers)) {}
+  CompiledReply(const ReplyFormat& format, const Markers& markers, Enforced enforced = Enforced::kAllTools)
+      : root(add_reply(grammar, format, markers, enforced)) {
+    if (enforced == Enforced::kAllTools && format.rules.tool_choice == ToolChoice::kRequired &&
+        !std::ranges::all_of(format.tools, &Tool::strict))
+      to_loosen = format;
+  }
 
   Budget budget{kCompileUnits, "the schema is too large or too intricate to enforce; simplify it"};
   Grammar grammar{budget};
   Node root;
+  std::optional<ReplyFormat> to_loosen;  // set if the grammar enforces a tool that is not strict
 };
 
 // Shares nothing that changes with another reply, so not even a refusal depends on what else the model has
@@ -51,6 +57,33 @@ class GrammarConstraint final : public Constraint {
 
   void accept(TokenId id) override {
     if (tokens_.is_eos(id) && matcher_.may_end(state_)) return;  // which the request ignores
+    or_loosen([&] { follow(id); });
+    if (compiled_->to_loosen) written_.push_back(id);
+  }
+
+  bool complete() const override { return complete_; }
+
+ private:
+  // A tool that is not strict must not end a reply with an error. If its schema costs too much for one token,
+  // the reply is read again by a grammar that takes any arguments for such tools.
+  template <class Work>
+  void or_loosen(const Work& work) {
+    try {
+      return work();
+    } catch (const Error&) {
+      if (!token_budget_.is_exhausted() || !compiled_->to_loosen) throw;
+    }
+    compiled_ = std::make_shared<const CompiledReply>(*compiled_->to_loosen, tokens_.markers(),
+                                                      Enforced::kStrictTools);
+    token_budget_.refill();
+    matcher_ = Matcher(compiled_->grammar, token_budget_);
+    masks_.clear();
+    state_ = matcher_.start(compiled_->root);
+    for (const TokenId id : written_) follow(id);
+    work();
+  }
+
+  void follow(TokenId id) {
     token_budget_.refill();
     state_ = tokens_.spelling(id).empty() ? Matcher::kDead : matcher_.advance(state_, tokens_.spelling(id));
     if (state_ == Matcher::kDead)
@@ -63,13 +96,11 @@ class GrammarConstraint final : public Constraint {
     complete_ = !matcher_.may_go_on(state_);
   }
 
-  bool complete() const override { return complete_; }
-
- private:
   const TokenMask& current_mask() {
     if (const auto known = masks_.find(state_); known != masks_.end()) return known->second;
     if (masks_.size() == kMostMasks) masks_.clear();
-    TokenMask mask = tokens_.allowed(matcher_, state_);
+    TokenMask mask;
+    or_loosen([&] { mask = tokens_.allowed(matcher_, state_); });
     if (std::ranges::all_of(mask, [](uint64_t word) { return word == 0; }))
       fail(ErrorCode::kUnsupported, "the model's vocabulary has no token with which the schema could go on");
     return masks_[state_] = std::move(mask);
@@ -81,6 +112,7 @@ class GrammarConstraint final : public Constraint {
   Matcher matcher_{compiled_->grammar, token_budget_};
   Matcher::State state_;
   std::map<Matcher::State, TokenMask> masks_;
+  std::vector<TokenId> written_;  // kept only while the grammar can be loosened
   bool complete_ = false;
 };
 

@@ -27,7 +27,7 @@ struct Form {
 // An object that is a run of tags, without braces or commas.
 struct TagLayout {
   Automaton keys;  // those that can be written
-  Node before_key;
+  Node before_key = kEmpty;
   // All that follows a key. `name` is absent where it stands for many. `value` gives the value in any form.
   std::function<Node(std::optional<std::string_view> name, const std::function<Node(const Form&)>& value)>
       after_key;

@@ -15,12 +15,13 @@ bool has_marker(std::string_view marked) { return std::ranges::any_of(marked, Ma
 
 class ReplyWriter {
  public:
-  ReplyWriter(Grammar& grammar, const ReplyFormat& format, const Markers& markers)
+  ReplyWriter(Grammar& grammar, const ReplyFormat& format, const Markers& markers, Enforced enforced)
       : grammar_(grammar),
         budget_(grammar.budget()),
         scalars_(grammar),
         format_(format),
         markers_(markers),
+        enforced_(enforced),
         style_(format.tools.empty() ? CallStyle::kNone : format.syntax.calls),
         markup_(call_markup(style_, markers)) {}
 
@@ -140,7 +141,7 @@ class ReplyWriter {
                        /*is_checked=*/true);
     };
     if (tool.strict) return checked();
-    if (format_.rules.tool_choice == ToolChoice::kRequired) {
+    if (format_.rules.tool_choice == ToolChoice::kRequired && enforced_ == Enforced::kAllTools) {
       if (const std::optional<Node> node = budget_.attempt(checked)) return *node;
     }
     if (any_arguments_ == kNothing)
@@ -191,6 +192,7 @@ class ReplyWriter {
   Scalars scalars_;
   const ReplyFormat& format_;
   const Markers& markers_;
+  Enforced enforced_;
   CallStyle style_;
   CallMarkup markup_;
   Node unmarked_call_ = kNothing, any_arguments_ = kNothing, id_ = kNothing;
@@ -206,8 +208,8 @@ bool is_restricted(const ReplyFormat& format) {
          std::ranges::any_of(format.tools, &Tool::strict);
 }
 
-Node add_reply(Grammar& grammar, const ReplyFormat& format, const Markers& markers) {
-  return ReplyWriter(grammar, format, markers).reply();
+Node add_reply(Grammar& grammar, const ReplyFormat& format, const Markers& markers, Enforced enforced) {
+  return ReplyWriter(grammar, format, markers, enforced).reply();
 }
 
 }  // namespace telquel::constraint

@@ -47,10 +47,10 @@ class TextSets {
 
   Set add(TrieNode node);
 
-  std::vector<TrieNode> nodes_{1};
+  std::vector<TrieNode> nodes_ = {TrieNode()};
   std::vector<Edge> edges_;
   std::map<std::pair<Set, std::string>, Set> additions_;  // so that the same steps give the same number
-  std::vector<PrefixNode> prefixes_{1};
+  std::vector<PrefixNode> prefixes_ = {PrefixNode()};
 };
 
 }  // namespace telquel::constraint
