@@ -178,7 +178,10 @@ SCHEMAS = {
         [{"date": "1900-12-31", "email": "a@b.cd", "ipv4": "0.9.199.255", "ipv6": "::", "uuid": ADA["key"]}],
     ),
     "unique strings": (unique(string(maxLength=3)), [[], ["", "a", "ab", 'a"', "\n\0"]]),
-    "few unique strings": (unique(string(pattern="^[ab]{1,2}$"), minItems=6), [["b", "ab", "a", "bb", "ba", "aa"]]),
+    "few unique strings": (
+        unique(string(pattern="^[ab]{1,2}$"), minItems=6),
+        [["b", "ab", "a", "bb", "ba", "aa"]],
+    ),
     "unique integers": (unique(integer(minimum=-1, maximum=12), minItems=3), [[12, 1, 0, -1]]),
     "unique numbers": (unique(number(minimum=0, maximum=2)), [[1, 1.5, 0], [2.0, 0.25, 1.0]]),
     "unique constants": (
@@ -186,15 +189,26 @@ SCHEMAS = {
         [[None, "1", True, 1]],
     ),
     "unique records": (
-        unique({"anyOf": [record(a={"enum": [0, 1]}, b={"const": 0}), record(b={"const": 0}, a={"const": 0})]}),
+        unique(
+            {"anyOf": [record(a={"enum": [0, 1]}, b={"const": 0}), record(b={"const": 0}, a={"const": 0})]}
+        ),
         [[]],
     ),
     "a number of keys": (
-        {"properties": dict.fromkeys("abcd", integer()), "required": ["c"], "minProperties": 2, "maxProperties": 3},
+        {
+            "properties": dict.fromkeys("abcd", integer()),
+            "required": ["c"],
+            "minProperties": 2,
+            "maxProperties": 3,
+        },
         [{"d": 1, "c": 1}, {"b": 1, "a": 1, "c": 1}],
     ),
     "few unnamed keys": (
-        {"propertyNames": {"anyOf": [{"pattern": "^[ab]$"}, {"const": "ab"}]}, "minProperties": 3, "additionalProperties": {"const": 0}},
+        {
+            "propertyNames": {"anyOf": [{"pattern": "^[ab]$"}, {"const": "ab"}]},
+            "minProperties": 3,
+            "additionalProperties": {"const": 0},
+        },
         [{"b": 0, "ab": 0, "a": 0}],
     ),
     "exactly one of two keys": (
@@ -205,9 +219,23 @@ SCHEMAS = {
         {"oneOf": [integer(), number(minimum=2), string(pattern="^a"), string(maxLength=1), {"const": "ab"}]},
         [1, 2.5, "b", "abc"],
     ),
+    "oneOf with a branch for all other kinds": (
+        {
+            "required": ["kind"],
+            "properties": {"kind": string(), "size": {}},
+            "oneOf": [
+                {"not": {"properties": {"kind": {"enum": list("abcdefghij")}}}},
+                *({"properties": {"kind": {"const": kind}, "size": integer()}} for kind in "abcdefghij"),
+            ],
+        },
+        [{"kind": "z", "size": None}, {"size": 1, "kind": "j"}],
+    ),
     "oneOf of lists": ({"oneOf": [{"items": string()}, {"items": integer()}]}, [["a"], [1, 2]]),
     "not": (
-        {"type": ["string", "integer", "boolean"], "not": {"anyOf": [{"enum": ["", 0, True]}, string(pattern=r"\w$")]}},
+        {
+            "type": ["string", "integer", "boolean"],
+            "not": {"anyOf": [{"enum": ["", 0, True]}, string(pattern=r"\w$")]},
+        },
         ["a-", 10, False],
     ),
     "if": (
@@ -229,7 +257,11 @@ SCHEMAS = {
     ),
     "contains": ({"items": integer(), "contains": {"minimum": 5}, "maxContains": 1}, [[5], [9, 1, 4]]),
     "unevaluated": (
-        {"allOf": [record(a={"prefixItems": [integer()], "unevaluatedItems": False})], "unevaluatedProperties": {"const": ""}, "maxProperties": 3},
+        {
+            "allOf": [record(a={"prefixItems": [integer()], "unevaluatedItems": False})],
+            "unevaluatedProperties": {"const": ""},
+            "maxProperties": 3,
+        },
         [{"b": "", "a": [1]}],
     ),
     "ids and anchors": (

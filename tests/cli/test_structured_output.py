@@ -432,7 +432,8 @@ def test_a_tool_that_is_not_strict_can_be_called_whatever_its_schema(caller, par
     assert caller.allows(parameters, a="x")
 
 
-def test_a_tool_that_is_not_strict_survives_a_token_that_costs_too_much(caller):
+def test_a_tool_that_is_not_strict_survives_a_token_that_costs_too_much(tool, vocabulary):
+    caller = Caller(tool, vocabulary, "qwen3_coder")
     parameters = record(a={"anyOf": [string(maxLength=size) for size in range(1, 3000)]})
     ids = caller.write(a="xyz")
     assert "too many alternatives" in caller.ask(parameters, strict=True, ids=ids)["error"]

@@ -50,7 +50,11 @@ Negation::Negation(const Schema& schema, const Conjunction& own, bool is_final)
       is_final_(is_final),
       types_(is_final ? schema.meant_types(own) : own.types) {
   const std::optional<std::vector<const JsonValue*>> listed = schema.constants(own);
-  if (!listed) return;
+  if (!listed) {
+    for (const JsonValue* constant : schema.excluded_constants(own))
+      schema.budget().spend(16 + excluded_.insert(canonical_text(*constant)).first->size());
+    return;
+  }
   types_ = 0;
   constants_.emplace();
   for (const JsonValue* constant : *listed) {
@@ -73,9 +77,9 @@ JsonTypes Negation::types_of_shared_constants(const JsonValue& other) const {
   if (one == nullptr && several == nullptr) return kAnyType;
   JsonTypes types = 0;
   for (const JsonValue& constant : one != nullptr ? std::span(one, 1) : items_of(several)) {
-    const std::string text = constants_ ? canonical_text(constant) : "";
+    const std::string text = constants_ || !excluded_.empty() ? canonical_text(constant) : "";
     schema_.budget().spend(4 + text.size());
-    if (!constants_ || constants_->contains(text)) types |= type_of(constant);
+    if (constants_ ? constants_->contains(text) : !excluded_.contains(text)) types |= type_of(constant);
   }
   return types;
 }

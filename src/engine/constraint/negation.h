@@ -46,6 +46,7 @@ class Negation {
   bool is_final_;
   JsonTypes types_;                                 // of the values
   std::optional<std::set<std::string>> constants_;  // as canonical text
+  std::set<std::string> excluded_;  // the constants that they are not, if they are no constants themselves
   mutable std::optional<Keys> keys_;
 };
 

@@ -123,6 +123,8 @@ Conjunction Schema::without(Conjunction value, const JsonValue& schema) const {
   if (is_false(schema)) return value;
   if (schema.keys.empty()) {
     value.types = 0;
+  } else if (const std::optional<Breach> only = only_breach(schema)) {
+    value.breaches.push_back(*only);
   } else if (!has_gaps()) {
     value.denied.push_back(&schema);
   }

@@ -106,6 +106,9 @@ class Schema {
  private:
   class Checker;
 
+  // For a schema that is just a list of constants, the one way to fail it.
+  std::optional<Breach> only_breach(const JsonValue& schema) const;
+
   const JsonValue& root_;
   std::string origin_;
   Budget& budget_;

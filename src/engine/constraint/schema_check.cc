@@ -304,6 +304,23 @@ const JsonValue* Schema::find_asserted(const JsonValue& schema, std::string_view
   return draft_ >= known.first_draft && draft_ <= known.last_draft ? value : nullptr;
 }
 
+std::optional<Breach> Schema::only_breach(const JsonValue& schema) const {
+  const std::string_view keyword = find(schema, "const") != nullptr ? "const" : "enum";
+  const JsonValue* listed = find_asserted(schema, keyword);
+  if (listed == nullptr) return std::nullopt;
+  budget_.spend(4 * schema.keys.size() + listed->items.size());
+  const auto asserts_more = [&](const std::string& key) {
+    return key != keyword && key != "type" && find_keyword(key) != nullptr;
+  };
+  const auto has_other_type = [allowed = types(schema)](const JsonValue& constant) {
+    return (type_of(constant) & allowed) == 0;
+  };
+  if (std::ranges::any_of(schema.keys, asserts_more) ||
+      (keyword == "const" ? has_other_type(*listed) : std::ranges::any_of(listed->items, has_other_type)))
+    return std::nullopt;
+  return Breach{keyword, listed};
+}
+
 JsonTypes type_restricted_by(std::string_view keyword) {
   const Keyword* found = find_keyword(keyword);
   return found != nullptr ? found->restricts : 0;
