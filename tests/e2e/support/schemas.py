@@ -219,6 +219,17 @@ SCHEMAS = {
         {"oneOf": [integer(), number(minimum=2), string(pattern="^a"), string(maxLength=1), {"const": "ab"}]},
         [1, 2.5, "b", "abc"],
     ),
+    "oneOf with a branch for all other kinds": (
+        {
+            "required": ["kind"],
+            "properties": {"kind": string(), "size": {}},
+            "oneOf": [
+                {"not": {"properties": {"kind": {"enum": list("abcdefghij")}}}},
+                *({"properties": {"kind": {"const": kind}, "size": integer()}} for kind in "abcdefghij"),
+            ],
+        },
+        [{"kind": "z", "size": None}, {"size": 1, "kind": "j"}],
+    ),
     "oneOf of lists": ({"oneOf": [{"items": string()}, {"items": integer()}]}, [["a"], [1, 2]]),
     "not": (
         {
