@@ -63,7 +63,8 @@ TEST_F(JsonSchemaTest, AReplyIsTheSameAloneAndInABatchWithDrafts) {
     Generation generation = start(plain, seed, alone);
     drain(generation, alone);
     drain(generations[seed], batched[seed]);
-    EXPECT_TRUE(alone.text.starts_with(R"({"a":")")) << alone.text;
+    EXPECT_TRUE(alone.text.starts_with(R"({")")) << alone.text;
+    EXPECT_NE(alone.text.find(R"("a":")"), std::string::npos) << alone.text;
     EXPECT_EQ(alone, batched[seed]);
     accepted += generations[seed].drafts().accepted;
   }

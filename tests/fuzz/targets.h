@@ -37,24 +37,24 @@ struct Target {
 };
 
 inline constexpr auto kTargets = std::to_array<Target>({
-    {"safetensors", try_safetensors, "checkpoint/safetensors checkpoint/tensor checkpoint/checkpoint"},
+    {"safetensors", try_safetensors, "formats/safetensors tensor/tensor checkpoint/checkpoint"},
     {"config", try_model, "checkpoint/quant checkpoint/schemes checkpoint/mistral checkpoint/bare models/"},
     {"nano", try_nano, "checkpoint/nano", true},
-    {"torch", try_torch, "checkpoint/torch base/pickle", true},
+    {"torch", try_torch, "formats/torch formats/zip formats/pickle", true},
     {"architecture", try_model, "models/described models/blocks"},
     {"tokenizer", try_tokenizer,
-     "text/added text/bpe text/char text/comp text/dec text/norm text/p text/tokenizer chat/template_files"},
-    {"tekken", try_tokenizer, "text/tekken text/pattern chat/mistral"},
-    {"sentencepiece", try_sentencepiece, "text/sentencepiece", true},
-    {"jinja", try_jinja, "text/jinja"},
-    {"schema", try_schema, "engine/constraint"},
-    {"reply", try_reply, "chat/reply chat/schema_types"},
-    {"trace", try_trace, "verify/trace verify/oracle verify/arithmetic checkpoint/tensor"},
+     "tokenizer/pipeline tokenizer/models/bpe tokenizer/models/char tokenizer/regex tokenizer/tokenizer"},
+    {"tekken", try_tokenizer, "tokenizer/models/tekken tokenizer/regex chat/formats/mistral"},
+    {"sentencepiece", try_sentencepiece, "tokenizer/models/sentencepiece", true},
+    {"jinja", try_jinja, "jinja/"},
+    {"schema", try_schema, "grammar/"},
+    {"reply", try_reply, "chat/reply"},
+    {"trace", try_trace, "verify/trace verify/oracle verify/arithmetic tensor/tensor"},
     {"chat", try_chat, "chat/chat_file chat/request_body chat/roles"},
-    {"gen", try_gen, "cli/pipe/request_line"},
-    {"request", try_request, "server/routes chat/request_body chat/roles chat/deepseek_encoder"},
+    {"gen", try_gen, "cli/migrating/pipe/request_line"},
+    {"request", try_request, "server/routes chat/request_body chat/roles chat/formats/deepseek_encoder"},
     {"http", try_http, "server/http server/access"},
-    {"hub", try_hub, "checkpoint/hub/listing checkpoint/hub/names checkpoint/hub/selection"},
+    {"hub", try_hub, "hub/listing hub/names hub/selection"},
 });
 
 // Why the target refuses the input, or nothing if it does not.
