@@ -82,9 +82,12 @@ std::vector<Conjunction> branches_of(const Schema& schema, Conjunction value, bo
     schema.budget().spend(8 + value.parts.size() + value.choices.size() + value.denied.size());
     Conjunction& own = result.emplace_back(schema.with(value, branch));
     if (fork.keyword != "oneOf" || !is_exclusive) continue;
+    const int64_t earlier = std::ssize(own.denied);
     for (const JsonValue& other : fork.value->items) {
       if (&other != &branch) own = schema.without(std::move(own), other);
     }
+    // The last is settled first. What a branch denies itself often sets it apart from all the others.
+    std::rotate(own.denied.begin(), own.denied.begin() + earlier, own.denied.end());
   }
   return result;
 }
