@@ -186,11 +186,10 @@ void Engine::step() {
 }
 
 void Engine::run_batch(std::span<const Slice> slices) {
-  for (const Slice& slice : slices) {
-    auto& request = static_cast<Request&>(*slice.sequence);
-    if (request.masks() && request.parked_logits.empty())
-      attend_to(request, [&] { mask_workers_.begin(request.masks()); });
-  }
+  std::vector<std::shared_ptr<MaskedReply>> replies;
+  replies.reserve(slices.size());
+  for (const Slice& slice : slices) replies.push_back(static_cast<Request&>(*slice.sequence).masks());
+  mask_workers_.begin_step(replies);
   const auto start = MaskWorkers::Clock::now();
   try {
     runtime_.executable().run(batch_);
@@ -206,7 +205,7 @@ void Engine::run_batch(std::span<const Slice> slices) {
 
   for (const Slice& slice : slices) {
     auto& request = static_cast<Request&>(*slice.sequence);
-    if (!request.finished()) attend_to(request, [&] { deliver(slice, request); });
+    attend_to(request, [&] { deliver(slice, request); });
     scheduler_->settle(slice);
     if (request.finished()) remove(request);
   }

@@ -1,18 +1,29 @@
 #include "engine/mask_workers.h"
 
+#include <algorithm>
+#include <ctime>
+#include <system_error>
 #include <utility>
 
 #include "base/os/process.h"
-#include "base/stopwatch.h"
 
 namespace telquel {
 namespace {
 
-constexpr double kSlowMaskSeconds = 0.002;
-// Against a busy thread of the model, this niceness gets about a sixth of a core.
-constexpr int kSlowLaneNiceness = 7;
+constexpr double kSlowMaskSeconds = 0.001;
+constexpr double kRestPerSlowMask = 5;  // times its own length
+constexpr int kNiceness = 7;            // against a busy thread of the model, that gets a sixth of a core
+
+// Not the clock's time, which would count the waits for a core.
+double thread_cpu_seconds() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return static_cast<double>(used.tv_sec) + 1e-9 * static_cast<double>(used.tv_nsec);
+}
 
 }  // namespace
+
+bool MaskedReply::is_slow() const { return seconds_ > kSlowMaskSeconds * static_cast<double>(masks_); }
 
 MaskWorkers::~MaskWorkers() {
   std::unique_lock lock(mutex_);
@@ -24,16 +35,27 @@ MaskWorkers::~MaskWorkers() {
   }
 }
 
-void MaskWorkers::begin(const std::shared_ptr<MaskedReply>& reply) {
+void MaskWorkers::begin_step(std::span<const std::shared_ptr<MaskedReply>> replies) {
   const std::lock_guard lock(mutex_);
+  set_contended(!std::ranges::all_of(replies, [](const auto& reply) { return reply && reply->is_slow(); }));
+  for (const std::shared_ptr<MaskedReply>& reply : replies) {
+    if (reply) begin(reply);
+  }
+}
+
+void MaskWorkers::set_contended(bool is_contended) {
+  if (std::exchange(is_contended_, is_contended) && !is_contended) lanes_[1].has_work.notify_one();
+}
+
+// Queues the reply's next mask, unless it is ready or under way.
+void MaskWorkers::begin(const std::shared_ptr<MaskedReply>& reply) {
   if (reply->is_pending_ || reply->error_ || reply->constraint_->is_prepared()) return;
-  const bool is_slow = reply->seconds_ > kSlowMaskSeconds * static_cast<double>(reply->masks_);
+  const bool is_slow = reply->is_slow();
   Lane& lane = lanes_[is_slow ? 1 : 0];
-  if (!lane.thread.joinable()) {
-    lane.thread = std::thread([this, &lane, is_slow] {
-      if (is_slow) lower_thread_priority(kSlowLaneNiceness);
-      work(lane);
-    });
+  try {
+    if (!lane.thread.joinable()) lane.thread = std::thread([this, &lane, is_slow] { work(lane, is_slow); });
+  } catch (const std::system_error&) {
+    return;  // the stepping thread then computes the mask itself
   }
   lane.queue.push_back(reply);
   reply->is_pending_ = true;
@@ -41,22 +63,24 @@ void MaskWorkers::begin(const std::shared_ptr<MaskedReply>& reply) {
 }
 
 bool MaskWorkers::await(const std::shared_ptr<MaskedReply>& reply, Clock::time_point deadline) {
-  begin(reply);
   std::unique_lock lock(mutex_);
+  begin(reply);
   const auto is_ready = [&] { return !reply->is_pending_; };
-  // Even a wait whose deadline has passed sleeps for the timer's slack.
-  if (!is_ready() && (Clock::now() >= deadline || !finished_.wait_until(lock, deadline, is_ready)))
-    return false;
+  // Even a wait whose deadline has passed would sleep for the timer's slack.
+  const bool may_wait = Clock::now() < deadline && !(is_contended_ && reply->is_slow());
+  if (may_wait ? !finished_.wait_until(lock, deadline, is_ready) : !is_ready()) return false;
   if (reply->error_) std::rethrow_exception(reply->error_);
   return true;
 }
 
 void MaskWorkers::await_any(Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
+  set_contended(false);
   finished_.wait_until(lock, deadline, [&] { return std::exchange(has_news_, false); });
 }
 
-void MaskWorkers::work(Lane& lane) {
+void MaskWorkers::work(Lane& lane, bool is_slow) {
+  lower_thread_priority(kNiceness);
   std::unique_lock lock(mutex_);
   while (true) {
     lane.has_work.wait(lock, [&] { return stopping_ || !lane.queue.empty(); });
@@ -66,21 +90,25 @@ void MaskWorkers::work(Lane& lane) {
     if (!reply) continue;
 
     lock.unlock();
-    const Stopwatch clock;
+    const double start = thread_cpu_seconds();
     std::exception_ptr error;
     try {
       reply->constraint_->prepare();
     } catch (...) {
       error = std::current_exception();
     }
+    const double seconds = thread_cpu_seconds() - start;
     lock.lock();
 
-    reply->seconds_ += clock.seconds();
+    reply->seconds_ += seconds;
     ++reply->masks_;
     reply->error_ = std::move(error);
     reply->is_pending_ = false;
     has_news_ = true;
     finished_.notify_all();
+    if (!is_slow) continue;
+    const std::chrono::duration<double> rest(kRestPerSlowMask * seconds);
+    lane.has_work.wait_for(lock, rest, [&] { return stopping_ || !is_contended_; });
   }
 }
 
