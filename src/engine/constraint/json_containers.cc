@@ -218,6 +218,7 @@ Node JsonWriter::object(const Conjunction& given, const Form& form, int depth) {
     add_unnamed_members(given, {subtract(rules[i].keys, any_of(names, budget_), budget_), rules[i].lengths},
                         form, depth, members);
   std::vector<Node> unnamed;
+  unnamed.reserve(members.open.size());
   for (const Members::Open& open : members.open) unnamed.push_back(open.key);
   if (lacking > 0 && !has_texts(grammar_.choice(unnamed), lacking)) return kNothing;
 

@@ -81,7 +81,7 @@ class Parser {
 
   // Python's $ also matches before a line break that ends the text.
   Expression end_of_text() const {
-    const Expression end{.kind = ExpressionKind::kEnd};
+    Expression end{.kind = ExpressionKind::kEnd};
     if (!is_wide_) return end;
     const Expression last_line{.parts = {{ExpressionKind::kChars, single('\n')}, end}};
     return {.kind = ExpressionKind::kChoice,
