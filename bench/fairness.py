@@ -41,7 +41,7 @@ CONFIG = {
 LONG_PROMPT, SHORT_PROMPT, STREAM = 20_000, 700, 2000
 SLOTS, CONTEXT = 16, 32768
 # Every pattern stays possible for long and counts its characters, so each token needs a new mask.
-PATTERNS = [f"^[a-z ]{{0,{60 + n}}}[0-9]{{{n % 5}}}$" for n in range(60)]
+PATTERNS = [f"^.{{0,{200 + n}}}x{n}$" for n in range(60)]
 COSTLY_SCHEMA = {
     "type": "array",
     "minItems": 1000,
