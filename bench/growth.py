@@ -1,4 +1,4 @@
-"""Measures how the work grows from a usual input to one ten times as large. See docs/reference/limits.md.
+"""Measures how the work grows from a usual input to one ten times as large. See docs/performance.md.
 
 It needs what scripts/test builds and installs. Words after the command choose the rows that hold them.
 """

@@ -55,8 +55,18 @@ std::vector<std::string> read_tools(const Place& list) {
   for (const Place& tool : list.items()) {
     const Place function = function_of(tool);
     if (function["description"]) function["description"].text();
-    if (function["parameters"]) function["parameters"].object();
-    tools.push_back(tool.value().dump());
+    // PHP and Lua write an empty object as [], and the schema `true` allows anything.
+    const JsonValue& parameters = function["parameters"].value();
+    const bool says_nothing =
+        parameters.text == "true" || (parameters.kind == Kind::kArray && parameters.items.empty());
+    if (function["parameters"] && !says_nothing) function["parameters"].object();
+    JsonValue plain = tool.value();
+    if (says_nothing) {
+      JsonValue without = function.value();
+      without.set("parameters", JsonValue::object());
+      plain.set("function", std::move(without));
+    }
+    tools.push_back(plain.dump());
   }
   return tools;
 }

@@ -7,6 +7,7 @@ namespace telquel {
 
 struct RequestHandle::Mailbox {
   void post(Update news) {
+    if (news.finish && on_finish) on_finish();
     const std::lock_guard lock(mutex);
     if (news.prompt) unread.prompt = std::move(news.prompt);
     for (OutputToken& token : news.tokens) unread.tokens.push_back(std::move(token));
@@ -14,6 +15,7 @@ struct RequestHandle::Mailbox {
     filled.notify_all();
   }
 
+  std::function<void()> on_finish;
   std::atomic<bool> cancelled = false;
   std::mutex mutex;
   std::condition_variable filled;
@@ -40,11 +42,13 @@ Driver::~Driver() {
 
 std::unique_ptr<RequestHandle> Driver::submit(std::span<const TokenId> prompt, GenerateOptions options,
                                               std::unique_ptr<Constraint> constraint,
-                                              std::optional<ChatReading> chat, std::string cache_scope) {
+                                              std::optional<ChatReading> chat, Requester requester) {
   std::unique_ptr<Request> request =
       engine_.prepare(prompt, std::move(options), std::move(constraint), std::move(chat));
-  request->cache_scope = std::move(cache_scope);
+  request->cache_scope = std::move(requester.cache_scope);
+  request->yields_left = requester.is_extra ? kMostYields : 0;
   const auto mailbox = std::make_shared<RequestHandle::Mailbox>();
+  mailbox->on_finish = std::move(requester.on_finish);
   std::unique_ptr<RequestHandle> job(new RequestHandle(mailbox));
   const std::lock_guard lock(mutex_);
   arrivals_.push_back({std::move(request), mailbox});

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -53,6 +54,13 @@ class RequestHandle {
   std::shared_ptr<Mailbox> mailbox_;
 };
 
+// Who a request is for, when several clients share the engine.
+struct Requester {
+  std::string cache_scope;          // see CacheOrigin
+  bool is_extra = false;            // it is not the first of the replies that the client asked for at once
+  std::function<void()> on_finish;  // runs on the stepping thread, before the handle can tell of the end
+};
+
 // Steps an engine on a thread of its own, for callers that must not wait for a step. Any thread may use it.
 class Driver {
  public:
@@ -62,11 +70,10 @@ class Driver {
   ~Driver();
 
   // Throws at once if the request is not valid. The callbacks of `options` run on the stepping thread.
-  // For `cache_scope`, see CacheOrigin.
   std::unique_ptr<RequestHandle> submit(std::span<const TokenId> prompt, GenerateOptions options,
                                         std::unique_ptr<Constraint> constraint = nullptr,
                                         std::optional<ChatReading> chat = std::nullopt,
-                                        std::string cache_scope = "");
+                                        Requester requester = {});
 
   // As of the last step, but `waiting` counts the jobs submitted since. A job's finish comes after the
   // counters that reflect it.

@@ -11,8 +11,9 @@ namespace telquel {
 namespace {
 
 constexpr double kSlowMaskSeconds = 0.001;
-constexpr double kRestPerSlowMask = 5;  // times its own length
-constexpr int kNiceness = 7;            // against a busy thread of the model, that gets a sixth of a core
+constexpr double kRestPerSlowMask = 5;   // times its own length
+constexpr double kDelayPerSecond = 100;  // of its masks: how long a reply lets cheaper ones go first
+constexpr int kNiceness = 7;             // against a busy thread of the model, that gets a sixth of a core
 
 // Not the clock's time, which would count the waits for a core.
 double thread_cpu_seconds() {
@@ -57,7 +58,9 @@ void MaskWorkers::begin(const std::shared_ptr<MaskedReply>& reply) {
   } catch (const std::system_error&) {
     return;  // the stepping thread then computes the mask itself
   }
-  lane.queue.push_back(reply);
+  const std::chrono::duration<double> delay(kDelayPerSecond * reply->seconds_ /
+                                            static_cast<double>(reply->masks_ + 1));
+  lane.queue.emplace(Clock::now() + std::chrono::duration_cast<Clock::duration>(delay), reply);
   reply->is_pending_ = true;
   lane.has_work.notify_one();
 }
@@ -85,8 +88,8 @@ void MaskWorkers::work(Lane& lane, bool is_slow) {
   while (true) {
     lane.has_work.wait(lock, [&] { return stopping_ || !lane.queue.empty(); });
     if (stopping_) return;
-    const std::shared_ptr<MaskedReply> reply = lane.queue.front().lock();
-    lane.queue.pop_front();
+    const std::shared_ptr<MaskedReply> reply = lane.queue.begin()->second.lock();
+    lane.queue.erase(lane.queue.begin());
     if (!reply) continue;
 
     lock.unlock();

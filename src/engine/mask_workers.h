@@ -3,8 +3,8 @@
 #include <array>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <exception>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -60,7 +60,8 @@ class MaskWorkers {
 
  private:
   struct Lane {
-    std::deque<std::weak_ptr<MaskedReply>> queue;  // a reply that has ended is skipped
+    // By when each is due, which is later the costlier its masks are. A reply that has ended is skipped.
+    std::multimap<Clock::time_point, std::weak_ptr<MaskedReply>> queue;
     std::condition_variable has_work;
     std::thread thread;
   };

@@ -147,6 +147,8 @@ void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
   FinishReason reason = (ends_text && !is_cut_off) || (masks_ && constraint()->complete())
                             ? FinishReason::kEndOfText
                             : exhaustion();
+  // Unlike the end of the text, a stop token may come where the required format is not complete.
+  if (masks_ && ends_text && !is_among(model_.generation.eos)) reason = FinishReason::kStopString;
   const std::optional<double>& max_time = model_.generation.max_time;
   if (reason == FinishReason::kNotFinished && max_time && !options_.forced && age_.seconds() > *max_time)
     reason = FinishReason::kMaxTokens;

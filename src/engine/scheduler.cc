@@ -27,7 +27,7 @@ std::span<const TokenId> skippable(const Sequence& sequence) {
 }  // namespace
 
 void Scheduler::add(Sequence& sequence) {
-  queue_.push_back(&sequence);
+  enqueue(sequence);
   sequence.prompt_length = std::ssize(sequence.tokens);
   if (!sequence.cache_scope.empty()) {  // another prompt can resume only at the end of a page
     for (int64_t& point : sequence.resume_points) point -= point % kPageRows;
@@ -36,6 +36,28 @@ void Scheduler::add(Sequence& sequence) {
   for (int64_t point = resume_point_after(0); point < sequence.prompt_length;
        point = resume_point_after(point))
     add_resume_point(sequence, point);
+}
+
+void Scheduler::enqueue(Sequence& sequence) {
+  if (sequence.yields_left > 0 || std::ssize(queue_) < most_running_) return queue_.push_back(&sequence);
+  const auto yields = [](const Sequence* other) { return other->yields_left > 0; };
+  // The latest running reply that yields gives up its slot, and waits behind the newcomer.
+  const auto first_waiting = queue_.begin() + most_running_;
+  const auto latest = std::find_if(std::make_reverse_iterator(first_waiting), queue_.rend(), yields);
+  if (latest != queue_.rend()) {
+    if ((*latest)->is_running()) preempt(**latest);
+    std::rotate(std::prev(latest.base()), latest.base(), first_waiting);
+  }
+  const auto first_free = latest != queue_.rend() ? std::prev(first_waiting) : first_waiting;
+  const auto passed = std::stable_partition(first_free, queue_.end(), std::not_fn(yields));
+  std::for_each(passed, queue_.end(), [](Sequence* other) { --other->yields_left; });
+  queue_.insert(passed, &sequence);
+}
+
+void Scheduler::preempt(Sequence& sequence) {
+  release(sequence);
+  sequence.phase = Sequence::Phase::kPreempted;
+  ++totals_.preemptions;
 }
 
 void Scheduler::remove(Sequence& sequence) {
@@ -53,6 +75,7 @@ void Scheduler::release(Sequence& sequence) {
 void Scheduler::admit() {
   for (int64_t i = 0; i < scheduled(); ++i) {
     Sequence& sequence = *queue_[i];
+    sequence.follower_pending = INT64_MAX;
     if (sequence.is_running() || sequence.pending() == 0) continue;
     const int64_t seen =
         sequence.uses_cache ? cache_.resume(skippable(sequence), sequence.state, sequence.origin()) : 0;
@@ -62,7 +85,7 @@ void Scheduler::admit() {
       if (follows) continue;
       return;
     }
-    // Two prompts have parted there, so a third may.
+    // Two prompts diverged at this position. A third with the same prefix is likely, so it is a resume point.
     if (seen > sequence.state.length) add_resume_point(sequence, seen);
     if (sequence.phase == Sequence::Phase::kNew) {
       sequence.reused = sequence.state.length;
@@ -84,6 +107,8 @@ bool Scheduler::follows_another(size_t index) {
     const int64_t shared = std::min(common, leader->prompt_length) / kPageRows * kPageRows;
     if (shared <= leader->state.length || shared < sequence.state.length + kPageRows) continue;
     add_resume_point(*leader, shared);
+    leader->follower_pending =
+        std::min(leader->follower_pending, std::ssize(sequence.tokens) - leader->state.length);
     return true;
   }
   return false;
@@ -132,20 +157,28 @@ const std::vector<Slice>& Scheduler::plan(Batch& batch) {
 void Scheduler::plan_prompts(Batch& batch) {
   constexpr int64_t kFewestEfficientRows = 128;
   const int64_t beside_decoding = batch.rows() + std::max(kFewestEfficientRows, limits_.rows / 4);
-  const int64_t end = slices_.empty() ? limits_.rows : std::min(limits_.rows, beside_decoding);
+  int64_t end = slices_.empty() ? limits_.rows : std::min(limits_.rows, beside_decoding);
   const int64_t half = (batch.rows() + end) / 2;
   std::vector<int64_t> reading;
   for (int64_t i = 0; i < scheduled(); ++i) {
     if (queue_[i]->is_reading()) reading.push_back(i);
   }
   const int64_t oldest = reading.empty() ? 0 : reading[0];
-  std::ranges::stable_sort(reading, {}, [&](int64_t i) { return queue_[i]->pending(); });
+  std::ranges::stable_sort(
+      reading, {}, [&](int64_t i) { return std::min(queue_[i]->pending(), queue_[i]->follower_pending); });
+  const int64_t half_of_outputs = (std::ssize(batch.output_rows) + limits_.outputs) / 2;
   for (const int64_t i : reading) {
     if (i == oldest || batch.rows() >= half) break;
-    // To place one may pre-empt another. A prompt that wants all of its logits could take the oldest one's.
     const Sequence& sequence = *queue_[i];
-    if (sequence.is_reading() && sequence.first_wanted + 1 == std::ssize(sequence.tokens))
+    if (!sequence.is_reading()) continue;  // to place one may pre-empt another
+    if (sequence.first_wanted + 1 >= std::ssize(sequence.tokens)) {
       place(i, half - batch.rows(), batch);
+      continue;
+    }
+    // A prompt that is being scored needs logits for every row, and a step has few of those. So it needs many
+    // steps, which are kept short.
+    const int64_t rows = std::min(half - batch.rows(), half_of_outputs - std::ssize(batch.output_rows));
+    if (rows > 0 && place(i, rows, batch)) end = std::min(end, batch.rows() + kFewestEfficientRows / 2);
   }
   for (int64_t i = 0; i < scheduled(); ++i) {
     if (queue_[i]->is_reading() && !is_planned(queue_[i]) && !place(i, end - batch.rows(), batch)) break;
@@ -189,9 +222,7 @@ bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
 bool Scheduler::preempt_after(size_t index) {
   for (size_t i = scheduled() - 1; i > index; --i) {
     if (queue_[i]->state.length == 0 || is_planned(queue_[i])) continue;
-    release(*queue_[i]);
-    queue_[i]->phase = Sequence::Phase::kPreempted;
-    ++totals_.preemptions;
+    preempt(*queue_[i]);
     return true;
   }
   return false;

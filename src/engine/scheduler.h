@@ -12,6 +12,8 @@ namespace telquel {
 
 inline constexpr int64_t kLongestDraft = 32;  // tokens
 
+inline constexpr int kMostYields = 64;  // so that a steady stream of other requests cannot starve a reply
+
 // The tokens that are known, of which the first state.length are computed.
 struct Sequence {
   std::vector<TokenId> tokens;
@@ -24,6 +26,11 @@ struct Sequence {
   std::string cache_scope;  // see CacheOrigin
   // Where other prompts may part from this one. There the cache keeps the caches that have a short window.
   std::vector<int64_t> resume_points;
+  // One request may ask for enough replies to take every slot. Each but its first lets this many of the later
+  // requests go before it, even if it is already running.
+  int yields_left = 0;
+  // While other prompts wait to share its first pages, the tokens that the shortest of them still needs.
+  int64_t follower_pending = INT64_MAX;
   enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
@@ -44,7 +51,8 @@ struct Slice {
   int64_t drafted;  // the last rows, which hold its draft
 };
 
-// Fills each step: first a row for each sequence that is decoding, then chunks of prompts.
+// Continuous batching with chunked prefill. It fills each step with first a row for each sequence that is
+// decoding, then chunks of prompts.
 //
 // When pages run out, and none is left to evict from the prefix cache, the newest sequence gives up its own
 // and waits again. Only an older one can make it, and nobody passes one that waits for pages, so each gets to
@@ -81,6 +89,8 @@ class Scheduler {
 
  private:
   int64_t scheduled() const { return std::min(std::ssize(queue_), most_running_); }
+  void enqueue(Sequence& sequence);
+  void preempt(Sequence& sequence);
   bool follows_another(size_t index);
   bool has_room_for(const Sequence& newcomer) const;
   void plan_prompts(Batch& batch);

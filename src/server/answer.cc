@@ -60,10 +60,16 @@ void Answer::reserve_memory() {
     for (const std::string& tool : task_.conversation->tools)
       each_choice += std::ssize(tool) * kParsedJsonPerByte;
   }
+  if (plan_.format) {
+    each_choice += std::ssize(plan_.format->rules.json_schema) + std::ssize(plan_.format->syntax.prefill);
+    for (const auto* names : {&plan_.format->used_ids, &plan_.format->rules.allowed_tools}) {
+      for (const std::string& name : *names) each_choice += std::ssize(name) + int64_t{sizeof name};
+    }
+  }
   memory_->grow(task_.choices * each_choice);
   task_.options.on_logits = [memory = memory_, bytes = kQueuedTokenBytes + token_bytes(task_.options)](
                                 int64_t /*position*/, std::span<const float> /*logits*/) {
-    memory->grow(bytes);
+    memory->grow_reply(bytes);
   };
 }
 

@@ -12,22 +12,6 @@ namespace {
 
 constexpr int64_t kMostValues = 2'000'000;  // each takes some 200 bytes while it is read
 
-// Or slightly more.
-int64_t count_values(std::string_view json) {
-  int64_t count = 1;
-  bool in_string = false;
-  for (size_t at = 0; at < json.size(); ++at) {
-    if (json[at] == '\\') {
-      ++at;
-    } else if (json[at] == '"') {
-      in_string = !in_string;
-    } else if (!in_string && (json[at] == ',' || json[at] == '[' || json[at] == '{')) {
-      ++count;
-    }
-  }
-  return count;
-}
-
 enum class Surrogate { kNone, kHigh, kLow };
 constexpr size_t kEscapeSize = 6;
 
@@ -54,6 +38,21 @@ std::string without_lone_surrogates(std::string json) {
 }
 
 }  // namespace
+
+int64_t count_values(std::string_view json) {
+  int64_t count = 1;
+  bool in_string = false;
+  for (size_t at = 0; at < json.size(); ++at) {
+    if (json[at] == '\\') {
+      ++at;
+    } else if (json[at] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && (json[at] == ',' || json[at] == '[' || json[at] == '{')) {
+      ++count;
+    }
+  }
+  return count;
+}
 
 JsonValue parse_body(std::string_view body) {
   if (count_values(body) > kMostValues)

@@ -9,4 +9,7 @@ namespace telquel::server {
 // A request's JSON object. Throws kInvalidArgument, or Failure for one that would take too much memory.
 JsonValue parse_body(std::string_view body);
 
+// The number of JSON values in a body, or slightly more, without parsing it.
+int64_t count_values(std::string_view json);
+
 }  // namespace telquel::server

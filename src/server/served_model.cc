@@ -150,7 +150,8 @@ std::vector<std::unique_ptr<RequestHandle>> ServedModel::start(const GenerationR
     std::optional<ChatReading> chat;
     if (plan.format) chat = {*plan.format};
     jobs.push_back(driver_.submit(plan.prompts[jobs.size() / task.choices], std::move(options),
-                                  std::move(constraint), std::move(chat), task.cache_scope));
+                                  std::move(constraint), std::move(chat),
+                                  {task.cache_scope, /*is_extra=*/!jobs.empty(), task.on_reply_finished}));
   }
   return jobs;
 }

@@ -8,13 +8,18 @@ namespace telquel::server {
 namespace {
 
 constexpr size_t kLargeBody = 1 << 20;
+constexpr int64_t kManyValues = 4000;
 constexpr int kClientLeft = 499;  // as nginx logs it
 
-// A request's places among the replies that run or wait. It has one while it is read.
+// A request's places among the replies that run or wait. It has one while it is read, and gives one
+// back for each reply that is computed, whether or not its client has read it.
 class Admission {
  public:
-  Admission(std::atomic<int64_t>& admitted, int64_t most) : admitted_(admitted), most_(most) { hold(1); }
-  ~Admission() { admitted_ -= held_; }
+  Admission(std::shared_ptr<std::atomic<int64_t>> admitted, int64_t most)
+      : admitted_(std::move(admitted)), most_(most) {
+    hold(1);
+  }
+  ~Admission() { *admitted_ -= held_; }
   Admission(const Admission&) = delete;
   Admission& operator=(const Admission&) = delete;
 
@@ -26,19 +31,24 @@ class Admission {
                                 places, most_),
                     "it asks for more replies than the queue holds");
     }
-    int64_t before = admitted_;
+    int64_t before = *admitted_;
     do {
       if (before - held_ + places > most_)
         throw Failure(
             429, fmt::format("{} replies are running or waiting already; try again soon", before - held_));
-    } while (!admitted_.compare_exchange_weak(before, before - held_ + places));
+    } while (!admitted_->compare_exchange_weak(before, before - held_ + places));
     held_ = places;
   }
 
+  void release_one() {
+    --held_;
+    --*admitted_;
+  }
+
  private:
-  std::atomic<int64_t>& admitted_;
+  std::shared_ptr<std::atomic<int64_t>> admitted_;
   int64_t most_;
-  int64_t held_ = 0;
+  std::atomic<int64_t> held_ = 0;
 };
 
 HttpResponse with_common_headers(HttpResponse response, const Headers& sharing) {
@@ -123,6 +133,7 @@ void Service::handle(HttpRequest request, Responder& responder) {
 HttpResponse Service::answer(const Endpoint& route, const HttpRequest& request) {
   try {
     const auto turn = wait_if_large(request);
+    const auto parsing = wait_if_many_values(request);
     const JsonValue body = route.method == "POST" ? parse_body(request.body) : JsonValue();
     HttpResponse response = route.answer({Place(body, ""), model_, metrics_, request.path});
     if (request.memory) request.memory->grow(std::ssize(response.body));
@@ -140,13 +151,20 @@ void Service::generate(const Endpoint& route, HttpRequest& request, Responder& r
   const Stopwatch clock;
   std::optional<Answer> answer;
   try {
-    Admission admission(admitted_, model_.parallel() + options_.queue);
+    const auto admission = std::make_shared<Admission>(admitted_, model_.parallel() + options_.queue);
     {
       const auto turn = wait_if_large(request);
-      const JsonValue body = parse_body(std::exchange(request.body, {}));
-      GenerationRequest task = route.read_task(Place(body, ""));
+      if (responder.interruption().stop_requested()) throw Failure::interruption();
+      GenerationRequest task = [&] {
+        const auto parsing = wait_if_many_values(request);
+        const JsonValue body = parse_body(std::exchange(request.body, {}));
+        return route.read_task(Place(body, ""));
+      }();
       task.cache_scope = cache_scope(request, task.cache_salt);
-      admission.hold(task.replies());
+      admission->hold(task.replies());
+      task.on_reply_finished = [held = std::weak_ptr(admission)] {
+        if (const auto places = held.lock()) places->release_one();
+      };
       answer.emplace(model_, std::move(task), request.memory).start(responder.interruption());
     }
     answer->generate(responder, options_.keep_alive_seconds);
@@ -170,6 +188,13 @@ void Service::generate(const Endpoint& route, HttpRequest& request, Responder& r
 // Reading a request takes many times its size, so large ones take turns. Small ones never wait for them.
 std::unique_lock<std::mutex> Service::wait_if_large(const HttpRequest& request) {
   return request.body.size() > kLargeBody ? std::unique_lock(large_request_) : std::unique_lock<std::mutex>();
+}
+
+// A parsed value takes a hundred times the two bytes that can spell it, so a small body may be large once
+// parsed.
+std::unique_lock<std::mutex> Service::wait_if_many_values(const HttpRequest& request) {
+  const bool takes_turns = request.body.size() <= kLargeBody && count_values(request.body) > kManyValues;
+  return takes_turns ? std::unique_lock(many_values_) : std::unique_lock<std::mutex>();
 }
 
 // An error's message may quote the request, so only its fixed reason is logged.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 
 #include "server/access.h"
@@ -33,14 +34,17 @@ class Service final : public HttpHandler {
   void generate(const Endpoint& route, HttpRequest& request, Responder& responder);
   HttpResponse answer(const Endpoint& route, const HttpRequest& request);
   std::unique_lock<std::mutex> wait_if_large(const HttpRequest& request);
+  std::unique_lock<std::mutex> wait_if_many_values(const HttpRequest& request);
   void record(const HttpRequest& request, int status, std::string_view details = "");
 
   ServedModel& model_;
   ServiceOptions options_;
   Access access_;
   Metrics metrics_;
-  std::atomic<int64_t> admitted_ = 0;
+  // Replies that run or wait. The stepping thread lowers it too, and may outlive this.
+  std::shared_ptr<std::atomic<int64_t>> admitted_ = std::make_shared<std::atomic<int64_t>>(0);
   std::mutex large_request_;
+  std::mutex many_values_;
 };
 
 }  // namespace telquel::server

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -38,6 +39,7 @@ struct GenerationRequest {
   GenerateOptions options;
   std::string cache_salt;
   std::string cache_scope;  // of that and the credentials; requests share cached prompts only within one
+  std::function<void()> on_reply_finished;  // for each reply, once the engine has no more to do for it
   bool stream = false;
   std::unique_ptr<ReplyWriter> writer;
   Headers headers;  // for the response

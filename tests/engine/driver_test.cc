@@ -230,6 +230,24 @@ TEST_F(DriverTest, LateMasksChangeNoReply) {
   for (int i = 0; i < 4; ++i) EXPECT_EQ(await(*jobs[i]).tokens, alone(random_tokens(20, i), 120)) << i;
 }
 
+TEST_F(DriverTest, TheExtraRepliesOfOneRequestGiveWayToAnother) {
+  Driver driver(load({.threads = 1, .parallel = 3, .speculation = {.enabled = false}}));
+  std::vector<std::unique_ptr<RequestHandle>> choices;
+  for (int i = 0; i < 5; ++i) {
+    GenerateOptions options = seeded(200);
+    if (i == 2) options.on_step = gate_.at_step(5);
+    choices.push_back(driver.submit(Tokens{i}, options, nullptr, {}, {.is_extra = i > 0}));
+  }
+  gate_.reached.acquire();
+  std::atomic<bool> was_first = false;
+  const auto note = [&] { was_first = driver.counters().running + driver.counters().waiting == 5; };
+  const auto other = driver.submit(Tokens{9}, seeded(2), nullptr, {}, {.on_finish = note});
+  gate_.opened.release();
+  EXPECT_EQ(await(*other).tokens, alone({9}, 2));
+  EXPECT_TRUE(was_first);
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(await(*choices[i]).tokens, alone({i}, 200)) << i;
+}
+
 TEST_F(DriverTest, ManyThreadsSubmitReadAndCancel) {
   const auto prompt = [](size_t i) { return random_tokens(static_cast<int64_t>(20 + 30 * i), i % 2); };
   std::vector<Tokens> expected(5);

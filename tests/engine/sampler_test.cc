@@ -144,5 +144,20 @@ TEST(Sampling, ScoresDoNotDependOnHowMuchOfTheHistoryIsIndexed) {
   }
 }
 
+// Enough candidates for the radix sort. The best 3,000 weigh 1 each, and so hold just over 90% of the weight.
+TEST(Sampler, AWideNucleusIsTheBestTokensWithTiesCutAtTheLowestId) {
+  std::vector<float> logits(6000);
+  for (size_t id = 0; id < logits.size(); id += 2) logits[id] = -2.2F - 1e-5F * static_cast<float>(id);
+  Sampler sampler({});
+  TokenId highest = 0;
+  for (uint64_t seed = 0; seed < 400; ++seed) {
+    const TokenId id = sampler.pick(logits, kHistory, {.temperature = 1, .top_p = 0.45, .seed = seed});
+    ASSERT_EQ(id % 2, 1);
+    highest = std::max(highest, id);
+  }
+  EXPECT_GT(highest, 2900);
+  EXPECT_LT(highest, 3000);
+}
+
 }  // namespace
 }  // namespace telquel::testing

@@ -240,6 +240,24 @@ TEST(Scheduler, APromptOfSeveralStepsSharesThemWithALongerOne) {
   EXPECT_EQ(long_one.state.length, 4 * 512 - 700);
 }
 
+TEST(Scheduler, AShortPromptDoesNotWaitBehindALongOneThatItSharesItsStartWith) {
+  Simulation simulation = roomy();
+  const Sequence& first = simulation.add(random_tokens(5000, 1), 1);
+  simulation.add(joined(random_tokens(128, 2), random_tokens(5000, 3)), 1);
+  const Sequence& short_one = simulation.add(joined(random_tokens(128, 2), random_tokens(300, 4)), 1);
+  for (int step = 0; step < 4; ++step) simulation.step();
+  EXPECT_EQ(short_one.tokens.size(), 429);
+  EXPECT_GT(first.pending(), 3000);
+}
+
+TEST(Scheduler, AShortPromptThatIsScoredDoesNotWaitForALongOne) {
+  Simulation simulation = roomy();
+  const Sequence& long_one = simulation.add(random_tokens(8000, 1), 1);
+  const Sequence& scored = simulation.add(random_tokens(100, 2), 1, {}, true);
+  while (scored.tokens.size() == 100) simulation.step();
+  EXPECT_GT(long_one.pending(), 4000);
+}
+
 TEST(Scheduler, PromptsOfOneLengthFinishInTurn) {
   Simulation simulation = roomy();
   const Sequence& first = simulation.add(random_tokens(1024, 1), 9);

@@ -16,16 +16,24 @@ Conversation before_prefill(Conversation conversation) {
   return conversation;
 }
 
-// Clients that know no field for reasoning write it into the prefill, as in "<think>\nFirst,".
-void move_reasoning_out(Message& prefill, const ReplySyntax& syntax) {
+enum class PrefillEnd { kNowhere, kInReasoning, kInContent };
+
+// Clients that know no field for reasoning write it into the prefill, as in "<think>\nFirst,". This moves it
+// to its field.
+PrefillEnd sort_prefill(Message& prefill, const ReplySyntax& syntax) {
   std::string_view text = without_leading_space(prefill.content);
-  if (syntax.think_open.empty() || !prefill.reasoning.empty() || !text.starts_with(syntax.think_open)) return;
+  if (syntax.think_open.empty() || !prefill.reasoning.empty() || !text.starts_with(syntax.think_open)) {
+    if (!prefill.content.empty()) return PrefillEnd::kInContent;
+    return prefill.reasoning.empty() || syntax.think_open.empty() ? PrefillEnd::kNowhere
+                                                                  : PrefillEnd::kInReasoning;
+  }
   text = without_leading_space(text.substr(syntax.think_open.size()));
   const size_t close = text.find(syntax.think_close);
   const bool is_closed = close != std::string_view::npos;
   prefill.reasoning = is_closed ? without_trailing_space(text.substr(0, close)) : text;
   prefill.content =
       std::string(is_closed ? without_leading_space(text.substr(close + syntax.think_close.size())) : "");
+  return is_closed ? PrefillEnd::kInContent : PrefillEnd::kInReasoning;
 }
 
 class ContinuingEncoder final : public PromptEncoder {
@@ -48,7 +56,7 @@ class ContinuingEncoder final : public PromptEncoder {
     ReplySyntax syntax = format_->reply_syntax(before_prefill(conversation));
     if (!is_continued(asked)) return syntax;
     syntax.prefill = asked.messages.back().content;
-    syntax.starts_in_reasoning = syntax.prefill.empty();
+    syntax.starts_in_reasoning = is_reasoning_continued(asked);
     if (!syntax.starts_in_reasoning) syntax.think_open = syntax.think_close = "";
     return syntax;
   }
@@ -66,12 +74,10 @@ class ContinuingEncoder final : public PromptEncoder {
     if (!prefill.tool_calls.empty())
       fail(ErrorCode::kInvalidArgument, "the last message has tool calls, so it cannot be continued");
     Conversation before = before_prefill(conversation);
-    const ReplySyntax syntax = format_->reply_syntax(before);
-    move_reasoning_out(prefill, syntax);
-    if (!prefill.content.empty()) return conversation;
-    const bool shows_reasoning =
-        !syntax.think_close.empty() && !prefill.reasoning.empty() && can_write(conversation);
-    return shows_reasoning ? conversation : before;
+    const PrefillEnd end = sort_prefill(prefill, format_->reply_syntax(before));
+    conversation.open_reply = end == PrefillEnd::kInReasoning;
+    if (end == PrefillEnd::kNowhere || (prefill.content.empty() && !can_write(conversation))) return before;
+    return conversation;
   }
 
   // Many templates never write reasoning back.

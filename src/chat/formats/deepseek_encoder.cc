@@ -157,7 +157,7 @@ class DeepSeekWriter {
 
   void write_unfinished_reply(const Message& reply, bool reasons) {
     if (reasons) data(reply.reasoning);
-    if (reasons && !reply.content.empty()) markup(kThinkEnd);
+    if (reasons && !is_reasoning_continued(conversation_)) markup(kThinkEnd);
     data(reply.content);
   }
 

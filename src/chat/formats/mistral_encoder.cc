@@ -114,7 +114,10 @@ class Writer {
     marker(fmt::format("[/{}]", name));
   }
 
-  bool shows_reasoning(const Message& message) const { return reasons_ && !message.reasoning.empty(); }
+  bool shows_reasoning(const Message& message) const {
+    const bool is_prefill = is_continued(conversation_) && &message == &conversation_.messages.back();
+    return reasons_ && (!message.reasoning.empty() || (is_prefill && message.content.empty()));
+  }
 
   // A reply that was interrupted before its first token is left out.
   std::vector<MistralTurn> gather_turns() const {
@@ -183,7 +186,7 @@ class Writer {
         text(std::exchange(content, ""));
         marker("[THINK]");
         text(message->reasoning);
-        if (is_unfinished && message == turn.messages.back() && message->content.empty()) return;
+        if (is_unfinished && message == turn.messages.back() && is_reasoning_continued(conversation_)) return;
         marker("[/THINK]");
         reasoned = true;
       }

@@ -130,7 +130,7 @@ class TemplateEncoder : public PromptEncoder {
   jinja::Rendered apply_unfinished(Conversation conversation) const {
     constexpr std::string_view kTag = "END_OF_THE_UNFINISHED_MESSAGE ";
     Message& last = conversation.messages.back();
-    const bool in_reasoning = last.content.empty();
+    const bool in_reasoning = is_reasoning_continued(conversation);
     (in_reasoning ? last.reasoning : last.content) += kTag;
     conversation.open_reply = false;
     jinja::Rendered prompt = apply_as_is(conversation);

@@ -1,8 +1,11 @@
 #include "engine/sampling/sampler.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -170,7 +173,7 @@ double Sampler::weight_gathered() const {
 void Sampler::gather(float floor, int64_t top_k) {
   candidates_.clear();
   const auto prune = [&] {
-    std::ranges::sort(candidates_, kBetter);
+    sort_candidates();
     candidates_.resize(std::min(top_k, std::ssize(candidates_)));
     floor = candidates_.back().score;
   };
@@ -182,9 +185,30 @@ void Sampler::gather(float floor, int64_t top_k) {
   if (top_k > 0) prune();
 }
 
+// Best first. A flat distribution leaves most of the vocabulary to be sorted while every other reply waits,
+// so many candidates get a radix sort on their weights' bits. It is stable, and equal weights arrive in the
+// order of their ids, so the result is the same.
+void Sampler::sort_candidates() {
+  constexpr size_t kFewForRadixSort = 2048;
+  constexpr int kDigitBits = 11;
+  if (candidates_.size() < kFewForRadixSort)
+    return std::sort(candidates_.begin(), candidates_.end(), kBetter);
+  std::vector<Candidate> sorted(candidates_.size());
+  for (int shift = 0; shift < 32; shift += kDigitBits) {
+    const auto digit = [&](const Candidate& c) {
+      return (~std::bit_cast<uint32_t>(c.score) >> shift) % (1U << kDigitBits);
+    };
+    std::array<uint32_t, size_t{1} << kDigitBits> starts{};
+    for (const Candidate& c : candidates_) ++starts[digit(c)];
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
+    for (const Candidate& c : candidates_) sorted[starts[digit(c)]++] = c;
+    candidates_.swap(sorted);
+  }
+}
+
 // The fewest best candidates that hold this weight.
 void Sampler::keep_nucleus(double weight) {
-  std::ranges::sort(candidates_, kBetter);
+  sort_candidates();
   size_t kept = 0;
   for (double sum = 0; kept < candidates_.size() && (kept == 0 || sum < weight);)
     sum += candidates_[kept++].score;

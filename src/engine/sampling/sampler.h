@@ -31,6 +31,7 @@ class Sampler {
 
   void filter(const Sampling& sampling, double total);
   void gather(float floor, int64_t top_k);
+  void sort_candidates();
   void keep_nucleus(double weight);
   void keep_entropy_share(double share);
   void keep_typical(double mass);

@@ -38,13 +38,14 @@ void Connection::start() {
 }
 
 // A connection that came when the server was full gets a place once it has sent a request, if there is one by
-// then. Failing that, it takes the place of the one that has waited longest without sending any.
+// then. Failing that, it takes the place of the one that has waited longest without sending a whole one.
 bool Connection::take_place() {
   if (admitted_) return true;
   if (shared_.admitted == shared_.options.connections) {
     Connection* idlest = nullptr;
     for (Connection* other : shared_.connections) {
-      const bool is_idle = other->phase_ == Phase::kHead || other->phase_ == Phase::kLinger;
+      const bool is_idle =
+          other->phase_ == Phase::kHead || other->phase_ == Phase::kLinger || other->has_stalled();
       if (!other->admitted_ || !is_idle ||
           (idlest != nullptr && idlest->waiting_since_ <= other->waiting_since_))
         continue;
@@ -62,7 +63,16 @@ bool Connection::take_place() {
 void Connection::give_way() {
   admitted_ = false;
   --shared_.admitted;
-  if (phase_ == Phase::kHead) time_out();
+  if (is_reading()) time_out();
+}
+
+// Whether its body comes more slowly than any real upload.
+bool Connection::has_stalled() const {
+  constexpr double kGraceSeconds = 0.5, kSlowestBytesPerSecond = 100'000;
+  if (phase_ != Phase::kBody) return false;
+  const double allowed =
+      kGraceSeconds + static_cast<double>(reader_.received_body_bytes()) / kSlowestBytesPerSecond;
+  return std::chrono::steady_clock::now() - waiting_since_ > after(allowed);
 }
 
 // Refuses the request unless there is room for the whole of its body. Only the bytes that have come are
@@ -169,6 +179,7 @@ void Connection::admit() {
     return refuse(503, fmt::format("all {} connections are busy", shared_.options.connections));
   if (!reserve_body()) return;
   phase_ = Phase::kBody;
+  waiting_since_ = std::chrono::steady_clock::now();
   limit_wait(shared_.options.idle_seconds);
   if (can_chunk_ && lower_case(reader_.request().header("expect")) == "100-continue")
     enqueue("HTTP/1.1 100 Continue\r\n\r\n");

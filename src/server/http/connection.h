@@ -59,6 +59,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   bool is_between_requests() const { return phase_ == Phase::kHead && reader_.unread_bytes() == 0; }
 
   bool is_far_ahead() const;
+  bool has_stalled() const;
 
   bool take_place();
   void give_way();
@@ -89,7 +90,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   ListenerState& shared_;
   bool admitted_ = false;
   Phase phase_ = Phase::kHead;
-  std::chrono::steady_clock::time_point waiting_since_;  // for the next request's head
+  std::chrono::steady_clock::time_point waiting_since_;  // for the next request's head, or for its body
   bool read_pending_ = false;
   std::shared_ptr<Reservation> memory_;  // of the present request
   std::array<char, 16 << 10> buffer_{};

@@ -7,8 +7,8 @@
 namespace telquel::server {
 
 // The memory that all requests in progress may hold together: their bodies, and the replies that their
-// clients have not yet read. A quarter of it is kept for small requests, so that large ones cannot crowd them
-// out.
+// clients have not yet read. Large requests may fill three quarters of it and middling ones seven eighths.
+// The rest is for small ones, and for the tokens of replies that have begun.
 struct MemoryBudget {
   explicit MemoryBudget(int64_t bytes) : total(bytes) {}
 
@@ -29,12 +29,14 @@ class Reservation {
   void check(int64_t bytes) const;
   // The same, and takes them.
   void grow(int64_t bytes);
+  // The same for a reply that is under way, which may use the whole budget.
+  void grow_reply(int64_t bytes);
   void shrink(int64_t bytes);
 
   int64_t bytes() const;
 
  private:
-  void check_locked(int64_t bytes) const;
+  void check_locked(int64_t bytes, bool is_under_way = false) const;
 
   std::shared_ptr<MemoryBudget> budget_;
   int64_t bytes_ = 0;  // the budget's mutex guards it

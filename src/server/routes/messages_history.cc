@@ -1,5 +1,6 @@
 #include "server/routes/messages_history.h"
 
+#include <array>
 #include <map>
 #include <utility>
 
@@ -12,7 +13,32 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
+struct BuiltInTool {
+  std::string_view type;  // without its date
+  std::string_view description, schema;
+};
+
+// The client runs these, but leaves it to the server to know their parameters.
+constexpr auto kBuiltInTools = std::to_array<BuiltInTool>({
+    {"bash_", "Runs a command in a shell that lasts between calls, or restarts that shell.",
+     R"({"type": "object", "properties": {"command": {"type": "string"}, "restart": {"type": "boolean"}}})"},
+    {"text_editor_",
+     "Views a file or a folder; creates a file from file_text; replaces old_str, which must occur once, by "
+     "new_str; "
+     "or inserts insert_text after the line insert_line.",
+     R"({"type": "object", "required": ["command", "path"], "properties": {
+         "command": {"enum": ["view", "create", "str_replace", "insert"]}, "path": {"type": "string"},
+         "view_range": {"type": "array", "items": {"type": "integer"}}, "file_text": {"type": "string"},
+         "old_str": {"type": "string"}, "new_str": {"type": "string"},
+         "insert_line": {"type": "integer"}, "insert_text": {"type": "string"}}})"},
+});
+
 std::string read_tool(const Place& tool) {
+  for (const auto& [type, description, schema] : kBuiltInTools) {
+    if (tool["type"].text_or("").starts_with(type))
+      return make_tool(tool["name"].text(), description, JsonValue::parse(schema, ""),
+                       tool["strict"].flag_or(false));
+  }
   if (tool["type"].text_or("custom") != "custom") tool["type"].refuse("only tools with an input_schema are");
   if (tool["name"].text().empty()) tool["name"].reject("must not be empty");
   std::string description = tool["description"].text_or("");

@@ -164,6 +164,12 @@ def test_a_continued_message_is_left_open_as_in_transformers(render, reference, 
         assert render(file, request | {"continue_final_message": True}) == expected
 
 
+@pytest.mark.parametrize("prefill", ["<think>\n", "<think>\nplan\n</think>\n\n", "<think>\n\n</think>\n\n"])
+def test_a_prefill_of_reasoning_is_in_the_prompt_as_it_was_written(render, prefill):
+    request = {"messages": [message("user", "a"), message("assistant", prefill, prefix=True)]}
+    assert render(REAL_TEMPLATES / "qwen3.jinja", request).endswith("<|im_start|>assistant\n" + prefill)
+
+
 def test_snippets_render_as_in_transformers(render, reference, tmp_path):
     request = {**HI, "chat_template_kwargs": VARIABLES}
     cases = [(snippet, tmp_path / f"{i}.jinja", [request]) for i, snippet in enumerate(SNIPPETS)]

@@ -4,12 +4,13 @@ import contextlib
 import http.client
 import json
 import socket
+import time
 
 import pytest
 
 import tekken_files
 from common import HANG_SECONDS
-from serving import COMPLETIONS, response_of, serve
+from serving import CHAT, COMPLETIONS, asking, response_of, serve
 
 TINY = {"prompt": "a", "max_tokens": 1}
 
@@ -93,3 +94,34 @@ def test_an_unread_reply_keeps_its_part_of_the_budget(binary, model, tmp_path):
             server.json(COMPLETIONS, TINY)
         server.json("/health")  # by now the server has seen the client leave
         server.json(COMPLETIONS, large | {"n": 30})
+
+
+def test_replies_that_are_computed_but_unread_take_no_place_in_the_queue(binary, model, tmp_path):
+    unread = TINY | {"n": 4, "max_tokens": 4000, "ignore_eos": True, "logprobs": 20, "stream": True}
+    with (
+        serve(binary, model, tmp_path, "--parallel", 2, "--max-queue", 2) as server,
+        server.begin(COMPLETIONS, unread, receive_buffer=4096) as link,
+    ):
+        link.recv(1)
+        server.await_metrics(lambda now: now["generated_tokens_total"] == 16_000)
+        assert 'requests_total{route="/v1/completions",status="200"}' not in server.await_idle()
+        server.json(COMPLETIONS, TINY)
+
+
+def test_a_body_that_never_comes_gives_way(binary, model, tmp_path):
+    head = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
+    with (
+        serve(binary, model, tmp_path, "--max-connections", 1, "--idle-timeout", 3600) as server,
+        socket.create_connection(("127.0.0.1", server.port), HANG_SECONDS) as stalled,
+    ):
+        stalled.sendall(head)
+        assert b"100 Continue" in stalled.recv(100)
+        time.sleep(0.6)  # past its half second of grace
+        server.json(COMPLETIONS, TINY)
+        assert b" 408 " in stalled.recv(100)
+
+
+def test_what_each_choice_copies_counts_towards_the_budget(binary, model, tmp_path):
+    output = {"type": "json_schema", "json_schema": {"schema": {"description": "x" * 2_000_000}}}
+    with serve(binary, model, tmp_path) as server:
+        server.json(CHAT, asking(CHAT, "a", n=128, max_tokens=1, response_format=output), status=413)

@@ -105,6 +105,12 @@ class TestPrefill:
             ending
         )
 
+    @pytest.mark.parametrize("prefill", ["[THINK]Plan.[/THINK]", "[THINK][/THINK]"])
+    def test_reasoning_that_is_closed_stays_closed(self, server, prefill):
+        server.script({"when": f"[/INST]{prefill}", "reply": "Four."})
+        message = server.json(CHAT, history(CHAT, user("a"), assistant(prefill)))["choices"][0]["message"]
+        assert message == {"role": "assistant", "content": "Four."}
+
     def test_only_an_assistant_can_be_continued(self, server):
         error = server.json(CHAT, asking(CHAT, "a", continue_final_message=True), status=400)["error"]
         assert "only an assistant's message" in error["message"]
@@ -204,6 +210,10 @@ class TestMessages:
         expected = f'web_search[ARGS]{{"query": "q"}}</s>[TOOL_RESULTS]{shown}[/TOOL_RESULTS]Found.</s>'
         assert prompt_holds(MESSAGES, history(MESSAGES, user("a"), assistant(turn), user("b")), expected)
 
+    def test_the_tools_that_a_client_runs_have_their_parameters(self, prompt_holds):
+        tools = [block("text_editor_20250728", name="edit"), block("bash_20250124", name="bash")]
+        assert prompt_holds(MESSAGES, asking(MESSAGES, "a", tools=tools), '"old_str": {"type": "string"}')
+
     def test_every_block_of_the_sdk_is_taken(self, server):
         server.script({"reply": "a"})
         members = {
@@ -295,6 +305,11 @@ class TestChat:
         assert streamed == [{"name": "patch", "input": "a\nb"}]
         turns = [user("a"), message.to_dict(), result(made.id, "ok")]
         assert create(model="", messages=turns, tools=tools).choices[0].message.content == "Done."
+
+    @pytest.mark.parametrize("nothing", [[], True])
+    def test_parameters_may_say_nothing(self, prompt_holds, nothing):
+        tools = [block("function", function={"name": "f", "parameters": nothing})]
+        assert prompt_holds(CHAT, asking(CHAT, "a", tools=tools), '"parameters": {}')
 
     def test_calls_from_before_tools_are_read(self, prompt_holds):
         asked = assistant(None, function_call={"name": "ls", "arguments": "{}"})
