@@ -8,6 +8,7 @@
 #include "chat/formats/continuation.h"
 #include "chat/reply/reply_parser.h"
 #include "engine/engine.h"
+#include "program/op_traits.h"
 
 namespace telquel {
 namespace {
@@ -114,8 +115,7 @@ int64_t Model::layers() const { return engine_->runtime().program().layers(); }
 
 int64_t Model::heads() const {
   for (const Node& node : engine_->runtime().program().nodes) {
-    if (const auto* attend = std::get_if<Attend>(&node.op)) return attend->heads;
-    if (const auto* shared = std::get_if<AttendShared>(&node.op)) return shared->sinks.cols;
+    if (const int64_t count = traits(node.op).query_heads; count > 0) return count;
   }
   return 0;
 }

@@ -7,6 +7,7 @@
 namespace telquel {
 namespace {
 
+// How far a sequence with a sliding window can rewind from its end and from its bookmark, in tokens.
 constexpr int64_t kRewindSlack = 2 * kPageRows;
 constexpr int64_t kBookmarkSlack = kPageRows;
 constexpr int64_t kFewIdlePages = 64;
@@ -43,7 +44,7 @@ void PageStore::Pool::release(PageId& id) {
   id = kNoPage;
 }
 
-// Ends every claim on a kept page.
+// Makes the prefix cache's references to the page stale, and frees it unless a sequence owns it.
 void PageStore::Pool::evict(PageId id) {
   Page& page = pages[id];
   page.cache_references = 0;
@@ -101,7 +102,7 @@ void PageStore::release_outside_window(SequenceState& state, int64_t bookmark) {
     const int64_t first_marked = pool.first_page_read(bookmark - kBookmarkSlack);
     const int64_t end_marked = ceil_div(bookmark, pool.page_tokens);
     for (int64_t page = pool.first_page_read(state.length - kRewindSlack) - 1; page >= 0; --page) {
-      if (state.tables[i][page] == kNoPage) break;  // those before it have been seen to
+      if (state.tables[i][page] == kNoPage) break;  // an earlier call dealt with those before it
       if (page < first_marked || page >= end_marked) pool.release(state.tables[i][page]);
     }
   }
@@ -154,7 +155,7 @@ PageId PageStore::acquire(int32_t pool, const KeptPage& claim) {
   return claim.page;
 }
 
-// The page that the token is written to counts, if it has earlier rows.
+// The range includes the page that the token is written to, if that page has earlier rows.
 std::pair<int64_t, int64_t> PageStore::pages_read(int32_t pool, int64_t position) const {
   return {pools_[pool].first_page_read(position), ceil_div(position, pools_[pool].page_tokens)};
 }

@@ -12,39 +12,55 @@
 
 namespace telquel {
 
-// The pages that hold one sequence's caches.
+// One sequence's page tables, which vLLM calls block tables.
 struct SequenceState {
   int64_t length = 0;                       // tokens whose rows are stored
   std::vector<std::vector<PageId>> tables;  // [pool][row of a cache / kPageRows]; kNoPage once released
 };
 
-// A claim on a page's contents, which lapses if the page is needed for something else.
+// A weak reference from the prefix cache to a page. It goes stale if the page is evicted, and holds() tells
+// whether it has.
 struct KeptPage {
   PageId page = kNoPage;
   uint64_t generation = 0;
 };
 
-// Hands out page numbers and counts their owners. The contents live on the devices.
+// Allocates the pages of the KV cache, and of every other cache, for paged attention. It is the counterpart
+// of vLLM's block manager, and deals in page numbers alone: the contents are on the devices.
 //
-// A page without owners is *idle* if it is kept, and free if not. Idle pages are evicted, the longest idle
-// first, when no page is free.
+// A page is in one of three states. It is *in use* while a sequence owns it, *idle* if only the prefix cache
+// refers to it, and otherwise *free*. When no page is free, the one that has been idle longest is evicted.
+//
+// For example, with one pool of four pages of 64 tokens:
+//
+//                                                     page table   in use     idle   free
+//   1. A reads a prompt of 100 tokens.                A: 0 1       0 1               2 3
+//   2. The prefix cache keeps both pages. A ends.                             1 0    2 3
+//   3. B has the same first 80 tokens, and resumes.   B: 0 1       0 1               2 3
+//   4. B adds 10 tokens.                              B: 0 2       0 2        1      3
+//   5. C reads another prompt, of 128 tokens.         C: 3 1       0 1 2 3
+//
+// In step 2 the last page is released first, so it is the first to be evicted. In step 4, B would overwrite
+// positions 80 to 89, which the prefix cache still refers to, so extend() has page 1 copied to page 2 (copy
+// on write). In step 5, page 1 is evicted, after which the prefix cache has only A's first 64 tokens.
 class PageStore {
  public:
-  // A grows_lazily store leaves pages untouched, and so uncommitted, once more are idle than were ever in
-  // use.
+  // `capacities` are in pages. With `grows_lazily`, a pool that has more idle pages than it ever had in use
+  // evicts one of them instead of taking a page that was never used, whose memory is then never committed.
   PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> capacities, bool grows_lazily = false);
 
   // The most pages of a pool that one sequence holds, when it grows by at most `step` tokens at a time.
   static int64_t pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step,
                                     bool bookmarked = false);
 
-  // Makes room for `count` more tokens, or changes nothing and returns false. A page is replaced by a copy,
-  // which is added to `copies`, before it is written where another owner or the prefix cache would notice.
+  // Makes room for `count` more tokens, or changes nothing and returns false. If the last page is partly
+  // filled and another sequence or the prefix cache would see the new rows, it is replaced by a copy. The
+  // copy is added to `copies`, for the devices to make.
   bool extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies);
 
-  // Lets go of the pages that are out of every later token's window, less some slack for rewinding.
-  // Those that a rewind to `bookmark`, or to a little before it, would need are kept too. A sequence gives
-  // the same bookmark each time.
+  // Releases the pages that have left the sliding window, except for some slack that lets the sequence
+  // rewind. It also keeps those that a rewind to position `bookmark`, or to a little before it, would need. A
+  // sequence must give the same bookmark each time.
   void release_outside_window(SequenceState& state, int64_t bookmark = 0);
 
   // Whether every cache still holds what the token at position `length` would read.
@@ -52,19 +68,21 @@ class PageStore {
   // Rewinding to zero always works, and releases everything: the last pages first.
   void rewind(SequenceState& state, int64_t length);
 
-  // A second sequence with the same past.
+  // A second sequence that shares all of this one's pages, until either writes to its last one.
   SequenceState fork(const SequenceState& state);
 
-  // Points `claim` at an owned page, for the rows of the sequence's first `length` tokens.
+  // For the prefix cache. Points `claim` at a page that is in use, and protects the rows in it that belong to
+  // the sequence's first `length` tokens.
   void keep(int32_t pool, PageId page, int64_t length, KeptPage& claim);
   bool holds(int32_t pool, const KeptPage& claim) const;
-  // Adds an owner to a page that is still held.
+  // Makes a sequence an owner of the page, for which holds() must be true.
   PageId acquire(int32_t pool, const KeptPage& claim);
 
   int32_t pools() const { return static_cast<int32_t>(pools_.size()); }
   const PoolInfo& info(int32_t pool) const { return pools_[pool].info; }
   int64_t page_tokens(int32_t pool) const { return pools_[pool].page_tokens; }
-  // The part of a page table that the token at `position` needs from the tokens before it.
+  // The range [first, end) of page table entries that hold the earlier rows which the token at `position`
+  // reads.
   std::pair<int64_t, int64_t> pages_read(int32_t pool, int64_t position) const;
 
   int64_t capacity(int32_t pool) const { return pools_[pool].capacity; }
@@ -75,8 +93,10 @@ class PageStore {
   struct Page {
     int32_t owners = 0;
     int32_t cache_references = 0;
-    int64_t kept_length = 0;  // the rows of later tokens may still be written in place
-    uint64_t generation = 0;  // the times that its cache_references lost it
+    // The prefix cache relies on the rows before this position. Later ones may be written in place.
+    int64_t kept_length = 0;
+    // Incremented on eviction, so that stale references from the prefix cache can be detected.
+    uint64_t generation = 0;
     std::list<PageId>::iterator place_in_idle;
   };
 

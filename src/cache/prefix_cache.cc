@@ -49,7 +49,8 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
     last = &entry.second;
   };
   if (is_scoped) {
-    // Every block is tried, or else the place of another client's block in the order would show.
+    // Try every child. If only the neighbours in sorted order were tried, the result would reveal where
+    // another client's block sorts.
     const std::vector<TokenId> next = block_at(origin.whole_text, whole);
     for (auto entry = nodes_.lower_bound({key.parent, {}});
          entry != nodes_.end() && entry->first.parent == key.parent; ++entry) {
@@ -59,7 +60,7 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
       if (known >= prompt) try_block(*entry, knows_reply ? known : prompt);
     }
   } else {
-    // The blocks that share the most with the next one are its neighbours in the order.
+    // The children with the longest common prefix with the next block are its neighbours in sorted order.
     const auto after = nodes_.lower_bound(key);
     if (after != nodes_.end()) try_block(*after);
     if (after != nodes_.begin()) try_block(*std::prev(after));
@@ -82,8 +83,8 @@ int64_t PrefixCache::block_for(int32_t pool, int64_t page, int64_t length) const
   return (std::min((page + 1) * pages_.page_tokens(pool), length) - 1) / kPageRows;
 }
 
-// A block whose page is needed to resume at `length`, and gone. Short reaches are the likeliest to have one,
-// and the quickest to check.
+// A block whose page is needed to resume at `length`, but has been evicted. Pools with short windows come
+// first, since they are the likeliest to have one and the quickest to check.
 std::optional<int64_t> PrefixCache::first_gap(const Path& path, int64_t length) const {
   for (const int32_t pool : pools_by_window_) {
     const auto [first, end] = pages_.pages_read(pool, length);
@@ -121,7 +122,7 @@ PrefixCache::Node& PrefixCache::add_node(Key key) {
   return entry->second;
 }
 
-// The same tokens give the same bits, so a node's pages may come from different sequences.
+// The same tokens always give the same bits, so a node's pages may come from different sequences.
 void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin,
                        const std::function<bool(int32_t pool, int64_t page)>& is_wanted) {
   int64_t parent = origin.scope.empty() ? 0 : add_node(scope_key(origin.scope)).id;

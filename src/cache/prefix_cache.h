@@ -12,28 +12,32 @@ namespace telquel {
 
 // Where a text comes from, when the cache serves clients that must not read each other's texts.
 //
-// Texts share pages only within a scope. Even there, a count of cached tokens that grew with each right guess
-// would spell out another client's text. So a scoped text resumes only at the end of a page, or at the end of
-// a cached prompt or reply that it holds whole, as a conversation's next turn does.
+// Texts share pages only within a scope, which is like vLLM's cache salt. Even within one, a client could
+// guess another's text token by token, by watching the reported number of cached tokens grow. So a text with
+// a scope resumes only at the end of a page, or at the end of a cached prompt or reply that it contains in
+// full, as the next turn of a conversation does.
 struct CacheOrigin {
   std::string_view scope;  // empty if there is only one client
   int64_t prompt_length = 0;
-  std::span<const TokenId>
-      whole_text;  // with the last tokens, whose logits are wanted and so cannot be skipped
+  // Includes the last tokens, which have to be computed again because their logits are wanted.
+  std::span<const TokenId> whole_text;
 };
 
-// Finds the pages that earlier sequences computed for the same tokens: a tree with a node for each block of
-// kPageRows tokens. It owns no page. The store evicts them as it needs to, and nodes that are left with none
-// are swept away later.
+// Prefix caching: finds the pages of KV cache that earlier sequences computed for the same leading tokens. It
+// is a tree with a node for each block of kPageRows tokens.
+//
+// It owns no page. The PageStore evicts pages as it needs to, and nodes that are left with none are swept
+// away later.
 class PrefixCache {
  public:
   explicit PrefixCache(PageStore& pages);
 
-  // Gives the empty `state` the longest start of `tokens` at which every cache still holds its window.
-  // Returns the length of the longest start that has been seen at all.
+  // Gives the empty `state` the pages of the longest prefix of `tokens` from which it can resume, which takes
+  // the whole window of every cache. Returns the length of the longest prefix that has been seen before, even
+  // if its pages are gone.
   int64_t resume(std::span<const TokenId> tokens, SequenceState& state, const CacheOrigin& origin = {});
 
-  // Keeps every page that `state` has for `tokens`, which are a start of its own.
+  // Keeps every page that `state` has for `tokens`, which are a prefix of its sequence.
   void keep_all(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin = {});
   // Keeps only those that resuming at one of the `resume_points` would read.
   void keep_resume_points(std::span<const TokenId> tokens, const SequenceState& state,
@@ -42,7 +46,7 @@ class PrefixCache {
   int64_t nodes() const { return std::ssize(nodes_); }
 
  private:
-  // In this order a node's children are neighbours, and come after it.
+  // Keys sort by parent first, so a node's children are adjacent, and come after the node itself.
   struct Key {
     int64_t parent;               // at the start of a text, 0 or its scope's node
     std::vector<TokenId> tokens;  // a whole block, or the last tokens of a text
@@ -50,7 +54,8 @@ class PrefixCache {
   };
   struct Node {
     int64_t id = 0;
-    // By pool: a page that is right up to this block's last token. A page of summaries serves many nodes.
+    // For each pool, a page whose rows are valid up to this block's last token. If a row summarises several
+    // tokens, one page serves many nodes.
     std::vector<KeptPage> pages;
     int64_t shortest_prompt = INT64_MAX;  // of the texts that have this block
   };

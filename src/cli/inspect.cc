@@ -13,6 +13,7 @@
 #include "engine/generation_config.h"
 #include "models/architectures.h"
 #include "program/cost.h"
+#include "program/op_traits.h"
 #include "runtime/cluster/rank_plan.h"
 
 namespace telquel::cli {
@@ -26,7 +27,7 @@ std::string_view use_name(Checkpoint::Use use) {
 Report formats_of(const Program& program) {
   std::map<std::string, int64_t> counts;
   for (const Node& node : program.nodes) {
-    for (const Matrix* matrix : matrices_of(node.op)) ++counts[std::string(matrix->format)];
+    for (const Matrix* matrix : traits(node.op).matrices) ++counts[std::string(matrix->format)];
   }
   return counts;
 }

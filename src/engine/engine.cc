@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "chat/system_prompt.h"
+#include "program/op_traits.h"
 
 namespace telquel {
 namespace {
@@ -45,7 +46,7 @@ StepReport report_step(const Slice& slice, const Program& program, std::span<con
     const Node& node = program.nodes[i];
     if (node.layer < 0) continue;
     report.layers[node.layer].seconds += node_seconds[i];
-    if (is_any_of<Attend, AttendShared, SelectKeys>(node.op))
+    if (traits(node.op).work == OpTraits::kAttention)
       report.layers[node.layer].attention_seconds += node_seconds[i];
   }
   return report;

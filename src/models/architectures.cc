@@ -18,6 +18,7 @@ struct Architecture {
   void (*build)(const Graph&, const Config&);
 };
 
+// A new model gets a line here, with the model_type of its config.json.
 constexpr auto kArchitectures = std::to_array<Architecture>({
     {"deepseek_v4", deepseek_v4},
     {"gpt2", gpt2},
@@ -33,7 +34,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"qwen3_moe", llama},
 });
 
-// For whoever is to write a description of the model.
+// Lists the tensors of an unknown architecture, to help the user write a description of it.
 void list_tensors(const Checkpoint& checkpoint, const Reporter& reporter) {
   constexpr size_t kMostLines = 100;
   const std::vector<std::string> lines = described::list_by_layer_pattern(checkpoint);

@@ -17,6 +17,9 @@ Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const
 // For people: the config's model_type, if it has one.
 std::string architecture_name(const Checkpoint& checkpoint);
 
+// The built-in architectures. To add a new model, write its forward pass against Graph in a file of this
+// folder, as llama.cc does. Then declare it here, and list its model_type in architectures.cc.
+// CONTRIBUTING.md tells how to test it.
 void deepseek_v4(const Graph& g, const Config& config);
 void gpt2(const Graph& g, const Config& config);
 void lfm2(const Graph& g, const Config& config);

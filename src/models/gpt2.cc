@@ -77,13 +77,12 @@ Value attention(const Graph& g, Value x, const Gpt2Config& c, int64_t layer) {
   const Value q = third("query", 0);
   const Value k = third("key", c.width);
   const Value v = third("value", 2 * c.width);
-  const CacheId keys = g.append("keys", k, {kWholeSequence});
-  const CacheId values = g.append("values", v, {kWholeSequence});
 
   const Heads heads{c.heads, c.heads, c.width / c.heads};
+  const KvCache kv = g.kv_cache(k, v, heads);
   double scale = c.scale_by_width ? 1 / std::sqrt(heads.width) : 1;
   if (c.scale_by_depth) scale /= static_cast<double>(layer + 1);
-  return project(g.scope("c_proj"), g.attend("attended", q, keys, values, heads, scale), c, c.width);
+  return project(g.scope("c_proj"), g.attend("attended", q, kv, heads, scale), c, c.width);
 }
 
 Value mlp(const Graph& g, Value x, const Gpt2Config& c) {

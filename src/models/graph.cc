@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "program/cache_layout.h"
 
 namespace telquel {
 namespace {
@@ -142,12 +143,16 @@ Value Graph::rope(std::string_view name, Value x, Rope rope) const {
   return emit(name, rope, {x}, x.width);
 }
 
-CacheId Graph::append(std::string_view name, Value x, PoolInfo kind) const {
-  const int32_t pool = find_or_add(program_->pools, kind);
-  const auto cache = static_cast<CacheId>(program_->caches.size());
-  program_->caches.push_back({path(name), x.width, pool});
-  program_->nodes.push_back({Append{cache}, {x.id}, kNoValue, layer_});
-  return cache;
+CacheId Graph::cache(std::string_view name, Value x, CacheForm form, PoolInfo pool, int64_t heads) const {
+  const auto id = static_cast<CacheId>(program_->caches.size());
+  program_->caches.push_back({path(name), form, x.width, heads, find_or_add(program_->pools, pool)});
+  program_->nodes.push_back({Append{id}, {x.id}, kNoValue, layer_});
+  return id;
+}
+
+KvCache Graph::kv_cache(Value keys, Value values, Heads heads, int64_t window) const {
+  return {cache("keys", keys, CacheForm::kKeys, {window}, heads.keys),
+          cache("values", values, CacheForm::kValues, {window}, heads.keys)};
 }
 
 Value Graph::convolve(std::string_view name, Value x, const Matrix& taps,
@@ -157,26 +162,28 @@ Value Graph::convolve(std::string_view name, Value x, const Matrix& taps,
     fail(ErrorCode::kUnsupported, "{} has {} taps, and a convolution may have {}", path(name), taps.cols,
          kLongestConvolution);
   }
-  return emit(name, Conv{scope(name).append("inputs", x, {taps.cols}), taps, bias}, {}, x.width);
+  return emit(name, Conv{scope(name).cache("inputs", x, CacheForm::kState, {taps.cols}), taps, bias}, {},
+              x.width);
 }
 
-Value Graph::attend(std::string_view name, Value queries, CacheId keys, CacheId values, Heads heads,
-                    double scale) const {
+Value Graph::attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale) const {
   expect_width(name, queries, heads.queries * heads.width);
-  const CacheInfo& key_cache = program_->caches[keys];
-  const CacheInfo& value_cache = program_->caches[values];
-  if (heads.queries % heads.keys != 0 || key_cache.width != heads.keys * heads.width ||
-      value_cache.width != key_cache.width || value_cache.pool != key_cache.pool) {
+  const CacheInfo& key_cache = program_->caches[kv.keys];
+  const CacheInfo& value_cache = program_->caches[kv.values];
+  if (heads.queries % heads.keys != 0 || key_cache.heads != heads.keys ||
+      key_cache.width != heads.keys * heads.width || value_cache.width != key_cache.width ||
+      value_cache.pool != key_cache.pool) {
     fail(ErrorCode::kBadFile, "{}: {} query heads cannot share {} key-value heads of width {}", path(name),
          heads.queries, heads.keys, heads.width);
   }
-  const Attend op{keys, values, heads.queries, heads.keys, heads.width, static_cast<float>(scale)};
+  const Attend op{kv.keys, kv.values, heads.queries, heads.keys, heads.width, static_cast<float>(scale)};
   return emit(name, op, {queries}, queries.width);
 }
 
 void Graph::finish(Value logits, int64_t max_context) const {
   program_->logits = logits.id;
   program_->max_context = max_context;
+  check_caches(*program_);
 }
 
 }  // namespace telquel

@@ -16,10 +16,17 @@ struct Value {
 enum class Bias { kNo, kYes };
 constexpr Bias bias_if(bool present) { return present ? Bias::kYes : Bias::kNo; }
 
+// Attention heads. In grouped-query attention there are fewer for keys and values than for queries.
 struct Heads {
   int64_t queries;
   int64_t keys;
-  int64_t width;
+  int64_t width;  // head_dim
+};
+
+// The KV cache of one attention layer. A later layer may attend to it too.
+struct KvCache {
+  CacheId keys;
+  CacheId values;
 };
 
 struct BuildOptions {
@@ -27,9 +34,11 @@ struct BuildOptions {
   Path description;                 // of the architecture, instead of the checkpoint's own
 };
 
-// What a model is written against. Each call takes the weights that it names from the checkpoint, checks
-// their shapes and adds one node to the program. A Graph is also a name scope: `name` is relative to it,
-// and is both the module of the weights and the name of the tap.
+// The builder that a model's forward pass is written with. Each call takes the weights that it names from the
+// checkpoint, checks their shapes and adds a node to the program.
+//
+// A Graph is also a name scope, like a PyTorch module. `name` is relative to it, and is both the module that
+// holds the weights and the name under which the result can be tapped.
 class Graph {
  public:
   Graph(Checkpoint& checkpoint, Program& program, BuildOptions options)
@@ -57,7 +66,7 @@ class Graph {
   Value layer_norm(std::string_view name, Value x, double epsilon) const;
   Value linear(std::string_view name, Value x, int64_t width, Bias bias = Bias::kNo) const;
   Value linear(std::string_view name, Value x, const Linear& weights) const;
-  // With an adapter's update, if there is one, added to the product.
+  // With a LoRA adapter's update, if there is one, added to the product.
   Value linear(std::string_view name, Value x, const Linear& weights,
                const std::optional<LowRank>& update) const;
   // One of `count` equal parts.
@@ -67,11 +76,12 @@ class Graph {
   Value multiply(std::string_view name, Value a, Value b) const { return glu(name, a, b, {}); }
   Value add(std::string_view name, Value a, Value b) const;
   Value rope(std::string_view name, Value x, Rope rope) const;
-  CacheId append(std::string_view name, Value x, PoolInfo kind) const;
+  // Declares a cache, and appends each token's x to it.
+  CacheId cache(std::string_view name, Value x, CacheForm form, PoolInfo pool, int64_t heads = 1) const;
+  KvCache kv_cache(Value keys, Value values, Heads heads, int64_t window = kWholeSequence) const;
   // `taps` has a row for each of x's values.
   Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias) const;
-  Value attend(std::string_view name, Value queries, CacheId keys, CacheId values, Heads heads,
-               double scale) const;
+  Value attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale) const;
 
   // For ops whose shapes the caller has made to fit, as the shared blocks do.
   Value emit(std::string_view name, Op op, const std::vector<Value>& inputs, int64_t width) const;

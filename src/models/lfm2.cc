@@ -83,10 +83,8 @@ Value attention(const Graph& g, Value x, const Lfm2Config& c, Rope rope) {
   const Value v = g.linear("v_proj", x, c.heads.keys * c.heads.width);
   q = g.rope("q_rotated", g.rms_norm("q_layernorm", q, c.epsilon, c.heads.width), rope);
   k = g.rope("k_rotated", g.rms_norm("k_layernorm", k, c.epsilon, c.heads.width), rope);
-  const CacheId keys = g.append("keys", k, {kWholeSequence});
-  const CacheId values = g.append("values", v, {kWholeSequence});
-  return g.linear("out_proj", g.attend("attended", q, keys, values, c.heads, 1 / std::sqrt(c.heads.width)),
-                  c.width);
+  const KvCache kv = g.kv_cache(k, v, c.heads);
+  return g.linear("out_proj", g.attend("attended", q, kv, c.heads, 1 / std::sqrt(c.heads.width)), c.width);
 }
 
 Value feed_forward(const Graph& g, Value x, const Lfm2Config& c) {

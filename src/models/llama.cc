@@ -129,9 +129,8 @@ Value attention(const Graph& g, Value x, const LlamaConfig& c, const Ropes& rope
     k = g.rms_norm("k_norm", k, c.epsilon, c.heads.width);
   }
   q = g.rope("q_rotated", q, rope.queries);
-  const CacheId keys = g.append("keys", g.rope("k_rotated", k, rope.keys), {window});
-  const CacheId values = g.append("values", v, {window});
-  const Value mixed = g.attend("attended", q, keys, values, c.heads, 1 / std::sqrt(c.heads.width));
+  const KvCache kv = g.kv_cache(g.rope("k_rotated", k, rope.keys), v, c.heads, window);
+  const Value mixed = g.attend("attended", q, kv, c.heads, 1 / std::sqrt(c.heads.width));
   return g.linear("o_proj", mixed, c.width, c.output_bias);
 }
 

@@ -8,6 +8,8 @@
 
 namespace telquel {
 
+// Paged attention: every cache is stored in pages of kPageRows rows, which a sequence finds through its page
+// tables.
 using PageId = int32_t;
 inline constexpr PageId kNoPage = -1;
 inline constexpr int64_t kPageRows = 64;
@@ -18,8 +20,8 @@ struct PageCopy {
   PageId to;
 };
 
-// One step's work: for each of several sequences, a run of consecutive positions. Nothing tells prefill
-// from decode.
+// One forward pass's work in continuous batching: a run of consecutive positions from each of several
+// sequences. Prefill and decode are not told apart, since decoding is just a run of one token.
 struct Batch {
   // One entry per row.
   std::vector<TokenId> tokens;

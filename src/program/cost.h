@@ -13,17 +13,12 @@ struct ProgramCost {
   int64_t bytes_per_token = 0;  // of weights, read by one decode step
   int64_t flops_per_token = 0;  // in the matrix products of a prompt token that needs no logits
 
-  // The routed experts' parts of those.
+  // The parts of weight_bytes and bytes_per_token that belong to routed experts.
   int64_t expert_bytes = 0;
   int64_t expert_bytes_per_token = 0;
 
   int64_t dense_bytes() const { return weight_bytes - expert_bytes; }
 };
-
-// The matrices that an op multiplies by.
-std::vector<const Matrix*> matrices_of(const Op& op);
-// Those, and its tables, biases and other vectors.
-std::vector<const Matrix*> weights_of(const Op& op);
 
 bool has_only_f32_matrices(const Program& program);
 

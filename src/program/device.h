@@ -17,11 +17,13 @@ struct Limits {
   int64_t outputs;
   int64_t context;
   std::vector<int64_t> pages;  // per pool
-  // Set if routed experts are read on demand: the most of their bytes to keep in memory for later steps.
+  // Set if routed experts are read from disk on demand: how many bytes of them may stay in memory between
+  // steps.
   std::optional<int64_t> expert_bytes;
 };
 
-// A program bound to a device, with the contents of every page. Those of one device share its scratch.
+// A program that is compiled for a device, with the memory of its caches. The executables of one device share
+// its scratch memory, so only one may run at a time.
 class Executable {
  public:
   virtual ~Executable() = default;
@@ -35,11 +37,12 @@ class Executable {
   virtual std::vector<double> node_seconds() const = 0;
 };
 
+// The interface of a back end: the reference, the CPU or Vulkan.
 class Device {
  public:
   virtual ~Device() = default;
 
-  // These four read no matrices.
+  // These four need only the shapes and types of the weights, so memory can be planned before loading.
   virtual std::string describe(const Program& program) const = 0;
   virtual int64_t page_bytes(const Program& program, int32_t pool) const = 0;
   virtual int64_t scratch_bytes(const Program& program, const Limits& limits) const = 0;

@@ -1,10 +1,15 @@
 #include "program/fusion.h"
 
+#include "program/op_traits.h"
+
 namespace telquel {
 namespace {
 
 // Matrix products are row-wise too, but they gain by taking many rows at once.
-bool joins_rows(const Op& op) { return is_row_wise(op) && !is_any_of<Linear, Experts>(op); }
+bool joins_rows(const Op& op) {
+  const OpTraits declared = traits(op);
+  return declared.is_row_wise() && !declared.multiplies();
+}
 
 class Fuser {
  public:
@@ -14,17 +19,17 @@ class Fuser {
     }
   }
 
-  FusedGroup kernel_at(int64_t first) const {
+  FusedGroup group_at(int64_t first) const {
     const Op& op = program_.nodes[first].op;
-    FusedGroup kernel{FusedGroup::kSingle, first, first, rows_of(program_.nodes[first])};
+    FusedGroup group{FusedGroup::kSingle, first, first, rows_of(program_.nodes[first])};
     if (std::holds_alternative<Linear>(op)) {
-      gather_projections(kernel);
+      gather_projections(group);
     } else if (joins_rows(op)) {
-      gather_rows(kernel);
+      gather_rows(group);
     } else {
-      absorb(kernel);
+      absorb(group);
     }
-    return kernel;
+    return group;
   }
 
  private:
@@ -32,42 +37,42 @@ class Fuser {
     return program_.values[node.output != kNoValue ? node.output : node.inputs[0]].rows;
   }
 
-  const Node* next(const FusedGroup& kernel) const {
-    return kernel.end_node < std::ssize(program_.nodes) ? &program_.nodes[kernel.end_node] : nullptr;
+  const Node* next(const FusedGroup& group) const {
+    return group.end_node < std::ssize(program_.nodes) ? &program_.nodes[group.end_node] : nullptr;
   }
 
   bool is_private(ValueId value) const { return readers_[value] == 1 && !program_.values[value].kept; }
 
-  void absorb(FusedGroup& kernel) const {
-    const Node& node = program_.nodes[kernel.end_node++];
-    kernel.reads.insert(kernel.reads.end(), node.inputs.begin(), node.inputs.end());
-    if (node.output != kNoValue) kernel.writes.push_back(node.output);
+  void absorb(FusedGroup& group) const {
+    const Node& node = program_.nodes[group.end_node++];
+    group.reads.insert(group.reads.end(), node.inputs.begin(), node.inputs.end());
+    if (node.output != kNoValue) group.writes.push_back(node.output);
   }
 
-  void gather_rows(FusedGroup& kernel) const {
-    kernel.kind = FusedGroup::kRows;
-    for (const Node* node = next(kernel); node != nullptr; node = next(kernel)) {
-      if (!joins_rows(node->op) || rows_of(*node) != kernel.rows) break;
-      absorb(kernel);
+  void gather_rows(FusedGroup& group) const {
+    group.kind = FusedGroup::kRows;
+    for (const Node* node = next(group); node != nullptr; node = next(group)) {
+      if (!joins_rows(node->op) || rows_of(*node) != group.rows) break;
+      absorb(group);
     }
   }
 
-  void gather_projections(FusedGroup& kernel) const {
-    kernel.kind = FusedGroup::kProjections;
-    kernel.reads = next(kernel)->inputs;
-    for (const Node* node = next(kernel); node != nullptr; node = next(kernel)) {
+  void gather_projections(FusedGroup& group) const {
+    group.kind = FusedGroup::kProjections;
+    group.reads = next(group)->inputs;
+    for (const Node* node = next(group); node != nullptr; node = next(group)) {
       const auto* linear = std::get_if<Linear>(&node->op);
-      if (linear == nullptr || node->inputs[0] != kernel.reads[0]) break;
-      kernel.projections.push_back({.linear = linear, .output = node->output});
-      ++kernel.end_node;
+      if (linear == nullptr || node->inputs[0] != group.reads[0]) break;
+      group.projections.push_back({.linear = linear, .output = node->output});
+      ++group.end_node;
     }
-    if (const Node* node = next(kernel); node != nullptr && fuse_follower(*node, kernel.projections)) {
-      kernel.projections[0].output = node->output;
-      ++kernel.end_node;
+    if (const Node* node = next(group); node != nullptr && fuse_follower(*node, group.projections)) {
+      group.projections[0].output = node->output;
+      ++group.end_node;
     }
-    for (const Projection& projection : kernel.projections) {
-      if (projection.addend != kNoValue) kernel.reads.push_back(projection.addend);
-      kernel.writes.push_back(projection.output);
+    for (const Projection& projection : group.projections) {
+      if (projection.addend != kNoValue) group.reads.push_back(projection.addend);
+      group.writes.push_back(projection.output);
     }
   }
 
@@ -102,11 +107,11 @@ class Fuser {
 
 std::vector<FusedGroup> fuse(const Program& program) {
   const Fuser fuser(program);
-  std::vector<FusedGroup> kernels;
-  for (int64_t node = 0; node < std::ssize(program.nodes); node = kernels.back().end_node) {
-    kernels.push_back(fuser.kernel_at(node));
+  std::vector<FusedGroup> groups;
+  for (int64_t node = 0; node < std::ssize(program.nodes); node = groups.back().end_node) {
+    groups.push_back(fuser.group_at(node));
   }
-  return kernels;
+  return groups;
 }
 
 }  // namespace telquel

@@ -15,10 +15,10 @@ struct Projection {
   ValueId output = kNoValue;
 };
 
-// Consecutive nodes that a back end runs as one kernel. Fusing never changes the bits.
+// Kernel fusion: consecutive nodes that a back end may run as one unit. Fusing never changes the bits.
 struct FusedGroup {
   enum Kind {
-    kRows,         // row-wise nodes over the same rows, which need no wait between them
+    kRows,         // row-wise nodes over the same rows, with no barrier between them
     kProjections,  // matrix products of one input, and what directly follows them
     kSingle,       // one node of any other kind
   };

@@ -7,13 +7,17 @@
 #include <vector>
 
 #include "program/activation.h"
+#include "program/cache_info.h"
 #include "tensor/matrix.h"
 
 namespace telquel {
 
-// An op maps f32 values, each one row per token, to another such value. Inputs are named in order.
-
-using CacheId = int32_t;
+// The ops that a model's forward pass is made of. Each maps f32 values of shape [tokens][width] to another
+// such value, and its comment reads "(inputs, in order) -> output".
+//
+// To add an op, define it here and list it in Op. The compiler then asks for the rest: its traits in
+// program/op_traits.cc, and a kernel in backends/reference/evaluator.h, backends/cpu/row_task.cc and
+// backends/vulkan/plan/ops.cc. Prefer a new field in an existing op where that will do.
 
 // () -> the table's row for each token, or for each position.
 struct Embed {
@@ -26,7 +30,7 @@ struct Input {
   int32_t slot;
 };
 
-// (x) -> weight * x / sqrt(mean(x²) + epsilon) + bias, over each run of group() values.
+// (x) -> RMSNorm or LayerNorm: weight * x / sqrt(mean(x²) + epsilon) + bias, over each run of group() values.
 struct Norm {
   std::optional<Matrix> weight;
   std::optional<Matrix> bias;
@@ -58,7 +62,7 @@ struct Columns {
   int64_t period;
 };
 
-// (x) -> x as a matrix with FP8 inputs sees it.
+// (x) -> x quantised to FP8 and dequantised again, as the input of a matrix that was calibrated for that.
 struct RoundToFp8 {
   InputRounding rounding;
   int64_t spared = 0;  // values at the end of the row that pass unchanged
@@ -80,7 +84,8 @@ struct Activate {
   Activation function;
 };
 
-// (gate, up) -> f(min(gate, limit)) * clamp(up, -limit, limit). With no function, a plain product.
+// (gate, up) -> a gated linear unit, such as SwiGLU: f(min(gate, limit)) * clamp(up, -limit, limit). With no
+// function, it is a plain product.
 struct Glu {
   Activation function;
   float limit = std::numeric_limits<float>::infinity();
@@ -98,7 +103,7 @@ struct Scale {
   float offset = 0;
 };
 
-// (x) -> x with each head's values turned in pairs, by the row's position.
+// (x) -> rotary position embedding (RoPE): each head's values are rotated in pairs, by the row's position.
 struct Rope {
   int32_t rotary;            // in Program::rotaries, with a frequency for each pair
   bool interleaved = false;  // pair i is values 2i and 2i + 1, rather than i and i + pairs
@@ -123,8 +128,9 @@ struct Conv {
   std::optional<Matrix> bias;
 };
 
-// (queries) -> causal attention over the rows that the caches' pool can reach. Each key-value head serves
-// heads / kv_heads consecutive query heads.
+// (queries) -> causal attention over the rows of the KV cache that are within its window. This is
+// grouped-query attention: each key-value head serves heads / kv_heads consecutive query heads. Multi-head
+// attention is the case kv_heads = heads, and multi-query attention the case kv_heads = 1.
 struct Attend {
   CacheId keys;
   CacheId values;
@@ -134,9 +140,9 @@ struct Attend {
   float scale;
 };
 
-// (queries, picks if any) -> attention in which each row of a cache is both key and value, for every head.
-// One softmax covers the rows that `recent` can reach, the finished rows of `summaries` (those picked, or
-// else all), and the head's sink: a score with no value.
+// (queries, picks if any) -> DeepSeek V4's attention, in which each row of a cache is both key and value,
+// for every head. One softmax covers the rows in the window of `recent`, the finished rows of `summaries`
+// (those picked, or else all), and the head's attention sink, which is a score with no value.
 struct AttendShared {
   CacheId recent;
   std::optional<CacheId> summaries;
@@ -157,7 +163,7 @@ struct Compress {
   bool overlaps;
 };
 
-// (queries, head weights) -> the numbers of the `count` best finished rows of `keys`, ascending, and then
+// (queries, head weights) -> the indices of the `count` best finished rows of `keys`, ascending, and then
 // -1 if there are fewer. A key scores the sum over heads of weight * max(0, query · key). Of equal scores,
 // the earlier wins.
 struct SelectKeys {
@@ -168,8 +174,9 @@ struct SelectKeys {
 
 inline constexpr int64_t kMostExperts = 4096;
 
-// (logits, picks if any) -> the numbers of `count` experts, and then their weights. Without picks they are
-// the best by score + bias; of equals, the earlier wins. A weight is the score times `scale`.
+// (logits, picks if any) -> the router of a mixture of experts: the indices of `count` experts, and then
+// their weights. Without picks they are the top k by score + bias; of equals, the earlier wins. An expert's
+// weight is its score times `scale`.
 struct Route {
   enum Scoring { kSoftmax, kRootOfSoftplus };
   Scoring scoring;
@@ -227,6 +234,7 @@ using Op =
                  Scale, Rope, Append, Conv, Attend, AttendShared, Compress, SelectKeys, Route, Experts,
                  Repeat, HyperConnectionWeights, HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
 
+// For code that is about these particular ops. To ask what any op does, use traits() in program/op_traits.h.
 template <class... Kinds>
 bool is_any_of(const Op& op) {
   return (std::holds_alternative<Kinds>(op) || ...);

@@ -5,13 +5,10 @@
 
 #include "base/error.h"
 #include "base/glob.h"
-#include "program/cost.h"
+#include "program/op_traits.h"
 
 namespace telquel {
 namespace {
-
-// Ops that read the batch's tokens, inputs or positions index them by row, so they stay with all rows.
-bool can_narrow(const Op& op) { return is_row_wise(op) && !is_any_of<Embed, Input, Rope, Append>(op); }
 
 void check_input_scale(const InputRounding& rounding) {
   if (rounding.scale.value_or(1) > 0) return;
@@ -19,27 +16,21 @@ void check_input_scale(const InputRounding& rounding) {
        quote(rounding.scale_name));
 }
 
-// The caches whose rows go into an op's result.
-std::vector<CacheId> caches_summed(const Op& op) {
-  if (const auto* conv = std::get_if<Conv>(&op)) return {conv->cache};
-  if (const auto* attend = std::get_if<Attend>(&op)) return {attend->keys, attend->values};
-  if (const auto* compress = std::get_if<Compress>(&op)) return {compress->values, compress->scores};
-  if (const auto* shared = std::get_if<AttendShared>(&op))
-    return {shared->recent, shared->summaries.value_or(shared->recent)};
-  return {};
-}
-
-// By value: whether it goes into the logits by arithmetic, and not only through a choice.
+// For each value, whether it reaches the logits through arithmetic, and not only by steering a choice of
+// experts or keys.
 std::vector<bool> values_summed_into_logits(const Program& program) {
   std::vector<bool> summed(program.values.size());
   std::vector<bool> summed_caches(program.caches.size());
   summed[program.logits] = true;
   for (const Node& node : program.nodes | std::views::reverse) {
-    const auto* append = std::get_if<Append>(&node.op);
-    if (is_any_of<Route, SelectKeys>(node.op)) summed[node.output] = false;
-    if (!(append != nullptr ? summed_caches[append->cache] : summed[node.output])) continue;
+    const OpTraits op = traits(node.op);
+    if (op.chooses) summed[node.output] = false;
+    const bool is_summed =
+        (node.output != kNoValue && summed[node.output]) ||
+        std::ranges::any_of(op.caches_written, [&](CacheId id) -> bool { return summed_caches[id]; });
+    if (!is_summed) continue;
     for (const ValueId input : node.inputs) summed[input] = true;
-    for (const CacheId cache : caches_summed(node.op)) summed_caches[cache] = true;
+    for (const OpTraits::CacheRead& read : op.caches_read) summed_caches[read.cache] = true;
   }
   return summed;
 }
@@ -67,7 +58,7 @@ int64_t round_fp8_inputs(Program& program) {
   for (Node& node : program.nodes) {
     if (auto* experts = std::get_if<Experts>(&node.op)) {
       experts->rounds_inputs = true;
-      for (const Matrix* matrix : matrices_of(node.op)) count += matrix->input_rounding ? 1 : 0;
+      for (const Matrix* matrix : traits(node.op).matrices) count += matrix->input_rounding ? 1 : 0;
     }
     const auto* linear = std::get_if<Linear>(&node.op);
     if (linear != nullptr && linear->weight.input_rounding) {
@@ -88,7 +79,7 @@ void check_scales(const Program& program, std::string_view origin) {
   for (const Node& node : program.nodes) {
     if (const auto* round = std::get_if<RoundToFp8>(&node.op)) check_input_scale(round->rounding);
     const auto* experts = std::get_if<Experts>(&node.op);
-    for (const Matrix* matrix : matrices_of(node.op)) {
+    for (const Matrix* matrix : traits(node.op).matrices) {
       if (experts != nullptr && experts->rounds_inputs && matrix->input_rounding)
         check_input_scale(*matrix->input_rounding);
       if (std::isfinite(matrix->factor)) continue;
@@ -102,7 +93,7 @@ void check_choosing_weights(const Program& program, std::span<const Node> nodes,
   const std::vector<bool> summed = values_summed_into_logits(program);
   for (const Node& node : nodes) {
     if (node.output == kNoValue || summed[node.output]) continue;
-    for (const Matrix* matrix : weights_of(node.op)) {
+    for (const Matrix* matrix : traits(node.op).weights()) {
       for (const Plane* plane : {&matrix->codes, &matrix->scales}) {
         if (!has_non_finite(plane->extent(), plane->dtype)) continue;
         fail(ErrorCode::kBadFile, "{}: the weights of {} are not finite; download the checkpoint again",
@@ -127,7 +118,9 @@ void narrow_to_outputs(Program& program) {
   std::vector<bool> read_narrow(program.values.size());
   read_narrow[program.logits] = true;
   for (const Node& node : program.nodes | std::views::reverse) {
-    const bool narrow = can_narrow(node.op) && !read_whole[node.output] && !program.values[node.output].kept;
+    // An op that reads the batch's tokens or positions indexes them by row, so it needs all of the rows.
+    const bool narrow = traits(node.op).dependence == OpTraits::kOwnRow && !read_whole[node.output] &&
+                        !program.values[node.output].kept;
     if (narrow) program.values[node.output].rows = Rows::kOutputs;
     for (const ValueId input : node.inputs) (narrow ? read_narrow : read_whole)[input] = true;
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <string>
 #include <vector>
 
@@ -12,16 +11,15 @@ namespace telquel {
 
 using ValueId = int32_t;
 inline constexpr ValueId kNoValue = -1;
-inline constexpr int64_t kWholeSequence = std::numeric_limits<int32_t>::max();
 
-// Which of a batch's rows a value holds.
+// Which of a batch's rows a value holds: one for every token, or only those that need logits.
 enum class Rows { kTokens, kOutputs };
 
 struct ValueInfo {
   std::string name;   // stable, and transformers' module path where there is one
   int64_t width = 0;  // 0 if nothing computes it
   Rows rows = Rows::kTokens;
-  bool kept = false;  // readable after a step: the logits and the taps
+  bool kept = false;  // readable after a step: the logits, and activations that are tapped
 };
 
 struct Node {
@@ -31,26 +29,13 @@ struct Node {
   int32_t layer = -1;  // -1 before and after the layers
 };
 
-// Sequence state: rows that are only ever appended to.
-struct CacheInfo {
-  std::string name;
-  int64_t width;
-  int32_t pool;
-};
-
-// Caches of the same kind share their page numbers.
-struct PoolInfo {
-  int64_t window;  // the tokens whose rows a token reads, counting itself
-  int64_t tokens_per_row = 1;
-
-  bool operator==(const PoolInfo&) const = default;
-};
-
-// Pair i turns by position * frequencies[i], a product formed in f32 as the models were trained with.
+// The angles of RoPE. Pair i is rotated by position * frequencies[i]. That product is formed in f32, as it
+// was when the models were trained.
 struct Rotary {
   std::vector<float> frequencies;
   float magnitude = 1;
-  // Makes far positions longer, to keep attention sharp among more keys.
+  // Llama 4's attention scaling: the magnitude grows with the position, so that attention stays sharp when
+  // there are more keys.
   float growth = 0;
   int64_t growth_period = 1;
   int64_t block = 1;  // positions are rounded down to a multiple of this
@@ -84,10 +69,5 @@ struct Program {
     return (position + 1) / pools[caches[cache].pool].tokens_per_row;
   }
 };
-
-// Whether each row of the output depends on the same row of the inputs alone.
-inline bool is_row_wise(const Op& op) {
-  return !is_any_of<Conv, Attend, AttendShared, Compress, SelectKeys, TakeOutputs>(op);
-}
 
 }  // namespace telquel

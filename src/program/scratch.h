@@ -18,6 +18,6 @@ struct ScratchPlan {
   int64_t floats = 0;
 };
 
-ScratchPlan plan_scratch(const Program& program, std::span<const FusedGroup> kernels, const Limits& limits);
+ScratchPlan plan_scratch(const Program& program, std::span<const FusedGroup> groups, const Limits& limits);
 
 }  // namespace telquel

@@ -16,8 +16,8 @@ using Boundary = std::vector<std::vector<float>>;
 void append_rows(const Executable& executable, const Batch& batch, const Program& program, ValueId value,
                  std::vector<float>& rows);
 
-// Consecutive stages of a program, on any of this process's devices. What crosses a cut goes through the
-// host, as f32, so a cut changes no bits.
+// Runs consecutive stages of a program, on any of this process's devices. Values that cross a cut go through
+// the host as f32, so a cut changes no bits.
 class Chain final : public Executable {
  public:
   explicit Chain(const Program& whole) : whole_(whole) {}
@@ -44,7 +44,7 @@ class Chain final : public Executable {
 
   const Program& whole_;
   std::vector<Link> links_;
-  // The rows of what every stage but the last keeps, as a later stage may overwrite its scratch.
+  // Copies of the kept values of every stage but the last, since a later stage may overwrite the scratch.
   std::map<ValueId, std::vector<float>> saved_;
   Batch fed_;
   Boundary boundary_;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "program/op_traits.h"
 #include "runtime/cluster/pipeline.h"
 #include "runtime/devices.h"
 #include "runtime/watched.h"
@@ -23,7 +24,8 @@ int64_t planned_context(const Program& program, int64_t asked) {
 
 }  // namespace
 
-// Ranks idle while a step's first chunk reaches them and after its last has left, so a step has many.
+// A pipeline's ranks are idle while it fills and drains (the pipeline bubble). A step of many chunks makes
+// that a small share of the time.
 int64_t cluster_step(int64_t batch_size, int64_t ranks) {
   constexpr int64_t kChunksPerRank = 8;
   constexpr int64_t kLongestStep = 16384;
@@ -32,8 +34,9 @@ int64_t cluster_step(int64_t batch_size, int64_t ranks) {
 }
 
 std::vector<int64_t> layers_by_rank(const Program& program, std::span<const int64_t> memories,
-                                    int64_t context) {
-  const std::vector<int64_t> bytes = layer_bytes(program, planned_context(program, context), true);
+                                    const ModelOptions& options) {
+  const std::vector<int64_t> bytes =
+      layer_bytes(program, planned_context(program, options.context), options.precision, true);
   if (memories.size() > bytes.size())
     fail(ErrorCode::kInvalidArgument, "{} ranks are too many for a model of {} layers", memories.size(),
          bytes.size());
@@ -105,7 +108,7 @@ void Deployment::choose_layers(const ModelOptions& options) {
       std::vector<int64_t> memories = gather(cluster_, in_all);
       const std::vector<int64_t> gpus = gather(cluster_, on_gpus);
       if (std::reduce(gpus.begin(), gpus.end()) / 5 * 4 >= cost_of(program_).weight_bytes) memories = gpus;
-      counts = layers_by_rank(program_, memories, options.context);
+      counts = layers_by_rank(program_, memories, options);
     }
     layers_.first = std::reduce(counts.begin(), counts.begin() + rank);
     layers_.end = layers_.first + counts[rank];
@@ -116,8 +119,8 @@ void Deployment::choose_layers(const ModelOptions& options) {
         rooms.push_back(
             {assignment.memory / 10 * 9 - assignment.device->scratch_bytes(program_, limits_of_a_run()),
              assignment.on_host});
-      const std::vector<int64_t> bytes =
-          layer_bytes(program_, planned_context(program_, options.context), !options.experts_on_cpu);
+      const std::vector<int64_t> bytes = layer_bytes(program_, planned_context(program_, options.context),
+                                                     options.precision, !options.experts_on_cpu);
       counts = fill_devices(std::span(bytes).subspan(layers_.first, layers_.count()), rooms);
     }
   }
@@ -133,7 +136,7 @@ void Deployment::cut_stages(bool experts_on_cpu) {
     int64_t first = starts[assignment.layers.first];
     const int64_t end = starts[assignment.layers.end];
     for (int64_t node = first; experts_on_cpu && !assignment.on_host && node < end; ++node) {
-      if (!is_any_of<Experts>(program_.nodes[node].op)) continue;
+      if (traits(program_.nodes[node].op).work != OpTraits::kRoutedProduct) continue;
       assignment.stages.push_back(cut_stage(program_, first, node));
       host->stages.push_back(cut_stage(program_, node, node + 1));
       first = node + 1;
@@ -175,7 +178,7 @@ void Deployment::choose_context(const ModelOptions& options, int64_t most_cache)
   }
 }
 
-// A page has the same number on every device, so the one with the least room decides.
+// A page has the same number on every device, so the device with the least room decides how many there are.
 void Deployment::choose_pages(const ModelOptions& options, int64_t most_cache) {
   const bool fills = options.cache_bytes.has_value();
   const int64_t all_caches = cache_bytes(limits_.context);

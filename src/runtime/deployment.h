@@ -23,15 +23,15 @@ class Deployment {
   // The program must outlive it.
   Deployment(const Program& program, const ModelOptions& options, int threads, const MemoryShare& share);
 
-  // Those that have a part.
+  // The devices that were given a part of the model.
   const std::vector<DeviceAssignment>& assignments() const { return assignments_; }
   std::span<const Node> own_nodes() const;
   const Limits& limits() const { return limits_; }
   const MemoryPlan& memory() const { return memory_; }  // of all assignments together
 
-  // The cache that one sequence of this length holds.
+  // The bytes of KV cache and other state that one sequence of this length holds.
   int64_t cache_bytes(int64_t tokens) const;
-  // Every page, used or not.
+  // The bytes of all pages, used or not.
   int64_t cache_capacity() const;
 
   // The devices and their arithmetic.
@@ -60,11 +60,11 @@ class Deployment {
   MemoryPlan memory_{};
 };
 
-// The most rows of a step.
+// The most rows of one step, which in a cluster is several batches.
 int64_t cluster_step(int64_t batch_size, int64_t ranks);
 
-// The layers of each rank, given what memory each has.
+// The number of layers of each rank, in proportion to its memory.
 std::vector<int64_t> layers_by_rank(const Program& program, std::span<const int64_t> memories,
-                                    int64_t context);
+                                    const ModelOptions& options);
 
 }  // namespace telquel

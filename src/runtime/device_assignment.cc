@@ -12,8 +12,9 @@ void DeviceAssignment::weigh(const Limits& limits) {
   int64_t most_shared = 0;
   for (const Stage& stage : stages) {
     plan.add(MemoryPlan::of_weights(*stage.program, *device, memory));
-    // The stages share the scratch. On a GPU it also counts their weights' padding, which each has of its
-    // own, and which is about all that is left at the smallest limits.
+    // The stages share one scratch buffer, so only the largest counts. But a GPU's figure includes the
+    // padding of the stage's weights, which is not shared. That part is estimated as the scratch of a
+    // one-token step.
     const int64_t scratch = device->scratch_bytes(*stage.program, limits);
     const int64_t own = on_host || stages.size() == 1 ? 0 : device->scratch_bytes(*stage.program, {1, 1, 1});
     plan.scratch += own;
@@ -33,8 +34,10 @@ int64_t DeviceAssignment::cache_bytes(int64_t tokens, int64_t step) const {
   return bytes;
 }
 
-// Short sequences can share the pages of one long one, but each needs a whole window of its own, and a last
-// page of summaries, which may span more than the context.
+// A pool that holds whole sequences can serve one long sequence or many short ones with the same pages. A
+// pool with a sliding window cannot: every sequence needs a full window, so those pools get a share of their
+// own. In a pool of summaries, every sequence also needs one partly filled page, which may cover more tokens
+// than the context.
 std::vector<int64_t> DeviceAssignment::pages_within(int64_t budget, const Limits& limits, int64_t parallel,
                                                     int64_t most_sequences) const {
   const std::vector<PoolInfo>& pools = stages[0].program->pools;

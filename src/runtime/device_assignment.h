@@ -16,7 +16,7 @@ struct DeviceAssignment {
   std::string name;
   std::unique_ptr<Device> device;
   bool on_host;
-  int64_t memory;     // less the shares of other assignments and ranks in the same memory
+  int64_t memory;     // in bytes, less the shares of other users of the same memory
   int64_t available;  // of that, what nothing else is using now
 
   LayerRange layers;
@@ -26,12 +26,13 @@ struct DeviceAssignment {
   std::vector<int64_t> page_bytes;  // by pool
   std::optional<int64_t> expert_bytes;
 
-  // Fills in all but the cache's part of the plan. `limits` are those of one run of a stage.
+  // Computes `page_bytes`, and all of `plan` except its cache. `limits` are those of one run of a stage.
   void weigh(const Limits& limits);
 
-  // The cache that one sequence of this length holds, when it grows by `step` tokens at a time.
+  // The bytes of cache that one sequence of this length holds, when it grows by `step` tokens at a time.
   int64_t cache_bytes(int64_t tokens, int64_t step) const;
-  // The pages of each pool that `budget` bytes hold, for up to `most_sequences`, and at least for one.
+  // Divides `budget` bytes among the pools, and returns the number of pages of each. They suffice for at
+  // least one sequence at the full context, and for at most `most_sequences`.
   std::vector<int64_t> pages_within(int64_t budget, const Limits& limits, int64_t parallel,
                                     int64_t most_sequences) const;
 

@@ -16,7 +16,7 @@ namespace telquel {
 namespace {
 
 constexpr std::string_view kVulkan = "vulkan";
-// As other programs call the Nth real GPU.
+// Other programs' names for the Nth real GPU, as in cuda:0.
 constexpr auto kGpuSpellings = std::to_array<std::string_view>({"amd", "cuda", "gpu", "nv"});
 
 std::string vulkan_name(int index) { return fmt::format("{}:{}", kVulkan, index); }

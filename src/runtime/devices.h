@@ -15,7 +15,7 @@ inline constexpr std::string_view kExpertsAssignment = "cpu, for experts";
 // programs' spellings resolved. Throws if one is unknown or cannot be used.
 std::vector<std::string> resolve_devices(std::string_view list);
 
-// A assignment for each of the options' devices, in order, with no layers yet. `taken` bytes of each one's
+// An assignment for each of the options' devices, in order, with no layers yet. `taken` bytes of each one's
 // memory belong to another model.
 std::vector<DeviceAssignment> open_assignments(const Program& program, const ModelOptions& options,
                                                int threads, int64_t taken);

@@ -4,7 +4,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "program/cost.h"
+#include "program/cache_layout.h"
+#include "program/op_traits.h"
 #include "program/stage.h"
 
 namespace telquel {
@@ -21,22 +22,22 @@ std::string LayerRange::describe() const {
   return count() == 1 ? fmt::format("layer {}", first) : fmt::format("layers {} to {}", first, end - 1);
 }
 
-std::vector<int64_t> layer_bytes(const Program& program, int64_t context, bool with_experts) {
-  const int64_t cached_bytes = has_only_f32_matrices(program) ? 4 : 2;
+std::vector<int64_t> layer_bytes(const Program& program, int64_t context, Precision precision,
+                                 bool with_experts) {
+  std::vector<int64_t> by_node(program.nodes.size());
+  for (size_t i = 0; i < by_node.size(); ++i) {
+    const OpTraits op = traits(program.nodes[i].op);
+    if (!with_experts && op.work == OpTraits::kRoutedProduct) continue;
+    for (const Matrix* matrix : op.weights()) by_node[i] += matrix->stored_bytes();
+  }
+  for (const CacheLayout& cache :
+       lay_out_caches(program, kv_cache_type(program, precision != Precision::kF32)))
+    by_node[cache.owner] += cache.sequence_bytes(context);
+
   const std::vector<int64_t> starts = layer_starts(program);
   std::vector<int64_t> bytes(starts.size() - 1);
-  for (size_t layer = 0; layer < bytes.size(); ++layer) {
-    for (int64_t i = starts[layer]; i < starts[layer + 1]; ++i) {
-      const Op& op = program.nodes[i].op;
-      if (!with_experts && is_any_of<Experts>(op)) continue;
-      for (const Matrix* matrix : weights_of(op)) bytes[layer] += matrix->stored_bytes();
-      if (const auto* append = std::get_if<Append>(&op)) {
-        const int64_t rows =
-            program.finished_rows(append->cache, std::min(context, program.window(append->cache)) - 1);
-        bytes[layer] += rows * program.caches[append->cache].width * cached_bytes;
-      }
-    }
-  }
+  for (size_t layer = 0; layer < bytes.size(); ++layer)
+    bytes[layer] = sum(std::span(by_node).subspan(starts[layer], starts[layer + 1] - starts[layer]));
   return bytes;
 }
 
@@ -50,7 +51,7 @@ std::vector<int64_t> share_layers(std::span<const int64_t> bytes, std::span<cons
   for (size_t taker = 0; taker < shares.size(); ++taker) {
     const std::span<const int64_t> later = shares.subspan(taker + 1);
     const double due = bytes_per_share * static_cast<double>(sum(shares.first(taker + 1)));
-    // A layer goes to whoever is due its middle.
+    // A layer goes to the taker whose share of the bytes contains the layer's midpoint.
     for (; layer < std::ssize(bytes) - least * std::ssize(later); given += bytes[layer++], ++counts[taker]) {
       const bool is_due = static_cast<double>(2 * given + bytes[layer]) <= 2 * due || sum(later) == 0;
       if (!is_due && counts[taker] >= least) break;

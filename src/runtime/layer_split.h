@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "program/program.h"
+#include "telquel/options.h"
 
 namespace telquel {
 
@@ -16,25 +17,28 @@ struct LayerRange {
   std::string describe() const;  // "layers 3 to 7"
 };
 
-// What each layer takes of a device: its weights, and about what its caches take for `context` tokens. The
-// first and the last include the embedding and the head.
-std::vector<int64_t> layer_bytes(const Program& program, int64_t context, bool with_experts);
+// The memory that each layer takes on a device: its weights, and about what its caches take for `context`
+// tokens. A cache that several layers read is charged to the one that writes it. The first layer includes
+// the embedding, and the last the head.
+std::vector<int64_t> layer_bytes(const Program& program, int64_t context, Precision precision,
+                                 bool with_experts);
 
-// How many of the layers each taker gets, so that their bytes are in proportion to the shares. Each gets at
-// least `least`.
+// Divides consecutive layers of these sizes among devices or ranks, so that the bytes of each are in
+// proportion to its share. Returns the number of layers of each, which is at least `least`.
 std::vector<int64_t> share_layers(std::span<const int64_t> bytes, std::span<const int64_t> shares,
                                   int64_t least);
 
+// The memory that a device has for layers.
 struct Room {
   int64_t bytes;
   bool on_host;
 };
 
-// The same for the devices of one process. GPUs share the layers by their room, and the host gets only what
-// they cannot hold.
+// The number of layers for each device of one process. GPUs share the layers in proportion to their room,
+// and the host gets only what they cannot hold.
 std::vector<int64_t> fill_devices(std::span<const int64_t> bytes, std::span<const Room> rooms);
 
-// Refuses a split by hand that does not give all of the layers to that many devices.
+// Refuses the user's split unless it has a number for each device, and the numbers add up to `layers`.
 void check_split(std::span<const int64_t> split, int64_t devices, int64_t layers);
 
 }  // namespace telquel

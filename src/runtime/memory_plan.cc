@@ -3,20 +3,22 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "program/op_traits.h"
 
 namespace telquel {
 
 MemoryPlan MemoryPlan::of_weights(const Program& program, const Device& device, int64_t limit) {
   MemoryPlan plan{limit, cost_of(program)};
   for (const Node& node : program.nodes) {
+    const OpTraits op = traits(node.op);
     int64_t in_place = 0;
-    for (const Matrix* matrix : matrices_of(node.op))
+    for (const Matrix* matrix : op.matrices)
       (device.copies(*matrix) ? plan.resident : in_place) += matrix->stored_bytes();
-    if (!is_any_of<Experts>(node.op)) continue;
+    if (op.work != OpTraits::kRoutedProduct) continue;
     plan.pageable += in_place;
     plan.largest_layer = std::max(plan.largest_layer, in_place);
   }
-  // Reading dense weights from the disk for every token is no use when there are experts to read as well.
+  // In a mixture of experts, only the experts may stay on disk. Every token reads all of the dense weights.
   if (plan.cost.expert_bytes > 0) plan.resident = plan.cost.weight_bytes - plan.pageable;
   return plan;
 }

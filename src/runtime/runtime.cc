@@ -25,8 +25,8 @@ void check_range(std::string_view option, int64_t value, int64_t least, int64_t 
   fail(ErrorCode::kInvalidArgument, "{} is {}, but it must be between {} and {}", option, value, least, most);
 }
 
-// Whatever shapes the program or its steps is as rank 0 has it. Paths, devices and threads are each rank's
-// own.
+// Every rank takes rank 0's values for the options that shape the program or its steps. Paths, devices and
+// threads are each rank's own.
 ModelOptions agreed_options(ModelOptions o) {
   const auto on_shared = [&](const auto& action) {
     return action(o.split, o.precision, o.fp8_activations, o.published_rounding, o.cooperative_matrices,

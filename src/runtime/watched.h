@@ -9,8 +9,8 @@
 namespace telquel {
 
 // An executable whose run throws if the checkpoint's files have changed. The check after the run keeps a
-// result of changed bytes from being used. The one before spares the kernels tables of indices that were in
-// range only when they were loaded.
+// result that was computed from changed bytes from being used. The check before it protects the kernels from
+// index tables, whose range was checked only at load.
 class Watched final : public Executable {
  public:
   Watched(std::unique_ptr<Executable> executable, FileWatch& watch)

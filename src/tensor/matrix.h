@@ -19,12 +19,13 @@ struct InputRounding {
   bool power_of_two = false;   // a group's scale is rounded up to one, and max |x| is at least 1e-4
 };
 
-// Weights as the checkpoint stores them: `rows` outputs by `cols` inputs. A vector has one row. Every
-// scheme is a case of
+// A weight matrix as the checkpoint stores it, quantised or not: `rows` outputs by `cols` inputs. A vector
+// has one row. Every quantisation scheme is dequantised by a case of
 //
 //   W[n, k] = (codes[n, k] - zeros[n, g] - zero) * scales[n / scale_rows, g] * factor
 //
-// where g is group_of_col[k], or else k / group_cols, and absent planes are left out.
+// where the group g is group_of_col[k], or else k / group_cols, and absent planes are left out. The codes are
+// the stored numbers, and `zeros` are the zero points.
 struct Matrix {
   int64_t rows = 0;
   int64_t cols = 0;
@@ -37,7 +38,7 @@ struct Matrix {
   Plane zeros;
   int zero = 0;
   float factor = 1;
-  const std::byte* group_of_col = nullptr;  // int32, each below groups()
+  const std::byte* group_of_col = nullptr;  // GPTQ's g_idx: int32, each below groups()
 
   std::optional<InputRounding> input_rounding;
   int64_t first_row = 0;  // of a slice, within the planes
@@ -52,7 +53,7 @@ struct Matrix {
   int code_bits() const { return codes.packing == Packing::kNone ? dtype_bits(codes.dtype) : codes.bits; }
   int64_t stored_bytes() const;
 
-  // The plain decoder, which defines the values that every kernel must reproduce.
+  // Dequantises one row to f32. This is slow, and defines the values that every kernel must reproduce.
   void decode_row(int64_t row, std::span<float> out) const;
   std::vector<float> decoded_row(int64_t row) const;
 };

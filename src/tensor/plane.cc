@@ -105,7 +105,7 @@ float Plane::at(int64_t row, int64_t col) const {
       return static_cast<float>(load_unaligned<int32_t>(data + 4 * index));
     case DType::kI64:
       return static_cast<float>(load_unaligned<int64_t>(data + 8 * index));
-    default:  // schemes let no other type through
+    default:  // checkpoint/schemes/ refuses every other type
       return std::numeric_limits<float>::quiet_NaN();
   }
 }

@@ -16,7 +16,7 @@ enum class Packing : uint8_t {
   kAlongRowsAwq,  // in the order 0, 2, 4, 6, 1, 3, 5, 7
 };
 
-// A two-dimensional view of stored numbers.
+// A two-dimensional view of stored numbers: the codes, the scales or the zero points of a Matrix.
 struct Plane {
   const std::byte* data = nullptr;
   int64_t bytes = 0;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "engine/find_tokenizer.h"
 #include "engine/generation_config.h"
+#include "program/op_traits.h"
 #include "verify/coverage.h"
 #include "verify/known_causes.h"
 #include "verify/tap_check.h"
@@ -98,7 +99,7 @@ class Verification {
     const Rounding rounding = rounding_between(result_.checked.arithmetic, result_.reference.arithmetic);
     std::vector<double> noise(program.values.size(), rounding.anywhere);
     for (const Node& node : program.nodes) {
-      if (is_any_of<Linear, Experts>(node.op))
+      if (traits(node.op).multiplies())
         noise[node.inputs[0]] = std::hypot(rounding.anywhere, rounding.matrix_inputs);
     }
 

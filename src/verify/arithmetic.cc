@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "program/cost.h"
+#include "program/op_traits.h"
 
 namespace telquel::verify {
 namespace {
@@ -38,7 +38,7 @@ Arithmetic arithmetic_of(const Program& program, const ModelOptions& options) {
   if (options.precision == Precision::kF32 || options.devices == "reference") return Arithmetic::kF32;
   Arithmetic coarsest = Arithmetic::kF32;
   for (const Node& node : program.nodes) {
-    for (const Matrix* matrix : matrices_of(node.op)) {
+    for (const Matrix* matrix : traits(node.op).matrices) {
       if (options.precision == Precision::kInt8 && matrix->code_bits() <= 8) return Arithmetic::kInt8;
       if (matrix->codes.dtype != DType::kF32) coarsest = Arithmetic::kBf16;
     }

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/json/json.h"
 #include "base/os/temporary_folder.h"
-#include "program/cost.h"
+#include "program/op_traits.h"
 
 namespace telquel::verify {
 namespace {
@@ -114,7 +114,7 @@ std::string explain_tokenization(const Tokenizer& tokenizer, const EncodeOptions
 
 std::string explain_divergence(const Node& node, const Trace& reference) {
   if (reference.producer.find("transformers") == std::string::npos) return {};
-  for (const Matrix* matrix : matrices_of(node.op)) {
+  for (const Matrix* matrix : traits(node.op).matrices) {
     const bool is_ragged = matrix->scale_rows > 1 && matrix->group_cols > 0 &&
                            (matrix->rows % matrix->scale_rows != 0 || matrix->cols % matrix->group_cols != 0);
     if (matrix->codes.dtype != DType::kE4M3 || !is_ragged) continue;

@@ -48,7 +48,7 @@ TEST_P(BatchTest, InputsOfTokensAndOfOutputs) {
 
 TEST_P(BatchTest, PagesAreCopiedInOrderBeforeTheStep) {
   program_.pools = {{2}, {2}};
-  program_.caches = {{"unused", 1000, 0}, {"", 1, 1}};
+  program_.caches = {{"unused", CacheForm::kState, 1000}, {.form = CacheForm::kState, .width = 1, .pool = 1}};
   program_.nodes.push_back({Append{1}, {add(Input{0}, {}, 1)}});
   const std::array<float, 2> ones{1, 1};
   const Matrix taps =

@@ -51,7 +51,7 @@ TEST_P(RowTest, ConvolutionsAcrossPages) {
   for (const auto& [width, taps] : {std::pair{1, 1}, {37, 3}, {16, 4}, {5, 70}}) {
     make_16_bit();
     program_.pools.push_back({taps});
-    program_.caches.push_back({"", width, 0});
+    program_.caches.push_back({"", CacheForm::kState, width});
     program_.nodes.push_back({Append{0}, {add(Scale{0.3F}, {input(width)}, width)}});
     Conv conv{0, dense(DType::kF32, width, taps)};
     if (taps > 3) conv.bias = dense(DType::kBf16, 1, width);
@@ -129,7 +129,8 @@ class AttentionTest : public OpTest {
     make_16_bit();
     program_.pools.push_back({window});
     for (const CacheId cache : {0, 1}) {
-      program_.caches.push_back({"", kv_heads * dim, 0});
+      program_.caches.push_back(
+          {"", cache == 0 ? CacheForm::kKeys : CacheForm::kValues, kv_heads * dim, kv_heads});
       const ValueId rows = input(kv_heads * dim, 1);
       program_.nodes.push_back({Append{cache}, {rows}});
     }

@@ -7,13 +7,14 @@ namespace {
 
 class SummaryTest : public OpTest {
  protected:
-  CacheId cache(int64_t width, PoolInfo kind, int exponent = 0) {
-    return cache_of(input(width, exponent), kind);
+  CacheId cache(CacheForm form, int64_t width, PoolInfo kind, int exponent = 0) {
+    return cache_of(form, input(width, exponent), kind);
   }
 
-  CacheId cache_of(ValueId rows, PoolInfo kind) {
+  CacheId cache_of(CacheForm form, ValueId rows, PoolInfo kind) {
     const auto id = static_cast<CacheId>(program_.caches.size());
-    program_.caches.push_back({"", program_.values[rows].width, static_cast<int32_t>(program_.pools.size())});
+    program_.caches.push_back(
+        {"", form, program_.values[rows].width, 1, static_cast<int32_t>(program_.pools.size())});
     program_.pools.push_back(kind);
     program_.nodes.push_back({Append{id}, {rows}});
     return id;
@@ -27,7 +28,7 @@ class SummaryTest : public OpTest {
   }
 
   ValueId picks(int64_t heads, int64_t dim, int64_t block, int64_t count) {
-    const CacheId keys = cache_of(whole_numbers(dim), {kWholeSequence, block});
+    const CacheId keys = cache_of(CacheForm::kKeys, whole_numbers(dim), {kWholeSequence, block});
     return add(SelectKeys{keys, heads, count}, {whole_numbers(heads * dim), whole_numbers(heads)}, count);
   }
 
@@ -35,8 +36,9 @@ class SummaryTest : public OpTest {
                         int64_t tokens) {
     SCOPED_TRACE(fmt::format("{} heads of {}, window {}, blocks of {}", heads, dim, window, block));
     make_16_bit();
-    AttendShared op{cache(dim, {window}), {}, dense(DType::kF32, 1, heads, 1), 0.5F};
-    if (block > 0) op.summaries = cache(dim, {kWholeSequence, block});
+    AttendShared op{
+        cache(CacheForm::kKeysAsValues, dim, {window}), {}, dense(DType::kF32, 1, heads, 1), 0.5F};
+    if (block > 0) op.summaries = cache(CacheForm::kKeysAsValues, dim, {kWholeSequence, block});
     std::vector inputs{input(heads * dim, 1)};
     if (count > 0) inputs.push_back(picks(3, 5, block, count));
     // As for plain attention, only the weights are rounded.
@@ -48,7 +50,8 @@ class SummaryTest : public OpTest {
 TEST_P(SummaryTest, Pooling) {
   for (const auto& [block, overlaps] : {std::pair{1, false}, {4, true}, {3, true}, {70, false}}) {
     const int spread = overlaps ? 2 : 1;
-    const Compress op{cache(spread * 19, {spread * block}), cache(spread * 19, {spread * block}, 2),
+    const Compress op{cache(CacheForm::kState, spread * 19, {spread * block}),
+                      cache(CacheForm::kState, spread * 19, {spread * block}, 2),
                       dense(DType::kF32, block, spread * 19), overlaps};
     expect_agreement(add(op, {}, 19), 150, 1e-6);
   }

@@ -33,6 +33,32 @@ TEST(PrefixCache, ItsNodesAreBoundedByThePages) {
   }
 }
 
+TEST(PrefixCache, FollowsTheExampleInThePageStoresHeader) {
+  using Table = std::vector<PageId>;
+  PageStore store(kPool, std::array<int64_t, 1>{4});
+  PrefixCache cache(store);
+  const std::vector<TokenId> text(100, 7);
+  compute_and_keep(store, cache, text);
+  EXPECT_EQ(store.pages_idle(0), 2);
+
+  SequenceState b;
+  cache.resume(std::span(text).first(80), b);
+  EXPECT_EQ(b.length, 80);
+  EXPECT_EQ(b.tables[0], (Table{0, 1}));
+  std::vector<PageCopy> copies;
+  ASSERT_TRUE(store.extend(b, 10, copies));
+  EXPECT_EQ(b.tables[0], (Table{0, 2}));
+  ASSERT_EQ(copies.size(), 1);
+  EXPECT_EQ((Table{copies[0].from, copies[0].to}), (Table{1, 2}));
+
+  SequenceState c;
+  ASSERT_TRUE(store.extend(c, 128, copies));
+  EXPECT_EQ(c.tables[0], (Table{3, 1}));
+  SequenceState again;
+  cache.resume(text, again);
+  EXPECT_EQ(again.length, 64);
+}
+
 class ScopedCacheTest : public ::testing::Test {
  protected:
   // The first `known` tokens of 0, 1, 2 and so on, and then `guesses`.

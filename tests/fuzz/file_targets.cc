@@ -12,7 +12,7 @@
 #include "fuzz/input.h"
 #include "fuzz/targets.h"
 #include "models/architectures.h"
-#include "program/cost.h"
+#include "program/op_traits.h"
 #include "runtime/runtime.h"
 #include "tokenizer/streaming/text_stream.h"
 #include "verify/report/report.h"
@@ -68,7 +68,7 @@ void build_and_run(const Path& path, bool published_rounding = false) {
   account_for_left_overs(checkpoint, {});
   if (program.nodes.size() > kMostNodesToRun) return;
   for (const Node& node : program.nodes) {
-    for (const Matrix* matrix : weights_of(node.op)) decode_last_row(*matrix);
+    for (const Matrix* matrix : traits(node.op).weights()) decode_last_row(*matrix);
   }
   for (const char* device : {"reference", "cpu"}) {
     run_two_steps(path, {.devices = device,

@@ -44,7 +44,8 @@ class VulkanTest : public ::testing::Test {
   void add_attention(int64_t dim) {
     const ValueId x = add(Embed{counting(1, dim)}, {}, dim);
     program_.pools = {{kWholeSequence}};
-    program_.caches = {{"", dim, 0}, {"", dim, 0}, {"unused", 100, 0}};
+    program_.caches = {
+        {"", CacheForm::kKeys, dim}, {"", CacheForm::kValues, dim}, {"unused", CacheForm::kState, 100}};
     for (const CacheId cache : {0, 1}) program_.nodes.push_back({Append{cache}, {x}});
     add(Attend{0, 1, 1, 1, dim, 1}, {x}, dim, true);
   }
@@ -83,7 +84,7 @@ TEST_F(VulkanTest, ACacheBeyondTheFreeMemoryIsRefused) {
 TEST_F(VulkanTest, ACacheSpansSeveralBuffers) {
   const ValueId x = add(Embed{counting(3, 512)}, {}, 512);
   program_.pools = {{kWholeSequence}};
-  program_.caches = {{"", 512, 0}};
+  program_.caches = {{"", CacheForm::kValues, 512}};
   program_.nodes.push_back({Append{0}, {x}});
   const ValueId mean = add(Attend{0, 0, 1, 1, 512, 0}, {x}, 512, true);
   const auto executable = device_->compile(program_, {1, 1, 64, {8200}});
@@ -235,7 +236,7 @@ TEST_F(VulkanTest, BarriersStandBetweenDependentDispatchesOnly) {
   std::vector<ValueId> heads(3);
   for (ValueId& head : heads) head = add(Linear{counting(32, 32)}, {x}, 32);
   program_.pools = {{kWholeSequence}};
-  program_.caches = {{"", 32, 0}, {"", 32, 0}};
+  program_.caches = {{"", CacheForm::kKeys, 32}, {"", CacheForm::kValues, 32}};
   for (const CacheId cache : {0, 1}) program_.nodes.push_back({Append{cache}, {heads[1 + cache]}});
   const ValueId attended = add(Attend{0, 1, 1, 1, 32, 1}, {heads[0]}, 32);
   const ValueId gate = add(Linear{counting(32, 32)}, {attended}, 32),

@@ -7,9 +7,9 @@
 namespace telquel::cpu {
 namespace {
 
-// They reuse a span while it is in the second-level cache.
+// The queries of an item all read a span while it is in the L2 cache.
 constexpr int64_t kQueriesPerItem = 8 * kQueryTile;
-// Step::partials has room for so many rows at the full context. A step that needs more is not split.
+// Step::partials has room for this many rows at the full context. A step that needs more is not split.
 constexpr int64_t kMostSplitRows = 8;
 
 }  // namespace
@@ -21,7 +21,7 @@ AttentionTask::AttentionTask(const Step& step, const Node& node, BufferSizes& si
       kernel_(step.attention()),
       group_(op_.heads / op_.kv_heads),
       tile_rows_(std::max<int64_t>(1, kQueriesPerItem / group_)),
-      padded_dim_(step.cache_layout.caches[op_.values].padded_dim),
+      padded_dim_(step.page_layout.caches[op_.values].padded_dim),
       partial_floats_(padded_dim_ + kPartialExtra),
       most_partials_(kMostSplitRows * op_.heads * ceil_div(step.limits.context, kSpanKeys)) {
   tiles_.reserve(step.limits.rows);

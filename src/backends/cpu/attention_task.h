@@ -7,9 +7,12 @@
 
 namespace telquel::cpu {
 
-// An item is one key-value head for a few rows of one sequence. Its keys are taken a span at a time and
-// the spans are merged in order. When that leaves too few items for the threads, as in decoding, each
-// span is an item and merger() joins them afterwards: the same arithmetic in the same order.
+// Paged, grouped-query attention on the CPU, with an online softmax as in FlashAttention.
+//
+// A work item is one key-value head for a few rows of one sequence. It takes the keys a span of kSpanKeys at
+// a time, and merges the spans' partial softmaxes in order. When that leaves too few items for the threads,
+// as in decoding, each span becomes an item and merger() joins them afterwards (flash decoding). Both ways do
+// the same arithmetic in the same order, so they give the same bits.
 class AttentionTask final : public Task {
  public:
   AttentionTask(const Step& step, const Node& node, BufferSizes& sizes);

@@ -6,9 +6,9 @@
 namespace telquel::cpu {
 
 BoundMatrix::BoundMatrix(const Step& step, const Matrix& matrix)
-    : step_(&step), matrix_(&matrix), choice_(choose_kernel(step.kernels, matrix, step.cache_layout.bf16)) {}
+    : step_(&step), matrix_(&matrix), choice_(choose_kernel(step.kernels, matrix, step.allows_bf16())) {}
 
-// A matrix that decodes first has a strip of floats after the kernel's own space.
+// A matrix that no kernel reads directly also needs room for one strip of dequantised weights.
 int64_t BoundMatrix::workspace_bytes() const {
   return int64_t{sizeof(ProductWorkspace)} + (choice_.decodes_first ? 4 * kStripRows * matrix_->cols : 0);
 }

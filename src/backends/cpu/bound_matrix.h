@@ -20,7 +20,7 @@ class BoundMatrix {
   BoundMatrix(const Step& step, const Matrix& matrix);
 
   void load(WeightStore& store, Residency residency) { stored_ = store.bind(*matrix_, choice_, residency); }
-  // Its rows start at `first` among the `total` of a task.
+  // Places its rows on NUMA nodes. They start at `first` among the `total` rows of a task.
   void place(const WeightStore& store, int64_t first, int64_t total) const {
     store.place(stored_, first, first + matrix_->rows, total);
   }
@@ -49,8 +49,8 @@ class BoundMatrix {
   mutable bool has_nan_ = false;
 };
 
-// The outputs in one item of work. With few tokens a strip has nothing to amortise, and smaller items
-// balance better.
+// The rows of weights in one work item. With few tokens, a taller strip saves no work, and smaller items
+// balance the threads better.
 constexpr int64_t rows_per_item(int64_t tokens) { return tokens <= 2 * kTokenTile ? 16 : kStripRows; }
 
 }  // namespace telquel::cpu

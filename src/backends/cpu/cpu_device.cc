@@ -17,12 +17,13 @@
 #include "base/os/huge_pages.h"
 #include "base/os/machine.h"
 #include "program/cost.h"
+#include "program/op_traits.h"
 
 namespace telquel::cpu {
 namespace {
 
-bool uses_16_bit(const Program& program, const CpuOptions& options) {
-  return options.allow_16_bit && !has_only_f32_matrices(options.whole != nullptr ? *options.whole : program);
+DType cache_type(const Program& program, const CpuOptions& options) {
+  return kv_cache_type(options.whole != nullptr ? *options.whole : program, options.allow_16_bit);
 }
 
 KernelTable allowed_kernels(const CpuOptions& options) {
@@ -60,15 +61,15 @@ class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const Program& program, Limits limits, const CpuOptions& options)
       : limits_(std::move(limits)),
-        kernels_(fuse(program)),
-        plan_(plan_scratch(program, kernels_, limits_)),
-        layout_(program, uses_16_bit(program, options)),
-        build_(allowed_kernels(options)),
-        step_{program, build_, limits_, plan_, layout_, options.threads} {
+        groups_(fuse(program)),
+        plan_(plan_scratch(program, groups_, limits_)),
+        layout_(program, cache_type(program, options)),
+        kernels_(allowed_kernels(options)),
+        step_{program, kernels_, limits_, plan_, layout_, options.threads} {
     sizes_.values = 4 * plan_.floats;
     for (int32_t i = 0; i < std::ssize(program.rotaries); ++i)
       chain(Rows::kTokens, 0).add(angle_action(step_, i));
-    for (const FusedGroup& kernel : kernels_) add_tasks(kernel);
+    for (const FusedGroup& group : groups_) add_tasks(group);
     sizes_.workspace = round_up(sizes_.workspace, 4096);
   }
 
@@ -92,7 +93,8 @@ class CpuExecutable final : public Executable {
     for (LinearTask* task : linear_tasks_) task->load(weights, dense);
     for (ExpertTasks& tasks : expert_tasks_) tasks.load(weights, pager_ ? &*pager_ : nullptr);
 
-    // Weights that no cache could hold only flush it. The gain is measured on AMD's processors alone.
+    // Weights that are too large for the processor's caches would only flush them, so they bypass the outer
+    // ones. The gain has been measured on AMD's processors alone.
     constexpr int64_t kMostCachePerThread = 48 << 20;
     step_.spare_caches = cpu_features().amd && cost.bytes_per_token > step_.threads * kMostCachePerThread;
     step_.paged_caches = &paged_caches_.emplace(layout_, limits_);
@@ -122,7 +124,7 @@ class CpuExecutable final : public Executable {
   }
 
  private:
-  // In every run, because loading a later executable may have moved the scratch.
+  // Called in every run, because loading a later executable may have moved the scratch.
   void find_buffers() {
     std::byte* start = scratch_->data();
     const auto floats = [&](int64_t offset) { return reinterpret_cast<float*>(start + offset); };
@@ -140,7 +142,7 @@ class CpuExecutable final : public Executable {
     open_chain_ = nullptr;
   }
 
-  // The row task at the end of the order, or a new one.
+  // The RowTask that the next row-wise work joins: the last task if it is still open, or else a new one.
   RowTask& chain(Rows rows, int64_t node) {
     if (open_chain_ == nullptr || open_chain_->rows() != rows) {
       auto task = std::make_unique<RowTask>(step_, rows);
@@ -152,43 +154,67 @@ class CpuExecutable final : public Executable {
     return *open_chain_;
   }
 
-  void add_tasks(const FusedGroup& kernel) {
-    const int64_t last = kernel.end_node - 1;
-    const Node& node = step_.program.nodes[last];
-    if (kernel.kind == FusedGroup::kProjections) {
-      auto task = std::make_unique<LinearTask>(step_, kernel, sizes_);
-      chain(kernel.rows, kernel.first_node).add(task->pack_action());
-      schedule(*task, kernel.first_node);
-      if (!linear_tasks_.empty()) linear_tasks_.back()->set_successor(*task);
-      linear_tasks_.push_back(task.get());
-      tasks_.push_back(std::move(task));
-    } else if (std::holds_alternative<Attend>(node.op)) {
-      auto task = std::make_unique<AttentionTask>(step_, node, sizes_);
-      schedule(*task, last);
-      schedule(task->merger(), last);
-      tasks_.push_back(std::move(task));
-    } else if (is_any_of<AttendShared, SelectKeys>(node.op)) {
-      auto task = (is_any_of<SelectKeys>(node.op) ? make_select_task : make_shared_attention_task)(
-          step_, node, sizes_);
-      schedule(*task, last);
-      schedule(task->joiner(), last);
-      tasks_.push_back(std::move(task));
-    } else if (std::holds_alternative<Experts>(node.op)) {
-      for (Task* task : expert_tasks_.emplace_back(step_, node, sizes_).tasks()) schedule(*task, last);
-    } else {
-      // Scratch is reused from one kernel to the next, so two kernels never share a chain.
-      if (kernel.first_node > 0) open_chain_ = nullptr;
-      for (int64_t i = kernel.first_node; i <= last; ++i) {
-        chain(kernel.rows, last).add(row_action(step_, step_.program.nodes[i]));
-      }
+  void add_tasks(const FusedGroup& group) {
+    // The task of a group's first Linear computes the whole group.
+    const int64_t end = group.kind == FusedGroup::kProjections ? group.first_node + 1 : group.end_node;
+    for (int64_t node = group.first_node; node < end; ++node) {
+      const auto add = [&]<class Kind>(const Kind& op) {
+        if constexpr (HasOwnTask<Kind>) {
+          add_task(op, group, node);
+        } else {
+          add_row_action(group, node);
+        }
+      };
+      std::visit(add, step_.program.nodes[node].op);
     }
   }
 
+  void add_row_action(const FusedGroup& group, int64_t node) {
+    // Scratch is reused from one group to the next, so two groups never share a chain.
+    if (node > 0 && node == group.first_node) open_chain_ = nullptr;
+    chain(group.rows, group.end_node - 1).add(row_action(step_, step_.program.nodes[node]));
+  }
+
+  void add_task(const Linear& /*op*/, const FusedGroup& group, int64_t node) {
+    auto task = std::make_unique<LinearTask>(step_, group, sizes_);
+    chain(group.rows, node).add(task->pack_action());
+    schedule(*task, node);
+    if (!linear_tasks_.empty()) linear_tasks_.back()->set_successor(*task);
+    linear_tasks_.push_back(task.get());
+    tasks_.push_back(std::move(task));
+  }
+
+  void add_task(const Experts& /*op*/, const FusedGroup& /*group*/, int64_t node) {
+    for (Task* task : expert_tasks_.emplace_back(step_, step_.program.nodes[node], sizes_).tasks())
+      schedule(*task, node);
+  }
+
+  void add_task(const Attend& /*op*/, const FusedGroup& /*group*/, int64_t node) {
+    auto task = std::make_unique<AttentionTask>(step_, step_.program.nodes[node], sizes_);
+    schedule(*task, node);
+    schedule(task->merger(), node);
+    tasks_.push_back(std::move(task));
+  }
+
+  void add_task(const AttendShared& /*op*/, const FusedGroup& /*group*/, int64_t node) {
+    add_split_task(make_shared_attention_task(step_, step_.program.nodes[node], sizes_), node);
+  }
+
+  void add_task(const SelectKeys& /*op*/, const FusedGroup& /*group*/, int64_t node) {
+    add_split_task(make_select_task(step_, step_.program.nodes[node], sizes_), node);
+  }
+
+  void add_split_task(std::unique_ptr<SplitTask> task, int64_t node) {
+    schedule(*task, node);
+    schedule(task->joiner(), node);
+    tasks_.push_back(std::move(task));
+  }
+
   Limits limits_;
-  std::vector<FusedGroup> kernels_;
+  std::vector<FusedGroup> groups_;
   ScratchPlan plan_;
-  CacheLayout layout_;
-  KernelTable build_;
+  PageLayout layout_;
+  KernelTable kernels_;
   Step step_;
   BufferSizes sizes_;
 
@@ -212,10 +238,10 @@ class CpuDevice final : public Device {
   explicit CpuDevice(const CpuOptions& options) : options_(options) {}
 
   std::string describe(const Program& program) const override {
-    const bool narrow = uses_16_bit(program, options_);
+    const bool narrow = cache_type(program, options_) == DType::kBf16;
     std::set<std::string> products;
     for (const Node& node : program.nodes) {
-      for (const Matrix* matrix : matrices_of(node.op)) {
+      for (const Matrix* matrix : traits(node.op).matrices) {
         const KernelChoice choice = choose_kernel(allowed_kernels(options_), *matrix, narrow);
         products.insert(fmt::format("{} weights x {} inputs{}", matrix->format, choice.kernel->arithmetic,
                                     choice.decodes_first ? " (slowly: their groups are irregular)" : ""));
@@ -227,7 +253,7 @@ class CpuDevice final : public Device {
   }
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {
-    return CacheLayout(program, uses_16_bit(program, options_)).page_bytes[pool];
+    return PageLayout(program, cache_type(program, options_)).page_bytes[pool];
   }
 
   int64_t scratch_bytes(const Program& program, const Limits& limits) const override {

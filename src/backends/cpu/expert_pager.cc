@@ -16,8 +16,8 @@ void for_each_mapped_part(std::initializer_list<const Matrix*> matrices, const a
 }  // namespace
 
 int64_t ExpertPager::request(std::span<const Expert> layer, std::span<const int64_t> chosen) {
-  // A step that uses more than may be kept would push each expert out just before its next use. Its
-  // newcomers therefore leave first, and those that were here stay.
+  // If a step uses more experts than can be kept, plain LRU would evict each one just before its next use. So
+  // the experts that such a step reads in are dropped first, and those that were already here stay.
   const bool sweeps = all_bytes_ / std::ssize(layer) * std::ssize(chosen) > most_bytes_;
   missing_.clear();
   for (const int64_t index : chosen) {

@@ -10,9 +10,9 @@
 
 namespace telquel::cpu {
 
-// For experts that do not all fit in memory. They stay in the mapped files; this reads them ahead of their
-// use, and drops the least recently used before the system would have to drop something that every token
-// needs. It changes only the speed: a page that is missing is read when it is touched.
+// Manages experts that do not all fit in memory, and stay in the mapped files. It reads them ahead of their
+// use. It also drops the least recently used, before the operating system would evict weights that every
+// token needs. It affects only the speed, since a missing page is read when it is touched.
 class ExpertPager {
  public:
   ExpertPager(ReadAhead& reader, int64_t most_bytes, int64_t all_bytes)

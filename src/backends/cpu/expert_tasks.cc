@@ -50,7 +50,7 @@ int64_t ExpertTasks::sort_slots() {
   std::ranges::fill(tallies_, 0);
   for (int64_t route = 0; route < routes; ++route) ++tallies_[static_cast<size_t>(*entry(route))];
 
-  // Each tally becomes the number of its expert's group, and the groups fill up again.
+  // A counting sort by expert. From here on, an expert's tally holds the index of its group.
   groups_.clear();
   in_use_.clear();
   int64_t largest = 0;

@@ -6,9 +6,9 @@
 
 namespace telquel::cpu {
 
-LinearTask::LinearTask(const Step& step, const FusedGroup& kernel, BufferSizes& sizes)
-    : step_(step), input_(kernel.reads[0]), rows_(kernel.rows) {
-  for (const Projection& projection : kernel.projections) {
+LinearTask::LinearTask(const Step& step, const FusedGroup& fused, BufferSizes& sizes)
+    : step_(step), input_(fused.reads[0]), rows_(fused.rows) {
+  for (const Projection& projection : fused.projections) {
     if (projection.linear->groups > 1) {
       add_groups(projection);
       continue;
@@ -89,7 +89,8 @@ int64_t LinearTask::prepare() {
     branch.first_item = items_per_block_;
     items_per_block_ += ceil_div(branch.linear.op->weight.rows, item_rows_);
   }
-  // Each block decodes the weights again, so tokens are split only to give every thread its share.
+  // Each block of tokens dequantises the weights again, so tokens are split only as far as is needed to keep
+  // every thread busy.
   constexpr int64_t kSmallestBlock = 8 * kTokenTile;
   const int64_t wanted = step_.threads == 1 ? 1 : ceil_div(8 * step_.threads, items_per_block_);
   const int64_t blocks = std::max(ceil_div(tokens_, kTokenBlock), std::min(wanted, tokens_ / kSmallestBlock));
@@ -101,7 +102,8 @@ const LinearTask::Branch& LinearTask::branch_of(int64_t item) const {
   return *(std::ranges::upper_bound(branches_, item, {}, &Branch::first_item) - 1);
 }
 
-// Where the worker's share began the last time, which in decoding is where it will begin again.
+// The weights that this worker will probably read first, for prefetching. In decoding, its share starts where
+// it did in the last step.
 std::span<const std::byte> LinearTask::first_weights(int worker) const {
   constexpr int64_t kMostBytes = 128 << 10;
   if (items_per_block_ == 0) return {};

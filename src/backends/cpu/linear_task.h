@@ -9,14 +9,16 @@
 
 namespace telquel::cpu {
 
-// The matrix products of one input. An item is a few outputs of one projection, for a block of tokens.
+// The matrix products of one input, such as a layer's queries, keys and values: GEMV in decoding and GEMM in
+// prefill. A work item is a strip of rows of one matrix, for a block of tokens. kernels/matmul.h multiplies
+// it.
 class LinearTask final : public Task {
  public:
-  LinearTask(const Step& step, const FusedGroup& kernel, BufferSizes& sizes);
+  LinearTask(const Step& step, const FusedGroup& fused, BufferSizes& sizes);
 
   void load(WeightStore& store, Residency residency);
 
-  // Must have run on every row of the input first.
+  // Converts a row of the input to the kernels' type and order. It must have run on every row first.
   RowAction pack_action();
 
   void set_successor(const LinearTask& next) { successor_ = &next; }
@@ -46,7 +48,7 @@ class LinearTask final : public Task {
     int64_t rows;
     int64_t first_token;
   };
-  // A worker's space is a strip of gates, and then the kernel's own.
+  // A worker's workspace holds the gate's results for one strip, and then the kernel's own space.
   static constexpr int64_t kGateBytes = 4 * kTokenBlock * kStripRows;
 
   void add_groups(const Projection& projection);

@@ -3,47 +3,43 @@
 #include <vector>
 
 #include "base/os/memory.h"
+#include "program/cache_layout.h"
 #include "program/device.h"
 
 namespace telquel::cpu {
 
-// Where each cache lies within a page. A page holds all of its pool's caches, so memory fills from the front.
-struct CacheLayout {
-  // The first three are described in backends/cpu/kernels.h. The last is plain rows of f32.
-  enum class Form { kKeys, kValues, kSharedRows, kExactRows };
+// Where each cache lies within a page. One page holds kPageRows rows of every cache of its pool, so the pages
+// in use are one run of memory, and the rest is never touched. backends/cpu/kernels.h gives the order of keys
+// and values within a head. State is plain rows of f32.
+struct PageLayout {
   struct Cache {
-    Form form = Form::kKeys;
-    int32_t pool = 0;
-    int64_t heads = 0;
-    int64_t dim = 0;
-    int64_t padded_dim = 0;
-    int64_t head_bytes = 0;  // in one page
-    int64_t offset = 0;      // of the first head, in bytes from the start of the page
-    int64_t tokens_per_row = 1;
+    CacheLayout layout;
+    int64_t padded_dim;  // head_dim, rounded up to whole vectors
+    int64_t head_bytes;  // in one page
+    int64_t offset;      // of the first head, in bytes from the start of the page
   };
 
-  CacheLayout(const Program& program, bool use_bf16);
+  PageLayout(const Program& program, DType type);
 
-  bool bf16;
-  std::vector<Cache> caches;
+  DType kv_type;
+  std::vector<Cache> caches;        // by CacheId
   std::vector<int64_t> page_bytes;  // by pool
-
- private:
-  void place(const Program& program, CacheId id, Form form, int64_t heads);
 };
 
+// The memory of the KV cache and the other caches on the CPU, addressed by page as in paged attention.
 class PagedCaches {
  public:
-  PagedCaches(CacheLayout layout, const Limits& limits);
+  PagedCaches(PageLayout layout, const Limits& limits);
 
   uint32_t* head(CacheId cache, PageId page, int64_t head) const;
-  // Row `index` of a cache of rows, in the sequence of the batch's `row`.
+  // Row `index` of the cache, in the sequence that the batch's `row` belongs to. Only for the forms that are
+  // stored row by row: kKeysAsValues and kState.
   uint32_t* cache_row(CacheId cache, const Batch& batch, int64_t row, int64_t index) const;
   void append(CacheId cache, const Batch& batch, int64_t row, const float* x) const;
   void copy(const PageCopy& copy) const;
 
  private:
-  CacheLayout layout_;
+  PageLayout layout_;
   std::vector<Mapping> pools_;
 };
 

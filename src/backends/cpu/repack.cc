@@ -29,7 +29,8 @@ void copy_elements(const Plane& plane, int64_t first_row, int64_t rows, int64_t 
   });
 }
 
-// Eight words of eight nibbles, for each of kWidth neighbouring places: loops of that length become vectors.
+// The 8 by 8 transpose of nibbles is done for kWidth neighbouring words at once, so that the compiler
+// vectorises it.
 constexpr int kWidth = 16;
 using NibbleSquares = std::array<std::array<uint32_t, kWidth>, 8>;
 

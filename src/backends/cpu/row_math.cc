@@ -70,7 +70,7 @@ void round_to_fp8(const KernelTable& kernels, const InputRounding& rounding, con
 void round_to_fp4(const float* x, int64_t count, float* out) {
   const float scale = power_of_two_from(std::max(largest_magnitude(x, count) / 6, 0x1p-126F));
   for (int64_t i = 0; i < count; ++i) {
-    // As in round_to_e4m3, with steps of half the binade, from 1 up.
+    // As in round_to_e4m3. E2M1's step is half of the value's leading power of two, and at least 0.5.
     const float magnitude = std::abs(x[i]) / scale;
     const float rounder =
         std::max(std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) & 0x7F800000), 1.F) * 0x1p22F;

@@ -16,6 +16,7 @@ void rotate_neighbours(const float* head, const float* angles, int64_t pairs, fl
   }
 }
 
+// Binds each op to a node's rows. Small weights are dequantised here, once.
 struct Binder {
   const Step& step;
   const Node& node;
@@ -204,12 +205,6 @@ struct Binder {
   RowAction operator()(const TakeOutputs& /*op*/) const {
     return [*this](int64_t row) { std::copy_n(in(0, step.batch->output_rows[row]), width(), out(row)); };
   }
-
-  RowAction operator()(const Linear& /*op*/) const { return {}; }
-  RowAction operator()(const Experts& /*op*/) const { return {}; }
-  RowAction operator()(const Attend& /*op*/) const { return {}; }
-  RowAction operator()(const AttendShared& /*op*/) const { return {}; }
-  RowAction operator()(const SelectKeys& /*op*/) const { return {}; }
 };
 
 }  // namespace
@@ -220,7 +215,16 @@ void RowTask::run(int64_t begin, int64_t end, int /*worker*/) {
   }
 }
 
-RowAction row_action(const Step& step, const Node& node) { return std::visit(Binder{step, node}, node.op); }
+RowAction row_action(const Step& step, const Node& node) {
+  const auto bind = [&]<class Kind>(const Kind& op) -> RowAction {
+    if constexpr (HasOwnTask<Kind>) {
+      return {};
+    } else {
+      return Binder{step, node}(op);
+    }
+  };
+  return std::visit(bind, node.op);
+}
 
 RowAction angle_action(const Step& step, int32_t rotary) {
   return [&step, rotary](int64_t row) {

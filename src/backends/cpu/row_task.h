@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <type_traits>
 #include <vector>
 
 #include "backends/cpu/step.h"
@@ -27,7 +28,14 @@ class RowTask final : public Task {
   std::vector<RowAction> actions_;
 };
 
-// For any node that has no task of its own.
+// These ops divide their work among threads in a way of their own, and cpu_device.cc makes their tasks. Every
+// other op is computed row by row. Either way, an op that lacks its overload fails to compile.
+template <class Kind>
+concept HasOwnTask =
+    std::is_same_v<Kind, Linear> || std::is_same_v<Kind, Experts> || std::is_same_v<Kind, Attend> ||
+    std::is_same_v<Kind, AttendShared> || std::is_same_v<Kind, SelectKeys>;
+
+// The work for one row of a node. Empty if the node's op has its own task.
 RowAction row_action(const Step& step, const Node& node);
 
 // Fills Step::angles, once for all layers.

@@ -23,7 +23,7 @@ class SelectTask final : public SplitTask {
       : SplitTask(step, kMostSelectingRows * most_parts(step, node)),
         node_(node),
         op_(std::get<SelectKeys>(node.op)),
-        cache_(step.cache_layout.caches[op_.keys]),
+        cache_(step.page_layout.caches[op_.keys]),
         most_keys_(most_parts(step, node) * kPartKeys) {
     sizes.workspace = std::max(sizes.workspace, 4 * (op_.heads * cache_.padded_dim + 2 * most_keys_));
     sizes.partials = std::max(sizes.partials, 4 * kMostSelectingRows * most_keys_);
@@ -45,19 +45,19 @@ class SelectTask final : public SplitTask {
   void score(int64_t row, int64_t begin, int64_t end, float* scores, int worker) const {
     const AttentionKernel& kernel = step_.attention();
     for (int64_t head = 0; head < op_.heads; ++head) {
-      kernel.load_query(step_.row(node_.inputs[0], row) + head * cache_.dim, cache_.dim, 1,
-                        queries(worker) + head * cache_.padded_dim);
+      kernel.load_query(step_.row(node_.inputs[0], row) + head * cache_.layout.head_dim,
+                        cache_.layout.head_dim, 1, queries(worker) + head * cache_.padded_dim);
     }
     const int64_t end_key = std::min(end * kPartKeys, keys(row));
     const auto page = [&](int64_t key) {
-      return step_.paged_caches->head(op_.keys,
-                                      step_.batch->page(row, cache_.pool, std::min(key, end_key - 1)), 0);
+      return step_.paged_caches->head(
+          op_.keys, step_.batch->page(row, cache_.layout.pool, std::min(key, end_key - 1)), 0);
     };
     for (int64_t key = begin * kPartKeys; key < end_key; key += kKeysPerPage) {
       kernel.score_keys({{queries(worker), cache_.padded_dim},
                          step_.row(node_.inputs[1], row),
                          op_.heads,
-                         cache_.dim,
+                         cache_.layout.head_dim,
                          page(key),
                          page(key + kKeysPerPage),
                          scores + key});
@@ -88,7 +88,7 @@ class SelectTask final : public SplitTask {
 
   const Node& node_;
   const SelectKeys& op_;
-  const CacheLayout::Cache& cache_;
+  const PageLayout::Cache& cache_;
   int64_t most_keys_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace telquel::cpu {
 
-// For a SelectKeys node. A part scores a few pages of keys.
+// The task of a SelectKeys node, the indexer of sparse attention. Each part scores a few pages of keys.
 std::unique_ptr<SplitTask> make_select_task(const Step& step, const Node& node, BufferSizes& sizes);
 
 }  // namespace telquel::cpu

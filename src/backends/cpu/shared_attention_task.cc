@@ -18,7 +18,8 @@ class SharedAttentionTask final : public SplitTask {
         kernel_(step.attention()),
         sinks_(op_.sinks.decoded_row(0)),
         shape_{nullptr, op_.sinks.cols, round_up(op_.sinks.cols, 16),
-               step.cache_layout.caches[op_.recent].dim, step.cache_layout.caches[op_.recent].padded_dim},
+               step.page_layout.caches[op_.recent].layout.head_dim,
+               step.page_layout.caches[op_.recent].padded_dim},
         head_floats_(shape_.padded_dim + kPartialExtra),
         slot_floats_(shape_.heads * head_floats_) {
     const int64_t span_floats = kSharedSpanKeys * (2 * (shape_.padded_dim + 16) + shape_.padded_heads);

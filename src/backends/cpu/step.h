@@ -25,7 +25,7 @@ struct Step {
   const KernelTable& kernels;
   const Limits& limits;
   const ScratchPlan& plan;
-  const CacheLayout& cache_layout;
+  const PageLayout& page_layout;
   int threads;
 
   // Set once all tasks exist and have said what they need.
@@ -41,9 +41,9 @@ struct Step {
   std::vector<float*> angles;  // by rotary: for each row, its cosines and sines, and then the inverse's
   const Batch* batch = nullptr;
 
-  const AttentionKernel& attention() const {
-    return cache_layout.bf16 ? kernels.bf16_cache : kernels.f32_cache;
-  }
+  // Matrix inputs may be rounded to bf16 exactly when the KV cache is.
+  bool allows_bf16() const { return page_layout.kv_type == DType::kBf16; }
+  const AttentionKernel& attention() const { return allows_bf16() ? kernels.bf16_cache : kernels.f32_cache; }
   int64_t count(Rows rows) const {
     return rows == Rows::kTokens ? batch->rows() : std::ssize(batch->output_rows);
   }

@@ -61,7 +61,8 @@ bool has_transposed_bytes(const Plane& plane, int64_t cols) {
   return plane.packing == Packing::kNone && dtype_bits(plane.dtype) == 8 && plane.col_stride != 1 && cols > 1;
 }
 
-// The formula in checkpoint/matrix.h allows more than published formats use, and the readers know only those.
+// The formula in tensor/matrix.h allows more combinations than published formats use. The kernels' readers
+// handle only the published ones.
 bool readers_know_the_form(const Matrix& matrix) {
   if (has_transposed_bytes(matrix.codes, matrix.cols) || has_transposed_bytes(matrix.scales, matrix.groups()))
     return false;
@@ -172,7 +173,7 @@ Scales WeightStore::bind_scales(const Matrix& matrix) {
       bytes_each};
 }
 
-// One byte each. Zero points that are all the usual one are dropped.
+// Copies the zero points as one byte each, unless they all have the default value.
 void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
   constexpr int64_t kOverread = 64;
   weights.twos_complement = matrix.codes.dtype == DType::kI8;
@@ -192,7 +193,7 @@ void WeightStore::bind_zeros(const Matrix& matrix, Weights& weights) {
 }
 
 BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice, Residency residency) {
-  // Huge pages take in their neighbours, for which there is room only when everything is preloaded.
+  // A huge page also loads the neighbouring tensors, for which there is room only if everything is preloaded.
   const bool huge = residency == Residency::kPreloaded;
   for (const Plane* plane : {&matrix.codes, &matrix.scales})
     reads_in_place(matrix) ? read_in(*plane, residency, huge) : fetch_file_pages(plane->extent());

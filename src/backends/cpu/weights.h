@@ -11,10 +11,11 @@ namespace telquel::cpu {
 
 struct KernelChoice {
   const MatrixKernel* kernel;
-  // No kernel reads this form, or groups of this shape, so each strip goes through the plain decoder at every
-  // use.
+  // Set if no kernel reads this encoding or this shape of groups. Each strip is then dequantised by
+  // Matrix::decode_row at every use.
   bool decodes_first = false;
-  // For scattered groups: the columns, sorted by group. Weights and inputs are both put in this order.
+  // For scattered groups (GPTQ's act-order): the columns, sorted by group. Weights and inputs are both put in
+  // this order.
   std::vector<int32_t> order;
 };
 

@@ -6,7 +6,8 @@
 namespace telquel::reference {
 namespace {
 
-// The softmax of the scores weighs `dim` numbers from each of the values. Scores beyond those are sinks.
+// out[dim] = the sum over i of softmax(scores)[i] * values[i]. Scores beyond the last value are attention
+// sinks, which take part in the softmax alone.
 void weigh(const std::vector<double>& scores, const std::vector<const float*>& values, int64_t dim,
            float* out) {
   const double highest = std::ranges::max(scores);

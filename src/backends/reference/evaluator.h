@@ -19,7 +19,7 @@ std::vector<double> score(Route::Scoring scoring, const Row& logits);
 // The numbers of the `count` highest scores, best first. Of equals the earlier wins, and NaN loses.
 std::vector<int64_t> best_of(std::vector<double> scores, int64_t count);
 
-// The definition of each op, as plain loops that sum in double.
+// The definition of each op, as plain loops that sum in double. An op without a compute() fails to compile.
 struct Evaluator {
   const Program& program;
   std::vector<Table> values;
@@ -59,7 +59,7 @@ struct Evaluator {
   Table compute(const Experts& op) const;
   Table compute(const TakeOutputs& op) const;
 
-  // log_ops.cc
+  // cache_ops.cc
   Table compute(const Append& op);
   Table compute(const Conv& op);
   Table compute(const Attend& op);
@@ -67,7 +67,7 @@ struct Evaluator {
   Table compute(const Compress& op);
   Table compute(const SelectKeys& op);
 
-  // stream_ops.cc
+  // hyper_connection_ops.cc
   Table compute(const Repeat& op) const;
   Table compute(const HyperConnectionWeights& op) const;
   Table compute(const HyperConnectionRead& op) const;

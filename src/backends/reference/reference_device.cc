@@ -4,6 +4,7 @@
 
 #include "backends/reference/evaluator.h"
 #include "base/stopwatch.h"
+#include "program/cache_layout.h"
 
 namespace telquel {
 namespace {
@@ -60,12 +61,13 @@ class ReferenceDevice final : public Device {
   }
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {
-    int64_t width = 0;
-    for (const CacheInfo& cache : program.caches) width += cache.pool == pool ? cache.width : 0;
-    return width * kPageRows * 4;
+    int64_t bytes = 0;
+    for (const CacheLayout& cache : lay_out_caches(program, DType::kF32))
+      bytes += cache.pool == pool ? kPageRows * cache.row_bytes() : 0;
+    return bytes;
   }
 
-  // An op's inputs and output, beside the residual stream.
+  // An estimate: four values of the largest size, for an op's inputs, its output and the residual stream.
   int64_t scratch_bytes(const Program& program, const Limits& limits) const override {
     int64_t largest = 0;
     for (const ValueInfo& value : program.values) {

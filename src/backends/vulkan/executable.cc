@@ -16,9 +16,11 @@ namespace telquel::vulkan {
 namespace {
 
 constexpr size_t kMostRecordings = 32;
-// Of dispatches times tokens: a few layers of a prompt's chunk, or a whole step of decoding.
+// The most work in one submission, in dispatches times tokens. It is a few layers of a prefill chunk, or a
+// whole decode step.
 constexpr int64_t kSubmissionWork = 16384;
-// A token counts once more for every so many keys, as attention then costs it about what its weights do.
+// A token's work counts once more for each run of this many keys, since attending to them costs about as much
+// as its matrix products.
 constexpr int64_t kKeysPerWork = 8192;
 
 int64_t power_of_two_from(int64_t least) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(least)); }
@@ -148,7 +150,7 @@ class VulkanExecutable final : public Executable {
       fail(ErrorCode::kContextOverflow, "{} has room for {} tokens, not {}", context_.name(), longest_,
            longest);
     write_batch(batch, plan_, words_);
-    // Lengths are rounded up, so that few shapes occur.
+    // Lengths are rounded up, so that few shapes occur and their recorded commands are reused.
     const StepShape shape{batch.rows(), std::ssize(batch.output_rows),
                           std::min(power_of_two_from(std::max<int64_t>(longest, 128)), longest_),
                           power_of_two_from(std::max<int64_t>(4 * std::ssize(words_), 4096))};
@@ -201,7 +203,8 @@ class VulkanExecutable final : public Executable {
     return recording;
   }
 
-  // Times are taken only where the device waits anyway, and go to the first node since the last such place.
+  // Timestamps are written only at barriers, where the device waits anyway. Each interval is charged to its
+  // first node.
   void record_launches(const StepShape& shape, Recording& recording) const {
     Commands& commands = recording.commands;
     std::vector<int64_t>& timed = recording.timed_nodes;
@@ -262,7 +265,7 @@ class VulkanExecutable final : public Executable {
   int64_t longest_;
   Plan plan_;
 
-  // Both are by the plan's numbers. The fixed buffers' places are empty in the first.
+  // Both are indexed by the plan's buffer numbers. In the first, the entries of the fixed buffers are empty.
   std::vector<Buffer> buffers_ = std::vector<Buffer>(kFixedBuffers);
   std::vector<uint64_t> addresses_ = std::vector<uint64_t>(kFixedBuffers);
   std::array<int64_t, kFixedBuffers> recorded_bytes_{};

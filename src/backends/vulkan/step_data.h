@@ -8,8 +8,8 @@
 // What the host gives the device in each step.
 namespace telquel::vulkan {
 
-// The batch as words. Each row has four: its token, its position, where its sequence's directory is, and the
-// row of the output with its number. A directory tells, for each pool, where the page table is.
+// Writes the batch as 32-bit words. Row i has four: its token, its position, the offset of its sequence's
+// directory, and Batch::output_rows[i]. A directory gives the offset of the page table of each pool.
 void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words);
 
 // The inputs and the angles, at their offsets in the feed buffer.

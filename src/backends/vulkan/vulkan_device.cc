@@ -8,9 +8,10 @@
 
 #include "backends/vulkan/executable.h"
 #include "backends/vulkan/open_adapter.h"
-#include "backends/vulkan/plan/cache_layout.h"
+#include "backends/vulkan/plan/quad_layout.h"
 #include "base/error.h"
 #include "program/cost.h"
+#include "program/op_traits.h"
 
 namespace telquel::vulkan {
 namespace {
@@ -24,7 +25,7 @@ class VulkanDevice final : public Device {
     const Abilities abilities = abilities_for(program);
     std::set<std::string_view> formats;
     for (const Node& node : program.nodes) {
-      for (const Matrix* matrix : matrices_of(node.op)) formats.insert(matrix->format);
+      for (const Matrix* matrix : traits(node.op).matrices) formats.insert(matrix->format);
     }
     std::string cooperative;
     if (options_.cooperative_matrices) {
@@ -34,13 +35,13 @@ class VulkanDevice final : public Device {
     }
     return fmt::format("{}: subgroups of {}, {} weights x f32 inputs{}, {} cache", context_.name(),
                        abilities.subgroup_size, fmt::join(formats, " and "), cooperative,
-                       abilities.narrow_cache ? "bf16" : "f32");
+                       abilities.kv_type == DType::kBf16 ? "bf16" : "f32");
   }
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {
     int64_t bytes = 0;
-    for (const auto& [cache, layout] : lay_out_caches(program, uses_16_bit(program)))
-      bytes += program.caches[cache].pool == pool ? layout.page_bytes() : 0;
+    for (const CacheLayout& cache : lay_out_caches(program, kv_type(program)))
+      bytes += cache.pool == pool ? QuadLayout::of(cache).page_bytes() : 0;
     return bytes;
   }
 
@@ -58,15 +59,15 @@ class VulkanDevice final : public Device {
   }
 
  private:
-  bool uses_16_bit(const Program& program) const {
-    return options_.allow_16_bit &&
-           !has_only_f32_matrices(options_.whole != nullptr ? *options_.whole : program);
+  DType kv_type(const Program& program) const {
+    return kv_cache_type(options_.whole != nullptr ? *options_.whole : program, options_.allow_16_bit);
   }
 
   Abilities abilities_for(const Program& program) const {
     const Adapter& adapter = context_.adapter();
-    const bool narrow = uses_16_bit(program), cooperative = narrow && options_.cooperative_matrices;
-    return {narrow, adapter.info.subgroup_size, cooperative ? adapter.f16_side : 0,
+    const DType type = kv_type(program);
+    const bool cooperative = type != DType::kF32 && options_.cooperative_matrices;
+    return {type, adapter.info.subgroup_size, cooperative ? adapter.f16_side : 0,
             cooperative && adapter.fp8_side > 0};
   }
 

@@ -7,6 +7,7 @@
 #include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "engine/tokenizer_fit.h"
+#include "program/cost.h"
 
 namespace telquel {
 namespace {
@@ -63,12 +64,15 @@ std::unique_ptr<Runtime> plan_draft_model(const ModelOptions& target_options) {
                                    MemoryShare{.most_cache = memory_limit() / 16});
 }
 
-DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, const ModelTraits& target,
-                       const Sampler& sampler)
+DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, const Program& target_program,
+                       const ModelTraits& target, const Sampler& sampler)
     : reporter_(labelled(target_options.reporter)),
       runtime_(runtime),
       shared_vocabulary_(std::min(target.vocabulary, program().vocabulary())),
-      sampler_(sampler.within(shared_vocabulary_)) {
+      sampler_(sampler.within(shared_vocabulary_)),
+      expected_token_cost_(static_cast<double>(cost_of(program()).bytes_per_token) /
+                           static_cast<double>(cost_of(target_program).bytes_per_token)),
+      token_cost_(expected_token_cost_) {
   const Path& folder = runtime_.checkpoint().folder();
   const std::unique_ptr<Tokenizer> tokenizer =
       folder.empty() ? nullptr : load_tokenizer(folder, reporter_, target_options.force);
@@ -81,15 +85,48 @@ void DraftModel::load() {
   scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), INT64_MAX);
 }
 
-int64_t DraftModel::room(const Request& request) const {
-  return broken_ ? 0 : std::max<int64_t>(0, runtime_.limits().context + 1 - std::ssize(request.tokens));
+std::vector<double> DraftModel::forecast(const Request& request, int64_t length) {
+  Record& record = records_[&request];
+  const auto actual = std::span(request.tokens).subspan(record.position);
+  for (size_t i = 0; i < std::min(record.unscored.size(), actual.size()); ++i) {
+    record.rate.record(record.unscored[i] == actual[i]);
+    if (record.unscored[i] != actual[i]) break;
+  }
+  record.unscored.clear();
+
+  const int64_t room = broken_ ? 0 : runtime_.limits().context + 1 - std::ssize(request.tokens);
+  std::vector<double> chances;
+  while (std::ssize(chances) < std::min(length, room))
+    chances.push_back((chances.empty() ? 1 : chances.back()) * record.rate.chance());
+  return chances;
 }
 
-std::optional<double> DraftModel::draft(std::span<Request* const> requests,
-                                        std::span<const int64_t> lengths) {
+void DraftModel::draft(std::span<Request* const> requests, std::span<const int64_t> lengths,
+                       double step_seconds) {
   for (size_t i = 0; i < requests.size(); ++i) {
     if (lengths[i] > 0) align(*requests[i], lengths[i]);
   }
+  const std::optional<double> seconds = decode_drafts();
+  if (seconds && step_seconds > 0)
+    token_cost_ += (std::min(*seconds / step_seconds, 2 * token_cost_) - token_cost_) / 8;
+  for (const Request* request : requests) {
+    Record& record = records_[request];
+    record.unscored = request->draft;
+    record.position = std::ssize(request->tokens);
+  }
+}
+
+// Nothing is measured while the model is idle. So its cost and its acceptance rates drift back to their first
+// estimates, and a model that did badly for a while is tried again.
+void DraftModel::sit_out(std::span<Request* const> requests) {
+  constexpr double kDrift = 1.0 / 256;  // in each step
+  token_cost_ += kDrift * (expected_token_cost_ - token_cost_);
+  for (const Request* request : requests) records_[request].rate.fade(kDrift);
+}
+
+// Runs decode steps until no draft lacks a token, or the drafts have to fall short. Returns the mean seconds
+// of a step, unless every step also had to catch up with a request.
+std::optional<double> DraftModel::decode_drafts() {
   double seconds = 0;
   int64_t timed_steps = 0;
   while (std::ranges::any_of(shadows_, [](const auto& entry) { return entry.second.missing > 0; })) {
@@ -106,7 +143,8 @@ std::optional<double> DraftModel::draft(std::span<Request* const> requests,
       extend(static_cast<Shadow&>(*slice.sequence),
              runtime_.executable().read(program().logits, slice.first_output));
     }
-    // A step that caught up is not timed. A plain one has two rows for a draft that was all right.
+    // A step that catches up is not timed. A plain step has one row for each request, or two if the whole of
+    // its last draft was accepted.
     if (batch_.rows() > 2 * std::ssize(slices)) continue;
     seconds += clock.seconds();
     ++timed_steps;
@@ -120,7 +158,7 @@ std::optional<double> DraftModel::draft(std::span<Request* const> requests,
   return seconds / static_cast<double>(timed_steps);
 }
 
-// Drops what the last draft had wrong, and queues the tokens that came since.
+// Rewinds the shadow past the rejected part of its last draft, and appends the request's newer tokens.
 void DraftModel::align(Request& request, int64_t length) {
   const auto [entry, is_new] = shadows_.try_emplace(&request);
   Shadow& shadow = entry->second;
@@ -158,6 +196,7 @@ void DraftModel::extend(Shadow& shadow, std::span<const float> logits) {
 }
 
 void DraftModel::forget(const Request& request) {
+  records_.erase(&request);
   const auto entry = shadows_.find(&request);
   if (entry == shadows_.end()) return;
   scheduler_->remove(entry->second);

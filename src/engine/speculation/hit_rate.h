@@ -2,7 +2,8 @@
 
 namespace telquel {
 
-// The chance that the next guess is right: a belief, corrected by the last few dozen guesses.
+// An acceptance rate: the chance that the next guess is right. It starts from a prior belief, and follows the
+// last few dozen guesses.
 class HitRate {
  public:
   explicit HitRate(double belief) : belief_(belief) {}

@@ -15,10 +15,11 @@ struct Draft {
   std::vector<double> chances;  // that a token, and all before it, are right
 };
 
-// Guesses that a text goes on as it did after the longest earlier occurrence of its last tokens.
+// Prompt lookup, also called n-gram speculation: guesses that a text continues as it did after the longest
+// earlier occurrence of its last tokens.
 //
-// Every token that follows scores the guess that was, or could have been, made for it. So the chances stay
-// true while no draft is being checked, at no cost to the model.
+// Each new token is compared with the guess that would have been made for it, whether or not a draft was
+// verified. So the acceptance rates stay up to date at no cost to the model.
 class PromptLookup {
  public:
   // `text` begins with that of the last call.

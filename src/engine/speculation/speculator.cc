@@ -1,15 +1,13 @@
 #include "engine/speculation/speculator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
-#include "program/cost.h"
+#include "engine/speculation/lookup_drafter.h"
 
 namespace telquel {
 namespace {
-
-// A draft model that is left idle regains this share of its good name in each step, and so is tried again.
-constexpr double kForgiven = 1.0 / 256;
 
 int64_t checked_length(const SpeculationOptions& options) {
   if (options.tokens < 0 || options.tokens > kLongestDraft) {
@@ -19,13 +17,7 @@ int64_t checked_length(const SpeculationOptions& options) {
   return options.tokens;
 }
 
-std::vector<double> powers(double chance, int64_t count) {
-  std::vector<double> chances;
-  for (double power = chance; std::ssize(chances) < count; power *= chance) chances.push_back(power);
-  return chances;
-}
-
-// Every draft in full, or as evenly cut as the rows require.
+// For a fixed draft length: every draft in full, or all shortened evenly if the rows do not suffice.
 DraftPlan plan_whole_drafts(std::span<const std::vector<double>> chances, int64_t spare_rows) {
   DraftPlan plan{std::vector<int64_t>(chances.size())};
   for (int64_t length = 1; length <= kLongestDraft; ++length) {
@@ -45,73 +37,44 @@ bool has_drafts(const DraftPlan& plan) { return std::ranges::max(plan.lengths) >
 Speculator::Speculator(const ModelOptions& options, const Runtime& runtime, Runtime* draft,
                        const ModelTraits& model, const Sampler& sampler)
     : fixed_length_(checked_length(options.speculation)), step_cost_(runtime.limits().outputs) {
-  if (draft == nullptr) return;
-  model_ = std::make_unique<DraftModel>(options, *draft, model, sampler);
-  drafting_ = expected_drafting_ = static_cast<double>(cost_of(model_->program()).bytes_per_token) /
-                                   static_cast<double>(cost_of(runtime.program()).bytes_per_token);
+  if (draft != nullptr)
+    drafters_.push_back(std::make_unique<DraftModel>(options, *draft, runtime.program(), model, sampler));
+  drafters_.push_back(std::make_unique<LookupDrafter>());
 }
 
 void Speculator::load() {
-  if (model_) model_->load();
+  for (const auto& drafter : drafters_) drafter->load();
 }
 
 void Speculator::propose(std::span<Sequence* const> decoding, int64_t spare_rows) {
   if (decoding.empty()) return;
   std::vector<Request*> requests;
-  std::vector<std::vector<TokenId>> lookups;
-  std::vector<std::vector<double>> lookup_chances;
-  std::vector<std::vector<double>> model_chances;
-  for (Sequence* sequence : decoding) {
-    Request& request = *requests.emplace_back(static_cast<Request*>(sequence));
-    const Record& record = update(request);
-    const int64_t length = std::min(request.draft_room(), fixed_length_ > 0 ? fixed_length_ : kLongestDraft);
-    Draft lookup = record.lookup.guess(request.tokens, length);
-    lookups.push_back(std::move(lookup.tokens));
-    lookup_chances.push_back(std::move(lookup.chances));
-    if (model_)
-      model_chances.push_back(powers(record.model_rate.chance(), std::min(length, model_->room(request))));
-  }
+  for (Sequence* sequence : decoding) requests.push_back(static_cast<Request*>(sequence));
 
-  const DraftPlan from_lookup = plan(lookup_chances, spare_rows, 0);
-  if (model_) {
-    const DraftPlan from_model = plan(model_chances, spare_rows, drafting_);
-    if (has_drafts(from_model) && from_model.gain >= from_lookup.gain)
-      return draft_with_model(requests, from_model);
-    drafting_ += kForgiven * (expected_drafting_ - drafting_);
-    for (const Request* request : requests) records_[request].model_rate.fade(kForgiven);
+  const Drafter* chosen = nullptr;
+  DraftPlan best;
+  for (const auto& drafter : drafters_) {
+    DraftPlan offer = plan(*drafter, requests, spare_rows);
+    if (!has_drafts(offer) || (chosen != nullptr && offer.gain <= best.gain)) continue;
+    chosen = drafter.get();
+    best = std::move(offer);
   }
-  for (size_t i = 0; i < requests.size(); ++i)
-    requests[i]->draft.assign(lookups[i].begin(), lookups[i].begin() + from_lookup.lengths[i]);
+  for (const auto& drafter : drafters_) {
+    if (drafter.get() == chosen) {
+      drafter->draft(requests, best.lengths, plain_step_seconds_);
+    } else {
+      drafter->sit_out(requests);
+    }
+  }
 }
 
-// Scores the guesses for the tokens that came since the last step.
-Speculator::Record& Speculator::update(const Request& request) {
-  Record& record = records_[&request];
-  record.lookup.follow(request.tokens);
-  const auto actual = std::span(request.tokens).subspan(record.model_draft_position);
-  for (size_t i = 0; i < std::min(record.model_draft.size(), actual.size()); ++i) {
-    record.model_rate.record(record.model_draft[i] == actual[i]);
-    if (record.model_draft[i] != actual[i]) break;
-  }
-  record.model_draft.clear();
-  return record;
-}
-
-DraftPlan Speculator::plan(std::span<const std::vector<double>> chances, int64_t spare_rows,
-                           double drafting) const {
+DraftPlan Speculator::plan(Drafter& drafter, std::span<Request* const> requests, int64_t spare_rows) const {
+  const int64_t longest = fixed_length_ > 0 ? fixed_length_ : kLongestDraft;
+  std::vector<std::vector<double>> chances;
+  for (const Request* request : requests)
+    chances.push_back(drafter.forecast(*request, std::min(request->draft_room(), longest)));
   return fixed_length_ > 0 ? plan_whole_drafts(chances, spare_rows)
-                           : plan_drafts(chances, spare_rows, step_cost_, drafting);
-}
-
-void Speculator::draft_with_model(std::span<Request* const> requests, const DraftPlan& plan) {
-  const std::optional<double> seconds = model_->draft(requests, plan.lengths);
-  if (seconds && plain_step_seconds_ > 0)
-    drafting_ += (std::min(*seconds / plain_step_seconds_, 2 * drafting_) - drafting_) / 8;
-  for (const Request* request : requests) {
-    Record& record = records_[request];
-    record.model_draft = request->draft;
-    record.model_draft_position = std::ssize(request->tokens);
-  }
+                           : plan_drafts(chances, spare_rows, step_cost_, drafter.token_cost());
 }
 
 void Speculator::record_step(std::span<const Slice> slices, double seconds) {
@@ -125,8 +88,7 @@ void Speculator::record_step(std::span<const Slice> slices, double seconds) {
 }
 
 void Speculator::forget(const Request& request) {
-  records_.erase(&request);
-  if (model_) model_->forget(request);
+  for (const auto& drafter : drafters_) drafter->forget(request);
 }
 
 }  // namespace telquel

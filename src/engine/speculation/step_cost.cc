@@ -9,7 +9,8 @@ StepCost::StepCost(int64_t most_rows) {
   for (int64_t rows = 1; rows < most_rows; ++rows) growths_.push_back(first_belief(rows));
 }
 
-// A row costs a twelfth of what reading the weights does, but any one may begin another tile or route.
+// The prior is that each further row adds a twelfth of the time of a one-row step. Its variance is large,
+// because any one row may start another tile or switch to another kernel.
 StepCost::Growth StepCost::first_belief(int64_t rows) {
   return {std::log1p(1.0 / static_cast<double>(11 + rows)), 0.03};
 }
@@ -52,7 +53,8 @@ void StepCost::correct(int64_t rows, int64_t fewer, double measured_ratio) {
   }
 }
 
-// The likeliest token that is left joins at each turn, and the best of these plans wins.
+// Greedy: each round adds the draft token that is likeliest to be accepted, and the round with the best
+// expected speed wins.
 DraftPlan plan_drafts(std::span<const std::vector<double>> chances, int64_t spare_rows, const StepCost& cost,
                       double drafting) {
   constexpr double kLeastGain = 1.03;  // any less is within the error of the estimates

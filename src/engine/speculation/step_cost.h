@@ -6,11 +6,11 @@
 
 namespace telquel {
 
-// How the time of a decoding step grows with its rows, for this model on this machine.
+// Estimates how the time of a decode step grows with its rows, for this model on this machine.
 //
-// Times drift with the depth and the machine's load, so only the ratio of two successive steps is believed.
-// What is not measured again returns slowly to a hopeful first belief, so that one bad spell does not end
-// drafting for good.
+// Times drift with the context's length and the machine's load, so only the ratio of two successive steps is
+// used. An estimate that is not measured again drifts back to an optimistic prior, so that a few slow steps
+// do not end drafting for good.
 class StepCost {
  public:
   explicit StepCost(int64_t most_rows);
@@ -44,8 +44,8 @@ struct DraftPlan {
   double gain = 1;               // expected tokens per second, as a multiple of those without drafts
 };
 
-// How much of each sequence's draft to check, within `spare_rows` in all. `chances` are those of Draft.
-// Making each token of the longest draft costs `drafting`, in steps without drafts.
+// Chooses how many tokens of each sequence's draft to verify, within `spare_rows` in all. `chances` are a
+// Drafter's forecasts, and `drafting` is its token_cost().
 DraftPlan plan_drafts(std::span<const std::vector<double>> chances, int64_t spare_rows, const StepCost& cost,
                       double drafting);
 

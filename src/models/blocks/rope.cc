@@ -11,7 +11,8 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-// Each scaling divides some share of each frequency by its factor.
+// Every kind of RoPE scaling interpolates between a frequency and that frequency divided by `factor`. `share`
+// is the weight of the divided one.
 float blend(float frequency, double factor, double share) {
   return static_cast<float>(frequency * (1 - share + share / factor));
 }
@@ -38,7 +39,7 @@ double yarn_magnitude(const Config& rope, double factor) {
 void scale_yarn(Rotary& rotary, const Config& rope, double theta, double original_context, double context) {
   const double factor = rope.positive("factor", context / original_context);
   const auto pairs = static_cast<double>(rotary.frequencies.size());
-  // The pair that makes this many turns over the original context.
+  // The index of the pair that makes this many full rotations over the original context.
   const auto pair_with = [&](std::string_view key, double fallback) {
     const double turns = rope.number(key, 0) == 0 ? fallback : rope.positive(key);
     return pairs * std::log(original_context / (turns * kTurn)) / std::log(theta);
@@ -67,7 +68,7 @@ Rotary scaled_rotary(const Config& config, const Config& settings, double theta,
                      int64_t max_context) {
   Rotary rotary;
   for (int64_t i = 0; i < head_dim; i += 2) {
-    // Rounded to f32 at each step, as in training: a position multiplies any difference.
+    // Rounded to f32 at each step, as in training, because any difference is multiplied by the position.
     const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
     rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
   }
@@ -97,7 +98,7 @@ Rotary scaled_rotary(const Config& config, const Config& settings, double theta,
 
 Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, double usual_theta) {
   const Config rope = rope_settings(config);
-  // A key may stand in either spelling's place.
+  // A key may be in the RoPE settings or at the top level of the config.
   const auto holder = [&](std::string_view key) {
     const Config outer = config.has(key) ? config : config.child("rope_parameters");
     return rope.has(key) && !config.is_override(key) ? rope : outer;

@@ -1,4 +1,5 @@
-// DeepSeek V4: residual streams that mix, attention over a window and summaries of the past, and experts.
+// DeepSeek V4: hyper-connections (several residual streams that mix), attention over a sliding window and
+// over compressed summaries of the past, and a mixture of experts.
 
 #include <array>
 #include <cmath>
@@ -13,7 +14,8 @@ namespace telquel {
 namespace deepseek {
 namespace {
 
-// A layer turns everything in it by the same frequencies. A summary sits at its block's first position.
+// All RoPE within a layer has the same frequencies. A token is rotated by its own position, and a summary by
+// the first position of its block.
 struct Rotaries {
   int32_t token;
   int32_t block;
@@ -25,7 +27,7 @@ Rotaries declare_rotaries(const Graph& g, Rotary rotary, int64_t block) {
   return {token, block == 1 ? token : g.rotary(rotary)};
 }
 
-// Neighbouring pairs among the last values of each head.
+// Interleaved RoPE on the last rotary_dim values of each head.
 Rope partial_rope(int32_t rotary, int64_t head_dim, const Settings& c, bool inverse = false) {
   return {.rotary = rotary, .interleaved = true, .nope_dims = head_dim - c.rotary_dim, .inverse = inverse};
 }
@@ -65,15 +67,16 @@ Value sublayer(const Graph& l, const SublayerNames& names, Value streams, const 
 
 // Attention.
 
-// Meaningful at the last token of each block alone, which is the one that a cache of summaries stores.
+// Compresses each block of tokens into one key. The result is valid only at a block's last token, which is
+// the one whose row a cache of summaries stores.
 Value summarise(const Graph& g, Value x, int64_t dim, Attention kind, Rotaries rotaries, const Settings& c) {
   const bool overlaps = kind == Attention::kSparse;
   const int64_t block = overlaps ? c.sparse_block : c.heavy_block;
   const int64_t spread = overlaps ? 2 : 1;
   const Value values = project(g, "kv_proj", x, spread * dim);
   const Value scores = project(g, "gate_proj", x, spread * dim);
-  const Compress op{g.append("values", values, {spread * block}),
-                    g.append("scores", scores, {spread * block}),
+  const Compress op{g.cache("values", values, CacheForm::kState, {spread * block}),
+                    g.cache("scores", scores, CacheForm::kState, {spread * block}),
                     g.table("position_bias", block, spread * dim), overlaps};
   const Value summary = g.rms_norm("kv_norm", g.emit("pooled", op, {}, dim), c.epsilon);
   return g.rope("k_rotated", summary, partial_rope(rotaries.block, dim, c));
@@ -81,8 +84,8 @@ Value summarise(const Graph& g, Value x, int64_t dim, Attention kind, Rotaries r
 
 Value pick_summaries(const Graph& g, Value x, Value low_rank_query, Rotaries rotaries, const Settings& c) {
   const Value key = summarise(g, x, c.index_dim, Attention::kSparse, rotaries, c);
-  const CacheId keys =
-      g.append("keys", round_for_index(g, "k_rounded", key, c), {kWholeSequence, c.sparse_block});
+  const CacheId keys = g.cache("keys", round_for_index(g, "k_rounded", key, c), CacheForm::kKeys,
+                               {kWholeSequence, c.sparse_block});
   const Value head_weights =
       project(g, "scorer.weights_proj", x, c.index_heads, 1 / std::sqrt(c.index_dim * c.index_heads));
   Value q = project(g, "q_b_proj", low_rank_query, c.index_heads * c.index_dim);
@@ -96,9 +99,10 @@ Value attention(const Graph& g, Value x, Attention kind, Rotaries rotaries, cons
   Value low_rank_query = project(g, "q_a_proj", x, c.query_rank);
   Value key = project(g, "kv_proj", x, c.head_dim);
   key = g.rope("k_rotated", g.rms_norm("kv_norm", key, c.epsilon), rope);
-  AttendShared op{.recent = g.append("keys", round_entry(g, "k_rounded", key, c), {c.window}),
-                  .sinks = g.vector("sinks", c.heads),
-                  .scale = static_cast<float>(1 / std::sqrt(c.head_dim))};
+  AttendShared op{
+      .recent = g.cache("keys", round_entry(g, "k_rounded", key, c), CacheForm::kKeysAsValues, {c.window}),
+      .sinks = g.vector("sinks", c.heads),
+      .scale = static_cast<float>(1 / std::sqrt(c.head_dim))};
 
   low_rank_query = g.rms_norm("q_a_norm", low_rank_query, c.epsilon);
   Value q = project(g, "q_b_proj", low_rank_query, c.heads * c.head_dim);
@@ -109,13 +113,13 @@ Value attention(const Graph& g, Value x, Attention kind, Rotaries rotaries, cons
     const Graph compressor = g.scope("compressor");
     const Value summary = summarise(compressor, x, c.head_dim, kind, rotaries, c);
     op.summaries =
-        compressor.append("keys", round_entry(compressor, "k_rounded", summary, c),
-                          {kWholeSequence, kind == Attention::kSparse ? c.sparse_block : c.heavy_block});
+        compressor.cache("keys", round_entry(compressor, "k_rounded", summary, c), CacheForm::kKeysAsValues,
+                         {kWholeSequence, kind == Attention::kSparse ? c.sparse_block : c.heavy_block});
     if (kind == Attention::kSparse)
       inputs.push_back(pick_summaries(compressor.scope("indexer"), x, low_rank_query, rotaries, c));
   }
 
-  // The values are the rotated keys, so the result is turned back by the query's own position.
+  // The values are the rotated keys, so the result is rotated back by the query's own position.
   Value o = g.emit("attended", op, inputs, q.width);
   o = g.rope("unrotated", o, partial_rope(rotaries.token, c.head_dim, c, true));
   Linear grouped{

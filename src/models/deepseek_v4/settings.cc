@@ -19,7 +19,7 @@ int64_t size_up_to(const Config& config, std::string_view key, int64_t usual, in
   return size;
 }
 
-// The lists may go on to the draft layers.
+// The config's lists may be longer than the model, since they include the multi-token prediction layers.
 std::vector<Attention> parse_attention_kinds(const Config& config, int64_t layers) {
   std::vector<Attention> kinds;
   const std::string_view key = config.has("layer_types") ? "layer_types" : "compress_ratios";
@@ -140,7 +140,8 @@ Settings parse_settings(const Config& config) {
   Settings c{};
   c.vocabulary = config.size("vocab_size", 129280);
   c.width = config.size("hidden_size", 4096);
-  c.context = size_up_to(config, "max_position_embeddings", 1 << 20, 1 << 24);  // picks are numbered in f32
+  // The indices of picked keys are held in f32, which is exact up to 2^24.
+  c.context = size_up_to(config, "max_position_embeddings", 1 << 20, 1 << 24);
   c.tied = config.flag("tie_word_embeddings", false);
   c.epsilon = config.positive("rms_norm_eps", 1e-6);
   c.layers = parse_layers(config);

@@ -77,11 +77,8 @@ Value attention(const Place& outer, const Entry& block, Value x) {
     q = g.rope("q_rotated", q, rope);
     k = g.rope("k_rotated", k, rope);
   }
-  const PoolInfo kind{block.size("window", kWholeSequence)};
-  const CacheId keys = g.append("keys", k, kind);
-  const CacheId values = g.append("values", v, kind);
-  Value mixed =
-      g.attend("attended", q, keys, values, heads, block.number("scale", 1 / std::sqrt(heads.width)));
+  const KvCache kv = g.kv_cache(k, v, heads, block.size("window", kWholeSequence));
+  Value mixed = g.attend("attended", q, kv, heads, block.number("scale", 1 / std::sqrt(heads.width)));
   if (block.is_written("gate"))
     mixed = g.glu("gated_output", project(g, block, "gate", x, mixed.width), mixed, {Activation::kSigmoid});
   return project(g, block, "output", mixed, x.width);

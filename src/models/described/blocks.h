@@ -5,7 +5,7 @@
 
 namespace telquel::described {
 
-// Where a block stands.
+// The context in which a block of a description is built.
 struct Place {
   Graph g;
   int64_t context;

@@ -53,7 +53,7 @@ Value apply_layers(const Place& outer, const Entry& layers, Value x, Variables& 
       fail(ErrorCode::kBadFile, "{} must compute {} values, as many as come in, but they compute {}",
            layers.where("blocks"), width, x.id == input ? 0 : x.width);
     }
-    // A sum has no module of its own, and the last one is what the layer's module returns.
+    // An Add has no module name. A layer's last one is what the layer's module returns, so it gets that name.
     if (is_any_of<Add>(program.nodes.back().op) && layers.is_written("name"))
       program.values[x.id].name = place.g.path("");
   }

@@ -39,7 +39,7 @@ std::vector<T> gather(Cluster* cluster, const T& own) {
   return all;
 }
 
-// The same, for the least of the ranks' numbers in each place.
+// Every rank calls it, and gets the element-wise minimum of all ranks' numbers.
 inline std::vector<int64_t> least_of(Cluster* cluster, std::vector<int64_t> numbers) {
   for (const std::vector<int64_t>& theirs : gather(cluster, numbers)) {
     for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = std::min(numbers[i], theirs.at(i));

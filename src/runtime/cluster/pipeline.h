@@ -8,13 +8,14 @@
 
 namespace telquel {
 
-// The chunks into which a step of `rows` is best cut, of at most `most_rows` each. More of them keep more
-// ranks busy at once, but each reads the weights again. A device multiplies `free_rows` rows in the time
-// that it takes to read them.
+// The best number of chunks (micro-batches) for a step of `rows`, each of at most `most_rows`. More chunks
+// keep more ranks busy at once, but each one reads the weights again. `free_rows` is how many rows a device
+// can multiply in the time that it takes to read the weights.
 int64_t count_chunks(int64_t rows, int64_t most_rows, int ranks, const ProgramCost& cost, int64_t free_rows);
 
-// A program whose stages lie on the ranks of a cluster, in order. Rank 0 cuts a step into chunks, and each
-// rank hands one on and starts on the next. At the end of the step they all send rank 0 what they kept.
+// Pipeline parallelism: a program whose stages lie on the ranks of a cluster, in order. Rank 0 cuts a step
+// into chunks, and each rank hands one on and starts on the next. At the end of the step, every rank sends
+// its kept values to rank 0.
 class Pipeline final : public Executable {
  public:
   Pipeline(Cluster& cluster, const Program& whole, std::unique_ptr<Chain> chain, int64_t most_rows,
@@ -25,7 +26,7 @@ class Pipeline final : public Executable {
   std::span<const float> read(ValueId value, int64_t row) const override;
   std::vector<double> node_seconds() const override { return seconds_; }
 
-  // On every other rank. It ends only by what the cluster throws.
+  // On every other rank. It runs until the cluster throws.
   [[noreturn]] void follow();
 
  private:

@@ -8,7 +8,7 @@ namespace telquel {
 std::vector<RankPlan> plan_ranks(const Runtime& runtime, int64_t ranks, const ModelOptions& options,
                                  std::vector<int64_t> split) {
   const Program& program = runtime.program();
-  if (split.empty()) split = layers_by_rank(program, std::vector<int64_t>(ranks, 1), options.context);
+  if (split.empty()) split = layers_by_rank(program, std::vector<int64_t>(ranks, 1), options);
   const std::vector<int64_t> starts = layer_starts(program);
   check_split(split, ranks, std::ssize(starts) - 1);
 

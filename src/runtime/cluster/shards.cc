@@ -7,7 +7,7 @@
 #include "checkpoint/discovery.h"
 #include "formats/safetensors.h"
 #include "formats/shard_names.h"
-#include "program/cost.h"
+#include "program/op_traits.h"
 
 namespace telquel {
 namespace {
@@ -89,7 +89,7 @@ std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const No
   }
   std::set<std::string_view> tensors;  // under their names in the files
   for (const Node& node : nodes) {
-    for (const Matrix* matrix : weights_of(node.op)) {
+    for (const Matrix* matrix : traits(node.op).weights()) {
       const auto& [name, entry] = *std::prev(by_address.upper_bound(matrix->codes.data))->second;
       tensors.insert(entry.tensor.name);
       if (!matrix->scales && matrix->code_bits() > 8) continue;

@@ -70,7 +70,7 @@ struct Api {
 // Throws the Error for a failure: "<who> cannot <action>: <reason>".
 void check(VkResult result, std::string_view who, std::string_view action);
 
-// What one of Vulkan's listing functions lists.
+// Calls one of Vulkan's enumeration functions, first for the count and then for the items.
 template <class Item, class Function, class... Leading>
 std::vector<Item> enumerate(Function function, Leading... leading) {
   uint32_t count = 0;

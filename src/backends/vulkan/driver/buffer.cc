@@ -5,7 +5,7 @@
 namespace telquel::vulkan {
 namespace {
 
-// Drivers list the better of two types first.
+// The first memory type that fits is the best, since drivers list them in order of preference.
 uint32_t choose_memory_type(const Context& context, uint32_t allowed, Buffer::Side side) {
   constexpr VkFlags kMapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   const std::vector<VkFlags> wishes =

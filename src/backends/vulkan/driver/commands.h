@@ -18,9 +18,9 @@ class Commands {
   VkCommandBuffer current() const { return buffers_.back(); }
   void copy(const Buffer& from, int64_t from_offset, const Buffer& to, int64_t to_offset,
             int64_t bytes) const;
-  // What follows starts when all before it is complete.
+  // A barrier: later commands start when all earlier ones are complete.
   void barrier() const;
-  // What follows is a submission of its own, as drivers reset a device that spends seconds on one.
+  // Starts a new submission, because a driver resets a device that spends seconds on a single one.
   void cut();
 
   void start();

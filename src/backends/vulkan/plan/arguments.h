@@ -28,7 +28,7 @@ struct Place {
   }
 };
 
-// The shaders' Rows.
+// A two-dimensional array in a buffer. Shaders receive it as their struct Rows.
 struct Table {
   Place place;
   int64_t stride = 0;  // in words

@@ -10,10 +10,11 @@
 namespace telquel::vulkan {
 namespace {
 
-constexpr int64_t kMostSplitTokens = 32;  // more than this fill a device without a workgroup for each span
+// With more tokens than this, the device is busy even without a workgroup for each span of keys.
+constexpr int64_t kMostSplitTokens = 32;
 constexpr int64_t kMostWorkBytes = 128 << 20;  // unless one token needs more
 
-Variant scoring(std::string_view shader, uint32_t heads, const CacheLayout& keys, const ValueInfo& result) {
+Variant scoring(std::string_view shader, uint32_t heads, const QuadLayout& keys, const ValueInfo& result) {
   if (keys.head_dim > 4 * kThreads) {
     fail(ErrorCode::kUnsupported,
          "{} has heads of {} values, and Vulkan devices take at most {}; use the CPU", result.name,

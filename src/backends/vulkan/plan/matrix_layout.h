@@ -25,7 +25,7 @@ inline constexpr int64_t kStepCols = 32;
 // - Scales keep their type, and zero points take a byte. Both are banded too, a group being a piece.
 class MatrixLayout {
  public:
-  // The shaders' Matrix.
+  // Must match struct Matrix in shaders/matrix.glsl.
   struct Header {
     uint64_t codes, scales, zeros, columns;
     Codes code_type, scale_type;

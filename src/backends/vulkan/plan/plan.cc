@@ -15,27 +15,15 @@ int64_t Plan::cache_bytes() const {
 }
 
 Plan make_plan(const Program& program, const Limits& limits, const Abilities& abilities) {
-  const std::vector<FusedGroup> kernels = fuse(program);
+  const std::vector<FusedGroup> groups = fuse(program);
   Plan plan;
-  Planner planner(plan, program, limits, abilities, kernels);
-  for (const FusedGroup& kernel : kernels) {
-    if (kernel.kind == FusedGroup::kProjections) {
-      planner.start_node(kernel.first_node);
-      plan_projections(planner, kernel);
-      continue;
-    }
-    for (int64_t i = kernel.first_node; i < kernel.end_node; ++i) {
-      const Node& node = program.nodes[i];
+  Planner planner(plan, program, limits, abilities, groups);
+  for (const FusedGroup& group : groups) {
+    // Planning a group's first Linear plans the whole group.
+    const int64_t end = group.kind == FusedGroup::kProjections ? group.first_node + 1 : group.end_node;
+    for (int64_t i = group.first_node; i < end; ++i) {
       planner.start_node(i);
-      if (is_any_of<Experts>(node.op)) {
-        plan_experts(planner, node);
-      } else if (is_any_of<Attend, AttendShared>(node.op)) {
-        plan_attention(planner, node);
-      } else if (is_any_of<SelectKeys>(node.op)) {
-        plan_selection(planner, node);
-      } else {
-        plan_row_op(planner, node);
-      }
+      plan_node(planner, group, program.nodes[i]);
     }
   }
   return plan;

@@ -12,7 +12,7 @@
 namespace telquel::vulkan {
 
 struct Abilities {
-  bool narrow_cache = false;  // bf16
+  DType kv_type = DType::kF32;
   int subgroup_size = 0;
   int cooperative_side = 0;  // 0 leaves cooperative matrices unused
   bool cooperative_fp8 = false;

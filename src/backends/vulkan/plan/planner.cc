@@ -7,7 +7,7 @@
 namespace telquel::vulkan {
 namespace {
 
-// The shaders' Cache.
+// Must match struct Cache in shaders/cache.glsl.
 struct CacheHeader {
   uint64_t buffers;
   uint32_t quads, head_dim, pool, tokens_per_row, window, quad_bytes, row_step, quad_step, buffer_shift;
@@ -23,25 +23,26 @@ Rounding Rounding::of(const std::optional<InputRounding>& rounding, int64_t widt
 }
 
 Planner::Planner(Plan& plan, const Program& program, const Limits& limits, const Abilities& abilities,
-                 std::span<const FusedGroup> kernels)
+                 std::span<const FusedGroup> groups)
     : plan_(plan),
       program_(program),
       limits_(limits),
       abilities_(abilities),
-      scratch_(plan_scratch(program, kernels, limits)),
+      scratch_(plan_scratch(program, groups, limits)),
       constants_(plan) {
   plan.buffer_bytes[kScratchBuffer] = 4 * scratch_.floats;
-  for (const auto& [id, layout] : lay_out_caches(program, abilities.narrow_cache)) add_cache(id, layout);
-  for (const FusedGroup& kernel : kernels) {
-    for (const ValueId id : kernel.writes) {
+  for (const CacheLayout& cache : lay_out_caches(program, abilities.kv_type)) add_cache(cache);
+  for (const FusedGroup& group : groups) {
+    for (const ValueId id : group.writes) {
       if (program.values[id].kept) plan.kept[id] = {value(id), program.values[id].rows};
     }
   }
 }
 
-void Planner::add_cache(CacheId id, const CacheLayout& layout) {
-  const int32_t pool = program_.caches[id].pool;
-  // Scratch is sized before the pages are counted.
+void Planner::add_cache(const CacheLayout& cache) {
+  const QuadLayout layout = QuadLayout::of(cache);
+  const int32_t pool = cache.pool;
+  // There are no page counts yet when a plan is made only to size the scratch.
   const int64_t pages = pool < std::ssize(limits_.pages) ? limits_.pages[pool] : 0;
   const int64_t each = static_cast<int64_t>(std::bit_floor<uint64_t>(kBufferBytes / layout.page_bytes() | 1));
   const auto first = static_cast<int32_t>(plan_.buffer_bytes.size());
@@ -57,8 +58,8 @@ void Planner::add_cache(CacheId id, const CacheLayout& layout) {
   header.quads = layout.quads;
   header.head_dim = layout.head_dim;
   header.pool = pool;
-  header.tokens_per_row = program_.pools[pool].tokens_per_row;
-  header.window = std::min(program_.window(id), kWholeSequence);
+  header.tokens_per_row = cache.tokens_per_row;
+  header.window = std::min(cache.window, kWholeSequence);
   header.quad_bytes = layout.quad_bytes;
   header.row_step = layout.quad_bytes * (layout.transposed ? 1 : layout.quads);
   header.quad_step = layout.quad_bytes * (layout.transposed ? kPageRows : 1);
@@ -68,7 +69,7 @@ void Planner::add_cache(CacheId id, const CacheLayout& layout) {
     placed.buffers = addresses.address(buffers);
     std::memcpy(out, &placed, sizeof placed);
   };
-  caches_[id] = {layout, constants_.add(1, sizeof header, write)};
+  caches_[cache.id] = {layout, constants_.add(1, sizeof header, write)};
 }
 
 void Planner::start_node(int64_t node) {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "backends/vulkan/plan/cache_layout.h"
 #include "backends/vulkan/plan/constants.h"
+#include "backends/vulkan/plan/quad_layout.h"
 #include "program/scratch.h"
 
 namespace telquel::vulkan {
@@ -11,7 +11,7 @@ namespace telquel::vulkan {
 inline constexpr int64_t kThreads = 128;  // of most workgroups
 inline constexpr Place kBatch{kBatchBuffer};
 
-// The shaders' Rounding.
+// Must match struct Rounding in the shaders.
 struct Rounding {
   enum Rule : uint32_t { kUnrounded, kFixedScale, kLargestScale, kPowerOfTwoScale, kFp4 };
   Rule rule;
@@ -26,12 +26,13 @@ struct Rounding {
 class Planner {
  public:
   struct Cache {
-    CacheLayout layout;
-    Place header;  // stands for the pages too: a shader that appends is said to write it
+    QuadLayout layout;
+    // For barriers, the header stands for the pages too: a shader that appends counts as writing it.
+    Place header;
   };
 
   Planner(Plan& plan, const Program& program, const Limits& limits, const Abilities& abilities,
-          std::span<const FusedGroup> kernels);
+          std::span<const FusedGroup> groups);
 
   const Program& program() const { return program_; }
   const Limits& limits() const { return limits_; }
@@ -56,7 +57,7 @@ class Planner {
   void launch(const Variant& variant, Rows rows, int64_t per_row, int64_t across, const Arguments& arguments);
 
  private:
-  void add_cache(CacheId id, const CacheLayout& layout);
+  void add_cache(const CacheLayout& cache);
   Table feed(std::map<int32_t, Transfer>& feeds, int32_t key, Rows rows, int64_t width);
 
   Plan& plan_;
@@ -70,8 +71,9 @@ class Planner {
   int64_t work_bytes_ = 0;
 };
 
-void plan_row_op(Planner& planner, const Node& node);
-void plan_projections(Planner& planner, const FusedGroup& kernel);
+// Adds the dispatches of any node. The functions after it do that for the ops that need several.
+void plan_node(Planner& planner, const FusedGroup& group, const Node& node);
+void plan_projections(Planner& planner, const FusedGroup& fused);
 void plan_experts(Planner& planner, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
 void plan_selection(Planner& planner, const Node& node);

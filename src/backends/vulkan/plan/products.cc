@@ -8,7 +8,8 @@
 namespace telquel::vulkan {
 namespace {
 
-constexpr int64_t kMostStreamedTokens = 12;  // more than this multiply tiles
+// Up to this many tokens use product_few.comp (GEMV), and more use a tiled shader (GEMM).
+constexpr int64_t kMostStreamedTokens = 12;
 constexpr int64_t kTileSide = 64;
 
 struct Method {
@@ -58,7 +59,7 @@ struct Follower {
   Table other;
 };
 
-// A source as cooperative matrices take it.
+// An input in the form that cooperative matrices take.
 struct Operands {
   Place source;
   Rounding rounding{};
@@ -169,9 +170,9 @@ Source source_of(const Planner& planner, ValueId value, int64_t reader) {
 
 }  // namespace
 
-void plan_projections(Planner& planner, const FusedGroup& kernel) {
-  ProductPlanner products(planner, {kernel.rows, planner.abilities().cooperative_side});
-  const Source source = source_of(planner, kernel.reads[0], kernel.first_node);
+void plan_projections(Planner& planner, const FusedGroup& fused) {
+  ProductPlanner products(planner, {fused.rows, planner.abilities().cooperative_side});
+  const Source source = source_of(planner, fused.reads[0], fused.first_node);
   const auto add = [&](const Linear& linear, const Table& y, const Follower& follower) {
     const int64_t rows = linear.weight.rows / linear.groups;
     std::vector<Matrix> parts(linear.groups);
@@ -180,7 +181,7 @@ void plan_projections(Planner& planner, const FusedGroup& kernel) {
     products.add(set, linear.groups, source, y, planner.constants().decoded(linear.bias), follower,
                  set.suits_cooperative_matrices);
   };
-  for (const Projection& projection : kernel.projections) {
+  for (const Projection& projection : fused.projections) {
     const Table y = planner.value(projection.output);
     Follower follower{.glu = {projection.function}, .other = planner.value(projection.addend)};
     if (projection.addend != kNoValue) follower.kind = Follower::kAdds;

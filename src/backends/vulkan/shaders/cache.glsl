@@ -1,4 +1,5 @@
-// Reads a cache as plan/log_layout.h lays it out.
+// Addresses the KV cache and the other caches through page tables (paged attention). plan/quad_layout.h
+// describes a page.
 
 const uint kPageRows = 64;
 

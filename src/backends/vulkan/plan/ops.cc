@@ -1,4 +1,4 @@
-// The ops that are one dispatch, whatever the step.
+// The shader that runs each op. Most ops are one dispatch, whatever the step, and are planned here in full.
 
 #include <cmath>
 
@@ -12,8 +12,10 @@ namespace {
 constexpr int64_t kLargestHadamard = 4096;
 constexpr float kNoLimit = std::numeric_limits<float>::infinity();
 
-struct RowOp {
+// One overload for each op, so an op that has no shader fails to compile.
+struct OpPlanner {
   Planner& planner;
+  const FusedGroup& group;
   const Node& node;
 
   const ValueInfo& result() const { return planner.program().values[node.output]; }
@@ -108,16 +110,17 @@ struct RowOp {
     each_element("write_streams", in(0), in(1), in(2));
   }
 
-  // make_plan() sends these elsewhere. A new op must be added here or above.
-  void operator()(const Linear& /*op*/) const {}
-  void operator()(const Experts& /*op*/) const {}
-  void operator()(const Attend& /*op*/) const {}
-  void operator()(const AttendShared& /*op*/) const {}
-  void operator()(const SelectKeys& /*op*/) const {}
+  void operator()(const Linear& /*op*/) const { plan_projections(planner, group); }
+  void operator()(const Experts& /*op*/) const { plan_experts(planner, node); }
+  void operator()(const Attend& /*op*/) const { plan_attention(planner, node); }
+  void operator()(const AttendShared& /*op*/) const { plan_attention(planner, node); }
+  void operator()(const SelectKeys& /*op*/) const { plan_selection(planner, node); }
 };
 
 }  // namespace
 
-void plan_row_op(Planner& planner, const Node& node) { std::visit(RowOp{planner, node}, node.op); }
+void plan_node(Planner& planner, const FusedGroup& group, const Node& node) {
+  std::visit(OpPlanner{planner, group, node}, node.op);
+}
 
 }  // namespace telquel::vulkan

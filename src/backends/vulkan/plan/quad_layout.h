@@ -1,0 +1,26 @@
+#pragma once
+
+#include "base/numbers.h"
+#include "program/batch.h"
+#include "program/cache_layout.h"
+
+namespace telquel::vulkan {
+
+// A cache as the shaders address it. Each cache has buffers of its own. A row is a run of quads, which are
+// groups of four values, and each head starts a new quad.
+struct QuadLayout {
+  int64_t head_dim;
+  int64_t quads;       // in a row
+  int64_t quad_bytes;  // 16, or 8 in bf16
+  // A page is [quad][row] instead of [row][quad], so that loads coalesce when each thread scores one key.
+  bool transposed;
+
+  static QuadLayout of(const CacheLayout& cache) {
+    return {cache.head_dim, cache.heads * ceil_div(cache.head_dim, 4), 4 * dtype_bits(cache.type) / 8,
+            cache.form == CacheForm::kKeys};
+  }
+
+  int64_t page_bytes() const { return kPageRows * quads * quad_bytes; }
+};
+
+}  // namespace telquel::vulkan

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "program/ops.h"
+
+namespace telquel {
+
+// What an op declares about itself. Fusion, memory planning, splitting and the other passes ask this and not
+// the op's type, so they treat a new op correctly without knowing it. The pointers are into the op.
+struct OpTraits {
+  // What one row of the output depends on, besides the weights.
+  enum Dependence {
+    kOtherRows,  // other rows of the batch, or earlier tokens through a cache
+    kBatchRow,   // the same row of the inputs and of the Batch: its token, its position or a host input
+    kOwnRow,     // the same row of the inputs alone, so the op can run on any subset of the rows
+  };
+  // The kind of work, which decides what a step costs and what is worth fusing.
+  enum Work {
+    kVector,         // a few operations for each value
+    kLookup,         // reads one row of its table for each token
+    kProduct,        // multiplies every token by each of `matrices`
+    kRoutedProduct,  // multiplies a token by the few of `matrices` that its second input, a Route, picks
+    kAttention,      // scores cached keys, so its cost grows with the context
+  };
+  struct CacheRead {
+    CacheId cache;
+    CacheForm form;  // which the op's kernels assume, and the cache must be declared with
+  };
+
+  Dependence dependence;
+  Work work;
+  std::vector<const Matrix*> matrices;       // the operands of matrix products
+  std::vector<const Matrix*> other_weights;  // tables, biases and other vectors
+  std::vector<CacheRead> caches_read;
+  std::vector<CacheId> caches_written;  // the node that writes a cache is its owner
+  std::optional<int32_t> rotary;        // in Program::rotaries
+  int64_t query_heads = 0;              // if the output is that of attention
+  bool chooses = false;  // the output selects experts or keys, so a NaN in the inputs may not show in it
+
+  bool is_row_wise() const { return dependence != kOtherRows; }
+  bool multiplies() const { return work == kProduct || work == kRoutedProduct; }
+  // `matrices`, and then `other_weights`.
+  std::vector<const Matrix*> weights() const;
+};
+
+// There is no default: an op that op_traits.cc does not describe fails to compile.
+OpTraits traits(const Op& op);
+
+}  // namespace telquel
