@@ -81,6 +81,7 @@ struct alignas(64) ProductWorkspace {
   float sums[kTokenBlock * kStripRows];
 };
 
+// One call of a matrix kernel: a strip of rows of the weights, times a block of packed tokens.
 struct Product {
   Weights weights;
   int64_t first_row;
@@ -93,7 +94,7 @@ struct Product {
   ProductWorkspace* workspace;
 };
 
-// KernelTable with the same `pack` can share their packed input.
+// Kernels with the same `pack` can share their packed input.
 struct MatrixKernel {
   const char* arithmetic;
   int64_t (*packed_bytes)(int64_t cols);  // per token
@@ -101,7 +102,7 @@ struct MatrixKernel {
   void (*multiply)(const Product& product);
 };
 
-// Attention. A page holds, for each head, in 32-bit units of one f32 or two bf16:
+// Paged attention. For each head, a page of the KV cache holds, in 32-bit units of one f32 or two bf16:
 //   keys   [dimension unit][kKeysPerPage], so that a vector holds one dimension of many keys;
 //   values [key unit][padded dimensions].
 
@@ -110,7 +111,7 @@ inline constexpr int64_t kSpanPages = 8;  // spans start at fixed positions, wha
 inline constexpr int64_t kSpanKeys = kSpanPages * kKeysPerPage;
 inline constexpr int kQueryTile = 6;
 
-// A softmax in progress is `padded_dim` weighted sums, and then these.
+// The state of an online softmax is `padded_dim` weighted sums, and then these fields.
 enum PartialField { kHighestScore = 0, kTotalWeight = 1, kPartialExtra = 16 };
 
 struct alignas(64) SpanWorkspace {
@@ -180,6 +181,7 @@ struct PoolSlot {
   const float* bias;
 };
 
+// The kernels of one instruction set. Each file of builds/ fills one in.
 struct KernelTable {
   const char* name;
   // `group` is a power of two from kSmallestGroup, or 0 for no scales. Null if there is no such kernel.

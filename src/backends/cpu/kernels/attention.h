@@ -3,9 +3,9 @@
 #include "backends/cpu/kernels/key_scores.h"
 #include "backends/cpu/kernels/shared_attention.h"
 
-// Attention over one span of keys. Keys, and then dimensions, lie across the lanes, so each sum is one
-// chain in position order. A key that a query may not see gets the weight zero, which leaves the chain's
-// bits alone: a query's result does not depend on the others in its tile.
+// Attention over one span of keys. Keys lie across the lanes while scoring, and dimensions do while the
+// values are summed, so each sum is one chain in a fixed order. A masked key gets the weight zero, which
+// leaves the chain's bits alone. So a query's result does not depend on the other queries in its tile.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 

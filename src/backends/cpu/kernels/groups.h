@@ -65,7 +65,7 @@ inline void widen_scales(const Weights& weights, int64_t row, int64_t first_grou
   });
 }
 
-// Asks for the scales and zero points from `row` on, at the rate of `rows` rows in `fetches` calls.
+// Prefetches the scales and zero points from `row` on, at the rate of `rows` rows in `fetches` calls.
 class GroupPrefetcher {
  public:
   GroupPrefetcher() = default;

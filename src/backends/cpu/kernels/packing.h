@@ -10,7 +10,8 @@ namespace telquel::cpu::TELQUEL_BUILD {
 template <class Math, int kSteps, class Order>
 class Packer {
   static constexpr int kBlock = kSteps * Math::kColumns;
-  // Such a block is gathered as a vector for each byte of a lane, so that no work crosses the lanes.
+  // Whether the input is quantised to int8. A block is then gathered as one vector for each byte of a lane,
+  // so that no work crosses the lanes.
   static constexpr bool kQuantises = Math::kExtraInputs > 0;
 
   struct Columns {

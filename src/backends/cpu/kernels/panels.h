@@ -2,11 +2,12 @@
 
 #include "backends/cpu/kernels/strip.h"
 
-// The route for many tokens, which multiply a panel of weights that is decoded once.
+// The route for many tokens (GEMM). A segment of the strip is dequantised once into a panel, which all of the
+// tokens then multiply. matmul.h has an overview.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// Asks for a strip's worth of memory a little at a time, so that it arrives during the arithmetic.
+// Prefetches the codes of the next panel a little at a time, so that they arrive during the arithmetic.
 struct Prefetcher {
   const std::byte* row;
   int64_t row_stride;
@@ -41,7 +42,7 @@ struct PanelJob {
   float* sums;
 };
 
-// The next tile's inputs are asked for a little at a time, over all of the strip's rows.
+// The next tile's inputs are prefetched a little at a time, spread over all of the strip's rows.
 inline constexpr int64_t kNextBytesPerInput = kTileTokens * sizeof(Vec) * kTileRows / kStripRows;
 
 template <class Math, int kTokens>

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/kernels/reader.h"
 
-// Readers that widen quantised weights to f32, with a group's scale applied to each weight.
+// Readers that dequantise weights to f32, with a group's scale applied to each weight.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 

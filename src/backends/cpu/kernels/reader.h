@@ -2,8 +2,8 @@
 
 #include "backends/cpu/kernels/groups.h"
 
-// A Reader is all that the matrix product knows of an encoding. It turns one block of a row's codes into
-// kSteps operands:
+// A Reader dequantises one encoding, and is all that the matrix product knows of it. It turns one block of a
+// row's codes into kSteps operands, each of them one vector:
 //
 //   Math                        how the operands are multiplied
 //   kCodeBits, kHasGroups       the bits of a weight; whether open() needs scales and zero points

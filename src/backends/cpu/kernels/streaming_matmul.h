@@ -2,15 +2,16 @@
 
 #include "backends/cpu/kernels/strip.h"
 
-// The routes for a few tokens, which multiply the weights as they stream from memory.
+// The routes for a few tokens (GEMV), which multiply the weights as they stream from memory. matmul.h has an
+// overview.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-inline constexpr int64_t kBytesInFlight = 8192;  // asked for, and not yet used
+inline constexpr int64_t kBytesInFlight = 8192;  // prefetched, and not yet used
 
-// Multiplies one opened block of each of the tile's rows. Meanwhile it asks for as many bytes from
+// Multiplies one opened block of each of the tile's rows. Meanwhile it prefetches as many bytes from
 // ahead(row), a little at each step, because a burst of prefetches stalls the arithmetic behind it. With
-// kPassBy they go to the first cache alone.
+// kPassBy the prefetches are non-temporal, and bypass the outer caches.
 template <bool kPassBy, class Reader, class Math, int kTokens, int kRows, class Ahead>
 TELQUEL_INLINE void add_block(Tile<Math, kTokens, kRows>& tile, const Reader& reader,
                               const typename Reader::Block* blocks, const typename Math::Operand* x,
@@ -32,7 +33,8 @@ TELQUEL_INLINE void add_block(Tile<Math, kTokens, kRows>& tile, const Reader& re
   }
 }
 
-// What stream_runs needs: whole blocks and tiles, and a vector of scales to load from anywhere in the strip.
+// Whether stream_runs can take the strip. It has no code for a partial block or tile, and it loads a whole
+// vector of scales at a time, which must not run past their end.
 template <class Reader>
 bool has_no_edges(const Strip<Reader>& strip) {
   if (strip.whole_blocks < strip.blocks || strip.product.rows % kTileRows != 0) return false;
@@ -42,8 +44,9 @@ bool has_no_edges(const Strip<Reader>& strip) {
   return scales.end - last >= scales.row_bytes + static_cast<int64_t>(sizeof(Vec));
 }
 
-// For so few tokens that memory sets the pace. The strip is cut into runs of rows, which are read side by
-// side, each in address order. There is no arithmetic to hide behind, so nothing is set up for a segment.
+// The route for so few tokens that memory bandwidth is the limit. The strip is cut into kRuns runs of
+// consecutive rows, which are read side by side, each in address order. There is too little arithmetic to
+// hide any work for each segment, so scales are converted as they are used.
 template <int kTokens, int kRuns, bool kPassBy, class Reader>
 [[gnu::noinline]] void stream_runs(const Strip<Reader>& strip) {
   using S = Strip<Reader>;
@@ -103,8 +106,9 @@ template <int kTokens, int kRuns, bool kPassBy, class Reader>
   strip.finish(0, kTokens);
 }
 
-// Memory serves long rows fastest in two runs, and short ones in one. But each run is one chain of sums, and
-// so few keep up only if an operand is many bytes.
+// Chooses the number of runs for one token. Memory is fastest with two runs for long rows, and one for short
+// rows. But each run is one dependent chain of multiply-adds, so narrow encodings, which do more of those for
+// each byte, need more runs to keep up.
 template <bool kPassBy, class Reader>
 void stream_one_token(const Strip<Reader>& strip) {
   constexpr int64_t kLongRowBytes = 8192;
@@ -143,7 +147,8 @@ template <int kTokens, int kRows, class Reader>
   tile.reduce(first == 0, sums);
 }
 
-// For some more tokens. A segment of their inputs stays in the first cache while it meets all of the rows.
+// The route for up to two tiles of tokens. A segment of their inputs stays in the L1 cache while it meets all
+// of the rows.
 template <class Reader>
 void stream_segments(const Strip<Reader>& strip) {
   const Product& product = strip.product;
@@ -160,7 +165,7 @@ void stream_segments(const Strip<Reader>& strip) {
                                    : strip.codes_after(end) + (later - product.rows) * row_bytes;
       for (int64_t token = 0; token < product.tokens; token += kTileTokens) {
         with_count<kTileTokens>(product.tokens - token, [&](auto n) {
-          // Decoding needs registers too.
+          // Dequantising needs registers too, so a tile with more tokens has fewer rows.
           constexpr int kRows = n.kCount <= (Reader::kScalesSums ? 2 : 4) ? kTileRows : kHalfTileRows;
           for (int r = 0; r < kTileRows; r += kRows) {
             stream_tile<n.kCount, kRows>(strip, sources + r, first, token, ahead + r * row_bytes,

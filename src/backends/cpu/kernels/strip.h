@@ -60,7 +60,8 @@ struct Strip {
     finish_tokens({sums(0, 0), kStripRows}, product.rows, first_token, end_token, epilogue);
   }
 
-  // Rows past the end repeat the last one; their sums are never used.
+  // Points `source` at blocks [first, end) of a row. Rows past the strip's end repeat the last one, and their
+  // sums are never used.
   TELQUEL_INLINE void point(Source& source, int64_t any_row, int64_t first, int64_t end) const {
     const int64_t row = min(any_row, product.rows - 1);
     source.codes = codes(row, 0);

@@ -2,7 +2,8 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-// The innermost loops of a matrix product: four rows by a few tokens, with columns across the lanes.
+// The register tile, or microkernel, of a matrix product: four rows by a few tokens, with columns across the
+// lanes.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
@@ -25,8 +26,8 @@ struct Tile {
   // weights(row) is that row's operand; x holds one operand per token.
   template <class RowOperand>
   TELQUEL_INLINE void add(const RowOperand& weights, const Operand* x) {
-    // Registers hold the shorter side, while the other passes through one. A full tile may have none to
-    // spare.
+    // The operands of the tile's shorter side stay in registers, and those of the longer side are loaded one
+    // at a time. A full tile may have no register to spare.
     if constexpr (kRows <= kTokens) {
       Operand w[kRows];
       TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) w[r] = in_register(weights(r));
