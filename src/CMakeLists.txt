@@ -26,7 +26,7 @@ target_link_libraries(telquel PRIVATE telquel_cli)
 target_compile_definitions(telquel PRIVATE TELQUEL_VERSION="${PROJECT_VERSION}")
 
 if(TELQUEL_SERVER)
-  telquel_layer(server USES telquel_engine Boost::headers)
+  telquel_layer(server USES telquel_api Boost::headers)
   # So that what builds with an old Boost builds with a new one.
   target_compile_definitions(telquel_server PRIVATE BOOST_ASIO_NO_DEPRECATED)
   include("${PROJECT_SOURCE_DIR}/cmake/Page.cmake")

@@ -1,4 +1,8 @@
-"""Keyword arguments; docs/reference/options.md describes each. None stands for the default."""
+"""The types of the keyword arguments, for editors and type checkers. None stands for the default.
+
+The engine checks names and values against its table of options, src/api/option_table.cc, and a test keeps
+these annotations equal to that table. docs/reference/options.md describes each option.
+"""
 
 import math
 import os
@@ -9,7 +13,6 @@ from telquel import _core
 from telquel._convert import to_ids, to_json
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-_PATHS = ("tokenizer", "chat_template", "architecture", "draft_model")
 
 
 class ModelOptions(TypedDict, total=False):
@@ -59,6 +62,9 @@ class GenerateOptions(TypedDict, total=False):
     json_schema: Mapping[str, Any] | str | None
 
 
+_PATHS = {name for name, kind in ModelOptions.__annotations__.items() if kind == Path | None}
+
+
 def to_options(given: Mapping[str, Any]) -> _core.Options:
     options = _core.Options()
     for name, value in given.items():
@@ -67,7 +73,7 @@ def to_options(given: Mapping[str, Any]) -> _core.Options:
             value = dict(zip(to_ids(list(value)), biases, strict=True))
         if name in _PATHS and value is not None:
             options.set_string(name, os.fsencode(value))
-        elif isinstance(value, float):  # JSON has no NaN or infinity for the message to name
+        elif isinstance(value, float):  # JSON cannot carry a NaN or an infinity, which the engine refuses by name
             options.set_number(name, value)
         else:
             options.set_json(name, to_json(value, name))

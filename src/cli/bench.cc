@@ -8,6 +8,7 @@
 #include "base/os/machine.h"
 #include "base/parse.h"
 #include "cli/command.h"
+#include "cli/option_flags.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "engine/generation_config.h"
@@ -43,8 +44,7 @@ class Bench final : public Command {
     declare_counts(flags, "-n,--n-gen", generations_, "Tokens to decode; 0 leaves the test out (128)");
     declare_counts(flags, "-d,--n-depth", depths_, "Tokens already in the context (0)");
     flags.integer("-r,--repetitions", repetitions_, 1, 1 << 20, "After one warm-up (5)");
-    flags.integer("--parallel", options_.parallel, 1, 1 << 16,
-                  "Sequences in each test; the speed is their total (1)");
+    declare_option(flags, options_, "parallel", "Sequences in each test; the speed is their total (1)");
     flags.choice("-o,--output", output_, {"md", "json"}, "(md)");
     flags.flag("--machine", machine_, "Measure read bandwidth and multiply-add peaks instead of a model");
     declare_model_options(flags, options_);

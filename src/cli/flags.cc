@@ -16,8 +16,8 @@ namespace {
 
 std::string_view long_name(std::string_view names) { return names.substr(names.rfind(',') + 1); }
 
-// Last first, as CLI11 takes them. It would read "--flag=" as "--flag", and take the next argument for its
-// value.
+// The arguments in reverse order, as CLI11 takes them. "--flag=" becomes "--flag" and an empty argument, because
+// CLI11 would drop the "=" and take the following argument for the value.
 std::vector<std::string> arguments_for(const CLI::App& program, const std::vector<std::string>& given) {
   const auto commands = program.get_subcommands(
       [&](const CLI::App* command) { return !given.empty() && command->get_name() == given[0]; });
@@ -72,6 +72,8 @@ std::optional<std::string> Flags::parse(int argc, char** argv) {
   return app_->get_subcommands().front()->get_name();
 }
 
+bool Flags::given(const std::string& name) const { return app_->count(name) > 0; }
+
 std::vector<Flags::Usage> Flags::all_subcommands() const {
   std::vector<Usage> usages;
   const CLI::App& program = *app_->get_parent();
@@ -96,6 +98,10 @@ void Flags::collect_unknown(std::vector<std::string>& arguments) {
 
 void Flags::flag(const std::string& name, bool& target, const std::string& help) {
   app_->add_flag(name, target, help)->group(section_);
+}
+
+void Flags::negated_flag(const std::string& name, bool& target, const std::string& help) {
+  app_->add_flag_callback(name, [&target] { target = false; }, help)->group(section_);
 }
 
 void Flags::value(const std::string& name, const std::string& placeholder, const std::string& help,

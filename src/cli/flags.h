@@ -43,7 +43,10 @@ class Flags {
   // The subcommand that was chosen, or nothing if the help or the version was printed instead.
   std::optional<std::string> parse(int argc, char** argv);
 
-  // What this subcommand and the program's others have declared.
+  // After parse(): whether this subcommand's command line had the flag.
+  bool given(const std::string& name) const;
+
+  // The arguments of every subcommand, for shell completion. Call it on a subcommand, not on the program.
   std::vector<Usage> all_subcommands() const;
 
   void section(std::string title) { section_ = std::move(title); }
@@ -51,6 +54,8 @@ class Flags {
   void collect_unknown(std::vector<std::string>& arguments);
 
   void flag(const std::string& name, bool& target, const std::string& help);
+  // A flag such as --no-color, which sets `target` to false.
+  void negated_flag(const std::string& name, bool& target, const std::string& help);
   void value(const std::string& name, const std::string& placeholder, const std::string& help,
              const Setter& set);
   void repeated(const std::string& name, const std::string& placeholder, const std::string& help,

@@ -8,6 +8,7 @@
 #include "base/parse.h"
 #include "base/utf8.h"
 #include "cli/command.h"
+#include "cli/option_flags.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "engine/generation_config.h"
@@ -167,7 +168,7 @@ class Inspect final : public Command {
   void declare(Flags& flags) override {
     declare_model(flags, model_);
     flags.flag("--json", json_, "Print JSON, with every tensor");
-    flags.integer("-c,--context", options_.context, 1, INT32_MAX, "The context to size the cache for");
+    declare_option(flags, options_, "context", "The context to size the cache for");
     flags.integer("--ranks", ranks_, 1, 4096, "Also plan for this many equal machines under mpirun");
     declare_model_options(flags, options_);
     flags.examples(R"(  telquel inspect openai-community/gpt2

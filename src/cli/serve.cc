@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/os/process.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 #include "server/service.h"
 
@@ -34,16 +35,12 @@ class Serve final : public Command {
     declare_limits(flags);
     flags.section("Replies");
     flags.text("--name", "NAME", name_, "What clients are told that the model is called");
-    declare_chat_template(flags, options_.chat_template);
-    declare_context(flags, options_);
-    flags.integer("--parallel", options_.parallel, 1, 1024,
-                  fmt::format("Replies that are computed together ({})", kDefaultParallel));
-    flags.value("--cache-memory", "MB", "The most for running replies and the prefix cache (what is free)",
-                [this](const std::string& text) {
-                  options_.cache_bytes =
-                      Flags::parse_integer("--cache-memory", text, 1, INT32_MAX) * kMegabyte;
-                });
-    declare_speculation(flags, speculation_);
+    declare_option(flags, options_, "chat_template");
+    declare_option(flags, options_, "context");
+    declare_option(flags, options_, "parallel",
+                   fmt::format("Replies that are computed together ({})", kDefaultParallel));
+    declare_option(flags, options_, "cache_bytes");
+    declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     options_.parallel = kDefaultParallel;
     flags.examples(R"(  telquel serve HuggingFaceTB/SmolLM2-135M-Instruct
@@ -132,14 +129,12 @@ class Serve final : public Command {
     http_.request_memory = request_memory_.value_or(std::max(http_.request_memory, 4 * http_.largest_body));
     http_.idle_seconds = *idle_;
     http_.drain_seconds = *drain_;
-    options_.speculation = speculation_.value_or(SpeculationOptions());
   }
 
   server::Steering steering_;
   std::string model_;
   std::string name_;
   ModelOptions options_{.cache_bytes = INT64_MAX};
-  std::optional<SpeculationOptions> speculation_;
   server::HttpOptions http_;
   server::ServiceOptions service_;
   std::optional<int64_t> request_memory_;

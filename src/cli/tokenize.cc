@@ -9,6 +9,7 @@
 #include "chat/chat_format.h"
 #include "cli/chat/reasoning_flags.h"
 #include "cli/command.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 #include "engine/find_tokenizer.h"
 
@@ -28,18 +29,18 @@ class Tokenize final : public Command {
     declare_parse_special(flags, parse_special_);
     flags.text("--messages", "FILE", messages_,
                "An OpenAI-style chat request, or a saved chat; - is standard input");
-    declare_chat_template(flags, template_);
+    declare_option(flags, options_, "chat_template");
     reasoning_.declare(flags);
     flags.flag("--print-prompt", print_prompt_, "Print the messages' prompt as text instead of ids");
-    flags.text("--tokenizer", "PATH", tokenizer_, "A file, folder or hub name, instead of the model's own");
-    flags.flag("--force", force_, "Use a tokenizer with settings that are not supported");
+    declare_option(flags, options_, "tokenizer");
+    declare_option(flags, options_, "force", "Use a tokenizer with settings that are not supported");
     flags.examples(R"(  telquel tokenize openai-community/gpt2 --text "Hello world"
   telquel tokenize ./my-model --file main.cc
   telquel tokenize ./my-model --messages request.json --print-prompt)");
   }
 
   int run() override {
-    if (tokenizer_.empty()) require_model(model_);
+    if (options_.tokenizer.empty()) require_model(model_);
     if (std::ranges::count(std::array{text_.has_value(), file_.has_value(), messages_.has_value()}, true) !=
         1)
       throw UsageError("give one of --text, --file and --messages");
@@ -47,7 +48,7 @@ class Tokenize final : public Command {
       print_conversation(read_chat_file(*messages_ == "-" ? "/dev/stdin" : *messages_));
       return 0;
     }
-    if (print_prompt_ || !template_.empty() || reasoning_.given())
+    if (print_prompt_ || !options_.chat_template.empty() || reasoning_.given())
       throw UsageError("--thinking, --reasoning-effort, --chat-template and --print-prompt need --messages");
     if (file_) text_ = *file_ == "-" ? read_standard_input() : read_file(*file_);
     const auto tokenizer = open();
@@ -59,29 +60,27 @@ class Tokenize final : public Command {
 
  private:
   std::unique_ptr<Tokenizer> open() const {
-    return tokenizer_.empty() ? open_model_tokenizer(model_, terminal_reporter(), force_)
-                              : open_tokenizer(tokenizer_, terminal_reporter(), force_);
+    return options_.tokenizer.empty() ? open_model_tokenizer(model_, terminal_reporter(), options_.force)
+                              : open_tokenizer(options_.tokenizer, terminal_reporter(), options_.force);
   }
 
   void print_conversation(Conversation conversation) const {
     reasoning_.apply(conversation);
     const auto tokenizer = open();
-    const ChatFormat format(*tokenizer, template_);
+    const ChatFormat format(*tokenizer, options_.chat_template);
     if (!print_prompt_) return print_ids(format.encoder().encode(conversation));
     print_untrusted(format.encoder().render(conversation));
     if (is_terminal(stdout)) print_to(stdout, "\n");
   }
 
   std::string model_;
-  std::string tokenizer_;
-  std::string template_;
+  ModelOptions options_;
   std::optional<std::string> text_;
   std::optional<std::string> file_;
   std::optional<std::string> messages_;
   ReasoningFlags reasoning_;
   bool print_prompt_ = false;
   bool parse_special_ = false;
-  bool force_ = false;
 };
 
 }  // namespace

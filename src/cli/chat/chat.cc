@@ -7,6 +7,7 @@
 #include "cli/chat/dialogue.h"
 #include "cli/chat/line_reader.h"
 #include "cli/command.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {
@@ -104,11 +105,11 @@ class Chat final : public Command {
     declare_model(flags, model_);
     flags.section("Chat");
     flags.text("--system", "TEXT", system_, "Default: the model's CHAT_SYSTEM_PROMPT.txt, if it has one");
-    declare_chat_template(flags, options_.chat_template);
+    declare_option(flags, options_, "chat_template");
     reasoning_.declare(flags);
-    declare_context(flags, options_);
+    declare_option(flags, options_, "context");
     declare_generation(flags, generate_);
-    declare_speculation(flags, speculation_);
+    declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     flags.examples(R"(  telquel chat HuggingFaceTB/SmolLM2-135M-Instruct
   telquel chat ./my-model --system "Answer in French." --temperature 0 < questions.txt)");
@@ -120,7 +121,6 @@ class Chat final : public Command {
     require_model(model_);
     if (generate_.max_tokens < 1 && generate_.max_tokens != GenerateOptions::kModelsLimit)
       throw UsageError("--max-tokens must be 1 or more");
-    options_.speculation = speculation_.value_or(SpeculationOptions());
     const Model model(model_, options_);
     Dialogue dialogue(model, generate_, system_ ? *system_ : model.default_system_prompt(), reasoning_);
 
@@ -134,7 +134,6 @@ class Chat final : public Command {
   std::string model_;
   ModelOptions options_;
   GenerateOptions generate_{.default_max_tokens = kDefaultReplyTokens};
-  std::optional<SpeculationOptions> speculation_;
   std::optional<std::string> system_;
   ReasoningFlags reasoning_;
 };

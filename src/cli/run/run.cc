@@ -13,6 +13,7 @@
 #include "cli/command.h"
 #include "cli/ids.h"
 #include "cli/ledger.h"
+#include "cli/option_flags.h"
 #include "cli/run/dumps.h"
 #include "cli/run/tap_file.h"
 #include "cli/run/timing.h"
@@ -23,8 +24,6 @@
 
 namespace telquel::cli {
 namespace {
-
-constexpr int64_t kUnsetLength = INT64_MAX;
 
 std::string read_schema(std::string_view argument) {
   const std::string given(without_byte_order_mark(argument, "--json-schema"));
@@ -40,22 +39,22 @@ std::string read_schema(std::string_view argument) {
 class Run final : public Command {
  public:
   void declare(Flags& flags) override {
+    flags_ = flags;
     declare_model(flags, model_);
     flags.section("Prompt");
     flags.text("-p,--prompt", "TEXT", prompt_, "Default: standard input");
     declare_parse_special(flags, parse_special_);
     flags.flag("--chat", chat_, "Send the prompt as a user's message, in the model's chat format");
     flags.text("--system", "TEXT", system_, "With --chat. Default: the model's CHAT_SYSTEM_PROMPT.txt");
-    declare_chat_template(flags, options_.chat_template);
+    declare_option(flags, options_, "chat_template");
     reasoning_.declare(flags);
     flags.text("--ids", "A,B,C", ids_, "Token ids instead of text; no BOS is added");
     flags.text("--prompt-from-ids", "FILE", prompt_file_, "The prompt_ids of an oracle file");
-    declare_context(flags, options_);
+    declare_option(flags, options_, "context");
     declare_generation(flags, generate_);
     flags.text("--json-schema", "FILE", schema_,
                "Reply with JSON that satisfies this schema, or one given as {...}");
-    generate_.max_tokens = kUnsetLength;
-    declare_speculation(flags, speculation_);
+    declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     declare_diagnostics(flags);
     flags.section("Accepted for older scripts");
@@ -115,7 +114,9 @@ class Run final : public Command {
       notes_.emplace_back(message);
       if (is_terminal(stderr)) print_notes();
     };
-    options_.speculation = speculation_.value_or(SpeculationOptions{.enabled = !timing_.times_steps()});
+    // Step timings are of one token each, unless the user asks for speculation too.
+    if (timing_.times_steps() && !flags_->given("--speculate") && !flags_->given("--draft"))
+      options_.speculation.enabled = false;
     dumps_.request_taps(options_);
     dumps_.check_paths();
     if (!oracle_file_.empty()) claim_output(oracle_file_);
@@ -135,9 +136,10 @@ class Run final : public Command {
   std::optional<std::vector<TokenId>> read_inputs() {
     if (!forced_file_.empty()) generate_.forced = verify::read_oracle_inputs(forced_file_);
     if (schema_) generate_.json_schema = read_schema(*schema_);
-    default_length_ = generate_.max_tokens == kUnsetLength && !generate_.forced;
-    if (prefill_only_ || generate_.max_tokens < 0) generate_.max_tokens = 0;
-    if (default_length_ && !prefill_only_) generate_.max_tokens = GenerateOptions::kModelsLimit;
+    const bool has_length = flags_->given("--max-tokens");
+    default_length_ = !has_length && !generate_.forced;
+    if (!has_length && generate_.forced) generate_.max_tokens = INT64_MAX;
+    if (prefill_only_ || (has_length && generate_.max_tokens < 0)) generate_.max_tokens = 0;
     if (!prompt_file_.empty()) return verify::read_oracle_prompt(prompt_file_);
     if (ids_) return parse_ids(*ids_);
     if (!prompt_ && is_terminal(stdin)) throw UsageError("give a prompt with --prompt, or pipe one in");
@@ -232,12 +234,12 @@ class Run final : public Command {
                : "";
   }
 
+  std::optional<Flags> flags_;
   std::string model_;
   std::string weights_;
   ModelOptions options_;
   bool single_gpu_ = false;
   GenerateOptions generate_;
-  std::optional<SpeculationOptions> speculation_;
   std::vector<std::string> notes_;
   TapFile tap_file_;
   Dumps dumps_;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cli/command.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {

@@ -1,6 +1,7 @@
 #include "verify/verify.h"
 
 #include "cli/ids.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 #include "cli/verify/comparing.h"
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <map>
 
+#include "api/option_table.h"
 #include "base/error.h"
 #include "base/parse.h"
 #include "chat/paragraphs.h"
@@ -14,17 +15,18 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-// The stepping thread goes through these for every token.
+// Limits on a request's lists. The engine's one thread goes through them for every token, so a long list would
+// slow the replies of all clients.
 constexpr size_t kMostStops = 64;
 constexpr size_t kLongestStop = 1024;
 constexpr size_t kMostBiases = 1 << 16;
-
 constexpr size_t kMostStopIds = 1024;
 
-// How clients of llama.cpp ask for a fresh seed: -1, also as an unsigned number.
+// Clients of llama.cpp ask for a random seed with -1, which some send as an unsigned 32-bit number.
 constexpr auto kNoSeeds = std::to_array<int64_t>({-1, UINT32_MAX});
 
-// Those of other servers for open models, whose clients expect them to have an effect.
+// Fields of vLLM, llama.cpp and other servers that telquel does not implement. Their clients expect them to
+// change the reply, so each is refused unless its value has no effect.
 void refuse_extensions(const Place& body) {
   constexpr std::string_view kUseSchema = "use a JSON schema as the format of the response";
   refuse_any(body, {{"allowed_token_ids", "[]"},
@@ -67,59 +69,95 @@ void refuse_extensions(const Place& body) {
                     {"xtc_probability", "0"}});
 }
 
-std::vector<std::string> read_stops(const Place& given) {
+// The key under which the request gives an option of the table. Protocols have other names for a few options,
+// and the first name that is present wins.
+std::string_view key_of(const Place& body, std::string_view option) {
+  static const std::map<std::string_view, std::vector<std::string_view>> kNames = {
+      {"max_tokens",
+       {"max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_tokens", "n_predict",
+        "num_predict"}},
+      {"repetition_penalty", {"repetition_penalty", "repeat_penalty"}},
+      {"seed", {"seed", "random_seed"}},
+      {"stop", {"stop_sequences", "stop"}},
+  };
+  if (const auto names = kNames.find(option); names != kNames.end()) {
+    for (const std::string_view key : names->second) {
+      if (body[key]) return key;
+    }
+  }
+  return option;
+}
+
+template <class Integer>
+JsonValue json_integer(Integer number) {
+  return {Kind::kNumber, std::to_string(number)};
+}
+
+// Empty strings are dropped, because a form sends one for a field that was left blank.
+JsonValue standard_stops(const Place& given) {
   const std::vector<Place> places = given.is(Kind::kString) ? std::vector{given} : given.items();
   if (places.size() > kMostStops) given.reject(fmt::format("has more than {} strings", kMostStops));
-  std::vector<std::string> stops;
+  JsonValue stops = JsonValue::array();
   for (const Place& place : places) {
-    std::string stop = place.text_or("");
+    const std::string stop = place.text_or("");
     if (stop.size() > kLongestStop) place.reject(fmt::format("has more than {} bytes", kLongestStop));
-    if (!stop.empty()) stops.push_back(std::move(stop));  // an empty field of a form means none
+    if (!stop.empty()) stops.items.push_back(JsonValue::string(stop));
   }
   return stops;
 }
 
-// OpenAI's object from ids to numbers, or llama.cpp's list of pairs, where false bans a token.
-std::vector<std::pair<TokenId, double>> read_biases(const Place& given) {
+// llama.cpp's list of [id, bias] pairs becomes OpenAI's object from ids to biases.
+JsonValue standard_biases(const Place& given) {
   if (given.value().items.size() > kMostBiases)
     given.reject(fmt::format("has more than {} keys", kMostBiases));
-  std::vector<std::pair<TokenId, double>> biases;
-  if (given.is(Kind::kArray)) {
-    for (const Place& entry : given.items()) {
-      const std::vector<Place> pair = entry.items();
-      if (pair.size() != 2 || !pair[0]) entry.reject("must be a token id and its bias");
-      const bool bans = pair[1].value().text == "false";
-      biases.emplace_back(*pair[0].integer(0, INT32_MAX),
-                          bans ? -INFINITY : pair[1].number(-100, 100).value_or(0));
-    }
-    return biases;
-  }
-  for (const auto& [key, bias] : given.members()) {
-    const std::optional<TokenId> id = parse_number<TokenId>(key);
-    if (!id) bias.reject("is not a token id");
-    biases.emplace_back(*id, bias.number(-100, 100).value_or(0));
+  if (!given.is(Kind::kArray)) return given.value();
+  JsonValue biases = JsonValue::object();
+  for (const Place& entry : given.items()) {
+    const std::vector<Place> pair = entry.items();
+    if (pair.size() != 2 || !pair[0]) entry.reject("must be a token id and its bias");
+    // JsonValue::set would search the keys each time, and would keep only one bias of a repeated id.
+    biases.keys.push_back(std::to_string(*pair[0].integer(0, INT32_MAX)));
+    biases.items.push_back(pair[1].value());
   }
   return biases;
 }
 
-SamplingOptions read_sampling(const Place& body) {
-  SamplingOptions sampling;
-  sampling.repetition_penalty = first_of(body, {"repetition_penalty", "repeat_penalty"}).number(1e-3, 1e3);
-  // The penalty is always on the whole text. A window of 0 turns it off, and no window matters once it is
-  // off.
-  const int64_t window = body["repeat_last_n"].integer(-1, INT32_MAX).value_or(-1);
+// A negative seed stands for the unsigned number with the same bits.
+JsonValue standard_seed(const Place& given) {
+  const std::string& digits = given.value().text;
+  if (given.is(Kind::kNumber) && parse_number<uint64_t>(digits) > uint64_t{INT64_MAX}) return given.value();
+  const int64_t seed = *given.integer(INT64_MIN, INT64_MAX);
+  return std::ranges::count(kNoSeeds, seed) > 0 ? JsonValue() : json_integer(static_cast<uint64_t>(seed));
+}
+
+// Turns a value that is not null into the form that the table of options takes, or into null for the default.
+// This is where other servers' conventions and this server's limits on size apply.
+JsonValue standard_value(std::string_view option, const Place& given) {
+  if (option == "max_tokens") return json_integer(read_limit(given).value_or(INT32_MAX));
+  if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return json_integer(0);  // vLLM's "off"
+  if (option == "seed") return standard_seed(given);
+  if (option == "stop") return standard_stops(given);
+  if (option == "logit_bias") return standard_biases(given);
+  if (option == "stop_token_ids" && given.value().items.size() > kMostStopIds)
+    given.reject(fmt::format("has more than {} ids", kMostStopIds));
+  return given.value();
+}
+
+void read_options(const Place& body, GenerateOptions& options) {
+  for (const Option& option : option_table(options)) {
+    const std::string_view key = key_of(body, option.name);
+    if (option.scope != Option::Scope::kEverywhere || !body[key]) continue;
+    const JsonValue value = standard_value(option.name, body[key]);
+    if (!value.is_null()) option.set(Place(value, "", std::string(key)));
+  }
+}
+
+// llama.cpp applies the repetition penalty to the last `repeat_last_n` tokens, and telquel to all of them. So
+// only -1 (all) and 0 (none) can be honoured, though any window is harmless while the penalty is off.
+void read_penalty_window(const Place& field, SamplingOptions& sampling) {
+  const int64_t window = field.integer(-1, INT32_MAX).value_or(-1);
   if (window == 0) sampling.repetition_penalty = 1;
-  if (window > 0 && sampling.repetition_penalty.value_or(1) != 1) body["repeat_last_n"].refuse("use -1 or 0");
-  sampling.presence_penalty = body["presence_penalty"].number(-2, 2).value_or(0);
-  sampling.frequency_penalty = body["frequency_penalty"].number(-2, 2).value_or(0);
-  sampling.logit_bias = read_biases(body["logit_bias"]);
-  sampling.temperature = body["temperature"].number(0, 1e6);
-  if (const auto top_k = body["top_k"].integer(-1, INT32_MAX)) sampling.top_k = std::max<int64_t>(*top_k, 0);
-  sampling.top_p = body["top_p"].number(0, 1);
-  sampling.min_p = body["min_p"].number(0, 1);
-  const std::optional<int64_t> seed = first_of(body, {"seed", "random_seed"}).integer(INT64_MIN, INT64_MAX);
-  if (seed && std::ranges::count(kNoSeeds, *seed) == 0) sampling.seed = seed;
-  return sampling;
+  if (window > 0 && sampling.repetition_penalty.value_or(1) != 1) field.refuse("use -1 or 0");
 }
 
 void drop_encrypted(JsonValue& value) {
@@ -159,19 +197,9 @@ GenerationRequest read_generation(const Place& body, int64_t max_tokens) {
   refuse_extensions(body);
   GenerationRequest task;
   task.stream = body["stream"].flag_or(false);
-  const Place length = first_of(body, {"max_completion_tokens", "max_output_tokens", "max_new_tokens",
-                                       "max_tokens", "n_predict", "num_predict"});
-  if (length) task.options.max_tokens = read_limit(length).value_or(INT32_MAX);
   task.options.default_max_tokens = max_tokens;
-  task.options.sampling = read_sampling(body);
-  task.options.stop = read_stops(first_of(body, {"stop_sequences", "stop"}));
-  if (const Place ids = body["stop_token_ids"]) {
-    if (ids.value().items.size() > kMostStopIds)
-      ids.reject(fmt::format("has more than {} ids", kMostStopIds));
-    task.options.stop_token_ids = read_ids(ids);
-  }
-  task.options.skip_special_tokens = body["skip_special_tokens"].flag_or(true);
-  task.options.ignore_eos = body["ignore_eos"].flag_or(false);
+  read_options(body, task.options);
+  read_penalty_window(body["repeat_last_n"], task.options.sampling);
   task.options.reuse_prefix = body["cache_prompt"].flag_or(true);
   task.cache_salt = body["cache_salt"].text_or("");
   return task;
@@ -183,7 +211,7 @@ std::optional<int64_t> read_limit(const Place& limit) {
   return tokens >= 0 ? tokens : std::nullopt;
 }
 
-// The names are llama.cpp's, and vLLM's.
+// `add_special` is llama.cpp's name, and `add_special_tokens` is vLLM's.
 RawPromptOptions read_prompt_options(const Place& body) {
   const auto flag = [](const Place& field) {
     return field ? std::optional(field.flag_or(true)) : std::nullopt;
@@ -264,7 +292,7 @@ void set_effort(Conversation& conversation, const Place& effort) {
   set_level(conversation, level);
 }
 
-// Some formats have only the switch, and some only the levels.
+// Some chat formats read only `enable_thinking`, and some only `reasoning_effort`, so both are set.
 void read_thinking(const Place& thinking, GenerationRequest& task) {
   if (!thinking) return;
   const std::string type = thinking["type"].text();
@@ -275,7 +303,7 @@ void read_thinking(const Place& thinking, GenerationRequest& task) {
   if (thinking["budget_tokens"]) task.reasoning_budget = read_limit(thinking["budget_tokens"]);
 }
 
-// An open model has no such setting, but takes the instruction.
+// Open models have no verbosity setting, so it becomes a sentence in the system prompt.
 void read_verbosity(const Place& verbosity, Conversation& conversation) {
   const std::string level = verbosity.text_or("medium");
   if (level == "medium") return;

@@ -8,6 +8,7 @@
 #include "cli/ledger.h"
 #include "cli/migrating/pipe/reports.h"
 #include "cli/migrating/pipe/request_line.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 #include "engine/engine.h"
 

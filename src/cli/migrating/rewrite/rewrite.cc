@@ -18,6 +18,7 @@
 #include "cli/migrating/rewrite/reports.h"
 #include "cli/migrating/rewrite/search.h"
 #include "cli/migrating/rewrite/token_rules.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 #include "engine/engine.h"
 #include "program/cost.h"
@@ -90,7 +91,7 @@ class Rewrite final : public Command {
     flags.flag("--metrics,!--no-metrics", metrics_, "End with JSON metrics on standard error (on)");
     flags.flag("--show-prompt", show_prompt_, "Print the prompt on standard error");
     declare_number(flags, "--show-top-tokens", top_tokens_, "Print each step's best logits, before masking");
-    declare_speculation(flags, speculation_);
+    declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     flags.section("Accepted for PyTorch scripts");
     flags.flag("--compile", ignored_, "No effect");
@@ -164,7 +165,6 @@ class Rewrite final : public Command {
   // Standard error has a fixed form, in which only warnings may come between the reports.
   Engine& load() {
     options_.reporter.log = log_only_warnings;
-    options_.speculation = speculation_.value_or(SpeculationOptions());
     Engine& engine = engine_.emplace(checkpoint_.string(), options_, script_conventions());
     if (engine.traits().tokenizer != nullptr) return engine;
     std::string places;
@@ -288,7 +288,6 @@ class Rewrite final : public Command {
   bool ignored_ = false;
   std::string ignored_mode_;
   ModelOptions options_;
-  std::optional<SpeculationOptions> speculation_;
 
   Path checkpoint_;
   std::optional<Engine> engine_;
