@@ -7,7 +7,8 @@
 namespace telquel::python {
 namespace {
 
-// Long beside the 5 ms that regaining the GIL can take, and short for whoever presses Ctrl-C.
+// The time slice of Reply::read. Regaining the GIL can take 5 ms, so it must be much longer than that, yet
+// short enough for Ctrl-C to feel immediate.
 constexpr double kStretchSeconds = 0.05;
 
 }  // namespace

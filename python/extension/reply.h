@@ -12,15 +12,15 @@
 
 namespace telquel::python {
 
-// A row of values for each position.
+// A matrix of shape [positions, width] in row-major order, which becomes a NumPy array.
 struct Table {
   std::string name;
   size_t width = 0;
   std::vector<float> values;
 };
 
-// A Generation that keeps all that it produces, and computes in short stretches, between which Python handles
-// signals. Any thread may use it.
+// A Generation that keeps all its tokens. It computes for about 50 ms at a time and then returns, so that
+// Python can run its signal handlers, as for Ctrl-C. Any thread may use it.
 class Reply {
  public:
   static std::unique_ptr<Reply> generate(const Model& model, std::span<const TokenId> prompt,
@@ -32,8 +32,8 @@ class Reply {
   static std::unique_ptr<Reply> score(const Model& model, std::span<const TokenId> prompt);
   static std::unique_ptr<Reply> taps(const Model& model, std::span<const TokenId> prompt);
 
-  // `count` tokens from `first` on, or fewer if the reply ends. Nothing if the stretch was too short for
-  // that.
+  // Returns `count` tokens from the index `first`, or fewer if the reply ends. Returns nothing if they are
+  // not ready within one time slice, and the caller then calls again.
   std::optional<std::vector<Token>> read(size_t first, size_t count);
 
   // Cancels the reply, if it has not ended.
@@ -54,7 +54,9 @@ class Reply {
   std::map<std::string, size_t, std::less<>> table_of_name_;
   std::optional<Message> message_;  // of a chat
   FinishReason finish_reason_ = FinishReason::kNotFinished;
-  std::optional<Generation> generation_;  // until the end; last, because its callbacks write to the rest
+  // Empty once the reply has ended. It is declared last so that it is destroyed first, because its callbacks
+  // write to the other members.
+  std::optional<Generation> generation_;
 };
 
 }  // namespace telquel::python

@@ -73,7 +73,9 @@ def to_options(given: Mapping[str, Any]) -> _core.Options:
             value = dict(zip(to_ids(list(value)), biases, strict=True))
         if name in _PATHS and value is not None:
             options.set_string(name, os.fsencode(value))
-        elif isinstance(value, float):  # JSON cannot carry a NaN or an infinity, which the engine refuses by name
+        elif isinstance(
+            value, float
+        ):  # JSON cannot carry a NaN or an infinity, which the engine refuses by name
             options.set_number(name, value)
         else:
             options.set_json(name, to_json(value, name))

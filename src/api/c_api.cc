@@ -26,7 +26,8 @@ struct telquel_generation {
   std::optional<telquel::Generation> generation;
   telquel_finish_reason finish_reason = TELQUEL_FINISH_NOT_YET;
 
-  telquel_token view{};  // of the rest
+  // What the caller sees of the latest token. It points into the three members below.
+  telquel_token view{};
   telquel::Token token{};
   std::vector<int32_t> top_ids;
   std::vector<float> top_logprobs;
@@ -36,12 +37,13 @@ struct telquel_generation {
 namespace telquel {
 namespace {
 
-// Not a std::string, so that reporting a failure cannot fail.
+// A fixed buffer, so that reporting an allocation failure does not itself allocate.
 thread_local std::array<char, 2048> last_error{};
 
 telquel_status report(telquel_status status, std::string_view message) {
   size_t size = std::min(message.size(), last_error.size() - 1);
-  while (size > 0 && size < message.size() && (message[size] & 0xC0) == 0x80) --size;  // a whole character
+  // A message that is too long is cut between UTF-8 characters.
+  while (size > 0 && size < message.size() && (message[size] & 0xC0) == 0x80) --size;
   last_error[message.copy(last_error.data(), size)] = '\0';
   return status;
 }
@@ -121,7 +123,7 @@ const Model& model_of(const telquel_model* model) { return require(model, "the m
 
 NamedOptions& named(telquel_options* options) { return require(options, "the set of options")->named; }
 
-// A copy for telquel_free, with a zero after it.
+// Copies the items into memory that the caller frees with telquel_free, and appends a zero.
 template <class Items>
 auto* hand_over(const Items& items, size_t* size = nullptr) {
   using Item = typename Items::value_type;

@@ -13,7 +13,8 @@ struct ChatRequest {
   ToolOptions tools;
 };
 
-// `json` is a list of messages, or an object with them. Refuses keys that would have no effect.
+// `json` is a list of messages, or an object with the key "messages". Any key that would have no effect, such
+// as a sampling option, is refused.
 ChatRequest read_chat_request(std::string_view json);
 
 std::string message_to_json(const Message& message);

@@ -25,7 +25,7 @@ const PromptEncoder& encoder_of(const ChatFormat* chat) {
   return chat->encoder();
 }
 
-// A vocabulary may be padded beyond its tokenizer, or fall short of it.
+// The model's vocabulary may be larger or smaller than its tokenizer's. An id that either has can be decoded.
 void check_ids(const Engine& engine, std::span<const TokenId> ids) {
   const int64_t size = std::max<int64_t>(engine.traits().vocabulary, tokenizer_of(engine).size());
   for (const TokenId id : ids) {

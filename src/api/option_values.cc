@@ -18,7 +18,8 @@ namespace {
 size_t read_choice(const Place& value, const std::vector<std::string_view>& words) {
   const auto found = std::ranges::find(words, value.text());
   if (found != words.end()) return found - words.begin();
-  value.reject(fmt::format("must be {} or {}", fmt::join(words.begin(), words.end() - 1, ", "), words.back()));
+  value.reject(
+      fmt::format("must be {} or {}", fmt::join(words.begin(), words.end() - 1, ", "), words.back()));
 }
 
 template <class Number>

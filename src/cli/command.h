@@ -21,8 +21,8 @@ class Command {
     std::string model;
     ModelOptions& options;
   };
-  // The model that run() will load, so that the other MPI ranks can load their layers of it. A subcommand that
-  // cannot run on several ranks returns nothing.
+  // The model that run() will load, so that the other MPI ranks can load their layers of it. A subcommand
+  // that cannot run on several ranks returns nothing.
   virtual std::optional<Loading> loading() { return std::nullopt; }
 };
 

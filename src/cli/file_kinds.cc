@@ -47,12 +47,13 @@ FileKind kind_of(const Path& path) {
     return FileKind::kOutput;
   }
   const std::span<const std::byte> whole = std::as_bytes(std::span(bytes));
-  // The last is a safetensors file that was cut off within its header.
+  // The last test recognises a safetensors file that was cut off inside its header.
   if (bytes.size() > 8 && (looks_like_nano(whole) || looks_like_torch(whole, target) ||
                            bytes.starts_with("GGUF") || bytes.substr(4).starts_with({"\0\0\0\0{\"", 6}))) {
     return FileKind::kWeights;
   }
-  return target.filename() == "logits.bin" ? FileKind::kOutput : FileKind::kOther;  // pipe's, of raw floats
+  // `telquel pipe` writes logits.bin as raw floats, so only its name identifies it.
+  return target.filename() == "logits.bin" ? FileKind::kOutput : FileKind::kOther;
 }
 
 }  // namespace telquel::cli

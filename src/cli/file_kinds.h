@@ -7,7 +7,7 @@
 
 namespace telquel::cli {
 
-// Whether a model's folder would be read differently with a file of this name in it.
+// Whether the file has a name that model loading looks for, such as config.json or tokenizer.model.
 bool has_model_name(const Path& path);
 
 // The part of a hub cache that the path lies in: "blobs", "snapshots", "refs" or "trees". Otherwise empty.

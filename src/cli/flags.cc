@@ -16,8 +16,8 @@ namespace {
 
 std::string_view long_name(std::string_view names) { return names.substr(names.rfind(',') + 1); }
 
-// The arguments in reverse order, as CLI11 takes them. "--flag=" becomes "--flag" and an empty argument, because
-// CLI11 would drop the "=" and take the following argument for the value.
+// The arguments in reverse order, as CLI11 takes them. "--flag=" becomes "--flag" and an empty argument,
+// because CLI11 would drop the "=" and take the following argument for the value.
 std::vector<std::string> arguments_for(const CLI::App& program, const std::vector<std::string>& given) {
   const auto commands = program.get_subcommands(
       [&](const CLI::App* command) { return !given.empty() && command->get_name() == given[0]; });

@@ -7,7 +7,7 @@
 
 namespace telquel::cli {
 
-// The value of --ids.
+// Parses the value of --ids: token ids that are separated by commas or whitespace.
 std::vector<TokenId> parse_ids(std::string_view text);
 
 }  // namespace telquel::cli

@@ -24,7 +24,8 @@ bool is_same_file(const Path& a, const Path& b) {
   return fs::equivalent(a, b, unknown);
 }
 
-// Whether the file lies in the folder, or the folder or one just below it has a link to it.
+// Whether the file is inside the folder, or is the target of a link in the folder or in one of its direct
+// subfolders. A snapshot in the hub cache consists of such links.
 bool belongs_to(const Path& file, const Path& folder) {
   if (std::ranges::mismatch(folder, file).in1 == folder.end()) return true;
   constexpr auto kOptions =
@@ -65,7 +66,8 @@ struct Destination {
       refuse(fmt::format("would replace {}, which is an input", input.string()));
   }
 
-  // An earlier output may be replaced there, since people do work inside a model's folder.
+  // Refuses to replace a file of the model, or to create one that the model would load. An earlier output in
+  // the model's folder may be replaced, since people do work there.
   void check_against_model(const Path& folder) const {
     if (holds_other_data() && belongs_to(target, folder))
       refuse(fmt::format("is a file of the model in {}", folder.string()));
@@ -96,7 +98,8 @@ class Ledger {
   }
 
   void add_output(const Path& path, bool keep) {
-    // A pipe or a device holds nothing to lose, and a folder cannot be written.
+    // Only a regular file can lose data. Writing to a pipe or a device is harmless, and a folder cannot be
+    // written at all.
     if (std::error_code unknown; fs::exists(path, unknown) && !is_file(path)) return;
     Destination output(path);
     const std::lock_guard lock(mutex_);
@@ -116,7 +119,8 @@ class Ledger {
   }
 
  private:
-  // A download rewrites the cache's refs and listings, and a pipe gives other bytes each time.
+  // Throws if the file differs from when it was first read. The hub cache's refs and listings are exempt
+  // because a download rewrites them, and so are pipes, which give new bytes at each read.
   void check_stable(const Path& path, bool mapped, std::string_view state) {
     if (const std::string part = hub_cache_part(path); part == "refs" || part == "trees" || !is_file(path))
       return;

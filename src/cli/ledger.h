@@ -2,8 +2,9 @@
 
 #include "base/os/file.h"
 
-// The files that the command reads and writes. Every read is entered by the functions that do the reading,
-// and is held against every output, whichever of the two comes first. So no command lists its inputs.
+// Keeps a command from overwriting its own inputs or a model's files. The functions that read files report
+// each one to a ledger, and a command declares only its outputs. Each input is checked against each output,
+// whichever of them comes first.
 
 namespace telquel::cli {
 
@@ -14,14 +15,16 @@ void start_ledger();
 // file of a model that is read, a file of the hub cache, weights, or another output.
 void claim_output(const Path& path);
 
-// The same checks, for an output that is written at once, and may be written again.
+// The same checks, for an output that is written right away and is not reserved, so that a later call may
+// name it again. The chat's /save uses this.
 void check_output(const Path& path);
 
 // For a command that opens its model more than once. From now on, reading a file that has changed since this
 // process last read it is an error.
 void require_stable_inputs();
 
-// While one exists, what this thread reads is no input: a saved chat, which /save is meant to replace.
+// While one of these exists, the files that this thread reads are not recorded as inputs. That lets /save
+// replace the file that /load read.
 class NotAnInput {
  public:
   NotAnInput();

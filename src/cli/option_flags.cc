@@ -102,7 +102,8 @@ void declare_flag(Flags& flags, const Option& option, Flags::Setter parse = {}) 
     return flags.flag(flag.names, target, help);
   }
   if (!parse) parse = [option, flag](const std::string& text) { set_from_flag(option, flag, text); };
-  if (has_type<std::vector<std::string>*, std::vector<TokenId>*, Option::LogitBias*, Option::Overrides*>(option))
+  if (has_type<std::vector<std::string>*, std::vector<TokenId>*, Option::LogitBias*, Option::Overrides*>(
+          option))
     return flags.repeated(flag.names, flag.placeholder, help, parse);
   flags.value(flag.names, flag.placeholder, help, parse);
 }

@@ -26,7 +26,7 @@ void log_only_warnings(LogLevel level, std::string_view message);
 // Logs as above, and draws downloads as a progress bar.
 Reporter terminal_reporter();
 
-// A progress bar that is told how many tokens are done, and of how many.
+// A progress bar, as a function that takes the number of tokens done and their total.
 std::function<void(int64_t, int64_t)> token_progress(const std::string& label);
 
 }  // namespace telquel::cli

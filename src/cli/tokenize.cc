@@ -60,8 +60,9 @@ class Tokenize final : public Command {
 
  private:
   std::unique_ptr<Tokenizer> open() const {
-    return options_.tokenizer.empty() ? open_model_tokenizer(model_, terminal_reporter(), options_.force)
-                              : open_tokenizer(options_.tokenizer, terminal_reporter(), options_.force);
+    return options_.tokenizer.empty()
+               ? open_model_tokenizer(model_, terminal_reporter(), options_.force)
+               : open_tokenizer(options_.tokenizer, terminal_reporter(), options_.force);
   }
 
   void print_conversation(Conversation conversation) const {

@@ -41,7 +41,8 @@ Path path_of(std::string_view command, std::string_view name) {
   return expand_home(name);
 }
 
-// The message that a fence opened. `text` is what followed the fence on its line.
+// Reads a message of several lines, up to the closing """. `text` is what followed the opening """ on its
+// line.
 std::string read_fenced(LineReader& reader, std::string text) {
   for (bool blank_start = text.empty(); !text.ends_with(kFence); blank_start = false) {
     const Line line = reader.read(". ");
@@ -84,7 +85,7 @@ bool handle(const std::string& line, LineReader& reader, Dialogue& dialogue) {
   return true;
 }
 
-// Returns whether every line was carried out.
+// Returns false if any message or command failed.
 bool converse(LineReader& reader, Dialogue& dialogue) {
   bool flawless = true;
   for (Line line = reader.read("> "); line.status != Line::Status::kEnded; line = reader.read("> ")) {

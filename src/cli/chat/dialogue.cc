@@ -65,7 +65,8 @@ Dialogue::Dialogue(Model model, GenerateOptions options, const std::string& syst
   if (!system.empty()) opening_.messages.push_back({.role = Role::kSystem, .content = system});
   reasoning_.apply(opening_);
   conversation_ = opening_;
-  model_.encode(followed_by("Hello"));  // a missing or broken template shows before anything is typed
+  // A trial encoding reports a missing or broken chat template before the user types anything.
+  model_.encode(followed_by("Hello"));
 }
 
 Conversation Dialogue::followed_by(std::string text) const {

@@ -8,7 +8,8 @@
 
 namespace telquel::cli {
 
-// A conversation with a model, printed as it goes. Whatever throws leaves the conversation as it was.
+// A conversation with a model, whose replies are printed as they are generated. A method that throws leaves
+// the conversation unchanged.
 class Dialogue {
  public:
   // Throws if the model cannot chat. `system` may be empty.

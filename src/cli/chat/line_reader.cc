@@ -18,7 +18,8 @@
 namespace telquel::cli {
 namespace {
 
-// libedit drops the characters that the locale lacks, and containers often set none.
+// libedit drops the characters that the locale cannot represent, and containers often set no locale, so this
+// switches to a UTF-8 one.
 void choose_locale() {
   const char* name = std::setlocale(LC_CTYPE, "");  // NOLINT(concurrency-mt-unsafe)
   if (name == nullptr || name == std::string_view("C") || name == std::string_view("POSIX")) {

@@ -25,7 +25,8 @@ std::unique_ptr<LineReader> make_line_editor();
 // For a pipe or a file: no prompts.
 std::unique_ptr<LineReader> make_plain_reader();
 
-// What it throws is no Error, and so ends the chat: the rest of the message would pass for new ones.
+// Throws if a message is too long. The exception is not an Error, so it ends the whole chat. Otherwise the
+// unread rest of the message would be taken for new messages.
 void check_message_length(size_t bytes);
 
 }  // namespace telquel::cli

@@ -24,8 +24,9 @@ std::optional<int64_t> first_number(std::initializer_list<const char*> names) {
   return std::nullopt;
 }
 
-// The shell of `srun --pty` has the variables of a whole job step, but what is typed there runs on one task.
-// The tasks of an srun that is started from that shell inherit its variables, and not its terminal.
+// Whether this process was started by hand in the shell of `srun --pty`. That shell has the environment of a
+// whole job step, though a command typed there runs as one task. The tasks of a nested srun inherit the same
+// environment, but they have no terminal, which tells them apart.
 bool is_typed_in_slurm_shell() {
   const bool is_task = resolve("/proc/self").filename() == variable("SLURM_TASK_PID", "");
   return first_number({"SLURM_PTY_PORT"}) && !is_task && (is_terminal(stdin) || is_terminal(stderr));
@@ -38,8 +39,8 @@ std::optional<int64_t> launched_ranks() {
   if (is_typed_in_slurm_shell()) return 1;
   // Those of MPICH and Intel, Flux, and `srun --mpi=pmi2`.
   if (const auto size = first_number({"PMI_SIZE"})) return size;
-  // PMIx, as under `srun --mpi=pmix`, gives a rank and no size. Slurm's count means nothing without it: a
-  // batch script has that count, and so do tasks that have no way to reach each other.
+  // PMIx, as under `srun --mpi=pmix`, gives a rank but no size, so the size comes from Slurm. Slurm's task
+  // count alone proves nothing: a batch script has it too, and so do tasks that cannot reach each other.
   const std::optional<int64_t> rank = first_number({"PMIX_RANK"});
   if (!rank) return 1;
   const std::optional<int64_t> tasks = first_number({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
@@ -64,7 +65,8 @@ std::unique_ptr<RankProcess> join_job() {
        "that it was built for",
        *ranks);
 #else
-  if (!ranks && first_number({"PMIX_RANK"}) == 0) return nullptr;  // If there are others, they fail the job.
+  // Rank 0 cannot tell whether it is alone, so it runs. Any other rank fails below, and ends the job.
+  if (!ranks && first_number({"PMIX_RANK"}) == 0) return nullptr;
   fail(ErrorCode::kUnsupported,
        "this telquel was built without MPI, so it cannot be one of {} ranks; see docs/guides/clusters.md",
        ranks ? std::to_string(*ranks) : "several");

@@ -7,13 +7,14 @@
 
 namespace telquel::cli {
 
-// What a wait on any other rank throws once rank 0 has finished.
+// Thrown on the other ranks, from a wait for a message, once rank 0 has finished.
 struct JobEnded {};
 
 // This process, as one rank of several that a launcher such as mpirun or srun started.
 class RankProcess : public Cluster {
  public:
-  // With a status of 0, rank 0 lets the others go, and each leaves in order. Any other ends them all at once.
+  // With a status of 0, rank 0 tells the other ranks to stop, and all exit normally. Any other status aborts
+  // the whole job.
   virtual void finish(int status) = 0;
 };
 
@@ -23,7 +24,8 @@ std::unique_ptr<RankProcess> join_job();
 // Rank 0 runs the command. The others load their layers, and compute them until it has finished.
 int run_as_rank(Command& command, RankProcess& job);
 
-// mpi_job.cc. A rank that is silent for `patience` seconds ends the job.
+// Defined in mpi_job.cc, which is built only with MPI. The job is aborted if a rank sends no heartbeat for
+// `patience` seconds.
 std::unique_ptr<RankProcess> join_mpi_job(int64_t patience);
 
 }  // namespace telquel::cli

@@ -1,5 +1,5 @@
-// MPI's own waits spin, and never notice a machine that has gone. So every call here returns at once, waits
-// are polls between sleeps, and a thread exchanges heartbeats.
+// MPI's blocking calls keep a core busy, and never notice that a machine has gone. So this file uses only
+// non-blocking calls, polls them between sleeps, and exchanges heartbeats on a thread of its own.
 
 #include <mpi.h>
 
@@ -18,7 +18,8 @@ namespace {
 
 enum Tag { kData, kEnd, kHeartbeat };
 
-// In seconds. A transfer needs polls at both ends, and a rank that sends is never waiting for a user.
+// The longest sleeps between polls, in seconds. An idle rank may be waiting for a user, so it sleeps longer.
+// A transfer advances only while both ends poll, so its sleeps are short.
 constexpr double kLongestIdleSleep = 2e-3;
 constexpr double kLongestTransferSleep = 1e-4;
 
@@ -82,7 +83,7 @@ class MpiProcess final : public RankProcess {
   }
 
  private:
-  // Sleeps are a small part of the time waited so far, and so delay an answer by no more than that.
+  // Each sleep is 1/64 of the time waited so far, so polling adds at most that share to the latency.
   template <class Done>
   void poll(double longest_sleep, const Done& done) {
     for (const Stopwatch waited;;) {
@@ -118,8 +119,8 @@ class MpiProcess final : public RankProcess {
     return found != 0;
   }
 
-  // Rank 0 watches every other, and they watch it. Time is counted in ticks, so that a job that was suspended
-  // as a whole does not take that for silence.
+  // Rank 0 exchanges heartbeats with every other rank. Time is counted in this loop's ticks and not by the
+  // clock, so that a job that is suspended and resumed as a whole does not time out.
   void watch(const std::stop_token& stop, int64_t patience) {
     constexpr int kTicksPerSecond = 20;
     std::vector<int64_t> last_heard(size_);

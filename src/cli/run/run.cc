@@ -13,12 +13,12 @@
 #include "cli/command.h"
 #include "cli/ids.h"
 #include "cli/ledger.h"
+#include "cli/migrating/devstral/dumps.h"
+#include "cli/migrating/devstral/script_flags.h"
 #include "cli/option_flags.h"
-#include "cli/run/dumps.h"
 #include "cli/run/tap_file.h"
 #include "cli/run/timing.h"
 #include "cli/terminal.h"
-#include "runtime/devices.h"
 #include "telquel/model.h"
 #include "verify/oracle.h"
 
@@ -57,10 +57,7 @@ class Run final : public Command {
     declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     declare_diagnostics(flags);
-    flags.section("Accepted for older scripts");
-    flags.text("--weights", "DIR", weights_, "The same as MODEL");
-    flags.flag("--jit,--flash-attn,--awq,--fp8-disable", ignored_, "No effect");
-    flags.flag("--single-gpu", single_gpu_, "Use only the first of the devices that auto would");
+    script_flags_.declare(flags);
     flags.examples(R"(  telquel run openai-community/gpt2 --prompt "The capital of France is" --max-tokens 20
   telquel run HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a tensor?"
   telquel run ./my-model --temperature 0.8 --top-p 0.95 --seed 1 --stop "###" < prompt.txt
@@ -68,13 +65,12 @@ class Run final : public Command {
   }
 
   std::optional<Loading> loading() override {
-    choose_devices();
-    return Loading{model_ + weights_, options_};
+    script_flags_.apply(options_);
+    return Loading{script_flags_.choose_model(model_), options_};
   }
 
   int run() override {
-    if (!model_.empty() && !weights_.empty()) throw UsageError("give MODEL or --weights, not both");
-    model_ += weights_;
+    model_ = script_flags_.choose_model(model_);
     require_model(model_);
     FileWatch::subscribe_lazily();
     complete_model_options();
@@ -94,7 +90,6 @@ class Run final : public Command {
     flags.flag("--prefill-only", prefill_only_, "Read the prompt and generate nothing");
     flags.integer("--layers", options_.layers, 1, INT32_MAX,
                   "Run only this many layers, then the final norm and head");
-    flags.integer("--stop-layer", last_layer_, 0, INT32_MAX, "The same, by the number of the last layer");
     flags.text("--oracle", "FILE", oracle_file_, "Write the best tokens at each step as JSON lines");
     flags.integer("--oracle-topk", oracle_top_k_, 0, INT32_MAX, "Tokens per oracle record (20)");
     flags.text("--force-decode-from-oracle", "FILE", forced_file_,
@@ -108,7 +103,6 @@ class Run final : public Command {
     if ((system_ || !options_.chat_template.empty() || reasoning_.given()) && !chat_)
       throw UsageError("--thinking, --reasoning-effort, --system and --chat-template need --chat");
     if (chat_ && (ids_ || !prompt_file_.empty())) report_warning("--chat has no effect on a prompt of ids");
-    if (last_layer_) options_.layers = std::min(options_.layers.value_or(INT64_MAX), *last_layer_ + 1);
     options_.reporter.log = [this](LogLevel level, std::string_view message) {
       if (level == LogLevel::kWarning) return report_warning(message);
       notes_.emplace_back(message);
@@ -120,19 +114,17 @@ class Run final : public Command {
     dumps_.request_taps(options_);
     dumps_.check_paths();
     if (!oracle_file_.empty()) claim_output(oracle_file_);
-    choose_devices();
+    script_flags_.apply(options_);
   }
 
-  void choose_devices() {
-    if (single_gpu_ && options_.devices == "auto") options_.devices = resolve_devices("auto")[0];
-  }
-
-  // Unless someone is watching, these wait until the prompt is accepted, so that a refusal is one line.
+  // When standard error is not a terminal, the loading log is held back until the prompt has been accepted. A
+  // script that gives a bad prompt then gets one line of error and nothing else.
   void print_notes() {
     for (const std::string& note : std::exchange(notes_, {})) report_info(note);
   }
 
-  // Everything is read before the model loads. Returns the prompt if it was given as ids.
+  // Reads every input before the model loads, so that a mistake shows at once. Returns the prompt if it was
+  // given as token ids.
   std::optional<std::vector<TokenId>> read_inputs() {
     if (!forced_file_.empty()) generate_.forced = verify::read_oracle_inputs(forced_file_);
     if (schema_) generate_.json_schema = read_schema(*schema_);
@@ -176,7 +168,7 @@ class Run final : public Command {
     return schema_ ? model.chat(*conversation_, generate_) : model.generate_reply(*conversation_, generate_);
   }
 
-  // Returns the reply.
+  // Prints the reply as it is generated, and returns its token ids.
   std::vector<TokenId> generate(const Model& model, const std::vector<TokenId>& prompt) {
     std::optional<verify::OracleWriter> oracle;
     if (!oracle_file_.empty()) oracle.emplace(oracle_file_, prompt, model.context(), oracle_top_k_);
@@ -220,7 +212,8 @@ class Run final : public Command {
     return reply;
   }
 
-  // Sampling from such logits is an error. These runs do not sample, and may be hunting for the cause.
+  // Sampling from a NaN is an error. But a run with forced tokens or with no reply does not sample, and its
+  // user may be looking for the source of the NaN, so it only gets a warning.
   void warn_if_not_finite(int64_t position, std::span<const float> logits) {
     if (warned_ || std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) return;
     warned_ = true;
@@ -236,9 +229,8 @@ class Run final : public Command {
 
   std::optional<Flags> flags_;
   std::string model_;
-  std::string weights_;
   ModelOptions options_;
-  bool single_gpu_ = false;
+  ScriptFlags script_flags_;
   GenerateOptions generate_;
   std::vector<std::string> notes_;
   TapFile tap_file_;
@@ -249,7 +241,6 @@ class Run final : public Command {
   std::optional<std::string> ids_;
   std::optional<std::string> schema_;
   std::optional<Conversation> conversation_;  // with --chat
-  std::optional<int64_t> last_layer_;
   std::string prompt_file_;
   std::string oracle_file_;
   std::string forced_file_;
@@ -260,7 +251,6 @@ class Run final : public Command {
   bool prefill_only_ = false;
   bool default_length_ = false;
   bool warned_ = false;
-  bool ignored_ = false;
 };
 
 }  // namespace

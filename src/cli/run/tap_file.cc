@@ -13,7 +13,8 @@ void TapFile::declare(Flags& flags) {
 
 ModelOptions TapFile::with_taps(ModelOptions options) const {
   options.taps = patterns_.empty() ? std::vector<std::string>{"*"} : patterns_;
-  options.reporter.log = {};  // the run itself says it all
+  // The main run prints the same log.
+  options.reporter.log = {};
   return options;
 }
 

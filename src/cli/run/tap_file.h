@@ -5,13 +5,14 @@
 
 namespace telquel::cli {
 
-// --taps. A trace's layout depends on its length, so it comes from a second pass over the finished sequence,
-// which gives the same bits as the first.
+// --taps, which writes the model's activations to a trace file. The file's layout depends on the number of
+// tokens, which is known only at the end. So the activations come from a second pass over the finished
+// sequence, which gives the same bits as the first.
 class TapFile {
  public:
   void declare(Flags& flags);
 
-  // Before the model loads, so that a mistake costs no time.
+  // Checks the path and the patterns before the model loads, so that a mistake costs no time.
   void check(const std::string& model, const ModelOptions& options) const;
   void write(const std::string& model, const ModelOptions& options, const verify::Sequence& sequence) const;
 

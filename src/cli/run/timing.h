@@ -4,29 +4,30 @@
 
 #include "base/stopwatch.h"
 #include "cli/flags.h"
+#include "cli/migrating/devstral/timing_reports.h"
 #include "telquel/model.h"
 
 namespace telquel::cli {
 
-// Times a run: the closing line, --bench, --trace and --timeout-seconds.
+// Times the prefill and the decode steps of `run`, for its summary line, and enforces --timeout-seconds.
 class Timing {
  public:
   void declare(Flags& flags);
 
-  bool replaces_text() const { return bench_; }
-  bool times_steps() const;
+  bool replaces_text() const { return reports_.bench(); }
+  bool times_steps() const { return reports_.bench() || reports_.trace(); }
 
   void start(const Model& model, int64_t prompt_size, GenerateOptions& options);
   void end_prefill();
-  // The clock runs, and the timeout applies, only between these: not while output is written.
+  // The clock runs, and the timeout applies, only from resume() to pause(). So writing output, which a
+  // slow reader can block, is not counted.
   void resume();
   void pause();
   void count_decode_step() { ++decode_steps_; }
   void finish(int64_t generated, std::string_view remark) const;
 
  private:
-  bool bench_ = false;
-  bool trace_ = false;
+  TimingReports reports_;
   std::optional<double> timeout_seconds_;
   int64_t prompt_size_ = 0;
   int64_t decode_steps_ = 0;

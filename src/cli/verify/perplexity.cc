@@ -100,7 +100,8 @@ class Perplexity final : public Command {
   }
 
  private:
-  // Flags that alter the model are for the one that is being judged.
+  // Flags that change a model's results, such as --set, apply to the model under test and not to the
+  // baseline.
   std::optional<verify::NamedModel> baseline() const {
     if (!baseline_) return std::nullopt;
     require_model(*baseline_);

@@ -15,8 +15,8 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-// Limits on a request's lists. The engine's one thread goes through them for every token, so a long list would
-// slow the replies of all clients.
+// Limits on a request's lists. The engine's one thread goes through them for every token, so a long list
+// would slow the replies of all clients.
 constexpr size_t kMostStops = 64;
 constexpr size_t kLongestStop = 1024;
 constexpr size_t kMostBiases = 1 << 16;

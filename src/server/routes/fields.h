@@ -56,8 +56,8 @@ std::string make_tool(std::string_view name, std::string_view description, const
 // null, since only that server can read them.
 std::string readable_json(JsonValue value);
 
-// Some clients send fields of /v1/chat/completions to the other routes. Returns `chat_template_kwargs` as JSON,
-// or nothing, and refuses the rest of those fields.
+// Some clients send fields of /v1/chat/completions to the other routes. Returns `chat_template_kwargs` as
+// JSON, or nothing, and refuses the rest of those fields.
 std::string read_borrowed_fields(const Place& body);
 
 // These set a variable of the chat template, unless the conversation already has a value for it.

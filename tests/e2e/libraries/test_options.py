@@ -20,15 +20,16 @@ INST = 3
 A, B, C = (1000 + byte for byte in b"abc")  # Tekken's ids of these letters
 # The model's own logits differ by a few units, so these biases decide a reply: "aaaa", if nothing else acts.
 BASE = {"logit_bias": {A: 1000, B: 970, C: 940}, "max_tokens": 4, "temperature": 0, "seed": 1}
-HOT = {"temperature": 1e5, "logit_bias": {A: 1e6, B: 999_000}, "max_tokens": 40}  # a and b, almost equally
+HOT = {"temperature": 1e4, "logit_bias": {A: 1e6, B: 999_000}, "max_tokens": 40}  # a and b, almost equally
+UNBIASED = {"logit_bias": {}, "max_tokens": 12}  # for the repetition penalty, which acts before the biases
 # For each option: its value, the other options, and a pattern that the reply matches only with that value.
 EFFECTS = {
     "max_tokens": (2, {}, "aa"),
-    "temperature": (1e5, HOT | {"temperature": 0, "top_k": 2}, "a*b[ab]*"),
+    "temperature": (1e4, HOT | {"temperature": 0, "top_k": 2}, "a*b[ab]*"),
     "top_k": (1, HOT, "a{40}"),
     "top_p": (0.1, HOT, "a{40}"),
     "min_p": (0.999, HOT, "a{40}"),
-    "repetition_penalty": (2, {}, "abca"),
+    "repetition_penalty": (0.001, UNBIASED, r"(.+)\1+"),
     "presence_penalty": (45, {}, "abaa"),
     "frequency_penalty": (100, {}, "abca"),
     "logit_bias": ({A: -math.inf, B: 1000}, {}, "bbbb"),
@@ -182,8 +183,8 @@ def test_a_range_is_the_same_everywhere(telquel, folder, library, c_model, serve
     ("theirs", "ours"),
     [
         ({"n_predict": 2}, {"max_tokens": 2}),
-        ({"repeat_penalty": 2}, {"repetition_penalty": 2}),
-        ({"repeat_penalty": 2, "repeat_last_n": 0}, {}),
+        ({"logit_bias": {}, "repeat_penalty": 0.001}, {"logit_bias": {}, "repetition_penalty": 0.001}),
+        ({"logit_bias": {}, "repeat_penalty": 0.001, "repeat_last_n": 0}, {"logit_bias": {}}),
         ({"stop_sequences": ["", None, "aa"]}, {"stop": "aa"}),
         ({"logit_bias": [[A, False], [B, 600], [C, 1000], [B, 600]]}, {"logit_bias": {B: 1000}}),
         (HOT | {"random_seed": -2, "top_k": -1}, HOT | {"seed": 2**64 - 2}),

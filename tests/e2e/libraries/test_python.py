@@ -233,7 +233,11 @@ def test_a_closed_stream_keeps_what_it_had(folder):
             "'max_new_tokens' is not an option.*max_tokens",
         ),
         (lambda m: m.generate("a", temperature=math.nan), ValueError, "temperature must be a finite number"),
-        (lambda m: m.generate("a", top_p=2), telquel.InvalidArgumentError, "top_p must be a number from 0 to 1"),
+        (
+            lambda m: m.generate("a", top_p=2),
+            telquel.InvalidArgumentError,
+            "top_p must be a number from 0 to 1",
+        ),
         (lambda m: m.generate("a", max_tokens=1.5), ValueError, "max_tokens must be a whole number"),
         (lambda m: m.generate("a", seed=-1), ValueError, "seed must be"),
         (lambda m: m.generate("a", stop=[""]), ValueError, r"stop\[0\] must not be empty"),

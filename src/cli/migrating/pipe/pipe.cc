@@ -150,9 +150,11 @@ class Pipe final : public Command {
     options_.overrides.insert(options_.overrides.begin(),
                               {"activation_function", gelu_ == "erf" ? "gelu" : "gelu_new"});
     options_.reporter.log = log_only_warnings;
-    options_.speculation.enabled = false;  // the protocol's timings are of steps of one token
+    // The protocol reports timings for steps of one token each.
+    options_.speculation.enabled = false;
     Engine engine(model_, options_);
-    // Loading reads the weights in and reserves the cache in one go.
+    // The protocol has a memory report after each of two stages. The engine has done both by now, so the
+    // reports come together.
     report_memory("after_touching_weights");
     report_memory("after_kv_activation_alloc");
     for (const std::string& argument : unknown_)

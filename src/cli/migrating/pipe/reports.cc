@@ -59,7 +59,8 @@ void report_profile(const Program& program, std::span<const double> node_seconds
   enum Part { kAttention, kMlp, kHead, kSample };
   constexpr std::array kNames = {"attn", "mlp", "lm_head", "sample"};
   std::array<double, 4> seconds{0, 0, 0, sampling_seconds};
-  Part part = kAttention;  // each norm opens a part
+  // A layer's first norm starts its attention, its second starts its MLP, and the final norm starts the head.
+  Part part = kAttention;
   for (size_t i = 0; i < program.nodes.size(); ++i) {
     const Node& node = program.nodes[i];
     if (std::holds_alternative<Norm>(node.op)) {

@@ -21,8 +21,8 @@ struct GenRequest {
   std::vector<TokenId> ids;
 };
 
-// The next line of standard input, or nothing at its end. Of an overlong line it keeps just enough for
-// parse_request to refuse it.
+// The next line of standard input, or nothing at the end of the input. A line that is too long is truncated,
+// but stays long enough for parse_request to refuse it.
 std::optional<std::string> read_request_line();
 
 // Nothing for a line that is not a request. Throws for a request that is malformed.

@@ -7,11 +7,12 @@
 
 namespace telquel::cli {
 
-// Without the whitespace at that end, as Python's str.strip() knows it. `text` must be UTF-8.
+// These remove whitespace from one end, as Python's str.lstrip() and str.rstrip() do. `text` must be UTF-8.
 std::string_view strip_start(std::string_view text);
 std::string_view strip_end(std::string_view text);
 
-// Turns generated tokens into the cleaned text, a piece at a time. What cleaning may yet remove is held back.
+// Turns generated tokens into the final text, a piece at a time for streaming. Text that might still be
+// stripped from the end, such as a closing quote, is held back.
 class Cleaner {
  public:
   // The text ends at the first of `cuts`. If it is `quoted`, it loses its trailing whitespace, and then one

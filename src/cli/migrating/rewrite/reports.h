@@ -8,7 +8,8 @@
 #include "checkpoint/checkpoint.h"
 #include "tokenizer/tokenizer.h"
 
-// What `rewrite` writes to standard error. Scripts parse these, so their keys and order are promises.
+// What `rewrite` writes to standard error. Scripts parse these reports, so their keys and order must not
+// change.
 namespace telquel::cli {
 
 // Ends the line. On a terminal, control characters are made visible.

@@ -30,7 +30,8 @@ namespace {
 constexpr const char* kDefaultModel = "runs/bytefast-60m";
 constexpr std::string_view kEosName = "<eos>";
 
-// A value out of range is a failure here, not bad usage, so these flags check only that it is a number.
+// In `rewrite`, a value out of range exits with 1 and not with the 2 of bad usage.
+// So these flags check only that the value is a number, and check_arguments() checks the ranges.
 template <class Number>
 void declare_number(Flags& flags, const std::string& name, Number& target, std::string_view help) {
   constexpr bool kWhole = std::is_integral_v<Number>;
@@ -48,7 +49,7 @@ void require(bool valid, std::string_view flag, std::string_view range) {
   if (!valid) fail(ErrorCode::kInvalidArgument, "{} must be {}", flag, range);
 }
 
-// Those of the names that both the tokenizer and the model have, in the order of their ids.
+// The ids of the named tokens, in ascending order. Names that the tokenizer or the model lacks are skipped.
 std::vector<TokenId> ids_of(const std::vector<std::string>& names, const ModelTraits& model) {
   std::vector<TokenId> ids;
   for (const std::string& name : names) {
@@ -61,7 +62,7 @@ std::vector<TokenId> ids_of(const std::vector<std::string>& names, const ModelTr
 
 std::vector<TokenId> end_tokens(const ModelTraits& model) {
   std::vector<TokenId> ids = ids_of({std::string(kEosName)}, model);
-  // The tokenizer's own is the model's last.
+  // The tokenizer's end-of-text token is the last in the model's list, and must come before the config's.
   std::copy_if(model.generation.eos.rbegin(), model.generation.eos.rend(), std::back_inserter(ids),
                [&](TokenId id) { return id < model.vocabulary; });
   return ids;
@@ -105,7 +106,8 @@ class Rewrite final : public Command {
   int run() override {
     set_interrupt_message("\nInterrupted.\n");
     check_arguments();
-    require_stable_inputs();  // for the second engine
+    // logits_in_f32() may open the model a second time, and must find the same files.
+    require_stable_inputs();
     const std::optional<Path> script = find_architecture_script(script_);
     const std::optional<std::string> model = model_ ? model_ : positional_model_;
     checkpoint_ = find_model(model.value_or(kDefaultModel), model.has_value(), script, options_);
@@ -202,14 +204,16 @@ class Rewrite final : public Command {
     TokenRules::Settings settings = rules_;
     settings.ends = end_tokens(model);
     settings.masked = blocked;
-    for (TokenId id = 0; id < model.vocabulary; ++id) {  // the padding of the vocabulary
+    // The model's vocabulary may be padded with ids that the tokenizer lacks.
+    for (TokenId id = 0; id < model.vocabulary; ++id) {
       if (!model.tokenizer->contains(id) && std::ranges::count(settings.ends, id) == 0)
         settings.masked.push_back(id);
     }
     return std::make_unique<TokenRules>(std::move(settings), prompt);
   }
 
-  // A second engine, which few runs ever need, shares the first one's mapped weights.
+  // Recomputes the logits in f32, for a step whose bf16 logits were not finite. The second engine is made on
+  // first use, and maps the same weights as the first.
   std::vector<float> logits_in_f32(std::span<const TokenId> history) {
     if (!exact_engine_) {
       ModelOptions options = options_;
@@ -227,7 +231,8 @@ class Rewrite final : public Command {
     return result;
   }
 
-  // Returns the lines that this step reports.
+  // Passes one step's logits to the sampling rules, repaired if they are not finite. Returns the lines to
+  // print for the step.
   std::vector<std::string> examine(std::span<const float> logits, TokenRules& rules) {
     std::vector<std::string> lines;
     std::vector<float> retried;
@@ -252,13 +257,15 @@ class Rewrite final : public Command {
     Cleaner cleaner(*model.tokenizer, std::move(cuts), text_.has_value());
 
     std::unique_ptr<TokenRules> rules = make_rules(prompt, blocked);
-    std::deque<std::vector<std::string>> reports;  // a step that accepts a draft gives several tokens
+    // One entry for each token that is not yet printed. A step that accepts a draft gives several tokens.
+    std::deque<std::vector<std::string>> reports;
     GenerateOptions options{
         .max_tokens = max_tokens_,
         .sampling =
             {.repetition_penalty = 1, .temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0, .seed = seed_},
         .ignore_eos = true};
-    if (rules_.temperature == 0) options.sampling.temperature = 0;  // which a draft model then guesses at
+    // Telling the engine that decoding is greedy lets a draft model guess greedily too.
+    if (rules_.temperature == 0) options.sampling.temperature = 0;
     options.on_logits = [&, &steps = *rules](int64_t, std::span<const float> logits) {
       reports.push_back(examine(logits, steps));
     };

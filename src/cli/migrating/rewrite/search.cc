@@ -31,7 +31,7 @@ std::vector<Path> model_roots(const std::string& model, const std::optional<Path
   std::vector<Path> roots;
   for (const Path& base : bases) {
     const Path given = base / expand_home(model);
-    // A link to weights is not followed, as their config is beside the link.
+    // A symbolic link to a weights file is not resolved, because the config lies beside the link.
     const Path root = is_file(given) ? resolve(given.parent_path()) / given.filename() : resolve(given);
     if (std::ranges::count(roots, root) == 0) roots.push_back(root);
   }

@@ -15,13 +15,14 @@ namespace telquel::cli {
 // The training script, which is only ever read as text. Throws if one is given and is not there.
 std::optional<Path> find_architecture_script(const std::optional<std::string>& given);
 
-// The script's CONTROL_TOKENS, or else the usual ones. If the script has a list that cannot be read, those
-// stand in only for a tokenizer that has no other control tokens.
+// The CONTROL_TOKENS list of the training script, or else a default list. If the script has a list that
+// cannot be parsed, the default is used only when the tokenizer has no other control tokens.
 std::vector<std::string> control_token_names(const std::optional<Path>& script, const Tokenizer& tokenizer,
                                              const ModelOptions& options);
 
-// A checkpoint's folder or a weights file. Says on standard error where it came from or, before it throws,
-// what was inspected. With `may_download`, a name that is nowhere on disk may be one on the hub.
+// Finds a checkpoint's folder or a weights file, and prints where it was found on standard error. If there is
+// none, it prints what it searched and throws. With `may_download`, a name that is not on disk is tried on
+// the hub.
 Path find_model(const std::string& model, bool may_download, const std::optional<Path>& script,
                 const ModelOptions& options);
 

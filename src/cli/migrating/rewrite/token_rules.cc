@@ -36,7 +36,7 @@ double TokenRules::scaled(TokenId id, TokenId best) const {
   return (double{scores_[id]} - scores_[best]) / std::max(settings_.temperature, 1e-5);
 }
 
-// The best first, and of equals the lowest id.
+// The candidates are sorted by score, best first, and ties go to the lowest id.
 std::vector<TokenId> TokenRules::candidates() const {
   std::vector<TokenId> ids;
   for (TokenId id = 0; id < std::ssize(scores_); ++id) {

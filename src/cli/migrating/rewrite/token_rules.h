@@ -7,11 +7,12 @@
 
 namespace telquel::cli {
 
-// An infinity becomes 1e4 of its sign. A NaN is an error, as in every other command.
+// Replaces an infinite logit by 1e4 or -1e4. A NaN is an error, as in every other command.
 void repair_logits(std::span<float> logits, int64_t position);
 
-// The order of sampling in `rewrite` (docs/guides/rewrite.md), which differs from the engine's own at ties
-// and bounds. It leaves the engine only the draw, to be made at a temperature of 1 with no other rule.
+// The sampling rules of `rewrite` (docs/guides/rewrite.md), which treat ties and bounds differently from the
+// engine's sampler. They apply the penalty, the temperature and the filters themselves, so the engine must
+// sample at a temperature of 1 with no filter.
 class TokenRules final : public Constraint {
  public:
   struct Settings {

@@ -1,4 +1,4 @@
-#include "cli/run/dumps.h"
+#include "cli/migrating/devstral/dumps.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "base/glob.h"
 #include "base/utf8.h"
 #include "cli/ledger.h"
-#include "cli/run/numpy.h"
+#include "cli/migrating/devstral/numpy.h"
 #include "cli/terminal.h"
 #include "runtime/runtime.h"
 #include "verify/distribution.h"
@@ -15,7 +15,7 @@
 namespace telquel::cli {
 namespace {
 
-// Each pattern lists the names that the architectures give to one thing.
+// Glob patterns of activation names. The alternatives are what different architectures call the same thing.
 constexpr std::string_view kEmbedding = "model.embed_tokens|transformer.drop";
 constexpr std::string_view kEmbeddingAndLayers = "model.embed_tokens|transformer.drop|*.#";
 
@@ -64,7 +64,8 @@ void Dumps::request_taps(ModelOptions& options) const {
   require_together("--dump-stage", !stage_.empty(), "--dump-layer", layer_.has_value());
   require_together("--dump-qkv", qkv_layer_.has_value(), "--dump-qkv-path", !qkv_path_.empty());
   require_together("--dump-qkv-path", !qkv_path_.empty(), "--dump-qkv", qkv_layer_.has_value());
-  // Each also names a tap that always exists, which leaves a layer out of range to check_layers().
+  // A pattern that matches no activation is an error when the model loads. Each one therefore also matches
+  // layer 0, so that check_layers() can give a clearer message for a layer that is out of range.
   const auto tap = [&](const std::string& pattern) { options.taps.push_back(pattern + "|*.0"); };
   if (statistics_wanted_) options.taps.emplace_back(kEmbeddingAndLayers);
   if (layer_) tap(layer_pattern());
@@ -73,7 +74,7 @@ void Dumps::request_taps(ModelOptions& options) const {
   }
 }
 
-// Now, rather than after a long prompt.
+// Tries each output now, so that a bad path does not fail only after a long prefill.
 void Dumps::check_paths() const {
   for (const auto& [path, extension] :
        {std::pair{logits_path_, ".npy"}, {layer_path_, ".npy"}, {qkv_path_, ".npz"}}) {
@@ -92,7 +93,8 @@ void Dumps::require_taps(bool has_stage, bool has_qkv) const {
 
 void Dumps::check_taps(const std::string& model, ModelOptions options) const {
   if ((!layer_ && !qkv_layer_) || options.cluster != nullptr) return;
-  options.reporter.log = {};  // the run itself says it all
+  // The main run prints the same log.
+  options.reporter.log = {};
   const Runtime runtime(model, options, Need::kHeaders);
   const Program& program = runtime.program();
   check_layers(program.layers());
@@ -147,7 +149,8 @@ void Dumps::print_statistics(int64_t prompt_size) const {
                                    prompt_size, s.count / prompt_size, mean, spread, s.least, s.most));
       continue;
     }
-    // A described model's names follow no pattern that would tell its layers.
+    // A model from an architecture.json may name its activations freely, so they are shown by name and not by
+    // layer number.
     const std::string label = matches_glob(kEmbedding, statistics_[0].name)
                                   ? fmt::format("Layer {:02}", i - 1)
                                   : escape_controls(s.name);

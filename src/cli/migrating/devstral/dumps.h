@@ -10,7 +10,8 @@
 
 namespace telquel::cli {
 
-// The flags that show what the prompt computed: files and statistics made from taps, and the best logits.
+// The --dump-* and --topk flags of `run`, with the file formats and lines of devstral_rdna4.py. They show the
+// prompt's activations, which they get from taps, and the logits after it.
 class Dumps {
  public:
   void declare(Flags& flags);
@@ -18,11 +19,12 @@ class Dumps {
   // Checks the flags against each other, and asks for the taps that they need.
   void request_taps(ModelOptions& options) const;
   void check_paths() const;
-  // From the model's headers, before it loads. One of several ranks cannot, and finds out later.
+  // Checks from the checkpoint's headers, before it loads, that the model has the activations that are asked
+  // for. Under MPI this is skipped, and finish() reports a missing one.
   void check_taps(const std::string& model, ModelOptions options) const;
   void check_layers(int64_t layers) const;
 
-  // For each position of the prompt, in order.
+  // Call with each tapped activation, for each position of the prompt in order.
   void add(std::string_view name, std::span<const float> values);
   void finish(int64_t prompt_size, std::span<const float> logits) const;
 

@@ -1,4 +1,4 @@
-#include "cli/run/numpy.h"
+#include "cli/migrating/devstral/numpy.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -38,8 +38,9 @@ std::string to_npz(const std::map<std::string, std::string>& arrays) {
   std::string directory;
   for (const auto& [name, bytes] : arrays) {
     const std::string file = name + ".npy";
-    // Version 2.0; no flags or compression; the date; the checksum; both sizes; the lengths of name and
-    // extras.
+    // The fields that a zip entry's local header and its central directory record share: version 2.0, no
+    // flags, no compression, the date, the CRC-32, both sizes, and the lengths of the name and of the extra
+    // field.
     const std::string fields = little_endian(20, 6) + little_endian(kFirstOfJanuary1980, 4) +
                                little_endian(checksum(bytes), 4) + little_endian(bytes.size(), 4) +
                                little_endian(bytes.size(), 4) + little_endian(file.size(), 4);
