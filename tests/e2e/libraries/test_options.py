@@ -21,7 +21,8 @@ A, B, C = (1000 + byte for byte in b"abc")  # Tekken's ids of these letters
 # The model's own logits differ by a few units, so these biases decide a reply: "aaaa", if nothing else acts.
 BASE = {"logit_bias": {A: 1000, B: 970, C: 940}, "max_tokens": 4, "temperature": 0, "seed": 1}
 HOT = {"temperature": 1e4, "logit_bias": {A: 1e6, B: 999_000}, "max_tokens": 40}  # a and b, almost equally
-UNBIASED = {"logit_bias": {}, "max_tokens": 12}  # for the repetition penalty, which acts before the biases
+# The repetition penalty acts before the biases, so its case has none. Below 1 it favours repeats.
+UNBIASED = {"logit_bias": {}, "skip_special_tokens": False}
 # For each option: its value, the other options, and a pattern that the reply matches only with that value.
 EFFECTS = {
     "max_tokens": (2, {}, "aa"),
@@ -29,7 +30,7 @@ EFFECTS = {
     "top_k": (1, HOT, "a{40}"),
     "top_p": (0.1, HOT, "a{40}"),
     "min_p": (0.999, HOT, "a{40}"),
-    "repetition_penalty": (0.001, UNBIASED, r"(.+)\1+"),
+    "repetition_penalty": (0.001, UNBIASED, r"(.+)\1{3}"),
     "presence_penalty": (45, {}, "abaa"),
     "frequency_penalty": (100, {}, "abca"),
     "logit_bias": ({A: -math.inf, B: 1000}, {}, "bbbb"),

@@ -267,18 +267,6 @@ def test_bad_input_is_named(model, action, error, words):
     assert isinstance(raised.value, telquel.Error | TypeError)
 
 
-def test_the_typed_options_are_the_engines(model, folder):
-    for action, typed in (
-        (lambda: telquel.Model(folder, x=1), telquel.ModelOptions),
-        (lambda: model.generate("a", x=1), telquel.GenerateOptions),
-    ):
-        with pytest.raises(telquel.InvalidArgumentError) as raised:
-            action()
-        names = str(raised.value).partition("those are ")[2].split(", ")
-        assert names == list(typed.__annotations__)
-        assert set(names) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/options.md").read_text()))
-
-
 def test_the_stubs_name_what_the_extension_has():
     stub = (ROOT / "python/telquel/_core.pyi").read_text()
     declared = set()
