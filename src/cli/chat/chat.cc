@@ -7,6 +7,7 @@
 #include "cli/chat/dialogue.h"
 #include "cli/chat/line_reader.h"
 #include "cli/command.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 
 namespace telquel::cli {
@@ -40,7 +41,8 @@ Path path_of(std::string_view command, std::string_view name) {
   return expand_home(name);
 }
 
-// The message that a fence opened. `text` is what followed the fence on its line.
+// Reads a message of several lines, up to the closing """. `text` is what followed the opening """ on its
+// line.
 std::string read_fenced(LineReader& reader, std::string text) {
   for (bool blank_start = text.empty(); !text.ends_with(kFence); blank_start = false) {
     const Line line = reader.read(". ");
@@ -83,7 +85,7 @@ bool handle(const std::string& line, LineReader& reader, Dialogue& dialogue) {
   return true;
 }
 
-// Returns whether every line was carried out.
+// Returns false if any message or command failed.
 bool converse(LineReader& reader, Dialogue& dialogue) {
   bool flawless = true;
   for (Line line = reader.read("> "); line.status != Line::Status::kEnded; line = reader.read("> ")) {
@@ -104,11 +106,11 @@ class Chat final : public Command {
     declare_model(flags, model_);
     flags.section("Chat");
     flags.text("--system", "TEXT", system_, "Default: the model's CHAT_SYSTEM_PROMPT.txt, if it has one");
-    declare_chat_template(flags, options_.chat_template);
+    declare_option(flags, options_, "chat_template");
     reasoning_.declare(flags);
-    declare_context(flags, options_);
+    declare_option(flags, options_, "context");
     declare_generation(flags, generate_);
-    declare_speculation(flags, speculation_);
+    declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     flags.examples(R"(  telquel chat HuggingFaceTB/SmolLM2-135M-Instruct
   telquel chat ./my-model --system "Answer in French." --temperature 0 < questions.txt)");
@@ -120,7 +122,6 @@ class Chat final : public Command {
     require_model(model_);
     if (generate_.max_tokens < 1 && generate_.max_tokens != GenerateOptions::kModelsLimit)
       throw UsageError("--max-tokens must be 1 or more");
-    options_.speculation = speculation_.value_or(SpeculationOptions());
     const Model model(model_, options_);
     Dialogue dialogue(model, generate_, system_ ? *system_ : model.default_system_prompt(), reasoning_);
 
@@ -134,7 +135,6 @@ class Chat final : public Command {
   std::string model_;
   ModelOptions options_;
   GenerateOptions generate_{.default_max_tokens = kDefaultReplyTokens};
-  std::optional<SpeculationOptions> speculation_;
   std::optional<std::string> system_;
   ReasoningFlags reasoning_;
 };

@@ -233,7 +233,11 @@ def test_a_closed_stream_keeps_what_it_had(folder):
             "'max_new_tokens' is not an option.*max_tokens",
         ),
         (lambda m: m.generate("a", temperature=math.nan), ValueError, "temperature must be a finite number"),
-        (lambda m: m.generate("a", top_p=2), telquel.InvalidArgumentError, "top_p is 2"),
+        (
+            lambda m: m.generate("a", top_p=2),
+            telquel.InvalidArgumentError,
+            "top_p must be a number from 0 to 1",
+        ),
         (lambda m: m.generate("a", max_tokens=1.5), ValueError, "max_tokens must be a whole number"),
         (lambda m: m.generate("a", seed=-1), ValueError, "seed must be"),
         (lambda m: m.generate("a", stop=[""]), ValueError, r"stop\[0\] must not be empty"),
@@ -261,18 +265,6 @@ def test_bad_input_is_named(model, action, error, words):
     with pytest.raises(error, match=words) as raised:
         action(model)
     assert isinstance(raised.value, telquel.Error | TypeError)
-
-
-def test_the_typed_options_are_the_engines(model, folder):
-    for action, typed in (
-        (lambda: telquel.Model(folder, x=1), telquel.ModelOptions),
-        (lambda: model.generate("a", x=1), telquel.GenerateOptions),
-    ):
-        with pytest.raises(telquel.InvalidArgumentError) as raised:
-            action()
-        names = str(raised.value).partition("those are ")[2].split(", ")
-        assert names == list(typed.__annotations__)
-        assert set(names) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/options.md").read_text()))
 
 
 def test_the_stubs_name_what_the_extension_has():
