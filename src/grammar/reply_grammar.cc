@@ -35,12 +35,10 @@ class ReplyWriter {
       const Node json = add_json(grammar_, scalars_, Schema(schema, "the schema", budget_), Spacing::kFree);
       if (!must_call) answer = grammar_.choice({answer, join(add_space(grammar_), json)});
     }
-    if (is_free) {
-      // In the midst of its text, only a marker opens one of Llama's calls.
-      const Node after_text = style_ == CallStyle::kLlama ? join(markup_.open, unmarked_call_) : called;
-      answer = grammar_.choice({answer, join(free_content(), grammar_.optional(after_text))});
-    }
-    return after_reasoning(answer, is_free);
+    // In the midst of its text, only a marker opens one of Llama's calls.
+    const Node after_text = style_ == CallStyle::kLlama ? join(markup_.open, unmarked_call_) : called;
+    if (is_free) answer = grammar_.choice({answer, join(free_content(), grammar_.optional(after_text))});
+    return after_reasoning(answer, after_text, is_free);
   }
 
  private:
@@ -70,17 +68,32 @@ class ReplyWriter {
     return grammar_.text(text, Encoding::kMarked);
   }
 
-  Node after_reasoning(Node answer, bool may_stop_early) {
+  // Reasoning that never closes may end with `called`. Those calls may also turn out to be a draft, after
+  // which the reasoning has to close.
+  Node after_reasoning(Node answer, Node called, bool may_stop_early) {
     const ReplySyntax& syntax = format_.syntax;
     if (syntax.think_close.empty()) return answer;
     std::vector<std::string> ends = call_signs();
     const std::string& close = ends.emplace_back(markers_.mark(syntax.think_close));
     const Node thought = grammar_.text(avoiding(ends, budget_), Encoding::kMarked);
-    const Node reasoned =
-        join(thought, grammar_.choice({join(close, answer), may_stop_early ? kEmpty : kNothing}));
+    const Node closed = join(close, answer);
+    const Node calls_or_draft =
+        join(called, grammar_.choice({grammar_.repeat(literal("\n"), {0, 2}), join(thought, closed)}));
+    const Node ending =
+        grammar_.choice({closed, join(before_calls(), calls_or_draft), may_stop_early ? kEmpty : kNothing});
+    const Node reasoned = grammar_.choice({join(thought, ending), calls_or_draft});
     if (syntax.starts_in_reasoning) return reasoned;
     return grammar_.choice(
         {answer, join(grammar_.optional(literal("\n")), markers_.mark(syntax.think_open), reasoned)});
+  }
+
+  // Where a format starts its calls on a new line, one in the middle of a sentence is only being mentioned.
+  Node before_calls() {
+    if (markup_.newlines_before == 0) return kEmpty;
+    std::vector<Node> ways = {literal("\n")};
+    for (const std::string_view stop : kFullStops)
+      ways.push_back(join(stop, grammar_.optional(literal(" "))));
+    return grammar_.choice(ways);
   }
 
   Node calls() {
@@ -202,13 +215,7 @@ class ReplyWriter {
 
 }  // namespace
 
-bool is_restricted(const ReplyFormat& format) {
-  const ReplyRules& rules = format.rules;
-  if (!rules.json_schema.empty()) return true;
-  if (format.tools.empty() || format.syntax.calls == CallStyle::kNone) return false;
-  return rules.tool_choice != ToolChoice::kAuto || !rules.parallel_calls || !rules.allowed_tools.empty() ||
-         std::ranges::any_of(format.tools, &Tool::strict);
-}
+bool is_restricted(const ReplyFormat& format) { return format.is_constrained(); }
 
 Node add_reply(Grammar& grammar, const ReplyFormat& format, const Markers& markers, Enforced enforced) {
   return ReplyWriter(grammar, format, markers, enforced).reply();

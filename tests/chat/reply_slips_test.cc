@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <ctime>
 #include <random>
 
 #include "chat/reading.h"
@@ -92,6 +93,7 @@ TEST(ReplySlips, ValuesInAnotherNotationBecomeJson) {
            {R"({"body": "\d+ \'a\' C:\users"})", R"({"body": "\\d+ 'a' C:\\users"})"},
            {R"x({"body": "say "hi", then f("a", "b")"})x",
             R"x({"body": "say \"hi\", then f(\"a\", \"b\")"})x"},
+           {R"x({"body": "print(rf"{a}", end="")"})x", R"x({"body": "print(rf\"{a}\", end=\"\")"})x"},
            {R"({"body": """a "b" c"""})", R"({"body": "a \"b\" c"})"},
            {R"({"tags": ("a", r"\n"), "ratio": .5, "tries": 1_000})",
             R"({"tags": ["a", "\\n"], "ratio": 0.5, "tries": 1000})"},
@@ -141,7 +143,8 @@ TEST(ReplySlips, DoubtfulJsonGivesNoWholeCall) {
         R"({"body": "a" + "b"})", R"({"tags": ["5" disk", "3" disk"]})", R"({"tags": ["a" "b"]})",
         R"({"body": "x"}, "force": true)", R"({"body": "x"}}, "force": true)", R"({"tries": 0755})",
         R"({"tries": 1 + 2})", R"({"body": text})", R"({"body": ("x")})", R"({"body": })",
-        R"({"tags": [1,,2]})"}) {
+        R"({"tags": [1,,2]})", R"({"body": "x"}}, path: "p")", R"({"body": "x"}}} force : true)",
+        R"({"tags": ["dir""b"]})", R"({"tags": ["a ""b"]})", R"({"tags": ["r""/b"]})"}) {
     expect_no_whole_call(kHermes, hermes(arguments));
     if (arguments.find("}},") == std::string::npos)
       expect_no_whole_call(kMistral, "[TOOL_CALLS]save[ARGS]" + arguments);
@@ -189,6 +192,37 @@ TEST(ReplySlips, QwensValuesMayHoldTags) {
   expect_slip(kQwenXml, qwen("<parameter=body>\n<body>a</body>\n"), saved(R"({"body": "<body>a</body>"})"));
 }
 
+TEST(ReplySlips, AWellFormedCallGivesItsWholeValue) {
+  const std::string ls = R"(<tool_call>{"name": "ls", "arguments": {}}</tool_call>)";
+  const auto whole = [](const std::string& body, const std::string& more) {
+    return saved("{\"body\": " + JsonValue::string(body).dump() + more + "}");
+  };
+  for (const std::string& body : std::vector<std::string>{
+           "T = '" + ls + ls + "'", "END = \"</function></tool_call>\"\nprint(END)",
+           "END = '</parameter></function></tool_call>'\nprint(END)", "a</tool_call>\n" + ls,
+           "s = '</parameter><parameter=force>true</parameter>'", "old\n</function>\n</tool_call>\nmore",
+           "old\n</parameter>\n</function>\n</tool_call>\nmore", "a\n</parameter>\nb",
+           "a\n<parameter=force>\ntrue\n</parameter>",
+           "<parameter name=\"x\">\n  <value>1</value>\n</parameter>",
+           "<config>\n<parameter>\n1\n</parameter>",
+           "1\n</parameter>\n<parameter name=\"y\">\n2\n</parameter>"}) {
+    const std::string parameter = qwen_parameter("body", body);
+    expect_slip(kQwenXml, qwen(parameter), whole(body, ""));
+    expect_slip(kQwenXml, qwen(parameter + qwen_parameter("force", "true")) + "\n" + kQwenCall + "Done.",
+                whole(body, R"(, "force": true)") + kSavedX + "(content)Done.");
+  }
+  for (const std::string& body : std::vector<std::string>{
+           dsml("END = \"</$invoke></$tool_calls>\"\nprint(END)"), dsml("END = '</$parameter>'"),
+           dsml("a</$parameter>\n</$invoke>\n</$tool_calls>\nb"), "T = '" + invoked("") + invoked("") + "'",
+           dsml("T = '" + kDsmlBody + "'"), "<parameter name=\"x\">\n1\n</parameter>"}) {
+    expect_slip(kDsml, invoked(R"(<$parameter name="body" string="true">)" + body + "</$parameter>"),
+                whole(body, ""));
+  }
+  const std::string code = "END = \"</function></tool_call>\"\nprint(END)";
+  expect_slip(kQwenXml, qwen("<parameter=body>\n" + code + "\n") + "Done.",
+              whole(code, "") + "(content)Done.");
+}
+
 TEST(ReplySlips, DoubtfulTagsGiveNoWholeCall) {
   const std::string body = qwen_parameter("body", "x");
   for (const std::string& parameters : std::vector<std::string>{
@@ -197,7 +231,9 @@ TEST(ReplySlips, DoubtfulTagsGiveNoWholeCall) {
            body + "</function>\n" + qwen_parameter("force", "true"),
            body + "<parameter=force=true></parameter>",
            "<parameter=body>\nx <parameter=force>true</parameter>\n", "<parameter=body>\nx\n</value>\n",
-           "<parameter=body>\nx\n/parameter>\n", body + "<parameter=tags a b\n</parameter>"})
+           "<parameter=body>\nx\n/parameter>\n", body + "<parameter=tags a b\n</parameter>",
+           body + "<force>\ntrue\n</parameter>\n", body + "parameter=force>\ntrue\n</parameter>\n",
+           qwen_parameter("body", "x\n" + qwen_parameter("force", "true") + qwen_parameter("ratio", "1"))})
     expect_no_whole_call(kQwenXml, qwen(parameters));
   expect_no_whole_call(kQwenXml, "<tool_call>\n<function=save>\n<parameter=body>\nx");
   expect_no_whole_call(kQwenXml, "<tool_call>\n<function=save>\n" + qwen_parameter("force", "true"));
@@ -255,7 +291,8 @@ TEST(ReplySlips, PythonicCallsAreRead) {
   for (const std::string doubtful :
        {"save(body=text)", "save('x', 'y')", "ls('x')", "save(body='x', body='y')",
         "save(body='x'), force=True)", "save(body='a' + 'b')", "save(body=f'{a}')",
-        "save(body='-'.join('ab'))", "save(body='x, force='y')", "save(body='x'"})
+        "save(body='-'.join('ab'))", "save(body='x, force='y')", "save(body='x'", "save(body='dir''b')",
+        "save(body='a ''b')", "save(body='x'), force = True)"})
     expect_no_whole_call(kPythonic, pythonic(doubtful));
 }
 
@@ -296,6 +333,73 @@ TEST(ReplySlips, AnExampleIsNoCall) {
   expect_slip(kHermes, "Saving: " + kHermesCall, "(content)Saving: " + kSavedX);
 }
 
+TEST(ReplySlips, AQuotedCallIsNoCall) {
+  for (const auto& [style, own] : kOwnCalls) {
+    for (const std::string& reply :
+         {"The page said:\n> " + own, "It had \"hello. " + own + "\" so I ignored it.",
+          "It had 'it's me.\n" + own + "' so I ignored it.", "它说“你好。" + own + "”而已。",
+          "You would write, for example:\n" + own + "\nShall I run it?"})
+      expect_text(style, reply);
+    for (const std::string lead : {"我来保存。", "Is it \"a\", 'b' or a 5\" disk?", "It's this."})
+      expect_slip(style, lead + own + "\nNote: 好的", "(content)" + lead + kSavedX + "(content)\nNote: 好的");
+  }
+  expect_slip(kHermes, "<think>It said:\n> " + kHermesCall, "(reasoning)It said:\n> " + kHermesCall);
+  expect_slip(kHermes, "I could use " + kHermesCall + "\n" + kHermesCall,
+              "(content)I could use " + kHermesCall + kSavedX);
+  expect_slip(kHermes, "Both: " + kHermesCall + "\n" + kHermesCall, "(content)Both: " + kSavedX + kSavedX);
+  expect_slip(kHermes, "For example:\n" + kHermesCall, "(content)For example:" + kSavedX);
+  expect_slip(kMistral, R"(> Hi[TOOL_CALLS]save[ARGS]{"body": "x"})", "(content)> Hi" + kSavedX);
+  expect_text(kQwenXml, "Write " + qwen(qwen_parameter("body", "a\n" + kQwenCall)) + " to save it.");
+}
+
+TEST(ReplySlips, ABrokenDraftDoesNotSwallowTheCallAfterIt) {
+  const std::string cut_short = R"({"name": "save", "arguments": {"body": "...)";
+  for (const auto& [style, own] : kOwnCalls) {
+    if (style != kHermes && style != kQwenXml && style != kDsml) continue;
+    for (const std::string& draft :
+         std::vector<std::string>{"Like:\n{\"type\": \"x}", "```json\n" + cut_short + "\n```",
+                                  "A:\n{'id': 'x\nB:\n" + cut_short}) {
+      expect_slip(style, draft + "\n" + own + "Done.", "(content)" + draft + kSavedX + "(content)Done.");
+      expect_slip(style, "<think>" + draft + "\n" + own, "(reasoning)" + draft + kSavedX);
+    }
+  }
+  const std::string draft = "<tool_call>\n<function=save>\n<parameter=body>\n...\nNo, properly:";
+  expect_slip(kQwenXml, "<think>" + draft + "\n\n" + kQwenCall, "(reasoning)" + draft + kSavedX);
+}
+
+TEST(ReplySlips, UnderAGrammarOpenReasoningGivesJustTheCallsThatItChecked) {
+  ReplyFormat format = with_save(kHermes);
+  format.rules.tool_choice = ToolChoice::kRequired;
+  for (const std::string& thought : std::vector<std::string>{"So.\n<tools>", "So.\n<tools>" + kJsonCall})
+    expect_reading(format, "<think>" + thought + "\n" + kHermesCall, "(reasoning)" + thought + kSavedX);
+  const std::string call = hermes(R"({"body": "</think>"})");
+  expect_reading(format, "<think>" + call, saved(R"({"body": "</think>"})"));
+  expect_reading(format, "<think>" + call + " No.</think>" + kHermesCall,
+                 "(reasoning)" + call + " No." + kSavedX);
+}
+
+TEST(ReplySlips, ReadingIsLinear) {
+  const auto time_to_read = [](const std::string& start, const std::string& part, int times) {
+    std::string reply = start;
+    for (int i = 0; i < times; ++i) reply += part;
+    const std::clock_t before = std::clock();
+    read(with_save(kQwenXml), reply + "<|end|>", [](size_t at) { return at % 4 == 0; });
+    return std::clock() - before;
+  };
+  const std::string opened = "<tool_call>\n<function=save>\n<parameter=body>\nx\n";
+  for (const auto& [start, part] :
+       std::vector<std::pair<std::string, std::string>>{{"<think>", opened},
+                                                        {"<think>", kQwenCall + "\nNo.\n"},
+                                                        {"```\n", opened},
+                                                        {"", opened + "</function>\n</tool_call>\n"},
+                                                        {opened, "</tool_call>\na\n</parameter>\n"},
+                                                        {kQwenCall, "Some <b>words</b>.\n"}}) {
+    // Sixteen times the text would take 256 times as long if reading were quadratic.
+    EXPECT_LT(time_to_read(start, part, 3200), 80 * time_to_read(start, part, 200) + CLOCKS_PER_SEC / 20)
+        << part;
+  }
+}
+
 TEST(ReplySlips, ACallInReasoningCountsOnlyIfTheReplyEndsWithIt) {
   for (const auto& [style, own] : kOwnCalls) {
     const ReplySyntax syntax = with_save(style).syntax;
@@ -305,7 +409,10 @@ TEST(ReplySlips, ACallInReasoningCountsOnlyIfTheReplyEndsWithIt) {
     };
     const std::string draft = syntax.think_open + "So " + own;
     expect_slip(style, draft, "(reasoning)So " + kSavedX);
-    expect_slip(style, draft + "\n" + own, "(reasoning)So " + kSavedX + kSavedX);
+    // A format that starts its calls on a new line only mentions one in the middle of a sentence.
+    const bool starts_line = style == kHermes || style == kQwenXml || style == kDsml;
+    expect_slip(style, draft + "\n" + own, "(reasoning)So " + (starts_line ? own : kSavedX) + kSavedX);
+    expect_slip(style, syntax.think_open + "So." + own + "\n" + own, "(reasoning)So." + kSavedX + kSavedX);
     expect_slip(style, draft + " No. " + own, "(reasoning)So " + spelt(own) + " No. " + kSavedX);
     expect_slip(style, draft + " No.", "(reasoning)So " + spelt(own) + " No.");
     expect_slip(style, draft + syntax.think_close, "(reasoning)So " + spelt(own));

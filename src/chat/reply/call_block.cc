@@ -64,9 +64,10 @@ Step CallBlock::between_calls() {
   }
   if (is_closed_ && !trial_) return stop();
   if (opener == Found::kYes || tag->kind == Tag::Kind::kBlock) {
-    // What comes before the format's own opener in a fence, or without any tag, is a draft of the call that
-    // follows.
-    if (has_calls_ && opener == Found::kYes && (!trial_ || !has_tag_)) return stop();
+    // The format's opener starts a new block. A trial goes on through it, unless the calls so far were a
+    // draft of this one: they were in a fence, had no tag, or began in the middle of a sentence.
+    const bool was_draft = !has_tag_ || (terms_.in_sentence && text_.since(taken_).ends_with('\n'));
+    if (has_calls_ && opener == Found::kYes && (!trial_ || was_draft)) return stop();
     has_tag_ = true;
     in_list_ = false;
     take_opening(opener == Found::kYes ? markup_.open.size() : tag->size);
@@ -126,7 +127,9 @@ Step CallBlock::read_call() {
   if (result == Step::kWait) return result;
   if (result == Step::kFailed) {
     if (text_.position() > call_start_) taken_ = text_.position();
-    return call_->has_started() && !trial_ ? go(&CallBlock::read_broken_call) : stop();
+    if (call_->has_started() && !trial_) return go(&CallBlock::read_broken_call);
+    broken_call_ = call_start_;
+    return stop();
   }
   has_calls_ = true;
   is_closed_ = false;
@@ -165,7 +168,7 @@ void CallBlock::judge_trial() {
   };
   const bool ends_reply = text_.ended() && !text_.is_cut_off() && unreported_ == taken_ &&
                           text_.rest().find_first_not_of(kJsonSpace) == std::string_view::npos;
-  if (!has_calls_ || !ends_reply || (terms_.needs_tag && !has_tag_) ||
+  if (!has_calls_ || !ends_reply || terms_.is_example || (terms_.needs_tag && !has_tag_) ||
       std::ranges::any_of(calls, is_definition)) {
     unreported_ = start_;
     return;

@@ -19,6 +19,8 @@ class CallBlock {
     bool is_trial = false;
     bool needs_tag = false;    // a trial fails unless some marker or tag of calls turns up
     bool takes_fence = false;  // the calls may stand in a Markdown code block
+    bool is_example = false;   // the trial always fails, and only finds where the markup ends
+    bool in_sentence = false;  // the calls are a draft if the format's opener follows on a new line
   };
 
   CallBlock(Reading& reading, Terms terms);
@@ -26,8 +28,11 @@ class CallBlock {
   // Returns true once it has no more to read, as it does when the text has ended.
   bool read();
 
-  // Where the text begins that it has taken but not reported. That is its start if there was no call.
+  // The start of the text that was read but not reported as calls: the block's own start if it gave none.
   size_t unreported() const { return unreported_; }
+
+  // Where the call began that could not be read, if the block ended with one and did not report it.
+  std::optional<size_t> broken_call() const { return broken_call_; }
 
  private:
   using State = Step (CallBlock::*)();
@@ -58,10 +63,11 @@ class CallBlock {
   size_t start_, unreported_;
   size_t taken_;  // the end of the last thing that belongs to the block
   size_t call_start_ = 0;
-  size_t body_start_ = 0, echoed_ = 0;  // what follows the opener, and how much of that has come again
+  std::optional<size_t> broken_call_;
+  size_t body_start_ = 0, echoed_ = 0;  // where the calls begin, and how many of their bytes are repeated
   bool has_calls_ = false, has_tag_ = false, in_list_ = false, in_fence_ = false;
-  bool awaits_call_ = true;  // unlike after a call or a closing tag
-  bool is_closed_ = false;
+  bool awaits_call_ = true;  // the last thing read was an opener or a separator
+  bool is_closed_ = false;   // the last thing read was the block's closing tag or fence
 };
 
 }  // namespace telquel

@@ -3,7 +3,10 @@
 namespace telquel {
 
 CallOpeners::CallOpeners(const ReplyFormat& format, const CallMarkup& markup)
-    : style_(format.syntax.calls), newlines_before_(markup.newlines_before) {
+    : style_(format.syntax.calls),
+      newlines_before_(markup.newlines_before),
+      is_constrained_(format.is_constrained()),
+      needs_answer_(format.rules.tool_choice == ToolChoice::kRequired || !format.rules.json_schema.empty()) {
   if (!format.may_call()) return;
   add(Kind::kMarker, markup.open, 0);
   if (!markup.tag_start.empty()) add(Kind::kInnerTag, markup.tag_start, 0);
@@ -39,21 +42,42 @@ std::optional<CallBlock::Terms> CallOpeners::terms_at_start(const ReplyText& tex
 }
 
 std::optional<CallBlock::Terms> CallOpeners::terms_in_content(size_t index, Quoting quoting) const {
-  const std::string_view text = texts_[index];
-  quoting.add(text.substr(0, text.find_first_not_of('\n')));
+  quoting.add(line_breaks(index));
   if (kinds_[index] == Kind::kLine && quoting.in_code()) return std::nullopt;
   // A format that starts its calls on a new line does not put one in the middle of a sentence.
-  const bool may_be_shown = quoting.in_code() || (newlines_before_ > 0 && quoting.in_line());
-  if (may_be_shown || kinds_[index] == Kind::kLine) return terms_on_trial(index);
+  const bool may_be_shown = quoting.in_code() || quoting.in_quotation() || is_block_quoted(quoting) ||
+                            quoting.announces_example() || (newlines_before_ > 0 && quoting.in_line());
+  if (may_be_shown || kinds_[index] == Kind::kLine) return terms_on_trial(index, quoting);
   if (kinds_[index] == Kind::kInnerTag) return CallBlock::Terms{Callable::kUnconstrained};
   // Llama's marker also opens code for an interpreter.
   return CallBlock::Terms{style_ == CallStyle::kLlama ? Callable::kOffered : Callable::kAny};
 }
 
-CallBlock::Terms CallOpeners::terms_on_trial(size_t index) const {
+std::optional<CallBlock::Terms> CallOpeners::terms_in_reasoning(size_t index, Quoting quoting) const {
+  // A grammar checks only the calls that have the format's opener. Those must be reported, and no others.
+  if (is_constrained_ && kinds_[index] != Kind::kMarker) return std::nullopt;
+  if (needs_answer_) return CallBlock::Terms{.callable = Callable::kOffered, .is_trial = true};
+  quoting.add(line_breaks(index));
+  return terms_on_trial(index, quoting);
+}
+
+std::string_view CallOpeners::line_breaks(size_t index) const {
+  return std::string_view(texts_[index]).substr(0, texts_[index].find_first_not_of('\n'));
+}
+
+// A format with no line break before its calls puts a real one straight after a quoted line's last word.
+bool CallOpeners::is_block_quoted(const Quoting& quoting) const {
+  return quoting.in_block_quote() && (newlines_before_ > 0 || quoting.ends_with(">"));
+}
+
+CallBlock::Terms CallOpeners::terms_on_trial(size_t index, const Quoting& quoting) const {
+  const bool follows_colon = quoting.ends_with(":") || quoting.ends_with("：");
+  const bool in_sentence = newlines_before_ > 0 && quoting.in_sentence() && !follows_colon;
   return {.callable = kinds_[index] == Kind::kMarker ? Callable::kOffered : Callable::kUnconstrained,
           .is_trial = true,
-          .needs_tag = kinds_[index] == Kind::kLine};
+          .needs_tag = kinds_[index] == Kind::kLine,
+          .is_example = is_block_quoted(quoting),
+          .in_sentence = in_sentence};
 }
 
 }  // namespace telquel

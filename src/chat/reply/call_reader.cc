@@ -46,9 +46,14 @@ Step CallReader::stream_arguments(ValueReader& reader) {
 }
 
 Step CallReader::end_call() {
-  const std::optional<size_t> next = text_.look_past(0, " \t\r\n,");
+  const std::optional<size_t> next = text_.look_past(0, " \t\r\n,}");
   const std::optional<size_t> past_word = next ? text_.look_past(*next, kWordBytes) : std::nullopt;
-  if (!past_word) return Step::kWait;
+  const std::optional<size_t> sign = past_word ? text_.look_past(*past_word, " ") : std::nullopt;
+  if (!sign) return Step::kWait;
+  // A word before a colon is a key if it follows a comma or names a parameter. "Note: ..." is only prose.
+  const bool may_be_key = is_among(',', text_.rest().substr(0, *next)) ||
+                          declares(text_.rest().substr(*next, *past_word - *next));
+  if (may_be_key && is_among(text_.at(*sign), ":=")) return Step::kFailed;
   if (is_among(text_.at(*next), "\"')") || text_.at(*past_word) == '=') return Step::kFailed;
   return reply_.end_call() ? Step::kDone : Step::kFailed;
 }

@@ -17,7 +17,7 @@ struct Reading {
   ReplyText text;
 };
 
-// The tools that some markup is believed to call. The less it looks like the format's own, the fewer.
+// Which tools a piece of markup may call. The less it looks like the format's own markup, the fewer.
 enum class Callable {
   kAny,
   kOffered,
@@ -30,7 +30,7 @@ class CallReader {
  public:
   struct Setting {
     Reading& reading;
-    ReplyBuilder& reply;  // the reading's own, or that of a trial
+    ReplyBuilder& reply;  // where the call is reported: the real reply, or a trial's scratch copy
     Callable callable;
     bool is_tagged;  // a marker or a tag has announced the call
   };

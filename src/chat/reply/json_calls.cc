@@ -139,7 +139,7 @@ class JsonCallReader final : public CallReader {
   JsonValue no_schema_;
   std::optional<ValueReader> value_;
   std::string held_;            // the member's value so far
-  std::string held_arguments_;  // they came before the name, or inside a string
+  std::string held_arguments_;  // arguments that came before the name, or inside a string
   std::vector<std::pair<std::string, std::string>> others_;
   bool has_arguments_ = false, is_flat_ = false;
 };

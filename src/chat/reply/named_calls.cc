@@ -82,7 +82,7 @@ class NamedCallReader final : public CallReader {
 
   const CallMarkup& markup_;
   State state_ = &NamedCallReader::read_name;
-  size_t start_;  // of the name, and then of the id
+  size_t start_;  // where the name begins, and later where the id does
   std::string id_;
   std::optional<ValueReader> arguments_;
 };

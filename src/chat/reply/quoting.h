@@ -1,64 +1,53 @@
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
-
-#include "chat/reply/reply_text.h"
 
 namespace telquel {
 
-// Follows a reply's Markdown far enough to tell where markup would be shown, and not meant.
+// Follows a reply's prose and Markdown, to tell whether a call that starts next is being shown to the reader
+// rather than made.
 class Quoting {
  public:
-  void add(std::string_view content) {
-    for (const char c : content) {
-      if (c != last_) end_run();
-      last_ = c;
-      if (c == '`' || c == '~') ++run_;
-      if (c == '\n') {
-        if (open_run_ < kFence) open_run_ = 0;
-        indent_ = 0;
-        last_letter_ = '\0';
-      } else if (!is_among(c, kJsonSpace)) {
-        last_letter_ = c;
-      } else if (last_letter_ == '\0') {
-        indent_ += c == '\t' ? kCodeIndent : 1;
-      }
-    }
-  }
+  void add(std::string_view content);
 
   // Between backticks, or in a fenced block.
-  bool in_code() const {
-    Quoting settled = *this;
-    settled.end_run();
-    return settled.open_run_ > 0;
-  }
+  bool in_code() const;
 
-  // In an indented block, or after words that have not ended their sentence.
-  bool in_line() const {
-    if (last_letter_ == '\0') return indent_ >= kCodeIndent;
-    return !is_among(last_letter_, ".!?");
-  }
+  // On a line that starts with ">".
+  bool in_block_quote() const { return first_letter_ == '>'; }
+
+  // After a quotation mark that is still open in this paragraph.
+  bool in_quotation() const { return !closing_quote_.empty() && !may_have_closed_; }
+
+  // After words on the same line that have not ended their sentence.
+  bool in_sentence() const;
+
+  // That, or in an indented block.
+  bool in_line() const { return in_sentence() || (first_letter_ == '\0' && indent_ >= kCodeIndent); }
+
+  // After a lead-in such as "for example:".
+  bool announces_example() const;
+
+  // Whether the text ends with `ending`, apart from white space.
+  bool ends_with(std::string_view ending) const;
 
  private:
   static constexpr int64_t kFence = 3, kCodeIndent = 4;
 
-  void end_run() {
-    const bool counts = run_ >= kFence || (run_ > 0 && last_ == '`');
-    if (counts && open_run_ == 0) {
-      open_run_ = run_;
-      open_byte_ = last_;
-    } else if (counts && last_ == open_byte_ &&
-               (open_run_ < kFence ? run_ == open_run_ : run_ >= open_run_)) {
-      open_run_ = 0;
-    }
-    run_ = 0;
-  }
+  void end_run();
+  void follow_quotation(char c);
 
-  char last_ = '\0', last_letter_ = '\0';  // the second is of this line, and no space
+  char last_ = '\n';
+  char first_letter_ = '\0';  // the line's first byte that is not white space
+  std::string tail_;          // the last few words in lower case, with one space for any white space
   int64_t indent_ = 0;
-  int64_t run_ = 0;       // of backticks or tildes, up to here
-  int64_t open_run_ = 0;  // that opened the code
+  int64_t run_ = 0;       // the length of the run of backticks or tildes that ends here
+  int64_t open_run_ = 0;  // the length of the run that opened the code, or 0 outside code
   char open_byte_ = '\0';
+  std::string_view closing_quote_;  // empty outside a quotation
+  bool may_have_closed_ = false;    // the last byte closed the quotation, unless it was an apostrophe
 };
 
 }  // namespace telquel

@@ -25,6 +25,13 @@ bool ReplyFormat::may_call() const {
   return syntax.calls != CallStyle::kNone && !tools.empty() && rules.tool_choice != ToolChoice::kNone;
 }
 
+bool ReplyFormat::is_constrained() const {
+  if (!rules.json_schema.empty()) return true;
+  if (tools.empty() || syntax.calls == CallStyle::kNone) return false;
+  return rules.tool_choice != ToolChoice::kAuto || !rules.parallel_calls || !rules.allowed_tools.empty() ||
+         std::ranges::any_of(tools, &Tool::strict);
+}
+
 const Tool* ReplyFormat::find_tool(std::string_view name) const {
   const auto found = std::ranges::find(tools, name, &Tool::name);
   return found != tools.end() ? &*found : nullptr;

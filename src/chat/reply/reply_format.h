@@ -57,6 +57,8 @@ struct ReplyFormat {
   bool keeps_special_tokens = false;  // control tokens that are no markup are spelt out, rather than dropped
 
   bool may_call() const;
+  // Whether the rules or a strict tool rule out some replies, so that decoding follows a grammar.
+  bool is_constrained() const;
   const Tool* find_tool(std::string_view name) const;
 };
 

@@ -139,10 +139,12 @@ class ReplyParser::Reader {
       text_.advance(think_close_.size());
       return go(&Reader::close_reasoning);
     }
-    if (text_.position() >= tried_until_) {
-      block_start_ = searched_until_ = text_.position();
-      block_.emplace(reading_, openers_.terms_on_trial(*run.stop));
-      return go(&Reader::read_calls_in_reasoning);
+    const std::optional<CallBlock::Terms> terms = openers_.terms_in_reasoning(*run.stop, reasoning_quoting_);
+    if (terms && text_.position() >= tried_until_) {
+      block_start_ = text_.position();
+      searched_until_ = std::max(searched_until_, block_start_);
+      block_.emplace(reading_, *terms);
+      return go(is_constrained_ ? &Reader::read_constrained_calls : &Reader::read_calls_in_reasoning);
     }
     add_reasoning(text_.rest().substr(0, 1));
     text_.advance(1);
@@ -150,6 +152,7 @@ class ReplyParser::Reader {
   }
 
   void add_reasoning(std::string_view text) {
+    reasoning_quoting_.add(text);
     const size_t kept = syntax_.pads_reasoning ? text.find_last_not_of('\n') + 1 : text.size();
     if (kept > 0)
       reply().add_reasoning(std::string(std::exchange(newlines_, 0), '\n') + visible(text.substr(0, kept)));
@@ -165,15 +168,43 @@ class ReplyParser::Reader {
     if (close == std::string_view::npos) {
       if (!block_->read()) return false;
       if (block_->unreported() > block_start_) return go(&Reader::read_content);
+      return_to_swallowed_opener();
     }
     tried_until_ = close != std::string_view::npos ? close : std::max(text_.position(), block_start_ + 1);
     text_.move_to(block_start_);
     return go(&Reader::read_reasoning);
   }
 
+  // A grammar makes calls whole, so think_close_ inside one is a part of an argument, and closes nothing.
+  bool read_constrained_calls() {
+    if (!block_->read()) return false;
+    if (block_->unreported() > block_start_) return go(&Reader::read_content);
+    tried_until_ = std::max(text_.position(), block_start_ + 1);
+    if (block_->broken_call()) text_.move_to(block_start_);
+    add_reasoning(text_.since(block_start_));
+    return go(&Reader::read_reasoning);
+  }
+
+  // A draft with a string or a value that never closes runs on into the real call after it. This moves back
+  // to that call's opener. All such moves together may cover the text only a few times, to stay linear.
+  void return_to_swallowed_opener() {
+    constexpr size_t kMostRereadings = 8;
+    const std::optional<size_t> broken = block_->broken_call();
+    // A call that a token limit cut off may have been sound, and the opener a part of its value.
+    if (!broken || text_.position() <= *broken || (text_.rest().empty() && text_.is_cut_off())) return;
+    const CallMarkup& markup = reading_.markup;
+    const std::string_view span = text_.since(*broken);
+    size_t opener = span.find((markup.newlines_before > 0 ? "\n" : "") + markup.open, 1);
+    if (opener == std::string_view::npos || reread_ > kMostRereadings * text_.position()) return;
+    if (markup.newlines_before > 1 && span[opener - 1] == '\n') --opener;
+    reread_ += span.size() - opener;
+    text_.move_to(*broken + opener);
+  }
+
   bool close_reasoning() { return (!syntax_.pads_reasoning || text_.skip("\n")) && open_content(); }
 
   bool open_content() {
+    reread_ = 0;  // how many drafts the reasoning tried depends on where its tokens were cut
     block_start_ = text_.position();
     return go(reading_.format.may_call() && syntax_.prefill.empty() ? &Reader::look_for_bare_calls
                                                                     : &Reader::read_content);
@@ -214,6 +245,7 @@ class ReplyParser::Reader {
   bool read_calls() {
     if (!block_->read()) return false;
     if (block_->unreported() > block_start_) quoting_ = {};
+    return_to_swallowed_opener();
     add_content(text_.since(block_->unreported()));
     return go(&Reader::read_content);
   }
@@ -235,15 +267,17 @@ class ReplyParser::Reader {
   CallOpeners openers_;
   std::vector<std::string> reasoning_ends_;  // the openers, and last think_close_
   State state_ = &Reader::start;
+  bool is_constrained_ = reading_.format.is_constrained();
   bool has_end_token_ = false;
-  size_t newlines_ = 0;  // at the end of the reasoning so far
-  Quoting quoting_;
+  size_t newlines_ = 0;  // line breaks held back, since they are dropped if the reasoning ends here
+  Quoting quoting_, reasoning_quoting_;
   std::optional<CallBlock> block_;
   size_t block_start_ = 0;
-  // Nothing is tried as calls twice, which keeps reading linear in the length of the reply.
-  std::optional<size_t> last_opener_;  // in the content
-  size_t tried_until_ = 0;             // in the reasoning
-  size_t searched_until_ = 0;          // for think_close_
+  // These limit how often any text is read, which keeps reading linear in the length of the reply.
+  std::optional<size_t> last_opener_;  // where calls were last tried in the content
+  size_t tried_until_ = 0;             // reasoning before this position has been tried as calls
+  size_t searched_until_ = 0;          // think_close_ does not start before this position
+  size_t reread_ = 0;                  // the bytes that return_to_swallowed_opener() has moved back over
 };
 
 ReplyParser::ReplyParser(ReplyFormat format, const Tokenizer& tokenizer, std::span<const TokenId> prompt)

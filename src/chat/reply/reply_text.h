@@ -24,13 +24,13 @@ class ReplyText {
  public:
   enum class Ending {
     kUnknown,
-    kByItself,  // the model had no more to say
-    kCutOff,    // it had
+    kByItself,  // the model ended the reply
+    kCutOff,    // a limit or a cancellation ended it
   };
 
   struct Run {
     std::string_view text;       // lasts until the next append()
-    std::optional<size_t> stop;  // the one that comes next
+    std::optional<size_t> stop;  // the index of the stop that comes next, if one does
   };
 
   void append(std::string_view text) { text_ += text; }

@@ -33,7 +33,7 @@ class TypeFinder {
  public:
   explicit TypeFinder(const JsonValue& root) : root_(root) {}
 
-  // Of the value that `schema` describes, or of the one at `path` inside it.
+  // The types of the value that `schema` describes, or of the one at `path` inside it.
   JsonTypes find(const JsonValue& schema, std::span<const ValuePath::value_type> path) {
     if (schema.kind != Kind::kObject || --steps_left_ < 0) return kAnyType;
     JsonTypes types = own_types(schema);
@@ -69,7 +69,7 @@ class TypeFinder {
   }
 
   const JsonValue& root_;
-  int steps_left_ = 256;  // references may go round
+  int steps_left_ = 256;  // bounds the work, since references may form a cycle
 };
 
 }  // namespace

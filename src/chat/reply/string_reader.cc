@@ -27,6 +27,7 @@ Step StringReader::read(ReplyText& text, std::string& json) {
 
 Step StringReader::copy(ReplyText& text, std::string& json) {
   previous_ = text.at(0);
+  may_open_quote_ = is_among(previous_, " \t\n([{=,:") || (may_open_quote_ && is_among(previous_, "fr"));
   const bool is_plain = static_cast<uint8_t>(previous_) >= ' ' && previous_ != '"' && previous_ != '\\';
   if (is_plain) json += previous_;
   if (!is_plain) json += json_escaped({&previous_, 1});
@@ -47,9 +48,11 @@ Step StringReader::read_quote(ReplyText& text, std::string& json) {
   if (is_apostrophe) return copy(text, json);
   // What stood between the quotes may be the next key, after a quote or a comma that was left out.
   if (in_inner_quotes_ && form_.among_keys && next == ':') return Step::kFailed;
+  // Two quotes with more text straight after them, as in ["a ""b"], may end one string and open another.
+  const bool is_empty_pair = in_inner_quotes_ && previous_ == text.at(0);
+  if (is_empty_pair && !is_among(next, " \t\r\n,;:.)]}\\\"'")) return Step::kFailed;
   // An inner quote opens where a word could begin, as in: say "hi", f("a") and f"{a}".
-  const bool opens = *past_space == 1 && !text.ends_at(1) && is_among(previous_, " \t\n([{=,:fr") &&
-                     !is_among(next, ",)]}+:=");
+  const bool opens = *past_space == 1 && !text.ends_at(1) && may_open_quote_ && !is_among(next, ",)]}+:=");
   if (!opens && !in_inner_quotes_) {
     text.advance(1);
     return Step::kDone;
@@ -68,6 +71,7 @@ Step StringReader::read_escape(ReplyText& text, std::string& json) {
     json += spelling;
     text.advance(size);
     previous_ = ' ';
+    may_open_quote_ = true;
     // In "C:\new\dir" and "\bword\d", nothing tells whether \n and \b are escapes. Python has a rule for it.
     return has_control_escape_ && has_lone_backslash_ && !form_.is_python ? Step::kFailed : Step::kOn;
   };

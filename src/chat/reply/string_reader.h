@@ -13,7 +13,7 @@ namespace telquel {
 class StringReader {
  public:
   struct Form {
-    std::string quotes;       // that opened it: one or three
+    std::string quotes;       // the one or three quotes that opened the string
     bool is_python = false;   // it has Python's escapes
     bool is_raw = false;      // r"..."
     bool may_nest = false;    // it is a value in a container, so what follows a quote tells if it closes
@@ -33,6 +33,7 @@ class StringReader {
   Form form_;
   const Markers& markers_;
   char previous_ = ' ';
+  bool may_open_quote_ = true;  // a word could begin here, or has only a Python string's prefix so far
   bool in_inner_quotes_ = false;
   bool has_control_escape_ = false, has_lone_backslash_ = false;
 };

@@ -11,9 +11,9 @@ namespace telquel {
 struct Tag {
   enum class Kind {
     kNone,       // no tag
-    kBlock,      // around calls
-    kCall,       // one that opens has a name
-    kParameter,  // the same
+    kBlock,      // encloses calls, as <tool_call> does
+    kCall,       // encloses one call; the opening tag names the tool
+    kParameter,  // encloses one argument; the opening tag names its key
     kOther,
   };
 
@@ -23,9 +23,9 @@ struct Tag {
   bool closes = false;
   bool is_empty = false;  // <invoke name="a"/>
   bool is_dsml = false;
-  bool has_marker = false;        // and is not spelt by ordinary tokens alone
+  bool has_marker = false;        // it holds a marker token, and not just text that spells one
   bool has_attribute = false;     // name="a", unlike Qwen's =a
-  std::optional<bool> is_string;  // DSML says so
+  std::optional<bool> is_string;  // DSML's attribute string="true" or "false"
 
   bool opens(Kind wanted) const { return kind == wanted && !closes; }
 };

@@ -24,7 +24,7 @@ class TagCallReader final : public CallReader {
     return Step::kOn;
   }
 
-  // A tag that neither another tag nor JSON follows is only being talked about.
+  // An opening tag starts a call only if another tag or JSON follows it. Otherwise it is prose about the tag.
   Step open_call() {
     const std::optional<Tag> tag = peek_tag(text_);
     const std::optional<Tag> next = tag ? peek_next_tag(text_, tag->size) : std::nullopt;
@@ -56,7 +56,9 @@ class TagCallReader final : public CallReader {
     if (!tag->closes) return Step::kFailed;
     text_.advance(tag->size);
     const bool is_repeated = tag->kind == Kind::kParameter;
-    return is_repeated ? Step::kOn : go(&TagCallReader::follow_closer);
+    if (!is_repeated) return go(&TagCallReader::follow_closer);
+    // One closing tag too few and then one too many: the arguments in between were a part of a value.
+    return lacks_closer_ ? Step::kFailed : Step::kOn;
   }
 
   bool has_required() const {
@@ -64,7 +66,7 @@ class TagCallReader final : public CallReader {
                                [&](const JsonValue& key) { return given_.contains(key.text); });
   }
 
-  // More of a parameter after the call's closing tag shows that the tag came too early, or was text.
+  // A parameter tag after the call's closing tag means that the call was closed too early, and is not whole.
   Step follow_closer() {
     const std::optional<Tag> next = peek_next_tag(text_);
     if (!next) return Step::kWait;
@@ -87,11 +89,13 @@ class TagCallReader final : public CallReader {
     if (!is_repeat_) reply_.add_arguments((given_.empty() ? "\"" : ", \"") + json_escaped(key_) + "\": ");
     given_.try_emplace(key_);
     argument_.emplace(tag, setting_.reading.markers, parameters());
-    // DSML's tags hold a token that is never text, so any key will do there.
+    // DSML's tags hold a marker token, which ordinary text lacks, so there even an undeclared key is
+    // believed.
     const bool takes_any = tag.is_dsml || parameters()["properties"].keys.empty();
-    value_.emplace(tag, [this, takes_any](const std::string& key) {
+    const auto is_awaited = [this, takes_any](const std::string& key) {
       return !given_.contains(key) && (takes_any || declares(key));
-    });
+    };
+    value_.emplace(tag, is_awaited, /*is_trial=*/&reply_ != &setting_.reading.reply);
     is_empty_ = tag.is_empty;
     return go(&TagCallReader::read_value);
   }
@@ -107,14 +111,16 @@ class TagCallReader final : public CallReader {
     // An argument may come twice, but not with two values.
     if (!is_sound || (is_repeat_ && given_[key_] != text_so_far_)) return Step::kFailed;
     given_[key_] = text_so_far_;
+    lacks_closer_ = lacks_closer_ || value_->lacks_closer();
     return go(&TagCallReader::between_parameters);
   }
 
   State state_ = &TagCallReader::open_call;
-  std::optional<ValueReader> json_;  // in place of parameters
+  std::optional<ValueReader> json_;  // for arguments written as JSON instead of tags
   std::map<std::string, std::string> given_;
   std::string key_, text_so_far_;
   bool is_repeat_ = false, is_empty_ = false;
+  bool lacks_closer_ = false;  // some argument so far had no closing tag
   std::optional<TaggedValue> value_;
   std::optional<TaggedArgument> argument_;
 };

@@ -62,7 +62,8 @@ bool TaggedArgument::convert(std::string_view text, std::string& json) const {
   const bool may_be_string = (types_ & kString) != 0;
   bool is_other = value && (is_json_ || value->kind != JsonValue::Kind::kString);
   if (is_other && may_be_string) {
-    // A text that the schema takes as it is gives way only to JSON, and to what the template writes.
+    // The schema also allows a string, so the text is converted only if it is JSON, or Python's notation as
+    // the template writes it.
     const bool is_standard =
         JsonValue::try_parse(bare) || bare == "True" || bare == "False" || bare == "None";
     const bool is_literal = types_ != kAnyType && is_among(first_, "{[");

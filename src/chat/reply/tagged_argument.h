@@ -18,7 +18,7 @@ class TaggedArgument {
   // `text` is all of the value so far. Appends what is new, and returns false once it can be no JSON.
   bool add(std::string_view text, bool is_whole, std::string& json);
 
-  // What there is of a value that was cut off.
+  // For a value that was cut off: the text that add() has held back, as the start of a JSON string.
   std::string held(std::string_view text) const;
 
  private:
@@ -32,11 +32,11 @@ class TaggedArgument {
   const JsonValue& parameters_;
   ValuePath path_;
   JsonTypes types_;
-  bool is_json_;  // DSML says so
+  bool is_json_;  // the tag has DSML's string="false"
   Form form_ = Form::kHeld;
   size_t seen_ = 0, written_ = 0;
-  size_t letters_ = 0;  // bytes that are not space
-  char first_ = ' ';    // of them
+  size_t letters_ = 0;  // how many bytes of the value are not white space
+  char first_ = ' ';    // the first such byte
   ReplyText container_text_;
   std::optional<ValueReader> container_;
   Step progress_ = Step::kWait;

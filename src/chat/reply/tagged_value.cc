@@ -4,35 +4,139 @@
 
 namespace telquel {
 
+namespace {
+
+// <parameter=a>, <parameter name="a"> or a bare <parameter>.
+bool opens_any_parameter(const Tag& tag) {
+  return !tag.closes && !tag.is_empty && (tag.kind == Tag::Kind::kParameter || tag.word == "parameter");
+}
+
+}  // namespace
+
 Step TaggedValue::read(ReplyText& text, std::string& value) {
   if (!has_own_lines_) {
     const Found line = opener_.is_dsml ? Found::kNo : text.take("\n");
     if (line == Found::kNotYet) return Step::kWait;
     has_own_lines_ = line == Found::kYes;
   }
+  const auto take_text = [&](size_t size) {
+    value += text.rest().substr(0, size);
+    text.advance(size);
+  };
   while (!text.rest().empty()) {
+    if (candidate_) {
+      const Verdict verdict = settle_candidate(text);
+      if (verdict == Verdict::kNotYet) return Step::kWait;
+      // "/parameter>" is a damaged closing tag and no part of the value, but where it begins is unclear.
+      if (verdict == Verdict::kComesAfter) return value.ends_with("parameter>") ? Step::kFailed : Step::kDone;
+      if (verdict == Verdict::kCloses) {
+        // DSML puts no line break of its own before the closing tag.
+        if (opener_.is_dsml) value += text.rest().substr(0, candidate_->start);
+        text.advance(candidate_->end);
+        return Step::kDone;
+      }
+      quotes_markup_ = true;
+      take_text(std::exchange(candidate_, std::nullopt)->end);
+      continue;
+    }
     const bool breaks_line = text.at(0) == '\n';
     const std::optional<size_t> start = breaks_line ? text.look_past(1, " \t") : 0;
     const std::optional<Tag> tag = start ? peek_tag(text, *start) : std::nullopt;
     if (!tag) return Step::kWait;
     const size_t end = tag->kind == Tag::Kind::kNone ? 1 : *start + tag->size;
     const bool starts_line = breaks_line || value.empty() || !*has_own_lines_;
-    const Verdict verdict = tag->kind == Tag::Kind::kNone ? Verdict::kText
-                            : tag->closes ? judge_closer(text, *tag, end, starts_line && *start <= 1, value)
+    const bool is_flush = starts_line && *start <= 1;
+    const bool is_text = tag->kind == Tag::Kind::kNone || text.position() + *start < text_until_;
+    const Verdict verdict = is_text       ? Verdict::kText
+                            : tag->closes ? judge_closer(text, *tag, end, is_flush, value)
                                           : judge_opener(text, *tag, end, starts_line);
     if (verdict == Verdict::kNotYet) return Step::kWait;
-    // What is left of a closing tag that lost its start is no part of the value, but where it begins is
-    // unclear.
-    if (verdict == Verdict::kComesAfter) return value.ends_with("parameter>") ? Step::kFailed : Step::kDone;
-    // DSML puts no line break of its own before the closing tag.
-    value += text.rest().substr(0, verdict == Verdict::kText ? end : opener_.is_dsml ? *start : 0);
-    text.advance(end);
-    if (verdict == Verdict::kCloses) return Step::kDone;
+    const bool is_closer_in_line = verdict != Verdict::kText && tag->closes && !starts_line;
+    const Found can_end = is_closer_in_line ? ends_line(text, end) : Found::kYes;
+    if (can_end == Found::kNotYet) return Step::kWait;
+    holds_parameter_ = holds_parameter_ || opens_any_parameter(*tag);
+    if (verdict == Verdict::kText || can_end == Found::kNo) {
+      take_text(end);
+    } else {
+      candidate_ = Candidate{.verdict = verdict,
+                             .tag = *tag,
+                             .start = *start,
+                             .end = end,
+                             .is_flush = is_flush,
+                             .searched = end,
+                             .depth = tag->closes ? 0 : 1};
+    }
   }
   return Step::kWait;
 }
 
-// Whether it is spelt as the tags of this very call are.
+TaggedValue::Verdict TaggedValue::settle_candidate(const ReplyText& text) {
+  const Candidate& candidate = *candidate_;
+  const std::optional<Tag> next = peek_next_tag(text, candidate.end);
+  if (!next) return Verdict::kNotYet;
+  if (candidate.verdict == Verdict::kCloses) {
+    // A value that has been read past a likely end needs a flawless one.
+    const bool goes_on =
+        next->opens(Tag::Kind::kParameter) || (next->kind == Tag::Kind::kCall && next->closes);
+    if (text_until_ > 0 && !goes_on) return Verdict::kText;
+    const bool is_doubled = next->kind == Tag::Kind::kParameter && next->closes && candidate.is_flush;
+    if (is_doubled && !holds_parameter_ && !quotes_markup_) return Verdict::kCloses;
+    // <path> may be meant for <parameter=path>, and would account for the next closing tag.
+    if (next->opens(Tag::Kind::kOther) && !holds_parameter_ && is_awaited_(next->word))
+      return Verdict::kCloses;
+  }
+  const Found stray = find_stray_closer(text);
+  if (stray == Found::kNotYet) return Verdict::kNotYet;
+  const std::string_view between = text.rest().substr(candidate.end, candidate.searched - candidate.end);
+  if (stray == Found::kNo) {
+    // The value's closing tag may be in the part of the reply that was cut off.
+    const bool was_cut_short = text.ends_at(candidate.searched) && text.is_cut_off();
+    return was_cut_short && lacks_closer() && candidate.tag.closes ? Verdict::kText : candidate.verdict;
+  }
+  // An opening tag that is too damaged to be read accounts for the closing tag too.
+  for (const char* damaged : {"\n<parameter=", "\nparameter="}) {
+    if (between.find(damaged) != std::string_view::npos) return candidate.verdict;
+  }
+  text_until_ = text.position() + candidate.searched;
+  return Verdict::kText;
+}
+
+// Whether a closing parameter tag that nothing opened comes before the next argument. The search resumes
+// where it stopped and never passes the start of another value like this one, so reading stays linear.
+Found TaggedValue::find_stray_closer(const ReplyText& text) {
+  Candidate& candidate = *candidate_;
+  for (size_t& at = candidate.searched; !text.ends_at(at);) {
+    const std::optional<Tag> tag = peek_tag(text, at);
+    if (!tag) return Found::kNotYet;
+    const bool is_placed = candidate.starts_line || !*has_own_lines_;
+    if (tag->kind == Tag::Kind::kNone) {
+      const char c = text.at(at);
+      // Words after the calls make a trial fail, and should not be held back.
+      if (is_trial_ && candidate.left_block && !is_among(c, kJsonSpace)) return Found::kNo;
+      candidate.starts_line = c == '\n' || (candidate.starts_line && is_among(c, " \t"));
+      ++at;
+      continue;
+    }
+    if (opens_any_parameter(*tag)) {
+      if (text.rest().size() == at + tag->size && !text.ended()) return Found::kNotYet;
+      const bool is_other_xml = tag->word == "parameter" && !tag->is_dsml &&
+                                (tag->name.empty() || (!is_own(*tag) && !is_awaited_(tag->name)));
+      const bool follows_tag = candidate.is_flush && text.at(at - 1) == '>';
+      if (is_other_xml) ++candidate.depth;
+      if (!is_other_xml && (is_placed || follows_tag || text.at(at + tag->size) == '\n')) return Found::kNo;
+    } else if (tag->kind == Tag::Kind::kParameter && tag->closes) {
+      if (candidate.depth == 0 && is_placed && is_own(*tag)) return Found::kYes;
+      if (candidate.depth > 0) --candidate.depth;
+    } else if (tag->kind == Tag::Kind::kBlock && tag->closes) {
+      candidate.left_block = candidate.is_flush && candidate.verdict == Verdict::kCloses;
+    }
+    candidate.starts_line = false;
+    at += tag->size;
+  }
+  return Found::kNo;
+}
+
+// Whether `tag` is spelt in the same way as the tags of this call.
 bool TaggedValue::is_own(const Tag& tag) const {
   if (tag.is_dsml || opener_.is_dsml)
     return tag.is_dsml == opener_.is_dsml && tag.has_marker == opener_.has_marker;
@@ -46,7 +150,7 @@ TaggedValue::Verdict TaggedValue::judge_opener(const ReplyText& text, const Tag&
                                                bool starts_line) {
   if (!is_own(tag)) return Verdict::kText;
   if (tag.kind != Tag::Kind::kParameter) {
-    quotes_markup_ = quotes_markup_ || starts_line;
+    quotes_markup_ = true;
     return Verdict::kText;
   }
   if (!starts_line && text.rest().size() == end && !text.ended()) return Verdict::kNotYet;
@@ -58,7 +162,7 @@ TaggedValue::Verdict TaggedValue::judge_opener(const ReplyText& text, const Tag&
   return Verdict::kText;
 }
 
-// `is_flush` says that it stands where the format puts it.
+// `is_flush` says that the tag stands where the format puts a closing tag.
 TaggedValue::Verdict TaggedValue::judge_closer(const ReplyText& text, const Tag& tag, size_t end,
                                                bool is_flush, std::string_view value) {
   const auto if_found = [](Found found, Verdict verdict) {
@@ -82,10 +186,26 @@ TaggedValue::Verdict TaggedValue::judge_closer(const ReplyText& text, const Tag&
   const Found next = leads_on(text, end);
   if (next != Found::kYes) return if_found(next, Verdict::kText);
   if (value.find('<' + tag.word) != std::string_view::npos) return Verdict::kText;  // the value opened it
-  // </paramter> is meant for the closing tag, and so is </path> for the key path. Any other may or may not
-  // be.
+  // </paramter> is a misspelt closing tag, and so is </path> after <parameter=path>. Any other tag might be
+  // text, so from here on only the right closing tag ends the value.
   quotes_markup_ = tag.kind != Tag::Kind::kParameter && tag.word != opener_.name;
   return quotes_markup_ ? Verdict::kText : Verdict::kCloses;
+}
+
+// Whether only tags lie between `offset` and the end of the line, or the next argument. Tags that have more
+// text after them, as in END = "</function></tool_call>", are a part of the value.
+Found TaggedValue::ends_line(const ReplyText& text, size_t offset) const {
+  constexpr int kMostTags = 6;  // enough to close one call and open the next
+  for (int i = 0; i < kMostTags; ++i) {
+    const std::optional<size_t> start = text.look_past(offset, " \t\r");
+    const std::optional<Tag> tag = start ? peek_tag(text, *start) : std::nullopt;
+    if (!tag) return Found::kNotYet;
+    if (text.ends_at(*start) || text.at(*start) == '\n') return Found::kYes;
+    if (tag->kind == Tag::Kind::kNone) return Found::kNo;
+    if (i == 0 && tag->opens(Tag::Kind::kParameter)) return Found::kYes;
+    offset = *start + tag->size;
+  }
+  return Found::kNo;
 }
 
 // Whether the call goes on at `offset` as it does after an argument.

@@ -84,7 +84,7 @@ Step ValueReader::read_punctuation(ReplyText& text, std::string& json) {
     gap_ += in_keywords() ? ", " : ",";
     text.advance(1);
   } else if (has_keys && c == '"' && !gap_.empty()) {
-    gap_.insert(0, ",");  // which was left out before a key
+    gap_.insert(0, ",");  // the model left out the comma before this key
   } else {
     return Step::kFailed;
   }

@@ -46,7 +46,7 @@ class ValueReader {
   const JsonValue& parameters_;
   ValuePath path_;
   bool is_python_ = false;
-  std::string closers_;  // of the containers that are open
+  std::string closers_;  // the closing bracket of each open container, innermost last
   Next next_ = Next::kValue;
   bool may_close_ = false;
   std::string gap_;  // space, and a comma that is dropped if the container closes next

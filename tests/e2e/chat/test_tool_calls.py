@@ -275,6 +275,29 @@ def test_the_rules_allow_just_the_turns_that_obey_them(speaker):
     assert shaped == [False, True, True]
 
 
+@pytest.mark.parametrize("rules", [{"tool_choice": "required"}, {"parallel_calls": False}, {}])
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "deepseek v4 thinking", "lfm2.5"])
+def test_the_rules_allow_a_call_in_reasoning_that_never_closes(vocabulary_and_tool, name, rules):
+    speaker = Speaker(FAMILIES[name], *vocabulary_and_tool(FAMILIES[name].vocabulary))
+    [close] = speaker.vocabulary.encode("</think>")
+
+    def ask(ids):
+        return speaker.ask(ids=ids, body=speaker.strict(), **rules)
+
+    def unclosed(*made):
+        return [token for token in speaker.write(speaker.turn("", *made)) if token != close]
+
+    answer = ask(unclosed(RUN))
+    assert answer["allowed"] and is_complete(answer)
+    assert meaning(answer["message"])[1:] == meaning(speaker.turn("", RUN))[1:]
+    assert not ask(unclosed(call("call00001", "shell", command="ls", tries=51)))["allowed"]
+    assert ask(unclosed(RUN, NOW))["allowed"] == rules.get("parallel_calls", True)
+
+    closed = speaker.write(speaker.turn("", NOW))
+    answer = ask(unclosed(RUN) + speaker.vocabulary.encode(" No.") + closed[closed.index(close) :])
+    assert answer["allowed"] and meaning(answer["message"])[2] == [("now", {})]
+
+
 @pytest.mark.parametrize("rules", [{"tool_choice": "required"}, {"tool_choice": "none"}, {}])
 def test_random_replies_obey_the_rules(speaker, rules):
     favoured = speaker.vocabulary.closers + speaker.write(
