@@ -200,9 +200,9 @@ TEST(ReplySlips, AWellFormedCallGivesItsWholeValue) {
   for (const std::string& body : std::vector<std::string>{
            "T = '" + ls + ls + "'", "END = \"</function></tool_call>\"\nprint(END)",
            "END = '</parameter></function></tool_call>'\nprint(END)", "a</tool_call>\n" + ls,
-           "s = '</parameter><parameter=force>true</parameter>'", "old\n</function>\n</tool_call>\nmore",
-           "old\n</parameter>\n</function>\n</tool_call>\nmore", "a\n</parameter>\nb",
-           "a\n<parameter=force>\ntrue\n</parameter>",
+           "s = '</parameter>" + kQwenCall, "s = '</parameter><parameter=force>true</parameter>'",
+           "old\n</function>\n</tool_call>\nmore", "old\n</parameter>\n</function>\n</tool_call>\nmore",
+           "a\n</parameter>\nb", "a\n<parameter=force>\ntrue\n</parameter>",
            "<parameter name=\"x\">\n  <value>1</value>\n</parameter>",
            "<config>\n<parameter>\n1\n</parameter>",
            "1\n</parameter>\n<parameter name=\"y\">\n2\n</parameter>"}) {
@@ -349,6 +349,7 @@ TEST(ReplySlips, AQuotedCallIsNoCall) {
   expect_slip(kHermes, "Both: " + kHermesCall + "\n" + kHermesCall, "(content)Both: " + kSavedX + kSavedX);
   expect_slip(kHermes, "For example:\n" + kHermesCall, "(content)For example:" + kSavedX);
   expect_slip(kMistral, R"(> Hi[TOOL_CALLS]save[ARGS]{"body": "x"})", "(content)> Hi" + kSavedX);
+  expect_no_whole_call(kQwenXml, "<think>" + qwen(qwen_parameter("body", "<parameter=k>\n" + kHermesCall)));
   expect_text(kQwenXml, "Write " + qwen(qwen_parameter("body", "a\n" + kQwenCall)) + " to save it.");
 }
 

@@ -55,6 +55,8 @@ Step CallBlock::between_calls() {
   const Found opener = text_.peek(markup_.open);
   const std::optional<Tag> tag = peek_tag(text_);
   if (opener == Found::kNotYet || !tag) return Step::kWait;
+  // A closing parameter tag out here shows that these calls were quoted inside another call's value.
+  if (trial_ && tag->closes && tag->kind == Tag::Kind::kParameter) return stop();
   if (tag->closes && tag->kind != Tag::Kind::kOther) {
     const bool may_echo = !is_closed_ && has_calls_ && reading_.format.syntax.calls == CallStyle::kPythonic;
     has_tag_ = true;

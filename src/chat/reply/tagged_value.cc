@@ -192,17 +192,16 @@ TaggedValue::Verdict TaggedValue::judge_closer(const ReplyText& text, const Tag&
   return quotes_markup_ ? Verdict::kText : Verdict::kCloses;
 }
 
-// Whether only tags lie between `offset` and the end of the line, or the next argument. Tags that have more
+// Whether only closing tags lie between `offset` and the line's end or the next argument. Tags that have more
 // text after them, as in END = "</function></tool_call>", are a part of the value.
 Found TaggedValue::ends_line(const ReplyText& text, size_t offset) const {
-  constexpr int kMostTags = 6;  // enough to close one call and open the next
+  constexpr int kMostTags = 4;  // those of the argument, the call and the block, and one to spare
   for (int i = 0; i < kMostTags; ++i) {
     const std::optional<size_t> start = text.look_past(offset, " \t\r");
     const std::optional<Tag> tag = start ? peek_tag(text, *start) : std::nullopt;
     if (!tag) return Found::kNotYet;
     if (text.ends_at(*start) || text.at(*start) == '\n') return Found::kYes;
-    if (tag->kind == Tag::Kind::kNone) return Found::kNo;
-    if (i == 0 && tag->opens(Tag::Kind::kParameter)) return Found::kYes;
+    if (!tag->closes) return i == 0 && tag->opens(Tag::Kind::kParameter) ? Found::kYes : Found::kNo;
     offset = *start + tag->size;
   }
   return Found::kNo;
