@@ -84,6 +84,7 @@ struct SamplingOptions {
   std::optional<double> top_p;                         // 1 is off
   std::optional<double> min_p;                         // 0 is off
   std::optional<uint64_t> seed;                        // a fresh one if not set
+  int64_t repetition_window = -1;  // the latest tokens that the repetition penalty looks at; -1 is all
 };
 
 // The times are those of the whole step, which other generations may share.

@@ -144,6 +144,18 @@ TEST(Sampling, ScoresDoNotDependOnHowMuchOfTheHistoryIsIndexed) {
   }
 }
 
+TEST(Sampler, TheRepetitionPenaltyActsOnceOnEachTokenOfItsWindow) {
+  const std::vector<float> logits{5, 12, 8, 1};
+  const std::vector<TokenId> history{1, 1, 2, 1};
+  const auto best = [&](int64_t window) {
+    Sampling sampling{.repetition_penalty = 2, .repetition_window = window};
+    sampling.follow(history);
+    return Sampler({}).pick(logits, history, sampling);
+  };
+  EXPECT_EQ((std::vector{best(0), best(1), best(2), best(3)}),
+            (std::vector{1, 2, 1, 1}));  // of 12, 8, 6 and 6
+}
+
 // Enough candidates for the radix sort. The best 3,000 weigh 1 each, and so hold just over 90% of the weight.
 TEST(Sampler, AWideNucleusIsTheBestTokensWithTiesCutAtTheLowestId) {
   std::vector<float> logits(6000);

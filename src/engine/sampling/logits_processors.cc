@@ -36,6 +36,15 @@ void apply_repetition_penalty(std::span<float> scores, std::span<const TokenId> 
                               const Sampling& sampling) {
   const auto penalty = static_cast<float>(sampling.repetition_penalty);
   if (penalty == 1) return;
+  if (const int64_t window = sampling.repetition_window; window >= 0 && window < std::ssize(history)) {
+    std::vector<bool> is_penalised(scores.size());
+    for (const TokenId id : history.last(window)) {
+      if (id >= std::ssize(scores) || is_penalised[id]) continue;
+      is_penalised[id] = true;
+      penalise(scores, id, penalty);
+    }
+    return;
+  }
   const HistoryIndex& seen = sampling.seen;
   for (const TokenId id : seen.prompt_ids) penalise(scores, id, penalty);
   for (const TokenId id : std::views::keys(seen.reply_counts)) {

@@ -43,6 +43,7 @@ Sampling resolve_sampling(const SamplingOptions& options, const GenerationConfig
       .frequency_penalty = options.frequency_penalty,
       .logit_bias = options.logit_bias,
       .model = &model,
+      .repetition_window = options.repetition_window,
   };
   require(s.repetition_penalty >= 1e-3 && s.repetition_penalty <= 1e3, "repetition_penalty",
           s.repetition_penalty, "between 0.001 and 1000");

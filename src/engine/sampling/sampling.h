@@ -24,6 +24,7 @@ struct Sampling {
   int64_t max_tokens = INT64_MAX;  // of the reply
   // The settings that only the model gives. They must outlive this.
   const GenerationConfig* model = &neutral_generation_config();
+  int64_t repetition_window = -1;
   HistoryIndex seen;
 
   // Brings `seen` up to date with the prompt and the reply so far.

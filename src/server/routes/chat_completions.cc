@@ -112,7 +112,9 @@ ReplyRules read_chat_rules(const Place& body) {
 void read_reasoning(const Place& body, GenerationRequest& task) {
   Conversation& conversation = *task.conversation;
   set_effort(conversation, body["reasoning_effort"]);
-  if (const Place reasoning = body["reasoning"]) {
+  if (const Place level = body["reasoning"]; level.is(JsonValue::Kind::kString)) {  // LM Studio's
+    level.text() == "on" ? set_thinking(conversation, true) : set_effort(conversation, level);
+  } else if (const Place reasoning = body["reasoning"]) {
     set_effort(conversation, reasoning["effort"]);
     if (reasoning["enabled"]) set_thinking(conversation, reasoning["enabled"].flag_or(true));
     refuse_any(reasoning, {{"exclude", "false"}});

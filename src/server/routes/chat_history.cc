@@ -72,6 +72,9 @@ ChatHistory read_chat_history(const Place& body) {
         make_custom_tool(tool["name"].text(), tool["description"].text_or(""), grammar), "a tool");
   }
   if (plain["functions"].dump() == "[]") plain.set("functions", {});
+  for (const char* word : {"auto", "default", "off"}) {  // the route reads these itself
+    if (plain["reasoning_effort"].text == word) plain.set("reasoning_effort", {});
+  }
   history.conversation = read_request_body(plain, "");
   return history;
 }

@@ -77,6 +77,7 @@ std::string_view key_of(const Place& body, std::string_view option) {
        {"max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_tokens", "n_predict",
         "num_predict"}},
       {"repetition_penalty", {"repetition_penalty", "repeat_penalty"}},
+      {"repetition_window", {"repetition_window", "repeat_last_n"}},
       {"seed", {"seed", "random_seed"}},
       {"stop", {"stop_sequences", "stop"}},
   };
@@ -152,14 +153,6 @@ void read_options(const Place& body, GenerateOptions& options) {
   }
 }
 
-// llama.cpp applies the repetition penalty to the last `repeat_last_n` tokens, and telquel to all of them. So
-// only -1 (all) and 0 (none) can be honoured, though any window is harmless while the penalty is off.
-void read_penalty_window(const Place& field, SamplingOptions& sampling) {
-  const int64_t window = field.integer(-1, INT32_MAX).value_or(-1);
-  if (window == 0) sampling.repetition_penalty = 1;
-  if (window > 0 && sampling.repetition_penalty.value_or(1) != 1) field.refuse("use -1 or 0");
-}
-
 void drop_encrypted(JsonValue& value) {
   for (size_t i = 0; i < value.items.size(); ++i) {
     if (value.kind == Kind::kObject && value.keys[i].starts_with("encrypted_")) value.items[i] = {};
@@ -199,7 +192,6 @@ GenerationRequest read_generation(const Place& body, int64_t max_tokens) {
   task.stream = body["stream"].flag_or(false);
   task.options.default_max_tokens = max_tokens;
   read_options(body, task.options);
-  read_penalty_window(body["repeat_last_n"], task.options.sampling);
   task.options.reuse_prefix = body["cache_prompt"].flag_or(true);
   task.cache_salt = body["cache_salt"].text_or("");
   return task;
@@ -286,7 +278,8 @@ void set_thinking(Conversation& conversation, bool enabled) {
 
 void set_effort(Conversation& conversation, const Place& effort) {
   const std::string level = effort.text_or("");
-  if (level.empty()) return;
+  if (level.empty() || level == "default" || level == "auto") return;
+  if (level == "off") return set_level(conversation, "none");
   if (level != "none" && std::ranges::count(kEfforts, level) == 0)
     effort.refuse("use none, minimal, low, medium, high, xhigh or max");
   set_level(conversation, level);
@@ -295,6 +288,7 @@ void set_effort(Conversation& conversation, const Place& effort) {
 // Some chat formats read only `enable_thinking`, and some only `reasoning_effort`, so both are set.
 void read_thinking(const Place& thinking, GenerationRequest& task) {
   if (!thinking) return;
+  if (thinking.is(Kind::kBoolean)) return set_thinking(*task.conversation, thinking.flag_or(true));
   const std::string type = thinking["type"].text();
   if (type != "enabled" && type != "adaptive" && type != "disabled")
     thinking["type"].refuse("use enabled, adaptive or disabled");

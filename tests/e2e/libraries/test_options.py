@@ -31,6 +31,7 @@ EFFECTS = {
     "top_p": (0.1, HOT, "a{40}"),
     "min_p": (0.999, HOT, "a{40}"),
     "repetition_penalty": (0.001, UNBIASED, r"(.+)\1{3}"),
+    "repetition_window": (0, UNBIASED | {"repetition_penalty": 0.001}, r"(?s)(?!(.+)\1{3}$).*"),
     "presence_penalty": (45, {}, "abaa"),
     "frequency_penalty": (100, {}, "abca"),
     "logit_bias": ({A: -math.inf, B: 1000}, {}, "bbbb"),

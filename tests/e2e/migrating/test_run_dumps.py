@@ -126,7 +126,10 @@ def test_diagnostics_leave_the_logits_bit_for_bit(telquel, tmp_path, name):
 )
 def test_a_dump_that_cannot_be_made_is_an_error(run, tmp_path, options, word):
     result = run("--prefill-only", *options, check=False)
-    assert result.returncode == (1 if word == "absent/a" else 2)  # the rest are usage errors
+    # It is a usage error if the flags alone show it.
+    assert result.returncode == (
+        1 if word == "absent/a" or LAYERS in options or "--stop-layer" in options else 2
+    )
     assert word in result.stderr
     assert list(tmp_path.iterdir()) == []
 

@@ -350,7 +350,8 @@ def test_other_servers_words_for_none_change_nothing(server):
     server.script()
     plain = asking(CHAT, "a", max_tokens=12, logprobs=True)
     assert server.json(CHAT, plain | nothing)["choices"] == server.json(CHAT, plain)["choices"]
-    server.json(CHAT, plain | {"repeat_penalty": 1.1, "repeat_last_n": 64}, status=400)
+    for same in ({"repeat_penalty": 100, "repeat_last_n": 0}, {"reasoning_effort": "default"}):
+        assert server.json(CHAT, plain | same)["choices"] == server.json(CHAT, plain)["choices"]
 
 
 def test_a_chats_prompt_has_the_same_ids_as_a_raw_one(server, model, telquel):
