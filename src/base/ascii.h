@@ -5,7 +5,7 @@
 
 namespace telquel {
 
-// Whatever the locale.
+// Lower-cases ASCII letters only, so that the result does not depend on the locale.
 inline std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {

@@ -16,7 +16,7 @@ bool has_utf16_mark(std::string_view bytes) {
   return bytes.starts_with(kLittleEndianMark) || bytes.starts_with(kBigEndianMark);
 }
 
-// `bytes` start with the mark.
+// `bytes` must start with a UTF-16 byte-order mark.
 std::string utf16_to_utf8(std::string_view bytes, std::string_view origin) {
   const bool big_endian = bytes.starts_with(kBigEndianMark);
   const auto unit = [&](size_t at) -> char32_t {
@@ -44,7 +44,7 @@ std::string utf16_to_utf8(std::string_view bytes, std::string_view origin) {
 
 std::string decode_text(std::string bytes, std::string_view origin) {
   if (has_utf16_mark(bytes)) bytes = utf16_to_utf8(bytes, origin);
-  // A tool that took a file's mark for text, and then added its own, leaves several.
+  // There may be several byte-order marks, if a tool read the first as text and then added its own.
   size_t marks = 0;
   while (std::string_view(bytes).substr(marks).starts_with(kUtf8Mark)) marks += kUtf8Mark.size();
   bytes.erase(0, marks);

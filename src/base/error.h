@@ -19,14 +19,15 @@ template <class... Args>
 void log_info(const Reporter& reporter, std::string_view message);
 void log_warning(const Reporter& reporter, std::string_view message);
 
-// For an input that could be run, but is known to give a wrong result. `problem` names the cause and its
-// mend. This throws, unless the user has asked to go on regardless (ModelOptions::force), and then it warns.
+// Reports an input that could be run, but is known to give a wrong result. `problem` names the cause and how
+// to fix it. Throws an Error, or only logs a warning if the user has set ModelOptions::force.
 void refuse_unless_forced(bool force, const Reporter& reporter, ErrorCode code, std::string_view problem);
 
-// "4.1 GB", in decimal units.
+// Formats a size in decimal units, such as "4.1 GB".
 std::string format_bytes(int64_t bytes);
 
-// Untrusted text for a message: in quotes, on one line, and shortened when long.
+// Prepares untrusted text for an error message: quotes it, escapes control characters, and shortens it if it
+// is long.
 std::string quote(std::string_view text);
 
 }  // namespace telquel

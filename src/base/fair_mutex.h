@@ -6,7 +6,8 @@
 
 namespace telquel {
 
-// First come, first served: a thread that unlocks and locks again at once lets the waiting ones in.
+// A ticket lock: threads get it in the order in which they asked. A thread that unlocks and at once locks
+// again therefore cannot starve the waiting ones.
 class FairMutex {
  public:
   void lock() {

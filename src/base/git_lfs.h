@@ -6,7 +6,7 @@
 
 namespace telquel {
 
-// What a clone without Git LFS holds in a large file's place.
+// Whether `bytes` is a Git LFS pointer: the stub that replaces a large file in a clone made without Git LFS.
 inline bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
 
 inline void refuse_lfs_pointer(std::string_view bytes, std::string_view origin) {

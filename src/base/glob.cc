@@ -5,7 +5,8 @@
 namespace telquel {
 namespace {
 
-// On a mismatch, only the latest * needs to take one more character.
+// Matches one alternative. On a mismatch it is enough to backtrack to the latest *, and to let that match one
+// more character.
 bool matches_one(std::string_view pattern, std::string_view name) {
   constexpr size_t kNone = std::string_view::npos;
   size_t p = 0;

@@ -16,7 +16,8 @@ inline constexpr int64_t kLongestPrompt = 32'000'000;
 inline constexpr size_t kMostTensors = size_t{1} << 20;
 inline constexpr size_t kHighestRank = 16;
 
-// A value takes two bytes in a file and a hundred in memory, so a document's size alone bounds too little.
+// A JSON value can take two bytes in a file and a hundred in memory, so a limit on the file's size is not
+// enough to bound memory use.
 inline constexpr int64_t kMostJsonValues = 4'000'000;
 
 }  // namespace telquel

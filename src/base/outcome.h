@@ -7,8 +7,8 @@
 
 namespace telquel {
 
-// A value that is made at once, or else the Error that making it threw. It lets a file be read together with
-// the rest of a model, although a fault in it should stop only those who use it.
+// Holds either a value or the Error that computing it threw, which get() rethrows. This lets a file be read
+// when the model loads, while a fault in that file stops only the callers that need it.
 template <class T>
 class Outcome {
  public:

@@ -8,7 +8,7 @@
 
 namespace telquel {
 
-// The whole of `text` as a number, whatever the locale.
+// Parses all of `text` as a number, independently of the locale.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
@@ -18,7 +18,7 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
-// The runs of `text` between any of the `separators`.
+// Splits `text` at any of the characters in `separators`, and leaves out empty parts.
 inline std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> words;
   for (size_t begin = text.find_first_not_of(separators); begin != std::string_view::npos;) {

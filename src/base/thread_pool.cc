@@ -110,7 +110,8 @@ void ThreadPool::work_until(const std::atomic<bool>& finished, int worker, const
   }
 }
 
-// Claims shrink as the share runs out, for an even finish. Returns the number of items run.
+// Runs a share's items until none is left, and returns how many it ran. Each claim takes a third of the
+// remainder, so that the threads finish at about the same time.
 int64_t ThreadPool::drain(Share& share, bool own, int worker) {
   int64_t done = 0;
   for (Range left = share.unclaimed; left.begin < left.end;) {
@@ -139,7 +140,8 @@ void ThreadPool::open_next(int worker) {
     items = current_->prepare();
   }
   unfinished_.store(items, std::memory_order_relaxed);
-  // The last share is never empty, so the task cannot complete before this loop does.
+  // The last share is never empty, so other threads cannot finish the task before this loop has published all
+  // the shares.
   for (int i = 0; i < size_; ++i) {
     const Range share{static_cast<uint32_t>(share_start(items, i, size_)),
                       static_cast<uint32_t>(share_start(items, i + 1, size_))};
@@ -149,7 +151,8 @@ void ThreadPool::open_next(int worker) {
   wake();
 }
 
-// Spins through the gaps within a step, yields through those between steps, and then sleeps.
+// Waits in three stages: spinning covers the short gaps within a forward pass, yielding covers those between
+// passes, and after that the thread sleeps.
 void ThreadPool::wait(const std::atomic<bool>& finished, uint64_t seen,
                       std::span<const std::byte>& upcoming) {
   constexpr int kSpins = 512;

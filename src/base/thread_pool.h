@@ -14,7 +14,7 @@
 
 namespace telquel {
 
-// Independent items of work. Neither function may throw.
+// A parallel loop over independent items of work. Neither prepare() nor run() may throw.
 class Task {
  public:
   virtual ~Task() = default;
@@ -31,22 +31,23 @@ class Task {
 
 // Runs tasks one after another, each on all threads, with one wake-up for the whole list.
 //
-// Each thread starts on its own share of a task's items, so that it reads one long run of memory, and
-// then takes from the ends of the others' shares, those of its own NUMA node first.
+// Each thread starts on its own share of a task's items, so that it reads one long run of memory. It then
+// steals work from the ends of the other threads' shares, starting with those on its own NUMA node.
 //
-// There is no barrier of threads: a task is complete when its items are, and whoever finishes the last
-// one opens the next task. A thread that is slow to wake, or loses its core while idle, holds nobody up.
+// There is no barrier between tasks. A task is complete when all its items are, and the thread that finishes
+// the last item starts the next task. So a thread that is slow to wake, or is descheduled while idle, does
+// not delay the others.
 class ThreadPool {
  public:
-  // `threads` counts the caller of run(), which is worker 0. A placement must be for that many.
+  // `threads` includes the caller of run(), which is worker 0. `placement` must be for the same thread count.
   explicit ThreadPool(int threads, std::shared_ptr<const Placement> placement = nullptr);
   ~ThreadPool();
 
   int size() const { return size_; }
   static int64_t share_start(int64_t items, int worker, int threads) { return items * worker / threads; }
 
-  // With a placement, moves a matrix's rows to the nodes of the workers that start on them. The matrix is
-  // rows `first` to `end` of a task's `total`.
+  // Moves each row of a matrix to the NUMA node of the worker whose share it is in. `matrix` holds rows
+  // [first, end) of a task that has `total` rows. Does nothing without a placement.
   void place_rows(std::span<const std::byte> matrix, int64_t first, int64_t end, int64_t total) const;
 
   void run(std::span<Task* const> tasks);
@@ -71,15 +72,15 @@ class ThreadPool {
 
   const int size_;
   std::shared_ptr<const Placement> placement_;
-  std::vector<Team> teams_;  // one, without a placement
+  std::vector<Team> teams_;  // a single team if there is no placement
   std::vector<Share> shares_;
   // Only the thread that opens a task writes these. Others read current_ while they hold one of its items.
   std::span<Task* const> pending_;
   Task* current_ = nullptr;
   Stopwatch clock_;
 
-  alignas(64) std::atomic<int64_t> unfinished_ = 0;  // items
-  alignas(64) std::atomic<uint64_t> opened_ = 0;     // tasks
+  alignas(64) std::atomic<int64_t> unfinished_ = 0;  // items of the current task that are not done yet
+  alignas(64) std::atomic<uint64_t> opened_ = 0;     // the number of tasks opened so far
   std::atomic<bool> list_finished_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;

@@ -18,15 +18,15 @@ namespace {
 constexpr std::string_view kAdapterConfig = "adapter_config.json";
 constexpr std::string_view kLeaveOut = "--set adapter=false runs the weights without it";
 
-// These are read below, or matter only in training. Any other key that is set selects one of peft's many
-// variants of LoRA.
+// The keys of adapter_config.json that are read below, or that matter only in training. Any other key that is
+// set selects one of peft's many variants of LoRA.
 constexpr std::string_view kPlainLoraKeys =
     "peft_type r lora_alpha use_rslora rank_pattern init_lora_weights bias "
     "target_modules exclude_modules layers_to_transform layers_pattern fan_in_fan_out "
     "auto_mapping base_model_name_or_path revision task_type inference_mode peft_version lora_dropout "
     "eva_config megatron_core qalora_group_size runtime_config ensure_weight_tying";
 
-// The first key that plain LoRA does not honour, or nothing.
+// Returns the first key that asks for something other than plain LoRA, or nullopt.
 std::optional<std::string> find_variant(const Config& settings) {
   if (settings.text("peft_type", "LORA") != "LORA") return "peft_type";
   if (settings.text("bias", "none") != "none") return "bias";
@@ -42,15 +42,16 @@ std::optional<std::string> find_variant(const Config& settings) {
   return std::nullopt;
 }
 
-// Given a hub's repository, transformers applies its adapter to the base model that the adapter names. The
-// repository's own weights are then often the merged ones, to which it must not be added again.
+// Whether `folder` is a hub snapshot of a repository other than the adapter's base model. In that case
+// transformers applies the adapter to the base model. The repository's own weights often have the adapter
+// merged in already, and it must not be applied twice.
 bool belongs_to_another_repository(const Path& folder, std::string_view base) {
   const Path snapshots = resolve(folder).parent_path();
   if (snapshots.filename() != "snapshots") return false;
   return snapshots.parent_path().filename() != fmt::format("models--{}", fmt::join(split(base, "/"), "--"));
 }
 
-// As peft matches a list of names: by whole parts, at the end.
+// Matches as peft does: a name must equal the module's name, or its last dot-separated parts.
 bool lists_module(std::span<const std::string> names, std::string_view module) {
   return std::ranges::any_of(names, [&](const std::string& name) {
     return module == name || module.ends_with(fmt::format(".{}", name));
@@ -64,7 +65,7 @@ bool is_in_layers(std::span<const int64_t> layers, std::string_view module) {
   return false;
 }
 
-// Nothing, where the key holds a regular expression instead.
+// Returns nullopt if the key holds a regular expression instead of a list.
 std::optional<std::vector<std::string>> read_names(const Config& settings, std::string_view key) {
   if (settings.json(key).starts_with('"')) return std::nullopt;
   return settings.texts(key);
@@ -80,7 +81,7 @@ double Adapter::scale(int64_t module_rank) const {
 std::optional<bool> Adapter::selects(std::string_view module) const {
   if (excluded && lists_module(*excluded, module)) return false;
   if (!targets || targets->empty()) return std::nullopt;
-  if (std::ranges::count(*targets, module) > 0) return true;  // whatever its layer
+  if (std::ranges::count(*targets, module) > 0) return true;  // an exact name ignores `layers`
   if (!lists_module(*targets, module) || (!layers.empty() && !is_in_layers(layers, module))) return false;
   return excluded ? std::optional(true) : std::nullopt;
 }
@@ -93,7 +94,8 @@ std::string Adapter::disagreement(std::string_view module, bool stored) const {
 
 std::optional<Adapter> find_adapter(const Path& folder, const Config& config,
                                     std::vector<std::string>& doubts) {
-  // Without this file, transformers passes over an adapter's weights, so people delete it after a merge.
+  // transformers ignores an adapter's weights if adapter_config.json is absent, so people delete that file
+  // after merging the adapter.
   if (!is_provided(folder / kAdapterConfig)) return std::nullopt;
   const bool chosen = config.is_override("adapter");
   if (chosen && !config.flag("adapter")) return std::nullopt;

@@ -13,35 +13,39 @@ namespace telquel {
 struct Adapter {
   Path weights;
   double alpha = 8;
-  std::optional<int64_t> rank;  // of every module, unless their ranks vary
+  std::optional<int64_t> rank;  // the rank of every module; unset if the ranks vary
   bool rank_stabilised = false;
 
-  // The modules that its config selects. A list is unset where the config has a regular expression instead.
+  // The config's target_modules and exclude_modules. Each is unset if the config gives a regular expression
+  // instead of a list.
   std::optional<std::vector<std::string>> targets, excluded;
-  std::vector<int64_t> layers;  // empty for all
+  std::vector<int64_t> layers;  // the adapted layers; empty means all of them
 
   double scale(int64_t module_rank) const;
-  // Whether peft would adapt the module, if the lists tell.
+  // Whether peft would adapt the module, or nullopt if the lists above do not decide it.
   std::optional<bool> selects(std::string_view module) const;
-  // The doubt about a module whose tensors are `stored` though it is not selected, or the reverse.
+  // The message for a module whose tensors are `stored` although the config does not select it, or the
+  // reverse.
   std::string disagreement(std::string_view module, bool stored) const;
 };
 
-// The adapter that lies beside the weights in `folder`, which transformers applies unasked. If there is one
-// that cannot be applied as transformers would, this returns nothing and adds the reason to `doubts`.
-// `config` is the model's, for the override `adapter`.
+// Finds a LoRA adapter beside the weights in `folder`, which transformers would apply automatically. If there
+// is one that cannot be applied in the same way, returns nullopt and adds the reason to `doubts` (see
+// Checkpoint::doubt). `config` is the model's own, and is read only for the override `--set adapter=...`.
 std::optional<Adapter> find_adapter(const Path& folder, const Config& config,
                                     std::vector<std::string>& doubts);
 
-// For a folder with no weights: throws if it holds an adapter alone.
+// Call this for a folder with no weights. It throws a specific error if the folder holds a LoRA adapter.
 void refuse_lone_adapter(const Path& folder);
 
-// A module's A and B take these suffixes in a Checkpoint. They differ from peft's own, so that the tensors
-// of an adapter that was saved within the weights, without its alpha, stay left over.
+// The suffixes of a module's LoRA matrices A and B in a Checkpoint. They differ from peft's on purpose. An
+// adapter that was saved inside the model's own weights has no alpha, so its tensors must not match, and are
+// reported as unexpected.
 inline constexpr std::string_view kAdapterDown = ".adapter_A";
 inline constexpr std::string_view kAdapterUp = ".adapter_B";
 
-// The name in a Checkpoint of a tensor of the adapter's file. No model takes any but A and B.
+// Converts the name of a tensor in the adapter's file to its name in a Checkpoint. Any tensor other than A
+// and B gets a name that no model takes.
 std::string adapter_tensor_name(std::string_view stored);
 
 }  // namespace telquel

@@ -13,14 +13,14 @@ class Shapes {
  public:
   Shapes(const Checkpoint::Entries& entries, std::string_view prefix) : entries_(entries), prefix_(prefix) {}
 
-  // With the model's prefix or without it.
+  // Looks the name up with the model's prefix, and then without it.
   const Tensor* find(const std::string& name) const {
     auto found = entries_.find(std::string(prefix_) + name);
     if (found == entries_.end()) found = entries_.find(name);
     return found == entries_.end() ? nullptr : &found->second.tensor;
   }
 
-  // Of a module's matrix, or 0 if it has none.
+  // The size of the module's weight matrix along `axis`, or 0 if there is no such matrix.
   int64_t size(const std::string& module, size_t axis) const {
     const Tensor* tensor = find(module + ".weight");
     return tensor != nullptr && tensor->shape.size() == 2 ? tensor->shape[axis] : 0;
@@ -45,7 +45,7 @@ void supply_flag(Config& config, std::string_view key, bool flag) {
   config.supply(key, flag ? "true" : "false");
 }
 
-// transformers stores a block's matrices as [inputs, outputs], and nanoGPT the usual way round.
+// transformers' GPT-2 stores a layer's matrices as [inputs, outputs], and nanoGPT as [outputs, inputs].
 void supply_gpt2(const Shapes& shapes, Config& config) {
   const bool transposed = shapes.size("h.0.attn.c_attn", 0) < shapes.size("h.0.attn.c_attn", 1);
   const int64_t vocabulary = shapes.size("wte", 0);

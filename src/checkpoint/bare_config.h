@@ -4,8 +4,9 @@
 
 namespace telquel {
 
-// Gives a config what it lacks and the tensors' names and shapes tell, for GPT-2, nanoGPT and the Llama
-// family. It never supplies a value that they leave open, such as the number of heads.
+// Fills in the missing config keys that can be inferred from the tensors' names and shapes, for GPT-2,
+// nanoGPT and the Llama family. It never guesses a value that the shapes do not determine, such as the number
+// of heads.
 void supply_from_shapes(const Checkpoint::Entries& entries, Config& config);
 
 }  // namespace telquel

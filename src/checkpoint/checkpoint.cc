@@ -21,7 +21,7 @@
 namespace telquel {
 namespace {
 
-constexpr std::string_view kTextConfig = "text_config";  // a multimodal model's language model
+constexpr std::string_view kTextConfig = "text_config";  // the config of a multimodal model's language model
 
 Path require_weights(const Path& folder) {
   Path weights = find_weights(folder);
@@ -33,7 +33,8 @@ Path require_weights(const Path& folder) {
        folder.string());
 }
 
-// Returns a list of the keys that have no value.
+// Fills `config` from the settings saved in a PyTorch file. Returns the keys whose values could not be read,
+// as a list for a message.
 std::string supply_saved(std::span<const Checkpoint::Override> settings, Config& config) {
   constexpr size_t kLongestList = 400;
   std::string unread;
@@ -50,8 +51,8 @@ std::string supply_saved(std::span<const Checkpoint::Override> settings, Config&
   return unread;
 }
 
-// Takes a key to where this config keeps the same thing: text_config is lifted, and RoPE and the quantisation
-// each have two spellings.
+// Translates an override's key to the name that this config uses. The keys of text_config have been moved to
+// the root, and the RoPE and quantisation settings each have two possible names.
 std::string resolve_override(std::string_view key, const Config& config) {
   if (key.starts_with(fmt::format("{}.", kTextConfig))) key.remove_prefix(kTextConfig.size() + 1);
   const std::string_view first = key.substr(0, key.find('.'));
@@ -59,7 +60,8 @@ std::string resolve_override(std::string_view key, const Config& config) {
     return fmt::format("compression_config{}", key.substr(first.size()));
   if (first != "rope_scaling" && first != "rope_parameters") return std::string(key);
   for (const std::string_view in_use : {"rope_scaling", "rope_parameters"}) {
-    const bool replaces_whole = key == first && in_use == "rope_parameters";  // which would lose its theta
+    // Replacing the whole of rope_parameters would lose the rope_theta that it holds.
+    const bool replaces_whole = key == first && in_use == "rope_parameters";
     if (!config.child(in_use).keys().empty() && !replaces_whole)
       return fmt::format("{}{}", in_use, key.substr(first.size()));
   }
@@ -107,7 +109,8 @@ Checkpoint Checkpoint::open_configs(const Path& folder, std::span<const Override
   return checkpoint;
 }
 
-// A quantiser's files may be left beside weights that have since been dequantised, and then mean nothing.
+// Reads the quantisation settings. A quantiser's own config files are ignored if no tensor is quantised,
+// since they may have been left beside weights that were dequantised later.
 void Checkpoint::read_scheme(std::span<const Override> overrides) {
   const auto any_name = [&](std::string_view ending) {
     return std::ranges::any_of(entries_, [&](const auto& entry) { return entry.first.ends_with(ending); });
@@ -120,7 +123,8 @@ void Checkpoint::read_scheme(std::span<const Override> overrides) {
   quantization_ = read_quantization(config_, has_codes ? folder_ : Path(), overrides);
   doubts_ = quantization_.doubts;
   if (!has_codes && !quantization_.doubt_if_unquantised.empty()) doubt(quantization_.doubt_if_unquantised);
-  // Where groups of one shape differ in this, no single module is known to need its zero points.
+  // If symmetric and asymmetric config groups have the same block shape, no single module is known to need
+  // zero points. So check here that at least one has them.
   if (has_codes && !any_name(".weight_zero_point") &&
       std::ranges::any_of(quantization_.blocks, &Quantization::Block::needs_zeros)) {
     doubt(
@@ -133,7 +137,8 @@ void Checkpoint::read_scheme(std::span<const Override> overrides) {
 void Checkpoint::open_adapter(const Reporter& reporter) {
   adapter_ = find_adapter(folder_, config_, doubts_);
   if (!adapter_) return;
-  if (is_consolidated()) {  // whose queries and keys are in another order than the adapter's
+  // Mistral's layout orders the query and key rows differently from the adapter's.
+  if (is_consolidated()) {
     doubt(
         fmt::format("{} is for transformers' layout, and {} is in Mistral's; use model.safetensors, or add "
                     "--set adapter=false",
@@ -168,7 +173,8 @@ void Checkpoint::open_weights() {
     const NanoHeader header = read_nano_header(file, path_);
     add(nano_tensors(header, file), path_);
     config_ = nano_config(header, path_);
-    folder_.clear();  // it stands alone: its neighbours may belong to any model
+    // A NANO file is self-contained, and the files beside it may belong to any model.
+    folder_.clear();
   } else {
     add_file(file, path_);
   }
@@ -189,8 +195,8 @@ void Checkpoint::add_file(std::span<const std::byte> bytes, const Path& file) {
   is_nanogpt_ = torch.is_nanogpt;
 }
 
-// Each of PyTorch's wrappers adds a part to the names. torch.compile, activation checkpointing and FSDP wrap
-// any module, and DataParallel the whole model.
+// Removes the parts that PyTorch's wrappers add to tensor names. torch.compile, activation checkpointing and
+// FSDP can wrap any module, while DataParallel wraps the whole model.
 void Checkpoint::drop_wrapper_names() {
   constexpr std::string_view kParallel = "module.";
   const auto drop = [&](const Renamer& new_name) {
@@ -241,7 +247,8 @@ void Checkpoint::read_config_files(const Reporter& reporter) {
   if (const Path defaults = folder_ / "generation_config.json"; is_provided(defaults)) {
     generation_config_ = Config::from_file(defaults);
   } else if (!is_nanogpt_ && is_provided(folder_ / "config.json")) {
-    // As in transformers, the model's config then stands in, and its text_config fills the gaps.
+    // As in transformers, config.json then serves as the generation config, and its text_config supplies any
+    // missing keys.
     generation_config_ = Config::from_file(folder_ / "config.json");
     const Config text = generation_config_.child(kTextConfig);
     for (const std::string& key : text.keys()) generation_config_.supply(key, text.json(key));
@@ -275,8 +282,8 @@ void Checkpoint::open_shards(const Path& index) {
   }
   for (const auto& [name, listed] : shards) {
     for (const std::string& tensor : listed) {
-      // Of two tied matrices, an index may list both where the shards hold one. If the model needs the other,
-      // take() says that it is missing.
+      // With tied embeddings, an index may list both matrices although the shards hold only one. If the model
+      // needs the other, take() reports it as missing.
       if (find(tensor) != nullptr || matches_glob("*lm_head.weight|*embed_tokens.weight|*wte.weight", tensor))
         continue;
       fail(ErrorCode::kBadFile, "tensor {} is missing from {}, where {} puts it", quote(tensor), name,

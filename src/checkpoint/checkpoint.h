@@ -17,13 +17,14 @@
 
 namespace telquel {
 
-// A model's files, mapped: its config and one index of tensors over all shards. Opening reads headers
-// alone. Each tensor is either taken by the model, skipped by it, or unexpected (see left_overs.h).
+// A model's memory-mapped files: its config, and one index of the tensors in all shards. Opening it reads
+// only the headers. Each tensor is either taken by the model, skipped by it, or unexpected (see
+// left_overs.h).
 class Checkpoint {
  public:
   enum class Use { kUnexpected, kTaken, kSkipped };
   struct Entry {
-    Tensor tensor;  // under its name in the file
+    Tensor tensor;  // tensor.name is the name in the file, which rename() does not change
     Use use = Use::kUnexpected;
     // If set, tensor.bytes is empty until take() calls this: see TorchFile::Weight.
     std::function<std::span<const std::byte>()> fetch;
@@ -33,7 +34,7 @@ class Checkpoint {
   using Entries = std::map<std::string, Entry, std::less<>>;
 
   // `path` is a folder, a safetensors, PyTorch or NANO file, or a shard index.
-  // The overrides, each a dotted key and a value, apply to both configs.
+  // The overrides, each a dotted key and a value, apply to both config() and generation_config().
   static Checkpoint open(const Path& path, const Reporter& reporter,
                          std::span<const Override> overrides = {});
   // Only the configs of a folder whose weights have yet to be downloaded.
@@ -45,11 +46,12 @@ class Checkpoint {
   const Config& generation_config() const { return generation_config_; }
   std::string model_type() const;  // empty if the config names none
   const Quantization& quantization() const { return quantization_; }
-  // If there is one, its tensors are among the entries.
+  // The LoRA adapter, if there is one. Its tensors are included in entries().
   const std::optional<Adapter>& adapter() const { return adapter_; }
-  // Mistral's own layout, in which RoPE pairs are neighbours.
+  // Whether the weights are in Mistral's own layout (consolidated.safetensors), in which RoPE rotates pairs
+  // of adjacent dimensions.
   bool is_consolidated() const;
-  // nanoGPT's ckpt.pt, which holds its own config and no tokenizer.
+  // Whether this is nanoGPT's ckpt.pt, which holds its own config and no tokenizer.
   bool is_nanogpt() const { return is_nanogpt_; }
   const Entries& entries() const { return entries_; }
   std::span<const Mapping> files() const { return files_; }
@@ -60,8 +62,8 @@ class Checkpoint {
   // Gives each tensor the name that the model uses. An empty name skips it.
   void rename(const Renamer& new_name);
 
-  // Until this is called, only the pages that are touched are read: building a program looks at a few bytes
-  // in as many as a hundred thousand places.
+  // Turns on the kernel's read-ahead for the files. It is off until then, because building a program reads a
+  // few bytes in each of as many as a hundred thousand places.
   void prepare_to_stream() const;
 
   std::ranges::subrange<Entries::const_iterator> starting_with(std::string_view prefix) const;
@@ -70,7 +72,8 @@ class Checkpoint {
   const Tensor& take(std::string_view name, const Shape& shape);
   void skip(std::string_view name);
 
-  // Records a reason to expect wrong results, with its mend. Such a model runs only if the user forces it.
+  // Records a doubt: a message that gives a reason to expect wrong results, and says how to fix it. A model
+  // with any doubt runs only with --force.
   void doubt(std::string problem);
   const std::vector<std::string>& doubts() const { return doubts_; }
 
@@ -91,7 +94,7 @@ class Checkpoint {
   Path folder_;
   Config config_;
   Config generation_config_;
-  std::vector<Override> saved_settings_;  // from within a PyTorch file
+  std::vector<Override> saved_settings_;  // the config that was saved inside a PyTorch file
   bool is_nanogpt_ = false;
   Quantization quantization_;
   std::optional<Adapter> adapter_;

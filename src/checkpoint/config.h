@@ -18,18 +18,20 @@ class Config {
   Config();  // empty
   Config(Json object, std::string origin);
   static Config from_file(const Path& path);
-  // Empty, for weights that have no config file. Its errors say what to set.
+  // An empty config for weights that have no config file. Its errors tell the user which --set to add.
   static Config bare(const Path& weights);
   bool is_bare() const;
-  // Without a file, a key's absence does not mean its usual value. Throws if this is bare and lacks `key`.
+  // Throws if this config is bare and lacks `key`. Without a config file, a missing key does not imply that
+  // the model uses the default.
   void require_if_bare(std::string_view key, std::string_view expected) const;
 
-  // `key` may be a dotted path. `value` is JSON, or else a string.
+  // Overrides a key, as --set does. `key` may be a dotted path. `value` is parsed as JSON, and taken as a
+  // string if that fails.
   void set(std::string_view key, std::string_view value);
   // Fills in a key of the root that is absent, as if the file had held it.
   void supply(std::string_view key, std::string_view value);
-  // Marks a key of the root whose stored value cannot be read. Unless it is set or supplied, to read it is an
-  // error, because its default may not be that value.
+  // Marks a key of the root whose stored value cannot be read. Reading that key is then an error unless it is
+  // set or supplied, because the default might differ from the stored value.
   void mark_unreadable(std::string_view key);
   // Keys given to set() that nothing has read since.
   std::vector<std::string> unread_overrides() const;
@@ -37,13 +39,14 @@ class Config {
   // Whether `key` was given to set(). Debugging keys are honoured only then, never from a file.
   bool is_override(std::string_view key) const;
 
-  // Copies the keys of a nested object into the root, replacing its own. A key that both have stays
-  // readable as "outer_" + key.
+  // Copies the keys of the nested object `key` into the root. If the root already has one of them, it is
+  // overwritten, and the old value stays readable with the prefix "outer_".
   void lift(std::string_view key);
 
   bool has(std::string_view key) const;
-  bool is_null(std::string_view key) const;  // present, as null
-  bool is_set(std::string_view key) const;  // to something other than false, or an empty text, list or object
+  bool is_null(std::string_view key) const;  // the key is present and holds null
+  // Whether the key holds something other than false, or an empty string, list or object.
+  bool is_set(std::string_view key) const;
   std::vector<std::string> keys() const;
   Config child(std::string_view key) const;  // empty when absent
 
@@ -54,17 +57,18 @@ class Config {
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, std::optional<bool> fallback = {}) const;
   std::string text(std::string_view key, std::optional<std::string_view> fallback = {}) const;
-  // A string as it is, any other value as JSON, and nothing when absent: for keys whose type varies.
+  // Reads a key whose type varies. Returns a string as it is, any other value as JSON, and "" if it is
+  // absent.
   std::string spelling(std::string_view key) const;
   std::string json(std::string_view key) const;  // "null" when absent
   // Empty when absent. A lone value reads as a list of one.
   std::vector<int64_t> integers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;
 
-  // "path/config.json: rope_scaling.factor", to begin a message with.
+  // The key's location for the start of an error message, such as "path/config.json: rope_scaling.factor".
   std::string where(std::string_view key) const;
   [[noreturn]] void reject(std::string_view key, std::string_view expected) const;
-  // Says that the key's value asks for a computation that telquel lacks.
+  // Returns a message saying that the key's value asks for a computation that telquel does not implement.
   std::string not_implemented(std::string_view key) const;
 
  private:
@@ -73,7 +77,7 @@ class Config {
 
   std::shared_ptr<Document> document_;
   const Json* object_;
-  std::string prefix_;  // of this object's keys, such as "text_config."
+  std::string prefix_;  // the path to this object, such as "text_config."
 };
 
 }  // namespace telquel

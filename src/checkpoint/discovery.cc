@@ -14,10 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kDigits = "0123456789";
-constexpr std::string_view kNanoGptFile = "ckpt.pt";  // which holds its own config
+constexpr std::string_view kNanoGptFile = "ckpt.pt";  // this file holds its own config
 
-// A broken link or a FIFO counts, so that it is refused rather than replaced by other weights or another
-// folder's files.
+// A broken link or a FIFO counts as present, so that it causes an error later. Otherwise other weights, or
+// another folder's files, would silently be used instead.
 bool is_present(const Path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored)) && !is_folder(path);
@@ -30,15 +30,16 @@ Path first_present(const Path& folder, std::initializer_list<std::string_view> n
   return {};
 }
 
-// A download that left out one layout's weights usually still has its index.
+// False for a shard index none of whose shards exist. A download that skipped the weights of one layout
+// usually still has their index.
 bool has_any_weights(const Path& path) {
   return path.extension() != ".json" || std::ranges::any_of(read_shard_index(path), [&](const auto& shard) {
            return is_present(path.parent_path() / shard.first);
          });
 }
 
-// The last number in its name, then its time, then its name. The number is compared as text, as it may be
-// of any length.
+// The sort key for finding the latest checkpoint: the last number in the folder's name, then its modification
+// time, then the name. The number is compared as text, as it may have any number of digits.
 auto rank(const Path& folder) {
   const std::string name = folder.filename().string();
   const size_t end = name.find_last_of(kDigits) + 1;

@@ -15,11 +15,11 @@ Path find_weights(const Path& folder);
 // Whether a folder has both weights and their config.
 bool is_checkpoint(const Path& folder);
 
-// The first checkpoint among `root` itself, final/, its latest child, the same two under checkpoints/, and
-// initial/, which gets a warning.
+// Returns the first checkpoint among: `root` itself; root/final; the latest subfolder of `root`; the same two
+// under root/checkpoints; and initial/ in either place, which is untrained and logs a warning.
 std::optional<Path> find_checkpoint(const Path& root, const Reporter& reporter);
 
-// The folders in `folder`, by name; none if it cannot be listed.
+// The subfolders of `folder`, sorted by name. The list is empty if `folder` cannot be read.
 std::vector<Path> child_folders(const Path& folder);
 
 bool holds_tokenizer(const Path& folder);

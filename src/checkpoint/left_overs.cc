@@ -11,15 +11,15 @@
 namespace telquel {
 namespace {
 
-// Modules that take no part in predicting the next token of a text: those for images and sound, draft
-// heads, and the heads of training.
+// Modules that play no part in predicting the next token of a text: vision and audio encoders, draft heads,
+// and heads that are used only in training.
 constexpr std::string_view kUnusedModules =
     "vision_tower vision_model vision_encoder visual audio_tower multi_modal_projector mm_projector "
     "vision_language_adapter patch_merger pre_mm_projector_norm "
     "mtp medusa_head v_head multiple_choice_head";
 
-// The last parts of names: buffers that the config implies, and the scales with which activations and the
-// cache would be quantised, which they are not here.
+// The last parts of the names of harmless tensors: buffers that can be recomputed from the config, and scales
+// for quantising activations and the KV cache, which these checkpoints can run without.
 constexpr std::string_view kUnusedBuffers =
     "inv_freq original_inv_freq cos_cached sin_cached position_ids _extra_state "
     "input_scale input_zero_point input_global_scale activation_scale output_scale output_zero_point "
@@ -30,7 +30,7 @@ bool lists_word(std::string_view words, std::string_view word) {
   return std::ranges::count(split(words, " "), word) > 0;
 }
 
-// The first number among the parts of a name, which is its layer's.
+// A tensor's layer index, which is the first number among the parts of its name.
 std::optional<int64_t> layer_of(std::span<const std::string_view> parts) {
   for (const std::string_view part : parts) {
     if (const std::optional<int64_t> number = parse_number<int64_t>(part)) return number;
@@ -46,7 +46,7 @@ bool is_harmless(std::string_view name, const Config& config, std::optional<int6
   const std::optional<int64_t> layer = layer_of(parts);
   if (!layer) return false;
   if (kept_layers && *layer >= *kept_layers) return true;
-  // Some makers store their draft layers as further layers of the model.
+  // Some checkpoints store their multi-token prediction (MTP) layers after the model's last layer.
   const int64_t past_last = *layer - config.integer("num_hidden_layers", INT32_MAX);
   return past_last >= 0 && past_last < config.integer("num_nextn_predict_layers", 0);
 }

@@ -7,11 +7,13 @@
 // A tensor that the model does not take usually means that the config describes another model.
 namespace telquel {
 
-// Before a model is built: throws for tensors that mark a format that is not read, naming the format.
+// Call this before building a model. If a tensor shows that the checkpoint is in an unsupported format, it
+// throws an error that names the format.
 void refuse_other_formats(const Checkpoint& checkpoint);
 
-// After it is built: skips the left-over tensors that are known to be harmless, and doubts the others. The
-// user has asked for no more than the first `kept_layers`, if that is set.
+// Call this after building a model. It skips the unused tensors that are known to be harmless, and records a
+// Checkpoint::doubt for the others. `kept_layers` is set if the user asked to run only that many layers, and
+// the tensors of later layers are then harmless.
 void account_for_left_overs(Checkpoint& checkpoint, std::optional<int64_t> kept_layers);
 
 }  // namespace telquel

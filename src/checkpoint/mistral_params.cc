@@ -26,7 +26,8 @@ Json rope_parameters(const Config& params) {
   return rope;
 }
 
-// A list is a pattern that repeats over the layers, with null for full attention.
+// sliding_window is either one size or a list. A list is a pattern that repeats over the layers, in which
+// null means full attention.
 void add_window(const Json& window, const Config& params, Json& config) {
   if (!window.is_array()) {
     config["sliding_window"] = window;
@@ -52,7 +53,8 @@ Config read_mistral_params(const Path& path) {
     if (!params.has(key) || params.spelling(key) == "transformer") continue;
     fail(ErrorCode::kUnsupported, "{} marks an architecture that is not supported", params.where(key));
   }
-  // Keys of Mistral's and Meta's own programs that change the maths.
+  // In Mistral's and Meta's reference code these keys change the computation, in ways that are not
+  // implemented.
   for (const char* key : {"interleaved_sliding_window", "lora", "ragged_attention", "rope_scaling",
                           "softmax_scale", "use_scaled_rope"}) {
     if (params.is_set(key)) fail(ErrorCode::kUnsupported, "{}", params.not_implemented(key));

@@ -4,7 +4,7 @@
 
 namespace telquel {
 
-// Mistral's own params.json, as the config.json of the same model.
+// Reads Mistral's own params.json, and converts it to the equivalent config.json.
 Config read_mistral_params(const Path& path);
 
 }  // namespace telquel

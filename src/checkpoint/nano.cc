@@ -25,7 +25,8 @@ bool has_valid_dimensions(const NanoHeader& h) {
   return std::min({h.layers, h.heads, h.width, h.context, h.vocabulary}) > 0 && h.width % h.heads == 0;
 }
 
-// In a double, which cannot overflow here and is exact for any size that a file can have.
+// The file size that the header implies. A double cannot overflow here, and is exact for any real file's
+// size.
 double implied_size(const NanoHeader& h) {
   const auto width = static_cast<double>(h.width);
   const auto table_rows = static_cast<double>(h.vocabulary * (h.version == 1 ? 2 : 1) + h.context);
@@ -33,7 +34,8 @@ double implied_size(const NanoHeader& h) {
   return static_cast<double>(h.size) + 4 * floats;
 }
 
-// The legacy header has no magic, but no other format starts with five such numbers.
+// The legacy header has no magic number. It is recognised by its five plausible dimensions, which no other
+// format starts with.
 bool is_legacy(std::span<const std::byte> file) {
   constexpr int64_t kMostLayers = 1 << 16;
   if (std::ssize(file) < kLegacyHeaderSize) return false;
@@ -54,7 +56,7 @@ NanoHeader check_size(const NanoHeader& header, std::span<const std::byte> file,
 
 bool looks_like_nano(std::span<const std::byte> file) { return has_magic(file) || is_legacy(file); }
 
-// The first sentence of each message is part of the GEN protocol.
+// The GEN protocol fixes the first sentence of these error messages, so do not reword them.
 NanoHeader read_nano_header(std::span<const std::byte> file, const Path& path) {
   if (is_legacy(file)) return check_size(header_at(file.data(), 1, kLegacyHeaderSize), file, path);
   if (std::ssize(file) < kHeaderSize) {

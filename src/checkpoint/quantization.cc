@@ -12,15 +12,15 @@
 namespace telquel {
 namespace {
 
-// An object that describes a checkpoint's quantisation.
+// One source of quantisation settings: quantization_config, or a quantiser's own file.
 struct Announcement {
   Config keys;
-  std::string_view usual_method;  // for one that names none
+  std::string_view usual_method;  // the method to assume if `keys` names none
 };
 
 constexpr std::string_view kOwnKey = "quantization_config";
 
-// Formats that have no quant_method, and are told by their other keys.
+// Refuses bitsandbytes configs that have no quant_method, and are recognised by their other keys.
 void refuse_unlabelled(const Config& keys) {
   if (keys.has("load_in_8bit") || keys.has("load_in_4bit")) {
     fail(ErrorCode::kUnsupported, "{} marks a bitsandbytes checkpoint, which is not supported; {}",
@@ -47,7 +47,8 @@ Quantization read_announcement(const Announcement& announced) {
   return q;
 }
 
-// Some loaders prefer these files to config.json, so they are checked even if that announces a scheme too.
+// Reads the quantisers' own config files. Some loaders prefer them to config.json, so they are checked even
+// if config.json declares a scheme too.
 std::vector<Announcement> read_side_files(const Path& folder,
                                           std::span<const std::pair<std::string, std::string>> overrides) {
   struct SideFile {
@@ -66,7 +67,8 @@ std::vector<Announcement> read_side_files(const Path& folder,
     for (const auto& [key, value] : overrides) {
       if (key.starts_with(fmt::format("{}.", kOwnKey))) keys.set(key.substr(kOwnKey.size() + 1), value);
     }
-    // AutoGPTQ has used AutoAWQ's name for its file, but never its keys.
+    // AutoGPTQ has also written quant_config.json, which is AutoAWQ's file name, but never with AutoAWQ's
+    // keys.
     const bool is_gptq = file.usual_method == "awq" && !keys.has("zero_point") && !keys.has("version");
     found.push_back({keys, is_gptq ? "gptq" : file.usual_method});
   }
@@ -97,7 +99,8 @@ Quantization read_quantization(const Config& config, const Path& folder,
     Quantization theirs;
     try {
       theirs = read_announcement({other.keys, other.usual_method.empty() ? q.method : other.usual_method});
-    } catch (const Error& error) {  // The first one is enough to run by, so --force can pass over this.
+    } catch (const Error& error) {
+      // The model can run from the first source alone, so this is only a doubt, which --force overrides.
       theirs.doubts = {error.what()};
     }
     q.doubts.insert(q.doubts.end(), theirs.doubts.begin(), theirs.doubts.end());

@@ -9,10 +9,11 @@
 
 namespace telquel {
 
-// What a checkpoint's configs announce. A module's own tensors decide its scheme; this supplies what they
-// cannot say, such as the size of a group when the last one is partial.
+// The quantisation settings that a checkpoint's configs declare. A module's scheme is recognised from its own
+// tensors. This supplies what the tensors cannot show, such as the group size when the last group is partial.
 struct Quantization {
-  // Weights that share a scale. Configs may announce several, for different modules.
+  // The shape of a block of weights that share one scale, where cols = 0 means a whole row. A config may
+  // declare several shapes, for different modules.
   struct Block {
     int64_t rows;
     int64_t cols;
@@ -21,25 +22,26 @@ struct Quantization {
   };
   enum class Inputs { kUnrounded, kStatic, kDynamic };
 
-  std::string method;  // empty if none is announced
+  std::string method;  // the quant_method; empty if the configs declare no quantisation
   std::vector<Block> blocks;
-  int bits = 4;                        // of GPTQ's modules, unless their shapes say otherwise
-  bool zeros_stored_less_one = false;  // GPTQ's first format
-  std::string_view zeros_key;          // the key of quantization_config that says so
+  int bits = 4;  // the bits of a GPTQ code, unless a module's shapes imply another width
+  bool zeros_stored_less_one = false;  // the original GPTQ format (v1) stores each zero point minus one
+  std::string_view zeros_key;          // the key of quantization_config that selects that format
   int zero_point_offset = 0;           // a debugging override
   bool decompressed = false;  // the weights are plain and already rounded, but still have their scales
   Inputs fp8_inputs = Inputs::kUnrounded;
 
   std::vector<std::string> doubts;   // see Checkpoint::doubt
-  std::string doubt_if_unquantised;  // one that holds only if no tensor has quantised codes
+  std::string doubt_if_unquantised;  // a doubt that applies only if no tensor is quantised
 };
 
-// The way out, for a quantised format that is not read.
+// The advice that ends the error message about an unsupported quantisation format.
 inline constexpr std::string_view kUseAnotherFormat =
     "use the original model, or its AWQ, GPTQ, FP8 or compressed-tensors version";
 
-// From config.json and, unless `folder` is empty, from the files that quantisers put beside it. The
-// overrides of quantization_config apply to those too. Throws, naming it, for a scheme that is not covered.
+// Reads the settings from config.json and, unless `folder` is empty, from the files that quantisers write
+// beside it. Overrides of quantization_config apply to those files too. Throws an error that names the scheme
+// if it is not supported.
 Quantization read_quantization(const Config& config, const Path& folder,
                                std::span<const std::pair<std::string, std::string>> overrides);
 

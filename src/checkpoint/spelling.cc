@@ -36,7 +36,7 @@ std::string spelling_in_files(std::string_view name, const Checkpoint::Entries& 
   size_t most_shared = 0;
   for (const auto& [renamed, entry] : entries) {
     const std::string_view stored = entry.tensor.name;
-    // The same tensor of another layer or expert settles it.
+    // Best case: the files have the same tensor for another layer or expert, so only the numbers differ.
     if (std::string guess = with_numbers_of(name, stored); renamer(guess) == name) return guess;
 
     const size_t shared = std::ranges::mismatch(name, renamed).in1 - name.begin();

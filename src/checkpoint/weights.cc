@@ -14,7 +14,7 @@ using schemes::Module;
 constexpr std::array kSchemes = {schemes::open_awq, schemes::open_gptq, schemes::open_fp8, schemes::open_fp4,
                                  schemes::open_compressed_integers};
 
-// Tensors that change a module's meaning in a way that no scheme here follows.
+// Refuses tensors that change a module's meaning in a way that no scheme here implements.
 void reject_uncovered(const Module& module) {
   if (const Tensor* tensor = module.find({".pre_quant_scale", ".bitmask", ".meta", ".qweight"})) {
     const bool announced = module.announced().method == "awq" || module.announced().method == "gptq";
@@ -35,12 +35,13 @@ Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows
                    Layout layout) {
   const Module stored{checkpoint, module, rows, cols};
   reject_uncovered(stored);
-  // Older exporters add a bias of zeros to modules that have none, and zero points of zero to symmetric ones.
-  // If the model or the scheme does need either, it takes the tensor all the same.
+  // Older exporters add an all-zero bias to modules that have none, and all-zero zero points to symmetric
+  // ones. Skipping them is safe, because a model or a scheme that needs one can still take it.
   if (stored.find({".qweight"}) != nullptr) stored.skip_if_zero({".bias"});
   stored.skip_if_zero({".weight_zero_point", ".weight_zp"});
   const bool transposed = layout == Layout::kInputsByOutputs;
-  // In that layout, any other scheme could mean either way round, and a square matrix would not tell.
+  // For a transposed matrix, only AWQ and GPTQ have a known order of axes. Any other scheme could be stored
+  // either way round, and a square matrix's shape would not show which.
   if (!transposed || stored.find({".qweight"}) != nullptr) {
     for (const auto open : kSchemes) {
       if (std::optional<Matrix> matrix = open(stored)) return *matrix;
@@ -50,7 +51,8 @@ Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows
     for (const char* part : {".weight_scale", ".weight_zero_point", ".weight_global_scale", ".weight_shape"})
       stored.skip({part});
   }
-  // The codes are missing or of an unknown type; name them as the module's other tensors suggest.
+  // No scheme matched, so the codes are missing or have an unknown type. Report them under the name that the
+  // module's other tensors suggest.
   if (stored.find({".weight"}) == nullptr && stored.find({".qzeros"}) != nullptr)
     stored.take({".qweight"}, {DType::kI32});
   if (const Tensor* packed = stored.find({".weight_packed"})) {
@@ -98,7 +100,8 @@ Matrix take_squeezed(Checkpoint& checkpoint, std::string_view name, int64_t rows
     return shape;
   };
   const Tensor& tensor = Module{checkpoint, name}.take({""}, kFloats);
-  if (squeezed(tensor.shape) != squeezed({rows, cols})) checkpoint.take(name, {rows, cols});  // refuses it
+  // If the shape is wrong, take() throws the usual error about it.
+  if (squeezed(tensor.shape) != squeezed({rows, cols})) checkpoint.take(name, {rows, cols});
   return Matrix::dense(tensor, rows, cols);
 }
 

@@ -7,7 +7,7 @@
 
 namespace telquel {
 
-// How an unquantised matrix is stored. Quantised schemes each have their own way.
+// The order of an unquantised matrix's axes. Each quantisation scheme fixes its own order.
 enum class Layout { kOutputsByInputs, kInputsByOutputs };
 
 bool has_matrix(Checkpoint& checkpoint, std::string_view module);
@@ -30,10 +30,11 @@ Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size);
 // An unquantised two-dimensional tensor that belongs to no linear module.
 Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols);
 
-// The same, but with any axes of size 1, as a depthwise convolution's [channels, 1, taps] has.
+// Like take_table(), but ignores axes of size 1, such as that of a depthwise convolution's
+// [channels, 1, kernel size].
 Matrix take_squeezed(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols);
 
-// A table of whole numbers, each checked to be from 0 to below `end`.
+// A [rows, cols] table of integers, each checked to lie in [0, end).
 Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end);
 
 // An unquantised tensor of shape [count, parts * rows, cols], as count * parts matrices.

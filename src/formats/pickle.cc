@@ -11,14 +11,14 @@
 namespace telquel {
 namespace {
 
-// Each instruction adds a value or two at most, so this caps the stack, the memo and the nesting too. A
-// tensor takes about thirty.
+// Each instruction adds at most a value or two, so this also caps the stack, the memo and the nesting depth.
+// One tensor takes about thirty instructions.
 constexpr int64_t kMostInstructions = int64_t{1} << 24;
 
 constexpr uint32_t kNoneId = 0;
 constexpr uint32_t kUnset = UINT32_MAX;
 
-// As Python's pickletools names them.
+// The opcodes are named after those in Python's pickletools.
 enum Opcode : uint8_t {
   kMark = '(',
   kEmptyTuple = ')',
@@ -78,7 +78,7 @@ bool has_items(Pickle::Kind kind) { return kind >= Pickle::Kind::kList && kind <
 
 }  // namespace
 
-// The stack machine that a pickle is a program for.
+// A pickle is a program for a stack machine. This class is the interpreter.
 class Pickle::Machine {
  public:
   Machine(Pickle& pickle, std::string_view origin) : pickle_(pickle), origin_(origin) { add(Kind::kNone, 0); }
@@ -113,7 +113,7 @@ class Pickle::Machine {
       case kLong1:
       case kLong4:
         return push(add_signed(read(read_unsigned(opcode == kLong1 ? 1 : 4))));
-      case kInt:  // how Python 2 writes one of 64 bits
+      case kInt:  // Python 2 writes a 64-bit integer this way, in decimal
         return push(add_decimal(read_line()));
       case kBinFloat:
         return push(add(Kind::kFloat, static_cast<int64_t>(__builtin_bswap64(read_unsigned(8)))));
@@ -279,7 +279,8 @@ class Pickle::Machine {
     return add(kind, std::ssize(pickle_.items_) - 1);
   }
 
-  // Python 3 fills an OrderedDict afterwards, and Python 2 passes it a list of pairs.
+  // Records a call, except that a call of OrderedDict becomes a dict. Python 2 passes the contents as a list
+  // of pairs, while Python 3 creates the dict empty and fills it with later instructions.
   uint32_t add_call(Ids call) {
     if (!Value(pickle_, call[0]).is_global("collections", "OrderedDict"))
       return add_items(Kind::kCall, std::move(call));
@@ -329,7 +330,8 @@ class Pickle::Machine {
     return items;
   }
 
-  // Picklers number the memo in order, so an index that is ahead of the instructions was not written by one.
+  // Picklers number memo entries consecutively, so an index far above the count of instructions so far means
+  // that the file is damaged. Refusing it also bounds the memo's size.
   bool remember(uint64_t index) {
     if (std::cmp_greater(index, 256 + kMostInstructions - allowance_))
       damaged("a memo index is out of range");
@@ -348,7 +350,7 @@ class Pickle::Machine {
   size_t at_ = 0;
   int64_t allowance_ = kMostInstructions;
   Ids stack_;
-  Ids marks_;  // heights of the stack
+  Ids marks_;  // the stack's height at each open MARK
   Ids memo_;
 };
 

@@ -10,9 +10,9 @@
 
 namespace telquel {
 
-// One Python pickle, of protocol 2 to 5, as inert data. Nothing is imported or called: a global is a name,
-// and a call is a record of what would have been called. Time and memory are linear in the bytes, and
-// capped. Values may contain themselves, so whoever walks them must bound the walk.
+// A Python pickle of protocol 2 to 5, parsed into plain data. Nothing is imported or called: a global is only
+// a name, and a call is only a record of what Python would have called. Time and memory are linear in the
+// input's size, and are capped. Values may be cyclic, so code that traverses them must limit its depth.
 class Pickle {
  public:
   enum class Kind : uint8_t {
@@ -21,16 +21,16 @@ class Pickle {
     kInteger,
     kFloat,
     kText,        // not checked to be UTF-8
-    kList,        // or a tuple
-    kDict,        // or an OrderedDict; its items are keys and values in turn
+    kList,        // a list or a tuple
+    kDict,        // a dict or an OrderedDict; its items are alternating keys and values
     kGlobal,      // its items are a module and a name
-    kCall,        // its items are the callable and its arguments; what was then done to it is dropped
-    kPersistent,  // a reference to something outside the pickle; its one item says what
+    kCall,        // its items are the callable and its arguments; state set on the result is dropped
+    kPersistent,  // a reference to data outside the pickle; its one item is the persistent id
     kOther,       // bytes, sets, integers beyond 64 bits
   };
 
-  // A view, which the Pickle and its bytes must outlive. A read that does not fit the kind gives nothing, or
-  // None, so reads can be chained.
+  // A view of one value. The Pickle and its bytes must outlive it. An accessor that does not fit the value's
+  // kind returns nullopt or None, so accessors can be chained without checks.
   class Value {
    public:
     Kind kind() const;
@@ -38,15 +38,16 @@ class Pickle {
 
     std::optional<bool> flag() const;
     std::optional<int64_t> integer() const;
-    std::optional<double> number() const;  // of a float
+    std::optional<double> number() const;  // for kFloat only
     std::optional<std::string_view> text() const;
 
-    size_t size() const;  // of its items
+    size_t size() const;  // the number of items
     Value operator[](size_t index) const;
-    Value find(std::string_view key) const;  // in a dict
+    Value find(std::string_view key) const;  // looks up a key of a dict
 
     bool is_global(std::string_view module, std::string_view name) const;
-    // For a message: "'argparse.Namespace'" for that global or a call of it, or else the kind.
+    // Describes the value for an error message. A global, or a call of one, gives its quoted name, such as
+    // 'argparse.Namespace'. Any other value gives its kind, such as "a list".
     std::string describe() const;
 
    private:
@@ -64,7 +65,7 @@ class Pickle {
 
   Value root() const { return {*this, root_}; }
   size_t length() const { return length_; }
-  // Every kPersistent value, even those that the root does not lead to.
+  // Every kPersistent value, including those that cannot be reached from the root.
   std::vector<Value> persistent_values() const;
 
  private:

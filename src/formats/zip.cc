@@ -81,7 +81,8 @@ Bytes Zip::slice(uint64_t offset, uint64_t size, std::string_view what) const {
   return file_.subspan(offset, size);
 }
 
-// The end record is followed only by a comment.
+// Searches backwards for the end-of-central-directory record. Only the archive's comment, of up to 65,535
+// bytes, can follow it.
 Bytes Zip::find_directory() const {
   const size_t farthest = std::min(file_.size(), kEnd.size + UINT16_MAX);
   for (size_t distance = kEnd.size; distance <= farthest; ++distance) {
@@ -138,7 +139,8 @@ Bytes Zip::stored_bytes(const Entry& entry) const {
     fail(ErrorCode::kUnsupported, "{}: {} is encrypted, or compressed other than by deflate; save it again",
          origin_, what);
   }
-  // The local header has padding of its own, which the directory does not tell.
+  // The data's offset must come from the local header, whose extra field may hold padding that the directory
+  // does not record.
   const Bytes header = slice(entry.header_offset, kLocalHeader.size, what);
   if (!kLocalHeader.starts(header)) damaged(what + " is not where the directory puts it");
   const Bytes bytes =

@@ -9,7 +9,8 @@
 
 namespace telquel::torch {
 
-// The directory of a zip or zip64 archive in memory, which must outlive it. Opening touches no entry's pages.
+// The directory of a zip or zip64 archive in memory, which must outlive this object. The constructor reads
+// only the directory, and none of the entries' data.
 // Failures throw kBadFile or kUnsupported, naming `origin`.
 class Zip {
  public:
@@ -17,7 +18,7 @@ class Zip {
     std::string_view name;
     uint16_t flags;
     uint16_t method;
-    uint32_t crc;  // 0 if the saver computed none
+    uint32_t crc;  // 0 if the writer computed no CRC
     uint64_t size;
     uint64_t stored_size;
     uint64_t header_offset;
@@ -30,7 +31,8 @@ class Zip {
 
   static bool is_deflated(const Entry& entry) { return entry.method != 0; }
 
-  // The entry as it lies in the file. Checks that it can have its stated size.
+  // Returns the entry's bytes as they are stored, possibly compressed. Checks that entry.size is plausible
+  // for them.
   std::span<const std::byte> stored_bytes(const Entry& entry) const;
   // Fills `contents`, which has the entry's size, and checks the CRC.
   void extract(const Entry& entry, std::span<std::byte> contents) const;

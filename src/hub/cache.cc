@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Tells backup tools to pass over the folder.
+// The contents of CACHEDIR.TAG, which tells backup tools to skip the folder.
 constexpr std::string_view kCacheTag = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
 constexpr std::string_view kFolderPrefix = "models--";
@@ -48,7 +48,8 @@ std::optional<Listing> Cache::read_listing(const std::string& commit) const {
   try {
     return parse_cached_listing(read_file(folder_ / "trees" / (commit + ".json")));
   } catch (const Error&) {
-    return std::nullopt;  // absent, or written by another user: Python makes it private
+    // The file is absent, or unreadable because another user's huggingface_hub made it private.
+    return std::nullopt;
   }
 }
 
@@ -57,10 +58,11 @@ void Cache::write_listing(const std::string& commit, const Listing& listing) con
   if (old == listing) return;
   const Path path = folder_ / "trees" / (commit + ".json");
   try {
-    // Python's cache tools take a repository without a snapshots folder for a damaged one.
+    // huggingface_hub's cache tools report a repository as damaged if it has no snapshots folder.
     for (const Path& folder : {snapshot(commit), path.parent_path()}) create_folder(folder);
     std::error_code ignored;
-    if (!old) fs::remove(path, ignored);  // or the new file would inherit a mode that shuts the group out
+    // Remove an unreadable file first, or the new one would inherit a mode that denies the group access.
+    if (!old) fs::remove(path, ignored);
     write_file(path, format_cached_listing(listing));
   } catch (const Error&) {
     return;
@@ -87,7 +89,8 @@ bool Cache::holds(const std::string& commit, const RemoteFile& file) const {
 
 void Cache::create_folders(const std::string& commit) const {
   for (const Path& folder : {snapshot(commit), folder_ / "blobs"}) create_folder(folder);
-  // In a shared cache, these two may be another user's to make. A download needs neither.
+  // In a shared cache, this user may be unable to create the lock folder or the tag. A download needs
+  // neither.
   std::error_code ignored;
   fs::create_directories(locks_, ignored);
   try {
@@ -103,7 +106,7 @@ void Cache::link_into_snapshot(const std::string& commit, const RemoteFile& file
   std::error_code error;
   fs::remove(link, error);
   fs::create_symlink(blob(file).lexically_relative(link.parent_path()), link, error);
-  // Where there are no links, as on exFAT, the snapshot holds the file itself.
+  // On a file system without symbolic links, such as exFAT, the blob is moved into the snapshot instead.
   if (error && error != std::errc::file_exists) fs::rename(blob(file), link, error);
   if (error && !holds(commit, file))
     fail(ErrorCode::kIo, "cannot create {}: {}", link.string(), error.message());

@@ -16,7 +16,7 @@ namespace telquel::hub {
 //   models--OWNER--NAME/snapshots/COMMIT/FILE    a link to a blob
 //   models--OWNER--NAME/blobs/HASH               with ".incomplete" until it is checked
 //   .locks/models--OWNER--NAME/HASH.lock
-// Commits and files passed in must be well formed.
+// The commits and files passed to its methods become paths, so the caller must have validated them.
 class Cache {
  public:
   Cache(const Path& root, std::string_view repository);
@@ -31,13 +31,14 @@ class Cache {
   void write_ref(const std::string& revision, const std::string& commit) const;
 
   std::optional<Listing> read_listing(const std::string& commit) const;
-  // Does nothing where this user may not write, since a listing can always be asked for again.
+  // Does nothing if this user may not write the file, since the listing can always be downloaded again.
   void write_listing(const std::string& commit, const Listing& listing) const;
 
   // What a snapshot holds now, with names and sizes but no hashes.
   Listing list_snapshot(const std::string& commit) const;
 
-  // Weights must have their listed size. Other files may differ from the hub's: people edit them in place.
+  // Whether the snapshot has the file. Weights must have their listed size. Other files may have any size,
+  // because people edit them in place.
   bool holds(const std::string& commit, const RemoteFile& file) const;
 
   void create_folders(const std::string& commit) const;
@@ -49,10 +50,10 @@ class Cache {
   Path locks_;
 };
 
-// "owner/name" for a folder named models--owner--name, and nothing for any other.
+// Returns "owner/name" for a folder named models--owner--name, and nullopt for any other.
 std::optional<std::string> repository_in_folder(const Path& folder);
 
-// -1 if there is no such file.
+// The file's size in bytes, or -1 if there is no such file.
 int64_t size_on_disk(const Path& file);
 
 // Creates a folder and those above it, or throws kIo.

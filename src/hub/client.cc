@@ -42,7 +42,8 @@ Listing Client::list_files(const std::string& commit, Patience patience) {
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kNotFound || is_sha1(name_.revision)) throw;
   }
-  // Some mirrors list a branch by its name alone. That is the commit's listing if the branch has not moved.
+  // Some mirrors can list files by branch but not by commit. The result is the same if the branch has not
+  // moved.
   Listing listing = list_revision(name_.revision, patience);
   if (resolve_revision(patience).commit != commit) {
     fail(ErrorCode::kNetwork, "{} changed on {} while its files were listed; try again", name_.repository,
@@ -69,7 +70,7 @@ void Client::read(const std::string& commit, const RemoteFile& file, ByteRange r
   const std::string url =
       fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_.repository, commit, escape_for_url(file.name, "/"));
   const auto read_here = [&](ByteRange part) { return read_with_retries(url, file, part, sink); };
-  // The first piece shows whether the server honours ranges, and where it keeps the file.
+  // The first piece shows whether the server supports range requests, and which URL it redirects to.
   const int64_t cut = file.sha256.empty() ? range.end : std::min(range.begin + kFirstPiece, range.end);
   const HttpResponse first = read_here({range.begin, cut});
   if (first.status == 206 && cut < range.end) {
@@ -80,21 +81,21 @@ void Client::read(const std::string& commit, const RemoteFile& file, ByteRange r
   }
 }
 
-// Returns the last answer.
+// Returns the response to the last attempt.
 HttpResponse Client::read_with_retries(const std::string& url, const RemoteFile& file, ByteRange range,
                                        const ByteSink& sink) {
   const std::string subject = fmt::format("{} of {}", file.name, name_.repository);
   HttpResponse response;
   for (int failures = 0; range.size() > 0;) {
     HttpRequest request{.url = url, .stall_timeout = settings_.stall_timeout};
-    // The hub serves its largest files by ranges alone.
+    // The hub serves its largest files only through range requests.
     if (!file.sha256.empty() || range.size() < file.size) request.range = range;
     const int64_t before = range.begin;
     response = send([&] { return read_range(http_, request, file.size, range, sink); });
     if (range.size() == 0 && (response.succeeded() || response.worth_retrying)) break;
     if (range.begin > before) failures = 0;
     if (range.begin > before && response.succeeded() && response.status == 206)
-      continue;  // it shortens ranges
+      continue;  // the server sent a shorter range than was asked for
     if (response.succeeded() || response.status == 416) {
       response.failure = fmt::format("it ended after {} of {} bytes; try again", range.begin, file.size);
       response.worth_retrying = true;
@@ -104,7 +105,8 @@ HttpResponse Client::read_with_retries(const std::string& url, const RemoteFile&
   return response;
 }
 
-// The hub refuses an expired token even for a public model, which needs none.
+// Sends the request, and after a 401 tries again without the token. The hub refuses an expired token even for
+// a public model, which needs none.
 HttpResponse Client::send(const std::function<HttpResponse()>& request) {
   HttpResponse response = request();
   if (response.status != 401 || response.origin != http_.origin() || settings_.token.empty()) return response;
@@ -143,13 +145,15 @@ Client::Document Client::get_document(const std::string& url, Patience patience)
   }
 }
 
-// The pause doubles from 0.25 s to 8 s, unless the server asks for more.
+// Exponential backoff: the pause doubles from 0.25 s to 8 s, unless the server asks for a longer one. Throws
+// if the request should not be retried.
 void Client::pause_before_retry(const HttpResponse& response, std::string_view subject, int failures) const {
   using std::chrono::milliseconds, std::chrono::seconds;
   if (failures > settings_.retries || !may_pass(response) || response.retry_after > kLongestPause)
     fail_with(response, subject);
   milliseconds pause(250 << std::min(failures - 1, 5));
-  if (response.retry_after > seconds(0))  // a second more, since the server rounds its own figure
+  // The server rounds the pause that it asks for, so wait one second longer.
+  if (response.retry_after > seconds(0))
     pause = std::max<milliseconds>(pause, response.retry_after + seconds(1));
   if (failures == 1 && response.status / 100 == 2) log_info(reporter_, fmt::format("resuming {}", subject));
   if (pause >= seconds(2)) {

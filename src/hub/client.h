@@ -12,7 +12,8 @@
 
 namespace telquel::hub {
 
-// One repository on the hub. Failures that may pass are retried; the rest become kNotFound or kNetwork.
+// A client for one repository on the hub. Transient failures are retried, and others throw kNotFound or
+// kNetwork.
 class Client {
  public:
   enum class Patience { kBrief, kFull };
@@ -28,7 +29,7 @@ class Client {
   // breaks.
   void read(const std::string& commit, const RemoteFile& file, ByteRange range, const ByteSink& sink);
 
-  // Throws unless the hub's description of `file` is one that can be acted on.
+  // Throws unless the name, size and hash that the hub lists for `file` are valid.
   void check_entry(const RemoteFile& file) const;
 
  private:
@@ -47,7 +48,7 @@ class Client {
   [[noreturn]] void fail_as_gated() const;
 
   ModelName name_;
-  HubSettings settings_;  // without the token, once the hub has refused that
+  HubSettings settings_;  // its token is cleared once the hub has refused it
   bool token_refused_ = false;
   const Reporter& reporter_;
   std::string endpoint_;  // without a final slash

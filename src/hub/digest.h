@@ -10,7 +10,8 @@
 
 namespace telquel::hub {
 
-// Computes what RemoteFile::hash() should be: SHA-256 for a large file, else the SHA-1 that git gives a blob.
+// Computes a file's hash, to compare with RemoteFile::hash(): SHA-256 for a Git LFS file, and otherwise the
+// SHA-1 that git gives a blob.
 class Digest {
  public:
   explicit Digest(const RemoteFile& file);

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Reports a file as finished only once it is checked, and so exactly once.
+// Reports progress short of 100%. fetch_file() reports completion, exactly once, after the hash is checked.
 void report_unfinished(const Reporter& reporter, const RemoteFile& file, int64_t done) {
   if (reporter.progress && done >= 0 && done < file.size) reporter.progress(file.name, done, file.size);
 }
@@ -37,7 +37,7 @@ void check_free_space(const Cache& cache, const Files& files) {
        format_bytes(needed), cache.root().string(), format_bytes(static_cast<int64_t>(space.available)));
 }
 
-// False where the file system has no locks, or this user can have none.
+// Returns false if the file system has no locks, or if this user cannot take one.
 bool wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock) {
   FileLock::Outcome outcome = lock.try_lock();
   if (outcome == FileLock::Outcome::kBusy)
@@ -55,7 +55,7 @@ bool wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock
        hash, file.hash());
 }
 
-// Appends what `partial` lacks, and returns the hash of the whole.
+// Downloads the rest of `partial`, and returns the hash of the whole file.
 std::string complete(const Downloader& job, const RemoteFile& file, PartialFile& partial) {
   Digest digest(file);
   report_unfinished(job.reporter, file, partial.size());
@@ -68,8 +68,8 @@ std::string complete(const Downloader& job, const RemoteFile& file, PartialFile&
   return digest.finish();
 }
 
-// In a shared cache, the unfinished copy may be one that only another user can write. It is then removed, if
-// the folder allows that.
+// In a shared cache, the partial download may be writable only by another user. It is then removed, if the
+// folder's permissions allow that.
 bool make_writable(const Path& partial) {
   std::error_code ignored;
   return !is_file(partial) || may_write(partial) || fs::remove(partial, ignored);
@@ -91,11 +91,13 @@ void fetch_blob(const Downloader& job, const RemoteFile& file) {
     fs::remove(job.cache.partial_blob(file), ignored);
     fail_damaged(file, hash);
   }
-  // On Lustre and some NFS mounts, every machine gets the lock, and another may have finished this very file.
+  // On Lustre and some NFS mounts a lock excludes only processes on the same machine, so another machine may
+  // have finished this file meanwhile.
   if (size_on_disk(job.cache.blob(file)) != file.size) partial.commit(job.cache.blob(file));
 }
 
-// Another process may be writing the unfinished copy, so this one has its own, which no later run resumes.
+// Another process may be writing the shared partial file, so this downloads to a private temporary file. Such
+// a download cannot be resumed.
 void fetch_blob_without_lock(const Downloader& job, const RemoteFile& file) {
   OutputFile blob(job.cache.blob(file));
   Digest digest(file);
@@ -123,8 +125,8 @@ void fetch_file(const Downloader& job, const RemoteFile& file) {
   if (job.reporter.progress) job.reporter.progress(file.name, file.size, file.size);
 }
 
-// A safetensors file starts with its header's length, as 8 little-endian bytes. A length that makes no
-// sense is left for the file's reader to refuse.
+// A safetensors file starts with its header's length, as 8 little-endian bytes. An invalid length is not
+// reported here, since read_safetensors() refuses it later.
 std::string read_header(const Downloader& job, const RemoteFile& file) {
   constexpr int64_t kFirstGuess = 1 << 16;
   std::string bytes;

@@ -9,20 +9,20 @@
 
 namespace telquel::hub {
 
-// Brings the files of one commit onto the disk.
+// Downloads the files of one commit.
 struct Downloader {
   Client& client;
   const Cache& cache;
   std::string commit;
   const Reporter& reporter;
 
-  // Puts the files that it lacks into the commit's snapshot, each checked against its size and hash.
+  // Downloads those of `files` that the commit's snapshot lacks, and checks each against its size and hash.
   void fetch(const Files& files) const;
 
-  // Fills `folder` with stand-ins: a link for each file that is cached, and for each other one, which must be
-  // safetensors, a sparse file of the true size that holds only the header. Returns the folder within that
-  // holds them. It is named as the snapshot is, since that name tells the loader whether an adapter is for
-  // this model.
+  // Builds a placeholder snapshot in `folder`, and returns its path. A cached file becomes a link. Any other
+  // file must be safetensors, and becomes a sparse file of the true size that holds only the header. The path
+  // ends like the real snapshot's, because the loader uses the repository's name in it to decide whether a
+  // LoRA adapter belongs to this model.
   Path fetch_headers(const Files& files, TemporaryFolder& folder) const;
 };
 

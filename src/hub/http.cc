@@ -29,7 +29,7 @@ std::string url_part(CURLU* url, CURLUPart part, unsigned flags = 0) {
   return text == nullptr ? "" : text;
 }
 
-// Scheme, host and any port but the default; empty unless this is an HTTP or HTTPS address.
+// Returns the scheme, the host, and the port unless it is the default. Empty unless this is an HTTP(S) URL.
 std::string origin_of(const std::string& address) {
   const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
   if (curl_url_set(url.get(), CURLUPART_URL, address.c_str(), 0) != CURLUE_OK) return "";
@@ -51,7 +51,7 @@ CURL* open_curl() {
   return curl;
 }
 
-// The address in `<address>; rel="next"`.
+// Extracts the address from a Link header's `<address>; rel="next"`.
 std::string next_link(std::string_view links) {
   const size_t relation = links.find("rel=\"next\"");
   const size_t close = links.rfind('>', relation);
@@ -63,8 +63,8 @@ std::string next_link(std::string_view links) {
   return std::string(links.substr(open + 1, close - open - 1));
 }
 
-// The hub describes its quota on every answer, as in `"api";r=0;t=55`: the requests that remain, and the
-// seconds until there are more. Gives those seconds if none remain.
+// Parses the hub's RateLimit header, such as `"api";r=0;t=55`, where r is the number of requests left and t
+// the seconds until the quota is renewed. Returns t if r is 0.
 std::optional<int64_t> seconds_until_quota(std::string_view rate_limit) {
   for (const std::string_view quota : split(rate_limit, ",")) {
     const std::vector<std::string_view> words = split(quota, ";= \t");
@@ -77,8 +77,8 @@ std::optional<int64_t> seconds_until_quota(std::string_view rate_limit) {
   return std::nullopt;
 }
 
-// One request and its answer. libcurl's own redirects are off, so that the token and the proxy are chosen
-// afresh for each hop.
+// One request and its response. libcurl's own redirect handling is off, so that the token and the proxy are
+// chosen again for each URL in a chain of redirects.
 class Hop {
  public:
   Hop(CURL* curl, const HttpRequest& request, const BodySink& sink)
@@ -98,7 +98,8 @@ class Hop {
       curl_easy_setopt(curl_, CURLOPT_RANGE, range.c_str());
     }
   }
-  ~Hop() { curl_easy_reset(curl_); }  // the handle outlives the callbacks' state
+  // The curl handle outlives this object, so it must not keep callbacks that point here.
+  ~Hop() { curl_easy_reset(curl_); }
   Hop(const Hop&) = delete;
   Hop& operator=(const Hop&) = delete;
 
@@ -148,7 +149,8 @@ class Hop {
     try {
       hop.finished_early_ = !hop.take({data, count});
     } catch (...) {
-      hop.thrown_ = std::current_exception();  // it may not unwind through C
+      // An exception must not unwind through libcurl's C code.
+      hop.thrown_ = std::current_exception();
     }
     hop.last_heard_ = Clock::now();
     return hop.thrown_ || hop.finished_early_ ? 0 : count;

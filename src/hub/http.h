@@ -28,10 +28,10 @@ struct HttpRequest {
 };
 
 struct HttpResponse {
-  int status = 0;       // 0 if there was no answer
-  std::string url;      // of the last hop; it may be signed, so it is for no message
-  std::string origin;   // of the last hop
-  std::string failure;  // why the transfer broke off, and the way out; empty if it did not
+  int status = 0;       // 0 if there was no response
+  std::string url;      // after redirects; it may hold a signature, so never put it in a message
+  std::string origin;   // the scheme, host and port of `url`
+  std::string failure;  // why the transfer failed and what to do about it; empty if it did not
   bool worth_retrying = false;
   std::string error_code;  // the hub's X-Error-Code and X-Error-Message
   std::string error_message;
@@ -41,16 +41,17 @@ struct HttpResponse {
   bool succeeded() const { return failure.empty() && (status == 200 || status == 206); }
 };
 
-// Takes a piece of a successful answer, and where in the whole file it starts: a server may ignore a range.
-// Returning false ends the transfer. What it throws, get() throws.
+// Receives a piece of a successful response's body, with its offset in the whole file. The offset is needed
+// because a server may ignore the requested range. Returning false ends the transfer. An exception from the
+// sink propagates out of HttpClient::get().
 using BodySink = std::function<bool(int64_t offset, std::string_view bytes)>;
 
-// GET over connections that stay open, following redirects. `settings` must outlive it.
+// Sends GET requests over persistent connections, and follows redirects. `settings` must outlive the client.
 class HttpClient {
  public:
   explicit HttpClient(const HubSettings& settings);
 
-  // "https://huggingface.co": the endpoint without its path or password.
+  // The endpoint without its path or password, such as "https://huggingface.co".
   const std::string& origin() const { return origin_; }
 
   HttpResponse get(const HttpRequest& request, const BodySink& sink);

@@ -22,10 +22,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// What a cache knows about a file.
+// What a hub cache records about a file.
 struct Provenance {
   std::string model;               // "owner/name@COMMIT", or "owner/name" for a blob outside any snapshot
-  std::optional<RemoteFile> file;  // with the right hash
+  std::optional<RemoteFile> file;  // holds the expected hash, if that is known
 };
 
 // For a path in models--OWNER--NAME/snapshots/COMMIT.
@@ -55,7 +55,8 @@ std::optional<Provenance> find_in_blobs(const Path& path) {
   return Provenance{.model = *repository, .file = std::move(file)};
 }
 
-// Links are followed one at a time, because it is the names along the way that tell what the file should be.
+// Follows symbolic links one at a time, because any path in the chain may be the one that names the
+// repository or the hash.
 std::optional<Provenance> find_provenance(Path path) {
   constexpr int kMostLinks = 40;
   std::optional<Provenance> known;
@@ -121,7 +122,7 @@ std::optional<Integrity> check_cached_files(const Path& model) {
   if (std::ranges::none_of(checks, [](const FileCheck& check) { return check.provenance.has_value(); }))
     return std::nullopt;
 
-  // One core hashes more slowly than a fast disk reads.
+  // Hash several files in parallel, because one core cannot keep up with a fast disk.
   constexpr int kMostThreads = 8;
   ThreadPool pool(std::min(default_threads(usable_cores(), cgroup_limits()).count, kMostThreads));
   pool.for_each(std::ssize(checks), [&](int64_t item) {

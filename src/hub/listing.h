@@ -12,16 +12,16 @@ namespace telquel::hub {
 struct RemoteFile {
   std::string name;  // its path in the repository
   int64_t size = 0;
-  std::string git_sha1;  // of the content, or for a large file of its pointer
-  std::string sha256;    // large files only
-  std::string xet_hash;  // unused here; kept for Python, which shares the listing
+  std::string git_sha1;  // the hash of the content, or of the pointer for a Git LFS file
+  std::string sha256;    // set only for a Git LFS file
+  std::string xet_hash;  // unused here, but huggingface_hub reads it from the same cached listing
 
   bool operator==(const RemoteFile&) const = default;
 
   // The hash of the content, which is also the blob's name in the cache.
   const std::string& hash() const { return sha256.empty() ? git_sha1 : sha256; }
 
-  // Whether the name, the size and the hashes are safe to act on.
+  // Whether the name and the hashes are safe to use in paths, and the size is in range.
   bool is_well_formed() const;
 };
 
@@ -30,15 +30,15 @@ using Listing = std::map<std::string, RemoteFile, std::less<>>;
 
 struct Revision {
   std::string commit;
-  Listing siblings;  // its files by name alone, if the hub said; in a very large repository, only some
+  Listing siblings;  // the hub's "siblings": file names only, and incomplete for a huge repository
 };
 
-// The answers of api/models/NAME/revision/REVISION and api/models/NAME/tree/COMMIT. They throw kNetwork,
-// naming `origin`, for anything else.
+// These parse the responses to api/models/NAME/revision/REVISION and api/models/NAME/tree/COMMIT. They throw
+// kNetwork, naming `origin`, if the response has another form.
 Revision parse_revision(std::string_view answer, std::string_view origin);
 void add_listing_page(Listing& listing, std::string_view answer, std::string_view origin);
 
-// huggingface_hub's trees/COMMIT.json. A damaged file or another version gives nothing.
+// Parses huggingface_hub's trees/COMMIT.json. Returns nullopt if it is damaged or has another format version.
 std::optional<Listing> parse_cached_listing(std::string_view text);
 std::string format_cached_listing(const Listing& listing);
 

@@ -21,12 +21,13 @@ Files join(Files first, const Files& second) {
   return first;
 }
 
-// A listing that was cut short most often lacks one of these, so one that does is not believed at once.
+// A truncated listing usually lacks the config, the vocabulary or the weights, so a listing without one of
+// them is requested again.
 bool has_usual_files(const Listing& listing) {
   return has_config(listing) && has_vocabulary(listing) && has_weights(listing);
 }
 
-// The first small file that the hub named in its answer about the revision, and left out of its listing.
+// Returns the first config or tokenizer file that is among the revision's siblings but not in the listing.
 std::optional<std::string> find_unlisted(const Revision& revision, const Listing& listing) {
   for (const RemoteFile& file : select_small_files(revision.siblings)) {
     if (!listing.contains(file.name)) return file.name;
@@ -34,16 +35,16 @@ std::optional<std::string> find_unlisted(const Revision& revision, const Listing
   return std::nullopt;
 }
 
-// A snapshot that can serve a need without the network.
+// A cached snapshot that can be used without the network.
 struct CachedModel {
   std::string commit;
-  Listing listing;  // the hub's, which not every Python download leaves behind
+  Listing listing;  // the hub's listing; empty if the download, for example by Python, cached none
   Files missing;    // small files that the listing has and the snapshot lacks
 
   bool is_complete() const { return has_vocabulary(listing) && missing.empty(); }
 };
 
-// The files of a commit that a need asks for.
+// The files of a commit that are required for a Need.
 struct Selection {
   Files small_files;
   std::optional<WeightSet> weights;
@@ -90,17 +91,18 @@ class Locator {
       return std::ranges::all_of(join(weights.small_files, weights.shards(listing, cache_.snapshot(commit))),
                                  [&](const RemoteFile& file) { return cache_.holds(commit, file); });
     } catch (const Error&) {
-      return false;  // download() mends it, or says what is wrong
+      return false;  // download() will repair the snapshot, or report what is wrong
     }
   }
 
-  // Whether moving the ref to `commit` would leave a whole model for one that is not.
+  // Whether moving the ref to `commit` would replace a snapshot that has all its weights with one that does
+  // not.
   bool would_hide_weights(const std::string& commit, const Listing& listing) const {
     const std::optional<std::string> old = cache_.read_ref(name_.revision);
     return old && holds_weights(*old, cache_.list_snapshot(*old)) && !holds_weights(commit, listing);
   }
 
-  // What the snapshot lacks of the files that `listing` makes necessary; nothing if that includes weights.
+  // Returns the required files of `listing` that the snapshot lacks, or nullopt if it lacks required weights.
   std::optional<Files> find_missing(const std::string& commit, const Listing& listing) const {
     if (need_ != Need::kTokenizer && !holds_weights(commit, listing)) return std::nullopt;
     Files missing = select_small_files(listing);
@@ -115,7 +117,8 @@ class Locator {
     const Listing held = cache_.list_snapshot(*commit);
     if (need_ == Need::kTokenizer ? !has_vocabulary(held) : !has_config(held)) return std::nullopt;
     std::optional<Listing> listed = cache_.read_listing(*commit);
-    if (listed && has_weights(held) && !has_weights(*listed)) listed.reset();  // it was cut short
+    // A cached listing with no weights, for a snapshot that has some, must have been truncated.
+    if (listed && has_weights(held) && !has_weights(*listed)) listed.reset();
     const std::optional<Files> missing = find_missing(*commit, listed ? *listed : held);
     if (!missing) return std::nullopt;
     return CachedModel{.commit = *commit, .listing = listed.value_or(Listing()), .missing = *missing};
@@ -127,7 +130,8 @@ class Locator {
            (need_ != Need::kTokenizer && absence_changes_model(missing.name, snapshot));
   }
 
-  // `obstacle` says why the copy cannot be completed.
+  // Uses an incomplete cached copy, with a warning or an error for each missing file. `obstacle` says why
+  // those files cannot be downloaded.
   ModelLocation settle_for(const CachedModel& cached, std::string_view obstacle) const {
     for (const RemoteFile& file : cached.missing) {
       const std::string lacks = fmt::format("the cached copy of {} lacks {}", name_.repository, file.name);
@@ -141,7 +145,7 @@ class Locator {
     return {.path = cache_.snapshot(cached.commit)};
   }
 
-  // Fetches the small files too, since the index says which shards there are.
+  // Also downloads the small files, since the shard index is needed to know which shards there are.
   Selection select(const Downloader& downloader, const Listing& listing) const {
     Selection selection{.small_files = select_small_files(listing)};
     if (need_ != Need::kTokenizer) {
@@ -159,9 +163,9 @@ class Locator {
     return selection;
   }
 
-  // A hub or a mirror in trouble may answer with an empty or a short listing. So a cached one is not relied
-  // on here, a doubtful one is asked for again before anything is refused, and one that is refused is not
-  // cached. The files of a commit never change, so each listing adds to those before it.
+  // A faulty hub or mirror may return an empty or truncated listing. So this always requests a fresh listing,
+  // and requests it a second time before reporting that something is missing. A listing that leads to an
+  // error is not cached. The files of a commit never change, so each new listing is merged into `listing`.
   Selection list_and_select(const Downloader& downloader, const Revision& revision, Client::Patience patience,
                             Listing& listing) const {
     const auto list = [&] {
@@ -187,7 +191,8 @@ class Locator {
     return select(downloader, listing);
   }
 
-  // In a shared cache, the ref may be another user's. The snapshot serves this run all the same.
+  // In a shared cache, the ref may belong to another user. That is only a warning, as this run can still use
+  // the snapshot.
   void record_ref(const std::string& commit) const {
     try {
       cache_.write_ref(name_.revision, commit);

@@ -12,7 +12,7 @@
 
 namespace telquel {
 
-// Each includes the ones before it.
+// How much of a model the caller needs. Each level includes the ones before it.
 enum class Need {
   kTokenizer,  // the config and the tokenizer
   kHeaders,    // the names, types and shapes of the weights; their values may read as zeros
@@ -24,14 +24,14 @@ struct ModelLocation {
   std::shared_ptr<void> keep_alive;  // owns `path` when that is a temporary folder
 };
 
-// What concerns a hub name alone.
+// Options that apply only if the model is given as a hub name.
 struct FetchOptions {
-  // These are fetched whole even if only headers are needed.
+  // The names of shards to download in full even if only headers are needed.
   std::set<std::string> shards;
-  // Called with the snapshot's folder once its small files are there, and before any weights or their headers
-  // are fetched. It throws for a model that could not be run.
+  // Called with the snapshot's folder once the config and the tokenizer are there, and before any weights or
+  // their headers are fetched. It should throw if the model cannot be run, which saves the download.
   std::function<void(const Path& folder)> check;
-  // Use a cached copy that cannot be completed, even if what it lacks would change the result.
+  // Use an incomplete cached copy when the rest cannot be fetched, even if a missing file changes the result.
   bool force = false;
 };
 

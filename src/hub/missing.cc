@@ -13,7 +13,8 @@ bool mentions(const Path& file, std::string_view key) {
 }  // namespace
 
 bool absence_changes_tokens(std::string_view name, const Path& snapshot) {
-  // With no vocabulary, or no template at all, whatever needs one says so.
+  // If there is no vocabulary or no chat template at all, the code that needs one reports an error, so the
+  // result cannot change silently.
   if (matches_glob("tokenizer.json|tokenizer_config.json|special_tokens_map.json|added_tokens.json", name))
     return has_vocabulary(list_model_folder(snapshot));
   if (matches_glob("chat_template.jinja|additional_chat_templates/*", name)) {

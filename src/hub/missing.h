@@ -10,7 +10,7 @@ namespace telquel::hub {
 // chat than transformers gives with the whole repository.
 bool absence_changes_tokens(std::string_view name, const Path& snapshot);
 
-// Likewise for the logits, and for how tokens are drawn from them.
+// Whether the lack of the file would silently change the logits, or how tokens are sampled from them.
 bool absence_changes_model(std::string_view name, const Path& snapshot);
 
 }  // namespace telquel::hub

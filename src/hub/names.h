@@ -9,19 +9,19 @@ namespace telquel::hub {
 struct ModelName {
   std::string repository;  // "owner/name" or "name"
   std::string revision = "main";
-  bool has_revision = false;  // the user wrote one
+  bool has_revision = false;  // whether the user wrote @revision
 };
 
-// Nothing for text that the hub would not take as a name, or that ends like a file's name.
+// Returns nullopt if `text` is not a valid hub name, or if it ends in a file extension such as .safetensors.
 std::optional<ModelName> parse_model_name(std::string_view text);
 
-// Whether `name`, joined to a folder, stays inside it. Every name from the hub passes here, or through one
-// of the two below, before it becomes part of a path.
+// Whether `name` stays inside a folder that it is joined to. Every name from the hub must pass this check,
+// is_sha1() or is_sha256() before it becomes part of a path.
 bool is_safe_file_name(std::string_view name);
 bool is_sha1(std::string_view text);
 bool is_sha256(std::string_view text);
 
-// Whether `name` ends like a file of weights that can be read.
+// Whether `name` has the extension of a supported weights format.
 bool is_weights_file(std::string_view name);
 
 }  // namespace telquel::hub

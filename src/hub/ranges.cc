@@ -27,7 +27,7 @@ class PieceQueue {
   struct Piece {
     ByteRange lacking;
     std::vector<std::string> arrived;
-    bool abandoned = false;  // its connection has given up on what it lacks
+    bool abandoned = false;  // its download failed, so the writer must retry `lacking`
   };
 
   explicit PieceQueue(ByteRange range)
@@ -35,8 +35,8 @@ class PieceQueue {
         largest_(std::clamp(std::min(memory_limit(), memory_available()) / 8 / int64_t{kMostPieces},
                             kSmallestPiece, kLargestPiece)) {}
 
-  // For a connection: the next piece, or null when there is no more to do. No piece is handed out while an
-  // abandoned one waits, because the hub may have asked for a pause.
+  // Called by a connection's thread. Returns the next piece to download, or null when none is left. No piece
+  // is handed out while an abandoned one is waiting, because the hub may have asked for a pause.
   Piece* claim(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     const auto may_go_on = [&] {
@@ -62,7 +62,8 @@ class PieceQueue {
     has_news_.notify_one();
   }
 
-  // For the writer. With no connection to wait for, it takes every piece itself.
+  // Called by the writing thread, and passes the pieces to `sink` in order. `alone` means that there are no
+  // connection threads, so every piece is downloaded through `retry`.
   void drain(bool alone, const ByteSink& sink, const std::function<void(ByteRange)>& retry) {
     std::unique_lock lock(mutex_);
     while (!pieces_.empty() || unclaimed_.size() > 0) {
@@ -84,8 +85,8 @@ class PieceQueue {
   }
 
  private:
-  // A piece should take a few seconds. On a fast link that saves requests, and on a slow one it limits what
-  // an interruption loses.
+  // Sizes a piece to take a few seconds at the rate measured so far. On a fast link that saves requests, and
+  // on a slow one it limits how much an interruption loses.
   Piece& cut_piece() {
     constexpr double kSeconds = 4;
     const double rate = static_cast<double>(received_) / std::max(started_.seconds(), 1e-3);
@@ -124,9 +125,9 @@ class RangeWorker {
   }
 
  private:
-  // Each request to the hub counts against its rate limit, so the address that it redirected to is used
-  // again. That address is signed. It is renewed if it has expired, and given up if it served only its first
-  // range.
+  // Each request to the hub counts against its rate limit, so the signed URL that it redirected to
+  // (shortcut_) is reused. When that URL stops working, the hub is asked for a new one. If it never worked a
+  // second time, it is taken to be single-use, and later pieces go through the hub.
   void fetch(PieceQueue::Piece& piece, ByteRange& range, const std::stop_token& stop) {
     const auto read_from = [&](const std::string& url) {
       return read_range(
@@ -175,13 +176,15 @@ void read_in_parallel(const RangeSource& source, ByteRange range, const ByteSink
                       const std::function<void(ByteRange)>& retry) {
   PieceQueue queue(range);
   std::deque<RangeWorker> workers;
-  std::vector<std::jthread> threads;  // however this function ends, they are stopped and joined first
+  // Declared last, so that the threads are stopped and joined before the queue and the workers are destroyed.
+  std::vector<std::jthread> threads;
   while (range.size() > kSmallestPiece && std::ssize(threads) < kConnections) {
     RangeWorker& worker = workers.emplace_back(source, queue);
     try {
       threads.emplace_back([&worker](const std::stop_token& stop) { worker.run(stop); });
     } catch (const std::system_error&) {
-      break;  // The system allows no more threads, and fewer are only slower.
+      // The system allows no more threads. The download still works with fewer, only more slowly.
+      break;
     }
   }
   queue.drain(threads.empty(), sink, retry);

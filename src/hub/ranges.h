@@ -10,8 +10,8 @@ namespace telquel::hub {
 
 using ByteSink = std::function<void(std::string_view)>;
 
-// One attempt at `range` of a file of `size` bytes. The new bytes go to `sink`, and range.begin moves past
-// them.
+// Makes one attempt to download `range` of a file of `size` bytes. The bytes received go to `sink`, and
+// range.begin advances past them.
 HttpResponse read_range(HttpClient& http, const HttpRequest& request, int64_t size, ByteRange& range,
                         const ByteSink& sink);
 
@@ -24,9 +24,9 @@ struct RangeSource {
 };
 
 // Fetches `range` in pieces, over several connections, and passes the bytes to `sink` in order. Pieces that
-// arrive early wait in memory, so whatever `sink` has written is always a prefix of the file, which any later
-// run, or Python, can resume. A piece whose first attempt fails is left to `retry`, which must pass its bytes
-// to `sink` or throw. Both are called on this thread alone.
+// arrive early wait in memory. What `sink` has written is therefore always a prefix of the file, from which a
+// later run or huggingface_hub can resume. If the first attempt at a piece fails, its remainder goes to
+// `retry`, which must pass the bytes to `sink` or throw. Both are called only on the calling thread.
 void read_in_parallel(const RangeSource& source, ByteRange range, const ByteSink& sink,
                       const std::function<void(ByteRange)>& retry);
 

@@ -22,11 +22,12 @@ constexpr std::array kSmallFiles = {
     "tokenizer.json",       "quantization_config.json", "quant_config.json",      "adapter_config.json",
 };
 
-// Chat formats that come as files. An encoder is only ever read as text.
+// Files that define a chat format. A Python encoder (encoding*.py) is only read as text, and is never run.
 constexpr std::string_view kChatFiles = "additional_chat_templates/*.jinja|encoding/encoding*.py";
 constexpr std::array kChatFolders = {"additional_chat_templates", "encoding"};
 
-// In order of preference. Shards that were published without their index are known by their names.
+// The files that a set of weights can start from, in order of preference. The last three patterns match
+// shards that were published without an index.
 constexpr std::array<std::string_view, 10> kWeightEntries = {
     "model.safetensors",
     "model.safetensors.index.json",
@@ -64,7 +65,7 @@ const RemoteFile* find_entry(const Listing& listing) {
   return nullptr;
 }
 
-// A file that is not named as one of several is the only one.
+// Returns all the shards of `first`'s set, or only `first` if it is not named like a shard.
 Files numbered_shards(const Listing& listing, const RemoteFile& first) {
   Files files;
   const auto is_listed = [&](const Path& shard) { return listing.contains(shard.native()); };

@@ -10,7 +10,7 @@ namespace telquel::hub {
 
 using Files = std::vector<RemoteFile>;
 
-// The config, the tokenizer and the chat format.
+// Selects the "small files": the configs, the tokenizer and the chat template.
 Files select_small_files(const Listing& listing);
 
 // The files in a local folder that a model could be read from, with names and sizes but no hashes.
@@ -20,21 +20,22 @@ bool has_config(const Listing& listing);
 bool has_vocabulary(const Listing& listing);
 bool has_weights(const Listing& listing);
 
-// A repository may hold its weights twice, as transformers and as Mistral name them. This is one set.
+// One set of weights. A repository may hold two, in transformers' layout and in Mistral's.
 struct WeightSet {
-  Files small_files;  // its index and its own config, where it has them
+  Files small_files;  // the set's shard index and params.json, if it has them
   RemoteFile entry;   // the weights, their index, or the first of several numbered shards
   Files adapter;      // the weights of a PEFT adapter that lies beside them, if there is one
 
-  // PyTorch's files, which describe their tensors all through and so have no header to fetch alone.
+  // Whether these are PyTorch files. Their metadata is spread through the file, so there is no header that
+  // could be fetched by itself.
   bool is_pickled() const { return entry.name.find(".safetensors") == std::string::npos; }
 
-  // The weights files. `snapshot` must hold the small files. Throws kBadFile for an index that names
-  // anything but a file of its own kind in the listing, and for a gap in numbered shards.
+  // Returns the files that hold the weights. `snapshot` must already hold small_files. Throws kBadFile if the
+  // index names a file that is not in the listing or is in another format, or if a numbered shard is missing.
   Files shards(const Listing& listing, const Path& snapshot) const;
 };
 
-// The set that is read through `entry`.
+// Returns the set whose weights file, shard index or first shard is `entry`.
 WeightSet weights_from(const Listing& listing, const RemoteFile& entry);
 
 // Throws kUnsupported if there are no weights that can be read.

@@ -29,7 +29,7 @@ bool is_on(Names names) {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
-// An empty path stays empty: with no home folder there is no default to build on.
+// Joins `name` to `folder`, unless `folder` is empty. Without a home folder there is no default path.
 Path inside(const Path& folder, const Path& name) { return folder.empty() ? folder : folder / name; }
 
 // As Python's os.path.expandvars: $NAME and ${NAME} are replaced, unless that variable is unset.
@@ -50,7 +50,7 @@ std::string expand_variables(std::string_view text) {
   return expanded.append(text);
 }
 
-// Files of settings for Docker and systemd are read by no shell, so ~ and $NAME arrive as they were written.
+// Expands ~ and $NAME, because Docker's and systemd's environment files are not processed by a shell.
 Path path_variable(Names names, const Path& fallback) {
   const std::string value = variable(names);
   return value.empty() ? fallback : Path(expand_variables(expand_home(value).native()));
@@ -66,7 +66,7 @@ std::string find_token(const Path& home) {
   try {
     return is_file(file) ? trim(read_text_file(file, 1 << 16)) : "";
   } catch (const Error&) {
-    return "";  // another user's token, in a shared HF_HOME
+    return "";  // for example, another user's token file in a shared HF_HOME
   }
 }
 

@@ -16,12 +16,13 @@ struct HubSettings {
   std::string http_proxy;
   std::string https_proxy;
   std::string no_proxy;
-  Path ca_file;  // both empty for the system's certificates
+  // The trusted CA certificates, as a file or a folder. If both are empty, the system's are used.
+  Path ca_file;
   Path ca_folder;
 
   std::chrono::seconds stall_timeout{30};  // the longest wait for a connection or for more bytes
-  std::chrono::seconds brief_timeout{3};   // the same, for a look at the hub when a cached copy could serve
-  int retries = 7;  // in a row, with no new bytes between them; their pauses add up to 24 s
+  std::chrono::seconds brief_timeout{3};   // the same, when a cached copy could be used instead
+  int retries = 7;  // consecutive retries without progress; their pauses add up to 24 s
 
   // Reads the variables that huggingface_hub reads; docs/guides/downloads.md lists them. Never throws an
   // Error.

@@ -4,17 +4,17 @@
 
 #include "jinja/value.h"
 
-// Reading the parts of a value.
+// Attribute access, indexing, slicing and iteration.
 namespace telquel::jinja {
 
-// `value.name` prefers a method to an item, and `value[key]` an item to a method.
+// As in Jinja, `value.name` looks for a method before an item, and `value[key]` for an item before a method.
 Value get_attribute(const Value& value, std::string_view name);
 Value get_item(const Value& value, const Value& key);
 Value get_slice(const Value& value, const Value& start, const Value& stop, const Value& step);
 
 int64_t length(const Value& value);
 bool is_iterable(const Value& value);
-Items iterate(const Value& value);  // uses a generator up
-Items entries(const Dict& dict);    // as pairs
+Items iterate(const Value& value);  // exhausts a generator
+Items entries(const Dict& dict);    // as (key, value) tuples
 
 }  // namespace telquel::jinja

@@ -18,7 +18,7 @@ struct Arguments {
   Items positional;
   Dict named;
 
-  // Matches them to a function's parameters as Python does, refusing any that is missing or left over:
+  // Binds the arguments to a function's parameters as Python does, and throws if any is missing or left over:
   //   const auto [width, fill] = arguments.bind({{"width"}, {"fill", Text(" ")}});
   template <size_t Count>
   std::array<Value, Count> bind(const Parameter (&parameters)[Count]) const {

@@ -48,7 +48,8 @@ std::string lowered(std::string_view text, const Character& c) {
   return result;
 }
 
-// utf8proc has no upper cases of several characters, such as ß's, but they are those of the folded letter.
+// utf8proc lacks the upper-case mappings that give several characters, such as ß to SS. They are derived here
+// by upper-casing the letter's case folding.
 std::string raised(char32_t letter, Case wanted) {
   const auto code = static_cast<Code>(letter);
   const auto raise = wanted == Case::kTitle ? utf8proc_totitle : utf8proc_toupper;

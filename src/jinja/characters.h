@@ -6,7 +6,7 @@
 #include "base/utf8.h"
 #include "jinja/text.h"
 
-// Characters as Python classifies, counts and cases them.
+// Unicode character classes, lengths and case conversion, as Python defines them.
 namespace telquel::jinja {
 
 bool is_space(char32_t code);
@@ -33,7 +33,8 @@ void for_each_character(std::string_view text, const Visit& visit) {
 
 int64_t count_characters(std::string_view text);
 
-// The offset of a character, counted from the end if negative, and clamped as the bound of a slice is.
+// Returns the byte offset of the character at `index`. As in a Python slice, a negative index counts from the
+// end, and one that is out of range is clamped.
 size_t offset_of(std::string_view text, int64_t index);
 
 enum class Casing {

@@ -6,18 +6,18 @@
 
 namespace telquel::jinja {
 
-// One render. It must be made and used inside a Sandbox.
+// The state of one rendering of a template. It must be created and used while a Sandbox exists.
 class Evaluator {
  public:
   Evaluator(const Dict& variables, bool strict) : variables_(variables), strict_(strict) {}
 
   Text render(const Body& body);
-  int line() const { return line_; }  // of the operation in progress
+  int line() const { return line_; }  // the template line being evaluated, for error messages
 
  private:
   enum class Flow { kNext, kBreak, kContinue };
 
-  // statements.cc
+  // These are defined in statements.cc.
   Flow run(const Body& body, const ScopePtr& scope, Text& out);
   Flow run(const Statement& statement, const ScopePtr& scope, Text& out);
   Flow run_if(const Statement& statement, const ScopePtr& scope, Text& out);
@@ -30,7 +30,7 @@ class Evaluator {
   Value make_macro(const Statement& definition, const ScopePtr& scope);
   void bind_parameters(const Signature& signature, const Arguments& arguments, Scope& scope);
 
-  // expressions.cc
+  // These are defined in expressions.cc.
   Value evaluate(const Expression& expression, Scope& scope);
   Value look_up(const Expression& variable, Scope& scope) const;
   Value operate(const Expression& expression, Scope& scope);

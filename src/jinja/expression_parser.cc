@@ -11,7 +11,8 @@ namespace {
 
 using enum Expression::Kind;
 
-constexpr int kTallestExpression = 500;  // a + b + c + ... is parsed in a loop, but destroyed by recursion
+// Limits the height of the syntax tree: a + b + c + ... is parsed in a loop, but destroyed recursively.
+constexpr int kTallestExpression = 500;
 
 struct Operator {
   std::string_view symbol;
@@ -63,7 +64,7 @@ void wrap(Expression& expression, Expression::Kind kind, int line, std::string n
   expression = std::move(parent);
 }
 
-// Items separated by commas, up to and including `closer`.
+// Parses items separated by commas, up to and including `closer`.
 template <class Item>
 void parse_list(TokenStream& tokens, std::string_view closer, const Item& parse_item) {
   while (!tokens.accept(closer)) {
@@ -132,7 +133,7 @@ Expression parse_primary(TokenStream& tokens) {
   return result;
 }
 
-// From after the opening parenthesis.
+// The opening parenthesis has already been consumed.
 void parse_arguments(TokenStream& tokens, Expression& call) {
   bool after_named = false;
   parse_list(tokens, ")", [&] {
@@ -151,7 +152,7 @@ void parse_arguments(TokenStream& tokens, Expression& call) {
   });
 }
 
-// From after the opening bracket.
+// The opening bracket has already been consumed.
 void parse_subscript(TokenStream& tokens, Expression& object) {
   const auto parse_bound = [&] {
     return tokens.at(":") || tokens.at("]") ? constant({}, tokens.line()) : parse_expression(tokens);
@@ -194,7 +195,7 @@ bool at_bare_argument(const TokenStream& tokens) {
          tokens.at("[") || tokens.at("{");
 }
 
-// From after the `is`.
+// The `is` has already been consumed.
 void parse_test(TokenStream& tokens, Expression& value) {
   const int line = tokens.line();
   const bool negated = tokens.accept("not");

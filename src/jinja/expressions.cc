@@ -91,7 +91,8 @@ Value Evaluator::compare(const Expression& expression, Scope& scope) {
   return Value::boolean(true);
 }
 
-// A method is called without being bound, which would cost memory until the end of the render.
+// A method is called directly, without creating a bound-method object, which the Sandbox would keep until the
+// rendering ends.
 Value Evaluator::call(const Expression& expression, Scope& scope) {
   const Expression& callee = expression.operands[0];
   const bool is_attribute = callee.kind == kAttribute;

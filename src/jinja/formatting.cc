@@ -157,8 +157,8 @@ const Value& named(const Dict& values, std::string_view name) {
   return *value;
 }
 
-// Copies the pattern up to each of `marks`. A doubled mark stands for itself; after any other, `field` reads
-// on.
+// Expands a format string, in which each of the characters in `marks` starts a field. A doubled mark is a
+// literal one. After a single mark, `field` consumes the rest of the field and returns its text.
 template <class Field>
 Text expand(const Text& pattern, std::string_view marks, const Field& field) {
   Sandbox::spend(pattern.size());

@@ -7,7 +7,7 @@ namespace telquel::jinja {
 // The functions that every template can call. They belong to the current Sandbox.
 Dict make_globals();
 
-// `{% set target.name = value %}`
+// Implements `{% set target.name = value %}`.
 void set_in_namespace(const Value& target, std::string_view name, Value value);
 
 }  // namespace telquel::jinja

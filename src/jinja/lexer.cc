@@ -25,7 +25,7 @@ std::string_view without_space_at_end(std::string_view text) {
   return text;
 }
 
-// Every line ends in \n, except the last.
+// Converts every line ending to \n, and drops a final one, as Jinja does.
 std::string normalize_newlines(std::string_view source) {
   std::string result;
   for (size_t at = 0; at < source.size(); ++at) {
@@ -68,7 +68,7 @@ class Lexer {
     at_ = at;
   }
 
-  // The text up to the markup that opens at `end`, less the space that the markup strips.
+  // Emits the text before the tag that opens at `end`, without the white space that the tag strips.
   void read_text(size_t end) {
     std::string_view text = source_.substr(at_, end - at_);
     const size_t line_start = text.rfind('\n') + 1;
@@ -83,7 +83,8 @@ class Lexer {
     move_to(end);
   }
 
-  // Where text resumes if `closer` is at `at`, with or without a sign; else kNone.
+  // If `closer` is at `at`, optionally after a - or +, returns the offset at which text resumes. Otherwise
+  // returns kNone.
   size_t after_closer(size_t at, std::string_view closer) const {
     const bool is_print = closer == "}}";
     if (!has(after_sign(at), closer) || (is_print && char_at(at) == '+')) return kNone;
@@ -92,7 +93,8 @@ class Lexer {
     return !is_print && char_at(at) != '+' && char_at(end) == '\n' ? end + 1 : end;
   }
 
-  // Where the closer is if the tag that opens at `open` holds just `word`; else kNone.
+  // If the tag that opens at `open` holds only `word`, returns the offset of its closer. Otherwise returns
+  // kNone.
   size_t closer_of_bare_tag(size_t open, std::string_view word) const {
     const size_t start = skip_space(source_, after_sign(open + 2));
     if (!has(start, word)) return kNone;

@@ -16,7 +16,7 @@ struct Token {
   int line;
 };
 
-// With trim_blocks and lstrip_blocks, and without comments. The last token is kEnd.
+// Lexes a template with Jinja's trim_blocks and lstrip_blocks on, and drops comments. The last token is kEnd.
 std::vector<Token> tokenize(std::string_view source);
 
 [[noreturn]] void syntax_error(int line, std::string_view reason, ErrorCode code = ErrorCode::kBadFile);

@@ -7,8 +7,8 @@
 
 namespace telquel::jinja {
 
-// The `loop` variable. As in Jinja, an item meets the loop's condition only when it is needed, so the
-// condition sees what earlier iterations did to a namespace.
+// The `loop` variable. As in Jinja, the loop's `if` condition is tested on an item only when that item is
+// needed, so the condition sees the changes that earlier iterations made to a namespace.
 class Loop : public Object {
  public:
   struct Plan {

@@ -8,9 +8,10 @@
 // The methods of Python's strings, lists and dicts.
 namespace telquel::jinja {
 
-Builtin find_method(const Value& self, std::string_view name);  // or null
+Builtin find_method(const Value& self, std::string_view name);  // null if there is no such method
 
-// `self.name` as a value, if Python has such a method. One that would change `self` is undefined.
+// Returns `self.name` as a callable value, if Python has such a method. A method that would modify `self`,
+// such as append, gives Undefined.
 std::optional<Value> bound_method(const Value& self, std::string_view name);
 
 const Builtins& string_methods();

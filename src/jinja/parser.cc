@@ -40,7 +40,8 @@ class Parser {
   }
 
  private:
-  // Adds a body, from the end of the tag that opens it. Returns the name of the tag that ends it.
+  // Parses a block's body, starting at the end of its opening tag, and adds it to `statement`. Returns the
+  // name of the tag that ends the body.
   std::string_view parse_body(Statement& statement, Words ends) {
     tokens_.accept(":");
     tokens_.expect(Token::kClose, "the end of the tag");
@@ -132,7 +133,7 @@ class Parser {
     parse_body(statement, {"endwith"});
   }
 
-  // It marks the assistant's text for training, so here it is only a scope.
+  // transformers' {% generation %} tag marks the assistant's text for training. Here it only opens a scope.
   void parse_generation(Statement& statement) {
     statement.kind = Statement::kWith;
     parse_body_of_function(statement, "endgeneration");

@@ -10,15 +10,15 @@
 namespace telquel::jinja {
 
 struct Limits {
-  int64_t steps = 100'000'000;         // one for each operation, and more for those on long values
-  int64_t value_bytes = 64'000'000;    // of one string or list, or the output, spare capacity included
-  int64_t memory_bytes = 512'000'000;  // of all the values alive at once
-  int depth = 1500;                    // of statements, expressions and calls in progress
+  int64_t steps = 100'000'000;         // each operation costs one step, or more on a long value
+  int64_t value_bytes = 64'000'000;    // the most for one string, list or the output, with spare capacity
+  int64_t memory_bytes = 512'000'000;  // the most for all live values together
+  int depth = 1500;                    // the deepest nesting of statements, expressions and calls
 };
 
 inline constexpr int kDeepestValue = 200;  // comparing, printing and destroying a value all recurse
 
-// Stops a render where Python would raise.
+// Throws kInvalidArgument. It is used wherever Python would raise an exception.
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<const Args&...> format, const Args&... args) {
   fail<Args...>(ErrorCode::kInvalidArgument, format, args...);
@@ -28,8 +28,9 @@ template <class... Args>
 
 class Object;
 
-// While one exists, it meters the work and the memory of every value on its thread. It also owns the mutable
-// objects, which values only point to, so that a cycle can neither leak nor recurse when it is destroyed.
+// While a Sandbox exists, it enforces Limits on all template work and memory on its thread. It also owns the
+// mutable objects, which values only point to, so that a reference cycle can neither leak nor cause endless
+// recursion when it is destroyed.
 class Sandbox {
  public:
   explicit Sandbox(const Limits& limits);
@@ -46,7 +47,7 @@ class Sandbox {
   template <class T, class... Args>
   static T* make(Args&&... args);
 
-  // One more level of recursion, for as long as it lives.
+  // Counts one level of recursion against Limits::depth for as long as it exists.
   class Level {
    public:
     Level();
@@ -64,7 +65,8 @@ class Sandbox {
   std::vector<std::shared_ptr<Object>> objects_;
 };
 
-// The allocator of everything whose size a template controls, so that no operation can forget the limits.
+// An allocator that charges the Sandbox. Every container whose size a template controls uses it, so that no
+// operation can bypass the memory limits.
 template <class T>
 struct Metered {
   using value_type = T;

@@ -8,7 +8,7 @@
 
 namespace telquel::jinja {
 
-// The variables of a block. Their names must outlive it.
+// The variables of a block. Their names are held as views, and must outlive the Scope.
 class Scope {
  public:
   explicit Scope(std::shared_ptr<Scope> outer) : outer_(std::move(outer)) {}

@@ -14,7 +14,8 @@ namespace {
 
 Value generator(Items items) { return {std::move(items), Type::kGenerator}; }
 
-// `path` is None for the item itself, an index, or names and indices joined by dots.
+// Looks up a filter's `attribute` argument in `item`. `path` is None for the item itself, an index, or names
+// and indices joined by dots.
 Value follow(Value item, const Value& path, const Value& fallback = {}) {
   if (path.is(Type::kNone)) return item;
   for (const Value& part :

@@ -84,7 +84,8 @@ Evaluator::Flow Evaluator::run_for(const Statement& statement, const Value& item
     };
   }
   Loop* loop = Sandbox::make<Loop>(std::move(plan), depth);
-  bool completed_any = false;  // Jinja runs the else even after iterations that all broke off
+  // Jinja also runs the else block if every iteration ended in break or continue.
+  bool completed_any = false;
   while (const std::optional<Value> item = loop->next()) {
     const ScopePtr inner = scope_of(*item);
     inner->set("loop", loop);

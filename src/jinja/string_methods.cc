@@ -145,7 +145,8 @@ bool is_any(char32_t) { return true; }
 bool is_ascii(char32_t code) { return code < 0x80; }
 bool is_alphanumeric(char32_t code) { return is_letter(code) || is_numeral(code); }
 
-// Whether all the characters that are `Among` are also `Wanted`.
+// Implements isalpha() and the like: whether every character of the class `Among` is also `Wanted`. The
+// result is `IfNone` if the string has no such character.
 template <Class Wanted, Class Among = is_any, bool IfNone = false>
 Value consists_of(const Value& self, const Arguments& arguments) {
   arguments.expect_none();

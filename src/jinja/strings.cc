@@ -8,7 +8,7 @@
 namespace telquel::jinja {
 namespace {
 
-// Moves one end of a range of `text` inwards, past the characters that `matches`.
+// Moves one end of a range of `text` inwards, past the characters for which `matches` is true.
 template <class Matches>
 ByteRange skip(std::string_view text, ByteRange range, Side side, const Matches& matches) {
   while (range.begin < range.end) {

@@ -4,7 +4,7 @@
 
 #include "jinja/value.h"
 
-// Python's operations on strings. In their results, each byte keeps its origin.
+// Python's operations on strings. Each byte of a result keeps its Origin (see text.h).
 namespace telquel::jinja {
 
 inline constexpr size_t kNowhere = std::string_view::npos;
@@ -21,11 +21,13 @@ Items split_lines(const Text& text, bool keep_ends);
 Text replace(const Text& text, std::string_view old, const Text& replacement, int64_t limit);
 Text join(const Items& strings, const Text& separator);
 
-size_t repeated_size(size_t size, int64_t count);  // saturates, at a size that the sandbox refuses
+// Returns size * count, saturating at a size that the Sandbox will refuse.
+size_t repeated_size(size_t size, int64_t count);
 Text repeat(const Text& text, int64_t count);
 Text pad(const Text& text, int64_t left, int64_t right, const Text& fill);
 Text center(const Text& text, int64_t width, const Text& fill);
-int64_t room_in(const Text& text, int64_t width);  // in characters; never negative
+// The number of characters needed to pad `text` to `width`, or 0 if it is long enough already.
+int64_t room_in(const Text& text, int64_t width);
 
 Text escape_html(const Text& text);
 

@@ -6,11 +6,11 @@
 
 #include "jinja/value.h"
 
-// A parsed template.
+// The syntax tree of a parsed template.
 namespace telquel::jinja {
 
 struct Expression {
-  // Each comment gives the operands.
+  // The comment beside each kind lists its `operands`.
   enum Kind {
     kConstant,
     kVariable,
@@ -61,20 +61,20 @@ struct Signature {
   bool takes_caller = false;
 };
 
-// The variable, which no template can spell, through which a block's output reaches its filters.
+// The variable that passes a block's output to its filters. Its name has a space, so no template can use it.
 inline constexpr std::string_view kCaptured = "captured output";
 
 struct Statement {
-  // Each comment gives the expressions, and then the bodies.
+  // The comment beside each kind lists its `expressions` and then, after a semicolon, its `bodies`.
   enum Kind {
     kPrint,        // value
-    kIf,           // conditions; a body for each, and else
+    kIf,           // conditions; a body for each condition, then the else body
     kFor,          // target, items, condition; body, else
     kSet,          // target, value
     kSetBlock,     // target, filters; body
     kFilterBlock,  // filters; body
     kWith,         // targets and values in turn; body
-    kMacro,        // ; body
+    kMacro,        // no expressions; body
     kCallBlock,    // call; body
     kBreak,
     kContinue,

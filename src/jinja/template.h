@@ -9,15 +9,15 @@
 #include "jinja/sandbox.h"
 #include "jinja/value.h"
 
-// Jinja as transformers sets it up for chat templates. A template is untrusted: it reaches nothing but its
-// variables and the time of day, and runs within Limits.
+// A Jinja interpreter, configured as transformers configures Jinja for chat templates. A template is
+// untrusted: it can access only its variables and the current time, and runs within Limits.
 namespace telquel::jinja {
 
 struct Statement;
 
 struct Rendered {
   std::string text;
-  std::vector<ByteRange> data;  // the bytes that came from Origin::kData; in order, and not touching
+  std::vector<ByteRange> data;  // the ranges that came from Origin::kData, sorted and never adjacent
 };
 
 // Immutable, so safe to share between threads. Every Error starts with the template's name and the line.
@@ -30,7 +30,7 @@ class Template {
   // If `strict`, a missing attribute or item is an error unless `default` or `is defined` asks about it.
   Rendered render(const Dict& variables, const Limits& limits = {}, bool strict = false) const;
 
-  // Every variable that it mentions, whether it sets that itself or not.
+  // The names of all the variables that the template mentions, including those that it sets itself.
   std::set<std::string> names() const;
 
  private:

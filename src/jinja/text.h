@@ -9,7 +9,8 @@
 
 namespace telquel::jinja {
 
-// Only a template's own bytes may spell control tokens.
+// Where a byte of text came from: the template itself, or data such as a user's message. Only the template's
+// own bytes may be encoded as control tokens, so that a message cannot inject one.
 enum class Origin { kTemplate, kData };
 
 // Valid UTF-8 that remembers where each of its bytes came from. Offsets are in bytes.
@@ -36,7 +37,7 @@ class Text {
   std::span<const ByteRange> data_after(size_t offset) const;
 
   std::basic_string<char, std::char_traits<char>, Metered<char>> bytes_;
-  Vector<ByteRange> data_;  // in order, and not touching
+  Vector<ByteRange> data_;  // the ranges of Origin::kData, sorted and never adjacent
 };
 
 }  // namespace telquel::jinja

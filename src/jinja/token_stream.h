@@ -10,7 +10,7 @@
 
 namespace telquel::jinja {
 
-// A parser's place among the tokens. A `word` is a name or a symbol.
+// The parser's cursor over the tokens. A `word` argument is the text of a name or a symbol.
 class TokenStream {
  public:
   explicit TokenStream(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
@@ -31,7 +31,7 @@ class TokenStream {
   const std::string& expect(Token::Kind kind, std::string_view description);
   [[noreturn]] void fail_expecting(std::string_view description) const;
 
-  // One more level of the parser's recursion, for as long as it lives.
+  // Counts one level of the parser's recursion for as long as it exists, and throws if that is too deep.
   class Level {
    public:
     explicit Level(TokenStream& stream);

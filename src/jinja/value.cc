@@ -9,7 +9,7 @@ namespace telquel::jinja {
 
 struct Value::Sequence {
   Items items;
-  size_t taken = 0;  // by the readers of a generator
+  size_t taken = 0;  // for a generator, the number of items consumed so far
 };
 
 Value::Value(Text text) : type_(Type::kString), content_(make_metered<Text>(std::move(text))) {}

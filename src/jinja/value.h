@@ -32,7 +32,7 @@ enum class Type : uint8_t {
   kTuple,
   kRange,
   kView,       // of a dict's keys, values or items
-  kGenerator,  // always true, of unknown length, and empty once it has been read
+  kGenerator,  // always truthy, has no length, and can be iterated only once
   kDict,
   kObject,
 };
@@ -47,11 +47,11 @@ class Value {
   Value(Items items, Type type = Type::kList);
   Value(Dict dict);
   Value(Object* object) : type_(Type::kObject), content_(object) {}
-  Value(std::same_as<bool> auto) = delete;  // it would become an integer
+  Value(std::same_as<bool> auto) = delete;  // a bool would silently become an integer; use boolean()
 
   static Value boolean(bool flag);
   static Value big_int(std::string_view digits);
-  static Value undefined(std::string_view reason);  // the error, should the value be used
+  static Value undefined(std::string_view reason);  // `reason` is the error message if the value is used
   static Value markup(Text text);                   // a string marked as safe HTML
 
   Type type() const { return type_; }
@@ -64,7 +64,7 @@ class Value {
   bool is_markup() const { return markup_; }
   bool truthy() const;
 
-  // Each refuses a value of another type.
+  // Each accessor throws if the value has another type.
   int64_t integer() const;
   double number() const;
   const Text& text() const;
@@ -74,7 +74,7 @@ class Value {
   Object& object() const;
 
   std::string_view digits() const;                // of a kBigInt
-  Items take_from_generator(size_t count) const;  // at most so many
+  Items take_from_generator(size_t count) const;  // consumes up to `count` items
   bool same_as(const Value& other) const { return type_ == other.type_ && content_ == other.content_; }
 
   void require_defined() const;
@@ -115,7 +115,7 @@ class Dict {
   Vector<Entry> entries_;
   std::unordered_multimap<size_t, size_t, std::hash<size_t>, std::equal_to<>,
                           Metered<std::pair<const size_t, size_t>>>
-      positions_;  // by the hash of the key
+      positions_;  // indices into entries_, keyed by the hash of the key
 };
 
 // A namespace, a loop, a macro or a function. Made by Sandbox::make.
@@ -129,7 +129,7 @@ class Object {
   virtual Value call(const Arguments& arguments);
 };
 
-// What a lookup of `name` gives when an `owner` has no such thing.
+// Returns the Undefined that results from looking up `name` in a value of the type `owner` that lacks it.
 Value missing(std::string_view owner, std::string_view name);
 
 Value make_pair(Value first, Value second);

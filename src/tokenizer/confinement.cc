@@ -9,16 +9,17 @@
 namespace telquel {
 namespace {
 
-// Hidden files are the user's and not the model's: a clone keeps its token in .git/config. The test for a
-// leading dot also catches "..".
+// Whether `path` is inside `folder` and not hidden. Hidden files belong to the user and not to the model: a
+// clone keeps its access token in .git/config. The test for a leading dot also catches "..".
 bool is_openly_within(const Path& path, const Path& folder) {
   const Path relative = path.lexically_relative(folder);
   return !relative.empty() &&
          std::ranges::none_of(relative, [](const Path& part) { return part.native().starts_with('.'); });
 }
 
-// A cache is known by its layout, as there may be several. A file's contents are in models--*/blobs/HASH, in
-// the store blobs/XX/HASH that repositories share, or without links under models--*/snapshots.
+// Recognises a hub cache by its layout, since a machine may have several. A file's contents are in
+// models--*/blobs/HASH, in the shared store blobs/XX/HASH, or, if the cache uses no links, under
+// models--*/snapshots.
 bool is_in_hub_cache(const Path& file) {
   const std::string name = file.filename().string();
   const bool is_hash = (name.size() == 40 || name.size() == 64) &&
@@ -37,7 +38,7 @@ bool has_confined_file(const Path& folder, const Path& name, const Path& root, b
   const Path target = resolve(folder / name);
   if (is_openly_within(target, resolve(root.empty() ? "." : root)) || is_in_hub_cache(target)) return true;
   if (allows_namesake && target.filename() == name.filename()) return true;
-  // Clients may see this message too, so it does not name the target.
+  // A server's clients may see this message, so it does not name the link's target.
   fail(ErrorCode::kBadFile,
        "{} links to a file outside the model's folder and the hub cache, or to a hidden one, whose contents "
        "could be shown; if that is meant, replace the link with a copy",
@@ -47,7 +48,8 @@ bool has_confined_file(const Path& folder, const Path& name, const Path& root, b
 }  // namespace
 
 bool has_prompt_file(const Path& folder, const Path& name) {
-  // A model's tokenizer/ is found without being named, so it may be a link out as well.
+  // A model's tokenizer/ subfolder is used without the user naming it. If it is itself a link, the file is
+  // therefore confined to the model's folder instead.
   std::error_code ignored;
   const bool is_linked_part =
       folder.filename() == "tokenizer" && std::filesystem::is_symlink(folder, ignored);

@@ -2,16 +2,16 @@
 
 #include "base/os/file.h"
 
-// A folder from an archive or from git may hold a symbolic link to any file of the user's, and a server shows
-// its clients the text of templates and the spellings of tokens.
+// Guards against symbolic links that leave a model's folder. A folder from an archive or from git may link to
+// any of the user's files, and a server would reveal that file to its clients as template text or as tokens.
 namespace telquel {
 
-// As is_provided(folder / name), but throws kBadFile if the file is really outside both `folder` and any hub
-// cache. For files whose text goes into a prompt.
+// Like is_provided(folder / name), but throws kBadFile if the file resolves to a place outside both `folder`
+// and any hub cache. Use it for files whose text goes into a prompt.
 bool has_prompt_file(const Path& folder, const Path& name);
 
-// The same for a tokenizer's files, which may also be links to files of the same name, as when fine-tuned
-// models share their base's tokenizer.
+// The same check for a tokenizer's files, except that a link to any file of the same name is allowed.
+// Fine-tuned models often share their base model's tokenizer that way.
 bool has_tokenizer_file(const Path& folder, const Path& name);
 
 }  // namespace telquel

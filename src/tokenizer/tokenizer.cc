@@ -22,7 +22,7 @@ constexpr std::string_view kSupported =
 constexpr std::string_view kWordPieceFile = "vocab.txt";
 constexpr std::array kSentencePieceFiles = {"tokenizer.model", "spiece.model"};
 
-// What nanoGPT does with a meta.pkl, in the terms of tokenizer.json.
+// nanoGPT's character-level tokenizer (meta.pkl), written as a tokenizer.json pipeline.
 constexpr std::string_view kCharacterPipeline = R"({
   "pre_tokenizer": {"type": "FixedLength", "length": 1},
   "model": {"type": "WordLevel"},
@@ -37,12 +37,13 @@ TokenizerConfig read_supported_config(const Path& folder, const Reporter& report
 
 std::unique_ptr<Tokenizer> load_tokenizer_json(const Path& path, const Reporter& reporter, bool force) {
   TokenizerJson file = read_tokenizer_json(path);
-  // Under another name, the file need not belong with those beside it.
+  // If the file is not named tokenizer.json, the config files beside it may belong to another tokenizer.
   TokenizerConfig config;
   if (path.filename() == "tokenizer.json")
     config = read_supported_config(path.parent_path(), reporter, force);
   apply_class_defaults(config, file.tables.vocabulary);
-  // transformers ignores the config's keys, and leaves these to the post-processor.
+  // With a tokenizer.json, transformers ignores add_bos_token and add_eos_token, and leaves those tokens to
+  // the post-processor.
   config.add_bos = always_adds_bos(config);
   config.add_eos = false;
   Json pipeline = parse_json(file.pipeline, path.string());
@@ -84,7 +85,8 @@ std::unique_ptr<Tokenizer> load_characters(const Path& path, const Reporter& rep
                             reporter);
 }
 
-// Under another name, the file need not belong with those beside it.
+// If the file does not have one of the usual names, the config files beside it may belong to another
+// tokenizer.
 std::unique_ptr<Tokenizer> load_pieces(const Path& path, const Reporter& reporter, bool force) {
   if (std::ranges::count(kSentencePieceFiles, path.filename()) == 0) return load_sentencepiece(path, {});
   return load_sentencepiece(path, read_supported_config(path.parent_path(), reporter, force));
@@ -102,7 +104,7 @@ std::unique_ptr<Tokenizer> load_folder(const Path& folder, const Reporter& repor
   }
   if (has("meta.pkl")) return load_characters(folder / "meta.pkl", reporter);
   if (has_vocab || has_merges)
-    return load_vocab_and_merges(folder, reporter, force);  // which names the other
+    return load_vocab_and_merges(folder, reporter, force);  // throws, naming the missing file
   if (const Path other = folder / kWordPieceFile; is_file(other))
     log_warning(reporter, fmt::format("{} is not a supported tokenizer; {}", other.string(), kSupported));
   return nullptr;
@@ -116,7 +118,7 @@ std::unique_ptr<Tokenizer> load_file(const Path& path, const Reporter& reporter,
     return load_vocab_and_merges(path.parent_path(), reporter, force);
   if (name.extension() == ".pkl") return load_characters(path, reporter);
   if (name.extension() == ".model" || (name.stem().extension() == ".model" && name.extension() != ".json"))
-    return load_pieces(path, reporter, force);  // or .model.v3
+    return load_pieces(path, reporter, force);  // also for names such as tokenizer.model.v3
   if (is_file(path) && name == kWordPieceFile) {
     fail(ErrorCode::kUnsupported, "{} is not a supported tokenizer; {}", path.string(), kSupported);
   }

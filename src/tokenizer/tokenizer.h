@@ -19,11 +19,12 @@ struct ByteRange {
 struct EncodeOptions {
   bool add_special = true;    // add what the model expects around a text, such as BOS
   bool parse_special = true;  // a control token's spelling becomes that token, instead of staying text
-  // Parts of the text, in order and not overlapping, that may not spell a marker, or any part of one.
-  // Markers are the control tokens and the added tokens that look like them, such as <tool_call>.
+  // Sorted, non-overlapping ranges that hold plain text, such as a user's message. No marker is recognised if
+  // it overlaps one. Markers are the control tokens and the added tokens that act like them, such as
+  // <tool_call>.
   std::span<const ByteRange> plain;
-  // Heeds parse_special even if the tokenizer's config has split_special_tokens, which otherwise turns it
-  // off.
+  // Applies parse_special even if the tokenizer's config sets split_special_tokens, which otherwise disables
+  // it.
   bool overrides_split_special = false;
 };
 
@@ -35,25 +36,28 @@ class Tokenizer {
   // Throws kInvalidArgument, with the offset, if `text` is not UTF-8.
   virtual std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options) const = 0;
 
-  // How the tokenizer's own library encodes a raw prompt.
+  // The options with which the tokenizer's reference library encodes a raw prompt.
   virtual EncodeOptions prompt_options() const { return {}; }
 
-  // What a token adds to a text: not always whole characters, and nothing for an unknown id. A text's
-  // first token may lose the space that encoding put before it. TextStream turns these into text.
+  // The bytes that a token decodes to. They may hold part of a character, and are empty for an unknown id.
+  // With `starts_text`, the space that encoding put before the text may be dropped. TextStream turns these
+  // into text.
   virtual std::string bytes(TokenId id, bool starts_text) const = 0;
 
   virtual TokenId size() const = 0;  // the highest id plus one
   virtual bool contains(TokenId id) const = 0;
   virtual bool is_special(TokenId id) const = 0;
-  virtual bool is_added(TokenId id) const { return is_special(id); }  // to the vocabulary that was trained
-  virtual std::optional<TokenId> find(std::string_view token) const = 0;  // as the vocabulary spells it
+  // Whether the token was added on top of the trained vocabulary.
+  virtual bool is_added(TokenId id) const { return is_special(id); }
+  // Looks up a token by its spelling in the vocabulary, such as "Ġthe".
+  virtual std::optional<TokenId> find(std::string_view token) const = 0;
   virtual std::optional<TokenId> bos() const = 0;
   virtual std::optional<TokenId> eos() const = 0;
 
   // Whether decoded text goes through a SpaceCleanup.
   virtual bool cleans_up_spaces() const { return false; }
 
-  // Where its files are, and so the chat template that goes with it.
+  // The folder of the tokenizer's files, which is also where its chat template is looked for.
   const Path& folder() const { return folder_; }
 
  private:
@@ -63,11 +67,11 @@ class Tokenizer {
 };
 
 struct RawPromptOptions {
-  std::optional<bool> add_special;    // if not set: yes, but not a second BOS token
-  std::optional<bool> parse_special;  // if not set: yes, unless the tokenizer's chat prompts have none either
+  std::optional<bool> add_special;    // if unset, they are added, but a BOS token is never doubled
+  std::optional<bool> parse_special;  // if unset, true unless the config has split_special_tokens
 };
 
-// For a prompt that its author has formatted, such as one that a chat template wrote.
+// Encodes a prompt that is already formatted, for example by a chat template.
 std::vector<TokenId> encode_raw_prompt(const Tokenizer& tokenizer, std::string_view text,
                                        const RawPromptOptions& options);
 

@@ -23,7 +23,7 @@ constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-// The pattern of every tekken.json.
+// The split pattern that every tekken.json uses.
 constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -42,7 +42,8 @@ void for_each_step(Json& step, const Visit& visit) {
   for (Json& member : step["pretokenizers"]) for_each_step(member, visit);
 }
 
-// Whether the file does nothing to a text but mark its spaces, in the old way or the new.
+// Whether the pipeline only replaces spaces with "▁", either by the older Prepend and Replace normalizers or
+// by a Metaspace pre-tokenizer.
 bool only_marks_spaces(const Component& spec) {
   const std::vector<Component> normalizers = spec["normalizer"].steps("normalizers");
   const std::vector<Component> splitters = spec["pre_tokenizer"].steps("pretokenizers");
@@ -75,7 +76,7 @@ void use_llama_pipeline(const TokenizerConfig& config, Json& pipeline) {
   pipeline["decoder"] = {{"type", "Sequence"}, {"decoders", std::move(steps)}};
 }
 
-// A thousand control tokens, and then the bytes in order. "Ā" is how byte 0 is spelt.
+// Mistral's Tekken vocabulary has 1000 control tokens, and then the 256 bytes in order. "Ā" spells byte 0.
 bool is_tekken_vocabulary(const Vocabulary& vocabulary) {
   return vocabulary.find("[INST]") == 3 && vocabulary.find("Ā") == 1000 && vocabulary.find("a") == 1000 + 'a';
 }
@@ -143,7 +144,7 @@ void apply_class_settings(const TokenizerConfig& config, const Path& path, Json&
 
 // transformers once converted Tekken vocabularies with Llama 3's pattern, and many such files are published.
 bool mend_mistral_pattern(const TokenizerConfig& config, const Vocabulary& vocabulary, Json& pipeline) {
-  constexpr TokenId kLargeVocabulary = 100'000;  // transformers mends no smaller one
+  constexpr TokenId kLargeVocabulary = 100'000;  // transformers applies the fix only above this size
   const bool is_asked = config.fix_mistral_regex == true && vocabulary.count() > kLargeVocabulary;
   if (config.fix_mistral_regex == false || !(is_asked || is_tekken_vocabulary(vocabulary))) return false;
   const Json pattern = {{"Regex", kTekkenWords}};

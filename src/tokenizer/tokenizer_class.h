@@ -4,24 +4,25 @@
 #include "tokenizer/models/vocabulary.h"
 #include "tokenizer/tokenizer_config.h"
 
-// What the tokenizer classes of transformers add to a model's files. A pipeline has the layout of
-// tokenizer.json, without the vocabulary and the merges.
+// The behaviour that transformers' tokenizer classes, such as LlamaTokenizer, add to what a model's files
+// say. A "pipeline" here has the layout of tokenizer.json, without the vocabulary and the merges.
 namespace telquel {
 
-// Names the tokens that the class has by default, if the files leave them out and the vocabulary has them.
+// Adds the class's default special tokens, such as bos_token, if the files omit them and the vocabulary has
+// them.
 void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary);
 
 // The pipeline that the class builds around the vocab.json at `vocab`. Throws if the class is not known.
 Json class_pipeline(const TokenizerConfig& config, const Path& vocab);
 
-// Whether a vocabulary that names no class could have been trained with GPT-2's pipeline.
+// Whether a vocabulary with no tokenizer_class could have been trained with GPT-2's pipeline.
 bool suits_gpt2_pipeline(const Vocabulary& vocabulary);
 
 // Changes the pipeline of the tokenizer.json at `path` as add_prefix_space and legacy ask.
 void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline);
 
-// Gives Mistral's split pattern to a tokenizer.json that has Mistral's vocabulary with another pattern, or
-// whose config asks for it. Returns whether it did.
+// Replaces the pre-tokenizer's split pattern with Mistral's, if the tokenizer.json has Mistral's vocabulary
+// but another pattern, or if its config sets fix_mistral_regex. Returns whether it replaced the pattern.
 bool mend_mistral_pattern(const TokenizerConfig& config, const Vocabulary& vocabulary, Json& pipeline);
 
 // Whether the class puts its BOS token before a text, instead of what the file's post-processor would add.

@@ -54,7 +54,7 @@ std::string find_class(const Component& settings, const Component& model, const 
   return name;
 }
 
-// transformers heeds a true fix_mistral_regex only for a Mistral model that was saved before its version 5.
+// transformers honours fix_mistral_regex = true only for a Mistral model saved by a version before 5.
 std::optional<bool> read_mistral_fix(const Component& settings, const Component& model) {
   const std::optional<bool> fix = settings["fix_mistral_regex"].optional_flag();
   if (fix != true) return fix;
@@ -74,7 +74,7 @@ std::vector<std::string> find_unsupported(const OptionalFile& file, const Path& 
                       file.name(), key, effect));
     }
   };
-  // Unless it is told to trust remote code, AutoTokenizer prefers a class of its own.
+  // Without trust_remote_code, AutoTokenizer uses its built-in class of these names even if auto_map is set.
   constexpr std::array<std::string_view, 5> kKnownClasses = {
       "GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer", "PreTrainedTokenizer", "TokenizersBackend"};
   const Component code = settings["auto_map"];
@@ -98,7 +98,7 @@ std::vector<AddedToken> read_tokens_by_id(const Component& table) {
   return tokens;
 }
 
-// Those that are named are control tokens.
+// Reads added_tokens.json. A token in it is a control token if it is among the special tokens in `named`.
 std::vector<AddedToken> read_ids_by_token(const Component& table, std::span<const AddedToken> named) {
   std::vector<AddedToken> tokens;
   for (const std::string& key : table.keys()) {
@@ -109,7 +109,8 @@ std::vector<AddedToken> read_ids_by_token(const Component& table, std::span<cons
   return tokens;
 }
 
-// Adds the entries of `table` that name a token. Other keys end in _token too, such as add_bos_token.
+// Adds the entries of `table` that name a token. The value is checked as well as the key, because settings
+// such as add_bos_token also end in _token.
 void collect_names(const Component& table, bool any_key, std::map<std::string, Component>& specs) {
   if (!table.is_object()) return;
   for (const std::string& key : table.keys()) {
@@ -120,7 +121,7 @@ void collect_names(const Component& table, bool any_key, std::map<std::string, C
   }
 }
 
-// `older` is special_tokens_map.json, whose names win.
+// `older` is special_tokens_map.json, whose entries override those in `settings`.
 void read_named_tokens(const Component& settings, const Component& older, TokenizerConfig& config) {
   std::map<std::string, Component> specs;
   for (const Component& file : {settings, older}) {
@@ -134,7 +135,7 @@ void read_named_tokens(const Component& settings, const Component& older, Tokeni
     token.special = special;
     return token.content;
   };
-  // This is the order in which those that the vocabulary lacks get their ids.
+  // The order matters: tokens that the vocabulary lacks get their new ids in this order.
   for (const std::string_view key : kUsualNames) {
     if (const auto spec = specs.extract(std::string(key)))
       config.names[spec.key()] = read(spec.mapped(), true);
@@ -176,7 +177,8 @@ TokenizerConfig read_tokenizer_config(const Path& folder) {
       .unsupported = find_unsupported(file, folder, name)};
   for (const Component& token : settings["chat_control_tokens"].items())
     config.chat_control_tokens.push_back(token.text());
-  if (const Component table = settings["added_tokens_decoder"]) {  // it supersedes the two older files
+  // added_tokens_decoder supersedes special_tokens_map.json and added_tokens.json.
+  if (const Component table = settings["added_tokens_decoder"]) {
     read_named_tokens(settings, OptionalFile({}, false).root(), config);
     config.added_tokens = read_tokens_by_id(table);
   } else {

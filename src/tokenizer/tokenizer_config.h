@@ -14,14 +14,18 @@ namespace telquel {
 // docs/reference/tokenizers.md lists the keys that have no effect.
 struct TokenizerConfig {
   std::string tokenizer_class;  // without "Fast"; from the model's type if no file names it; may be empty
-  // AutoTokenizer passes over the class for some types of model, and takes tokenizer.json as it is.
+  // False for the model types for which AutoTokenizer ignores the class, and uses tokenizer.json unchanged.
   bool class_builds_pipeline = true;
   std::vector<AddedToken> added_tokens;  // in the order of their ids
-  bool added_tokens_yield = false;       // to tokenizer.json's own entries, as those of added_tokens.json do
-  // bos_token, pad_token, additional_special_tokens and the like. One whose `special` is false is a model's
-  // own kind, such as image_token: it is added as a control token, but an added token keeps its flag.
+  // Whether tokenizer.json's own entries take precedence over added_tokens, as they do over
+  // added_tokens.json.
+  bool added_tokens_yield = false;
+  // bos_token, pad_token, additional_special_tokens and the like. `special` is false for a model-specific
+  // name, such as image_token. Such a token is added as a control token if it is new, but if it is already an
+  // added token it keeps its flag.
   std::vector<AddedToken> named_tokens;
-  // The spellings by key, for templates. A key that is given as null has none.
+  // Each named token's text by its key, such as "bos_token", for chat templates. It is nullopt for a JSON
+  // null.
   std::map<std::string, std::optional<std::string>, std::less<>> names;
   std::optional<std::string> bos, eos;
   std::vector<std::string> chat_control_tokens;

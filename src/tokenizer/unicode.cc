@@ -43,7 +43,8 @@ std::vector<Code> decompose(std::string_view text, bool compatible) {
   const auto options =
       static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0));
   std::vector<Code> codes;
-  std::array<Code, 18> parts{};  // U+FDFA's is the longest, and Unicode promises that it will stay so
+  // U+FDFA has the longest decomposition, 18 code points, and Unicode guarantees that none will be longer.
+  std::array<Code, 18> parts{};
   while (!text.empty()) {
     const Utf8Char c = first_utf8_char(text);
     const auto count =
@@ -54,7 +55,7 @@ std::vector<Code> decompose(std::string_view text, bool compatible) {
   return codes;
 }
 
-// utf8proc's own reordering is quadratic in the length of a run of marks.
+// Puts combining marks in canonical order. utf8proc's own reordering is quadratic in the length of a run.
 void order_marks(std::vector<Code>& codes) {
   const auto combining_class = [](Code code) { return utf8proc_get_property(code)->combining_class; };
   for (auto run = codes.begin(); run != codes.end();) {
@@ -70,7 +71,8 @@ void append_codes(std::string& text, std::span<const Code> codes) {
 
 void append_composed(std::string& text, std::span<Code> codes) {
   constexpr auto kOptions = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-  constexpr Code kSwallowedVowel = 0x11A7;  // utf8proc drops it after a Hangul syllable, so cut before it
+  // utf8proc wrongly drops this code point after a Hangul syllable, so the text is split before it.
+  constexpr Code kSwallowedVowel = 0x11A7;
   while (!codes.empty()) {
     const auto length = std::find(codes.begin() + 1, codes.end(), kSwallowedVowel) - codes.begin();
     append_codes(text, codes.first(utf8proc_normalize_utf32(codes.data(), length, kOptions)));

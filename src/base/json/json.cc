@@ -10,9 +10,10 @@
 namespace telquel {
 namespace {
 
-// Bounds the values, and the depth because copying and printing a document recurse. Rewrites what Python's
-// json module writes but JSON lacks as strings: a null would pass for an absent key, and bring in its
-// default.
+// Checks the number of values and the nesting depth before parsing. The depth is limited because copying and
+// printing a document are recursive. Also puts quotes around NaN and Infinity, which Python's json module
+// writes although JSON lacks them. They cannot become null, because a null counts as an absent key and would
+// silently select the default.
 std::string prepare(std::string_view text, std::string_view origin) {
   std::string clean;
   clean.reserve(text.size());

@@ -12,7 +12,8 @@ using Json = nlohmann::json;
 
 inline constexpr int kDeepestJson = 128;
 
-// Throws kBadFile, naming `origin` and the place. Python's bare NaN and Infinity are read as strings.
+// Throws kBadFile, naming `origin` and the position of the error. Python's bare NaN and Infinity are read as
+// strings.
 Json parse_json(std::string_view text, std::string_view origin);
 Json read_json_file(const Path& path);
 

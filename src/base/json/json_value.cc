@@ -30,7 +30,7 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool end_array() override { return close(); }
   bool end_object() override { return close(); }
 
-  // A whole number too large for 64 bits comes here too.
+  // The parser also calls this for an integer that is too large for 64 bits.
   bool number_float(double value, const std::string& spelling) override {
     if (spelling.find_first_not_of("-0123456789") == std::string::npos) return add({Kind::kNumber, spelling});
     const std::string shortest = fmt::format("{}", value);

@@ -7,8 +7,8 @@
 
 namespace telquel {
 
-// JSON on its way into a prompt. Keys keep their order and whole numbers all their digits, and reading takes
-// O(n log n) in the number of keys.
+// A JSON tree for data that ends up in a prompt. Unlike Json, it preserves the order of keys and every digit
+// of an integer. Parsing takes O(n log n) in the number of keys.
 struct JsonValue {
   enum class Kind { kNull, kBoolean, kNumber, kString, kArray, kObject };
 
@@ -17,7 +17,7 @@ struct JsonValue {
   std::vector<JsonValue> items;   // of an array, or the values of an object
   std::vector<std::string> keys;  // of an object
 
-  // Throws kInvalidArgument, naming `origin` and the place.
+  // Throws kInvalidArgument, naming `origin` and the position of the error.
   static JsonValue parse(std::string_view json, std::string_view origin);
   static std::optional<JsonValue> try_parse(std::string_view json);
 
@@ -27,11 +27,12 @@ struct JsonValue {
 
   bool is_null() const { return kind == Kind::kNull; }
 
-  // Null if this is not an object, or lacks the key.
+  // Returns a JSON null if this is not an object, or lacks the key.
   const JsonValue& operator[](std::string_view key) const;
   void set(std::string_view key, JsonValue value);
 
-  // As Python's json.dumps(value, ensure_ascii=False), with which the models' training data was written.
+  // Matches Python's json.dumps(value, ensure_ascii=False), which wrote the JSON in the models' training
+  // data.
   std::string dump() const;
 };
 

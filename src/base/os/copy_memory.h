@@ -4,8 +4,8 @@
 
 namespace telquel {
 
-// Zeroed memory for a copy that stands in for part of a mapped file. Unlike Mapping::anonymous, it keeps its
-// contents when its pages are released or evicted, so its readers need not know the difference.
+// Allocates zeroed memory for a copy of part of a mapped file. Unlike Mapping::anonymous, it keeps its
+// contents after release_file_pages() or evict_file_pages(), so callers can treat it like the file itself.
 Mapping allocate_like_file(int64_t size);
 
 }  // namespace telquel

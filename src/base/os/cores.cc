@@ -1,4 +1,4 @@
-// What needs hwloc: the count of cores in base/machine.h, and base/placement.h.
+// The functions that need hwloc: usable_cores() of base/os/machine.h, and all of base/os/placement.h.
 
 #include <hwloc.h>
 #include <sched.h>
@@ -23,7 +23,8 @@ Bitmap empty_bitmap() {
   return bitmap;
 }
 
-// The cores and nodes that the calling thread's affinity mask allows. None, if hwloc cannot tell.
+// The cores and NUMA nodes that the calling thread's affinity mask allows. There are none if hwloc cannot
+// read the topology.
 class Topology {
  public:
   struct Node {
@@ -38,7 +39,8 @@ class Topology {
     topology_.reset(topology);
     hwloc_topology_set_all_types_filter(get(), HWLOC_TYPE_FILTER_KEEP_NONE);
     hwloc_topology_set_type_filter(get(), HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    // Memory hangs from these, and without them every node would seem to have all the processors.
+    // hwloc attaches NUMA nodes to groups and packages. If those were filtered out, every node would seem to
+    // have all the processors.
     hwloc_topology_set_type_filter(get(), HWLOC_OBJ_GROUP, HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
     hwloc_topology_set_type_filter(get(), HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
     known_ = hwloc_topology_load(get()) == 0 &&
@@ -49,8 +51,8 @@ class Topology {
 
   int cores() const { return cores_in(allowed_); }
 
-  // A processor may be near several memories, such as an expander's. It goes with the one that it shares with
-  // the fewest others, and then the first, which is ordinary memory.
+  // A processor may be local to several NUMA nodes, for example when one of them is a memory expander. It is
+  // assigned to the node with the fewest processors, and on a tie to the first, which is ordinary memory.
   std::vector<Node> nodes() const {
     std::vector<hwloc_obj_t> objects = all(HWLOC_OBJ_NUMANODE);
     std::ranges::stable_sort(objects, {}, [](hwloc_obj_t node) { return hwloc_bitmap_weight(node->cpuset); });
@@ -67,7 +69,7 @@ class Topology {
     return nodes;
   }
 
-  // As with numactl's --membind or --interleave.
+  // Whether the user has already set a NUMA memory policy, as numactl's --membind and --interleave do.
   bool has_memory_policy() const {
     hwloc_membind_policy_t policy = HWLOC_MEMBIND_DEFAULT;
     hwloc_get_membind(get(), empty_bitmap().get(), &policy, HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET);
@@ -126,7 +128,7 @@ class NodePlacement final : public Placement {
     if (bound) hwloc_set_cpubind(topology_.get(), before.get(), HWLOC_CPUBIND_THREAD);
   }
 
-  // The binding is not strict, so a node that is full takes what it can.
+  // The binding is not strict, so pages that do not fit on the node stay elsewhere.
   void move_to(const Team& team, std::span<const std::byte> bytes) const override {
     const auto nearest_boundary = [](const std::byte* at) {
       at += kHugePageBytes / 2;

@@ -58,8 +58,8 @@ std::string read_all(int fd, const Path& path, int64_t limit) {
   return bytes;
 }
 
-// Short, as the destination's name may be as long as a name can be, and random, as two containers that share
-// a folder have the same process ids.
+// The name is not derived from the destination's, which may already have the maximum length. It is random
+// because a process id is not unique when two containers share a folder.
 Path temporary_beside(const Path& path) {
   std::random_device random;
   return path.parent_path() / fmt::format("telquel-{:08x}{:08x}.partial", random(), random());
@@ -96,7 +96,7 @@ bool is_folder(const Path& path) {
 }
 
 std::string read_file(const Path& path, int64_t limit) {
-  // It cannot be opened again if it is a socket, or another user's pipe.
+  // Opening /dev/stdin would fail if standard input is a socket or another user's pipe.
   if (path == "/dev/stdin") return read_standard_input(limit);
   std::string bytes = read_all(Descriptor(path, O_RDONLY).get(), path, limit);
   observe_input(path, false, bytes);
@@ -123,18 +123,22 @@ OutputFile::OutputFile(const Path& path) : path_(path) {
   } else if (exists && !S_ISREG(status.st_mode)) {
     fd_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
-    if (exists && (status.st_mode & 0222) == 0)  // which rename(2) would not heed
+    // rename(2) would replace a read-only file without complaint, so check for one here.
+    if (exists && (status.st_mode & 0222) == 0)
       fail(ErrorCode::kIo, "{} is read-only; remove it, or choose another name", path.string());
     std::error_code error;
     if (Path target = std::filesystem::canonical(path, error); !error) path_ = std::move(target);
     temporary_ = temporary_beside(path_);
     const mode_t mode = exists ? status.st_mode & 0777 : 0666;
-    // Where the file system allows, the file has no name until it is whole, so a kill leaves nothing behind.
+    // Where the file system supports O_TMPFILE, the file has no name until commit(), so a process that is
+    // killed leaves nothing behind.
     const Path folder = path_.has_parent_path() ? path_.parent_path() : ".";
     if (is_folder("/proc/self/fd")) fd_ = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
     nameless_ = fd_ >= 0;
     if (!nameless_) fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd_ >= 0 && exists) ::fchmod(fd_, mode);  // whatever the umask; not every file system has modes
+    // Keep the old file's mode regardless of the umask. Failure is ignored, as some file systems have no
+    // modes.
+    if (fd_ >= 0 && exists) ::fchmod(fd_, mode);
   }
   if (fd_ < 0) fail_with_errno("write", path);
 }

@@ -35,7 +35,7 @@ bool is_folder(const Path& path);
 
 inline constexpr int64_t kLargestTextFile = int64_t{1} << 30;
 
-// The bytes of a file or a pipe. More than `limit` of them is an error.
+// Reads all of a file or a pipe. More than `limit` bytes is an error.
 std::string read_file(const Path& path, int64_t limit = kLargestTextFile);
 std::string read_standard_input(int64_t limit = kLargestTextFile);
 
@@ -52,7 +52,8 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
 
   void write(std::string_view bytes);
-  void seek(int64_t offset);  // for the next write; a pipe cannot
+  // Sets the position of the next write. This fails on a pipe.
+  void seek(int64_t offset);
   void commit();
 
  private:

@@ -6,16 +6,18 @@
 
 namespace telquel {
 
-// An exclusive flock(2), which is also what Python's filelock takes. It ends with this object or with the
-// process.
+// An exclusive flock(2) lock, the kind that Python's filelock takes too. It is released when this object is
+// destroyed or the process ends.
 class FileLock {
  public:
   explicit FileLock(Path path) : path_(std::move(path)) {}
 
-  // The last is for a file system without locks, and for a file that this user may neither read nor create.
+  // kUnsupported means that the file system has no locks, or that this user may neither read nor create the
+  // lock file.
   enum class Outcome { kLocked, kBusy, kUnsupported };
 
-  // Creates the file if need be. As in huggingface_hub, its group may write it, whatever the umask.
+  // Creates the lock file if necessary. As in huggingface_hub, the file is made group-writable regardless of
+  // the umask.
   Outcome try_lock();
 
  private:

@@ -32,7 +32,7 @@ FileWatch::~FileWatch() {
   if (inotify_ >= 0) ::close(inotify_);
 }
 
-// A file that gets no watch, as when the user's limit on them is reached, goes on being polled.
+// A file that inotify cannot watch, for example because the user's limit on watches is reached, stays polled.
 void FileWatch::subscribe() {
   subscription_due_ = Clock::time_point::max();
   inotify_ = ::inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
@@ -46,7 +46,8 @@ void FileWatch::subscribe() {
 }
 
 void FileWatch::read_events() {
-  std::array<std::byte, 64 * sizeof(inotify_event)> buffer{};  // the events of files carry no names
+  // Events for a watched file carry no name, so they all have the same size.
+  std::array<std::byte, 64 * sizeof(inotify_event)> buffer{};
   for (ssize_t size = 0; (size = ::read(inotify_, buffer.data(), buffer.size())) > 0;) {
     for (ssize_t at = 0; at < size; at += sizeof(inotify_event)) {
       const auto watch = load_unaligned<int>(&buffer[at + offsetof(inotify_event, wd)]);
@@ -61,7 +62,8 @@ void FileWatch::read_events() {
 }
 
 void FileWatch::check(bool all) {
-  // Quick checks become full ones as often as a thousandth of the time allows, and at least once a second.
+  // A quick check is upgraded to a full one at least once a second, and more often if full checks then take
+  // no more than a thousandth of the time.
   constexpr int kPausePerCost = 1000;
   constexpr Clock::duration kLongestPause = std::chrono::seconds(1);
 

@@ -15,24 +15,27 @@ namespace telquel {
 // Notices when mapped files are written, at a cost that does not grow with their number. Any thread may use
 // it, and once a check has thrown, every later one throws the same error.
 //
-// It has two sources, because each has gaps. inotify follows a file through renames, and sees a write whose
-// time was set back, but it reports a write only when that has ended, and never one through a mapping or from
-// another machine. A file's size and time show those, but cost a system call for each file. So a quick check
-// reads inotify's queue, and looks only at the files that someone has opened since they were mapped.
+// It combines inotify with polling, because each misses some writes. inotify follows a file through renames,
+// and sees a write even if the modification time is then set back. But it reports a write only once that has
+// ended, and never one made through a mapping or from another machine. Polling a file's size and modification
+// time detects those, but costs a system call for each file. So a quick check reads inotify's queue, and
+// polls only the files that someone has opened since they were mapped.
 class FileWatch {
  public:
-  // The mappings must outlive it.
+  // The mappings must outlive the FileWatch.
   explicit FileWatch(std::span<const Mapping> mappings);
   ~FileWatch();
   FileWatch(const FileWatch&) = delete;
   FileWatch& operator=(const FileWatch&) = delete;
 
-  // Both throw kIo, naming the file. The first is for every step, and the second looks at every file.
+  // Both throw kIo, naming the file that changed. check_quickly() is cheap enough to call at every step,
+  // while check_all() polls every file.
   void check_quickly() { check(false); }
   void check_all() { check(true); }
 
-  // Closing an inotify instance takes the kernel about 10 ms. A program that never sits idle, and may be done
-  // in less than that, calls this first. Its watches then look at every file for their first moments instead.
+  // Makes each later FileWatch poll all its files for the first 50 ms, and only then start inotify. Closing
+  // an inotify instance takes the kernel about 10 ms, which would slow a short run. Call this only in a
+  // program that never sits idle, since inotify is started by the first check after that delay.
   static void subscribe_lazily();
 
  private:
@@ -48,7 +51,7 @@ class FileWatch {
   Clock::time_point full_check_due_;
   int inotify_ = -1;
   std::multimap<int, const MappedFile*> by_watch_;
-  std::set<const MappedFile*> polled_;  // those that a quick check looks at
+  std::set<const MappedFile*> polled_;  // the files that a quick check polls
   int64_t bus_errors_ = 0;
   std::exception_ptr failure_;
 };

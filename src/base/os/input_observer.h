@@ -7,9 +7,10 @@
 
 namespace telquel {
 
-// Told of each file that this process reads or maps, before its contents are used, and may throw to refuse
-// it. `state` differs whenever the contents may: it is the bytes that were read, or a mapped file's
-// FileVersion. The command line sets one, to keep its outputs off its inputs. The libraries set none.
+// A hook that is called for each file that this process reads or maps, before the contents are used. It may
+// throw to refuse the file. `state` changes whenever the contents may have changed: it is the bytes that were
+// read, or a mapped file's FileVersion. The command line sets a hook so that it never overwrites one of its
+// own inputs. The libraries set none.
 using InputObserver = void (*)(const Path& path, bool mapped, std::string_view state);
 inline std::atomic<InputObserver> input_observer;
 

@@ -4,8 +4,8 @@
 
 namespace telquel {
 
-// While one exists, Ctrl-C sets a flag instead of doing what it did before. For a command-line program's main
-// thread; they may nest.
+// While an InterruptCatcher exists, Ctrl-C only sets the flag that caught() returns. Use it on the main
+// thread of a command-line program. Catchers may be nested.
 class InterruptCatcher {
  public:
   InterruptCatcher();  // clears the flag
@@ -19,9 +19,9 @@ class InterruptCatcher {
   struct sigaction previous_{};
 };
 
-// While one exists, the calling thread holds back the signals of a terminal, and the threads that it starts
-// never take them. A line editor depends on that: a Ctrl-C that went to a worker would look like the end of
-// input.
+// While this object exists, the calling thread blocks the terminal's signals, such as SIGINT. Threads that it
+// starts meanwhile keep them blocked for good. The line editor depends on that: a Ctrl-C that was delivered
+// to a worker thread would look like the end of input.
 class TerminalSignalsBlocked {
  public:
   TerminalSignalsBlocked();

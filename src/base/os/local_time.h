@@ -5,8 +5,7 @@
 
 namespace telquel {
 
-// The time now, in the local zone, as strftime(3) writes `format`. Throws kInvalidArgument if that is very
-// long.
+// Formats the current local time with strftime(3). Throws kInvalidArgument if the result exceeds about 4 kB.
 std::string format_local_time(std::string_view format);
 
 }  // namespace telquel

@@ -33,9 +33,9 @@ int64_t read_number(const Path& file) {
   return number;
 }
 
-// What a group's processes hold, less the caches that the kernel drops when it needs the room. Shared memory
-// and locked pages are in none of those lists. In version 1, the "total_" figures are the ones that include
-// subgroups.
+// The memory that a control group uses, minus the caches that the kernel can reclaim. Shared memory and
+// locked pages are not counted among those caches. In cgroup v1, the "total_" figures are the ones that
+// include subgroups.
 int64_t unreclaimable_bytes(const Path& folder) {
   const int64_t version_1 = read_number(folder / "memory.usage_in_bytes");
   const std::string_view caches =
@@ -66,7 +66,7 @@ void read_group(const Path& folder, CgroupLimits& limits) {
   }
 }
 
-// The variable may list a count for each level of nesting, and the first is the outermost.
+// OMP_NUM_THREADS may list a count for each level of nested parallelism. The first is the outermost level's.
 std::optional<int> openmp_threads() {
   const char* value = std::getenv("OMP_NUM_THREADS");
   const std::vector<std::string_view> counts = split(value != nullptr ? value : "", ", \t");
@@ -155,7 +155,8 @@ int64_t memory_available(const Path& root) {
   return in_group;
 }
 
-// The limit does not bind a privileged process, so the system is asked, with pages that are never touched.
+// RLIMIT_MEMLOCK does not apply to a privileged process, so reading the limit is not enough. Instead, try to
+// lock a mapping whose pages are never touched.
 bool may_lock_memory(int64_t bytes) {
   void* probe = ::mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (probe == MAP_FAILED) return true;
@@ -170,7 +171,7 @@ bool has_gpu_files() {
        file.increment(error)) {
     if (file->path().filename().string().starts_with("renderD")) return true;
   }
-  // NVIDIA's own driver, and Windows' under WSL.
+  // These are the device files of NVIDIA's own driver, and of Windows' driver under WSL.
   return std::filesystem::exists("/dev/nvidiactl", error) || std::filesystem::exists("/dev/dxg", error);
 }
 

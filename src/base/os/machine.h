@@ -8,7 +8,7 @@
 
 namespace telquel {
 
-// What both the processor and the operating system support.
+// The instruction sets that both the processor and the operating system support.
 struct CpuFeatures {
   bool amd = false;
   bool avx2 = false;  // with FMA and F16C
@@ -16,7 +16,7 @@ struct CpuFeatures {
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
   bool avx512_bf16 = false;  // with VNNI and VBMI
-  // Each of Arm's is with those before it.
+  // Each of these Arm features implies the ones above it.
   bool neon_dotprod = false;
   bool neon_i8mm = false;
   bool neon_bf16 = false;
@@ -24,12 +24,12 @@ struct CpuFeatures {
 CpuFeatures cpu_features();
 std::string cpu_name();
 
-// The tightest limits on the way from this process's control group to the root, in version 1 or 2.
+// The tightest limits of this process's control group and all its ancestors, for cgroup v1 or v2.
 struct CgroupLimits {
   std::optional<double> cpus;
   std::optional<int64_t> memory;
   std::optional<int64_t>
-      free_memory;  // what the groups' processes leave of that, with page cache counted as free
+      free_memory;  // the part of `memory` that is not in use, with the page cache counted as free
 };
 CgroupLimits cgroup_limits(const Path& root = "/");
 
@@ -40,19 +40,20 @@ struct ThreadChoice {
   int count;
   std::string reason;
 };
-// Threads beyond the quota would spend it spinning, so a fractional quota rounds down. OMP_NUM_THREADS, by
-// which job schedulers and users tell numerical programs their share of a machine, can lower the count.
+// Chooses one thread for each core, capped by the cgroup's CPU quota. A fractional quota rounds down, because
+// an extra thread would use it up by spinning. OMP_NUM_THREADS can lower the count further, since job
+// schedulers and users set it to give a numerical program its share of a machine.
 ThreadChoice default_threads(int cores, const CgroupLimits& limits);
 
 // The least of physical memory, the control group's limit and the address-space limit.
 int64_t memory_limit();
-// The bytes that could be taken now without swapping, as the system estimates them and the control group
-// allows.
+// The bytes that could be allocated now without swapping: the kernel's estimate, capped by what is free in
+// the control group.
 int64_t memory_available(const Path& root = "/");
-// Whether the system would let this process keep so many more bytes in memory with pin_file_pages().
+// Whether the system would let this process lock `bytes` more in memory with pin_file_pages().
 bool may_lock_memory(int64_t bytes);
 
-// Whether the kernel offers any GPU to this process. It asks no driver, so it takes no time.
+// Whether this process can see the device file of any GPU. The check is fast, because it loads no driver.
 bool has_gpu_files();
 
 }  // namespace telquel

@@ -40,7 +40,7 @@ bool replace_with_zeros(const std::byte* address) {
   return false;
 }
 
-// A bus error anywhere else belongs to the program that uses the library, and goes where it went before.
+// A SIGBUS outside the mapped files belongs to the host program, so it is passed to the previous handler.
 void on_bus_error(int signal, siginfo_t* info, void* context) {
   const int saved = errno;
   const bool mended = info->si_code > 0 && replace_with_zeros(static_cast<const std::byte*>(info->si_addr));

@@ -9,8 +9,8 @@
 
 namespace telquel {
 
-// Which file a name stands for, and the marks that a write leaves on it. The status change time is left out,
-// because chmod, a rename and a new hard link move it too.
+// A file's identity (device and inode) and the attributes that a write changes (size and modification time).
+// The status change time is left out, because chmod, a rename and a new hard link change it too.
 struct FileVersion {
   uint64_t device, inode;
   int64_t size, modified_seconds, modified_nanoseconds;
@@ -24,9 +24,9 @@ struct FileVersion {
 
 // The file behind a Mapping, as it was when it was mapped. It holds no descriptor.
 //
-// Reading a page that the file has lost raises SIGBUS. While this exists, a handler then puts zeros in the
-// place of the whole mapping, so that the reader can finish. Whoever uses a result that was computed from the
-// mapping must therefore call require_unchanged() first.
+// Reading a mapped page raises SIGBUS if the file has been truncated or has become unreadable. While this
+// object exists, a signal handler then replaces the whole mapping with zeros, so that the reader can finish.
+// Code that uses a result computed from the mapping must therefore call require_unchanged() first.
 class MappedFile {
  public:
   MappedFile(const Path& path, const FileVersion& version, std::span<std::byte> bytes);
@@ -38,18 +38,20 @@ class MappedFile {
   // False once the file has been renamed, deleted or replaced. None of those changes the mapped bytes.
   bool is_at_location() const;
 
-  // Throws kIo if a page was lost, or if the file at location() is this one and has been written.
+  // Throws kIo if reading the mapping raised SIGBUS, or if the file is still at location() and has been
+  // written.
   void require_unchanged() const;
   [[noreturn]] void fail_as_changed() const;
 
-  // Grows whenever any mapping loses a page.
+  // The number of SIGBUS signals handled so far, over all mappings.
   static int64_t bus_errors();
 
   struct Range;
 
  private:
   Path name_;
-  Path location_;  // absolute and without links, so that neither chdir nor a redirected link loses the file
+  // Absolute and with symbolic links resolved, so that it stays valid after a chdir or a change to a link.
+  Path location_;
   FileVersion version_;
   Range* range_;
 };

@@ -24,7 +24,8 @@ void advise(std::span<const std::byte> bytes, int advice) {
 
 size_t in_huge_pages(size_t size) { return (size + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes; }
 
-// As mmap, on address space that is a whole number of aligned huge pages. Only recent kernels align it.
+// Like mmap, but the mapping starts on a huge page boundary and owns a whole number of huge pages. Only
+// recent kernels would align it by themselves.
 void* map_aligned(size_t size, int protection, int flags, int file) {
   const size_t owned = in_huge_pages(size);
   void* reserved =
@@ -35,7 +36,8 @@ void* map_aligned(size_t size, int protection, int flags, int file) {
   if (lead > 0) ::munmap(reserved, lead);
   ::munmap(start + owned, kHugePageBytes - lead);
   void* address = ::mmap(start, size, protection, flags | MAP_FIXED, file, 0);
-  if (address == MAP_FAILED) ::munmap(start, owned);  // which succeeds, and so leaves errno alone
+  // This munmap succeeds, so errno still describes the failed mmap.
+  if (address == MAP_FAILED) ::munmap(start, owned);
   return address;
 }
 
@@ -67,7 +69,8 @@ Mapping Mapping::of_file(const Path& path) {
 }
 
 Mapping::~Mapping() {
-  file_.reset();  // before the addresses can go to someone else
+  // Unregister the range from the SIGBUS handler before its addresses can be reused.
+  file_.reset();
   if (!bytes_.empty()) ::munmap(bytes_.data(), in_huge_pages(bytes_.size()));
 }
 
@@ -84,8 +87,8 @@ void populate_file_pages(std::span<const std::byte> bytes) {
   advise(bytes, MADV_POPULATE_READ);
 }
 
-// Advice splits a mapping at the ends of its range, and a huge page must lie within one piece. So the range
-// is widened, or small tensors would get none.
+// madvise splits a mapping at the ends of the advised range, and a huge page cannot span a split. The range
+// is therefore widened to huge page boundaries, or small tensors would never get a huge page.
 void populate_huge_file_pages(std::span<const std::byte> bytes) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries lack
   if (bytes.empty()) return;
@@ -98,7 +101,8 @@ void populate_huge_file_pages(std::span<const std::byte> bytes) {
 
 void release_file_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }
 
-// Whole pages alone, as those at the ends are shared with other tensors.
+// Only pages that lie wholly inside the range are evicted, as those at its ends are shared with other
+// tensors.
 void evict_file_pages(std::span<const std::byte> bytes) {
   const size_t page = ::sysconf(_SC_PAGESIZE);
   const size_t lead = -reinterpret_cast<uintptr_t>(bytes.data()) % page;
@@ -111,7 +115,7 @@ void evict_file_pages(std::span<const std::byte> bytes) {
 void pin_file_pages(std::span<const std::byte> bytes) { ::mlock(bytes.data(), bytes.size()); }
 
 void fetch_file_pages(std::span<const std::byte> bytes) {
-  // One request reads no more than the device's read-ahead, whose usual size this is.
+  // One MADV_WILLNEED reads no more than the device's read-ahead size, which is usually 128 KiB.
   constexpr size_t kRequest = 128 << 10;
   for (size_t at = 0; at < bytes.size(); at += kRequest)
     advise(bytes.subspan(at, std::min(kRequest, bytes.size() - at)), MADV_WILLNEED);

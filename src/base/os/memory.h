@@ -18,7 +18,7 @@ class Mapping {
   Mapping() = default;
   // Zeroed memory that costs nothing until it is touched.
   static Mapping anonymous(int64_t size);
-  // A whole file, read-only. Its bytes change if the file is written, so see require_unchanged().
+  // Maps a whole file, read-only. The bytes change if the file is written; require_unchanged() detects that.
   static Mapping of_file(const Path& path);
 
   Mapping(Mapping&& other) noexcept
@@ -38,10 +38,11 @@ class Mapping {
   // Call between reading a file's bytes and using the result. Throws kIo if the file has been written.
   void require_unchanged() const;
 
-  // Fewer TLB misses, but memory is committed 2 MiB at a time: for ranges that fill from the front.
+  // Asks for transparent huge pages. They cause fewer TLB misses, but commit memory 2 MiB at a time, so they
+  // suit a range that fills from the front.
   void prefer_huge_pages() const;
 
-  // For a file: whether touching a page reads its neighbours in too, as it does at first.
+  // For a mapped file, sets whether a page fault also reads the neighbouring pages. By default it does.
   void read_around(bool enabled) const;
 
  private:
@@ -50,20 +51,22 @@ class Mapping {
   std::shared_ptr<const MappedFile> file_;
 };
 
-// Reads part of a mapped file in, which is much quicker than taking its page faults one by one.
+// Reads part of a mapped file into memory, which is much faster than taking its page faults one by one.
 void populate_file_pages(std::span<const std::byte> bytes);
 
-// Takes part of a mapped file out of this process's resident set. Its contents are unchanged, but those
-// of private memory would be lost.
+// Removes part of a mapped file from this process's resident set. The pages are read again on the next
+// access. Do not use it on private anonymous memory, whose contents would be lost.
 void release_file_pages(std::span<const std::byte> bytes);
 
-// The same, and out of the page cache too, if this user may do that: the file's owner and writers may.
+// Like release_file_pages(), but also drops the pages from the page cache. The kernel does that only for a
+// user who owns the file or may write it.
 void evict_file_pages(std::span<const std::byte> bytes);
 
 // Keeps part of a mapped file in memory, if the limit on locked memory allows it.
 void pin_file_pages(std::span<const std::byte> bytes);
 
-// Reads part of a mapped file in without marking the range, as a process can have only so many marks.
+// Like populate_file_pages(), but does not ask for huge pages. That advice splits the kernel's mapping at the
+// ends of the range, and a process can have only a limited number of mappings.
 void fetch_file_pages(std::span<const std::byte> bytes);
 
 struct MemoryUse {

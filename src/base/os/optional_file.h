@@ -4,8 +4,9 @@
 
 namespace telquel {
 
-// Whether a model has a file that it may lack. Anything else under that name throws kBadFile: a FIFO or a
-// device may never end, and to pass over it, or over a broken link, would silently bring in the defaults.
+// Whether an optional file of a model exists. Throws kBadFile if the name exists but is not a regular file.
+// Reading a FIFO or a device might never end, and ignoring one, or a broken link, would silently select the
+// default settings.
 bool is_provided(const Path& path);
 
 }  // namespace telquel

@@ -8,7 +8,8 @@
 
 namespace telquel {
 
-// A file that is written over several runs. Unlike OutputFile, it stays when the writer gives up.
+// A file that may be written over several runs, such as a resumable download. Unlike an OutputFile, it is
+// kept if it is never committed.
 class PartialFile {
  public:
   // Opens the file at its end, or creates it.

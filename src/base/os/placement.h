@@ -8,8 +8,8 @@
 
 namespace telquel {
 
-// The workers of a thread pool that stay on one NUMA node. They are consecutive, so their shares of a task
-// are too, and the weights that those read can be kept in the node's own memory.
+// The workers of a thread pool that run on one NUMA node. Their indices are consecutive, so their shares of a
+// task's items are too, and the weights that they read can be kept in that node's memory.
 struct Team {
   int node;  // as the operating system numbers it
   int first_worker;
@@ -17,24 +17,26 @@ struct Team {
   bool operator==(const Team&) const = default;
 };
 
-// Where threads and memory go on a machine with several nodes. Each request is a hint: one that the system
-// refuses costs speed alone.
+// NUMA placement: binds threads and memory to the nodes of a machine that has several. Each request is only a
+// hint. If the system refuses one, the run is slower but still correct.
 class Placement {
  public:
   virtual ~Placement() = default;
 
-  // Together they hold every worker, in order.
+  // The teams together hold every worker, in the order of their indices.
   virtual std::span<const Team> teams() const = 0;
 
   // Keeps the calling thread on the team's processors while the action runs.
   virtual void run_with(const Team& team, const std::function<void()>& action) const = 0;
 
-  // Moves part of a Mapping to the team's node: the huge pages whose middles it holds.
+  // Moves part of a Mapping to the team's node, in whole huge pages. A huge page moves if its midpoint lies
+  // within `bytes`.
   virtual void move_to(const Team& team, std::span<const std::byte> bytes) const = 0;
 };
 
-// Shares the threads among the nodes by their allowed cores. Null if one node has cores enough for them all,
-// or there is only one: the system then places threads and memory as it would for any program.
+// Divides the threads among the NUMA nodes, in proportion to the cores that each allows. Returns null if
+// there is only one node, or if one node has enough cores for all the threads. The system then places threads
+// and memory as it would for any program.
 std::shared_ptr<const Placement> plan_placement(int threads);
 
 }  // namespace telquel

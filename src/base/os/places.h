@@ -4,10 +4,11 @@
 
 namespace telquel {
 
-// With a leading ~ or ~user replaced by that home folder, if there is one.
+// Replaces a leading ~ or ~user with that user's home folder. The path is unchanged if there is no such
+// folder.
 Path expand_home(const Path& path);
 
-// Absolute, with links followed as far as they exist. Never throws.
+// Makes a path absolute, and resolves the symbolic links in the part of it that exists. Never throws.
 Path resolve(const Path& path);
 
 // The folder of the running program.

@@ -49,8 +49,9 @@ void set_interrupt_message(const char* message) { interrupt_message = message; }
 bool is_terminal(std::FILE* stream) { return ::isatty(::fileno(stream)) != 0; }
 
 void prepare_output() {
-  // Otherwise the first file to be opened would take the number, and be written over. Reading a closed input
-  // and writing a closed output remain errors.
+  // Open /dev/null on any standard descriptor that is closed. Otherwise the next file to be opened would get
+  // that number, and could be overwritten. The modes make reading a closed standard input and writing a
+  // closed standard output still fail.
   for (const auto& [fd, flags] :
        {std::pair(STDIN_FILENO, O_WRONLY), {STDOUT_FILENO, O_RDONLY}, {STDERR_FILENO, O_WRONLY}}) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", flags);

@@ -8,32 +8,33 @@ namespace telquel {
 
 bool is_terminal(std::FILE* stream);
 
-// For a command-line program, whatever its parent left it: a closed pipe ends it quietly, and a file that
-// outgrows `ulimit -f` is an error, not a core dump.
+// Sets up a command-line program's output, whatever signal settings it inherited. Writing to a closed pipe
+// ends the program quietly, and a file that outgrows `ulimit -f` gives an error instead of a core dump.
 void prepare_output();
 
-// For a command-line program, which may hold a descriptor for each shard or connection: as many as the system
-// allows.
+// Raises the limit on open files to the most that the system allows. A command-line program may need a
+// descriptor for each shard or connection.
 void raise_open_file_limit();
 
-// For a command-line program that starts many threads. glibc sets 64 MB of address space aside for each one's
-// heap, which soon uses up a `ulimit -v`.
+// Under `ulimit -v`, makes all threads share one malloc arena. Otherwise glibc reserves 64 MB of address
+// space for each thread's arena, which soon reaches the limit. Only a command-line program should call this.
 void share_heap_if_address_space_is_limited();
 
 // Adds to the calling thread's niceness. If the system refuses, the thread keeps its priority.
 void lower_thread_priority(int niceness);
 
-// The path of a new file in memory, which lasts as long as the process.
+// Copies `bytes` to a new in-memory file, which lasts as long as the process, and returns its path.
 std::string copy_to_memory(std::string_view bytes);
 
-// For a command-line program: Ctrl-C exits with 130, and a bus error that MappedFile does not mend gives
-// a message and `failure`. Call it before any file is mapped.
+// Installs a command-line program's signal handlers. Ctrl-C exits with status 130. A SIGBUS that MappedFile
+// does not handle prints a message and exits with status `failure`. Call this before any file is mapped.
 void install_exit_handlers(int failure = 1);
 
-// What Ctrl-C then prints, instead of a line break. It must be a literal.
+// Sets what the Ctrl-C handler prints, which is a line break by default. `message` must be a string literal.
 void set_interrupt_message(const char* message);
 
-// Unless it is cleared in time, prints `message` (a literal) and exits with 1, even from a hang.
+// Starts a watchdog timer. Unless clear_deadline() is called within `seconds`, the process prints `message`
+// (a string literal) and exits with status 1, even if it is hung.
 void set_deadline(double seconds, const char* message);
 void clear_deadline();
 

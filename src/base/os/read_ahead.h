@@ -10,8 +10,8 @@
 
 namespace telquel {
 
-// Reads parts of mapped files in, in the order asked, on threads of its own. Those mostly wait for the
-// disk, and there are several so that its queue stays full.
+// Reads parts of mapped files into memory on background threads, in the order of the requests. The threads
+// mostly wait for the disk, and there are several so that its queue stays full.
 class ReadAhead {
  public:
   ReadAhead();
@@ -26,7 +26,7 @@ class ReadAhead {
   std::condition_variable_any changed_;
   std::deque<std::span<const std::byte>> queue_;
   int reading_ = 0;
-  std::vector<std::jthread> threads_;  // last, so that they stop first
+  std::vector<std::jthread> threads_;  // declared last, so that they are joined first
 };
 
 }  // namespace telquel

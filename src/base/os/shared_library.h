@@ -2,7 +2,7 @@
 
 namespace telquel {
 
-// A function of a shared library, which then stays loaded. Null if the library or the function is missing.
+// Looks up a function in a shared library, which stays loaded. Returns null if either is missing.
 void* find_shared_function(const char* library, const char* function);
 
 }  // namespace telquel

@@ -16,8 +16,9 @@ class TemporaryFolder {
 
   const Path& path() const { return path_; }
 
-  // Adds a file of `size` bytes that holds `start`, and then zeros. It would pass for whole, so `name` is
-  // only a link to its descriptor, and even a process that is killed leaves no such file behind.
+  // Adds a sparse file of `size` bytes that holds `start` and then zeros. It could be mistaken for a complete
+  // file, so it is unlinked, and `name` is only a symbolic link to its descriptor. Even a process that is
+  // killed then leaves no such file behind.
   void add_stand_in(const Path& name, std::string_view start, int64_t size);
 
  private:

@@ -1,12 +1,12 @@
-// Intel's auto-round packs as GPTQ, AWQ or compressed-tensors do. It either takes their label, or keeps its
-// own and names the packing in packing_format.
+// Intel's auto-round packs weights in the format of GPTQ, AWQ or compressed-tensors. It either writes that
+// format's quant_method, or writes its own and names the format in packing_format.
 
 #include "checkpoint/quantizers/quantizers.h"
 
 namespace telquel::quantizers {
 
-// Its scheme, which check_auto_round_scheme reads; how activations and the cache would be rounded, which they
-// are not here; and the settings of its tuning.
+// auto-round's keys are of three kinds: the weights' scheme, which check_auto_round_scheme reads; the
+// quantisation of activations and the KV cache, which is ignored; and the settings of its tuning.
 const std::string_view kAutoRoundKeys =
     "bits group_size sym data_type super_bits super_group_size rotation_config spinquant_config extra_config "
     "act_bits act_data_type act_dynamic act_group_size act_sym static_attention_dtype static_kv_dtype "
@@ -26,7 +26,7 @@ void check_module_scheme(const Config& scheme, Quantization& q) {
                        q);
 }
 
-// A group's size is -1 for a scale per row, 0 for one per tensor, or a block's two sides.
+// group_size is a number of inputs, -1 for a scale per row, 0 for one per tensor, or a block's [rows, cols].
 void add_groups(const Config& scheme, Quantization& q) {
   const std::vector<int64_t> size = scheme.integers("group_size");
   if (size.size() > 1) return add_block_size(scheme, "group_size", q);
@@ -66,7 +66,7 @@ void read_auto_round(const Config& config, Quantization& q) {
       config, "packing_format", "auto_round:auto_gptq",
       {"auto_round", "auto_round:auto_gptq", "auto_round:gptq", "auto_round:gptqmodel", "auto_round:auto_awq",
        "auto_round:awq", "auto_round:llm_compressor", "auto_round:fp8", "auto_round:fp8_static"});
-  // Other tensors than qweight tell their own scheme, whichever method is set here.
+  // The method matters only for modules that have a qweight. Other modules are recognised by their tensors.
   q.method = packing.ends_with("awq") ? "awq" : "gptq";
   if (q.method == "awq") check_bits(config, "bits", {4});
   q.zeros_stored_less_one = packing.ends_with("gptq");

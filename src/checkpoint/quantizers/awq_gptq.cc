@@ -1,4 +1,4 @@
-// AutoAWQ, AutoGPTQ and GPTQModel, and transformers' configs for them.
+// Reads the configs that AutoAWQ, AutoGPTQ and GPTQModel write, and transformers' versions of them.
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 namespace telquel::quantizers {
 namespace {
 
-// How the codes were chosen, which no longer matters once they are stored.
+// Calibration settings. They affect how the codes were chosen, but not how they are dequantised.
 constexpr std::string_view kCalibrationKeys =
     "act_group_aware hyb_act batch_size block_name_to_quantize cache_block_outputs damp_auto_increment "
     "damp_percent "
@@ -17,7 +17,7 @@ constexpr std::string_view kCalibrationKeys =
     "tokenizer true_sequential gptaq foem hessian fallback mock_quantization preprocessors smoother smooth "
     "pack_impl offload_to_disk offload_to_disk_path device scale_search_chunked_activations";
 
-// Which of a loader's kernels to use.
+// These keys only choose among another loader's kernels.
 constexpr std::string_view kKernelKeys =
     "disable_exllama do_fuse exllama_config fuse_max_seq_len max_input_length modules_to_fuse use_cuda_fp16 "
     "use_exllama";
@@ -25,7 +25,7 @@ constexpr std::string_view kKernelKeys =
 // GPTQModel rotates the input of some matrices at run time, or adds a low-rank correction to their output.
 constexpr std::string_view kRunTimeKeys = "rotation adapter";
 
-// Older files spell a key another way.
+// Returns `key`, or its `older` name if the config has only that one.
 std::string_view spelt(const Config& config, std::string_view key, std::string_view older) {
   return config.has(key) || !config.has(older) ? key : older;
 }
@@ -42,7 +42,7 @@ void check_layout(const Config& config, Quantization& q) {
   doubt_unless_matches(config, "pack_dtype", "int32|torch.int32", q);
   if (config.flag("is_marlin_format", false))
     fail(ErrorCode::kUnsupported, "{}: the marlin layout is not supported", config.where("is_marlin_format"));
-  // Every other back end is a choice of kernel, but this one has a packing of its own.
+  // Any other value of `backend` only chooses a kernel, but llm-awq also packs the weights differently.
   if (config.spelling("backend") == "llm-awq") q.doubts.push_back(config.not_implemented("backend"));
 }
 
@@ -66,7 +66,8 @@ void read_awq(const Config& config, Quantization& q) {
   for (const char* key : {"version", "format", "checkpoint_format"})
     covered_text(config, key, "gemm", {"gemm"});
   for (const char* key : {"bits", "w_bit", "wbits"}) check_bits(config, key, {4});
-  // A symmetric export says zero_point: false, and still stores its zero points, which are then read.
+  // zero_point is not read: a symmetric export sets it to false, but still stores zero points, which are
+  // used.
   add_group_size(config, spelt(config, "group_size", "q_group_size"), 128, q);
   read_by_module(config, {4}, q);
 }

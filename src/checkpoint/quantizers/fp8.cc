@@ -1,11 +1,11 @@
-// transformers' own schemes: fine-grained FP8, and MXFP4.
+// Reads the configs of transformers' own schemes: fine-grained FP8, and MXFP4.
 
 #include "checkpoint/quantizers/quantizers.h"
 
 namespace telquel::quantizers {
 
 void read_fp8(const Config& config, Quantization& q) {
-  // GPTQModel's FP8 has the same label and tensors, but divides by the scales. These keys mark it.
+  // GPTQModel's FP8 has the same quant_method and tensors, but divides by the scales. These keys identify it.
   doubt_if_set(config, "weight_scale_semantics weight_scale_method", q);
   doubt_unknown(config,
                 {"fmt weight_block_size activation_scheme scale_fmt expert_dtype kv_cache_scheme "

@@ -1,10 +1,10 @@
-// NVIDIA's ModelOpt.
+// Reads the configs of NVIDIA's ModelOpt.
 
 #include "checkpoint/quantizers/quantizers.h"
 
 namespace telquel::quantizers {
 
-// The cache is never quantised here, so its keys are harmless.
+// telquel never quantises the KV cache, so the kv_cache keys are harmless.
 const std::string_view kModelOptKeys =
     "quant_algo moe_quant_algo quantized_layers config_groups group_size has_zero_point pre_quant_scale "
     "lora_rank producer kv_cache_quant_algo kv_cache_scheme kv_cache_quantized_layers "

@@ -6,8 +6,8 @@
 
 #include "checkpoint/quantization.h"
 
-// Each quantiser announces its checkpoints with keys of its own. A reader honours a key, lists it as
-// harmless, or doubts it, so no key passes unnoticed.
+// Each quantiser describes its checkpoints with keys of its own. Its reader here must implement a key, list
+// it as harmless, or record a doubt about it (see Checkpoint::doubt), so that no key is silently ignored.
 namespace telquel::quantizers {
 
 void read_auto_round(const Config& config, Quantization& q);
@@ -18,32 +18,35 @@ void read_gptq(const Config& config, Quantization& q);
 void read_modelopt(const Config& config, Quantization& q);
 void read_mxfp4(const Config& config, Quantization& q);
 
-// The keys within compressed-tensors' config_groups, which ModelOpt writes too.
+// Checks the keys within compressed-tensors' config_groups, which ModelOpt writes too.
 void check_config_groups(const Config& config, Quantization& q);
-// The keys that ModelOpt adds, also to a checkpoint that stays labelled fp8.
+// Checks ModelOpt's keys. It also adds them to checkpoints whose quant_method remains fp8.
 void check_modelopt_layers(const Config& config, Quantization& q);
-// The keys that auto-round adds to the formats of other quantisers.
+// Checks the keys that auto-round adds when it exports to another quantiser's format.
 void check_auto_round_scheme(const Config& config, Quantization& q);
 
 // The lists of keys below are separated by spaces.
 
-// Which modules were quantised, which their tensors tell anyway, and how a loader should hold them.
+// Harmless keys of any quantiser. They list the quantised modules, which the tensors show anyway, or tell a
+// loader how to hold the weights.
 inline constexpr std::string_view kLoaderKeys =
     "quant_method modules_to_not_convert modules_to_convert ignored_layers ignore exclude_modules dequantize";
 extern const std::string_view kAutoRoundKeys;
 extern const std::string_view kModelOptKeys;
 
-// Doubts each key of `config` that is not null and is in none of the lists.
+// Records a doubt for the first key of `config` that is not null and is in none of the `known` lists.
 void doubt_unknown(const Config& config, std::initializer_list<std::string_view> known, Quantization& q);
 
-// Doubts each of `keys` that is set: these are known to change the model in ways that are not implemented.
+// Records a doubt for each of `keys` that is set. Use it for keys that change the model in ways that are not
+// implemented.
 void doubt_if_set(const Config& config, std::string_view keys, Quantization& q);
 
-// Doubts the key if it is present and its value, in lower case, does not match `pattern` (see base/glob.h).
+// Records a doubt if the key is present and its value, in lower case, does not match the glob `pattern` (see
+// base/glob.h).
 void doubt_unless_matches(const Config& config, std::string_view key, std::string_view pattern,
                           Quantization& q);
 
-// The value in lower case, which must be one of `covered`.
+// Returns the key's value in lower case. Throws kUnsupported unless it is one of `covered`.
 std::string covered_text(const Config& config, std::string_view key, std::string_view fallback,
                          std::initializer_list<std::string_view> covered);
 

@@ -30,8 +30,8 @@ Quantization::Block take_groups(const Module& module, Packing along_outputs, Mat
   return *block;
 }
 
-// Reading zero points in the wrong one of GPTQ's two formats adds `error`, which is 1 or -1, to each of
-// them. That shows in symmetric ones, which are all the middle code.
+// GPTQ's two formats store zero points that differ by one, so reading the wrong format adds `error` (1 or -1)
+// to each. This detects that for symmetric quantisation, where every zero point should be the middle code.
 bool symmetric_zeros_are_off(const Matrix& matrix, int error) {
   const int64_t middle = int64_t{1} << (matrix.codes.bits - 1);
   for (int64_t row = 0; row < std::min(matrix.rows, kSampledRows); ++row) {
@@ -40,12 +40,13 @@ bool symmetric_zeros_are_off(const Matrix& matrix, int error) {
   return true;
 }
 
-// It shows with any zero points too, because a row's weights average zero to within a small part of one
-// code's step. That holds for codes of up to 4 bits; with 8, the steps are too small to tell.
+// Detects the same error for any zero points. A row's weights normally average zero, to within a small
+// fraction of one quantisation step, and the error shifts that average by a whole step. This works for codes
+// of up to 4 bits; with 8, the steps are too small to tell.
 bool rows_are_off_centre(const Matrix& matrix, int error) {
   constexpr int64_t kSampledCols = 256;
   constexpr float kNear = 0.4F;
-  // A file of which only the header has been fetched reads as zeros.
+  // If only a file's header was downloaded, its tensors read as zeros and cannot be judged.
   if (matrix.rows < kSampledRows || matrix.scales.at(0, 0) == 0) return false;
   const int64_t cols = std::min(matrix.cols, kSampledCols);
   int64_t off_centre = 0;
@@ -61,7 +62,7 @@ bool rows_are_off_centre(const Matrix& matrix, int error) {
 void check_gptq_label(const Module& module, const Matrix& matrix) {
   const Quantization& announced = module.announced();
   const int error = announced.zeros_stored_less_one ? 1 : -1;
-  // To read codes costs many more pages than to read zero points, so only one layer's are sampled.
+  // Reading codes touches many more pages than reading zero points, so only layer 0's codes are sampled.
   const bool sampled = matches_glob("*.0.*", module.name) && !matches_glob("*experts*", module.name);
   if (announced.zero_point_offset != 0) return;
   if (!symmetric_zeros_are_off(matrix, error) && !(sampled && rows_are_off_centre(matrix, error))) return;
@@ -100,8 +101,8 @@ std::optional<Matrix> open_gptq(const Module& module) {
                 Plane::packed(codes, module.rows, bits, Packing::kAlongRows).transposed(),
                 kFormats.at(bits / 4)};
   const Quantization::Block block = take_groups(module, Packing::kAlongRows, matrix);
-  // A one in every field, added to the whole word as the format's maker does: a zero borrows from its
-  // neighbour.
+  // Adds one to every zero point. It is added to the packed 32-bit word as a whole, as the quantiser does,
+  // because a zero point of 0 borrowed from the next field when it was stored minus one.
   if (module.announced().zeros_stored_less_one) matrix.zeros.word_offset = 0xFFFFFFFF / ((1U << bits) - 1);
   module.take_group_index(".g_idx", block.needs_group_index, matrix);
   check_gptq_label(module, matrix);

@@ -21,10 +21,11 @@ Matrix take_packed_codes(const Module& module) {
           .zero = 1 << (bits - 1)};
 }
 
-// Packed zero points are offset as the codes are. Plain ones have the shape of the scales.
+// Packed zero points are offset by half their range, as the codes are. Unpacked ones have the scales' shape.
 void take_zeros(const Module& module, bool required, const Tensor& scales, Matrix& matrix) {
   const Suffixes name = {".weight_zero_point"};
-  // A symmetric scheme's zeros are skipped already. Packed fields of zero, though, mean the lowest code.
+  // take_matrix() has already skipped a tensor of all zeros, as a symmetric scheme stores. If it is packed it
+  // is still needed, because a packed field of 0 means the lowest code and not zero.
   const bool unused =
       module.find(name) == nullptr || (module.is_skipped(name) && !module.has(name, {DType::kI32}));
   if (unused && !required) return;
@@ -57,7 +58,8 @@ std::optional<Matrix> open_compressed_integers(const Module& module) {
   } else {
     return std::nullopt;
   }
-  module.skip({".input_scale"});  // for integer inputs, which are never used
+  // These two tensors describe how to quantise the inputs to integers, and telquel does not use them.
+  module.skip({".input_scale"});
   module.skip({".input_zero_point"});
 
   const Tensor& scales = module.take({".weight_scale"}, kFloats);

@@ -1,5 +1,5 @@
-// E2M1 codes, two to a byte. NVFP4 has an E4M3 scale per 16 and one for the matrix; MXFP4 has a power of
-// two per 32.
+// FP4 weights are E2M1 codes, two to a byte. NVFP4 has an E4M3 scale for every 16 weights, and a global scale
+// for the matrix. MXFP4 has a power-of-two (E8M0) scale for every 32 weights.
 
 #include "base/error.h"
 #include "checkpoint/schemes/module.h"
@@ -10,9 +10,11 @@ namespace {
 const Suffixes kCodes = {".weight_packed", "_blocks", ".weight"};
 const Suffixes kScales = {".weight_scale", ".weight_scale_inv", ".scale", "_scales"};
 
-// The two makers' conventions are each other's reciprocal.
+// ModelOpt's weight_scale_2 multiplies the weights, while compressed-tensors' weight_global_scale divides
+// them.
 float take_global_scale(const Module& module) {
-  module.skip({".input_scale", ".input_global_scale"});  // for 4-bit inputs, which are never used
+  // These scales are for quantising the inputs to 4 bits, which telquel never does.
+  module.skip({".input_scale", ".input_global_scale"});
   if (module.find({".weight_packed"}) == nullptr) return module.take_scalar({".weight_scale_2"});
   return 1 / module.take_scalar({".weight_global_scale"});
 }
@@ -26,7 +28,8 @@ std::optional<Matrix> open_fp4(const Module& module) {
   if (module.has(kCodes, {DType::kI8}) && stored == Shape{module.rows, module.cols}) return std::nullopt;
 
   if (module.find(kScales) == nullptr && module.announced().method == "fp8") {
-    module.take({".weight_scale_inv"}, {DType::kE8M0});  // fails, under the name that such checkpoints use
+    // This throws, and reports the missing scale under the name that such checkpoints use.
+    module.take({".weight_scale_inv"}, {DType::kE8M0});
   }
   const Tensor& scales = module.take(kScales, {DType::kE4M3, DType::kE8M0, DType::kU8});
   const bool nvfp4 = scales.dtype == DType::kE4M3;

@@ -81,7 +81,8 @@ std::optional<Quantization::Block> Module::block_for(int64_t grid_rows, int64_t 
     if (ceil_div(rows, block.rows) != grid_rows ||
         (block.cols == 0 ? 1 : ceil_div(cols, block.cols)) != grid_cols)
       continue;
-    // Which of two matching announcements covers this module is not known, so demand only what both do.
+    // If several declared blocks match, it is not known which one applies to this module. Zero points and a
+    // group index are then required only if all of them require it.
     if (!found) found = block;
     if (block.cols != 0 && cols % block.cols == 0) found->cols = block.cols;
     found->needs_zeros &= block.needs_zeros;

@@ -15,7 +15,8 @@ namespace {
 using Bytes = std::span<const std::byte>;
 
 constexpr std::string_view kZipMagic = "PK\x03\x04";
-// A pickled number, which follows the pickle's protocol and, from protocol 4, the length of a frame.
+// The legacy format's magic number, as it is pickled. It comes after the pickle's protocol number and, from
+// protocol 4 on, after the length of a frame.
 constexpr std::string_view kLegacyMagic = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
 constexpr size_t kLegacyMagicEnd = 11 + kLegacyMagic.size();
 
@@ -42,7 +43,8 @@ constexpr auto kStorageClasses = std::to_array<StorageClass>({
     {"BoolStorage", 1, DType::kBool},
     {"UntypedStorage", 1, DType::kU8},
     {"ComplexFloatStorage", 8, DType::kC64},
-    // Known so that a legacy file's later storages can be found.
+    // These classes have no DType. Their sizes are needed to find the storages that follow them in a legacy
+    // file.
     {"ComplexDoubleStorage", 16},
     {"QInt8Storage", 1},
     {"QUInt8Storage", 1},
@@ -56,7 +58,8 @@ bool is_legacy(std::string_view file) {
          file.substr(0, kLegacyMagicEnd).find(kLegacyMagic) != std::string_view::npos;
 }
 
-// The top folder is named after the file as it was saved, and zipping it again may have added another.
+// Finds data.pkl, whose folder varies: PyTorch names it after the file at the time of saving, and zipping the
+// contents again may add another level. The shortest path wins.
 const Zip::Entry* find_pickle(const Zip& zip) {
   const Zip::Entry* best = nullptr;
   for (const auto& [name, entry] : zip.entries()) {
@@ -130,8 +133,9 @@ void Archive::open_zip(Bytes file) {
   pickle_.emplace(pickle_bytes_, origin_);
 }
 
-// Five pickles: the magic number, a version, the machine, the object and the keys of its storages. Then each
-// of those storages, after its count. The object's references give the counts too, so no storage is touched.
+// The legacy format starts with five pickles: the magic number, a version, a description of the machine, the
+// saved object, and the keys of its storages. Each storage follows, preceded by its element count. The
+// object's references hold the same counts, so the offsets are computed without reading any storage's pages.
 void Archive::open_legacy(Bytes file) {
   Bytes rest = file;
   for (int skipped = 0; skipped < 2; ++skipped) rest = rest.subspan(Pickle(rest, origin_).length());
@@ -164,7 +168,8 @@ void Archive::open_legacy(Bytes file) {
   }
 }
 
-// ("storage", class, key, device, count), and in the legacy format a view, which is None since PyTorch 0.4.1.
+// The persistent id is the tuple ("storage", class, key, device, count). The legacy format has a sixth field
+// for a view of the storage, which is None since PyTorch 0.4.1.
 StorageReference Archive::read_reference(Pickle::Value persistent) const {
   const Pickle::Value fields = persistent[0];
   const std::string_view key = fields[2].text().value_or("");
@@ -216,7 +221,8 @@ Bytes Archive::contents(const StorageReference& reference) {
   return *storage.bytes;
 }
 
-// A storage may be inflated, and then copied for a view and for its transpose. Only a stride of 0 needs more.
+// The limit is three times the stored size: a storage may be decompressed, and then copied once for a view
+// and once for its transpose. Only an expanded view, which has a stride of 0, needs more.
 std::span<std::byte> Archive::allocate(int64_t bytes, std::string_view purpose) {
   constexpr int64_t kForExpandedViews = int64_t{64} << 20;
   if (bytes > 3 * located_bytes_ + kForExpandedViews - copied_bytes_) {

@@ -15,16 +15,16 @@
 
 namespace telquel::torch {
 
-// What a tensor's pickle says of the bytes that it views.
+// A pickled tensor's reference to its storage, which is the block of bytes that the tensor is a view of.
 struct StorageReference {
   std::string_view key;
-  std::optional<DType> dtype;  // none for a class whose elements no DType describes
+  std::optional<DType> dtype;  // empty if no DType matches the storage class
   int64_t count;               // of elements, or of bytes if untyped
-  int64_t bytes;               // -1 if the class is unknown
+  int64_t bytes;               // -1 if the storage class is unknown
 };
 
-// What torch.save wrote, in the zip or the legacy format: one pickled object, and the storages that its
-// tensors view. The file must outlive it.
+// A file written by torch.save, in the zip or the legacy format. It holds one pickled object, and the
+// storages of that object's tensors. The file's bytes must outlive the Archive.
 class Archive {
  public:
   static bool recognises(std::span<const std::byte> file);
@@ -36,12 +36,14 @@ class Archive {
 
   StorageReference read_reference(Pickle::Value persistent) const;
 
-  // Checks that the storage is there, with that many bytes. Returns them, unless they are deflated.
+  // Checks that the storage exists and has at least reference.bytes. Returns its bytes, or nullopt if they
+  // are still compressed.
   std::optional<std::span<const std::byte>> locate(const StorageReference& reference);
-  // The bytes of a storage that has been located, which are inflated once if need be.
+  // Returns a storage's bytes, and decompresses them on first use if necessary. Call locate() first.
   std::span<const std::byte> contents(const StorageReference& reference);
 
-  // Memory that lasts as long as the archive. The total is bounded by the size of the located storages.
+  // Allocates memory for a copy, which lasts as long as the archive. The total is limited in proportion to
+  // the size of the storages located so far, so that a small file cannot demand a huge allocation.
   std::span<std::byte> allocate(int64_t bytes, std::string_view purpose);
 
   [[noreturn]] void damaged(std::string_view reason) const;
@@ -50,7 +52,7 @@ class Archive {
   struct Storage {
     const Zip::Entry* entry = nullptr;
     std::optional<std::span<const std::byte>> bytes;
-    int64_t legacy_count = 0;  // which the 8 bytes before the storage must repeat
+    int64_t legacy_count = 0;  // the element count that must precede a legacy storage, as 8 bytes
     bool located = false;
   };
 

@@ -24,7 +24,7 @@ using Bytes = std::span<const std::byte>;
 using Kind = Pickle::Kind;
 using Value = Pickle::Value;
 
-// Where training scripts put a state dict and a config, in order of preference.
+// The keys under which training scripts save a state dict and a config, in order of preference.
 constexpr std::array kWeightKeys = {"model",   "state_dict", "model_state_dict", "model_state", "module",
                                     "weights", "net",        "network",          "params",      "state"};
 constexpr std::array kConfigKeys = {"model_args", "model_config", "config", "hyper_parameters"};
@@ -73,7 +73,8 @@ std::optional<Value> find_by_usual_keys(Value dict, int depth) {
        archive.origin());
 }
 
-// Under an unusual key, it is the dict with the most tensors: the others hold a loss or a generator's state.
+// Tries the usual keys first, and otherwise takes the dict with the most tensors. Other dicts typically hold
+// only a few, such as a loss or a random generator's state.
 Value find_state_dict(const Archive& archive) {
   const Value root = archive.root();
   if (const auto usual = find_by_usual_keys(root, kDeepestWeights)) return *usual;
@@ -98,8 +99,8 @@ Value find_state_dict(const Archive& archive) {
   return best;
 }
 
-// Writes plain data as JSON, and anything else as nothing. Values may be shared or cyclic, so all the calls
-// together have a budget.
+// Converts plain data to JSON, and anything else to an empty string. Values may be shared or cyclic, so all
+// calls to write() draw on one budget for the size of the output.
 class JsonWriter {
  public:
   std::string write(Value value, int depth = 0) {

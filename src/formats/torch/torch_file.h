@@ -15,22 +15,27 @@ namespace telquel {
 struct TorchFile {
   struct Weight {
     Tensor tensor;
-    // Set instead of tensor.bytes where they are not row-major in the file. It makes a copy, which lasts as
-    // long as it does and is shared by tied weights, or throws why there can be none.
+    // Set instead of tensor.bytes if the data is compressed or not row-major in the file. It returns a
+    // row-major copy, or throws if none can be made. The copy lives as long as this function object, and tied
+    // weights share it.
     std::function<std::span<const std::byte>()> fetch;
     bool is_object = false;  // not a tensor at all, so fetch throws
   };
 
   std::vector<Weight> weights;
-  // A config that was saved with them: keys, and values as JSON. A value that is not plain data is empty.
+  // The config that was saved with the weights, as keys and JSON values. A value that is not plain data, such
+  // as a Python object, is an empty string.
   std::vector<std::pair<std::string, std::string>> settings;
-  bool is_nanogpt = false;  // its ckpt.pt; the settings then have "dataset" too, if it names one
+  // Whether this is nanoGPT's ckpt.pt. If so, `settings` also has "dataset" when the file names one.
+  bool is_nanogpt = false;
 };
 
-// By its first bytes or, so that a damaged one is called that, by its name.
+// Recognises a PyTorch file by its first bytes, or else by its name, so that a damaged one is still reported
+// as a damaged PyTorch file.
 bool looks_like_torch(std::span<const std::byte> file, const Path& path);
 
-// Safe on any bytes, which must outlive the result. Of the storages, it touches only the weights' headers.
+// Safe to call on untrusted bytes, which must outlive the result. It reads the header of each weight's
+// storage, but not the data.
 TorchFile read_torch_file(std::span<const std::byte> file, const Path& path);
 
 }  // namespace telquel

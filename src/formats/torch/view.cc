@@ -14,7 +14,8 @@ using Value = Pickle::Value;
 
 constexpr int kMostWrappers = 4;
 
-// Those that have no storage class of their own. A pair of FP4 codes is a byte, as the schemes expect it.
+// The dtypes that have no storage class of their own. A pair of FP4 codes is read as one U8, which is what
+// the quantisation schemes expect.
 constexpr auto kUntypedDTypes = std::to_array<std::pair<std::string_view, DType>>({
     {"float8_e4m3fn", DType::kE4M3},
     {"float8_e5m2", DType::kE5M2},
@@ -34,8 +35,8 @@ struct Call {
   bool is(std::string_view name) const { return function.is_global("torch._utils", name); }
 };
 
-// A parameter, and a tensor with attributes, wrap the call that makes the tensor. A subclass may give its
-// values any meaning, so it stays wrapped.
+// Finds the call that builds the tensor inside an nn.Parameter, or inside a tensor with extra attributes. A
+// Tensor subclass is not unwrapped, because it may give its stored values any meaning.
 Call unwrap(Value value) {
   Call call{value[0], value[1]};
   for (int depth = 0; depth < kMostWrappers; ++depth) {
@@ -104,7 +105,7 @@ bool View::is_row_major() const {
   return true;
 }
 
-// For a view that is not row-major, and so has an axis and an element.
+// Call this only if the view is not row-major, which implies that it has at least one axis and one element.
 void View::copy_row_major(std::span<const std::byte> storage_bytes, std::span<std::byte> copy) const {
   const int64_t size = element_bytes();
   const auto action = size == 1 ? gather<1> : size == 2 ? gather<2> : size == 4 ? gather<4> : gather<8>;
@@ -117,8 +118,8 @@ bool is_tensor(Value value) {
          function[1].text().value_or("").starts_with("_rebuild_");
 }
 
-// The arguments are (storage, offset, shape, strides, requires_grad, hooks), then in version 3 the type, and
-// then perhaps flags.
+// The call's arguments are (storage, offset, shape, strides, requires_grad, hooks). _rebuild_tensor_v3 adds
+// the dtype. An optional last argument holds the flags of a negated or conjugated view.
 std::variant<View, std::string> read_view(const Archive& archive, Value call, std::string_view name) {
   const Call made = unwrap(call);
   if (made.is("_rebuild_meta_tensor_no_storage")) return "was saved from the meta device, and has no values";

@@ -13,10 +13,10 @@ namespace telquel::torch {
 struct View {
   StorageReference storage;
   DType dtype;
-  int64_t offset;  // this and the strides count elements
+  int64_t offset;  // in elements, as the strides are
   Shape shape;
   Shape strides;
-  int64_t bytes;  // of a row-major copy
+  int64_t bytes;  // the size of a row-major copy
 
   int64_t element_bytes() const { return dtype_bits(dtype) / 8; }
   bool is_row_major() const;
@@ -26,8 +26,8 @@ struct View {
 // Whether `value` is a call to one of PyTorch's functions that make tensors, supported or not.
 bool is_tensor(Pickle::Value value);
 
-// The tensor that a call would have made, or else why it cannot be used: "is an object of ...".
-// Throws if the call contradicts itself.
+// Returns the tensor that `call` would have built, or else the reason why it cannot be used, worded to follow
+// the tensor's name in a message. Throws if the call's arguments are inconsistent.
 std::variant<View, std::string> read_view(const Archive& archive, Pickle::Value call, std::string_view name);
 
 }  // namespace telquel::torch

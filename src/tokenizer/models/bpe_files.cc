@@ -13,7 +13,7 @@ namespace {
 
 namespace dom = simdjson::dom;
 
-// simdjson's own count stops at 2^24 - 1.
+// simdjson's size() saturates at 2^24 - 1, so count the members by iterating.
 template <class Container>
 size_t count_members(const Container& container) {
   size_t count = 0;
@@ -88,10 +88,11 @@ std::string members_as_json(dom::object object, std::initializer_list<std::strin
        path.string(), quote(type));
 }
 
-// Refuses other models before the tables are read, which would otherwise be blamed.
+// Refuses unsupported model types before the vocabulary and merges are read, whose errors would be
+// misleading.
 std::string_view read_model_type(dom::object model, const Path& path) {
   std::string_view type;
-  if (model["type"].get(type) != simdjson::SUCCESS) {  // old files do not say
+  if (model["type"].get(type) != simdjson::SUCCESS) {  // old files have no "type"
     type = model["merges"].error() == simdjson::SUCCESS ? "BPE" : "WordLevel";
     if (model["vocab"].is_array()) type = "Unigram";
     if (model["max_input_chars_per_word"].is_number()) type = "WordPiece";
@@ -121,15 +122,17 @@ bool needs_no_merges(const Vocabulary& vocabulary) {
   return true;
 }
 
-// With no piece longer than a character there is no choice to score, so it is BPE without merges. Returns
-// that model's options, each followed by a comma.
+// Reads a Unigram model whose pieces are all single characters or markers. A text then has only one possible
+// segmentation, so the model equals BPE without merges. Returns the options of that BPE model as JSON
+// members, each followed by a comma.
 std::string read_unigram(dom::object model, Vocabulary& vocabulary, const Path& path) {
   constexpr std::string_view kComplaint = "model.vocab must list distinct tokens, each with its score";
   const auto pieces = expect<dom::array>(model["vocab"], path, kComplaint);
   vocabulary = Vocabulary(count_members(pieces));
   int64_t unknown_id = -1;
   if (model["unk_id"].get(unknown_id) != simdjson::SUCCESS) unknown_id = -1;
-  std::string unknown = R"("<unk>")";  // without one, a character that is lacking is an error
+  // The default if there is no unk_id. Unless the vocabulary has it, an unknown character is then an error.
+  std::string unknown = R"("<unk>")";
   for (const dom::element piece : pieces) {
     const TokenId id = vocabulary.count();
     if (id > kLargestTokenId || !vocabulary.add(expect<std::string_view>(piece.at(0), path, kComplaint), id))

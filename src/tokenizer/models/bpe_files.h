@@ -5,7 +5,8 @@
 #include "base/os/file.h"
 #include "tokenizer/models/bpe_model.h"
 
-// Readers for the large files. They throw kBadFile, naming the file and the entry.
+// Readers for tokenizer.json, and for vocab.json with merges.txt. They throw kBadFile, naming the file and
+// the entry.
 namespace telquel {
 
 struct TokenizerJson {

@@ -16,8 +16,8 @@ struct BpeTables {
   MergeTable merges;
 };
 
-// Encodes one word: a symbol for each character, then the merges. A WordLevel model is the case that has
-// only whole words.
+// Encodes one word with byte-pair encoding (BPE): it starts with one symbol for each character, and applies
+// the merges. It also implements WordLevel models, which only look up whole words.
 class BpeModel {
  public:
   // `spec` is tokenizer.json's "model", of which only the options are read.
@@ -33,7 +33,7 @@ class BpeModel {
   void append_unknown(std::string_view character, std::vector<TokenId>& ids) const;
 
   BpeTables tables_;
-  std::array<std::optional<TokenId>, 256> byte_ids_;  // none without byte fallback
+  std::array<std::optional<TokenId>, 256> byte_ids_;  // the tokens <0x00> to <0xFF>, for byte fallback
   std::optional<std::string> unknown_token_;
   bool fuse_unknown_;
   bool whole_words_only_;

@@ -24,7 +24,8 @@ class BpeTokenizer final : public Tokenizer {
         frame_(parse_post_processor(spec["post_processor"])),
         decoder_(spec["decoder"]),
         splits_special_(config.split_special_tokens),
-        // transformers leaves BPE's spaces alone, unless it is told twice. A vocab.json has no "model".
+        // transformers cleans up a BPE model's spaces only if a second setting confirms it. A pipeline built
+        // for a vocab.json has no "model", and is BPE.
         cleans_up_spaces_(config.clean_up_spaces &&
                           (config.clean_up_spaces_for_bpe || spec["model"]["type"].text_or("BPE") != "BPE")) {
     add_tokens(spec["added_tokens"], config, reporter);
@@ -51,7 +52,7 @@ class BpeTokenizer final : public Tokenizer {
     const PieceSink split = [&](Piece piece) { pre_tokenizer_.split(piece, merge); };
     const PieceSink normalize = [&](Piece piece) {
       const Normalizer::Text normal = normalizer_.apply({std::string(piece.text), piece.starts_text});
-      std::optional<std::vector<ByteRange>> plain;  // rarely needed
+      std::optional<std::vector<ByteRange>> plain;  // options.plain in `normal`, computed on demand
       const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
         if (token.special && !parse_special) return true;
         if (options.plain.empty() || !is_marker(added_.at(token.id))) return false;
@@ -107,10 +108,11 @@ class BpeTokenizer final : public Tokenizer {
     return token.normalized ? normalizer_.apply({token.content}).bytes : token.content;
   }
 
-  // Where a text's `ranges` lie in `normal`, the normal form of its `piece` that starts at `offset`.
+  // Maps `ranges`, which are offsets in the whole text, to offsets in `normal`. `piece` is the part of the
+  // text that starts at `offset`, and `normal` is its normalised form.
   std::vector<ByteRange> normalize_ranges(std::span<const ByteRange> ranges, size_t offset,
                                           std::string_view piece, std::string_view normal) const {
-    std::vector<size_t> cuts;  // each range's two ends, and last the piece's
+    std::vector<size_t> cuts;  // the two ends of each range, and then the end of the piece
     for (auto range = std::ranges::upper_bound(ranges, offset, {}, &ByteRange::end);
          range != ranges.end() && range->begin < offset + piece.size(); ++range) {
       for (const size_t at : {range->begin, range->end})
@@ -120,7 +122,8 @@ class BpeTokenizer final : public Tokenizer {
 
     std::vector<size_t> moved = cuts;
     if (piece != normal) {
-      // Nearly every rule sees only a character's neighbours. One that sees further spoils the total.
+      // Nearly all normalisation rules look only at nearby characters, so a short lookback is tried first. A
+      // rule that looks further makes the total length wrong, and the whole piece is then used.
       constexpr size_t kNeighbourhood = 256;
       moved = normal_lengths(piece, cuts, kNeighbourhood);
       if (moved.back() != normal.size()) moved = normal_lengths(piece, cuts, piece.size());
@@ -130,8 +133,8 @@ class BpeTokenizer final : public Tokenizer {
     return result;
   }
 
-  // The length of the normal form of `text` up to each of the ascending `cuts`. Each stretch between two is
-  // normalised after only `lookback` bytes, so that a long conversation takes linear time.
+  // Returns the normalised length of text[0, cut) for each of the ascending `cuts`. Each stretch between two
+  // cuts is normalised with only `lookback` bytes of context, so that a long conversation takes linear time.
   std::vector<size_t> normal_lengths(std::string_view text, std::span<const size_t> cuts,
                                      size_t lookback) const {
     const auto character_at = [&](size_t at) {
@@ -154,7 +157,7 @@ class BpeTokenizer final : public Tokenizer {
     return lengths;
   }
 
-  // As in the `tokenizers` package, a new token takes the next id, whichever its file gives it.
+  // As in the `tokenizers` package, a new token gets the next free id, regardless of the id in its file.
   AddedToken& add(AddedToken token, const Reporter& reporter) {
     const TokenId id = find(token.content).value_or(std::max(vocabulary().count(), end_of_added()));
     if (token.id >= 0 && token.id != id && !std::exchange(warned_of_ids_, true)) {

@@ -9,7 +9,7 @@
 
 namespace telquel {
 
-// A list of merges, best first, indexed by pair.
+// The BPE merges, in a hash table keyed by the pair of tokens. A merge's rank is its position in the list.
 class MergeTable {
  public:
   // Room for `capacity` merges, which add() must not exceed.

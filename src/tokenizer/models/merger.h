@@ -11,14 +11,14 @@
 namespace telquel {
 
 struct Merge {
-  uint32_t rank;  // lower merges first
+  uint32_t rank;  // merges of lower rank are applied first
   TokenId result;
 };
 
 // The merge loop of byte-pair encoding, in O(n log n). Reuse one across words, for its buffers.
 class Merger {
  public:
-  // Keeps joining the adjacent pair of lowest rank, the leftmost of equals, among ids[first...].
+  // Repeatedly merges the adjacent pair of lowest rank in ids[first...], taking the leftmost on a tie.
   // `rule(left, right)` gives a pair's std::optional<Merge>. A word has fewer than 2^32 symbols.
   template <class Rule>
   void run(std::vector<TokenId>& ids, size_t first, const Rule& rule) {
@@ -42,7 +42,7 @@ class Merger {
   }
 
  private:
-  static constexpr uint32_t kJoined = UINT32_MAX;  // as `next`, for a symbol that is now part of another
+  static constexpr uint32_t kJoined = UINT32_MAX;  // the `next` of a symbol that has been merged into another
 
   struct Symbol {
     TokenId id;
@@ -51,7 +51,7 @@ class Merger {
 
   struct Candidate {
     Merge merge;
-    uint32_t left, end;  // the pair covers [left, end) of the first symbols
+    uint32_t left, end;  // the pair covers [left, end) of the word's original symbols
   };
 
   struct Later {
@@ -70,7 +70,8 @@ class Merger {
     std::ranges::push_heap(heap_, Later{});
   }
 
-  // Symbols only grow, so a pair that still covers the same span is still the same pair.
+  // Applies a merge, or returns false if the candidate is stale. Symbols only grow, so a pair that still
+  // covers the same span is unchanged.
   bool join(const Candidate& pair) {
     Symbol& left = symbols_[pair.left];
     if (left.next >= symbols_.size() || symbols_[left.next].next != pair.end) return false;

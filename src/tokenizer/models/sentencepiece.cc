@@ -21,7 +21,7 @@ using sentencepiece::SentencePieceProcessor;
 
 constexpr std::string_view kSpaceMark = "▁";
 
-// A protocol buffer that is appended to another overrides its fields. This one is
+// A serialised protocol buffer that is appended to another overrides its fields. These bytes encode
 // normalizer_spec { add_dummy_prefix: false }.
 constexpr std::string_view kNoPrefix("\x1A\x02\x18\x00", 4);
 
@@ -59,7 +59,8 @@ class SentencePieceTokenizer final : public Tokenizer {
     pieces_ = starter_.GetPieceSize();
     drops_first_space_ = continuer_.EncodeAsIds(" a") == continuer_.EncodeAsIds("a");
     add_tokens(config, path);
-    // transformers leaves BPE's spaces alone, unless it is told twice. Only a Unigram model ranks encodings.
+    // transformers cleans up a BPE model's spaces only if a second setting confirms it. NBestEncode works
+    // only for a Unigram model, so its failure identifies BPE.
     std::vector<std::vector<int>> choices;
     const bool is_bpe = config.tokenizer_class == "LlamaTokenizer" ||
                         (config.clean_up_spaces && !starter_.NBestEncode("a", 1, &choices).ok());
@@ -76,7 +77,8 @@ class SentencePieceTokenizer final : public Tokenizer {
     std::vector<TokenId> ids;
     if (options.add_special && add_bos_ && bos_) ids.push_back(*bos_);
 
-    // The library finds a marker that is one of its ordinary pieces by itself, unless the text is cut there.
+    // If a marker is also an ordinary piece, SentencePiece would produce it from plain text. To prevent that,
+    // the text is cut inside the marker, and the parts are encoded separately.
     std::vector<size_t> cuts;
     const bool parse_special = options.parse_special && (!splits_special_ || options.overrides_split_special);
     const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
@@ -129,7 +131,7 @@ class SentencePieceTokenizer final : public Tokenizer {
 
   std::optional<TokenId> find(std::string_view token) const override {
     if (const auto added = added_ids_.find(token); added != added_ids_.end()) return added->second;
-    const TokenId id = starter_.PieceToId(token);  // the unknown piece for any other text
+    const TokenId id = starter_.PieceToId(token);  // returns the unknown piece's id if there is no such piece
     return is_piece(id) && starter_.IdToPiece(id) == token ? std::optional(id) : std::nullopt;
   }
 
@@ -144,7 +146,8 @@ class SentencePieceTokenizer final : public Tokenizer {
   }
 
   void append(std::string_view text, bool starts, std::vector<TokenId>& ids) const {
-    starts = starts || (drops_first_space_ && text.starts_with(' '));  // the prefix then stands for it
+    // If the model strips a leading space, let its dummy prefix supply that space again.
+    starts = starts || (drops_first_space_ && text.starts_with(' '));
     std::vector<int> more;
     if (const auto status = (starts ? starter_ : continuer_).Encode(text, &more); !status.ok())
       fail(ErrorCode::kBadFile, "the SentencePiece model cannot encode this text: {}",
@@ -152,7 +155,8 @@ class SentencePieceTokenizer final : public Tokenizer {
     ids.insert(ids.end(), more.begin(), more.end());
   }
 
-  // Whether the library keeps a piece whole wherever it is spelt, as it does a user-defined one.
+  // Whether a piece is a marker that SentencePiece always keeps whole. A user-defined piece is kept whole,
+  // and is recognised by its score of 0.
   bool is_reserved_marker(const AddedToken& token) const {
     return !starter_.IsByte(token.id) && starter_.GetScore(token.id) == 0 && is_marker(token);
   }
@@ -193,18 +197,20 @@ class SentencePieceTokenizer final : public Tokenizer {
     finder_ = AddedTokenFinder(std::move(tokens));
   }
 
-  SentencePieceProcessor starter_;    // as the file has it, so usually with a space before the text
-  SentencePieceProcessor continuer_;  // for text that goes on from other text
+  SentencePieceProcessor starter_;    // the model as stored, which usually puts a space before the text
+  SentencePieceProcessor continuer_;  // the model without that space, for text that continues other text
   TokenId pieces_ = 0;
   bool drops_first_space_ = false;
-  std::map<TokenId, AddedToken> added_;  // and the markers among the pieces
+  std::map<TokenId, AddedToken> added_;  // the added tokens, and the pieces that are markers
   std::map<std::string, TokenId, std::less<>> added_ids_;
   AddedTokenFinder finder_;
   std::optional<TokenId> bos_, eos_;
   bool add_bos_, add_eos_;
   bool prefixes_text_;
-  bool prefixes_every_run_;  // of text between control tokens
-  bool parses_prompts_;      // as transformers does; the library never makes a control token from text
+  bool prefixes_every_run_;  // whether each run of text after a control token gets the leading space too
+  // Whether a prompt's text can spell control tokens. It can in transformers, but not in SentencePiece
+  // itself.
+  bool parses_prompts_;
   bool splits_special_;
   bool cleans_up_spaces_ = false;
 };

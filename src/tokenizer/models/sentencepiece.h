@@ -7,7 +7,7 @@
 
 namespace telquel {
 
-// A tokenizer.model, which the SentencePiece library encodes with. `config` adds to it.
+// Loads a tokenizer.model with the SentencePiece library. `config` supplies added tokens and settings.
 std::unique_ptr<Tokenizer> load_sentencepiece(const Path& path, const TokenizerConfig& config);
 
 }  // namespace telquel

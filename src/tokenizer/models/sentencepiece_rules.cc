@@ -19,7 +19,8 @@ constexpr uint64_t kPrecompiledCharsmap = 2;
 
 constexpr uint32_t kUserDefined = 4;  // a piece's type
 
-// The library lists all that a text starts with in arrays of these sizes, and reads beyond them.
+// SentencePiece collects the rules and the user-defined pieces that match at one position in arrays of these
+// sizes, and reads out of bounds if there are more.
 constexpr int kMostNestedRules = 32;
 constexpr size_t kMostNestedPieces = 64;
 
@@ -36,8 +37,8 @@ uint64_t take_varint(std::string_view& bytes) {
   return value;
 }
 
-// The values of a protocol buffer's field, where a number is the bytes that start with it. One that is
-// malformed is left for the library to refuse.
+// Returns every value of one field of a protocol buffer. For a varint, the view starts at the number and runs
+// to the end of the message. Malformed input is left for the library to refuse.
 std::vector<std::string_view> values_of(std::string_view message, uint64_t field,
                                         WireType wanted = kDelimited) {
   std::vector<std::string_view> values;
@@ -54,8 +55,8 @@ std::vector<std::string_view> values_of(std::string_view message, uint64_t field
   return values;
 }
 
-// A double-array trie. A node's children lie in one block of 256 units, at an offset that is XORed with the
-// node's own place.
+// The double-array trie of the normalisation rules. A node's children lie in one block of 256 units, whose
+// position is the node's own index XORed with its stored offset.
 class RuleTrie {
  public:
   static constexpr size_t kUnit = sizeof(uint32_t);
@@ -75,7 +76,7 @@ class RuleTrie {
 
  private:
   static constexpr uint32_t kIsValue = 1U << 31;
-  static constexpr int kLongestRule = 1024;  // in bytes; a loop is longer
+  static constexpr int kLongestRule = 1024;  // in bytes; a longer path is taken for a cycle
 
   uint32_t unit(size_t place) const {
     return load_unaligned<uint32_t>(reinterpret_cast<const std::byte*>(units_.data()) + kUnit * place);
@@ -86,7 +87,7 @@ class RuleTrie {
     return place ^ (size_t{unit(place) >> 10} << (is_in_blocks ? 8 : 0));
   }
 
-  // The most rules that end along one path from among these children.
+  // The largest number of rules that end along any one path down from the children at `base`.
   int nested_rules(size_t base, int depth) {
     if (depth > kLongestRule) return kMostNestedRules + 1;
     if (nested_[base] >= 0) return nested_[base];
@@ -101,10 +102,10 @@ class RuleTrie {
 
   std::string_view units_;
   size_t size_;
-  std::vector<int> nested_;  // by base; -1 until it is known
+  std::vector<int> nested_;  // memoised results of nested_rules(), by base; -1 until computed
 };
 
-// The size of a trie, the trie, and the replacements that its leaves point to, each ending in NUL.
+// A table holds the trie's size, the trie, and then the NUL-terminated replacements that its leaves point to.
 bool is_sound(std::string_view table) {
   if (table.size() <= sizeof(uint32_t)) return table.empty();
   const size_t trie_bytes = load_unaligned<uint32_t>(reinterpret_cast<const std::byte*>(table.data()));
@@ -114,7 +115,8 @@ bool is_sound(std::string_view table) {
          RuleTrie(table.substr(0, trie_bytes)).is_sound(table.size() - trie_bytes);
 }
 
-// Text that spells a user-defined piece is spared the other rules. The library takes those as C strings.
+// Checks how many user-defined pieces are prefixes of one another. The normaliser searches for those pieces
+// to exempt them from its rules, and reads them as C strings, so each is cut at its first NUL.
 bool has_few_nested_pieces(std::string_view model) {
   const auto is_user_defined = [](std::string_view type) {
     return static_cast<uint32_t>(take_varint(type)) == kUserDefined;

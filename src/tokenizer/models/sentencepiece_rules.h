@@ -4,8 +4,9 @@
 
 namespace telquel {
 
-// Whether every link in the normalisation tables of a serialised SentencePiece model stays within its table,
-// and no text starts with more rules than the library has room for. It checks neither.
+// Validates a serialised SentencePiece model against two faults that the library does not check for. Every
+// offset in its normalisation tables must stay within the table, and no text may match more rules at one
+// position than the library's fixed-size arrays can hold.
 bool has_sound_normalisation_rules(std::string_view model);
 
 }  // namespace telquel

@@ -66,7 +66,8 @@ class Tekken final : public Tokenizer {
  private:
   TokenId first_rank() const { return file_.controls.size(); }
 
-  // There is no list of merges: two tokens join if together they spell a token, in the order of its rank.
+  // As in tiktoken, there is no list of merges. Two tokens can merge if their concatenation is a token, and
+  // the one of lowest rank is formed first.
   void append_word(std::string_view word, Merger& merger, std::vector<TokenId>& ids) const {
     const Vocabulary& ranks = file_.ranks;
     const size_t first = ids.size();

@@ -128,7 +128,7 @@ Vocabulary make_controls(const std::vector<std::string_view>& names, TokenId cou
   return controls;
 }
 
-// The file lists more tokens than the model has.
+// Reads only the first `count` entries, because the file lists more tokens than the model uses.
 Vocabulary read_ranks(dom::array entries, TokenId count, const Path& path) {
   Vocabulary ranks(count);
   for (const dom::element entry : entries) {

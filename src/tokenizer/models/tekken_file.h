@@ -7,12 +7,13 @@
 
 namespace telquel {
 
-// The control tokens take the first ids, and the ranks follow them.
+// The control tokens take the first ids. An ordinary token's id is its rank plus the number of control
+// tokens.
 struct TekkenFile {
   TekkenFormat format;
   std::string pattern;
   Vocabulary controls;
-  Vocabulary ranks;  // raw bytes; the first 256 are the single bytes
+  Vocabulary ranks;  // the ordinary tokens as raw bytes, by rank; the first 256 are the single bytes
 };
 
 TekkenFile read_tekken_file(const Path& path);

@@ -10,10 +10,10 @@
 
 namespace telquel {
 
-// Ids index a table, so a damaged file must not be free to choose its size.
+// Ids index an array, so this limit keeps a damaged file from causing a huge allocation.
 inline constexpr TokenId kLargestTokenId = (1 << 24) - 1;
 
-// Spellings by id and ids by spelling, in three flat arrays. Ids may have gaps.
+// Maps ids to token strings and back, using three flat arrays. Ids may have gaps.
 class Vocabulary {
  public:
   // Room for `capacity` tokens, which add() must not exceed.

@@ -18,7 +18,7 @@ constexpr auto kHtmlElements = std::to_array<std::string_view>(
      "li",    "ol", "p",          "pre",  "s",     "span",    "strong", "sub", "sup",    "table",
      "tbody", "td", "tfoot",      "th",   "thead", "tr",      "u",      "ul"});
 
-// What stands between the two, or nothing if `text` is not so enclosed.
+// Returns the text between `open` and `close`, or an empty view if `text` does not start and end with them.
 std::string_view inside(std::string_view text, std::string_view open, std::string_view close) {
   const size_t frame = open.size() + close.size();
   const bool enclosed = text.size() > frame && text.starts_with(open) && text.ends_with(close);
@@ -34,7 +34,7 @@ bool is_marker(const AddedToken& token) {
     if (tag.starts_with('/')) tag.remove_prefix(1);
     return std::ranges::count(kHtmlElements, tag) == 0;
   }
-  // A tag may be left open for a name to follow, as in <ns:, or end in a bar.
+  // A marker may also be an unclosed tag, such as "<ns:" before a name, or one that ends in a full-width bar.
   if (!inside(text, "<", ":").empty() || !inside(text, "<", "｜").empty()) return true;
   return !inside(text, "[", "]").empty() || !inside(text, "|", "|").empty() ||
          !inside(text, "｜", "｜").empty();

@@ -16,26 +16,27 @@ struct AddedToken {
   TokenId id = -1;           // negative until one is assigned
   bool special = false;      // a control token, rather than text
   bool normalized = false;   // looked for after normalisation
-  bool single_word = false;  // only where no word touches it
-  bool lstrip = false;       // takes in the space before it
-  bool rstrip = false;       // takes in the space after it
-  bool marker = false;       // declared to structure chats, whatever it looks like
+  bool single_word = false;  // matches only where it is not part of a longer word
+  bool lstrip = false;       // absorbs the white space before it
+  bool rstrip = false;       // absorbs the white space after it
+  bool marker = false;       // listed in chat_control_tokens, so a marker whatever its spelling
 };
 
-// `spec` is a token's description, or only its content.
+// `spec` is either an object that describes the token, or only the token's text.
 AddedToken parse_added_token(const Component& spec, bool special_by_default);
 
-// Whether a token structures a prompt. Many that do are not flagged special, so that replies show them:
-// <think>, [TOOL_CALLS], <｜User｜>. Added words, runs of spaces and HTML tags do not.
+// Whether a token is a marker: one that gives a chat prompt its structure. Many markers are not flagged as
+// special, so that they show in replies: <think>, [TOOL_CALLS], <｜User｜>. Added words, runs of spaces and
+// HTML tags are not markers.
 bool is_marker(const AddedToken& token);
 
 // Whether [begin, end) shares a byte with one of `ranges`, which are in order.
 bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end);
 
-// Whether a token that is spelt at [begin, end) of the piece is to stay text.
+// Decides whether an added token found at [begin, end) of the piece is encoded as ordinary text instead.
 using TokenFilter = std::function<bool(const AddedToken& token, size_t begin, size_t end)>;
 
-// Finds added tokens: the leftmost, and of those that start there the longest.
+// Finds added tokens in a text, preferring the leftmost match and then the longest.
 class AddedTokenFinder {
  public:
   AddedTokenFinder() = default;

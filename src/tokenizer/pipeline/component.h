@@ -17,7 +17,7 @@ class Component {
  public:
   Component(const Json& document, std::string file);
 
-  explicit operator bool() const;  // not null
+  explicit operator bool() const;  // true unless the value is null
   bool is_text() const;
   bool is_list() const;
   bool is_object() const;
@@ -36,7 +36,8 @@ class Component {
 
   std::string type() const { return (*this)["type"].text(); }
 
-  // This component, or the members under `key` if it is a Sequence, at any depth; none for null.
+  // Flattens a pipeline stage into its steps. A Sequence gives its members under `key`, recursively, null
+  // gives none, and any other component gives itself.
   std::vector<Component> steps(std::string_view key) const;
 
   [[noreturn]] void fail_expecting(std::string_view what) const;

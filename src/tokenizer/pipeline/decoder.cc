@@ -29,12 +29,14 @@ void byte_fallback(Token& token) {
 DecodingStep replace(Pattern pattern, std::string content, std::string content_at_start) {
   return [pattern = std::move(pattern), later = std::move(content),
           first = std::move(content_at_start)](Token& token) {
-    if (find_invalid_utf8(token.bytes) != std::string::npos) return;  // a byte token
+    // Leave a raw byte from a byte-fallback token as it is, since a pattern needs valid UTF-8.
+    if (find_invalid_utf8(token.bytes) != std::string::npos) return;
     token.bytes = replace_all(token.bytes, pattern, token.starts_text ? first : later);
   };
 }
 
-// Once tokens are `fused` into one text, only its start can be stripped while it streams.
+// `fused` means that an earlier step has joined the tokens into one text. Strip then applies to that whole
+// text, and only its first character can be stripped while streaming.
 DecodingStep strip(const Component& spec, bool fused) {
   const TokenId start = spec["start"].index();
   const TokenId stop = spec["stop"].index();

@@ -14,7 +14,7 @@ class Decoder {
   struct Token {
     std::string bytes;
     bool starts_text;
-    bool plain;  // an added token from outside the vocabulary, so not spelt in the byte alphabet
+    bool plain;  // an added token outside the vocabulary, whose text is not byte-level encoded
   };
 
   // `spec` is tokenizer.json's "decoder".

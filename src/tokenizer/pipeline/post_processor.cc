@@ -5,7 +5,7 @@
 namespace telquel {
 namespace {
 
-// A template may name one long list many times.
+// A template could repeat one long list of ids many times, so the total length is limited.
 void check_length(const Frame& frame, const Component& spec) {
   constexpr size_t kMostTokens = 4096;
   if (frame.before.size() + frame.after.size() > kMostTokens)
@@ -37,7 +37,7 @@ TokenId parse_marker(const Component& spec) {
 
 Frame parse_frame_step(const Component& spec) {
   const std::string type = spec.type();
-  if (type == "ByteLevel") return {};  // it changes offsets alone
+  if (type == "ByteLevel") return {};  // this step changes only offsets, and adds no ids
   if (type == "TemplateProcessing") return parse_template(spec);
   if (type == "RobertaProcessing" || type == "BertProcessing") {
     return {{parse_marker(spec["cls"])}, {parse_marker(spec["sep"])}};

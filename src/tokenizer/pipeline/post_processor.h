@@ -6,7 +6,7 @@
 
 namespace telquel {
 
-// The ids that a model expects around a text.
+// The ids that the post-processor puts before and after a text, such as BOS and EOS.
 struct Frame {
   std::vector<TokenId> before, after;
 };

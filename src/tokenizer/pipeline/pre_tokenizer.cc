@@ -12,15 +12,15 @@ namespace {
 
 using SplittingStep = std::function<void(Piece, const PieceSink&)>;
 
-constexpr size_t kMostSteps = 64;    // each step calls the next
-constexpr int kMostRespellings = 4;  // each may multiply the length of a text
+constexpr size_t kMostSteps = 64;    // bounds the recursion, as each step calls the next
+constexpr int kMostRespellings = 4;  // ByteLevel and Metaspace steps, each of which can lengthen a text
 
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kWordsAndSymbols = R"([\w\x{200C}\x{200D}]+|[^\w\x{200C}\x{200D}\s]+)";
 constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
-// What becomes of a delimiter.
+// What a split does with each delimiter, as SplitDelimiterBehavior does in the `tokenizers` package.
 enum class Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
 Behavior parse_behavior(const Component& spec) {

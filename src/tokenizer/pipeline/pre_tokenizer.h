@@ -17,10 +17,10 @@ struct Piece {
   }
 };
 
-// A piece's text lasts only for the call.
+// The piece's text is valid only during the call.
 using PieceSink = std::function<void(Piece)>;
 
-// Cuts text into the words that no merge crosses, spelt as the vocabulary spells them.
+// Splits text into words, which BPE merges never cross, and converts them to the vocabulary's alphabet.
 class PreTokenizer {
  public:
   // `spec` is tokenizer.json's "pre_tokenizer".

@@ -44,11 +44,12 @@ Owned<pcre2_code> compile(std::string_view source, uint32_t options, std::string
   if (code == nullptr) {
     fail(ErrorCode::kUnsupported, "the pattern {} is not supported: {}", quote(original), describe(status));
   }
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where this fails, PCRE2 interprets
+  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // if this fails, PCRE2 falls back to its interpreter
   return own(code, pcre2_code_free);
 }
 
-// Searches of one text. The limits grow with the text, so that only exponential backtracking meets them.
+// Runs a pattern over one text. The match limits grow with the text's length, so that only runaway
+// backtracking reaches them.
 class Search {
  public:
   Search(const pcre2_code* code, std::string_view text) : code_(code), text_(text) {
@@ -59,11 +60,12 @@ class Search {
     pcre2_set_depth_limit(context_.get(), static_cast<uint32_t>(steps));
   }
 
-  // PCRE2's status: not negative for a match.
+  // Returns PCRE2's status, which is zero or more for a match.
   int find(size_t from) {
     const int status = attempt(from);
     if (status != PCRE2_ERROR_JIT_STACKLIMIT) return status;
-    // Only a repeated group needs more than the default stack. This reserves addresses, not memory.
+    // Retry with a larger JIT stack, which only a repeated group needs. It reserves address space, and uses
+    // memory only as it grows.
     constexpr size_t kBaseStack = size_t{1} << 20;
     constexpr size_t kStackPerByte = 256;
     const size_t largest = kBaseStack + (kStackPerByte * text_.size());

@@ -20,7 +20,7 @@ class Pattern {
   static Pattern regex(std::string_view source);
   static Pattern literal(std::string_view text);
 
-  // The matches and the gaps between them, which together cover `text`. It must be valid UTF-8.
+  // Returns the matches and the gaps between them, which together cover `text`. The text must be valid UTF-8.
   std::vector<Segment> partition(std::string_view text) const;
 
  private:

@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::string_view kHexDigits = "0123456789abcdefABCDEF";
 constexpr std::string_view kWordMembers = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
-constexpr std::string_view kLatin1Numbers = "²³¹¼½¾";  // Oniguruma's \w has them, outside a class only
+// Oniguruma's \w matches these characters too, but only outside a character class.
+constexpr std::string_view kLatin1Numbers = "²³¹¼½¾";
 
 class Translator {
  public:
@@ -58,7 +59,7 @@ class Translator {
     } else if (rest_[0] == '{') {
       interval();
     } else if (rest_.starts_with("(?")) {
-      // Oniguruma's option m is PCRE2's s.
+      // Oniguruma's option m (a dot matches a line break) is called s in PCRE2.
       std::string options(take(end_of_run(2, "imx-")));
       std::ranges::replace(options, 'm', 's');
       source_.text += options;
@@ -74,7 +75,7 @@ class Translator {
     rewrite(1, lacks_minimum ? "{0" : "{");
   }
 
-  // A class inside a class adds its members, so its brackets can go.
+  // A nested character class only adds its members to the outer one, so its brackets are dropped.
   void inside_class() {
     if (rest_.starts_with("&&")) refuse("an intersection of classes, &&,");
     if (rest_.starts_with("[^")) refuse("a negated class inside a class");
@@ -125,7 +126,8 @@ class Translator {
     }
   }
 
-  // For PCRE2 a bare script name also takes in the punctuation that the script shares with others.
+  // Adds "sc:" to a script's name. In PCRE2, a bare name also matches the punctuation that the script shares
+  // with other scripts.
   void property() {
     const size_t close = rest_.find('}');
     if (!rest_.substr(2).starts_with('{') || close == std::string_view::npos) refuse("\\p without braces");

@@ -10,8 +10,8 @@ struct Pcre2Source {
   bool uses_categories = false;  // \p, \s, \w and the like, whose meaning depends on the Unicode version
 };
 
-// Tokenizer files are written for Oniguruma. Respells what PCRE2 would read differently, and throws
-// kUnsupported for what it cannot express.
+// Translates a pattern from Oniguruma's syntax, which tokenizer files use, to PCRE2's. Throws kUnsupported
+// for a construct that it cannot translate.
 Pcre2Source translate_oniguruma(std::string_view regex);
 
 }  // namespace telquel

@@ -6,7 +6,7 @@
 namespace telquel {
 
 std::string SpaceCleanup::push(std::string text, bool is_last) {
-  // Each loses its spaces. A rule sees the output of those before it.
+  // Each rule removes the spaces from its pattern. The rules run in order, each on the previous one's output.
   constexpr std::array<std::string_view, kRules> kSpaced = {" .",   " ?",  " !",  " ,",   " ' ",
                                                             " n't", " 'm", " 's", " 've", " 're"};
   for (size_t rule = 0; rule < kRules; ++rule) {

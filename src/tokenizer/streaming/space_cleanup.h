@@ -15,7 +15,7 @@ class SpaceCleanup {
   std::string push(std::string text, bool is_last);
 
  private:
-  std::array<std::string, kRules> held_;  // for each rule, an end of its input that may yet match
+  std::array<std::string, kRules> held_;  // for each rule, trailing input that may start a match
 };
 
 }  // namespace telquel

@@ -16,8 +16,8 @@ class StopMatcher {
   // Returns the text that can no longer be part of a stop string; nothing once stopped.
   std::string push(std::string_view text);
 
-  // The same for the spelling of a control token, which is never returned. Unless a stop string holds the
-  // whole of it, it is ignored.
+  // Like push(), for the spelling of a control token, which is matched but never returned as text. It is
+  // ignored unless some stop string contains all of it.
   std::string push_hidden(std::string_view spelling);
 
   bool stopped() const { return !match_.empty(); }
@@ -34,7 +34,8 @@ class StopMatcher {
     size_t advance(size_t length, char c) const;
 
     std::string stop;
-    std::vector<size_t> border;  // border[n]: the longest proper prefix of stop[0, n) that also ends it
+    // border[n] is the length of the longest proper prefix of stop[0, n) that is also its suffix.
+    std::vector<size_t> border;
     size_t matched = 0;
   };
 
@@ -47,8 +48,8 @@ class StopMatcher {
   std::string match_;
 };
 
-// Tells which chunk of a text completes a stop string. It holds no text back, and a match may begin in text
-// that was skipped, such as a prompt.
+// Detects the chunk of a text that completes a stop string. Unlike StopMatcher, it holds no text back, and a
+// match may begin in text that was passed to skip(), such as the prompt.
 class StopWatcher {
  public:
   explicit StopWatcher(std::vector<std::string> stops);

@@ -16,7 +16,7 @@ class TextStream {
 
   std::string push(TokenId id);
 
-  // U+FFFD if the text ends inside a character, else nothing.
+  // Returns U+FFFD if the text ends inside a character, and an empty string otherwise.
   std::string finish();
 
  private:
