@@ -1,8 +1,9 @@
 /* The C interface, for C99 and for other languages' bindings. See docs/guides/library.md.
  *
- * A function that can fail returns a status, and then leaves its outputs null or zero. Text is UTF-8. The
- * library keeps no pointer that it is given, but for a callback's. Options go by name, and the library
- * allocates every struct, so a later version can add to both without breaking a compiled caller. */
+ * A function that can fail returns a status, and on failure leaves its outputs null or zero. Text is UTF-8.
+ * The library keeps no pointer that it is given, except a callback and its `user`. Options are set by name,
+ * and the library allocates every struct, so a later version can add options and fields without breaking a
+ * compiled caller. */
 #ifndef TELQUEL_C_API_H
 #define TELQUEL_C_API_H
 
@@ -30,17 +31,18 @@ typedef enum telquel_status {
   TELQUEL_INTERNAL = 10
 } telquel_status;
 
-/* One line on this thread's last failure. It lasts until the next one. */
+/* A one-line message for this thread's last failure. It is valid until the thread's next failure. */
 TELQUEL_API const char* telquel_last_error(void);
 
-/* "MAJOR.MINOR.PATCH", of the library that is loaded. */
+/* The version of the loaded library, as "MAJOR.MINOR.PATCH". */
 TELQUEL_API const char* telquel_version(void);
 
-/* For the arrays and texts that are returned as the caller's. Every free function takes null. */
+/* Frees an array or a string that a function here allocated for the caller. Every free function accepts
+ * null. */
 TELQUEL_API void telquel_free(void* memory);
 
-/* Options, of a model or of a generation. The call that uses them checks their names and values, and copies
- * them. Null stands for the defaults. */
+/* Options for a model or a generation. The call that uses them checks their names and values, and copies
+ * them. A null pointer means the defaults. */
 typedef struct telquel_options telquel_options;
 
 TELQUEL_API telquel_status telquel_options_create(telquel_options** options);
@@ -51,15 +53,15 @@ TELQUEL_API telquel_status telquel_options_set_double(telquel_options* options, 
                                                       double value);
 TELQUEL_API telquel_status telquel_options_set_string(telquel_options* options, const char* name,
                                                       const char* value);
-/* For lists and maps. "null" restores the default. */
+/* Sets an option whose value is a list or a map. "null" restores the default. */
 TELQUEL_API telquel_status telquel_options_set_json(telquel_options* options, const char* name,
                                                     const char* json);
 
-/* A model's log, for as long as the model lives. The callback must not call into the model. */
+/* Receives a model's log messages for as long as the model lives. It must not call into the model. */
 typedef void (*telquel_log_callback)(void* user, int is_warning, const char* message);
 TELQUEL_API telquel_status telquel_options_set_log(telquel_options* options, telquel_log_callback log,
                                                    void* user);
-/* The bytes of its download. Returning other than 0 cancels that. */
+/* Reports the progress of a model's download, in bytes. Return non-zero to cancel the download. */
 typedef int (*telquel_progress_callback)(void* user, const char* file, int64_t done, int64_t total);
 TELQUEL_API telquel_status telquel_options_set_progress(telquel_options* options,
                                                         telquel_progress_callback progress, void* user);
@@ -70,19 +72,20 @@ typedef struct telquel_model telquel_model;
 /* `name` is a folder, a weights file, or a hub name such as "openai-community/gpt2". */
 TELQUEL_API telquel_status telquel_model_open(const char* name, const telquel_options* options,
                                               telquel_model** model);
-/* Its generations stay usable. */
+/* Generations that were started from the model stay usable after this. */
 TELQUEL_API void telquel_model_free(telquel_model* model);
 TELQUEL_API int64_t telquel_model_context(const telquel_model* model);
 TELQUEL_API int64_t telquel_model_vocabulary(const telquel_model* model);
 
-/* `add_special` adds what the model expects around a text, such as BOS. `*ids` is the caller's. */
+/* `add_special` adds the tokens that the model expects around a text, such as BOS. Free `*ids` with
+ * telquel_free. */
 TELQUEL_API telquel_status telquel_encode(const telquel_model* model, const char* text, size_t size,
                                           int add_special, int32_t** ids, size_t* count);
-/* Control tokens are left out, and invalid bytes become U+FFFD. `*text` is the caller's, and ends with a zero
- * that `*size` does not count. */
+/* Control tokens are left out, and invalid bytes become U+FFFD. `*text` ends with a zero byte that `*size`
+ * does not count. Free it with telquel_free. */
 TELQUEL_API telquel_status telquel_decode(const telquel_model* model, const int32_t* ids, size_t count,
                                           char** text, size_t* size);
-/* The same for one token's raw bytes, which may be part of a character. */
+/* One token's raw bytes, which may be only part of a character. Free `*bytes` with telquel_free. */
 TELQUEL_API telquel_status telquel_token_bytes(const telquel_model* model, int32_t id, char** bytes,
                                                size_t* size);
 
@@ -93,17 +96,18 @@ TELQUEL_API telquel_status telquel_logits(const telquel_model* model, const int3
 TELQUEL_API telquel_status telquel_score(const telquel_model* model, const int32_t* ids, size_t count,
                                          float* logprobs);
 
-/* One reply in progress, for one thread at a time. Those that exist together are computed in one batch. */
+/* One reply in progress, for one thread at a time. A model's generations are computed in one batch. */
 typedef struct telquel_generation telquel_generation;
 
 typedef struct telquel_token {
   int32_t id;
-  /* Whole characters, which may come with a later token than their first byte. Both end with a zero. */
+  /* `text` and `reasoning` are zero-terminated and hold whole characters. A character that spans several
+   * tokens comes with the last of them. */
   const char* text;
   size_t text_size;
-  const char* reasoning; /* of telquel_chat; otherwise empty */
+  const char* reasoning; /* empty unless the generation is from telquel_chat */
   size_t reasoning_size;
-  /* With the option "logprobs": this token's, and the likeliest tokens', best first. */
+  /* With the option "logprobs": this token's log-probability, and the likeliest tokens, best first. */
   float logprob;
   size_t top_count;
   const int32_t* top_ids;
@@ -128,15 +132,15 @@ TELQUEL_API telquel_status telquel_chat(const telquel_model* model, const char* 
 /* Cancels the reply, if it has not ended. */
 TELQUEL_API void telquel_generation_free(telquel_generation* generation);
 
-/* Computes until there is another token, which lasts until the next call. `*token` is null at the end. */
+/* Computes the next token, which is valid until the next call. `*token` is null when the reply has ended. */
 TELQUEL_API telquel_status telquel_generation_next(telquel_generation* generation,
                                                    const telquel_token** token);
 /* Ends the reply after the step in progress. Any thread may call it, and so may a signal handler. */
 TELQUEL_API void telquel_generation_cancel(telquel_generation* generation);
 /* Known once telquel_generation_next has given null. */
 TELQUEL_API telquel_finish_reason telquel_generation_finish_reason(const telquel_generation* generation);
-/* The reply of telquel_chat so far, with its tool calls, as JSON to append to the messages. `*json` is the
- * caller's. */
+/* The reply of telquel_chat so far, with its tool calls, as JSON to append to the messages. Free `*json` with
+ * telquel_free. */
 TELQUEL_API telquel_status telquel_generation_message(const telquel_generation* generation, char** json);
 
 #ifdef __cplusplus

@@ -6,7 +6,7 @@
 
 namespace telquel {
 
-// A format that lacks the last two takes them for the system.
+// A chat format that has no kDeveloper or kLatestReminder role treats such a message as a system message.
 enum class Role { kSystem, kUser, kAssistant, kTool, kDeveloper, kLatestReminder };
 
 struct ToolCall {
@@ -18,14 +18,14 @@ struct ToolCall {
 struct Message {
   Role role = Role::kUser;
   std::string content;
-  std::string reasoning;             // an assistant's, before its content
-  std::vector<ToolCall> tool_calls;  // an assistant's, after its content
-  std::string tool_call_id;          // of a tool's result: the call that it answers
+  std::string reasoning;             // assistant only; comes before the content
+  std::vector<ToolCall> tool_calls;  // assistant only; come after the content
+  std::string tool_call_id;          // tool results only: the id of the call that it answers
   std::string name;                  // of the tool or the speaker; may be empty
 
-  // Few formats have these, and the others refuse them: see docs/guides/chat.md.
-  std::vector<std::string> tools;  // offered by a system or developer message, spelt as Conversation::tools
-  std::string response_format;     // a JSON schema that such a message demands of replies
+  // Few chat formats support the fields below, and the others refuse them: see docs/guides/chat.md.
+  std::vector<std::string> tools;  // offered by a system or developer message; as in Conversation::tools
+  std::string response_format;     // a JSON schema for replies, set by a system or developer message
   std::string task;  // asks for a short answer of this kind, such as "title", instead of a reply
 };
 
@@ -35,10 +35,10 @@ struct Conversation {
   std::vector<Message> messages;
   // Each is {"type": "function", "function": {"name": ..., "description": ..., "parameters": ...}}.
   std::vector<std::string> tools;
-  bool open_reply = true;  // end with what starts the assistant's turn
+  bool open_reply = true;  // end the prompt with the start of the assistant's turn
   std::string variables;   // empty, or a JSON object for the chat format: {"enable_thinking": false}
-  // Whether a last message that is the assistant's stays open, so that the model writes the rest of it. If
-  // this is not set, Model::chat continues such a message, and Model::encode closes it.
+  // Whether a final assistant message is left open, so that the model writes the rest of it. If this is not
+  // set, Model::chat continues such a message, and Model::encode closes it.
   std::optional<bool> continue_final_message;
 };
 

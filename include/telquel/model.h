@@ -18,15 +18,15 @@ class ChatFormat;
 class Engine;
 class Request;
 
-// Natural logarithms of the model's own probabilities for one place in a text. No sampling option changes
-// them.
+// The model's own log-probabilities (natural logarithms) at one position in a text. No sampling option
+// changes them.
 struct Logprobs {
   struct Alternative {
     TokenId id;
     float logprob;
     bool operator==(const Alternative&) const = default;
   };
-  float logprob = 0;             // of the token that is there
+  float logprob = 0;             // of the token at this position
   std::vector<Alternative> top;  // the likeliest tokens, best first; ties go to the lowest id
   bool operator==(const Logprobs&) const = default;
 };
@@ -36,7 +36,7 @@ struct Token {
   // Valid UTF-8. Text that is half a character, or might begin a stop string, comes with a later token.
   std::string text;
   std::optional<Logprobs> logprobs;  // see GenerateOptions::logprobs
-  std::string reasoning;             // in Model::chat, where `text` is then only the reply's content
+  std::string reasoning;             // set by Model::chat, where `text` holds only the reply's content
 };
 
 struct ToolOptions {
@@ -46,10 +46,10 @@ struct ToolOptions {
 
 enum class FinishReason { kNotFinished, kEndOfText, kStopString, kMaxTokens, kContextFull, kCancelled };
 
-// See SpeculationOptions.
+// Statistics of speculative decoding: see SpeculationOptions.
 struct DraftCounts {
-  int64_t checked = 0;   // tokens
-  int64_t accepted = 0;  // each of which saved a step
+  int64_t checked = 0;   // draft tokens that the model checked
+  int64_t accepted = 0;  // draft tokens that were right; each saved a step
 };
 
 // One reply in progress. Destroying it cancels the reply.
@@ -61,26 +61,26 @@ class TELQUEL_API Generation {
   // Computes until this reply has another token, or has ended. An end-of-text token is returned too.
   std::optional<Token> next();
 
-  // For callers that have work to do between steps: runs at most one, and returns whether next() would now
-  // return without computing.
+  // Runs at most one step, and returns whether next() would now return without computing. It is for callers
+  // that have other work to do between steps.
   bool advance();
 
   // Known once next() has returned nothing.
   FinishReason finish_reason() const;
 
-  // How much of the prompt did not have to be computed: see GenerateOptions::reuse_prefix.
-  // Known once next() has returned.
+  // The number of prompt tokens that came from the prefix cache: see GenerateOptions::reuse_prefix. Known
+  // once next() has returned.
   int64_t reused_tokens() const;
 
-  // Of each token of the prompt but the first: see GenerateOptions::prompt_logprobs. Known once next() has
-  // returned.
+  // The log-probabilities of each prompt token but the first: see GenerateOptions::prompt_logprobs. Known
+  // once next() has returned.
   const std::vector<Logprobs>& prompt_logprobs() const;
 
   // Known once next() has returned nothing.
   DraftCounts drafts() const;
 
-  // Of Model::chat: the reply so far, with its tool calls, to append to the conversation. Where the last
-  // message is being continued, it has only what is new.
+  // For Model::chat: the reply so far, with its tool calls, to append to the conversation. If the last
+  // message is being continued, this holds only the new part.
   const Message& message() const;
 
  private:
@@ -89,7 +89,7 @@ class TELQUEL_API Generation {
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<Request> request_;
-  std::optional<Message> message_;  // of a chat
+  std::optional<Message> message_;  // set only by Model::chat
 };
 
 // A loaded checkpoint. Copies share it, and any thread may use it. Generations that exist at the same time
@@ -102,27 +102,28 @@ class TELQUEL_API Model {
   int64_t context() const;     // the most tokens in a prompt and its reply together
   int64_t vocabulary() const;  // the number of logits
   int64_t layers() const;
-  int64_t heads() const;  // of attention, in a layer
+  int64_t heads() const;  // attention heads in each layer
   bool has_tokenizer() const;
 
-  // `add_special` adds what the model expects at the start of a text, such as its BOS token.
-  // `parse_special` says whether the spelling of a control token becomes that token; if it is not set, the
-  // answer is that of the tokenizer's own library.
+  // `add_special` adds what the model expects at the start of a text, such as its BOS token. `parse_special`
+  // says whether text that spells a control token becomes that token. If it is not set, this follows the
+  // tokenizer's original library.
   std::vector<TokenId> encode(std::string_view text, bool add_special = true,
                               std::optional<bool> parse_special = std::nullopt) const;
   // `keep_special` spells out control tokens, which otherwise have no text.
   std::string decode(std::span<const TokenId> ids, bool keep_special = false) const;
-  // What one token adds to a text, which may be part of a character.
+  // The bytes that one token adds to a text, which may be only part of a character.
   std::string token_bytes(TokenId id) const;
 
   // Whether encode() can take a conversation: the model has a native format or a chat template.
   bool has_chat_format() const;
-  // The whole prompt. Markers that are spelt inside a message stay text.
+  // The conversation's whole prompt. Text inside a message that spells a control token stays plain text.
   std::vector<TokenId> encode(const Conversation& conversation) const;
-  // The message to append to `conversation` for the tokens of a reply to it, with its reasoning and its tool
-  // calls set apart.
+  // Parses the tokens of a reply to `conversation` into a message to append to it, with the reasoning and the
+  // tool calls separated from the content.
   Message read_reply(const Conversation& conversation, std::span<const Token> reply) const;
-  // The system message that comes with the model, as of today; often empty. encode() does not add it.
+  // The system message that comes with the model, with today's date filled in. It is often empty, and
+  // encode() does not add it.
   std::string default_system_prompt() const;
 
   // Continues the prompt as it is. Nothing is computed before Generation::next().

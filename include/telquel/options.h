@@ -16,28 +16,29 @@ namespace telquel {
 class Cluster;
 
 enum class Precision {
-  kAuto,  // stored weights and f32 sums; matrix inputs and the cache may be 16-bit unless the checkpoint is
-          // F32
+  kAuto,  // stored weights, f32 sums; matrix inputs and cache may be 16-bit unless the checkpoint is F32
   kF32,   // all arithmetic and the cache are f32
   kInt8,  // as kAuto, but the inputs of integer and FP4 matrices are 8-bit integers with a scale per block
 };
 
-// A step also checks a guess at the tokens that follow, a *draft*, and keeps those that were right. This
-// changes the speed, and never a reply.
+// Speculative decoding: each step also checks a *draft*, a guess at the next few tokens, and keeps those that
+// were right. This changes the speed, but never the reply.
 struct SpeculationOptions {
   bool enabled = true;
-  int tokens = 0;  // the length of every draft, where there is one; 0: as long as measurably pays
-  // A smaller model with the same vocabulary. Without one, drafts repeat the prompt and the reply.
+  int tokens = 0;  // the length of each draft; 0: chosen from the measured speed
+  // A smaller model with the same vocabulary. Without one, drafts come from n-gram lookup in the prompt and
+  // the reply.
   std::string draft_model;
 };
 
 struct ModelOptions {
-  // A list such as "vulkan:0,vulkan:1,cpu", which share the layers in that order. "auto" is every discrete
-  // GPU and then the CPU, and "reference" is the slow and plain back end.
+  // A list of devices such as "vulkan:0,vulkan:1,cpu", which split the layers in that order. "auto" is every
+  // discrete GPU and then the CPU, and "reference" is the slow scalar back end.
   std::string devices = "auto";
-  std::vector<int64_t> split;   // the layers of each device; empty: by their free memory
-  bool experts_on_cpu = false;  // wherever the rest of their layers are
-  // Multiplies prompts on a GPU's matrix units. That is faster, but a token's bits then depend on its batch.
+  std::vector<int64_t> split;   // the number of layers on each device; empty: by their free memory
+  bool experts_on_cpu = false;  // keep routed experts on the CPU, even for layers on a GPU
+  // Runs prefill on a GPU's matrix units (tensor cores). That is faster, but gives up batch invariance: a
+  // token's logits then depend slightly on the rest of its batch.
   bool cooperative_matrices = false;
   std::string isa = "auto";  // or "avx512", "avx2", "neon", "portable"
   Precision precision = Precision::kAuto;
@@ -47,10 +48,10 @@ struct ModelOptions {
   bool published_rounding = false;
   // The most bytes of routed experts that are kept in memory between steps.
   std::optional<std::int64_t> expert_memory_bytes;
-  // The most bytes of attention state, for running generations and the prefix cache together. They are taken
-  // as they fill, and never beyond what memory can spare, so INT64_MAX asks for all of that. A context of 0
-  // shrinks to fit; any other gets the room that it needs. If this is not set, there is room for `parallel`
-  // contexts, and the prefix cache keeps about as much as has ever been in use at once.
+  // The most bytes of KV cache, for running generations and the prefix cache together. Memory is taken as the
+  // cache fills, and never beyond what the machine can spare, so INT64_MAX asks for all of that. If `context`
+  // is 0 it shrinks to fit; any other context gets the room that it needs. If this is not set, there is room
+  // for `parallel` contexts, and the prefix cache keeps about as much as has ever been in use at once.
   std::optional<std::int64_t> cache_bytes;
   std::optional<int64_t> layers;  // for debugging: run only this many
   int threads = 0;                // 0: one per physical core, within the affinity mask and the cgroup quota
@@ -58,33 +59,34 @@ struct ModelOptions {
   int64_t context = 0;            // 0: the model's own, or as much of it as memory holds
   int parallel = 8;               // generations that advance together; more wait their turn
   std::string tokenizer;          // a file, folder or hub name, instead of the model's own
-  std::string architecture;       // a description, instead of the architecture.json beside the weights
+  std::string architecture;       // a file to use instead of the architecture.json beside the weights
   std::string chat_template;      // a Jinja file, instead of the model's own chat format
-  // Replace values of config.json and generation_config.json: a dotted key, and JSON or plain text.
+  // Overrides for config.json and generation_config.json. Each is a dotted key, and a value as JSON or plain
+  // text.
   std::vector<std::pair<std::string, std::string>> overrides;
   // Names of activations to report. * stands for any text, # for a number, and | separates alternatives.
   std::vector<std::string> taps;
   SpeculationOptions speculation;
   Reporter reporter;
-  Cluster* cluster = nullptr;  // for the telquel command alone, under mpirun
+  Cluster* cluster = nullptr;  // set only by the telquel command, under mpirun
   // Runs a model that is known to give wrong results, such as one with left-over tensors. Each refusal
   // becomes a warning.
   bool force = false;
 };
 
-// What is not set comes from the model's generation_config.json, whose other masks, biases and
-// filters apply too. These apply in this order.
+// An option that is not set comes from the model's generation_config.json, whose other masks, biases and
+// filters apply too. The penalties, biases and filters apply in the order listed.
 struct SamplingOptions {
-  std::optional<double> repetition_penalty;  // on every token so far, the prompt's too; 1 is off
-  double presence_penalty = 0;               // taken from the logit of each token that the reply holds
-  double frequency_penalty = 0;              // the same, for each time that it does
+  std::optional<double> repetition_penalty;            // for every token in the prompt or the reply; 1 is off
+  double presence_penalty = 0;                         // subtracted from the logit of each token in the reply
+  double frequency_penalty = 0;                        // subtracted once for each time that it occurs there
   std::vector<std::pair<TokenId, double>> logit_bias;  // added to a token's logit; -infinity bans it
   std::optional<double> temperature;                   // below 1e-5 is greedy
   std::optional<int64_t> top_k;                        // 0 is off
   std::optional<double> top_p;                         // 1 is off
   std::optional<double> min_p;                         // 0 is off
   std::optional<uint64_t> seed;                        // a fresh one if not set
-  int64_t repetition_window = -1;  // the latest tokens that the repetition penalty looks at; -1 is all
+  int64_t repetition_window = -1;  // how many recent tokens the repetition penalty covers; -1 is all
 };
 
 // The times are those of the whole step, which other generations may share.
@@ -94,43 +96,46 @@ struct StepReport {
     double attention_seconds = 0;  // without the projections
   };
   int64_t first_position;
-  int64_t tokens;  // with those of a draft, right or wrong
+  int64_t tokens;  // including draft tokens, accepted or not
   std::vector<Layer> layers;
 };
 
 struct GenerateOptions {
-  // The limit in the model's generation_config.json, or without one default_max_tokens.
+  // As max_tokens, this means the limit in generation_config.json, or default_max_tokens if that has none.
   static constexpr int64_t kModelsLimit = INT64_MIN;
 
   int64_t max_tokens = kModelsLimit;  // 0 only reads the prompt
   SamplingOptions sampling;
-  // The text ends before the first of these. In a chat they apply to the content, and not to the reasoning or
-  // to a tool call. One that spells a control token, such as <|im_start|>, applies anywhere.
+  // The text ends before the first of these stop strings. In a chat they apply to the content, and not to the
+  // reasoning or to a tool call. One that spells a control token, such as <|im_start|>, applies anywhere.
   std::vector<std::string> stop;
   bool ignore_eos = false;
   std::string json_schema;  // unless it is empty, the reply is JSON that satisfies it
-  // Skips the start of the prompt if the prefix cache holds it, and leaves its own work there. The result is
-  // the same.
+  // Prefix caching: skips the start of the prompt if the prefix cache holds it, and adds this generation's
+  // tokens to that cache. The reply is the same either way.
   bool reuse_prefix = true;
 
   // If set, each Token has its Logprobs, with this many alternatives, from 0 to 100.
   std::optional<int> logprobs;
-  // Fills Generation::prompt_logprobs(), with as many alternatives. The whole prompt is then computed.
+  // Fills Generation::prompt_logprobs(), with as many alternatives as `logprobs` asks for. The whole prompt
+  // is then computed, even if it is cached.
   bool prompt_logprobs = false;
 
-  // If set, these are the reply instead of sampled tokens, and logits follow every one, the last too.
+  // Teacher forcing: if set, the reply is these tokens instead of sampled ones, and logits are computed after
+  // every one of them, including the last.
   std::optional<std::vector<TokenId>> forced;
 
-  // The callbacks run inside Generation::next() of any generation of the model, and must not call into
-  // the model. Their spans last for the call. An exception ends this generation and comes out of its next().
+  // The callbacks run inside Generation::next() of any generation of the model, and must not call into the
+  // model. Their spans are valid only during the call. An exception ends this generation and comes out of its
+  // next().
 
-  // The scores of the token after `position`, from the prompt's last position on.
+  // Receives the logits for the token after `position`, from the prompt's last position on.
   std::function<void(int64_t position, std::span<const float> logits)> on_logits;
-  bool all_prompt_logits = false;  // from its first position instead
+  bool all_prompt_logits = false;  // call on_logits from the prompt's first position instead
   std::function<void(const StepReport& step)> on_step;
-  // Asked after each step, even while it waits its turn. Returning true ends the generation as cancelled.
+  // Called after each step, even while the generation is queued. Returning true cancels the generation.
   std::function<bool()> should_stop;
-  // Each of ModelOptions::taps, at each position.
+  // Receives each activation that ModelOptions::taps names, at each position.
   std::function<void(std::string_view name, int64_t position, std::span<const float> values)> on_tap;
 
   int64_t default_max_tokens = 256;  // see kModelsLimit

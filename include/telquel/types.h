@@ -14,7 +14,7 @@ enum class LogLevel { kInfo, kWarning };
 // escape it before showing it in a terminal or a page.
 struct Reporter {
   std::function<void(LogLevel level, std::string_view message)> log;
-  // Bytes of a download. The last call for a file has done == total.
+  // The progress of a download, in bytes. The last call for a file has done == total.
   std::function<void(std::string_view file, int64_t done, int64_t total)> progress;
 };
 

@@ -10,10 +10,11 @@ inline constexpr size_t kCallIdLength = 9;
 
 bool is_short_id(std::string_view id);
 
-// A random one.
+// A random id of that form.
 std::string new_call_id();
 
-// `id` if it is short or empty, else a short one that depends on nothing else.
+// Returns `id` if it is empty or already of that form, and otherwise an id of that form that is hashed from
+// it.
 std::string short_id(std::string_view id);
 
 }  // namespace telquel

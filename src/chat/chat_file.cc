@@ -43,7 +43,7 @@ void check_replaceable(const Path& path) {
   check_version(*body, path);
 }
 
-// One message or tool a line.
+// Writes a list with one item, such as a message or a tool, on each line.
 std::string lay_out(const JsonValue& value) {
   if (value.kind != JsonValue::Kind::kArray || value.items.empty()) return value.dump();
   std::string text;

@@ -9,8 +9,8 @@
 namespace telquel {
 
 // Chooses a model's prompt encoder: the template that was asked for, else a native format, else the template
-// beside the tokenizer. The files are read at once, so that a later edit changes nothing, but a broken
-// template stops only a chat.
+// beside the tokenizer. The files are read on construction, so a later edit changes nothing, but an error in
+// them is thrown only when a chat needs the encoder.
 class ChatFormat {
  public:
   // `template_file` may be empty. `tokenizer` must outlive this.
@@ -21,7 +21,8 @@ class ChatFormat {
   // Throws if there is none. Any thread may call it.
   const PromptEncoder& encoder() const { return *encoder_.get(); }
 
-  // For a ReplyParser and a constraint. Throws as encoder() and make_reply_format() do.
+  // The format of a reply to the conversation, for a ReplyParser and a constraint. Throws as encoder() and
+  // make_reply_format() do.
   ReplyFormat reply_format(const Conversation& conversation, ReplyRules rules = {}) const;
 
  private:

@@ -15,7 +15,8 @@
 namespace telquel {
 namespace {
 
-// These have a meaning of their own in DeepSeek's format, and stay as they are.
+// These fields have a meaning of their own in DeepSeek's format, so a message with any is not merged or
+// demoted.
 bool has_extras(const Message& message) {
   return !message.tools.empty() || !message.response_format.empty() || !message.task.empty();
 }
@@ -88,7 +89,8 @@ void separate_calls(Conversation& conversation) {
   }
 }
 
-// Some templates want a reply in words between any two turns of the user.
+// Inserts a short reply between tool use and the next user message, since some templates require a text reply
+// between any two user turns.
 void close_tool_turns(Conversation& conversation) {
   bool in_tool_turn = false;
   for (Message& message : std::exchange(conversation.messages, {})) {
@@ -99,7 +101,7 @@ void close_tool_turns(Conversation& conversation) {
   }
 }
 
-// A run of replies, and all that follows it up to the next.
+// Consecutive assistant messages, and all the messages that follow up to the next assistant message.
 struct Exchange {
   struct Call {
     const ToolCall* call;
@@ -109,8 +111,8 @@ struct Exchange {
   std::vector<Message*> after;
   std::vector<Message*> moved_back;  // results that came after later replies
   std::vector<Call> calls;
-  bool has_stray = false;        // a result of no known call, which may be that of any
-  bool had_late_result = false;  // which has moved back to an earlier exchange
+  bool has_stray = false;        // has a result that matches no call, so it cannot be reordered
+  bool had_late_result = false;  // a result came here, and was moved to an earlier exchange
 
   bool is_answered() const { return !after.empty() || had_late_result; }
 };
@@ -163,7 +165,8 @@ Message no_result_for(const ToolCall& call) {
           .name = call.name};
 }
 
-// Something must stand where a late result came, or the model would be asked to follow its own reply.
+// Fills the gap that a late result leaves when it is moved back. Otherwise the model would be asked to reply
+// straight after its own reply.
 void answer_in_place_of_late_result(const Exchange& exchange, std::vector<Message>& messages) {
   for (const Exchange::Call& waiting : exchange.calls) messages.push_back(no_result_for(*waiting.call));
   if (exchange.calls.empty())
@@ -172,8 +175,9 @@ void answer_in_place_of_late_result(const Exchange& exchange, std::vector<Messag
 }
 
 struct Remedy {
-  // A letter for each message: system, user, assistant, empty reply, a call, two calls, one with a long id,
-  // one with broken arguments, and a result.
+  // A conversation that has the irregularity, with a letter for each message: s system, u user, a assistant,
+  // e empty reply, c one call, 2 two calls, l a call with a long id, b a call with broken arguments, r a
+  // result.
   std::string_view example;
   void (*apply)(Conversation&);
 };
@@ -195,7 +199,7 @@ constexpr auto kRemedies = std::to_array<Remedy>({
     {"ucru", close_tool_turns},
 });
 
-// In all that a remedy changes without changing the number of messages.
+// Compares the fields that a remedy can change without changing the number of messages.
 bool look_alike(const Message& a, const Message& b) {
   const auto same_call = [](const ToolCall& x, const ToolCall& y) {
     return x.id == y.id && x.arguments == y.arguments;
@@ -252,7 +256,7 @@ Example make_example(std::string_view letters, const Conversation& like) {
   return example;
 }
 
-// Whether the template fails on the first remedy's example, but not once that is mended.
+// Whether the template fails on the first remedy's example, but succeeds once `remedies` have repaired it.
 bool is_needed(std::span<const Remedy> remedies, const Conversation& like, const TryRender& render) {
   Example example = make_example(remedies[0].example, like);
   if (example.is_shown_in(render(example.conversation).value_or(""))) return false;

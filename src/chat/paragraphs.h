@@ -5,7 +5,8 @@
 
 namespace telquel {
 
-// How the parts of a message, and messages that are merged, are joined: by a blank line, unless one is empty.
+// Appends a paragraph, after a blank line unless either text is empty. The parts of a message, and merged
+// messages, are joined this way.
 inline void append_paragraph(std::string& text, std::string_view paragraph) {
   if (!text.empty() && !paragraph.empty()) text += "\n\n";
   text += paragraph;

@@ -12,7 +12,7 @@ template <class Number>
 std::optional<Number> number_within(const JsonValue& value, Number least, Number most) {
   if (value.kind != Kind::kNumber) return std::nullopt;
   std::string_view text = value.text;
-  if (text.ends_with(".0")) text.remove_suffix(2);  // as some clients write every number
+  if (text.ends_with(".0")) text.remove_suffix(2);  // some clients write integers as 5.0
   const std::optional<Number> number = parse_number<Number>(text);
   return number && *number >= least && *number <= most ? number : std::nullopt;
 }

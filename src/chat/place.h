@@ -12,8 +12,9 @@
 
 namespace telquel {
 
-// A value of a request and the way to it, for errors. A missing key reads as null. `value` and `origin`,
-// which may be empty, must outlive it. Reading a value of the wrong kind throws kInvalidArgument.
+// A cursor on a request's JSON: a value and its path, for error messages. A missing key reads as null.
+// `value` and `origin`, which may be empty, must outlive it. Reading a value of the wrong kind throws
+// kInvalidArgument.
 class Place {
  public:
   Place(const JsonValue& value, std::string_view origin, std::string path = "")
@@ -24,19 +25,19 @@ class Place {
   explicit operator bool() const { return !value_->is_null(); }
 
   Place operator[](std::string_view key) const;
-  std::vector<Place> items() const;  // none for null
+  std::vector<Place> items() const;  // empty if the value is null
   std::vector<std::pair<std::string, Place>> members() const;
 
   const JsonValue& object() const { return expect(JsonValue::Kind::kObject, "an object"); }
   std::string text() const { return expect(JsonValue::Kind::kString, "a string").text; }
   std::string text_or(std::string_view fallback) const { return *this ? text() : std::string(fallback); }
   bool flag_or(bool fallback) const;
-  // Nothing for null.
+  // These return nothing if the value is null, and throw if it is out of range.
   std::optional<double> number(double least, double most) const;
   std::optional<int64_t> integer(int64_t least, int64_t most) const;
 
   [[noreturn]] void reject(std::string_view complaint, ErrorCode code = ErrorCode::kInvalidArgument) const;
-  [[noreturn]] void refuse(std::string_view advice) const;  // as kUnsupported
+  [[noreturn]] void refuse(std::string_view advice) const;  // throws kUnsupported
 
  private:
   const JsonValue& expect(JsonValue::Kind kind, std::string_view what) const;

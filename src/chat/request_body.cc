@@ -13,7 +13,8 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-// Only an assistant has `reasoning`, and with it refusals and Mistral's "thinking" parts.
+// `reasoning` is null except for an assistant's message, which alone may have refusals and Mistral's
+// "thinking" parts.
 void read_content(const Place& content, std::string& text, std::string* reasoning) {
   if (content.is(Kind::kString)) {
     append_paragraph(text, content.text());
@@ -34,7 +35,7 @@ void read_content(const Place& content, std::string& text, std::string* reasonin
   }
 }
 
-// Of a tool, or of a call.
+// The "function" member of a tool or of a tool call, checked to have a name.
 Place function_of(const Place& tool) {
   if (tool["type"].text_or("function") != "function") tool["type"].refuse("only functions are");
   Place function = tool["function"];
@@ -89,7 +90,7 @@ Message read_message(const Place& source) {
   for (const Place& call : source["tool_calls"].items()) message.tool_calls.push_back(read_call(call));
   if (!from_assistant && !message.tool_calls.empty())
     source["tool_calls"].reject("belongs in an assistant's message");
-  // A misspelt key must not pass for an empty message.
+  // The key is required, though it may be null, so that a misspelt one does not pass for an empty message.
   if (!from_assistant && std::ranges::count(source.value().keys, "content") == 0)
     source["content"].reject("is missing");
   for (const char* key : {"reasoning_content", "reasoning"}) {
@@ -105,7 +106,8 @@ std::vector<Message> read_messages(const Place& list) {
   return messages;
 }
 
-// As vLLM asks for it; or on the message, as Mistral, DeepSeek's encoder and Qwen do.
+// Reads whether to continue the last message: from vLLM's continue_final_message, or from a flag on the
+// message, as Mistral (prefix), DeepSeek (wo_eos) and Qwen (partial) spell it.
 std::optional<bool> read_continuation(const Place& messages, const Place& flag) {
   std::optional<bool> continues = flag ? std::optional(flag.flag_or(false)) : std::nullopt;
   const std::vector<Place> turns = messages.items();

@@ -11,7 +11,7 @@ namespace telquel {
 // the prompt are ignored. Throws kInvalidArgument or kUnsupported, naming `origin` and the JSON path.
 Conversation read_request_body(const JsonValue& body, std::string_view origin);
 
-// The inverse.
+// The inverse of read_request_body().
 JsonValue to_request_body(const Conversation& conversation);
 
 }  // namespace telquel

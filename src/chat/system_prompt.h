@@ -12,7 +12,7 @@ std::chrono::year_month_day local_date();
 // The CHAT_SYSTEM_PROMPT.txt in `folder`. Empty if there is no such file.
 std::string read_system_prompt(const Path& folder);
 
-// That text without the space around it, and with {today} and {yesterday} as ISO dates.
+// Trims a system prompt, and replaces {today} and {yesterday} in it by ISO dates.
 std::string with_dates(std::string text, std::chrono::year_month_day today);
 
 }  // namespace telquel

@@ -13,7 +13,7 @@ std::vector<std::string> joined_stops(std::vector<std::string> own,
   return own;
 }
 
-// A text holds a marker if it has other tokens when markers must stay text.
+// Keeps the texts that spell a marker. Such a text encodes differently when markers are read as plain text.
 std::vector<std::string> those_with_markers(std::vector<std::string> texts, const Tokenizer& tokenizer) {
   std::erase_if(texts, [&](const std::string& text) {
     const ByteRange whole{0, text.size()};
@@ -79,12 +79,13 @@ void Detokenizer::add_parsed(std::vector<ReplyEvent> events) {
       add_content(std::move(event.text));
       continue;
     }
-    release_content();  // a stop string does not reach across a call
+    release_content();  // a stop string cannot span a tool call
     if (!stops_.stopped()) events_.push_back(std::move(event));
   }
 }
 
-// All that comes before the first content passes the stop strings by. After it the parser has no more to do.
+// With as_written, the text before the first content is emitted without checking it for stop strings. Once
+// the content begins, the parser is no longer needed.
 void Detokenizer::add_as_written(std::string_view text, std::span<const ReplyEvent> events) {
   unsorted_ += text;
   if (events.empty()) return;
@@ -100,7 +101,7 @@ void Detokenizer::add_content(std::string text) {
   emit_content(stops_.push(cleanup_ ? cleanup_->push(std::move(text), /*is_last=*/false) : std::move(text)));
 }
 
-// Empties the stages that hold content back.
+// Flushes the text that the space clean-up and the stop matcher are holding back.
 void Detokenizer::release_content() {
   if (cleanup_) emit_content(stops_.push(cleanup_->push("", /*is_last=*/true)));
   emit_content(stops_.finish());

@@ -13,11 +13,11 @@
 
 namespace telquel {
 
-// How the tokens of a reply to a conversation are to be read.
+// How to parse the tokens of a chat reply.
 struct ChatReading {
   ReplyFormat format;
-  // Gives the whole reply as content, with its reasoning and its markup. The format then only tells where
-  // stop strings begin to apply.
+  // Returns the whole reply as content, including its reasoning and its markup. The format is then used only
+  // to find where stop strings begin to apply.
   bool as_written = false;
 };
 
@@ -28,16 +28,17 @@ struct ChatReading {
 // such as <|im_start|>, which ends the reply wherever it is written.
 class Detokenizer {
  public:
-  // `model_stops` are those of generation_config.json, which may also begin in the prompt. `cleans_up` says
-  // whether the tokenizer's clean-up of spaces may apply. `tokenizer` must outlive this.
+  // `model_stops` are the stop strings of generation_config.json, whose matches may begin in the prompt.
+  // `cleans_up` allows the tokenizer's clean_up_tokenization_spaces. `tokenizer` must outlive this.
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, const GenerateOptions& options,
               std::span<const std::string> model_stops, std::optional<ChatReading> chat, bool cleans_up);
 
-  // What the token adds to the reply. `ending` is why the reply ends with it, if it does, and then all that
-  // was held back comes too. An end-of-text token has no text, even if it is an ordinary token.
+  // Returns what the token adds to the reply. If `ending` is not kNotFinished, this is the last token, and
+  // all held-back text is returned too. Pass has_text = false for an end-of-text token, which adds no text
+  // even if it is an ordinary token.
   std::vector<ReplyEvent> push(TokenId id, FinishReason ending, bool has_text = true);
 
-  // The stop string that has ended the reply, or nothing.
+  // The stop string that ended the reply; empty if none did.
   std::string_view stop_string() const;
 
  private:
@@ -51,12 +52,12 @@ class Detokenizer {
   bool skips_special_;
   TextStream stream_;
   std::optional<SpaceCleanup> cleanup_;
-  StopMatcher stops_;         // in the content
-  StopWatcher marker_stops_;  // in the spelling of all of the reply's tokens
-  StopWatcher model_stops_;   // the same, but a match may begin in the prompt, as in transformers
+  StopMatcher stops_;         // matches in the content
+  StopWatcher marker_stops_;  // matches in the raw text of all of the reply's tokens
+  StopWatcher model_stops_;   // likewise, but a match may begin in the prompt, as in transformers
   std::optional<ReplyParser> parser_;
-  bool awaits_content_ = false;  // of a reply that is given as written
-  std::string unsorted_;         // of such a reply: text that the parser has not yet placed
+  bool awaits_content_ = false;  // with as_written: the parser is only looking for the first content
+  std::string unsorted_;         // with as_written: text that the parser has not yet classified
   std::vector<ReplyEvent> events_;
 };
 

@@ -13,27 +13,27 @@
 
 namespace telquel {
 
-// What a job has produced since it was last asked, in the order in which it happened.
+// What a request has produced since the last RequestHandle::wait(), in the order in which it happened.
 struct Update {
   struct PromptRead {
     int64_t cached_tokens = 0;
-    std::vector<Logprobs> logprobs;  // if they were asked for: of each of its tokens but the first
+    std::vector<Logprobs> logprobs;  // if requested, for each prompt token but the first
   };
   struct Finish {
-    FinishReason reason = FinishReason::kNotFinished;  // which it stays after an error
+    FinishReason reason = FinishReason::kNotFinished;  // stays kNotFinished after an error
     std::string stop_string;                           // the one that ended the reply
     std::exception_ptr error;
   };
 
-  std::optional<PromptRead> prompt;  // comes once, unless the job fails or is cancelled before
+  std::optional<PromptRead> prompt;  // comes once, unless the request fails or is cancelled first
   std::vector<OutputToken> tokens;
   std::optional<Finish> finish;  // comes once, and last
 
   bool empty() const { return !prompt && tokens.empty() && !finish; }
 };
 
-// A request that a Driver runs. Any thread may use it, and it may outlive the driver. Its output waits here
-// for as long as the reader likes. Destroying it cancels the request.
+// A request that a Driver runs. Any thread may use it, and it may outlive the driver. Its output is buffered
+// here until it is read. Destroying it cancels the request.
 class RequestHandle {
  public:
   RequestHandle(const RequestHandle&) = delete;
@@ -43,7 +43,7 @@ class RequestHandle {
   // Waits until the update is not empty, or the time is up.
   Update wait(std::chrono::milliseconds patience);
 
-  // Never waits. No step that begins later computes the request, and its finish says kCancelled.
+  // Returns at once. Later steps skip the request, and its finish reason is kCancelled.
   void cancel();
 
  private:
@@ -57,8 +57,8 @@ class RequestHandle {
 // Who a request is for, when several clients share the engine.
 struct Requester {
   std::string cache_scope;          // see CacheOrigin
-  bool is_extra = false;            // it is not the first of the replies that the client asked for at once
-  std::function<void()> on_finish;  // runs on the stepping thread, before the handle can tell of the end
+  bool is_extra = false;            // true for each choice after the first, when a client asks for several
+  std::function<void()> on_finish;  // runs on the stepping thread, before wait() can return the finish
 };
 
 // Steps an engine on a thread of its own, for callers that must not wait for a step. Any thread may use it.
@@ -66,7 +66,7 @@ class Driver {
  public:
   // The engine must outlive the driver, and take no requests from elsewhere.
   explicit Driver(Engine& engine);
-  // Cancels the jobs that are left, and waits for the step in progress.
+  // Cancels the remaining requests, and waits for the step in progress.
   ~Driver();
 
   // Throws at once if the request is not valid. The callbacks of `options` run on the stepping thread.
@@ -75,8 +75,8 @@ class Driver {
                                         std::optional<ChatReading> chat = std::nullopt,
                                         Requester requester = {});
 
-  // As of the last step, but `waiting` counts the jobs submitted since. A job's finish comes after the
-  // counters that reflect it.
+  // The counters as of the last step, except that `waiting` includes requests submitted since. They are
+  // updated before a request's finish is delivered.
   EngineCounters counters() const;
 
  private:
@@ -96,7 +96,7 @@ class Driver {
   static Update news_of(Active& job);
 
   Engine& engine_;
-  std::vector<Active> active_;  // the stepping thread's own
+  std::vector<Active> active_;  // used only by the stepping thread
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -11,9 +11,10 @@
 namespace telquel {
 namespace {
 
-// How long a step may wait for masks that were not ready with its logits. A reply that misses the time loses
-// the rest of its draft and sits out the next step. Beside other replies, the wait is a share of the step's
-// own time, so they keep most of their speed.
+// How long a step may wait for token masks that are not ready when its logits are. A reply whose mask misses
+// the deadline loses the rest of its draft and skips steps until the mask is ready. With other requests in
+// the queue, the wait is the step's own time divided by kStepsPerMaskWait, so that they keep most of their
+// speed.
 constexpr int kStepsPerMaskWait = 4;
 constexpr std::chrono::milliseconds kMaskWaitAlone(100);
 // When every reply waits for its mask, the engine looks for new requests this often.
@@ -52,7 +53,7 @@ StepReport report_step(const Slice& slice, const Program& program, std::span<con
   return report;
 }
 
-// Whatever the action throws ends that request alone.
+// Runs `action`. If it throws, only this request is aborted.
 template <class Action>
 void attend_to(Request& request, const Action& action) {
   try {
@@ -212,7 +213,7 @@ void Engine::run_batch(std::span<const Slice> slices) {
   }
 }
 
-// Ends the requests that are cancelled, and gives a token to those whose masks have become ready.
+// Removes cancelled requests, and samples a token for each request whose mask has become ready.
 void Engine::attend_to_waiting() {
   for (size_t i = scheduler_->queue().size(); i-- > 0;) {
     auto& request = static_cast<Request&>(*scheduler_->queue()[i]);
@@ -225,8 +226,9 @@ void Engine::attend_to_waiting() {
   }
 }
 
-// A row of the draft counts only if the request has just chosen that very token. The request then sees what
-// a step of its own would have shown it, in the same order, and so cannot tell the difference.
+// Hands a slice's results to its request, and verifies its draft. A draft row is accepted only if the request
+// has just sampled that same token. The request then gets the same taps and logits, in the same order, as it
+// would have without speculation.
 void Engine::deliver(const Slice& slice, Request& request) {
   if (request.on_step())
     request.on_step()(report_step(slice, runtime_.program(), runtime_.executable().node_seconds()));
@@ -246,7 +248,7 @@ void Engine::deliver(const Slice& slice, Request& request) {
   }
 }
 
-// Those of the slice's first `rows` rows that the request has not seen.
+// Delivers the taps of the slice's first `rows` rows, except for positions that the request already has.
 void Engine::deliver_taps(const Slice& slice, int64_t rows, Request& request) {
   const int64_t end = slice.first_position + rows;
   for (const ValueId tap : runtime_.taps()) {

@@ -17,7 +17,7 @@ namespace telquel {
 // For a command that follows another program's conventions, rather than those of transformers.
 struct Conventions {
   FolderSearch tokenizer_folders = own_tokenizer_folders;
-  bool follows_generation_config = true;  // if not, only its end-of-text ids are read
+  bool follows_generation_config = true;  // if false, only the end-of-text ids are read from it
 };
 
 // Runs requests on a loaded model. It has no stepping thread of its own: whoever waits for a token runs the
@@ -33,10 +33,11 @@ class Engine {
 
   int64_t parallel() const { return parallel_; }
 
-  // Throws if the weights of the model or of its draft model have been written. Any thread may call it.
+  // Throws if the weight files of the model or its draft model have been modified. Any thread may call it.
   void check_files() const;
 
-  // Whether the last step failed in a device, as every step does once a GPU is lost. Any thread may call it.
+  // Whether the last step failed with a device error, as every step does once a GPU is lost. Any thread may
+  // call it.
   bool has_device_failed() const { return has_device_failed_; }
 
   // The model's CHAT_SYSTEM_PROMPT.txt as it was at loading, with today's date filled in.
@@ -47,10 +48,10 @@ class Engine {
                                   std::unique_ptr<Constraint> constraint = nullptr,
                                   std::optional<ChatReading> chat = std::nullopt);
   std::optional<OutputToken> next(Request& request);
-  // Runs a step unless next() needs none, and returns whether it now needs none.
+  // Runs one step unless next() could already return, and returns whether next() can now return without one.
   bool advance(const Request& request);
 
-  // The halves of submit(). The first does all the checking, and never waits for a step.
+  // submit() is prepare() and then start(). prepare() does all the validation, and never waits for a step.
   std::unique_ptr<Request> prepare(std::span<const TokenId> prompt, GenerateOptions options,
                                    std::unique_ptr<Constraint> constraint, std::optional<ChatReading> chat);
   std::shared_ptr<Request> start(std::unique_ptr<Request> request);
@@ -74,16 +75,16 @@ class Engine {
   void deliver_logits(int64_t output, Request& request);
   void pick(std::span<const float> logits, Request& request);
 
-  std::unique_ptr<Runtime>
-      draft_runtime_;  // null without a draft model; first, as it takes its share of memory
+  // Null without a draft model. It is planned first, so that the main model can leave memory for it.
+  std::unique_ptr<Runtime> draft_runtime_;
   Runtime runtime_;
   int64_t parallel_;
   Outcome<std::string> system_prompt_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ModelTraits traits_;
   std::optional<ConstraintCompiler> constraints_;
-  MaskWorkers mask_workers_;                      // after the compiler, whose tables the workers read
-  MaskWorkers::Clock::time_point mask_deadline_;  // until when the present step may wait for masks
+  MaskWorkers mask_workers_;  // declared after constraints_, whose tables the workers read
+  MaskWorkers::Clock::time_point mask_deadline_;  // how long the current step may wait for token masks
   Sampler sampler_;
   std::unique_ptr<Scheduler> scheduler_;
   std::unique_ptr<Speculator> speculator_;  // null if speculation is off

@@ -33,7 +33,8 @@ std::unique_ptr<Tokenizer> require(std::unique_ptr<Tokenizer> tokenizer, std::st
        name);
 }
 
-// nanoGPT runs in the root of its repository, where data/DATASET is, and usually saves a level or two below.
+// nanoGPT keeps its tokenizer in data/DATASET under the root of its repository, and usually saves checkpoints
+// one or two levels below that root.
 std::vector<Path> nanogpt_folders(const Checkpoint& checkpoint) {
   std::vector<Path> folders = {checkpoint.folder(), checkpoint.folder() / "tokenizer"};
   const std::string dataset = checkpoint.config().spelling("dataset");
@@ -46,7 +47,7 @@ std::vector<Path> nanogpt_folders(const Checkpoint& checkpoint) {
   return folders;
 }
 
-// Token ids can still be run.
+// Warns and goes on without a tokenizer, since the model can still run on token ids.
 std::unique_ptr<Tokenizer> do_without(const Error& error, const Reporter& reporter) {
   log_warning(reporter, fmt::format("going on without a tokenizer: {}", error.what()));
   return nullptr;
@@ -74,7 +75,7 @@ std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const R
 std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, const ModelOptions& options,
                                                 const FolderSearch& search) {
   std::vector<Path> folders = search(checkpoint);
-  // The others may yet hold part of one, to complain of.
+  // Folders with a whole tokenizer go first. The others are still tried, so that a partial one is reported.
   std::ranges::stable_partition(folders, holds_tokenizer);
   for (const Path& folder : folders) {
     std::unique_ptr<Tokenizer> tokenizer;

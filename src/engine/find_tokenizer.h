@@ -21,12 +21,12 @@ using FolderSearch = std::function<std::vector<Path>(const Checkpoint& checkpoin
 // The checkpoint's folder, its tokenizer/, and for nanoGPT the folder of the dataset that it names.
 std::vector<Path> own_tokenizer_folders(const Checkpoint& checkpoint);
 
-// The one that the options name, or else the first that the search finds, or else null. Throws if it does
+// The tokenizer that the options name, or else the first that `search` finds, or else null. Throws if it does
 // not fit the model.
 std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOptions& options,
                                          const FolderSearch& search = own_tokenizer_folders);
 
-// That of the model `name`, whose weights are neither downloaded nor read. Throws if it has none.
+// The tokenizer of the model `name`, without downloading or reading its weights. Throws if it has none.
 std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter, bool force);
 
 }  // namespace telquel

@@ -11,8 +11,7 @@
 namespace telquel {
 namespace {
 
-// transformers samples among this many tokens when a file has no top_k, and so leaves the value out on
-// saving.
+// transformers' default top_k. It applies when a file has no top_k, and is left out when a file is saved.
 constexpr int64_t kUsualTopK = 50;
 constexpr int64_t kLongestNgram = 1024;
 constexpr int64_t kAnyLength = INT32_MAX;
@@ -133,7 +132,7 @@ void read_masks_and_biases(const Config& file, int64_t vocabulary, GenerationCon
   config.bad_words = read_bad_words(file, vocabulary, config.configured_eos);
   config.min_length = count_up_to(file, "min_length", kAnyLength);
   config.min_new_tokens = count_up_to(file, "min_new_tokens", kAnyLength);
-  if (file.has("min_new_tokens")) config.min_length = 0;  // which it replaces, even when it is 0
+  if (file.has("min_new_tokens")) config.min_length = 0;  // min_new_tokens replaces it, even when 0
   config.length_decay = read_length_decay(file);
   config.suppress_tokens = read_ids_below(file, "suppress_tokens", vocabulary);
   config.begin_suppress_tokens = read_ids_below(file, "begin_suppress_tokens", vocabulary);
@@ -169,7 +168,7 @@ void read_stop_rules(const Config& file, const Tokenizer* tokenizer, GenerationC
   }
 }
 
-// Each of these makes generate() choose other tokens, by more than a mask or a bias that the file describes.
+// Refuses the keys that make transformers' generate() use another decoding method, such as beam search.
 void refuse_other_decoding(const Config& file, const GenerationConfig& config, const ModelOptions& options) {
   const auto refuse_if = [&](bool acts, std::string_view key, std::string_view method) {
     if (!acts) return;
@@ -198,8 +197,8 @@ void refuse_other_decoding(const Config& file, const GenerationConfig& config, c
 
 }  // namespace
 
-// max_length is usually the context over again, so it may shorten the default reply but does not lengthen
-// it. transformers gives no reply to a prompt that reaches it, and old configs hold a stale 20.
+// max_length usually just repeats the context length, so it may shorten the default reply but never lengthens
+// it. It is ignored if the prompt already reaches it, because old configs hold a stale 20.
 int64_t GenerationConfig::max_tokens(const GenerateOptions& options, int64_t prompt_length) const {
   if (options.max_tokens != GenerateOptions::kModelsLimit) return options.max_tokens;
   if (options.forced) return options.default_max_tokens;
@@ -214,7 +213,6 @@ const GenerationConfig& neutral_generation_config() {
   return kNeutral;
 }
 
-// Chat models often end a turn with the tokenizer's token, and keep a config that names another.
 void accept_generation_overrides(const Checkpoint& checkpoint) {
   constexpr std::string_view kKeys =
       "sequence_bias encoder_repetition_penalty repetition_penalty no_repeat_ngram_size "
@@ -227,6 +225,8 @@ void accept_generation_overrides(const Checkpoint& checkpoint) {
   for (const std::string_view key : split(kKeys, " ")) checkpoint.generation_config().has(key);
 }
 
+// The tokenizer's EOS token ends a reply too, because chat models often end a turn with it while their config
+// names another.
 GenerationConfig read_end_of_text(const Checkpoint& checkpoint, const Tokenizer* tokenizer) {
   constexpr std::string_view kKey = "eos_token_id";
   const Config& file =

@@ -49,7 +49,7 @@ struct GenerationConfig {
 
   // Stop rules.
   std::vector<TokenId> configured_eos;  // eos_token_id
-  std::vector<TokenId> eos;             // those, and then the tokenizer's own
+  std::vector<TokenId> eos;             // configured_eos, followed by the tokenizer's own EOS token
   std::optional<int64_t> max_new_tokens, max_length;
   std::optional<double> max_time;  // seconds
   std::vector<std::string> stop_strings;
@@ -65,8 +65,8 @@ const GenerationConfig& neutral_generation_config();
 GenerationConfig read_generation_config(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
                                         int64_t vocabulary, const ModelOptions& options);
 
-// For a command that picks no tokens: a generation key may be set there too, as it is for `run`, without
-// counting as a misspelt one.
+// Marks the generation keys as known, for a command that samples no tokens. --set can then name one there, as
+// it can for `run`, without being reported as a misspelling.
 void accept_generation_overrides(const Checkpoint& checkpoint);
 
 // The end-of-text ids alone, with every other setting neutral.

@@ -11,11 +11,11 @@ namespace telquel {
 namespace {
 
 constexpr double kSlowMaskSeconds = 0.001;
-constexpr double kRestPerSlowMask = 5;   // times its own length
-constexpr double kDelayPerSecond = 100;  // of its masks: how long a reply lets cheaper ones go first
-constexpr int kNiceness = 7;             // against a busy thread of the model, that gets a sixth of a core
+constexpr double kRestPerSlowMask = 5;   // the slow lane sleeps this many times a mask's CPU time
+constexpr double kDelayPerSecond = 100;  // a mask is queued behind others for this many times its usual cost
+constexpr int kNiceness = 7;             // gives about a sixth of a core that a busy model thread shares
 
-// Not the clock's time, which would count the waits for a core.
+// CPU time rather than wall time, which would include the time spent waiting for a core.
 double thread_cpu_seconds() {
   timespec used{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
@@ -69,7 +69,7 @@ bool MaskWorkers::await(const std::shared_ptr<MaskedReply>& reply, Clock::time_p
   std::unique_lock lock(mutex_);
   begin(reply);
   const auto is_ready = [&] { return !reply->is_pending_; };
-  // Even a wait whose deadline has passed would sleep for the timer's slack.
+  // Skip the wait if the deadline has passed, since even then it would sleep for the kernel's timer slack.
   const bool may_wait = Clock::now() < deadline && !(is_contended_ && reply->is_slow());
   if (may_wait ? !finished_.wait_until(lock, deadline, is_ready) : !is_ready()) return false;
   if (reply->error_) std::rethrow_exception(reply->error_);

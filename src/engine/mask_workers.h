@@ -19,7 +19,7 @@ class MaskedReply {
  public:
   explicit MaskedReply(std::unique_ptr<Constraint> constraint) : constraint_(std::move(constraint)) {}
 
-  // Only for use between a successful MaskWorkers::await() and the next call of MaskWorkers.
+  // Use it only after MaskWorkers::await() has returned true, and before the next call to MaskWorkers.
   Constraint& constraint() const { return *constraint_; }
 
  private:
@@ -29,18 +29,18 @@ class MaskedReply {
   // The workers' mutex guards these.
   bool is_pending_ = false;  // queued, or being prepared
   std::exception_ptr error_;
-  double seconds_ = 0;  // that its masks have taken
+  double seconds_ = 0;  // the CPU time that its masks have taken in all
   int64_t masks_ = 0;
 
   bool is_slow() const;
 };
 
-// Prepares token masks on other threads, so that a costly schema holds up only its own reply.
+// Computes the token masks of constrained decoding on other threads, so that a costly schema delays only its
+// own reply.
 //
-// There are two lanes, each with a thread of low priority that starts when it is first needed. A reply whose
-// masks have been slow on average moves to the second lane, where it is in the way of no ordinary schema.
-// While the model has other replies to compute, that lane rests for most of the time and leaves them the
-// processor.
+// There are two lanes, each a queue with a low-priority thread that starts when it is first needed. A reply
+// whose masks have been slow on average moves to the second lane, where it cannot delay ordinary schemas.
+// While the model has other replies to compute, that lane sleeps most of the time to leave them the CPU.
 class MaskWorkers {
  public:
   using Clock = std::chrono::steady_clock;
@@ -48,11 +48,11 @@ class MaskWorkers {
   // Waits for the masks that are being prepared, and drops those that are queued.
   ~MaskWorkers();
 
-  // Tells of a step's replies, with null for each that has no constraint, and starts on their masks.
+  // Starts computing the masks for a step's replies. `replies` has a null for each one without a constraint.
   void begin_step(std::span<const std::shared_ptr<MaskedReply>> replies);
 
-  // Returns whether the mask was ready by `deadline`; beside other replies, a slow one is not waited for.
-  // Throws what its preparation threw.
+  // Returns whether the reply's mask was ready by `deadline`. A slow reply is not waited for while other
+  // replies are running. Rethrows any error from computing the mask.
   bool await(const std::shared_ptr<MaskedReply>& reply, Clock::time_point deadline);
 
   // Returns when some mask has been finished since the last call, or at `deadline`.
@@ -60,7 +60,7 @@ class MaskWorkers {
 
  private:
   struct Lane {
-    // By when each is due, which is later the costlier its masks are. A reply that has ended is skipped.
+    // Ordered by due time, which is later for a reply with costlier masks. A reply that has ended is skipped.
     std::multimap<Clock::time_point, std::weak_ptr<MaskedReply>> queue;
     std::condition_variable has_work;
     std::thread thread;
@@ -75,7 +75,7 @@ class MaskWorkers {
   bool has_news_ = false;
   bool is_contended_ = false;  // the last step had a reply that is not slow
   bool stopping_ = false;
-  std::array<Lane, 2> lanes_;  // quick, and slow
+  std::array<Lane, 2> lanes_;  // the quick lane, then the slow lane
 };
 
 }  // namespace telquel

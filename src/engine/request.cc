@@ -20,8 +20,9 @@ void check_ids(std::span<const TokenId> ids, int64_t vocabulary) {
   for (const TokenId id : ids) check_id("token id", id, vocabulary);
 }
 
-// Every chat format closes a message with a control token. The first long messages are the instructions and
-// tools that conversations share, and the last are those that get edited or retried.
+// Chooses resume points for the prefix cache at the ends of long messages, which every chat format closes
+// with a control token. It keeps the first few, which end the instructions and tools that conversations
+// share, and the last few, which end the messages that get edited or retried.
 std::vector<int64_t> message_ends(std::span<const TokenId> prompt, const Tokenizer& tokenizer) {
   constexpr int64_t kKeptAtEachEnd = 3;
   std::vector<int64_t> ends;
@@ -52,7 +53,7 @@ Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
   if (model.tokenizer != nullptr) {
     std::span<const std::string> model_stops = model.generation.stop_strings;
     if (options_.forced) model_stops = {};
-    // A required format is exact, so its spaces stay.
+    // Constrained output must match its grammar exactly, so its spaces are not cleaned up.
     detokenizer_.emplace(*model.tokenizer, prompt, options_, model_stops, std::move(chat),
                          /*cleans_up=*/!masks_);
     resume_points = message_ends(prompt, *model.tokenizer);
@@ -122,7 +123,8 @@ void Request::cancel() {
   if (!finished()) finish_reason_ = FinishReason::kCancelled;
 }
 
-// The token after a draft comes with it. Forced replies exist to examine decoding, so they are left alone.
+// A step yields one token more than its draft, hence the - 1. Forced replies exist to examine plain decoding,
+// so they get no draft.
 int64_t Request::draft_room() const {
   if (options_.forced) return 0;
   const int64_t left = std::min(options_.max_tokens - generated(), model_.context - std::ssize(tokens));
@@ -138,7 +140,8 @@ void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
   const auto is_among = [&](const std::vector<TokenId>& ids) { return std::ranges::count(ids, id) > 0; };
   const bool ends_text = !options_.forced && (is_among(options_.stop_token_ids) ||
                                               (!options_.ignore_eos && is_among(model_.generation.eos)));
-  // An end that forced_eos_token_id puts at the limit still leaves the reply cut off.
+  // An end-of-text token that forced_eos_token_id inserts at max_tokens still counts as cutting the reply
+  // off.
   const bool is_cut_off =
       generated() + 1 == options_.max_tokens && !masks_ && is_among(model_.generation.forced_eos);
   if (masks_ && !ends_text) constraint()->accept(id);
@@ -147,7 +150,8 @@ void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
   FinishReason reason = (ends_text && !is_cut_off) || (masks_ && constraint()->complete())
                             ? FinishReason::kEndOfText
                             : exhaustion();
-  // Unlike the end of the text, a stop token may come where the required format is not complete.
+  // Unlike an end-of-text token, a stop token may come before the constraint is complete, so it is reported
+  // as a stop string.
   if (masks_ && ends_text && !is_among(model_.generation.eos)) reason = FinishReason::kStopString;
   const std::optional<double>& max_time = model_.generation.max_time;
   if (reason == FinishReason::kNotFinished && max_time && !options_.forced && age_.seconds() > *max_time)
@@ -163,7 +167,7 @@ void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
     if (event.kind == ReplyEvent::Kind::kReasoning) token.reasoning += event.text;
   }
   output_.push_back(std::move(token));
-  // The last forced token still has its logits to come.
+  // A forced reply does not finish here, because the logits after its last token are still to be delivered.
   if (!options_.forced || reason == FinishReason::kStopString) finish_reason_ = reason;
 }
 

@@ -14,7 +14,7 @@
 
 namespace telquel {
 
-// What a model adds to every request.
+// The properties of the model that every request needs.
 struct ModelTraits {
   const Tokenizer* tokenizer;  // may be null
   GenerationConfig generation;
@@ -22,8 +22,8 @@ struct ModelTraits {
   int64_t vocabulary;
 };
 
-// A generated token, with all that it adds to the reply. Its text and its reasoning repeat those of the
-// events.
+// A generated token and the events that it adds to the reply. Token::text and Token::reasoning repeat the
+// text of those events.
 struct OutputToken : Token {
   std::vector<ReplyEvent> events;
 };
@@ -60,11 +60,11 @@ class Request : public Sequence {
   // After the last token, throws the error that ended the reply, if one did.
   std::optional<OutputToken> take_output();
 
-  int64_t tapped = 0;  // positions whose taps are delivered; a pre-empted request computes them again
+  int64_t tapped = 0;  // positions whose taps have been delivered, so that pre-emption does not repeat them
   DraftCounts drafts;
   std::vector<Logprobs> prompt_logprobs;
-  // The last position's logits, while the mask for the next token is not ready. The request has no token to
-  // compute then, so it takes no part in steps.
+  // The last position's logits, saved while the mask for the next token is not ready. Until then the request
+  // has no token to compute, so it takes no part in steps.
   std::vector<float> parked_logits;
 
  private:

@@ -10,7 +10,8 @@
 namespace telquel {
 namespace {
 
-// Marks grow further apart, so that there are few, and one is always within a fifth of the way back.
+// Resume points are 512 tokens apart at first, and further apart as the prompt grows. So there are few, and
+// resuming from the nearest one recomputes at most 512 tokens or a fifth of the prefix.
 int64_t resume_point_after(int64_t point) {
   return point + std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor<uint64_t>(point)) / 4);
 }
@@ -19,7 +20,7 @@ void add_resume_point(Sequence& sequence, int64_t point) {
   if (std::ranges::count(sequence.resume_points, point) == 0) sequence.resume_points.push_back(point);
 }
 
-// The tokens whose logits nobody wants.
+// The leading tokens whose logits are not needed, and which may therefore come from the prefix cache.
 std::span<const TokenId> skippable(const Sequence& sequence) {
   return std::span(sequence.tokens).first(sequence.first_wanted);
 }
@@ -41,7 +42,7 @@ void Scheduler::add(Sequence& sequence) {
 void Scheduler::enqueue(Sequence& sequence) {
   if (sequence.yields_left > 0 || std::ssize(queue_) < most_running_) return queue_.push_back(&sequence);
   const auto yields = [](const Sequence* other) { return other->yields_left > 0; };
-  // The latest running reply that yields gives up its slot, and waits behind the newcomer.
+  // The newest scheduled sequence that may be overtaken gives up its slot, and waits behind the newcomer.
   const auto first_waiting = queue_.begin() + most_running_;
   const auto latest = std::find_if(std::make_reverse_iterator(first_waiting), queue_.rend(), yields);
   if (latest != queue_.rend()) {
@@ -114,8 +115,8 @@ bool Scheduler::follows_another(size_t index) {
   return false;
 }
 
-// Whether it, and every running sequence, could compute its known tokens and a page's worth more. Starting
-// with less would soon throw the work away.
+// Whether there are pages for the newcomer and every running sequence to compute all their tokens and one
+// page more. With fewer, the newcomer would soon be pre-empted and its work lost.
 bool Scheduler::has_room_for(const Sequence& newcomer) const {
   const std::span<Sequence* const> first_in_line = std::span(queue_).first(scheduled());
   if (std::ranges::none_of(first_in_line, &Sequence::is_running)) return true;
@@ -151,9 +152,9 @@ const std::vector<Slice>& Scheduler::plan(Batch& batch) {
   return slices_;
 }
 
-// Half of the rows go to the prompts that are nearest their end, so that a short one never waits for a long
-// one. The oldest prompt gets the rest, so that a stream of short ones cannot starve it. Decoding sequences
-// wait for the whole step, so beside them it is shorter.
+// Chunked prefill. Up to half of the rows go to the prompts with the fewest tokens left, so that a short
+// prompt never waits for a long one. The rest go to the oldest prompts, so that a stream of short ones cannot
+// starve them. Decoding sequences wait for the whole step, so a step that has any gets fewer prompt rows.
 void Scheduler::plan_prompts(Batch& batch) {
   constexpr int64_t kFewestEfficientRows = 128;
   const int64_t beside_decoding = batch.rows() + std::max(kFewestEfficientRows, limits_.rows / 4);
@@ -170,13 +171,13 @@ void Scheduler::plan_prompts(Batch& batch) {
   for (const int64_t i : reading) {
     if (i == oldest || batch.rows() >= half) break;
     const Sequence& sequence = *queue_[i];
-    if (!sequence.is_reading()) continue;  // to place one may pre-empt another
+    if (!sequence.is_reading()) continue;  // placing an earlier one may have pre-empted it
     if (sequence.first_wanted + 1 >= std::ssize(sequence.tokens)) {
       place(i, half - batch.rows(), batch);
       continue;
     }
-    // A prompt that is being scored needs logits for every row, and a step has few of those. So it needs many
-    // steps, which are kept short.
+    // A prompt that is being scored needs logits for every row, and a step can give logits for only a few
+    // rows. It therefore takes many steps, so the other prompts' share of each is kept small.
     const int64_t rows = std::min(half - batch.rows(), half_of_outputs - std::ssize(batch.output_rows));
     if (rows > 0 && place(i, rows, batch)) end = std::min(end, batch.rows() + kFewestEfficientRows / 2);
   }

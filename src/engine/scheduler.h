@@ -14,22 +14,24 @@ inline constexpr int64_t kLongestDraft = 32;  // tokens
 
 inline constexpr int kMostYields = 64;  // so that a steady stream of other requests cannot starve a reply
 
-// The tokens that are known, of which the first state.length are computed.
+// A request as the scheduler sees it: its tokens so far, of which the first state.length are in the KV cache.
 struct Sequence {
   std::vector<TokenId> tokens;
   SequenceState state;
   int64_t first_wanted = 0;    // the first position whose logits are still to be delivered
   int64_t reused = 0;          // tokens of the prompt that came from the prefix cache
-  int64_t prompt_length = 0;   // a next turn that rewrites the reply resumes there
-  std::vector<TokenId> draft;  // a guess at what follows `tokens`, for the next step alone
+  int64_t prompt_length = 0;   // a next turn that rewrites the reply can resume from here
+  std::vector<TokenId> draft;  // guessed tokens to follow `tokens`, for the next step only
   bool uses_cache = true;
   std::string cache_scope;  // see CacheOrigin
-  // Where other prompts may part from this one. There the cache keeps the caches that have a short window.
+  // Positions at which other prompts may diverge from this one. The prefix cache keeps the sliding-window
+  // pages that are needed to resume at each.
   std::vector<int64_t> resume_points;
-  // One request may ask for enough replies to take every slot. Each but its first lets this many of the later
-  // requests go before it, even if it is already running.
+  // How many more later requests may overtake this one, even by pre-empting it. It is non-zero for the extra
+  // choices of a request, which could otherwise take every slot.
   int yields_left = 0;
-  // While other prompts wait to share its first pages, the tokens that the shortest of them still needs.
+  // While other prompts wait to reuse this one's first pages: the fewest tokens that must still be computed
+  // to finish one of them. The scheduler ranks this prompt as if it had that few left.
   int64_t follower_pending = INT64_MAX;
   enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
 
@@ -48,43 +50,44 @@ struct Slice {
   int64_t rows;
   int64_t first_output;
   int64_t outputs;
-  int64_t drafted;  // the last rows, which hold its draft
+  int64_t drafted;  // how many of the last rows are draft tokens
 };
 
-// Continuous batching with chunked prefill. It fills each step with first a row for each sequence that is
-// decoding, then chunks of prompts.
+// Continuous batching with chunked prefill. Each step gets first a row for each decoding sequence, and then
+// chunks of prompts.
 //
-// When pages run out, and none is left to evict from the prefix cache, the newest sequence gives up its own
-// and waits again. Only an older one can make it, and nobody passes one that waits for pages, so each gets to
-// be the oldest, which always has room.
+// When pages run out and the prefix cache has none left to evict, the newest sequence is pre-empted: it gives
+// up its pages and waits to be computed again. A sequence loses pages only to one that is ahead of it in the
+// queue, and none is admitted past one that waits for pages. So each eventually reaches the front, where
+// there is always room.
 class Scheduler {
  public:
   Scheduler(PageStore& pages, const Limits& limits, int64_t most_running)
       : pages_(pages), cache_(pages), limits_(limits), most_running_(most_running) {}
 
   void add(Sequence& sequence);
-  // What it has computed goes to the prefix cache.
+  // Removes the sequence, and hands the pages that it has computed to the prefix cache.
   void remove(Sequence& sequence);
 
   const std::vector<Sequence*>& queue() const { return queue_; }
 
-  // Begins a step: starts the sequences whose turn has come, from what the prefix cache has of them.
+  // Begins a step: starts the sequences whose turn has come, reusing what the prefix cache holds of them.
   void admit();
 
-  // The sequences that may be given drafts now, and the tokens that those may have in all, which leaves
-  // every other running sequence a row with logits.
+  // decoding() lists the sequences that may be given drafts now. spare_rows() is the most draft tokens that
+  // they may have in all, so that every running sequence still gets a row with logits.
   std::vector<Sequence*> decoding() const;
   int64_t spare_rows() const { return std::max<int64_t>(0, limits_.outputs - scheduled()); }
 
-  // The batch is valid until a sequence in it is next planned, settled or removed. A draft is left out if
-  // there are no free pages for it.
+  // Fills `batch` for the next step. It is valid until a sequence in it is next planned, settled or removed.
+  // A draft is left out if there are no free pages for it.
   const std::vector<Slice>& plan(Batch& batch);
 
-  // Once the tokens that the step gave are appended, drops the rows of the draft that they contradict, and
-  // shares a prompt's new pages.
+  // Call it once the step's sampled tokens are appended. It drops the rejected draft rows from the KV cache,
+  // and offers a prompt's new pages to the prefix cache.
   void settle(const Slice& slice);
 
-  // All but the generated tokens.
+  // Fills in every counter but generated_tokens.
   EngineCounters counters() const;
 
  private:

@@ -13,8 +13,8 @@ constexpr int64_t kSmallPadding = 256;
 
 // Returns why the tokenizer is not the model's, or nothing.
 std::string find_misfit(const Tokenizer& tokenizer, const Checkpoint& checkpoint, int64_t vocabulary) {
-  // Tokens such as a pad or an image marker are often added without a row in the model. Using one is an
-  // error of its own.
+  // Tokens such as a pad or an image marker are often added to a tokenizer without an embedding row in the
+  // model. They are allowed here, and using one is a separate error.
   for (auto id = static_cast<TokenId>(vocabulary); id < tokenizer.size(); ++id) {
     if (tokenizer.contains(id) && !tokenizer.is_added(id))
       return fmt::format("it has {} ids, and the model only {}", tokenizer.size(), vocabulary);
@@ -23,8 +23,8 @@ std::string find_misfit(const Tokenizer& tokenizer, const Checkpoint& checkpoint
   for (TokenId id = 0; id < vocabulary; ++id) unused += tokenizer.contains(id) ? 0 : 1;
   if (!is_padding(unused, vocabulary))
     return fmt::format("it has {} ids, and the model {}", vocabulary - unused, vocabulary);
-  // Two vocabularies may be close in size, but a model's end-of-text token is never among its padding. A
-  // NANO file names none, and --set may name any.
+  // Two vocabularies may be close in size, so also check that the tokenizer has the model's end-of-text
+  // token. Skip that for a NANO file, which names none, and when --set has replaced it.
   if (unused <= kSmallPadding || checkpoint.folder().empty() ||
       checkpoint.config().is_override("eos_token_id"))
     return "";

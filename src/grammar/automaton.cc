@@ -14,7 +14,7 @@ auto edge_from(const Automaton::State& state, char32_t c) {
                                   [](const Automaton::Edge& edge) { return edge.chars.last; });
 }
 
-// The texts of `a` that `b` accepts, or those that it does not.
+// The product construction: accepts the texts of `a` that `b` accepts if `in_b`, or that `b` rejects if not.
 Automaton combine(const Automaton& a, const Automaton& b, bool in_b, Budget& budget) {
   constexpr int kOutside = Automaton::kOutside;
   static const Automaton::State kDead;
@@ -139,7 +139,7 @@ Automaton any_of(std::span<const std::string> texts, Budget& budget) {
   return trie;
 }
 
-// A state is the longest end of the text that begins a part.
+// As in Aho-Corasick matching, a state is the longest suffix of the text that is a prefix of some part.
 Automaton avoiding(std::span<const std::string> parts, Budget& budget) {
   std::vector<std::u32string> banned;
   std::u32string letters;

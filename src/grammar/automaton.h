@@ -11,9 +11,10 @@
 
 namespace telquel::constraint {
 
-inline constexpr int kUnbounded = INT32_MAX;  // as a count
+inline constexpr int kUnbounded = INT32_MAX;  // as a count or a length: no limit
 
-// The characters are Unicode's, and after them one for each byte of marked text that is not UTF-8.
+// The alphabet is Unicode, followed by one character for each byte that is not valid UTF-8. In *marked text*
+// such a byte stands for a marker token: see Markers.
 inline constexpr char32_t kLastUnicode = 0x10FFFF;
 inline constexpr char32_t kFirstMarker = kLastUnicode + 1;
 inline constexpr char32_t kLastChar = kFirstMarker + 0xFF;
@@ -25,7 +26,7 @@ struct CharRange {
   auto operator<=>(const CharRange&) const = default;
 };
 
-// In order, and neither overlapping nor touching.
+// Sorted ranges that neither overlap nor touch.
 using CharSet = std::vector<CharRange>;
 
 CharSet normalize(std::vector<CharRange> ranges);
@@ -36,7 +37,7 @@ bool contains(const CharSet& set, CharRange range);
 
 // A deterministic finite automaton. It starts in state 0, and every edge leads towards a state that accepts.
 struct Automaton {
-  static constexpr int kOutside = -1;  // where it is once it can no longer accept
+  static constexpr int kOutside = -1;  // the dead state, from which it can never accept
 
   struct Edge {
     CharRange chars;
@@ -55,14 +56,14 @@ struct Automaton {
 
   bool accepts(std::string_view text) const;
 
-  // Removes the edges that lead nowhere.
+  // Removes the edges to states from which no accepting state can be reached.
   void prune();
 
   auto operator<=>(const Automaton&) const = default;
 };
 
-// The automaton of all that can be reached from `start`. `visit(key, add)` calls `add(chars, next key)` for
-// each edge in order, and returns whether the state accepts.
+// Builds an automaton by breadth-first search from `start`, with a state for each distinct key. `visit(key,
+// add)` calls `add(chars, next key)` for each edge in order, and returns whether the state accepts.
 template <class Key, class Visit>
 Automaton explore(const Key& start, Budget& budget, const Visit& visit) {
   constexpr size_t kStateCost = 32, kEdgeCost = 4;
@@ -90,7 +91,7 @@ Automaton explore(const Key& start, Budget& budget, const Visit& visit) {
 
 Automaton any_text();
 Automaton any_of(std::span<const std::string> texts, Budget& budget);
-// The marked texts that hold none of `parts`.
+// Accepts the marked texts that contain none of `parts`.
 Automaton avoiding(std::span<const std::string> parts, Budget& budget);
 
 Automaton intersect(const Automaton& a, const Automaton& b, Budget& budget);

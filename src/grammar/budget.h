@@ -28,8 +28,8 @@ class Budget {
   bool is_exhausted() const { return left_ < 0; }
   void refill() { left_ = units_; }
 
-  // For work that can be done without: the result of `work`, or nothing if it throws an Error. Attempts draw
-  // on a second supply of units, and each on half of what is left of it, so none can starve what follows.
+  // Runs optional work, and returns its result, or nothing if it throws an Error. Attempts draw on a second
+  // supply of units, and each may use only half of what is left of it, so that none can starve later ones.
   template <class Work>
   auto attempt(const Work& work) -> std::optional<decltype(work())> {
     const int64_t outer = std::exchange(left_, spare_ / 2);
@@ -47,11 +47,11 @@ class Budget {
  private:
   int64_t units_;
   int64_t left_;
-  int64_t spare_;  // for attempts
+  int64_t spare_;  // the second supply, for attempt()
   std::string_view complaint_;
 };
 
-// `cache[key]`, which `make` gives the first time. If the budget ends meanwhile, no entry is left behind.
+// Memoisation: returns `cache[key]`, calling `make` the first time. If that throws, no entry is left behind.
 template <class Map, class Make>
 const typename Map::mapped_type& remembered(Map& cache, const typename Map::key_type& key, const Make& make) {
   if (const auto known = cache.find(key); known != cache.end()) return known->second;

@@ -10,7 +10,7 @@ namespace telquel::constraint {
 namespace {
 
 constexpr size_t kMostCases = 256;
-constexpr int kMostSteps = 4096;  // once there is a case
+constexpr int kMostSteps = 4096;  // applies only once a case has been found
 
 std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction value) {
   const Fork fork = value.conditions.back();
@@ -36,16 +36,16 @@ std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction
   return {std::move(value), std::move(present)};
 }
 
-// A conjunction on its way to being settled.
+// A conjunction that is not settled yet.
 struct OpenCase {
   Conjunction value;
-  // Denied schemas that all that is written for it fails anyway, each with the size at which that was shown.
-  // Further parts may name further keys, so it has to be shown again once the conjunction has grown.
+  // Denied schemas that every value generated for this case was proved to fail, each with size() at the time
+  // of the proof. New parts may name new keys, so the proof must be repeated once the conjunction has grown.
   std::vector<std::pair<const JsonValue*, size_t>> failed;
 
   size_t size() const { return value.parts.size() + value.breaches.size(); }
 
-  // Whether there was something to show again.
+  // Moves the schemas with outdated proofs back to `denied`, and returns whether there were any.
   bool reopen() {
     for (const auto& [denied, size_then] : failed) {
       if (size_then != size()) value.denied.push_back(denied);
@@ -54,7 +54,7 @@ struct OpenCase {
   }
 };
 
-// The ways on from the first thing that needs a decision. Nothing if `open` is settled.
+// Splits `open` on its next choice, denied schema or condition. Returns nothing if it is settled.
 std::optional<std::vector<Conjunction>> split(const Schema& schema, OpenCase& open) {
   Conjunction& value = open.value;
   if (!value.choices.empty()) return branches_of(schema, value);
@@ -86,7 +86,8 @@ std::vector<Conjunction> branches_of(const Schema& schema, Conjunction value, bo
     for (const JsonValue& other : fork.value->items) {
       if (&other != &branch) own = schema.without(std::move(own), other);
     }
-    // The last is settled first. What a branch denies itself often sets it apart from all the others.
+    // Denied schemas are handled last first. Put the branch's own "not" schemas last, since they often rule
+    // out all the other branches.
     std::rotate(own.denied.begin(), own.denied.begin() + earlier, own.denied.end());
   }
   return result;

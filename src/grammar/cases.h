@@ -7,16 +7,18 @@
 
 namespace telquel::constraint {
 
-// One for each branch of the last choice. In a oneOf, each denies the others, unless `is_exclusive` is false.
+// Expands the last of `value`'s choices (an anyOf or a oneOf) into a conjunction for each branch. A branch of
+// a oneOf must also fail the other branches, unless `is_exclusive` is false.
 std::vector<Conjunction> branches_of(const Schema& schema, Conjunction value, bool is_exclusive = true);
 
 struct Cases {
   std::vector<Conjunction> settled;
-  bool is_complete = true;  // whether the search came to its end
+  bool is_complete = true;  // false if the search stopped at a limit
 };
 
-// Splits `value` into settled conjunctions, such that all that is written for one of them satisfies `value`.
-// Their number can be exponential, so the search stops at a limit. It follows only those that are `viable`.
+// Splits `value` into settled conjunctions (see Conjunction), each of which generates only values that
+// satisfy `value`. There can be exponentially many, so the search stops at a limit. It skips any for which
+// `viable` is false.
 Cases find_cases(const Schema& schema, const Conjunction& value,
                  const std::function<bool(const Conjunction&)>& viable);
 

@@ -32,8 +32,8 @@ struct CompiledReply {
   std::optional<ReplyFormat> to_loosen;  // set if the grammar enforces a tool that is not strict
 };
 
-// Shares nothing that changes with another reply, so not even a refusal depends on what else the model has
-// done.
+// Constrains one reply to a grammar. It shares no mutable state with other replies, so even whether it runs
+// out of budget does not depend on other requests.
 class GrammarConstraint final : public Constraint {
  public:
   GrammarConstraint(const TokenTable& tokens, std::shared_ptr<const CompiledReply> compiled)
@@ -59,7 +59,7 @@ class GrammarConstraint final : public Constraint {
   }
 
   void accept(TokenId id) override {
-    if (tokens_.is_eos(id) && matcher_.may_end(state_)) return;  // which the request ignores
+    if (tokens_.is_eos(id) && matcher_.may_end(state_)) return;  // reached only with ignore_eos
     or_loosen([&] { follow(id); });
     if (compiled_->to_loosen) written_.push_back(id);
   }
@@ -67,8 +67,9 @@ class GrammarConstraint final : public Constraint {
   bool complete() const override { return complete_; }
 
  private:
-  // A tool that is not strict must not end a reply with an error. If its schema costs too much for one token,
-  // the reply is read again by a grammar that takes any arguments for such tools.
+  // Runs `work`, with a fallback so that a tool that is not strict never ends a reply with an error. If its
+  // schema exhausts the budget for one token, the reply so far is replayed on a grammar that accepts any
+  // arguments for such tools.
   template <class Work>
   void or_loosen(const Work& work) {
     try {
@@ -149,7 +150,7 @@ std::vector<std::unique_ptr<Constraint>> ConstraintCompiler::for_replies(const R
   return constraints;
 }
 
-// The schema applies to the whole content, which the prompt has begun.
+// The schema applies to the whole content, so the part that the prompt has already written is fed in first.
 void ConstraintCompiler::follow_prefill(const std::string& prefill,
                                         std::span<const std::unique_ptr<Constraint>> constraints) const {
   const ByteRange whole{0, prefill.size()};

@@ -16,12 +16,13 @@ namespace constraint {
 class TokenTable;
 }
 
-// Makes the constraints of one model. It costs nothing until it is used, and any thread may use it. A schema
-// that is not valid throws kInvalidArgument, and one that cannot be enforced kUnsupported; both name the
-// keyword and its place.
+// Compiles JSON schemas and tool rules into constraints for one model (constrained decoding). It costs
+// nothing until it is used, and any thread may use it. A schema that is not valid throws kInvalidArgument,
+// and one that cannot be enforced kUnsupported; both name the keyword and its path.
 class ConstraintCompiler {
  public:
-  // `vocabulary` is the number of logits. `tokenizer` must outlive this, and this its constraints.
+  // `vocabulary` is the number of logits. `tokenizer` must outlive the compiler, and the compiler must
+  // outlive its constraints.
   ConstraintCompiler(const Tokenizer& tokenizer, int64_t vocabulary, std::span<const TokenId> eos);
   ~ConstraintCompiler();
 

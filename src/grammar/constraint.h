@@ -6,9 +6,9 @@
 
 namespace telquel {
 
-// Limits what one reply may say. It is shown each token of the reply once, in order, and no other: neither a
-// wrong draft nor a pre-emption reaches it, so it never has to go back. Whatever it throws ends that reply.
-// Calls may come from different threads, but never at the same time.
+// Constrained decoding: limits the tokens that one reply may have. It sees each token of the reply exactly
+// once, in order. Rejected drafts and pre-emption never reach it, so it never has to roll back. Whatever it
+// throws ends that reply. Calls may come from different threads, but never at the same time.
 class Constraint {
  public:
   virtual ~Constraint() = default;
@@ -22,7 +22,7 @@ class Constraint {
   // model's vocabulary. Where the reply may end but need not, it leaves the end-of-text tokens alone.
   virtual void mask(std::span<float> scores) = 0;
 
-  // The token that was chosen, unless it ended the text.
+  // Advances past the token that was chosen. It is not called for a token that ends the text.
   virtual void accept(TokenId id) = 0;
 
   // Whether nothing can follow. The reply then ends at once, as FinishReason::kEndOfText.

@@ -19,7 +19,8 @@ std::vector<std::string> required_keys(const Schema& schema, const Conjunction& 
   return keys;
 }
 
-// `part`, and those parts of `value` that it leads to in place. What they evaluate, it has evaluated.
+// `part`, and the parts of `value` that it applies in place through $ref, allOf, anyOf, oneOf and if. For
+// unevaluatedProperties and unevaluatedItems, whatever they evaluate counts as evaluated by `part`.
 std::vector<const JsonValue*> scope_of(const Schema& schema, const Conjunction& value,
                                        const JsonValue& part) {
   std::vector scope = {&part};
@@ -51,18 +52,18 @@ const JsonValue* unevaluated(const Schema& schema, const Conjunction& value, con
   return rest != nullptr && std::ranges::none_of(scope_of(schema, value, part), covers) ? rest : nullptr;
 }
 
-// The items at which `contains` is met. They come first, after those of any tuple.
+// The items [first, end) that are generated to satisfy a `contains`. They go first, after any tuple's items.
 struct Sought {
   const JsonValue* wanted;
   int first, end;
-  bool is_limited;  // by maxContains, so that no other item may match
+  bool is_limited;  // maxContains is set, so no other item may match
 };
 
 std::vector<Sought> find_sought(const Schema& schema, const Conjunction& array) {
   std::vector<Sought> all;
   int next = 0;
   for (const JsonValue* part : array.parts) {
-    // A tuple that takes no further items must hold them itself.
+    // If a tuple allows no further items, its own items must satisfy `contains`.
     const int size = tuple_size(schema, *part);
     const JsonValue* rest = item_schema(schema, *part, size);
     if (rest == nullptr || rest->text != "false") next = std::max(next, size);
@@ -85,7 +86,8 @@ std::vector<Sought> find_sought(const Schema& schema, const Conjunction& array) 
 
 }  // namespace
 
-// OpenAPI's discriminator, which pydantic writes too, must be there even if it has a default.
+// Besides the required keys, OpenAPI's discriminator, which pydantic writes too, must be present even if it
+// has a default.
 std::vector<std::string> certain_keys(const Schema& schema, const Conjunction& object) {
   std::vector<std::string> keys = required_keys(schema, object);
   for (const JsonValue* discriminator : schema.all(object, "discriminator")) {
@@ -109,7 +111,7 @@ std::vector<std::string> named_keys(const Schema& schema, const Conjunction& obj
   for (const JsonValue* properties : schema.all(object, "properties"))
     std::ranges::for_each(properties->keys, add);
   std::ranges::for_each(required_keys(schema, object), add);
-  // These are named only so that no unnamed member takes their key.
+  // Keys that must be absent are listed too, so that no unnamed member can take them.
   for (const Breach& breach : object.breaches) {
     if (breach.keyword == "required") add(breach.key);
   }
@@ -144,7 +146,7 @@ std::vector<const JsonValue*> member_schemas(const Schema& schema, const JsonVal
       return schema.pattern(patterns->keys[i], where).accepts(*key.name);
     };
     if (is_matched(matches)) found.push_back(&patterns->items[i]);
-    // It is additional in some dialect unless it matches in every one, and the other way round.
+    // A key is additional in some dialect unless a pattern matches it in every dialect, and vice versa.
     if (is_matched(matches == Matches::kInEveryDialect ? Matches::kInSomeDialect : Matches::kInEveryDialect))
       is_additional = false;
   }

@@ -8,34 +8,37 @@
 // What a schema demands of an object's members, and of an array's items.
 namespace telquel::constraint {
 
-// A key of an object: its name, or else any that is not named and matches just `pattern` of the
-// patternProperties. With neither, it matches none of them.
+// A key of an object. It is a specific `name`, or else stands for every unnamed key that matches `pattern`
+// and no other of the patternProperties. With neither set, it stands for the unnamed keys that match no
+// pattern.
 struct MemberKey {
   const std::string* name = nullptr;
   const std::string* pattern = nullptr;
 };
 
-// The keys that an object is always given, and all that it names, in order.
+// certain_keys() are the keys that are always generated, and named_keys() all that the schema names, in
+// order.
 std::vector<std::string> certain_keys(const Schema& schema, const Conjunction& object);
 std::vector<std::string> named_keys(const Schema& schema, const Conjunction& object);
 
-// Whether an object may get keys that its schema does not name. JSON Schema allows that unless told
-// otherwise, but who lists properties means those.
+// Whether an object may be generated with keys that its schema does not name. JSON Schema allows them by
+// default, but a schema that lists properties almost always means only those.
 bool takes_unnamed_keys(const Schema& schema, const Conjunction& object);
 
-// The schemas that the keywords of `part` apply to a member, as every validator or as some validator reads
-// its patterns.
+// The subschemas of `part` that apply to the member with this key. `matches` says whether a pattern must
+// match the key in every regex dialect, or in some.
 std::vector<const JsonValue*> member_schemas(const Schema& schema, const JsonValue& part, MemberKey key,
                                              Matches matches);
 Conjunction member_of(const Schema& schema, const Conjunction& object, MemberKey key);
 
-// How many first items have a schema of their own in `part`, and the schema for an item, which may be null.
+// tuple_size() is the number of leading items that have schemas of their own in `part` (prefixItems).
+// item_schema() is the schema for the item at `index`, or null if there is none.
 int tuple_size(const Schema& schema, const JsonValue& part);
 const JsonValue* item_schema(const Schema& schema, const JsonValue& part, int index);
 
 struct ArrayShape {
   Lengths lengths;
-  int leading = 0;  // the items from here on all have the same schema
+  int leading = 0;  // the items from this index on share one schema
   bool is_unique = false;
 };
 

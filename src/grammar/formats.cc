@@ -19,7 +19,7 @@ std::string uuid(std::string_view version, std::string_view variant) {
   return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}", "[0-9a-fA-F]", version, variant);
 }
 
-// Eight groups, or at most seven around a gap.
+// Eight groups, or at most seven around a "::".
 std::string ipv6() {
   const auto groups = [](int fewest, int most) {
     return most == 0 ? std::string()
@@ -43,7 +43,7 @@ std::string ipv4_network(std::string_view octet) {
   return pattern;
 }
 
-// The same, for prefixes that take in all of the groups before the gap.
+// Like ipv4_network(), but only for prefixes that cover all of the groups before the "::".
 std::string ipv6_network() {
   std::string pattern = "(" + ipv6() + ")/128";
   for (int groups = 0; groups < 8; ++groups) {
@@ -74,7 +74,7 @@ std::map<std::string_view, std::string> make_patterns() {
   const std::string days = R"((\d{1,9}Y(\d{1,9}M(\d{1,9}D)?)?|\d{1,9}M(\d{1,9}D)?|\d{1,9}D))";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string ipv4 = fmt::format(R"({0}(\.{0}){{3}})", octet);
-  const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?";  // so that six fit in a name
+  const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?";  // six fit in 253 characters
   const std::string atom = "[a-zA-Z0-9_'+-]+";
   const std::string letter = "([a-zA-Z0-9._~!$&'()*+,;=@-]|%[0-9a-fA-F]{2})";
   const std::string segments = fmt::format("(/({}|:)*)*", letter);

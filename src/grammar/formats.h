@@ -6,8 +6,8 @@
 
 namespace telquel::constraint {
 
-// A pattern that only strings of a JSON Schema "format" match. It is absent for a format that is not known,
-// which the drafts then treat as an annotation.
+// A regular expression that matches only valid strings of a JSON Schema "format". Returns nothing for an
+// unknown format, which JSON Schema treats as an annotation.
 std::optional<std::string> format_pattern(std::string_view format);
 
 }  // namespace telquel::constraint

@@ -21,13 +21,14 @@ inline constexpr Node kEmpty = 1;    // matches the empty text
 
 // How characters become bytes.
 enum class Encoding {
-  kJson,           // as inside a string's quotes
-  kCanonicalJson,  // so, but in one way only: with an escape just where JSON needs one
-  kUtf8,           // as they are
-  kMarked,         // so, and with markers
+  kJson,           // as inside a JSON string
+  kCanonicalJson,  // as kJson, but escaped only where JSON requires it, so each text has one spelling
+  kUtf8,           // plain UTF-8
+  kMarked,         // UTF-8, and the bytes that stand for markers
 };
 
-// Most tokens are made of these alone, and most free texts take any of them.
+// The *plain* characters: all but control characters, quotes, backslashes and '<'. Most tokens have only
+// these, and most free text accepts them all, so such tokens can be allowed in bulk.
 const CharSet& plain_chars();
 
 struct Lengths {
@@ -35,8 +36,8 @@ struct Lengths {
   auto operator<=>(const Lengths&) const = default;
 };
 
-// An automaton's texts of certain lengths. Characters are counted while matching, so long limits cost
-// nothing.
+// The texts that an automaton accepts, within limits on their length. The matcher counts characters as it
+// goes, so a large limit adds no states.
 struct Text {
   struct Edge {
     Node spelling;
@@ -49,7 +50,8 @@ struct Text {
   };
 
   std::vector<State> states;
-  // [n][state]: the fewest characters, but at least n, that lead to acceptance; kUnbounded if none do.
+  // [n][state]: the length of the shortest text of at least n characters that leads from the state to
+  // acceptance; kUnbounded if there is none.
   std::vector<int> fewest;
 
   int fewest_from(int state, int at_least) const { return fewest[at_least * states.size() + state]; }
@@ -63,7 +65,8 @@ struct Members {
     Node rest;        // all that follows the key, such as a colon and a value
     bool is_required = false;
   };
-  // Stands for many keys. `key` holds no Members, has one spelling for each key, and matches no named one.
+  // A member whose key is any text that the node `key` matches. That node must contain no Members, have one
+  // spelling for each key, and match no named key.
   struct Open {
     Node key, rest;
     Lengths places;  // how many members may come before it
@@ -73,11 +76,11 @@ struct Members {
   std::vector<Open> open;
   Node separator = kEmpty;
   Lengths counts;
-  int required = 0;  // how many of the named ones are; Grammar::members() counts them
+  int required = 0;  // the number of required named members; Grammar::members() sets it
 };
 
-// A set of byte strings, as nodes that refer only to earlier ones. Any node but kNothing matches some text,
-// so whatever has begun to match can be finished.
+// A grammar over bytes, without recursion: a node refers only to earlier nodes. Every node but kNothing
+// matches some text, so a partial match can always be completed.
 class Grammar {
  public:
   struct Rule {
@@ -85,8 +88,8 @@ class Grammar {
 
     Kind kind;
     std::vector<Node> parts;
-    Lengths lengths;  // of a repeat or a text
-    int index = 0;    // of the bytes, the text or the members
+    Lengths lengths;  // for kRepeat and kText
+    int index = 0;    // into byte_sets_, texts_ or members_, by kind
   };
 
   // `budget` must last while nodes are added.
@@ -99,7 +102,7 @@ class Grammar {
   Node optional(Node part) { return choice({kEmpty, part}); }
   Node repeat(Node part, Lengths times = {});  // `part` must not match the empty text
   Node text(const Automaton& automaton, Encoding encoding, Lengths lengths = {});
-  // There must be enough keys to reach `members.counts.min`, whichever come first.
+  // There must be enough distinct keys to reach `members.counts.min`, whichever ones are generated first.
   Node members(Members members);
 
   const Rule& rule(Node node) const { return rules_[node]; }
@@ -114,7 +117,7 @@ class Grammar {
 
   Budget* budget_;
   std::vector<Rule> rules_;
-  std::deque<ByteSet> byte_sets_;  // a matcher points at them while more are added
+  std::deque<ByteSet> byte_sets_;  // a deque, since a matcher keeps pointers while more are added
   std::vector<Text> texts_;
   std::vector<Members> members_;
   std::array<Node, 256> single_bytes_{};

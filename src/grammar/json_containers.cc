@@ -14,7 +14,8 @@ namespace {
 
 Form inner_form(const Form& outer) { return {.spelling = outer.spelling, .key_order = outer.key_order}; }
 
-// A container differs from the constants that it must not be by having more in it than they have.
+// The fewest items or members that make a container longer than every excluded constant of its type, which is
+// how it is kept different from them.
 int fewest_to_differ(const Schema& schema, const Conjunction& given, JsonTypes type) {
   size_t fewest = 0;
   for (const JsonValue* constant : schema.excluded_constants(given)) {
@@ -43,12 +44,14 @@ bool JsonWriter::has_texts(Node node, int count) {
 Node JsonWriter::array(const Conjunction& given, const Form& form, int depth) {
   ArrayShape shape = array_shape(schema_, given);
   shape.lengths.min = std::max(shape.lengths.min, fewest_to_differ(schema_, given, kArray));
-  // Members cannot be told apart by their bytes if they hold Members themselves.
+  // Unique items are compared by their bytes, so they cannot contain Members. A uniqueItems array inside one
+  // therefore gets at most one item.
   if (shape.is_unique && form.spelling != Spelling::kAny) shape.lengths.max = std::min(shape.lengths.max, 1);
   if (shape.lengths.min > shape.lengths.max) return kNothing;
   shape.leading = std::min(shape.leading, shape.lengths.max);
   const Conjunction last = item_of(schema_, given, shape.leading);
-  // Containers must be written canonically to be compared, and that leaves out some valid ones.
+  // To enforce uniqueItems on containers they must be written canonically, which excludes some valid ones. So
+  // a lenient schema enforces it only on scalars.
   const auto is_scalar = [&](const Conjunction& item) {
     return value(item, {.types = kArray | kObject}, depth) == kNothing;
   };
@@ -79,7 +82,7 @@ Node JsonWriter::items_in_order(const Conjunction& given, const ArrayShape& shap
   return rest;
 }
 
-// Each item is an open key with nothing after it.
+// Writes a uniqueItems array as Members, in which each item is an open key with nothing after it.
 Node JsonWriter::unique_items(const Conjunction& given, const ArrayShape& shape, Spelling spelling,
                               int depth) {
   Members members{.separator = comma_, .counts = shape.lengths};
@@ -87,7 +90,7 @@ Node JsonWriter::unique_items(const Conjunction& given, const ArrayShape& shape,
   for (int i = 0; i <= shape.leading; ++i) {
     const Node item = value(item_of(schema_, given, i), form, depth);
     const bool is_last = i == shape.leading;
-    // An item that has to come needs a text that is left, whichever the earlier ones took.
+    // A required item needs a value that is still unused, whichever ones the earlier items took.
     if (i < shape.lengths.min && !has_texts(item, is_last ? shape.lengths.min : i + 1)) return kNothing;
     members.open.push_back({item, kEmpty, {i, is_last ? kUnbounded : i}});
   }
@@ -126,13 +129,13 @@ Node JsonWriter::after_key(const Conjunction& object, MemberKey key, const Form&
   if (!is_salvaging_ || depth > 1) return write();
   const Node node = budget_.attempt(write).value_or(kNothing);
   if (node != kNothing || (member.types == 0 && member.parts.empty())) return node;
-  // Only its type is enforced.
+  // The member's schema cannot be enforced in full, so fall back to enforcing only its type.
   recursion_ = 0;
   member = {member.types != 0 ? member.types : kAnyType};
   return write();
 }
 
-// For the keys of `rule` that match at most one of the patternProperties.
+// Adds open members for the keys of `rule` that match at most one of the patternProperties.
 void JsonWriter::add_unnamed_members(const Conjunction& object, const KeyRule& rule, const Form& form,
                                      int depth, Members& members) {
   std::vector<const std::string*> patterns = {nullptr};
@@ -166,7 +169,8 @@ Node JsonWriter::members_in_order(Members members, const std::vector<std::string
     if (required == 0 && members.counts.min <= 1 && members.counts.max >= 1)
       ways.push_back(grammar_.sequence({open.key, open.rest}));
   }
-  // The first optional members make up the minimum, and the last give way to the maximum.
+  // The first optional members become required to reach minProperties, and the last are dropped to stay
+  // within maxProperties.
   std::map<int, Members::Named> ordered;
   int kept = required;
   for (size_t i = 0; i < names.size(); ++i) {
@@ -202,7 +206,7 @@ Node JsonWriter::object(const Conjunction& given, const Form& form, int depth) {
   if (members.counts.min > members.counts.max) return kNothing;
 
   const std::vector<KeyRule> rules = key_rules(given, depth);
-  int lacking = members.counts.min;  // the members that only unnamed keys can supply
+  int lacking = members.counts.min;  // how many members must come from unnamed keys
   for (const std::string& name : names) {
     const int64_t size = std::ssize(to_chars(name));
     budget_.spend(rules.size());

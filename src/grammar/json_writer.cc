@@ -9,7 +9,7 @@
 namespace telquel::constraint {
 namespace {
 
-constexpr int kDeepestRecursion = 256;  // values inside each other, with the choices on the way
+constexpr int kDeepestRecursion = 256;  // counts nested values, and the choices between them
 
 Conjunction unconditional(Conjunction value) {
   value.conditions.clear();
@@ -78,7 +78,7 @@ Node JsonWriter::any_branch(const Conjunction& given, const Form& form, int dept
     return grammar_.choice(std::move(ways));
   };
   const Node node = write(/*is_exclusive=*/true, form);
-  // If the branches of a oneOf overlap so much that no value is left, its author meant anyOf.
+  // If the branches of a lenient schema's oneOf overlap so much that no value is left, read it as anyOf.
   const bool means_any_of = node == kNothing && schema_.is_lenient() && given.denied.empty() &&
                             given.breaches.empty() && write(/*is_exclusive=*/true, {}) == kNothing;
   return means_any_of ? write(/*is_exclusive=*/false, form) : node;
@@ -94,7 +94,7 @@ Node JsonWriter::any_case(const Conjunction& given, const Form& form, int depth)
   return grammar_.choice(std::move(ways));
 }
 
-// Most cases fail at a member that has to be there, and that shows long before they are settled.
+// Prunes the search for cases. Most fail at a required member, which shows long before they are settled.
 bool JsonWriter::is_viable(const Conjunction& given, const Form& form, int depth) {
   if (given.is_settled()) return value(given, form, depth) != kNothing;
   if (const auto listed = schema_.constants(given)) return !listed->empty();
@@ -132,7 +132,7 @@ Node JsonWriter::of_types(const Conjunction& given, JsonTypes types, const Form&
   return grammar_.choice(std::move(ways));
 }
 
-// Those of `listed` that the other keywords allow.
+// The constants in `listed` that the schema's other keywords also allow.
 Node JsonWriter::constants(const Conjunction& given, const std::vector<const JsonValue*>& listed,
                            const Form& form, int depth) {
   JsonTypes present = 0;

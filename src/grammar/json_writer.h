@@ -23,7 +23,7 @@ class JsonWriter {
   Node root(JsonTypes types);
 
  private:
-  // Keys of one length rule that propertyNames allows.
+  // Keys that propertyNames allows: those that `keys` accepts, within `lengths`.
   struct KeyRule {
     Automaton keys;
     Lengths lengths;
@@ -64,13 +64,13 @@ class JsonWriter {
   Node space_, comma_, colon_, canonical_comma_, canonical_colon_;
   std::map<std::tuple<Conjunction, Form, int>, Node> values_;
   std::map<std::tuple<Automaton, Lengths, bool>, Node>
-      open_keys_;  // shared, so that cases match them together
-  // The place of each key in canonical objects, by their key order and depth: keys come as they were first
-  // met.
+      open_keys_;  // memoised, so that alternatives share one node
+  // The position of each key in canonical objects, by Form::key_order, depth and key. Keys are ordered as
+  // they were first met.
   std::map<std::tuple<int, int, std::string>, int> ranks_;
   int key_orders_ = 0;
   int recursion_ = 0;
-  bool is_salvaging_ = false;  // whether each member of the outermost object is enforced, or not, on its own
+  bool is_salvaging_ = false;  // lenient fallback: enforce each top-level member's schema separately
 };
 
 }  // namespace telquel::constraint

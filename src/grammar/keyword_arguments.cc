@@ -10,7 +10,7 @@
 namespace telquel::constraint {
 namespace {
 
-// Whether no part of `schema` can say anything of a string's characters.
+// Whether `schema` has no keyword, at any depth, that could constrain a string's characters.
 bool ignores_characters(const JsonValue& schema) {
   constexpr auto kKeywords = std::to_array<std::string_view>(
       {"pattern", "format", "minLength", "maxLength", "enum", "const", "$ref", "not", "oneOf", "if"});
@@ -19,7 +19,7 @@ bool ignores_characters(const JsonValue& schema) {
          std::ranges::all_of(schema.items, ignores_characters);
 }
 
-// The same for the argument `name`, of which other arguments' schemas say nothing.
+// Like ignores_characters(), for the argument `name`. The schemas of other arguments are left out.
 bool ignores_characters_of(const JsonValue& parameters, std::optional<std::string_view> name) {
   for (size_t i = 0; i < parameters.keys.size(); ++i) {
     const std::string& key = parameters.keys[i];
@@ -31,7 +31,7 @@ bool ignores_characters_of(const JsonValue& parameters, std::optional<std::strin
   return true;
 }
 
-// Scalars remembers an automaton by its address, so these last for ever.
+// Scalars caches by an automaton's address, so these are static.
 const Automaton& single_quoted(bool has_escapes) {
   static const std::array automata = [] {
     Budget budget(1'000'000, "a fixed pattern is too large");
@@ -51,8 +51,8 @@ Node add_keyword_arguments(Grammar& grammar, Scalars& scalars, const Schema& sch
   const Node mark = grammar.literal("'");
   const auto after_key = [&](std::optional<std::string_view> name,
                              const std::function<Node(const Form&)>& value) {
-    // A schema is matched against the text between single quotes as it is spelt. So that may have escapes
-    // only where they cannot matter; between double quotes it always may.
+    // The schema is matched against single-quoted text as it is spelt, without decoding escapes. So escapes
+    // are allowed there only if the schema ignores the characters. Double-quoted text may always have them.
     const Node text = value({kString, &single_quoted(ignores_characters_of(schema.root(), name))});
     const Node either = grammar.choice({value({.python_words = true}), grammar.sequence({mark, text, mark})});
     return grammar.sequence({grammar.literal("="), either});

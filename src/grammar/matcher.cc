@@ -9,7 +9,7 @@ namespace {
 
 using RuleKind = Grammar::Rule::Kind;
 
-// Past its minimum, a count matters only if there is a maximum.
+// Without a maximum, counting stops at the minimum, so that the number of states stays finite.
 int one_more(int count, Lengths lengths) {
   return lengths.max == kUnbounded ? std::min(count + 1, lengths.min) : count + 1;
 }

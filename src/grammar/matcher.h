@@ -10,10 +10,10 @@
 
 namespace telquel::constraint {
 
-// A grammar's deterministic automaton over bytes, made only as far as it is walked.
+// Matches bytes against a Grammar, as a lazy DFA: states are built only when they are first reached.
 //
-// A state is the set of stacks that a parser could have. Stacks with the same top share it, and equal sets
-// are one object, so alternatives that look alike do not multiply as they nest.
+// A state is the set of stacks that a parser could have, held as a graph-structured stack. Stacks with the
+// same top share it, and equal sets are one object, so similar alternatives do not multiply as they nest.
 class Matcher {
  public:
   using State = int32_t;
@@ -24,15 +24,16 @@ class Matcher {
 
   State start(Node root);
 
-  // For looking ahead. It does not record the text of an open key (see Members), as each token of the
-  // vocabulary would then need states of its own. It errs on the safe side: once it has passed the end of one
-  // open key, it does not pass the end of another in the same container.
+  // Steps by one byte when looking ahead to build a token mask. It does not record the text of an open key
+  // (see Members), as each token of the vocabulary would then need states of its own. So that no key can be
+  // repeated, it passes the end of at most one open key in each container.
   State next(State state, uint8_t byte) {
     const State known = table_[state * size_t{256} + byte];
     return known != kUnknown ? known : find_next(state, byte);
   }
 
-  // For what has really been written. `state` must have come from start(), advance() or adopt().
+  // Steps over bytes that were really generated, and records open keys. `state` must have come from start(),
+  // advance() or adopt().
   State advance(State state, std::string_view bytes);
 
   bool may_end(State state) { return options(state).may_end; }
@@ -41,48 +42,48 @@ class Matcher {
   // Whether at least `count` different texts lead from `state` to an end, besides those in `old`.
   bool has_new_texts(State state, TextSets::Set old, int64_t count);
 
-  // Any text of at most this many plain characters can follow.
+  // Any text of up to this many plain characters (see plain_chars()) is allowed next.
   int plain_room(State state) { return options(state).plain_room; }
 
-  // Whether so much is remembered that it is time to start afresh.
+  // Whether the cached states take so much memory that the caller should move to a new matcher, with adopt().
   bool is_crowded() const;
-  // The same state in this matcher, which must be new. `other` is of no use afterwards.
+  // Copies `state` from `other` into this matcher, which must be new. `other` cannot be used afterwards.
   State adopt(Matcher& other, State state);
 
  private:
   static constexpr State kUnknown = -1;
 
-  // What a frame of Members knows of their keys.
+  // What a frame for a Members node knows about the keys so far.
   struct Keys {
     enum Phase : uint8_t {
       kInNamedKey,
       kInOpenKey,
       kAfterNamed,
       kAfterOpen
-    };  // each key starts in the first
+    };  // each key starts in kInNamedKey
     static constexpr TextSets::Prefix kNotRecorded = -1;
 
     Phase phase = kInNamedKey;
-    bool lacks_one = false;  // whether an earlier key was not recorded, and so is missing from `seen`
+    bool lacks_one = false;  // an earlier key was not recorded, so `seen` lacks it
     int required = 0;        // how many of those in `seen` are required
     TextSets::Set seen = TextSets::kNone;
-    int index = 0;                           // of the current member, among the named or the open ones
-    TextSets::Set rivals = TextSets::kNone;  // the rests of the seen keys that start as the open one does
-    TextSets::Prefix text = TextSets::kEmptyPrefix;  // of the open key
+    int index = 0;                           // the current member's index in Members::named or ::open
+    TextSets::Set rivals = TextSets::kNone;  // suffixes of the seen keys that match the open key so far
+    TextSets::Prefix text = TextSets::kEmptyPrefix;  // the open key so far
     auto operator<=>(const Keys&) const = default;
   };
 
-  // How far a node has got.
+  // A stack frame: a node, and how much of it has been matched.
   struct Frame {
     Node node;
     int count = 0;  // the parts, characters or members that it has matched
-    int state = 0;  // of a text's automaton; the bytes read of a named key; or the State of an open key
+    int state = 0;  // a text's automaton state, the bytes read of a named key, or an open key's State
     Keys keys;
     auto operator<=>(const Frame&) const = default;
   };
 
   using StacksId = int32_t;
-  using Top = std::pair<Frame, StacksId>;  // with what may lie beneath it
+  using Top = std::pair<Frame, StacksId>;  // a top frame, and the stacks that may lie beneath it
 
   struct Stacks {
     bool has_empty = false;
@@ -96,7 +97,7 @@ class Matcher {
     int plain_room = 0;
     std::vector<std::pair<const ByteSet*, StacksId>> moves;
     std::vector<Top> open_keys;  // their moves depend on the byte, and are found on demand
-    std::map<std::vector<int32_t>, State> by_effect;  // the states that they have led to
+    std::map<std::vector<int32_t>, State> by_effect;  // caches the states that open_keys lead to
   };
 
   class Expansion;
@@ -117,10 +118,10 @@ class Matcher {
   std::vector<const Stacks*> stacks_;
   std::map<std::vector<StacksId>, StacksId> unions_;
   std::map<StacksId, State> states_;
-  std::deque<Options> options_;  // more are added while one is being filled
+  std::deque<Options> options_;  // a deque, since it grows while an entry is being filled
   std::vector<State> table_;     // [state][byte]
-  size_t entries_ = 0;           // in all of the above
-  TextSets sets_;                // outlives crowding, as it grows only with the reply
+  size_t entries_ = 0;           // the size of all the tables above, for is_crowded()
+  TextSets sets_;                // adopt() keeps it, as it grows only with the reply
 };
 
 }  // namespace telquel::constraint

@@ -7,7 +7,7 @@
 
 namespace telquel::constraint {
 
-// Follows a state's stacks up to the bytes that they wait for.
+// The epsilon closure of a state: expands its stacks until each waits for a byte, and fills in its Options.
 class Matcher::Expansion {
  public:
   Expansion(Matcher& matcher, Options& options) : matcher_(matcher), options_(options) {}

@@ -10,7 +10,7 @@
 namespace telquel::constraint {
 namespace {
 
-// What stands for a named key in the set of those seen. No open key starts so, as the byte is not UTF-8.
+// Stands for a named key in the set of seen keys. No open key can collide with it, as 0xFF is not UTF-8.
 std::string mark_of(int index) {
   return {'\xFF', static_cast<char>(index >> 16), static_cast<char>(index >> 8), static_cast<char>(index)};
 }
@@ -94,7 +94,7 @@ void Matcher::Expansion::follow_open_key(const Members& members, const Frame& fr
   }
   if (!matcher_.may_go_on(frame.state)) return;
   options_.open_keys.emplace_back(frame, below);
-  // With a character to spare, a key can still become different from all of its rivals.
+  // A key that might still repeat an earlier one keeps one character in reserve, with which it can differ.
   const int spare = keys.rivals != TextSets::kNone || keys.lacks_one ? 1 : 0;
   options_.plain_room = std::max(options_.plain_room, matcher_.plain_room(frame.state) - spare);
 }
@@ -118,7 +118,7 @@ void Matcher::Expansion::finish_member(const Members& members, const Frame& fram
   if (has_more) enter(members.separator, matcher_.push(next, below));
 }
 
-// `reached` has the stacks that the state's other moves lead to.
+// Steps a state that is inside open keys. `reached` has the stacks that its other moves lead to.
 Matcher::State Matcher::step_in_open_keys(State state, uint8_t byte, bool records,
                                           std::vector<StacksId> reached) {
   Options& from = options_[state];
@@ -146,8 +146,8 @@ Matcher::State Matcher::step_in_open_keys(State state, uint8_t byte, bool record
   return remembered(from.by_effect, effect, step_all);
 }
 
-// Every state but the dead one leads to a text. So a branch that has left the set counts as one at once, and
-// is followed only if more are needed.
+// A depth-first search. Every live state leads to some text, so a branch that no text in `old` shares counts
+// as one new text at once, and is explored only if more are needed.
 bool Matcher::has_new_texts(State state, TextSets::Set old, int64_t count) {
   if (state == kDead) return false;
   int64_t found = old == TextSets::kNone ? 1 : 0;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kDeepestProof = 8;
 
-// Nobody means a value to fail a schema by having more characters or items than this.
+// No value is made to fail a schema by exceeding a maxLength, maxItems or maxProperties above this.
 constexpr int kLongestExcess = 4096;
 
 const JsonValue& false_schema() {
@@ -24,12 +24,12 @@ std::span<const JsonValue> items_of(const JsonValue* list) {
   return list != nullptr ? list->items : std::span<const JsonValue>();
 }
 
-// Whether it is plain that nothing written for `own` satisfies `other`.
+// Whether it can be proved that no value generated for `own` satisfies `other`.
 bool always_fails(const Schema& schema, const Conjunction& own, const JsonValue& other, int depth) {
   if (own.types == 0) return true;
   if (depth > kDeepestProof) return false;
   if (own.choices.empty()) return Negation(schema, own, own.is_settled()).shared_types(other, depth) == 0;
-  Conjunction unsettled = own;  // its branches are taken without what they deny, so they are not final
+  Conjunction unsettled = own;  // branches that omit oneOf's exclusions must not count as final
   unsettled.denied.push_back(&false_schema());
   return std::ranges::all_of(branches_of(schema, unsettled, /*is_exclusive=*/false),
                              [&](auto& branch) { return always_fails(schema, branch, other, depth + 1); });
@@ -37,7 +37,7 @@ bool always_fails(const Schema& schema, const Conjunction& own, const JsonValue&
 
 }  // namespace
 
-// Every value fails the schema false, so this breach asks for nothing but the key.
+// Every value fails the schema `false`, so this breach demands only that the key is present.
 Conjunction with_key(Conjunction object, const std::string& key) {
   object.types &= kObject;
   object.breaches.push_back({"properties", &false_schema(), key});
@@ -104,7 +104,8 @@ JsonTypes Negation::shared_types(const JsonValue& other, int depth) const {
                                                                                      : shared;
 }
 
-// It is enough that one key which must be there, in either schema, is absent or has a value that fails.
+// One key is enough for a proof: one that either schema requires, and that is never generated or always has a
+// value that fails `other`.
 bool Negation::no_object_satisfies(const JsonValue& other, int depth) const {
   const std::span<const JsonValue> required = items_of(schema_.find_asserted(other, "required"));
   const auto is_never_written = [&](const JsonValue& key) {
@@ -120,14 +121,15 @@ bool Negation::no_object_satisfies(const JsonValue& other, int depth) const {
           return always_fails(schema_, member_of(schema_, own_, {&key}), *part, depth + 1);
         });
   };
-  // An unnamed key may be written with any of the values for unnamed keys, which member_of() does not tell.
+  // Only named keys are tried, because member_of() does not cover every value that an unnamed key may get.
   const auto is_named_and_fails = [&](const JsonValue& key) {
     return keys().named.contains(key.text) && !keys().certain.contains(key.text) && fails_at(key.text);
   };
   return std::ranges::any_of(keys().certain, fails_at) || std::ranges::any_of(required, is_named_and_fails);
 }
 
-// A key that is never written anyway is not brought in just to be wrong.
+// Lists the ways to fail `other` through a member. A key that would never be generated is not added just to
+// fail it.
 void Negation::add_member_breaches(const JsonValue& other, std::vector<Breach>& breaches) const {
   for (const JsonValue& key : items_of(schema_.find(other, "required"))) {
     if (!keys().certain.contains(key.text)) breaches.push_back({"required", nullptr, key.text});
@@ -147,12 +149,13 @@ void Negation::add_member_breaches(const JsonValue& other, std::vector<Breach>& 
             .push_back({"properties", part, key});
     }
   }
-  // A key that tells the two apart just by being there is a discriminator, and is written. Looking for values
-  // that are wrong elsewhere instead would multiply the cases.
+  // Prefer a key whose mere presence fails `other`, as a discriminator does. Also trying wrong values for the
+  // other keys would multiply the cases.
   for (Breach& breach : by_presence.empty() ? by_value : by_presence) breaches.push_back(std::move(breach));
 }
 
-// Validators need not check a format, so breaking one is not counted on.
+// The single keywords of `other` that a value could break. "format" is not one, since validators need not
+// check it.
 std::vector<Breach> Negation::breaches_of(const JsonValue& other) const {
   std::vector<Breach> breaches;
   if (!schema_.asserts_keywords(other)) return breaches;
@@ -175,7 +178,7 @@ std::vector<Breach> Negation::breaches_of(const JsonValue& other) const {
   return breaches;
 }
 
-// For the keywords that apply other schemas to the value itself.
+// Adds the ways to fail the keywords that apply subschemas to the value itself, such as $ref, allOf and if.
 void Negation::add_combined_ways(const Conjunction& base, const JsonValue& other,
                                  std::vector<Conjunction>& ways) const {
   if (const JsonValue* target = schema_.target(other)) ways.push_back(schema_.without(base, *target));
@@ -213,7 +216,8 @@ void Negation::add_combined_ways(const Conjunction& base, const JsonValue& other
 
 std::vector<Conjunction> Negation::ways_to_fail(JsonTypes shared) const {
   std::vector<Conjunction> ways;
-  // In the other types it fails already. It stays denied there, so that find_cases() keeps the proof.
+  // Values of the other types already fail. The schema stays in `denied` for them, so that find_cases()
+  // rechecks the proof.
   if (shared != types_) ways.emplace_back(own_).types = types_ & ~shared;
   Conjunction base = own_;
   const JsonValue& other = *base.denied.back();

@@ -12,15 +12,15 @@ namespace telquel::constraint {
 // `object` with the demand that it has `key`.
 Conjunction with_key(Conjunction object, const std::string& key);
 
-// Finds out how the values that are written for a conjunction can fail a schema, as "not", "oneOf" and "if"
-// need. Both methods err on the safe side: they may miss a way to fail, but never invent one.
+// Works out how the values generated for a conjunction can fail a schema, as "not", "oneOf" and "if" need.
+// Both methods are conservative: they may miss a way to fail, but never invent one.
 class Negation {
  public:
-  // `own` has no choices. It must outlive this, and only its denied schemas may change meanwhile. Unless it
-  // `is_final`, it may yet get parts that change which of its valid values are written.
+  // `own` must have no choices and must outlive this, and only its denied schemas may change meanwhile. Pass
+  // is_final = false if it may still gain parts, which could change the values that are generated.
   Negation(const Schema& schema, const Conjunction& own, bool is_final = true);
 
-  // The types in which some of the values might satisfy `other`.
+  // The JSON types in which a generated value might satisfy `other`. 0 proves that none does.
   JsonTypes shared_types(const JsonValue& other, int depth = 0) const;
 
   // Conjunctions whose values all fail the last of the denied schemas, for which shared_types() gave
@@ -44,9 +44,9 @@ class Negation {
   const Schema& schema_;
   const Conjunction& own_;
   bool is_final_;
-  JsonTypes types_;                                 // of the values
+  JsonTypes types_;                                 // the types of the generated values
   std::optional<std::set<std::string>> constants_;  // as canonical text
-  std::set<std::string> excluded_;  // the constants that they are not, if they are no constants themselves
+  std::set<std::string> excluded_;  // constants that the values must not be, if constants_ is not set
   mutable std::optional<Keys> keys_;
 };
 

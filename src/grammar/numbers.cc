@@ -13,7 +13,7 @@ namespace telquel::constraint {
 namespace {
 
 constexpr size_t kMostDigits = 20;  // on either side of the point, unless a bound has more
-constexpr int kExactDigits = 15;    // numbers of this many stay distinct, and in order, as doubles
+constexpr int kExactDigits = 15;    // numbers of up to 15 digits stay distinct and ordered as doubles
 
 constexpr CharRange only(char c) { return {static_cast<char32_t>(c), static_cast<char32_t>(c)}; }
 
@@ -21,7 +21,8 @@ int sign_of(int64_t difference) {
   return static_cast<int>(difference > 0) - static_cast<int>(difference < 0);
 }
 
-// The automata below follow the digits of any text, and leave it to this one to refuse what is no number.
+// Accepts the syntax of a JSON number. The automata below check only the digits, and rely on being
+// intersected with this one.
 Automaton compile_shape(const NumberRule& rule, Budget& budget) {
   size_t digits = kMostDigits;
   bool needs_plain_digits = !rule.divisors.empty() || !rule.non_divisors.empty() || !rule.excluded.empty() ||
@@ -47,8 +48,8 @@ struct Comparison {
 
   Part part = kWhole;
   bool negative = false, nonzero = false;
-  size_t place = 0;  // digits of this part, counted as far as it matters
-  int order = 0;     // of the magnitudes, by the first digit that differs
+  size_t place = 0;  // digits read in this part, capped where more make no difference
+  int order = 0;     // -1, 0 or 1: the magnitudes' order, by the first differing digit
 
   auto operator<=>(const Comparison&) const = default;
 
@@ -70,7 +71,7 @@ struct Comparison {
     return {kFraction, negative, nonzero, 0, by_length != 0 ? by_length : order};
   }
 
-  // The sign of the number less the bound.
+  // The sign of (number - bound).
   int result(const Decimal& bound) const {
     const Comparison end = after_point(bound);
     const int magnitude = end.order != 0 ? end.order : end.place < bound.fraction.size() ? -1 : 0;
@@ -79,7 +80,8 @@ struct Comparison {
   }
 };
 
-// An exponent is passed over, as only a bound of zero allows one. No spelling of zero has a minus.
+// Accepts the numbers on the allowed side of `bound`, except negative zero. Exponents are ignored, since
+// compile_shape() allows them only when every bound is zero.
 Automaton compile_bound(const NumberRule::Bound& bound, Budget& budget) {
   return explore(Comparison(), budget, [&](const Comparison& now, const auto& add) {
     const bool in_exponent = now.part == Comparison::kExponent;
@@ -95,7 +97,8 @@ Automaton compile_bound(const NumberRule::Bound& bound, Budget& budget) {
   });
 }
 
-// With the point moved so that the divisor is whole, a state is the remainder and the places after the point.
+// Accepts the multiples of `divisor`. Both numbers are scaled so that the divisor is an integer, and a state
+// is the remainder so far and the number of digits read after the point.
 Automaton compile_multiple(const Decimal& divisor, Budget& budget) {
   constexpr int kBeforePoint = -1;
   const int places = static_cast<int>(divisor.fraction.size());

@@ -11,14 +11,14 @@ namespace telquel::constraint {
 // A number's exact digits.
 struct Decimal {
   bool negative = false;
-  std::string whole, fraction;  // without leading and without trailing zeros
+  std::string whole, fraction;  // `whole` has no leading zeros, and `fraction` no trailing ones
 
-  // `number` is a JsonValue's.
+  // `number` is the text of a JsonValue that is a number.
   static Decimal parse(std::string_view number);
 
   bool is_zero() const { return whole.empty() && fraction.empty(); }
   std::string text() const;                          // without an exponent
-  auto operator<=>(const Decimal&) const = default;  // an order for tables, not that of the numbers
+  auto operator<=>(const Decimal&) const = default;  // an order for map keys, not numeric order
 };
 
 // A canonical spelling is the only one of its value, so that equal values have equal bytes.
@@ -38,13 +38,13 @@ struct NumberRule {
   bool integers_only = false;
   std::vector<Bound> bounds;
   std::vector<Decimal> divisors;                // positive
-  std::vector<Decimal> non_divisors, excluded;  // what it must not be a multiple of, and must not be
+  std::vector<Decimal> non_divisors, excluded;  // it must not be a multiple of these, or equal to these
   Spelling spelling = Spelling::kAny;
 
   auto operator<=>(const NumberRule&) const = default;
 };
 
-// Spellings of the numbers that obey `rule`, and that still do once they are rounded to doubles.
+// Accepts spellings of the numbers that obey `rule`, and that still obey it once they are rounded to doubles.
 Automaton compile_number(const NumberRule& rule, Budget& budget);
 
 }  // namespace telquel::constraint

@@ -11,7 +11,7 @@ namespace {
 
 // These hold values, in which "$id" means nothing.
 constexpr auto kDataKeywords = std::to_array<std::string_view>({"const", "enum", "default", "examples"});
-// These hold schemas under names, which are no keywords.
+// The keys inside these are names that the schema's author chose, not keywords.
 constexpr auto kTableKeywords = std::to_array<std::string_view>(
     {"properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas"});
 
@@ -70,7 +70,8 @@ const JsonValue* References::resolve(const JsonValue& schema, std::string_view r
   const JsonValue& resource = *found->second;
   budget_.spend((resource["$defs"].keys.size() + resource["definitions"].keys.size()) / 8);
   const JsonValue* target = resolve_reference(resource, fragment);
-  // Generators give every schema an id, and still mean their pointers to start at the document's root.
+  // Schema generators often give every subschema an id, but still mean their pointers to start at the
+  // document's root.
   return target == nullptr && hash == 0 ? resolve_reference(root_, fragment) : target;
 }
 

@@ -15,7 +15,7 @@ class References {
   // `id_keyword` is $id, or id in draft 4. `root` and `budget` must outlive this.
   References(const JsonValue& root, std::string_view id_keyword, Budget& budget);
 
-  // What `reference` means in `schema`. Null if that is not in the document.
+  // The schema that `reference`, a $ref in `schema`, points to. Null if that is not in the document.
   const JsonValue* resolve(const JsonValue& schema, std::string_view reference) const;
 
  private:
@@ -24,7 +24,7 @@ class References {
   const JsonValue& root_;
   std::string_view id_keyword_;
   Budget& budget_;
-  std::map<std::string, const JsonValue*> by_address_;    // of the schemas with an id or an anchor
+  std::map<std::string, const JsonValue*> by_address_;    // the schemas with an id or an anchor, by URI
   std::map<const JsonValue*, const std::string*> bases_;  // the address that each $ref is relative to
 };
 

@@ -18,8 +18,8 @@ class Searcher {
   Searcher(const Expression& expression, Budget& budget)
       : budget_(budget), steps_(1), entry_(emit(expression, kMatch)) {}
 
-  // A state is the threads that are under way. Unless `is_anchored`, a match may also begin at any character.
-  // `is_at_start` says whether a ^ holds before the first one.
+  // A DFA state is a set of live NFA threads. Unless `is_anchored`, a match may also begin at any later
+  // character. `is_at_start` says whether ^ matches before the first character.
   Automaton determinize(bool is_anchored, bool is_at_start) {
     seen_.assign(2 * steps_.size(), 0);
     const Threads first = {{is_at_start ? kAtStart : entry_}};
@@ -85,7 +85,7 @@ class Searcher {
     return static_cast<int>(steps_.size()) - 1;
   }
 
-  // The first step of `expression`, which goes on to `next`.
+  // Adds the NFA steps for `expression`, which continue at `next`, and returns the first.
   int emit(const Expression& expression, int next) {
     budget_.spend(8);
     const std::vector<Expression>& parts = expression.parts;
@@ -119,7 +119,7 @@ class Searcher {
     return lookaheads_[check.automaton].states[check.state];
   }
 
-  // Whether every text satisfies it.
+  // Whether the lookahead succeeds whatever text follows.
   bool has_passed(Check check) const {
     const Automaton::State& state = state_of(check);
     return state.accepts && state.edges.size() == 1 && state.edges[0].to == check.state &&
@@ -177,8 +177,8 @@ class Searcher {
     return closure;
   }
 
-  // Nothing if the thread cannot read `chars`. After its match, it reads anything until its checks are
-  // decided.
+  // Advances a thread over `chars`, or returns nothing if it cannot read them. A thread that has matched
+  // reads any character, until its lookaheads are decided.
   std::optional<Thread> follow(const Thread& thread, CharRange chars) {
     budget_.spend(1 + 4 * thread.checks.size());
     if (thread.step != kMatch && !contains(steps_[thread.step].expression->chars, chars)) return std::nullopt;
@@ -206,8 +206,8 @@ class Searcher {
   std::vector<Step> steps_;
   int entry_;
   std::vector<Automaton> lookaheads_;
-  std::map<std::pair<const Expression*, bool>, int> numbers_;  // of those, at the start and elsewhere
-  std::vector<int> seen_;  // the last visit to each step, before and after a $
+  std::map<std::pair<const Expression*, bool>, int> numbers_;  // indexes into lookaheads_
+  std::vector<int> seen_;  // the last visit_ to each step, before and after a $
   int visit_ = 0;
 };
 

@@ -114,7 +114,7 @@ class Parser {
     return {ExpressionKind::kChars, chars_in_both_dialects()};
   }
 
-  // Most classes cannot differ, and are spared Unicode's tables.
+  // Most character classes are the same in both dialects, and so skip the costly Unicode tables.
   CharSet chars_in_both_dialects() {
     const std::u32string_view start = rest_;
     const auto read = [&](Dialect dialect) {
@@ -150,7 +150,7 @@ class Parser {
       const std::optional<int> max = take(U",") ? number().value_or(kUnbounded) : min;
       if (max && take(U"}")) return std::pair(min.value_or(0), *max);
     }
-    rest_ = before;  // a brace stands for itself
+    rest_ = before;  // not a quantifier, so the brace is a literal
     return std::nullopt;
   }
 
@@ -158,7 +158,7 @@ class Parser {
     const std::optional<std::pair<int, int>> counts = quantifier();
     if (!counts) return part;
     if (counts->first > counts->second) invalid("a quantifier whose numbers are out of order");
-    take(U"?");  // laziness changes what is matched, but not whether
+    take(U"?");  // a lazy quantifier accepts the same texts
     Expression repeat{.kind = ExpressionKind::kRepeat, .min = counts->first, .max = counts->second};
     repeat.parts.push_back(std::move(part));
     return repeat;
@@ -240,7 +240,7 @@ class Parser {
   std::u32string chars_;
   std::u32string_view rest_;
   Budget& budget_;
-  bool is_wide_;  // whether a match in one dialect is enough here; a negative lookahead turns that round
+  bool is_wide_;  // whether a match in one dialect is enough; a negative lookahead inverts it
 };
 
 }  // namespace

@@ -16,11 +16,12 @@ struct Expression {
   int min = 0, max = 0;
 };
 
-// Validators disagree about a few things, such as whether \w takes é. This says whose matches count.
+// Validators' regex dialects disagree on a few things, such as whether \w matches é. This says whether a text
+// must match in all of them, or in at least one.
 enum class Matches { kInEveryDialect, kInSomeDialect };
 
-// ECMA-262's syntax, as JSON Schema uses it. Throws kInvalidArgument for an error in it, and kUnsupported for
-// what an automaton cannot check; the message is a clause about the pattern.
+// Parses ECMA-262 syntax, as JSON Schema uses it. Throws kInvalidArgument for a syntax error, and
+// kUnsupported for what an automaton cannot check. The message is a clause, such as "has an unmatched )".
 Expression parse_regex(std::string_view pattern, Matches matches, Budget& budget);
 
 }  // namespace telquel::constraint

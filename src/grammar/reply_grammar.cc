@@ -35,7 +35,7 @@ class ReplyWriter {
       const Node json = add_json(grammar_, scalars_, Schema(schema, "the schema", budget_), Spacing::kFree);
       if (!must_call) answer = grammar_.choice({answer, join(add_space(grammar_), json)});
     }
-    // In the midst of its text, only a marker opens one of Llama's calls.
+    // After free text, a Llama call must start with its marker, since bare JSON there is only text.
     const Node after_text = style_ == CallStyle::kLlama ? join(markup_.open, unmarked_call_) : called;
     if (is_free) answer = grammar_.choice({answer, join(free_content(), grammar_.optional(after_text))});
     return after_reasoning(answer, after_text, is_free);
@@ -50,7 +50,8 @@ class ReplyWriter {
     return grammar_.sequence({literal(parts)...});
   }
 
-  // All that could begin a call, or be taken for a part of one.
+  // The markers and texts that could begin a tool call or be taken for part of one. Free text must avoid
+  // them.
   std::vector<std::string> call_signs() const {
     std::vector<std::string> signs;
     for (const std::string& part : {markup_.open, markup_.close, markup_.call_open, markup_.id_open,
@@ -68,8 +69,8 @@ class ReplyWriter {
     return grammar_.text(text, Encoding::kMarked);
   }
 
-  // Reasoning that never closes may end with `called`. Those calls may also turn out to be a draft, after
-  // which the reasoning has to close.
+  // Puts the reasoning before `answer`. Reasoning that is never closed may end with the tool calls in
+  // `called`. The model may also go on thinking after those calls, and must then close its reasoning.
   Node after_reasoning(Node answer, Node called, bool may_stop_early) {
     const ReplySyntax& syntax = format_.syntax;
     if (syntax.think_close.empty()) return answer;
@@ -87,7 +88,8 @@ class ReplyWriter {
         {answer, join(grammar_.optional(literal("\n")), markers_.mark(syntax.think_open), reasoned)});
   }
 
-  // Where a format starts its calls on a new line, one in the middle of a sentence is only being mentioned.
+  // In a format whose calls start on a new line, a call inside reasoning must follow a line break or a full
+  // stop. One in the middle of a sentence is only being mentioned.
   Node before_calls() {
     if (markup_.newlines_before == 0) return kEmpty;
     std::vector<Node> ways = {literal("\n")};
@@ -133,7 +135,7 @@ class ReplyWriter {
     if (style_ == CallStyle::kMistral)
       return join(tool.name, optional_id(markup_.id_open, ""), markup_.name_close, arguments(tool));
     if (style_ == CallStyle::kPythonic) return join(tool.name, "(", arguments(tool), ")");
-    // DSML has a blank line for no arguments.
+    // DSML writes a blank line for a call with no arguments.
     const Node blank = is_dsml(style_) ? grammar_.optional(literal("\n")) : kEmpty;
     return join(markup_.call_open + tool.name + markup_.name_close + "\n", arguments(tool), blank,
                 markup_.call_close);
@@ -187,7 +189,8 @@ class ReplyWriter {
                     {avoiding(ends, budget_), literal(markup_.parameter_open), after_key});
   }
 
-  // The texts that a parameter's tag can hold, and that are read as strings where it may have any of `types`.
+  // The unquoted strings that a parameter's tag can hold. Those that the reply's parser would read as another
+  // of `types`, such as 12 or true, are left out.
   const Automaton& bare_strings(JsonTypes types) {
     if (const auto known = bare_strings_.find(types); known != bare_strings_.end()) return known->second;
     Automaton texts = avoiding(markup_.not_in_values, budget_);

@@ -9,10 +9,10 @@ namespace telquel::constraint {
 // Whether the rules or a strict tool rule out some replies.
 bool is_restricted(const ReplyFormat& format);
 
-// Whose arguments are held to their schema when a call is forced.
+// Which tools' arguments must satisfy their schemas when a call is required.
 enum class Enforced { kAllTools, kStrictTools };
 
-// The replies that `format` allows, as marked text.
+// Adds the replies that `format` allows, as marked text (see Markers).
 Node add_reply(Grammar& grammar, const ReplyFormat& format, const Markers& markers, Enforced enforced);
 
 }  // namespace telquel::constraint

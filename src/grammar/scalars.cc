@@ -18,7 +18,7 @@ void add_bounds(const Schema& schema, const JsonValue& part, bool is_lower, Numb
     rule.bounds.push_back({Decimal::parse(exclusive->text), is_lower, true});
 }
 
-// To break a bound is to lie on its other side.
+// A value that must fail a bound gets the opposite bound: failing "minimum": 5 means being below 5.
 void add_broken_bounds(const Schema& schema, const Conjunction& value, NumberRule& rule) {
   for (const std::string_view keyword : {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}) {
     for (const JsonValue* bound : schema.broken(value, keyword))

@@ -11,15 +11,17 @@
 
 namespace telquel::constraint {
 
-// Adds strings and numbers to a grammar, each kind once however many schemas ask for it.
+// Adds strings and numbers to a grammar. Schemas with the same rules share one node.
 class Scalars {
  public:
   explicit Scalars(Grammar& grammar) : grammar_(grammar) {}
 
-  // The strings of any length that `value` allows, leaving its constants aside.
+  // The strings that `value`'s patterns, formats and exclusions allow. Lengths, const and enum are not
+  // applied.
   Automaton texts(const Schema& schema, const Conjunction& value);
 
-  // In quotes, or else bare and limited to `bare`, which must outlive this.
+  // A JSON string in quotes. If `bare` is set, the string is unquoted and must match it; it must outlive
+  // this.
   Node string(const Schema& schema, const Conjunction& value, const Automaton* bare, Spelling spelling);
   Node string(const Automaton& allowed, Lengths lengths, const Automaton* bare, Spelling spelling);
 
@@ -28,7 +30,7 @@ class Scalars {
 
  private:
   struct StringRule {
-    std::vector<std::string> patterns, formats;  // the formats as patterns
+    std::vector<std::string> patterns, formats;  // formats are held as their patterns
     std::vector<std::string> avoided,
         excluded;  // patterns that it must not match, and texts that it must not be
     auto operator<=>(const StringRule&) const = default;

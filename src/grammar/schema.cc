@@ -168,7 +168,7 @@ std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction
     budget_.spend(16 + text.size());
     return text;
   };
-  std::map<std::string, size_t> counts;  // the lists so far that hold each
+  std::map<std::string, size_t> counts;  // how many of the lists so far hold each constant
   for (const JsonValue* constant : excluded_constants(value)) counts[text_of(*constant)] = lists.size();
   std::vector<const JsonValue*> common;
   for (size_t i = 0; i < lists.size(); ++i) {

@@ -14,7 +14,7 @@
 
 namespace telquel::constraint {
 
-// One way in which a value fails a schema. Most say that it breaks `keyword`, whose argument is `value`. But:
+// One way in which a value fails a schema. Usually it breaks `keyword`, whose argument is `value`, except:
 //   required     it lacks `key`
 //   properties   it has `key`, whose value fails the schema `value`
 //   items        it has an item at `index`, which fails the schema `value`
@@ -36,10 +36,11 @@ struct Fork {
   auto operator<=>(const Fork&) const = default;
 };
 
-// What one value must satisfy. It is settled once it has no choices, conditions or denied schemas left.
+// All that one JSON value must satisfy. It is *settled* once it has no choices, conditions or denied schemas
+// left, and can then be turned into grammar nodes directly.
 struct Conjunction {
   JsonTypes types = kAnyType;
-  std::vector<const JsonValue*> parts;  // schemas, with those that their $ref and allOf name
+  std::vector<const JsonValue*> parts;  // the schemas that apply, with $ref and allOf expanded
   std::vector<Breach> breaches;
   std::vector<Fork> choices;             // anyOf and oneOf
   std::vector<Fork> conditions;          // if and dependencies
@@ -51,7 +52,7 @@ struct Conjunction {
 
 enum class Strictness {
   kStrict,   // a keyword that is malformed or cannot be enforced is an error
-  kLenient,  // it is passed over
+  kLenient,  // such a keyword is ignored
 };
 
 // A JSON schema whose keywords are all well-formed, and either enforced or mere annotations.
@@ -64,19 +65,21 @@ class Schema {
   const JsonValue& root() const { return root_; }
   Budget& budget() const { return budget_; }
   bool is_lenient() const { return is_lenient_; }
-  // Whether a keyword was passed over. There is then no telling what fails a schema.
+  // Whether any keyword was ignored. It is then unknown which values fail a schema, so "not" and "if" cannot
+  // be enforced.
   bool has_gaps() const { return !ignored_.empty(); }
 
-  // Null if `schema` lacks the keyword, or has null for any but const.
+  // The keyword's argument. Null if `schema` lacks it, if it is ignored, or if it is JSON null (except for
+  // const).
   const JsonValue* find(const JsonValue& schema, std::string_view keyword) const;
-  // Also null if the document's draft ignores the keyword there. A keyword is enforced in any draft, but
-  // breaking it makes a value fail only in those that know it.
+  // Like find(), but also null if the document's JSON Schema draft ignores the keyword there. Keywords are
+  // enforced under any draft, but breaking one makes a value invalid only in the drafts that define it.
   const JsonValue* find_asserted(const JsonValue& schema, std::string_view keyword) const;
   // Up to draft 7, a $ref switches off the keywords beside it.
   bool asserts_keywords(const JsonValue& schema) const { return draft_ > 7 || target(schema) == nullptr; }
   // What a $ref in `schema` points to, or null.
   const JsonValue* target(const JsonValue& schema) const;
-  // The values that the parts have for a keyword, and those of the breaches.
+  // all() gives a keyword's arguments in `value`'s parts, and broken() those in its breaches.
   std::vector<const JsonValue*> all(const Conjunction& value, std::string_view keyword) const;
   std::vector<const JsonValue*> broken(const Conjunction& value, std::string_view keyword) const;
 
@@ -85,12 +88,14 @@ class Schema {
 
   // What "type" allows.
   JsonTypes types(const JsonValue& schema) const;
-  // The types that have a keyword of their own.
+  // The types that some keyword in `value` is specific to, as minLength is to strings.
   JsonTypes restricted_types(const Conjunction& value) const;
-  // Without a type, {"properties": ...} would allow a number too, which is never what is meant.
+  // The types to generate. Without "type" they are inferred from the keywords, since {"properties": ...}
+  // would otherwise allow a number too, which is never what is meant.
   JsonTypes meant_types(const Conjunction& value) const;
 
-  // What const and enum leave, if there is one of them; and what breaches of them rule out.
+  // constants() are the values that const and enum allow, or nothing if there is neither.
+  // excluded_constants() are the values that breaches of them rule out.
   std::optional<std::vector<const JsonValue*>> constants(const Conjunction& value) const;
   std::vector<const JsonValue*> excluded_constants(const Conjunction& value) const;
 
@@ -106,7 +111,7 @@ class Schema {
  private:
   class Checker;
 
-  // For a schema that is just a list of constants, the one way to fail it.
+  // If `schema` is only a const or an enum, the one breach that fails it.
   std::optional<Breach> only_breach(const JsonValue& schema) const;
 
   const JsonValue& root_;
@@ -114,18 +119,18 @@ class Schema {
   Budget& budget_;
   bool is_lenient_;
   int draft_;                                             // 4, 6, 7, 2019 or 2020
-  std::map<const JsonValue*, const JsonValue*> targets_;  // of each schema with a $ref
-  std::set<const JsonValue*> ignored_;                    // the arguments of keywords that are passed over
+  std::map<const JsonValue*, const JsonValue*> targets_;  // from each schema with a $ref to its target
+  std::set<const JsonValue*> ignored_;                    // the arguments of ignored keywords
   mutable std::map<std::pair<std::string, Matches>, Automaton> patterns_;
 };
 
-// The type that `keyword` restricts; 0 if it is not such a one.
+// The JSON type that `keyword` applies to; 0 if it is not specific to one.
 JsonTypes type_restricted_by(std::string_view keyword);
 
-// Equal just for values that are equal.
+// JSON text with sorted keys and normalised numbers, so that two values are equal exactly if their texts are.
 std::string canonical_text(const JsonValue& value);
 
-// A whole number that is 0 or more. A huge one gives kUnbounded.
+// Converts a JSON number that is a whole number, 0 or more. A huge one gives kUnbounded.
 int to_count(const JsonValue& number);
 
 }  // namespace telquel::constraint

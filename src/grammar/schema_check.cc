@@ -36,7 +36,7 @@ struct Keyword {
   int first_draft = 4, last_draft = 2020;
 };
 
-// All that the drafts from 4 to 2020-12 define to assert something, but const. Any other is an annotation.
+// Every keyword that asserts something in drafts 4 to 2020-12, except const. Any other is an annotation.
 constexpr auto kKeywords = std::to_array<Keyword>({
     {"type", Shape::kTypes},
     {"enum", Shape::kList},
@@ -106,7 +106,7 @@ int find_draft(const JsonValue& root) {
   return 2020;
 }
 
-// What `value` should be, or nothing if it is that.
+// Describes what `value` should have been, for an error message. Empty if it has the right shape.
 std::string_view misfit(const JsonValue& value, Shape shape) {
   const auto is_list_of = [&](auto test) {
     return value.kind == Kind::kArray && std::ranges::all_of(value.items, test);
@@ -153,7 +153,7 @@ std::string_view misfit(const JsonValue& value, Shape shape) {
 
 }  // namespace
 
-// Visits each schema that a value could come under, so a definition that nothing uses is not judged.
+// Validates each subschema that can apply to a value. A definition that nothing refers to is not checked.
 class Schema::Checker {
  public:
   explicit Checker(Schema& schema) : schema_(schema) {}
@@ -172,7 +172,8 @@ class Schema::Checker {
  private:
   static constexpr int kDeepest = 64;
 
-  // Its keys would all be annotations, and any value would do.
+  // Refuses a wrapper such as {"schema": {...}}. Its keys would all be annotations, so it would allow any
+  // value.
   void refuse_wrapper() const {
     const JsonValue& root = schema_.root_;
     if (std::ranges::any_of(root.keys, find_keyword) || schema_.find(root, "const") != nullptr) return;
@@ -209,7 +210,8 @@ class Schema::Checker {
     checked_.insert(&schema);
   }
 
-  // A keyword for all other members or items would come to cover those that the ignored one describes.
+  // Ignores a keyword, and with it any additionalProperties or items that would otherwise start to apply to
+  // the members or items that it describes.
   void ignore(const JsonValue& schema, std::string_view name) {
     constexpr size_t kCostOfAnException = 500;
     schema_.budget_.spend(kCostOfAnException);
@@ -256,7 +258,8 @@ class Schema::Checker {
     }
   }
 
-  // Finding the place takes a search of the whole schema, which is wasted where nobody reads the message.
+  // Finding the path searches the whole schema, so it is skipped for a lenient one, whose errors are
+  // discarded.
   [[noreturn]] void refuse(const JsonValue& place, std::string_view complaint,
                            ErrorCode code = ErrorCode::kInvalidArgument) const {
     schema_.refuse(schema_.is_lenient_ ? schema_.root_ : place, complaint, code);

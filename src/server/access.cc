@@ -36,7 +36,7 @@ std::string digest_of(std::string_view text) {
   return {bytes.begin(), bytes.end()};
 }
 
-// Digests have one length, so the time shows nothing of the key, not even its size.
+// Compares digests in constant time, so that the timing reveals nothing of the key, not even its length.
 bool is_same_secret(std::string_view given, std::string_view key) {
   return CRYPTO_memcmp(digest_of(given).data(), digest_of(key).data(), SHA256_DIGEST_LENGTH) == 0;
 }
@@ -59,7 +59,7 @@ Access::Access(AccessOptions options, bool on_loopback)
   }
 }
 
-// An address, unlike a name, cannot be pointed elsewhere.
+// A numeric address needs no --allow-host, because DNS rebinding works only through a name.
 bool Access::knows_host(const std::string& name) const {
   if (name == "localhost" || name == "[::1]" || lists(options_.hosts, name)) return true;
   if (consists_of(name, "0123456789.")) return !on_loopback_ || name.starts_with("127.");

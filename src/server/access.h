@@ -8,13 +8,13 @@
 namespace telquel::server {
 
 struct AccessOptions {
-  std::vector<std::string> api_keys;  // empty: none is needed
+  std::vector<std::string> api_keys;  // empty: no key is needed
   std::vector<std::string> hosts;     // names by which the server may be reached, besides localhost; or "*"
-  std::vector<std::string> origins;   // of other web pages that may call it; or "*"
+  std::vector<std::string> origins;   // origins of other web pages that may call it (CORS); or "*"
 };
 
-// Who may use the server. A web page can make a browser call any address, either openly, which shows in
-// Origin, or under a name of its own that it has pointed there, which shows in Host.
+// Decides who may use the server. A web page can make a browser call any address, either as a cross-origin
+// request, which shows in the Origin header, or by DNS rebinding, which shows in the Host header.
 class Access {
  public:
   Access(AccessOptions options, bool on_loopback);
@@ -23,7 +23,7 @@ class Access {
   void check_caller(const HttpRequest& request) const;
   void check_key(const HttpRequest& request) const;
 
-  // What lets an allowed page of another origin read the response.
+  // The CORS headers that let an allowed page of another origin read the response.
   Headers sharing_headers(const HttpRequest& request) const;
 
  private:
@@ -33,8 +33,8 @@ class Access {
   bool on_loopback_;
 };
 
-// A digest that is the same for two requests only if their credentials and their salts are, whether or not
-// the server checks those credentials. One key counts the same in either of its headers.
+// A digest of the request's credentials and salt, which keeps clients apart in the prefix cache, whether or
+// not the server checks those credentials. A key gives the same digest in Authorization as in x-api-key.
 std::string cache_scope(const HttpRequest& request, std::string_view salt);
 
 }  // namespace telquel::server

@@ -10,13 +10,13 @@
 namespace telquel::server {
 namespace {
 
-// Upper estimates of what a reply takes, in bytes, with the copies that are made of it on its way out.
-constexpr int64_t kPromptTokenBytes = 16;   // in each job
-constexpr int64_t kTextTokenBytes = 32;     // in the reply's text
-constexpr int64_t kQueuedTokenBytes = 256;  // more, while it waits in its job for the client to catch up
-constexpr int64_t kLogprobBytes = 256;      // for the token's own, and for each alternative
-constexpr int64_t kBiasBytes = 32;          // in each job
-constexpr int64_t kParsedJsonPerByte = 8;   // of the tools, which each job's parser has
+// Upper estimates of a reply's memory, in bytes, including the copies that are made while sending it.
+constexpr int64_t kPromptTokenBytes = 16;   // per prompt token, for each choice
+constexpr int64_t kTextTokenBytes = 32;     // per token of the reply's text
+constexpr int64_t kQueuedTokenBytes = 256;  // extra, per token that is waiting for a slow client
+constexpr int64_t kLogprobBytes = 256;      // per log-probability: the token's own, and each alternative
+constexpr int64_t kBiasBytes = 32;          // per logit_bias entry, for each choice
+constexpr int64_t kParsedJsonPerByte = 8;   // per byte of the tools' JSON, which each choice's parser holds
 
 int64_t token_bytes(const GenerateOptions& options) {
   return kTextTokenBytes + (options.logprobs ? (*options.logprobs + 1) * kLogprobBytes : 0);
@@ -48,8 +48,8 @@ void Answer::start(const std::stop_token& interruption) {
   for (const std::vector<TokenId>& prompt : plan_.prompts) reply_.usage.prompt += std::ssize(prompt);
 }
 
-// What is certain is reserved now, so that a refusal comes at once. How long a reply will be is not known, so
-// each token is reserved as it is generated, and one that finds no room ends the reply with the refusal.
+// Memory of known size is reserved now, so that a refusal comes at once. A reply's length is not known, so
+// each token's memory is reserved as it is generated, and the reply fails if there is none left.
 void Answer::reserve_memory() {
   int64_t each_choice = 0;
   for (const std::vector<TokenId>& prompt : plan_.prompts) {
@@ -81,7 +81,8 @@ void Answer::generate(Responder& responder, double keep_alive_seconds) {
   for (size_t job = 0; job < jobs_.size(); ++job) follow(job, responder, keep_alive_seconds);
 }
 
-// The jobs run together, and the later ones' tokens wait for their turn to be told.
+// Collects or streams one choice. All choices are computed together but reported in order, so the tokens of
+// later ones wait in their RequestHandles.
 void Answer::follow(size_t job, Responder& responder, double keep_alive_seconds) {
   const size_t prompt = job / task_.choices;
   const std::vector<TokenId>& ids = plan_.prompts[prompt];

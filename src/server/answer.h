@@ -9,20 +9,20 @@
 
 namespace telquel::server {
 
-// Carries one task from its prompts to its response.
+// Runs one GenerationRequest on the model and sends its response, whole or as a stream.
 class Answer {
  public:
-  // What the reply takes, until its client has read it, is added to `memory`.
+  // The memory that the reply needs until its client has read it is charged to `memory`.
   Answer(ServedModel& model, GenerationRequest task, std::shared_ptr<Reservation> memory);
 
-  // Checks the task and queues it. Nothing has been sent if this throws.
+  // Validates the request and queues it. Nothing has been sent if this throws.
   void start(const std::stop_token& interruption);
 
-  // Returns once the reply is whole, having streamed all but its end if the task asks for a stream. Throws if
-  // the reply fails or is interrupted.
+  // Returns once the reply is complete. If the request asks for a stream, all but its closing events have
+  // been sent by then. Throws if the reply fails or is interrupted.
   void generate(Responder& responder, double keep_alive_seconds);
 
-  // One of these ends the response.
+  // Call one of these to end the response, with the reply or with an error.
   void conclude(Responder& responder);
   void conclude(Responder& responder, const HttpRequest& request, const Failure& failure);
 

@@ -24,7 +24,8 @@ Surrogate surrogate_at(std::string_view json, size_t at) {
   return code < 0xDC00 ? Surrogate::kHigh : Surrogate::kLow;
 }
 
-// JavaScript clients cut text in the midst of a pair, and then send the half with every later turn.
+// Replaces each unpaired UTF-16 surrogate escape by U+FFFD. JavaScript clients cut text in the middle of a
+// surrogate pair, and then send the half with every later turn.
 std::string without_lone_surrogates(std::string json) {
   for (size_t at = json.find('\\'); at != std::string::npos; at = json.find('\\', at + 2)) {
     const Surrogate first = surrogate_at(json, at);

@@ -6,7 +6,8 @@
 
 namespace telquel::server {
 
-// A request's JSON object. Throws kInvalidArgument, or Failure for one that would take too much memory.
+// Parses a request's body, which must be a JSON object. Throws kInvalidArgument, or Failure if it would take
+// too much memory.
 JsonValue parse_body(std::string_view body);
 
 // The number of JSON values in a body, or slightly more, without parsing it.

@@ -9,7 +9,7 @@
 
 namespace telquel::server {
 
-// Why a request gets no reply.
+// An error to send to the client, with its HTTP status.
 class Failure : public std::runtime_error {
  public:
   // `message` is for the client, and may quote its request. `reason` is for the log, and must be a literal;
@@ -17,13 +17,15 @@ class Failure : public std::runtime_error {
   Failure(int status, const std::string& message, const char* reason = nullptr)
       : std::runtime_error(message), status_(status), reason_(reason) {}
 
-  // The wording is what agents search for, to know that they should shorten their history.
+  // The prompt does not fit the context. Agents search for this wording to know that they should shorten
+  // their history.
   static Failure overflow(int64_t tokens, int64_t context);
-  // Only a shutdown leaves a client to read it.
+  // The request was interrupted, by a shutdown or because its client left. Only in the first case does anyone
+  // read the message.
   static Failure interruption() {
     return {503, "the server is shutting down", "the server is shutting down"};
   }
-  // Whatever was thrown, with the status that its cause deserves.
+  // Converts any exception, choosing the HTTP status from its cause.
   static Failure from(const std::exception& error);
 
   int status() const { return status_; }
@@ -31,11 +33,11 @@ class Failure : public std::runtime_error {
   const char* code() const;
   const char* reason() const;
 
-  // {"error": {...}}
+  // The error as each API spells it: {"error": {...}}.
   JsonText for_openai() const;
   JsonText for_anthropic() const;
 
-  // In the envelope that the request's client expects.
+  // The error response, in Anthropic's format or OpenAI's, whichever the request's client expects.
   HttpResponse response(const HttpRequest& request) const;
 
  private:

@@ -20,7 +20,7 @@ class JsonText {
   JsonText(std::nullptr_t = nullptr) : text_("null") {}
   JsonText(bool value) : text_(value ? "true" : "false") {}
   JsonText(std::integral auto value) : text_(std::to_string(value)) {}
-  JsonText(float value);             // what is not finite becomes -9999, OpenAI's word for impossible
+  JsonText(float value);             // NaN and infinities become -9999, as OpenAI writes an impossible token
   JsonText(std::string_view value);  // invalid UTF-8 becomes U+FFFD
   JsonText(const std::string& value) : JsonText(std::string_view(value)) {}
   JsonText(const char* value) : JsonText(std::string_view(value)) {}
@@ -28,8 +28,8 @@ class JsonText {
   template <class Value>
   JsonText(const std::optional<Value>& value) : JsonText(value ? JsonText(*value) : JsonText()) {}
 
-  JsonText& set(std::string_view key, const JsonText& value);  // a new key of an object
-  JsonText& push(const JsonText& item);                        // onto an array
+  JsonText& set(std::string_view key, const JsonText& value);  // adds a key to an object
+  JsonText& push(const JsonText& item);                        // appends to an array
 
   const std::string& text() const { return text_; }
 

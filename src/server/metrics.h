@@ -12,7 +12,7 @@
 
 namespace telquel::server {
 
-// Any thread may use it.
+// The counters and histograms behind /metrics. Any thread may use it.
 class Metrics {
  public:
   // `route` must be one of a few literals, since each is kept for ever.

@@ -19,7 +19,8 @@ std::optional<TokenId> find_call_opener(const ReplyFormat& format, const Tokeniz
   return markers.is_control(open[0]) ? tokenizer.find(Markers::spell(open.substr(0, 1))) : std::nullopt;
 }
 
-// Reasoning begins and ends where ReplyParser says that it does.
+// Forces the end-of-reasoning marker once the budget is spent. It finds the start and the end of reasoning by
+// the same rules as ReplyParser.
 class ReasoningBudget final : public Constraint {
  public:
   ReasoningBudget(ReasoningLimit limit, const ReplyFormat& format, const Tokenizer& tokenizer,
@@ -35,7 +36,8 @@ class ReasoningBudget final : public Constraint {
   void prepare() override { rules_->prepare(); }
   bool is_prepared() const override { return !rules_ || rules_->is_prepared(); }
 
-  // The rules may forbid the end for a moment, as inside a character.
+  // The marker is forced only when the other constraint allows it, which it may not in the middle of a
+  // character.
   void mask(std::span<float> scores) override {
     if (rules_) rules_->mask(scores);
     const bool is_plain_text = phase_ == Phase::kAnswer && !tokenizer_.is_special(open_);

@@ -10,11 +10,11 @@ namespace telquel::server {
 
 struct ReasoningLimit {
   bool may_begin = true;
-  int64_t tokens = 0;  // after which reasoning that has begun, perhaps in the prompt, is closed
+  int64_t tokens = 0;  // reasoning is closed after this many tokens, even if the prompt opened it
 };
 
-// `rules`, which may be null, and the limit. Throws kUnsupported if the format's markers for reasoning are
-// not single tokens. `tokenizer` must outlive the result.
+// A constraint that enforces both the limit and `rules`, which may be null. Throws kUnsupported if the
+// format's markers for reasoning are not single tokens. `tokenizer` must outlive the result.
 std::unique_ptr<Constraint> limit_reasoning(ReasoningLimit limit, const ReplyFormat& format,
                                             const Tokenizer& tokenizer, std::unique_ptr<Constraint> rules);
 

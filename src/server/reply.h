@@ -16,8 +16,8 @@ struct Part {
   enum class Kind { kReasoning, kText, kCall };
 
   Kind kind;
-  std::string text;  // of a call, its arguments
-  std::string name;  // these three are a call's
+  std::string text;  // for a tool call, its arguments
+  std::string name;  // name, id and is_whole are for tool calls only
   std::string id;
   bool is_whole = false;
   size_t first_token = 0, end_token = 0;  // in Choice::tokens
@@ -35,7 +35,7 @@ struct Choice {
   int64_t index = 0;
   std::vector<Part> parts;
   std::vector<ScoredToken> tokens;  // empty unless log-probabilities were asked for
-  size_t told_tokens = 0;           // those that earlier events of the stream have carried
+  size_t told_tokens = 0;           // how many of `tokens` the stream has already sent
   Ending ending = Ending::kNone;
   std::string stop_string;
 
@@ -53,12 +53,12 @@ struct Choice {
 
 struct Usage {
   int64_t prompt = 0;  // tokens
-  int64_t cached = 0;  // of the prompt's
+  int64_t cached = 0;  // prompt tokens that came from the prefix cache
   int64_t generated = 0;
-  int64_t reasoning = 0;  // of the generated
+  int64_t reasoning = 0;  // generated tokens that are reasoning
 };
 
-// The answer to a request, as far as it has come. The choices grow one after the other.
+// The answer to a request so far. The choices are filled in one after the other.
 struct Reply {
   const Tokenizer& tokenizer;
   std::string model;

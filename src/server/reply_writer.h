@@ -10,9 +10,9 @@
 
 namespace telquel::server {
 
-// One protocol's way of spelling a Reply: whole, or as a server-sent event for each change. Both come from
-// the same Reply, so they cannot differ. Each function is called after the change that it tells of, which is
-// in the reply's last choice and last part.
+// Writes a Reply in one API's format: whole, or as a server-sent event for each change. Both come from the
+// same Reply, so they cannot differ. Each function is called after the change that it reports, which is in
+// the last part of the reply's last choice.
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
@@ -27,10 +27,10 @@ class ReplyWriter {
   virtual void end_choice(const Reply& /*reply*/) {}
   virtual void end(const Reply& reply) = 0;
 
-  // A real event that changes nothing: clients ignore comments, or choke on them.
+  // Sends a real event that changes nothing, because clients ignore SSE comments or fail on them.
   virtual void keep_alive(const Reply& reply) = 0;
   virtual void fail(const Reply& reply, const Failure& failure) = 0;
-  // Whether the protocol's clients look for an overflow in the stream rather than in the status.
+  // Whether the API's clients expect a context overflow as an event in the stream, not as an HTTP status.
   virtual bool streams_overflow() const { return false; }
 
   std::string take_events() { return std::exchange(events_, {}); }
@@ -38,7 +38,7 @@ class ReplyWriter {
  protected:
   void emit(std::string_view data) { events_.append("data: ").append(data).append("\n\n"); }
 
-  // An event that is named, and has its name as the "type" of its object.
+  // Emits a named event, and repeats the name as the "type" of its object.
   void emit(std::string_view name, JsonText members) {
     events_.append("event: ").append(name).append("\n");
     emit(members.set("type", name).text());

@@ -17,8 +17,8 @@ const Tokenizer& tokenizer_of(const Engine& engine) {
   return *engine.traits().tokenizer;
 }
 
-// Agents send the protocols' levels to every model, and a model has a few of its own. Some reasoning never
-// becomes none, and of two levels that are as near, the higher wins.
+// Maps an API's reasoning effort to the nearest level that the model knows, since agents send the same levels
+// to every model. It never maps one to "none", and a tie goes to the higher level.
 std::string nearest_effort(const std::string& wanted, const std::vector<std::string>& known) {
   const int64_t rank = std::ranges::find(kEfforts, wanted) - kEfforts.begin();
   for (int64_t distance = 0; rank < std::ssize(kEfforts) && distance < std::ssize(kEfforts); ++distance) {
@@ -30,7 +30,8 @@ std::string nearest_effort(const std::string& wanted, const std::vector<std::str
   return wanted;
 }
 
-// To count or to show a prompt gives the one that a reply would follow, unless no reply is to be opened.
+// Counting or showing a prompt must give the one that generation would use, so a final assistant message is
+// continued here too, unless the conversation opens no reply.
 Conversation as_prompt(Conversation conversation) {
   return conversation.open_reply ? continued_by_default(std::move(conversation)) : conversation;
 }
@@ -43,7 +44,8 @@ bool turns_thinking_off(const Conversation& conversation) {
   return variables["reasoning_effort"].text == "none" && variables["thinking_mode"].text != "thinking";
 }
 
-// Many formats have no switch, and a model may ignore the one that it has.
+// Turning thinking off is enforced by a constraint, because many chat formats have no switch for it, and a
+// model may ignore the one that it has.
 std::optional<ReasoningLimit> reasoning_limit(const GenerationRequest& task, int64_t room) {
   if (turns_thinking_off(*task.conversation)) return ReasoningLimit{.may_begin = false};
   if (!task.reasoning_budget || *task.reasoning_budget >= room - 1) return std::nullopt;
@@ -125,7 +127,7 @@ Plan ServedModel::plan(const GenerationRequest& task) const {
   return plan;
 }
 
-// One for each reply, which may be null.
+// A constraint for each reply, or null for one that has none.
 std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const GenerationRequest& task,
                                                                 const Plan& plan) const {
   std::vector<std::unique_ptr<Constraint>> constraints = engine_.constraints().for_replies(

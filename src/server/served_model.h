@@ -15,10 +15,10 @@
 
 namespace telquel::server {
 
-// A task in tokens.
+// A GenerationRequest after tokenization: its prompts as token ids, and how to read the replies.
 struct Plan {
   std::vector<std::vector<TokenId>> prompts;
-  std::optional<ReplyFormat> format;  // of a chat
+  std::optional<ReplyFormat> format;  // set for a chat
   std::optional<ReasoningLimit> reasoning;
 };
 
@@ -37,17 +37,19 @@ class ServedModel {
   int64_t parallel() const { return engine_.parallel(); }
   EngineCounters counters() const { return driver_.counters(); }
 
-  // Throws Failure, with status 503, if the model's weights have been written. It cannot recover from that.
+  // Throws Failure, with status 503, if the model's weight files have been modified. Only a restart cures
+  // that.
   void check_files() const;
-  // The same, and also while its device fails.
+  // Like check_files(), but also throws while the model's device is failing.
   void check_health() const;
 
   std::vector<TokenId> encode(const Conversation& conversation) const;
   std::string render(const Conversation& conversation) const;
 
-  // Throws Failure if a prompt leaves no room for what is asked.
+  // Tokenizes the request. Throws Failure if a prompt leaves no room in the context for a reply.
   Plan plan(const GenerationRequest& task) const;
-  // A job for each choice of each prompt. Throws Failure once `interruption` is requested.
+  // Submits each choice of each prompt to the engine. Throws Failure if `interruption` is requested
+  // meanwhile.
   std::vector<std::unique_ptr<RequestHandle>> start(const GenerationRequest& task, const Plan& plan,
                                                     const std::stop_token& interruption);
 

@@ -11,8 +11,9 @@ constexpr size_t kLargeBody = 1 << 20;
 constexpr int64_t kManyValues = 4000;
 constexpr int kClientLeft = 499;  // as nginx logs it
 
-// A request's places among the replies that run or wait. It has one while it is read, and gives one
-// back for each reply that is computed, whether or not its client has read it.
+// One request's share of the limit on running and waiting replies. It holds one place while the request is
+// parsed, and then one for each reply. Each is released when that reply has been computed, whether or not the
+// client has read it.
 class Admission {
  public:
   Admission(std::shared_ptr<std::atomic<int64_t>> admitted, int64_t most)
@@ -89,7 +90,7 @@ std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
   const Endpoint* route = find_endpoint(head.path);
   try {
     access_.check_caller(head);
-    if (head.method == "OPTIONS")  // a browser asks before it sends the key
+    if (head.method == "OPTIONS")  // a CORS preflight carries no key
       return with_common_headers({.status = 204, .content_type = ""}, access_.sharing_headers(head));
     if (route == nullptr || route->needs_key) access_.check_key(head);
   } catch (const Failure& failure) {
@@ -107,11 +108,12 @@ std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
     return refuse(head, {415, fmt::format("the content encoding {} is not supported", quote(encoding)),
                          "the body is compressed"});
   if (route->path != "/health") return std::nullopt;
-  // This needs neither a thread nor a place among the connections, so a busy server still passes it.
+  // /health is answered here, without a thread or a place among the connections, so that it works on a busy
+  // server.
   return with_common_headers(answer(*route, head), access_.sharing_headers(head));
 }
 
-// The connection's own reasons quote nothing of the request.
+// `reason` comes from the connection and never quotes the request, so it is safe to log.
 HttpResponse Service::refuse(const HttpRequest& head, int status, std::string_view reason) {
   record(head, status, reason);
   return with_common_headers(Failure(status, std::string(reason)).response(head),
@@ -146,7 +148,7 @@ HttpResponse Service::answer(const Endpoint& route, const HttpRequest& request) 
   }
 }
 
-// A request is counted, and gives up its place, before its client sees the end.
+// The request is counted and its places are released before the client sees the end of the response.
 void Service::generate(const Endpoint& route, HttpRequest& request, Responder& responder) {
   const Stopwatch clock;
   std::optional<Answer> answer;
@@ -185,13 +187,14 @@ void Service::generate(const Endpoint& route, HttpRequest& request, Responder& r
   answer->conclude(responder);
 }
 
-// Reading a request takes many times its size, so large ones take turns. Small ones never wait for them.
+// Parsing and tokenizing a request takes many times its size in memory, so large requests do it one at a
+// time. Small ones never wait for them.
 std::unique_lock<std::mutex> Service::wait_if_large(const HttpRequest& request) {
   return request.body.size() > kLargeBody ? std::unique_lock(large_request_) : std::unique_lock<std::mutex>();
 }
 
-// A parsed value takes a hundred times the two bytes that can spell it, so a small body may be large once
-// parsed.
+// A JSON value of two bytes takes about 200 once parsed, so small bodies with many values are also parsed one
+// at a time.
 std::unique_lock<std::mutex> Service::wait_if_many_values(const HttpRequest& request) {
   const bool takes_turns = request.body.size() <= kLargeBody && count_values(request.body) > kManyValues;
   return takes_turns ? std::unique_lock(many_values_) : std::unique_lock<std::mutex>();
@@ -202,7 +205,7 @@ void Service::record(const HttpRequest& request, int status, std::string_view de
   const Endpoint* route = find_endpoint(request.path);
   const std::string_view name = route != nullptr ? route->path : "other";
   metrics_.count_response(name, status);
-  if (status == 200 && route->method == "GET") return;  // monitors call these all day
+  if (status == 200 && route->method == "GET") return;  // monitors poll these, which would flood the log
   log_info(options_.reporter, fmt::format("{} {}{}{}", name, status, details.empty() ? "" : ": ", details));
 }
 

@@ -15,12 +15,12 @@ namespace telquel::server {
 
 struct ServiceOptions {
   AccessOptions access;
-  int queue = 128;  // replies that may wait, beyond those that run together
+  int queue = 128;  // replies that may wait, beyond those that run at once
   double keep_alive_seconds = 5;
-  Reporter reporter;  // gets a line for each request, with nothing that its client wrote
+  Reporter reporter;  // gets a line for each request, which never quotes the client's text
 };
 
-// Admits requests and hands them to their routes.
+// Checks each request, limits how many may be queued, and hands them to their endpoints.
 class Service final : public HttpHandler {
  public:
   Service(ServedModel& model, const ServiceOptions& options, bool on_loopback);
@@ -41,7 +41,8 @@ class Service final : public HttpHandler {
   ServiceOptions options_;
   Access access_;
   Metrics metrics_;
-  // Replies that run or wait. The stepping thread lowers it too, and may outlive this.
+  // The number of replies that are running or waiting. It is shared because the stepping thread decrements it
+  // too, and may outlive this.
   std::shared_ptr<std::atomic<int64_t>> admitted_ = std::make_shared<std::atomic<int64_t>>(0);
   std::mutex large_request_;
   std::mutex many_values_;

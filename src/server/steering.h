@@ -9,8 +9,8 @@
 
 namespace telquel::server {
 
-// For tests, which script a reply by it: what is to limit the reply to `prompt` instead of `own`. Either
-// constraint may be null.
+// A hook through which tests script a reply. It returns the constraint to use for the reply to `prompt`, in
+// place of the request's `own`. Either constraint may be null.
 using Steering = std::function<std::unique_ptr<Constraint>(
     const Tokenizer& tokenizer, std::span<const TokenId> prompt, std::unique_ptr<Constraint> own)>;
 

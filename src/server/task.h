@@ -19,18 +19,18 @@ namespace telquel::server {
 
 using Prompt = std::variant<std::string, std::vector<TokenId>>;
 
-// The protocols' levels of reasoning beyond "none", from the least.
+// The APIs' levels of reasoning effort other than "none", from lowest to highest.
 inline constexpr auto kEfforts =
     std::to_array<std::string_view>({"minimal", "low", "medium", "high", "xhigh", "max"});
 
 // What a request asks the model for, whatever its protocol.
 struct GenerationRequest {
-  // Either this,
+  // A chat request sets these fields.
   std::optional<Conversation> conversation;
-  std::string_view history_key = "messages";  // for errors
+  std::string_view history_key = "messages";  // the request's key for the conversation, for error messages
   ReplyRules rules;
   std::optional<int64_t> reasoning_budget;  // in tokens
-  // or these.
+  // A raw completion sets these instead.
   std::vector<Prompt> prompts;
   RawPromptOptions prompt_options;
   bool echo = false;
@@ -38,8 +38,8 @@ struct GenerationRequest {
   int64_t choices = 1;  // for each prompt
   GenerateOptions options;
   std::string cache_salt;
-  std::string cache_scope;  // of that and the credentials; requests share cached prompts only within one
-  std::function<void()> on_reply_finished;  // for each reply, once the engine has no more to do for it
+  std::string cache_scope;  // a digest of the salt and credentials; the prefix cache is shared within one
+  std::function<void()> on_reply_finished;  // called as the engine finishes each reply
   bool stream = false;
   std::unique_ptr<ReplyWriter> writer;
   Headers headers;  // for the response

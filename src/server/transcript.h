@@ -8,12 +8,13 @@
 
 namespace telquel::server {
 
-// Adds a choice to a reply and grows it from tokens, telling `stream`, which may be null, of each change.
+// Adds a choice to a reply and builds it from tokens, reporting each change to `stream`, which may be null.
 class Transcript {
  public:
   Transcript(Reply& reply, ReplyWriter* stream);
 
-  // Starts with the prompt. `logprobs` is null, or has those of each of its tokens but the first.
+  // Starts the choice with the prompt, for `echo`. `logprobs` is null, or has an entry for each prompt token
+  // but the first.
   void echo(std::string_view text, std::span<const TokenId> ids, const std::vector<Logprobs>* logprobs);
   void add(OutputToken token);
   void finish(FinishReason reason, std::string stop_string);

@@ -14,8 +14,9 @@
 namespace telquel::verify {
 namespace {
 
-// A model can be very sensitive in one direction, which a single random disturbance may miss. So an error
-// that is only a few times its tolerance, or shows at one position alone, has to outlast several.
+// A model can be very sensitive in one direction, which a single random disturbance may miss. So if an error
+// is under kBeyondDoubt times its tolerance, or is above that at only one position, the run is repeated with
+// new disturbances, up to kMostRounds times in all.
 constexpr int kMostRounds = 6;
 constexpr double kBeyondDoubt = 10;
 
@@ -91,7 +92,8 @@ class Verification {
     result_.reference.arithmetic = reference_.arithmetic.value_or(arithmetic_of(program, {}));
   }
 
-  // Each value is followed by a product with factors from the host, or else replaced by the host's rows.
+  // Instruments the program for verification. Each tapped value is multiplied by noise factors that the host
+  // feeds in, or is replaced by rows from the reference.
   void rewrite(Program& program) {
     const std::vector<Tap> taps = list_taps(program);
     match_taps(program, taps);
@@ -122,7 +124,8 @@ class Verification {
     program.values[program.logits].kept = reference_.has_predictions() && !stops_early_;
   }
 
-  // A tap goes by its name, or else is the input of a module that the reference has.
+  // Pairs each tap with the reference's tap of the same name. Failing that, the input of a Linear or a Norm
+  // pairs with the reference's "MODULE:input" tap.
   void match_taps(const Program& program, std::span<const Tap> taps) {
     // Checkpoints may leave out the start of their modules' paths, such as "transformer.".
     std::string prefix;
@@ -257,12 +260,12 @@ class Verification {
   const Trace& reference_;
   const VerifyOptions& how_;
   Comparison result_;
-  std::vector<const TracedTap*> matches_;  // by value
+  std::vector<const TracedTap*> matches_;  // indexed by ValueId
   std::vector<TapCheck> tap_checks_;
   bool stops_early_ = false;
   TapCheck* logits_ = nullptr;
-  std::vector<std::vector<float>> inputs_;  // by slot
-  Stepper stepper_;                         // last, as constructing it fills the others
+  std::vector<std::vector<float>> inputs_;  // indexed by the Input op's slot
+  Stepper stepper_;                         // last, because its constructor fills the members above
 };
 
 }  // namespace

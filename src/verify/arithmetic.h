@@ -8,7 +8,7 @@
 
 namespace telquel::verify {
 
-// The coarsest numbers that an engine computes with. The last two are bf16 with 8-bit inputs to matrices.
+// The lowest precision that an engine computes in. kInt8 and kFp8 are bf16 with 8-bit inputs to matrices.
 enum class Arithmetic { kF32, kF16, kBf16, kInt8, kFp8 };
 
 inline constexpr std::string_view kArithmeticNames = "f32|f16|bf16|int8|fp8";
@@ -16,17 +16,17 @@ inline constexpr std::string_view kArithmeticNames = "f32|f16|bf16|int8|fp8";
 std::string_view name_of(Arithmetic arithmetic);
 std::optional<Arithmetic> find_arithmetic(std::string_view name);
 
-// What telquel runs this program in.
+// The arithmetic that telquel uses for this program with these options.
 Arithmetic arithmetic_of(const Program& program, const ModelOptions& options);
 
-// How much rounding changes a number: a root mean square, relative to the number.
+// The typical rounding error of an arithmetic, as a root mean square relative to the number.
 struct Rounding {
   double anywhere;
-  double matrix_inputs = 0;  // besides
+  double matrix_inputs = 0;  // additional error on the inputs of matrix products
 };
 
 Rounding rounding_of(Arithmetic arithmetic);
-// Between two engines that round independently.
+// The combined error of two engines that round independently.
 Rounding rounding_between(Arithmetic a, Arithmetic b);
 
 }  // namespace telquel::verify

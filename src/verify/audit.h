@@ -8,18 +8,18 @@
 
 namespace telquel::verify {
 
-// What a verification learns of a model apart from its numbers: the warnings of loading it, and whether its
-// cached files are the hub's. One lasts through all the times that the model is opened.
+// Collects what a verification learns about a model apart from its numbers: the warnings from loading it, and
+// whether its cached files match the hub's hashes. One Audit covers all the times that the model is opened.
 class Audit {
  public:
   explicit Audit(ModelOptions options);
   Audit(const Audit&) = delete;
   Audit& operator=(const Audit&) = delete;
 
-  // The options to open the model with. Their reporter notes each warning, and passes a message on only once.
+  // The options to open the model with. Their reporter records each warning, and logs each message only once.
   const ModelOptions& options() const { return options_; }
 
-  // Throws for a file that differs from the hub's, unless the options force it. Only the first call hashes.
+  // Throws if a file differs from the hub's, unless `force` is set. Only the first call computes the hashes.
   void check_hashes(const Checkpoint& checkpoint);
 
   void add_to(Comparison& comparison) const;

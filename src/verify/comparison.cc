@@ -33,7 +33,7 @@ std::string describe_values(std::span<const float> checked, std::span<const floa
     product += double{checked[i]} * reference[i];
     squares += double{reference[i]} * reference[i];
   }
-  // A lone factor points at a scale or an epsilon.
+  // If the rows differ only by a constant factor, say so, since that points to a wrong scale or epsilon.
   const double factor = product / squares;
   std::vector<float> scaled;
   for (const float value : reference) scaled.push_back(static_cast<float>(value * factor));

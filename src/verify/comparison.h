@@ -9,18 +9,18 @@
 #include "tokenizer/tokenizer.h"
 #include "verify/trace.h"
 
-// The result of holding a *checked* side to a *reference*.
+// The result of comparing a *checked* side with a *reference*.
 
 namespace telquel::verify {
 
-// |a - b| / max(|a|, |b|, least), in Euclidean lengths. Infinite if a number is not finite.
+// |a - b| / max(|a|, |b|, least), where |x| is the Euclidean norm. Infinite if a number is not finite.
 double relative_error(std::span<const float> a, std::span<const float> b, double least = 0);
 
 // One tap's errors.
 struct Finding {
   enum Measure {
     kValues,    // relative_error
-    kPicks,     // where the picks differ, how far they were from a tie; see margin_of
+    kPicks,     // where the picks differ, how far they were from a tie; see margin_of()
     kLogprobs,  // logprob_error
   };
   struct Sample {
@@ -37,8 +37,8 @@ struct Finding {
   double least_length = 0;             // for relative_error
 
   std::vector<Sample> samples;  // by position
-  Sample worst{-1, -1};         // the first of the largest
-  std::string detail;           // about the worst
+  Sample worst{-1, -1};         // the first sample with the largest error
+  std::string detail;           // a description of the worst error
   int64_t flips = 0;            // positions whose picks differ
 
   // `describe` is called only for a new worst error.
@@ -50,17 +50,17 @@ struct Finding {
     detail = describe();
   }
   void add_values(int64_t position, std::span<const float> checked, std::span<const float> reference);
-  // `margin` counts only if they differ. Returns whether they do.
+  // Records an error of `margin` if the picks differ, and of 0 if not. Returns whether they differ.
   bool add_picks(int64_t position, std::span<const float> checked, std::span<const float> reference,
                  double margin);
-  // For a tap that cannot be compared at all.
+  // Records an infinite error, for a tap that cannot be compared at all.
   void add_misfit(int64_t position, const std::string& reason);
 
   bool diverges() const { return worst.error > tolerance; }
   std::optional<Sample> first_excess() const;
   int64_t count_above(double error) const;
-  // Rounding can make much of a few sensitive positions, but must not hide a fault that shows at most of
-  // them.
+  // Whether the error is above `error` at most positions. Rounding may cause large errors at a few sensitive
+  // positions, so only an error at most of them is held to the tighter tolerance.
   bool mostly_exceeds(double error) const {
     return samples.size() >= 8 && 2 * count_above(error) > std::ssize(samples);
   }
@@ -73,7 +73,7 @@ struct Prediction {
   int64_t position;
   double error;
   double kl;
-  bool agrees;  // on the best token, or on one that is tied with it
+  bool agrees;  // both sides have the same best token, or one tied with it
   std::vector<RankedToken> checked_best;
   std::vector<RankedToken> reference_best;
 };
@@ -81,7 +81,7 @@ struct Prediction {
 struct PredictionSummary {
   double mean_kl = 0;
   double most_kl = 0;
-  double agreement = 0;  // a share of the positions
+  double agreement = 0;  // the share of positions that agree
 };
 
 struct Side {
@@ -92,7 +92,7 @@ struct Side {
 
 struct Tokenization {
   std::optional<int64_t> first_difference;
-  std::optional<TokenId> checked;  // there; none if its ids have ended
+  std::optional<TokenId> checked;  // the id at the first difference; none if the ids have ended
   std::optional<TokenId> reference;
 };
 
@@ -108,9 +108,9 @@ struct Comparison {
   std::vector<Prediction> predictions;
   std::vector<std::string> notes;
   std::vector<std::string> not_checked;        // what a match does not prove; each follows "Not checked: "
-  std::vector<std::string> known_causes;       // of a mismatch that is no fault of the checked side
-  std::vector<std::string> hashed_files;       // those that have the hub's hashes
-  std::vector<std::string> warnings;           // of loading the model
+  std::vector<std::string> known_causes;       // known reasons for a mismatch that is the reference's fault
+  std::vector<std::string> hashed_files;       // the files that match the hub's hashes
+  std::vector<std::string> warnings;           // from loading the model
   bool forced = false;                         // whether --force may have been needed to load it
   std::shared_ptr<const Tokenizer> tokenizer;  // may be null
 
@@ -120,7 +120,7 @@ struct Comparison {
   const Finding* first_divergence() const;
   bool tokenizes_alike() const { return !tokenization || !tokenization->first_difference; }
   bool matches() const { return first_divergence() == nullptr && tokenizes_alike(); }
-  // Throws for a match that covers neither logits nor any tap inside a layer.
+  // Throws if the sides match but nothing of substance was compared: no logits, and no tap inside a layer.
   void require_substance() const;
   PredictionSummary summary() const;
 };

@@ -31,7 +31,8 @@ void list_common_gaps(bool has_whole_logits, Comparison& comparison) {
   }
 }
 
-// A window or a block of compressed keys does nothing until the text outgrows it.
+// A sliding window or a block of compressed keys has no effect until the text is longer than it, so a short
+// text does not test it.
 std::string describe_unreached(const Program& program, int64_t tokens) {
   int64_t longest = 0;
   for (const PoolInfo& pool : program.pools) {
@@ -89,7 +90,8 @@ void list_gaps(const Trace& checked, const Trace& reference, Comparison& compari
 
 void require_same_depth(const Program& program, const Trace& reference, const Comparison& comparison) {
   if (!comparison.matches()) return;
-  // The text up to the layer's number tells the model's layers from those of a vision tower, say.
+  // The part of a tap's name before the layer number separates the model's layers from others, such as a
+  // vision tower's.
   const auto stem = [](std::string_view name) {
     return name.substr(0, name.find(fmt::format(".{}", layer_of(name))));
   };

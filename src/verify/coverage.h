@@ -16,8 +16,8 @@ void list_gaps(const Program& program, const ModelOptions& options, const Trace&
 // For `diff`, of two files.
 void list_gaps(const Trace& checked, const Trace& reference, Comparison& comparison);
 
-// Throws for a match with a reference that has a layer beyond the model's last. The layers that they share
-// may well agree, and there may be no logits to show the difference.
+// Throws if the sides match but the reference has more layers than the model. The shared layers may agree,
+// and there may be no logits to show the difference.
 void require_same_depth(const Program& program, const Trace& reference, const Comparison& comparison);
 
 }  // namespace telquel::verify

@@ -9,12 +9,12 @@
 namespace telquel::verify {
 namespace {
 
-// What the rounding of single numbers may grow to, through a whole model.
+// The factor by which the rounding error of single numbers may grow through a whole model.
 constexpr double kGrowth = 150;
-constexpr double kSensitivity = 3;  // of a few positions, against most
+constexpr double kSensitivity = 3;  // how much more error a few sensitive positions may have
 constexpr double kGrowthFromMatrixInputs = 20;
 constexpr double kLoosestDiffShare = 0.75;
-constexpr double kAngleDrift = 2e-7;  // for each position
+constexpr double kAngleDrift = 2e-7;  // RoPE's rounding error, per position
 constexpr double kLogitHeadroom = 4;  // for the rounding of the logits themselves
 
 class Diff {
@@ -154,7 +154,8 @@ class Diff {
         weights.add_values(position, a.weights, b.weights);
       }
     });
-    // Past a near tie that went two ways, two correct engines may differ by any amount.
+    // After a near tie that the sides resolved differently, two correct engines may differ by any amount, so
+    // the comparison ends at that position.
     if (first_flip && !picks.diverges() && result_.first_divergence() == nullptr) {
       end_ = *first_flip;
       last_flip_ = fmt::format("near tie went two ways in {} at position {}", quote(ours.name), end_);
@@ -205,7 +206,7 @@ class Diff {
   const Trace& reference_;
   std::optional<double> given_tolerance_;
   Comparison result_;
-  int64_t end_ = 0;  // of the positions that can be compared
+  int64_t end_ = 0;  // the end of the positions that can be compared
   double tolerance_ = 0;
   std::string last_flip_;
 };

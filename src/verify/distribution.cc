@@ -102,7 +102,7 @@ double kl_divergence(const Distribution& checked, const Distribution& reference)
     if (!whole) checked_rest -= std::exp(q);
   });
   if (count == 0) return HUGE_VAL;
-  // Log-probabilities that went through f32 resolve the remainder no finer than this.
+  // The probability left over for unlisted tokens is no more precise than this, once it has gone through f32.
   constexpr double kLeastRest = 1e-7;
   if (!whole && reference_rest > kLeastRest)
     sum += reference_rest * std::log(reference_rest / std::max(checked_rest, kLeastRest));

@@ -24,20 +24,21 @@ class Distribution {
 
   bool is_whole() const { return is_whole_; }
   bool is_finite() const;
-  std::span<const RankedToken> tokens() const { return tokens_; }  // by id
+  std::span<const RankedToken> tokens() const { return tokens_; }  // sorted by id
   const RankedToken* find(TokenId id) const;
   std::vector<RankedToken> best(int64_t count) const;
-  double logit_size() const;  // the root mean square
+  double logit_size() const;  // the root mean square of the logits
 
  private:
   std::vector<RankedToken> tokens_;
   bool is_whole_;
 };
 
-// These are infinite if a side is not finite, or no token is listed by both.
+// Both measures below are infinite if a side is not finite, or if no token is listed by both.
 
-// The root mean square of the differences in log-probability, in nats: over all tokens alike, or weighted by
-// their probability, whichever is more. A token that one of two lists lacks is at most as likely as its last.
+// The root mean square of the differences in log-probability, in nats: unweighted, or weighted by
+// probability, whichever is larger. If both sides list only their best tokens, a token that one list lacks is
+// taken to be at most as likely as that list's last.
 double logprob_error(const Distribution& checked, const Distribution& reference);
 
 // KL(reference || checked), in nats. Tokens that a side does not list count as one more outcome.

@@ -7,7 +7,8 @@ namespace {
 
 constexpr double kHeadroom = 5;
 
-// Unrelated rows exceed these, so a tolerance passes them only where the drift itself comes close.
+// Even unrelated rows differ by little more than these, so a tolerance may exceed them only if the drift
+// itself comes close.
 constexpr double kLoosestShare = 0.75;
 constexpr double kLoosestNats = 2;
 constexpr double kLeastHeadroom = 3;

@@ -7,19 +7,19 @@
 namespace telquel::verify {
 
 // A verification runs two copies of the sequence. The plain one is compared with the reference. In the
-// disturbed one every value is changed at random, by as much as the two sides' rounding would.
+// disturbed one, every value gets random noise of the size of the two sides' rounding errors.
 enum Copy { kPlain, kDisturbed, kCopies };
 
-// How far the copies drift apart in one tap. That is what rounding can do to it, in this model and on these
-// tokens, and so what its tolerance comes from.
+// How far the two copies drift apart in one tap. That measures what rounding alone can do to the tap, in this
+// model and on these tokens, so the tap's tolerance is derived from it.
 class Drift {
  public:
-  // A drift that is not finite comes of values that are not, and those fail by themselves.
+  // A drift that is not finite is ignored, because the NaN or infinity behind it fails the comparison anyway.
   void add(double drift) {
     if (std::isfinite(drift)) drifts_.push_back(static_cast<float>(drift));
   }
 
-  // `least` stands in for any smaller drift.
+  // The tolerance for `finding`. A drift below `least` counts as `least`.
   double tolerance_for(const Finding& finding, double least) const;
 
  private:

@@ -16,7 +16,8 @@
 namespace telquel::verify {
 namespace {
 
-// What a tokenizer class of transformers 5 puts in the place of the first two stages of a tokenizer.json.
+// The normaliser and pre-tokenizer that a tokenizer class of transformers 5 uses instead of those in
+// tokenizer.json.
 struct ClassStages {
   std::string_view name;
   std::string_view normalizer;
@@ -50,7 +51,7 @@ void collect_steps(const Json& part, std::set<std::string>& types) {
   }
 }
 
-// Whether `document`, as the tokenizer.json of a folder that is otherwise like `folder`, gives the ids.
+// Whether the reference's ids result when `document` replaces the tokenizer.json of `folder`.
 bool variant_fits(const Json& document, const Path& folder, const Sequence& sequence) {
   const TemporaryFolder copy;
   for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
@@ -108,7 +109,7 @@ std::string explain_tokenization(const Tokenizer& tokenizer, const EncodeOptions
   try {
     return explain_by_tokenizer_json(tokenizer.folder(), sequence);
   } catch (const Error&) {
-    return {};  // there is no such file, or no room for its copies; the mismatch stands unexplained
+    return {};  // no tokenizer.json, or no room to copy it, so the mismatch stays unexplained
   }
 }
 

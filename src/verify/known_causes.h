@@ -11,7 +11,8 @@
 
 namespace telquel::verify {
 
-// A cause is named only if doing as it says gives the reference's very ids. `options` gave other ids.
+// A cause is named only if undoing it gives exactly the reference's ids. `options` are those that gave other
+// ids.
 std::string explain_tokenization(const Tokenizer& tokenizer, const EncodeOptions& options,
                                  const Trace& reference);
 

@@ -98,7 +98,7 @@ std::vector<RankedToken> ranking_of(const Config& record, const Json& json) {
   return ranking;
 }
 
-// Logits that were rounded to 16 bits show it, as a run of zeros at the end of every one.
+// Logits that were rounded to bf16 or f16 all have zeros in the low bits of their f32 form.
 std::optional<Arithmetic> infer_arithmetic(const Trace& trace) {
   uint32_t bits = 0;
   for (const auto& [position, ranking] : trace.rankings) {

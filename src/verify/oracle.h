@@ -24,7 +24,7 @@ class OracleWriter {
  public:
   OracleWriter(const Path& path, std::span<const TokenId> prompt, int64_t context, int64_t top_k);
 
-  // Each comes in the order of the positions, from the prefill's logits on. Either may run ahead.
+  // Call each in order of position, starting with the prefill's logits. Either may run ahead of the other.
   void add_token(TokenId id);
   void add_logits(std::span<const float> logits);
   void commit() { file_.commit(); }
@@ -36,7 +36,7 @@ class OracleWriter {
   int64_t prompt_size_;
   int64_t top_k_;
   int64_t step_ = -1;  // of the next record; -1 is the prefill
-  // Of the records that are not written yet.
+  // The tokens and rankings of records that are not written yet.
   std::deque<TokenId> inputs_;
   std::deque<std::string> rankings_;
 };

@@ -154,7 +154,7 @@ Scores score_text(const NamedModel& model, const std::optional<NamedModel>& base
     fail(ErrorCode::kInvalidArgument, "a stride of {} would skip text: a window holds {} tokens of it",
          *windows.stride, room);
   const std::vector<Window> plan = plan_windows(encoded, room, windows.stride.value_or(room), windows.most);
-  // A standard error takes two tokens.
+  // A standard error needs at least two scored tokens.
   if (plan.empty() || (plan.size() == 1 && plan[0].end - plan[0].scored < 2))
     fail(ErrorCode::kInvalidArgument,
          "{} is too short to score: of its {} tokens, these windows score fewer than two", origin,

@@ -30,7 +30,7 @@ class Mean {
  private:
   int64_t count_ = 0;
   double mean_ = 0;
-  double squares_ = 0;  // of the distances from the mean
+  double squares_ = 0;  // the sum of squared distances from the mean (Welford's method)
 };
 
 // Each mean is over the scored tokens, and losses and divergences are in nats.
@@ -40,16 +40,17 @@ struct Scores {
   int64_t windows;
   Mean loss;
 
-  // With a baseline.
+  // These are set only when there is a baseline.
   Mean baseline_loss;
   Mean added_loss;
   Mean kl;  // KL(baseline || model)
   Mean agreement;
-  std::vector<float> kls;  // ascending
+  std::vector<float> kls;  // each token's KL divergence, ascending
 };
 
-// Each window starts afresh, with the BOS token if the model has one, and scores the tokens that no earlier
-// window has. `origin` names the text in messages.
+// Scores the text for perplexity, in sliding windows. Each window starts with an empty cache, and with the
+// BOS token if the model has one, and scores the tokens that no earlier window scored. `origin` names the
+// text in messages.
 Scores score_text(const NamedModel& model, const std::optional<NamedModel>& baseline, std::string_view text,
                   std::string_view origin, const Windows& windows, const Progress& progress);
 

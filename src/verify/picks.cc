@@ -11,7 +11,7 @@
 namespace telquel::verify {
 namespace {
 
-// In separate sums, which the compiler may put in vector lanes.
+// Keeps 16 partial sums, so that the compiler can vectorise the loop.
 float dot(const float* a, const float* b, size_t count) {
   std::array<float, 16> sums{};
   size_t i = 0;

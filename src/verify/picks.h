@@ -12,15 +12,15 @@ namespace telquel::verify {
 // One row's picks in ascending order, so that two engines' can be compared.
 struct Picks {
   std::vector<float> chosen;   // without the -1 that stands for none
-  std::vector<float> weights;  // of each, or empty
+  std::vector<float> weights;  // one for each pick, or empty
 
   Picks(std::span<const float> numbers, std::span<const float> their_weights);
 };
 
-// Works out again the scores that a Route or SelectKeys node ranks, which no back end gives out.
+// Recomputes on the host the scores that a Route or SelectKeys node ranks, since no back end outputs them.
 class PickScorer {
  public:
-  // Keeps the values that it reads. `node` may be one that is not in the program yet.
+  // Marks the values that it will read as kept. `node` need not be in the program yet.
   PickScorer(Program& program, const Node& node);
 
   // Call it for every position, in order. The scores are empty where there is nothing to choose.
@@ -34,11 +34,12 @@ class PickScorer {
   std::vector<std::vector<float>> keys_;
 };
 
-// The lowest score among `chosen` less the highest among the others, as a share of the largest magnitude. It
-// is negative if these are not the best, and infinite without scores.
+// How far the picks are from a tie: the lowest score among `chosen` minus the highest among the others,
+// divided by the largest magnitude of any score. It is negative if `chosen` are not the best, and infinite if
+// there are no scores.
 double margin_of(std::span<const float> chosen, std::span<const double> scores);
 
-// The most that a score differs between two runs, on the same scale.
+// The largest change in a score between two runs, divided by the largest magnitude, as in margin_of().
 double score_change(std::span<const double> scores, std::span<const double> others);
 
 }  // namespace telquel::verify

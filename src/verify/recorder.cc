@@ -10,7 +10,7 @@
 namespace telquel::verify {
 namespace {
 
-// Takes bytes for an offset in the file.
+// Writes bytes at an offset in the trace file.
 using Sink = std::function<void(int64_t offset, std::string_view bytes)>;
 
 // A tensor that is written a chunk of rows at a time. Every number takes four bytes.
@@ -77,8 +77,7 @@ class Recorder {
   void choose_taps(Program& program) {
     program.values[program.logits].kept = true;
     for (const Tap& tap : list_taps(program)) {
-      if (tap.picks())
-        program.values[tap.value].kept = true;  // small, and needed to verify any tap after them
+      if (tap.picks()) program.values[tap.value].kept = true;  // picks are small, and later taps need them
       if (program.values[tap.value].kept && tap.block <= std::ssize(ids_)) entries_.push_back({tap});
     }
     for (Entry& entry : entries_) {

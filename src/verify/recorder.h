@@ -10,7 +10,7 @@ namespace telquel::verify {
 void write_trace(std::string_view model, const ModelOptions& options, const Sequence& sequence,
                  const Path& path);
 
-// Into memory.
+// Like write_trace(), but returns the trace in memory.
 Trace record_trace(std::string_view model, const ModelOptions& options, const Sequence& sequence,
                    const Progress& progress);
 

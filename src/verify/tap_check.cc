@@ -7,7 +7,7 @@
 namespace telquel::verify {
 namespace {
 
-// An angle is a position times a frequency, in f32, and so grows less exact with the position.
+// A RoPE angle is a position times a frequency, in f32, so its rounding error grows with the position.
 constexpr double kAngleRounding = 2e-8;
 
 uint64_t mix(uint64_t bits) {
@@ -16,7 +16,7 @@ uint64_t mix(uint64_t bits) {
   return bits ^ (bits >> 32);
 }
 
-// Evenly spread, with a root mean square of 1.
+// A uniform random number with a mean of 0 and a root mean square of 1.
 float draw(uint64_t seed) {
   constexpr float kRootOfThree = 1.7320508F;
   return static_cast<float>(static_cast<int32_t>(mix(seed))) * 0x1p-31F * kRootOfThree;
@@ -53,7 +53,7 @@ bool TapCheck::check_fit(const Program& program, const Node& node) {
   return false;
 }
 
-// KernelTable trust their picks, so only those that the op could have made itself are forced.
+// Kernels do not validate picks, so the reference's are forced only if the op could have made them itself.
 bool TapCheck::check_picks(const Program& program, const Node& node) {
   const auto* select = std::get_if<SelectKeys>(&node.op);
   for (const int32_t position : traced_->positions) {
@@ -110,7 +110,8 @@ ValueId TapCheck::emit(Program& program, Node node, int64_t tokens, bool isolate
                 tap_);
 }
 
-// The same whatever the batch, so that a verdict is too. The numbers of experts are left alone.
+// Adds the noise. It depends only on the round, the tap and the position, so that a verdict does not depend
+// on the batch size. The expert ids of a route are left unchanged.
 void TapCheck::disturb(std::span<float> row, int64_t position) const {
   const double angle_noise = turns_ ? kAngleRounding * static_cast<double>(position) : 0;
   const auto size = static_cast<float>(std::hypot(noise_, angle_noise));
@@ -160,7 +161,7 @@ void TapCheck::compare_values(const Stepper& stepper, int64_t position, std::spa
   const std::span<const float> other = stepper.read(result_, position, kDisturbed);
   std::vector<float> disturbed(other.begin(), other.end());
   disturb(disturbed, position);
-  // Of routes, these are the weights.
+  // A route's row is its expert ids and then their weights, and only the weights are compared here.
   if (round_ == 0) values_.add_values(position, plain.last(reference.size()), reference);
   value_drift_.add(relative_error(plain.last(reference.size()), std::span(disturbed).last(reference.size()),
                                   values_.least_length));
@@ -172,7 +173,8 @@ void TapCheck::compare_picks(const Stepper& stepper, int64_t position) {
   const std::optional<Picks> reference = traced_picks(position);
   if (!reference) return;
 
-  // A near tie is one on both sides: by the reference's margin, and by our scores for its picks.
+  // Differing picks count as a near tie only if they are one on both sides, so take the larger of the
+  // reference's own margin and the margin of its picks under our scores.
   double margin = std::abs(margin_of(reference->chosen, scores));
   if (traced_->margins) {
     const double theirs = traced_->margins->row(*traced_->row_at(position))[0];
@@ -194,7 +196,8 @@ void TapCheck::compare_logits(const Stepper& stepper, int64_t position, const Di
   disturb(logits, position);
   const Distribution disturbed(logits);
   if (reference.is_whole()) return value_drift_.add(logprob_error(disturbed, plain));
-  // A few listed tokens say little about the drift of the others, and the others little about theirs.
+  // An oracle file lists only a few tokens, whose drift may differ from the whole vocabulary's. Take the
+  // larger.
   std::vector<RankedToken> listed;
   for (const RankedToken& token : reference.tokens()) listed.push_back(*plain.find(token.id));
   value_drift_.add(std::max(logprob_error(disturbed, plain), logprob_error(disturbed, Distribution(listed))));

@@ -6,7 +6,8 @@
 
 namespace telquel::verify {
 
-// One tap under verification: what is fed in place of it, and what is found out about it.
+// Verifies one tap: feeds noise or the reference's rows into the program at that value, and collects its
+// errors.
 class TapCheck {
  public:
   // `traced` is the reference's tap, if it has one. `noise` is the relative size of the disturbance.
@@ -17,16 +18,17 @@ class TapCheck {
   ValueId emit(Program& program, Node node, int64_t tokens, bool isolate,
                std::vector<std::vector<float>>& inputs);
 
-  // Before and after the step that takes these positions.
+  // Call feed() before the step that computes these positions, and compare() after it.
   void feed(int64_t first, int64_t count, std::vector<std::vector<float>>& inputs) const;
   void compare(const Stepper& stepper, int64_t first, int64_t count);
   void compare_logits(const Stepper& stepper, int64_t position, const Distribution& reference,
                       Comparison& comparison);
 
-  // Those that have something to say, with their tolerances.
+  // The findings for the tap's picks and its values, with their tolerances. One with no samples is left out.
   std::vector<Finding> findings() const;
 
-  // For another run of the sequence, with other disturbances. It adds to the drifts alone.
+  // Starts another run of the sequence, with new noise. Later rounds add only to the drifts, not to the
+  // errors.
   void next_round() { ++round_; }
 
   const Tap& tap() const { return tap_; }
@@ -53,9 +55,9 @@ class TapCheck {
   int round_ = 0;
   bool turns_ = false;
   bool forced_ = false;
-  ValueId result_;  // with the reference's picks, where those are forced
+  ValueId result_;  // the tap's value, recomputed with the reference's picks if those are forced
   std::vector<Feed> feeds_;
-  std::vector<PickScorer> scorers_;  // by copy
+  std::vector<PickScorer> scorers_;  // indexed by Copy
 
   Finding values_;
   Finding picks_;

@@ -24,7 +24,7 @@ Tap::Kind kind_of(const Program& program, const Node& node) {
 
 std::vector<Tap> list_taps(const Program& program) {
   std::vector<int64_t> blocks(program.values.size(), 1);
-  std::map<std::string, int> uses{{"ids", 1}, {"logits", 1}};  // a trace has its own use for these
+  std::map<std::string, int> uses{{"ids", 1}, {"logits", 1}};  // a trace reserves these names
   std::vector<Tap> taps;
   for (const Node& node : program.nodes) {
     if (node.output == kNoValue) continue;

@@ -11,8 +11,8 @@ namespace telquel::verify {
 struct Tap {
   enum Kind {
     kValues,
-    kRoutes,  // experts, and then their weights
-    kKeys,    // picked keys
+    kRoutes,  // expert ids, followed by their weights
+    kKeys,    // the keys that sparse attention picks
     kLogits,
   };
 
@@ -22,15 +22,15 @@ struct Tap {
   int32_t layer;
   ValueId value;
   int64_t width;
-  int64_t block = 1;  // it means something only at the last position of each run of this many
+  int64_t block = 1;  // the tap has a value only at the last position of each block of this many
 
   bool picks() const { return kind == kRoutes || kind == kKeys; }
   int64_t pick_count() const { return kind == kRoutes ? width / 2 : width; }
   bool is_at(int64_t position) const { return (position + 1) % block == 0; }
 };
 
-// In the program's order, and with a number after a name that is taken. A table of fixed picks is left out,
-// as the routes that it makes show it.
+// The program's taps, in order. A repeated name gets a number, as in NAME_2. A table of fixed expert picks is
+// left out, since the Route that reads it shows the same picks.
 std::vector<Tap> list_taps(const Program& program);
 
 }  // namespace telquel::verify

@@ -100,7 +100,7 @@ std::optional<TracedTap> take_tap(Tensors& tensors, const std::string& name, int
   return tap.values || tap.picks ? std::optional(std::move(tap)) : std::nullopt;
 }
 
-// The header has been checked.
+// read_safetensors() must already have validated the header.
 Config metadata_of(std::span<const std::byte> file, const std::string& name) {
   const std::string_view header(reinterpret_cast<const char*>(file.data()) + 8,
                                 load_unaligned<uint64_t>(file.data()));
@@ -117,7 +117,7 @@ Config metadata_of(std::span<const std::byte> file, const std::string& name) {
   return metadata;
 }
 
-// All metadata is text, so numbers, flags and lists are JSON inside it.
+// Safetensors metadata holds only strings, so numbers, flags and lists are stored in it as JSON text.
 Config unwrap(const Config& metadata, const std::string& name) {
   Json values = Json::object();
   for (const char* key : {"taps", "prompt_tokens", "add_special_tokens"}) {
@@ -126,7 +126,7 @@ Config unwrap(const Config& metadata, const std::string& name) {
   return {std::move(values), name};
 }
 
-// JSON text may have zeros too, in UTF-16, but never four in a row.
+// A safetensors file starts with a 64-bit length whose upper four bytes are zero, which JSON text never has.
 bool is_safetensors(std::span<const std::byte> file, const Path& path) {
   return path.extension() == ".safetensors" || (file.size() >= 8 && load_unaligned<uint32_t>(&file[4]) == 0);
 }

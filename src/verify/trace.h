@@ -28,13 +28,14 @@ struct Grid {
 
 struct TracedTap {
   std::string name;
-  std::vector<int32_t> positions;  // of its rows, ascending
-  std::optional<Grid> values;      // with picks, the weight of each
+  std::vector<int32_t> positions;  // the position of each row, ascending
+  std::optional<Grid> values;      // for a tap with picks, the weight of each pick
   std::optional<Grid> picks;
   std::optional<Grid> margins;
 
   std::optional<int64_t> row_at(int64_t position) const;
-  // A share of its usual row's length. Against a nearly empty row's own length, any rounding would be large.
+  // A quarter of the typical norm of the tap's rows, as the floor for relative_error(). Without one, any
+  // rounding in a row that is nearly zero would look large.
   double least_length() const;
 };
 
@@ -44,7 +45,7 @@ int32_t layer_of(std::string_view name);
 struct Sequence {
   std::vector<TokenId> ids;
   int64_t prompt_tokens = 0;        // the rest were generated
-  std::optional<std::string> text;  // that the prompt was encoded from
+  std::optional<std::string> text;  // the text that the prompt was encoded from
   bool add_special_tokens = true;
 };
 
@@ -56,7 +57,7 @@ struct Trace {
   Sequence sequence;
   std::vector<TracedTap> taps;  // in the order of computing
   std::optional<TracedTap> logits;
-  std::map<int64_t, std::vector<RankedToken>> rankings;  // by position: all that an oracle file has
+  std::map<int64_t, std::vector<RankedToken>> rankings;  // by position; an oracle file has only these
   Mapping bytes;
 
   const TracedTap* find(std::string_view tap) const;

@@ -4,7 +4,7 @@
 #include "verify/comparison.h"
 #include "verify/stepper.h"
 
-// Each of these throws if there is nothing to compare, so that such a pair never passes for a match.
+// Each function here throws if there is nothing to compare, so that an empty comparison is never a match.
 
 namespace telquel::verify {
 
@@ -13,20 +13,21 @@ struct VerifyOptions {
   Progress progress;
 };
 
-// Runs the model on the reference's tokens, with its picks.
+// Runs the model on the reference's tokens, forcing the reference's picks, and compares the two.
 Comparison verify_against(std::string_view model, const ModelOptions& options, const Trace& reference,
                           const VerifyOptions& how);
 
-// The same, within a verification that has already opened the model.
+// The same, adding to an Audit that has already opened the model.
 Comparison verify_against(std::string_view model, Audit& audit, const Trace& reference,
                           const VerifyOptions& how);
 
-// Holds the back end that `options` chooses to the reference back end. Without `ids` it runs `text`, and
-// without that a text or ids of its own.
+// Compares the back end that `options` chooses with the reference back end. It runs `ids`, or else `text`, or
+// else a built-in sample.
 Comparison verify_back_end(std::string_view model, const ModelOptions& options, std::vector<TokenId> ids,
                            const std::optional<std::string>& text, const VerifyOptions& how);
 
-// With no model to measure them on, tolerances are fixed by the two precisions, unless one is given.
+// Compares two traces. There is no model to measure drift on, so the tolerances come from the two files'
+// precisions, unless one is given.
 Comparison diff_traces(const Trace& checked, const Trace& reference, std::optional<double> tolerance);
 
 }  // namespace telquel::verify

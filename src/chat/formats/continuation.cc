@@ -18,8 +18,8 @@ Conversation before_prefill(Conversation conversation) {
 
 enum class PrefillEnd { kNowhere, kInReasoning, kInContent };
 
-// Clients that know no field for reasoning write it into the prefill, as in "<think>\nFirst,". This moves it
-// to its field.
+// Clients that have no field for reasoning write it into the prefill, as in "<think>\nFirst,". This moves it
+// to Message::reasoning, and returns where the prefill ends.
 PrefillEnd sort_prefill(Message& prefill, const ReplySyntax& syntax) {
   std::string_view text = without_leading_space(prefill.content);
   if (syntax.think_open.empty() || !prefill.reasoning.empty() || !text.starts_with(syntax.think_open)) {
@@ -64,7 +64,8 @@ class ContinuingEncoder final : public PromptEncoder {
   std::vector<std::string> efforts() const override { return format_->efforts(); }
 
  private:
-  // A prefill that has nothing to show is left out, and the reply begins as usual.
+  // Validates and normalises the prefill. One that would add nothing to the prompt is dropped, and the reply
+  // begins as usual.
   Conversation settled(Conversation conversation) const {
     if (conversation.messages.size() < 2 || conversation.messages.back().role != Role::kAssistant) {
       fail(ErrorCode::kInvalidArgument,
@@ -80,7 +81,7 @@ class ContinuingEncoder final : public PromptEncoder {
     return conversation;
   }
 
-  // Many templates never write reasoning back.
+  // Whether the format can render this prefill. Many templates never write reasoning into a prompt.
   bool can_write(const Conversation& conversation) const {
     try {
       format_->render(conversation);

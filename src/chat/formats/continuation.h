@@ -4,11 +4,12 @@
 
 #include "chat/formats/prompt_encoder.h"
 
-// A conversation may end in the midst of an assistant's message, a *prefill*, which the model then continues.
+// A conversation may end in the middle of an assistant's message, which the model then continues. The APIs
+// call that an assistant *prefill*, which is unrelated to the prefill phase of inference.
 namespace telquel {
 
-// For a reply that is about to be generated. A last message that is the assistant's is continued, unless the
-// conversation says otherwise, or the message has tool calls and so is complete.
+// Sets continue_final_message for a reply that is about to be generated. A final assistant message is
+// continued, unless the conversation says otherwise, or the message has tool calls and so is complete.
 Conversation continued_by_default(Conversation conversation);
 
 // For encoders: whether to leave the last message open. It is then the assistant's, and has no calls.
@@ -22,7 +23,8 @@ inline bool is_reasoning_continued(const Conversation& conversation) {
   return is_continued(conversation) && conversation.open_reply;
 }
 
-// Gives `encoder` only prefills of that form, and tells the reply's parser where the prefill has left off.
+// Wraps `encoder` so that it sees only prefills of the form described above, and so that the reply's parser
+// is told where the prefill ends.
 std::unique_ptr<PromptEncoder> with_continuation(std::unique_ptr<PromptEncoder> encoder);
 
 }  // namespace telquel

@@ -37,7 +37,7 @@ constexpr std::array kMarkers = {kBos, kEos, kUser, kAssistant, kReminder, kThin
 constexpr auto kTasks =
     std::to_array<std::string_view>({"action", "authority", "domain", "query", "read_url", "title"});
 
-// The fields of a passage, and the braces that it doubles.
+// What str.format substitutes in a passage: doubled braces, and the fields whose values are fixed.
 constexpr auto kFields = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"{{", "{"},
     {"}}", "}"},
@@ -46,10 +46,11 @@ constexpr auto kFields = std::to_array<std::pair<std::string_view, std::string_v
     {"{thinking_end_token}", kThinkEnd},
 });
 
-// Markup such as <｜DSML｜invoke merges with its neighbours, so a prompt is tokenized as one text.
+// Markup such as <｜DSML｜invoke is partly ordinary text, whose tokens can merge with the text beside it. So
+// a prompt is tokenized as a whole.
 struct Prompt {
   std::string text;
-  std::vector<ByteRange> data;  // what came from the conversation
+  std::vector<ByteRange> data;  // the ranges from the conversation, which must not become control tokens
 };
 
 std::string describe_tools(const std::vector<std::string>& tools) {
@@ -63,7 +64,7 @@ std::string describe_tools(const std::vector<std::string>& tools) {
   return lines;
 }
 
-// What is not a JSON object becomes the one argument "arguments".
+// Arguments that are not a JSON object are wrapped as {"arguments": TEXT}.
 JsonValue parse_arguments(std::string_view json) {
   std::optional<JsonValue> parsed = JsonValue::try_parse(json);
   if (parsed && parsed->kind == Kind::kObject) return std::move(*parsed);
@@ -72,8 +73,8 @@ JsonValue parse_arguments(std::string_view json) {
   return wrapped;
 }
 
-// The format has no marker for a system message or a second reply, so they would run into what is before
-// them.
+// The format has no marker to open a system message or a second reply in a row, so these would run into the
+// text before them. They are merged, or turned into user messages.
 Conversation tidy(Conversation conversation) {
   demote_late_system(conversation);
   merge_adjacent(conversation, Role::kSystem);
@@ -119,7 +120,7 @@ class DeepSeekWriter {
     prompt_.text += text;
   }
 
-  // After a blank line, `passage` as Python's str.format fills it, with `value` for `field`.
+  // Writes a blank line and then `passage`, filled in as by Python's str.format, with `value` for `field`.
   void write_passage(std::string_view passage, std::string_view field, std::string_view value) {
     markup("\n\n");
     for (size_t brace = 0; (brace = passage.find_first_of("{}")) != std::string_view::npos;) {
@@ -244,7 +245,7 @@ class DeepSeekEncoder final : public PromptEncoder {
   DeepSeekPassages passages_;
 };
 
-// DeepSeek's other generations share these markers, and arrange them otherwise.
+// Other DeepSeek models use the same markers in a different format.
 bool is_other_generation(const Path& folder) {
   const Path file = folder / "config.json";
   if (!is_file(file)) return false;

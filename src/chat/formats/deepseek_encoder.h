@@ -7,7 +7,7 @@
 
 namespace telquel {
 
-// Whether `tokenizer` has DeepSeek V4's markers, and its folder announces no other format for them.
+// Whether `tokenizer` has DeepSeek V4's markers, and nothing in its folder points to another chat format.
 bool has_deepseek_format(const Tokenizer& tokenizer);
 
 // Writes the text that DeepSeek's encoding_dsv4.py writes. `tokenizer` must have the format, and outlive the

@@ -36,7 +36,7 @@ const std::string& DeepSeekPassages::passage(std::string_view name, std::string_
   return found->second;
 }
 
-// Later releases have a table of levels. The first ones have one passage, and accept "high" without any.
+// Later releases have a table of levels. The first ones have a passage for "max", and no text for "high".
 PythonConstants::Strings DeepSeekPassages::efforts() const {
   constexpr std::string_view kPurpose = "a reasoning effort";
   const auto& dicts = constants(kPurpose).dicts;

@@ -10,8 +10,8 @@
 
 namespace telquel {
 
-// The long fixed passages of DeepSeek V4's prompts. They differ between releases, so they come from the
-// encoder that the checkpoint ships, which is read as text. Asking for one that is not there throws.
+// The long fixed passages of DeepSeek V4's prompts. They differ between releases, so they are read from the
+// encoding_dsv4.py that the checkpoint ships, without running it. Asking for a missing passage throws.
 class DeepSeekPassages {
  public:
   // `folder` is the checkpoint's, and need not hold the file.
@@ -19,11 +19,12 @@ class DeepSeekPassages {
 
   static Path file_in(const Path& folder);
 
-  // What opens a prompt in thinking mode. An empty `level` is the release's default.
+  // The text that opens a prompt in thinking mode, for a level of effort. An empty `level` is the release's
+  // default.
   std::string effort(std::string_view level) const;
   std::vector<std::string> effort_levels() const;
 
-  // Python format strings.
+  // These two are Python format strings.
   const std::string& tools() const { return passage("TOOLS_TEMPLATE", "tools"); }
   const std::string& response_format() const {
     return passage("response_format_template", "a response format");

@@ -21,7 +21,7 @@ std::optional<bool> read_flag(const JsonValue& variables, std::string_view name)
   return value.text == "true";
 }
 
-// Clients know this switch by three names.
+// Clients use three names for the thinking switch.
 std::optional<bool> read_thinking(const JsonValue& variables) {
   for (const char* name : {"enable_thinking", "thinking"}) {
     if (const std::optional<bool> flag = read_flag(variables, name)) return flag;
@@ -56,9 +56,10 @@ std::vector<Turn> merge_messages(const Conversation& conversation) {
   return turns;
 }
 
-// Results change places among themselves, and texts stay. One for an unknown call counts as the first's.
+// Sorts each turn's tool results into the order of their calls, leaving the user's texts where they are. A
+// result for an unknown call sorts as if it answered the first.
 void order_results(std::vector<Turn>& turns) {
-  std::map<std::string_view, size_t> places;  // by id, of the latest calls
+  std::map<std::string_view, size_t> places;  // the index of each of the latest calls, by id
   const auto place_of = [&](const Message* result) {
     const auto found = places.find(result->tool_call_id);
     return found != places.end() ? found->second : 0;
@@ -100,7 +101,8 @@ std::vector<Turn> arrange_turns(const Conversation& conversation, const Mode& mo
   order_results(turns);
   if (!mode.thinking) return turns;
 
-  // Before the last question, reasoning is forgotten, and so are developer messages.
+  // Reasoning and developer messages from before the last question are dropped, unless the mode keeps
+  // reasoning.
   size_t remembered = 0;
   for (size_t i = 0; i < turns.size() && !mode.keeps_reasoning; ++i) {
     if (turns[i].asks()) remembered = i;

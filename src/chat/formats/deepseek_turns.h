@@ -10,7 +10,7 @@ namespace telquel::deepseek {
 
 struct Mode {
   bool thinking = false;
-  bool keeps_reasoning = false;  // of the replies before the last question too
+  bool keeps_reasoning = false;  // also keep the reasoning of replies before the last question
   std::string effort;            // empty for the default
 };
 
@@ -18,9 +18,9 @@ Mode read_mode(const Conversation& conversation);
 
 struct Turn {
   Role role;                             // never kTool
-  std::vector<const Message*> messages;  // one, but a user's turn holds a run of texts and tool results
+  std::vector<const Message*> messages;  // one, or a user turn's run of texts and tool results
   std::vector<std::string> tools;
-  bool reasons = false;  // a question whose reply starts with reasoning, or a reply that shows its own
+  bool reasons = false;  // the turn is a reply with its reasoning shown, or a question to such a reply
 
   bool asks() const { return role == Role::kUser || role == Role::kDeveloper; }
   const std::string& task() const { return messages[0]->task; }

@@ -84,7 +84,8 @@ class GenericToolEncoder final : public PromptEncoder {
   std::vector<std::string> efforts() const override { return format_->efforts(); }
 
  private:
-  // The format is tried on fixed examples, so that every turn of a conversation is treated alike.
+  // Whether the format ignores tools. It is tried on fixed examples rather than on the conversation, so that
+  // the answer is the same on every turn.
   bool is_needed(const Conversation& conversation) const {
     const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
     if (conversation.tools.empty() && std::ranges::none_of(conversation.messages, has_calls)) return false;

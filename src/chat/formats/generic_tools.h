@@ -6,9 +6,9 @@
 
 namespace telquel {
 
-// Gives tools to a format that has no place for them. They are offered in the system message, and calls and
-// results become the text of the assistant's and the user's turns, in Hermes's markup. Where `format` does
-// write tools, or a conversation has none, nothing changes.
+// Adds tool calling to a chat format that has none. The tools are listed in the system message, and calls and
+// results become text in the assistant's and the user's turns, in Hermes's markup. Nothing changes if
+// `format` writes tools itself, or if a conversation has none.
 std::unique_ptr<PromptEncoder> with_generic_tools(std::unique_ptr<PromptEncoder> format);
 
 }  // namespace telquel

@@ -26,7 +26,7 @@ namespace {
 //   3   The system text opens the last user turn. Calls and results are JSON.
 //   7   System messages have markers and stay in place. Results are text. A reply may hold text and calls.
 //   11  A call is a name, an id and arguments between markers. Results are put in the order of the calls.
-//   13  Tools come before the first user turn instead of the last. No ids are written. Reasoning is.
+//   13  Tools come before the first user turn instead of the last. Reasoning is written, and ids are not.
 //   15  Settings follow the tools.
 constexpr std::array kVersions = {3, 7, 11, 13, 15};
 
@@ -46,7 +46,7 @@ JsonValue json_or_string(std::string_view text) {
   return value ? std::move(*value) : JsonValue::string(text);
 }
 
-// With these keys alone, in this order.
+// Rebuilds a tool with only the keys that mistral-common writes, in its order.
 JsonValue describe_tool(std::string_view json, std::string_view origin) {
   const JsonValue tool = JsonValue::parse(json, origin);
   const JsonValue& given = tool["function"];
@@ -257,7 +257,7 @@ class Writer {
   const TekkenFormat& format_;
   const Conversation& conversation_;
   bool reasons_;
-  std::map<std::string, size_t> call_order_;  // by id, of the calls since the last results
+  std::map<std::string, size_t> call_order_;  // the index of each call since the last results, by id
   size_t calls_made_ = 0;
   std::vector<TokenId> ids_;
 };

@@ -10,8 +10,8 @@ namespace telquel {
 // Whether `tokenizer` is a Tekken of a version whose chat format is known here.
 bool has_mistral_format(const Tokenizer& tokenizer);
 
-// Gives mistral-common's ids, and also accepts the histories that agents send and its validator rejects.
-// `tokenizer` must have the format, and outlive the encoder.
+// Gives the same ids as mistral-common, and also accepts histories that agents send but its validator
+// rejects. `tokenizer` must have the format, and outlive the encoder.
 std::unique_ptr<PromptEncoder> make_mistral_encoder(const Tokenizer& tokenizer);
 
 }  // namespace telquel

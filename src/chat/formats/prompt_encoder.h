@@ -15,7 +15,7 @@ class PromptEncoder {
  public:
   virtual ~PromptEncoder() = default;
 
-  // The whole prompt, with its BOS token if it has one. Only the format itself makes control tokens.
+  // The whole prompt, with its BOS token if it has one. Text inside a message never becomes a control token.
   virtual std::vector<TokenId> encode(const Conversation& conversation) const = 0;
 
   // The same prompt for reading, with control tokens spelt out.

@@ -19,7 +19,7 @@ struct Lexeme {
   enum Kind { kWord, kString, kRawString, kSymbol };
 
   Kind kind;
-  std::string_view text;  // of a string, what is between its quotes
+  std::string_view text;  // for a string, the text between its quotes
 
   bool is(char symbol) const { return kind == kSymbol && text[0] == symbol; }
 };
@@ -46,7 +46,7 @@ class Lexer {
 
   bool done() const { return at_ >= source_.size(); }
 
-  // The next logical line. It is empty if it is blank or indented.
+  // The lexemes of the next logical line; none if the line is blank or indented.
   std::vector<Lexeme> read_line() {
     const size_t start = at_;
     std::vector<Lexeme> line;
@@ -65,7 +65,8 @@ class Lexer {
   }
 
  private:
-  // Nothing for space or a comment. A prefix other than r or u stays a word, so f"..." is no constant.
+  // Returns nothing for white space or a comment. A string prefix other than r or u is read as a word, so an
+  // f-string is never taken for a constant.
   std::optional<Lexeme> read_lexeme() {
     const std::string_view rest = source_.substr(at_);
     if (rest[0] == '#') {
@@ -157,7 +158,7 @@ std::optional<PythonConstants::Strings> take_dict(Lexemes& rest) {
   return dict;
 }
 
-// `rest` is the whole value.
+// Reads a list or a tuple of strings, which must be all of `rest`.
 std::optional<std::vector<std::string>> read_list(Lexemes rest) {
   const char close = take(rest, '[') ? ']' : take(rest, '(') ? ')' : '\0';
   std::vector<std::string> list;
@@ -169,7 +170,8 @@ std::optional<std::vector<std::string>> read_list(Lexemes rest) {
   return rest.empty() ? std::optional(std::move(list)) : std::nullopt;
 }
 
-// Any other statement that starts with a name, such as NAME += ..., leaves its value unknown.
+// Records NAME = constant. Any other statement that starts with a name, such as NAME += ..., makes its value
+// unknown.
 void read_statement(Lexemes line, PythonConstants& constants) {
   if (line.empty() || line[0].kind != Lexeme::kWord) return;
   const std::string name(line[0].text);

@@ -20,8 +20,8 @@ struct PythonConstants {
 // Throws kBadFile, naming `origin`, if `source` is not UTF-8 or ends inside a string or a bracket.
 PythonConstants read_python_constants(std::string_view source, std::string_view origin);
 
-// Appends what an escape in a Python string means. `rest` follows its backslash, is not empty, and loses the
-// escape. False for \N{...}, and for one that is no character.
+// Decodes one escape of a Python string, and appends it to `text`. `rest` starts after the backslash, must
+// not be empty, and is advanced past the escape. Returns false for \N{...}, and for an invalid code point.
 bool append_python_escape(std::string_view& rest, std::string& text);
 
 }  // namespace telquel

@@ -5,7 +5,7 @@
 namespace telquel {
 namespace {
 
-// As LFM2's later templates write it, but with the double quotes that the earlier models use.
+// Writes a call as LFM2's later templates do, but with the double quotes that the earlier models use.
 std::string pythonic_call(const ToolCall& call) {
   const JsonValue arguments = arguments_of(call);
   std::string text = call.name + '(';

@@ -40,7 +40,7 @@ Value describe_arguments(const std::string& json) {
     Value arguments = jinja::from_json(json.empty() ? "{}" : json, Origin::kData, "a call's arguments");
     return arguments.is(jinja::Type::kDict) ? arguments : as_data(json);
   } catch (const Error&) {
-    return as_data(json);  // a reply that was cut off
+    return as_data(json);  // broken JSON, as from a reply that was cut off
   }
 }
 
@@ -58,7 +58,7 @@ Value describe(const ToolCall& call) {
 Value describe(const Message& message) {
   Dict result;
   set_unless_empty(result, "thinking", message.reasoning);
-  result.set("role", Text(role_name(message.role)));  // not data, as templates build '<|' + role + '|>'
+  result.set("role", Text(role_name(message.role)));  // not kData: templates build markers from it
   result.set("content", as_data(message.content));
   set_unless_empty(result, "reasoning_content", message.reasoning);
   Items calls;
@@ -124,9 +124,9 @@ class TemplateEncoder : public PromptEncoder {
                                       : apply_as_is(tidy(conversation));
   }
 
-  // Only the template knows how a message is closed. So a tag is put at the end of the message, and the
-  // prompt is cut there, as transformers does. If the template trims the tag's space, it would have trimmed
-  // the text's.
+  // Renders a prompt whose last message is left open. Only the template knows how it closes a message, so a
+  // tag is appended to the message, and the prompt is cut at the tag, as transformers does. If the template
+  // trimmed the tag's trailing space, the text's own trailing space is trimmed too.
   jinja::Rendered apply_unfinished(Conversation conversation) const {
     constexpr std::string_view kTag = "END_OF_THE_UNFINISHED_MESSAGE ";
     Message& last = conversation.messages.back();

@@ -39,7 +39,8 @@ std::optional<TemplateSource> read_own_template(const Path& folder, const char* 
   return read_template_file(folder / name);
 }
 
-// A string, or named templates: a list of {"name": ..., "template": ...}, or an object.
+// Reads a "chat_template" setting. It is a string, or named templates as an object or as a list of {"name":
+// ..., "template": ...}.
 TemplateSources read_setting(const Component& setting, const Path& file) {
   if (setting.is_text())
     return {.usual = TemplateSource{setting.text(), "the chat template in " + file.string()},
@@ -81,7 +82,8 @@ TemplateSources read_templates(const Path& folder) {
     sources.for_tools = read_own_template(folder, kToolTemplateFile);
     return sources;
   }
-  // A linked tokenizer_config.json that holds no template has been checked as a tokenizer's file.
+  // If tokenizer_config.json is a link, it must pass the stricter check for prompt files only if it holds a
+  // template.
   if (has_file(folder, kSettingsFile) && has_tokenizer_file(folder, kSettingsFile)) {
     const Json document = read_json_file(folder / kSettingsFile);
     const Component setting = Component(document, (folder / kSettingsFile).string())["chat_template"];

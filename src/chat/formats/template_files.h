@@ -25,8 +25,8 @@ TemplateSource read_template_file(const Path& file);
 // Whether a file in `folder` holds a template, even a broken one.
 bool holds_templates(const Path& folder);
 
-// As AutoTokenizer chooses them: the .jinja files if there are any, and else those of tokenizer_config.json.
-// Last comes chat_template.json, which only transformers' processors read.
+// Chooses templates as AutoTokenizer does: the .jinja files if there are any, and otherwise those in
+// tokenizer_config.json. The last resort is chat_template.json, which only transformers' processors read.
 TemplateSources read_templates(const Path& folder);
 
 // bos_token, eos_token and the like, with their spellings.

@@ -8,11 +8,12 @@ namespace telquel {
 namespace {
 
 struct Sign {
-  std::array<std::string_view, 2> parts;  // the example's prompt shows both
+  std::array<std::string_view, 2> parts;  // the sample's prompt must contain both
   CallStyle style;
 };
 
-// The first that fits counts. Some templates describe Hermes's calls without being able to write one.
+// How each style of tool call is recognised; the first match wins. Hermes's sign does not name sample_tool,
+// because some templates describe that style but cannot write a call in it.
 constexpr auto kSigns = std::to_array<Sign>({
     {{"[TOOL_CALLS]sample_tool["}, CallStyle::kMistral},
     {{"[TOOL_CALLS]", R"([{"name": "sample_tool")"}, CallStyle::kMistralList},
@@ -63,7 +64,7 @@ ReplySyntax find_template_syntax(std::string_view source, const TryRender& rende
   const auto has_token = [&](const auto& pair) { return tokenizer.find(pair.second).has_value(); };
   const auto* markers = std::ranges::find_if(kThinkMarkers, is_written);
   if (markers == kThinkMarkers.end()) markers = std::ranges::find_if(kThinkMarkers, has_token);
-  // A prompt turns thinking off by closing it.
+  // A prompt that ends with the closing marker has turned thinking off.
   if (markers == kThinkMarkers.end() || prompt.ends_with(markers->second)) return syntax;
   syntax.think_open = markers->first;
   syntax.think_close = markers->second;

@@ -8,7 +8,8 @@
 
 namespace telquel {
 
-// A question, a call of the tool sample_tool and its result, with the variables of `like`.
+// A sample conversation for probing a template: a question, a call of sample_tool, and its result. It has the
+// variables of `like`.
 Conversation sample_exchange(const Conversation& like);
 
 // Finds out how a template's model reasons and calls tools, from what the template writes for a small example

@@ -10,8 +10,8 @@
 
 namespace telquel {
 
-// The n-grams of a text, arranged to tell which tokens have followed a run of n - 1. Each call takes n,
-// which must not change; with an n of 0 the table stays empty.
+// The n-grams of a text, indexed by their first n - 1 tokens, for no_repeat_ngram_size. Every call must pass
+// the same n. With an n of 0 the table stays empty.
 class NgramTable {
  public:
   // Adds the n-gram that ends `text`, if it is long enough to have one.

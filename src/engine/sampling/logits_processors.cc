@@ -11,7 +11,7 @@ void add_bias(std::span<float> scores, TokenId id, float bias) {
   if (id < std::ssize(scores)) scores[id] += bias;
 }
 
-// Adding keeps a NaN, which must still be reported.
+// Adds -infinity rather than assigning it, so that a NaN logit survives and is reported.
 template <class Ids>
 void ban(std::span<float> scores, const Ids& ids) {
   for (const TokenId id : ids) add_bias(scores, id, -INFINITY);
@@ -31,7 +31,7 @@ void penalise(std::span<float> scores, TokenId id, float penalty) {
   if (id < std::ssize(scores)) scores[id] = scores[id] < 0 ? scores[id] * penalty : scores[id] / penalty;
 }
 
-// Once for each distinct token of the history.
+// Penalises each distinct token once, in the whole history or in its last `repetition_window` tokens.
 void apply_repetition_penalty(std::span<float> scores, std::span<const TokenId> history,
                               const Sampling& sampling) {
   const auto penalty = static_cast<float>(sampling.repetition_penalty);
@@ -83,7 +83,8 @@ void ban_repeated_ngrams(std::span<float> scores, std::span<const TokenId> histo
   ban_completions(sampling.seen.prompt_ngrams, sampling.model->encoder_no_repeat_ngram_size);
 }
 
-// Raises the end-of-text scores by a share of their size that grows exponentially.
+// Applies exponential_decay_length_penalty, which raises each end-of-text logit by
+// |logit| * (factor^(generated - start) - 1).
 void apply_length_decay(std::span<float> scores, int64_t generated, const GenerationConfig& model) {
   constexpr double kLargest = 1e30;  // beats any logit, and stays finite
   if (!model.length_decay || generated <= model.length_decay->start) return;

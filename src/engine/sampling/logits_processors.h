@@ -9,8 +9,9 @@
 // skipped.
 namespace telquel {
 
-// Applies all but the forcing of tokens to the scores of the token after `history`. The cost depends on the
-// distinct tokens in `history`, and on those that `sampling` has not yet followed, but not on its length.
+// Applies every processor except token forcing to the logits of the token after `history`. The cost grows
+// with the number of distinct tokens in `history`, and with the tokens that Sampling::follow() has not yet
+// seen, but not with its length.
 void process_logits(std::span<float> scores, std::span<const TokenId> history, const Sampling& sampling);
 
 // The tokens of which one must follow a history of this length; usually none.

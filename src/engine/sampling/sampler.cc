@@ -90,7 +90,8 @@ TokenId Sampler::pick(std::span<const float> logits, std::span<const TokenId> hi
   return candidates_.front().id;
 }
 
-// Gathers the tokens that pass the filters. The best has a weight of 1, and all have `total`.
+// Fills candidates_ with the tokens that pass the filters (top-k, top-p, min-p and the rest). scores_ holds
+// unnormalised probabilities, of which the largest is 1 and the sum is `total`.
 void Sampler::filter(const Sampling& sampling, double total) {
   const GenerationConfig& model = *sampling.model;
   if (model.top_h > 0) {
@@ -103,7 +104,8 @@ void Sampler::filter(const Sampling& sampling, double total) {
     gather(FLT_MIN, sampling.top_k);
     total = weight_gathered();
   } else {
-    // The nucleus is usually a few tokens, so the rest are left unsorted for as long as possible.
+    // The top-p nucleus is usually a few tokens, so lower the floor in stages rather than sort the whole
+    // vocabulary.
     const auto least = std::max(static_cast<float>(sampling.min_p), FLT_MIN);
     float floor = sampling.top_p < 1 ? 1 : least;
     do {
@@ -119,7 +121,7 @@ void Sampler::filter(const Sampling& sampling, double total) {
     drop_below(std::min(eta, std::sqrt(eta) * std::exp(-entropy_gathered())));
 }
 
-// In nats, of the candidates' weights as probabilities.
+// The entropy of the candidates' normalised weights, in nats.
 double Sampler::entropy_gathered() const {
   const double total = weight_gathered();
   double entropy = 0;
@@ -127,7 +129,8 @@ double Sampler::entropy_gathered() const {
   return entropy;
 }
 
-// Top-H: the most of the best candidates whose terms stay within this share of the entropy. They are sorted.
+// Top-H sampling: keeps the best candidates while the sum of their -p log p stays within `share` of the
+// entropy. The candidates must be sorted.
 void Sampler::keep_entropy_share(double share) {
   const double total = weight_gathered();
   double left = share * entropy_gathered();
@@ -156,7 +159,7 @@ void Sampler::keep_typical(double mass) {
   std::erase_if(candidates_, [&](const Candidate& c) { return distance(c) > furthest; });
 }
 
-// The best candidate always stays.
+// Drops the candidates that are less likely than `probability`, but never the best one.
 void Sampler::drop_below(double probability) {
   const double best = std::ranges::max(candidates_, {}, &Candidate::score).score;
   const double least = std::min(probability * weight_gathered(), best);
@@ -169,7 +172,8 @@ double Sampler::weight_gathered() const {
   return total;
 }
 
-// The best top_k of the tokens that reach `floor`.
+// Fills candidates_ with the tokens whose weight is at least `floor`. A top_k above 0 keeps only the best
+// top_k of them, sorted.
 void Sampler::gather(float floor, int64_t top_k) {
   candidates_.clear();
   const auto prune = [&] {
@@ -185,9 +189,9 @@ void Sampler::gather(float floor, int64_t top_k) {
   if (top_k > 0) prune();
 }
 
-// Best first. A flat distribution leaves most of the vocabulary to be sorted while every other reply waits,
-// so many candidates get a radix sort on their weights' bits. It is stable, and equal weights arrive in the
-// order of their ids, so the result is the same.
+// Sorts the candidates best first. A flat distribution leaves most of the vocabulary to sort while every
+// other reply waits, so a long list gets a radix sort on the bits of its weights. That sort is stable, and
+// equal weights arrive in order of id, so both sorts give the same order.
 void Sampler::sort_candidates() {
   constexpr size_t kFewForRadixSort = 2048;
   constexpr int kDigitBits = 11;
@@ -206,7 +210,7 @@ void Sampler::sort_candidates() {
   }
 }
 
-// The fewest best candidates that hold this weight.
+// Top-p: keeps the fewest best candidates whose weights add up to at least `weight`.
 void Sampler::keep_nucleus(double weight) {
   sort_candidates();
   size_t kept = 0;

@@ -8,24 +8,24 @@
 
 namespace telquel {
 
-// A draw depends on the seed and the position alone, and ties go to the lowest id, so a reply is the same
-// however it was scheduled.
+// Picks the next token from the logits. A random draw depends only on the seed and the position, and ties go
+// to the lowest id, so a reply is the same however it was scheduled.
 class Sampler {
  public:
   // Tokens in `banned` are never picked.
   explicit Sampler(std::vector<TokenId> banned) : banned_(std::move(banned)) {}
 
-  // For logits that end at `vocabulary`.
+  // A copy for logits with only `vocabulary` entries, such as those of a draft model.
   Sampler within(int64_t vocabulary) const;
 
-  // The token that follows `history`, of those that the constraint allows. `history` may go on for a few
-  // tokens of a draft past what `sampling` has followed.
+  // Picks the token that follows `history`, from those that the constraint allows. `history` may end with a
+  // few draft tokens that Sampling::follow() has not seen.
   TokenId pick(std::span<const float> logits, std::span<const TokenId> history, const Sampling& sampling,
                Constraint* constraint = nullptr);
 
  private:
   struct Candidate {
-    float score;  // a weight
+    float score;  // its weight: an unnormalised probability
     TokenId id;
   };
 

@@ -28,7 +28,7 @@ void Sampling::follow(std::span<const TokenId> history) {
 }
 
 Sampling resolve_sampling(const SamplingOptions& options, const GenerationConfig& model) {
-  // Asking for a filter is asking for sampling, even from a model whose default is greedy.
+  // Setting top_k, top_p or min_p turns sampling on, even for a model whose default is greedy.
   const bool sample = options.top_k.value_or(0) > 0 || options.top_p.value_or(1) < 1 ||
                       options.min_p.value_or(0) > 0 || model.do_sample;
   std::random_device entropy;

@@ -9,7 +9,7 @@
 
 namespace telquel {
 
-// How one reply chooses its tokens: the caller's options, completed by the model's.
+// The sampling settings of one reply: the caller's options, with the model's defaults for the rest.
 struct Sampling {
   double repetition_penalty = 1;
   double temperature = 0;
@@ -22,7 +22,7 @@ struct Sampling {
   std::vector<std::pair<TokenId, double>> logit_bias;
   int64_t reply_start = 0;         // the length of the prompt
   int64_t max_tokens = INT64_MAX;  // of the reply
-  // The settings that only the model gives. They must outlive this.
+  // The settings that only generation_config.json can give. They must outlive this.
   const GenerationConfig* model = &neutral_generation_config();
   int64_t repetition_window = -1;
   HistoryIndex seen;

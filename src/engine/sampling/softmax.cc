@@ -12,12 +12,12 @@
 namespace telquel {
 namespace {
 
-// What every processor has.
+// Four floats make a 128-bit vector, which every supported processor has.
 constexpr size_t kLanes = 4;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
 
-// For x <= 0, within 3e-7 of the result; 0 for NaN and below 2^-58.
+// 2^x for x <= 0, with a relative error within 3e-7. It gives 0 for NaN and for x < -58.
 Floats power_of_two(Floats x) {
   constexpr float kRounder = 0x1.8p23F + 127;  // leaves round(x) + 127 in the low bits
   const Floats rounded = x + kRounder;
@@ -30,7 +30,7 @@ Floats power_of_two(Floats x) {
 
 }  // namespace
 
-// Written in independent columns, which the compiler turns into vectors.
+// Keeps 16 independent maxima, so that the compiler can vectorise the loop.
 float highest_of(std::span<const float> scores) {
   constexpr size_t kColumns = 16;
   std::array<float, kColumns> most{};
@@ -48,7 +48,7 @@ float highest_of(std::span<const float> scores) {
 }
 
 double exponentiate(std::span<float> scores, float highest, double temperature) {
-  constexpr size_t kRun = 16 * kLanes;  // summed in f32
+  constexpr size_t kRun = 16 * kLanes;  // each run is summed in f32, and the runs in f64
   const auto scale = static_cast<float>(std::numbers::log2e / temperature);
   const auto convert = [&](float* run) {
     Floats sum{};

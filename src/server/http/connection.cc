@@ -37,8 +37,8 @@ void Connection::start() {
   await_request();
 }
 
-// A connection that came when the server was full gets a place once it has sent a request, if there is one by
-// then. Failing that, it takes the place of the one that has waited longest without sending a whole one.
+// A connection that was opened when the server was full is admitted once it has sent a request's head, if a
+// place is free by then. Otherwise it replaces the connection that has been idle or stalled for longest.
 bool Connection::take_place() {
   if (admitted_) return true;
   if (shared_.admitted == shared_.options.connections) {
@@ -50,7 +50,7 @@ bool Connection::take_place() {
           (idlest != nullptr && idlest->waiting_since_ <= other->waiting_since_))
         continue;
       Outcome ignored;
-      if (other->socket_.available(ignored) == 0) idlest = other;  // or else its request is just arriving
+      if (other->socket_.available(ignored) == 0) idlest = other;  // unread bytes mean that it is not idle
     }
     if (idlest == nullptr) return false;
     idlest->give_way();
@@ -66,7 +66,7 @@ void Connection::give_way() {
   if (is_reading()) time_out();
 }
 
-// Whether its body comes more slowly than any real upload.
+// Whether the request's body is arriving more slowly than any real upload would.
 bool Connection::has_stalled() const {
   constexpr double kGraceSeconds = 0.5, kSlowestBytesPerSecond = 100'000;
   if (phase_ != Phase::kBody) return false;
@@ -75,8 +75,8 @@ bool Connection::has_stalled() const {
   return std::chrono::steady_clock::now() - waiting_since_ > after(allowed);
 }
 
-// Refuses the request unless there is room for the whole of its body. Only the bytes that have come are
-// counted against the others, so to announce a body and send nothing holds nobody up.
+// Refuses the request unless there is room for its whole body. Only the bytes that have arrived are reserved,
+// so a client that announces a body and sends nothing takes no memory from others.
 bool Connection::reserve_body() {
   try {
     const int64_t held = memory_->bytes();
@@ -131,8 +131,9 @@ void Connection::await_request() {
   read();
 }
 
-// A client may send its next request as soon as it has the response, which can be before this side has seen
-// the worker end. Such bytes are kept, and beyond a few of them, left in the socket until their turn.
+// A client may send its next request as soon as it has the response, which can be before the worker thread
+// has been joined. Such bytes are buffered up to kLargestHeaders, and the rest stay in the socket until their
+// turn.
 bool Connection::is_far_ahead() const {
   return phase_ == Phase::kResponse && !last_request_ && reader_.unread_bytes() > kLargestHeaders;
 }
@@ -193,7 +194,8 @@ void Connection::refuse(int status, std::string_view reason) {
   send(shared_.handler->refuse(reader_.request(), status, reason));
 }
 
-// The thread hands its share of the connection back, so that the I/O thread is the one to destroy it.
+// Runs the handler on a worker thread. The worker hands its reference to the connection back to the I/O
+// thread, so that the connection is always destroyed there.
 void Connection::dispatch() {
   phase_ = Phase::kResponse;
   limit_wait(std::nullopt);

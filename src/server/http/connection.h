@@ -32,19 +32,20 @@ struct ListenerState {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::set<Connection*> connections;
-  int admitted = 0;  // those that count towards the limit
+  int admitted = 0;  // the connections that count towards the limit
   std::shared_ptr<MemoryBudget> memory = std::make_shared<MemoryBudget>(options.request_memory);
 };
 
-// A read stays pending while a request is handled, which is how a client's leaving is seen at once.
-// Everything runs on the I/O thread, but for Responder's functions, which meet it at `outbox_`.
+// One client's connection. A read stays pending while a request is handled, so that a disconnection is seen
+// at once. Everything runs on the I/O thread, except Responder's functions, which the handler's thread calls
+// and which pass their bytes through `outbox_`.
 class Connection final : public Responder, public std::enable_shared_from_this<Connection> {
  public:
   Connection(asio::io_context& io, Tcp::socket socket, ListenerState& shared);
   ~Connection() override;
 
   void start();
-  void drain();  // it takes no further request
+  void drain();  // accepts no further request
   void interrupt();
 
   void send(HttpResponse response) override;
@@ -90,7 +91,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   ListenerState& shared_;
   bool admitted_ = false;
   Phase phase_ = Phase::kHead;
-  std::chrono::steady_clock::time_point waiting_since_;  // for the next request's head, or for its body
+  std::chrono::steady_clock::time_point waiting_since_;  // when the wait for the current head or body began
   bool read_pending_ = false;
   std::shared_ptr<Reservation> memory_;  // of the present request
   std::array<char, 16 << 10> buffer_{};
@@ -98,7 +99,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   std::string sending_;
   std::thread worker_;
 
-  // The worker's, while there is one, as is the reader's request.
+  // While the worker thread runs, only it may touch these and the reader's request.
   bool head_only_ = false;
   bool can_chunk_ = false;
   bool streaming_ = false;

@@ -15,7 +15,8 @@ struct HttpOptions {
   int64_t largest_body = 32'000'000;
   int64_t request_memory = 256'000'000;  // see MemoryBudget
   int connections = 256;
-  // For a request's headers to arrive, then for its body, and for the client to take more of a response.
+  // The timeout for a request's headers to arrive, then for its body, and for the client to read more of a
+  // response.
   double idle_seconds = 60;
   double drain_seconds = 30;
 };
@@ -25,7 +26,7 @@ class HttpHandler {
   virtual ~HttpHandler() = default;
 
   // These two run on the thread that serves every connection, so they must be quick. `head` has no body yet.
-  virtual std::optional<HttpResponse> screen(const HttpRequest& head) = 0;  // nothing admits it
+  virtual std::optional<HttpResponse> screen(const HttpRequest& head) = 0;  // nullopt admits the request
   virtual HttpResponse refuse(const HttpRequest& head, int status, std::string_view reason) = 0;
 
   // Runs on a thread of its own.
@@ -43,13 +44,13 @@ class HttpListener {
   int port() const;
   bool is_loopback() const;
 
-  // Serves on the calling thread until it has drained.
+  // Serves on the calling thread, and returns once drain() has been called and every connection has closed.
   void run(HttpHandler& handler);
 
-  // Accepts no more, and gives the requests in progress `drain_seconds` before it interrupts them. A second
-  // call interrupts them at once. Any thread may call it.
+  // Stops accepting connections, and gives the requests in progress `drain_seconds` before it interrupts
+  // them. A second call interrupts them at once. Any thread may call it.
   void drain();
-  // For a program, before run(): SIGTERM drains.
+  // Makes SIGTERM call drain(). Call it before run().
   void take_signals();
 
  private:

@@ -7,8 +7,8 @@
 namespace telquel::server {
 
 // The memory that all requests in progress may hold together: their bodies, and the replies that their
-// clients have not yet read. Large requests may fill three quarters of it and middling ones seven eighths.
-// The rest is for small ones, and for the tokens of replies that have begun.
+// clients have not yet read. Large requests may fill three quarters of it and medium ones seven eighths. The
+// rest is kept for small requests, and for the tokens of replies that have begun.
 struct MemoryBudget {
   explicit MemoryBudget(int64_t bytes) : total(bytes) {}
 
@@ -25,11 +25,11 @@ class Reservation {
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
 
-  // Throws Failure unless there is room for `bytes` more: 413 if there never can be, and otherwise 503.
+  // Throws Failure unless there is room for `bytes` more: 413 if they could never fit, and otherwise 503.
   void check(int64_t bytes) const;
-  // The same, and takes them.
+  // Like check(), and then reserves the bytes.
   void grow(int64_t bytes);
-  // The same for a reply that is under way, which may use the whole budget.
+  // Like grow(), for a reply that is under way, which may also use the part that is kept for small requests.
   void grow_reply(int64_t bytes);
   void shrink(int64_t bytes);
 

@@ -23,8 +23,8 @@ struct HttpRequest {
   // By lower-case name. The values of a repeated header are joined by commas.
   std::map<std::string, std::string, std::less<>> headers;
   std::string body;
-  // It holds the body already, and lasts until the client has read the response. Null until the body is
-  // whole.
+  // The request's share of the memory budget, which already covers the body and is held until the client has
+  // read the response. It is null until the whole body has arrived.
   std::shared_ptr<Reservation> memory;
 
   std::string_view header(std::string_view name) const {
@@ -40,19 +40,19 @@ struct HttpResponse {
   Headers headers;
 };
 
-// The way back to one request's client, for the thread that handles it. What a client that has left is sent
-// is dropped.
+// Sends the response to one request, from the thread that handles it. If the client has left, the bytes are
+// dropped.
 class Responder {
  public:
   virtual ~Responder() = default;
 
-  // Either this,
+  // Sends a whole response. Use either this, or open() and write().
   virtual void send(HttpResponse response) = 0;
-  // or a response whose body goes on with each write(), which waits while the client is far behind.
+  // Starts a streamed response. Each write() adds to its body, and blocks while the client is far behind.
   virtual void open(HttpResponse response) = 0;
   virtual void write(std::string_view bytes) = 0;
 
-  // Stops when the client leaves, or the server can wait no longer.
+  // A stop is requested when the client leaves, or when a shutdown can wait no longer.
   virtual std::stop_token interruption() const = 0;
 };
 

@@ -63,11 +63,11 @@ RequestReader::Progress RequestReader::parse_more() {
   const bool had_head = parser_->is_header_done();
   if (!had_head) {
     unread_.erase(0, unread_.find_first_not_of("\r\n"));
-    if (!unread_.empty() && unread_[0] < 'A')  // such as TLS, which would otherwise be waited for
+    if (!unread_.empty() && unread_[0] < 'A')  // such as a TLS handshake, which would hang
       return refuse(400, "the request is not valid HTTP: it does not start with a method");
     if (head_is_unfinished()) return Progress::kWaiting;
   }
-  // Older parsers assert that they are not given part of the shortest ending twice.
+  // Older versions of Beast fail an assertion if they are given part of the final chunk, "0\r\n\r\n", twice.
   if (stalled_ && unread_.starts_with('0') && unread_.size() < std::string_view("0\r\n\r\n").size())
     return Progress::kWaiting;
   size_t used = 0;
@@ -96,7 +96,8 @@ RequestReader::Progress RequestReader::parse_more() {
   return Progress::kWhole;
 }
 
-// The parser is given a head all at once, because older ones count only the latest piece towards their limit.
+// Beast is given the head all at once, because older versions count only the latest piece towards
+// header_limit.
 bool RequestReader::head_is_unfinished() {
   const size_t searched = std::exchange(searched_, unread_.size());
   if (std::ssize(unread_) > kLargestHeaders) return false;

@@ -9,14 +9,14 @@
 
 namespace telquel::server {
 
-// Turns what a client sends into requests, one after another, however the bytes are cut.
+// Parses the bytes that a client sends into requests, however they are split between reads.
 class RequestReader {
  public:
   enum class Progress {
-    kWaiting,  // for more bytes
+    kWaiting,  // more bytes are needed
     kHead,     // request() has all but its body
-    kWhole,    // start_next() may follow
-    kRefused,  // and nothing more can be read
+    kWhole,    // request() is complete, and start_next() may follow
+    kRefused,  // see refusal(); nothing more can be read
   };
 
   struct Refusal {
@@ -32,13 +32,13 @@ class RequestReader {
 
   Progress advance();
   void start_next();
-  void drop_body();  // frees what has come of a request that is refused
+  void drop_body();  // frees the part of a refused request's body that has arrived
 
-  // After a refusal, it has the head if that could be read.
+  // After a refusal, the request has its method, path and headers if those could be parsed.
   HttpRequest& request() { return request_; }
   const Refusal& refusal() const { return refusal_; }
 
-  // Of the request whose head has been read.
+  // These describe the request whose head has been read.
   bool awaits_body() const;
   int64_t received_body_bytes() const;
   int64_t expected_body_bytes() const;  // as announced, or for a chunked body, as received so far
@@ -56,8 +56,8 @@ class RequestReader {
   int64_t largest_body_;
   std::unique_ptr<Parser> parser_;
   std::string unread_;
-  size_t searched_ = 0;   // bytes of `unread_`, for the end of a head
-  bool stalled_ = false;  // the parser could do nothing with `unread_`
+  size_t searched_ = 0;   // bytes of `unread_` already searched for the end of the head
+  bool stalled_ = false;  // the parser needs more bytes than `unread_` has
   HttpRequest request_;
   Refusal refusal_;
 };

@@ -82,7 +82,7 @@ class ChatWriter final : public ChunkWriter {
   }
 
   std::set<std::string> custom_tools_;
-  int64_t calls_ = 0;  // of the choice being streamed
+  int64_t calls_ = 0;  // tool calls so far in the choice being streamed
 };
 
 ReplyRules read_chat_rules(const Place& body) {
@@ -108,7 +108,7 @@ ReplyRules read_chat_rules(const Place& body) {
   return rules;
 }
 
-// As OpenAI, OpenRouter, Ollama, Qwen and DeepSeek spell it.
+// Reads the reasoning settings, as OpenAI, OpenRouter, Ollama, Qwen and DeepSeek each spell them.
 void read_reasoning(const Place& body, GenerationRequest& task) {
   Conversation& conversation = *task.conversation;
   set_effort(conversation, body["reasoning_effort"]);

@@ -11,8 +11,8 @@
 namespace telquel::server {
 namespace {
 
-// Each of these rewrites a piece of the body in the plain form, and leaves it to read_request_body() to
-// refuse what is malformed.
+// The functions below rewrite parts of the body into the form that read_request_body() accepts, and leave it
+// to refuse what is malformed.
 
 JsonValue* member(JsonValue& object, std::string_view key) {
   return object[key].is_null() ? nullptr

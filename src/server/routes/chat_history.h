@@ -9,14 +9,14 @@
 
 namespace telquel::server {
 
-// What the `messages` and `tools` of a Chat Completions request come to.
+// The `messages` and `tools` of a Chat Completions request, parsed.
 struct ChatHistory {
   Conversation conversation;
   OmittedMedia media;
   std::set<std::string> custom_tools;  // by name; the model sees each as a function of one string
 };
 
-// As read_request_body(), but it also takes media, custom tools, and calls in the form from before `tools`.
+// Like read_request_body(), but it also accepts media, custom tools and the legacy `function_call` messages.
 ChatHistory read_chat_history(const Place& body);
 
 }  // namespace telquel::server

@@ -10,9 +10,10 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-constexpr int64_t kDefaultLength = 16;  // OpenAI's
+constexpr int64_t kDefaultLength = 16;  // OpenAI's default max_tokens for this route
 
-// The token itself is always listed. Of tokens that are spelt alike, the likeliest stands.
+// One entry of top_logprobs, which always lists the token itself. If several tokens have the same text, the
+// likeliest is kept.
 JsonText write_alternatives(const Reply& reply, const ScoredToken& token) {
   if (!token.logprobs) return nullptr;
   JsonText alternatives = object();

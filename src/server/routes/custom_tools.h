@@ -11,8 +11,8 @@ namespace telquel::server {
 // have a `syntax` and a `definition`, which are shown to the model.
 std::string make_custom_tool(std::string_view name, std::string description, const Place& grammar);
 std::string custom_tool_arguments(std::string_view input);
-// The inverse. Arguments that have not that form are the input themselves. If they are cut off, so is the
-// input.
+// The inverse of custom_tool_arguments(). Valid JSON without a string "input" is returned as it is. Arguments
+// that were cut off give as much of the input as they hold.
 std::string custom_tool_input(const std::string& arguments);
 
 }  // namespace telquel::server

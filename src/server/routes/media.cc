@@ -9,7 +9,7 @@
 namespace telquel::server {
 namespace {
 
-// The types of all three protocols, each with its kind.
+// The media part types of Chat Completions, Responses and Messages, each with the kind that is reported.
 constexpr auto kMediaTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"image", "image"},
     {"image_url", "image"},

@@ -11,11 +11,11 @@
 namespace telquel::server {
 
 // The images, sounds and files of a request, which a text model cannot read. An agent sends its whole history
-// with every turn, so to refuse one of them would end its work. Instead the model is told of each where it
-// stood, and the client by a header.
+// with every turn, so refusing one of them would end its work. Instead each is replaced by a note to the
+// model, and a response header tells the client.
 class OmittedMedia {
  public:
-  // The text that stands for a part or block of this type, or nothing if the type is not one of media.
+  // The note that replaces a part or block of this type, or nothing if the type is not a media type.
   std::optional<std::string> replace(std::string_view type);
 
   // Adds a header such as "Telquel-Omitted-Media: file=1, image=2", if there were any.

@@ -18,7 +18,7 @@ ReplyRules read_choice_rules(const Place& choice) {
   return rules;
 }
 
-// Claude Code sends the edit that keeps everything.
+// Refuses context_management edits, except clear_thinking that keeps everything, which Claude Code sends.
 void refuse_edits(const Place& management) {
   if (!management) return;
   for (const Place& edit : management["edits"].items()) {

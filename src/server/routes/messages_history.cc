@@ -14,11 +14,11 @@ namespace {
 using Kind = JsonValue::Kind;
 
 struct BuiltInTool {
-  std::string_view type;  // without its date
+  std::string_view type;  // the start of the tool's type, without its date suffix
   std::string_view description, schema;
 };
 
-// The client runs these, but leaves it to the server to know their parameters.
+// Anthropic's built-in tools. The client runs them, but expects the server to know their parameters.
 constexpr auto kBuiltInTools = std::to_array<BuiltInTool>({
     {"bash_", "Runs a command in a shell that lasts between calls, or restarts that shell.",
      R"({"type": "object", "properties": {"command": {"type": "string"}, "restart": {"type": "boolean"}}})"},
@@ -73,8 +73,8 @@ class HistoryReader {
 
   std::vector<Message>& messages() { return history_.messages; }
 
-  // A tool with defer_loading is offered once a result refers to it. This server runs no search of its own,
-  // so where one is asked for, it offers every tool that the search could have found.
+  // A tool with defer_loading is offered to the model once a tool result refers to it. This server runs no
+  // tool search, so if the request asks for one, every tool is offered from the start.
   void read_tools(const Place& list) {
     bool server_searches = false;
     for (const Place& tool : list.items()) {
@@ -122,7 +122,8 @@ class HistoryReader {
     }
   }
 
-  // Claude Code starts with a line that differs in every request, which would defeat the prefix cache.
+  // Drops the billing line that Claude Code puts first. It differs in every request, so it would defeat the
+  // prefix cache.
   std::string read_system(const Place& system) {
     std::string text = text_of_content(system);
     if (text.starts_with("x-anthropic-billing-header:"))
@@ -130,8 +131,8 @@ class HistoryReader {
     return text;
   }
 
-  // Each result is a message of its own. So is that of a tool which another server ran in an assistant's
-  // turn.
+  // Each tool result becomes a message of its own, even one inside an assistant's turn, from a tool that
+  // another server ran.
   void read_blocks(const Place& content, Role role) {
     bool is_open = false;
     const auto message = [&]() -> Message& {
@@ -168,7 +169,7 @@ class HistoryReader {
             .tool_call_id = block["tool_use_id"].text()};
   }
 
-  // The results of a server's own tools have many shapes, and are shown as JSON.
+  // The results of server-side tools have many shapes, so the model is shown their JSON.
   std::string text_of_record(const Place& record) {
     if (record.is(Kind::kObject)) {
       if (record["content"].value()["type"].text == "document") return text_of_block(record["content"]);
@@ -198,7 +199,8 @@ class HistoryReader {
       for (const Place& change : block["tool_changes"].items()) change_tools(change);
       return block["content"].text_or("");
     }
-    // Only their own server can read the last three.
+    // Blocks of type redacted_thinking, fallback and mcp_tool_listing are skipped, since only the server that
+    // wrote them can read them.
     if (type == "tool_addition" || type == "tool_removal") {
       change_tools(block);
     } else if (type != "redacted_thinking" && type != "fallback" && type != "mcp_tool_listing") {
@@ -211,7 +213,7 @@ class HistoryReader {
     const Place source = block["source"];
     std::string text = block["title"].text_or("");
     append_paragraph(text, source.is(Kind::kString) ? source.text() : block["context"].text_or(""));
-    if (source.is(Kind::kString)) {  // of a search result
+    if (source.is(Kind::kString)) {  // a search result's source is a string
       append_paragraph(text, text_of_content(block["content"]));
     } else if (const std::string type = source["type"].text(); type == "text" || type == "content") {
       append_paragraph(text, text_of_content(source[type == "text" ? "data" : "content"]));

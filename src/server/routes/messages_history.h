@@ -9,7 +9,7 @@
 
 namespace telquel::server {
 
-// What the `system`, `messages` and `tools` of a Messages request come to.
+// The `system`, `messages` and `tools` of a Messages request, parsed.
 struct MessagesHistory {
   std::vector<Message> messages;
   std::vector<std::string> tools;  // those that the model is offered now, as Conversation::tools

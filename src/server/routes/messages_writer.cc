@@ -50,7 +50,7 @@ JsonText message_usage(const Usage& usage) {
 
 bool is_unfinished_call(const Part& part) { return part.kind == Part::Kind::kCall && !part.is_whole; }
 
-// A block has no way to say that its input is unfinished, so such a call is left out.
+// A tool_use block cannot say that its input is unfinished, so a call that was cut off is left out.
 JsonText write_message(const Reply& reply) {
   JsonText content = array();
   for (const Part& part : reply.choice().parts) {

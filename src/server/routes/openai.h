@@ -10,15 +10,16 @@
 // What OpenAI's three protocols share.
 namespace telquel::server {
 
-// A token that is not whole characters is spelt as in "bytes:\xe2\x80".
+// A token's text. One that is not valid UTF-8 by itself is spelt as in "bytes:\xe2\x80".
 std::string token_text(const Reply& reply, TokenId id);
 
-// [{"token", "id", "logprob", "bytes", "top_logprobs"}, ...]
+// The tokens as a list of {"token", "id", "logprob", "bytes", "top_logprobs"}.
 JsonText write_logprobs(const Reply& reply, std::span<const ScoredToken> tokens);
 
 const char* finish_reason(Ending ending);
 
-// A stream of chunks, each of which adds to a list of choices.
+// The base of the Chat Completions and Completions writers, whose stream is chunks that add to a list of
+// choices.
 class ChunkWriter : public ReplyWriter {
  public:
   JsonText whole(const Reply& reply) const final;
@@ -34,7 +35,7 @@ class ChunkWriter : public ReplyWriter {
 
   ChunkWriter(const Names& names, const Place& body, bool has_logprobs);
 
-  // The members that hold a choice's text.
+  // The JSON members that hold a choice's text, such as "message" or "text".
   virtual JsonText whole_choice(const Choice& choice) const = 0;
   virtual JsonText empty_change() const = 0;
   virtual JsonText logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const = 0;

@@ -17,7 +17,8 @@ constexpr auto kFiles = std::to_array<PageFile>({
 #include <page_files.inc>
 });
 
-// The page runs its own files alone, calls this server alone, and cannot turn a string into markup.
+// The Content-Security-Policy: the page may run only its own files, may call only this server, and cannot
+// turn a string into markup.
 constexpr const char* kPolicy =
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "

@@ -26,7 +26,7 @@ bool is_listed(std::span<const std::string_view> list, std::string_view name) {
   return std::ranges::count(list, name) > 0;
 }
 
-// Either the members of an item that tell its result, or those that tell what was asked.
+// The item's members as JSON: those that hold the call's result if `of_result`, and otherwise its arguments.
 std::string members_of(const Place& item, bool of_result) {
   JsonValue chosen = JsonValue::object();
   for (size_t i = 0; i < item.value().keys.size(); ++i) {
@@ -61,7 +61,8 @@ class InputReader {
     history_.messages.push_back({.role = role, .content = std::move(text)});
   }
 
-  // An assistant's turn comes as an item for its reasoning, for its text and for each call.
+  // An assistant's turn arrives as separate items for its reasoning, its text and each call, which are merged
+  // into one message.
   Message& assistant_turn() {
     if (history_.messages.empty() || history_.messages.back().role != Role::kAssistant)
       say(Role::kAssistant, "");
@@ -144,7 +145,7 @@ class InputReader {
       add_result(item, text_of_result(item, type));
     } else if (type == "item_reference") {
       item["type"].refuse(kNothingKept);
-    } else if (!type.starts_with("mcp_") && type != "reasoning_deadline") {  // which are not for the model
+    } else if (!type.starts_with("mcp_") && type != "reasoning_deadline") {  // these are skipped
       item["type"].refuse("use messages, reasoning, and calls with their output");
     }
   }

@@ -10,12 +10,13 @@
 
 namespace telquel::server {
 
-// What the `instructions`, `input` and `tools` of a Responses request come to.
+// The `instructions`, `input` and `tools` of a Responses request, parsed.
 struct ResponsesHistory {
   std::vector<Message> messages;
   ResponseTools tools;
   OmittedMedia media;
-  // From the latest configuration_update items that have them. They replace the request's own.
+  // The reasoning effort and the output format from the latest configuration_update items that set them. They
+  // override the request's own.
   std::optional<Place> effort, format;
 };
 

@@ -11,8 +11,8 @@
 namespace telquel::server {
 namespace {
 
-// Codex offers these, which the server would have to run, without its user asking, and stops if they are
-// refused.
+// Tools that the server would have to run itself. They are dropped rather than refused, because Codex offers
+// them by default and stops at a refusal.
 constexpr auto kHostedTools = std::to_array<std::string_view>({"web_search", "image_generation"});
 
 constexpr size_t kLongestNamespace = 256;  // each of its tools repeats it
@@ -41,7 +41,7 @@ ResponseTools::Origin read_origin(const Place& tool, const std::string& space) {
 
 }  // namespace
 
-// This server runs no search of its own. So unless the client does, every tool is offered from the start.
+// This server runs no tool search. So unless the client runs one, every tool is offered from the start.
 void ResponseTools::add_initial(const Place& list) {
   const std::vector<Place> tools = list.items();
   const bool client_searches =
@@ -100,7 +100,7 @@ std::string ResponseTools::add_entry(const Place& tool, bool heeds_deferral) {
   }
   accepted_.push(tool.value());
   if (type != "namespace") return add_tool(tool, "", "", heeds_deferral);
-  // What is said of a namespace may be long, so only its first tool says it.
+  // A namespace's description may be long, so it is added only to that of its first tool.
   std::string description = tool["description"].text_or("");
   const std::string space = tool["name"].text();
   if (space.size() > kLongestNamespace)

@@ -15,11 +15,11 @@ namespace telquel::server {
 // longer name, and a custom tool, whose input is free text, becomes a function of one string.
 class ResponseTools {
  public:
-  enum class Kind { kFunction, kCustom, kSearch };  // the client searches, and answers with more tools
+  enum class Kind { kFunction, kCustom, kSearch };  // kSearch: a search for more tools, run by the client
 
   struct Origin {
     std::string name;
-    std::string space;  // may be empty
+    std::string space;  // its namespace; may be empty
     Kind kind = Kind::kFunction;
     bool operator==(const Origin&) const = default;
   };
@@ -28,19 +28,19 @@ class ResponseTools {
 
   // The request's own tools. One with defer_loading is offered only once the client's search has found it.
   void add_initial(const Place& list);
-  // Offers these, and returns the functions' names, separated by commas.
+  // Offers these tools to the model, and returns their function names, separated by commas.
   std::string add(const Place& list);
-  // The `tools` of a configuration_update item.
+  // Applies the `tools` of a configuration_update item.
   void update(const Place& change);
   void offer(const std::string& function);
 
   std::vector<std::string> functions() const;                // those that are offered, as Conversation::tools
   const JsonText& accepted() const { return accepted_; }     // as the request spelt them
-  const std::string& left_out() const { return left_out_; }  // types, separated by commas
+  const std::string& left_out() const { return left_out_; }  // the dropped tools' types, comma-separated
 
-  // What the model calls the tool that an item or a choice names.
+  // The function name by which the model knows the tool that an item or a tool_choice names.
   static std::string function_name(const Place& item);
-  // The inverse. The model may call a function that does not exist.
+  // The inverse of function_name(). An unknown name, which the model may invent, counts as a plain function.
   Origin origin_of(const std::string& function) const;
 
  private:

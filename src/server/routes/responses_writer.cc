@@ -70,7 +70,7 @@ class ResponseWriter final : public ReplyWriter {
       tell("content_part.added", content_place(reply).set("part", write_content(reply, part)));
   }
 
-  // A custom tool's input is inside a JSON string, and waits for its end.
+  // A custom tool's input is inside a JSON string, so it is sent only when the call has ended.
   void extend_part(const Reply& reply, std::string_view text) override {
     const Part& part = reply.part();
     JsonText delta = content_place(reply).set("delta", text);

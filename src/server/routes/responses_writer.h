@@ -7,7 +7,7 @@
 
 namespace telquel::server {
 
-// `settings` is an object of what the response repeats of its request.
+// `settings` is a JSON object of the request's fields that the response repeats.
 std::unique_ptr<ReplyWriter> make_response_writer(JsonText settings, ResponseTools tools);
 
 }  // namespace telquel::server

@@ -16,7 +16,7 @@ GenerationRequest read_chat_completion(const Place& body);
 GenerationRequest read_completion(const Place& body);
 GenerationRequest read_response(const Place& body);
 GenerationRequest read_message(const Place& body);
-GenerationRequest read_message_prompt(const Place& body);  // for counting: it has no writer
+GenerationRequest read_message_prompt(const Place& body);  // for counting tokens; it sets no writer
 
 // The routes that answer at once.
 struct Query {
@@ -46,7 +46,7 @@ struct Endpoint {
   bool needs_key = true;
 };
 
-// Null if there is none.
+// The endpoint whose path matches, or null.
 const Endpoint* find_endpoint(std::string_view path);
 
 }  // namespace telquel::server

@@ -5,7 +5,8 @@
 namespace telquel::server {
 namespace {
 
-// Both OpenAI's and Anthropic's fields, and the context under each name that clients look for.
+// Has both OpenAI's and Anthropic's fields, and gives the context length under each name that clients look
+// for.
 JsonText write_model(const ServedModel& model) {
   const int64_t context = model.traits().context;
   return object({{"id", model.name()},
@@ -14,7 +15,7 @@ JsonText write_model(const ServedModel& model) {
                  {"owned_by", "telquel"},
                  {"type", "model"},
                  {"display_name", model.name()},
-                 {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's word for unknown
+                 {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's value for an unknown date
                  {"lifecycle", "active"},
                  {"has_chat_format", model.has_chat_format()},
                  {"context_length", context},

@@ -117,7 +117,8 @@ Markup depth_chart(const Comparison& comparison) {
   constexpr double kTop = 12;
   constexpr double kBottom = 252;
   const std::vector<Finding>& findings = comparison.findings;
-  // Powers of ten. Zero lies on the lowest line, and infinity on the highest.
+  // The axis is logarithmic, and these are its ends as powers of ten. Zero is drawn at the bottom, and
+  // infinity at the top.
   double lowest = -2;
   double highest = -6;
   for (const Finding& finding : findings) {

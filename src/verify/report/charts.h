@@ -7,7 +7,7 @@
 
 namespace telquel::verify {
 
-// Layers down, positions across. A cell shows the error that is largest against its tolerance.
+// Layers run down the map and positions across. A cell shows its largest ratio of error to tolerance.
 Markup heat_map(const Comparison& comparison);
 Markup heat_legend();
 

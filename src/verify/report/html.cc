@@ -46,7 +46,7 @@ summary { cursor: pointer; margin: 34px 0 8px; font-size: 17px; font-weight: 700
 </style>
 )";
 
-// Marks the tokens that the other side has in another place.
+// Outlines each token that the other side ranks differently.
 Markup token_list(const Comparison& comparison, std::span<const RankedToken> tokens,
                   std::span<const RankedToken> others) {
   Markup list;

@@ -8,7 +8,7 @@
 
 namespace telquel::verify {
 
-// HTML that is built from literal patterns. Text that fills one is escaped, so none can become markup.
+// HTML that is built from literal format strings. The arguments are escaped, so no text can become markup.
 class Markup {
  public:
   Markup() = default;

@@ -4,8 +4,8 @@
 
 #include "verify/comparison.h"
 
-// A comparison, for a terminal, a program and a browser. Names and token text come from files, and each of
-// these makes them safe for where it is shown.
+// A comparison as text for a terminal, as JSON, and as HTML. Names and token text come from untrusted files,
+// so each report escapes them.
 
 namespace telquel::verify {
 

@@ -8,7 +8,7 @@
 
 namespace telquel::verify {
 
-// The verdict comes last, where a long table leaves it in view.
+// The verdict comes last, so that a long table does not scroll it out of view.
 std::string text_report(const Comparison& comparison) {
   std::string text;
   const auto add = [&](const std::string& line) { text += escape_controls(line) + "\n"; };

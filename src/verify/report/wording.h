@@ -5,7 +5,7 @@
 
 #include "verify/comparison.h"
 
-// The words that the reports share. They are plain text, and not yet safe to show.
+// The wording that the reports share. It is plain text, which each report must still escape.
 
 namespace telquel::verify {
 
