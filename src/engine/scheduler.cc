@@ -168,6 +168,7 @@ void Scheduler::plan_prompts(Batch& batch) {
   std::ranges::stable_sort(
       reading, {}, [&](int64_t i) { return std::min(queue_[i]->pending(), queue_[i]->follower_pending); });
   const int64_t half_of_outputs = (std::ssize(batch.output_rows) + limits_.outputs) / 2;
+  bool is_scoring = false;
   for (const int64_t i : reading) {
     if (i == oldest || batch.rows() >= half) break;
     const Sequence& sequence = *queue_[i];
@@ -179,8 +180,9 @@ void Scheduler::plan_prompts(Batch& batch) {
     // A prompt that is being scored needs logits for every row, and a step can give logits for only a few
     // rows. It therefore takes many steps, so the other prompts' share of each is kept small.
     const int64_t rows = std::min(half - batch.rows(), half_of_outputs - std::ssize(batch.output_rows));
-    if (rows > 0 && place(i, rows, batch)) end = std::min(end, batch.rows() + kFewestEfficientRows / 2);
+    if (rows > 0 && place(i, rows, batch)) is_scoring = true;
   }
+  if (is_scoring) end = std::min(end, batch.rows() + kFewestEfficientRows / 2);
   for (int64_t i = 0; i < scheduled(); ++i) {
     if (queue_[i]->is_reading() && !is_planned(queue_[i]) && !place(i, end - batch.rows(), batch)) break;
   }

@@ -50,13 +50,15 @@ std::string Metrics::write(const EngineCounters& engine) const {
       single("telquel_pages_cached", engine.pages_cached, "Cache pages that only the prefix cache holds.") +
       single("telquel_pages_free", engine.pages_free, "Cache pages that nothing holds.") +
       single("telquel_steps_total", engine.steps, "Batches computed.") +
-      single("telquel_preemptions_total", engine.preemptions, "Replies set aside for lack of pages.") +
+      single("telquel_preemptions_total", engine.preemptions,
+             "Replies set aside for lack of pages or slots.") +
       single("telquel_prompt_tokens_total", engine.prompt_tokens, "Tokens of the prompts started.") +
       single("telquel_cached_tokens_total", engine.cached_tokens, "Prompt tokens from the prefix cache.") +
       single("telquel_generated_tokens_total", engine.generated_tokens, "Tokens generated.") +
       single("process_resident_memory_bytes", memory_use().resident,
              "Resident memory, with mapped weights.") +
-      heading("telquel_requests_total", "counter", "Requests ended; 499 means that the client left.");
+      heading("telquel_requests_total", "counter",
+              "Requests ended; 499 means cut short by the client or a shutdown.");
   const std::lock_guard lock(mutex_);
   for (const auto& [labels, count] : responses_)
     text += fmt::format("telquel_requests_total{{route=\"{}\",status=\"{}\"}} {}\n", labels.first,

@@ -258,6 +258,16 @@ TEST(Scheduler, AShortPromptThatIsScoredDoesNotWaitForALongOne) {
   EXPECT_GT(long_one.pending(), 4000);
 }
 
+TEST(Scheduler, EveryPromptAdvancesBesideOneThatIsScored) {
+  Simulation simulation = roomy();
+  simulation.add(random_tokens(5000, 1), 1);
+  simulation.add(random_tokens(100, 2), 1, {}, true);
+  simulation.add(random_tokens(300, 3), 1);
+  const std::vector<Slice> slices = simulation.step();
+  EXPECT_EQ(std::ranges::count_if(slices, [](const Slice& slice) { return slice.rows > 0; }), 3);
+  simulation.finish();
+}
+
 TEST(Scheduler, PromptsOfOneLengthFinishInTurn) {
   Simulation simulation = roomy();
   const Sequence& first = simulation.add(random_tokens(1024, 1), 9);
