@@ -1,6 +1,7 @@
 #include "verify/taps.h"
 
 #include <map>
+#include <type_traits>
 
 namespace telquel::verify {
 namespace {
@@ -8,6 +9,10 @@ namespace {
 // The name of the op's type, so that a new op needs no entry here.
 template <class Kind>
 std::string_view type_name() {
+  // Reports have their own names for these, which programs read.
+  if (std::is_same_v<Kind, HyperConnectionWeights>) return "StreamWeights";
+  if (std::is_same_v<Kind, HyperConnectionRead>) return "ReadStreams";
+  if (std::is_same_v<Kind, HyperConnectionWrite>) return "WriteStreams";
   constexpr std::string_view kBefore = "Kind = telquel::";
   std::string_view name = __PRETTY_FUNCTION__;
   name.remove_prefix(name.find(kBefore) + kBefore.size());

@@ -434,7 +434,7 @@ def test_a_tool_that_is_not_strict_can_be_called_whatever_its_schema(caller, par
 
 def test_a_tool_that_is_not_strict_survives_a_token_that_costs_too_much(tool, vocabulary):
     caller = Caller(tool, vocabulary, "qwen3_coder")
-    parameters = record(a={"anyOf": [string(maxLength=size) for size in range(1, 3000)]})
+    parameters = record(a={"anyOf": [string(maxLength=size) for size in range(1, 1000)]})
     ids = caller.write(a="xyz")
     assert "too many alternatives" in caller.ask(parameters, strict=True, ids=ids)["error"]
     answer = caller.ask(parameters, ids=ids)

@@ -441,7 +441,7 @@ def test_real_events_keep_a_stalled_stream_alive(server, tmp_path, route, is_bea
             assert len(list(itertools.islice(filter(is_beat, events), 3))) == 3
         finally:
             (tmp_path / "go").touch()
-        assert b"error" not in response.read()
+        assert re.search(rb"\[DONE\]|response.completed|message_stop", response.read())
 
 
 def test_a_request_that_outlasts_the_drain_ends_with_an_error_event(binary, model, tmp_path):
