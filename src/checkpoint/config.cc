@@ -135,6 +135,7 @@ bool Config::is_null(std::string_view key) const { return !has(key) && object_->
 
 bool Config::is_set(std::string_view key) const {
   const Json* value = find(key);
+  // NOLINTNEXTLINE(readability-container-size-empty): Json::empty() is false for every string.
   return value != nullptr && !value->empty() && *value != false && *value != "";
 }
 

@@ -15,6 +15,7 @@ constexpr int64_t kPromptTokenBytes = 16;   // per prompt token, for each choice
 constexpr int64_t kTextTokenBytes = 32;     // per token of the reply's text
 constexpr int64_t kQueuedTokenBytes = 256;  // extra, per token that is waiting for a slow client
 constexpr int64_t kLogprobBytes = 256;      // per log-probability: the token's own, and each alternative
+constexpr int64_t kStringBytes = 32;        // for a string, besides its text
 constexpr int64_t kBiasBytes = 32;          // per logit_bias entry, for each choice
 constexpr int64_t kParsedJsonPerByte = 8;   // per byte of the tools' JSON, which each choice's parser holds
 
@@ -63,7 +64,7 @@ void Answer::reserve_memory() {
   if (plan_.format) {
     each_choice += std::ssize(plan_.format->rules.json_schema) + std::ssize(plan_.format->syntax.prefill);
     for (const auto* names : {&plan_.format->used_ids, &plan_.format->rules.allowed_tools}) {
-      for (const std::string& name : *names) each_choice += std::ssize(name) + int64_t{sizeof name};
+      for (const std::string& name : *names) each_choice += std::ssize(name) + kStringBytes;
     }
   }
   memory_->grow(task_.choices * each_choice);

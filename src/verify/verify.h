@@ -21,9 +21,9 @@ Comparison verify_against(std::string_view model, const ModelOptions& options, c
 Comparison verify_against(std::string_view model, Audit& audit, const Trace& reference,
                           const VerifyOptions& how);
 
-// Compares the back end that `options` chooses with the reference back end. It runs `ids`, or else `text`, or
+// Compares the back end that `given` chooses with the reference back end. It runs `ids`, or else `text`, or
 // else a built-in sample.
-Comparison verify_back_end(std::string_view model, const ModelOptions& options, std::vector<TokenId> ids,
+Comparison verify_back_end(std::string_view model, const ModelOptions& given, std::vector<TokenId> ids,
                            const std::optional<std::string>& text, const VerifyOptions& how);
 
 // Compares two traces. There is no model to measure drift on, so the tolerances come from the two files'

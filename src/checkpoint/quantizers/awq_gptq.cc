@@ -32,11 +32,11 @@ std::string_view spelt(const Config& config, std::string_view key, std::string_v
 
 void check_layout(const Config& config, Quantization& q) {
   doubt_if_set(config, kRunTimeKeys, q);
+  constexpr std::string_view kLayoutKeys =
+      "bits w_bit wbits group_size q_group_size sym zero_point desc_act format checkpoint_format "
+      "version is_marlin_format method backend pack_dtype dynamic";
   doubt_unknown(config,
-                {"bits w_bit wbits group_size q_group_size sym zero_point desc_act format checkpoint_format "
-                 "version is_marlin_format method backend pack_dtype dynamic",
-                 kRunTimeKeys, kLoaderKeys, kCalibrationKeys, kKernelKeys, kAutoRoundKeys},
-                q);
+                {kLayoutKeys, kRunTimeKeys, kLoaderKeys, kCalibrationKeys, kKernelKeys, kAutoRoundKeys}, q);
   check_auto_round_scheme(config, q);
   doubt_unless_matches(config, "method", "gptq|awq|autoround|auto-round|auto_round", q);
   doubt_unless_matches(config, "pack_dtype", "int32|torch.int32", q);

@@ -128,7 +128,7 @@ std::span<const TokenId> forced_tokens(int64_t length, const Sampling& sampling)
 void force_tokens(std::span<float> scores, std::span<const TokenId> forced, bool keeps_bans) {
   std::vector<TokenId> allowed;
   std::ranges::copy_if(forced, std::back_inserter(allowed), [&](TokenId id) {
-    return id < std::ssize(scores) && !(keeps_bans && scores[id] == -INFINITY);
+    return id < std::ssize(scores) && (!keeps_bans || scores[id] != -INFINITY);
   });
   if (allowed.empty()) return;
   std::ranges::fill(scores, -INFINITY);
