@@ -99,11 +99,15 @@ void Driver::report() {
   counters_ = counters;
   unfinished_ -= std::ranges::count_if(active_, is_finished);
   lock.unlock();
+  std::vector<std::pair<std::shared_ptr<RequestHandle::Mailbox>, Update>> letters;
   for (Active& job : active_) {
     Update news = news_of(job);
-    if (!news.empty()) job.mailbox->post(std::move(news));
+    if (!news.empty()) letters.emplace_back(job.mailbox, std::move(news));
   }
+  // The finished requests go first, so that an error changes hands under the mailbox's lock and this thread
+  // keeps no share in it. ThreadSanitizer cannot see the reference count of an exception.
   std::erase_if(active_, is_finished);
+  for (auto& [mailbox, news] : letters) mailbox->post(std::move(news));
 }
 
 Update Driver::news_of(Active& job) {

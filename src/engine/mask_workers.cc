@@ -72,7 +72,7 @@ bool MaskWorkers::await(const std::shared_ptr<MaskedReply>& reply, Clock::time_p
   // Skip the wait if the deadline has passed, since even then it would sleep for the kernel's timer slack.
   const bool may_wait = Clock::now() < deadline && !(is_contended_ && reply->is_slow());
   if (may_wait ? !finished_.wait_until(lock, deadline, is_ready) : !is_ready()) return false;
-  if (reply->error_) std::rethrow_exception(reply->error_);
+  if (reply->error_) std::rethrow_exception(std::exchange(reply->error_, nullptr));
   return true;
 }
 

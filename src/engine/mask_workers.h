@@ -52,7 +52,7 @@ class MaskWorkers {
   void begin_step(std::span<const std::shared_ptr<MaskedReply>> replies);
 
   // Returns whether the reply's mask was ready by `deadline`. A slow reply is not waited for while other
-  // replies are running. Rethrows any error from computing the mask.
+  // replies are running. Rethrows any error from computing the mask, which must end the reply.
   bool await(const std::shared_ptr<MaskedReply>& reply, Clock::time_point deadline);
 
   // Returns when some mask has been finished since the last call, or at `deadline`.
