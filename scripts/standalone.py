@@ -26,7 +26,6 @@ LARGE_HEADERS = (
     "memory",
     "fmt/format.h",
     "gtest/gtest.h",
-    "nlohmann/json.hpp",
 )
 FEWEST_TO_SHARE = 4  # for fewer sources, precompiling costs more than it saves
 END = "the whole source was read"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "chat/place.h"
+#include "base/json/cursor.h"
 #include "chat/request_body.h"
 
 namespace telquel {
@@ -17,18 +17,18 @@ constexpr auto kKeys = std::to_array<std::string_view>(
 }  // namespace
 
 ChatRequest read_chat_request(std::string_view json) {
-  const JsonValue body = JsonValue::parse(json, kOrigin);
+  const Json body = Json::parse(json, kOrigin);
   ChatRequest request{read_request_body(body, kOrigin)};
-  if (body.kind != JsonValue::Kind::kObject) return request;
+  if (body.kind != Json::Kind::kObject) return request;
 
-  const Place fields(body, kOrigin);
+  const JsonCursor fields(body, kOrigin);
   for (const auto& [key, field] : fields.members()) {
     if (std::ranges::count(kKeys, key) == 0) field.reject("is no part of it; pass options apart");
   }
-  const Place choice = fields["tool_choice"];
-  request.tools = {.choice = choice.is(JsonValue::Kind::kObject) ? choice["function"]["name"].text()
-                                                                 : choice.text_or("auto"),
-                   .parallel = fields["parallel_tool_calls"].flag_or(true)};
+  const JsonCursor choice = fields["tool_choice"];
+  request.tools = {
+      .choice = choice.is(Json::Kind::kObject) ? choice["function"]["name"].text() : choice.text_or("auto"),
+      .parallel = fields["parallel_tool_calls"].flag_or(true)};
   return request;
 }
 

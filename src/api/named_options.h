@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "telquel/options.h"
 
 namespace telquel {
@@ -22,7 +22,7 @@ class NamedOptions {
   GenerateOptions for_generation() const;
 
  private:
-  JsonValue values_ = JsonValue::object();
+  Json values_ = Json::object();
 };
 
 }  // namespace telquel

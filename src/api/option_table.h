@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "chat/place.h"
+#include "base/json/cursor.h"
 #include "telquel/options.h"
 
 // The table of options. C and Python (api/named_options.h), the command line (cli/option_flags.h) and the
@@ -65,7 +65,7 @@ struct Option {
 
   // Checks a value that is not null, and stores it in the field. Throws kInvalidArgument, naming its path.
   // The items of a list or a map are appended to those that the field already holds.
-  void set(const Place& value) const;
+  void set(const JsonCursor& value) const;
 };
 
 // The rows point into `options`, which must outlive them. They are in the order of the command line's help.

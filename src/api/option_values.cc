@@ -15,20 +15,15 @@ namespace telquel {
 namespace {
 
 // Returns the index of the value among `words`.
-size_t read_choice(const Place& value, const std::vector<std::string_view>& words) {
+size_t read_choice(const JsonCursor& value, const std::vector<std::string_view>& words) {
   const auto found = std::ranges::find(words, value.text());
   if (found != words.end()) return found - words.begin();
   value.reject(
       fmt::format("must be {} or {}", fmt::join(words.begin(), words.end() - 1, ", "), words.back()));
 }
 
-template <class Number>
-std::optional<Number> as_number(const Place& value) {
-  return value.is(JsonValue::Kind::kNumber) ? parse_number<Number>(value.value().text) : std::nullopt;
-}
-
 struct FieldWriter {
-  const Place& value;
+  const JsonCursor& value;
   Option::Range range;
 
   void operator()(bool* field) const { *field = value.flag_or(*field); }
@@ -44,13 +39,13 @@ struct FieldWriter {
   }
 
   void operator()(uint64_t* field) const {
-    const std::optional<uint64_t> number = as_number<uint64_t>(value);
+    const std::optional<uint64_t> number = value.value().as<uint64_t>();
     if (!number) value.reject(fmt::format("must be a whole number from 0 to {}", UINT64_MAX));
     *field = *number;
   }
 
   void operator()(double* field) const {
-    const double number = as_number<double>(value).value_or(NAN);
+    const double number = value.value().as<double>().value_or(NAN);
     if (number >= range.least && number <= range.most) {
       *field = number;
     } else if (range.most == Option::Range().most) {
@@ -78,7 +73,7 @@ struct FieldWriter {
   }
 
   void operator()(Option::JsonText field) const {
-    *field.target = value.is(JsonValue::Kind::kString) ? value.text() : value.object().dump();
+    *field.target = value.is(Json::Kind::kString) ? value.text() : value.object().dump();
   }
 
   void operator()(Precision* field) const {
@@ -88,12 +83,12 @@ struct FieldWriter {
 
   template <std::signed_integral Integer>
   void operator()(std::vector<Integer>* field) const {
-    for (const Place& item : value.items()) FieldWriter{item, range}(&field->emplace_back());
+    for (const JsonCursor& item : value.items()) FieldWriter{item, range}(&field->emplace_back());
   }
 
   // A single string stands for a list of one.
   void operator()(std::vector<std::string>* field) const {
-    for (const Place& item : value.is(JsonValue::Kind::kString) ? std::vector{value} : value.items()) {
+    for (const JsonCursor& item : value.is(Json::Kind::kString) ? std::vector{value} : value.items()) {
       if (field->emplace_back(item.text()).empty()) item.reject("must not be empty");
     }
   }
@@ -103,9 +98,9 @@ struct FieldWriter {
     for (const auto& [key, bias] : value.members()) {
       const std::optional<TokenId> id = parse_number<TokenId>(key);
       if (!id) value.reject(fmt::format("must map token ids to numbers, and {} is no id", quote(key)));
-      const bool is_false = bias.is(JsonValue::Kind::kBoolean) && !bias.flag_or(true);
+      const bool is_false = bias.is(Json::Kind::kBoolean) && !bias.flag_or(true);
       double amount = -INFINITY;
-      if (!is_false && as_number<double>(bias) != amount)
+      if (!is_false && bias.value().as<double>() != amount)
         amount = bias.number(range.least, range.most).value_or(0);
       field->emplace_back(*id, amount);
     }
@@ -118,6 +113,6 @@ struct FieldWriter {
 
 }  // namespace
 
-void Option::set(const Place& value) const { std::visit(FieldWriter{value, range}, field); }
+void Option::set(const JsonCursor& value) const { std::visit(FieldWriter{value, range}, field); }
 
 }  // namespace telquel

@@ -1,17 +1,17 @@
 #pragma once
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "telquel/chat.h"
 
 namespace telquel {
 
 // A call's arguments as an object. Any other text, as of a call that was cut off, becomes {"arguments":
 // TEXT}.
-inline JsonValue arguments_of(const ToolCall& call) {
-  std::optional<JsonValue> parsed = JsonValue::try_parse(call.arguments);
-  if (parsed && parsed->kind == JsonValue::Kind::kObject) return std::move(*parsed);
-  JsonValue wrapped = JsonValue::object();
-  if (!call.arguments.empty()) wrapped.set("arguments", JsonValue::string(call.arguments));
+inline Json arguments_of(const ToolCall& call) {
+  std::optional<Json> parsed = Json::try_parse(call.arguments);
+  if (parsed && parsed->kind == Json::Kind::kObject) return std::move(*parsed);
+  Json wrapped = Json::object();
+  if (!call.arguments.empty()) wrapped.set("arguments", call.arguments);
   return wrapped;
 }
 

@@ -13,9 +13,9 @@ namespace {
 constexpr std::string_view kFormat = "telquel-chat";
 constexpr int kVersion = 1;
 
-bool is_saved_chat(const JsonValue& body) { return body["format"].text == kFormat; }
+bool is_saved_chat(const Json& body) { return body["format"].text == kFormat; }
 
-void check_version(const JsonValue& body, const Path& path) {
+void check_version(const Json& body, const Path& path) {
   const std::string given = body["version"].dump();
   int version = 0;
   std::from_chars(given.data(), given.data() + given.size(), version);
@@ -30,9 +30,9 @@ void check_version(const JsonValue& body, const Path& path) {
 void check_replaceable(const Path& path) {
   std::error_code error;
   if (!is_file(path) || std::filesystem::is_empty(path, error)) return;
-  std::optional<JsonValue> body;
+  std::optional<Json> body;
   try {
-    body = JsonValue::try_parse(read_text_file(path, kLargestJsonFile));
+    body = Json::try_parse(read_text_file(path, kLargestJsonFile));
   } catch (const Error& unreadable) {
     if (unreadable.code() != ErrorCode::kBadFile) throw;
   }
@@ -44,24 +44,24 @@ void check_replaceable(const Path& path) {
 }
 
 // Writes a list with one item, such as a message or a tool, on each line.
-std::string lay_out(const JsonValue& value) {
-  if (value.kind != JsonValue::Kind::kArray || value.items.empty()) return value.dump();
+std::string lay_out(const Json& value) {
+  if (value.kind != Json::Kind::kArray || value.items.empty()) return value.dump();
   std::string text;
-  for (const JsonValue& item : value.items) text += (text.empty() ? "[\n    " : ",\n    ") + item.dump();
+  for (const Json& item : value.items) text += (text.empty() ? "[\n    " : ",\n    ") + item.dump();
   return text + "\n  ]";
 }
 
 }  // namespace
 
 Conversation read_chat_file(const Path& path) {
-  const JsonValue body = JsonValue::parse(read_text_file(path, kLargestJsonFile), path.string());
+  const Json body = Json::parse(read_text_file(path, kLargestJsonFile), path.string());
   if (is_saved_chat(body)) check_version(body, path);
   return read_request_body(body, path.string());
 }
 
 void write_chat_file(const Path& path, const Conversation& conversation) {
   check_replaceable(path);
-  const JsonValue body = to_request_body(conversation);
+  const Json body = to_request_body(conversation);
   std::string text = fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {}", kFormat, kVersion);
   for (size_t i = 0; i < body.keys.size(); ++i)
     text += fmt::format(",\n  \"{}\": {}", body.keys[i], lay_out(body.items[i]));

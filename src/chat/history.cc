@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "chat/call_ids.h"
 #include "chat/paragraphs.h"
 
@@ -33,10 +33,10 @@ void shorten_ids(Conversation& conversation) {
 void wrap_broken_arguments(Conversation& conversation) {
   for (Message& message : conversation.messages) {
     for (ToolCall& call : message.tool_calls) {
-      const std::optional<JsonValue> parsed = JsonValue::try_parse(call.arguments);
-      if (call.arguments.empty() || (parsed && parsed->kind == JsonValue::Kind::kObject)) continue;
-      JsonValue wrapped = JsonValue::object();
-      wrapped.set("arguments", JsonValue::string(call.arguments));
+      const std::optional<Json> parsed = Json::try_parse(call.arguments);
+      if (call.arguments.empty() || (parsed && parsed->kind == Json::Kind::kObject)) continue;
+      Json wrapped = Json::object();
+      wrapped.set("arguments", call.arguments);
       call.arguments = wrapped.dump();
     }
   }

@@ -2,16 +2,16 @@
 
 #include <string_view>
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "telquel/chat.h"
 
 namespace telquel {
 
 // The conversation in an OpenAI-style chat request, or in a bare list of messages. Keys that do not bear on
 // the prompt are ignored. Throws kInvalidArgument or kUnsupported, naming `origin` and the JSON path.
-Conversation read_request_body(const JsonValue& body, std::string_view origin);
+Conversation read_request_body(const Json& body, std::string_view origin);
 
 // The inverse of read_request_body().
-JsonValue to_request_body(const Conversation& conversation);
+Json to_request_body(const Conversation& conversation);
 
 }  // namespace telquel

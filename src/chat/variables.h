@@ -4,22 +4,22 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "telquel/chat.h"
 
 namespace telquel {
 
 // Conversation::variables as an object. Throws kInvalidArgument if they are something else.
-inline JsonValue variables_of(const Conversation& conversation) {
-  if (conversation.variables.empty()) return JsonValue::object();
-  JsonValue variables = JsonValue::parse(conversation.variables, "the conversation's variables");
-  if (variables.kind != JsonValue::Kind::kObject)
+inline Json variables_of(const Conversation& conversation) {
+  if (conversation.variables.empty()) return Json::object();
+  Json variables = Json::parse(conversation.variables, "the conversation's variables");
+  if (variables.kind != Json::Kind::kObject)
     fail(ErrorCode::kInvalidArgument, "the conversation's variables must be a JSON object");
   return variables;
 }
 
-inline void set_variable(Conversation& conversation, std::string_view key, JsonValue value) {
-  JsonValue variables = variables_of(conversation);
+inline void set_variable(Conversation& conversation, std::string_view key, Json value) {
+  Json variables = variables_of(conversation);
   variables.set(key, std::move(value));
   conversation.variables = variables.dump();
 }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json/json.h"
+#include "base/json/cursor.h"
 
 namespace telquel {
 
@@ -47,7 +47,7 @@ class Config {
   bool is_null(std::string_view key) const;  // the key is present and holds null
   // Whether the key holds something other than false, or an empty string, list or object.
   bool is_set(std::string_view key) const;
-  std::vector<std::string> keys() const;
+  std::vector<std::string> keys() const;     // sorted
   Config child(std::string_view key) const;  // empty when absent
 
   // Without a fallback, an absent key is an error.
@@ -60,7 +60,8 @@ class Config {
   // Reads a key whose type varies. Returns a string as it is, any other value as JSON, and "" if it is
   // absent.
   std::string spelling(std::string_view key) const;
-  std::string json(std::string_view key) const;  // "null" when absent
+  std::string json(std::string_view key) const;   // "null" when absent
+  const Json& value(std::string_view key) const;  // null when absent; valid until the config is changed
   // Empty when absent. A lone value reads as a list of one.
   std::vector<int64_t> integers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;
@@ -73,11 +74,11 @@ class Config {
 
  private:
   struct Document;
-  const Json* find(std::string_view key) const;
+  JsonCursor object() const;
 
   std::shared_ptr<Document> document_;
-  const Json* object_;
-  std::string prefix_;  // the path to this object, such as "text_config."
+  // The keys that lead from the root to this object. A pointer would dangle once set() has added a key.
+  std::vector<std::string> steps_;
 };
 
 }  // namespace telquel

@@ -1,6 +1,6 @@
 #include "checkpoint/mistral_params.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
 #include "base/error.h"
 
@@ -8,47 +8,47 @@ namespace telquel {
 namespace {
 
 Json rope_parameters(const Config& params) {
-  Json rope = {{"rope_type", "default"}, {"rope_theta", params.number("rope_theta", 1e6)}};
+  Json rope = Json::object({{"rope_type", "default"}, {"rope_theta", params.number("rope_theta", 1e6)}});
   if (params.has("yarn")) {
     const Config yarn = params.child("yarn");
-    rope.update({{"rope_type", "yarn"},
-                 {"factor", yarn.positive("factor")},
-                 {"original_max_position_embeddings", yarn.size("original_max_position_embeddings")},
-                 {"beta_fast", yarn.positive("beta", 32)},
-                 {"beta_slow", yarn.positive("alpha", 1)}});
-    if (!yarn.flag("apply_scale", true)) rope["attention_factor"] = 1;
+    rope.set("rope_type", "yarn")
+        .set("factor", yarn.positive("factor"))
+        .set("original_max_position_embeddings", yarn.size("original_max_position_embeddings"))
+        .set("beta_fast", yarn.positive("beta", 32))
+        .set("beta_slow", yarn.positive("alpha", 1));
+    if (!yarn.flag("apply_scale", true)) rope.set("attention_factor", 1);
   }
   if (params.has("llama_4_scaling")) {
     const Config scaling = params.child("llama_4_scaling");
-    rope["llama_4_scaling_beta"] = scaling.number("beta");
-    rope["llama_4_scaling_length"] = scaling.size("original_max_position_embeddings");
+    rope.set("llama_4_scaling_beta", scaling.number("beta"));
+    rope.set("llama_4_scaling_length", scaling.size("original_max_position_embeddings"));
   }
   return rope;
 }
 
 // sliding_window is either one size or a list. A list is a pattern that repeats over the layers, in which
 // null means full attention.
-void add_window(const Json& window, const Config& params, Json& config) {
+void add_window(const Config& params, Json& config) {
+  const Json& window = params.value("sliding_window");
   if (!window.is_array()) {
-    config["sliding_window"] = window;
+    config.set("sliding_window", window);
     return;
   }
   const int64_t layers = std::min<int64_t>(params.size("n_layers"), 1 << 16);
-  for (int64_t layer = 0; !window.empty() && layer < layers; ++layer) {
-    const Json& size = window[layer % window.size()];
-    config["layer_types"].push_back(size.is_null() ? "full_attention" : "sliding_attention");
+  for (int64_t layer = 0; !window.items.empty() && layer < layers; ++layer) {
+    const Json& size = window.items[layer % window.items.size()];
+    config.slot("layer_types").push(size.is_null() ? "full_attention" : "sliding_attention");
     if (size.is_null()) continue;
-    if (config.value("sliding_window", size) != size)
+    if (config.contains("sliding_window") && config["sliding_window"].as<double>() != size.as<double>())
       params.reject("sliding_window", "one size for all layers that have one");
-    config["sliding_window"] = size;
+    config.set("sliding_window", size);
   }
 }
 
 }  // namespace
 
 Config read_mistral_params(const Path& path) {
-  const Json document = read_json_file(path);
-  const Config params(document, path.string());
+  const Config params = Config::from_file(path);
   for (const char* key : {"moe", "kv_lora_rank", "model_type"}) {
     if (!params.has(key) || params.spelling(key) == "transformer") continue;
     fail(ErrorCode::kUnsupported, "{} marks an architecture that is not supported", params.where(key));
@@ -60,7 +60,7 @@ Config read_mistral_params(const Path& path) {
     if (params.is_set(key)) fail(ErrorCode::kUnsupported, "{}", params.not_implemented(key));
   }
   if (!params.flag("causal", true)) fail(ErrorCode::kUnsupported, "{}", params.not_implemented("causal"));
-  Json config = {
+  Json config = Json::object({
       {"model_type", "ministral3"},
       {"hidden_size", params.size("dim")},
       {"num_hidden_layers", params.size("n_layers")},
@@ -73,9 +73,10 @@ Config read_mistral_params(const Path& path) {
       {"tie_word_embeddings", params.flag("tied_embeddings", false)},
       {"max_position_embeddings", params.size("max_position_embeddings", params.size("max_seq_len", 32768))},
       {"rope_parameters", rope_parameters(params)},
-  };
-  if (params.has("sliding_window")) add_window(document["sliding_window"], params, config);
-  if (params.has("quantization_config")) config["quantization_config"] = document["quantization_config"];
+  });
+  if (params.has("sliding_window")) add_window(params, config);
+  if (params.has("quantization_config"))
+    config.set("quantization_config", params.value("quantization_config"));
   if (params.has("quantization")) {
     const Config quantization = params.child("quantization");
     if (const std::string format = quantization.text("qformat_weight"); format != "fp8_e4m3") {
@@ -83,8 +84,8 @@ Config read_mistral_params(const Path& path) {
            quantization.where("qformat_weight"), quote(format));
     }
     const bool fixed = quantization.text("qscheme_act", "") == "TENSOR";
-    config["quantization_config"] = {{"quant_method", "fp8"},
-                                     {"activation_scheme", fixed ? "static" : "dynamic"}};
+    config.set("quantization_config",
+               Json::object({{"quant_method", "fp8"}, {"activation_scheme", fixed ? "static" : "dynamic"}}));
   }
   return {std::move(config), path.string()};
 }

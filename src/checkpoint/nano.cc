@@ -1,7 +1,6 @@
 #include "checkpoint/nano.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -114,17 +113,17 @@ std::vector<Tensor> nano_tensors(const NanoHeader& header, std::span<const std::
 }
 
 Config nano_config(const NanoHeader& header, const Path& path) {
-  return {Json{{"model_type", "nanogpt"},
-               {"activation_function", "gelu_new"},
-               {"n_layer", header.layers},
-               {"n_head", header.heads},
-               {"n_embd", header.width},
-               {"n_positions", header.context},
-               {"vocab_size", header.vocabulary},
-               {"tie_word_embeddings", header.version == 2},
-               // nanoGPT pads GPT-2's vocabulary to a multiple of 64.
-               {"unpadded_vocab_size", header.vocabulary == 50304 ? 50257 : header.vocabulary},
-               {"eos_token_id", 50256}},
+  return {Json::object({{"model_type", "nanogpt"},
+                        {"activation_function", "gelu_new"},
+                        {"n_layer", header.layers},
+                        {"n_head", header.heads},
+                        {"n_embd", header.width},
+                        {"n_positions", header.context},
+                        {"vocab_size", header.vocabulary},
+                        {"tie_word_embeddings", header.version == 2},
+                        // nanoGPT pads GPT-2's vocabulary to a multiple of 64.
+                        {"unpadded_vocab_size", header.vocabulary == 50304 ? 50257 : header.vocabulary},
+                        {"eos_token_id", 50256}}),
           path.string()};
 }
 

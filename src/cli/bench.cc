@@ -5,11 +5,11 @@
 #include "backends/cpu/isa.h"
 #include "backends/cpu/peaks.h"
 #include "base/error.h"
+#include "base/json/json.h"
 #include "base/os/machine.h"
 #include "base/parse.h"
 #include "cli/command.h"
 #include "cli/option_flags.h"
-#include "cli/report.h"
 #include "cli/terminal.h"
 #include "engine/generation_config.h"
 #include "program/cost.h"
@@ -34,7 +34,7 @@ std::string test_name(const SpeedTest& test) {
   return name;
 }
 
-void print_json(const Report& report) { print_to(stdout, indented(report) + "\n"); }
+void print_json(const Json& report) { print_to(stdout, report.dump(Json::kIndented) + "\n"); }
 
 class Bench final : public Command {
  public:
@@ -66,12 +66,12 @@ class Bench final : public Command {
     const int threads = choose_threads(options_.threads, options_.reporter);
     const cpu::Peaks peaks = cpu::measure_peaks(kernels, threads);
     if (output_ == "json") {
-      print_json({{"cpu_info", cpu_name()},
-                  {"kernels", kernels.name},
-                  {"n_threads", threads},
-                  {"read_gbps", peaks.read_gbps},
-                  {"f32_gflops", peaks.f32_gflops},
-                  {"bf16_gflops", peaks.bf16_gflops ? Report(*peaks.bf16_gflops) : Report()}});
+      print_json(Json::object({{"cpu_info", cpu_name()},
+                               {"kernels", kernels.name},
+                               {"n_threads", threads},
+                               {"read_gbps", peaks.read_gbps},
+                               {"f32_gflops", peaks.f32_gflops},
+                               {"bf16_gflops", peaks.bf16_gflops}}));
       return;
     }
     print_to(
@@ -108,7 +108,7 @@ class Bench final : public Command {
     runtime.refuse_unused_overrides();
     runtime.load();
     const ProgramCost cost = cost_of(runtime.program());
-    Report results = Report::array();
+    Json results = Json::array();
     for (const SpeedTest& test : tests) {
       const std::vector<double> rates = measure_speed(runtime, test, repetitions_);
       const double mean = std::accumulate(rates.begin(), rates.end(), 0.0) / repetitions_;
@@ -116,13 +116,13 @@ class Bench final : public Command {
       for (const double rate : rates) squares += (rate - mean) * (rate - mean);
       const double deviation = std::sqrt(squares / std::max(repetitions_ - 1, 1));
       if (output_ == "md") {
-        if (results.empty())
+        if (results.items.empty())
           print_to(stdout, "| model | size | threads | test | t/s |\n|---|--:|--:|--:|--:|\n");
         print_untrusted(fmt::format("| {} | {} | {} | {} | {:.2f} ± {:.2f} |\n", model_,
                                     format_bytes(cost.weight_bytes), runtime.threads(), test_name(test), mean,
                                     deviation));
       }
-      results.push_back({
+      results.push(Json::object({
           {"model_filename", model_},
           {"cpu_info", cpu_name()},
           {"kernels", runtime.deployment().describe()},
@@ -140,7 +140,7 @@ class Bench final : public Command {
           {"cache_bytes",
            test.sequences * runtime.deployment().cache_bytes(test.depth + test.prompt + test.generated)},
           {"flops_per_token", cost.flops_per_token},
-      });
+      }));
     }
     if (output_ == "json") print_json(results);
   }

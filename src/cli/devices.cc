@@ -4,10 +4,10 @@
 #include "backends/cpu/isa.h"
 #include "backends/vulkan/vulkan_device.h"
 #include "base/error.h"
+#include "base/json/json.h"
 #include "base/os/machine.h"
 #include "base/utf8.h"
 #include "cli/command.h"
-#include "cli/report.h"
 #include "cli/terminal.h"
 #include "runtime/devices.h"
 #include "runtime/runtime.h"
@@ -64,23 +64,23 @@ class Devices final : public Command {
     std::ranges::transform(found.devices, std::back_inserter(all), list_gpu);
     const std::vector<std::string> automatic = resolve_devices("auto");
 
-    Report report = {{"auto", automatic}};
+    Json report = Json::object({{"auto", automatic}});
     std::string text;
     for (const Listed& d : all) {
-      report["devices"].push_back({{"device", d.device},
-                                   {"name", d.name},
-                                   {"kind", d.kind},
-                                   {"total_bytes", d.total_bytes},
-                                   {"free_bytes", d.free_bytes},
-                                   {"details", d.details},
-                                   {"usable", d.usable}});
+      report.slot("devices").push(Json::object({{"device", d.device},
+                                                {"name", d.name},
+                                                {"kind", d.kind},
+                                                {"total_bytes", d.total_bytes},
+                                                {"free_bytes", d.free_bytes},
+                                                {"details", d.details},
+                                                {"usable", d.usable}}));
       text += fmt::format("{:<9} {} ({}), {} free of {}\n{:<9} {}\n", d.device, escape_controls(d.name),
                           d.kind, format_bytes(d.free_bytes), format_bytes(d.total_bytes), "",
                           escape_controls(d.details));
     }
     if (found.devices.empty()) text += fmt::format("{:<9} none: {}\n", "vulkan", found.reason);
     text += fmt::format("{:<9} {}\n", "auto", fmt::join(automatic, ","));
-    print_to(stdout, json_ ? indented(report) + "\n" : text);
+    print_to(stdout, json_ ? report.dump(Json::kIndented) + "\n" : text);
     return 0;
   }
 

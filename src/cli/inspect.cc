@@ -5,11 +5,11 @@
 
 #include "backends/cpu/isa.h"
 #include "base/error.h"
+#include "base/json/json.h"
 #include "base/parse.h"
 #include "base/utf8.h"
 #include "cli/command.h"
 #include "cli/option_flags.h"
-#include "cli/report.h"
 #include "cli/terminal.h"
 #include "engine/generation_config.h"
 #include "models/architectures.h"
@@ -25,20 +25,26 @@ std::string_view use_name(Checkpoint::Use use) {
   return use == Checkpoint::Use::kSkipped ? "skipped" : "unexpected";
 }
 
-Report formats_of(const Program& program) {
+Json formats_of(const Program& program) {
   std::map<std::string, int64_t> counts;
   for (const Node& node : program.nodes) {
     for (const Matrix* matrix : traits(node.op).matrices) ++counts[std::string(matrix->format)];
   }
-  return counts;
+  Json formats = Json::object();
+  for (const auto& [format, count] : counts) formats.set(format, count);
+  return formats;
 }
 
-Report describe(const Runtime& runtime) {
+Json describe(const Runtime& runtime) {
   const Program& program = runtime.program();
   const MemoryPlan& memory = runtime.memory();
   const ProgramCost& cost = memory.cost;
   const std::optional<std::string> refusal = runtime.deployment().refusal();
-  Report report = {
+  std::vector<std::string_view> isas;
+  for (const cpu::Build& build : cpu::usable_builds()) {
+    if (isas.empty() || isas.back() != build.isa) isas.emplace_back(build.isa);
+  }
+  return Json::object({
       {"architecture", architecture_name(runtime.checkpoint())},
       {"parameters", cost.parameters},
       {"layers", program.layers()},
@@ -46,12 +52,11 @@ Report describe(const Runtime& runtime) {
       {"max_context", program.max_context},
       {"context", runtime.limits().context},
       {"formats", formats_of(program)},
-      {"memory",
-       {{"weights", cost.weight_bytes},
-        {"cache", memory.cache},
-        {"scratch", memory.scratch},
-        {"total", cost.weight_bytes + memory.cache + memory.scratch},
-        {"limit", memory.limit}}},
+      {"memory", Json::object({{"weights", cost.weight_bytes},
+                               {"cache", memory.cache},
+                               {"scratch", memory.scratch},
+                               {"total", cost.weight_bytes + memory.cache + memory.scratch},
+                               {"limit", memory.limit}})},
       {"bytes_per_token", cost.bytes_per_token},
       {"dense_bytes", cost.dense_bytes()},
       {"expert_bytes", cost.expert_bytes},
@@ -62,25 +67,21 @@ Report describe(const Runtime& runtime) {
       {"fit", refusal.value_or(memory.describe(runtime.limits().expert_bytes))},
       {"kernels", runtime.deployment().describe()},
       {"threads", runtime.threads()},
-      {"isas", Report::array()},
-  };
-  for (const cpu::Build& build : cpu::usable_builds()) {
-    if (report["isas"].empty() || report["isas"].back() != build.isa) report["isas"].push_back(build.isa);
-  }
-  return report;
+      {"isas", isas},
+  });
 }
 
-Report describe(const std::vector<RankPlan>& plans) {
-  Report ranks = Report::array();
+Json describe(const std::vector<RankPlan>& plans) {
+  Json ranks = Json::array();
   for (const RankPlan& plan : plans) {
-    ranks.push_back({{"first_layer", plan.layers.first},
-                     {"layers", plan.layers.count()},
-                     {"weights", plan.memory.cost.weight_bytes},
-                     {"cache", plan.memory.cache},
-                     {"scratch", plan.memory.scratch},
-                     {"bytes_per_token", plan.memory.cost.bytes_per_token},
-                     {"sent_per_token", plan.sent_bytes},
-                     {"shards", plan.shards}});
+    ranks.push(Json::object({{"first_layer", plan.layers.first},
+                             {"layers", plan.layers.count()},
+                             {"weights", plan.memory.cost.weight_bytes},
+                             {"cache", plan.memory.cache},
+                             {"scratch", plan.memory.scratch},
+                             {"bytes_per_token", plan.memory.cost.bytes_per_token},
+                             {"sent_per_token", plan.sent_bytes},
+                             {"shards", plan.shards}}));
   }
   return ranks;
 }
@@ -100,15 +101,16 @@ std::string rank_table(const std::vector<RankPlan>& plans) {
 }
 
 // The tensors come last, one to a line, and are written directly because there may be very many.
-std::string to_json(const Report& report, const Checkpoint& checkpoint) {
-  std::string text = indented(report);
+std::string to_json(const Json& report, const Checkpoint& checkpoint) {
+  std::string text = report.dump(Json::kIndented);
   text.replace(text.rfind('\n'), std::string::npos, ",\n  \"tensors\": [");
   for (const auto& [name, entry] : checkpoint.entries()) {
     const Tensor& tensor = entry.tensor;
     fmt::format_to(std::back_inserter(text),
                    R"({}    {{"name": {}, "dtype": "{}", "shape": [{}], "bytes": {}, "use": "{}"}})",
-                   text.ends_with('[') ? "\n" : ",\n", indented(tensor.name), dtype_name(tensor.dtype),
-                   fmt::join(tensor.shape, ", "), tensor.bytes.size(), use_name(entry.use));
+                   text.ends_with('[') ? "\n" : ",\n", Json(tensor.name).dump(Json::kIndented),
+                   dtype_name(tensor.dtype), fmt::join(tensor.shape, ", "), tensor.bytes.size(),
+                   use_name(entry.use));
   }
   return text + "\n  ]\n}\n";
 }
@@ -139,15 +141,15 @@ std::string tensor_table(const Checkpoint& checkpoint) {
   return table;
 }
 
-std::string summary(const Report& report, size_t tensors) {
-  const auto number = [&](const char* key) { return report.at(key).get<int64_t>(); };
+std::string summary(const Json& report, size_t tensors) {
+  const auto number = [&](const char* key) { return report[key].as<int64_t>().value(); };
   const auto memory = [&](const char* key) {
-    return format_bytes(report.at("memory").at(key).get<int64_t>());
+    return format_bytes(report["memory"][key].as<int64_t>().value());
   };
   std::string formats;
-  for (const auto& item : report.at("formats").items()) {
-    formats += fmt::format("{}{} ({} matrices)", formats.empty() ? "" : ", ", item.key(),
-                           item.value().get<int64_t>());
+  for (const std::string& format : report["formats"].keys) {
+    formats += fmt::format("{}{} ({} matrices)", formats.empty() ? "" : ", ", format,
+                           report["formats"][format].text);
   }
   return fmt::format(
       "architecture  {}: {:.1f} M parameters, {} layers, vocabulary {}, up to {} tokens\n"
@@ -157,11 +159,10 @@ std::string summary(const Report& report, size_t tensors) {
       "decoding      reads {} of weights per token\n"
       "kernels       {}\n"
       "tensors       {}\n",
-      escape_controls(report.at("architecture").get<std::string>()),
-      static_cast<double>(number("parameters")) / 1e6, number("layers"), number("vocabulary"),
-      number("max_context"), formats, memory("weights"), memory("cache"), number("context"),
-      memory("scratch"), memory("total"), memory("limit"), report.at("fit").get<std::string>(),
-      format_bytes(number("bytes_per_token")), report.at("kernels").get<std::string>(), tensors);
+      escape_controls(report["architecture"].text), static_cast<double>(number("parameters")) / 1e6,
+      number("layers"), number("vocabulary"), number("max_context"), formats, memory("weights"),
+      memory("cache"), number("context"), memory("scratch"), memory("total"), memory("limit"),
+      report["fit"].text, format_bytes(number("bytes_per_token")), report["kernels"].text, tensors);
 }
 
 class Inspect final : public Command {
@@ -182,9 +183,9 @@ class Inspect final : public Command {
     const Runtime runtime(model_, options_, Need::kHeaders);
     accept_generation_overrides(runtime.checkpoint());
     runtime.refuse_unused_overrides();
-    Report report = describe(runtime);
+    Json report = describe(runtime);
     std::vector<RankPlan> plans;
-    if (ranks_ > 0) report["ranks"] = describe(plans = plan_ranks(runtime, ranks_, options_, split));
+    if (ranks_ > 0) report.set("ranks", describe(plans = plan_ranks(runtime, ranks_, options_, split)));
     const Checkpoint& checkpoint = runtime.checkpoint();
     print_to(stdout, json_ ? to_json(report, checkpoint)
                            : summary(report, checkpoint.entries().size()) +

@@ -50,25 +50,22 @@ std::pair<std::string, std::string> split_assignment(const FlagSpelling& flag, c
 }
 
 // The JSON value that a library would pass where the command line has `text`. Option::set checks it.
-JsonValue flag_value(const Option& option, const FlagSpelling& flag, const std::string& text) {
-  const auto number = [](std::string_view digits) {
-    return JsonValue{JsonValue::Kind::kNumber, std::string(digits)};
-  };
+Json flag_value(const Option& option, const FlagSpelling& flag, const std::string& text) {
   if (has_type<std::string*, Option::Choice, Option::JsonText, Precision*, std::vector<std::string>*>(option))
-    return JsonValue::string(text);
+    return Json(text);
   if (has_type<std::vector<int64_t>*, std::vector<TokenId>*>(option)) {
-    JsonValue list = JsonValue::array();
-    for (const std::string_view item : split(text, ", ")) list.items.push_back(number(item));
+    Json list = Json::array();
+    for (const std::string_view item : split(text, ", ")) list.items.push_back(Json::number(item));
     if (list.items.empty()) throw UsageError(fmt::format("{} needs {}", flag.long_name, flag.placeholder));
     return list;
   }
   if (has_type<Option::LogitBias*>(option)) {
     const auto [id, bias] = split_assignment(flag, text);
-    JsonValue biases = JsonValue::object();
-    biases.set(id, number(bias));
+    Json biases = Json::object();
+    biases.set(id, Json::number(bias));
     return biases;
   }
-  return number(text);
+  return Json::number(text);
 }
 
 void set_from_flag(Option option, const FlagSpelling& flag, const std::string& text) {
@@ -78,7 +75,7 @@ void set_from_flag(Option option, const FlagSpelling& flag, const std::string& t
     return;
   }
   const Option::Range range = option.flag_range.value_or(option.range);
-  JsonValue value = flag_value(option, flag, text);
+  Json value = flag_value(option, flag, text);
   if (flag.placeholder == "MB") {
     const auto least = static_cast<int64_t>(range.least);
     value.text = std::to_string(Flags::parse_integer(flag.long_name, text, least, INT32_MAX) * 1'000'000);
@@ -86,7 +83,7 @@ void set_from_flag(Option option, const FlagSpelling& flag, const std::string& t
     option.range = range;
   }
   try {
-    option.set(Place(value, "", flag.long_name));
+    option.set(JsonCursor(value, "", flag.long_name));
   } catch (const Error& error) {
     throw UsageError(text.empty() ? error.what() : fmt::format("{}, not {}", error.what(), quote(text)));
   }

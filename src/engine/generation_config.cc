@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/parse.h"
@@ -67,17 +66,19 @@ std::vector<TokenId> read_forced(const Config& file, std::string_view key, int64
 
 // Empty unless `list` is a list of one or more ids that the model has.
 std::vector<TokenId> as_ids(const Json& list, int64_t vocabulary) {
-  const auto is_id = [&](const Json& id) { return id.is_number_unsigned() && id < vocabulary; };
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_id)) return {};
-  return list.get<std::vector<TokenId>>();
+  std::vector<TokenId> ids;
+  if (!list.is_array()) return ids;
+  for (const Json& item : list.items) {
+    const TokenId id = ids.emplace_back(item.as<TokenId>().value_or(-1));
+    if (id < 0 || id >= vocabulary) return {};
+  }
+  return ids;
 }
 
 // Empty when absent.
-Json read_json_list(const Config& file, std::string_view key, std::string_view expected) {
-  if (!file.has(key)) return Json::array();
-  Json list = parse_json(file.json(key), file.where(key));
-  if (!list.is_array()) file.reject(key, expected);
-  return list;
+std::span<const Json> read_json_list(const Config& file, std::string_view key, std::string_view expected) {
+  if (file.has(key) && !file.value(key).is_array()) file.reject(key, expected);
+  return file.value(key).items;
 }
 
 SequenceBiases read_sequence_bias(const Config& file, int64_t vocabulary) {
@@ -86,13 +87,14 @@ SequenceBiases read_sequence_bias(const Config& file, int64_t vocabulary) {
   const std::string expected = fmt::format("a list of [[ids], bias], with ids from 0 to {}", vocabulary - 1);
   std::map<std::vector<TokenId>, float> biases;  // a sequence that is listed twice keeps its last bias
   for (const Json& entry : read_json_list(file, kKey, expected)) {
-    if (!entry.is_array() || entry.size() != 2) file.reject(kKey, expected);
-    const std::vector<TokenId> ids = as_ids(entry[0], vocabulary);
-    const Json& bias = entry[1];
-    if (ids.empty() || !(bias.is_number() || bias == "-Infinity" || bias == "Infinity"))
+    if (!entry.is_array() || entry.items.size() != 2) file.reject(kKey, expected);
+    const std::vector<TokenId> ids = as_ids(entry.items[0], vocabulary);
+    const Json& bias = entry.items[1];
+    const std::optional<double> number = bias.as<double>();
+    if (ids.empty() || !(number || bias.text == "-Infinity" || bias.text == "Infinity"))
       file.reject(kKey, expected);
-    const double finite = bias.is_number() ? std::clamp(bias.get<double>(), -kLargest, kLargest) : kLargest;
-    biases[ids] = bias == "-Infinity" ? -INFINITY : static_cast<float>(finite);
+    const double finite = std::clamp(number.value_or(kLargest), -kLargest, kLargest);
+    biases[ids] = bias.text == "-Infinity" ? -INFINITY : static_cast<float>(finite);
   }
   SequenceBiases result;
   for (const auto& [ids, bias] : biases) result.push_back({ids, bias});
@@ -116,11 +118,12 @@ std::optional<GenerationConfig::LengthDecay> read_length_decay(const Config& fil
   constexpr std::string_view kKey = "exponential_decay_length_penalty";
   constexpr std::string_view kExpected = "[start, factor], a whole number and a number above 0";
   if (!file.has(kKey)) return std::nullopt;
-  const Json pair = read_json_list(file, kKey, kExpected);
-  if (pair.size() != 2 || !pair[0].is_number_integer() || std::abs(pair[0].get<double>()) > kAnyLength ||
-      !pair[1].is_number() || pair[1] <= 0)
-    file.reject(kKey, kExpected);
-  return GenerationConfig::LengthDecay{pair[0].get<int64_t>(), pair[1].get<double>()};
+  const std::span<const Json> pair = read_json_list(file, kKey, kExpected);
+  if (pair.size() != 2) file.reject(kKey, kExpected);
+  const std::optional<int32_t> start = pair[0].as<int32_t>();
+  const double factor = pair[1].as<double>().value_or(0);
+  if (!start || factor <= 0) file.reject(kKey, kExpected);
+  return GenerationConfig::LengthDecay{*start, factor};
 }
 
 void read_masks_and_biases(const Config& file, int64_t vocabulary, GenerationConfig& config) {

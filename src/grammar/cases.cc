@@ -16,19 +16,18 @@ std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction
   const Fork fork = value.conditions.back();
   value.conditions.pop_back();
   if (fork.keyword == "if") {
-    const JsonValue& test = (*fork.value)["if"];
+    const Json& test = (*fork.value)["if"];
     std::vector ways = {schema.without(value, test), schema.with(value, test)};
-    if (const JsonValue* otherwise = schema.find(*fork.value, "else"))
-      ways[0] = schema.with(ways[0], *otherwise);
-    if (const JsonValue* then = schema.find(*fork.value, "then")) ways[1] = schema.with(ways[1], *then);
+    if (const Json* otherwise = schema.find(*fork.value, "else")) ways[0] = schema.with(ways[0], *otherwise);
+    if (const Json* then = schema.find(*fork.value, "then")) ways[1] = schema.with(ways[1], *then);
     return ways;
   }
   // Either the key is absent, or it is there with all that depends on it.
   const std::string& key = fork.value->keys[fork.index];
-  const JsonValue& dependents = fork.value->items[fork.index];
+  const Json& dependents = fork.value->items[fork.index];
   Conjunction present = with_key(value, key);
-  if (dependents.kind == JsonValue::Kind::kArray) {
-    for (const JsonValue& other : dependents.items) present = with_key(std::move(present), other.text);
+  if (dependents.kind == Json::Kind::kArray) {
+    for (const Json& other : dependents.items) present = with_key(std::move(present), other.text);
   } else {
     present = schema.with(std::move(present), dependents);
   }
@@ -41,7 +40,7 @@ struct OpenCase {
   Conjunction value;
   // Denied schemas that every value generated for this case was proved to fail, each with size() at the time
   // of the proof. New parts may name new keys, so the proof must be repeated once the conjunction has grown.
-  std::vector<std::pair<const JsonValue*, size_t>> failed;
+  std::vector<std::pair<const Json*, size_t>> failed;
 
   size_t size() const { return value.parts.size() + value.breaches.size(); }
 
@@ -61,7 +60,7 @@ std::optional<std::vector<Conjunction>> split(const Schema& schema, OpenCase& op
   do {
     const Negation negation(schema, value);
     while (!value.denied.empty()) {
-      const JsonValue* denied = value.denied.back();
+      const Json* denied = value.denied.back();
       const JsonTypes shared = negation.shared_types(*denied);
       if (shared != 0) return negation.ways_to_fail(shared);
       value.denied.pop_back();
@@ -78,12 +77,12 @@ std::vector<Conjunction> branches_of(const Schema& schema, Conjunction value, bo
   const Fork fork = value.choices.back();
   value.choices.pop_back();
   std::vector<Conjunction> result;
-  for (const JsonValue& branch : fork.value->items) {
+  for (const Json& branch : fork.value->items) {
     schema.budget().spend(8 + value.parts.size() + value.choices.size() + value.denied.size());
     Conjunction& own = result.emplace_back(schema.with(value, branch));
     if (fork.keyword != "oneOf" || !is_exclusive) continue;
     const int64_t earlier = std::ssize(own.denied);
-    for (const JsonValue& other : fork.value->items) {
+    for (const Json& other : fork.value->items) {
       if (&other != &branch) own = schema.without(std::move(own), other);
     }
     // Denied schemas are handled last first. Put the branch's own "not" schemas last, since they often rule

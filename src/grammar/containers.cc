@@ -9,8 +9,8 @@ namespace {
 
 std::vector<std::string> required_keys(const Schema& schema, const Conjunction& object) {
   std::vector<std::string> keys;
-  for (const JsonValue* list : schema.all(object, "required")) {
-    for (const JsonValue& key : list->items) keys.push_back(key.text);
+  for (const Json* list : schema.all(object, "required")) {
+    for (const Json& key : list->items) keys.push_back(key.text);
   }
   for (const Breach& breach : object.breaches) {
     if (breach.keyword == "properties") keys.push_back(breach.key);
@@ -21,20 +21,19 @@ std::vector<std::string> required_keys(const Schema& schema, const Conjunction& 
 
 // `part`, and the parts of `value` that it applies in place through $ref, allOf, anyOf, oneOf and if. For
 // unevaluatedProperties and unevaluatedItems, whatever they evaluate counts as evaluated by `part`.
-std::vector<const JsonValue*> scope_of(const Schema& schema, const Conjunction& value,
-                                       const JsonValue& part) {
+std::vector<const Json*> scope_of(const Schema& schema, const Conjunction& value, const Json& part) {
   std::vector scope = {&part};
-  const auto add = [&](const JsonValue* inner) {
+  const auto add = [&](const Json* inner) {
     schema.budget().spend(1 + value.parts.size() / 8);
     const bool holds = std::ranges::count(value.parts, inner) > 0;
     if (holds && std::ranges::count(scope, inner) == 0) scope.push_back(inner);
     return holds;
   };
   for (size_t i = 0; i < scope.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows meanwhile
-    const JsonValue& outer = *scope[i];
+    const Json& outer = *scope[i];
     add(schema.target(outer));
     for (const char* keyword : {"allOf", "anyOf", "oneOf"}) {
-      for (const JsonValue& inner : outer[keyword].items) add(&inner);
+      for (const Json& inner : outer[keyword].items) add(&inner);
     }
     if (schema.find(outer, "if") != nullptr) add(schema.find(outer, add(&outer["if"]) ? "then" : "else"));
   }
@@ -43,10 +42,10 @@ std::vector<const JsonValue*> scope_of(const Schema& schema, const Conjunction& 
 
 // The schema of unevaluatedProperties or unevaluatedItems in `part`, unless a part in its scope `evaluates`.
 template <class Evaluates>
-const JsonValue* unevaluated(const Schema& schema, const Conjunction& value, const JsonValue& part,
-                             std::string_view keyword, const Evaluates& evaluates) {
-  const JsonValue* rest = schema.find(part, keyword);
-  const auto covers = [&](const JsonValue* inner) {
+const Json* unevaluated(const Schema& schema, const Conjunction& value, const Json& part,
+                        std::string_view keyword, const Evaluates& evaluates) {
+  const Json* rest = schema.find(part, keyword);
+  const auto covers = [&](const Json* inner) {
     return evaluates(*inner) || (inner != &part && schema.find(*inner, keyword) != nullptr);
   };
   return rest != nullptr && std::ranges::none_of(scope_of(schema, value, part), covers) ? rest : nullptr;
@@ -54,7 +53,7 @@ const JsonValue* unevaluated(const Schema& schema, const Conjunction& value, con
 
 // The items [first, end) that are generated to satisfy a `contains`. They go first, after any tuple's items.
 struct Sought {
-  const JsonValue* wanted;
+  const Json* wanted;
   int first, end;
   bool is_limited;  // maxContains is set, so no other item may match
 };
@@ -62,21 +61,21 @@ struct Sought {
 std::vector<Sought> find_sought(const Schema& schema, const Conjunction& array) {
   std::vector<Sought> all;
   int next = 0;
-  for (const JsonValue* part : array.parts) {
+  for (const Json* part : array.parts) {
     // If a tuple allows no further items, its own items must satisfy `contains`.
     const int size = tuple_size(schema, *part);
-    const JsonValue* rest = item_schema(schema, *part, size);
+    const Json* rest = item_schema(schema, *part, size);
     if (rest == nullptr || rest->text != "false") next = std::max(next, size);
   }
-  for (const JsonValue* part : array.parts) {
-    const JsonValue* wanted = schema.find(*part, "contains");
+  for (const Json* part : array.parts) {
+    const Json* wanted = schema.find(*part, "contains");
     if (wanted == nullptr) continue;
-    const JsonValue* least = schema.find(*part, "minContains");
-    const JsonValue* most = schema.find(*part, "maxContains");
+    const Json* least = schema.find(*part, "minContains");
+    const Json* most = schema.find(*part, "maxContains");
     const int fewest = schema.find_asserted(*part, "minContains") != nullptr ? 0 : 1;
     const int count = least != nullptr ? std::max(fewest, to_count(*least)) : 1;
     schema.budget().spend(count);
-    static const JsonValue never{JsonValue::Kind::kBoolean, "false"};
+    static const Json never(false);
     all.push_back(
         {most != nullptr && to_count(*most) < count ? &never : wanted, next, next + count, most != nullptr});
     next += count;
@@ -90,9 +89,9 @@ std::vector<Sought> find_sought(const Schema& schema, const Conjunction& array) 
 // has a default.
 std::vector<std::string> certain_keys(const Schema& schema, const Conjunction& object) {
   std::vector<std::string> keys = required_keys(schema, object);
-  for (const JsonValue* discriminator : schema.all(object, "discriminator")) {
-    const JsonValue* key = schema.find(*discriminator, "propertyName");
-    const auto is_named = [&](const JsonValue* properties) {
+  for (const Json* discriminator : schema.all(object, "discriminator")) {
+    const Json* key = schema.find(*discriminator, "propertyName");
+    const auto is_named = [&](const Json* properties) {
       return schema.find(*properties, key->text) != nullptr;
     };
     if (key != nullptr && std::ranges::any_of(schema.all(object, "properties"), is_named))
@@ -108,7 +107,7 @@ std::vector<std::string> named_keys(const Schema& schema, const Conjunction& obj
     schema.budget().spend(8 + key.size() / 8);
     if (seen.insert(key).second) keys.push_back(key);
   };
-  for (const JsonValue* properties : schema.all(object, "properties"))
+  for (const Json* properties : schema.all(object, "properties"))
     std::ranges::for_each(properties->keys, add);
   std::ranges::for_each(required_keys(schema, object), add);
   // Keys that must be absent are listed too, so that no unnamed member can take them.
@@ -119,9 +118,9 @@ std::vector<std::string> named_keys(const Schema& schema, const Conjunction& obj
 }
 
 bool takes_unnamed_keys(const Schema& schema, const Conjunction& object) {
-  std::vector<const JsonValue*> others = schema.all(object, "additionalProperties");
-  for (const JsonValue* rest : schema.all(object, "unevaluatedProperties")) others.push_back(rest);
-  if (std::ranges::any_of(others, [](const JsonValue* given) { return given->text != "false"; }) ||
+  std::vector<const Json*> others = schema.all(object, "additionalProperties");
+  for (const Json* rest : schema.all(object, "unevaluatedProperties")) others.push_back(rest);
+  if (std::ranges::any_of(others, [](const Json* given) { return given->text != "false"; }) ||
       !schema.all(object, "patternProperties").empty())
     return true;
   if (!others.empty()) return false;
@@ -130,15 +129,15 @@ bool takes_unnamed_keys(const Schema& schema, const Conjunction& object) {
   return fewest > 0 && fewest > std::ssize(named_keys(schema, object));
 }
 
-std::vector<const JsonValue*> member_schemas(const Schema& schema, const JsonValue& part, MemberKey key,
-                                             Matches matches) {
-  std::vector<const JsonValue*> found;
-  if (const JsonValue* properties = schema.find(part, "properties");
+std::vector<const Json*> member_schemas(const Schema& schema, const Json& part, MemberKey key,
+                                        Matches matches) {
+  std::vector<const Json*> found;
+  if (const Json* properties = schema.find(part, "properties");
       properties != nullptr && key.name != nullptr) {
-    if (const JsonValue* own = schema.find(*properties, *key.name)) found.push_back(own);
+    if (const Json* own = schema.find(*properties, *key.name)) found.push_back(own);
   }
   bool is_additional = found.empty();
-  const JsonValue* patterns = schema.find(part, "patternProperties");
+  const Json* patterns = schema.find(part, "patternProperties");
   for (size_t i = 0; patterns != nullptr && i < patterns->keys.size(); ++i) {
     const auto is_matched = [&](Matches where) {
       if (key.name == nullptr) return key.pattern != nullptr && patterns->keys[i] == *key.pattern;
@@ -150,21 +149,21 @@ std::vector<const JsonValue*> member_schemas(const Schema& schema, const JsonVal
     if (is_matched(matches == Matches::kInEveryDialect ? Matches::kInSomeDialect : Matches::kInEveryDialect))
       is_additional = false;
   }
-  if (const JsonValue* other = schema.find(part, "additionalProperties"); other != nullptr && is_additional)
+  if (const Json* other = schema.find(part, "additionalProperties"); other != nullptr && is_additional)
     found.push_back(other);
   return found;
 }
 
 Conjunction member_of(const Schema& schema, const Conjunction& object, MemberKey key) {
   Conjunction member;
-  const auto evaluates = [&](const JsonValue& part) {
+  const auto evaluates = [&](const Json& part) {
     return schema.find(part, "additionalProperties") != nullptr ||
            !member_schemas(schema, part, key, Matches::kInEveryDialect).empty();
   };
-  for (const JsonValue* part : object.parts) {
-    for (const JsonValue* each : member_schemas(schema, *part, key, Matches::kInSomeDialect))
+  for (const Json* part : object.parts) {
+    for (const Json* each : member_schemas(schema, *part, key, Matches::kInSomeDialect))
       member = schema.with(std::move(member), *each);
-    if (const JsonValue* rest = unevaluated(schema, object, *part, "unevaluatedProperties", evaluates))
+    if (const Json* rest = unevaluated(schema, object, *part, "unevaluatedProperties", evaluates))
       member = schema.with(std::move(member), *rest);
   }
   schema.budget().spend(object.breaches.size());
@@ -177,16 +176,16 @@ Conjunction member_of(const Schema& schema, const Conjunction& object, MemberKey
 }
 
 // Before 2020-12, prefixItems and items were called items and additionalItems.
-int tuple_size(const Schema& schema, const JsonValue& part) {
-  const JsonValue* tuple = schema.find(part, "items");
-  if (tuple == nullptr || tuple->kind != JsonValue::Kind::kArray) tuple = schema.find(part, "prefixItems");
+int tuple_size(const Schema& schema, const Json& part) {
+  const Json* tuple = schema.find(part, "items");
+  if (tuple == nullptr || tuple->kind != Json::Kind::kArray) tuple = schema.find(part, "prefixItems");
   return tuple != nullptr ? static_cast<int>(tuple->items.size()) : 0;
 }
 
-const JsonValue* item_schema(const Schema& schema, const JsonValue& part, int index) {
-  const JsonValue* tuple = schema.find(part, "prefixItems");
-  const JsonValue* rest = schema.find(part, "items");
-  if (rest != nullptr && rest->kind == JsonValue::Kind::kArray)
+const Json* item_schema(const Schema& schema, const Json& part, int index) {
+  const Json* tuple = schema.find(part, "prefixItems");
+  const Json* rest = schema.find(part, "items");
+  if (rest != nullptr && rest->kind == Json::Kind::kArray)
     tuple = std::exchange(rest, schema.find(part, "additionalItems"));
   return tuple != nullptr && index < std::ssize(tuple->items) ? &tuple->items[index] : rest;
 }
@@ -197,21 +196,20 @@ ArrayShape array_shape(const Schema& schema, const Conjunction& array) {
     shape.lengths.min = std::max(shape.lengths.min, items);
     shape.leading = std::max(shape.leading, items);
   };
-  for (const JsonValue* part : array.parts)
-    shape.leading = std::max(shape.leading, tuple_size(schema, *part));
+  for (const Json* part : array.parts) shape.leading = std::max(shape.leading, tuple_size(schema, *part));
   for (const Sought& sought : find_sought(schema, array)) need(sought.first < sought.end ? sought.end : 0);
   for (const Breach& breach : array.breaches) need(breach.keyword == "items" ? breach.index + 1 : 0);
-  for (const JsonValue* unique : schema.all(array, "uniqueItems"))
+  for (const Json* unique : schema.all(array, "uniqueItems"))
     shape.is_unique = shape.is_unique || unique->text == "true";
   return shape;
 }
 
 Conjunction item_of(const Schema& schema, const Conjunction& array, int index) {
   Conjunction item;
-  const auto evaluates = [&](const JsonValue& part) { return item_schema(schema, part, index) != nullptr; };
-  for (const JsonValue* part : array.parts) {
-    for (const JsonValue* each : {item_schema(schema, *part, index),
-                                  unevaluated(schema, array, *part, "unevaluatedItems", evaluates)}) {
+  const auto evaluates = [&](const Json& part) { return item_schema(schema, part, index) != nullptr; };
+  for (const Json* part : array.parts) {
+    for (const Json* each : {item_schema(schema, *part, index),
+                             unevaluated(schema, array, *part, "unevaluatedItems", evaluates)}) {
       if (each != nullptr) item = schema.with(std::move(item), *each);
     }
   }

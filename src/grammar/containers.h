@@ -27,14 +27,14 @@ bool takes_unnamed_keys(const Schema& schema, const Conjunction& object);
 
 // The subschemas of `part` that apply to the member with this key. `matches` says whether a pattern must
 // match the key in every regex dialect, or in some.
-std::vector<const JsonValue*> member_schemas(const Schema& schema, const JsonValue& part, MemberKey key,
-                                             Matches matches);
+std::vector<const Json*> member_schemas(const Schema& schema, const Json& part, MemberKey key,
+                                        Matches matches);
 Conjunction member_of(const Schema& schema, const Conjunction& object, MemberKey key);
 
 // tuple_size() is the number of leading items that have schemas of their own in `part` (prefixItems).
 // item_schema() is the schema for the item at `index`, or null if there is none.
-int tuple_size(const Schema& schema, const JsonValue& part);
-const JsonValue* item_schema(const Schema& schema, const JsonValue& part, int index);
+int tuple_size(const Schema& schema, const Json& part);
+const Json* item_schema(const Schema& schema, const Json& part, int index);
 
 struct ArrayShape {
   Lengths lengths;

@@ -18,7 +18,7 @@ Form inner_form(const Form& outer) { return {.spelling = outer.spelling, .key_or
 // how it is kept different from them.
 int fewest_to_differ(const Schema& schema, const Conjunction& given, JsonTypes type) {
   size_t fewest = 0;
-  for (const JsonValue* constant : schema.excluded_constants(given)) {
+  for (const Json* constant : schema.excluded_constants(given)) {
     if (type_of(*constant) == type) fewest = std::max(fewest, constant->items.size() + 1);
   }
   return static_cast<int>(fewest);
@@ -99,7 +99,7 @@ Node JsonWriter::unique_items(const Conjunction& given, const ArrayShape& shape,
 
 std::vector<JsonWriter::KeyRule> JsonWriter::key_rules(const Conjunction& object, int depth) {
   Conjunction names{kString};
-  for (const JsonValue* given : schema_.all(object, "propertyNames"))
+  for (const Json* given : schema_.all(object, "propertyNames"))
     names = schema_.with(std::move(names), *given);
   std::vector<KeyRule> rules;
   if (names == Conjunction{kString}) return {{is_tagged(depth) ? tags_->keys : any_text()}};
@@ -108,7 +108,7 @@ std::vector<JsonWriter::KeyRule> JsonWriter::key_rules(const Conjunction& object
     Automaton keys = scalars_.texts(schema_, each);
     if (const auto listed = schema_.constants(each)) {
       std::vector<std::string> texts;
-      for (const JsonValue* constant : *listed) texts.push_back(constant->text);
+      for (const Json* constant : *listed) texts.push_back(constant->text);
       keys = intersect(keys, any_of(texts, budget_), budget_);
     }
     if (is_tagged(depth)) keys = intersect(keys, tags_->keys, budget_);
@@ -139,7 +139,7 @@ Node JsonWriter::after_key(const Conjunction& object, MemberKey key, const Form&
 void JsonWriter::add_unnamed_members(const Conjunction& object, const KeyRule& rule, const Form& form,
                                      int depth, Members& members) {
   std::vector<const std::string*> patterns = {nullptr};
-  for (const JsonValue* given : schema_.all(object, "patternProperties")) {
+  for (const Json* given : schema_.all(object, "patternProperties")) {
     for (const std::string& pattern : given->keys) patterns.push_back(&pattern);
   }
   const bool takes_unmatched = patterns.size() == 1 || !schema_.all(object, "additionalProperties").empty() ||
@@ -216,7 +216,7 @@ Node JsonWriter::object(const Conjunction& given, const Form& form, int depth) {
     const Node rest = fits ? after_key(given, {&name}, form, depth) : kNothing;
     if (rest != kNothing) --lacking;
     const bool is_required = required.contains(name) && (rest != kNothing || !is_salvaging_ || depth > 1);
-    members.named.push_back({is_tagged(depth) ? name : JsonValue::string(name).dump(), rest, is_required});
+    members.named.push_back({is_tagged(depth) ? name : Json(name).dump(), rest, is_required});
   }
   for (size_t i = 0; i < rules.size() && takes_unnamed_keys(schema_, given); ++i)
     add_unnamed_members(given, {subtract(rules[i].keys, any_of(names, budget_), budget_), rules[i].lengths},

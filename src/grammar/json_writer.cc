@@ -115,12 +115,12 @@ Node JsonWriter::word(std::string_view json, const Form& form) {
 }
 
 Node JsonWriter::of_types(const Conjunction& given, JsonTypes types, const Form& form, int depth) {
-  const std::vector<const JsonValue*> excluded = schema_.excluded_constants(given);
+  const std::vector<const Json*> excluded = schema_.excluded_constants(given);
   std::vector<Node> ways;
   for (const auto& [type, json] :
        {std::pair(kNull, "null"), std::pair(kBoolean, "true"), std::pair(kBoolean, "false")}) {
     bool is_allowed = (types & type) != 0;
-    for (const JsonValue* constant : excluded)
+    for (const Json* constant : excluded)
       is_allowed = is_allowed && (type_of(*constant) != type || constant->dump() != json);
     if (is_allowed) ways.push_back(word(json, form));
   }
@@ -133,10 +133,10 @@ Node JsonWriter::of_types(const Conjunction& given, JsonTypes types, const Form&
 }
 
 // The constants in `listed` that the schema's other keywords also allow.
-Node JsonWriter::constants(const Conjunction& given, const std::vector<const JsonValue*>& listed,
-                           const Form& form, int depth) {
+Node JsonWriter::constants(const Conjunction& given, const std::vector<const Json*>& listed, const Form& form,
+                           int depth) {
   JsonTypes present = 0;
-  for (const JsonValue* constant : listed) present |= type_of(*constant);
+  for (const Json* constant : listed) present |= type_of(*constant);
   if (tags_ != nullptr && depth == 0 && (present & kObject) != 0)
     schema_.refuse(*listed[0],
                    "cannot be enforced for all of a call's arguments at once; give each its own const");
@@ -146,7 +146,7 @@ Node JsonWriter::constants(const Conjunction& given, const std::vector<const Jso
   const Matcher::State start = matcher.start(of_types(given, restricted, {}, depth));
   std::vector<Node> ways;
   std::vector<std::string> texts;
-  for (const JsonValue* constant : listed) {
+  for (const Json* constant : listed) {
     const JsonTypes type = type_of(*constant);
     if ((type & form.types) == 0) continue;
     if ((type & restricted) != 0 && !matcher.may_end(matcher.advance(start, canonical_text(*constant))))
@@ -155,7 +155,7 @@ Node JsonWriter::constants(const Conjunction& given, const std::vector<const Jso
       texts.push_back(constant->text);
       continue;
     }
-    JsonValue written = *constant;
+    Json written = *constant;
     if (form.spelling != Spelling::kAny) make_canonical(written, form, depth);
     ways.push_back(word(written.dump(), form));
   }
@@ -163,14 +163,15 @@ Node JsonWriter::constants(const Conjunction& given, const std::vector<const Jso
   return grammar_.choice(std::move(ways));
 }
 
-void JsonWriter::make_canonical(JsonValue& constant, const Form& form, int depth) {
-  if (constant.kind == JsonValue::Kind::kNumber) constant.text = canonical_text(constant);
-  for (JsonValue& item : constant.items) make_canonical(item, form, depth + 1);
-  std::map<int, std::pair<std::string, JsonValue>> members;
+void JsonWriter::make_canonical(Json& constant, const Form& form, int depth) {
+  if (constant.kind == Json::Kind::kNumber) constant.text = canonical_text(constant);
+  for (Json& item : constant.items) make_canonical(item, form, depth + 1);
+  std::map<int, std::pair<std::string, Json>> members;
   for (size_t i = 0; i < constant.keys.size(); ++i)
     members[rank(constant.keys[i], form, depth + 1)] = {constant.keys[i], std::move(constant.items[i])};
+  constant.keys = {};
   for (size_t i = 0; auto& [place, member] : members) {
-    constant.keys[i] = std::move(member.first);
+    constant.keys.push_back(member.first);
     constant.items[i++] = std::move(member.second);
   }
 }

@@ -35,9 +35,9 @@ class JsonWriter {
   bool is_viable(const Conjunction& given, const Form& form, int depth);
   Node of_types(const Conjunction& given, JsonTypes types, const Form& form, int depth);
   Node word(std::string_view json, const Form& form);
-  Node constants(const Conjunction& given, const std::vector<const JsonValue*>& listed, const Form& form,
+  Node constants(const Conjunction& given, const std::vector<const Json*>& listed, const Form& form,
                  int depth);
-  void make_canonical(JsonValue& constant, const Form& form, int depth);
+  void make_canonical(Json& constant, const Form& form, int depth);
   int rank(const std::string& key, const Form& form, int depth);
 
   // In json_containers.cc.

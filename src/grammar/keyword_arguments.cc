@@ -11,7 +11,7 @@ namespace telquel::constraint {
 namespace {
 
 // Whether `schema` has no keyword, at any depth, that could constrain a string's characters.
-bool ignores_characters(const JsonValue& schema) {
+bool ignores_characters(const Json& schema) {
   constexpr auto kKeywords = std::to_array<std::string_view>(
       {"pattern", "format", "minLength", "maxLength", "enum", "const", "$ref", "not", "oneOf", "if"});
   const auto is_keyword = [&](const std::string& key) { return std::ranges::count(kKeywords, key) > 0; };
@@ -20,12 +20,12 @@ bool ignores_characters(const JsonValue& schema) {
 }
 
 // Like ignores_characters(), for the argument `name`. The schemas of other arguments are left out.
-bool ignores_characters_of(const JsonValue& parameters, std::optional<std::string_view> name) {
+bool ignores_characters_of(const Json& parameters, std::optional<std::string_view> name) {
   for (size_t i = 0; i < parameters.keys.size(); ++i) {
     const std::string& key = parameters.keys[i];
     if (key == "$defs" || key == "definitions") continue;
     if (key == "$ref") return false;
-    const JsonValue& part = parameters.items[i];
+    const Json& part = parameters.items[i];
     if (!ignores_characters(key == "properties" ? part[name.value_or("")] : part)) return false;
   }
   return true;

@@ -15,17 +15,17 @@ constexpr int kDeepestProof = 8;
 // No value is made to fail a schema by exceeding a maxLength, maxItems or maxProperties above this.
 constexpr int kLongestExcess = 4096;
 
-const JsonValue& false_schema() {
-  static const JsonValue schema{JsonValue::Kind::kBoolean, "false"};
+const Json& false_schema() {
+  static const Json schema(false);
   return schema;
 }
 
-std::span<const JsonValue> items_of(const JsonValue* list) {
-  return list != nullptr ? list->items : std::span<const JsonValue>();
+std::span<const Json> items_of(const Json* list) {
+  return list != nullptr ? list->items : std::span<const Json>();
 }
 
 // Whether it can be proved that no value generated for `own` satisfies `other`.
-bool always_fails(const Schema& schema, const Conjunction& own, const JsonValue& other, int depth) {
+bool always_fails(const Schema& schema, const Conjunction& own, const Json& other, int depth) {
   if (own.types == 0) return true;
   if (depth > kDeepestProof) return false;
   if (own.choices.empty()) return Negation(schema, own, own.is_settled()).shared_types(other, depth) == 0;
@@ -49,15 +49,15 @@ Negation::Negation(const Schema& schema, const Conjunction& own, bool is_final)
       own_(own),
       is_final_(is_final),
       types_(is_final ? schema.meant_types(own) : own.types) {
-  const std::optional<std::vector<const JsonValue*>> listed = schema.constants(own);
+  const std::optional<std::vector<const Json*>> listed = schema.constants(own);
   if (!listed) {
-    for (const JsonValue* constant : schema.excluded_constants(own))
+    for (const Json* constant : schema.excluded_constants(own))
       schema.budget().spend(16 + excluded_.insert(canonical_text(*constant)).first->size());
     return;
   }
   types_ = 0;
   constants_.emplace();
-  for (const JsonValue* constant : *listed) {
+  for (const Json* constant : *listed) {
     types_ |= type_of(*constant);
     constants_->insert(canonical_text(*constant));
   }
@@ -71,12 +71,12 @@ const Negation::Keys& Negation::keys() const {
                             !is_final_ || constants_ || takes_unnamed_keys(schema_, own_)});
 }
 
-JsonTypes Negation::types_of_shared_constants(const JsonValue& other) const {
-  const JsonValue* one = schema_.find_asserted(other, "const");
-  const JsonValue* several = schema_.find_asserted(other, "enum");
+JsonTypes Negation::types_of_shared_constants(const Json& other) const {
+  const Json* one = schema_.find_asserted(other, "const");
+  const Json* several = schema_.find_asserted(other, "enum");
   if (one == nullptr && several == nullptr) return kAnyType;
   JsonTypes types = 0;
-  for (const JsonValue& constant : one != nullptr ? std::span(one, 1) : items_of(several)) {
+  for (const Json& constant : one != nullptr ? std::span(one, 1) : items_of(several)) {
     const std::string text = constants_ || !excluded_.empty() ? canonical_text(constant) : "";
     schema_.budget().spend(4 + text.size());
     if (constants_ ? constants_->contains(text) : !excluded_.contains(text)) types |= type_of(constant);
@@ -84,20 +84,20 @@ JsonTypes Negation::types_of_shared_constants(const JsonValue& other) const {
   return types;
 }
 
-JsonTypes Negation::shared_types(const JsonValue& other, int depth) const {
+JsonTypes Negation::shared_types(const Json& other, int depth) const {
   schema_.budget().spend(4);
   if (other.keys.empty()) return other.text == "false" ? 0 : types_;
   JsonTypes shared = types_ & types_of_shared_constants(other);
   if (schema_.find_asserted(other, "type") != nullptr) shared &= schema_.types(other);
   if (shared == 0 || depth > kDeepestProof) return shared;
-  if (const JsonValue* target = schema_.target(other)) shared &= shared_types(*target, depth + 1);
-  for (const JsonValue& part : items_of(schema_.find_asserted(other, "allOf"))) {
+  if (const Json* target = schema_.target(other)) shared &= shared_types(*target, depth + 1);
+  for (const Json& part : items_of(schema_.find_asserted(other, "allOf"))) {
     if (shared != 0) shared &= shared_types(part, depth + 1);
   }
   for (const char* keyword : {"anyOf", "oneOf"}) {
-    const JsonValue* choice = shared != 0 ? schema_.find_asserted(other, keyword) : nullptr;
+    const Json* choice = shared != 0 ? schema_.find_asserted(other, keyword) : nullptr;
     JsonTypes in_some_branch = choice != nullptr ? 0 : kAnyType;
-    for (const JsonValue& branch : items_of(choice)) in_some_branch |= shared_types(branch, depth + 1);
+    for (const Json& branch : items_of(choice)) in_some_branch |= shared_types(branch, depth + 1);
     shared &= in_some_branch;
   }
   return (shared & kObject) != 0 && !constants_ && no_object_satisfies(other, depth) ? shared & ~kObject
@@ -106,9 +106,9 @@ JsonTypes Negation::shared_types(const JsonValue& other, int depth) const {
 
 // One key is enough for a proof: one that either schema requires, and that is never generated or always has a
 // value that fails `other`.
-bool Negation::no_object_satisfies(const JsonValue& other, int depth) const {
-  const std::span<const JsonValue> required = items_of(schema_.find_asserted(other, "required"));
-  const auto is_never_written = [&](const JsonValue& key) {
+bool Negation::no_object_satisfies(const Json& other, int depth) const {
+  const std::span<const Json> required = items_of(schema_.find_asserted(other, "required"));
+  const auto is_never_written = [&](const Json& key) {
     schema_.budget().spend(4);
     return keys().named.contains(key.text) ? member_of(schema_, own_, {&key.text}).types == 0
                                            : !keys().takes_others;
@@ -122,7 +122,7 @@ bool Negation::no_object_satisfies(const JsonValue& other, int depth) const {
         });
   };
   // Only named keys are tried, because member_of() does not cover every value that an unnamed key may get.
-  const auto is_named_and_fails = [&](const JsonValue& key) {
+  const auto is_named_and_fails = [&](const Json& key) {
     return keys().named.contains(key.text) && !keys().certain.contains(key.text) && fails_at(key.text);
   };
   return std::ranges::any_of(keys().certain, fails_at) || std::ranges::any_of(required, is_named_and_fails);
@@ -130,8 +130,8 @@ bool Negation::no_object_satisfies(const JsonValue& other, int depth) const {
 
 // Lists the ways to fail `other` through a member. A key that would never be generated is not added just to
 // fail it.
-void Negation::add_member_breaches(const JsonValue& other, std::vector<Breach>& breaches) const {
-  for (const JsonValue& key : items_of(schema_.find(other, "required"))) {
+void Negation::add_member_breaches(const Json& other, std::vector<Breach>& breaches) const {
+  for (const Json& key : items_of(schema_.find(other, "required"))) {
     if (!keys().certain.contains(key.text)) breaches.push_back({"required", nullptr, key.text});
   }
   std::vector<std::string> candidates = named_keys(schema_, own_);
@@ -142,7 +142,7 @@ void Negation::add_member_breaches(const JsonValue& other, std::vector<Breach>& 
   }
   std::vector<Breach> by_presence, by_value;
   for (const std::string& key : candidates) {
-    for (const JsonValue* part : member_schemas(schema_, other, {&key}, Matches::kInEveryDialect)) {
+    for (const Json* part : member_schemas(schema_, other, {&key}, Matches::kInEveryDialect)) {
       const Conjunction member = member_of(schema_, own_, {&key});
       if (member.types != 0)
         (always_fails(schema_, member, *part, 0) ? by_presence : by_value)
@@ -156,20 +156,20 @@ void Negation::add_member_breaches(const JsonValue& other, std::vector<Breach>& 
 
 // The single keywords of `other` that a value could break. "format" is not one, since validators need not
 // check it.
-std::vector<Breach> Negation::breaches_of(const JsonValue& other) const {
+std::vector<Breach> Negation::breaches_of(const Json& other) const {
   std::vector<Breach> breaches;
   if (!schema_.asserts_keywords(other)) return breaches;
   if ((types_ & kObject) != 0) add_member_breaches(other, breaches);
   const bool knows_tuple = schema_.find(other, "prefixItems") == schema_.find_asserted(other, "prefixItems");
   for (int i = 0; (types_ & kArray) != 0 && knows_tuple && i <= tuple_size(schema_, other); ++i) {
-    if (const JsonValue* part = item_schema(schema_, other, i)) breaches.push_back({"items", part, "", i});
+    if (const Json* part = item_schema(schema_, other, i)) breaches.push_back({"items", part, "", i});
   }
   for (const std::string_view keyword :
        {"const", "enum", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
         "pattern", "minLength", "minItems", "minProperties", "maxLength", "maxItems", "maxProperties",
         "contains"}) {
-    const JsonValue* value = schema_.find_asserted(other, keyword);
-    if (value == nullptr || (keyword.starts_with("exclusive") && value->kind != JsonValue::Kind::kNumber))
+    const Json* value = schema_.find_asserted(other, keyword);
+    if (value == nullptr || (keyword.starts_with("exclusive") && value->kind != Json::Kind::kNumber))
       continue;
     if (keyword.starts_with("max") && keyword != "maximum" && to_count(*value) > kLongestExcess) continue;
     if (keyword == "contains" && schema_.find(other, "minContains") != nullptr) continue;
@@ -179,34 +179,33 @@ std::vector<Breach> Negation::breaches_of(const JsonValue& other) const {
 }
 
 // Adds the ways to fail the keywords that apply subschemas to the value itself, such as $ref, allOf and if.
-void Negation::add_combined_ways(const Conjunction& base, const JsonValue& other,
+void Negation::add_combined_ways(const Conjunction& base, const Json& other,
                                  std::vector<Conjunction>& ways) const {
-  if (const JsonValue* target = schema_.target(other)) ways.push_back(schema_.without(base, *target));
-  for (const JsonValue& part : items_of(schema_.find_asserted(other, "allOf")))
+  if (const Json* target = schema_.target(other)) ways.push_back(schema_.without(base, *target));
+  for (const Json& part : items_of(schema_.find_asserted(other, "allOf")))
     ways.push_back(schema_.without(base, part));
   for (const char* keyword : {"anyOf", "oneOf"}) {
-    const JsonValue* choice = schema_.find_asserted(other, keyword);
+    const Json* choice = schema_.find_asserted(other, keyword);
     if (choice == nullptr) continue;
     Conjunction& way = ways.emplace_back(base);
-    for (const JsonValue& branch : choice->items) way = schema_.without(std::move(way), branch);
+    for (const Json& branch : choice->items) way = schema_.without(std::move(way), branch);
   }
-  if (const JsonValue* negated = schema_.find_asserted(other, "not"))
-    ways.push_back(schema_.with(base, *negated));
-  if (const JsonValue* test = schema_.find_asserted(other, "if")) {
-    if (const JsonValue* then = schema_.find(other, "then"))
+  if (const Json* negated = schema_.find_asserted(other, "not")) ways.push_back(schema_.with(base, *negated));
+  if (const Json* test = schema_.find_asserted(other, "if")) {
+    if (const Json* then = schema_.find(other, "then"))
       ways.push_back(schema_.without(schema_.with(base, *test), *then));
-    if (const JsonValue* otherwise = schema_.find(other, "else"))
+    if (const Json* otherwise = schema_.find(other, "else"))
       ways.push_back(schema_.without(schema_.without(base, *test), *otherwise));
   }
   for (const char* keyword : {"dependencies", "dependentRequired", "dependentSchemas"}) {
-    const JsonValue* table = schema_.find_asserted(other, keyword);
+    const Json* table = schema_.find_asserted(other, keyword);
     for (size_t i = 0; table != nullptr && i < table->keys.size(); ++i) {
       const Conjunction present = with_key(base, table->keys[i]);
-      if (table->items[i].kind != JsonValue::Kind::kArray) {
+      if (table->items[i].kind != Json::Kind::kArray) {
         ways.push_back(schema_.without(present, table->items[i]));
         continue;
       }
-      for (const JsonValue& key : table->items[i].items) {
+      for (const Json& key : table->items[i].items) {
         schema_.budget().spend(16 + base.parts.size() + 4 * base.breaches.size());
         ways.emplace_back(present).breaches.push_back({"required", nullptr, key.text});
       }
@@ -220,7 +219,7 @@ std::vector<Conjunction> Negation::ways_to_fail(JsonTypes shared) const {
   // rechecks the proof.
   if (shared != types_) ways.emplace_back(own_).types = types_ & ~shared;
   Conjunction base = own_;
-  const JsonValue& other = *base.denied.back();
+  const Json& other = *base.denied.back();
   base.denied.pop_back();
   base.types = shared;
   if (std::ranges::count(own_.parts, &other) > 0) return ways;

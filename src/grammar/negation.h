@@ -21,7 +21,7 @@ class Negation {
   Negation(const Schema& schema, const Conjunction& own, bool is_final = true);
 
   // The JSON types in which a generated value might satisfy `other`. 0 proves that none does.
-  JsonTypes shared_types(const JsonValue& other, int depth = 0) const;
+  JsonTypes shared_types(const Json& other, int depth = 0) const;
 
   // Conjunctions whose values all fail the last of the denied schemas, for which shared_types() gave
   // `shared`.
@@ -34,12 +34,11 @@ class Negation {
   };
 
   const Keys& keys() const;
-  JsonTypes types_of_shared_constants(const JsonValue& other) const;
-  bool no_object_satisfies(const JsonValue& other, int depth) const;
-  std::vector<Breach> breaches_of(const JsonValue& other) const;
-  void add_member_breaches(const JsonValue& other, std::vector<Breach>& breaches) const;
-  void add_combined_ways(const Conjunction& base, const JsonValue& other,
-                         std::vector<Conjunction>& ways) const;
+  JsonTypes types_of_shared_constants(const Json& other) const;
+  bool no_object_satisfies(const Json& other, int depth) const;
+  std::vector<Breach> breaches_of(const Json& other) const;
+  void add_member_breaches(const Json& other, std::vector<Breach>& breaches) const;
+  void add_combined_ways(const Conjunction& base, const Json& other, std::vector<Conjunction>& ways) const;
 
   const Schema& schema_;
   const Conjunction& own_;

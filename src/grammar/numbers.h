@@ -13,7 +13,7 @@ struct Decimal {
   bool negative = false;
   std::string whole, fraction;  // `whole` has no leading zeros, and `fraction` no trailing ones
 
-  // `number` is the text of a JsonValue that is a number.
+  // `number` is the text of a JSON number.
   static Decimal parse(std::string_view number);
 
   bool is_zero() const { return whole.empty() && fraction.empty(); }

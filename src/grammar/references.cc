@@ -28,35 +28,35 @@ std::string absolute_address(const std::string& base, std::string_view address) 
 
 }  // namespace
 
-References::References(const JsonValue& root, std::string_view id_keyword, Budget& budget)
+References::References(const Json& root, std::string_view id_keyword, Budget& budget)
     : root_(root), id_keyword_(id_keyword), budget_(budget) {
   index(root, &by_address_.emplace("", &root).first->first);
 }
 
-void References::index(const JsonValue& schema, const std::string* base) {
+void References::index(const Json& schema, const std::string* base) {
   budget_.spend(1 + schema.keys.size());
   const auto add = [&](std::string address) {
     budget_.spend(16 + address.size());
     return &by_address_.emplace(std::move(address), &schema).first->first;
   };
-  if (const JsonValue& id = schema[id_keyword_]; id.kind == JsonValue::Kind::kString) {
+  if (const Json& id = schema[id_keyword_]; id.kind == Json::Kind::kString) {
     const size_t hash = std::min(id.text.find('#'), id.text.size());
     if (hash > 0) base = add(absolute_address(*base, id.text.substr(0, hash)));
     if (hash + 1 < id.text.size()) add(*base + id.text.substr(hash));
   }
-  if (const JsonValue& anchor = schema["$anchor"]; !anchor.text.empty()) add(*base + "#" + anchor.text);
+  if (const Json& anchor = schema["$anchor"]; !anchor.text.empty()) add(*base + "#" + anchor.text);
   if (!schema["$ref"].is_null()) bases_[&schema] = base;
   for (size_t i = 0; i < schema.items.size(); ++i) {
     const std::string_view keyword = schema.keys.empty() ? std::string_view() : schema.keys[i];
     if (std::ranges::count(kTableKeywords, keyword) > 0) {
-      for (const JsonValue& inner : schema.items[i].items) index(inner, base);
+      for (const Json& inner : schema.items[i].items) index(inner, base);
     } else if (std::ranges::count(kDataKeywords, keyword) == 0) {
       index(schema.items[i], base);
     }
   }
 }
 
-const JsonValue* References::resolve(const JsonValue& schema, std::string_view reference) const {
+const Json* References::resolve(const Json& schema, std::string_view reference) const {
   const auto known = bases_.find(&schema);
   const size_t hash = std::min(reference.find('#'), reference.size());
   const std::string address =
@@ -67,9 +67,9 @@ const JsonValue* References::resolve(const JsonValue& schema, std::string_view r
   const auto found = by_address_.find(is_pointer ? address : address + fragment);
   if (found == by_address_.end()) return nullptr;
   if (!is_pointer) return found->second;
-  const JsonValue& resource = *found->second;
+  const Json& resource = *found->second;
   budget_.spend((resource["$defs"].keys.size() + resource["definitions"].keys.size()) / 8);
-  const JsonValue* target = resolve_reference(resource, fragment);
+  const Json* target = resolve_reference(resource, fragment);
   // Schema generators often give every subschema an id, but still mean their pointers to start at the
   // document's root.
   return target == nullptr && hash == 0 ? resolve_reference(root_, fragment) : target;

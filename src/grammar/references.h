@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "grammar/budget.h"
 
 namespace telquel::constraint {
@@ -13,19 +13,19 @@ namespace telquel::constraint {
 class References {
  public:
   // `id_keyword` is $id, or id in draft 4. `root` and `budget` must outlive this.
-  References(const JsonValue& root, std::string_view id_keyword, Budget& budget);
+  References(const Json& root, std::string_view id_keyword, Budget& budget);
 
   // The schema that `reference`, a $ref in `schema`, points to. Null if that is not in the document.
-  const JsonValue* resolve(const JsonValue& schema, std::string_view reference) const;
+  const Json* resolve(const Json& schema, std::string_view reference) const;
 
  private:
-  void index(const JsonValue& schema, const std::string* base);
+  void index(const Json& schema, const std::string* base);
 
-  const JsonValue& root_;
+  const Json& root_;
   std::string_view id_keyword_;
   Budget& budget_;
-  std::map<std::string, const JsonValue*> by_address_;    // the schemas with an id or an anchor, by URI
-  std::map<const JsonValue*, const std::string*> bases_;  // the address that each $ref is relative to
+  std::map<std::string, const Json*> by_address_;    // the schemas with an id or an anchor, by URI
+  std::map<const Json*, const std::string*> bases_;  // the address that each $ref is relative to
 };
 
 }  // namespace telquel::constraint

@@ -31,7 +31,7 @@ class ReplyWriter {
     const Node called = format_.may_call() ? calls() : kNothing;
     Node answer = join(grammar_.repeat(literal("\n"), {0, 2}), called);
     if (!rules.json_schema.empty()) {
-      const JsonValue schema = JsonValue::parse(rules.json_schema, "the schema");
+      const Json schema = Json::parse(rules.json_schema, "the schema");
       const Node json = add_json(grammar_, scalars_, Schema(schema, "the schema", budget_), Spacing::kFree);
       if (!must_call) answer = grammar_.choice({answer, join(add_space(grammar_), json)});
     }
@@ -122,7 +122,7 @@ class ReplyWriter {
   }
 
   Node call(const Tool& tool) {
-    const std::string quoted = JsonValue::string(tool.name).dump();
+    const std::string quoted = Json(tool.name).dump();
     if (style_ == CallStyle::kLlama)
       return join("{", grammar_.optional(literal(R"("type": "function", )")),
                   "\"name\": " + quoted + ", \"parameters\": ", arguments(tool), "}");
@@ -150,7 +150,7 @@ class ReplyWriter {
   }
 
   Node arguments(const Tool& tool) {
-    static const JsonValue none = JsonValue::parse(R"({"properties": {}})", "no parameters");
+    static const Json none = Json::parse(R"({"properties": {}})", "no parameters");
     const auto checked = [&] {
       return arguments(Schema(tool.parameters.is_null() ? none : tool.parameters,
                               fmt::format("the schema of the tool {}", quote(tool.name)), budget_,
@@ -162,12 +162,12 @@ class ReplyWriter {
       if (const std::optional<Node> node = budget_.attempt(checked)) return *node;
     }
     if (any_arguments_ == kNothing)
-      any_arguments_ = arguments(Schema(JsonValue::object(), "any object", budget_), /*is_checked=*/false);
+      any_arguments_ = arguments(Schema(Json::object(), "any object", budget_), /*is_checked=*/false);
     return any_arguments_;
   }
 
   Node arguments(const Schema& schema, bool is_checked) {
-    const JsonValue& parameters = schema.root();
+    const Json& parameters = schema.root();
     if (style_ == CallStyle::kPythonic) return add_keyword_arguments(grammar_, scalars_, schema);
     if (markup_.parameter_open.empty()) return add_json(grammar_, scalars_, schema, Spacing::kFixed, kObject);
     std::vector<std::string> ends;

@@ -8,20 +8,20 @@ namespace telquel::constraint {
 namespace {
 
 // Draft 4 makes a bound exclusive with a flag beside it.
-void add_bounds(const Schema& schema, const JsonValue& part, bool is_lower, NumberRule& rule) {
-  const JsonValue* bound = schema.find(part, is_lower ? "minimum" : "maximum");
-  const JsonValue* exclusive = schema.find(part, is_lower ? "exclusiveMinimum" : "exclusiveMaximum");
+void add_bounds(const Schema& schema, const Json& part, bool is_lower, NumberRule& rule) {
+  const Json* bound = schema.find(part, is_lower ? "minimum" : "maximum");
+  const Json* exclusive = schema.find(part, is_lower ? "exclusiveMinimum" : "exclusiveMaximum");
   if (bound != nullptr)
     rule.bounds.push_back(
         {Decimal::parse(bound->text), is_lower, exclusive != nullptr && exclusive->text == "true"});
-  if (exclusive != nullptr && exclusive->kind == JsonValue::Kind::kNumber)
+  if (exclusive != nullptr && exclusive->kind == Json::Kind::kNumber)
     rule.bounds.push_back({Decimal::parse(exclusive->text), is_lower, true});
 }
 
 // A value that must fail a bound gets the opposite bound: failing "minimum": 5 means being below 5.
 void add_broken_bounds(const Schema& schema, const Conjunction& value, NumberRule& rule) {
   for (const std::string_view keyword : {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}) {
-    for (const JsonValue* bound : schema.broken(value, keyword))
+    for (const Json* bound : schema.broken(value, keyword))
       rule.bounds.push_back(
           {Decimal::parse(bound->text), keyword.ends_with("aximum"), !keyword.starts_with("exclusive")});
   }
@@ -35,13 +35,13 @@ Scalars::StringRule Scalars::find_rule(const Schema& schema, const Conjunction& 
     schema.budget().spend(1 + text.size() / 8);
     list.push_back(text);
   };
-  for (const JsonValue* pattern : schema.all(value, "pattern")) add(rule.patterns, pattern->text);
-  for (const JsonValue* format : schema.all(value, "format")) {
+  for (const Json* pattern : schema.all(value, "pattern")) add(rule.patterns, pattern->text);
+  for (const Json* format : schema.all(value, "format")) {
     if (const std::optional<std::string> pattern = format_pattern(format->text)) add(rule.formats, *pattern);
   }
-  for (const JsonValue* pattern : schema.broken(value, "pattern")) add(rule.avoided, pattern->text);
-  for (const JsonValue* constant : schema.excluded_constants(value)) {
-    if (constant->kind == JsonValue::Kind::kString) add(rule.excluded, constant->text);
+  for (const Json* pattern : schema.broken(value, "pattern")) add(rule.avoided, pattern->text);
+  for (const Json* constant : schema.excluded_constants(value)) {
+    if (constant->kind == Json::Kind::kString) add(rule.excluded, constant->text);
   }
   return rule;
 }
@@ -75,18 +75,18 @@ Node Scalars::string(const Automaton& allowed, Lengths lengths, const Automaton*
 
 Node Scalars::number(const Schema& schema, const Conjunction& value, JsonTypes types, Spelling spelling) {
   NumberRule rule{.integers_only = (types & kFraction) == 0, .spelling = spelling};
-  for (const JsonValue* part : value.parts) {
+  for (const Json* part : value.parts) {
     add_bounds(schema, *part, /*is_lower=*/true, rule);
     add_bounds(schema, *part, /*is_lower=*/false, rule);
   }
   add_broken_bounds(schema, value, rule);
-  for (const JsonValue* divisor : schema.all(value, "multipleOf"))
+  for (const Json* divisor : schema.all(value, "multipleOf"))
     rule.divisors.push_back(Decimal::parse(divisor->text));
-  for (const JsonValue* divisor : schema.broken(value, "multipleOf"))
+  for (const Json* divisor : schema.broken(value, "multipleOf"))
     rule.non_divisors.push_back(Decimal::parse(divisor->text));
   if ((types & kInteger) == 0) rule.non_divisors.push_back(Decimal::parse("1"));
-  for (const JsonValue* constant : schema.excluded_constants(value)) {
-    if (constant->kind == JsonValue::Kind::kNumber) rule.excluded.push_back(Decimal::parse(constant->text));
+  for (const Json* constant : schema.excluded_constants(value)) {
+    if (constant->kind == Json::Kind::kNumber) rule.excluded.push_back(Decimal::parse(constant->text));
   }
   return remembered(numbers_, rule,
                     [&] { return grammar_.text(compile_number(rule, grammar_.budget()), Encoding::kUtf8); });

@@ -12,9 +12,9 @@
 namespace telquel::constraint {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
-bool find_path(const JsonValue& from, const JsonValue& place, std::string& path) {
+bool find_path(const Json& from, const Json& place, std::string& path) {
   if (&from == &place) return true;
   for (size_t i = 0; i < from.items.size(); ++i) {
     if (!find_path(from.items[i], place, path)) continue;
@@ -24,34 +24,35 @@ bool find_path(const JsonValue& from, const JsonValue& place, std::string& path)
   return false;
 }
 
-void canonicalize(JsonValue& value) {
+void canonicalize(Json& value) {
   if (value.kind == Kind::kNumber) value.text = Decimal::parse(value.text).text();
-  for (JsonValue& item : value.items) canonicalize(item);
-  std::map<std::string, JsonValue> members;
+  for (Json& item : value.items) canonicalize(item);
+  std::map<std::string, Json> members;
   for (size_t i = 0; i < value.keys.size(); ++i) members[value.keys[i]] = std::move(value.items[i]);
+  value.keys = {};
   for (size_t i = 0; auto& [key, member] : members) {
-    value.keys[i] = key;
+    value.keys.push_back(key);
     value.items[i++] = std::move(member);
   }
 }
 
-bool is_false(const JsonValue& schema) { return schema.kind == Kind::kBoolean && schema.text == "false"; }
+bool is_false(const Json& schema) { return schema.kind == Kind::kBoolean && schema.text == "false"; }
 
 }  // namespace
 
-std::string canonical_text(const JsonValue& value) {
-  JsonValue copy = value;
+std::string canonical_text(const Json& value) {
+  Json copy = value;
   canonicalize(copy);
   return copy.dump();
 }
 
-int to_count(const JsonValue& number) {
+int to_count(const Json& number) {
   constexpr size_t kDigitsOfACount = 9;
   const std::string digits = Decimal::parse(number.text).text();
   return digits.size() > kDigitsOfACount ? kUnbounded : std::stoi(digits);
 }
 
-void Schema::refuse(const JsonValue& place, std::string_view complaint, ErrorCode code) const {
+void Schema::refuse(const Json& place, std::string_view complaint, ErrorCode code) const {
   constexpr size_t kLongestPath = 200;
   std::string path;
   find_path(root_, place, path);
@@ -59,38 +60,38 @@ void Schema::refuse(const JsonValue& place, std::string_view complaint, ErrorCod
   fail(code, "{}{}{} {}", origin_, path.empty() ? "" : ": #", escape_controls(path), complaint);
 }
 
-const JsonValue* Schema::find(const JsonValue& schema, std::string_view keyword) const {
+const Json* Schema::find(const Json& schema, std::string_view keyword) const {
   budget_.spend(1 + schema.keys.size() / 8);
-  const size_t index = std::ranges::find(schema.keys, keyword) - schema.keys.begin();
+  const size_t index = schema.keys.find(keyword);
   if (index == schema.keys.size() || (schema.items[index].is_null() && keyword != "const")) return nullptr;
   return ignored_.contains(&schema.items[index]) ? nullptr : &schema.items[index];
 }
 
-const JsonValue* Schema::target(const JsonValue& schema) const {
+const Json* Schema::target(const Json& schema) const {
   const auto found = targets_.find(&schema);
   return found != targets_.end() ? found->second : nullptr;
 }
 
-std::vector<const JsonValue*> Schema::all(const Conjunction& value, std::string_view keyword) const {
-  std::vector<const JsonValue*> found;
-  for (const JsonValue* part : value.parts) {
-    if (const JsonValue* given = find(*part, keyword)) found.push_back(given);
+std::vector<const Json*> Schema::all(const Conjunction& value, std::string_view keyword) const {
+  std::vector<const Json*> found;
+  for (const Json* part : value.parts) {
+    if (const Json* given = find(*part, keyword)) found.push_back(given);
   }
   return found;
 }
 
-std::vector<const JsonValue*> Schema::broken(const Conjunction& value, std::string_view keyword) const {
+std::vector<const Json*> Schema::broken(const Conjunction& value, std::string_view keyword) const {
   budget_.spend(value.breaches.size() / 4);
-  std::vector<const JsonValue*> found;
+  std::vector<const Json*> found;
   for (const Breach& breach : value.breaches) {
     if (breach.keyword == keyword) found.push_back(breach.value);
   }
   return found;
 }
 
-Conjunction Schema::with(Conjunction value, const JsonValue& schema) const {
+Conjunction Schema::with(Conjunction value, const Json& schema) const {
   for (std::vector pending = {&schema}; !pending.empty();) {
-    const JsonValue& part = *pending.back();
+    const Json& part = *pending.back();
     pending.pop_back();
     budget_.spend(4 + value.parts.size() / 8 + part.keys.size());
     if (is_false(part)) value.types = 0;
@@ -99,7 +100,7 @@ Conjunction Schema::with(Conjunction value, const JsonValue& schema) const {
     value.types &= types(part);
     for (size_t i = 0; i < part.keys.size(); ++i) {
       const std::string_view keyword = part.keys[i];
-      const JsonValue& given = part.items[i];
+      const Json& given = part.items[i];
       if (given.is_null() || ignored_.contains(&given)) continue;
       if (keyword == "not") value = without(std::move(value), given);
       if (keyword == "anyOf" || keyword == "oneOf") value.choices.push_back({keyword, &given});
@@ -113,12 +114,12 @@ Conjunction Schema::with(Conjunction value, const JsonValue& schema) const {
       for (size_t j = keyword == "allOf" ? given.items.size() : 0; j-- > 0;)
         pending.push_back(&given.items[j]);
     }
-    if (const JsonValue* other = target(part)) pending.push_back(other);
+    if (const Json* other = target(part)) pending.push_back(other);
   }
   return value;
 }
 
-Conjunction Schema::without(Conjunction value, const JsonValue& schema) const {
+Conjunction Schema::without(Conjunction value, const Json& schema) const {
   budget_.spend(2);
   if (is_false(schema)) return value;
   if (schema.keys.empty()) {
@@ -131,18 +132,18 @@ Conjunction Schema::without(Conjunction value, const JsonValue& schema) const {
   return value;
 }
 
-JsonTypes Schema::types(const JsonValue& schema) const {
-  const JsonValue* type = find(schema, "type");
+JsonTypes Schema::types(const Json& schema) const {
+  const Json* type = find(schema, "type");
   if (type == nullptr) return kAnyType;
   JsonTypes named = types_named(type->text) | (schema["nullable"].text == "true" ? kNull : 0);
   budget_.spend(type->items.size());
-  for (const JsonValue& name : type->items) named |= types_named(name.text);
+  for (const Json& name : type->items) named |= types_named(name.text);
   return named;
 }
 
 JsonTypes Schema::restricted_types(const Conjunction& value) const {
   JsonTypes types = 0;
-  for (const JsonValue* part : value.parts) {
+  for (const Json* part : value.parts) {
     budget_.spend(2 * part->keys.size());
     for (size_t i = 0; i < part->keys.size(); ++i) {
       if (!ignored_.contains(&part->items[i])) types |= type_restricted_by(part->keys[i]);
@@ -158,21 +159,21 @@ JsonTypes Schema::meant_types(const Conjunction& value) const {
   return hinted != 0 ? hinted : value.types;
 }
 
-std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction& value) const {
-  std::vector<std::span<const JsonValue>> lists;
-  for (const JsonValue* one : all(value, "const")) lists.emplace_back(one, 1);
-  for (const JsonValue* several : all(value, "enum")) lists.emplace_back(several->items);
+std::optional<std::vector<const Json*>> Schema::constants(const Conjunction& value) const {
+  std::vector<std::span<const Json>> lists;
+  for (const Json* one : all(value, "const")) lists.emplace_back(one, 1);
+  for (const Json* several : all(value, "enum")) lists.emplace_back(several->items);
   if (lists.empty()) return std::nullopt;
-  const auto text_of = [&](const JsonValue& constant) {
+  const auto text_of = [&](const Json& constant) {
     std::string text = canonical_text(constant);
     budget_.spend(16 + text.size());
     return text;
   };
   std::map<std::string, size_t> counts;  // how many of the lists so far hold each constant
-  for (const JsonValue* constant : excluded_constants(value)) counts[text_of(*constant)] = lists.size();
-  std::vector<const JsonValue*> common;
+  for (const Json* constant : excluded_constants(value)) counts[text_of(*constant)] = lists.size();
+  std::vector<const Json*> common;
   for (size_t i = 0; i < lists.size(); ++i) {
-    for (const JsonValue& constant : lists[i]) {
+    for (const Json& constant : lists[i]) {
       size_t& count = counts[text_of(constant)];
       if (count != i) continue;
       ++count;
@@ -182,22 +183,22 @@ std::optional<std::vector<const JsonValue*>> Schema::constants(const Conjunction
   return common;
 }
 
-std::vector<const JsonValue*> Schema::excluded_constants(const Conjunction& value) const {
-  std::vector<const JsonValue*> excluded = broken(value, "const");
-  for (const JsonValue* several : broken(value, "enum")) {
+std::vector<const Json*> Schema::excluded_constants(const Conjunction& value) const {
+  std::vector<const Json*> excluded = broken(value, "const");
+  for (const Json* several : broken(value, "enum")) {
     budget_.spend(several->items.size());
-    for (const JsonValue& constant : several->items) excluded.push_back(&constant);
+    for (const Json& constant : several->items) excluded.push_back(&constant);
   }
   return excluded;
 }
 
 Lengths Schema::lengths(const Conjunction& value, std::string_view min, std::string_view max) const {
   Lengths lengths;
-  for (const JsonValue* count : all(value, min))
+  for (const Json* count : all(value, min))
     lengths.min = std::clamp(to_count(*count), lengths.min, kUnbounded - 1);
-  for (const JsonValue* count : all(value, max)) lengths.max = std::min(lengths.max, to_count(*count));
-  for (const JsonValue* count : broken(value, max)) lengths.min = std::max(lengths.min, to_count(*count) + 1);
-  for (const JsonValue* count : broken(value, min)) lengths.max = std::min(lengths.max, to_count(*count) - 1);
+  for (const Json* count : all(value, max)) lengths.max = std::min(lengths.max, to_count(*count));
+  for (const Json* count : broken(value, max)) lengths.min = std::max(lengths.min, to_count(*count) + 1);
+  for (const Json* count : broken(value, min)) lengths.max = std::min(lengths.max, to_count(*count) - 1);
   return lengths;
 }
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "chat/reply/schema_types.h"
 #include "grammar/grammar.h"
 #include "grammar/regex_syntax.h"
@@ -20,7 +20,7 @@ namespace telquel::constraint {
 //   items        it has an item at `index`, which fails the schema `value`
 struct Breach {
   std::string_view keyword;
-  const JsonValue* value = nullptr;
+  const Json* value = nullptr;
   std::string key;
   int index = 0;
 
@@ -30,7 +30,7 @@ struct Breach {
 // A keyword that a value can satisfy in more than one way.
 struct Fork {
   std::string_view keyword;  // anyOf, oneOf, if, or dependencies for each of its three forms
-  const JsonValue* value;    // the keyword's argument; for if, the schema that holds it
+  const Json* value;         // the keyword's argument; for if, the schema that holds it
   size_t index = 0;          // of the dependency
 
   auto operator<=>(const Fork&) const = default;
@@ -40,11 +40,11 @@ struct Fork {
 // left, and can then be turned into grammar nodes directly.
 struct Conjunction {
   JsonTypes types = kAnyType;
-  std::vector<const JsonValue*> parts;  // the schemas that apply, with $ref and allOf expanded
+  std::vector<const Json*> parts;  // the schemas that apply, with $ref and allOf expanded
   std::vector<Breach> breaches;
-  std::vector<Fork> choices;             // anyOf and oneOf
-  std::vector<Fork> conditions;          // if and dependencies
-  std::vector<const JsonValue*> denied;  // schemas that it must fail
+  std::vector<Fork> choices;        // anyOf and oneOf
+  std::vector<Fork> conditions;     // if and dependencies
+  std::vector<const Json*> denied;  // schemas that it must fail
 
   bool is_settled() const { return choices.empty() && conditions.empty() && denied.empty(); }
   auto operator<=>(const Conjunction&) const = default;
@@ -59,10 +59,9 @@ enum class Strictness {
 class Schema {
  public:
   // `origin` names it in errors. `root` and `budget` must outlive this.
-  Schema(const JsonValue& root, std::string origin, Budget& budget,
-         Strictness strictness = Strictness::kStrict);
+  Schema(const Json& root, std::string origin, Budget& budget, Strictness strictness = Strictness::kStrict);
 
-  const JsonValue& root() const { return root_; }
+  const Json& root() const { return root_; }
   Budget& budget() const { return budget_; }
   bool is_lenient() const { return is_lenient_; }
   // Whether any keyword was ignored. It is then unknown which values fail a schema, so "not" and "if" cannot
@@ -71,23 +70,23 @@ class Schema {
 
   // The keyword's argument. Null if `schema` lacks it, if it is ignored, or if it is JSON null (except for
   // const).
-  const JsonValue* find(const JsonValue& schema, std::string_view keyword) const;
+  const Json* find(const Json& schema, std::string_view keyword) const;
   // Like find(), but also null if the document's JSON Schema draft ignores the keyword there. Keywords are
   // enforced under any draft, but breaking one makes a value invalid only in the drafts that define it.
-  const JsonValue* find_asserted(const JsonValue& schema, std::string_view keyword) const;
+  const Json* find_asserted(const Json& schema, std::string_view keyword) const;
   // Up to draft 7, a $ref switches off the keywords beside it.
-  bool asserts_keywords(const JsonValue& schema) const { return draft_ > 7 || target(schema) == nullptr; }
+  bool asserts_keywords(const Json& schema) const { return draft_ > 7 || target(schema) == nullptr; }
   // What a $ref in `schema` points to, or null.
-  const JsonValue* target(const JsonValue& schema) const;
+  const Json* target(const Json& schema) const;
   // all() gives a keyword's arguments in `value`'s parts, and broken() those in its breaches.
-  std::vector<const JsonValue*> all(const Conjunction& value, std::string_view keyword) const;
-  std::vector<const JsonValue*> broken(const Conjunction& value, std::string_view keyword) const;
+  std::vector<const Json*> all(const Conjunction& value, std::string_view keyword) const;
+  std::vector<const Json*> broken(const Conjunction& value, std::string_view keyword) const;
 
-  Conjunction with(Conjunction value, const JsonValue& schema) const;
-  Conjunction without(Conjunction value, const JsonValue& schema) const;
+  Conjunction with(Conjunction value, const Json& schema) const;
+  Conjunction without(Conjunction value, const Json& schema) const;
 
   // What "type" allows.
-  JsonTypes types(const JsonValue& schema) const;
+  JsonTypes types(const Json& schema) const;
   // The types that some keyword in `value` is specific to, as minLength is to strings.
   JsonTypes restricted_types(const Conjunction& value) const;
   // The types to generate. Without "type" they are inferred from the keywords, since {"properties": ...}
@@ -96,8 +95,8 @@ class Schema {
 
   // constants() are the values that const and enum allow, or nothing if there is neither.
   // excluded_constants() are the values that breaches of them rule out.
-  std::optional<std::vector<const JsonValue*>> constants(const Conjunction& value) const;
-  std::vector<const JsonValue*> excluded_constants(const Conjunction& value) const;
+  std::optional<std::vector<const Json*>> constants(const Conjunction& value) const;
+  std::vector<const Json*> excluded_constants(const Conjunction& value) const;
 
   // The tightest of the limits that two keywords, such as minItems and maxItems, put on `value`.
   Lengths lengths(const Conjunction& value, std::string_view min, std::string_view max) const;
@@ -105,22 +104,22 @@ class Schema {
   const Automaton& pattern(const std::string& text, Matches matches = Matches::kInEveryDialect) const;
 
   // Throws an error about `place`, which is a value inside the schema.
-  [[noreturn]] void refuse(const JsonValue& place, std::string_view complaint,
+  [[noreturn]] void refuse(const Json& place, std::string_view complaint,
                            ErrorCode code = ErrorCode::kUnsupported) const;
 
  private:
   class Checker;
 
   // If `schema` is only a const or an enum, the one breach that fails it.
-  std::optional<Breach> only_breach(const JsonValue& schema) const;
+  std::optional<Breach> only_breach(const Json& schema) const;
 
-  const JsonValue& root_;
+  const Json& root_;
   std::string origin_;
   Budget& budget_;
   bool is_lenient_;
-  int draft_;                                             // 4, 6, 7, 2019 or 2020
-  std::map<const JsonValue*, const JsonValue*> targets_;  // from each schema with a $ref to its target
-  std::set<const JsonValue*> ignored_;                    // the arguments of ignored keywords
+  int draft_;                                   // 4, 6, 7, 2019 or 2020
+  std::map<const Json*, const Json*> targets_;  // from each schema with a $ref to its target
+  std::set<const Json*> ignored_;               // the arguments of ignored keywords
   mutable std::map<std::pair<std::string, Matches>, Automaton> patterns_;
 };
 
@@ -128,9 +127,9 @@ class Schema {
 JsonTypes type_restricted_by(std::string_view keyword);
 
 // JSON text with sorted keys and normalised numbers, so that two values are equal exactly if their texts are.
-std::string canonical_text(const JsonValue& value);
+std::string canonical_text(const Json& value);
 
 // Converts a JSON number that is a whole number, 0 or more. A huge one gives kUnbounded.
-int to_count(const JsonValue& number);
+int to_count(const Json& number);
 
 }  // namespace telquel::constraint

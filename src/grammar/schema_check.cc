@@ -10,7 +10,7 @@
 namespace telquel::constraint {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
 enum class Shape {
   kRefused,
@@ -87,16 +87,16 @@ const Keyword* find_keyword(std::string_view name) {
   return found != kKeywords.end() ? found : nullptr;
 }
 
-bool is_string(const JsonValue& value) { return value.kind == Kind::kString; }
-bool is_schema(const JsonValue& value) { return value.kind == Kind::kObject || value.kind == Kind::kBoolean; }
-bool is_type(const JsonValue& value) { return is_string(value) && types_named(value.text) != 0; }
+bool is_string(const Json& value) { return value.kind == Kind::kString; }
+bool is_schema(const Json& value) { return value.kind == Kind::kObject || value.kind == Kind::kBoolean; }
+bool is_type(const Json& value) { return is_string(value) && types_named(value.text) != 0; }
 
-bool is_dependency(const JsonValue& value) {
+bool is_dependency(const Json& value) {
   return is_schema(value) || (value.kind == Kind::kArray && std::ranges::all_of(value.items, is_string));
 }
 
 // A document that names no draft is read as the latest.
-int find_draft(const JsonValue& root) {
+int find_draft(const Json& root) {
   const std::string& address = root["$schema"].text;
   for (const auto& [name, draft] :
        {std::pair("draft-03", 4), std::pair("draft-04", 4), std::pair("draft-06", 6),
@@ -107,7 +107,7 @@ int find_draft(const JsonValue& root) {
 }
 
 // Describes what `value` should have been, for an error message. Empty if it has the right shape.
-std::string_view misfit(const JsonValue& value, Shape shape) {
+std::string_view misfit(const Json& value, Shape shape) {
   const auto is_list_of = [&](auto test) {
     return value.kind == Kind::kArray && std::ranges::all_of(value.items, test);
   };
@@ -163,7 +163,7 @@ class Schema::Checker {
       schema_.refuse(schema_.root_, "must be an object", ErrorCode::kInvalidArgument);
     refuse_wrapper();
     for (pending_ = {&schema_.root_}; !pending_.empty();) {
-      const JsonValue& next = *pending_.back();
+      const Json& next = *pending_.back();
       pending_.pop_back();
       check(next, 0);
     }
@@ -175,7 +175,7 @@ class Schema::Checker {
   // Refuses a wrapper such as {"schema": {...}}. Its keys would all be annotations, so it would allow any
   // value.
   void refuse_wrapper() const {
-    const JsonValue& root = schema_.root_;
+    const Json& root = schema_.root_;
     if (std::ranges::any_of(root.keys, find_keyword) || schema_.find(root, "const") != nullptr) return;
     for (const char* key : {"schema", "json_schema", "input_schema", "parameters"}) {
       if (root[key].kind == Kind::kObject)
@@ -185,7 +185,7 @@ class Schema::Checker {
   }
 
   // `depth` counts the schemas that lead here without stepping into a member or an item.
-  void check(const JsonValue& schema, int depth) {
+  void check(const Json& schema, int depth) {
     if (checked_.contains(&schema)) return;
     if (depth > kDeepest)
       schema_.refuse(schema, "refers to itself, or through too many others, without describing a value",
@@ -193,7 +193,7 @@ class Schema::Checker {
     schema_.budget_.spend(16 + 4 * schema.keys.size());
     if (schema_.is_lenient_) begun_.insert(&schema);
     for (size_t i = 0; i < schema.keys.size(); ++i) {
-      const JsonValue& value = schema.items[i];
+      const Json& value = schema.items[i];
       const Keyword* keyword = find_keyword(schema.keys[i]);
       if (keyword == nullptr || value.is_null() || schema_.ignored_.contains(&value)) continue;
       const auto check_keyword = [&] {
@@ -212,18 +212,18 @@ class Schema::Checker {
 
   // Ignores a keyword, and with it any additionalProperties or items that would otherwise start to apply to
   // the members or items that it describes.
-  void ignore(const JsonValue& schema, std::string_view name) {
+  void ignore(const Json& schema, std::string_view name) {
     constexpr size_t kCostOfAnException = 500;
     schema_.budget_.spend(kCostOfAnException);
     std::vector<std::string_view> names = {name};
     if (name == "properties" || name == "patternProperties") names.emplace_back("additionalProperties");
     if (name == "prefixItems") names.emplace_back("items");
     for (const std::string_view each : names) {
-      if (const JsonValue* value = schema_.find(schema, each)) schema_.ignored_.insert(value);
+      if (const Json* value = schema_.find(schema, each)) schema_.ignored_.insert(value);
     }
   }
 
-  void check_shape(std::string_view name, const JsonValue& value) const {
+  void check_shape(std::string_view name, const Json& value) const {
     const Keyword& keyword = *find_keyword(name);
     // A property whose schema is malformed may have any value, and the others are still enforced.
     if (schema_.is_lenient_ && keyword.name == "properties" && value.kind == Kind::kObject) return;
@@ -233,7 +233,7 @@ class Schema::Checker {
       refuse(value, fmt::format("must be {}", wanted));
   }
 
-  void check_meaning(const JsonValue& schema, std::string_view name, const JsonValue& value) {
+  void check_meaning(const Json& schema, std::string_view name, const Json& value) {
     if (name == "multipleOf" && (Decimal::parse(value.text).is_zero() || value.text.starts_with('-')))
       refuse(value, "must be more than 0");
     if (name == "pattern") compile_pattern(value.text, value);
@@ -241,14 +241,14 @@ class Schema::Checker {
       compile_pattern(value.keys[i], value.items[i]);
     if (name != "$ref") return;
     if (!references_) references_.emplace(schema_.root_, schema_.draft_ == 4 ? "id" : "$id", schema_.budget_);
-    const JsonValue* target = references_->resolve(schema, value.text);
+    const Json* target = references_->resolve(schema, value.text);
     if (target == nullptr || !is_schema(*target))
       refuse(value, fmt::format("is {}, which is no schema in this document; write it as #/$defs/NAME",
                                 quote(value.text)));
     schema_.targets_[&schema] = target;
   }
 
-  void compile_pattern(const std::string& text, const JsonValue& place) const {
+  void compile_pattern(const std::string& text, const Json& place) const {
     try {
       schema_.pattern(text);
     } catch (const Error& error) {
@@ -260,21 +260,21 @@ class Schema::Checker {
 
   // Finding the path searches the whole schema, so it is skipped for a lenient one, whose errors are
   // discarded.
-  [[noreturn]] void refuse(const JsonValue& place, std::string_view complaint,
+  [[noreturn]] void refuse(const Json& place, std::string_view complaint,
                            ErrorCode code = ErrorCode::kInvalidArgument) const {
     schema_.refuse(schema_.is_lenient_ ? schema_.root_ : place, complaint, code);
   }
 
-  void descend(const JsonValue& schema, const Keyword& keyword, const JsonValue& value, int depth) {
+  void descend(const Json& schema, const Keyword& keyword, const Json& value, int depth) {
     if (keyword.name == "$ref") {
-      const JsonValue& target = *schema_.targets_[&schema];
+      const Json& target = *schema_.targets_[&schema];
       const bool goes_round = begun_.contains(&target) && !checked_.contains(&target);
       if (!schema_.is_lenient_ || (!goes_round && depth < kDeepest)) return check(target, depth + 1);
       schema_.targets_.erase(&schema);
       return ignore(schema, keyword.name);
     }
     const bool is_in_place = keyword.restricts == 0 || keyword.shape == Shape::kDependencies;
-    const auto visit = [&](const JsonValue& part) {
+    const auto visit = [&](const Json& part) {
       is_in_place ? check(part, depth + 1) : pending_.push_back(&part);
     };
     if (keyword.shape == Shape::kSchema || (keyword.shape == Shape::kSchemaOrSchemas && is_schema(value)))
@@ -285,12 +285,12 @@ class Schema::Checker {
   }
 
   Schema& schema_;
-  std::vector<const JsonValue*> pending_;
-  std::set<const JsonValue*> begun_, checked_;
+  std::vector<const Json*> pending_;
+  std::set<const Json*> begun_, checked_;
   std::optional<References> references_;  // made for the first $ref
 };
 
-Schema::Schema(const JsonValue& root, std::string origin, Budget& budget, Strictness strictness)
+Schema::Schema(const Json& root, std::string origin, Budget& budget, Strictness strictness)
     : root_(root),
       origin_(std::move(origin)),
       budget_(budget),
@@ -299,23 +299,23 @@ Schema::Schema(const JsonValue& root, std::string origin, Budget& budget, Strict
   Checker(*this).run();
 }
 
-const JsonValue* Schema::find_asserted(const JsonValue& schema, std::string_view keyword) const {
-  const JsonValue* value = find(schema, keyword);
+const Json* Schema::find_asserted(const Json& schema, std::string_view keyword) const {
+  const Json* value = find(schema, keyword);
   if (value == nullptr || !asserts_keywords(schema)) return nullptr;
   static constexpr Keyword kConst{.first_draft = 6};
   const Keyword& known = keyword == "const" ? kConst : *find_keyword(keyword);
   return draft_ >= known.first_draft && draft_ <= known.last_draft ? value : nullptr;
 }
 
-std::optional<Breach> Schema::only_breach(const JsonValue& schema) const {
+std::optional<Breach> Schema::only_breach(const Json& schema) const {
   const std::string_view keyword = find(schema, "const") != nullptr ? "const" : "enum";
-  const JsonValue* listed = find_asserted(schema, keyword);
+  const Json* listed = find_asserted(schema, keyword);
   if (listed == nullptr) return std::nullopt;
   budget_.spend(4 * schema.keys.size() + listed->items.size());
   const auto asserts_more = [&](const std::string& key) {
     return key != keyword && key != "type" && find_keyword(key) != nullptr;
   };
-  const auto has_other_type = [allowed = types(schema)](const JsonValue& constant) {
+  const auto has_other_type = [allowed = types(schema)](const Json& constant) {
     return (type_of(constant) & allowed) == 0;
   };
   if (std::ranges::any_of(schema.keys, asserts_more) ||

@@ -1,7 +1,5 @@
 #include "hub/listing.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "base/json/json.h"
 #include "hub/names.h"
@@ -16,29 +14,13 @@ constexpr size_t kMostFiles = size_t{1} << 19;
 constexpr int kCachedListingVersion = 1;
 
 // Null if the text is not JSON.
-Json parse_or_null(std::string_view text) {
-  try {
-    return parse_json(text, "");
-  } catch (const Error&) {
-    return nullptr;
-  }
-}
-
-const Json& member(const Json& object, const char* key) {
-  static const Json kNull;
-  const auto found = object.find(key);
-  return found == object.end() ? kNull : *found;
-}
+Json parse_or_null(std::string_view text) { return Json::try_parse(text).value_or(Json()); }
 
 std::string text_of(const Json& object, const char* key) {
-  const Json& value = member(object, key);
-  return value.is_string() ? value.get<std::string>() : "";
+  return object[key].is_string() ? object[key].text : "";
 }
 
-int64_t size_of(const Json& object) {
-  const Json& value = member(object, "size");
-  return value.is_number_integer() ? value.get<int64_t>() : -1;
-}
+int64_t size_of(const Json& object) { return object["size"].as<int64_t>().value_or(-1); }
 
 [[noreturn]] void fail_unlike_a_hub(std::string_view origin, std::string_view expected,
                                     std::string_view answer) {
@@ -58,7 +40,7 @@ Revision parse_revision(std::string_view answer, std::string_view origin) {
   Revision revision{.commit = text_of(document, "sha")};
   if (!is_sha1(revision.commit))
     fail_unlike_a_hub(origin, "a commit", revision.commit.empty() ? answer : revision.commit);
-  for (const Json& sibling : member(document, "siblings")) {
+  for (const Json& sibling : document["siblings"].items) {
     if (const std::string name = text_of(sibling, "rfilename"); is_safe_file_name(name))
       revision.siblings[name] = {.name = name};
   }
@@ -68,13 +50,13 @@ Revision parse_revision(std::string_view answer, std::string_view origin) {
 void add_listing_page(Listing& listing, std::string_view answer, std::string_view origin) {
   const Json page = parse_or_null(answer);
   if (!page.is_array()) fail_unlike_a_hub(origin, "a list of files", answer);
-  for (const Json& entry : page) {
+  for (const Json& entry : page.items) {
     if (text_of(entry, "type") != "file") continue;
     const std::string name = text_of(entry, "path");
     listing[name] = {.name = name,
                      .size = size_of(entry),
                      .git_sha1 = text_of(entry, "oid"),
-                     .sha256 = text_of(member(entry, "lfs"), "oid"),
+                     .sha256 = text_of(entry["lfs"], "oid"),
                      .xet_hash = text_of(entry, "xetHash")};
   }
   if (listing.size() > kMostFiles)
@@ -83,10 +65,12 @@ void add_listing_page(Listing& listing, std::string_view answer, std::string_vie
 
 std::optional<Listing> parse_cached_listing(std::string_view text) {
   const Json document = parse_or_null(text);
-  const Json& files = member(document, "files");
-  if (member(document, "format_version") != kCachedListingVersion || !files.is_object()) return std::nullopt;
+  const Json& files = document["files"];
+  if (document["format_version"].as<int>() != kCachedListingVersion || !files.is_object())
+    return std::nullopt;
   Listing listing;
-  for (const auto& [name, entry] : files.items()) {
+  for (const std::string& name : files.keys) {
+    const Json& entry = files[name];
     const RemoteFile& file = listing[name] = {.name = name,
                                               .size = size_of(entry),
                                               .git_sha1 = text_of(entry, "blob_id"),
@@ -100,11 +84,13 @@ std::optional<Listing> parse_cached_listing(std::string_view text) {
 std::string format_cached_listing(const Listing& listing) {
   Json files = Json::object();
   for (const auto& [name, file] : listing) {
-    Json& entry = files[name] = {{"size", file.size}, {"blob_id", file.git_sha1}};
-    if (!file.sha256.empty()) entry.update({{"lfs_sha256", file.sha256}, {"lfs_size", file.size}});
-    if (!file.xet_hash.empty()) entry["xet_hash"] = file.xet_hash;
+    Json& entry = files.slot(name).set("size", file.size).set("blob_id", file.git_sha1);
+    if (!file.sha256.empty()) entry.set("lfs_sha256", file.sha256).set("lfs_size", file.size);
+    if (!file.xet_hash.empty()) entry.set("xet_hash", file.xet_hash);
   }
-  return Json{{"format_version", kCachedListingVersion}, {"files", std::move(files)}}.dump(1);
+  return Json::object({{"format_version", kCachedListingVersion}})
+      .set("files", std::move(files))
+      .dump(Json::kIndented);
 }
 
 }  // namespace telquel::hub

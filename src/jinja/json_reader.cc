@@ -1,4 +1,4 @@
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "base/parse.h"
 #include "jinja/json.h"
 
@@ -11,14 +11,14 @@ Value from_spelling(const std::string& number) {
   return whole ? Value(*whole) : Value::big_int(number);
 }
 
-Value from_parsed(const JsonValue& json, Origin origin) {
-  using Kind = JsonValue::Kind;
+Value from_parsed(const Json& json, Origin origin) {
+  using Kind = Json::Kind;
   if (json.kind == Kind::kBoolean) return Value::boolean(json.text == "true");
   if (json.kind == Kind::kNumber) return from_spelling(json.text);
   if (json.kind == Kind::kString) return Text(json.text, origin);
   if (json.kind == Kind::kArray) {
     Items items;
-    for (const JsonValue& item : json.items) items.push_back(from_parsed(item, origin));
+    for (const Json& item : json.items) items.push_back(from_parsed(item, origin));
     return items;
   }
   if (json.kind == Kind::kObject) {
@@ -33,7 +33,7 @@ Value from_parsed(const JsonValue& json, Origin origin) {
 }  // namespace
 
 Value from_json(std::string_view json, Origin origin, std::string_view what) {
-  return from_parsed(JsonValue::parse(json, what), origin);
+  return from_parsed(Json::parse(json, what), origin);
 }
 
 }  // namespace telquel::jinja

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/json/json.h"
 #include "jinja/characters.h"
 #include "jinja/comparison.h"
 #include "jinja/json.h"
@@ -8,13 +9,6 @@
 
 namespace telquel::jinja {
 namespace {
-
-std::string json_escape(uint32_t code) {
-  const size_t named = std::u32string_view(U"\"\\\b\f\n\r\t").find(code);
-  if (named != std::u32string_view::npos) return {'\\', "\"\\bfnrt"[named]};
-  if (code <= 0xFFFF) return fmt::format("\\u{:04x}", code);
-  return json_escape(0xD800 + ((code - 0x10000) >> 10)) + json_escape(0xDC00 + (code & 0x3FF));
-}
 
 std::string scalar(const Value& value) {
   if (value.is(Type::kNone)) return "null";

@@ -120,7 +120,8 @@ void Answer::follow(size_t job, Responder& responder, double keep_alive_seconds)
 
 void Answer::conclude(Responder& responder) {
   if (!is_open_)
-    return responder.send({.body = task_.writer->whole(reply_).text(), .headers = task_.headers});
+    return responder.send(
+        {.body = task_.writer->whole(reply_).dump(Json::kCompact), .headers = task_.headers});
   task_.writer->end(reply_);
   flush(responder);
 }

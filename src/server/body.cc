@@ -40,26 +40,11 @@ std::string without_lone_surrogates(std::string json) {
 
 }  // namespace
 
-int64_t count_values(std::string_view json) {
-  int64_t count = 1;
-  bool in_string = false;
-  for (size_t at = 0; at < json.size(); ++at) {
-    if (json[at] == '\\') {
-      ++at;
-    } else if (json[at] == '"') {
-      in_string = !in_string;
-    } else if (!in_string && (json[at] == ',' || json[at] == '[' || json[at] == '{')) {
-      ++count;
-    }
-  }
-  return count;
-}
-
-JsonValue parse_body(std::string_view body) {
-  if (count_values(body) > kMostValues)
+Json parse_body(std::string_view body) {
+  if (count_json_values(body) > kMostValues)
     throw Failure(413, fmt::format("the request has more than {} JSON values", kMostValues));
-  JsonValue value = JsonValue::parse(without_lone_surrogates(std::string(body)), "the request");
-  if (value.kind != JsonValue::Kind::kObject)
+  Json value = Json::parse(without_lone_surrogates(std::string(body)), "the request");
+  if (value.kind != Json::Kind::kObject)
     fail(ErrorCode::kInvalidArgument, "the request must be a JSON object");
   return value;
 }

@@ -81,27 +81,30 @@ const char* Failure::code() const {
 
 const char* Failure::reason() const { return reason_ != nullptr ? reason_ : names_of(status_).reason; }
 
-JsonText Failure::for_openai() const {
-  return object({{"error", object({{"message", what()},
-                                   {"type", status_ < 500 ? "invalid_request_error" : "server_error"},
-                                   {"param", nullptr},
-                                   {"code", code()}})}});
+Json Failure::for_openai() const {
+  return Json::object(
+      {{"error", Json::object({{"message", what()},
+                               {"type", status_ < 500 ? "invalid_request_error" : "server_error"},
+                               {"param", nullptr},
+                               {"code", code()}})}});
 }
 
-JsonText Failure::for_anthropic() const {
+Json Failure::for_anthropic() const {
   std::string_view message = what();
   if (is_overflow_) {
     message.remove_prefix(message.find("prompt is too long"));
     message.remove_suffix(1);
   }
-  return object({{"error", object({{"type", names_of(status_).anthropic_type}, {"message", message}})}});
+  return Json::object(
+      {{"error", Json::object({{"type", names_of(status_).anthropic_type}, {"message", message}})}});
 }
 
 HttpResponse Failure::response(const HttpRequest& request) const {
   const bool anthropic =
       request.path.starts_with("/v1/messages") || request.headers.contains("anthropic-version");
-  HttpResponse response{.status = status_,
-                        .body = (anthropic ? for_anthropic().set("type", "error") : for_openai()).text()};
+  HttpResponse response{
+      .status = status_,
+      .body = (anthropic ? for_anthropic().set("type", "error") : for_openai()).dump(Json::kCompact)};
   if (status_ == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (status_ == 429 || status_ == 503) response.headers.emplace_back("Retry-After", "1");
   return response;

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/json/json.h"
 #include "server/http/message.h"
-#include "server/json_text.h"
 
 namespace telquel::server {
 
@@ -34,8 +34,8 @@ class Failure : public std::runtime_error {
   const char* reason() const;
 
   // The error as each API spells it: {"error": {...}}.
-  JsonText for_openai() const;
-  JsonText for_anthropic() const;
+  Json for_openai() const;
+  Json for_anthropic() const;
 
   // The error response, in Anthropic's format or OpenAI's, whichever the request's client expects.
   HttpResponse response(const HttpRequest& request) const;

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/json/json.h"
 #include "server/failure.h"
-#include "server/json_text.h"
 #include "server/reply.h"
 
 namespace telquel::server {
@@ -17,7 +17,7 @@ class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
 
-  virtual JsonText whole(const Reply& reply) const = 0;
+  virtual Json whole(const Reply& reply) const = 0;
 
   virtual void begin(const Reply& /*reply*/) {}
   virtual void begin_choice(const Reply& /*reply*/) {}
@@ -39,9 +39,9 @@ class ReplyWriter {
   void emit(std::string_view data) { events_.append("data: ").append(data).append("\n\n"); }
 
   // Emits a named event, and repeats the name as the "type" of its object.
-  void emit(std::string_view name, JsonText members) {
+  void emit(std::string_view name, Json members) {
     events_.append("event: ").append(name).append("\n");
-    emit(members.set("type", name).text());
+    emit(members.set("type", name).dump(Json::kCompact));
   }
 
  private:

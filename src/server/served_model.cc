@@ -37,9 +37,9 @@ Conversation as_prompt(Conversation conversation) {
 }
 
 bool turns_thinking_off(const Conversation& conversation) {
-  const JsonValue variables = variables_of(conversation);
+  const Json variables = variables_of(conversation);
   for (const char* key : {"enable_thinking", "thinking"}) {
-    if (variables[key].kind == JsonValue::Kind::kBoolean) return variables[key].text == "false";
+    if (variables[key].kind == Json::Kind::kBoolean) return variables[key].text == "false";
   }
   return variables["reasoning_effort"].text == "none" && variables["thinking_mode"].text != "thinking";
 }
@@ -89,9 +89,8 @@ void ServedModel::check_health() const {
 
 Conversation ServedModel::with_known_effort(Conversation conversation) const {
   constexpr std::string_view kKey = "reasoning_effort";
-  if (const JsonValue effort = variables_of(conversation)[kKey]; effort.kind == JsonValue::Kind::kString)
-    set_variable(conversation, kKey,
-                 JsonValue::string(nearest_effort(effort.text, chat_.encoder().efforts())));
+  if (const Json effort = variables_of(conversation)[kKey]; effort.kind == Json::Kind::kString)
+    set_variable(conversation, kKey, nearest_effort(effort.text, chat_.encoder().efforts()));
   return conversation;
 }
 

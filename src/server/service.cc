@@ -136,8 +136,8 @@ HttpResponse Service::answer(const Endpoint& route, const HttpRequest& request) 
   try {
     const auto turn = wait_if_large(request);
     const auto parsing = wait_if_many_values(request);
-    const JsonValue body = route.method == "POST" ? parse_body(request.body) : JsonValue();
-    HttpResponse response = route.answer({Place(body, ""), model_, metrics_, request.path});
+    const Json body = route.method == "POST" ? parse_body(request.body) : Json();
+    HttpResponse response = route.answer({JsonCursor(body, ""), model_, metrics_, request.path});
     if (request.memory) request.memory->grow(std::ssize(response.body));
     record(request, response.status);
     return response;
@@ -159,8 +159,8 @@ void Service::generate(const Endpoint& route, HttpRequest& request, Responder& r
       if (responder.interruption().stop_requested()) throw Failure::interruption();
       GenerationRequest task = [&] {
         const auto parsing = wait_if_many_values(request);
-        const JsonValue body = parse_body(std::exchange(request.body, {}));
-        return route.read_task(Place(body, ""));
+        const Json body = parse_body(std::exchange(request.body, {}));
+        return route.read_task(JsonCursor(body, ""));
       }();
       task.cache_scope = cache_scope(request, task.cache_salt);
       admission->hold(task.replies());
@@ -196,7 +196,7 @@ std::unique_lock<std::mutex> Service::wait_if_large(const HttpRequest& request) 
 // A JSON value of two bytes takes about 200 once parsed, so small bodies with many values are also parsed one
 // at a time.
 std::unique_lock<std::mutex> Service::wait_if_many_values(const HttpRequest& request) {
-  const bool takes_turns = request.body.size() <= kLargeBody && count_values(request.body) > kManyValues;
+  const bool takes_turns = request.body.size() <= kLargeBody && count_json_values(request.body) > kManyValues;
   return takes_turns ? std::unique_lock(many_values_) : std::unique_lock<std::mutex>();
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
@@ -46,11 +45,12 @@ std::unique_ptr<Tokenizer> load_tokenizer_json(const Path& path, const Reporter&
   // the post-processor.
   config.add_bos = always_adds_bos(config);
   config.add_eos = false;
-  Json pipeline = parse_json(file.pipeline, path.string());
+  Json pipeline = parse_json_file(file.pipeline, path.string());
   apply_class_settings(config, path, pipeline);
   if (mend_mistral_pattern(config, file.tables.vocabulary, pipeline))
     log_info(reporter, fmt::format("using Mistral's split pattern in place of the one in {}", path.string()));
-  return make_bpe_tokenizer(std::move(file.tables), {pipeline, path.string()}, config, reporter);
+  return make_bpe_tokenizer(std::move(file.tables), JsonCursor::in_file(pipeline, path.native()), config,
+                            reporter);
 }
 
 std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Reporter& reporter, bool force) {
@@ -76,13 +76,14 @@ std::unique_ptr<Tokenizer> load_vocab_and_merges(const Path& folder, const Repor
              fmt::format("no tokenizer_class is given for {}; taking it for GPT-2's", vocab.string()));
   }
   apply_class_defaults(config, tables.vocabulary);
-  return make_bpe_tokenizer(std::move(tables), {pipeline, vocab.string()}, config, reporter);
+  return make_bpe_tokenizer(std::move(tables), JsonCursor::in_file(pipeline, vocab.native()), config,
+                            reporter);
 }
 
 std::unique_ptr<Tokenizer> load_characters(const Path& path, const Reporter& reporter) {
-  const Json pipeline = parse_json(kCharacterPipeline, path.string());
-  return make_bpe_tokenizer({read_character_file(path), MergeTable(0)}, {pipeline, path.string()}, {},
-                            reporter);
+  const Json pipeline = parse_json_file(kCharacterPipeline, path.string());
+  return make_bpe_tokenizer({read_character_file(path), MergeTable(0)},
+                            JsonCursor::in_file(pipeline, path.native()), {}, reporter);
 }
 
 // If the file does not have one of the usual names, the config files beside it may belong to another

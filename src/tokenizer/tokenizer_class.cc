@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "tokenizer/pipeline/spec.h"
 
 namespace telquel {
 namespace {
@@ -23,7 +23,16 @@ constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-// The split pattern that every tekken.json uses.
+// The steps that LlamaTokenizer's decoder always has.
+constexpr std::string_view kLlamaDecoders = R"([
+  {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+  {"type": "ByteFallback"},
+  {"type": "Fuse"}])";
+
+// The split pattern that every tekken.json uses, and the pre-tokenizer that it goes into.
+constexpr std::string_view kTekkenSplit = R"({"type": "Sequence", "pretokenizers": [
+  {"type": "Split", "behavior": "Isolated"},
+  {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]})";
 constexpr std::string_view kTekkenWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -39,20 +48,20 @@ template <class Visit>
 void for_each_step(Json& step, const Visit& visit) {
   if (!step.is_object()) return;
   if (!step.contains("pretokenizers")) return visit(step);
-  for (Json& member : step["pretokenizers"]) for_each_step(member, visit);
+  for (Json& member : step.slot("pretokenizers").items) for_each_step(member, visit);
 }
 
 // Whether the pipeline only replaces spaces with "▁", either by the older Prepend and Replace normalizers or
 // by a Metaspace pre-tokenizer.
-bool only_marks_spaces(const Component& spec) {
-  const std::vector<Component> normalizers = spec["normalizer"].steps("normalizers");
-  const std::vector<Component> splitters = spec["pre_tokenizer"].steps("pretokenizers");
-  const auto marks = [](const Component& step) {
-    return step.type() == "Prepend" ||
-           (step.type() == "Replace" && step["pattern"]["String"].text_or("") == " ");
+bool only_marks_spaces(const JsonCursor& spec) {
+  const std::vector<JsonCursor> normalizers = read_steps(spec["normalizer"], "normalizers");
+  const std::vector<JsonCursor> splitters = read_steps(spec["pre_tokenizer"], "pretokenizers");
+  const auto marks = [](const JsonCursor& step) {
+    return step["type"].text() == "Prepend" ||
+           (step["type"].text() == "Replace" && step["pattern"]["String"].text_or("") == " ");
   };
-  const auto is_metaspace = [](const Component& step) { return step.type() == "Metaspace"; };
-  return spec["model"].type() == "BPE" && !(normalizers.empty() && splitters.empty()) &&
+  const auto is_metaspace = [](const JsonCursor& step) { return step["type"].text() == "Metaspace"; };
+  return spec["model"]["type"].text() == "BPE" && !(normalizers.empty() && splitters.empty()) &&
          std::ranges::all_of(normalizers, marks) && std::ranges::all_of(splitters, is_metaspace);
 }
 
@@ -64,16 +73,14 @@ void use_llama_pipeline(const TokenizerConfig& config, Json& pipeline) {
   const bool prefixes = config.add_prefix_space.value_or(true);
   const bool legacy = config.legacy.value_or(false) && config.tokenizer_class == "LlamaTokenizer";
   const char* scheme = legacy ? "always" : "first";
-  pipeline["normalizer"] = nullptr;
-  pipeline["pre_tokenizer"] = {{"type", "Metaspace"},
-                               {"replacement", "▁"},
-                               {"prepend_scheme", prefixes ? scheme : "never"},
-                               {"split", false}};
-  Json steps = {{{"type", "Replace"}, {"pattern", {{"String", "▁"}}}, {"content", " "}},
-                {{"type", "ByteFallback"}},
-                {{"type", "Fuse"}}};
-  if (prefixes) steps.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1U}, {"stop", 0U}});
-  pipeline["decoder"] = {{"type", "Sequence"}, {"decoders", std::move(steps)}};
+  pipeline.set("normalizer", nullptr);
+  pipeline.set("pre_tokenizer", Json::object({{"type", "Metaspace"},
+                                              {"replacement", "▁"},
+                                              {"prepend_scheme", prefixes ? scheme : "never"},
+                                              {"split", false}}));
+  Json steps = Json::parse(kLlamaDecoders, config.tokenizer_class);
+  if (prefixes) steps.push(Json::object({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}}));
+  pipeline.set("decoder", Json::object({{"type", "Sequence"}, {"decoders", std::move(steps)}}));
 }
 
 // Mistral's Tekken vocabulary has 1000 control tokens, and then the 256 bytes in order. "Ā" spells byte 0.
@@ -104,15 +111,15 @@ void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary)
 Json class_pipeline(const TokenizerConfig& config, const Path& vocab) {
   const std::string& name = config.tokenizer_class;
   if (name == "GPT2Tokenizer") {
-    Json pipeline = parse_json(kGpt2Pipeline, name);
-    pipeline["pre_tokenizer"]["add_prefix_space"] = config.add_prefix_space.value_or(false);
+    Json pipeline = Json::parse(kGpt2Pipeline, name);
+    pipeline.slot("pre_tokenizer").set("add_prefix_space", config.add_prefix_space.value_or(false));
     return pipeline;
   }
   if (name == "Qwen2Tokenizer") {
-    Json pipeline = parse_json(kQwen2Pipeline, name);
-    Json& steps = pipeline["pre_tokenizer"]["pretokenizers"];
-    steps[0]["pattern"]["Regex"] = kQwen2Words;
-    steps[1]["add_prefix_space"] = config.add_prefix_space.value_or(false);
+    Json pipeline = Json::parse(kQwen2Pipeline, name);
+    std::vector<Json>& steps = pipeline.slot("pre_tokenizer").slot("pretokenizers").items;
+    steps[0].slot("pattern").set("Regex", kQwen2Words);
+    steps[1].set("add_prefix_space", config.add_prefix_space.value_or(false));
     return pipeline;
   }
   fail(ErrorCode::kUnsupported, "{}: the tokenizer_class {} is not supported without a tokenizer.json",
@@ -133,12 +140,12 @@ bool always_adds_bos(const TokenizerConfig& config) {
 
 void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline) {
   if (!config.class_builds_pipeline) return;
-  if (always_adds_bos(config)) pipeline["post_processor"] = nullptr;
-  if (is_llama_class(config) && only_marks_spaces({pipeline, path.string()}))
+  if (always_adds_bos(config)) pipeline.set("post_processor", nullptr);
+  if (is_llama_class(config) && only_marks_spaces(JsonCursor::in_file(pipeline, path.native())))
     use_llama_pipeline(config, pipeline);
   if (!config.add_prefix_space || std::ranges::count(kByteLevelClasses, config.tokenizer_class) == 0) return;
-  for_each_step(pipeline["pre_tokenizer"], [&](Json& step) {
-    if (step["type"] == "ByteLevel") step["add_prefix_space"] = *config.add_prefix_space;
+  for_each_step(pipeline.slot("pre_tokenizer"), [&](Json& step) {
+    if (step["type"].text == "ByteLevel") step.set("add_prefix_space", *config.add_prefix_space);
   });
 }
 
@@ -147,17 +154,13 @@ bool mend_mistral_pattern(const TokenizerConfig& config, const Vocabulary& vocab
   constexpr TokenId kLargeVocabulary = 100'000;  // transformers applies the fix only above this size
   const bool is_asked = config.fix_mistral_regex == true && vocabulary.count() > kLargeVocabulary;
   if (config.fix_mistral_regex == false || !(is_asked || is_tekken_vocabulary(vocabulary))) return false;
-  const Json pattern = {{"Regex", kTekkenWords}};
+  Json& stage = pipeline.slot("pre_tokenizer");
   bool has_pattern = false;
-  for_each_step(pipeline["pre_tokenizer"], [&](const Json& step) {
-    has_pattern |= step.contains("pattern") && step["pattern"] == pattern;
-  });
+  for_each_step(stage,
+                [&](const Json& step) { has_pattern |= step["pattern"]["Regex"].text == kTekkenWords; });
   if (has_pattern) return false;
-  pipeline["pre_tokenizer"] = {
-      {"type", "Sequence"},
-      {"pretokenizers",
-       {{{"type", "Split"}, {"pattern", pattern}, {"behavior", "Isolated"}},
-        {{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}}}}};
+  stage = Json::parse(kTekkenSplit, "Mistral's pre-tokenizer");
+  stage.slot("pretokenizers").items[0].slot("pattern").set("Regex", kTekkenWords);
   return true;
 }
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
@@ -41,13 +40,10 @@ bool gives_reference_ids(const Tokenizer& tokenizer, const EncodeOptions& option
 // The types of the normalisers and pre-tokenizers in a tokenizer.json, or in one of its stages.
 void collect_steps(const Json& part, std::set<std::string>& types) {
   if (!part.is_object()) return;
-  if (part.contains("type") && part["type"].is_string() && part["type"] != "Sequence")
-    types.insert(part["type"].get<std::string>());
-  for (const char* stage : {"normalizer", "pre_tokenizer"}) {
-    if (part.contains(stage)) collect_steps(part[stage], types);
-  }
+  if (part["type"].is_string() && part["type"].text != "Sequence") types.insert(part["type"].text);
+  for (const char* stage : {"normalizer", "pre_tokenizer"}) collect_steps(part[stage], types);
   for (const char* list : {"normalizers", "pretokenizers"}) {
-    for (const Json& step : part.value(list, Json::array())) collect_steps(step, types);
+    for (const Json& step : part[list].items) collect_steps(step, types);
   }
 }
 
@@ -57,7 +53,7 @@ bool variant_fits(const Json& document, const Path& folder, const Sequence& sequ
   for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
     if (is_file(folder / name)) write_file(copy.path() / name, read_file(folder / name));
   }
-  write_file(copy.path() / "tokenizer.json", document.dump());
+  write_file(copy.path() / "tokenizer.json", document.dump(Json::kCompact));
   return gives_reference_ids(*load_tokenizer(copy.path(), {}, /*force=*/true),
                              {.add_special = sequence.add_special_tokens}, sequence);
 }
@@ -74,8 +70,8 @@ std::string explain_by_tokenizer_json(const Path& folder, const Sequence& sequen
   std::set<std::string> dropped;
   collect_steps(document, dropped);
   for (const ClassStages& stages : kClassStages) {
-    document["normalizer"] = parse_json(stages.normalizer, stages.name);
-    document["pre_tokenizer"] = parse_json(stages.pre_tokenizer, stages.name);
+    document.set("normalizer", Json::parse(stages.normalizer, stages.name));
+    document.set("pre_tokenizer", Json::parse(stages.pre_tokenizer, stages.name));
     if (!variant_fits(document, folder, sequence)) continue;
     std::set<std::string> kept;
     collect_steps(document, kept);

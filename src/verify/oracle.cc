@@ -7,7 +7,6 @@
 #include <bit>
 #include <cmath>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/encoding.h"
 #include "base/error.h"
@@ -16,7 +15,7 @@
 namespace telquel::verify {
 namespace {
 
-// Calls visit(record, its JSON) for each line that is not blank, until it returns false.
+// Calls visit(record) for each line that is not blank, until it returns false.
 template <class Visit>
 void read_records(const Path& path, const Visit& visit) {
   std::string bytes = read_file(path);
@@ -31,10 +30,8 @@ void read_records(const Path& path, const Visit& visit) {
     const size_t end = std::min(text.find_first_of("\r\n", begin), text.size());
     const std::string_view line = std::string_view(text).substr(begin, end - begin);
     const std::string origin = fmt::format("{} line {}", path.string(), ++number);
-    if (line.find_first_not_of(" \t") != std::string_view::npos) {
-      const Json json = parse_json(line, origin);
-      if (!visit(Config(json, origin), json)) return;
-    }
+    const bool is_blank = line.find_first_not_of(" \t") == std::string_view::npos;
+    if (!is_blank && !visit(Config(parse_json_file(line, origin), origin))) return;
     begin = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
   }
 }
@@ -77,23 +74,25 @@ class DecodeSteps {
   std::map<int64_t, TokenId> inputs_;
 };
 
-std::vector<RankedToken> ranking_of(const Config& record, const Json& json) {
+std::vector<RankedToken> ranking_of(const Config& record) {
   const auto reject = [&] {
     record.reject("topk", "a list of objects, each with an id, a logit and a logprob");
   };
-  if (!json.contains("topk") || !json["topk"].is_array()) reject();
+  if (!record.value("topk").is_array()) reject();
   std::vector<RankedToken> ranking;
-  for (const Json& entry : json["topk"]) {
+  for (const Json& entry : record.value("topk").items) {
     const auto number = [&](const char* key) {
       if (!entry.contains(key)) reject();
       const Json& value = entry[key];
-      if (value.is_number()) return value.get<double>();
-      if (!value.is_null() && value != "NaN" && value != "Infinity" && value != "-Infinity") reject();
+      if (const std::optional<double> found = value.as<double>()) return *found;
+      if (!value.is_null() && value.text != "NaN" && value.text != "Infinity" && value.text != "-Infinity")
+        reject();
       return std::nan("");
     };
-    if (!entry.contains("id") || !entry["id"].is_number_integer()) reject();
-    ranking.push_back({to_token(record, "topk", entry["id"].get<int64_t>()),
-                       static_cast<float>(number("logit")), number("logprob")});
+    const std::optional<int64_t> id = entry["id"].as<int64_t>();
+    if (!id) reject();
+    ranking.push_back(
+        {to_token(record, "topk", *id), static_cast<float>(number("logit")), number("logprob")});
   }
   return ranking;
 }
@@ -120,7 +119,7 @@ std::string json_number(double value) {
 
 std::vector<TokenId> read_oracle_prompt(const Path& path) {
   std::vector<TokenId> prompt;
-  read_records(path, [&](const Config& record, const Json& /*json*/) {
+  read_records(path, [&](const Config& record) {
     prompt = prompt_of(record);
     return false;
   });
@@ -130,7 +129,7 @@ std::vector<TokenId> read_oracle_prompt(const Path& path) {
 
 std::vector<TokenId> read_oracle_inputs(const Path& path) {
   DecodeSteps steps;
-  read_records(path, [&](const Config& record, const Json& /*json*/) {
+  read_records(path, [&](const Config& record) {
     if (record.text("phase", "") == "decode") steps.add(record);
     return true;
   });
@@ -143,7 +142,7 @@ Trace read_oracle(const Path& path) {
   Trace trace{.name = path.string()};
   std::vector<TokenId>& ids = trace.sequence.ids;
   DecodeSteps steps;
-  read_records(path, [&](const Config& record, const Json& json) {
+  read_records(path, [&](const Config& record) {
     if (ids.empty()) {
       ids = prompt_of(record);
       return !ids.empty();
@@ -154,7 +153,7 @@ Trace read_oracle(const Path& path) {
     if (phase != "prefill" && phase != "decode") record.reject("phase", "prefill or decode");
     const int64_t position = std::ssize(ids) + (phase == "decode" ? steps.add(record) : -1);
     if (record.integer("pos", position) != position) record.reject("pos", std::to_string(position));
-    std::vector<RankedToken> ranking = ranking_of(record, json);
+    std::vector<RankedToken> ranking = ranking_of(record);
     if (!ranking.empty() && !trace.rankings.emplace(position, std::move(ranking)).second)
       record.reject("phase", "prefill in one record only");
     return true;

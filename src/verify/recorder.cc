@@ -1,8 +1,8 @@
 #include "verify/recorder.h"
 
 #include <cstring>
-#include <nlohmann/json.hpp>
 
+#include "base/json/json.h"
 #include "base/numbers.h"
 #include "verify/picks.h"
 #include "verify/taps.h"
@@ -31,16 +31,16 @@ class Recorder {
         stepper_(model, options, std::ssize(ids_), 1, [this](Program& program) { choose_taps(program); }) {
     stepper_.check(ids_, "the prompt");
     lay_out();
-    Json& metadata = header_["__metadata__"];
-    metadata["format"] = kTraceFormat;
-    metadata["version"] = kTraceVersion;
-    metadata["precision"] = name_of(arithmetic_of(stepper_.program(), options));
-    metadata["producer"] = "telquel, " + stepper_.runtime().deployment().describe();
-    metadata["model"] = model;
-    metadata["prompt_tokens"] = std::to_string(sequence.prompt_tokens);
-    if (sequence.text) metadata["text"] = *sequence.text;
+    Json& metadata = header_.slot("__metadata__");
+    metadata.set("format", kTraceFormat);
+    metadata.set("version", kTraceVersion);
+    metadata.set("precision", name_of(arithmetic_of(stepper_.program(), options)));
+    metadata.set("producer", "telquel, " + stepper_.runtime().deployment().describe());
+    metadata.set("model", model);
+    metadata.set("prompt_tokens", std::to_string(sequence.prompt_tokens));
+    if (sequence.text) metadata.set("text", *sequence.text);
 
-    const std::string json = header_.dump(-1, ' ', false, Json::error_handler_t::replace);
+    const std::string json = header_.dump(Json::kCompact);
     const int64_t length = round_up(std::ssize(json), 8);
     head_ = std::string(reinterpret_cast<const char*>(&length), 8) + json;
     head_.resize(8 + length, ' ');
@@ -89,7 +89,9 @@ class Recorder {
   Column declare(const std::string& name, std::string_view type, const Shape& shape) {
     const int64_t begin = data_size_;
     data_size_ += 4 * shape[0] * (shape.size() > 1 ? shape[1] : 1);
-    header_[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {begin, data_size_}}};
+    header_.set(name,
+                Json::object(
+                    {{"dtype", type}, {"shape", shape}, {"data_offsets", Json::array({begin, data_size_})}}));
     return {begin};
   }
 
@@ -100,7 +102,7 @@ class Recorder {
       const Tap& tap = entry.tap;
       const std::string name(tap.kind == Tap::kLogits ? kLogits : tap.name);
       const int64_t rows = std::ssize(ids_) / tap.block;
-      if (tap.kind != Tap::kLogits) names.push_back(name);
+      if (tap.kind != Tap::kLogits) names.push(name);
       if (tap.kind != Tap::kKeys)
         entry.values = declare(name, "F32", {rows, tap.picks() ? tap.pick_count() : tap.width});
       if (tap.block > 1) entry.positions = declare(name + ":positions", "I32", {rows});
@@ -108,7 +110,7 @@ class Recorder {
       entry.picks = declare(name + ":picks", "I32", {rows, tap.pick_count()});
       entry.margins = declare(name + ":margins", "F32", {rows});
     }
-    header_["__metadata__"]["taps"] = names.dump();
+    header_.slot("__metadata__").set("taps", names.dump(Json::kCompact));
   }
 
   void add_row(Entry& entry, int64_t position) const {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/error.h"
@@ -104,7 +103,7 @@ std::optional<TracedTap> take_tap(Tensors& tensors, const std::string& name, int
 Config metadata_of(std::span<const std::byte> file, const std::string& name) {
   const std::string_view header(reinterpret_cast<const char*>(file.data()) + 8,
                                 load_unaligned<uint64_t>(file.data()));
-  const Config metadata = Config(parse_json(header, name), name).child("__metadata__");
+  const Config metadata = Config(parse_json_file(header, name), name).child("__metadata__");
   if (metadata.text("format", "") != kTraceFormat) {
     fail(ErrorCode::kBadFile,
          "{} holds tensors but is not a trace: its metadata does not say \"format\": \"{}\"", name,
@@ -121,7 +120,7 @@ Config metadata_of(std::span<const std::byte> file, const std::string& name) {
 Config unwrap(const Config& metadata, const std::string& name) {
   Json values = Json::object();
   for (const char* key : {"taps", "prompt_tokens", "add_special_tokens"}) {
-    if (metadata.has(key)) values[key] = parse_json(metadata.text(key), metadata.where(key));
+    if (metadata.has(key)) values.set(key, parse_json_file(metadata.text(key), metadata.where(key)));
   }
   return {std::move(values), name};
 }

@@ -19,8 +19,8 @@ inline ReplyFormat format_of(CallStyle style) {
                  .think_open = is_mistral ? "[THINK]" : "<think>",
                  .think_close = is_mistral ? "[/THINK]" : "</think>",
                  .pads_reasoning = !is_mistral},
-      .tools = {{"ls", JsonValue::parse(
-                           R"({"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}})", "")}}};
+      .tools = {
+          {"ls", Json::parse(R"({"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}})", "")}}};
 }
 
 // The events, with each change of kind spelt out: "(reasoning)a(start)ls(arguments){}(end)".

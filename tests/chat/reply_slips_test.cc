@@ -14,13 +14,13 @@ using enum CallStyle;
 
 ReplyFormat with_save(CallStyle style) {
   ReplyFormat format = format_of(style);
-  format.tools.push_back({"save", JsonValue::parse(R"({"required": ["body"], "properties": {
+  format.tools.push_back({"save", Json::parse(R"({"required": ["body"], "properties": {
       "body": {"type": "string"}, "force": {"type": "boolean"}, "ratio": {"type": "number"},
       "tries": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
       "tags": {"type": "array", "items": {"type": "string"}},
       "limits": {"anyOf": [{"$ref": "#/$defs/Limits"}, {"type": "null"}]}},
       "$defs": {"Limits": {"type": "object", "additionalProperties": {"type": "integer"}}}})",
-                                                   "")});
+                                              "")});
   return format;
 }
 
@@ -187,7 +187,7 @@ TEST(ReplySlips, QwensValuesMayHoldTags) {
            "</function>", "<parameter name=\"force\">", "/// <param>a</param>", kQwenCall,
            "Call:\n" + qwen(qwen_parameter("force", "1")), kHermesCall, qwen_parameter("other", "1")}) {
     expect_slip(kQwenXml, qwen(qwen_parameter("body", text) + qwen_parameter("force", "True")),
-                saved("{\"body\": " + JsonValue::string(text).dump() + ", \"force\": true}"));
+                saved("{\"body\": " + Json(text).dump() + ", \"force\": true}"));
   }
   expect_slip(kQwenXml, qwen("<parameter=body>\n<body>a</body>\n"), saved(R"({"body": "<body>a</body>"})"));
 }
@@ -195,7 +195,7 @@ TEST(ReplySlips, QwensValuesMayHoldTags) {
 TEST(ReplySlips, AWellFormedCallGivesItsWholeValue) {
   const std::string ls = R"(<tool_call>{"name": "ls", "arguments": {}}</tool_call>)";
   const auto whole = [](const std::string& body, const std::string& more) {
-    return saved("{\"body\": " + JsonValue::string(body).dump() + more + "}");
+    return saved("{\"body\": " + Json(body).dump() + more + "}");
   };
   for (const std::string& body : std::vector<std::string>{
            "T = '" + ls + ls + "'", "END = \"</function></tool_call>\"\nprint(END)",
@@ -263,7 +263,7 @@ TEST(ReplySlips, DsmlsTagsMayBeMissingOrMisspelt) {
   expect_slip(kDsml, dsml("<$invoke name=\"ls\"/>"), "(start)ls(arguments){}(end)");
   const std::string example = invoked(force) + "\n ";
   expect_slip(kDsml, invoked(R"(<$parameter name="body" string="true">)" + example + "</$parameter>"),
-              saved("{\"body\": " + JsonValue::string(example).dump() + "}"));
+              saved("{\"body\": " + Json(example).dump() + "}"));
   expect_text(kDsml, dsml("<$invoke name=\"absent\">\n</$invoke>"));
   expect_text(kDsml, dsml("<$invoke name=\"save\"> opens a call."));
 }

@@ -7,9 +7,7 @@
 namespace telquel::testing {
 namespace {
 
-Conversation read_body(std::string_view json) {
-  return read_request_body(JsonValue::parse(json, "body"), "body");
-}
+Conversation read_body(std::string_view json) { return read_request_body(Json::parse(json, "body"), "body"); }
 
 TEST(RequestBody, ReadsWhatClientsSend) {
   const Conversation chat =
@@ -29,7 +27,7 @@ TEST(RequestBody, ReadsWhatClientsSend) {
 }
 
 TEST(RequestBody, SurvivesARoundTrip) {
-  const JsonValue body = JsonValue::parse(R"({"messages": [
+  const Json body = Json::parse(R"({"messages": [
     {"role": "developer", "content": "d", "tools": [{"function": {"name": "g"}}],
      "response_format": {"z": 1, "a": 2}, "task": "title"},
     {"role": "latest_reminder", "content": "today"},
@@ -38,7 +36,7 @@ TEST(RequestBody, SurvivesARoundTrip) {
     {"role": "tool", "content": "\u0000", "tool_call_id": "1", "name": "f"}],
     "tools": [{"function": {"name": "f", "parameters": {"z": 1, "a": 2}}}],
     "add_generation_prompt": false, "chat_template_kwargs": {"enable_thinking": false}})",
-                                          "body");
+                                "body");
   EXPECT_EQ(to_request_body(read_request_body(body, "body")).dump(), body.dump());
 }
 

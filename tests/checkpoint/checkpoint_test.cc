@@ -1,7 +1,5 @@
 #include "checkpoint/checkpoint.h"
 
-#include <nlohmann/json.hpp>
-
 #include "checkpoint/weights.h"
 #include "support/checkpoints.h"
 
@@ -80,7 +78,7 @@ TEST_F(CheckpointTest, AnIndexStaysInItsFolderAndTellsTheTruth) {
 }
 
 TEST(Config, ErrorsNameTheFileAndTheKey) {
-  const Config config(Json::parse(R"({"a": {"b": 1.5}, "n": 4.0, "zero": 0, "none": null, "ids": 2})"),
+  const Config config(Json::parse(R"({"a": {"b": 1.5}, "n": 4.0, "zero": 0, "none": null, "ids": 2})", ""),
                       "c.json");
   EXPECT_EQ(config.size("n"), 4);
   EXPECT_EQ(config.size("none", 3), 3);
@@ -91,19 +89,26 @@ TEST(Config, ErrorsNameTheFileAndTheKey) {
 }
 
 TEST(Config, ANumberThatIsNotFiniteDoesNotPassForAnAbsentOne) {
-  const Config config(parse_json(R"({"theta": NaN, "window": Infinity})", "c.json"), "c.json");
+  const Config config(parse_json_file(R"({"theta": NaN, "window": Infinity})", "c.json"), "c.json");
   EXPECT_TRUE(fails_with([&] { config.positive("theta", 1e4); }, {"c.json: theta", "NaN"}));
   EXPECT_TRUE(fails_with([&] { config.size("window", 4096); }, {"c.json: window", "Infinity"}));
 }
 
 TEST(Config, OverridesAreJsonOrTextAndAreTracked) {
-  Config config(Json::parse(R"({"n": 1})"), "c.json");
+  Config config(Json::parse(R"({"n": 1})", ""), "c.json");
   config.set("a.b", "[1, 2]");
   config.set("name", "yarn");
   EXPECT_EQ(config.child("a").integers("b"), (std::vector<int64_t>{1, 2}));
   EXPECT_EQ(config.unread_overrides(), std::vector<std::string>{"name"});
   EXPECT_EQ(config.text("name"), "yarn");
   EXPECT_TRUE(fails_with([&] { config.set("n.x", "1"); }, {"'n'", "not an object"}));
+}
+
+TEST(Config, AChildOutlivesTheGrowthOfItsParent) {
+  Config config(Json::parse(R"({"a": {"b": 7}})", ""), "c.json");
+  const Config child = config.child("a");
+  for (int i = 0; i < 100; ++i) config.supply(std::to_string(i), "0");
+  EXPECT_EQ(child.integer("b"), 7);
 }
 
 }  // namespace

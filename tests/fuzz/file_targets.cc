@@ -172,7 +172,7 @@ void try_torch(std::string_view input) {
   const TorchFile torch = read_torch_file(file, "model.pt");
   Config config = Config::bare("model.pt");
   for (const auto& [key, value] : torch.settings) {
-    require(value.empty() || JsonValue::try_parse(value), "a saved setting is JSON");
+    require(value.empty() || Json::try_parse(value), "a saved setting is JSON");
     config.supply(key, value);
   }
   for (const TorchFile::Weight& weight : torch.weights) {
@@ -216,7 +216,7 @@ void try_trace(std::string_view input) {
   if (files.empty()) refuse("has no trace");
   const verify::Comparison comparison =
       verify::diff_traces(verify::open_trace(*files.begin()), verify::open_trace(*files.rbegin()), {});
-  require(JsonValue::try_parse(verify::json_report(comparison)).has_value(), "a JSON report is JSON");
+  require(Json::try_parse(verify::json_report(comparison)).has_value(), "a JSON report is JSON");
   require(verify::text_report(comparison).find('\x1B') == std::string::npos, "a report has no escapes");
   require(verify::html_report(comparison).find("<script") == std::string::npos, "a page has no script");
 }

@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/json/cursor.h"
 #include "base/parse.h"
-#include "chat/place.h"
 #include "fuzz/targets.h"
 #include "tensor/tensor.h"
 #include "tokenizer/pipeline/byte_spelling.h"
@@ -13,11 +13,11 @@
 namespace telquel::fuzz {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
 class Tensors {
  public:
-  void add_all(const Place& tensors, const std::string& prefix) {
+  void add_all(const JsonCursor& tensors, const std::string& prefix) {
     for (const auto& [names, value] : tensors.members()) {
       for (const std::string_view name : split(names, " ")) {
         if (header_.keys.size() > kMostTensors || ++visits_ > 2 * kMostTensors)
@@ -42,8 +42,6 @@ class Tensors {
   static constexpr size_t kMostTensors = 300;
   static constexpr double kMostBytes = 1 << 18;
 
-  static JsonValue number(size_t value) { return {Kind::kNumber, std::to_string(value)}; }
-
   static std::string from_hex(std::string_view digits) {
     std::string bytes;
     for (; digits.size() >= 2; digits.remove_prefix(2)) {
@@ -54,20 +52,20 @@ class Tensors {
     return bytes;
   }
 
-  void add(const std::string& name, const std::vector<Place>& items) {
+  void add(const std::string& name, const std::vector<JsonCursor>& items) {
     const std::optional<DType> dtype = items.empty() ? std::nullopt : find_dtype(items[0].text());
     if (!dtype) refuse("has a tensor without a type");
     // Zero is a valid index, and the other is a modest number in every type of float.
     std::string pattern(1, dtype == DType::kI32 || dtype == DType::kI64 ? '\0' : '\x3C');
-    JsonValue shape = JsonValue::array();
+    Json shape = Json::array();
     double bytes = dtype_bits(*dtype) / 8.0;
-    for (const Place& item : std::span(items).subspan(1)) {
+    for (const JsonCursor& item : std::span(items).subspan(1)) {
       if (item.is(Kind::kString)) {
         pattern = from_hex(item.text());
       } else {
         const int64_t size = item.integer(0, INT64_MAX).value_or(0);
         bytes *= static_cast<double>(size);
-        shape.items.push_back(number(size));
+        shape.items.push_back(Json(size));
       }
     }
     if (pattern.empty() || !(bytes + static_cast<double>(data_.size()) <= kMostBytes))
@@ -77,14 +75,14 @@ class Tensors {
     while (data_.size() < end) data_ += pattern += pattern;
     data_.resize(end);
 
-    JsonValue entry = JsonValue::object();
+    Json entry = Json::object();
     entry.set("dtype", items[0].value());
     entry.set("shape", std::move(shape));
-    entry.set("data_offsets", {.kind = Kind::kArray, .items = {number(begin), number(end)}});
+    entry.set("data_offsets", {.kind = Kind::kArray, .items = {Json(begin), Json(end)}});
     header_.set(name, std::move(entry));
   }
 
-  JsonValue header_ = JsonValue::object();
+  Json header_ = Json::object();
   std::string data_;
   size_t visits_ = 0;
 };
@@ -103,7 +101,7 @@ std::string alphabet() {
   std::string entries;
   for (int byte = 0; byte < 256; ++byte) {
     const std::string token = to_byte_alphabet(std::string(1, static_cast<char>(byte)));
-    entries += fmt::format(",{}:{}", JsonValue::string(token).dump(), byte);
+    entries += fmt::format(",{}:{}", Json(token).dump(), byte);
   }
   return entries.substr(1);
 }
@@ -148,9 +146,9 @@ std::unique_ptr<TemporaryFolder> unpack(std::string_view input) {
     if (!is_plain_name(name)) continue;
     Path path = folder->path() / name;
     if (name.ends_with(".shapes")) {
-      const JsonValue shapes = JsonValue::parse(text, name);
+      const Json shapes = Json::parse(text, name);
       Tensors tensors;
-      tensors.add_all(Place(shapes, name), "");
+      tensors.add_all(JsonCursor(shapes, name), "");
       text = tensors.file();
       path.replace_extension();
       if (!path.has_extension()) continue;

@@ -124,7 +124,7 @@ std::string read_reply(const ReplyFormat& format, const Tokenizer& tokenizer, st
       if (event.kind == ReplyEvent::Kind::kCallStart) arguments.clear();
       if (event.kind == ReplyEvent::Kind::kArguments) arguments += event.text;
       if (event.kind != ReplyEvent::Kind::kCallEnd) continue;
-      require(JsonValue::try_parse(arguments).value_or(JsonValue()).kind == JsonValue::Kind::kObject,
+      require(Json::try_parse(arguments).value_or(Json()).kind == Json::Kind::kObject,
               "a call that ends has a JSON object for arguments");
     }
   };
@@ -172,9 +172,7 @@ server::ServedModel& model_with(std::string_view format) {
   return (format == "deepseek" ? deepseek : format == "mistral" ? mistral : with_template).model;
 }
 
-void check_json(std::string_view body) {
-  require(JsonValue::try_parse(body).has_value(), "a response is JSON");
-}
+void check_json(std::string_view body) { require(Json::try_parse(body).has_value(), "a response is JSON"); }
 
 void check_events(std::string_view events) {
   constexpr std::string_view kData = "data: ";
@@ -216,7 +214,7 @@ void write_reply(const Tokenizer& tokenizer, server::GenerationRequest& task, co
     transcript.add(std::move(token));
   }
   transcript.finish(text.ends_with("...") ? FinishReason::kMaxTokens : FinishReason::kEndOfText, "");
-  if (stream == nullptr) return check_json(task.writer->whole(reply).text());
+  if (stream == nullptr) return check_json(task.writer->whole(reply).dump(Json::kCompact));
   stream->end(reply);
   check_events(stream->take_events());
 }
@@ -224,13 +222,14 @@ void write_reply(const Tokenizer& tokenizer, server::GenerationRequest& task, co
 void serve(server::ServedModel& model, std::string_view path, std::string_view json, std::string_view reply) {
   const server::Endpoint* route = server::find_endpoint(path);
   if (route == nullptr) refuse("names no route");
-  const JsonValue body = route->method == "POST" ? server::parse_body(json) : JsonValue();
+  const Json body = route->method == "POST" ? server::parse_body(json) : Json();
   if (route->answer != nullptr) {
-    const server::HttpResponse response = route->answer({Place(body, ""), model, server::Metrics(), path});
+    const server::HttpResponse response =
+        route->answer({JsonCursor(body, ""), model, server::Metrics(), path});
     if (response.content_type == "application/json") check_json(response.body);
     return;
   }
-  server::GenerationRequest task = route->read_task(Place(body, ""));
+  server::GenerationRequest task = route->read_task(JsonCursor(body, ""));
   const server::Plan plan = model.plan(task);
   generate_briefly(model, task, plan);
   write_reply(model.tokenizer(), task, plan, reply);
@@ -263,7 +262,7 @@ void try_schema(std::string_view input) {
   if (const auto ids = speak(*constraint, input)) {
     std::string text;
     for (const TokenId id : *ids) text += speaker().tokenizer->bytes(id, false);
-    require(JsonValue::try_parse(text).has_value(), "a schema allows only JSON, unlike " + text);
+    require(Json::try_parse(text).has_value(), "a schema allows only JSON, unlike " + text);
   }
 }
 
@@ -271,8 +270,8 @@ void try_schema(std::string_view input) {
 void try_reply(std::string_view input) {
   const std::vector<std::string_view> heading = take_heading(input);
   auto sections = sections_of(input);
-  const JsonValue body = server::parse_body(sections["request"]);
-  const server::GenerationRequest task = server::read_chat_completion(Place(body, ""));
+  const Json body = server::parse_body(sections["request"]);
+  const server::GenerationRequest task = server::read_chat_completion(JsonCursor(body, ""));
   const ReplyFormat format =
       make_reply_format(syntax_of(heading[0], heading[1]), *task.conversation, task.rules);
 

@@ -1,7 +1,5 @@
 #include "models/blocks/rope.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "checkpoint/mistral_params.h"
 #include "support/support.h"
@@ -10,7 +8,7 @@ namespace telquel::testing {
 namespace {
 
 Rotary parse(std::string_view json) {
-  return parse_rope(Config(Json::parse(json), "config.json"), 128, 393216);
+  return parse_rope(Config(Json::parse(json, ""), "config.json"), 128, 393216);
 }
 
 // The expected values are transformers', for Devstral Small 2.

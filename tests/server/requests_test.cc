@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "server/body.h"
+#include "server/routes/openai.h"
 #include "server/routes/routes.h"
 #include "support/support.h"
 
@@ -37,25 +38,24 @@ Samples samples() {
   };
 }
 
-void visit(JsonValue& value, const std::function<void(JsonValue&)>& action) {
+void visit(Json& value, const std::function<void(Json&)>& action) {
   action(value);
-  for (JsonValue& item : value.items) visit(item, action);
+  for (Json& item : value.items) visit(item, action);
 }
 
 TEST(Requests, AnyValueInAnyPlaceIsReadOrRefusedWithAnError) {
-  const JsonValue strangers =
-      JsonValue::parse(R"([null, true, -1, 0.5, 1e300, "", "a", [], [null], [[]], {}])", "");
+  const Json strangers = Json::parse(R"([null, true, -1, 0.5, 1e300, "", "a", [], [null], [[]], {}])", "");
   for (const auto& [path, text] : samples()) {
     const auto read_task = server::find_endpoint(path)->read_task;
-    JsonValue body = server::parse_body(text);
-    ASSERT_NE(read_task(Place(body, "")).writer, nullptr);
+    Json body = server::parse_body(text);
+    ASSERT_NE(read_task(JsonCursor(body, "")).writer, nullptr);
     int refused = 0;
-    visit(body, [&](JsonValue& value) {
-      JsonValue own = std::move(value);
-      for (const JsonValue& stranger : strangers.items) {
+    visit(body, [&](Json& value) {
+      Json own = std::move(value);
+      for (const Json& stranger : strangers.items) {
         value = stranger;
         try {
-          read_task(Place(body, ""));
+          read_task(JsonCursor(body, ""));
         } catch (const Error&) {
           ++refused;
         }
@@ -66,9 +66,10 @@ TEST(Requests, AnyValueInAnyPlaceIsReadOrRefusedWithAnError) {
   }
 }
 
-TEST(Requests, OutputIsOneLineOfValidJsonWhateverTheText) {
-  EXPECT_EQ(server::object({{"a\n", server::array({"\"\\\r\xff\u2028é", -INFINITY, -2.0F, nullptr})}}).text(),
-            "{\"a\\n\":[\"\\\"\\\\\\u000d\uFFFD\\u2028é\",-9999.0,-2.0,null]}");
+TEST(Requests, ALogprobIsAlwaysAFiniteNumberWithTheDigitsOfAFloat) {
+  EXPECT_EQ(server::write_logprob(-INFINITY).dump(), "-9999.0");
+  EXPECT_EQ(server::write_logprob(-2.0F).dump(), "-2.0");
+  EXPECT_EQ(server::write_logprob(-0.1F).dump(), "-0.1");
 }
 
 }  // namespace

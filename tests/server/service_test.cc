@@ -11,12 +11,12 @@ namespace {
 
 // A token for each character from A to |, and one that ends the text.
 void write_tokenizer(const TempFolder& folder) {
-  server::JsonText vocabulary = server::object();
+  Json vocabulary = Json::object();
   for (int id = 0; id < kTinyVocabulary - 1; ++id)
     vocabulary.set(std::string(1, static_cast<char>('A' + id)), id);
   folder.write("tokenizer.json", fmt::format(R"({{"model": {{"type": "BPE", "vocab": {}, "merges": []}},
       "added_tokens": [{{"id": {}, "content": "<end>", "special": true}}], "decoder": {{"type": "ByteLevel"}}}})",
-                                             vocabulary.text(), kTinyVocabulary - 1));
+                                             vocabulary.dump(), kTinyVocabulary - 1));
   folder.write("chat_template.jinja", "{% for m in messages %}{{ m.role }}|{{ m.content }}<end>{% endfor %}");
 }
 
@@ -91,7 +91,7 @@ std::string chat(int seed, bool stream = false) {
 }
 
 std::string choices_of(const std::string& response) {
-  return JsonValue::parse(body_of(response), "the response")["choices"].dump();
+  return Json::parse(body_of(response), "the response")["choices"].dump();
 }
 
 TEST_F(ServiceTest, ConcurrentClientsGetWhatTheyGetAlone) {

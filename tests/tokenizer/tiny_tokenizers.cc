@@ -1,7 +1,5 @@
 #include "tokenizer/tiny_tokenizers.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/json/json.h"
 #include "support/support.h"
 #include "tokenizer/pipeline/byte_spelling.h"
@@ -9,9 +7,17 @@
 namespace telquel::testing {
 namespace {
 
-std::string patched(Json spec, std::string_view patch) {
-  spec.merge_patch(Json::parse(patch));
-  return spec.dump();
+// A JSON merge patch (RFC 7386): objects merge key by key, and any other value replaces the old one.
+Json patched(const Json& target, const Json& patch) {
+  if (!patch.is_object()) return patch;
+  Json merged = Json::object();
+  for (const std::string& key : target.keys) {
+    if (!patch.contains(key)) merged.set(key, target[key]);
+  }
+  for (const std::string& key : patch.keys) {
+    if (!patch[key].is_null()) merged.set(key, patched(target[key], patch[key]));
+  }
+  return merged;
 }
 
 }  // namespace
@@ -21,11 +27,12 @@ std::string byte_level_json(std::string_view patch) {
     "added_tokens": [{"id": 258, "content": "<|endoftext|>", "special": true}],
     "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
     "decoder": {"type": "ByteLevel"},
-    "model": {"vocab": {"ab": 256, "Ġab": 257}, "merges": ["a b", "Ġ ab"]}})");
+    "model": {"vocab": {"ab": 256, "Ġab": 257}, "merges": ["a b", "Ġ ab"]}})",
+                          "");
   for (int byte = 0; byte < 256; ++byte) {
-    spec["model"]["vocab"][to_byte_alphabet(std::string(1, static_cast<char>(byte)))] = byte;
+    spec.slot("model").slot("vocab").set(to_byte_alphabet(std::string(1, static_cast<char>(byte))), byte);
   }
-  return patched(spec, patch);
+  return patched(spec, Json::parse(patch, "the patch")).dump();
 }
 
 std::string sentencepiece_json(std::string_view patch) {
@@ -42,9 +49,10 @@ std::string sentencepiece_json(std::string_view patch) {
       {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
     "model": {"type": "BPE", "unk_token": "<unk>", "byte_fallback": true,
               "vocab": {"<unk>": 0, "<s>": 1, "</s>": 2, "▁": 3, "h": 4, "i": 5, "hi": 6, "▁hi": 7, "▁▁": 8},
-              "merges": [["h", "i"], ["▁", "hi"], ["▁", "▁"]]}})");
-  for (int byte = 0; byte < 256; ++byte) spec["model"]["vocab"][to_byte_token(byte)] = 9 + byte;
-  return patched(spec, patch);
+              "merges": [["h", "i"], ["▁", "hi"], ["▁", "▁"]]}})",
+                          "");
+  for (int byte = 0; byte < 256; ++byte) spec.slot("model").slot("vocab").set(to_byte_token(byte), 9 + byte);
+  return patched(spec, Json::parse(patch, "the patch")).dump();
 }
 
 std::unique_ptr<Tokenizer> load_json(std::string_view json) {

@@ -27,25 +27,16 @@ namespace {
 
 using Ids = std::vector<TokenId>;
 
-JsonValue number(auto value) { return {JsonValue::Kind::kNumber, fmt::format("{}", value)}; }
-JsonValue flag(bool value) { return {JsonValue::Kind::kBoolean, value ? "true" : "false"}; }
-
-JsonValue list(const auto& numbers) {
-  JsonValue result = JsonValue::array();
-  for (const auto value : numbers) result.items.push_back(number(value));
-  return result;
-}
-
-Ids ids_of(const JsonValue& list) {
+Ids ids_of(const Json& list) {
   Ids ids;
-  for (const JsonValue& id : list.items) ids.push_back(std::stoi(id.text));
+  for (const Json& id : list.items) ids.push_back(std::stoi(id.text));
   return ids;
 }
 
-std::vector<std::string> texts_of(const JsonValue& list) {
+std::vector<std::string> texts_of(const Json& list) {
   std::vector<std::string> texts;
   texts.reserve(list.items.size());
-  for (const JsonValue& text : list.items) texts.push_back(text.text);
+  for (const Json& text : list.items) texts.push_back(text.text);
   return texts;
 }
 
@@ -56,8 +47,8 @@ class Replies {
         eos_(tokenizer_->eos().value()),
         compiler_(*tokenizer_, tokenizer_->size(), {&eos_, 1}) {}
 
-  JsonValue answer(const JsonValue& request) {
-    JsonValue result = JsonValue::object();
+  Json answer(const Json& request) {
+    Json result = Json::object();
     const std::string& choice = request["tool_choice"].text;
     ReplyFormat format{.rules = {choice == "none"       ? ToolChoice::kNone
                                  : choice == "required" ? ToolChoice::kRequired
@@ -70,11 +61,11 @@ class Replies {
       const Conversation conversation = read_request_body(request["body"], "the body");
       format = chat.reply_format(conversation, format.rules);
       prompt = chat.encoder().encode(conversation);
-      result.set("prompt", list(prompt));
+      result.set("prompt", prompt);
     }
     const Stopwatch clock;
     const std::unique_ptr<Constraint> constraint = compiler_.for_reply(format);
-    result.set("compile_seconds", number(clock.seconds()));
+    result.set("compile_seconds", clock.seconds());
     const Ids ids = request["seed"].is_null() ? ids_of(request["ids"]) : draw(*constraint, request, result);
     if (constraint && request["seed"].is_null()) follow(*constraint, ids, result);
     parse(ReplyParser(format, *tokenizer_, prompt), prompt, ids, StopMatcher(texts_of(request["stop"])),
@@ -84,7 +75,7 @@ class Replies {
 
  private:
   // Half of the tokens are favoured ones, where any is allowed, so that strings and lists come to an end.
-  Ids draw(Constraint& constraint, const JsonValue& request, JsonValue& result) const {
+  Ids draw(Constraint& constraint, const Json& request, Json& result) const {
     std::mt19937 random(std::stoi(request["seed"].text));
     const Ids favoured = ids_of(request["favoured"]);
     Ids ids;
@@ -104,12 +95,12 @@ class Replies {
       if (ids.back() != eos_) constraint.accept(ids.back());
       ended = ids.back() == eos_ || constraint.complete();
     }
-    result.set("ended", flag(ended));
+    result.set("ended", ended);
     return ids;
   }
 
   // Whether the constraint allows the reply, and allows it to end.
-  void follow(Constraint& constraint, Ids ids, JsonValue& result) const {
+  void follow(Constraint& constraint, Ids ids, Json& result) const {
     if (ids.empty() || ids.back() != eos_) ids.push_back(eos_);
     std::vector<double> seconds;
     const auto allows = [&](TokenId id) {
@@ -120,21 +111,19 @@ class Replies {
       seconds.push_back(clock.seconds());
       return scores[id] == 0;
     };
-    result.set("allowed", flag(std::ranges::all_of(ids, allows)));
-    result.set("token_seconds", list(seconds));
+    result.set("allowed", std::ranges::all_of(ids, allows));
+    result.set("token_seconds", seconds);
   }
 
   // Each token has the text that a Generation would give it. An event is its kind, its text and its token's
   // index.
-  void parse(ReplyParser parser, const Ids& prompt, const Ids& ids, StopMatcher stops,
-             JsonValue& result) const {
+  void parse(ReplyParser parser, const Ids& prompt, const Ids& ids, StopMatcher stops, Json& result) const {
     constexpr std::array kKinds = {"reasoning", "content", "start", "arguments", "end"};
-    JsonValue events = JsonValue::array();
+    Json events = Json::array();
     const auto record = [&](const std::vector<ReplyEvent>& fresh, size_t index) {
       for (const ReplyEvent& event : fresh) {
-        events.items.push_back({.kind = JsonValue::Kind::kArray,
-                                .items = {JsonValue::string(kKinds.at(static_cast<size_t>(event.kind))),
-                                          JsonValue::string(event.text), number(index)}});
+        events.items.push_back(
+            Json::array({Json(kKinds.at(static_cast<size_t>(event.kind))), Json(event.text), index}));
       }
     };
     TextStream stream(*tokenizer_, prompt);
@@ -147,7 +136,7 @@ class Replies {
     record(parser.finish(), ids.size());
     result.set("events", std::move(events));
     result.set("message", to_request_body({.messages = {parser.message()}})["messages"].items[0]);
-    result.set("ids", list(ids));
+    result.set("ids", ids);
   }
 
   std::unique_ptr<Tokenizer> tokenizer_;
@@ -159,15 +148,15 @@ class Replies {
 }  // namespace telquel
 
 int main(int count, char** arguments) {
-  using telquel::JsonValue;
+  using telquel::Json;
   if (count != 2) return 2;
   telquel::Replies replies(arguments[1]);
   for (std::string line; std::getline(std::cin, line);) {
-    JsonValue answer = JsonValue::object();
+    Json answer = Json::object();
     try {
-      answer = replies.answer(JsonValue::parse(line, "the request"));
+      answer = replies.answer(Json::parse(line, "the request"));
     } catch (const telquel::Error& error) {
-      answer.set("error", JsonValue::string(error.what()));
+      answer.set("error", error.what());
     }
     std::cout << answer.dump() << '\n' << std::flush;
   }

@@ -9,8 +9,8 @@
 #include <cmath>
 #include <thread>
 
+#include "base/json/cursor.h"
 #include "base/os/file.h"
-#include "chat/place.h"
 #include "cli/serve.h"
 #include "cli/terminal.h"
 #include "server/routes/fields.h"
@@ -56,12 +56,12 @@ class Script final : public Constraint {
 
 std::unique_ptr<Constraint> follow(const Path& file, const Tokenizer& tokenizer,
                                    std::span<const TokenId> prompt, std::unique_ptr<Constraint> own) {
-  const JsonValue entries = JsonValue::parse(read_file(file), "the script");
+  const Json entries = Json::parse(read_file(file), "the script");
   const std::string text = decode(tokenizer, prompt, true);
-  for (const Place& entry : Place(entries, "the script").items()) {
+  for (const JsonCursor& entry : JsonCursor(entries, "the script").items()) {
     if (text.find(entry["when"].text_or("")) == std::string::npos) continue;
-    const Place reply = entry["reply"];
-    return std::make_unique<Script>(reply.is(JsonValue::Kind::kString)
+    const JsonCursor reply = entry["reply"];
+    return std::make_unique<Script>(reply.is(Json::Kind::kString)
                                         ? tokenizer.encode(reply.text(), {.add_special = false})
                                         : server::read_ids(reply),
                                     entry["await"].text_or(""), std::move(own));

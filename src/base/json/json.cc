@@ -1,70 +1,78 @@
 #include "base/json/json.h"
-#include "base/git_lfs.h"
 
-#include <nlohmann/json.hpp>
-#include <string>
+#include <fmt/core.h>
 
-#include "base/error.h"
-#include "base/input_limits.h"
+#include <algorithm>
+#include <cmath>
 
 namespace telquel {
-namespace {
 
-// Checks the number of values and the nesting depth before parsing. The depth is limited because copying and
-// printing a document are recursive. Also puts quotes around NaN and Infinity, which Python's json module
-// writes although JSON lacks them. They cannot become null, because a null counts as an absent key and would
-// silently select the default.
-std::string prepare(std::string_view text, std::string_view origin) {
-  std::string clean;
-  clean.reserve(text.size());
-  int depth = 0;
-  int64_t values = 1;  // an empty list or object counts twice
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (in_string) {
-      clean += c;
-      if (c == '\\' && at + 1 < text.size()) clean += text[++at];
-      in_string = c != '"';
-      continue;
-    }
-    in_string = c == '"';
-    if (c == ']' || c == '}') --depth;
-    if ((c == '[' || c == '{') && ++depth > kDeepestJson) {
-      fail(ErrorCode::kBadFile, "{} is nested more than {} levels deep", origin, kDeepestJson);
-    }
-    if ((c == '[' || c == '{' || c == ',') && ++values > kMostJsonValues)
-      fail(ErrorCode::kBadFile, "{} has more than {} JSON values", origin, kMostJsonValues);
-    size_t word_length = 0;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (c == word[0] && text.substr(at).starts_with(word)) word_length = word.size();
-    }
-    if (word_length == 0) {
-      clean += c;
-    } else {
-      clean.append("\"").append(text.substr(at, word_length)).append("\"");
-      at += word_length - 1;
-    }
-  }
-  return clean;
+size_t JsonKeys::find(std::string_view key) const {
+  if (!index_) return std::ranges::find(names_, key) - names_.begin();
+  const auto found = index_->find(key);
+  return found != index_->end() ? found->second : size();
 }
 
-}  // namespace
-
-Json parse_json(std::string_view text, std::string_view origin) {
-  refuse_lfs_pointer(text, origin);
-  try {
-    return Json::parse(prepare(text, origin));
-  } catch (const Json::exception& error) {
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find("] ") + 2);
-    fail(ErrorCode::kBadFile, "{} is not valid JSON: {}", origin,
-         reason.substr(0, reason.find("; last read")));
-  }
+void JsonKeys::push_back(std::string_view key) {
+  constexpr size_t kMostWithoutIndex = 64;
+  names_.emplace_back(key);
+  if (size() <= kMostWithoutIndex) return;
+  const size_t first_new = index_ ? size() - 1 : 0;
+  if (!index_) index_ = std::make_unique<Index>();
+  for (size_t i = first_new; i < size(); ++i) index_->try_emplace(names_[i], i);
 }
 
-Json read_json_file(const Path& path) {
-  return parse_json(read_text_file(path, kLargestJsonFile), path.string());
+// As in Python, the spelling is the shortest that reads back as the same value, and never looks like an
+// integer.
+Json::Json(double value) {
+  if (!std::isfinite(value)) return;
+  kind = Kind::kNumber;
+  text = fmt::format("{}", value);
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+}
+
+Json Json::number(std::string_view spelling) {
+  Json json(spelling);
+  json.kind = Kind::kNumber;
+  return json;
+}
+
+Json Json::array(std::initializer_list<Json> values) {
+  Json json;
+  json.kind = Kind::kArray;
+  json.items = values;
+  return json;
+}
+
+Json Json::object(std::initializer_list<std::pair<std::string_view, Json>> members) {
+  Json json;
+  json.kind = Kind::kObject;
+  for (const auto& [key, value] : members) json.set(key, value);
+  return json;
+}
+
+const Json& Json::operator[](std::string_view key) const {
+  static const Json kAbsent;
+  const size_t position = keys.find(key);
+  return position < keys.size() ? items[position] : kAbsent;
+}
+
+Json& Json::slot(std::string_view key) {
+  if (is_null()) kind = Kind::kObject;
+  if (const size_t position = keys.find(key); position < keys.size()) return items[position];
+  keys.push_back(key);
+  return items.emplace_back();
+}
+
+Json& Json::set(std::string_view key, Json value) {
+  slot(key) = std::move(value);
+  return *this;
+}
+
+Json& Json::push(Json item) {
+  if (is_null()) kind = Kind::kArray;
+  items.push_back(std::move(item));
+  return *this;
 }
 
 }  // namespace telquel

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/input_limits.h"
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "base/utf8.h"
 #include "chat/formats/continuation.h"
 #include "chat/formats/deepseek_passages.h"
@@ -22,7 +22,7 @@ namespace {
 
 using deepseek::Mode;
 using deepseek::Turn;
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
 constexpr std::string_view kBos = "<｜begin▁of▁sentence｜>";
 constexpr std::string_view kEos = "<｜end▁of▁sentence｜>";
@@ -56,7 +56,7 @@ struct Prompt {
 std::string describe_tools(const std::vector<std::string>& tools) {
   std::string lines;
   for (const std::string& json : tools) {
-    const JsonValue tool = JsonValue::parse(json, "a tool");
+    const Json tool = Json::parse(json, "a tool");
     if (tool["function"]["name"].kind != Kind::kString)
       fail(ErrorCode::kInvalidArgument, "the tool {} has no function.name", quote(json));
     lines += (lines.empty() ? "" : "\n") + tool["function"].dump();
@@ -65,11 +65,11 @@ std::string describe_tools(const std::vector<std::string>& tools) {
 }
 
 // Arguments that are not a JSON object are wrapped as {"arguments": TEXT}.
-JsonValue parse_arguments(std::string_view json) {
-  std::optional<JsonValue> parsed = JsonValue::try_parse(json);
+Json parse_arguments(std::string_view json) {
+  std::optional<Json> parsed = Json::try_parse(json);
   if (parsed && parsed->kind == Kind::kObject) return std::move(*parsed);
-  JsonValue wrapped = JsonValue::object();
-  wrapped.set("arguments", JsonValue::string(json));
+  Json wrapped = Json::object();
+  wrapped.set("arguments", json);
   return wrapped;
 }
 
@@ -152,7 +152,7 @@ class DeepSeekWriter {
     if (!turn.tools.empty()) write_passage(passages_.tools(), "{tool_schemas}", describe_tools(turn.tools));
     if (!first.response_format.empty()) {
       write_passage(passages_.response_format(), "{schema}",
-                    JsonValue::parse(first.response_format, "a response format").dump());
+                    Json::parse(first.response_format, "a response format").dump());
     }
   }
 
@@ -180,9 +180,9 @@ class DeepSeekWriter {
     markup("<", kDsml, "invoke name=\"");
     data(call.name);
     markup("\">\n");
-    const JsonValue arguments = parse_arguments(call.arguments);
+    const Json arguments = parse_arguments(call.arguments);
     for (size_t i = 0; i < arguments.keys.size(); ++i) {
-      const JsonValue& value = arguments.items[i];
+      const Json& value = arguments.items[i];
       const bool is_string = value.kind == Kind::kString;
       markup(i == 0 ? "<" : "\n<", kDsml, "parameter name=\"");
       data(arguments.keys[i]);
@@ -249,7 +249,7 @@ class DeepSeekEncoder final : public PromptEncoder {
 bool is_other_generation(const Path& folder) {
   const Path file = folder / "config.json";
   if (!is_file(file)) return false;
-  const std::optional<JsonValue> config = JsonValue::try_parse(read_text_file(file, kLargestJsonFile));
+  const std::optional<Json> config = Json::try_parse(read_text_file(file, kLargestJsonFile));
   return config && (*config)["model_type"].text.starts_with("deepseek_") &&
          (*config)["model_type"].text != "deepseek_v4";
 }

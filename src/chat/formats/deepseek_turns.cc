@@ -11,10 +11,10 @@
 namespace telquel::deepseek {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
-std::optional<bool> read_flag(const JsonValue& variables, std::string_view name) {
-  const JsonValue& value = variables[name];
+std::optional<bool> read_flag(const Json& variables, std::string_view name) {
+  const Json& value = variables[name];
   if (value.is_null()) return std::nullopt;
   if (value.kind != Kind::kBoolean)
     fail(ErrorCode::kInvalidArgument, "{} must be true or false, not {}", name, quote(value.dump()));
@@ -22,11 +22,11 @@ std::optional<bool> read_flag(const JsonValue& variables, std::string_view name)
 }
 
 // Clients use three names for the thinking switch.
-std::optional<bool> read_thinking(const JsonValue& variables) {
+std::optional<bool> read_thinking(const Json& variables) {
   for (const char* name : {"enable_thinking", "thinking"}) {
     if (const std::optional<bool> flag = read_flag(variables, name)) return flag;
   }
-  const JsonValue& mode = variables["thinking_mode"];
+  const Json& mode = variables["thinking_mode"];
   if (mode.is_null()) return std::nullopt;
   if (mode.text != "chat" && mode.text != "thinking")
     fail(ErrorCode::kInvalidArgument, "thinking_mode must be chat or thinking, not {}", quote(mode.dump()));
@@ -84,8 +84,8 @@ void order_results(std::vector<Turn>& turns) {
 }  // namespace
 
 Mode read_mode(const Conversation& conversation) {
-  const JsonValue variables = variables_of(conversation);
-  const JsonValue& effort = variables["reasoning_effort"];
+  const Json variables = variables_of(conversation);
+  const Json& effort = variables["reasoning_effort"];
   if (!effort.is_null() && effort.kind != Kind::kString)
     fail(ErrorCode::kInvalidArgument, "reasoning_effort must be a string, not {}", quote(effort.dump()));
   const std::string level = effort.text == "none" ? "" : effort.text;

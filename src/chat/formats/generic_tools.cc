@@ -15,7 +15,7 @@ namespace {
 
 std::string offer_in_words(const std::vector<std::string>& tools) {
   std::string text = "You can call these tools:\n<tools>\n";
-  for (const std::string& tool : tools) text += JsonValue::parse(tool, "a tool").dump() + '\n';
+  for (const std::string& tool : tools) text += Json::parse(tool, "a tool").dump() + '\n';
   return text + R"(</tools>
 
 To call one, write its name and its arguments as JSON between these tags, and then end your reply:
@@ -26,8 +26,8 @@ Its result will come between <tool_response> tags. If you need no tool, answer i
 }
 
 std::string call_in_words(const ToolCall& call) {
-  JsonValue written = JsonValue::object();
-  written.set("name", JsonValue::string(call.name));
+  Json written = Json::object();
+  written.set("name", call.name);
   written.set("arguments", arguments_of(call));
   return "<tool_call>\n" + written.dump() + "\n</tool_call>";
 }

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "chat/call_ids.h"
 #include "chat/formats/continuation.h"
 #include "chat/history.h"
@@ -40,24 +40,24 @@ bool can_reason(const Tokenizer& tokenizer) {
   return tekken_format(tokenizer)->version >= 13 && tokenizer.find("[THINK]") && tokenizer.find("[/THINK]");
 }
 
-JsonValue json_or_string(std::string_view text) {
-  if (text.empty()) return JsonValue::object();
-  std::optional<JsonValue> value = JsonValue::try_parse(text);
-  return value ? std::move(*value) : JsonValue::string(text);
+Json json_or_string(std::string_view text) {
+  if (text.empty()) return Json::object();
+  std::optional<Json> value = Json::try_parse(text);
+  return value ? std::move(*value) : Json(text);
 }
 
 // Rebuilds a tool with only the keys that mistral-common writes, in its order.
-JsonValue describe_tool(std::string_view json, std::string_view origin) {
-  const JsonValue tool = JsonValue::parse(json, origin);
-  const JsonValue& given = tool["function"];
-  if (given["name"].kind != JsonValue::Kind::kString)
+Json describe_tool(std::string_view json, std::string_view origin) {
+  const Json tool = Json::parse(json, origin);
+  const Json& given = tool["function"];
+  if (given["name"].kind != Json::Kind::kString)
     fail(ErrorCode::kInvalidArgument, "{}.function.name must be a string", origin);
-  JsonValue function = JsonValue::object();
+  Json function = Json::object();
   function.set("name", given["name"]);
-  function.set("description", JsonValue::string(given["description"].text));
-  function.set("parameters", given["parameters"].is_null() ? JsonValue::object() : given["parameters"]);
-  JsonValue result = JsonValue::object();
-  result.set("type", JsonValue::string("function"));
+  function.set("description", given["description"].text);
+  function.set("parameters", given["parameters"].is_null() ? Json::object() : given["parameters"]);
+  Json result = Json::object();
+  result.set("type", "function");
   result.set("function", std::move(function));
   return result;
 }
@@ -156,7 +156,7 @@ class Writer {
   }
 
   void write_tools() {
-    JsonValue tools = JsonValue::array();
+    Json tools = Json::array();
     for (const std::string& tool : conversation_.tools) {
       tools.items.push_back(describe_tool(tool, fmt::format("tools[{}]", tools.items.size())));
     }
@@ -172,8 +172,8 @@ class Writer {
       fail(ErrorCode::kInvalidArgument, "this model has no {} {}; use one of: {}", kKey, quote(effort),
            fmt::format("{}", fmt::join(format_.efforts, ", ")));
     }
-    JsonValue settings = JsonValue::object();
-    settings.set(kKey, JsonValue::string(effort));
+    Json settings = Json::object();
+    settings.set(kKey, effort);
     block("MODEL_SETTINGS", settings.dump());
   }
 
@@ -214,12 +214,12 @@ class Writer {
   }
 
   void write_calls_as_json(const std::vector<ToolCall>& calls) {
-    JsonValue list = JsonValue::array();
+    Json list = Json::array();
     for (const ToolCall& call : calls) {
-      JsonValue& object = list.items.emplace_back(JsonValue::object());
-      object.set("name", JsonValue::string(call.name));
+      Json& object = list.items.emplace_back(Json::object());
+      object.set("name", call.name);
       object.set("arguments", json_or_string(call.arguments));
-      if (!call.id.empty()) object.set("id", JsonValue::string(short_id(call.id)));
+      if (!call.id.empty()) object.set("id", short_id(call.id));
     }
     marker("[TOOL_CALLS]");
     text(list.dump());
@@ -245,9 +245,9 @@ class Writer {
       marker("[TOOL_CONTENT]");
       text(result.content);
     } else {
-      JsonValue object = JsonValue::object();
+      Json object = Json::object();
       object.set("content", json_or_string(result.content));
-      object.set("call_id", JsonValue::string(short_id(result.tool_call_id)));
+      object.set("call_id", short_id(result.tool_call_id));
       text(object.dump());
     }
     marker("[/TOOL_RESULTS]");

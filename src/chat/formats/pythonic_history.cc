@@ -7,7 +7,7 @@ namespace {
 
 // Writes a call as LFM2's later templates do, but with the double quotes that the earlier models use.
 std::string pythonic_call(const ToolCall& call) {
-  const JsonValue arguments = arguments_of(call);
+  const Json arguments = arguments_of(call);
   std::string text = call.name + '(';
   for (size_t i = 0; i < arguments.keys.size(); ++i) {
     const std::string json = arguments.items[i].dump();

@@ -1,10 +1,8 @@
 #include "chat/formats/template_files.h"
 
-#include <nlohmann/json.hpp>
-
+#include "base/json/cursor.h"
 #include "base/os/optional_file.h"
 #include "tokenizer/confinement.h"
-#include "tokenizer/pipeline/component.h"
 #include "tokenizer/tokenizer_config.h"
 
 namespace telquel {
@@ -18,10 +16,6 @@ constexpr const char* kProcessorFile = "chat_template.json";
 constexpr const char* kSettingsFile = "tokenizer_config.json";
 
 bool has_file(const Path& folder, const char* name) { return !folder.empty() && is_provided(folder / name); }
-
-Json read_if_present(const Path& folder, const char* name) {
-  return has_file(folder, name) ? read_json_file(folder / name) : Json();
-}
 
 bool has_template_files(const Path& folder) {
   if (folder.empty()) return false;
@@ -41,22 +35,23 @@ std::optional<TemplateSource> read_own_template(const Path& folder, const char* 
 
 // Reads a "chat_template" setting. It is a string, or named templates as an object or as a list of {"name":
 // ..., "template": ...}.
-TemplateSources read_setting(const Component& setting, const Path& file) {
-  if (setting.is_text())
-    return {.usual = TemplateSource{setting.text(), "the chat template in " + file.string()},
+TemplateSources read_setting(const JsonCursor& setting) {
+  const std::string file(setting.origin());
+  if (setting.value().is_string())
+    return {.usual = TemplateSource{setting.text(), "the chat template in " + file},
             .for_tools = std::nullopt};
-  if (!setting.is_list() && !setting.is_object())
-    setting.fail_expecting("a string or a list of named templates");
+  if (!setting.value().is_array() && !setting.value().is_object())
+    setting.reject("must be a string or a list of named templates");
   TemplateSources sources;
-  const auto add = [&](const std::string& name, const Component& text) {
+  const auto add = [&](const std::string& name, const JsonCursor& text) {
     if (name != "default" && name != "tool_use") return;
     (name == "default" ? sources.usual : sources.for_tools) =
-        TemplateSource{text.text(), fmt::format("the {} chat template in {}", name, file.string())};
+        TemplateSource{text.text(), fmt::format("the {} chat template in {}", name, file)};
   };
-  if (setting.is_object()) {
-    for (const std::string& name : setting.keys()) add(name, setting[name]);
+  if (setting.value().is_object()) {
+    for (const std::string& name : setting.object().keys) add(name, setting[name]);
   } else {
-    for (const Component& entry : setting.items()) add(entry["name"].text(), entry["template"]);
+    for (const JsonCursor& entry : setting.items()) add(entry["name"].text(), entry["template"]);
   }
   return sources;
 }
@@ -70,8 +65,8 @@ TemplateSource read_template_file(const Path& file) {
 
 bool holds_templates(const Path& folder) {
   if (has_template_files(folder) || has_file(folder, kProcessorFile)) return true;
-  const Json settings = read_if_present(folder, kSettingsFile);
-  return settings.contains("chat_template") && !settings["chat_template"].is_null();
+  return has_file(folder, kSettingsFile) &&
+         !read_json_file(folder / kSettingsFile)["chat_template"].is_null();
 }
 
 TemplateSources read_templates(const Path& folder) {
@@ -85,15 +80,16 @@ TemplateSources read_templates(const Path& folder) {
   // If tokenizer_config.json is a link, it must pass the stricter check for prompt files only if it holds a
   // template.
   if (has_file(folder, kSettingsFile) && has_tokenizer_file(folder, kSettingsFile)) {
-    const Json document = read_json_file(folder / kSettingsFile);
-    const Component setting = Component(document, (folder / kSettingsFile).string())["chat_template"];
-    if (setting && has_prompt_file(folder, kSettingsFile))
-      return read_setting(setting, folder / kSettingsFile);
+    const Path file = folder / kSettingsFile;
+    const Json document = read_json_file(file);
+    const JsonCursor setting = JsonCursor::in_file(document, file.native())["chat_template"];
+    if (setting && has_prompt_file(folder, kSettingsFile)) return read_setting(setting);
   }
   if (folder.empty() || !has_prompt_file(folder, kProcessorFile)) return sources;
-  const Json document = read_json_file(folder / kProcessorFile);
-  const Component setting = Component(document, (folder / kProcessorFile).string())["chat_template"];
-  return setting ? read_setting(setting, folder / kProcessorFile) : sources;
+  const Path file = folder / kProcessorFile;
+  const Json document = read_json_file(file);
+  const JsonCursor setting = JsonCursor::in_file(document, file.native())["chat_template"];
+  return setting ? read_setting(setting) : sources;
 }
 
 jinja::Dict read_token_variables(const Path& folder, const Tokenizer& tokenizer) {

@@ -164,7 +164,7 @@ void CallBlock::judge_trial() {
   const std::vector<ToolCall>& calls = trial_->message().tool_calls;
   // A tool's definition has the same keys as a call.
   const auto is_definition = [this](const ToolCall& call) {
-    const JsonValue arguments = arguments_of(call);
+    const Json arguments = arguments_of(call);
     return arguments["type"].text == "object" && !arguments["properties"].is_null() &&
            !declares_parameter(reading_.format.find_tool(call.name)->parameters, "properties");
   };

@@ -26,8 +26,8 @@ bool CallReader::choose_tool(std::string_view name) {
   return is_allowed && !tool_->strict && rules.json_schema.empty() && (rules.parallel_calls || is_first);
 }
 
-const JsonValue& CallReader::parameters() const {
-  static const JsonValue unknown;
+const Json& CallReader::parameters() const {
+  static const Json unknown;
   return tool_ != nullptr ? tool_->parameters : unknown;
 }
 

@@ -51,7 +51,7 @@ class CallReader {
 
   // Returns false if the tool may not be called.
   bool choose_tool(std::string_view name);
-  const JsonValue& parameters() const;
+  const Json& parameters() const;
   bool declares(std::string_view key) const;
 
   void start_call(std::string_view id = {});

@@ -96,11 +96,11 @@ class JsonCallReader final : public CallReader {
 
   Step hold_value() {
     if (const Step result = value_->read(text_, held_); result != Step::kDone) return result;
-    const JsonValue value = JsonValue::try_parse(Markers::spell(held_)).value_or(JsonValue::array());
+    const Json value = Json::try_parse(Markers::spell(held_)).value_or(Json::array());
     if (member_ == Member::kName) {
-      if (value.kind != JsonValue::Kind::kString || !choose_tool(value.text)) return Step::kFailed;
+      if (value.kind != Json::Kind::kString || !choose_tool(value.text)) return Step::kFailed;
     } else if (member_ == Member::kArguments) {
-      const bool is_text = value.kind == JsonValue::Kind::kString;
+      const bool is_text = value.kind == Json::Kind::kString;
       held_arguments_ = is_text ? std::string(trimmed(value.text, kJsonSpace)) : held_;
       if (value.is_null() || held_arguments_.empty()) held_arguments_ = "{}";
     } else if (key_ != "type" || value.text != "function") {
@@ -136,7 +136,7 @@ class JsonCallReader final : public CallReader {
   size_t key_start_ = 0;
   std::string key_;
   Member member_ = Member::kOther;
-  JsonValue no_schema_;
+  Json no_schema_;
   std::optional<ValueReader> value_;
   std::string held_;            // the member's value so far
   std::string held_arguments_;  // arguments that came before the name, or inside a string

@@ -40,8 +40,8 @@ void ReplyBuilder::add_arguments(std::string_view text) {
 }
 
 bool ReplyBuilder::end_call() {
-  const std::optional<JsonValue> arguments = JsonValue::try_parse(message_.tool_calls.back().arguments);
-  if (!arguments || arguments->kind != JsonValue::Kind::kObject) return false;
+  const std::optional<Json> arguments = Json::try_parse(message_.tool_calls.back().arguments);
+  if (!arguments || arguments->kind != Json::Kind::kObject) return false;
   events_.push_back({ReplyEvent::Kind::kCallEnd});
   return true;
 }

@@ -11,9 +11,9 @@ namespace {
 
 void add_tools(const std::vector<std::string>& offered, std::vector<Tool>& tools) {
   for (const std::string& json : offered) {
-    const JsonValue tool = JsonValue::parse(json, "a tool");
-    const JsonValue& function = tool["function"];
-    if (function["name"].kind != JsonValue::Kind::kString || function["name"].text.empty())
+    const Json tool = Json::parse(json, "a tool");
+    const Json& function = tool["function"];
+    if (function["name"].kind != Json::Kind::kString || function["name"].text.empty())
       fail(ErrorCode::kInvalidArgument, "the tool {} has no function.name", quote(json));
     tools.push_back({function["name"].text, function["parameters"], function["strict"].text == "true"});
   }

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "telquel/chat.h"
 
 namespace telquel {
@@ -44,7 +44,7 @@ struct ReplyRules {
 
 struct Tool {
   std::string name;
-  JsonValue parameters;  // a JSON schema, or null
+  Json parameters;  // a JSON schema, or null
   bool strict = false;
 };
 

@@ -10,7 +10,7 @@
 namespace telquel {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
 // Undoes a URI's escapes, and then a JSON pointer's.
 std::string unescape(std::string_view step) {
@@ -31,20 +31,20 @@ std::string unescape(std::string_view step) {
 
 class TypeFinder {
  public:
-  explicit TypeFinder(const JsonValue& root) : root_(root) {}
+  explicit TypeFinder(const Json& root) : root_(root) {}
 
   // The types of the value that `schema` describes, or of the one at `path` inside it.
-  JsonTypes find(const JsonValue& schema, std::span<const ValuePath::value_type> path) {
+  JsonTypes find(const Json& schema, std::span<const ValuePath::value_type> path) {
     if (schema.kind != Kind::kObject || --steps_left_ < 0) return kAnyType;
     JsonTypes types = own_types(schema);
     if (!path.empty())
       types =
           (types & (path[0] ? kObject : kArray)) != 0 ? find(part_of(schema, path[0]), path.subspan(1)) : 0;
-    if (const JsonValue* target = resolve_reference(root_, schema["$ref"].text)) types &= find(*target, path);
-    for (const JsonValue& part : schema["allOf"].items) types &= find(part, path);
+    if (const Json* target = resolve_reference(root_, schema["$ref"].text)) types &= find(*target, path);
+    for (const Json& part : schema["allOf"].items) types &= find(part, path);
     for (const char* keyword : {"anyOf", "oneOf"}) {
       JsonTypes any = schema[keyword].items.empty() ? kAnyType : 0;
-      for (const JsonValue& branch : schema[keyword].items) any |= find(branch, path);
+      for (const Json& branch : schema[keyword].items) any |= find(branch, path);
       types &= any;
     }
     return path.empty() && schema["nullable"].text == "true" ? types | kNull : types;
@@ -52,29 +52,29 @@ class TypeFinder {
 
  private:
   // The one schema that a member or an item must satisfy. Null where that depends on a pattern or an index.
-  static const JsonValue& part_of(const JsonValue& schema, const std::optional<std::string>& key) {
-    static const JsonValue unknown;
+  static const Json& part_of(const Json& schema, const std::optional<std::string>& key) {
+    static const Json unknown;
     if (!key) return schema["prefixItems"].is_null() ? schema["items"] : unknown;
     if (declares_parameter(schema, *key)) return schema["properties"][*key];
     return schema["patternProperties"].is_null() ? schema["additionalProperties"] : unknown;
   }
 
-  static JsonTypes own_types(const JsonValue& schema) {
+  static JsonTypes own_types(const Json& schema) {
     JsonTypes types = types_named(schema["type"].text);
-    for (const JsonValue& name : schema["type"].items) types |= types_named(name.text);
+    for (const Json& name : schema["type"].items) types |= types_named(name.text);
     if (types != 0) return types;
-    for (const JsonValue& value : schema["enum"].items) types |= type_of(value);
+    for (const Json& value : schema["enum"].items) types |= type_of(value);
     if (!schema["const"].is_null()) types |= type_of(schema["const"]);
     return types != 0 ? types : kAnyType;
   }
 
-  const JsonValue& root_;
+  const Json& root_;
   int steps_left_ = 256;  // bounds the work, since references may form a cycle
 };
 
 }  // namespace
 
-JsonTypes type_of(const JsonValue& value) {
+JsonTypes type_of(const Json& value) {
   if (value.kind == Kind::kNumber) {
     double number = 0;
     std::from_chars(value.text.data(), value.text.data() + value.text.size(), number);
@@ -96,9 +96,9 @@ JsonTypes types_named(std::string_view name) {
   return found != kNames.end() ? found->second : 0;
 }
 
-const JsonValue* resolve_reference(const JsonValue& root, std::string_view reference) {
+const Json* resolve_reference(const Json& root, std::string_view reference) {
   if (reference != "#" && !reference.starts_with("#/")) return nullptr;
-  const JsonValue* value = &root;
+  const Json* value = &root;
   for (reference.remove_prefix(1); !reference.empty();) {
     const std::string_view step = reference.substr(1, reference.find('/', 1) - 1);
     reference.remove_prefix(step.size() + 1);
@@ -113,19 +113,19 @@ const JsonValue* resolve_reference(const JsonValue& root, std::string_view refer
   return value;
 }
 
-JsonTypes value_types(const JsonValue& parameters, const ValuePath& path) {
+JsonTypes value_types(const Json& parameters, const ValuePath& path) {
   // Arguments are an object, whatever their schema says. A path that no branch has can hold anything.
   if (path.empty() && !parameters.is_null()) return kObject;
   const JsonTypes types = TypeFinder(parameters).find(parameters, path);
   return types != 0 ? types : kAnyType;
 }
 
-JsonTypes parameter_types(const JsonValue& parameters, std::string_view name) {
+JsonTypes parameter_types(const Json& parameters, std::string_view name) {
   return value_types(parameters, {std::string(name)});
 }
 
-bool declares_parameter(const JsonValue& parameters, std::string_view name) {
-  return std::ranges::count(parameters["properties"].keys, name) > 0;
+bool declares_parameter(const Json& parameters, std::string_view name) {
+  return parameters["properties"].contains(name);
 }
 
 }  // namespace telquel

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "chat/formats/python_constants.h"
 
 namespace telquel {
 
 std::string json_escaped(std::string_view marked) {
-  const std::string json = JsonValue::string(Markers::spell(marked)).dump();
+  const std::string json = Json(Markers::spell(marked)).dump();
   return json.substr(1, json.size() - 2);
 }
 

@@ -63,7 +63,7 @@ class TagCallReader final : public CallReader {
 
   bool has_required() const {
     return std::ranges::all_of(parameters()["required"].items,
-                               [&](const JsonValue& key) { return given_.contains(key.text); });
+                               [&](const Json& key) { return given_.contains(key.text); });
   }
 
   // A parameter tag after the call's closing tag means that the call was closed too early, and is not whole.

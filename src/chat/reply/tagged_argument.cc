@@ -6,7 +6,7 @@
 
 namespace telquel {
 
-TaggedArgument::TaggedArgument(const Tag& tag, const Markers& markers, const JsonValue& parameters)
+TaggedArgument::TaggedArgument(const Tag& tag, const Markers& markers, const Json& parameters)
     : markers_(markers),
       parameters_(parameters),
       path_{tag.name},
@@ -58,14 +58,13 @@ bool TaggedArgument::stream_container(std::string_view fresh, bool is_whole, std
 bool TaggedArgument::convert(std::string_view text, std::string& json) const {
   const std::string bare = Markers::spell(trimmed(text, kJsonSpace));
   const std::string meant = read_whole_value(bare, markers_, parameters_, path_).value_or("");
-  const std::optional<JsonValue> value = JsonValue::try_parse(meant);
+  const std::optional<Json> value = Json::try_parse(meant);
   const bool may_be_string = (types_ & kString) != 0;
-  bool is_other = value && (is_json_ || value->kind != JsonValue::Kind::kString);
+  bool is_other = value && (is_json_ || value->kind != Json::Kind::kString);
   if (is_other && may_be_string) {
     // The schema also allows a string, so the text is converted only if it is JSON, or Python's notation as
     // the template writes it.
-    const bool is_standard =
-        JsonValue::try_parse(bare) || bare == "True" || bare == "False" || bare == "None";
+    const bool is_standard = Json::try_parse(bare) || bare == "True" || bare == "False" || bare == "None";
     const bool is_literal = types_ != kAnyType && is_among(first_, "{[");
     const bool fits = (types_ & type_of(*value)) != 0 || (is_json_ && value->is_null());
     is_other = fits && (is_json_ || is_standard || is_literal);

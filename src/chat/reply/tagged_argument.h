@@ -13,7 +13,7 @@ namespace telquel {
 // whether 5 is a number or a string, and DSML can say it wrongly, so the tool's schema decides.
 class TaggedArgument {
  public:
-  TaggedArgument(const Tag& tag, const Markers& markers, const JsonValue& parameters);
+  TaggedArgument(const Tag& tag, const Markers& markers, const Json& parameters);
 
   // `text` is all of the value so far. Appends what is new, and returns false once it can be no JSON.
   bool add(std::string_view text, bool is_whole, std::string& json);
@@ -29,7 +29,7 @@ class TaggedArgument {
   bool convert(std::string_view text, std::string& json) const;
 
   const Markers& markers_;
-  const JsonValue& parameters_;
+  const Json& parameters_;
   ValuePath path_;
   JsonTypes types_;
   bool is_json_;  // the tag has DSML's string="false"

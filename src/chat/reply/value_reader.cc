@@ -25,11 +25,11 @@ std::string as_json_word(std::string word) {
 }
 
 // The parameter that a value without a keyword can only be meant for.
-const std::string* sole_parameter(const JsonValue& parameters) {
-  const std::vector<std::string>& names = parameters["properties"].keys;
-  const std::vector<JsonValue>& required = parameters["required"].items;
+const std::string* sole_parameter(const Json& parameters) {
+  const JsonKeys& names = parameters["properties"].keys;
+  const std::vector<Json>& required = parameters["required"].items;
   const bool first_is_required = !names.empty() && required.size() == 1 && required[0].text == names[0];
-  return names.size() == 1 || first_is_required ? names.data() : nullptr;
+  return names.size() == 1 || first_is_required ? &names[0] : nullptr;
 }
 
 }  // namespace
@@ -147,7 +147,7 @@ Step ValueReader::read_string(ReplyText& text, std::string& json) {
   spelling += '"';
   string_.reset();
   if (!held_) return end_value();
-  const std::optional<JsonValue> string = JsonValue::try_parse(Markers::spell(*held_));
+  const std::optional<Json> string = Json::try_parse(Markers::spell(*held_));
   if (!string) return Step::kFailed;
   const std::string held = *std::exchange(held_, std::nullopt);
   if (next_ == Next::kKey) return end_key(string->text, held, json);
@@ -156,7 +156,7 @@ Step ValueReader::read_string(ReplyText& text, std::string& json) {
   const bool is_quoted_again = inside.find_first_of("\"'") <= 1 && inside.find_first_of("{[(") != 0;
   const std::string meant =
       is_quoted_again ? "" : read_whole_value(inside, markers_, parameters_, path_).value_or("");
-  const std::optional<JsonValue> value = JsonValue::try_parse(meant);
+  const std::optional<Json> value = Json::try_parse(meant);
   json += value && (type_of(*value) & types()) != 0 ? meant : held;
   return end_value();
 }
@@ -171,7 +171,7 @@ Step ValueReader::read_word(ReplyText& text, std::string& json) {
   if (next_ == Next::kKey) return end_key(word, quoted, json);
 
   const std::string spelling = as_json_word(word);
-  const std::optional<JsonValue> value = JsonValue::try_parse(spelling);
+  const std::optional<Json> value = Json::try_parse(spelling);
   const bool is_digits = word.find_first_not_of("0123456789") == std::string::npos;
   const JsonTypes type = value ? type_of(*value) : is_digits ? kInteger : 0;
   const bool is_string = (type & (kBoolean | kNumber)) != 0 && (types() & (type | kString)) == kString;
@@ -198,7 +198,7 @@ Step ValueReader::end_value() {
 }
 
 std::optional<std::string> read_whole_value(std::string_view marked, const Markers& markers,
-                                            const JsonValue& parameters, const ValuePath& path) {
+                                            const Json& parameters, const ValuePath& path) {
   ReplyText text;
   text.append(trimmed(marked, kJsonSpace));
   text.end();

@@ -17,7 +17,7 @@ class ValueReader {
  public:
   // The value lies at `path` in the arguments of a tool with these `parameters`. Both references must outlive
   // this.
-  ValueReader(const Markers& markers, const JsonValue& parameters, ValuePath path = {})
+  ValueReader(const Markers& markers, const Json& parameters, ValuePath path = {})
       : markers_(markers), parameters_(parameters), path_(std::move(path)) {}
 
   // The value is a Python call's keyword arguments, whose opening parenthesis has been taken.
@@ -43,7 +43,7 @@ class ValueReader {
   JsonTypes types() const { return value_types(parameters_, path_); }
 
   const Markers& markers_;
-  const JsonValue& parameters_;
+  const Json& parameters_;
   ValuePath path_;
   bool is_python_ = false;
   std::string closers_;  // the closing bracket of each open container, innermost last
@@ -58,6 +58,6 @@ class ValueReader {
 
 // The JSON for `marked`, if that is one value and nothing else.
 std::optional<std::string> read_whole_value(std::string_view marked, const Markers& markers,
-                                            const JsonValue& parameters, const ValuePath& path);
+                                            const Json& parameters, const ValuePath& path);
 
 }  // namespace telquel

@@ -10,10 +10,8 @@ void ReasoningFlags::declare(Flags& flags) {
 }
 
 void ReasoningFlags::apply(Conversation& conversation) const {
-  if (!thinking_.empty())
-    set_variable(conversation, "enable_thinking",
-                 {JsonValue::Kind::kBoolean, thinking_ == "on" ? "true" : "false"});
-  if (!effort_.empty()) set_variable(conversation, "reasoning_effort", JsonValue::string(effort_));
+  if (!thinking_.empty()) set_variable(conversation, "enable_thinking", thinking_ == "on");
+  if (!effort_.empty()) set_variable(conversation, "reasoning_effort", effort_);
 }
 
 }  // namespace telquel::cli

@@ -5,7 +5,7 @@
 #include "base/encoding.h"
 #include "base/error.h"
 #include "base/input_limits.h"
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 #include "base/os/file.h"
 #include "base/os/file_watch.h"
 #include "base/os/process.h"
@@ -32,7 +32,7 @@ std::string read_schema(std::string_view argument) {
     throw UsageError("--json-schema needs a file, or a schema such as '{\"type\": \"object\"}'");
   const bool is_inline = given[first] == '{';
   std::string schema = is_inline ? given : read_text_file(given, kLargestJsonFile);
-  JsonValue::parse(schema, is_inline ? "--json-schema" : given);  // before the model loads
+  Json::parse(schema, is_inline ? "--json-schema" : given);  // before the model loads
   return schema;
 }
 

@@ -1,8 +1,7 @@
 #include "verify/perplexity.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
+#include "base/json/json.h"
 #include "cli/command.h"
 #include "cli/option_flags.h"
 #include "cli/terminal.h"
@@ -18,25 +17,27 @@ double quantile(const std::vector<float>& ascending, double share) {
 
 std::string to_json(const Scores& scores) {
   const auto perplexity = [](const verify::Mean& loss) { return std::exp(loss.value()); };
-  nlohmann::ordered_json report{{"version", 1},
-                                {"tokens", scores.loss.count()},
-                                {"windows", scores.windows},
-                                {"window", scores.window},
-                                {"stride", scores.stride},
-                                {"perplexity", perplexity(scores.loss)},
-                                {"standard_error", perplexity(scores.loss) * scores.loss.error()},
-                                {"baseline", nullptr}};
+  Json report = Json::object({{"version", 1},
+                              {"tokens", scores.loss.count()},
+                              {"windows", scores.windows},
+                              {"window", scores.window},
+                              {"stride", scores.stride},
+                              {"perplexity", perplexity(scores.loss)},
+                              {"standard_error", perplexity(scores.loss) * scores.loss.error()},
+                              {"baseline", nullptr}});
   if (!scores.kls.empty()) {
-    report["baseline"] = {{"perplexity", perplexity(scores.baseline_loss)},
-                          {"ratio", perplexity(scores.added_loss)},
-                          {"ratio_standard_error", perplexity(scores.added_loss) * scores.added_loss.error()},
-                          {"mean_kl", scores.kl.value()},
-                          {"median_kl", quantile(scores.kls, 0.5)},
-                          {"p99_kl", quantile(scores.kls, 0.99)},
-                          {"worst_kl", scores.kls.back()},
-                          {"top1_agreement", scores.agreement.value()}};
+    report.set(
+        "baseline",
+        Json::object({{"perplexity", perplexity(scores.baseline_loss)},
+                      {"ratio", perplexity(scores.added_loss)},
+                      {"ratio_standard_error", perplexity(scores.added_loss) * scores.added_loss.error()},
+                      {"mean_kl", scores.kl.value()},
+                      {"median_kl", quantile(scores.kls, 0.5)},
+                      {"p99_kl", quantile(scores.kls, 0.99)},
+                      {"worst_kl", scores.kls.back()},
+                      {"top1_agreement", scores.agreement.value()}}));
   }
-  return report.dump(2) + "\n";
+  return report.dump(Json::kIndented) + "\n";
 }
 
 std::string to_text(const Scores& scores) {

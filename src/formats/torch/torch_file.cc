@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/git_lfs.h"
 #include "base/input_limits.h"
+#include "base/json/json.h"
 #include "base/utf8.h"
 #include "formats/tensor_count.h"
 #include "formats/torch/view.h"
@@ -120,13 +121,7 @@ class JsonWriter {
   static constexpr int kDeepest = 8;
 
   static std::string write_text(std::string_view text) {
-    if (find_invalid_utf8(text) != std::string_view::npos) return "";
-    std::string json = "\"";
-    for (const char c : text) {
-      const bool escaped = c == '"' || c == '\\' || static_cast<uint8_t>(c) < ' ';
-      json += escaped ? fmt::format("\\u{:04x}", static_cast<int>(c)) : std::string(1, c);
-    }
-    return json + '"';
+    return find_invalid_utf8(text) == std::string_view::npos ? Json(text).dump() : "";
   }
 
   std::string write_items(Value container, int depth) {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
+#include <iterator>
+#include <utility>
 
+#include "base/parse.h"
 #include "jinja/json.h"
 #include "jinja/template.h"
 #include "models/described/tensor_names.h"
@@ -19,26 +21,12 @@ constexpr size_t kLongestText = 512;  // a name is repeated in that of every val
 constexpr size_t kMostDefaults = 256;
 constexpr jinja::Limits kExpressionLimits{.steps = 10'000, .value_bytes = 1'000'000};
 
-std::vector<std::string_view> words_of(std::string_view text) {
-  std::vector<std::string_view> words;
-  for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
-    end = std::min(text.find(' ', begin), text.size());
-    if (end > begin) words.push_back(text.substr(begin, end - begin));
-  }
-  return words;
-}
-
-std::string spell(const Json& value) {
-  return quote(value.is_string() ? value.get<std::string>() : value.dump());
-}
-
 }  // namespace
 
-Entry::Entry(const Json& object, std::string file, std::string path, Variables& variables)
-    : object_(&object), file_(std::move(file)), path_(std::move(path)), variables_(&variables) {
-  if (!object.is_object())
-    fail(ErrorCode::kBadFile, "{} is {}, but it must be an object", where(), spell(object));
-  count_reading(kBytesOfAnEntry + path_.size());
+Entry::Entry(JsonCursor object, Variables& variables) : object_(std::move(object)), variables_(&variables) {
+  if (!object_.value().is_object())
+    fail(ErrorCode::kBadFile, "{} {}", where(), object_.mismatch("an object"));
+  count_reading(kBytesOfAnEntry + object_.path().size());
 }
 
 void Entry::count_reading(size_t bytes) const {
@@ -49,74 +37,61 @@ void Entry::count_reading(size_t bytes) const {
        where(), format_bytes(kMostBytesRead));
 }
 
-std::string Entry::path_of(std::string_view key) const {
-  return fmt::format("{}{}{}", path_, path_.empty() || key.empty() ? "" : ".", key);
-}
-
 std::string Entry::where(std::string_view key) const {
-  const std::string path = path_of(key);
+  const JsonCursor found = key.empty() ? object_ : object_[key];
   const std::optional<int64_t> layer = variables_->layer;
-  return fmt::format("{}: {}{}", file_, path.empty() ? "the description" : path,
+  return fmt::format("{}{}{}", found.where(), found.path().empty() ? ": the description" : "",
                      layer ? fmt::format(" (in layer {})", *layer) : "");
 }
 
 void Entry::reject(std::string_view key, std::string_view expected) const {
-  const Json& value = written(key);
-  if (value.is_null()) fail(ErrorCode::kBadFile, "{} is missing; it must be {}", where(key), expected);
-  fail(ErrorCode::kBadFile, "{} is {}, but it must be {}", where(key), spell(value), expected);
-}
-
-const Json& Entry::written(std::string_view key) const {
-  static const Json kNull;
-  const auto found = object_->find(key);
-  return found == object_->end() ? kNull : *found;
+  fail(ErrorCode::kBadFile, "{} {}", where(key), object_[key].mismatch(expected));
 }
 
 bool Entry::is_written(std::string_view key) const { return !written(key).is_null(); }
 
 std::string Entry::written_text(std::string_view key) const {
   if (!written(key).is_string()) reject(key, "a string");
-  std::string text = written(key).get<std::string>();
+  std::string text = written(key).text;
   count_reading(text.size());
   return text;
 }
 
 void Entry::expect_keys(std::string_view required, std::string_view optional) const {
   const std::string all = fmt::format("{} {} comment", required, optional);
-  const std::vector<std::string_view> known = words_of(all);
-  for (auto item = object_->begin(); item != object_->end(); ++item) {
-    if (std::ranges::count(known, item.key()) > 0) continue;
-    fail(ErrorCode::kBadFile, "{} has the unknown key {}; the nearest is {}", where(), quote(item.key()),
-         nearest(item.key(), known, 1));
+  const std::vector<std::string_view> known = split(all, " ");
+  for (const std::string& key : object_.value().keys) {
+    if (std::ranges::count(known, key) > 0) continue;
+    fail(ErrorCode::kBadFile, "{} has the unknown key {}; the nearest is {}", where(), quote(key),
+         nearest(key, known, 1));
   }
-  for (const std::string_view key : words_of(required)) {
+  for (const std::string_view key : split(required, " ")) {
     if (!is_written(key)) fail(ErrorCode::kBadFile, "{} is missing", where(key));
   }
 }
 
-Entry Entry::child(std::string_view key) const { return {written(key), file_, path_of(key), *variables_}; }
+Entry Entry::child(std::string_view key) const { return {object_[key], *variables_}; }
 
-std::vector<Entry> Entry::entries_of(const Json& array, const std::string& path) const {
+std::vector<Entry> Entry::entries_of(const JsonCursor& array) const {
   std::vector<Entry> entries;
-  for (const Json& item : array)
-    entries.emplace_back(item, file_, fmt::format("{}[{}]", path, entries.size()), *variables_);
+  // One cursor at a time, so that count_reading() stops a huge list before it fills the memory.
+  while (entries.size() < array.value().items.size())
+    entries.emplace_back(array.item(entries.size()), *variables_);
   return entries;
 }
 
 std::vector<Entry> Entry::list(std::string_view key) const {
   if (is_written(key) && !written(key).is_array()) reject(key, "a list of blocks");
-  return entries_of(written(key), path_of(key));
+  return entries_of(object_[key]);
 }
 
 std::vector<std::vector<Entry>> Entry::lists(std::string_view key) const {
   const Json& outer = written(key);
   if (outer.is_null()) return {};
-  const auto is_list = [](const Json& item) { return item.is_array(); };
-  if (!is_list(outer) || outer.empty() || !std::all_of(outer.begin(), outer.end(), is_list))
+  if (!outer.is_array() || outer.items.empty() || !std::ranges::all_of(outer.items, &Json::is_array))
     reject(key, "a list of one or more lists of blocks");
   std::vector<std::vector<Entry>> inner;
-  for (const Json& item : outer)
-    inner.push_back(entries_of(item, fmt::format("{}[{}]", path_of(key), inner.size())));
+  while (inner.size() < outer.items.size()) inner.push_back(entries_of(object_[key].item(inner.size())));
   return inner;
 }
 
@@ -124,7 +99,7 @@ std::string Entry::look_up(std::string_view key, const std::string& name) const 
   Variables& known = *variables_;
   if (name == "layer" && known.layer) return std::to_string(*known.layer);
   if (known.config.has(name)) return known.config.json(name);
-  if (known.defaults == nullptr || !known.defaults->object_->contains(name)) {
+  if (known.defaults == nullptr || !known.defaults->object_.value().contains(name)) {
     if (known.config.is_null(name)) return "null";
     const std::vector<std::string> keys = known.config.keys();
     fail(ErrorCode::kBadFile, "{} uses {}, which is in neither the config nor \"defaults\"{}{}", where(key),
@@ -134,7 +109,7 @@ std::string Entry::look_up(std::string_view key, const std::string& name) const 
   const auto [place, is_new] = known.settled.try_emplace(name);
   if (known.settled.size() > kMostDefaults)
     fail(ErrorCode::kUnsupported, "{}: more than {} defaults are in use", where(key), kMostDefaults);
-  if (is_new) place->second = known.defaults->evaluate(name).dump();
+  if (is_new) place->second = known.defaults->evaluate(name).dump(Json::kCompact);
   if (place->second.empty()) fail(ErrorCode::kBadFile, "{} depends on itself", known.defaults->where(name));
   return place->second;
 }
@@ -154,21 +129,21 @@ std::string Entry::render(std::string_view key, const std::string& source) const
 
 Json Entry::evaluate(std::string_view key) const {
   if (!written(key).is_string()) return written(key);
-  const std::string result = render(key, "{{ (" + written_text(key) + ") | tojson }}");
-  if (!Json::accept(result)) reject(key, "one expression, with a finite value");
-  return parse_json(result, where(key));
+  std::optional<Json> result = Json::try_parse(render(key, "{{ (" + written_text(key) + ") | tojson }}"));
+  if (!result) reject(key, "one expression, with a finite value");
+  return std::move(*result);
 }
 
 int64_t Entry::integer(std::string_view key, int64_t least, int64_t most,
                        std::optional<int64_t> fallback) const {
   const Json value = evaluate(key);
   if (value.is_null() && fallback) return *fallback;
-  const double number = value.is_number() ? value.get<double>() : NAN;
+  const double number = value.as<double>().value_or(NAN);
   if (number == std::floor(number) && number >= static_cast<double>(least) &&
       number <= static_cast<double>(most))
     return static_cast<int64_t>(number);
   reject(key, fmt::format("a whole number from {} to {}{}", least, most,
-                          written(key).is_string() ? ", and it gives " + spell(value) : ""));
+                          written(key).is_string() ? ", and it gives " + quote(value.spelling()) : ""));
 }
 
 std::optional<int64_t> Entry::size_if_given(std::string_view key) const {
@@ -178,15 +153,16 @@ std::optional<int64_t> Entry::size_if_given(std::string_view key) const {
 double Entry::number(std::string_view key, std::optional<double> fallback) const {
   const Json value = evaluate(key);
   if (value.is_null() && fallback) return *fallback;
-  if (!value.is_number() || std::abs(value.get<double>()) >= 1e38) reject(key, "a number");
-  return value.get<double>();
+  const double found = value.as<double>().value_or(INFINITY);
+  if (std::abs(found) >= 1e38) reject(key, "a number");
+  return found;
 }
 
 bool Entry::flag(std::string_view key, bool fallback) const {
   if (!is_written(key)) return fallback;
   const Json value = evaluate(key);
-  if (!value.is_boolean()) reject(key, "true or false");
-  return value.get<bool>();
+  if (value.kind != Json::Kind::kBoolean) reject(key, "true or false");
+  return value.text == "true";
 }
 
 std::string Entry::text(std::string_view key, std::optional<std::string_view> fallback) const {
@@ -198,20 +174,21 @@ std::string Entry::text(std::string_view key, std::optional<std::string_view> fa
 }
 
 std::vector<std::string> Entry::texts(std::string_view key) const {
-  const Json& items = written(key);
-  const auto is_string = [](const Json& item) { return item.is_string(); };
-  if (items.is_null()) return {};
-  if (!items.is_array() || !std::all_of(items.begin(), items.end(), is_string))
+  const Json& given = written(key);
+  if (!given.is_null() && (!given.is_array() || !std::ranges::all_of(given.items, &Json::is_string)))
     reject(key, "a list of strings");
-  return items.get<std::vector<std::string>>();
+  std::vector<std::string> found;
+  std::ranges::transform(given.items, std::back_inserter(found), &Json::text);
+  return found;
 }
 
 Config Entry::settings(std::string_view key, std::string_view known_keys) const {
   Json value = evaluate(key);
   if (value.is_null()) value = Json::object();
   if (!value.is_object()) reject(key, "an object");
-  count_reading(value.dump().size());
-  Entry(value, file_, path_of(key), *variables_).expect_keys("", known_keys);
+  count_reading(value.dump(Json::kCompact).size());
+  Entry(JsonCursor::in_file(value, object_.origin(), object_[key].path()), *variables_)
+      .expect_keys("", known_keys);
   return {std::move(value), where(key)};
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/json/cursor.h"
 #include "checkpoint/config.h"
 
 namespace telquel::described {
@@ -28,7 +29,7 @@ struct Variables {
 // Errors name the file and the JSON path. A key that holds or gives null counts as absent.
 class Entry {
  public:
-  Entry(const Json& object, std::string file, std::string path, Variables& variables);
+  Entry(JsonCursor object, Variables& variables);
 
   // Each list is of keys with spaces between. Any object may also have a "comment".
   void expect_keys(std::string_view required, std::string_view optional) const;
@@ -64,23 +65,20 @@ class Entry {
     try {
       return action();
     } catch (const Error& error) {
-      if (std::string_view(error.what()).starts_with(file_ + ":")) throw;
+      if (std::string_view(error.what()).starts_with(std::string(object_.origin()) + ":")) throw;
       fail(error.code(), "{}: {}", where(key), error.what());
     }
   }
 
  private:
-  const Json& written(std::string_view key) const;
-  std::string path_of(std::string_view key) const;
-  std::vector<Entry> entries_of(const Json& array, const std::string& path) const;
+  const Json& written(std::string_view key) const { return object_.value()[key]; }
+  std::vector<Entry> entries_of(const JsonCursor& array) const;
   Json evaluate(std::string_view key) const;
   std::string render(std::string_view key, const std::string& source) const;
   void count_reading(size_t bytes) const;
   std::string look_up(std::string_view key, const std::string& name) const;
 
-  const Json* object_;
-  std::string file_;
-  std::string path_;
+  JsonCursor object_;
   Variables* variables_;
 };
 

@@ -1,7 +1,6 @@
 #include "models/described/model.h"
 
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/glob.h"
 #include "models/described/blocks.h"
@@ -112,7 +111,7 @@ void make_names_unique(Program& program) {
 Program build(Checkpoint& checkpoint, const Path& description) {
   const Json document = read_json_file(description);
   Variables variables{checkpoint.config()};
-  const Entry root(document, description.string(), "", variables);
+  const Entry root(JsonCursor::in_file(document, description.native()), variables);
   check(root);
   std::optional<Entry> defaults;
   if (root.is_written("defaults")) variables.defaults = &defaults.emplace(root.child("defaults"));

@@ -11,13 +11,13 @@ namespace {
 
 class ChatWriter final : public ChunkWriter {
  public:
-  ChatWriter(const Place& body, bool has_logprobs, std::set<std::string> custom_tools)
+  ChatWriter(const JsonCursor& body, bool has_logprobs, std::set<std::string> custom_tools)
       : ChunkWriter({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, body, has_logprobs),
         custom_tools_(std::move(custom_tools)) {}
 
   void begin_choice(const Reply& reply) override {
     calls_ = 0;
-    emit_chunk(reply, object({{"delta", object({{"role", "assistant"}, {"content", ""}})}}));
+    emit_chunk(reply, Json::object({{"delta", Json::object({{"role", "assistant"}, {"content", ""}})}}));
   }
 
   void begin_part(const Reply& reply) override {
@@ -32,14 +32,15 @@ class ChatWriter final : public ChunkWriter {
   void extend_part(const Reply& reply, std::string_view text) override {
     if (is_custom(reply.part())) return emit_chunk(reply, empty_change(), reply.choice().fresh_tokens());
     const Part::Kind kind = reply.part().kind;
-    JsonText delta = object();
+    Json delta = Json::object();
     if (kind == Part::Kind::kCall) {
       delta.set("tool_calls",
-                array({object({{"index", calls_ - 1}, {"function", object({{"arguments", text}})}})}));
+                Json::array({Json::object(
+                    {{"index", calls_ - 1}, {"function", Json::object({{"arguments", text}})}})}));
     } else {
       delta.set(kind == Part::Kind::kText ? "content" : "reasoning_content", text);
     }
-    emit_chunk(reply, object({{"delta", delta}}), reply.choice().fresh_tokens());
+    emit_chunk(reply, Json::object({{"delta", delta}}), reply.choice().fresh_tokens());
   }
 
  private:
@@ -47,50 +48,50 @@ class ChatWriter final : public ChunkWriter {
     return part.kind == Part::Kind::kCall && custom_tools_.contains(part.name);
   }
 
-  JsonText write_call(const Part& call) const {
+  Json write_call(const Part& call) const {
     const char* type = is_custom(call) ? "custom" : "function";
-    JsonText details = object({{"name", call.name}});
+    Json details = Json::object({{"name", call.name}});
     is_custom(call) ? details.set("input", custom_tool_input(call.text))
                     : details.set("arguments", call.text);
-    return object({{"id", call.id}, {"type", type}, {type, details}});
+    return Json::object({{"id", call.id}, {"type", type}, {type, details}});
   }
 
   void emit_call(const Reply& reply) {
-    const JsonText call = write_call(reply.part()).set("index", calls_++);
-    emit_chunk(reply, object({{"delta", object({{"tool_calls", array({call})}})}}));
+    const Json call = write_call(reply.part()).set("index", calls_++);
+    emit_chunk(reply, Json::object({{"delta", Json::object({{"tool_calls", Json::array({call})}})}}));
   }
 
-  JsonText whole_choice(const Choice& choice) const override {
-    JsonText calls = array();
+  Json whole_choice(const Choice& choice) const override {
+    Json calls = Json::array();
     for (const Part& part : choice.parts) {
       if (part.kind == Part::Kind::kCall) calls.push(write_call(part));
     }
     const bool has_calls = std::ranges::count(choice.parts, Part::Kind::kCall, &Part::kind) > 0;
     const std::string content = choice.joined(Part::Kind::kText);
     const std::string reasoning = choice.joined(Part::Kind::kReasoning);
-    JsonText message =
-        object({{"role", "assistant"}, {"content", has_calls && content.empty() ? JsonText() : content}});
+    Json message =
+        Json::object({{"role", "assistant"}, {"content", has_calls && content.empty() ? Json() : content}});
     if (!reasoning.empty()) message.set("reasoning_content", reasoning);
     if (has_calls) message.set("tool_calls", calls);
-    return object({{"message", message}});
+    return Json::object({{"message", message}});
   }
 
-  JsonText empty_change() const override { return object({{"delta", object()}}); }
+  Json empty_change() const override { return Json::object({{"delta", Json::object()}}); }
 
-  JsonText logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const override {
-    return object({{"content", write_logprobs(reply, tokens)}, {"refusal", nullptr}});
+  Json logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const override {
+    return Json::object({{"content", write_logprobs(reply, tokens)}, {"refusal", nullptr}});
   }
 
   std::set<std::string> custom_tools_;
   int64_t calls_ = 0;  // tool calls so far in the choice being streamed
 };
 
-ReplyRules read_chat_rules(const Place& body) {
+ReplyRules read_chat_rules(const JsonCursor& body) {
   ReplyRules rules;
   rules.parallel_calls = body["parallel_tool_calls"].flag_or(true);
   rules.json_schema = read_output_format(body["response_format"], "json_schema");
-  const Place choice = body["tool_choice"];
-  if (!choice.is(JsonValue::Kind::kObject)) {
+  const JsonCursor choice = body["tool_choice"];
+  if (!choice.is(Json::Kind::kObject)) {
     rules.tool_choice = read_tool_mode(choice);
   } else if (const std::string type = choice["type"].text_or("function");
              type == "function" || type == "custom") {
@@ -99,7 +100,7 @@ ReplyRules read_chat_rules(const Place& body) {
     rules.parallel_calls = false;
   } else if (type == "allowed_tools") {
     rules.tool_choice = read_tool_mode(choice[type]["mode"]);
-    for (const Place& tool : choice[type]["tools"].items())
+    for (const JsonCursor& tool : choice[type]["tools"].items())
       rules.allowed_tools.push_back(tool[tool["type"].text_or("function")]["name"].text());
     if (rules.allowed_tools.empty()) choice[type]["tools"].reject("must not be empty");
   } else {
@@ -109,25 +110,25 @@ ReplyRules read_chat_rules(const Place& body) {
 }
 
 // Reads the reasoning settings, as OpenAI, OpenRouter, Ollama, Qwen and DeepSeek each spell them.
-void read_reasoning(const Place& body, GenerationRequest& task) {
+void read_reasoning(const JsonCursor& body, GenerationRequest& task) {
   Conversation& conversation = *task.conversation;
   set_effort(conversation, body["reasoning_effort"]);
-  if (const Place level = body["reasoning"]; level.is(JsonValue::Kind::kString)) {  // LM Studio's
+  if (const JsonCursor level = body["reasoning"]; level.is(Json::Kind::kString)) {  // LM Studio's
     level.text() == "on" ? set_thinking(conversation, true) : set_effort(conversation, level);
-  } else if (const Place reasoning = body["reasoning"]) {
+  } else if (const JsonCursor reasoning = body["reasoning"]) {
     set_effort(conversation, reasoning["effort"]);
     if (reasoning["enabled"]) set_thinking(conversation, reasoning["enabled"].flag_or(true));
     refuse_any(reasoning, {{"exclude", "false"}});
     task.reasoning_budget = read_limit(reasoning["max_tokens"]);
   }
-  if (body["think"].is(JsonValue::Kind::kBoolean)) set_thinking(conversation, body["think"].flag_or(true));
+  if (body["think"].is(Json::Kind::kBoolean)) set_thinking(conversation, body["think"].flag_or(true));
   if (body["enable_thinking"]) set_thinking(conversation, body["enable_thinking"].flag_or(true));
   read_thinking(body["thinking"], task);
 }
 
 }  // namespace
 
-GenerationRequest read_chat_completion(const Place& body) {
+GenerationRequest read_chat_completion(const JsonCursor& body) {
   refuse_any(body, {{"audio", "", "replies are text"},
                     {"best_of", "1"},
                     {"echo", "false", "use /v1/completions"},

@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "chat/place.h"
+#include "base/json/cursor.h"
 #include "server/routes/media.h"
 #include "telquel/chat.h"
 
@@ -17,6 +17,6 @@ struct ChatHistory {
 };
 
 // Like read_request_body(), but it also accepts media, custom tools and the legacy `function_call` messages.
-ChatHistory read_chat_history(const Place& body);
+ChatHistory read_chat_history(const JsonCursor& body);
 
 }  // namespace telquel::server

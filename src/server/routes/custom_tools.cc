@@ -8,8 +8,8 @@
 
 namespace telquel::server {
 
-std::string make_custom_tool(std::string_view name, std::string description, const Place& grammar) {
-  static const JsonValue kOneString = JsonValue::parse(
+std::string make_custom_tool(std::string_view name, std::string description, const JsonCursor& grammar) {
+  static const Json kOneString = Json::parse(
       R"({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]})", "");
   if (grammar && grammar["type"].text_or("grammar") == "grammar") {
     append_paragraph(description, fmt::format("The input must follow this {} grammar:\n{}",
@@ -19,18 +19,18 @@ std::string make_custom_tool(std::string_view name, std::string description, con
 }
 
 std::string custom_tool_arguments(std::string_view input) {
-  JsonValue arguments = JsonValue::object();
-  arguments.set("input", JsonValue::string(input));
+  Json arguments = Json::object();
+  arguments.set("input", input);
   return arguments.dump();
 }
 
 std::string custom_tool_input(const std::string& arguments) {
-  const std::optional<JsonValue> whole = JsonValue::try_parse(arguments);
-  if (whole) return (*whole)["input"].kind == JsonValue::Kind::kString ? (*whole)["input"].text : arguments;
+  const std::optional<Json> whole = Json::try_parse(arguments);
+  if (whole) return (*whole)["input"].kind == Json::Kind::kString ? (*whole)["input"].text : arguments;
   constexpr size_t kLongestEscape = 12;  // a pair of surrogates
   for (size_t dropped = 0; dropped < std::min(kLongestEscape, arguments.size()); ++dropped) {
-    const std::optional<JsonValue> closed =
-        JsonValue::try_parse(arguments.substr(0, arguments.size() - dropped) + "\"}");
+    const std::optional<Json> closed =
+        Json::try_parse(arguments.substr(0, arguments.size() - dropped) + "\"}");
     if (closed) return (*closed)["input"].text;
   }
   return "";

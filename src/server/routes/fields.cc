@@ -13,7 +13,7 @@
 namespace telquel::server {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
 // Limits on a request's lists. The engine's one thread goes through them for every token, so a long list
 // would slow the replies of all clients.
@@ -27,7 +27,7 @@ constexpr auto kNoSeeds = std::to_array<int64_t>({-1, UINT32_MAX});
 
 // Fields of vLLM, llama.cpp and other servers that telquel does not implement. Their clients expect them to
 // change the reply, so each is refused unless its value has no effect.
-void refuse_extensions(const Place& body) {
+void refuse_extensions(const JsonCursor& body) {
   constexpr std::string_view kUseSchema = "use a JSON schema as the format of the response";
   refuse_any(body, {{"allowed_token_ids", "[]"},
                     {"bad_words", "[]"},
@@ -71,7 +71,7 @@ void refuse_extensions(const Place& body) {
 
 // The key under which the request gives an option of the table. Protocols have other names for a few options,
 // and the first name that is present wins.
-std::string_view key_of(const Place& body, std::string_view option) {
+std::string_view key_of(const JsonCursor& body, std::string_view option) {
   static const std::map<std::string_view, std::vector<std::string_view>> kNames = {
       {"max_tokens",
        {"max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_tokens", "n_predict",
@@ -89,34 +89,29 @@ std::string_view key_of(const Place& body, std::string_view option) {
   return option;
 }
 
-template <class Integer>
-JsonValue json_integer(Integer number) {
-  return {Kind::kNumber, std::to_string(number)};
-}
-
 // Empty strings are dropped, because a form sends one for a field that was left blank.
-JsonValue standard_stops(const Place& given) {
-  const std::vector<Place> places = given.is(Kind::kString) ? std::vector{given} : given.items();
+Json standard_stops(const JsonCursor& given) {
+  const std::vector<JsonCursor> places = given.is(Kind::kString) ? std::vector{given} : given.items();
   if (places.size() > kMostStops) given.reject(fmt::format("has more than {} strings", kMostStops));
-  JsonValue stops = JsonValue::array();
-  for (const Place& place : places) {
+  Json stops = Json::array();
+  for (const JsonCursor& place : places) {
     const std::string stop = place.text_or("");
     if (stop.size() > kLongestStop) place.reject(fmt::format("has more than {} bytes", kLongestStop));
-    if (!stop.empty()) stops.items.push_back(JsonValue::string(stop));
+    if (!stop.empty()) stops.items.push_back(stop);
   }
   return stops;
 }
 
 // llama.cpp's list of [id, bias] pairs becomes OpenAI's object from ids to biases.
-JsonValue standard_biases(const Place& given) {
+Json standard_biases(const JsonCursor& given) {
   if (given.value().items.size() > kMostBiases)
     given.reject(fmt::format("has more than {} keys", kMostBiases));
   if (!given.is(Kind::kArray)) return given.value();
-  JsonValue biases = JsonValue::object();
-  for (const Place& entry : given.items()) {
-    const std::vector<Place> pair = entry.items();
+  Json biases = Json::object();
+  for (const JsonCursor& entry : given.items()) {
+    const std::vector<JsonCursor> pair = entry.items();
     if (pair.size() != 2 || !pair[0]) entry.reject("must be a token id and its bias");
-    // JsonValue::set would search the keys each time, and would keep only one bias of a repeated id.
+    // Json::set would keep only one bias of a repeated id.
     biases.keys.push_back(std::to_string(*pair[0].integer(0, INT32_MAX)));
     biases.items.push_back(pair[1].value());
   }
@@ -124,18 +119,18 @@ JsonValue standard_biases(const Place& given) {
 }
 
 // A negative seed stands for the unsigned number with the same bits.
-JsonValue standard_seed(const Place& given) {
+Json standard_seed(const JsonCursor& given) {
   const std::string& digits = given.value().text;
   if (given.is(Kind::kNumber) && parse_number<uint64_t>(digits) > uint64_t{INT64_MAX}) return given.value();
   const int64_t seed = *given.integer(INT64_MIN, INT64_MAX);
-  return std::ranges::count(kNoSeeds, seed) > 0 ? JsonValue() : json_integer(static_cast<uint64_t>(seed));
+  return std::ranges::count(kNoSeeds, seed) > 0 ? Json() : Json(static_cast<uint64_t>(seed));
 }
 
 // Turns a value that is not null into the form that the table of options takes, or into null for the default.
 // This is where other servers' conventions and this server's limits on size apply.
-JsonValue standard_value(std::string_view option, const Place& given) {
-  if (option == "max_tokens") return json_integer(read_limit(given).value_or(INT32_MAX));
-  if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return json_integer(0);  // vLLM's "off"
+Json standard_value(std::string_view option, const JsonCursor& given) {
+  if (option == "max_tokens") return Json(read_limit(given).value_or(INT32_MAX));
+  if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return Json(0);  // vLLM's "off"
   if (option == "seed") return standard_seed(given);
   if (option == "stop") return standard_stops(given);
   if (option == "logit_bias") return standard_biases(given);
@@ -144,16 +139,16 @@ JsonValue standard_value(std::string_view option, const Place& given) {
   return given.value();
 }
 
-void read_options(const Place& body, GenerateOptions& options) {
+void read_options(const JsonCursor& body, GenerateOptions& options) {
   for (const Option& option : option_table(options)) {
     const std::string_view key = key_of(body, option.name);
     if (option.scope != Option::Scope::kEverywhere || !body[key]) continue;
-    const JsonValue value = standard_value(option.name, body[key]);
-    if (!value.is_null()) option.set(Place(value, "", std::string(key)));
+    const Json value = standard_value(option.name, body[key]);
+    if (!value.is_null()) option.set(JsonCursor(value, "", std::string(key)));
   }
 }
 
-void drop_encrypted(JsonValue& value) {
+void drop_encrypted(Json& value) {
   for (size_t i = 0; i < value.items.size(); ++i) {
     if (value.kind == Kind::kObject && value.keys[i].starts_with("encrypted_")) value.items[i] = {};
     drop_encrypted(value.items[i]);
@@ -161,16 +156,16 @@ void drop_encrypted(JsonValue& value) {
 }
 
 void set_level(Conversation& conversation, std::string_view level) {
-  default_variable(conversation, "reasoning_effort", JsonValue::string(level));
+  default_variable(conversation, "reasoning_effort", level);
   if (level == "none") set_thinking(conversation, false);
 }
 
 }  // namespace
 
-void refuse_any(const Place& object, std::initializer_list<Unsupported> fields) {
+void refuse_any(const JsonCursor& object, std::initializer_list<Unsupported> fields) {
   if (!object) return;
   for (const auto& [key, harmless, advice] : fields) {
-    const Place field = object[key];
+    const JsonCursor field = object[key];
     if (!field) continue;
     std::string given = field.value().dump();
     if (given.ends_with(".0")) given.resize(given.size() - 2);
@@ -179,14 +174,14 @@ void refuse_any(const Place& object, std::initializer_list<Unsupported> fields) 
   }
 }
 
-Place first_of(const Place& object, std::initializer_list<std::string_view> keys) {
+JsonCursor first_of(const JsonCursor& object, std::initializer_list<std::string_view> keys) {
   for (const std::string_view key : keys) {
     if (object[key]) return object[key];
   }
   return object[*std::rbegin(keys)];
 }
 
-GenerationRequest read_generation(const Place& body, int64_t max_tokens) {
+GenerationRequest read_generation(const JsonCursor& body, int64_t max_tokens) {
   refuse_extensions(body);
   GenerationRequest task;
   task.stream = body["stream"].flag_or(false);
@@ -197,31 +192,31 @@ GenerationRequest read_generation(const Place& body, int64_t max_tokens) {
   return task;
 }
 
-std::optional<int64_t> read_limit(const Place& limit) {
+std::optional<int64_t> read_limit(const JsonCursor& limit) {
   if (limit.is(Kind::kNumber) && limit.number(-1e308, 1e308) > INT32_MAX) return std::nullopt;
   const std::optional<int64_t> tokens = limit.integer(-2, INT32_MAX);
   return tokens >= 0 ? tokens : std::nullopt;
 }
 
 // `add_special` is llama.cpp's name, and `add_special_tokens` is vLLM's.
-RawPromptOptions read_prompt_options(const Place& body) {
-  const auto flag = [](const Place& field) {
+RawPromptOptions read_prompt_options(const JsonCursor& body) {
+  const auto flag = [](const JsonCursor& field) {
     return field ? std::optional(field.flag_or(true)) : std::nullopt;
   };
   return {flag(first_of(body, {"add_special", "add_special_tokens"})), flag(body["parse_special"])};
 }
 
-std::vector<TokenId> read_ids(const Place& list) {
+std::vector<TokenId> read_ids(const JsonCursor& list) {
   if (!list) list.reject("is missing or null, but must be a list of token ids");
   std::vector<TokenId> ids;
-  for (const Place& id : list.items()) {
+  for (const JsonCursor& id : list.items()) {
     if (!id) id.reject("must be a token id");
     ids.push_back(static_cast<TokenId>(*id.integer(0, INT32_MAX)));
   }
   return ids;
 }
 
-std::string read_output_format(const Place& format, std::string_view schema_key) {
+std::string read_output_format(const JsonCursor& format, std::string_view schema_key) {
   const std::string type = format && !format.object().keys.empty() ? format["type"].text() : "text";
   if (type == "text") return "";
   if (type != "json_object" && type != "json_schema")
@@ -231,7 +226,7 @@ std::string read_output_format(const Place& format, std::string_view schema_key)
   return (is_nested ? format[schema_key] : format)["schema"].object().dump();
 }
 
-ToolChoice read_tool_mode(const Place& mode) {
+ToolChoice read_tool_mode(const JsonCursor& mode) {
   const std::string name = mode.text_or("auto");
   if (name == "auto" || name.empty()) return ToolChoice::kAuto;
   if (name == "none") return ToolChoice::kNone;
@@ -239,26 +234,26 @@ ToolChoice read_tool_mode(const Place& mode) {
   return ToolChoice::kRequired;
 }
 
-std::string make_tool(std::string_view name, std::string_view description, const JsonValue& parameters,
+std::string make_tool(std::string_view name, std::string_view description, const Json& parameters,
                       bool strict) {
-  static const JsonValue kNoParameters = JsonValue::parse(R"({"type": "object", "properties": {}})", "");
-  JsonValue function = JsonValue::object();
-  function.set("name", JsonValue::string(name));
-  function.set("description", JsonValue::string(description));
+  static const Json kNoParameters = Json::parse(R"({"type": "object", "properties": {}})", "");
+  Json function = Json::object();
+  function.set("name", name);
+  function.set("description", description);
   function.set("parameters", parameters.is_null() ? kNoParameters : parameters);
-  if (strict) function.set("strict", {Kind::kBoolean, "true"});
-  JsonValue tool = JsonValue::object();
-  tool.set("type", JsonValue::string("function"));
+  if (strict) function.set("strict", true);
+  Json tool = Json::object();
+  tool.set("type", "function");
   tool.set("function", std::move(function));
   return tool.dump();
 }
 
-std::string readable_json(JsonValue value) {
+std::string readable_json(Json value) {
   drop_encrypted(value);
   return value.dump();
 }
 
-std::string read_borrowed_fields(const Place& body) {
+std::string read_borrowed_fields(const JsonCursor& body) {
   constexpr std::string_view kAdvice = "it belongs to /v1/chat/completions";
   refuse_any(body, {{"enable_thinking", "", kAdvice},
                     {"logprobs", "false", kAdvice},
@@ -268,15 +263,15 @@ std::string read_borrowed_fields(const Place& body) {
   return body["chat_template_kwargs"] ? body["chat_template_kwargs"].object().dump() : "";
 }
 
-void default_variable(Conversation& conversation, std::string_view key, JsonValue value) {
+void default_variable(Conversation& conversation, std::string_view key, Json value) {
   if (variables_of(conversation)[key].is_null()) set_variable(conversation, key, std::move(value));
 }
 
 void set_thinking(Conversation& conversation, bool enabled) {
-  default_variable(conversation, "enable_thinking", {Kind::kBoolean, enabled ? "true" : "false"});
+  default_variable(conversation, "enable_thinking", enabled);
 }
 
-void set_effort(Conversation& conversation, const Place& effort) {
+void set_effort(Conversation& conversation, const JsonCursor& effort) {
   const std::string level = effort.text_or("");
   if (level.empty() || level == "default" || level == "auto") return;
   if (level == "off") return set_level(conversation, "none");
@@ -286,7 +281,7 @@ void set_effort(Conversation& conversation, const Place& effort) {
 }
 
 // Some chat formats read only `enable_thinking`, and some only `reasoning_effort`, so both are set.
-void read_thinking(const Place& thinking, GenerationRequest& task) {
+void read_thinking(const JsonCursor& thinking, GenerationRequest& task) {
   if (!thinking) return;
   if (thinking.is(Kind::kBoolean)) return set_thinking(*task.conversation, thinking.flag_or(true));
   const std::string type = thinking["type"].text();
@@ -298,7 +293,7 @@ void read_thinking(const Place& thinking, GenerationRequest& task) {
 }
 
 // Open models have no verbosity setting, so it becomes a sentence in the system prompt.
-void read_verbosity(const Place& verbosity, Conversation& conversation) {
+void read_verbosity(const JsonCursor& verbosity, Conversation& conversation) {
   const std::string level = verbosity.text_or("medium");
   if (level == "medium") return;
   if (level != "low" && level != "high") verbosity.refuse("use low, medium or high");

@@ -6,7 +6,7 @@
 namespace telquel::server {
 namespace {
 
-ReplyRules read_choice_rules(const Place& choice) {
+ReplyRules read_choice_rules(const JsonCursor& choice) {
   ReplyRules rules;
   if (!choice) return rules;
   const std::string type = choice["type"].text();
@@ -19,10 +19,10 @@ ReplyRules read_choice_rules(const Place& choice) {
 }
 
 // Refuses context_management edits, except clear_thinking that keeps everything, which Claude Code sends.
-void refuse_edits(const Place& management) {
+void refuse_edits(const JsonCursor& management) {
   if (!management) return;
-  for (const Place& edit : management["edits"].items()) {
-    const JsonValue& keep = edit["keep"].value();
+  for (const JsonCursor& edit : management["edits"].items()) {
+    const Json& keep = edit["keep"].value();
     if (!edit["type"].text().starts_with("clear_thinking") ||
         (keep.text != "all" && keep["type"].text != "all"))
       edit["type"].refuse("the server never shortens a history");
@@ -31,7 +31,7 @@ void refuse_edits(const Place& management) {
 
 }  // namespace
 
-GenerationRequest read_message_prompt(const Place& body) {
+GenerationRequest read_message_prompt(const JsonCursor& body) {
   refuse_any(body, {{"compaction", "", "the server never shortens a history"},
                     {"container", "", "the server runs no tools"},
                     {"mcp_servers", "[]", "the server runs no tools"},
@@ -51,7 +51,7 @@ GenerationRequest read_message_prompt(const Place& body) {
   task.rules = read_choice_rules(body["tool_choice"]);
   if (!body["parallel_tool_calls"].flag_or(true)) task.rules.parallel_calls = false;
   task.rules.json_schema = read_output_format(body["output_format"]);
-  if (const Place config = body["output_config"]) {
+  if (const JsonCursor config = body["output_config"]) {
     refuse_any(config, {{"task_budget", ""}});
     if (config["format"]) task.rules.json_schema = read_output_format(config["format"]);
     const bool thinks = !body["thinking"] || body["thinking"]["type"].text() != "disabled";
@@ -62,7 +62,7 @@ GenerationRequest read_message_prompt(const Place& body) {
   return task;
 }
 
-GenerationRequest read_message(const Place& body) {
+GenerationRequest read_message(const JsonCursor& body) {
   GenerationRequest task = read_message_prompt(body);
   task.writer = make_message_writer();
   return task;

@@ -11,7 +11,7 @@
 namespace telquel::server {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
 struct BuiltInTool {
   std::string_view type;  // the start of the tool's type, without its date suffix
@@ -33,16 +33,16 @@ constexpr auto kBuiltInTools = std::to_array<BuiltInTool>({
          "insert_line": {"type": "integer"}, "insert_text": {"type": "string"}}})"},
 });
 
-std::string read_tool(const Place& tool) {
+std::string read_tool(const JsonCursor& tool) {
   for (const auto& [type, description, schema] : kBuiltInTools) {
     if (tool["type"].text_or("").starts_with(type))
-      return make_tool(tool["name"].text(), description, JsonValue::parse(schema, ""),
+      return make_tool(tool["name"].text(), description, Json::parse(schema, ""),
                        tool["strict"].flag_or(false));
   }
   if (tool["type"].text_or("custom") != "custom") tool["type"].refuse("only tools with an input_schema are");
   if (tool["name"].text().empty()) tool["name"].reject("must not be empty");
   std::string description = tool["description"].text_or("");
-  for (const Place& example : tool["input_examples"].items())
+  for (const JsonCursor& example : tool["input_examples"].items())
     append_paragraph(description, "Example input: " + example.object().dump());
   return make_tool(tool["name"].text(), description, tool["input_schema"].object(),
                    tool["strict"].flag_or(false));
@@ -50,14 +50,14 @@ std::string read_tool(const Place& tool) {
 
 class HistoryReader {
  public:
-  MessagesHistory read(const Place& body) && {
+  MessagesHistory read(const JsonCursor& body) && {
     read_tools(body["tools"]);
     if (std::string system = read_system(body["system"]); !system.empty())
       messages().push_back({.role = Role::kSystem, .content = std::move(system)});
-    const std::vector<Place> turns = body["messages"].items();
+    const std::vector<JsonCursor> turns = body["messages"].items();
     if (turns.empty()) body["messages"].reject("must be a list of at least one message");
-    for (const Place& turn : turns) read_turn(turn);
-    if (const Place choice = body["tool_choice"]; choice && choice["name"])
+    for (const JsonCursor& turn : turns) read_turn(turn);
+    if (const JsonCursor choice = body["tool_choice"]; choice && choice["name"])
       offer(choice["name"].text(), true);
     for (auto& [json, is_offered] : tools_) {
       if (is_offered) history_.tools.push_back(std::move(json));
@@ -75,9 +75,9 @@ class HistoryReader {
 
   // A tool with defer_loading is offered to the model once a tool result refers to it. This server runs no
   // tool search, so if the request asks for one, every tool is offered from the start.
-  void read_tools(const Place& list) {
+  void read_tools(const JsonCursor& list) {
     bool server_searches = false;
-    for (const Place& tool : list.items()) {
+    for (const JsonCursor& tool : list.items()) {
       if (tool["type"].text_or("").starts_with("tool_search_tool")) {
         server_searches = true;
       } else {
@@ -87,7 +87,7 @@ class HistoryReader {
     for (DeclaredTool& tool : tools_) tool.is_offered |= server_searches;
   }
 
-  void declare(const Place& tool, bool is_offered) {
+  void declare(const JsonCursor& tool, bool is_offered) {
     DeclaredTool declared{read_tool(tool), is_offered};
     const auto [entry, is_new] = tool_indexes_.try_emplace(tool["name"].text(), tools_.size());
     (is_new ? tools_.emplace_back() : tools_[entry->second]) = std::move(declared);
@@ -98,15 +98,15 @@ class HistoryReader {
       tools_[found->second].is_offered = is_offered;
   }
 
-  void change_tools(const Place& block) {
-    const Place tool = block["tool"];
+  void change_tools(const JsonCursor& block) {
+    const JsonCursor tool = block["tool"];
     if (tool["definition"]) return declare(tool["definition"], true);
     offer(tool["name"].text_or(""), block["type"].text() == "tool_addition");
   }
 
-  void read_turn(const Place& turn) {
+  void read_turn(const JsonCursor& turn) {
     const std::string role = turn["role"].text();
-    const Place content = turn["content"];
+    const JsonCursor content = turn["content"];
     if (role != "user" && role != "assistant" && role != "system")
       turn["role"].refuse("use user, assistant or system");
     if (!content.is(Kind::kString) && !content.is(Kind::kArray))
@@ -124,7 +124,7 @@ class HistoryReader {
 
   // Drops the billing line that Claude Code puts first. It differs in every request, so it would defeat the
   // prefix cache.
-  std::string read_system(const Place& system) {
+  std::string read_system(const JsonCursor& system) {
     std::string text = text_of_content(system);
     if (text.starts_with("x-anthropic-billing-header:"))
       text.erase(0, text.find_first_not_of('\n', text.find('\n')));
@@ -133,13 +133,13 @@ class HistoryReader {
 
   // Each tool result becomes a message of its own, even one inside an assistant's turn, from a tool that
   // another server ran.
-  void read_blocks(const Place& content, Role role) {
+  void read_blocks(const JsonCursor& content, Role role) {
     bool is_open = false;
     const auto message = [&]() -> Message& {
       if (!std::exchange(is_open, true)) messages().push_back({.role = role});
       return messages().back();
     };
-    for (const Place& block : content.items()) {
+    for (const JsonCursor& block : content.items()) {
       const std::string type = block["type"].text();
       if (type.ends_with("tool_result")) {
         messages().push_back(read_result(block));
@@ -147,7 +147,7 @@ class HistoryReader {
       } else if (role == Role::kAssistant && type == "thinking") {
         append_paragraph(message().reasoning, block["thinking"].text());
       } else if (role == Role::kAssistant && type.ends_with("tool_use")) {
-        const Place input = block["input"];
+        const JsonCursor input = block["input"];
         message().tool_calls.push_back(
             {block["id"].text(), block["name"].text(),
              input.is(Kind::kObject) ? input.value().dump() : input.text_or("{}")});
@@ -157,7 +157,7 @@ class HistoryReader {
     }
   }
 
-  Message read_result(const Place& block) {
+  Message read_result(const JsonCursor& block) {
     const std::string status = block["status"].text_or("completed");
     const bool failed = block["is_error"].flag_or(false) || status == "failed";
     const std::string prefix = failed ? "Error: " : status == "running" ? "Still running: " : "";
@@ -170,22 +170,22 @@ class HistoryReader {
   }
 
   // The results of server-side tools have many shapes, so the model is shown their JSON.
-  std::string text_of_record(const Place& record) {
+  std::string text_of_record(const JsonCursor& record) {
     if (record.is(Kind::kObject)) {
       if (record["content"].value()["type"].text == "document") return text_of_block(record["content"]);
-      for (const Place& reference : record["tool_references"].items()) text_of_block(reference);
+      for (const JsonCursor& reference : record["tool_references"].items()) text_of_block(reference);
     }
     return readable_json(record.value());
   }
 
-  std::string text_of_content(const Place& content) {
+  std::string text_of_content(const JsonCursor& content) {
     if (content.is(Kind::kString)) return content.text();
     std::string text;
-    for (const Place& block : content.items()) append_paragraph(text, text_of_block(block));
+    for (const JsonCursor& block : content.items()) append_paragraph(text, text_of_block(block));
     return text;
   }
 
-  std::string text_of_block(const Place& block) {
+  std::string text_of_block(const JsonCursor& block) {
     const std::string type = block["type"].text();
     if (type == "text") return block["text"].text();
     if (type == "document" || type == "search_result") return text_of_document(block);
@@ -196,7 +196,7 @@ class HistoryReader {
       return "This tool is available: " + block["tool_name"].text();
     }
     if (type == "compaction") {
-      for (const Place& change : block["tool_changes"].items()) change_tools(change);
+      for (const JsonCursor& change : block["tool_changes"].items()) change_tools(change);
       return block["content"].text_or("");
     }
     // Blocks of type redacted_thinking, fallback and mcp_tool_listing are skipped, since only the server that
@@ -209,8 +209,8 @@ class HistoryReader {
     return "";
   }
 
-  std::string text_of_document(const Place& block) {
-    const Place source = block["source"];
+  std::string text_of_document(const JsonCursor& block) {
+    const JsonCursor source = block["source"];
     std::string text = block["title"].text_or("");
     append_paragraph(text, source.is(Kind::kString) ? source.text() : block["context"].text_or(""));
     if (source.is(Kind::kString)) {  // a search result's source is a string
@@ -230,6 +230,6 @@ class HistoryReader {
 
 }  // namespace
 
-MessagesHistory read_messages_history(const Place& body) { return HistoryReader().read(body); }
+MessagesHistory read_messages_history(const JsonCursor& body) { return HistoryReader().read(body); }
 
 }  // namespace telquel::server

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "chat/place.h"
+#include "base/json/cursor.h"
 #include "server/routes/media.h"
 #include "telquel/chat.h"
 
@@ -16,6 +16,6 @@ struct MessagesHistory {
   OmittedMedia media;
 };
 
-MessagesHistory read_messages_history(const Place& body);
+MessagesHistory read_messages_history(const JsonCursor& body);
 
 }  // namespace telquel::server

@@ -1,6 +1,6 @@
 #include "server/routes/messages_writer.h"
 
-#include "base/json/json_value.h"
+#include "base/json/json.h"
 
 namespace telquel::server {
 namespace {
@@ -8,17 +8,19 @@ namespace {
 // Clients drop thinking that has no signature. Nothing checks this one.
 constexpr std::string_view kSignature = "unsigned";
 
-JsonText write_block(const Part& part) {
-  if (part.kind == Part::Kind::kText) return object({{"type", "text"}, {"text", part.text}});
+Json write_block(const Part& part) {
+  if (part.kind == Part::Kind::kText) return Json::object({{"type", "text"}, {"text", part.text}});
   if (part.kind == Part::Kind::kReasoning)
-    return object(
+    return Json::object(
         {{"type", "thinking"}, {"thinking", part.text}, {"signature", part.text.empty() ? "" : kSignature}});
-  const std::optional<JsonValue> input = part.is_whole ? JsonValue::try_parse(part.text) : std::nullopt;
-  return object(
-      {{"type", "tool_use"}, {"id", part.id}, {"name", part.name}, {"input", input ? *input : object()}});
+  const std::optional<Json> input = part.is_whole ? Json::try_parse(part.text) : std::nullopt;
+  return Json::object({{"type", "tool_use"},
+                       {"id", part.id},
+                       {"name", part.name},
+                       {"input", input ? *input : Json::object()}});
 }
 
-JsonText stop_reason(Ending ending) {
+Json stop_reason(Ending ending) {
   switch (ending) {
     case Ending::kEndOfText:
       return "end_turn";
@@ -36,23 +38,24 @@ JsonText stop_reason(Ending ending) {
   return nullptr;
 }
 
-JsonText write_ending(const Choice& choice) {
-  return object({{"stop_reason", stop_reason(choice.ending)},
-                 {"stop_sequence", choice.ending == Ending::kStopString ? choice.stop_string : JsonText()}});
+Json write_ending(const Choice& choice) {
+  return Json::object(
+      {{"stop_reason", stop_reason(choice.ending)},
+       {"stop_sequence", choice.ending == Ending::kStopString ? choice.stop_string : Json()}});
 }
 
-JsonText message_usage(const Usage& usage) {
-  return object({{"input_tokens", usage.prompt - usage.cached},
-                 {"cache_creation_input_tokens", 0},
-                 {"cache_read_input_tokens", usage.cached},
-                 {"output_tokens", usage.generated}});
+Json message_usage(const Usage& usage) {
+  return Json::object({{"input_tokens", usage.prompt - usage.cached},
+                       {"cache_creation_input_tokens", 0},
+                       {"cache_read_input_tokens", usage.cached},
+                       {"output_tokens", usage.generated}});
 }
 
 bool is_unfinished_call(const Part& part) { return part.kind == Part::Kind::kCall && !part.is_whole; }
 
 // A tool_use block cannot say that its input is unfinished, so a call that was cut off is left out.
-JsonText write_message(const Reply& reply) {
-  JsonText content = array();
+Json write_message(const Reply& reply) {
+  Json content = Json::array();
   for (const Part& part : reply.choice().parts) {
     if (!is_unfinished_call(part)) content.push(write_block(part));
   }
@@ -67,10 +70,10 @@ JsonText write_message(const Reply& reply) {
 
 class MessageWriter final : public ReplyWriter {
  public:
-  JsonText whole(const Reply& reply) const override { return write_message(reply); }
+  Json whole(const Reply& reply) const override { return write_message(reply); }
 
   void begin_choice(const Reply& reply) override {
-    emit("message_start", object({{"message", write_message(reply)}}));
+    emit("message_start", Json::object({{"message", write_message(reply)}}));
   }
 
   void begin_part(const Reply& reply) override {
@@ -94,23 +97,23 @@ class MessageWriter final : public ReplyWriter {
 
   void end(const Reply& reply) override {
     emit("message_delta",
-         object({{"delta", write_ending(reply.choice())}, {"usage", message_usage(reply.usage)}}));
-    emit("message_stop", object());
+         Json::object({{"delta", write_ending(reply.choice())}, {"usage", message_usage(reply.usage)}}));
+    emit("message_stop", Json::object());
   }
 
-  void keep_alive(const Reply& /*reply*/) override { emit("ping", object()); }
+  void keep_alive(const Reply& /*reply*/) override { emit("ping", Json::object()); }
 
   void fail(const Reply& /*reply*/, const Failure& failure) override {
     emit("error", failure.for_anthropic());
   }
 
  private:
-  static JsonText place_of(const Reply& reply) {
-    return object({{"index", reply.choice().parts.size() - 1}});
+  static Json place_of(const Reply& reply) {
+    return Json::object({{"index", reply.choice().parts.size() - 1}});
   }
 
   void emit_delta(const Reply& reply, std::string_view type, std::string_view key, std::string_view text) {
-    emit("content_block_delta", place_of(reply).set("delta", object({{"type", type}, {key, text}})));
+    emit("content_block_delta", place_of(reply).set("delta", Json::object({{"type", type}, {key, text}})));
   }
 };
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "chat/place.h"
+#include "base/json/cursor.h"
 #include "server/reply_writer.h"
 
 // What OpenAI's three protocols share.
@@ -14,7 +14,8 @@ namespace telquel::server {
 std::string token_text(const Reply& reply, TokenId id);
 
 // The tokens as a list of {"token", "id", "logprob", "bytes", "top_logprobs"}.
-JsonText write_logprobs(const Reply& reply, std::span<const ScoredToken> tokens);
+Json write_logprob(float logprob);
+Json write_logprobs(const Reply& reply, std::span<const ScoredToken> tokens);
 
 const char* finish_reason(Ending ending);
 
@@ -22,7 +23,7 @@ const char* finish_reason(Ending ending);
 // choices.
 class ChunkWriter : public ReplyWriter {
  public:
-  JsonText whole(const Reply& reply) const final;
+  Json whole(const Reply& reply) const final;
   void end_choice(const Reply& reply) final;
   void end(const Reply& reply) final;
   void keep_alive(const Reply& reply) final;
@@ -33,17 +34,17 @@ class ChunkWriter : public ReplyWriter {
     std::string_view id_prefix, whole_object, chunk_object;
   };
 
-  ChunkWriter(const Names& names, const Place& body, bool has_logprobs);
+  ChunkWriter(const Names& names, const JsonCursor& body, bool has_logprobs);
 
   // The JSON members that hold a choice's text, such as "message" or "text".
-  virtual JsonText whole_choice(const Choice& choice) const = 0;
-  virtual JsonText empty_change() const = 0;
-  virtual JsonText logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const = 0;
+  virtual Json whole_choice(const Choice& choice) const = 0;
+  virtual Json empty_change() const = 0;
+  virtual Json logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const = 0;
 
-  void emit_chunk(const Reply& reply, JsonText change, std::span<const ScoredToken> tokens = {});
+  void emit_chunk(const Reply& reply, Json change, std::span<const ScoredToken> tokens = {});
 
  private:
-  JsonText envelope(const Reply& reply, std::string_view kind, const JsonText& choices) const;
+  Json envelope(const Reply& reply, std::string_view kind, const Json& choices) const;
 
   Names names_;
   bool has_logprobs_;

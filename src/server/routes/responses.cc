@@ -8,15 +8,15 @@
 namespace telquel::server {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
-void read_reasoning(const Place& reasoning, Conversation& conversation) {
+void read_reasoning(const JsonCursor& reasoning, Conversation& conversation) {
   refuse_any(reasoning, {{"mode", R"("standard")"}});
   set_effort(conversation, reasoning["effort"]);
   const std::string context = reasoning["context"].text_or("auto");
   if (context == "all_turns") {
-    for (const auto& [name, value] : {std::pair{"drop_thinking", "false"}, {"preserve_thinking", "true"}})
-      default_variable(conversation, name, {Kind::kBoolean, value});  // DeepSeek's and Qwen's
+    default_variable(conversation, "drop_thinking", false);     // DeepSeek's
+    default_variable(conversation, "preserve_thinking", true);  // Qwen's
   } else if (context == "current_turn") {
     std::vector<Message>& messages = conversation.messages;
     for (auto old = std::ranges::find(messages.rbegin(), messages.rend(), Role::kUser, &Message::role);
@@ -27,22 +27,23 @@ void read_reasoning(const Place& reasoning, Conversation& conversation) {
   }
 }
 
-std::string read_chosen_tool(const Place& tool) {
+std::string read_chosen_tool(const JsonCursor& tool) {
   if (tool["type"].text() != "function" && tool["type"].text() != "custom")
     tool["type"].refuse("only a function or a custom tool can be chosen");
   return ResponseTools::function_name(tool);
 }
 
-ReplyRules read_response_rules(const Place& body) {
+ReplyRules read_response_rules(const JsonCursor& body) {
   ReplyRules rules;
   rules.parallel_calls = body["parallel_tool_calls"].flag_or(true);
   if (body["text"]) rules.json_schema = read_output_format(body["text"]["format"]);
-  const Place choice = body["tool_choice"];
+  const JsonCursor choice = body["tool_choice"];
   if (!choice.is(Kind::kObject)) {
     rules.tool_choice = read_tool_mode(choice);
   } else if (choice["type"].text() == "allowed_tools") {
     rules.tool_choice = read_tool_mode(choice["mode"]);
-    for (const Place& tool : choice["tools"].items()) rules.allowed_tools.push_back(read_chosen_tool(tool));
+    for (const JsonCursor& tool : choice["tools"].items())
+      rules.allowed_tools.push_back(read_chosen_tool(tool));
     if (rules.allowed_tools.empty()) choice["tools"].reject("must not be empty");
   } else {
     rules.tool_choice = ToolChoice::kRequired;
@@ -52,29 +53,30 @@ ReplyRules read_response_rules(const Place& body) {
   return rules;
 }
 
-std::optional<int> read_logprobs(const Place& body) {
+std::optional<int> read_logprobs(const JsonCursor& body) {
   const int alternatives = static_cast<int>(body["top_logprobs"].integer(0, kMostAlternatives).value_or(0));
   bool wanted = alternatives > 0;
-  for (const Place& extra : body["include"].items()) wanted |= extra.text() == "message.output_text.logprobs";
+  for (const JsonCursor& extra : body["include"].items())
+    wanted |= extra.text() == "message.output_text.logprobs";
   return wanted ? std::optional(alternatives) : std::nullopt;
 }
 
-JsonText repeat_settings(const Place& body, const ResponseTools& tools) {
-  JsonText settings =
-      object({{"tools", tools.accepted()},
-              {"tool_choice", body["tool_choice"] ? body["tool_choice"].value() : JsonText("auto")},
-              {"parallel_tool_calls", body["parallel_tool_calls"].flag_or(true)},
-              {"store", false},
-              {"truncation", "disabled"}});
+Json repeat_settings(const JsonCursor& body, const ResponseTools& tools) {
+  Json settings = Json::object(
+      {{"tools", tools.accepted().written()},
+       {"tool_choice", body["tool_choice"] ? body["tool_choice"].value().written() : Json("auto")},
+       {"parallel_tool_calls", body["parallel_tool_calls"].flag_or(true)},
+       {"store", false},
+       {"truncation", "disabled"}});
   for (const char* key :
        {"instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "text", "top_p"})
-    settings.set(key, body[key].value());
+    settings.set(key, body[key].value().written());
   return settings;
 }
 
 }  // namespace
 
-GenerationRequest read_response(const Place& body) {
+GenerationRequest read_response(const JsonCursor& body) {
   refuse_any(body, {{"background", "false", kNothingKept},
                     {"context_management", "[]", "the server never shortens a history"},
                     {"conversation", "", kNothingKept},
@@ -105,7 +107,7 @@ GenerationRequest read_response(const Place& body) {
   task.history_key = "input";
   task.options.logprobs = read_logprobs(body);
   if (!tools.left_out().empty()) task.headers.emplace_back("Telquel-Unavailable-Tools", tools.left_out());
-  JsonText settings = repeat_settings(body, tools);
+  Json settings = repeat_settings(body, tools);
   task.writer = make_response_writer(std::move(settings), std::move(tools));
   return task;
 }

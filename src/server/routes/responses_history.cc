@@ -13,7 +13,7 @@
 namespace telquel::server {
 namespace {
 
-using Kind = JsonValue::Kind;
+using Kind = Json::Kind;
 
 // Calls that another server ran itself, so that no item with their output follows.
 constexpr auto kSelfContainedCalls = std::to_array<std::string_view>(
@@ -27,31 +27,30 @@ bool is_listed(std::span<const std::string_view> list, std::string_view name) {
 }
 
 // The item's members as JSON: those that hold the call's result if `of_result`, and otherwise its arguments.
-std::string members_of(const Place& item, bool of_result) {
-  JsonValue chosen = JsonValue::object();
+std::string members_of(const JsonCursor& item, bool of_result) {
+  Json chosen = Json::object();
   for (size_t i = 0; i < item.value().keys.size(); ++i) {
     const std::string& key = item.value().keys[i];
     if (is_listed(kBookkeepingKeys, key) || is_listed(kResultKeys, key) != of_result) continue;
-    chosen.keys.push_back(key);
-    chosen.items.push_back(item.value().items[i]);
+    chosen.set(key, item.value().items[i]);
   }
   return readable_json(chosen);
 }
 
-std::string call_id_of(const Place& item) { return first_of(item, {"call_id", "id"}).text_or(""); }
+std::string call_id_of(const JsonCursor& item) { return first_of(item, {"call_id", "id"}).text_or(""); }
 
 class InputReader {
  public:
-  ResponsesHistory read(const Place& body) && {
+  ResponsesHistory read(const JsonCursor& body) && {
     history_.tools.add_initial(body["tools"]);
     if (std::string instructions = body["instructions"].text_or(""); !instructions.empty())
       say(Role::kSystem, std::move(instructions));
-    const Place input = body["input"];
+    const JsonCursor input = body["input"];
     if (input.is(Kind::kString)) {
       say(Role::kUser, input.text());
     } else {
       if (!input.is(Kind::kArray)) input.reject("must be a string or a list of items");
-      for (const Place& item : input.items()) read_item(item);
+      for (const JsonCursor& item : input.items()) read_item(item);
     }
     return std::move(history_);
   }
@@ -69,19 +68,19 @@ class InputReader {
     return history_.messages.back();
   }
 
-  void add_call(const Place& item, std::string name, std::string arguments) {
+  void add_call(const JsonCursor& item, std::string name, std::string arguments) {
     assistant_turn().tool_calls.push_back({call_id_of(item), std::move(name), std::move(arguments)});
   }
 
-  void add_result(const Place& item, std::string text) {
+  void add_result(const JsonCursor& item, std::string text) {
     say(Role::kTool, std::move(text));
     history_.messages.back().tool_call_id = call_id_of(item);
   }
 
-  std::string text_of_parts(const Place& content) {
+  std::string text_of_parts(const JsonCursor& content) {
     if (content.is(Kind::kString)) return content.text();
     std::string text;
-    for (const Place& part : content.items()) {
+    for (const JsonCursor& part : content.items()) {
       const std::string type = part["type"].text();
       const std::optional<std::string> placeholder = history_.media.replace(type);
       if (!placeholder && type != "text" && type != "refusal" && !type.ends_with("_text"))
@@ -92,7 +91,7 @@ class InputReader {
     return text;
   }
 
-  void read_message(const Place& item) {
+  void read_message(const JsonCursor& item) {
     const std::optional<Role> role = find_role(item["role"].text());
     if (!role || role == Role::kTool) item["role"].refuse("use system, developer, user or assistant");
     if (!item["content"]) item["content"].reject("is missing");
@@ -100,7 +99,7 @@ class InputReader {
     role == Role::kAssistant ? append_paragraph(assistant_turn().content, text) : say(*role, std::move(text));
   }
 
-  void read_item(const Place& item) {
+  void read_item(const JsonCursor& item) {
     const std::string type = item["type"].text_or("message");
     if (type == "message") {
       read_message(item);
@@ -127,7 +126,7 @@ class InputReader {
     }
   }
 
-  void read_update(const Place& item) {
+  void read_update(const JsonCursor& item) {
     if (item["reasoning"] && item["reasoning"]["effort"]) history_.effort = item["reasoning"]["effort"];
     if (item["text"]) history_.format = item["text"]["format"];
     if (item["tools"]) history_.tools.update(item["tools"]);
@@ -135,7 +134,7 @@ class InputReader {
 
   // A history that began on another server may hold the calls of tools that this one does not offer. They
   // become calls of functions with the same names.
-  void read_foreign_item(const Place& item, const std::string& type) {
+  void read_foreign_item(const JsonCursor& item, const std::string& type) {
     if (type == "current_time_reminder") {
       say(Role::kDeveloper, "The current time is " + item["current_time"].text());
     } else if (type.ends_with("_call") || type == "program") {
@@ -150,7 +149,7 @@ class InputReader {
     }
   }
 
-  std::string text_of_result(const Place& item, std::string_view type) {
+  std::string text_of_result(const JsonCursor& item, std::string_view type) {
     if (type == "image_generation_call" || type == "computer_call_output")
       return *history_.media.replace("image");
     if (type == "video_read_call_output" && !item["output"].is(Kind::kString))
@@ -165,6 +164,6 @@ class InputReader {
 
 }  // namespace
 
-ResponsesHistory read_responses_history(const Place& body) { return InputReader().read(body); }
+ResponsesHistory read_responses_history(const JsonCursor& body) { return InputReader().read(body); }
 
 }  // namespace telquel::server

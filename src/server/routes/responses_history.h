@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "chat/place.h"
+#include "base/json/cursor.h"
 #include "server/routes/media.h"
 #include "server/routes/responses_tools.h"
 #include "telquel/chat.h"
@@ -17,9 +17,9 @@ struct ResponsesHistory {
   OmittedMedia media;
   // The reasoning effort and the output format from the latest configuration_update items that set them. They
   // override the request's own.
-  std::optional<Place> effort, format;
+  std::optional<JsonCursor> effort, format;
 };
 
-ResponsesHistory read_responses_history(const Place& body);
+ResponsesHistory read_responses_history(const JsonCursor& body);
 
 }  // namespace telquel::server

@@ -25,11 +25,11 @@ void append_name(std::string& names, std::string_view name) {
   names.append(names.empty() || name.empty() ? "" : ", ").append(name);
 }
 
-bool is_search_by(const Place& tool, std::string_view runner) {
+bool is_search_by(const JsonCursor& tool, std::string_view runner) {
   return tool["type"].text() == ResponseTools::kSearch && tool["execution"].text_or("server") == runner;
 }
 
-ResponseTools::Origin read_origin(const Place& tool, const std::string& space) {
+ResponseTools::Origin read_origin(const JsonCursor& tool, const std::string& space) {
   using ToolKind = ResponseTools::Kind;
   const std::string type = tool["type"].text();
   if (type == ResponseTools::kSearch) return {type, "", ToolKind::kSearch};
@@ -42,25 +42,25 @@ ResponseTools::Origin read_origin(const Place& tool, const std::string& space) {
 }  // namespace
 
 // This server runs no tool search. So unless the client runs one, every tool is offered from the start.
-void ResponseTools::add_initial(const Place& list) {
-  const std::vector<Place> tools = list.items();
+void ResponseTools::add_initial(const JsonCursor& list) {
+  const std::vector<JsonCursor> tools = list.items();
   const bool client_searches =
-      std::ranges::any_of(tools, [](const Place& tool) { return is_search_by(tool, "client"); });
-  for (const Place& tool : tools) add_entry(tool, client_searches);
+      std::ranges::any_of(tools, [](const JsonCursor& tool) { return is_search_by(tool, "client"); });
+  for (const JsonCursor& tool : tools) add_entry(tool, client_searches);
 }
 
-std::string ResponseTools::add(const Place& list) {
+std::string ResponseTools::add(const JsonCursor& list) {
   std::string names;
-  for (const Place& tool : list.items()) append_name(names, add_entry(tool, /*heeds_deferral=*/false));
+  for (const JsonCursor& tool : list.items()) append_name(names, add_entry(tool, /*heeds_deferral=*/false));
   return names;
 }
 
-void ResponseTools::update(const Place& change) {
+void ResponseTools::update(const JsonCursor& change) {
   if (change["replace"]) {
     for (Function& function : functions_) function.is_offered = false;
   }
-  for (const Place& reference : change["remove"].items()) set_offered(reference, false);
-  for (const Place& entry : first_of(change, {"replace", "add"}).items()) {
+  for (const JsonCursor& reference : change["remove"].items()) set_offered(reference, false);
+  for (const JsonCursor& entry : first_of(change, {"replace", "add"}).items()) {
     if (entry["definition"]) add_entry(entry["definition"], /*heeds_deferral=*/false);
     if (entry["reference"]) set_offered(entry["reference"], true);
   }
@@ -71,7 +71,7 @@ void ResponseTools::offer(const std::string& function) {
     functions_[found->second].is_offered = true;
 }
 
-void ResponseTools::set_offered(const Place& reference, bool is_offered) {
+void ResponseTools::set_offered(const JsonCursor& reference, bool is_offered) {
   const std::string type = reference["type"].text();
   const std::string name = reference["name"].text_or(type);
   const std::string space = type == "namespace" ? name : reference["namespace"].text_or("");
@@ -92,13 +92,13 @@ std::vector<std::string> ResponseTools::functions() const {
   return offered;
 }
 
-std::string ResponseTools::add_entry(const Place& tool, bool heeds_deferral) {
+std::string ResponseTools::add_entry(const JsonCursor& tool, bool heeds_deferral) {
   const std::string type = tool["type"].text();
   if (std::ranges::count(kHostedTools, type) > 0 || is_search_by(tool, "server")) {
     if (left_out_.find(type) == std::string::npos) append_name(left_out_, type);
     return "";
   }
-  accepted_.push(tool.value());
+  accepted_.push(tool.value().written());
   if (type != "namespace") return add_tool(tool, "", "", heeds_deferral);
   // A namespace's description may be long, so it is added only to that of its first tool.
   std::string description = tool["description"].text_or("");
@@ -106,14 +106,14 @@ std::string ResponseTools::add_entry(const Place& tool, bool heeds_deferral) {
   if (space.size() > kLongestNamespace)
     tool["name"].reject(fmt::format("is longer than {} bytes", kLongestNamespace));
   std::string names;
-  for (const Place& member : tool["tools"].items())
+  for (const JsonCursor& member : tool["tools"].items())
     append_name(names, add_tool(member, space, std::exchange(description, {}), heeds_deferral));
   return names;
 }
 
 // A tool that is there already keeps its place in the list, so the prompt's prefix changes as little as it
 // can.
-std::string ResponseTools::add_tool(const Place& tool, const std::string& space, std::string description,
+std::string ResponseTools::add_tool(const JsonCursor& tool, const std::string& space, std::string description,
                                     bool heeds_deferral) {
   const Origin origin = read_origin(tool, space);
   std::string name = joined_name(origin.space, origin.name);
@@ -132,7 +132,7 @@ std::string ResponseTools::add_tool(const Place& tool, const std::string& space,
   return name;
 }
 
-std::string ResponseTools::function_name(const Place& item) {
+std::string ResponseTools::function_name(const JsonCursor& item) {
   return joined_name(item["namespace"].text_or(""), item["name"].text());
 }
 

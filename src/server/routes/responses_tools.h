@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/place.h"
-#include "server/json_text.h"
+#include "base/json/cursor.h"
+#include "base/json/json.h"
 
 namespace telquel::server {
 
@@ -27,19 +27,19 @@ class ResponseTools {
   static constexpr std::string_view kSearch = "tool_search";
 
   // The request's own tools. One with defer_loading is offered only once the client's search has found it.
-  void add_initial(const Place& list);
+  void add_initial(const JsonCursor& list);
   // Offers these tools to the model, and returns their function names, separated by commas.
-  std::string add(const Place& list);
+  std::string add(const JsonCursor& list);
   // Applies the `tools` of a configuration_update item.
-  void update(const Place& change);
+  void update(const JsonCursor& change);
   void offer(const std::string& function);
 
   std::vector<std::string> functions() const;                // those that are offered, as Conversation::tools
-  const JsonText& accepted() const { return accepted_; }     // as the request spelt them
+  const Json& accepted() const { return accepted_; }         // as the request spelt them
   const std::string& left_out() const { return left_out_; }  // the dropped tools' types, comma-separated
 
   // The function name by which the model knows the tool that an item or a tool_choice names.
-  static std::string function_name(const Place& item);
+  static std::string function_name(const JsonCursor& item);
   // The inverse of function_name(). An unknown name, which the model may invent, counts as a plain function.
   Origin origin_of(const std::string& function) const;
 
@@ -50,14 +50,14 @@ class ResponseTools {
     bool is_offered = false;
   };
 
-  std::string add_entry(const Place& tool, bool heeds_deferral);
-  std::string add_tool(const Place& tool, const std::string& space, std::string description,
+  std::string add_entry(const JsonCursor& tool, bool heeds_deferral);
+  std::string add_tool(const JsonCursor& tool, const std::string& space, std::string description,
                        bool heeds_deferral);
-  void set_offered(const Place& reference, bool is_offered);
+  void set_offered(const JsonCursor& reference, bool is_offered);
 
   std::vector<Function> functions_;
   std::map<std::string, size_t> indexes_;  // by the function's name
-  JsonText accepted_ = array();
+  Json accepted_ = Json::array();
   std::string left_out_;
 };
 

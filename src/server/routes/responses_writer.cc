@@ -10,26 +10,27 @@ namespace {
 using PartKind = Part::Kind;
 using ToolKind = ResponseTools::Kind;
 
-JsonText response_usage(const Usage& usage) {
-  return object(
+Json response_usage(const Usage& usage) {
+  return Json::object(
       {{"input_tokens", usage.prompt},
-       {"input_tokens_details", object({{"cached_tokens", usage.cached}, {"cache_write_tokens", 0}})},
+       {"input_tokens_details", Json::object({{"cached_tokens", usage.cached}, {"cache_write_tokens", 0}})},
        {"output_tokens", usage.generated},
-       {"output_tokens_details", object({{"reasoning_tokens", usage.reasoning}})},
+       {"output_tokens_details", Json::object({{"reasoning_tokens", usage.reasoning}})},
        {"total_tokens", usage.prompt + usage.generated}});
 }
 
-JsonText logprobs_of(const Reply& reply, const Part& part) {
+Json logprobs_of(const Reply& reply, const Part& part) {
   return write_logprobs(reply,
                         std::span(reply.choice().tokens).first(part.end_token).subspan(part.first_token));
 }
 
-JsonText write_content(const Reply& reply, const Part& part) {
-  if (part.kind == PartKind::kReasoning) return object({{"type", "reasoning_text"}, {"text", part.text}});
-  return object({{"type", "output_text"},
-                 {"text", part.text},
-                 {"annotations", array()},
-                 {"logprobs", logprobs_of(reply, part)}});
+Json write_content(const Reply& reply, const Part& part) {
+  if (part.kind == PartKind::kReasoning)
+    return Json::object({{"type", "reasoning_text"}, {"text", part.text}});
+  return Json::object({{"type", "output_text"},
+                       {"text", part.text},
+                       {"annotations", Json::array()},
+                       {"logprobs", logprobs_of(reply, part)}});
 }
 
 std::string item_id(const Reply& reply, const Part& part) {
@@ -45,21 +46,21 @@ const char* status_of(const Reply& reply, const Part& part) {
 
 class ResponseWriter final : public ReplyWriter {
  public:
-  ResponseWriter(JsonText settings, ResponseTools tools)
+  ResponseWriter(Json settings, ResponseTools tools)
       : settings_(std::move(settings)), tools_(std::move(tools)) {}
 
-  JsonText whole(const Reply& reply) const override {
+  Json whole(const Reply& reply) const override {
     const bool is_cut = reply.choice().is_cut_off();
     const auto item = [&](const Part& part) { return write_item(reply, part, status_of(reply, part)); };
     return write_response(reply, is_cut ? "incomplete" : "completed")
         .set("error", nullptr)
-        .set("incomplete_details", is_cut ? object({{"reason", "max_output_tokens"}}) : JsonText())
-        .set("output", array_of(reply.choice().parts, item))
+        .set("incomplete_details", is_cut ? Json::object({{"reason", "max_output_tokens"}}) : Json())
+        .set("output", Json::written_array(reply.choice().parts, item))
         .set("usage", response_usage(reply.usage));
   }
 
   void begin(const Reply& reply) override {
-    tell("created", object({{"response", write_unfinished(reply, "in_progress", nullptr)}}));
+    tell("created", Json::object({{"response", write_unfinished(reply, "in_progress", nullptr)}}));
     keep_alive(reply);
   }
 
@@ -73,7 +74,7 @@ class ResponseWriter final : public ReplyWriter {
   // A custom tool's input is inside a JSON string, so it is sent only when the call has ended.
   void extend_part(const Reply& reply, std::string_view text) override {
     const Part& part = reply.part();
-    JsonText delta = content_place(reply).set("delta", text);
+    Json delta = content_place(reply).set("delta", text);
     if (part.kind == PartKind::kText) {
       tell("output_text.delta", delta.set("logprobs", write_logprobs(reply, reply.choice().fresh_tokens())));
     } else if (part.kind == PartKind::kReasoning) {
@@ -105,40 +106,41 @@ class ResponseWriter final : public ReplyWriter {
   }
 
   void end(const Reply& reply) override {
-    tell(reply.choice().is_cut_off() ? "incomplete" : "completed", object({{"response", whole(reply)}}));
+    tell(reply.choice().is_cut_off() ? "incomplete" : "completed",
+         Json::object({{"response", whole(reply)}}));
   }
 
   void keep_alive(const Reply& reply) override {
-    tell("in_progress", object({{"response", write_unfinished(reply, "in_progress", nullptr)}}));
+    tell("in_progress", Json::object({{"response", write_unfinished(reply, "in_progress", nullptr)}}));
   }
 
   void fail(const Reply& reply, const Failure& failure) override {
     const char* code = failure.is_overflow()    ? failure.code()
                        : failure.status() < 500 ? "invalid_prompt"
                                                 : "server_error";
-    const JsonText error = object({{"code", code}, {"message", failure.what()}});
-    tell("failed", object({{"response", write_unfinished(reply, "failed", error)}}));
+    const Json error = Json::object({{"code", code}, {"message", failure.what()}});
+    tell("failed", Json::object({{"response", write_unfinished(reply, "failed", error)}}));
   }
 
   bool streams_overflow() const override { return true; }
 
  private:
-  void tell(std::string_view event, JsonText members) {
+  void tell(std::string_view event, Json members) {
     emit(fmt::format("response.{}", event), members.set("sequence_number", events_told_++));
   }
 
-  static JsonText item_place(const Reply& reply) {
-    return object({{"output_index", reply.choice().parts.size() - 1}});
+  static Json item_place(const Reply& reply) {
+    return Json::object({{"output_index", reply.choice().parts.size() - 1}});
   }
 
-  static JsonText content_place(const Reply& reply) {
-    JsonText place = item_place(reply).set("item_id", item_id(reply, reply.part()));
+  static Json content_place(const Reply& reply) {
+    Json place = item_place(reply).set("item_id", item_id(reply, reply.part()));
     if (reply.part().kind != PartKind::kCall) place.set("content_index", 0);
     return place;
   }
 
-  JsonText write_response(const Reply& reply, std::string_view status) const {
-    return JsonText(settings_)
+  Json write_response(const Reply& reply, std::string_view status) const {
+    return Json(settings_)
         .set("id", "resp_" + reply.id)
         .set("object", "response")
         .set("created_at", reply.created)
@@ -146,28 +148,28 @@ class ResponseWriter final : public ReplyWriter {
         .set("status", status);
   }
 
-  JsonText write_unfinished(const Reply& reply, std::string_view status, const JsonText& error) const {
+  Json write_unfinished(const Reply& reply, std::string_view status, const Json& error) const {
     return write_response(reply, status)
         .set("error", error)
         .set("incomplete_details", nullptr)
-        .set("output", array())
+        .set("output", Json::array())
         .set("usage", nullptr);
   }
 
-  JsonText write_item(const Reply& reply, const Part& part, std::string_view status) const {
-    JsonText item = object({{"id", item_id(reply, part)}, {"status", status}});
+  Json write_item(const Reply& reply, const Part& part, std::string_view status) const {
+    Json item = Json::object({{"id", item_id(reply, part)}, {"status", status}});
     if (part.kind != PartKind::kCall) {
-      item.set("content", part.text.empty() ? array() : array({write_content(reply, part)}));
+      item.set("content", part.text.empty() ? Json::array() : Json::array({write_content(reply, part)}));
       if (part.kind == PartKind::kText) return item.set("type", "message").set("role", "assistant");
-      return item.set("type", "reasoning").set("summary", array());
+      return item.set("type", "reasoning").set("summary", Json::array());
     }
     const ResponseTools::Origin tool = tools_.origin_of(part.name);
     item.set("call_id", part.id);
     if (tool.kind == ToolKind::kSearch) {
-      const std::optional<JsonValue> arguments = JsonValue::try_parse(part.text);
+      const std::optional<Json> arguments = Json::try_parse(part.text);
       return item.set("type", "tool_search_call")
           .set("execution", "client")
-          .set("arguments", arguments ? *arguments : object());
+          .set("arguments", arguments ? *arguments : Json::object());
     }
     item.set("name", tool.name);
     if (!tool.space.empty()) item.set("namespace", tool.space);
@@ -176,14 +178,14 @@ class ResponseWriter final : public ReplyWriter {
     return item.set("type", "function_call").set("arguments", part.text);
   }
 
-  JsonText settings_;
+  Json settings_;
   ResponseTools tools_;
   int64_t events_told_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> make_response_writer(JsonText settings, ResponseTools tools) {
+std::unique_ptr<ReplyWriter> make_response_writer(Json settings, ResponseTools tools) {
   return std::make_unique<ResponseWriter>(std::move(settings), std::move(tools));
 }
 

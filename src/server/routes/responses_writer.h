@@ -8,6 +8,6 @@
 namespace telquel::server {
 
 // `settings` is a JSON object of the request's fields that the response repeats.
-std::unique_ptr<ReplyWriter> make_response_writer(JsonText settings, ResponseTools tools);
+std::unique_ptr<ReplyWriter> make_response_writer(Json settings, ResponseTools tools);
 
 }  // namespace telquel::server

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "chat/place.h"
+#include "base/json/cursor.h"
 #include "server/http/message.h"
 #include "server/task.h"
 
@@ -12,15 +12,15 @@ class Metrics;
 class ServedModel;
 
 // The routes that generate. Each reads a request's body and needs neither a socket nor a model.
-GenerationRequest read_chat_completion(const Place& body);
-GenerationRequest read_completion(const Place& body);
-GenerationRequest read_response(const Place& body);
-GenerationRequest read_message(const Place& body);
-GenerationRequest read_message_prompt(const Place& body);  // for counting tokens; it sets no writer
+GenerationRequest read_chat_completion(const JsonCursor& body);
+GenerationRequest read_completion(const JsonCursor& body);
+GenerationRequest read_response(const JsonCursor& body);
+GenerationRequest read_message(const JsonCursor& body);
+GenerationRequest read_message_prompt(const JsonCursor& body);  // for counting tokens; it sets no writer
 
 // The routes that answer at once.
 struct Query {
-  const Place& body;  // null for a GET
+  const JsonCursor& body;  // null for a GET
   const ServedModel& model;
   const Metrics& metrics;
   std::string_view path;
@@ -41,7 +41,7 @@ struct Endpoint {
   std::string_view method;
   std::string_view path;  // a final * stands for any text
   // One of these is set.
-  GenerationRequest (*read_task)(const Place& body) = nullptr;
+  GenerationRequest (*read_task)(const JsonCursor& body) = nullptr;
   HttpResponse (*answer)(const Query& query) = nullptr;
   bool needs_key = true;
 };

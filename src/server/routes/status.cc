@@ -7,38 +7,40 @@ namespace {
 
 // Has both OpenAI's and Anthropic's fields, and gives the context length under each name that clients look
 // for.
-JsonText write_model(const ServedModel& model) {
+Json write_model(const ServedModel& model) {
   const int64_t context = model.traits().context;
-  return object({{"id", model.name()},
-                 {"object", "model"},
-                 {"created", model.loaded_at()},
-                 {"owned_by", "telquel"},
-                 {"type", "model"},
-                 {"display_name", model.name()},
-                 {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's value for an unknown date
-                 {"lifecycle", "active"},
-                 {"has_chat_format", model.has_chat_format()},
-                 {"context_length", context},
-                 {"max_model_len", context},
-                 {"max_input_tokens", context}});
+  return Json::object({{"id", model.name()},
+                       {"object", "model"},
+                       {"created", model.loaded_at()},
+                       {"owned_by", "telquel"},
+                       {"type", "model"},
+                       {"display_name", model.name()},
+                       {"created_at", "1970-01-01T00:00:00Z"},  // Anthropic's value for an unknown date
+                       {"lifecycle", "active"},
+                       {"has_chat_format", model.has_chat_format()},
+                       {"context_length", context},
+                       {"max_model_len", context},
+                       {"max_input_tokens", context}});
 }
 
 }  // namespace
 
 HttpResponse list_models(const Query& query) {
-  return {.body = object({{"object", "list"},
-                          {"data", array({write_model(query.model)})},
-                          {"has_more", false},
-                          {"first_id", query.model.name()},
-                          {"last_id", query.model.name()}})
-                      .text()};
+  return {.body = Json::object({{"object", "list"},
+                                {"data", Json::array({write_model(query.model)})},
+                                {"has_more", false},
+                                {"first_id", query.model.name()},
+                                {"last_id", query.model.name()}})
+                      .dump(Json::kCompact)};
 }
 
-HttpResponse describe_model(const Query& query) { return {.body = write_model(query.model).text()}; }
+HttpResponse describe_model(const Query& query) {
+  return {.body = write_model(query.model).dump(Json::kCompact)};
+}
 
 HttpResponse report_health(const Query& query) {
   query.model.check_health();
-  return {.body = object({{"status", "ok"}}).text()};
+  return {.body = Json::object({{"status", "ok"}}).dump(Json::kCompact)};
 }
 
 HttpResponse report_metrics(const Query& query) {

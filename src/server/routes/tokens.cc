@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "base/error.h"
 #include "server/routes/fields.h"
 #include "server/routes/routes.h"
@@ -7,7 +9,7 @@
 namespace telquel::server {
 namespace {
 
-std::vector<TokenId> encode_text(const Place& body, const Tokenizer& tokenizer) {
+std::vector<TokenId> encode_text(const JsonCursor& body, const Tokenizer& tokenizer) {
   return encode_raw_prompt(tokenizer, first_of(body, {"prompt", "content"}).text(),
                            read_prompt_options(body));
 }
@@ -17,14 +19,16 @@ std::vector<TokenId> encode_text(const Place& body, const Tokenizer& tokenizer) 
 HttpResponse count_tokens(const Query& query) {
   const GenerationRequest task = read_message_prompt(query.body);
   const size_t count = query.model.encode(*task.conversation).size();
-  return {.body = object({{"input_tokens", count}}).text(), .headers = task.headers};
+  return {.body = Json::object({{"input_tokens", count}}).dump(Json::kCompact), .headers = task.headers};
 }
 
 HttpResponse count_response_tokens(const Query& query) {
   const GenerationRequest task = read_response(query.body);
   const size_t count = query.model.encode(*task.conversation).size();
-  return {.body = object({{"object", "response.input_tokens"}, {"input_tokens", count}}).text(),
-          .headers = task.headers};
+  return {
+      .body =
+          Json::object({{"object", "response.input_tokens"}, {"input_tokens", count}}).dump(Json::kCompact),
+      .headers = task.headers};
 }
 
 HttpResponse tokenize(const Query& query) {
@@ -32,10 +36,10 @@ HttpResponse tokenize(const Query& query) {
   const std::vector<TokenId> ids = query.body["messages"]
                                        ? query.model.encode(*read_chat_completion(query.body).conversation)
                                        : encode_text(query.body, query.model.tokenizer());
-  return {.body = object({{"tokens", array_of(ids)},
-                          {"count", ids.size()},
-                          {"max_model_len", query.model.traits().context}})
-                      .text()};
+  return {.body = Json::object({{"tokens", Json::written_array(ids, std::identity())},
+                                {"count", ids.size()},
+                                {"max_model_len", query.model.traits().context}})
+                      .dump(Json::kCompact)};
 }
 
 HttpResponse detokenize(const Query& query) {
@@ -45,13 +49,13 @@ HttpResponse detokenize(const Query& query) {
       query.body["tokens"].reject(fmt::format("holds {}, which is not in the vocabulary", id));
   }
   const std::string text = decode(query.model.tokenizer(), ids, true);
-  return {.body = object({{"content", text}, {"prompt", text}}).text()};
+  return {.body = Json::object({{"content", text}, {"prompt", text}}).dump(Json::kCompact)};
 }
 
 HttpResponse apply_template(const Query& query) {
-  return {
-      .body =
-          object({{"prompt", query.model.render(*read_chat_completion(query.body).conversation)}}).text()};
+  return {.body =
+              Json::object({{"prompt", query.model.render(*read_chat_completion(query.body).conversation)}})
+                  .dump(Json::kCompact)};
 }
 
 }  // namespace telquel::server

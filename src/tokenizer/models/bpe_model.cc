@@ -8,7 +8,7 @@
 
 namespace telquel {
 
-BpeModel::BpeModel(BpeTables tables, const Component& spec)
+BpeModel::BpeModel(BpeTables tables, const JsonCursor& spec)
     : tables_(std::move(tables)),
       fuse_unknown_(spec["fuse_unk"].flag_or(false)),
       whole_words_only_(spec["type"].text_or("") == "WordLevel"),

@@ -7,7 +7,7 @@
 
 #include "tokenizer/models/merge_table.h"
 #include "tokenizer/models/vocabulary.h"
-#include "tokenizer/pipeline/component.h"
+#include "tokenizer/pipeline/spec.h"
 
 namespace telquel {
 
@@ -21,7 +21,7 @@ struct BpeTables {
 class BpeModel {
  public:
   // `spec` is tokenizer.json's "model", of which only the options are read.
-  BpeModel(BpeTables tables, const Component& spec);
+  BpeModel(BpeTables tables, const JsonCursor& spec);
 
   void append(std::string_view word, Merger& merger, std::vector<TokenId>& ids) const;
 

@@ -16,7 +16,7 @@ namespace {
 
 class BpeTokenizer final : public Tokenizer {
  public:
-  BpeTokenizer(BpeTables tables, const Component& spec, const TokenizerConfig& config,
+  BpeTokenizer(BpeTables tables, const JsonCursor& spec, const TokenizerConfig& config,
                const Reporter& reporter)
       : normalizer_(spec["normalizer"]),
         pre_tokenizer_(spec["pre_tokenizer"]),
@@ -32,7 +32,7 @@ class BpeTokenizer final : public Tokenizer {
     build_finders();
     for (const auto& ids : {frame_.before, frame_.after}) {
       if (!std::ranges::all_of(ids, [&](TokenId id) { return contains(id); })) {
-        spec["post_processor"].fail_expecting("made of ids that the vocabulary has");
+        spec["post_processor"].reject("must be made of ids that the vocabulary has");
       }
     }
     if (config.bos) bos_ = find(*config.bos);
@@ -170,8 +170,8 @@ class BpeTokenizer final : public Tokenizer {
     return added_[id] = std::move(token);
   }
 
-  void add_tokens(const Component& list, const TokenizerConfig& config, const Reporter& reporter) {
-    for (const Component& spec : list.items()) {
+  void add_tokens(const JsonCursor& list, const TokenizerConfig& config, const Reporter& reporter) {
+    for (const JsonCursor& spec : list.items()) {
       if (AddedToken token = parse_added_token(spec, false); !token.content.empty())
         add(std::move(token), reporter);
     }
@@ -218,7 +218,7 @@ class BpeTokenizer final : public Tokenizer {
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> make_bpe_tokenizer(BpeTables tables, const Component& spec,
+std::unique_ptr<Tokenizer> make_bpe_tokenizer(BpeTables tables, const JsonCursor& spec,
                                               const TokenizerConfig& config, const Reporter& reporter) {
   return std::make_unique<BpeTokenizer>(std::move(tables), spec, config, reporter);
 }

@@ -46,13 +46,13 @@ bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end) {
   return range != ranges.end() && range->begin < end;
 }
 
-AddedToken parse_added_token(const Component& spec, bool special_by_default) {
-  if (spec.is_text()) {
+AddedToken parse_added_token(const JsonCursor& spec, bool special_by_default) {
+  if (spec.value().is_string()) {
     return {.content = spec.text(), .special = special_by_default, .normalized = !special_by_default};
   }
   const bool special = spec["special"].flag_or(special_by_default);
   return {.content = spec["content"].text(),
-          .id = spec["id"] ? spec["id"].index() : -1,
+          .id = spec["id"] ? read_index(spec["id"]) : -1,
           .special = special,
           .normalized = spec["normalized"].flag_or(!special),
           .single_word = spec["single_word"].flag_or(false),

@@ -23,7 +23,7 @@ struct AddedToken {
 };
 
 // `spec` is either an object that describes the token, or only the token's text.
-AddedToken parse_added_token(const Component& spec, bool special_by_default);
+AddedToken parse_added_token(const JsonCursor& spec, bool special_by_default);
 
 // Whether a token is a marker: one that gives a chat prompt its structure. Many markers are not flagged as
 // special, so that they show in replies: <think>, [TOOL_CALLS], <｜User｜>. Added words, runs of spaces and

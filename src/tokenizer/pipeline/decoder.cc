@@ -37,12 +37,12 @@ DecodingStep replace(Pattern pattern, std::string content, std::string content_a
 
 // `fused` means that an earlier step has joined the tokens into one text. Strip then applies to that whole
 // text, and only its first character can be stripped while streaming.
-DecodingStep strip(const Component& spec, bool fused) {
-  const TokenId start = spec["start"].index();
-  const TokenId stop = spec["stop"].index();
+DecodingStep strip(const JsonCursor& spec, bool fused) {
+  const TokenId start = read_index(spec["start"]);
+  const TokenId stop = read_index(spec["stop"]);
   if (fused && (start > 1 || stop > 0))
-    spec.fail_unsupported("a Strip of more than a text's first character");
-  return [content = spec["content"].character(), start, stop, fused](Token& token) {
+    fail_unsupported(spec, "a Strip of more than a text's first character");
+  return [content = read_character(spec["content"]), start, stop, fused](Token& token) {
     if (fused && !token.starts_text) return;
     std::string& bytes = token.bytes;
     for (TokenId n = 0; n < start && bytes.starts_with(content); ++n) bytes.erase(0, content.size());
@@ -51,30 +51,30 @@ DecodingStep strip(const Component& spec, bool fused) {
   };
 }
 
-DecodingStep parse_decoding_step(const Component& spec, bool fused) {
-  const std::string type = spec.type();
+DecodingStep parse_decoding_step(const JsonCursor& spec, bool fused) {
+  const std::string type = spec["type"].text();
   if (type == "Strip") return strip(spec, fused);
   if (type == "ByteLevel") return byte_level;
-  if (fused) spec.fail_unsupported(quote(type) + " after Fuse or ByteLevel");
+  if (fused) fail_unsupported(spec, quote(type) + " after Fuse or ByteLevel");
   if (type == "ByteFallback") return byte_fallback;
   if (type == "Replace")
-    return replace(spec["pattern"].pattern(), spec["content"].text(), spec["content"].text());
+    return replace(read_pattern(spec["pattern"]), spec["content"].text(), spec["content"].text());
   if (type == "Metaspace") {
     const bool prepends = parse_prepend_scheme(spec) != PrependScheme::kNever;
-    return replace(Pattern::literal(spec["replacement"].character()), " ", prepends ? "" : " ");
+    return replace(Pattern::literal(read_character(spec["replacement"])), " ", prepends ? "" : " ");
   }
-  spec.fail_unsupported_type();
+  fail_unsupported_type(spec);
 }
 
 }  // namespace
 
-Decoder::Decoder(const Component& spec) {
+Decoder::Decoder(const JsonCursor& spec) {
   if (!spec) steps_.emplace_back(separate_with_spaces);
   bool fused = false;
   bool is_bytes = false;
-  for (const Component& step : spec.steps("decoders")) {
-    const std::string type = step.type();
-    if (type == "ByteLevel" && std::exchange(is_bytes, true)) step.fail_unsupported("a second ByteLevel");
+  for (const JsonCursor& step : read_steps(spec, "decoders")) {
+    const std::string type = step["type"].text();
+    if (type == "ByteLevel" && std::exchange(is_bytes, true)) fail_unsupported(step, "a second ByteLevel");
     if (type != "Fuse") steps_.push_back(parse_decoding_step(step, fused));
     fused = fused || type == "Fuse" || type == "ByteLevel";
   }

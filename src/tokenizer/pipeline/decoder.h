@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tokenizer/pipeline/component.h"
+#include "tokenizer/pipeline/spec.h"
 
 namespace telquel {
 
@@ -18,7 +18,7 @@ class Decoder {
   };
 
   // `spec` is tokenizer.json's "decoder".
-  explicit Decoder(const Component& spec);
+  explicit Decoder(const JsonCursor& spec);
 
   std::string apply(Token token) const;
 

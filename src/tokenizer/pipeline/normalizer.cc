@@ -22,8 +22,8 @@ NormalizingStep strip(bool left, bool right) {
   };
 }
 
-NormalizingStep parse_normalizing_step(const Component& spec) {
-  const std::string type = spec.type();
+NormalizingStep parse_normalizing_step(const JsonCursor& spec) {
+  const std::string type = spec["type"].text();
   if (type == "NFC") return normal_form(NormalForm::kNfc);
   if (type == "NFD") return normal_form(NormalForm::kNfd);
   if (type == "NFKC") return normal_form(NormalForm::kNfkc);
@@ -36,17 +36,18 @@ NormalizingStep parse_normalizing_step(const Component& spec) {
     };
   }
   if (type == "Replace") {
-    return [pattern = spec["pattern"].pattern(), content = spec["content"].text()](Text& text) {
+    return [pattern = read_pattern(spec["pattern"]), content = spec["content"].text()](Text& text) {
       text.bytes = replace_all(text.bytes, pattern, content);
     };
   }
-  spec.fail_unsupported_type();
+  fail_unsupported_type(spec);
 }
 
 }  // namespace
 
-Normalizer::Normalizer(const Component& spec) {
-  for (const Component& step : spec.steps("normalizers")) steps_.push_back(parse_normalizing_step(step));
+Normalizer::Normalizer(const JsonCursor& spec) {
+  for (const JsonCursor& step : read_steps(spec, "normalizers"))
+    steps_.push_back(parse_normalizing_step(step));
 }
 
 Text Normalizer::apply(Text text) const {

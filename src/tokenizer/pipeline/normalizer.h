@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tokenizer/pipeline/component.h"
+#include "tokenizer/pipeline/spec.h"
 
 namespace telquel {
 
@@ -16,7 +16,7 @@ class Normalizer {
   };
 
   // `spec` is tokenizer.json's "normalizer".
-  explicit Normalizer(const Component& spec);
+  explicit Normalizer(const JsonCursor& spec);
 
   Text apply(Text text) const;
 

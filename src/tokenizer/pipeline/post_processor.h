@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tokenizer/pipeline/component.h"
+#include "tokenizer/pipeline/spec.h"
 
 namespace telquel {
 
@@ -12,6 +12,6 @@ struct Frame {
 };
 
 // `spec` is tokenizer.json's "post_processor".
-Frame parse_post_processor(const Component& spec);
+Frame parse_post_processor(const JsonCursor& spec);
 
 }  // namespace telquel

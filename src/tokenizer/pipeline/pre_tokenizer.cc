@@ -23,14 +23,14 @@ constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 // What a split does with each delimiter, as SplitDelimiterBehavior does in the `tokenizers` package.
 enum class Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
-Behavior parse_behavior(const Component& spec) {
+Behavior parse_behavior(const JsonCursor& spec) {
   const std::string name = spec.text_or("Isolated");
   if (name == "Removed") return Behavior::kRemoved;
   if (name == "Isolated") return Behavior::kIsolated;
   if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
   if (name == "MergedWithNext") return Behavior::kMergedWithNext;
   if (name == "Contiguous") return Behavior::kContiguous;
-  spec.fail_unsupported(quote(name));
+  fail_unsupported(spec, quote(name));
 }
 
 bool joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
@@ -91,24 +91,24 @@ SplittingStep mark_spaces(std::string mark, PrependScheme scheme) {
   };
 }
 
-void add_steps(const Component& spec, std::vector<SplittingStep>& steps) {
-  const std::string type = spec.type();
+void add_steps(const JsonCursor& spec, std::vector<SplittingStep>& steps) {
+  const std::string type = spec["type"].text();
   if (type == "ByteLevel") {
     if (spec["add_prefix_space"].flag_or(true)) steps.emplace_back(prefix_space);
     if (spec["use_regex"].flag_or(true))
       steps.push_back(split_at(Pattern::regex(kGpt2Words), Behavior::kIsolated));
     steps.emplace_back(spell_bytes);
   } else if (type == "Metaspace") {
-    const std::string mark = spec["replacement"].character();
+    const std::string mark = read_character(spec["replacement"]);
     steps.push_back(mark_spaces(mark, parse_prepend_scheme(spec)));
     if (spec["split"].flag_or(true))
       steps.push_back(split_at(Pattern::literal(mark), Behavior::kMergedWithNext));
   } else if (type == "Split") {
-    steps.push_back(
-        split_at(spec["pattern"].pattern(), parse_behavior(spec["behavior"]), spec["invert"].flag_or(false)));
+    steps.push_back(split_at(read_pattern(spec["pattern"]), parse_behavior(spec["behavior"]),
+                             spec["invert"].flag_or(false)));
   } else if (type == "FixedLength") {
-    const TokenId length = spec["length"].index();
-    if (length == 0) spec["length"].fail_expecting("above 0");
+    const TokenId length = read_index(spec["length"]);
+    if (length == 0) spec["length"].reject("must be above 0");
     steps.push_back(split_every(length));
   } else if (type == "Digits") {
     const bool individual = spec["individual_digits"].flag_or(false);
@@ -120,30 +120,31 @@ void add_steps(const Component& spec, std::vector<SplittingStep>& steps) {
   } else if (type == "WhitespaceSplit") {
     steps.push_back(split_at(Pattern::regex(R"(\s+)"), Behavior::kRemoved));
   } else {
-    spec.fail_unsupported_type();
+    fail_unsupported_type(spec);
   }
 }
 
 }  // namespace
 
-PrependScheme parse_prepend_scheme(const Component& metaspace) {
-  const Component scheme = metaspace["prepend_scheme"];
+PrependScheme parse_prepend_scheme(const JsonCursor& metaspace) {
+  const JsonCursor scheme = metaspace["prepend_scheme"];
   const std::string name = scheme.text_or(metaspace["add_prefix_space"].flag_or(true) ? "always" : "never");
   if (name == "always") return PrependScheme::kAlways;
   if (name == "first") return PrependScheme::kFirst;
   if (name == "never") return PrependScheme::kNever;
-  scheme.fail_unsupported(quote(name));
+  fail_unsupported(scheme, quote(name));
 }
 
-PreTokenizer::PreTokenizer(const Component& spec) {
+PreTokenizer::PreTokenizer(const JsonCursor& spec) {
   int respellings = 0;
-  for (const Component& step : spec.steps("pretokenizers")) {
+  for (const JsonCursor& step : read_steps(spec, "pretokenizers")) {
     add_steps(step, steps_);
-    if ((step.type() == "ByteLevel" || step.type() == "Metaspace") && ++respellings > kMostRespellings)
-      spec.fail_unsupported(
-          fmt::format("a Sequence of over {} ByteLevel and Metaspace steps", kMostRespellings));
+    if ((step["type"].text() == "ByteLevel" || step["type"].text() == "Metaspace") &&
+        ++respellings > kMostRespellings)
+      fail_unsupported(spec,
+                       fmt::format("a Sequence of over {} ByteLevel and Metaspace steps", kMostRespellings));
     if (steps_.size() > kMostSteps)
-      spec.fail_unsupported(fmt::format("a Sequence of over {} steps", kMostSteps));
+      fail_unsupported(spec, fmt::format("a Sequence of over {} steps", kMostSteps));
   }
 }
 

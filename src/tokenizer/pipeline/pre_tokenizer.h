@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tokenizer/pipeline/component.h"
+#include "tokenizer/pipeline/spec.h"
 
 namespace telquel {
 
@@ -24,7 +24,7 @@ using PieceSink = std::function<void(Piece)>;
 class PreTokenizer {
  public:
   // `spec` is tokenizer.json's "pre_tokenizer".
-  explicit PreTokenizer(const Component& spec);
+  explicit PreTokenizer(const JsonCursor& spec);
 
   // Words come in order, and none is empty.
   void split(Piece piece, const PieceSink& sink) const { run(0, piece, sink); }
@@ -37,6 +37,6 @@ class PreTokenizer {
 
 // When a Metaspace component puts a space before a piece of text.
 enum class PrependScheme { kAlways, kFirst, kNever };
-PrependScheme parse_prepend_scheme(const Component& metaspace);
+PrependScheme parse_prepend_scheme(const JsonCursor& metaspace);
 
 }  // namespace telquel
