@@ -19,7 +19,7 @@ constexpr auto kKeys = std::to_array<std::string_view>(
 ChatRequest read_chat_request(std::string_view json) {
   const Json body = Json::parse(json, kOrigin);
   ChatRequest request{read_request_body(body, kOrigin)};
-  if (body.kind != Json::Kind::kObject) return request;
+  if (!body.is_object()) return request;
 
   const JsonCursor fields(body, kOrigin);
   for (const auto& [key, field] : fields.members()) {

@@ -9,7 +9,7 @@ namespace telquel {
 // TEXT}.
 inline Json arguments_of(const ToolCall& call) {
   std::optional<Json> parsed = Json::try_parse(call.arguments);
-  if (parsed && parsed->kind == Json::Kind::kObject) return std::move(*parsed);
+  if (parsed && parsed->is_object()) return std::move(*parsed);
   Json wrapped = Json::object();
   if (!call.arguments.empty()) wrapped.set("arguments", call.arguments);
   return wrapped;

@@ -45,7 +45,7 @@ void check_replaceable(const Path& path) {
 
 // Writes a list with one item, such as a message or a tool, on each line.
 std::string lay_out(const Json& value) {
-  if (value.kind != Json::Kind::kArray || value.items.empty()) return value.dump();
+  if (!value.is_array() || value.items.empty()) return value.dump();
   std::string text;
   for (const Json& item : value.items) text += (text.empty() ? "[\n    " : ",\n    ") + item.dump();
   return text + "\n  ]";

@@ -34,10 +34,8 @@ void wrap_broken_arguments(Conversation& conversation) {
   for (Message& message : conversation.messages) {
     for (ToolCall& call : message.tool_calls) {
       const std::optional<Json> parsed = Json::try_parse(call.arguments);
-      if (call.arguments.empty() || (parsed && parsed->kind == Json::Kind::kObject)) continue;
-      Json wrapped = Json::object();
-      wrapped.set("arguments", call.arguments);
-      call.arguments = wrapped.dump();
+      if (call.arguments.empty() || (parsed && parsed->is_object())) continue;
+      call.arguments = Json::object({{"arguments", call.arguments}}).dump();
     }
   }
 }

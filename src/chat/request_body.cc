@@ -59,7 +59,7 @@ std::vector<std::string> read_tools(const JsonCursor& list) {
     // PHP and Lua write an empty object as [], and the schema `true` allows anything.
     const Json& parameters = function["parameters"].value();
     const bool says_nothing =
-        parameters.text == "true" || (parameters.kind == Kind::kArray && parameters.items.empty());
+        parameters.text == "true" || (parameters.is_array() && parameters.items.empty());
     if (function["parameters"] && !says_nothing) function["parameters"].object();
     Json plain = tool.value();
     if (says_nothing) {
@@ -133,32 +133,23 @@ void set_unless_empty(Json& object, std::string_view key, std::string_view text)
 }
 
 void set_tools(Json& object, const std::vector<std::string>& tools) {
-  Json list = Json::array();
-  for (const std::string& tool : tools) list.items.push_back(Json::parse(tool, "a tool"));
-  if (!tools.empty()) object.set("tools", std::move(list));
+  for (const std::string& tool : tools) object.slot("tools").push(Json::parse(tool, "a tool"));
 }
 
 Json write_call(const ToolCall& call) {
-  Json function = Json::object();
-  function.set("name", call.name);
-  function.set("arguments", call.arguments);
   Json object = Json::object();
   set_unless_empty(object, "id", call.id);
   object.set("type", "function");
-  object.set("function", std::move(function));
+  object.set("function", Json::object({{"name", call.name}, {"arguments", call.arguments}}));
   return object;
 }
 
 Json write_message(const Message& message) {
-  Json object = Json::object();
-  object.set("role", role_name(message.role));
-  object.set("content", message.content);
+  Json object = Json::object({{"role", role_name(message.role)}, {"content", message.content}});
   set_unless_empty(object, "reasoning_content", message.reasoning);
   set_unless_empty(object, "tool_call_id", message.tool_call_id);
   set_unless_empty(object, "name", message.name);
-  Json calls = Json::array();
-  for (const ToolCall& call : message.tool_calls) calls.items.push_back(write_call(call));
-  if (!calls.items.empty()) object.set("tool_calls", std::move(calls));
+  for (const ToolCall& call : message.tool_calls) object.slot("tool_calls").push(write_call(call));
   set_tools(object, message.tools);
   if (!message.response_format.empty())
     object.set("response_format", Json::parse(message.response_format, "a response format"));
@@ -169,7 +160,7 @@ Json write_message(const Message& message) {
 }  // namespace
 
 Conversation read_request_body(const Json& body, std::string_view origin) {
-  if (body.kind == Kind::kArray) {
+  if (body.is_array()) {
     const JsonCursor list(body, origin, "messages");
     return {.messages = read_messages(list), .continue_final_message = read_continuation(list, {Json(), ""})};
   }
@@ -186,11 +177,8 @@ Conversation read_request_body(const Json& body, std::string_view origin) {
 }
 
 Json to_request_body(const Conversation& conversation) {
-  Json messages = Json::array();
-  for (const Message& message : conversation.messages) messages.items.push_back(write_message(message));
-
-  Json body = Json::object();
-  body.set("messages", std::move(messages));
+  Json body = Json::object({{"messages", Json::array()}});
+  for (const Message& message : conversation.messages) body.slot("messages").push(write_message(message));
   set_tools(body, conversation.tools);
   if (!conversation.open_reply) body.set("add_generation_prompt", false);
   if (conversation.continue_final_message)

@@ -13,7 +13,7 @@ namespace telquel {
 inline Json variables_of(const Conversation& conversation) {
   if (conversation.variables.empty()) return Json::object();
   Json variables = Json::parse(conversation.variables, "the conversation's variables");
-  if (variables.kind != Json::Kind::kObject)
+  if (!variables.is_object())
     fail(ErrorCode::kInvalidArgument, "the conversation's variables must be a JSON object");
   return variables;
 }

@@ -81,7 +81,7 @@ Json describe(const std::vector<RankPlan>& plans) {
                              {"scratch", plan.memory.scratch},
                              {"bytes_per_token", plan.memory.cost.bytes_per_token},
                              {"sent_per_token", plan.sent_bytes},
-                             {"shards", plan.shards}}));
+                             {"shards", std::vector(plan.shards.begin(), plan.shards.end())}}));
   }
   return ranks;
 }

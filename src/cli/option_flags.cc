@@ -52,7 +52,7 @@ std::pair<std::string, std::string> split_assignment(const FlagSpelling& flag, c
 // The JSON value that a library would pass where the command line has `text`. Option::set checks it.
 Json flag_value(const Option& option, const FlagSpelling& flag, const std::string& text) {
   if (has_type<std::string*, Option::Choice, Option::JsonText, Precision*, std::vector<std::string>*>(option))
-    return Json(text);
+    return text;
   if (has_type<std::vector<int64_t>*, std::vector<TokenId>*>(option)) {
     Json list = Json::array();
     for (const std::string_view item : split(text, ", ")) list.items.push_back(Json::number(item));
@@ -61,9 +61,7 @@ Json flag_value(const Option& option, const FlagSpelling& flag, const std::strin
   }
   if (has_type<Option::LogitBias*>(option)) {
     const auto [id, bias] = split_assignment(flag, text);
-    Json biases = Json::object();
-    biases.set(id, Json::number(bias));
-    return biases;
+    return Json::object({{id, Json::number(bias)}});
   }
   return Json::number(text);
 }

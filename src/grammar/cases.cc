@@ -26,7 +26,7 @@ std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction
   const std::string& key = fork.value->keys[fork.index];
   const Json& dependents = fork.value->items[fork.index];
   Conjunction present = with_key(value, key);
-  if (dependents.kind == Json::Kind::kArray) {
+  if (dependents.is_array()) {
     for (const Json& other : dependents.items) present = with_key(std::move(present), other.text);
   } else {
     present = schema.with(std::move(present), dependents);

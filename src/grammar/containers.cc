@@ -178,15 +178,14 @@ Conjunction member_of(const Schema& schema, const Conjunction& object, MemberKey
 // Before 2020-12, prefixItems and items were called items and additionalItems.
 int tuple_size(const Schema& schema, const Json& part) {
   const Json* tuple = schema.find(part, "items");
-  if (tuple == nullptr || tuple->kind != Json::Kind::kArray) tuple = schema.find(part, "prefixItems");
+  if (tuple == nullptr || !tuple->is_array()) tuple = schema.find(part, "prefixItems");
   return tuple != nullptr ? static_cast<int>(tuple->items.size()) : 0;
 }
 
 const Json* item_schema(const Schema& schema, const Json& part, int index) {
   const Json* tuple = schema.find(part, "prefixItems");
   const Json* rest = schema.find(part, "items");
-  if (rest != nullptr && rest->kind == Json::Kind::kArray)
-    tuple = std::exchange(rest, schema.find(part, "additionalItems"));
+  if (rest != nullptr && rest->is_array()) tuple = std::exchange(rest, schema.find(part, "additionalItems"));
   return tuple != nullptr && index < std::ssize(tuple->items) ? &tuple->items[index] : rest;
 }
 

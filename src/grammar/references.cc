@@ -39,7 +39,7 @@ void References::index(const Json& schema, const std::string* base) {
     budget_.spend(16 + address.size());
     return &by_address_.emplace(std::move(address), &schema).first->first;
   };
-  if (const Json& id = schema[id_keyword_]; id.kind == Json::Kind::kString) {
+  if (const Json& id = schema[id_keyword_]; id.is_string()) {
     const size_t hash = std::min(id.text.find('#'), id.text.size());
     if (hash > 0) base = add(absolute_address(*base, id.text.substr(0, hash)));
     if (hash + 1 < id.text.size()) add(*base + id.text.substr(hash));

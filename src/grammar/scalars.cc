@@ -41,7 +41,7 @@ Scalars::StringRule Scalars::find_rule(const Schema& schema, const Conjunction& 
   }
   for (const Json* pattern : schema.broken(value, "pattern")) add(rule.avoided, pattern->text);
   for (const Json* constant : schema.excluded_constants(value)) {
-    if (constant->kind == Json::Kind::kString) add(rule.excluded, constant->text);
+    if (constant->is_string()) add(rule.excluded, constant->text);
   }
   return rule;
 }

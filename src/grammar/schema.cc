@@ -18,7 +18,7 @@ bool find_path(const Json& from, const Json& place, std::string& path) {
   if (&from == &place) return true;
   for (size_t i = 0; i < from.items.size(); ++i) {
     if (!find_path(from.items[i], place, path)) continue;
-    path.insert(0, "/" + (from.kind == Kind::kObject ? from.keys[i] : std::to_string(i)));
+    path.insert(0, "/" + (from.is_object() ? from.keys[i] : std::to_string(i)));
     return true;
   }
   return false;

@@ -87,12 +87,12 @@ const Keyword* find_keyword(std::string_view name) {
   return found != kKeywords.end() ? found : nullptr;
 }
 
-bool is_string(const Json& value) { return value.kind == Kind::kString; }
-bool is_schema(const Json& value) { return value.kind == Kind::kObject || value.kind == Kind::kBoolean; }
+bool is_string(const Json& value) { return value.is_string(); }
+bool is_schema(const Json& value) { return value.is_object() || value.kind == Kind::kBoolean; }
 bool is_type(const Json& value) { return is_string(value) && types_named(value.text) != 0; }
 
 bool is_dependency(const Json& value) {
-  return is_schema(value) || (value.kind == Kind::kArray && std::ranges::all_of(value.items, is_string));
+  return is_schema(value) || (value.is_array() && std::ranges::all_of(value.items, is_string));
 }
 
 // A document that names no draft is read as the latest.
@@ -109,7 +109,7 @@ int find_draft(const Json& root) {
 // Describes what `value` should have been, for an error message. Empty if it has the right shape.
 std::string_view misfit(const Json& value, Shape shape) {
   const auto is_list_of = [&](auto test) {
-    return value.kind == Kind::kArray && std::ranges::all_of(value.items, test);
+    return value.is_array() && std::ranges::all_of(value.items, test);
   };
   const bool is_number = value.kind == Kind::kNumber;
   switch (shape) {
@@ -120,11 +120,9 @@ std::string_view misfit(const Json& value, Shape shape) {
     case Shape::kSchemaOrSchemas:
       return is_schema(value) || is_list_of(is_schema) ? "" : "a schema";
     case Shape::kNamedSchemas:
-      return value.kind == Kind::kObject && std::ranges::all_of(value.items, is_schema)
-                 ? ""
-                 : "an object of schemas";
+      return value.is_object() && std::ranges::all_of(value.items, is_schema) ? "" : "an object of schemas";
     case Shape::kDependencies:
-      return value.kind == Kind::kObject && std::ranges::all_of(value.items, is_dependency)
+      return value.is_object() && std::ranges::all_of(value.items, is_dependency)
                  ? ""
                  : "an object of schemas, or of lists of strings";
     case Shape::kCount:
@@ -138,7 +136,7 @@ std::string_view misfit(const Json& value, Shape shape) {
     case Shape::kStrings:
       return is_list_of(is_string) ? "" : "a list of strings";
     case Shape::kList:
-      return value.kind == Kind::kArray ? "" : "a list";
+      return value.is_array() ? "" : "a list";
     case Shape::kTypes:
       return is_type(value) || is_list_of(is_type)
                  ? ""
@@ -178,7 +176,7 @@ class Schema::Checker {
     const Json& root = schema_.root_;
     if (std::ranges::any_of(root.keys, find_keyword) || schema_.find(root, "const") != nullptr) return;
     for (const char* key : {"schema", "json_schema", "input_schema", "parameters"}) {
-      if (root[key].kind == Kind::kObject)
+      if (root[key].is_object())
         schema_.refuse(root[key], "is no keyword; give the schema itself, without what is around it",
                        ErrorCode::kInvalidArgument);
     }
@@ -226,7 +224,7 @@ class Schema::Checker {
   void check_shape(std::string_view name, const Json& value) const {
     const Keyword& keyword = *find_keyword(name);
     // A property whose schema is malformed may have any value, and the others are still enforced.
-    if (schema_.is_lenient_ && keyword.name == "properties" && value.kind == Kind::kObject) return;
+    if (schema_.is_lenient_ && keyword.name == "properties" && value.is_object()) return;
     if (keyword.shape == Shape::kRefused)
       refuse(value, "is a keyword that cannot be enforced; remove it", ErrorCode::kUnsupported);
     if (const std::string_view wanted = misfit(value, keyword.shape); !wanted.empty())

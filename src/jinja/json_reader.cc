@@ -15,13 +15,13 @@ Value from_parsed(const Json& json, Origin origin) {
   using Kind = Json::Kind;
   if (json.kind == Kind::kBoolean) return Value::boolean(json.text == "true");
   if (json.kind == Kind::kNumber) return from_spelling(json.text);
-  if (json.kind == Kind::kString) return Text(json.text, origin);
-  if (json.kind == Kind::kArray) {
+  if (json.is_string()) return Text(json.text, origin);
+  if (json.is_array()) {
     Items items;
     for (const Json& item : json.items) items.push_back(from_parsed(item, origin));
     return items;
   }
-  if (json.kind == Kind::kObject) {
+  if (json.is_object()) {
     Dict dict;
     for (size_t i = 0; i < json.keys.size(); ++i)
       dict.set(Text(json.keys[i], origin), from_parsed(json.items[i], origin));

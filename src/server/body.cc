@@ -44,8 +44,7 @@ Json parse_body(std::string_view body) {
   if (count_json_values(body) > kMostValues)
     throw Failure(413, fmt::format("the request has more than {} JSON values", kMostValues));
   Json value = Json::parse(without_lone_surrogates(std::string(body)), "the request");
-  if (value.kind != Json::Kind::kObject)
-    fail(ErrorCode::kInvalidArgument, "the request must be a JSON object");
+  if (!value.is_object()) fail(ErrorCode::kInvalidArgument, "the request must be a JSON object");
   return value;
 }
 

@@ -65,7 +65,7 @@ class Tensors {
       } else {
         const int64_t size = item.integer(0, INT64_MAX).value_or(0);
         bytes *= static_cast<double>(size);
-        shape.items.push_back(Json(size));
+        shape.push(size);
       }
     }
     if (pattern.empty() || !(bytes + static_cast<double>(data_.size()) <= kMostBytes))
@@ -75,11 +75,9 @@ class Tensors {
     while (data_.size() < end) data_ += pattern += pattern;
     data_.resize(end);
 
-    Json entry = Json::object();
-    entry.set("dtype", items[0].value());
-    entry.set("shape", std::move(shape));
-    entry.set("data_offsets", {.kind = Kind::kArray, .items = {Json(begin), Json(end)}});
-    header_.set(name, std::move(entry));
+    header_.set(name, Json::object({{"dtype", items[0].value()},
+                                    {"shape", shape},
+                                    {"data_offsets", Json::array({begin, end})}}));
   }
 
   Json header_ = Json::object();

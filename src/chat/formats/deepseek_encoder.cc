@@ -22,7 +22,6 @@ namespace {
 
 using deepseek::Mode;
 using deepseek::Turn;
-using Kind = Json::Kind;
 
 constexpr std::string_view kBos = "<｜begin▁of▁sentence｜>";
 constexpr std::string_view kEos = "<｜end▁of▁sentence｜>";
@@ -57,7 +56,7 @@ std::string describe_tools(const std::vector<std::string>& tools) {
   std::string lines;
   for (const std::string& json : tools) {
     const Json tool = Json::parse(json, "a tool");
-    if (tool["function"]["name"].kind != Kind::kString)
+    if (!tool["function"]["name"].is_string())
       fail(ErrorCode::kInvalidArgument, "the tool {} has no function.name", quote(json));
     lines += (lines.empty() ? "" : "\n") + tool["function"].dump();
   }
@@ -67,10 +66,8 @@ std::string describe_tools(const std::vector<std::string>& tools) {
 // Arguments that are not a JSON object are wrapped as {"arguments": TEXT}.
 Json parse_arguments(std::string_view json) {
   std::optional<Json> parsed = Json::try_parse(json);
-  if (parsed && parsed->kind == Kind::kObject) return std::move(*parsed);
-  Json wrapped = Json::object();
-  wrapped.set("arguments", json);
-  return wrapped;
+  if (parsed && parsed->is_object()) return std::move(*parsed);
+  return Json::object({{"arguments", json}});
 }
 
 // The format has no marker to open a system message or a second reply in a row, so these would run into the
@@ -183,7 +180,7 @@ class DeepSeekWriter {
     const Json arguments = parse_arguments(call.arguments);
     for (size_t i = 0; i < arguments.keys.size(); ++i) {
       const Json& value = arguments.items[i];
-      const bool is_string = value.kind == Kind::kString;
+      const bool is_string = value.is_string();
       markup(i == 0 ? "<" : "\n<", kDsml, "parameter name=\"");
       data(arguments.keys[i]);
       markup("\" string=\"", is_string ? "true" : "false", "\">");

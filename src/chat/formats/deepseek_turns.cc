@@ -86,7 +86,7 @@ void order_results(std::vector<Turn>& turns) {
 Mode read_mode(const Conversation& conversation) {
   const Json variables = variables_of(conversation);
   const Json& effort = variables["reasoning_effort"];
-  if (!effort.is_null() && effort.kind != Kind::kString)
+  if (!effort.is_null() && !effort.is_string())
     fail(ErrorCode::kInvalidArgument, "reasoning_effort must be a string, not {}", quote(effort.dump()));
   const std::string level = effort.text == "none" ? "" : effort.text;
   const bool has_tools = !conversation.tools.empty() ||

@@ -26,9 +26,7 @@ Its result will come between <tool_response> tags. If you need no tool, answer i
 }
 
 std::string call_in_words(const ToolCall& call) {
-  Json written = Json::object();
-  written.set("name", call.name);
-  written.set("arguments", arguments_of(call));
+  const Json written = Json::object({{"name", call.name}, {"arguments", arguments_of(call)}});
   return "<tool_call>\n" + written.dump() + "\n</tool_call>";
 }
 

@@ -50,16 +50,11 @@ Json json_or_string(std::string_view text) {
 Json describe_tool(std::string_view json, std::string_view origin) {
   const Json tool = Json::parse(json, origin);
   const Json& given = tool["function"];
-  if (given["name"].kind != Json::Kind::kString)
+  if (!given["name"].is_string())
     fail(ErrorCode::kInvalidArgument, "{}.function.name must be a string", origin);
-  Json function = Json::object();
-  function.set("name", given["name"]);
-  function.set("description", given["description"].text);
+  Json function = Json::object({{"name", given["name"]}, {"description", given["description"].text}});
   function.set("parameters", given["parameters"].is_null() ? Json::object() : given["parameters"]);
-  Json result = Json::object();
-  result.set("type", "function");
-  result.set("function", std::move(function));
-  return result;
+  return Json::object({{"type", "function"}, {"function", function}});
 }
 
 // Writes one prompt. Each piece of text is tokenized alone.
@@ -158,7 +153,7 @@ class Writer {
   void write_tools() {
     Json tools = Json::array();
     for (const std::string& tool : conversation_.tools) {
-      tools.items.push_back(describe_tool(tool, fmt::format("tools[{}]", tools.items.size())));
+      tools.push(describe_tool(tool, fmt::format("tools[{}]", tools.items.size())));
     }
     if (!tools.items.empty()) block("AVAILABLE_TOOLS", tools.dump());
   }
@@ -172,9 +167,7 @@ class Writer {
       fail(ErrorCode::kInvalidArgument, "this model has no {} {}; use one of: {}", kKey, quote(effort),
            fmt::format("{}", fmt::join(format_.efforts, ", ")));
     }
-    Json settings = Json::object();
-    settings.set(kKey, effort);
-    block("MODEL_SETTINGS", settings.dump());
+    block("MODEL_SETTINGS", Json::object({{kKey, effort}}).dump());
   }
 
   void write_assistant(const MistralTurn& turn, bool is_unfinished) {
@@ -216,8 +209,7 @@ class Writer {
   void write_calls_as_json(const std::vector<ToolCall>& calls) {
     Json list = Json::array();
     for (const ToolCall& call : calls) {
-      Json& object = list.items.emplace_back(Json::object());
-      object.set("name", call.name);
+      Json& object = list.items.emplace_back(Json::object({{"name", call.name}}));
       object.set("arguments", json_or_string(call.arguments));
       if (!call.id.empty()) object.set("id", short_id(call.id));
     }
@@ -245,10 +237,8 @@ class Writer {
       marker("[TOOL_CONTENT]");
       text(result.content);
     } else {
-      Json object = Json::object();
-      object.set("content", json_or_string(result.content));
-      object.set("call_id", short_id(result.tool_call_id));
-      text(object.dump());
+      Json object = Json::object({{"content", json_or_string(result.content)}});
+      text(object.set("call_id", short_id(result.tool_call_id)).dump());
     }
     marker("[/TOOL_RESULTS]");
   }

@@ -98,9 +98,9 @@ class JsonCallReader final : public CallReader {
     if (const Step result = value_->read(text_, held_); result != Step::kDone) return result;
     const Json value = Json::try_parse(Markers::spell(held_)).value_or(Json::array());
     if (member_ == Member::kName) {
-      if (value.kind != Json::Kind::kString || !choose_tool(value.text)) return Step::kFailed;
+      if (!value.is_string() || !choose_tool(value.text)) return Step::kFailed;
     } else if (member_ == Member::kArguments) {
-      const bool is_text = value.kind == Json::Kind::kString;
+      const bool is_text = value.is_string();
       held_arguments_ = is_text ? std::string(trimmed(value.text, kJsonSpace)) : held_;
       if (value.is_null() || held_arguments_.empty()) held_arguments_ = "{}";
     } else if (key_ != "type" || value.text != "function") {

@@ -41,7 +41,7 @@ void ReplyBuilder::add_arguments(std::string_view text) {
 
 bool ReplyBuilder::end_call() {
   const std::optional<Json> arguments = Json::try_parse(message_.tool_calls.back().arguments);
-  if (!arguments || arguments->kind != Json::Kind::kObject) return false;
+  if (!arguments || !arguments->is_object()) return false;
   events_.push_back({ReplyEvent::Kind::kCallEnd});
   return true;
 }

@@ -13,7 +13,7 @@ void add_tools(const std::vector<std::string>& offered, std::vector<Tool>& tools
   for (const std::string& json : offered) {
     const Json tool = Json::parse(json, "a tool");
     const Json& function = tool["function"];
-    if (function["name"].kind != Json::Kind::kString || function["name"].text.empty())
+    if (!function["name"].is_string() || function["name"].text.empty())
       fail(ErrorCode::kInvalidArgument, "the tool {} has no function.name", quote(json));
     tools.push_back({function["name"].text, function["parameters"], function["strict"].text == "true"});
   }

@@ -35,7 +35,7 @@ class TypeFinder {
 
   // The types of the value that `schema` describes, or of the one at `path` inside it.
   JsonTypes find(const Json& schema, std::span<const ValuePath::value_type> path) {
-    if (schema.kind != Kind::kObject || --steps_left_ < 0) return kAnyType;
+    if (!schema.is_object() || --steps_left_ < 0) return kAnyType;
     JsonTypes types = own_types(schema);
     if (!path.empty())
       types =
@@ -103,7 +103,7 @@ const Json* resolve_reference(const Json& root, std::string_view reference) {
     const std::string_view step = reference.substr(1, reference.find('/', 1) - 1);
     reference.remove_prefix(step.size() + 1);
     size_t index = std::ranges::find(value->keys, unescape(step)) - value->keys.begin();
-    if (value->kind == Kind::kArray &&
+    if (value->is_array() &&
         (step.empty() || std::from_chars(step.data(), step.data() + step.size(), index) !=
                              std::from_chars_result{step.data() + step.size(), std::errc()}))
       return nullptr;

@@ -34,9 +34,8 @@ class ChatWriter final : public ChunkWriter {
     const Part::Kind kind = reply.part().kind;
     Json delta = Json::object();
     if (kind == Part::Kind::kCall) {
-      delta.set("tool_calls",
-                Json::array({Json::object(
-                    {{"index", calls_ - 1}, {"function", Json::object({{"arguments", text}})}})}));
+      const Json function = Json::object({{"arguments", text}});
+      delta.slot("tool_calls").push(Json::object({{"index", calls_ - 1}, {"function", function}}));
     } else {
       delta.set(kind == Part::Kind::kText ? "content" : "reasoning_content", text);
     }

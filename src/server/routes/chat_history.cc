@@ -20,7 +20,7 @@ Json* member(Json& object, std::string_view key) {
 
 std::span<Json> items_of(Json& object, std::string_view key) {
   Json* list = member(object, key);
-  return list != nullptr && list->kind == Json::Kind::kArray ? std::span(list->items) : std::span<Json>();
+  return list != nullptr && list->is_array() ? std::span(list->items) : std::span<Json>();
 }
 
 void replace_media(Json& part, OmittedMedia& media) {
@@ -31,19 +31,15 @@ void replace_media(Json& part, OmittedMedia& media) {
 
 void rewrite_custom_call(Json& call) {
   if (call["type"].text != "custom") return;
-  Json function = Json::object();
-  function.set("name", call["custom"]["name"]);
+  Json function = Json::object({{"name", call["custom"]["name"]}});
   function.set("arguments", custom_tool_arguments(call["custom"]["input"].text));
-  call.set("type", "function");
-  call.set("function", std::move(function));
+  call.set("type", "function").set("function", std::move(function));
 }
 
 void rewrite_old_call(Json& message) {
   if (message["role"].text == "function") message.set("role", "tool");
   if (message["function_call"].is_null() || !message["tool_calls"].items.empty()) return;
-  Json call = Json::object();
-  call.set("function", message["function_call"]);
-  message.set("tool_calls", {.kind = Json::Kind::kArray, .items = {std::move(call)}});
+  message.set("tool_calls", Json::array({Json::object({{"function", message["function_call"]}})}));
   message.set("function_call", {});
 }
 

@@ -18,15 +18,11 @@ std::string make_custom_tool(std::string_view name, std::string description, con
   return make_tool(name, description, kOneString, /*strict=*/false);
 }
 
-std::string custom_tool_arguments(std::string_view input) {
-  Json arguments = Json::object();
-  arguments.set("input", input);
-  return arguments.dump();
-}
+std::string custom_tool_arguments(std::string_view input) { return Json::object({{"input", input}}).dump(); }
 
 std::string custom_tool_input(const std::string& arguments) {
   const std::optional<Json> whole = Json::try_parse(arguments);
-  if (whole) return (*whole)["input"].kind == Json::Kind::kString ? (*whole)["input"].text : arguments;
+  if (whole) return (*whole)["input"].is_string() ? (*whole)["input"].text : arguments;
   constexpr size_t kLongestEscape = 12;  // a pair of surrogates
   for (size_t dropped = 0; dropped < std::min(kLongestEscape, arguments.size()); ++dropped) {
     const std::optional<Json> closed =

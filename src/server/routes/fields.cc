@@ -97,7 +97,7 @@ Json standard_stops(const JsonCursor& given) {
   for (const JsonCursor& place : places) {
     const std::string stop = place.text_or("");
     if (stop.size() > kLongestStop) place.reject(fmt::format("has more than {} bytes", kLongestStop));
-    if (!stop.empty()) stops.items.push_back(stop);
+    if (!stop.empty()) stops.push(stop);
   }
   return stops;
 }
@@ -129,8 +129,8 @@ Json standard_seed(const JsonCursor& given) {
 // Turns a value that is not null into the form that the table of options takes, or into null for the default.
 // This is where other servers' conventions and this server's limits on size apply.
 Json standard_value(std::string_view option, const JsonCursor& given) {
-  if (option == "max_tokens") return Json(read_limit(given).value_or(INT32_MAX));
-  if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return Json(0);  // vLLM's "off"
+  if (option == "max_tokens") return read_limit(given).value_or(INT32_MAX);
+  if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return 0;  // vLLM's "off"
   if (option == "seed") return standard_seed(given);
   if (option == "stop") return standard_stops(given);
   if (option == "logit_bias") return standard_biases(given);
@@ -150,7 +150,7 @@ void read_options(const JsonCursor& body, GenerateOptions& options) {
 
 void drop_encrypted(Json& value) {
   for (size_t i = 0; i < value.items.size(); ++i) {
-    if (value.kind == Kind::kObject && value.keys[i].starts_with("encrypted_")) value.items[i] = {};
+    if (value.is_object() && value.keys[i].starts_with("encrypted_")) value.items[i] = {};
     drop_encrypted(value.items[i]);
   }
 }
@@ -237,15 +237,10 @@ ToolChoice read_tool_mode(const JsonCursor& mode) {
 std::string make_tool(std::string_view name, std::string_view description, const Json& parameters,
                       bool strict) {
   static const Json kNoParameters = Json::parse(R"({"type": "object", "properties": {}})", "");
-  Json function = Json::object();
-  function.set("name", name);
-  function.set("description", description);
+  Json function = Json::object({{"name", name}, {"description", description}});
   function.set("parameters", parameters.is_null() ? kNoParameters : parameters);
   if (strict) function.set("strict", true);
-  Json tool = Json::object();
-  tool.set("type", "function");
-  tool.set("function", std::move(function));
-  return tool.dump();
+  return Json::object({{"type", "function"}}).set("function", std::move(function)).dump();
 }
 
 std::string readable_json(Json value) {

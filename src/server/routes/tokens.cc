@@ -25,10 +25,8 @@ HttpResponse count_tokens(const Query& query) {
 HttpResponse count_response_tokens(const Query& query) {
   const GenerationRequest task = read_response(query.body);
   const size_t count = query.model.encode(*task.conversation).size();
-  return {
-      .body =
-          Json::object({{"object", "response.input_tokens"}, {"input_tokens", count}}).dump(Json::kCompact),
-      .headers = task.headers};
+  const Json answer = Json::object({{"object", "response.input_tokens"}, {"input_tokens", count}});
+  return {.body = answer.dump(Json::kCompact), .headers = task.headers};
 }
 
 HttpResponse tokenize(const Query& query) {
@@ -53,9 +51,8 @@ HttpResponse detokenize(const Query& query) {
 }
 
 HttpResponse apply_template(const Query& query) {
-  return {.body =
-              Json::object({{"prompt", query.model.render(*read_chat_completion(query.body).conversation)}})
-                  .dump(Json::kCompact)};
+  const std::string prompt = query.model.render(*read_chat_completion(query.body).conversation);
+  return {.body = Json::object({{"prompt", prompt}}).dump(Json::kCompact)};
 }
 
 }  // namespace telquel::server
