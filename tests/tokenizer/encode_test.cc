@@ -22,6 +22,21 @@ TEST(Encode, FallsBackToBytesOrElseTheUnknownToken) {
       fails_with([&] { ids(R"({"model": {"byte_fallback": false, "unk_token": "?"}})"); }, {"'é'", "'?'"}));
 }
 
+// Each outcome is that of the `tokenizers` package.
+TEST(Encode, AUnigramModelHasAnUnknownTokenOnlyByItsId) {
+  const auto load = [](const std::string& option) {
+    return load_json(R"({"model": {"type": "Unigram", )" + option +
+                     R"("vocab": [["<unk>", 0], ["a", -1], ["<0x7A>", 0]]}})");
+  };
+  EXPECT_EQ(load(R"("unk_id": 0,)")->encode("az", {}), (Ids{1, 0}));
+  for (const char* option : {"", R"("unk_id": null,)", R"("byte_fallback": true,)"}) {
+    EXPECT_EQ(load(option)->encode("aa", {}), (Ids{1, 1}));
+    EXPECT_TRUE(fails_with([&] { load(option)->encode("az", {}); }, {"'z'", "vocabulary lacks"}));
+  }
+  for (const char* option : {R"("unk_id": 3,)", R"("unk_id": -1,)", R"("unk_id": "0",)"})
+    EXPECT_TRUE(fails_with([&] { load(option); }, {"model.unk_id"}));
+}
+
 TEST(Encode, IgnoreMergesTakesAWholeWord) {
   EXPECT_EQ(load_json(byte_level_json(R"({"model": {"merges": []}})"))->encode("ab", {}), (Ids{'a', 'b'}));
   EXPECT_EQ(

@@ -127,12 +127,13 @@ bool needs_no_merges(const Vocabulary& vocabulary) {
 // members, each followed by a comma.
 std::string read_unigram(dom::object model, Vocabulary& vocabulary, const Path& path) {
   constexpr std::string_view kComplaint = "model.vocab must list distinct tokens, each with its score";
+  constexpr std::string_view kBadUnknownId = "model.unk_id must be the index of a token in model.vocab";
   const auto pieces = expect<dom::array>(model["vocab"], path, kComplaint);
   vocabulary = Vocabulary(count_members(pieces));
+  const bool has_unknown = model["unk_id"].error() == simdjson::SUCCESS && !model["unk_id"].is_null();
   int64_t unknown_id = -1;
-  if (model["unk_id"].get(unknown_id) != simdjson::SUCCESS) unknown_id = -1;
-  // The default if there is no unk_id. Unless the vocabulary has it, an unknown character is then an error.
-  std::string unknown = R"("<unk>")";
+  if (has_unknown) unknown_id = expect<int64_t>(model["unk_id"], path, kBadUnknownId);
+  std::string unknown;
   for (const dom::element piece : pieces) {
     const TokenId id = vocabulary.count();
     if (id > kLargestTokenId || !vocabulary.add(expect<std::string_view>(piece.at(0), path, kComplaint), id))
@@ -140,6 +141,9 @@ std::string read_unigram(dom::object model, Vocabulary& vocabulary, const Path& 
     if (id == unknown_id) unknown = simdjson::minify(expect<dom::element>(piece.at(0), path, kComplaint));
   }
   if (vocabulary.count() == 0 || !needs_no_merges(vocabulary)) refuse_model("Unigram", path);
+  // As in `tokenizers`, byte fallback applies only to what would otherwise be the unknown token.
+  if (!has_unknown) return "";
+  if (unknown.empty()) fail(ErrorCode::kBadFile, "{}: {}", path.string(), kBadUnknownId);
   return fmt::format(R"("unk_token":{},"fuse_unk":true,{})", unknown,
                      members_as_json(model, {"byte_fallback"}));
 }

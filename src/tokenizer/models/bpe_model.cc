@@ -11,6 +11,7 @@ namespace telquel {
 BpeModel::BpeModel(BpeTables tables, const Component& spec)
     : tables_(std::move(tables)),
       fuse_unknown_(spec["fuse_unk"].flag_or(false)),
+      drops_unknown_(spec["type"].text_or("BPE") == "BPE"),
       whole_words_only_(spec["type"].text_or("") == "WordLevel"),
       whole_words_first_(whole_words_only_ || spec["ignore_merges"].flag_or(false)) {
   if (spec["byte_fallback"].flag_or(false)) {
@@ -26,8 +27,6 @@ void BpeModel::append(std::string_view word, Merger& merger, std::vector<TokenId
     ids.push_back(*id);
     return;
   }
-  if (whole_words_only_ && !unknown_token_)
-    fail(ErrorCode::kInvalidArgument, "the text holds {}, which the model's vocabulary lacks", quote(word));
   if (whole_words_only_) return append_unknown(word, ids);
   const size_t first = ids.size();
   append_characters(word, ids);
@@ -60,9 +59,14 @@ bool BpeModel::append_bytes(std::string_view character, std::vector<TokenId>& id
   return true;
 }
 
-// Without an unknown token the character is left out, as it was when the model was trained.
+// Without an unknown token, BPE leaves the character out, as it did when the model was trained. WordLevel and
+// Unigram refuse the text.
 void BpeModel::append_unknown(std::string_view character, std::vector<TokenId>& ids) const {
-  if (!unknown_token_) return;
+  if (!unknown_token_ && drops_unknown_) return;
+  if (!unknown_token_) {
+    fail(ErrorCode::kInvalidArgument, "the text holds {}, which the model's vocabulary lacks",
+         quote(character));
+  }
   const std::optional<TokenId> id = vocabulary().find(*unknown_token_);
   if (!id) {
     fail(ErrorCode::kBadFile, "the tokenizer's vocabulary has neither {} nor its unk_token {}",

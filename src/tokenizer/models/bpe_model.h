@@ -36,6 +36,7 @@ class BpeModel {
   std::array<std::optional<TokenId>, 256> byte_ids_;  // the tokens <0x00> to <0xFF>, for byte fallback
   std::optional<std::string> unknown_token_;
   bool fuse_unknown_;
+  bool drops_unknown_;
   bool whole_words_only_;
   bool whole_words_first_;
 };
