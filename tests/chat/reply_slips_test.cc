@@ -160,15 +160,18 @@ TEST(ReplySlips, QwensTagsMayBeMissingOrMisspelt) {
         "<parameter=body>\nx</parameter>\n", "<parameter=body>\nx\n</paramter>\n",
         "<parameter=body>\nx\n</body>\n", "<parameter=body>\nx\n</parameter\n",
         "<parameter=body\nx\n</parameter>\n", "<paramter=body>\nx\n</parameter>\n",
-        "<parameter name=\"body\">x</parameter>\n", "<parameter=\"body\">\nx\n  </parameter>\n  ",
-        "<parameter=body>\nx\n</parameter>\n</parameter>\n",
-        "<parameter=body>\nx\n</parameter>\n<parameter=body>\nx\n</parameter>\n"})
+        "<parameter name=\"body\">x</parameter>\n", "<parameter=\"body\">\nx\n  </parameter>\n  "})
     expect_slip(kQwenXml, qwen(body + force), kSavedBoth);
+  for (const std::string& surplus : {std::string("</parameter>\n"), force})
+    expect_slip(kQwenXml, qwen(force + surplus + qwen_parameter("body", "x")),
+                saved(R"({"force": true, "body": "x"})"));
   const std::string opened = "<tool_call>\n<function=save>\n<parameter=body>\nx\n";
   for (const std::string rest : {"</function>\n</tool_call>", "</function>", "</tool_call>", "</parameter>",
                                  "</parameter>\n</tool_call>", "</parameter>\n</save>\n</tool_call>"})
     expect_slip(kQwenXml, opened + rest, kSavedX);
-  expect_slip(kQwenXml, opened + "</parameter>\n" + kQwenCall, kSavedX + kSavedX);
+  for (const std::string rest :
+       {"</function>\n</tool_call>\n", "</parameter>\n</tool_call>\n", "</parameter>\n"})
+    expect_slip(kQwenXml, opened + rest + opened + rest, kSavedX + kSavedX);
   for (const std::string opener :
        {"<function=save>", "<tool_call>\n<function name=\"save\">", "<tool_call>\n<function save>",
         "<tool_call>\n<parameter=save>", "<tool_call>\n<function=save", "<toolcall>\n<function=save>"}) {
@@ -189,6 +192,12 @@ TEST(ReplySlips, QwensValuesMayHoldTags) {
     expect_slip(kQwenXml, qwen(qwen_parameter("body", text) + qwen_parameter("force", "True")),
                 saved("{\"body\": " + JsonValue::string(text).dump() + ", \"force\": true}"));
   }
+  // An edit's old and new text may each open an element of plain XML and leave it open.
+  const std::string open_xml = "<parameter name=\"a\">";
+  expect_slip(kQwenXml,
+              qwen(qwen_parameter("old", open_xml) + qwen_parameter("body", open_xml) +
+                   qwen_parameter("force", "true")),
+              saved(R"({"old": "<parameter name=\"a\">", "body": "<parameter name=\"a\">", "force": true})"));
   expect_slip(kQwenXml, qwen("<parameter=body>\n<body>a</body>\n"), saved(R"({"body": "<body>a</body>"})"));
 }
 
@@ -204,6 +213,7 @@ TEST(ReplySlips, AWellFormedCallGivesItsWholeValue) {
            "old\n</function>\n</tool_call>\nmore", "old\n</parameter>\n</function>\n</tool_call>\nmore",
            "a\n</parameter>\nb", "a\n<parameter=force>\ntrue\n</parameter>",
            "<parameter name=\"x\">\n  <value>1</value>\n</parameter>",
+           "x\n" + qwen_parameter("force", "true") + qwen_parameter("ratio", "1"),
            "<config>\n<parameter>\n1\n</parameter>",
            "1\n</parameter>\n<parameter name=\"y\">\n2\n</parameter>"}) {
     const std::string parameter = qwen_parameter("body", body);
@@ -233,7 +243,8 @@ TEST(ReplySlips, DoubtfulTagsGiveNoWholeCall) {
            "<parameter=body>\nx <parameter=force>true</parameter>\n", "<parameter=body>\nx\n</value>\n",
            "<parameter=body>\nx\n/parameter>\n", body + "<parameter=tags a b\n</parameter>",
            body + "<force>\ntrue\n</parameter>\n", body + "parameter=force>\ntrue\n</parameter>\n",
-           qwen_parameter("body", "x\n" + qwen_parameter("force", "true") + qwen_parameter("ratio", "1"))})
+           // Each of these is also a well-formed call, whose body holds the surplus tags.
+           body + "</parameter>\n", body + body, body + "<tool_call>\n<function=save>\n" + body})
     expect_no_whole_call(kQwenXml, qwen(parameters));
   expect_no_whole_call(kQwenXml, "<tool_call>\n<function=save>\n<parameter=body>\nx");
   expect_no_whole_call(kQwenXml, "<tool_call>\n<function=save>\n" + qwen_parameter("force", "true"));
@@ -388,13 +399,15 @@ TEST(ReplySlips, ReadingIsLinear) {
     return std::clock() - before;
   };
   const std::string opened = "<tool_call>\n<function=save>\n<parameter=body>\nx\n";
-  for (const auto& [start, part] :
-       std::vector<std::pair<std::string, std::string>>{{"<think>", opened},
-                                                        {"<think>", kQwenCall + "\nNo.\n"},
-                                                        {"```\n", opened},
-                                                        {"", opened + "</function>\n</tool_call>\n"},
-                                                        {opened, "</tool_call>\na\n</parameter>\n"},
-                                                        {kQwenCall, "Some <b>words</b>.\n"}}) {
+  for (const auto& [start, part] : std::vector<std::pair<std::string, std::string>>{
+           {"<think>", opened},
+           {"<think>", kQwenCall + "\nNo.\n"},
+           {"```\n", opened},
+           {"", opened + "</function>\n</tool_call>\n"},
+           {opened, "</tool_call>\na\n</parameter>\n"},
+           {opened, "<parameter=k>\n<parameter>\n</parameter>\n"},
+           {"", opened + "<parameter=force>\ntrue\n</parameter>\n"},
+           {kQwenCall, "Some <b>words</b>.\n"}}) {
     // Sixteen times the text would take 256 times as long if reading were quadratic.
     EXPECT_LT(time_to_read(start, part, 3200), 80 * time_to_read(start, part, 200) + CLOCKS_PER_SEC / 20)
         << part;

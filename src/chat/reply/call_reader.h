@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "chat/reply/call_markup.h"
 #include "chat/reply/reply_builder.h"
@@ -15,6 +16,8 @@ struct Reading {
   Markers markers;
   CallMarkup markup;
   ReplyText text;
+  // Once the text has ended and a reader has asked: where its last well-formed call in tags ends, or 0.
+  std::optional<size_t> last_call_end;
 };
 
 // Which tools a piece of markup may call. The less it looks like the format's own markup, the fewer.

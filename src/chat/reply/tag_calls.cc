@@ -17,7 +17,20 @@ class TagCallReader final : public CallReader {
   using State = Step (TagCallReader::*)();
   using Kind = Tag::Kind;
 
-  Step step() override { return (this->*state_)(); }
+  Step step() override {
+    const Step result = (this->*state_)();
+    if (result != Step::kFailed || !may_follow_string_ || is_broken_ || is_trial()) return result;
+    is_broken_ = true;
+    doubt(text_.position());
+    return go(&TagCallReader::close_call);
+  }
+
+  bool is_trial() const { return &reply_ != &setting_.reading.reply; }
+
+  // Notes a slip at `position`. If a string has come before, the slip may just be a part of that string.
+  void doubt(size_t position) {
+    if (may_follow_string_) doubt_ = std::min(doubt_.value_or(position), position);
+  }
 
   Step go(State state) {
     state_ = state;
@@ -51,14 +64,12 @@ class TagCallReader final : public CallReader {
     const std::optional<Tag> tag = text_.skip(kJsonSpace) ? peek_tag(text_) : std::nullopt;
     if (!tag) return Step::kWait;
     if (text_.rest().empty()) return text_.ended_by_itself() && has_required() ? close_call() : Step::kFailed;
-    if (tag->kind == Kind::kBlock || tag->opens(Kind::kCall)) return close_call();
     if (tag->opens(Kind::kParameter)) return open_parameter(*tag);
+    if (tag->kind != Kind::kCall || !tag->closes) doubt(text_.position());
+    if (tag->kind == Kind::kBlock || tag->opens(Kind::kCall)) return go(&TagCallReader::close_call);
     if (!tag->closes) return Step::kFailed;
     text_.advance(tag->size);
-    const bool is_repeated = tag->kind == Kind::kParameter;
-    if (!is_repeated) return go(&TagCallReader::follow_closer);
-    // One closing tag too few and then one too many: the arguments in between were a part of a value.
-    return lacks_closer_ ? Step::kFailed : Step::kOn;
+    return tag->kind == Kind::kParameter ? Step::kOn : go(&TagCallReader::follow_closer);
   }
 
   bool has_required() const {
@@ -71,12 +82,34 @@ class TagCallReader final : public CallReader {
     const std::optional<Tag> next = peek_next_tag(text_);
     if (!next) return Step::kWait;
     const bool opens_call = setting_.reading.format.find_tool(next->name) != nullptr && !declares(next->name);
-    return next->kind == Kind::kParameter && !opens_call ? Step::kFailed : close_call();
+    return next->kind == Kind::kParameter && !opens_call ? Step::kFailed : go(&TagCallReader::close_call);
   }
 
+  // If a well-formed end of a call follows a doubtful slip, all up to there may be one string. The call is
+  // then not complete, and keeps that text, so that a call which the string quotes is not reported either.
   Step close_call() {
+    if (doubt_ && !text_.ended()) return Step::kWait;
+    if (doubt_ && *doubt_ < last_call_end()) {
+      is_broken_ = true;
+      if (!is_trial() && text_.position() < last_call_end()) {
+        reply_.add_arguments(text_.rest().substr(0, last_call_end() - text_.position()));
+        text_.move_to(last_call_end());
+      }
+    }
+    if (is_broken_) return Step::kFailed;
     reply_.add_arguments("}");
     return reply_.end_call() ? Step::kDone : Step::kFailed;
+  }
+
+  // The position just after the closing parameter tag of the reply's last well-formed call.
+  size_t last_call_end() {
+    Reading& reading = setting_.reading;
+    if (!reading.last_call_end) {
+      const std::string& closer = reading.markup.parameter_close;
+      const size_t at = text_.all().rfind(closer + "\n" + reading.markup.call_close);
+      reading.last_call_end = closer.empty() || at == std::string_view::npos ? 0 : at + closer.size();
+    }
+    return *reading.last_call_end;
   }
 
   Step open_parameter(const Tag& tag) {
@@ -86,6 +119,7 @@ class TagCallReader final : public CallReader {
     key_ = tag.name;
     text_so_far_.clear();
     is_repeat_ = given_.contains(key_);
+    if (is_repeat_) doubt(text_.position());
     if (!is_repeat_) reply_.add_arguments((given_.empty() ? "\"" : ", \"") + json_escaped(key_) + "\": ");
     given_.try_emplace(key_);
     argument_.emplace(tag, setting_.reading.markers, parameters());
@@ -95,7 +129,7 @@ class TagCallReader final : public CallReader {
     const auto is_awaited = [this, takes_any](const std::string& key) {
       return !given_.contains(key) && (takes_any || declares(key));
     };
-    value_.emplace(tag, is_awaited, /*is_trial=*/&reply_ != &setting_.reading.reply);
+    value_.emplace(tag, is_awaited, is_trial());
     is_empty_ = tag.is_empty;
     return go(&TagCallReader::read_value);
   }
@@ -107,11 +141,13 @@ class TagCallReader final : public CallReader {
     const bool is_sound = argument_->add(text_so_far_, is_whole, json);
     if (result == Step::kFailed || (!is_whole && text_.ended())) json += argument_->held(text_so_far_);
     if (!is_repeat_) reply_.add_arguments(json);
+    may_follow_string_ = may_follow_string_ || is_among('"', json);
     if (!is_whole) return result;
     // An argument may come twice, but not with two values.
     if (!is_sound || (is_repeat_ && given_[key_] != text_so_far_)) return Step::kFailed;
     given_[key_] = text_so_far_;
-    lacks_closer_ = lacks_closer_ || value_->lacks_closer();
+    if (value_->is_left_open()) doubt(text_.position());
+    if (const std::optional<size_t> loose = value_->loose_tag()) doubt(*loose);
     return go(&TagCallReader::between_parameters);
   }
 
@@ -120,7 +156,10 @@ class TagCallReader final : public CallReader {
   std::map<std::string, std::string> given_;
   std::string key_, text_so_far_;
   bool is_repeat_ = false, is_empty_ = false;
-  bool lacks_closer_ = false;  // some argument so far had no closing tag
+  // An argument so far holds a string, or there may have been one in a draft or a call before this one.
+  bool may_follow_string_ = is_trial() || !reply_.message().tool_calls.empty();
+  bool is_broken_ = false;
+  std::optional<size_t> doubt_;  // the position of the first slip after a string
   std::optional<TaggedValue> value_;
   std::optional<TaggedArgument> argument_;
 };

@@ -51,11 +51,16 @@ Step TaggedValue::read(ReplyText& text, std::string& value) {
                             : tag->closes ? judge_closer(text, *tag, end, is_flush, value)
                                           : judge_opener(text, *tag, end, starts_line);
     if (verdict == Verdict::kNotYet) return Step::kWait;
-    const bool is_closer_in_line = verdict != Verdict::kText && tag->closes && !starts_line;
+    const bool is_closer_in_line =
+        verdict != Verdict::kText && tag->closes && (!starts_line || opener_.is_dsml);
     const Found can_end = is_closer_in_line ? ends_line(text, end) : Found::kYes;
     if (can_end == Found::kNotYet) return Step::kWait;
-    holds_parameter_ = holds_parameter_ || opens_any_parameter(*tag);
-    if (verdict == Verdict::kText || can_end == Found::kNo) {
+    if (opens_any_parameter(*tag)) holds_parameter_ = true;
+    const bool is_xml = tag->word == "parameter" && !opener_.is_dsml;
+    if (is_xml && opens_any_parameter(*tag) && !is_own(*tag)) ++open_xml_;
+    const bool closes_xml = is_xml && tag->closes && open_xml_ > 0;
+    if (closes_xml) --open_xml_;
+    if (verdict == Verdict::kText || can_end == Found::kNo || (closes_xml && !is_flush)) {
       take_text(end);
     } else {
       candidate_ = Candidate{.verdict = verdict,
@@ -63,6 +68,7 @@ Step TaggedValue::read(ReplyText& text, std::string& value) {
                              .start = *start,
                              .end = end,
                              .is_flush = is_flush,
+                             .may_be_quoted = !tag->closes || closes_xml,
                              .searched = end,
                              .depth = tag->closes ? 0 : 1};
     }
@@ -87,24 +93,26 @@ TaggedValue::Verdict TaggedValue::settle_candidate(const ReplyText& text) {
   }
   const Found stray = find_stray_closer(text);
   if (stray == Found::kNotYet) return Verdict::kNotYet;
-  const std::string_view between = text.rest().substr(candidate.end, candidate.searched - candidate.end);
   if (stray == Found::kNo) {
     // The value's closing tag may be in the part of the reply that was cut off.
     const bool was_cut_short = text.ends_at(candidate.searched) && text.is_cut_off();
-    return was_cut_short && lacks_closer() && candidate.tag.closes ? Verdict::kText : candidate.verdict;
+    return was_cut_short && is_left_open() ? Verdict::kText : candidate.verdict;
   }
   // An opening tag that is too damaged to be read accounts for the closing tag too.
-  for (const char* damaged : {"\n<parameter=", "\nparameter="}) {
-    if (between.find(damaged) != std::string_view::npos) return candidate.verdict;
-  }
+  if (candidate.is_damaged) return candidate.verdict;
   text_until_ = text.position() + candidate.searched;
   return Verdict::kText;
 }
 
-// Whether a closing parameter tag that nothing opened comes before the next argument. The search resumes
-// where it stopped and never passes the start of another value like this one, so reading stays linear.
+// Whether a closing parameter tag that nothing opened comes before the next argument. If the candidate may be
+// quoted, so may the closed arguments after it, and the search covers those too. It resumes where it stopped
+// and never passes another candidate like this one, so reading stays linear.
 Found TaggedValue::find_stray_closer(const ReplyText& text) {
   Candidate& candidate = *candidate_;
+  const auto note_loose_tag = [&] {
+    if (candidate.tag.closes && !candidate.loose_tag)
+      candidate.loose_tag = text.position() + candidate.searched;
+  };
   for (size_t& at = candidate.searched; !text.ends_at(at);) {
     const std::optional<Tag> tag = peek_tag(text, at);
     if (!tag) return Found::kNotYet;
@@ -114,23 +122,39 @@ Found TaggedValue::find_stray_closer(const ReplyText& text) {
       // Words after the calls make a trial fail, and should not be held back.
       if (is_trial_ && candidate.left_block && !is_among(c, kJsonSpace)) return Found::kNo;
       candidate.starts_line = c == '\n' || (candidate.starts_line && is_among(c, " \t"));
-      ++at;
+      candidate.expects_argument = candidate.expects_argument && is_among(c, kJsonSpace);
+      const std::string_view passed = text.rest().substr(0, ++at);
+      if (passed.ends_with("\n<parameter=") || passed.ends_with("\nparameter=")) candidate.is_damaged = true;
       continue;
     }
+    const bool is_between_values = is_placed && candidate.depth == 0;
+    const bool is_foreign = opener_.is_dsml && !tag->is_dsml;  // plain XML, which balances no tag of DSML
     if (opens_any_parameter(*tag)) {
       if (text.rest().size() == at + tag->size && !text.ended()) return Found::kNotYet;
-      const bool is_other_xml = tag->word == "parameter" && !tag->is_dsml &&
-                                (tag->name.empty() || (!is_own(*tag) && !is_awaited_(tag->name)));
+      const bool is_unlikely =
+          !candidate.expects_argument || (tag->word == "parameter" && !is_awaited_(tag->name));
+      const bool is_other_xml = !tag->is_dsml && (tag->name.empty() || (!is_own(*tag) && is_unlikely));
       const bool follows_tag = candidate.is_flush && text.at(at - 1) == '>';
-      if (is_other_xml) ++candidate.depth;
-      if (!is_other_xml && (is_placed || follows_tag || text.at(at + tag->size) == '\n')) return Found::kNo;
+      const bool is_argument = !is_other_xml && (is_placed || follows_tag || text.at(at + tag->size) == '\n');
+      const bool is_last = is_argument && (!candidate.may_be_quoted || candidate.depth > 0);
+      const bool is_loose = candidate.expects_argument ? tag->word == "parameter" && !is_own(*tag)
+                                                       : is_argument && !candidate.may_be_quoted;
+      if (is_loose) note_loose_tag();
+      if (is_last) return Found::kNo;
+      if ((is_argument || is_other_xml) && !is_foreign) ++candidate.depth;
     } else if (tag->kind == Tag::Kind::kParameter && tag->closes) {
-      if (candidate.depth == 0 && is_placed && is_own(*tag)) return Found::kYes;
-      if (candidate.depth > 0) --candidate.depth;
-    } else if (tag->kind == Tag::Kind::kBlock && tag->closes) {
-      candidate.left_block = candidate.is_flush && candidate.verdict == Verdict::kCloses;
+      if (is_between_values && is_own(*tag)) return Found::kYes;
+      if (is_placed && is_own(*tag) && !candidate.may_be_quoted) note_loose_tag();
+      if (candidate.depth > 0 && !is_foreign) --candidate.depth;
+    } else if (tag->kind == Tag::Kind::kCall || tag->kind == Tag::Kind::kBlock) {
+      // A call that opens before this one has closed is quoted, like the arguments before it.
+      if (candidate.may_be_quoted && is_between_values && !tag->closes) return Found::kYes;
+      if (is_between_values && is_own(*tag)) candidate.may_be_quoted = false;
+      if (tag->kind == Tag::Kind::kBlock && tag->closes && is_placed)
+        candidate.left_block = candidate.is_flush && candidate.verdict == Verdict::kCloses;
     }
     candidate.starts_line = false;
+    candidate.expects_argument = tag->opens(Tag::Kind::kCall) || tag->opens(Tag::Kind::kBlock);
     at += tag->size;
   }
   return Found::kNo;
@@ -201,6 +225,8 @@ Found TaggedValue::ends_line(const ReplyText& text, size_t offset) const {
     const std::optional<Tag> tag = start ? peek_tag(text, *start) : std::nullopt;
     if (!tag) return Found::kNotYet;
     if (text.ends_at(*start) || text.at(*start) == '\n') return Found::kYes;
+    // DSML's tags have no lines of their own, so only a quotation mark shows that they are text.
+    if (!tag->closes && opener_.is_dsml) return is_among(text.at(*start), "\"'`") ? Found::kNo : Found::kYes;
     if (!tag->closes) return i == 0 && tag->opens(Tag::Kind::kParameter) ? Found::kYes : Found::kNo;
     offset = *start + tag->size;
   }

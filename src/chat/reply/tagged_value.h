@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "chat/reply/tag.h"
@@ -21,8 +23,13 @@ class TaggedValue {
   // Appends all that is sure to be a part of the value, and takes its closing tag. Never gives Step::kOn.
   Step read(ReplyText& text, std::string& value);
 
-  // Once the value is read: whether it ended without a closing tag.
-  bool lacks_closer() const { return candidate_ && candidate_->verdict == Verdict::kComesAfter; }
+  // Once the value is read: the position of a later parameter tag that is outside any call or is plain XML.
+  std::optional<size_t> loose_tag() const { return candidate_ ? candidate_->loose_tag : std::nullopt; }
+
+  // Once the value is read: whether the call closed before the value did.
+  bool is_left_open() const {
+    return candidate_ && candidate_->verdict == Verdict::kComesAfter && candidate_->tag.closes;
+  }
 
  private:
   // What a tag is to the value: undecided, a part of it, its closing tag, or the markup that follows it.
@@ -33,11 +40,15 @@ class TaggedValue {
     Verdict verdict;
     Tag tag;
     size_t start, end;
-    bool is_flush;             // it stands where the format puts such a tag
-    size_t searched;           // how far the search for the next parameter tag has got
-    int64_t depth;             // the parameter tags that are open there
-    bool starts_line = false;  // only indentation lies between a line break and there
-    bool left_block = false;   // the search has passed a tag such as </tool_call>
+    bool is_flush;       // it stands where the format puts such a tag
+    bool may_be_quoted;  // it opens an argument or closes the value's own XML, and the call is still open
+    size_t searched;     // how far the search for the next parameter tag has got
+    int64_t depth;       // the parameter tags that are open there
+    bool starts_line = false;         // only indentation lies between a line break and there
+    bool left_block = false;          // the search has passed a tag such as </tool_call>
+    bool expects_argument = true;     // only space lies between the candidate, or a call's opener, and there
+    bool is_damaged = false;          // the search has passed an opening tag that is too damaged to be read
+    std::optional<size_t> loose_tag;  // see loose_tag()
   };
 
   // These judge `tag`, which ends `end` bytes ahead, by its spelling and by the tags next to it.
@@ -61,6 +72,7 @@ class TaggedValue {
   bool holds_parameter_ = false;       // it holds an opening parameter tag, in any spelling
   bool mentions_opener_ = false;       // the last such tag was inside a sentence, and may never be closed
   int64_t quoted_parameters_ = 0;      // the format's parameter tags that are open inside the value
+  int64_t open_xml_ = 0;  // the same for plain XML's <parameter name="a">, which Qwen's closing tag fits
   std::optional<Candidate> candidate_;
   size_t text_until_ = 0;  // the position of the last stray closing tag; every tag before it is text
 };
