@@ -127,7 +127,6 @@ Found TaggedValue::find_stray_closer(const ReplyText& text) {
       if (passed.ends_with("\n<parameter=") || passed.ends_with("\nparameter=")) candidate.is_damaged = true;
       continue;
     }
-    const bool is_between_values = is_placed && candidate.depth == 0;
     const bool is_foreign = opener_.is_dsml && !tag->is_dsml;  // plain XML, which balances no tag of DSML
     if (opens_any_parameter(*tag)) {
       if (text.rest().size() == at + tag->size && !text.ended()) return Found::kNotYet;
@@ -137,19 +136,22 @@ Found TaggedValue::find_stray_closer(const ReplyText& text) {
       const bool follows_tag = candidate.is_flush && text.at(at - 1) == '>';
       const bool is_argument = !is_other_xml && (is_placed || follows_tag || text.at(at + tag->size) == '\n');
       const bool is_last = is_argument && (!candidate.may_be_quoted || candidate.depth > 0);
-      const bool is_loose = candidate.expects_argument ? tag->word == "parameter" && !is_own(*tag)
-                                                       : is_argument && !candidate.may_be_quoted;
+      const bool is_loose = candidate.expects_argument
+                                ? tag->word == "parameter" && tag->has_attribute && !is_own(*tag)
+                                : is_argument && !candidate.may_be_quoted;
       if (is_loose) note_loose_tag();
       if (is_last) return Found::kNo;
       if ((is_argument || is_other_xml) && !is_foreign) ++candidate.depth;
     } else if (tag->kind == Tag::Kind::kParameter && tag->closes) {
-      if (is_between_values && is_own(*tag)) return Found::kYes;
+      if (candidate.depth == 0 && is_placed && is_own(*tag)) return Found::kYes;
       if (is_placed && is_own(*tag) && !candidate.may_be_quoted) note_loose_tag();
       if (candidate.depth > 0 && !is_foreign) --candidate.depth;
     } else if (tag->kind == Tag::Kind::kCall || tag->kind == Tag::Kind::kBlock) {
       // A call that opens before this one has closed is quoted, like the arguments before it.
-      if (candidate.may_be_quoted && is_between_values && !tag->closes) return Found::kYes;
-      if (is_between_values && is_own(*tag)) candidate.may_be_quoted = false;
+      if (candidate.may_be_quoted && candidate.depth == 0 && !tag->closes) return Found::kYes;
+      const bool ends_call =
+          candidate.starts_line || (tag->kind == Tag::Kind::kCall && text.at(at - 1) == '>');
+      if (candidate.depth == 0 && ends_call && is_own(*tag)) candidate.may_be_quoted = false;
       if (tag->kind == Tag::Kind::kBlock && tag->closes && is_placed)
         candidate.left_block = candidate.is_flush && candidate.verdict == Verdict::kCloses;
     }
@@ -172,6 +174,8 @@ bool TaggedValue::is_own(const Tag& tag) const {
 
 TaggedValue::Verdict TaggedValue::judge_opener(const ReplyText& text, const Tag& tag, size_t end,
                                                bool starts_line) {
+  // Plain XML's <function name="f"> has the same closing tag as Qwen's call.
+  if (tag.word == "function" && !opener_.is_dsml) quotes_markup_ = true;
   if (!is_own(tag)) return Verdict::kText;
   if (tag.kind != Tag::Kind::kParameter) {
     quotes_markup_ = true;
