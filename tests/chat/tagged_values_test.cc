@@ -67,11 +67,11 @@ struct Offsets {
 // Writes a call back from each of `starts`, and gives where it ends. The white space around tags is free, and
 // these are the only slips: a value's closing tag may be absent before the next argument, and that tag or the
 // first argument's opening tag may be spelt as in plain XML.
-Offsets write_back(const Notation& tags, const JsonValue& arguments, const Offsets& starts) {
+Offsets write_back(const Notation& tags, const Json& arguments, const Offsets& starts) {
   Offsets at = starts.then(tags.call_open).then_any_of(" \n");
   for (size_t i = 0; i < arguments.keys.size(); ++i) {
-    const JsonValue& value = arguments.items[i];
-    const bool is_string = value.kind == JsonValue::Kind::kString;
+    const Json& value = arguments.items[i];
+    const bool is_string = value.kind == Json::Kind::kString;
     const Offsets plain =
         i == 0 ? at.then("<parameter name=\"" + arguments.keys[i] + "\">") : Offsets{at.reply};
     at = at.then(tags.value_open(arguments.keys[i], is_string));
@@ -96,10 +96,9 @@ bool is_written_in(const Notation& tags, const std::string& reading, const std::
   if (reply.starts_with("<think>")) start_from(0);
   for (size_t end = 0; (end = reading.find("(end)", end + 1)) != std::string::npos;) {
     const size_t json = reading.rfind("(arguments)", end) + std::string_view("(arguments)").size();
-    const Offsets ends =
-        reading.substr(0, json).ends_with("ls(arguments)")
-            ? starts.then(kListing)
-            : write_back(tags, JsonValue::parse(reading.substr(json, end - json), ""), starts);
+    const Offsets ends = reading.substr(0, json).ends_with("ls(arguments)")
+                             ? starts.then(kListing)
+                             : write_back(tags, Json::parse(reading.substr(json, end - json), ""), starts);
     const auto sound = std::ranges::find_if(ends.all, [&](size_t at) {
       const size_t next_call = std::min(reply.find(tags.block_open, at), reply.find(tags.call_open, at));
       return reply.find(tags.padding + tags.value_close + "\n" + tags.call_close, at) >= next_call;
@@ -119,13 +118,13 @@ struct TaggedCase {
 TaggedCase write_and_read(const Notation& tags, const std::string& lead, const std::string& body,
                           std::mt19937& random) {
   ReplyFormat format = format_of(tags.style);
-  format.tools.push_back({"save", JsonValue::parse(R"({"properties": {"body": {"type": "string"},
+  format.tools.push_back({"save", Json::parse(R"({"properties": {"body": {"type": "string"},
       "path": {"type": "string"}, "force": {"type": "boolean"}}})",
-                                                   "")});
+                                              "")});
   const bool forces = random() % 4 == 0;
   const std::string force = forces ? tags.argument("force", "true", /*is_string=*/false) : "";
   TaggedCase result{.reply = lead + tags.call(tags.argument("body", body) + force),
-                    .written = "(start)save(arguments){\"body\": " + JsonValue::string(body).dump() +
+                    .written = "(start)save(arguments){\"body\": " + Json(body).dump() +
                                (forces ? ", \"force\": true" : "") + "}(end)"};
   const std::string text = result.reply + "<|end|>";
   result.reading = read(format, text, [](size_t) { return false; });
