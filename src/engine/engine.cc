@@ -47,7 +47,7 @@ StepReport report_step(const Slice& slice, const Program& program, std::span<con
     const Node& node = program.nodes[i];
     if (node.layer < 0) continue;
     report.layers[node.layer].seconds += node_seconds[i];
-    if (traits(node.op).work == OpTraits::kAttention)
+    if (const auto work = traits(node.op).work; work == OpTraits::kAttention || work == OpTraits::kRecurrence)
       report.layers[node.layer].attention_seconds += node_seconds[i];
   }
   return report;

@@ -16,6 +16,7 @@ namespace {
 struct Architecture {
   std::string_view model_type;
   void (*build)(const Graph&, const Config&);
+  void (*build_draft_head)(const Graph&, const Config&) = nullptr;  // from the tensors under "mtp."
 };
 
 // A new model gets a line here, with the model_type of its config.json.
@@ -31,7 +32,12 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"nanogpt", gpt2},
     {"qwen2", llama},
     {"qwen3", llama},
+    {"qwen3_5", qwen3_5::decoder, qwen3_5::draft_head},
+    {"qwen3_5_moe", qwen3_5::decoder, qwen3_5::draft_head},
+    {"qwen3_5_moe_text", qwen3_5::decoder, qwen3_5::draft_head},
+    {"qwen3_5_text", qwen3_5::decoder, qwen3_5::draft_head},
     {"qwen3_moe", llama},
+    {"qwen3_next", qwen3_5::decoder, qwen3_5::draft_head},
 });
 
 // Lists the tensors of an unknown architecture, to help the user write a description of it.
@@ -83,6 +89,20 @@ Path find_description(const Checkpoint& checkpoint, const Path& given) {
   return is_provided(own) ? own : Path();
 }
 
+// The model gives the same replies without its draft head, so a fault in the head is only a warning.
+void add_draft_head(const Architecture& architecture, Checkpoint& checkpoint, const BuildOptions& options,
+                    const Reporter& reporter, Programs& programs) {
+  if (architecture.build_draft_head == nullptr || checkpoint.starting_with("mtp.").empty()) return;
+  Program head{.pools = programs.decoder.pools};
+  try {
+    architecture.build_draft_head(Graph(checkpoint, head, options), checkpoint.config());
+  } catch (const Error& error) {
+    return log_warning(reporter, fmt::format("the draft head is not used: {}", error.what()));
+  }
+  programs.decoder.pools = head.pools;
+  programs.draft_head = std::move(head);
+}
+
 }  // namespace
 
 std::string architecture_name(const Checkpoint& checkpoint) {
@@ -101,19 +121,20 @@ void check_supported(const Path& folder, const ModelOptions& options) {
     refuse_unless_forced(options.force, {}, ErrorCode::kUnsupported, doubt);
 }
 
-Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter) {
+Programs build_programs(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter) {
   if (const Path description = find_description(checkpoint, options.description); !description.empty()) {
     log_info(reporter, fmt::format("the architecture is as {} describes it", description.string()));
     checkpoint.model_type();  // A described model still takes its name from this, so it may be set.
-    return described::build(checkpoint, description);
+    return {described::build(checkpoint, description)};
   }
   refuse_other_formats(checkpoint);
   const Architecture& architecture = find_architecture(checkpoint, reporter);
   doubt_common_keys(checkpoint);
-  Program program;
-  architecture.build(Graph(checkpoint, program, options), checkpoint.config());
-  program.max_context = within_stray_window(checkpoint, program.max_context, reporter);
-  return program;
+  Programs programs;
+  architecture.build(Graph(checkpoint, programs.decoder, options), checkpoint.config());
+  programs.decoder.max_context = within_stray_window(checkpoint, programs.decoder.max_context, reporter);
+  if (options.with_draft_head) add_draft_head(architecture, checkpoint, options, reporter, programs);
+  return programs;
 }
 
 }  // namespace telquel

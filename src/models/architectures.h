@@ -12,7 +12,7 @@ namespace telquel {
 void check_supported(const Path& folder, const ModelOptions& options);
 
 // The forward pass that a description gives, or else that of the architecture that the config names.
-Program build_program(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter);
+Programs build_programs(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter);
 
 // For people: the config's model_type, if it has one.
 std::string architecture_name(const Checkpoint& checkpoint);
@@ -24,5 +24,9 @@ void deepseek_v4(const Graph& g, const Config& config);
 void gpt2(const Graph& g, const Config& config);
 void lfm2(const Graph& g, const Config& config);
 void llama(const Graph& g, const Config& config);
+namespace qwen3_5 {
+void decoder(const Graph& g, const Config& config);
+void draft_head(const Graph& g, const Config& config);
+}  // namespace qwen3_5
 
 }  // namespace telquel

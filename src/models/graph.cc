@@ -77,11 +77,18 @@ Value Graph::embed_positions(std::string_view name, const Matrix& table) const {
   return emit(name, Embed{table, true}, {}, table.cols);
 }
 
-Value Graph::rms_norm(std::string_view name, Value x, double epsilon, int64_t group) const {
+Value Graph::input(std::string_view name, int64_t width) const {
+  const auto is_input = [](const Node& node) { return is_any_of<Input>(node.op); };
+  return emit(name, Input{static_cast<int32_t>(std::ranges::count_if(program_->nodes, is_input))}, {}, width);
+}
+
+Value Graph::rms_norm(std::string_view name, Value x, double epsilon, int64_t group, float offset) const {
   if (group == 0) group = x.width;
   expect_width(name, x, x.width / group * group);
-  return emit(name, Norm{scope(name).vector("weight", group), {}, static_cast<float>(epsilon), false}, {x},
-              x.width);
+  const Norm norm{.weight = scope(name).vector("weight", group),
+                  .epsilon = static_cast<float>(epsilon),
+                  .offset = offset};
+  return emit(name, norm, {x}, x.width);
 }
 
 Value Graph::weightless_norm(std::string_view name, Value x, double epsilon, int64_t group) const {
@@ -116,10 +123,15 @@ Value Graph::linear(std::string_view name, Value x, const Linear& weights,
   return add(name, base, module.linear("lora_B", narrow, {update->up}));
 }
 
+Value Graph::columns(std::string_view name, Value x, Columns columns) const {
+  expect_width(name, x, x.width / columns.period * columns.period);
+  return emit(name, columns, {x}, x.width / columns.period * columns.count);
+}
+
 Value Graph::part(std::string_view name, Value x, int64_t index, int64_t count) const {
   const int64_t width = x.width / count;
   expect_width(name, x, width * count);
-  return emit(name, Columns{index * width, width, x.width}, {x}, width);
+  return columns(name, x, {index * width, width, x.width});
 }
 
 Value Graph::activate(std::string_view name, Value x, Activation function) const {
@@ -127,8 +139,8 @@ Value Graph::activate(std::string_view name, Value x, Activation function) const
 }
 
 Value Graph::glu(std::string_view name, Value gate, Value up, Glu glu) const {
-  expect_width(name, up, gate.width);
-  return emit(name, glu, {gate, up}, gate.width);
+  expect_width(name, up, gate.width == 1 ? up.width : gate.width);
+  return emit(name, glu, {gate, up}, up.width);
 }
 
 Value Graph::add(std::string_view name, Value a, Value b) const {
@@ -166,7 +178,20 @@ Value Graph::convolve(std::string_view name, Value x, const Matrix& taps,
               x.width);
 }
 
-Value Graph::attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale) const {
+CacheId Graph::recurrent_state(std::string_view name, int64_t width, int64_t heads) const {
+  program_->caches.push_back(
+      {path(name), CacheForm::kRecurrent, width, heads, find_or_add(program_->pools, kRecurrentPool)});
+  return static_cast<CacheId>(program_->caches.size() - 1);
+}
+
+Value Graph::recurrent_conv(std::string_view name, Value x, const Matrix& taps, Activation function) const {
+  expect_width(name, x, taps.rows);
+  const CacheId state = scope(name).recurrent_state("inputs", (taps.cols - 1) * x.width);
+  return emit(name, RecurrentConv{state, taps, function}, {x}, x.width);
+}
+
+Value Graph::attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale,
+                    bool skips_first) const {
   expect_width(name, queries, heads.queries * heads.width);
   const CacheInfo& key_cache = program_->caches[kv.keys];
   const CacheInfo& value_cache = program_->caches[kv.values];
@@ -176,11 +201,13 @@ Value Graph::attend(std::string_view name, Value queries, KvCache kv, Heads head
     fail(ErrorCode::kBadFile, "{}: {} query heads cannot share {} key-value heads of width {}", path(name),
          heads.queries, heads.keys, heads.width);
   }
-  const Attend op{kv.keys, kv.values, heads.queries, heads.keys, heads.width, static_cast<float>(scale)};
+  const Attend op{kv.keys,    kv.values, heads.queries, heads.keys, heads.width, static_cast<float>(scale),
+                  skips_first};
   return emit(name, op, {queries}, queries.width);
 }
 
-void Graph::finish(Value logits, int64_t max_context) const {
+void Graph::finish(Value logits, int64_t max_context, std::optional<Value> hidden) const {
+  if (hidden) program_->hidden = hidden->id;
   program_->logits = logits.id;
   program_->max_context = max_context;
   check_caches(*program_);

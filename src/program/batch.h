@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "program/cache_info.h"
 #include "telquel/types.h"
 
 namespace telquel {
@@ -12,11 +13,18 @@ namespace telquel {
 // tables.
 using PageId = int32_t;
 inline constexpr PageId kNoPage = -1;
-inline constexpr int64_t kPageRows = 64;
 
 struct PageCopy {
   int32_t pool;
   PageId from;
+  PageId to;
+};
+
+// The pages of the recurrent pool that one token reads its state from and writes the next state to. They are
+// often the same page. Within a run, each token's `from` is the `to` of the token before, so a back end may
+// keep the state in registers, and store it only when `to` changes and at the end of the run.
+struct StateStep {
+  PageId from;  // kNoPage at position 0, where the state is zeros
   PageId to;
 };
 
@@ -27,6 +35,7 @@ struct Batch {
   std::vector<TokenId> tokens;
   std::vector<int32_t> positions;
   std::vector<int32_t> sequence_of_row;
+  std::vector<StateStep> states;  // empty unless the model is recurrent
 
   std::vector<int32_t> output_rows;  // those that get logits, ascending
 
@@ -44,7 +53,7 @@ struct Batch {
 
   // Adds `run` at `first_position`, with logits for its last `outputs` rows.
   void add_sequence(std::span<const TokenId> run, int64_t first_position, int64_t outputs,
-                    std::span<const std::vector<PageId>> tables);
+                    std::span<const std::vector<PageId>> tables, std::span<const StateStep> steps = {});
   void clear();
 };
 

@@ -8,12 +8,16 @@
 // one of values. A convolution's recent inputs and DeepSeek's compressed keys are caches too. All of them are
 // append-only, so rewinding a sequence is truncation. They are stored in pages, as in vLLM's paged attention:
 // cache/page_store.h hands out the page numbers, and each device holds the pages' contents.
+//
+// The state of a recurrent layer is a cache whose row for a token is the whole state after that token. Such
+// a row is large, so it is a page by itself, and only a few are stored: the newest, and some snapshots.
 
 namespace telquel {
 
 using CacheId = int32_t;  // in Program::caches
 
 inline constexpr int64_t kWholeSequence = std::numeric_limits<int32_t>::max();  // as a window
+inline constexpr int64_t kPageRows = 64;
 
 // How a cache's rows are read. A back end arranges a page to suit that.
 enum class CacheForm {
@@ -21,6 +25,7 @@ enum class CacheForm {
   kValues,        // summed with the weights of a softmax
   kKeysAsValues,  // each row is both a key and a value
   kState,         // the inputs of a convolution or a pooling, which stay f32 in every precision
+  kRecurrent,     // f32, in an order that is up to the one op that reads and writes it
 };
 
 // Caches with the same window and the same tokens per row form a pool. A sequence has one page table for each
@@ -28,9 +33,16 @@ enum class CacheForm {
 struct PoolInfo {
   int64_t window;              // the sliding window: how many tokens a token reads, counting itself
   int64_t tokens_per_row = 1;  // more than one if a row summarises a block of tokens
+  bool is_recurrent = false;
 
   bool operator==(const PoolInfo&) const = default;
+
+  int64_t page_rows() const { return is_recurrent ? 1 : kPageRows; }
 };
+
+// The pool of every cache of the form kRecurrent, so one page holds the state of all recurrent layers. It has
+// no page table: see Batch::states.
+inline constexpr PoolInfo kRecurrentPool{.window = 1, .is_recurrent = true};
 
 struct CacheInfo {
   std::string name;

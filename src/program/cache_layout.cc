@@ -22,9 +22,9 @@ std::vector<CacheLayout> lay_out_caches(const Program& program, DType kv_type) {
     for (const CacheId id : traits(program.nodes[node].op).caches_written) {
       const CacheInfo& cache = program.caches[id];
       const PoolInfo& pool = program.pools[cache.pool];
-      layouts.push_back({id, node, cache.form, cache.form == CacheForm::kState ? DType::kF32 : kv_type,
-                         cache.heads, cache.width / cache.heads, cache.pool, pool.window,
-                         pool.tokens_per_row});
+      const bool is_exact = cache.form == CacheForm::kState || cache.form == CacheForm::kRecurrent;
+      layouts.push_back({id, node, cache.form, is_exact ? DType::kF32 : kv_type, cache.heads,
+                         cache.width / cache.heads, cache.pool, pool.window, pool.tokens_per_row});
     }
   }
   return layouts;

@@ -20,6 +20,7 @@ struct CacheLayout {
   int64_t window;
   int64_t tokens_per_row;
 
+  int64_t page_rows() const { return form == CacheForm::kRecurrent ? 1 : kPageRows; }
   // These two are without padding. The second is for one sequence, and ignores the rounding to pages.
   int64_t row_bytes() const { return heads * head_dim * dtype_bits(type) / 8; }
   int64_t sequence_bytes(int64_t tokens) const;

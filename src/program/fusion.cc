@@ -84,6 +84,7 @@ class Fuser {
       if (node.inputs != std::vector{first.output, projections[1].output} || !is_private(node.inputs[1])) {
         return false;
       }
+      if (first.linear->weight.rows != projections[1].linear->weight.rows) return false;
       first.function = glu->function;
       first.up = projections[1].linear;
       projections.pop_back();

@@ -32,6 +32,7 @@ struct Declarations {
 
   static OpTraits of(const Norm& op) { return vector_op(op.weight, op.bias); }
   static OpTraits of(const Columns& /*op*/) { return vector_op(); }
+  static OpTraits of(const Concatenate& /*op*/) { return vector_op(); }
   static OpTraits of(const RoundToFp8& /*op*/) { return vector_op(); }
   static OpTraits of(const RoundToFp4& /*op*/) { return vector_op(); }
   static OpTraits of(const Hadamard& /*op*/) { return vector_op(); }
@@ -71,6 +72,19 @@ struct Declarations {
             .work = kVector,
             .other_weights = present(op.taps, op.bias),
             .caches_read = {{op.cache, CacheForm::kState}}};
+  }
+  static OpTraits recurrent_op(CacheId state, const auto&... weights) {
+    return {.dependence = OpTraits::kOtherRows,
+            .work = OpTraits::kVector,
+            .other_weights = present(weights...),
+            .caches_read = {{state, CacheForm::kRecurrent}},
+            .caches_written = {state}};
+  }
+  static OpTraits of(const RecurrentConv& op) { return recurrent_op(op.state, op.taps); }
+  static OpTraits of(const DeltaRule& op) {
+    OpTraits declared = recurrent_op(op.state, op.a_log, op.dt_bias);
+    declared.work = kRecurrence;
+    return declared;
   }
   static OpTraits of(const Compress& op) {
     return {.dependence = kOtherRows,

@@ -24,6 +24,7 @@ struct OpTraits {
     kProduct,        // multiplies every token by each of `matrices`
     kRoutedProduct,  // multiplies a token by the few of `matrices` that its second input, a Route, picks
     kAttention,      // scores cached keys, so its cost grows with the context
+    kRecurrence,     // updates a large state for each token, in place of attention
   };
   struct CacheRead {
     CacheId cache;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -30,13 +31,15 @@ struct Input {
   int32_t slot;
 };
 
-// (x) -> RMSNorm or LayerNorm: weight * x / sqrt(mean(x²) + epsilon) + bias, over each run of group() values.
+// (x) -> RMSNorm or LayerNorm: (offset + weight) * x / sqrt(mean(x²) + epsilon) + bias, over each run of
+// group() values.
 struct Norm {
   std::optional<Matrix> weight;
   std::optional<Matrix> bias;
   float epsilon;
   bool centred;  // subtracts the mean first, as LayerNorm does
   int64_t weightless_group = 0;
+  float offset = 0;  // 1 in the models whose weights are stored centred on zero
 
   int64_t group() const { return weight ? weight->cols : weightless_group; }
 };
@@ -62,6 +65,9 @@ struct Columns {
   int64_t period;
 };
 
+// (a, b) -> the values of a, and then those of b.
+struct Concatenate {};
+
 // (x) -> x quantised to FP8 and dequantised again, as the input of a matrix that was calibrated for that.
 struct RoundToFp8 {
   InputRounding rounding;
@@ -85,7 +91,8 @@ struct Activate {
 };
 
 // (gate, up) -> a gated linear unit, such as SwiGLU: f(min(gate, limit)) * clamp(up, -limit, limit). With no
-// function, it is a plain product.
+// function, it is a plain product. If `gate` is narrower than `up`, each of its values serves a run of
+// consecutive values of `up`.
 struct Glu {
   Activation function;
   float limit = std::numeric_limits<float>::infinity();
@@ -128,6 +135,41 @@ struct Conv {
   std::optional<Matrix> bias;
 };
 
+// (x) -> f(the causal convolution of each channel of x with its row of taps), as in Conv. The recurrent cache
+// holds the last taps - 1 rows of x. A recurrent layer uses this and not Conv, whose cache would keep
+// hundreds of wide rows for rewinds that the layer's other state does not allow anyway.
+struct RecurrentConv {
+  CacheId state;
+  Matrix taps;  // from 2 to kLongestRecurrentConv for each channel
+  Activation function;
+};
+
+inline constexpr int64_t kLongestRecurrentConv = 8;
+inline constexpr int64_t kWidestDeltaHead = 256;
+
+// (queries, keys, values, a, b) -> linear attention by the gated delta rule (Gated DeltaNet). Queries and
+// keys are [key_heads][key_dim], values and the output are [value_heads][value_dim], and a and b have one
+// number for each value head. Each key head serves value_heads / key_heads consecutive value heads.
+//
+// A head's q and k are divided by sqrt(sum(x²) + 1e-6), and q also by sqrt(key_dim). Each value head has a
+// state S of [key_dim][value_dim], which every token updates in this order:
+//
+//   S *= exp(-exp(a_log) * softplus(a + dt_bias))
+//   S += k · (sigmoid(b) * (v - Sᵀ · k))ᵀ
+//   output = Sᵀ · q
+//
+// Back ends use this plain recurrence in prefill too. The usual chunked form sums in another order, so the
+// bits would depend on where a prompt is cut.
+struct DeltaRule {
+  CacheId state;  // [value_heads] of key_dim * value_dim
+  Matrix a_log;   // these two have one number for each value head
+  Matrix dt_bias;
+  int64_t key_heads;
+  int64_t value_heads;
+  int64_t key_dim;  // these two are at most kWidestDeltaHead
+  int64_t value_dim;
+};
+
 // (queries) -> causal attention over the rows of the KV cache that are within its window. This is
 // grouped-query attention: each key-value head serves heads / kv_heads consecutive query heads. Multi-head
 // attention is the case kv_heads = heads, and multi-query attention the case kv_heads = 1.
@@ -138,6 +180,14 @@ struct Attend {
   int64_t kv_heads;
   int64_t head_dim;
   float scale;
+  // Later tokens do not see the first row of the cache. A draft head's row for a token is made from the
+  // hidden state of the token before, so the first one stands for nothing.
+  bool skips_first = false;
+
+  // The first row that the token at `position` sees.
+  int64_t first_seen(int64_t position, int64_t window) const {
+    return std::max<int64_t>(position + 1 - window, skips_first && position > 0 ? 1 : 0);
+  }
 };
 
 // (queries, picks if any) -> DeepSeek V4's attention, in which each row of a cache is both key and value,
@@ -229,10 +279,10 @@ struct HyperConnectionWrite {};
 // (x) -> the rows of x that Batch::output_rows lists.
 struct TakeOutputs {};
 
-using Op =
-    std::variant<Embed, Input, Norm, Linear, Columns, RoundToFp8, RoundToFp4, Hadamard, Activate, Glu, Add,
-                 Scale, Rope, Append, Conv, Attend, AttendShared, Compress, SelectKeys, Route, Experts,
-                 Repeat, HyperConnectionWeights, HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
+using Op = std::variant<Embed, Input, Norm, Linear, Columns, Concatenate, RoundToFp8, RoundToFp4, Hadamard,
+                        Activate, Glu, Add, Scale, Rope, Append, Conv, RecurrentConv, DeltaRule, Attend,
+                        AttendShared, Compress, SelectKeys, Route, Experts, Repeat, HyperConnectionWeights,
+                        HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
 
 // For code that is about these particular ops. To ask what any op does, use traits() in program/op_traits.h.
 template <class... Kinds>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -58,7 +59,9 @@ struct Program {
   std::vector<CacheInfo> caches;
   std::vector<PoolInfo> pools;
   std::vector<Rotary> rotaries;
+  // The outputs. The inputs are the batch's tokens, and the values that Input nodes name.
   ValueId logits = kNoValue;
+  ValueId hidden = kNoValue;  // if the family has a draft head, the state that the head continues from
   int64_t max_context = 0;
 
   int64_t vocabulary() const { return values[logits].width; }
@@ -68,6 +71,14 @@ struct Program {
   int64_t finished_rows(CacheId cache, int64_t position) const {
     return (position + 1) / pools[caches[cache].pool].tokens_per_row;
   }
+};
+
+// The forward passes of one checkpoint. They have the same pools, so a sequence's page tables serve them all.
+struct Programs {
+  Program decoder;
+  // Multi-token prediction (MTP). From a token, and in Input slot 0 the hidden state of the token before, it
+  // guesses the logits and the hidden state that the decoder would give.
+  std::optional<Program> draft_head;
 };
 
 }  // namespace telquel

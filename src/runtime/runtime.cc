@@ -96,7 +96,8 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   // Now, because building a model from misread files would fail in a more obscure way.
   for (const std::string& doubt : checkpoint_.doubts())
     refuse_unless_forced(force_, {}, ErrorCode::kUnsupported, doubt);
-  program_ = build_program(checkpoint_, {options.published_rounding, options.architecture}, options.reporter);
+  program_ = build_programs(checkpoint_, {options.published_rounding, options.architecture}, options.reporter)
+                 .decoder;
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
   const Config& config = checkpoint_.config();
   const bool shortened =

@@ -63,7 +63,9 @@ void run_two_steps(const Path& path, const ModelOptions& options) {
 void build_and_run(const Path& path, bool published_rounding = false) {
   constexpr size_t kMostNodesToRun = 400;
   Checkpoint checkpoint = Checkpoint::open(path, {});
-  const Program program = build_program(checkpoint, {published_rounding}, {});
+  const Program program =
+      build_programs(checkpoint, {.published_rounding = published_rounding, .with_draft_head = true}, {})
+          .decoder;
   read_generation_config(checkpoint, nullptr, program.vocabulary(), {});
   account_for_left_overs(checkpoint, {});
   if (program.nodes.size() > kMostNodesToRun) return;

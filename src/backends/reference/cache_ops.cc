@@ -21,7 +21,36 @@ void weigh(const std::vector<double>& scores, const std::vector<const float*>& v
   for (int64_t d = 0; d < dim; ++d) out[d] = static_cast<float>(sums[d] / total);
 }
 
+std::vector<double> unit_vector(const float* x, int64_t dim) {
+  std::vector<double> unit(x, x + dim);
+  for (double& value : unit) value /= std::sqrt(dot(x, x, dim) + 1e-6);
+  return unit;
+}
+
+// One token's update of one head's `state`, [k.size()][dim].
+void update_delta_head(const std::vector<double>& q, const std::vector<double>& k, const float* v,
+                       double decay, double beta, int64_t dim, float* state, float* out) {
+  for (int64_t j = 0; j < dim; ++j) {
+    double recalled = 0;
+    for (size_t i = 0; i < k.size(); ++i) recalled += decay * state[i * dim + j] * k[i];
+    double sum = 0;
+    for (size_t i = 0; i < k.size(); ++i) {
+      float& cell = state[i * dim + j];
+      cell = static_cast<float>(decay * cell + k[i] * beta * (v[j] - recalled));
+      sum += cell * q[i];
+    }
+    out[j] = static_cast<float>(sum / std::sqrt(k.size()));
+  }
+}
+
 }  // namespace
+
+Row& Evaluator::recurrent_state(CacheId cache, int64_t row) {
+  const auto [from, to] = batch->states[row];
+  if (from != to)
+    pages[cache][to] = from == kNoPage ? Table{Row(program.caches[cache].width)} : pages[cache].at(from);
+  return pages[cache].at(to)[0];
+}
 
 Row& Evaluator::cache_row(CacheId cache, int64_t row, int64_t index) {
   Table& page = pages[cache][batch->page(row, program.caches[cache].pool, index)];
@@ -54,6 +83,43 @@ Table Evaluator::compute(const Conv& op) {
   return out;
 }
 
+Table Evaluator::compute(const RecurrentConv& op) {
+  Table taps;
+  for (int64_t c = 0; c < width(); ++c) taps.push_back(op.taps.decoded_row(c));
+  Table out = input(0);
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    Row& rows = recurrent_state(op.state, r);  // [tap][channel], oldest first
+    rows.insert(rows.end(), input(0)[r].begin(), input(0)[r].end());
+    for (int64_t c = 0; c < width(); ++c) {
+      double sum = 0;
+      for (int64_t tap = 0; tap < op.taps.cols; ++tap) sum += double{taps[c][tap]} * rows[tap * width() + c];
+      out[r][c] = static_cast<float>(activate(op.function, sum));
+    }
+    rows.erase(rows.begin(), rows.begin() + width());
+  }
+  return out;
+}
+
+Table Evaluator::compute(const DeltaRule& op) {
+  const Row a_log = op.a_log.decoded_row(0);
+  const Row dt_bias = op.dt_bias.decoded_row(0);
+  Table out = input(2);
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    Row& state = recurrent_state(op.state, r);
+    for (int64_t head = 0; head < op.value_heads; ++head) {
+      const int64_t key = head / (op.value_heads / op.key_heads) * op.key_dim;
+      const double a = double{input(3)[r][head]} + dt_bias[head];
+      const double softplus = std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a)));
+      update_delta_head(unit_vector(&input(0)[r][key], op.key_dim),
+                        unit_vector(&input(1)[r][key], op.key_dim), &input(2)[r][head * op.value_dim],
+                        std::exp(-std::exp(double{a_log[head]}) * softplus),
+                        activate(Activation::kSigmoid, input(4)[r][head]), op.value_dim,
+                        &state[head * op.key_dim * op.value_dim], &out[r][head * op.value_dim]);
+    }
+  }
+  return out;
+}
+
 Table Evaluator::compute(const Attend& op) {
   Table out = input(0);
   for (int64_t r = 0; r < batch->rows(); ++r) {
@@ -63,7 +129,7 @@ Table Evaluator::compute(const Attend& op) {
       const float* query = &input(0)[r][head * op.head_dim];
       std::vector<double> scores;
       std::vector<const float*> seen;
-      for (int64_t p = std::max<int64_t>(0, end - program.window(op.keys)); p < end; ++p) {
+      for (int64_t p = op.first_seen(end - 1, program.window(op.keys)); p < end; ++p) {
         scores.push_back(op.scale * dot(query, &cache_row(op.keys, r, p)[column], op.head_dim));
         seen.push_back(&cache_row(op.values, r, p)[column]);
       }

@@ -13,6 +13,8 @@ using Table = std::vector<Row>;  // a value, or a page of a cache
 
 double dot(const float* a, const float* b, int64_t count);
 
+double activate(Activation function, double x);
+
 // Each expert's score, before any bias.
 std::vector<double> score(Route::Scoring scoring, const Row& logits);
 
@@ -30,6 +32,8 @@ struct Evaluator {
   const Table& input(int index) const { return values[node->inputs[index]]; }
   int64_t width() const { return program.values[node->output].width; }
   Row& cache_row(CacheId cache, int64_t row, int64_t index);
+  // The state that the batch's `row` is to update, already moved to the page where its result belongs.
+  Row& recurrent_state(CacheId cache, int64_t row);
 
   // The output, with element(row, column) in each place.
   template <class Element>
@@ -47,6 +51,7 @@ struct Evaluator {
   Table compute(const Norm& op) const;
   Table compute(const Linear& op) const;
   Table compute(const Columns& op) const;
+  Table compute(const Concatenate& op) const;
   Table compute(const RoundToFp8& op) const;
   Table compute(const RoundToFp4& op) const;
   Table compute(const Hadamard& op) const;
@@ -62,6 +67,8 @@ struct Evaluator {
   // cache_ops.cc
   Table compute(const Append& op);
   Table compute(const Conv& op);
+  Table compute(const RecurrentConv& op);
+  Table compute(const DeltaRule& op);
   Table compute(const Attend& op);
   Table compute(const AttendShared& op);
   Table compute(const Compress& op);

@@ -63,7 +63,7 @@ class ReferenceDevice final : public Device {
   int64_t page_bytes(const Program& program, int32_t pool) const override {
     int64_t bytes = 0;
     for (const CacheLayout& cache : lay_out_caches(program, DType::kF32))
-      bytes += cache.pool == pool ? kPageRows * cache.row_bytes() : 0;
+      bytes += cache.pool == pool ? cache.page_rows() * cache.row_bytes() : 0;
     return bytes;
   }
 

@@ -10,28 +10,8 @@
 namespace telquel::reference {
 namespace {
 
-double apply(Activation function, double x) {
-  switch (function) {
-    case Activation::kRelu:
-      return std::max(x, 0.0);
-    case Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case Activation::kGeluErf:
-      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
-    case Activation::kGeluTanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case Activation::kSigmoid:
-      return 1 / (1 + std::exp(-x));
-    case Activation::kSquaredRelu:
-      return std::max(x, 0.0) * std::max(x, 0.0);
-    case Activation::kNone:
-      break;
-  }
-  return x;
-}
-
 double apply(const Glu& glu, float gate, float up) {
-  return apply(glu.function, std::min(gate, glu.limit)) * std::clamp(up, -glu.limit, glu.limit);
+  return activate(glu.function, std::min(gate, glu.limit)) * std::clamp(up, -glu.limit, glu.limit);
 }
 
 float largest_magnitude(std::span<const float> x) {
@@ -92,6 +72,26 @@ Table apply(const Experts& op, const Expert& expert, const Table& inputs, const 
 
 }  // namespace
 
+double activate(Activation function, double x) {
+  switch (function) {
+    case Activation::kRelu:
+      return std::max(x, 0.0);
+    case Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case Activation::kGeluErf:
+      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+    case Activation::kGeluTanh:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Activation::kSquaredRelu:
+      return std::max(x, 0.0) * std::max(x, 0.0);
+    case Activation::kNone:
+      break;
+  }
+  return x;
+}
+
 double dot(const float* a, const float* b, int64_t count) {
   double sum = 0;
   for (int64_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
@@ -150,7 +150,8 @@ Table Evaluator::compute(const Norm& op) const {
       for (int64_t i = 0; i < group; ++i)
         variance += (x[i] - mean) * (x[i] - mean) / static_cast<double>(group);
       for (int64_t i = 0; i < group; ++i) {
-        x[i] = static_cast<float>((x[i] - mean) / std::sqrt(variance + op.epsilon) * weight[i] + bias[i]);
+        x[i] = static_cast<float>((x[i] - mean) / std::sqrt(variance + op.epsilon) * (op.offset + weight[i]) +
+                                  bias[i]);
       }
     }
   }
@@ -191,11 +192,18 @@ Table Evaluator::compute(const Hadamard& op) const {
 }
 
 Table Evaluator::compute(const Activate& op) const {
-  return tabulate([&](size_t r, size_t c) { return apply(op.function, input(0)[r][c]); });
+  return tabulate([&](size_t r, size_t c) { return activate(op.function, input(0)[r][c]); });
+}
+
+Table Evaluator::compute(const Concatenate& /*op*/) const {
+  Table out = input(0);
+  for (size_t r = 0; r < out.size(); ++r) out[r].insert(out[r].end(), input(1)[r].begin(), input(1)[r].end());
+  return out;
 }
 
 Table Evaluator::compute(const Glu& op) const {
-  return tabulate([&](size_t r, size_t c) { return apply(op, input(0)[r][c], input(1)[r][c]); });
+  const size_t run = width() / program.values[node->inputs[0]].width;
+  return tabulate([&](size_t r, size_t c) { return apply(op, input(0)[r][c / run], input(1)[r][c]); });
 }
 
 Table Evaluator::compute(const Add& /*op*/) const {

@@ -96,7 +96,8 @@ Rotary scaled_rotary(const Config& config, const Config& settings, double theta,
   return rotary;
 }
 
-Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, double usual_theta) {
+Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, double usual_theta,
+                  std::optional<double> usual_share) {
   const Config rope = rope_settings(config);
   // A key may be in the RoPE settings or at the top level of the config.
   const auto holder = [&](std::string_view key) {
@@ -105,15 +106,18 @@ Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, d
   };
   const double theta = holder("rope_theta").number("rope_theta", usual_theta);
   if (theta <= 1) holder("rope_theta").reject("rope_theta", "above 1");
-  if (holder("partial_rotary_factor").number("partial_rotary_factor", 1) != 1) {
-    holder("partial_rotary_factor").reject("partial_rotary_factor", "1 in this architecture");
-  }
+  constexpr std::string_view kShare = "partial_rotary_factor";
+  const double share = holder(kShare).positive(kShare, usual_share.value_or(1));
+  if (!usual_share && share != 1) holder(kShare).reject(kShare, "1 in this architecture");
+  const auto rotated = static_cast<int64_t>(static_cast<double>(head_dim) * std::min(share, 2.0));
+  if (share != 1 && (rotated < 2 || rotated > head_dim || rotated % 2 != 0))
+    holder(kShare).reject(kShare, "one that gives an even part of head_dim");
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
     if (rope.has(layer_type))
       rope.reject(layer_type, "absent: this architecture has one RoPE for all layers");
   }
   if (head_dim % 2 != 0 || head_dim > 1 << 16) config.reject("head_dim", "even, and at most 65536");
-  return scaled_rotary(config, rope, theta, head_dim, max_context);
+  return scaled_rotary(config, rope, theta, rotated, max_context);
 }
 
 Ropes declare_rope(const Graph& g, const Config& config, int64_t head_dim, int64_t max_context) {

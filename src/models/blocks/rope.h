@@ -8,8 +8,10 @@ namespace telquel {
 Rotary scaled_rotary(const Config& config, const Config& settings, double theta, int64_t head_dim,
                      int64_t max_context);
 
-// Reads both spellings: `rope_theta` with `rope_scaling`, and `rope_parameters`.
-Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, double usual_theta = 10000);
+// Reads both spellings: `rope_theta` with `rope_scaling`, and `rope_parameters`. `usual_share` is the default
+// partial_rotary_factor of an architecture that may rotate only the first part of each head.
+Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, double usual_theta = 10000,
+                  std::optional<double> usual_share = {});
 
 struct Ropes {
   Rope queries;  // these also grow with position, if the config says so

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "models/blocks/experts.h"
+#include "models/blocks/mlp.h"
+
+namespace telquel::qwen3_5 {
+
+// The heads of the gated delta rule.
+struct DeltaHeads {
+  int64_t keys;
+  int64_t values;
+  int64_t key_dim;
+  int64_t value_dim;
+};
+
+// What transformers takes for an absent key, which differs between the families.
+struct Defaults {
+  int64_t vocabulary, width, layers, kv_heads;
+  int64_t inner_width;      // of the dense MLP; 0 if there is none
+  int64_t experts, chosen;  // 0 if there are none
+};
+
+struct Settings {
+  int64_t vocabulary, width, layers, context;
+  double epsilon;
+  Activation activation;
+  bool tied;
+
+  std::vector<bool> attends;  // for each layer: whether it has attention, or else the delta rule
+  Heads heads;
+  Bias attention_bias;
+  Rotary rotary;
+
+  DeltaHeads delta;
+  int64_t taps;
+  Activation delta_gate;           // of the delta rule's output
+  bool fuses_by_key_head = false;  // Qwen3-Next has in_proj_qkvz and in_proj_ba
+
+  int64_t inner_width = 0;
+  std::optional<Mixture> mixture;
+  int64_t shared_width = 0;     // of the expert that every token uses
+  std::vector<bool> is_sparse;  // for each layer: whether it has the mixture, or else the dense MLP
+};
+
+// Reads the keys that Qwen3.5 and the families built on it have in common.
+Settings read_settings(const Config& config, const Defaults& usual);
+
+}  // namespace telquel::qwen3_5

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "models/qwen3_5/settings.h"
+
+// The sublayers of Qwen3.5, which its draft head and the later families use too.
+namespace telquel::qwen3_5 {
+
+// RMSNorm with a factor of 1 + weight. With a `group`, each run of that many values is normalised alone.
+Value norm(const Graph& g, std::string_view name, Value x, const Settings& s, int64_t group = 0);
+
+// The module "self_attn": grouped-query attention whose output is gated by a sigmoid.
+Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_first = false);
+
+// The module "linear_attn": a short convolution, the gated delta rule, and a gated norm.
+Value gated_delta_net(const Graph& g, Value x, const Settings& s);
+
+// The module "mlp": a dense one, or routed experts beside a shared one.
+Value feed_forward(const Graph& g, Value x, const Settings& s, bool is_sparse);
+
+}  // namespace telquel::qwen3_5
