@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from bench import mistral
+from bench import mistral, qwen3_5
 from bench.draws import Module
-from bench.layouts import Layout
+from bench.layouts import Layout, fused
 from bench.safetensors_writer import Stored, encode, write_json, write_shards
 from bench.schemes import SCHEMES, Scheme
-from bench.tensors import Config, Floats, Tensor, deepseek_draft, tensors_of, with_defaults
+from bench.tensors import Config, Floats, Tensor, deepseek_draft, qwen3_5_draft, tensors_of, with_defaults
 
 DTYPES = ("F32", "F16", "BF16")
 
@@ -32,7 +32,8 @@ def decoder_entries(config: Config, dtype: str, scheme: Scheme | None, seed: int
         raise ValueError(f"dtype {dtype!r} is not one of {', '.join(DTYPES)}")
     if scheme and config.get("model_type") == "gpt2":
         raise ValueError("quantised schemes are for linear layers, and gpt2's matrices are transposed")
-    return [entry for tensor in tensors_of(config) for entry in store(tensor, dtype, scheme, seed)]
+    tensors = [*tensors_of(config), *qwen3_5_draft(with_defaults(config))]
+    return [entry for tensor in tensors for entry in store(tensor, dtype, scheme, seed)]
 
 
 def write_checkpoint(
@@ -45,19 +46,23 @@ def write_checkpoint(
     shards: int = 1,
     strip_prefix: str = "",
     decoder_prefix: str = "language_model.model.",
+    fused_experts: tuple[str, ...] = (),
     sparse: bool = False,
 ) -> Path:
     """Writes `config` and random weights into `folder`, and returns it. What `scheme` leaves is in `dtype`.
 
     `strip_prefix="transformer."` gives the tensor names of the original GPT-2 repositories.
     `decoder_prefix`, one of `mistral.PREFIXES`, is for mistral3.
+    `fused_experts` lists the prefixes, such as "model." and "mtp.", under which experts are stacked.
     """
     if config["model_type"] == "deepseek_v4":
         raise ValueError("a deepseek_v4 checkpoint needs a layout")
-    entries = decoder_entries(config, dtype, scheme, seed)
+    entries = fused(decoder_entries(config, dtype, scheme, seed), fused_experts)
     entries = [replace(entry, name=entry.name.removeprefix(strip_prefix)) for entry in entries]
     if config["model_type"] == "mistral3":
         entries = mistral.wrapped(entries, config, decoder_prefix)
+    elif config["model_type"] in ("qwen3_5", "qwen3_5_moe"):
+        entries = qwen3_5.multimodal(entries, config)
 
     folder.mkdir(parents=True, exist_ok=True)
     config = {key: value for key, value in config.items() if key != "quantization_config"}

@@ -12,6 +12,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import gguf_qwen3_5
 from bench.checkpoints import output_major
 from bench.draws import E2M1_DEVIATION, Module, nearest_fp8
 from bench.safetensors_writer import encode
@@ -25,6 +26,8 @@ ARCHITECTURES = {
     "mistral": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "qwen3_5_moe_text": gguf.MODEL_ARCH.QWEN35MOE,
+    "qwen3_5_text": gguf.MODEL_ARCH.QWEN35,
 }
 FORMATS = {
     name: gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "BF16", "Q8_0", "Q4_0", "MXFP4", "NVFP4")
@@ -43,19 +46,20 @@ def describe_llama(writer: gguf.GGUFWriter, config: Config) -> None:
     rope = config | (config.get("rope_parameters") or {})
     writer.add_context_length(config.get("max_position_embeddings", 2048))
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
+    if "intermediate_size" in config:
+        writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_key_length(config["head_dim"])
     writer.add_value_length(config["head_dim"])
-    writer.add_rope_dimension_count(config["head_dim"])
+    writer.add_rope_dimension_count(int(config["head_dim"] * rope.get("partial_rotary_factor", 1)))
     writer.add_rope_freq_base(rope.get("rope_theta", 1e4))
     writer.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-6))
 
 
 def stays_f32(tensor: Tensor) -> bool:
-    """ggml's element-wise operators take their weights only as F32."""
-    return len(tensor.shape) == 1 or tensor.name.endswith("wpe.weight")
+    """ggml's element-wise operators take their weights only as F32. Routers are never quantised."""
+    return len(tensor.shape) == 1 or tensor.name.endswith(("wpe.weight", "conv1d.weight", "mlp.gate.weight"))
 
 
 def shape_of(tensor: Tensor, config: Config) -> tuple[int, ...]:
@@ -119,6 +123,9 @@ def write_gguf(
         writer.add_token_list(made_up_tokens(config["vocab_size"]))
         writer.add_token_merges([MERGE])
     (describe_gpt2 if is_gpt2 else describe_llama)(writer, config)
+    if config["model_type"].startswith("qwen3_5"):
+        gguf_qwen3_5.describe(writer, config)
+        tensors = list(gguf_qwen3_5.converted(tensors, config))
 
     names = gguf.get_tensor_name_map(architecture, layers)
     for tensor in tensors:

@@ -60,12 +60,12 @@ def saved_name(name: str) -> str:
     return name.removeprefix("lm_")
 
 
-def fused(entries: list[Stored]) -> list[Stored]:
-    """Stacks a layer's experts, each one's gate rows before its up rows."""
+def fused(entries: list[Stored], prefixes: tuple[str, ...] = ("",)) -> list[Stored]:
+    """Stacks the experts of each layer under `prefixes`, each one's gate rows before its up rows."""
     stacks: dict[str, list[Stored]] = {}
     result = []
     for entry in entries:
-        if match := EXPERT.fullmatch(entry.name):
+        if entry.name.startswith(prefixes) and (match := EXPERT.fullmatch(entry.name)):
             stacks.setdefault(f"{match[1]}.{'down' if match[2] == 'down' else 'gate_up'}_proj", []).append(
                 entry
             )

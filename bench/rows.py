@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bench.tensors import Config
+from bench.tensors import DELTA, FULL, Config, with_layers
 
 
 @dataclass(frozen=True)
@@ -168,6 +168,84 @@ DEEPSEEK_SLICE = DEEPSEEK_FLASH | {
     "vocab_size": 4096,
 }
 
+QWEN3_5_TEXT: Config = {
+    "vocab_size": 248320,
+    "head_dim": 256,
+    "attention_bias": False,
+    "attn_output_gate": True,
+    "full_attention_interval": 4,
+    "linear_num_key_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "mamba_ssm_dtype": "float32",
+    "hidden_act": "silu",
+    "mlp_only_layers": [],
+    "mtp_num_hidden_layers": 1,
+    "mtp_use_dedicated_embeddings": False,
+    "rms_norm_eps": 1e-6,
+    "max_position_embeddings": 262144,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 10_000_000,
+        "partial_rotary_factor": 0.25,
+        "mrope_interleaved": True,
+        "mrope_section": [11, 11, 10],
+    },
+    "eos_token_id": 248044,
+}
+QWEN3_5_VISION: Config = {
+    "depth": 27,
+    "hidden_size": 1152,
+    "intermediate_size": 4304,
+    "num_heads": 16,
+    "num_position_embeddings": 2304,
+    "patch_size": 16,
+    "temporal_patch_size": 2,
+    "spatial_merge_size": 2,
+}
+
+
+def qwen3_5(model_type: str, layers: int, width: int, **sizes: int) -> Config:
+    text = {"model_type": f"{model_type}_text", "num_hidden_layers": layers, "hidden_size": width, **sizes}
+    return {
+        "model_type": model_type,
+        "tie_word_embeddings": False,
+        "text_config": QWEN3_5_TEXT | text | {"layer_types": [DELTA, DELTA, DELTA, FULL] * (layers // 4)},
+        "vision_config": QWEN3_5_VISION | {"out_hidden_size": width},
+    }
+
+
+# Qwen3.6 has models of the same shapes as these two.
+QWEN3_5_27B = qwen3_5(
+    "qwen3_5",
+    layers=64,
+    width=5120,
+    intermediate_size=17408,
+    num_attention_heads=24,
+    num_key_value_heads=4,
+    linear_num_value_heads=48,
+)
+QWEN3_5_35B = qwen3_5(
+    "qwen3_5_moe",
+    layers=40,
+    width=2048,
+    num_attention_heads=16,
+    num_key_value_heads=2,
+    linear_num_value_heads=32,
+    num_experts=256,
+    num_experts_per_tok=8,
+    moe_intermediate_size=512,
+    shared_expert_intermediate_size=512,
+)
+
+
+def qwen3_5_slice(name: str, model: Config) -> Row:
+    """Four full-size layers, of which three have the delta rule, under a small vocabulary."""
+    config = with_layers(model["text_config"], 4) | {"vocab_size": 4096, "mtp_num_hidden_layers": 0}
+    return replace(quantised_slice(name, "awq", "Q4_0"), config=config)
+
+
 ROWS = {
     row.name: row
     for row in (
@@ -179,5 +257,7 @@ ROWS = {
         quantised_slice("slice-awq", "awq", "Q4_0"),
         quantised_slice("slice-mxfp4", "ct-mxfp4", "MXFP4"),
         quantised_slice("slice-nvfp4", "modelopt-nvfp4", "NVFP4", "MXFP4"),
+        qwen3_5_slice("qwen3.5-slice", QWEN3_5_27B),
+        qwen3_5_slice("qwen3.5-moe-slice", QWEN3_5_35B),
     )
 }

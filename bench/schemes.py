@@ -9,7 +9,8 @@ from bench.tensors import Config
 
 BLOCK = (128, 128)
 CHANNEL = (1, None)
-PROJECTIONS = ".*_proj"
+# The delta rule's small in_proj_a and in_proj_b are left out, as in published checkpoints.
+PROJECTIONS = ".*_proj(_qkvz?|_z)?"
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ VECTOR_DEVIATION = 0.2
 
 SLIDING, CSA, HCA = "sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"
 ATTENTION_OF_RATIO = {0: SLIDING, 4: CSA, 128: HCA}
+DELTA, FULL = "linear_attention", "full_attention"
 
 
 def bit_generator(seed: int, name: str) -> np.random.PCG64:
@@ -87,7 +88,7 @@ def tensors_of(config: Config) -> list[Tensor]:
 
 
 def decoder_of(config: Config) -> Config:
-    if config.get("model_type") != "mistral3":
+    if config.get("model_type") not in ("mistral3", "qwen3_5", "qwen3_5_moe"):
         return config
     tied = {key: value for key, value in config.items() if key == "tie_word_embeddings"}
     return dict(config["text_config"]) | tied
@@ -268,6 +269,79 @@ def lfm2(config: Config) -> Iterator[Tensor]:
         yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
 
 
+def gated_delta_net(module: str, config: Config) -> Iterator[Tensor]:
+    width, heads = config["hidden_size"], config["linear_num_value_heads"]
+    head_dim, taps = config["linear_value_head_dim"], config["linear_conv_kernel_dim"]
+    values = heads * head_dim
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values
+    if config["model_type"] == "qwen3_next":
+        outputs = {"qkvz": channels + values, "ba": 2 * heads}
+    else:
+        outputs = {"qkv": channels, "z": values, "b": heads, "a": heads}
+    for name, rows in outputs.items():
+        is_large = name not in ("a", "b", "ba")
+        yield Tensor(f"{module}.in_proj_{name}.weight", (rows, width), 1 / math.sqrt(width), 0, is_large)
+    yield Tensor(f"{module}.conv1d.weight", (channels, 1, taps), 1 / math.sqrt(taps))
+    # Some heads then forget within a token or two, and others remember for hundreds.
+    yield Tensor(f"{module}.A_log", (heads,), 1.5, mean=-2.0, dtype="F32")
+    yield Tensor(f"{module}.dt_bias", (heads,), 1.0, mean=-1.0)
+    yield Tensor(f"{module}.norm.weight", (head_dim,), VECTOR_DEVIATION, mean=1.0, dtype="F32")
+    yield from linear(f"{module}.out_proj", width, values, bias=False, gain=RESIDUAL_GAIN)
+
+
+def gated_attention(module: str, config: Config) -> Iterator[Tensor]:
+    width, head_dim, bias = config["hidden_size"], config["head_dim"], config["attention_bias"]
+    queries, keys = config["num_attention_heads"] * head_dim, config["num_key_value_heads"] * head_dim
+    for name, outputs in (("q_proj", 2 * queries), ("k_proj", keys), ("v_proj", keys)):
+        yield from linear(f"{module}.{name}", outputs, width, bias=bias)
+    yield from linear(f"{module}.o_proj", width, queries, bias=bias)
+    for name in ("q_norm", "k_norm"):
+        yield from norm(f"{module}.{name}", head_dim, gain=QUERY_KEY_GAIN - 1)
+
+
+def qwen3_5_layer(layer: str, config: Config, kind: str, *, is_sparse: bool) -> Iterator[Tensor]:
+    """The model adds 1 to the weights of these norms, so they are centred on 0."""
+    width = config["hidden_size"]
+    yield from norm(f"{layer}.input_layernorm", width, gain=0)
+    if kind == DELTA:
+        yield from gated_delta_net(f"{layer}.linear_attn", config)
+    else:
+        yield from gated_attention(f"{layer}.self_attn", config)
+    yield from norm(f"{layer}.post_attention_layernorm", width, gain=0)
+    if not is_sparse:
+        yield from gated_mlp(f"{layer}.mlp", width, config["intermediate_size"])
+        return
+    yield from routed_experts(f"{layer}.mlp", config, config["num_experts"])
+    yield from gated_mlp(f"{layer}.mlp.shared_expert", width, config["shared_expert_intermediate_size"])
+    yield from linear(f"{layer}.mlp.shared_expert_gate", 1, width, bias=False)
+
+
+def qwen3_5(config: Config) -> Iterator[Tensor]:
+    width, vocab, tied = config["hidden_size"], config["vocab_size"], config["tie_word_embeddings"]
+    types, step = config.get("layer_types"), config.get("decoder_sparse_step", 1)
+    yield Tensor("model.embed_tokens.weight", (vocab, width), table_deviation(width, is_head=tied))
+    for index in range(config["num_hidden_layers"]):
+        kind = types[index] if types else DELTA if (index + 1) % config["full_attention_interval"] else FULL
+        is_dense = "num_experts" not in config or index in config.get("mlp_only_layers", ())
+        is_sparse = not is_dense and (index + 1) % step == 0
+        yield from qwen3_5_layer(f"model.layers.{index}", config, kind, is_sparse=is_sparse)
+    yield from norm("model.norm", width, gain=0)
+    if not tied:
+        yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
+
+
+def qwen3_5_draft(config: Config) -> Iterator[Tensor]:
+    """The head for multi-token prediction, which transformers does not have."""
+    if not config.get("mtp_num_hidden_layers"):
+        return
+    width = config["hidden_size"]
+    for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
+        yield from norm(f"mtp.{name}", width, gain=0)
+    yield from linear("mtp.fc", width, 2 * width, bias=False)
+    for index in range(config["mtp_num_hidden_layers"]):
+        yield from qwen3_5_layer(f"mtp.layers.{index}", config, FULL, is_sparse="num_experts" in config)
+
+
 def stream_mixer(prefix: str, config: Config, *, is_head: bool = False) -> Iterator[Tensor]:
     streams = config["hc_mult"]
     outputs, inputs = streams if is_head else (2 + streams) * streams, streams * config["hidden_size"]
@@ -359,7 +433,25 @@ ARCHITECTURES: dict[str, Callable[[Config], Iterator[Tensor]]] = {
     "mistral": llama,
     "qwen2": llama,
     "qwen3": llama,
+    "qwen3_5_moe_text": qwen3_5,
+    "qwen3_5_text": qwen3_5,
     "qwen3_moe": llama,
+    "qwen3_next": qwen3_5,
+}
+
+QWEN3_5_DEFAULTS: Config = {
+    "tie_word_embeddings": False,
+    "vocab_size": 248320,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "attention_bias": False,
+    "full_attention_interval": 4,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
 }
 
 DEFAULTS: dict[str, Config] = {
@@ -400,6 +492,9 @@ DEFAULTS: dict[str, Config] = {
     "mistral": {"tie_word_embeddings": False, "vocab_size": 32000, "num_key_value_heads": 8},
     "qwen2": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32},
     "qwen3": {"tie_word_embeddings": False, "vocab_size": 151936, "num_key_value_heads": 32, "head_dim": 128},
+    "qwen3_5_moe_text": QWEN3_5_DEFAULTS | {"num_experts": 256},
+    "qwen3_5_text": QWEN3_5_DEFAULTS | {"num_key_value_heads": 4},
+    "qwen3_next": QWEN3_5_DEFAULTS | {"num_experts": 512, "vocab_size": 151936},
     "qwen3_moe": {
         "tie_word_embeddings": False,
         "vocab_size": 151936,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,7 @@ from bench.schemes import SCHEMES
 from bench.tensors import Tensor, tensors_of
 from reference.cases import GPT2, LLAMA, QWEN3
 from reference.experts import DEEPSEEK
+from reference.hybrids import SPARSE, WIDE_EXPERTS
 from reference.nano import Nano
 from reference.quantised import BY_128, QUANTISED
 
@@ -112,6 +114,19 @@ def test_random_gguf_blocks_are_weights_of_a_usual_size(tmp_path, name):
     weights = gguf.dequantize(up.data, up.tensor_type)
     assert weights.shape == (640, 384)
     assert weights.std() == pytest.approx(384**-0.5, rel=0.42)
+
+
+def test_qwen3_5_as_gguf_has_every_tensor_of_its_architecture(tmp_path):
+    config = SPARSE | WIDE_EXPERTS
+    reader = gguf.GGUFReader(write_gguf(config, tmp_path / "m.gguf", dtype="BF16", projections="Q4_0"))
+    stored = {tensor.name: tensor for tensor in reader.tensors}
+    kinds = set(gguf.MODEL_TENSORS[gguf.MODEL_ARCH.QWEN35MOE]) - {gguf.MODEL_TENSOR.FFN_GATE_UP_EXP}
+    found = {re.sub(r"\.\d+\.", ".{bid}.", re.sub(r"\.(weight|bias)$", "", name)) for name in stored}
+    assert found == {gguf.TENSOR_NAMES[kind] for kind in kinds}
+    experts = stored["blk.1.ffn_down_exps.weight"]
+    assert gguf.dequantize(experts.data, experts.tensor_type).shape == (6, 256, 128)
+    assert (stored["blk.0.ssm_a"].data < 0).all()
+    assert stored["output_norm.weight"].data.mean() == pytest.approx(1, abs=0.1)
 
 
 def test_the_command_line_writes_a_config_or_says_why_not(tmp_path):

@@ -1,8 +1,10 @@
-"""Ways to get a mixture of experts wrong. Each takes one mechanism out of a transformers model, in place."""
+"""Ways to get a model wrong. Each takes one mechanism out of a transformers model, in place."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import FunctionType
 
 import torch
 from torch.nn import Module
@@ -119,7 +121,100 @@ QWEN: dict[str, Ablation] = {
 }
 
 
+def delta_rule(change: Callable) -> Ablation:
+    """`change` takes transformers' rule and the five tensors for it, and returns the output."""
+    name = "torch_chunk_gated_delta_rule"
+
+    def ablate(module: Module) -> None:
+        forward = inspect.unwrap(type(module).forward)
+
+        def rule(*tensors: torch.Tensor, normalise: bool = True) -> torch.Tensor:
+            return forward.__globals__[name](*tensors, use_qk_l2norm_in_kernel=normalise)[0]
+
+        def changed(*qkv: torch.Tensor, g: torch.Tensor, beta: torch.Tensor, **_: object) -> tuple:
+            return change(rule, *qkv, g, beta), None
+
+        scope = forward.__globals__ | {name: changed}
+        module.forward = partial(FunctionType(forward.__code__, scope, None, forward.__defaults__), module)
+
+    return each("GatedDeltaNet", ablate)
+
+
+def forget_every_64(rule: Callable, *tensors: torch.Tensor) -> torch.Tensor:
+    return torch.cat([rule(*chunk) for chunk in zip(*(x.split(64, dim=1) for x in tensors), strict=True)], 1)
+
+
+def tile_key_heads(rule: Callable, q: torch.Tensor, k: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+    """Value head h takes key head h modulo their number, which is the order in GGUF files."""
+    ratio = others[0].shape[2] // k.shape[2]
+    return rule(q.repeat(1, 1, ratio, 1), k.repeat(1, 1, ratio, 1), *others)
+
+
+def gate_before_norm(norm: Module) -> None:
+    # The gate that is left is the one whose SiLU is 1.
+    norm.register_forward_pre_hook(lambda _, x: (x[0] * x[1] * x[1].sigmoid(), torch.full_like(x[1], 1.2785)))
+
+
+def query_and_gate(change: Callable[[torch.Tensor], torch.Tensor]) -> Ablation:
+    """`change` takes the output of q_proj as [1, positions, heads, 2, head_dim]."""
+
+    def ablate(attention: Module) -> None:
+        def hook(_: Module, __: object, y: torch.Tensor) -> torch.Tensor:
+            return change(y.unflatten(-1, (-1, 2, attention.head_dim))).flatten(2)
+
+        attention.q_proj.register_forward_hook(hook)
+
+    return each("Attention", ablate)
+
+
+def other_normalisation(_: torch.Tensor, routed: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    logits, weights, experts = routed
+    raw = logits.softmax(dim=-1).gather(1, experts)
+    return logits, raw / raw.sum(dim=-1, keepdim=True) if torch.allclose(raw, weights) else raw, experts
+
+
+def swap_gate_and_up(experts: Module) -> None:
+    experts.gate_up_proj.copy_(experts.gate_up_proj.roll(experts.intermediate_dim, dims=1))
+
+
+HYBRID: dict[str, Ablation] = {
+    "decay": delta_rule(lambda rule, q, k, v, g, beta: rule(q, k, v, 0 * g, beta)),
+    "A_log": each("GatedDeltaNet", lambda module: module.A_log.zero_()),
+    "dt_bias": each("GatedDeltaNet", lambda module: module.dt_bias.zero_()),
+    "beta": delta_rule(lambda rule, q, k, v, g, beta: rule(q, k, v, g, torch.ones_like(beta))),
+    # The same value is written, but next to nothing of the old one is taken out.
+    "delta correction": delta_rule(lambda rule, q, k, v, g, beta: rule(q, k, v * 1e4, g, beta / 1e4)),
+    "unit keys": delta_rule(
+        lambda rule, q, k, *others: rule(q, k / k.norm(dim=-1).max(), *others, normalise=False)
+    ),
+    "grouping of value heads": delta_rule(tile_key_heads),
+    "state beyond a chunk": delta_rule(forget_every_64),
+    "oldest tap": each("GatedDeltaNet", lambda module: module.conv1d.weight[..., 0].zero_()),
+    "order of taps": each("GatedDeltaNet", lambda m: m.conv1d.weight.copy_(m.conv1d.weight.flip(-1))),
+    "activation of the convolution": setting("GatedDeltaNet", "activation", lambda _: None),
+    "SiLU as the delta rule's gate": setting("RMSNormGated", "activation", lambda _: "sigmoid"),
+    "gate after the norm": each("RMSNormGated", gate_before_norm),
+    "no + 1 in the gated norm": each("RMSNormGated", lambda module: module.weight.add_(1)),
+    "+ 1 in the layers' norms": each("DecoderLayer", lambda module: module.input_layernorm.weight.sub_(1)),
+    "+ 1 in QK norm": each("Attention", lambda module: module.k_norm.weight.sub_(1)),
+    "+ 1 in the last norm": lambda model: model.model.norm.weight.sub_(1),
+    "attention's gate": query_and_gate(lambda y: y.index_fill(3, torch.tensor(1), -NEVER)),
+    "query and gate by head": query_and_gate(lambda y: y.flatten(2, 3).unflatten(2, (2, -1)).transpose(2, 3)),
+    "RoPE": output("RotaryEmbedding", unturned),
+}
+HYBRID_EXPERTS: dict[str, Ablation] = {
+    "top-k": QWEN["top-k"],
+    "weights of chosen experts": QWEN["weights of chosen experts"],
+    "normalisation of those weights": output("TopKRouter", other_normalisation),
+    "gate rows before up rows": each("Experts", swap_gate_and_up),
+    "shared expert": output("SparseMoeBlock", lambda _, y: torch.zeros_like(y), "shared_expert"),
+    "shared expert's gate": output("SparseMoeBlock", lambda _, y: y - NEVER, "shared_expert_gate"),
+}
+
+
 def ablations_of(model: Module) -> dict[str, Ablation]:
+    if any(parts(model, "GatedDeltaNet")):
+        return HYBRID | (HYBRID_EXPERTS if any(parts(model, "Experts")) else {})
     if model.config.model_type == "deepseek_v4":
         return DEEPSEEK
     return QWEN | ({"window": widen_window} if model.config.sliding_window else {})

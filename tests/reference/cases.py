@@ -33,6 +33,7 @@ class Tiny:
     decoder_prefix: str = "language_model.model."
     consolidated: bool = False
     layout: str | None = None
+    fused: tuple[str, ...] = ()  # the prefixes of the tensors whose experts are stacked
 
     def write(self, folder: Path) -> Path:
         if self.layout:
@@ -42,9 +43,8 @@ class Tiny:
         options = {"dtype": self.dtype, "scheme": self.scheme, "shards": self.shards}
         if self.consolidated:
             return write_consolidated(self.config, folder, **options)
-        return write_checkpoint(
-            self.config, folder, strip_prefix=self.strip_prefix, decoder_prefix=self.decoder_prefix, **options
-        )
+        names = {"strip_prefix": self.strip_prefix, "decoder_prefix": self.decoder_prefix}
+        return write_checkpoint(self.config, folder, fused_experts=self.fused, **names, **options)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from bench.schemes import SCHEMES
 from bench.tensors import CSA, HCA, Config
 
 from .cases import LLAMA, THETA, WINDOWED, Tiny, without
+from .hybrids import HYBRIDS
 
 FOLDER = Path(__file__).parent / "mixtures"
 POSITIONS = 300
@@ -180,7 +181,7 @@ QWEN_CASES = [
     ),
 ]
 
-MIXTURES = {case.name: case for case in (*DEEPSEEK_CASES, *QWEN_CASES)}
+MIXTURES = {case.name: case for case in (*DEEPSEEK_CASES, *QWEN_CASES)} | HYBRIDS
 
 # Traced with DeepSeek's roundings. It is short and shallow, because no rounded value may be close to a tie.
 ROUNDED = Tiny(

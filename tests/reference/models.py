@@ -23,10 +23,11 @@ def dequantised(entries: Entries, scheme: Scheme, *, from_maker: bool = False) -
     for module, parts in modules.items():
         if "bias" in parts:
             plain[f"{module}.bias"] = parts.pop("bias")
-        if set(parts) == {"weight"}:
-            plain[f"{module}.weight"] = parts["weight"]
+        storage = scheme.storage_of(module.removeprefix("language_model."))
+        if set(parts) == {"weight"} or storage is None:
+            plain |= {f"{module}.{part}": entry for part, entry in parts.items()}
             continue
-        weight, packed = round_trip(parts, scheme.storage_of(module.removeprefix("language_model.")), scheme)
+        weight, packed = round_trip(parts, storage, scheme)
         if not from_maker:
             require_equal(module, parts, packed)
         if weight.dtype != torch.float32:

@@ -66,7 +66,7 @@ def tokens_without_ties(model: Module) -> tuple[NDArray[np.uint16], float]:
     for _ in range(REDRAWS):
         gaps.clear()
         logprobs(model, tokens)
-        narrowest = torch.stack(gaps).amin(dim=0).numpy()
+        narrowest = torch.stack([*gaps, torch.full((POSITIONS,), math.inf)]).amin(dim=0).numpy()
         if narrowest.min() > PICK_MARGIN:
             return tokens, float(narrowest.min())
         tokens[np.argmax(narrowest <= PICK_MARGIN)] = generator.random_raw() % vocab

@@ -14,7 +14,7 @@ from ._taps import Taps
 
 MODEL_TYPES = (
     *("gpt2", "llama", "mistral", "ministral", "ministral3", "mistral3", "qwen2", "qwen3", "qwen3_moe"),
-    *("deepseek_v4", "lfm2"),
+    *("deepseek_v4", "lfm2", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text", "qwen3_next"),
 )
 
 
@@ -26,7 +26,8 @@ class Call:
     module: Any
     inputs: list[Tensor]
     parent: "Call | None"
-    # The first call of each watched function that the module itself made: its arguments and its result.
+    # The first call of each function in WATCHED that the module itself made, and the last call of each in
+    # WATCHED_LAST: its arguments and its result.
     functions: dict[Callable[..., Any], tuple[tuple[Any, ...], Tensor]] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)  # that its children left for it
 
@@ -39,6 +40,7 @@ class Call:
 
 
 WATCHED: tuple[Callable[..., Any], ...] = (functional.linear, torch.sigmoid, torch.conv1d)
+WATCHED_LAST: tuple[Callable[..., Any], ...] = (torch.split, Tensor.mul)
 
 # Modules whose input is a tap, and the name that this has beside them.
 INPUTS = {
@@ -67,11 +69,39 @@ def convolution(taps: Taps, call: Call) -> None:
         taps.add(f"{call.name}.conv", result[..., : taps.length])
 
 
+def by_position(taps: Taps, heads: Tensor) -> Tensor:
+    """Qwen3.5's gated norm takes and gives a row for each head of each position."""
+    return heads.reshape(taps.length, -1)
+
+
+def delta_rule(taps: Taps, call: Call, result: Tensor) -> None:
+    """The convolution and the rule are functions. Between them, the module splits q, k and v apart."""
+    arguments, parts = call.functions[torch.split]
+    if hasattr(call.module, "in_proj_qkv"):
+        taps.add(f"{call.name}.convolved", arguments[0])
+    for name, part in zip(("query", "key", "value"), parts, strict=True):
+        taps.add(f"{call.name}.{name}", part)
+    taps.add(f"{call.name}.attended", by_position(taps, result))
+
+
+def gated_attention(taps: Taps, call: Call) -> None:
+    """`call` is to a child of Qwen3.5's attention."""
+    if call.name.endswith(".q_norm"):
+        taps.add(call.sibling("query"), call.inputs[0])
+    elif call.name.endswith(".o_proj"):
+        taps.add(call.sibling("gate"), call.enclosing().functions[torch.sigmoid][0][0])
+        taps.add(call.sibling("gated"), call.inputs[0])
+
+
 def before(taps: Taps, call: Call) -> None:
     """Adds the taps that are ready when a module starts, and that no module has put out."""
     x = call.inputs[0]
     if call.name.endswith("conv.out_proj"):
         convolution(taps, call.enclosing())
+    elif call.name.endswith("linear_attn.norm"):
+        delta_rule(taps, call.enclosing(), x)
+    elif call.parent and re.fullmatch(r"Qwen3(_5|_5Moe|Next)Attention", type(call.parent.module).__name__):
+        gated_attention(taps, call)
     if call.name.endswith("kv_norm") and (block := block_of(call)):
         taps.add_blocks(call.sibling("pooled"), x, block)
     elif call.name.endswith("indexer.scorer"):
@@ -99,13 +129,34 @@ def fused(*parts: str, whole: bool) -> "Rule":
     return split
 
 
+def fused_by_key_head(taps: Taps, call: Call, output: Tensor) -> None:
+    """For Qwen3-Next's in_proj_qkvz and then its in_proj_ba, which the model takes apart together."""
+    taps.add(call.name, output)
+    owner = call.enclosing()
+    if call.name.endswith("qkvz"):
+        owner.results["qkvz"] = output
+        return
+    parts = owner.module.fix_query_key_value_ordering(owner.results["qkvz"], output)
+    names = ("projected_query", "projected_key", "projected_value", "z", "b", "a")
+    for name, part in zip(names, parts, strict=True):
+        taps.add(call.sibling(name), part)
+
+
+def gated_norm(taps: Taps, call: Call, output: Tensor) -> None:
+    if Tensor.mul in call.functions:  # a fused kernel does not show the value before the gate
+        taps.add(call.sibling("normed"), by_position(taps, call.functions[Tensor.mul][0][0]))
+    taps.add(call.name, by_position(taps, output))
+
+
 def feed_forward(taps: Taps, call: Call, output: Tensor) -> None:
+    if hasattr(call.module, "shared_expert_gate"):
+        taps.add(f"{call.name}.shared_gated", call.functions[Tensor.mul][1])
     if hasattr(call.module, "experts"):
         taps.add(call.name, output)
 
 
 def experts(taps: Taps, call: Call, output: Tensor) -> None:
-    if hasattr(call.enclosing().module, "shared_experts"):
+    if any(hasattr(call.enclosing().module, name) for name in ("shared_experts", "shared_expert")):
         taps.add(call.name, output)
 
 
@@ -159,10 +210,12 @@ Rule = Callable[[Taps, Call, Any], None]
 
 # What to make of a module's output, by the end of its name. The first that fits applies.
 RULES: dict[str, Rule] = {
-    r"model|transformer|lm_head|self_attn|attn|conv|shared_experts": ignore,
+    r"model|transformer|lm_head|self_attn|linear_attn|attn|conv|shared_experts?": ignore,
     r"act_fn|score_fn|rotary_emb|\w*dropout": ignore,
     r"c_attn": fused("query", "key", "value", whole=False),
     r"conv\.in_proj": fused("input_gate", "output_gate", "value", whole=True),
+    r"in_proj_qkvz|in_proj_ba": fused_by_key_head,
+    r"linear_attn\.norm": gated_norm,
     r"mlp|feed_forward": feed_forward,
     r"experts": experts,
     r"mlp\.gate": router,

@@ -134,6 +134,8 @@ class Watcher(TorchFunctionMode):
                 )
         elif self.is_built_in and func in _architectures.WATCHED:
             self.call.functions.setdefault(func, (args, result))
+        elif self.is_built_in and func in _architectures.WATCHED_LAST:
+            self.call.functions[func] = (args, result)
         return result
 
 

@@ -38,6 +38,14 @@ Settings read_family(const Checkpoint& checkpoint) {
   return s;
 }
 
+// transformers ignores these keys and vLLM follows them, so other values leave the model's meaning unclear.
+void doubt_gates(Checkpoint& checkpoint) {
+  const Config& config = checkpoint.config();
+  if (!config.flag("attn_output_gate", true)) checkpoint.doubt(config.not_implemented("attn_output_gate"));
+  if (find_activation(config.text("output_gate_type", "silu")) != Activation::kSilu)
+    checkpoint.doubt(config.not_implemented("output_gate_type"));
+}
+
 Value add_feed_forward(const Graph& l, Value x, const Settings& s, bool is_sparse) {
   return l.add("", x, feed_forward(l.scope("mlp"), norm(l, "post_attention_layernorm", x, s), s, is_sparse));
 }
@@ -46,6 +54,7 @@ Value add_feed_forward(const Graph& l, Value x, const Settings& s, bool is_spars
 
 void decoder(const Graph& g, const Config& /*config*/) {
   const Settings s = read_family(g.checkpoint());
+  doubt_gates(g.checkpoint());
   doubt_guesses(g.checkpoint(), {"rope_theta", "rms_norm_eps"});
   g.checkpoint().rename(llama_tensor_name);
   const TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", s.vocabulary, s.width, s.tied);
@@ -63,7 +72,10 @@ void decoder(const Graph& g, const Config& /*config*/) {
 }
 
 // Multi-token prediction (MTP): one more attention layer, which shares the embedding and the output head.
-void draft_head(const Graph& g, const Config& /*config*/) {
+void draft_head(const Graph& g, const Config& config) {
+  if (config.integer("mtp_num_hidden_layers", 1) != 1) config.reject("mtp_num_hidden_layers", "1");
+  if (config.flag("mtp_use_dedicated_embeddings", false))
+    config.reject("mtp_use_dedicated_embeddings", "false");
   const Settings s = read_family(g.checkpoint());
   const TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", s.vocabulary, s.width, s.tied);
   const Graph m = g.scope("mtp");

@@ -73,6 +73,8 @@ Settings read_settings(const Config& config, const Defaults& usual) {
   s.context = config.size("max_position_embeddings", 32768);
   s.epsilon = config.positive("rms_norm_eps", 1e-6);
   s.activation = parse_activation(config, "hidden_act", "silu");
+  // transformers' text-only class reads text_config's key, and its multimodal class the outer one. A stored
+  // head is used either way, so accepting both agrees with whichever class can load the checkpoint.
   s.tied = config.flag("tie_word_embeddings", false) || config.flag("outer_tie_word_embeddings", false);
   s.attends = read_layer_types(config, s.layers);
   read_attention(config, usual, s);

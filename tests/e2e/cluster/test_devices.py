@@ -11,7 +11,9 @@ import pytest
 from splitting import CASES, bits
 
 
-@pytest.mark.parametrize(("name", "split"), [("devstral", "1,1,1"), ("deepseek", "2,0,3"), ("lfm2", "1,2,1")])
+@pytest.mark.parametrize(
+    ("name", "split"), [("devstral", "1,1,1"), ("deepseek", "2,0,3"), ("lfm2", "1,2,1"), ("qwen3_5", "2,1,1")]
+)
 def test_a_cut_changes_no_bits(telquel, model_to_split, tmp_path, name, split):
     expected = bits(telquel, model_to_split(name), tmp_path)
     for options in (("--devices", "cpu,cpu"), ("--devices", "cpu,cpu,cpu", "--split", split, "-b", 7)):
@@ -93,6 +95,6 @@ def test_the_plan_for_ranks_covers_the_model(telquel, model_to_split, name):
     streams = config.get("hc_mult", 4) if name == "deepseek" else 1
     sent = [4 * streams * config["hidden_size"]] * 2 + [4 * config["vocab_size"]]
     assert [rank["sent_per_token"] for rank in ranks] == sent
-    tied = 2 * config["vocab_size"] * config["hidden_size"] if name == "lfm2" else 0
+    tied = 2 * config["vocab_size"] * config["hidden_size"] if name in ("lfm2", "qwen3_5-moe") else 0
     assert sum(rank["weights"] for rank in ranks) == report["memory"]["weights"] + tied
     assert "rank 2" in telquel("inspect", model_to_split(name), "--ranks", 3).stdout

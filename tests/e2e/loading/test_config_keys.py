@@ -29,6 +29,7 @@ from reference.cases import (
 )
 from reference.edits import edit_config, edit_json
 from reference.experts import ODD, QWEN
+from reference.hybrids import DENSE, NEXT, SPARSE
 from reference.quantised import QUANTISED
 
 # Why no value of these keys changes the logits of a text.
@@ -43,6 +44,9 @@ HARMLESS = {
         use_cache number_of_conv_states base_model_pp_plan base_model_tp_plan""",
     "what a call returns": "output_attentions output_hidden_states output_router_logits return_dict",
     "labels": "architectures name_or_path transformers_version bos_token_id pad_token_id sep_token_id",
+    "images": """image_token_id video_token_id vision_start_token_id vision_end_token_id text_config
+        vision_config depth in_channels num_heads num_position_embeddings out_hidden_size patch_size
+        spatial_merge_size temporal_patch_size""",
     "draft layers": "num_nextn_predict_layers",
     "attributes that no file sets": """compile_config default_theta device_map device_mesh disable_mmap
         disk_offload_folder distributed_config extra_files from_pretrained hf_quantizer
@@ -61,6 +65,9 @@ MODELS = {
     "qwen3": (Tiny("", QWEN3 | WINDOWED), ""),
     "qwen3_moe": (Tiny("", QWEN | WINDOWED), "layer_types"),
     "lfm2": (TINY["lfm2"], "sliding_window"),
+    "qwen3_5_text": (Tiny("", without(DENSE, "layer_types")), "sliding_window"),
+    "qwen3_5_moe_text": (Tiny("", without(SPARSE, "layer_types")), "sliding_window"),
+    "qwen3_next": (Tiny("", NEXT), "sliding_window"),
     # Its intermediate_size is another name for a size that the tensors must bear out.
     "deepseek_v4": (Tiny("", ODD, layout="saved"), "intermediate_size"),
 }
@@ -117,7 +124,7 @@ def test_each_key_of_rope_is_accounted_for(telquel, tmp_path):
     keys = set(modeling_rope_utils.RopeParameters.__annotations__)
     keys |= set(re.findall(r'rope_parameters(?:_dict)?(?:\[|\.get\()"(\w+)"', source))
     keys -= {"long_factor", "short_factor"}  # of longrope, which is refused
-    keys -= {"mrope_section"}  # for the positions of images, which none of these models' code reads
+    keys -= {"mrope_section"}  # for the positions of images, whose three axes are the same for a text
     keys -= {"type"}  # which counts only without rope_type, and has a trace of its own
     assert "mscale" in keys
     for key in keys:

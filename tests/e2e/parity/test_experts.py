@@ -1,4 +1,4 @@
-"""Mixtures of experts against the traces that tests/reference/regenerate.py recorded from transformers."""
+"""Mixtures of experts and Qwen3.5 against the traces that tests/reference/regenerate.py recorded."""
 
 import functools
 import json
@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from bench.layouts import LAYOUTS
+from bench.tensors import with_defaults
 from predictions import predict
 from reference.cases import TOLERANCE
 from reference.experts import FOLDER, MIXTURES, PICK_MARGIN, POSITIONS, ROUNDED, MixtureTrace
+from reference.hybrids import HYBRID_KINDS, VARIANTS
 from reference.traces import kl_by_position, require_traced
 
 CASES = MIXTURES | {ROUNDED.name: ROUNDED}
@@ -24,7 +26,9 @@ KINDS = [
     "qwen3-moe-awq",
     "qwen3-moe-fp8-block",
     "qwen3-moe-gptq-act-order",
+    *HYBRID_KINDS,
 ]
+THOROUGH = {name: case for name, case in MIXTURES.items() if name not in VARIANTS}
 # It ends inside a block of either compressor, after the window and the indexer's choice have begun.
 PROMPT = 133
 
@@ -58,7 +62,8 @@ def assert_matches_trace(name, predictions, where):
 
 def assert_as_close_as_bfloat16(run, name, *options):
     """By the median: the few positions where rounding happens to change a pick would decide a mean."""
-    trace, predictions = MixtureTrace.load(name), run(name, *options, top_k=CASES[name].config["vocab_size"])
+    vocabulary = with_defaults(CASES[name].config)["vocab_size"]
+    trace, predictions = MixtureTrace.load(name), run(name, *options, top_k=vocabulary)
     divergences = kl_by_position(trace.top_logprobs, predictions.of(trace.top_ids))
     assert np.isfinite(divergences).all(), options
     assert np.median(divergences) <= np.median(trace.bfloat16_kl), options
@@ -81,7 +86,7 @@ def test_the_trace_shows_every_mechanism_and_has_no_tie(name):
 @pytest.mark.parametrize("name", KINDS)
 def test_reference_device_matches_transformers(run, name):
     """It is slow on quantised weights, and the start shows whether it reads those."""
-    is_whole = name == "deepseek" or CASES[name].config["hidden_size"] < 128
+    is_whole = name == "deepseek" or with_defaults(CASES[name].config)["hidden_size"] < 128
     predictions = run(
         name, "--precision", "f32", "--devices", "reference", length=POSITIONS if is_whole else 40
     )
@@ -94,7 +99,7 @@ def test_reference_device_matches_transformers_after_a_prompt(run, name):
     assert_matches_trace(name, run(name, *options, prompt=PROMPT), "prefill")
 
 
-@pytest.mark.parametrize("name", MIXTURES)
+@pytest.mark.parametrize("name", THOROUGH)
 def test_f32_matches_transformers(run, isas, name):
     for isa in isas if name in KINDS else ["auto"]:
         for prompt in (1, PROMPT):
@@ -102,13 +107,18 @@ def test_f32_matches_transformers(run, isas, name):
             assert_matches_trace(name, predictions, f"{isa}, {prompt=}")
 
 
-@pytest.mark.parametrize("name", [name for name, case in MIXTURES.items() if case.dtype != "F32"])
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_variant_of_qwen3_5_matches_transformers(run, name):
+    assert_matches_trace(name, run(name, "--precision", "f32"), "decode")
+
+
+@pytest.mark.parametrize("name", [name for name, case in THOROUGH.items() if case.dtype != "F32"])
 def test_auto_is_as_close_as_transformers_in_bfloat16(run, isas, name):
     for isa in isas if name in KINDS else ["auto"]:
         assert_as_close_as_bfloat16(run, name, "--isa", isa)
 
 
-@pytest.mark.parametrize("name", MIXTURES)
+@pytest.mark.parametrize("name", THOROUGH)
 def test_logits_do_not_depend_on_threads_chunks_or_where_the_prompt_ends(run, name):
     decoded = run(name, "--threads", 1).bits
     for threads, batch_size, prompt in [(2, 7, PROMPT), (3, 64, 256), (2, 129, 255), (2, 512, POSITIONS - 1)]:
@@ -151,7 +161,7 @@ def test_published_rounding_does_not_depend_on_threads_or_chunks(run, precision)
     np.testing.assert_array_equal(chunked.bits, run(*options, "--threads", 1).bits[PROMPT - 1 :])
 
 
-@pytest.mark.parametrize("name", ["deepseek", "qwen3-moe"])
+@pytest.mark.parametrize("name", ["deepseek", "qwen3-moe", "qwen3-next"])
 @pytest.mark.parametrize("stage", ["attn", "ffn"])
 def test_each_block_can_be_dumped(telquel, checkpoint, tmp_path, name, stage):
     path = tmp_path / "block.npy"

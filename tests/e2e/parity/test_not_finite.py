@@ -12,7 +12,7 @@ from reference.experts import MIXTURES
 from reference.quantised import QUANTISED
 
 CASES = TINY | QUANTISED | MIXTURES
-ARCHITECTURES = ["deepseek-other-blocks", "qwen3-moe-saved", "lfm2", "gpt2-gelu"]
+ARCHITECTURES = ["deepseek-other-blocks", "qwen3-moe-saved", "qwen3_5-moe-text", "lfm2", "gpt2-gelu"]
 # By the formats' definitions. A U8 tensor of scales holds E8M0.
 NAN = {"F32": 0x7FC00000, "BF16": 0x7FC0, "F16": 0x7E00, "F8_E4M3": 0x7F, "F8_E5M2": 0x7F, "F8_E8M0": 0xFF}
 # Long enough for every block of DeepSeek V4's to be summarised, and for its indexer to choose.
@@ -80,10 +80,9 @@ def spoil_each_kind(name, folder):
     """Writes the case into `folder` with a NaN in one tensor after another, and yields that tensor's name."""
     replace(CASES[name], shards=1).write(folder)
     with edit_entries(folder) as entries:
-        # A token needs only its own rows of the embeddings, and only some experts.
-        needed = [
-            key for key in entries if entries[key][0] in NAN and not re.search(r"embed|w[tp]e|\.experts", key)
-        ]
+        # A token needs only its own rows of the embeddings, only some experts, and no draft head.
+        optional = re.compile(r"embed|w[tp]e|\.experts|^mtp")
+        needed = [key for key in entries if entries[key][0] in NAN and not optional.search(key)]
     # One tensor of each kind, from the last layer that has it but for the model's very last.
     kinds = {re.sub(r"\d+", "#", key, count=1): key for key in sorted(needed, key=lambda key: ".1." in key)}
     clean = (folder / "model.safetensors").read_bytes()

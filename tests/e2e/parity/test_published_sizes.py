@@ -1,4 +1,4 @@
-"""`inspect` on sparse files with DeepSeek V4's full tensor tables, against the published totals."""
+"""`inspect` on sparse files with the full tensor tables of large models, against the published totals."""
 
 import functools
 import json
@@ -6,14 +6,31 @@ import shutil
 
 import pytest
 
-from bench.checkpoints import write_layout
+from bench.checkpoints import write_checkpoint, write_layout
 from bench.layouts import LAYOUTS
-from bench.rows import DEEPSEEK_FLASH, DEEPSEEK_PRO
+from bench.qwen3_5 import EXPORTS
+from bench.rows import DEEPSEEK_FLASH, DEEPSEEK_PRO, QWEN3_5_27B, QWEN3_5_35B, qwen3_5
 
 MODELS = {
     "flash": (DEEPSEEK_FLASH, "deepseek", 46),
     "pro": (DEEPSEEK_PRO, "deepseek", 64),
     "flash-nvfp4": (DEEPSEEK_FLASH, "nvidia-nvfp4", 46),
+}
+QWEN3_5_9B = qwen3_5(
+    "qwen3_5",
+    layers=32,
+    width=4096,
+    intermediate_size=12288,
+    num_attention_heads=16,
+    num_key_value_heads=4,
+    linear_num_value_heads=32,
+)
+QWEN_MODELS = {
+    "9b": (QWEN3_5_9B, {}),
+    "27b": (QWEN3_5_27B, {}),
+    "35b": (QWEN3_5_35B, {"fused_experts": ("model.",)}),
+    "27b-nvfp4": (QWEN3_5_27B, {"scheme": EXPORTS["nvfp4"](QWEN3_5_27B)}),
+    "35b-nvfp4": (QWEN3_5_35B, {"scheme": EXPORTS["nvfp4"](QWEN3_5_35B), "fused_experts": ("mtp.",)}),
 }
 GB = 1e9
 
@@ -22,10 +39,14 @@ GB = 1e9
 def inspect(telquel, tmp_path_factory):
     @functools.cache
     def report_on(name):
-        config, layout, shards = MODELS[name]
         folder = tmp_path_factory.mktemp(name)
         try:
-            write_layout(config, folder, LAYOUTS[layout], shards=shards, sparse=True)
+            if name in MODELS:
+                config, layout, shards = MODELS[name]
+                write_layout(config, folder, LAYOUTS[layout], shards=shards, sparse=True)
+            else:
+                config, options = QWEN_MODELS[name]
+                write_checkpoint(config, folder, dtype="BF16", shards=4, sparse=True, **options)
             return json.loads(telquel("inspect", folder, "--json").stdout)
         finally:
             # Whatever copies or archives the test's files might fill their holes.
@@ -86,3 +107,29 @@ def test_weights_divide_into_dense_and_routed(inspect, name):
     assert report["expert_bytes"] == pytest.approx(routed, abs=1e6)
     assert report["dense_bytes"] == pytest.approx(totals(trunk(report))[1] - routed, abs=20e6)
     assert report["memory"]["weights"] == report["dense_bytes"] + report["expert_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "size"),
+    [
+        ("9b", 775, 19_306_216_416),
+        ("27b", 1199, 55_562_872_800),
+        ("35b", 1811, 71_903_655_008),
+        # In 48 layers, A_log and the gated norm are F32 here, as in Qwen3.5, and BF16 in this export.
+        ("27b-nvfp4", 2194, 21_921_428_072 + 48 * (48 + 128) * 2),
+    ],
+)
+def test_qwen3_5_has_the_totals_of_its_index(inspect, name, count, size):
+    assert totals(inspect(name)["tensors"]) == (count, size)
+
+
+def test_nvidias_export_of_qwens_experts_has_its_tensors(inspect):
+    assert len(inspect("35b-nvfp4")["tensors"]) == 124_468
+
+
+@pytest.mark.parametrize("name", QWEN_MODELS)
+def test_qwen3_5_runs_without_its_vision_tower(inspect, name):
+    report = inspect(name)
+    assert (report["runs"], report["vocabulary"], report["max_context"]) == (True, 248320, 262144)
+    uses = {(".visual." in tensor["name"], tensor["use"]) for tensor in trunk(report)}
+    assert uses == {(True, "skipped"), (False, "used")}

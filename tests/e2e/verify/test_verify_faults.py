@@ -16,6 +16,7 @@ from reference import ablations
 from reference.cases import MISTRAL_YARN, PLAIN, new_rope
 from reference.decoders import write_decoded
 from reference.experts import MIXTURES, MixtureTrace
+from reference.hybrids import VARIANTS
 from reference.quantised import ONE_OF_EACH_KIND
 from reference.regenerate import TEXT
 from reference.traces import Trace
@@ -111,14 +112,19 @@ def test_reversed_taps_of_a_convolution_are_located(lab):
     assert_located(lab, "lfm2", model, 3, "conv.conv", "Conv", 0)
 
 
+def misread(module, right, wrong):
+    """The module's forward pass, with the first `right` in its source replaced."""
+    source = textwrap.dedent(inspect.getsource(type(module).forward))
+    assert right in source
+    scope = dict(vars(sys.modules[type(module).__module__]))
+    exec(source.replace(right, wrong, 1), scope)
+    return functools.partial(scope["forward"], module)
+
+
 def test_transposed_stream_mixing_is_located(lab):
     model = lab.load("deepseek-odd")
     layer = model.model.layers[2]
-    source = textwrap.dedent(inspect.getsource(type(layer).forward))
-    assert source.count(".transpose(-1, -2)") == 2
-    scope = dict(vars(sys.modules[type(layer).__module__]))
-    exec(source.replace(".transpose(-1, -2)", "", 1), scope)
-    layer.forward = functools.partial(scope["forward"], layer)
+    layer.forward = misread(layer, ".transpose(-1, -2)", "")
     report = assert_located(lab, "deepseek-odd", model, 2, "post_attention", "WriteStreams", 0)
     assert divergent(report) == ["model.layers.2.post_attention"]
 
@@ -156,6 +162,38 @@ def test_a_missing_mechanism_of_deepseek_is_located(lab, deepseek, fault):
     with torch.no_grad():
         ablations.DEEPSEEK[fault](model)
     assert_located(lab, "deepseek-odd", model, *DEEPSEEK_FAULTS[fault])
+
+
+# The third layer of qwen3_5-moe has attention, and the others have the delta rule.
+QWEN3_5_FAULTS = {
+    "decay": (0, "linear_attn.attended", "DeltaRule", 1),
+    "delta correction": (0, "linear_attn.attended", "DeltaRule", 1),
+    "oldest tap": (0, "linear_attn.convolved", "RecurrentConv", 3),
+    "state beyond a chunk": (0, "linear_attn.attended", "DeltaRule", 64),
+    "no + 1 in the gated norm": (0, "linear_attn.normed", "Norm", 0),
+    "SiLU as the delta rule's gate": (0, "linear_attn.norm", "Glu", 0),
+    "+ 1 in the layers' norms": (0, "input_layernorm", "Norm", 0),
+    "+ 1 in QK norm": (2, "self_attn.k_norm", "Norm", 0),
+    "shared expert": (0, "mlp.shared_gated", "Glu", 0),
+}
+
+
+@pytest.mark.parametrize("fault", QWEN3_5_FAULTS)
+def test_a_missing_mechanism_of_qwen3_5_is_located(lab, fault):
+    model = lab.load("qwen3_5-moe")
+    with torch.no_grad():
+        (ablations.HYBRID | ablations.HYBRID_EXPERTS)[fault](model)
+    assert_located(lab, "qwen3_5-moe", model, *QWEN3_5_FAULTS[fault])
+
+
+def test_attention_without_its_gate_is_located(lab):
+    model = lab.load("qwen3_5")
+    attention = model.model.layers[2].self_attn
+    attention.forward = misread(
+        attention, "attn_output * torch.sigmoid(gate)", "attn_output + 0 * torch.sigmoid(gate)"
+    )
+    report = assert_located(lab, "qwen3_5", model, 2, "self_attn.gated", "Glu", 0)
+    assert divergent(report) == ["model.layers.2.self_attn.gated"]
 
 
 def test_wrong_picks_are_judged_apart_from_what_follows(lab, deepseek):
@@ -203,6 +241,7 @@ def test_a_sparse_trace_names_the_ops_that_it_cannot_clear(lab):
 ARCHITECTURES = [
     *("gpt2-bf16", "llama-f16", "mistral-window", "qwen2-window", "qwen3-tied-yarn-bf16", "mistral3"),
     *("lfm2-bf16", "qwen3-moe", "deepseek-saved-fused", "deepseek-other-blocks"),
+    *("qwen3_5", "qwen3-next"),
 ]
 SCHEMES = ["fp8", "gptq-act-order", "awq-g32", "modelopt-nvfp4", "ct-mxfp4"]
 
@@ -240,7 +279,9 @@ def write_oracle(path, tokens, ids, logprobs):
     return path
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.prompt_tokens < 1000])
+@pytest.mark.parametrize(
+    "name", [name for name, case in CASES.items() if case.prompt_tokens < 1000 and name not in VARIANTS]
+)
 def test_every_traced_architecture_and_scheme_matches(lab, tmp_path, name):
     """These traces are of transformers, with the weights that each scheme's maker decodes."""
     traced = (MixtureTrace if name in MIXTURES else Trace).load(name)
@@ -251,7 +292,9 @@ def test_every_traced_architecture_and_scheme_matches(lab, tmp_path, name):
         assert_matches(lab.verify(name, oracle, "--precision", precision, "--reference-precision", "f32"))
 
 
-@pytest.mark.parametrize("name", ["gpt2-defaults", "lfm2-bf16", "deepseek-like-pro", "ct-mixed"])
+@pytest.mark.parametrize(
+    "name", ["gpt2-defaults", "lfm2-bf16", "deepseek-like-pro", "qwen3_5-moe", "ct-mixed"]
+)
 def test_each_back_end_matches_the_reference_one(lab, isas, name):
     for options in [("--isa", isas[-1]), ("--precision", "f32"), ("--precision", "int8", "--isolate")]:
         report = lab.report("verify", lab.checkpoint(name), *options)
