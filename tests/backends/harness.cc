@@ -31,16 +31,23 @@ auto* const kVulkanDevices =
 std::vector<float> run(Device& device, const Program& program, ValueId output, int64_t tokens, int64_t chunk,
                        bool together) {
   const int64_t pages = ceil_div(tokens, kPageRows);
-  const auto executable =
-      device.compile(program, {kSequences * chunk, kSequences * chunk, tokens,
-                               std::vector<int64_t>(program.pools.size(), kSequences * pages)});
+  Limits limits{kSequences * chunk, kSequences * chunk, tokens};
+  for (const PoolInfo& pool : program.pools)
+    limits.pages.push_back(kSequences * (pool.is_recurrent ? 2 : pages));
+  const auto executable = device.compile(program, limits);
   // Each sequence's pages run backwards, interleaved with the other's.
   std::vector<std::vector<std::vector<PageId>>> tables(kSequences);
   for (int s = 0; s < kSequences; ++s) {
     std::vector<PageId> table(pages);
     for (int64_t i = 0; i < pages; ++i) table[i] = static_cast<PageId>((pages - 1 - i) * kSequences + s);
-    tables[s].assign(program.pools.size(), table);
+    for (const PoolInfo& pool : program.pools)
+      tables[s].push_back(pool.is_recurrent ? std::vector<PageId>() : table);
   }
+  // A recurrent state stays in place in a single run. Otherwise it changes pages at every third token.
+  const bool is_recurrent = std::ranges::any_of(program.pools, &PoolInfo::is_recurrent);
+  const auto state_after = [&](int s, int64_t p) {
+    return p < 0 ? kNoPage : static_cast<PageId>(s + (chunk < tokens ? p / 3 % 2 * kSequences : 0));
+  };
 
   const int64_t width = program.values[output].width;
   std::vector<float> results(kSequences * tokens * width);
@@ -49,11 +56,13 @@ std::vector<float> run(Device& device, const Program& program, ValueId output, i
   for (int64_t first = 0; first < tokens; first += chunk) {
     for (int s = 0; s < kSequences; ++s) {
       std::vector<TokenId> ids;
+      std::vector<StateStep> states;
       for (int64_t p = first; p < std::min(first + chunk, tokens); ++p) {
         ids.push_back(static_cast<TokenId>((p * p / 3 + p + 31 * s) % 97));
         places.push_back(s * tokens + p);
+        if (is_recurrent) states.push_back({state_after(s, p - 1), state_after(s, p)});
       }
-      batch.add_sequence(ids, first, 0, tables[s]);
+      batch.add_sequence(ids, first, 0, tables[s], states);
       if (together && s + 1 < kSequences) continue;
       executable->run(batch);
       for (int64_t row = 0; row < batch.rows(); ++row)

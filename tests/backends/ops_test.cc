@@ -20,6 +20,30 @@ TEST_P(RowTest, Norms) {
   }
 }
 
+TEST_P(RowTest, NormsWithAnOffset) {
+  const Norm weighted{.weight = dense(DType::kBf16, 1, 22, -4), .epsilon = 0.01F, .offset = 1};
+  expect_agreement(add(weighted, {input(66)}, 66), 4, kTolerance);
+  expect_agreement(add(Norm{.epsilon = 0.1F, .weightless_group = 11, .offset = 2}, {input(33)}, 33), 4,
+                   kTolerance);
+}
+
+TEST_P(RowTest, NarrowGates) {
+  for (const auto& [gates, width] : {std::pair{1, 530}, {3, 21}}) {
+    for (const Glu& glu : {Glu{Activation::kSigmoid}, Glu{Activation::kSilu, 1.5F}})
+      expect_agreement(add(glu, {input(gates, 2), input(width, 2)}, width), 6, kTolerance);
+  }
+  // Two products of one input are otherwise fused with their Glu.
+  const ValueId x = input(16);
+  const ValueId gate = add(Linear{dense(DType::kF32, 1, 16)}, {x}, 1);
+  const ValueId up = add(Linear{dense(DType::kF32, 5, 16)}, {x}, 5);
+  expect_agreement(add(Glu{Activation::kSigmoid}, {gate, up}, 5), 6, kTolerance);
+}
+
+TEST_P(RowTest, Concatenation) {
+  for (const auto& [first, second] : {std::pair{1, 1}, {19, 140}, {130, 3}})
+    expect_agreement(add(Concatenate{}, {input(first), input(second)}, first + second), 4, 0);
+}
+
 TEST_P(RowTest, ActivationsFromTinyToHuge) {
   for (const Activation function :
        {Activation::kNone, Activation::kRelu, Activation::kSilu, Activation::kGeluErf, Activation::kGeluTanh,
@@ -123,7 +147,8 @@ TEST_P(RowTest, Rope) {
 
 class AttentionTest : public OpTest {
  protected:
-  void expect_attention(int64_t heads, int64_t kv_heads, int64_t dim, int64_t tokens, int64_t window) {
+  void expect_attention(int64_t heads, int64_t kv_heads, int64_t dim, int64_t tokens, int64_t window,
+                        bool skips_first = false) {
     SCOPED_TRACE(
         fmt::format("{} and {} heads of {}, {} tokens, window {}", heads, kv_heads, dim, tokens, window));
     make_16_bit();
@@ -137,7 +162,7 @@ class AttentionTest : public OpTest {
     // A scale that is a power of two keeps the queries exact, which leaves the weights as the only
     // rounding: half a unit of bf16's eight bits, and only where they are multiplied in bf16.
     const bool rounds = GetParam().multiplies_in_bf16();
-    const Attend attend{0, 1, heads, kv_heads, dim, 0.5F};
+    const Attend attend{0, 1, heads, kv_heads, dim, 0.5F, skips_first};
     expect_agreement(add(attend, {input(heads * dim, 1)}, heads * dim), tokens, rounds ? 0x1p-8 : 1e-5);
   }
 };
@@ -154,6 +179,11 @@ TEST_P(AttentionTest, Windows) {
   expect_attention(2, 1, 6, 20, 1);
   expect_attention(4, 2, 6, 150, 37);
   expect_attention(1, 1, 4, 640, 65);
+}
+
+TEST_P(AttentionTest, SkippingTheFirstRow) {
+  expect_attention(6, 2, 5, 140, kWholeSequence, true);
+  expect_attention(2, 1, 6, 20, 4, true);
 }
 
 TEST_P(AttentionTest, SeveralSpans) { expect_attention(2, 1, 3, 1040, kWholeSequence); }

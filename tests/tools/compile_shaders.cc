@@ -19,8 +19,8 @@ int main(int argc, char** argv) {
              threads = static_cast<uint32_t>(4 * adapter.info.subgroup_size);
   fmt::print(stderr, "device: {}, {}\n", adapter.info.name, adapter.info.driver);
 
-  std::vector<Variant> variants{
-      {"attend_merge"}, {"norm", {256}}, {"pack_operands"}, {"route"}, {"rank_keys", {4, 32, 8}}};
+  std::vector<Variant> variants{{"attend_merge"},          {"norm", {256}},    {"pack_operands"},  {"route"},
+                                {"rank_keys", {4, 32, 8}}, {"recurrent_conv"}, {"delta_rule", {8}}};
   for (uint32_t codes = 0; codes <= static_cast<uint32_t>(Codes::kU2); ++codes) {
     variants.insert(variants.end(),
                     {{"product_few", {codes, 1}}, {"product_few", {codes, 4}}, {"product_tile", {codes}}});

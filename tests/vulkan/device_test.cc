@@ -1,4 +1,4 @@
-// What the op suite does not window: failures, barriers and large uploads. tests/e2e/gpu/test_vulkan.py runs
+// What the op suite does not reach: failures, barriers and large uploads. tests/e2e/gpu/test_vulkan.py runs
 // this.
 
 #include <gtest/gtest.h>
@@ -253,6 +253,26 @@ TEST_F(VulkanTest, BarriersStandBetweenDependentDispatchesOnly) {
   EXPECT_EQ(order,
             " embed | product_few product_few product_few | append append | attend | attend_merge | "
             "product_few | product_few");
+}
+
+TEST_F(VulkanTest, RecurrentStateTakesOneRowAndOneWorkgroupForEachRun) {
+  const ValueId x = add(Embed{counting(1, 32)}, {}, 32), gate = add(Embed{counting(1, 1)}, {}, 1);
+  program_.pools = {kRecurrentPool};
+  program_.caches = {{"", CacheForm::kRecurrent, 3 * 32}, {"", CacheForm::kRecurrent, 32 * 32}};
+  const ValueId y = add(RecurrentConv{0, counting(32, 4), Activation::kSilu}, {x}, 32);
+  add(DeltaRule{1, counting(1, 1), counting(1, 1), 1, 1, 32, 32}, {y, y, y, gate, gate}, 32, true);
+  EXPECT_EQ(device_->page_bytes(program_, 0), 4 * (3 * 32 + 32 * 32));
+
+  std::vector<Dispatch> dispatches;
+  for (const Launch& launch : make_plan(program_, {9, 1, 512, {8}}, {.subgroup_size = 32}).launches)
+    launch.dispatches({9, 1, 512, 4096, 2}, dispatches);
+  Hazards hazards;
+  std::string order;
+  for (const Dispatch& dispatch : dispatches) {
+    order.append(hazards.needs_barrier(dispatch.arguments) ? " | " : " ").append(dispatch.variant.shader);
+    order.append(" ").append(std::to_string(dispatch.workgroups[0]));
+  }
+  EXPECT_EQ(order, " embed 9 embed 9 | recurrent_conv 2 | delta_inputs 9 | delta_rule 2");
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ AttentionTask::AttentionTask(const Step& step, const Node& node, BufferSizes& si
 }
 
 int64_t AttentionTask::first_key(int64_t row) const {
-  return std::max<int64_t>(0, step_.batch->positions[row] + 1 - step_.program.window(op_.keys));
+  return op_.first_seen(step_.batch->positions[row], step_.program.window(op_.keys));
 }
 
 int64_t AttentionTask::prepare() {

@@ -11,6 +11,7 @@
 #include "backends/cpu/attention_task.h"
 #include "backends/cpu/expert_tasks.h"
 #include "backends/cpu/linear_task.h"
+#include "backends/cpu/recurrent_tasks.h"
 #include "backends/cpu/select_task.h"
 #include "backends/cpu/shared_attention_task.h"
 #include "base/numbers.h"
@@ -92,6 +93,7 @@ class CpuExecutable final : public Executable {
     }
     for (LinearTask* task : linear_tasks_) task->load(weights, dense);
     for (ExpertTasks& tasks : expert_tasks_) tasks.load(weights, pager_ ? &*pager_ : nullptr);
+    for (RecurrentConvTask& task : conv_tasks_) task.load();
 
     // Weights that are too large for the processor's caches would only flush them, so they bypass the outer
     // ones. The gain has been measured on AMD's processors alone.
@@ -204,6 +206,17 @@ class CpuExecutable final : public Executable {
     add_split_task(make_select_task(step_, step_.program.nodes[node], sizes_), node);
   }
 
+  void add_task(const RecurrentConv& /*op*/, const FusedGroup& /*group*/, int64_t node) {
+    schedule(conv_tasks_.emplace_back(step_, step_.program.nodes[node]), node);
+  }
+
+  void add_task(const DeltaRule& /*op*/, const FusedGroup& group, int64_t node) {
+    auto task = std::make_unique<DeltaRuleTask>(step_, step_.program.nodes[node], sizes_);
+    chain(group.rows, node).add(task->input_action());
+    schedule(*task, node);
+    tasks_.push_back(std::move(task));
+  }
+
   void add_split_task(std::unique_ptr<SplitTask> task, int64_t node) {
     schedule(*task, node);
     schedule(task->joiner(), node);
@@ -221,6 +234,7 @@ class CpuExecutable final : public Executable {
   std::vector<std::unique_ptr<Task>> tasks_;
   std::vector<LinearTask*> linear_tasks_;
   std::deque<ExpertTasks> expert_tasks_;
+  std::deque<RecurrentConvTask> conv_tasks_;
   std::vector<Task*> order_;
   std::vector<int64_t> charged_nodes_;  // by place in the order
   RowTask* open_chain_ = nullptr;

@@ -174,6 +174,39 @@ struct AttentionKernel {
   void (*score_keys)(const IndexJob& job);
 };
 
+// Recurrent layers. A job takes consecutive tokens of one sequence through one block of a state. It reads the
+// state from `from`, and leaves the last token's in `to`, which may be the same place.
+
+inline constexpr int kMostConvTaps = 8;
+
+struct ConvJob {
+  const float* from;  // the last inputs: [tap_count - 1][channels], oldest first
+  float* to;
+  int64_t channels;
+  int64_t tokens;
+  const float* taps;  // [tap_count][channels]
+  int64_t tap_count;
+  Activation function;
+  Strided<const float> x;
+  Strided<float> out;
+};
+
+inline constexpr int64_t kDeltaColumns = 32;  // the most of one job
+enum DeltaGate { kDecay, kBeta, kDeltaGates };
+
+struct DeltaJob {
+  const float* from;  // key_dim * columns, in the kernel's own order
+  float* to;
+  const float* upcoming;  // the state that this thread will probably read next
+  int64_t key_dim;
+  int64_t columns;
+  int64_t tokens;
+  Strided<const float> inputs;  // the normalised query, and then the normalised key
+  const float* gates;           // by DeltaGate, with the stride of `inputs`
+  Strided<const float> values;
+  Strided<float> out;
+};
+
 // One of the rows that are pooled by a softmax in each channel.
 struct PoolSlot {
   const float* values;
@@ -193,6 +226,8 @@ struct KernelTable {
   AttentionKernel f32_cache;
   AttentionKernel bf16_cache;
   void (*merge)(const float* partial, int64_t padded_dim, float* total);
+  void (*recurrent_conv)(const ConvJob& job);
+  void (*delta_rule)(const DeltaJob& job);
 
   void (*norm)(const float* x, const float* weight, const float* bias, int64_t count, float epsilon,
                bool centred, float* out);

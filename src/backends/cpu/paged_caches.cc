@@ -49,7 +49,7 @@ PageLayout::PageLayout(const Program& program, DType type)
   for (const CacheLayout& cache : lay_out_caches(program, type)) {
     const int64_t padded_dim = round_up(cache.head_dim, cache.form == CacheForm::kKeysAsValues ? 32 : 16);
     const int64_t stored_dim = cache.form == CacheForm::kKeys ? cache.head_dim : padded_dim;
-    const int64_t head_bytes = 4 * kPageRows * ceil_div(stored_dim * dtype_bits(cache.type), 32);
+    const int64_t head_bytes = 4 * cache.page_rows() * ceil_div(stored_dim * dtype_bits(cache.type), 32);
     caches[cache.id] = {cache, padded_dim, head_bytes, page_bytes[cache.pool]};
     page_bytes[cache.pool] += cache.heads * head_bytes;
   }

@@ -10,7 +10,8 @@ namespace telquel::cpu {
 
 // Where each cache lies within a page. One page holds kPageRows rows of every cache of its pool, so the pages
 // in use are one run of memory, and the rest is never touched. backends/cpu/kernels.h gives the order of keys
-// and values within a head. State is plain rows of f32.
+// and values within a head. State is plain rows of f32. A page of the recurrent pool has one row, in the
+// order that backends/cpu/recurrent_tasks.h gives.
 struct PageLayout {
   struct Cache {
     CacheLayout layout;

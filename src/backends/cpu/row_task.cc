@@ -44,7 +44,9 @@ struct Binder {
   }
 
   RowAction operator()(const Norm& op) const {
-    return [*this, &op, weight = op.weight ? op.weight->decoded_row(0) : std::vector<float>(op.group(), 1),
+    std::vector<float> weight = op.weight ? op.weight->decoded_row(0) : std::vector<float>(op.group(), 1);
+    for (float& value : weight) value += op.offset;
+    return [*this, &op, weight = std::move(weight),
             bias = op.bias ? op.bias->decoded_row(0) : std::vector<float>()](int64_t row) {
       for (int64_t i = 0; i < width(); i += op.group()) {
         step.kernels.norm(in(0, row) + i, weight.data(), op.bias ? bias.data() : nullptr, op.group(),
@@ -57,6 +59,12 @@ struct Binder {
     return [*this, &op](int64_t row) {
       for (int64_t run = 0; run < width() / op.count; ++run)
         std::copy_n(in(0, row) + run * op.period + op.first, op.count, out(row) + run * op.count);
+    };
+  }
+
+  RowAction operator()(const Concatenate& /*op*/) const {
+    return [*this](int64_t row) {
+      std::copy_n(in(1, row), input_width(1), std::copy_n(in(0, row), input_width(0), out(row)));
     };
   }
 
@@ -85,9 +93,13 @@ struct Binder {
   }
   RowAction operator()(const Activate& op) const { return elementwise(op.function, kNoValue, kNoValue); }
   RowAction operator()(const Glu& op) const {
-    if (!op.clamps()) return elementwise(op.function, node.inputs[1], kNoValue);
-    return [*this, &op](int64_t row) {
-      clamped_glu(step.kernels, op, in(0, row), in(1, row), width(), out(row));
+    const int64_t run = width() / input_width(0);
+    if (run == 1 && !op.clamps()) return elementwise(op.function, node.inputs[1], kNoValue);
+    return [*this, &op, run](int64_t row) {
+      // A narrow gate is first spread over the output.
+      for (int64_t i = 0; run > 1 && i < input_width(0); ++i)
+        std::fill_n(out(row) + i * run, run, in(0, row)[i]);
+      clamped_glu(step.kernels, op, run > 1 ? out(row) : in(0, row), in(1, row), width(), out(row));
     };
   }
   RowAction operator()(const Add& /*op*/) const {

@@ -33,7 +33,8 @@ class RowTask final : public Task {
 template <class Kind>
 concept HasOwnTask =
     std::is_same_v<Kind, Linear> || std::is_same_v<Kind, Experts> || std::is_same_v<Kind, Attend> ||
-    std::is_same_v<Kind, AttendShared> || std::is_same_v<Kind, SelectKeys>;
+    std::is_same_v<Kind, AttendShared> || std::is_same_v<Kind, SelectKeys> ||
+    std::is_same_v<Kind, RecurrentConv> || std::is_same_v<Kind, DeltaRule>;
 
 // The work for one row of a node. Empty if the node's op has its own task.
 RowAction row_action(const Step& step, const Node& node);

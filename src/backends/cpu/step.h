@@ -13,7 +13,7 @@ struct BufferSizes {
   int64_t values = 0;
   int64_t packed = 0;     // the inputs of the next matrix products
   int64_t partials = 0;   // attention's spans, when threads share them; seldom much used
-  int64_t results = 0;    // of experts, in the same buffer
+  int64_t results = 0;    // of experts, or the delta rule's normalised inputs, in the same buffer
   int64_t workspace = 0;  // per worker
 };
 

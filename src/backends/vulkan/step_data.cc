@@ -4,9 +4,26 @@
 #include <cstring>
 
 namespace telquel::vulkan {
+namespace {
+
+constexpr int64_t kRowWords = 7;  // as in shaders/common.glsl
+
+void write_states(const Batch& batch, std::vector<int32_t>& words) {
+  int64_t run = 0;
+  for (int64_t row = 0; row < batch.rows(); ++row) {
+    words[kRowWords * row + 4] = batch.states[row].from;
+    words[kRowWords * row + 5] = batch.states[row].to;
+    if (row > 0 && batch.sequence_of_row[row] != batch.sequence_of_row[row - 1])
+      words[kRowWords * run++ + 6] = static_cast<int32_t>(row);
+  }
+  // The last run ends with the batch, and those after it are empty.
+  for (; run < batch.rows(); ++run) words[kRowWords * run + 6] = static_cast<int32_t>(batch.rows());
+}
+
+}  // namespace
 
 void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words) {
-  words.assign(4 * batch.rows(), 0);
+  words.assign(kRowWords * batch.rows(), 0);
   std::vector<bool> is_used;
   for (const CachePages& cache : plan.caches) {
     is_used.resize(std::max<size_t>(is_used.size(), cache.pool + 1));
@@ -22,11 +39,12 @@ void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& wor
     }
   }
   for (int64_t row = 0; row < batch.rows(); ++row) {
-    words[4 * row] = batch.tokens[row];
-    words[4 * row + 1] = batch.positions[row];
-    words[4 * row + 2] = directories[batch.sequence_of_row[row]];
+    words[kRowWords * row] = batch.tokens[row];
+    words[kRowWords * row + 1] = batch.positions[row];
+    words[kRowWords * row + 2] = directories[batch.sequence_of_row[row]];
   }
-  for (size_t i = 0; i < batch.output_rows.size(); ++i) words[4 * i + 3] = batch.output_rows[i];
+  for (size_t i = 0; i < batch.output_rows.size(); ++i) words[kRowWords * i + 3] = batch.output_rows[i];
+  if (!batch.states.empty()) write_states(batch, words);
 }
 
 void write_feeds(const Batch& batch, const StepShape& shape, const Program& program, const Plan& plan,

@@ -8,8 +8,9 @@
 // What the host gives the device in each step.
 namespace telquel::vulkan {
 
-// Writes the batch as 32-bit words. Row i has four: its token, its position, the offset of its sequence's
-// directory, and Batch::output_rows[i]. A directory gives the offset of the page table of each pool.
+// Writes the batch as 32-bit words. Row i has seven: its token, its position, the offset of its sequence's
+// directory, Batch::output_rows[i], the two pages of Batch::states[i], and the row before which run i stops.
+// A directory gives the offset of the page table of each pool.
 void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words);
 
 // The inputs and the angles, at their offsets in the feed buffer.

@@ -1,11 +1,13 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/delta_rule.h"
 #include "backends/cpu/kernels/dense.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/quantised_f32.h"
 #include "backends/cpu/kernels/quantised_int8.h"
+#include "backends/cpu/kernels/recurrent_conv.h"
 #include "backends/cpu/kernels/rows.h"
 
 namespace telquel::cpu::TELQUEL_BUILD {
@@ -46,6 +48,8 @@ constexpr KernelTable make_kernels(const char* name) {
       .f32_cache = attention_kernel<F32Cache>(),
       .bf16_cache = attention_kernel<Bf16Cache>(),
       .merge = merge,
+      .recurrent_conv = recurrent_conv,
+      .delta_rule = delta_rule,
       .norm = norm,
       .finish = finish,
       .scale = scale,

@@ -62,9 +62,9 @@ void plan_attention(Planner& planner, const Node& node) {
   planner.launch([=](const StepShape& shape, std::vector<Dispatch>& out) {
     const int64_t spans = spans_of(shape.longest);
     const bool splits = spans > 1 && shape.tokens <= kMostSplitTokens && shape.tokens * spans <= capacity;
-    const Arguments arguments =
-        Arguments::of(written(y), x, picks, kBatch, keys, values, summaries, sinks,
-                      splits ? written(partials) : Place(), spans, op.heads, op.kv_heads, op.scale);
+    const Arguments arguments = Arguments::of(written(y), x, picks, kBatch, keys, values, summaries, sinks,
+                                              splits ? written(partials) : Place(), spans, op.heads,
+                                              op.kv_heads, op.scale, op.skips_first);
     out.push_back(
         {variant, {shape.tokens, op.kv_heads * ceil_div(sharers, tile), splits ? spans : 1}, arguments});
     if (splits) out.push_back({{"attend_merge"}, {shape.tokens, op.heads, 1}, arguments});

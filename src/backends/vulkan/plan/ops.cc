@@ -51,13 +51,14 @@ struct OpPlanner {
   void operator()(const Columns& op) const {
     each_element("columns", in(0), Place(), op.first, op.count, op.period);
   }
+  void operator()(const Concatenate& /*op*/) const { each_element("concatenate", in(0), in(1)); }
   void operator()(const Repeat& /*op*/) const { each_element("columns", in(0), Place(), 0, in(0).width, 0); }
   void operator()(const TakeOutputs& /*op*/) const { each_element("columns", in(0), kBatch, 0, width(), 0); }
 
   void operator()(const Norm& op) const {
     const uint32_t threads = op.group() > 512 ? 256 : std::max(planner.abilities().subgroup_size, 32);
     launch({"norm", {threads}}, width() / op.group(), in(0), floats(op.weight), floats(op.bias), op.group(),
-           op.centred, op.epsilon);
+           op.centred, op.epsilon, op.offset);
   }
   void operator()(const RoundToFp8& op) const { round(Rounding::of(op.rounding, width()), op.spared); }
   void operator()(const RoundToFp4& op) const { round({Rounding::kFp4, static_cast<uint32_t>(op.group)}, 0); }
@@ -115,6 +116,8 @@ struct OpPlanner {
   void operator()(const Attend& /*op*/) const { plan_attention(planner, node); }
   void operator()(const AttendShared& /*op*/) const { plan_attention(planner, node); }
   void operator()(const SelectKeys& /*op*/) const { plan_selection(planner, node); }
+  void operator()(const RecurrentConv& /*op*/) const { plan_recurrent_conv(planner, node); }
+  void operator()(const DeltaRule& /*op*/) const { plan_delta_rule(planner, node); }
 };
 
 }  // namespace

@@ -24,6 +24,7 @@ struct StepShape {
   int64_t outputs;
   int64_t longest;  // no sequence is longer
   int64_t batch_bytes;
+  int64_t runs = 0;  // at least the number of sequences, if the batch has recurrent state
 
   int64_t count(Rows rows) const { return rows == Rows::kTokens ? tokens : outputs; }
   auto operator<=>(const StepShape&) const = default;

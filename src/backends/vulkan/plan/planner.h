@@ -77,5 +77,7 @@ void plan_projections(Planner& planner, const FusedGroup& fused);
 void plan_experts(Planner& planner, const Node& node);
 void plan_attention(Planner& planner, const Node& node);
 void plan_selection(Planner& planner, const Node& node);
+void plan_recurrent_conv(Planner& planner, const Node& node);
+void plan_delta_rule(Planner& planner, const Node& node);
 
 }  // namespace telquel::vulkan

@@ -14,13 +14,14 @@ struct QuadLayout {
   int64_t quad_bytes;  // 16, or 8 in bf16
   // A page is [quad][row] instead of [row][quad], so that loads coalesce when each thread scores one key.
   bool transposed;
+  int64_t page_rows;
 
   static QuadLayout of(const CacheLayout& cache) {
     return {cache.head_dim, cache.heads * ceil_div(cache.head_dim, 4), 4 * dtype_bits(cache.type) / 8,
-            cache.form == CacheForm::kKeys};
+            cache.form == CacheForm::kKeys, cache.page_rows()};
   }
 
-  int64_t page_bytes() const { return kPageRows * quads * quad_bytes; }
+  int64_t page_bytes() const { return page_rows * quads * quad_bytes; }
 };
 
 }  // namespace telquel::vulkan

@@ -15,5 +15,6 @@ layout(push_constant) uniform Arguments {
 #include "element.glsl"
 
 float element(uint row, uint column) {
-  return glu(function, limit, load(gate, row, column), up.address != 0 ? load(up, row, column) : 1.0);
+  const float own_gate = load(gate, row, column / (y.width / gate.width));
+  return glu(function, limit, own_gate, up.address != 0 ? load(up, row, column) : 1.0);
 }

@@ -20,6 +20,7 @@ layout(push_constant) uniform Arguments {
   uint heads;
   uint kv_heads;
   float scale;
+  uint skips_first;
 };
 
 struct Softmax {
@@ -28,7 +29,9 @@ struct Softmax {
   vec4 sum;
 };
 
-uint recent_count(Cache keys, uint row) { return min(position_of(batch, row) + 1, keys.window); }
+uint recent_count(Cache keys, uint row) {
+  return min(max(position_of(batch, row) + 1 - skips_first, 1), keys.window);
+}
 
 uint key_count(Cache keys, uint row) {
   if (summaries_address == 0) return recent_count(keys, row);

@@ -18,13 +18,16 @@ struct Cache {
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Caches { Cache at[]; };
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Addresses { Address at[]; };
 
+Address page_address(Cache source, uint page, uint page_rows) {
+  const uint within = page & ((1u << source.buffer_shift) - 1);
+  return Addresses(source.buffers).at[page >> source.buffer_shift] +
+         Address(within) * (page_rows * source.quads * source.quad_bytes);
+}
+
 // The first quad of a row of the cache, in the sequence of the batch's `row`.
 Address cache_row(Cache source, Address batch, uint row, uint index) {
   const uint page = page_of(batch, row, source.pool, index / kPageRows);
-  const uint within = page & ((1u << source.buffer_shift) - 1);
-  return Addresses(source.buffers).at[page >> source.buffer_shift] +
-         Address(within) * (kPageRows * source.quads * source.quad_bytes) +
-         index % kPageRows * source.row_step;
+  return page_address(source, page, kPageRows) + index % kPageRows * source.row_step;
 }
 
 uint finished_rows(Cache source, Address batch, uint row) {

@@ -37,12 +37,13 @@ void store(Rows rows, uint row, uint column, float value) {
 uint ceil_div(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
 
 // The batch, as step_data.h lays it out.
-uint token_of(Address batch, uint row) { return Words(batch).at[4 * row]; }
-uint position_of(Address batch, uint row) { return Words(batch).at[4 * row + 1]; }
-uint row_of_output(Address batch, uint index) { return Words(batch).at[4 * index + 3]; }
+const uint kRowWords = 7;
+uint token_of(Address batch, uint row) { return Words(batch).at[kRowWords * row]; }
+uint position_of(Address batch, uint row) { return Words(batch).at[kRowWords * row + 1]; }
+uint row_of_output(Address batch, uint index) { return Words(batch).at[kRowWords * index + 3]; }
 uint page_of(Address batch, uint row, uint pool, uint index) {
   Words words = Words(batch);
-  return words.at[words.at[words.at[4 * row + 2] + pool] + index];
+  return words.at[words.at[words.at[kRowWords * row + 2] + pool] + index];
 }
 
 // A row's routes are its experts and then their weights. A slot is one route of one row.

@@ -13,6 +13,7 @@ layout(push_constant) uniform Arguments {
   uint group;
   uint centred;
   float epsilon;
+  float weight_offset;
 };
 
 void main() {
@@ -30,7 +31,7 @@ void main() {
   const float scale = 1 / sqrt(workgroup_sum(squares) / float(group) + epsilon);
   for (uint i = thread; i < group; i += threads) {
     float value = (load(x, row, first + i) - mean) * scale;
-    if (weights != 0) value *= Floats(weights).at[i];
+    value *= weight_offset + (weights != 0 ? Floats(weights).at[i] : 1.0);
     if (bias != 0) value += Floats(bias).at[i];
     store(y, row, first + i, value);
   }

@@ -1,0 +1,55 @@
+#version 460
+// A workgroup takes a run (x) and kChannels channels (y). Each channel has kTurns threads, which take the
+// tokens in turn. The state is the last inputs: [tap_count - 1][channels], oldest first.
+
+#include "recurrent.glsl"
+#include "functions.glsl"
+
+const uint kChannels = 32, kTurns = 8;  // a state has fewer rows than kTurns
+
+layout(local_size_x = kChannels * kTurns) in;
+layout(push_constant) uniform Arguments {
+  Rows y;
+  Rows x;
+  Address batch;
+  Address cache_address;
+  Address taps;
+  uint tap_count;
+  uint function;
+};
+
+shared float old_state[kTurns * kChannels];
+
+// The inputs from the oldest on: first those of the state, and then those of the run that starts at `first`.
+float history(uint first, uint index, uint channel) {
+  const uint kept = tap_count - 1;
+  const float own = load(x, first + max(index, kept) - kept, channel);
+  return index < kept ? old_state[index * kChannels + channel % kChannels] : own;
+}
+
+void main() {
+  const uvec2 run = rows_of_run(batch, gl_WorkGroupID.x);
+  if (run.x == run.y) return;
+  const Cache states = Caches(cache_address).at[0];
+  const uint thread = gl_LocalInvocationIndex, turn = thread / kChannels;
+  const uint channel = gl_WorkGroupID.y * kChannels + thread % kChannels;
+  const bool has_state = channel < y.width && turn + 1 < tap_count;
+
+  // The old state is copied aside, since the new one may replace it.
+  const float old = first_state(states, batch, run.x, 0).at[has_state ? turn * y.width + channel : 0];
+  old_state[thread] = page_before(batch, run.x) != kNone ? old : 0.0;
+  barrier();
+  if (channel >= y.width) return;
+
+  for (uint token = turn; token < run.y - run.x; token += kTurns) {
+    precise float sum = 0;
+    for (uint tap = 0; tap < tap_count; ++tap)
+      sum = fma(Floats(taps).at[channel * tap_count + tap], history(run.x, token + tap, channel), sum);
+    store(y, run.x + token, channel, activate(function, sum));
+  }
+  for (uint row = run.x; row < run.y; ++row) {
+    OutFloats state = state_of(states, page_after(batch, row), 0);
+    if (stores_state(batch, row, run.y) && has_state)
+      state.at[turn * y.width + channel] = history(run.x, row + 1 - run.x + turn, channel);
+  }
+}
