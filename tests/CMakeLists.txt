@@ -25,6 +25,10 @@ add_executable(replies tools/replies.cc)
 target_link_libraries(replies PRIVATE telquel_engine)
 set_target_properties(replies PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
+add_executable(draft_logits tools/draft_logits.cc)
+target_link_libraries(draft_logits PRIVATE telquel_runtime)
+set_target_properties(draft_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
 if(TELQUEL_SERVER)
   telquel_layer_tests(server)
   add_executable(scripted_server tools/scripted_server.cc)

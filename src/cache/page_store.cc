@@ -1,6 +1,7 @@
 #include "cache/page_store.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/numbers.h"
 
@@ -11,6 +12,12 @@ namespace {
 constexpr int64_t kRewindSlack = 2 * kPageRows;
 constexpr int64_t kBookmarkSlack = kPageRows;
 constexpr int64_t kFewIdlePages = 64;
+constexpr int64_t kFewIdleStates = 8;
+
+// A sequence holds its current recurrent state and that of its last page end. To be of use to a conversation,
+// the pool needs a few more, for the snapshots that the next turn may resume from.
+constexpr int64_t kStatesPerSequence = 2;
+constexpr int64_t kFewestSnapshots = 4;
 
 }  // namespace
 
@@ -18,14 +25,30 @@ int64_t PageStore::Pool::first_page_read(int64_t position) const {
   return std::max<int64_t>(0, position + 1 - info.window) / page_tokens;
 }
 
+std::vector<PageId> PageStore::Pool::idle_protected() const {
+  std::vector<PageId> ids;
+  for (const auto& [id, generation] : protected_pages) {
+    if (pages[id].generation == generation && pages[id].owners == 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+PageId PageStore::Pool::next_to_evict() const {
+  const std::vector<PageId> last = idle_protected();
+  const auto oldest =
+      std::ranges::find_if(idle, [&](PageId id) { return std::ranges::count(last, id) == 0; });
+  return oldest != idle.end() ? *oldest : last.front();
+}
+
 PageId PageStore::Pool::take() {
-  const bool may_grow = std::ssize(pages) < capacity &&
-                        (!grows_lazily || std::ssize(idle) <= std::max(most_in_use, kFewIdlePages));
+  const int64_t few = info.is_recurrent ? kFewIdleStates : kFewIdlePages;
+  const bool may_grow =
+      std::ssize(pages) < capacity && (!grows_lazily || std::ssize(idle) <= std::max(most_in_use, few));
   if (freed.empty() && may_grow) {
     freed.push(static_cast<PageId>(pages.size()));
     pages.emplace_back();
   }
-  if (freed.empty()) evict(idle.front());
+  if (freed.empty()) evict(next_to_evict());
   const PageId id = freed.top();
   freed.pop();
   pages[id].owners = 1;
@@ -57,18 +80,30 @@ void PageStore::Pool::evict(PageId id) {
 
 PageStore::PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> capacities,
                      bool grows_lazily) {
-  for (size_t i = 0; i < pools.size(); ++i)
+  for (int32_t i = 0; i < std::ssize(pools); ++i) {
     pools_.push_back({pools[i], kPageRows * pools[i].tokens_per_row, capacities[i], grows_lazily});
+    if (pools[i].is_recurrent) recurrent_ = i;
+  }
 }
 
 int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step, bool bookmarked) {
+  if (pool.is_recurrent) return kStatesPerSequence + (bookmarked ? kFewestSnapshots : 0);
   const int64_t page_tokens = kPageRows * pool.tokens_per_row;
   const auto spanned = [&](int64_t extra) { return ceil_div(pool.window + extra, page_tokens) + 1; };
   return std::min(ceil_div(context, page_tokens),
                   spanned(kRewindSlack + step) + (bookmarked ? spanned(kBookmarkSlack) : 0));
 }
 
-bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies) {
+// A pool that grows lazily protects few, since each would be memory that is never returned.
+int64_t PageStore::most_protected_snapshots() const {
+  constexpr int64_t kMostProtected = 64;
+  const Pool& pool = pools_[recurrent_];
+  const int64_t share = pool.grows_lazily ? 0 : std::min(pool.capacity / 2, kMostProtected);
+  return std::max(share, std::clamp<int64_t>(pool.capacity - kStatesPerSequence, 0, kFewestSnapshots));
+}
+
+bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies,
+                       std::span<const int64_t> snapshots) {
   state.tables.resize(pools_.size());
   const auto pages = [&](size_t i) { return ceil_div(state.length + count, pools_[i].page_tokens); };
   const auto last_is_partial = [&](size_t i) { return state.length % pools_[i].page_tokens != 0; };
@@ -76,10 +111,14 @@ bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy
   const auto spare = [&](size_t i) {
     return pools_[i].capacity - pools_[i].in_use() - (pages(i) - std::ssize(state.tables[i]));
   };
+  if (is_recurrent() && pages_in_use(recurrent_) == capacity(recurrent_) && !owns_state_alone(state))
+    return false;
   for (size_t i = 0; i < pools_.size(); ++i) {
-    if (spare(i) < (last_is_partial(i) && last(i).owners > 1 ? 1 : 0)) return false;
+    if (!pools_[i].info.is_recurrent && spare(i) < (last_is_partial(i) && last(i).owners > 1 ? 1 : 0))
+      return false;
   }
   for (size_t i = 0; i < pools_.size(); ++i) {
+    if (pools_[i].info.is_recurrent) continue;
     std::vector<PageId>& table = state.tables[i];
     if (last_is_partial(i) && (last(i).owners > 1 || last(i).kept_length > state.length)) {
       if (spare(i) > 0) {
@@ -92,13 +131,16 @@ bool PageStore::extend(SequenceState& state, int64_t count, std::vector<PageCopy
     }
     while (std::ssize(table) < pages(i)) table.push_back(pools_[i].take());
   }
+  if (is_recurrent() && count > 0) extend_states(state, state.length + count, snapshots);
   state.length += count;
   return true;
 }
 
 void PageStore::release_outside_window(SequenceState& state, int64_t bookmark) {
+  release_old_states(state);
   for (size_t i = 0; i < state.tables.size(); ++i) {
     Pool& pool = pools_[i];
+    if (pool.info.is_recurrent) continue;
     const int64_t first_marked = pool.first_page_read(bookmark - kBookmarkSlack);
     const int64_t end_marked = ceil_div(bookmark, pool.page_tokens);
     for (int64_t page = pool.first_page_read(state.length - kRewindSlack) - 1; page >= 0; --page) {
@@ -111,6 +153,10 @@ void PageStore::release_outside_window(SequenceState& state, int64_t bookmark) {
 bool PageStore::can_rewind(const SequenceState& state, int64_t length) const {
   if (length >= state.length) return length == state.length;
   for (int32_t i = 0; i < std::ssize(state.tables); ++i) {
+    if (i == recurrent_) {
+      if (length > 0 && std::ranges::count(state.states, length, &StoredState::length) == 0) return false;
+      continue;
+    }
     const auto [first, end] = pages_read(i, length);
     for (int64_t page = first; page < end; ++page) {
       if (state.tables[i][page] == kNoPage) return false;
@@ -119,7 +165,17 @@ bool PageStore::can_rewind(const SequenceState& state, int64_t length) const {
   return true;
 }
 
+int64_t PageStore::nearest_rewind(const SequenceState& state, int64_t length) const {
+  if (can_rewind(state, length)) return length;
+  for (const StoredState& stored : state.states | std::views::reverse) {
+    if (stored.length < length && can_rewind(state, stored.length)) return stored.length;
+  }
+  return 0;
+}
+
 void PageStore::rewind(SequenceState& state, int64_t length) {
+  for (; !state.states.empty() && state.states.back().length > length; state.states.pop_back())
+    pools_[recurrent_].release(state.states.back().page);
   for (size_t i = 0; i < state.tables.size(); ++i) {
     std::vector<PageId>& table = state.tables[i];
     for (; std::ssize(table) > ceil_div(length, pools_[i].page_tokens); table.pop_back())
@@ -134,6 +190,7 @@ SequenceState PageStore::fork(const SequenceState& state) {
       if (page != kNoPage) ++pools_[i].pages[page].owners;
     }
   }
+  for (const StoredState& stored : state.states) ++pools_[recurrent_].pages[stored.page].owners;
   return state;
 }
 
@@ -149,6 +206,18 @@ bool PageStore::holds(int32_t pool, const KeptPage& claim) const {
   return claim.page != kNoPage && pools_[pool].pages[claim.page].generation == claim.generation;
 }
 
+void PageStore::refresh(int32_t pool, const KeptPage& claim) {
+  if (!holds(pool, claim) || pools_[pool].pages[claim.page].owners > 0) return;
+  std::list<PageId>& idle = pools_[pool].idle;
+  idle.splice(idle.end(), idle, pools_[pool].pages[claim.page].place_in_idle);
+}
+
+PageId PageStore::page_ending(const SequenceState& state, int32_t pool, int64_t length) const {
+  if (pool != recurrent_) return state.tables[pool][(length - 1) / pools_[pool].page_tokens];
+  const auto stored = std::ranges::find(state.states, length, &StoredState::length);
+  return stored != state.states.end() && length % kPageRows == 0 ? stored->page : kNoPage;
+}
+
 PageId PageStore::acquire(int32_t pool, const KeptPage& claim) {
   Page& page = pools_[pool].pages[claim.page];
   if (page.owners++ == 0) pools_[pool].idle.erase(page.place_in_idle);
@@ -157,6 +226,7 @@ PageId PageStore::acquire(int32_t pool, const KeptPage& claim) {
 
 // The range includes the page that the token is written to, if that page has earlier rows.
 std::pair<int64_t, int64_t> PageStore::pages_read(int32_t pool, int64_t position) const {
+  if (pool == recurrent_) return {std::max<int64_t>(0, position / kPageRows - 1), position / kPageRows};
   return {pools_[pool].first_page_read(position), ceil_div(position, pools_[pool].page_tokens)};
 }
 

@@ -5,6 +5,7 @@
 #include <list>
 #include <queue>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "program/batch.h"
@@ -12,10 +13,22 @@
 
 namespace telquel {
 
+// The page that holds a sequence's recurrent state after its first `length` tokens.
+struct StoredState {
+  int64_t length;
+  PageId page;
+};
+
 // One sequence's page tables, which vLLM calls block tables.
 struct SequenceState {
   int64_t length = 0;                       // tokens whose rows are stored
   std::vector<std::vector<PageId>> tables;  // [pool][row of a cache / kPageRows]; kNoPage once released
+
+  // The recurrent pool has these in place of a table: see recurrent_states.cc.
+  std::vector<StoredState> states;  // ascending, and ending with the current one
+  std::vector<StateStep> steps;     // for the batch: one for each token of the last extend()
+  // The tokens from here on are guesses, so the state before each is stored while there are spare pages.
+  int64_t rewindable_from = INT64_MAX;
 };
 
 // A weak reference from the prefix cache to a page. It goes stale if the page is evicted, and holds() tells
@@ -55,16 +68,22 @@ class PageStore {
 
   // Makes room for `count` more tokens, or changes nothing and returns false. If the last page is partly
   // filled and another sequence or the prefix cache would see the new rows, it is replaced by a copy. The
-  // copy is added to `copies`, for the devices to make.
-  bool extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies);
+  // copy is added to `copies`, for the devices to make. If there are pages to spare, the recurrent state is
+  // also stored at the last page end up to each of `snapshots`, until release_outside_window().
+  bool extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies,
+              std::span<const int64_t> snapshots = {});
 
   // Releases the pages that have left the sliding window, except for some slack that lets the sequence
   // rewind. It also keeps those that a rewind to position `bookmark`, or to a little before it, would need. A
   // sequence must give the same bookmark each time.
   void release_outside_window(SequenceState& state, int64_t bookmark = 0);
+  // The part of that which concerns the recurrent pool.
+  void release_old_states(SequenceState& state);
 
   // Whether every cache still holds what the token at position `length` would read.
   bool can_rewind(const SequenceState& state, int64_t length) const;
+  // The greatest length up to `length` that can_rewind() allows, of those that are quick to find.
+  int64_t nearest_rewind(const SequenceState& state, int64_t length) const;
   // Rewinding to zero always works, and releases everything: the last pages first.
   void rewind(SequenceState& state, int64_t length);
 
@@ -75,6 +94,10 @@ class PageStore {
   // the sequence's first `length` tokens.
   void keep(int32_t pool, PageId page, int64_t length, KeptPage& claim);
   bool holds(int32_t pool, const KeptPage& claim) const;
+  // Makes the page the last idle one to be evicted, if it is idle.
+  void refresh(int32_t pool, const KeptPage& claim);
+  // The sequence's page of the pool that serves its first `length` tokens up to the last, or kNoPage.
+  PageId page_ending(const SequenceState& state, int32_t pool, int64_t length) const;
   // Makes a sequence an owner of the page, for which holds() must be true.
   PageId acquire(int32_t pool, const KeptPage& claim);
 
@@ -82,8 +105,21 @@ class PageStore {
   const PoolInfo& info(int32_t pool) const { return pools_[pool].info; }
   int64_t page_tokens(int32_t pool) const { return pools_[pool].page_tokens; }
   // The range [first, end) of page table entries that hold the earlier rows which the token at `position`
-  // reads.
+  // reads. For the recurrent pool, entry i stands for the snapshot at the end of the i-th page of tokens, and
+  // the range has the last one up to `position`.
   std::pair<int64_t, int64_t> pages_read(int32_t pool, int64_t position) const;
+
+  bool is_recurrent() const { return recurrent_ >= 0; }
+  // The pages of the recurrent pool that no sequence owns and that are not protected. Without that pool,
+  // there is no limit.
+  int64_t spare_states() const;
+  // Sets the snapshots that are too valuable to give up for a draft or for another snapshot. They are evicted
+  // only if a sequence could not go on otherwise, and then in this order.
+  void protect_snapshots(std::vector<KeptPage> claims) {
+    pools_[recurrent_].protected_pages = std::move(claims);
+  }
+  // How many of them leave room for the running sequences and their drafts.
+  int64_t most_protected_snapshots() const;
 
   int64_t capacity(int32_t pool) const { return pools_[pool].capacity; }
   int64_t pages_in_use(int32_t pool) const { return pools_[pool].in_use(); }
@@ -110,15 +146,22 @@ class PageStore {
     std::list<PageId> idle;   // oldest first
     // Lowest first, so that memory that is already committed is used again.
     std::priority_queue<PageId, std::vector<PageId>, std::greater<>> freed;
+    std::vector<KeptPage> protected_pages;  // of the recurrent pool; some may be stale or in use
 
     int64_t in_use() const { return std::ssize(pages) - std::ssize(freed) - std::ssize(idle); }
     int64_t first_page_read(int64_t position) const;
+    std::vector<PageId> idle_protected() const;
+    PageId next_to_evict() const;
     PageId take();
     void release(PageId& id);
     void evict(PageId id);
   };
 
+  bool owns_state_alone(const SequenceState& state) const;
+  void extend_states(SequenceState& state, int64_t end, std::span<const int64_t> snapshots);
+
   std::vector<Pool> pools_;
+  int32_t recurrent_ = -1;  // the index of the recurrent pool, if there is one
 };
 
 }  // namespace telquel

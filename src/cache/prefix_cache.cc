@@ -35,6 +35,7 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
   const int64_t whole = std::ssize(path) * kPageRows;
   int64_t seen = whole;
   int64_t length = usable_length(path, whole);
+  protect_snapshots(path, origin);
 
   const Node* last = nullptr;
   path.push_back(last);
@@ -71,6 +72,10 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
   state.tables.resize(pages_.pools());
   for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
     const auto [first, end] = pages_.pages_read(pool, length);
+    if (pages_.info(pool).is_recurrent) {
+      if (first < end) state.states = {{length, pages_.acquire(pool, path[first]->pages[pool])}};
+      continue;
+    }
     state.tables[pool].assign(end, kNoPage);
     for (int64_t page = first; page < end; ++page)
       state.tables[pool][page] = pages_.acquire(pool, path[block_for(pool, page, length)]->pages[pool]);
@@ -87,6 +92,7 @@ int64_t PrefixCache::block_for(int32_t pool, int64_t page, int64_t length) const
 // first, since they are the likeliest to have one and the quickest to check.
 std::optional<int64_t> PrefixCache::first_gap(const Path& path, int64_t length) const {
   for (const int32_t pool : pools_by_window_) {
+    if (pages_.info(pool).is_recurrent && length % kPageRows != 0) return length / kPageRows;
     const auto [first, end] = pages_.pages_read(pool, length);
     for (int64_t page = first; page < end; ++page) {
       const int64_t block = block_for(pool, page, length);
@@ -126,19 +132,79 @@ PrefixCache::Node& PrefixCache::add_node(Key key) {
 void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin,
                        const std::function<bool(int32_t pool, int64_t page)>& is_wanted) {
   int64_t parent = origin.scope.empty() ? 0 : add_node(scope_key(origin.scope)).id;
+  Path path;
   for (int64_t start = 0; start < std::ssize(tokens); start += kPageRows) {
     Node& node = add_node({parent, block_at(tokens, start)});
+    path.push_back(&node);
     node.shortest_prompt = std::min(node.shortest_prompt, origin.prompt_length);
     const int64_t end = std::min(start + kPageRows, std::ssize(tokens));
     for (int32_t pool = 0; pool < pages_.pools(); ++pool) {
-      const int64_t page = start / pages_.page_tokens(pool);
-      if (state.tables[pool][page] == kNoPage || !is_wanted(pool, page)) continue;
-      pages_.keep(pool, state.tables[pool][page], end, node.pages[pool]);
+      const PageId page = pages_.page_ending(state, pool, end);
+      if (page != kNoPage && is_wanted(pool, start / pages_.page_tokens(pool)))
+        pages_.keep(pool, page, end, node.pages[pool]);
+      const auto is_here = [&](int64_t point) { return point - point % kPageRows == end; };
+      if (pages_.info(pool).is_recurrent && std::ranges::any_of(origin.lasting_points, is_here))
+        pages_.refresh(pool, node.pages[pool]);
     }
     parent = node.id;
   }
+  protect_snapshots(path, origin);
   constexpr int64_t kFewNodes = 256;
   if (nodes() > 2 * nodes_after_sweep_ + kFewNodes) sweep();
+}
+
+// Every request leaves several snapshots, and a draft borrows a state for each of its tokens. With eviction
+// by age alone, one busy conversation would soon evict all the snapshots of another that waits for it, as an
+// agent waits for a subagent. So each recent conversation has two protected: those at the start of its turn
+// and at the end of its latest prompt. `path` has the blocks of the text that are known so far.
+void PrefixCache::protect_snapshots(const Path& path, const CacheOrigin& origin) {
+  constexpr int64_t kShortestProtected = 512;  // tokens; fewer are quick to compute again
+  constexpr int64_t kOfTwoConversations = 4;
+  if (!pages_.is_recurrent() || origin.prompt_length <= kShortestProtected) return;
+  const int32_t pool =
+      *std::ranges::find_if(pools_by_window_, [&](int32_t i) { return pages_.info(i).is_recurrent; });
+  // This is null for a point that is still to be computed.
+  const auto node_at = [&](int64_t point) {
+    const int64_t blocks = point / kPageRows;
+    return blocks > 0 && blocks <= std::ssize(path) ? path[blocks - 1] : nullptr;
+  };
+  const auto is_on_path = [&](int64_t id) { return std::ranges::count(path, id, &Node::id) > 0; };
+  const auto is_lasting = [&](int64_t id) {
+    return std::ranges::any_of(origin.lasting_points, [&](int64_t point) {
+      return node_at(point) != nullptr && node_at(point)->id == id;
+    });
+  };
+  // A text supersedes the prompts that it extends, and those of a turn that it has left behind.
+  std::erase_if(protected_, [&](const ProtectedSnapshot& old) {
+    return !pages_.holds(pool, old.claim) || is_on_path(old.node) ||
+           (is_on_path(old.turn) && !is_lasting(old.turn));
+  });
+
+  const int64_t turn = origin.lasting_points.empty() ? 0 : origin.lasting_points.back();
+  std::vector<int64_t> blocks_done;
+  // A snapshot that is still to be taken gets an empty entry, which makes room for it.
+  const auto add = [&](int64_t point, int64_t better_ones) {
+    if (point < kShortestProtected || std::ranges::count(blocks_done, point / kPageRows) > 0) return;
+    blocks_done.push_back(point / kPageRows);
+    ProtectedSnapshot snapshot{.turn = node_at(turn) != nullptr ? node_at(turn)->id : -1};
+    if (const Node* node = node_at(point)) {
+      if (!pages_.holds(pool, node->pages[pool]) && point < origin.prompt_length - 1) return;
+      snapshot.claim = node->pages[pool];
+      snapshot.node = node->id;
+    }
+    protected_.insert(protected_.end() - std::min(better_ones, std::ssize(protected_)), snapshot);
+  };
+  add(turn, 0);
+  add(origin.prompt_length - 1, 0);
+  for (const int64_t point : origin.lasting_points) add(point, kOfTwoConversations);
+
+  protected_.erase(protected_.begin(),
+                   protected_.end() - std::min(pages_.most_protected_snapshots(), std::ssize(protected_)));
+  std::vector<KeptPage> claims;
+  for (const ProtectedSnapshot& snapshot : protected_) {
+    if (pages_.holds(pool, snapshot.claim)) claims.push_back(snapshot.claim);
+  }
+  pages_.protect_snapshots(std::move(claims));
 }
 
 // Drops the nodes that have neither pages nor children, children first. The scopes' nodes sort before all

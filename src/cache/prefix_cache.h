@@ -21,6 +21,10 @@ struct CacheOrigin {
   int64_t prompt_length = 0;
   // Includes the last tokens, which have to be computed again because their logits are wanted.
   std::span<const TokenId> whole_text;
+  // Where a later prompt will probably part from this text, perhaps many requests from now. Snapshots of
+  // recurrent state are few, so these count as used whenever the text is kept. The last is the conversation's
+  // own, such as the start of its turn, and the others may be shared with other conversations.
+  std::span<const int64_t> lasting_points;
 };
 
 // Prefix caching: finds the pages of KV cache that earlier sequences computed for the same leading tokens. It
@@ -60,6 +64,11 @@ class PrefixCache {
     int64_t shortest_prompt = INT64_MAX;  // of the texts that have this block
   };
   using Path = std::vector<const Node*>;
+  struct ProtectedSnapshot {
+    KeptPage claim;
+    int64_t node = -1;  // its id
+    int64_t turn = -1;  // the id of the node at the text's last lasting point
+  };
 
   static Key scope_key(std::string_view scope) { return {-1, {scope.begin(), scope.end()}}; }
   Node& add_node(Key key);
@@ -68,11 +77,13 @@ class PrefixCache {
   int64_t block_for(int32_t pool, int64_t page, int64_t length) const;
   std::optional<int64_t> first_gap(const Path& path, int64_t length) const;
   int64_t usable_length(const Path& path, int64_t length) const;
+  void protect_snapshots(const Path& path, const CacheOrigin& origin);
   void sweep();
 
   PageStore& pages_;
   std::vector<int32_t> pools_by_window_;  // shortest first
   std::map<Key, Node> nodes_;
+  std::vector<ProtectedSnapshot> protected_;  // least valuable first
   int64_t last_id_ = 0;
   int64_t nodes_after_sweep_ = 0;
 };

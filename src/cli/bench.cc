@@ -146,7 +146,7 @@ class Bench final : public Command {
   }
 
   std::string model_;
-  ModelOptions options_;
+  ModelOptions options_{.speculation = {.enabled = false}};
   Counts prompts_;
   Counts generations_;
   Counts depths_;

@@ -52,6 +52,9 @@ Report describe(const Runtime& runtime) {
         {"scratch", memory.scratch},
         {"total", cost.weight_bytes + memory.cache + memory.scratch},
         {"limit", memory.limit}}},
+      {"recurrent_state_bytes", runtime.deployment().state_bytes()},
+      {"recurrent_states", runtime.deployment().states()},
+      {"draft_head", runtime.draft_head() != nullptr},
       {"bytes_per_token", cost.bytes_per_token},
       {"dense_bytes", cost.dense_bytes()},
       {"expert_bytes", cost.expert_bytes},
@@ -149,18 +152,25 @@ std::string summary(const Report& report, size_t tensors) {
     formats += fmt::format("{}{} ({} matrices)", formats.empty() ? "" : ", ", item.key(),
                            item.value().get<int64_t>());
   }
+  std::string extras;
+  if (number("recurrent_states") > 0) {
+    extras +=
+        fmt::format("state         {} of recurrent state for a sequence; the cache has room for {} such\n",
+                    format_bytes(number("recurrent_state_bytes")), number("recurrent_states"));
+  }
+  if (report.at("draft_head").get<bool>()) extras += "draft head    used for speculative decoding\n";
   return fmt::format(
       "architecture  {}: {:.1f} M parameters, {} layers, vocabulary {}, up to {} tokens\n"
       "formats       {}\n"
       "memory        {} of weights + {} of cache at {} tokens + {} of scratch = {}, of {} here\n"
-      "fit           {}\n"
+      "{}fit           {}\n"
       "decoding      reads {} of weights per token\n"
       "kernels       {}\n"
       "tensors       {}\n",
       escape_controls(report.at("architecture").get<std::string>()),
       static_cast<double>(number("parameters")) / 1e6, number("layers"), number("vocabulary"),
       number("max_context"), formats, memory("weights"), memory("cache"), number("context"),
-      memory("scratch"), memory("total"), memory("limit"), report.at("fit").get<std::string>(),
+      memory("scratch"), memory("total"), memory("limit"), extras, report.at("fit").get<std::string>(),
       format_bytes(number("bytes_per_token")), report.at("kernels").get<std::string>(), tensors);
 }
 

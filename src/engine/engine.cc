@@ -175,6 +175,7 @@ void Engine::step() {
     scheduler_->admit();
     if (speculator_) speculator_->propose(scheduler_->decoding(), scheduler_->spare_rows());
     const std::vector<Slice>& slices = scheduler_->plan(batch_);
+    if (speculator_) speculator_->complete(slices, batch_);
     slices.empty() ? mask_workers_.await_any(MaskWorkers::Clock::now() + kIdleWait) : run_batch(slices);
     attend_to_waiting();
   } catch (...) {
@@ -208,6 +209,10 @@ void Engine::run_batch(std::span<const Slice> slices) {
   for (const Slice& slice : slices) {
     auto& request = static_cast<Request&>(*slice.sequence);
     attend_to(request, [&] { deliver(slice, request); });
+  }
+  if (speculator_) speculator_->observe(slices, batch_);
+  for (const Slice& slice : slices) {
+    auto& request = static_cast<Request&>(*slice.sequence);
     scheduler_->settle(slice);
     if (request.finished()) remove(request);
   }

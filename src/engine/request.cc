@@ -37,6 +37,28 @@ std::vector<int64_t> message_ends(std::span<const TokenId> prompt, const Tokeniz
   return ends;
 }
 
+// The end of the instructions, which a new conversation shares, and the first reasoning since the user's last
+// message. Many chat templates and clients drop that turn's reasoning once the user writes again, so the next
+// turn's prompt will part from this one there, however many tool calls come first. A turn is a series of
+// replies, each of which but the last calls a tool.
+std::vector<int64_t> find_lasting_points(std::span<const TokenId> prompt,
+                                         std::span<const int64_t> message_ends, const Tokenizer& tokenizer) {
+  std::vector<int64_t> points;
+  if (!message_ends.empty()) points.push_back(message_ends.front());
+  const std::optional<TokenId> think = tokenizer.find("<think>");
+  const std::optional<TokenId> call = tokenizer.find("<tool_call>");
+  std::optional<int64_t> turn;
+  bool has_called = false;
+  for (int64_t position = 0; position < std::ssize(prompt); ++position) {
+    if (prompt[position] == call) has_called = true;
+    if (prompt[position] != think) continue;
+    if (!turn || !has_called) turn = position;
+    has_called = false;
+  }
+  if (turn) points.push_back(*turn);
+  return points;
+}
+
 }  // namespace
 
 Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
@@ -57,6 +79,8 @@ Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
     detokenizer_.emplace(*model.tokenizer, prompt, options_, model_stops, std::move(chat),
                          /*cleans_up=*/!masks_);
     resume_points = message_ends(prompt, *model.tokenizer);
+    lasting_points = find_lasting_points(prompt, resume_points, *model.tokenizer);
+    resume_points.insert(resume_points.begin(), lasting_points.rbegin(), lasting_points.rend());
   }
   tokens.assign(prompt.begin(), prompt.end());
   sampling_.follow(tokens);

@@ -34,6 +34,14 @@ void Scheduler::add(Sequence& sequence) {
     for (int64_t& point : sequence.resume_points) point -= point % kPageRows;
   }
   sequence.resume_points.insert(sequence.resume_points.begin(), sequence.prompt_length - 1);
+  if (pages_.is_recurrent()) {
+    // Snapshots are too large to spread over the whole prompt. These serve another question about the same
+    // document.
+    for (const int64_t distance : {256, 2048}) {
+      if (distance < sequence.prompt_length) add_resume_point(sequence, sequence.prompt_length - distance);
+    }
+    return;
+  }
   for (int64_t point = resume_point_after(0); point < sequence.prompt_length;
        point = resume_point_after(point))
     add_resume_point(sequence, point);
@@ -126,8 +134,11 @@ bool Scheduler::has_room_for(const Sequence& newcomer) const {
       if (!sequence->is_running() && sequence != &newcomer) continue;
       const int64_t length = std::min(std::ssize(sequence->tokens) + kPageRows, limits_.context);
       const int64_t page_tokens = pages_.page_tokens(pool);
-      pages += std::min(ceil_div(length, page_tokens) - ceil_div(sequence->state.length, page_tokens),
-                        PageStore::pages_per_sequence(pages_.info(pool), length, limits_.rows));
+      const int64_t most = PageStore::pages_per_sequence(pages_.info(pool), length, limits_.rows);
+      pages +=
+          pages_.info(pool).is_recurrent
+              ? std::max<int64_t>(0, most - std::ssize(sequence->state.states))
+              : std::min(ceil_div(length, page_tokens) - ceil_div(sequence->state.length, page_tokens), most);
     }
     if (pages > pages_.capacity(pool)) return false;
   }
@@ -190,14 +201,19 @@ void Scheduler::plan_prompts(Batch& batch) {
 
 void Scheduler::settle(const Slice& slice) {
   Sequence& sequence = *slice.sequence;
-  if (slice.drafted > 0) pages_.rewind(sequence.state, sequence.first_wanted);
+  if (slice.drafted > 0) {
+    pages_.rewind(sequence.state, pages_.nearest_rewind(sequence.state, slice.accepted_length()));
+    sequence.state.rewindable_from = INT64_MAX;
+  }
   sequence.draft.clear();
-  if (!sequence.uses_cache || slice.first_position >= sequence.prompt_length) return;
-  const int64_t length = sequence.state.length < sequence.prompt_length
-                             ? sequence.state.length / kPageRows * kPageRows
-                             : sequence.prompt_length;
-  cache_.keep_resume_points(std::span(sequence.tokens).first(length), sequence.state, sequence.resume_points,
-                            sequence.origin());
+  if (sequence.uses_cache && slice.first_position < sequence.prompt_length) {
+    const int64_t length = sequence.state.length < sequence.prompt_length
+                               ? sequence.state.length / kPageRows * kPageRows
+                               : sequence.prompt_length;
+    cache_.keep_resume_points(std::span(sequence.tokens).first(length), sequence.state,
+                              sequence.resume_points, sequence.origin());
+  }
+  pages_.release_old_states(sequence.state);
 }
 
 bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
@@ -209,8 +225,13 @@ bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
       std::min({sequence.pending(), most_rows, without_logits + limits_.outputs - first_output});
   if (rows == 0) return false;
   pages_.release_outside_window(sequence.state, sequence.prompt_length);
-  while (!pages_.extend(sequence.state, rows + std::ssize(sequence.draft), batch.page_copies)) {
+  sequence.draft.resize(std::clamp<int64_t>(pages_.spare_states() - 1, 0, std::ssize(sequence.draft)));
+  std::span<const int64_t> snapshots;
+  if (sequence.uses_cache) snapshots = sequence.resume_points;
+  if (!sequence.draft.empty()) sequence.state.rewindable_from = start + rows;
+  while (!pages_.extend(sequence.state, rows + std::ssize(sequence.draft), batch.page_copies, snapshots)) {
     if (sequence.draft.empty() && !preempt_after(index)) return false;
+    if (!sequence.draft.empty()) sequence.state.rewindable_from = INT64_MAX;
     sequence.draft.clear();
   }
   run_.assign(sequence.tokens.begin() + start, sequence.tokens.begin() + start + rows);
@@ -218,7 +239,7 @@ bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
   const int64_t outputs = std::max<int64_t>(0, std::ssize(run_) - without_logits);
   slices_.push_back(
       {&sequence, start, batch.rows(), std::ssize(run_), first_output, outputs, std::ssize(sequence.draft)});
-  batch.add_sequence(run_, start, outputs, sequence.state.tables);
+  batch.add_sequence(run_, start, outputs, sequence.state.tables, sequence.state.steps);
   return true;
 }
 

@@ -25,8 +25,9 @@ struct Sequence {
   bool uses_cache = true;
   std::string cache_scope;  // see CacheOrigin
   // Positions at which other prompts may diverge from this one. The prefix cache keeps the sliding-window
-  // pages that are needed to resume at each.
+  // pages and the recurrent state that are needed to resume at each.
   std::vector<int64_t> resume_points;
+  std::vector<int64_t> lasting_points;  // those that outlast the next request: see CacheOrigin
   // How many more later requests may overtake this one, even by pre-empting it. It is non-zero for the extra
   // choices of a request, which could otherwise take every slot.
   int yields_left = 0;
@@ -36,7 +37,7 @@ struct Sequence {
   enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
-  CacheOrigin origin() const { return {cache_scope, prompt_length, tokens}; }
+  CacheOrigin origin() const { return {cache_scope, prompt_length, tokens, lasting_points}; }
   bool is_running() const { return phase == Phase::kRunning; }
   bool is_decoding() const { return pending() == 1 && state.length > 0; }
   bool is_reading() const { return is_running() && pending() > 0 && !is_decoding(); }
@@ -51,6 +52,9 @@ struct Slice {
   int64_t first_output;
   int64_t outputs;
   int64_t drafted;  // how many of the last rows are draft tokens
+
+  // Once the step's logits are delivered: the sequence's length without the rejected draft tokens.
+  int64_t accepted_length() const { return drafted > 0 ? sequence->first_wanted : first_position + rows; }
 };
 
 // Continuous batching with chunked prefill. Each step gets first a row for each decoding sequence, and then
@@ -75,9 +79,12 @@ class Scheduler {
   void admit();
 
   // decoding() lists the sequences that may be given drafts now. spare_rows() is the most draft tokens that
-  // they may have in all, so that every running sequence still gets a row with logits.
+  // they may have in all, so that every running sequence still gets a row with logits. In a recurrent model
+  // each draft token also takes a page, and at least half of the spare ones are left to the snapshots.
   std::vector<Sequence*> decoding() const;
-  int64_t spare_rows() const { return std::max<int64_t>(0, limits_.outputs - scheduled()); }
+  int64_t spare_rows() const {
+    return std::clamp<int64_t>(limits_.outputs - scheduled(), 0, pages_.spare_states() / 2);
+  }
 
   // Fills `batch` for the next step. It is valid until a sequence in it is next planned, settled or removed.
   // A draft is left out if there are no free pages for it.

@@ -1,7 +1,9 @@
 #include "runtime/deployment.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <ranges>
 
 #include "base/error.h"
 #include "program/op_traits.h"
@@ -43,8 +45,8 @@ std::vector<int64_t> layers_by_rank(const Program& program, std::span<const int6
   return share_layers(bytes, memories, 1);
 }
 
-Deployment::Deployment(const Program& program, const ModelOptions& options, int threads,
-                       const MemoryShare& share)
+Deployment::Deployment(const Program& program, const Program* draft_head, const ModelOptions& options,
+                       int threads, const MemoryShare& share)
     : program_(program),
       cluster_(options.cluster),
       reporter_(options.reporter),
@@ -62,10 +64,9 @@ Deployment::Deployment(const Program& program, const ModelOptions& options, int 
 
   choose_layers(options);
   cut_stages(options.experts_on_cpu);
-  for (DeviceAssignment& assignment : assignments_) {
-    assignment.weigh(limits_of_a_run());
-    assignment.plan.taken = share.taken;
-  }
+  for (DeviceAssignment& assignment : assignments_) assignment.weigh(limits_of_a_run());
+  if (draft_head != nullptr) place_draft_head(*draft_head, planned_context(program, options.context));
+  for (DeviceAssignment& assignment : assignments_) assignment.plan.taken = share.taken;
   const int64_t most_cache = std::min(share.most_cache, options.cache_bytes.value_or(INT64_MAX));
   choose_context(options, most_cache);
   choose_pages(options, most_cache);
@@ -146,6 +147,26 @@ void Deployment::cut_stages(bool experts_on_cpu) {
   std::erase_if(assignments_, [](const DeviceAssignment& assignment) { return assignment.stages.empty(); });
 }
 
+// The head goes to the last device that has room for it beside a useful cache. A GPU needs a second copy of
+// the embedding and the output head for it.
+void Deployment::place_draft_head(const Program& head, int64_t context) {
+  for (DeviceAssignment& assignment : assignments_ | std::views::reverse) {
+    const bool fitted = assignment.plan.weights_fit();
+    assignment.draft_head = cut_stage(head, 0, std::ssize(head.nodes));
+    assignment.weigh(limits_of_a_run());
+    const MemoryPlan& plan = assignment.plan;
+    const int64_t weights = fitted ? plan.cost.weight_bytes : plan.resident;
+    if (weights + plan.scratch + assignment.cache_bytes(context, limits_.rows) <= plan.limit / 10 * 9) return;
+    assignment.draft_head.reset();
+    assignment.weigh(limits_of_a_run());
+  }
+}
+
+bool Deployment::has_draft_head() const {
+  return std::ranges::any_of(assignments_,
+                             [](const DeviceAssignment& one) { return one.draft_head.has_value(); });
+}
+
 std::string Deployment::label(const DeviceAssignment& assignment) const {
   return assignments_.size() == 1 && assignment.on_host ? "" : fmt::format("on {}, ", assignment.name);
 }
@@ -154,9 +175,11 @@ void Deployment::choose_context(const ModelOptions& options, int64_t most_cache)
   int64_t& context = limits_.context;
   for (const DeviceAssignment& assignment : assignments_) {
     const int64_t budget = std::min(assignment.plan.cache_budget(), most_cache);
-    const auto fits = [&] {
-      return assignment.cache_bytes(context, limits_.rows) <= std::max<int64_t>(budget, 0);
-    };
+    // Recurrent state takes its share first. A shorter context would not make that any smaller.
+    const int64_t for_rows =
+        std::max({budget - assignment.states_within(budget, options.parallel) * assignment.state_bytes(),
+                  budget / 3, int64_t{0}});
+    const auto fits = [&] { return assignment.row_cache_bytes(context, limits_.rows) <= for_rows; };
     if (options.context > 0 || fits()) continue;
     while (context > kPageRows && !fits()) context /= 2;
     if (budget <= 0) continue;  // the refusal will say what a short context needs
@@ -222,6 +245,17 @@ int64_t Deployment::cache_capacity() const {
   return bytes;
 }
 
+int64_t Deployment::state_bytes() const {
+  int64_t bytes = 0;
+  for (const DeviceAssignment& assignment : assignments_) bytes += assignment.state_bytes();
+  return bytes;
+}
+
+int64_t Deployment::states() const {
+  if (state_bytes() == 0) return 0;
+  return limits_.pages[std::ranges::find(program_.pools, kRecurrentPool) - program_.pools.begin()];
+}
+
 std::string Deployment::describe() const {
   if (assignments_.size() == 1 && cluster_ == nullptr) return assignments_[0].device->describe(program_);
   std::string text;
@@ -260,6 +294,14 @@ std::unique_ptr<Executable> Deployment::compile(FileWatch& watch) const {
   gather(cluster_, 0);  // so that rank 0 is ready only when all are
   return std::make_unique<Pipeline>(*cluster_, program_, std::move(chain), limits.rows,
                                     assignments_[0].on_host ? 16 : 128);
+}
+
+std::unique_ptr<Executable> Deployment::compile_draft_head(FileWatch& watch) const {
+  for (const DeviceAssignment& assignment : assignments_) {
+    if (assignment.draft_head)
+      return std::make_unique<Watched>(assignment.compile(*assignment.draft_head, limits_of_a_run()), watch);
+  }
+  return nullptr;
 }
 
 }  // namespace telquel

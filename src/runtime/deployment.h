@@ -20,12 +20,14 @@ struct MemoryShare {
 // makes one at the same time, for its own devices, and they agree on the limits.
 class Deployment {
  public:
-  // The program must outlive it.
-  Deployment(const Program& program, const ModelOptions& options, int threads, const MemoryShare& share);
+  // The programs must outlive it. `draft_head` may be null.
+  Deployment(const Program& program, const Program* draft_head, const ModelOptions& options, int threads,
+             const MemoryShare& share);
 
   // The devices that were given a part of the model.
   const std::vector<DeviceAssignment>& assignments() const { return assignments_; }
   std::span<const Node> own_nodes() const;
+  bool has_draft_head() const;
   const Limits& limits() const { return limits_; }
   const MemoryPlan& memory() const { return memory_; }  // of all assignments together
 
@@ -33,6 +35,10 @@ class Deployment {
   int64_t cache_bytes(int64_t tokens) const;
   // The bytes of all pages, used or not.
   int64_t cache_capacity() const;
+  // The bytes of one recurrent state, and the number that the cache has room for. Both are 0 if there is
+  // none.
+  int64_t state_bytes() const;
+  int64_t states() const;
 
   // The devices and their arithmetic.
   std::string describe() const;
@@ -41,10 +47,12 @@ class Deployment {
 
   // Reads the weights in. In a cluster, the result is a Pipeline. Every stage consults `watch` when it runs.
   std::unique_ptr<Executable> compile(FileWatch& watch) const;
+  std::unique_ptr<Executable> compile_draft_head(FileWatch& watch) const;  // null if there is none
 
  private:
   void choose_layers(const ModelOptions& options);
   void cut_stages(bool experts_on_cpu);
+  void place_draft_head(const Program& head, int64_t context);
   void choose_context(const ModelOptions& options, int64_t most_cache);
   void choose_pages(const ModelOptions& options, int64_t most_cache);
   Limits limits_of_a_run() const;

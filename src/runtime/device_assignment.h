@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct DeviceAssignment {
 
   LayerRange layers;
   std::vector<Stage> stages;
+  std::optional<Stage> draft_head;  // the whole of its program
 
   MemoryPlan plan;
   std::vector<int64_t> page_bytes;  // by pool
@@ -31,6 +33,11 @@ struct DeviceAssignment {
 
   // The bytes of cache that one sequence of this length holds, when it grows by `step` tokens at a time.
   int64_t cache_bytes(int64_t tokens, int64_t step) const;
+  // The part of that which is not recurrent state.
+  int64_t row_cache_bytes(int64_t tokens, int64_t step) const;
+  // The bytes of one recurrent state, and how many of them `budget` bytes of cache should hold.
+  int64_t state_bytes() const;
+  int64_t states_within(int64_t budget, int64_t most_sequences) const;
   // Divides `budget` bytes among the pools, and returns the number of pages of each. They suffice for at
   // least one sequence at the full context, and for at most `most_sequences`.
   std::vector<int64_t> pages_within(int64_t budget, const Limits& limits, int64_t parallel,

@@ -96,8 +96,13 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   // Now, because building a model from misread files would fail in a more obscure way.
   for (const std::string& doubt : checkpoint_.doubts())
     refuse_unless_forced(force_, {}, ErrorCode::kUnsupported, doubt);
-  program_ = build_programs(checkpoint_, {options.published_rounding, options.architecture}, options.reporter)
-                 .decoder;
+  // The head would need the last rank's weights on rank 0, and would guess badly for a shortened model.
+  const bool with_draft_head = options.speculation.enabled && options.speculation.draft_model.empty() &&
+                               options.cluster == nullptr && !options.layers && !rewrite;
+  Programs programs = build_programs(
+      checkpoint_, {options.published_rounding, options.architecture, with_draft_head}, options.reporter);
+  program_ = std::move(programs.decoder);
+  draft_head_ = std::move(programs.draft_head);
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
   const Config& config = checkpoint_.config();
   const bool shortened =
@@ -106,10 +111,15 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   choose_rounding(name, options);
   choose_taps(options);
   if (rewrite) rewrite(program_, options);
+  if (draft_head_) {
+    program_.values[program_.hidden].kept = true;  // for every row, but the head's own only for its outputs
+    narrow_to_outputs(*draft_head_);
+    draft_head_->values[draft_head_->hidden].kept = true;
+  }
   narrow_to_outputs(program_);
   if (options.cluster != nullptr)
     require_same_model(*options.cluster, program_, checkpoint_.folder(), options.architecture);
-  deployment_.emplace(program_, options, threads_, share);
+  deployment_.emplace(program_, draft_head_ ? &*draft_head_ : nullptr, options, threads_, share);
 }
 
 // The headers tell which shards a rank needs. If any rank then fetches some, all plan again.
@@ -177,12 +187,15 @@ void Runtime::load() {
                               format_bytes(dense)));
     }
   }
+  if (draft_head_ && !deployment_->has_draft_head())
+    log_info(reporter_, "the draft head is not used, as there is too little memory for it");
   if (fills_cache_)
     log_info(reporter_, fmt::format("the cache grows as it is used, up to {}",
                                     format_bytes(deployment_->cache_capacity())));
   checkpoint_.prepare_to_stream();
   check_choosing_weights(program_, deployment_->own_nodes(), checkpoint_.path().string());
   executable_ = deployment_->compile(*watch_);
+  draft_executable_ = deployment_->compile_draft_head(*watch_);
   check_files();
   pages_ = std::make_unique<PageStore>(program_.pools, limits().pages, !fills_cache_);
 }

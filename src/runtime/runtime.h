@@ -40,6 +40,8 @@ class Runtime {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Program& program() const { return program_; }
+  // Null unless the checkpoint has one, speculation is on, and there is room for it.
+  const Program* draft_head() const { return deployment_->has_draft_head() ? &*draft_head_ : nullptr; }
   const Deployment& deployment() const { return *deployment_; }
   const Limits& limits() const { return deployment_->limits(); }
   const MemoryPlan& memory() const { return deployment_->memory(); }
@@ -53,6 +55,8 @@ class Runtime {
 
   PageStore& pages() { return *pages_; }
   Executable& executable() { return *executable_; }
+  // Running it may overwrite the values that executable() holds.
+  Executable& draft_executable() { return *draft_executable_; }
 
  private:
   void plan(std::string_view name, ModelOptions options, const Rewrite& rewrite, const MemoryShare& share);
@@ -65,12 +69,14 @@ class Runtime {
   ModelLocation location_;
   Checkpoint checkpoint_;
   Program program_;
+  std::optional<Program> draft_head_;
   std::vector<ValueId> taps_;
   int threads_;
   std::optional<Deployment> deployment_;
   bool fills_cache_;  // whether the prefix cache may take every page
   std::unique_ptr<FileWatch> watch_;
   std::unique_ptr<Executable> executable_;
+  std::unique_ptr<Executable> draft_executable_;
   std::unique_ptr<PageStore> pages_;
 };
 

@@ -45,7 +45,7 @@ class Driver {
     if (!runtime_.pages().extend(state, rows, batch_.page_copies)) {
       fail(ErrorCode::kOutOfMemory, "the cache of {} sequences does not fit in memory", states_.size());
     }
-    batch_.add_sequence(tokens_, state.length - rows, outputs, state.tables);
+    batch_.add_sequence(tokens_, state.length - rows, outputs, state.tables, state.steps);
   }
 
   void flush() {

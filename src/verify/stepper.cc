@@ -62,7 +62,7 @@ void Stepper::step(std::span<const TokenId> chunk, std::span<const std::vector<f
     runtime_.pages().release_outside_window(state);
     if (!runtime_.pages().extend(state, std::ssize(chunk), batch_.page_copies))
       fail(ErrorCode::kOutOfMemory, "the cache has room for only {} tokens; use fewer", first);
-    batch_.add_sequence(chunk, first, 1, state.tables);
+    batch_.add_sequence(chunk, first, 1, state.tables, state.steps);
   }
   executable_->run(batch_);
 }

@@ -1,6 +1,7 @@
 #include "runtime/runtime.h"
 #include "support/tiny_deepseek.h"
 #include "support/tiny_lfm2.h"
+#include "support/tiny_qwen3_5.h"
 
 namespace telquel::testing {
 namespace {
@@ -25,7 +26,7 @@ class Stepper {
     for (const auto& [sequence, tokens] : chunks) {
       const int64_t first = sequence->state.length;
       ASSERT_TRUE(runtime_.pages().extend(sequence->state, std::ssize(tokens), batch.page_copies));
-      batch.add_sequence(tokens, first, std::ssize(tokens), sequence->state.tables);
+      batch.add_sequence(tokens, first, std::ssize(tokens), sequence->state.tables, sequence->state.steps);
     }
     runtime_.executable().run(batch);
     int64_t row = 0;
@@ -142,7 +143,7 @@ void expect_any_chunking_to_keep_the_bits(void (*write_model)(const TempFolder&)
     const size_t from = random() % 3;
     int64_t length =
         std::max<int64_t>(0, sequences[from].state.length - static_cast<int64_t>(random() % 100));
-    if (length >= kLongest || !stepper.pages().can_rewind(sequences[from].state, length)) length = 0;
+    length = length < kLongest ? stepper.pages().nearest_rewind(sequences[from].state, length) : 0;
     Stepper::Sequence fork = stepper.fork_and_rewind(sequences[from], length);
     retire(to);
     sequences[to] = std::move(fork);
@@ -161,6 +162,9 @@ TEST(RandomChunksAndRewinds, KeepTheBitsWithCompressors) {
 }
 TEST(RandomChunksAndRewinds, KeepTheBitsWithConvolutions) {
   expect_any_chunking_to_keep_the_bits(write_tiny_lfm2);
+}
+TEST(RandomChunksAndRewinds, KeepTheBitsWithRecurrence) {
+  expect_any_chunking_to_keep_the_bits(write_tiny_qwen3_5);
 }
 
 }  // namespace

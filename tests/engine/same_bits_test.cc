@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 #include "support/tiny_deepseek.h"
 #include "support/tiny_lfm2.h"
+#include "support/tiny_qwen3_5.h"
 
 namespace telquel::testing {
 namespace {
@@ -35,6 +36,10 @@ ScoredReply drain(Engine& engine, Request& request) {
 struct Architecture {
   const char* name;
   void (*write)(const TempFolder& folder);
+  bool is_recurrent = false;
+
+  // Recurrent state is kept only at the ends of pages.
+  int64_t reusable(int64_t shared) const { return is_recurrent ? shared / 64 * 64 : shared; }
 };
 
 class SameBitsTest : public ::testing::TestWithParam<Architecture> {
@@ -72,9 +77,9 @@ TEST_P(SameBitsTest, AloneAmongFifteenOthersFromTheCacheAndAfterPreemption) {
     return requests;
   };
   Engine roomy(name(), {.cache_bytes = 100'000'000, .threads = 1, .parallel = kRequests});
-  EXPECT_EQ(together(roomy, "among others")[14]->reused, 140);
+  EXPECT_EQ(together(roomy, "among others")[14]->reused, GetParam().reusable(140));
   for (const auto& request : together(roomy, "from the cache"))
-    EXPECT_EQ(request->reused, request->prompt_length - 1);
+    EXPECT_EQ(request->reused, GetParam().reusable(request->prompt_length - 1));
   EXPECT_EQ(roomy.counters().preemptions, 0);
 
   Engine tight(name(),
@@ -131,7 +136,8 @@ TEST_P(SameBitsTest, RandomArrivalsAndCancellationsInATightCacheChangeNoReplyAnd
   EXPECT_GT(wrong_guesses, 0);
 }
 
-// The first text is long enough to have let go of every short cache's rows at 512.
+// The first text is long enough to have let go of every short cache's rows at 512. A recurrent model has no
+// snapshot before position 704 at first.
 TEST_P(SameBitsTest, AnotherEndingResumesNearTheSharedStart) {
   Engine engine(name(), {.threads = 1});
   Tokens prompt = random_tokens(1000, 1);
@@ -141,7 +147,7 @@ TEST_P(SameBitsTest, AnotherEndingResumesNearTheSharedStart) {
     prompt.insert(prompt.end(), 9, (random_tokens(1000, 1)[701] + edit) % kTinyVocabulary);
     const auto request = engine.submit(prompt, seeded(1, 8));
     EXPECT_TRUE(drain(engine, *request) == alone(prompt, seeded(1, 8)));
-    EXPECT_EQ(request->reused, reused);
+    EXPECT_EQ(request->reused, GetParam().is_recurrent && edit == 1 ? 0 : GetParam().reusable(reused));
   }
 }
 
@@ -177,7 +183,8 @@ TEST_P(SameBitsTest, TheCacheKeepsToItsCap) {
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsTest,
                          ::testing::Values(Architecture{"Windows", write_tiny_model},
                                            Architecture{"Compressors", write_tiny_deepseek},
-                                           Architecture{"Convolutions", write_tiny_lfm2}),
+                                           Architecture{"Convolutions", write_tiny_lfm2},
+                                           Architecture{"Recurrence", write_tiny_qwen3_5, true}),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace

@@ -1,24 +1,14 @@
 #include "engine/speculation/draft_model.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
 #include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "engine/tokenizer_fit.h"
-#include "program/cost.h"
 
 namespace telquel {
 namespace {
-
-Reporter labelled(Reporter reporter) {
-  if (!reporter.log) return reporter;
-  reporter.log = [log = std::move(reporter.log)](LogLevel level, std::string_view message) {
-    log(level, fmt::format("draft model: {}", message));
-  };
-  return reporter;
-}
 
 // The options that describe the machine, without those that describe the other checkpoint.
 ModelOptions options_for_draft(const ModelOptions& target) {
@@ -30,7 +20,8 @@ ModelOptions options_for_draft(const ModelOptions& target) {
   options.batch_size = target.batch_size;
   options.parallel = target.parallel;
   options.force = target.force;
-  options.reporter = labelled(target.reporter);
+  options.reporter = labelled(target.reporter, "draft model");
+  options.speculation.enabled = false;
   return options;
 }
 
@@ -66,16 +57,12 @@ std::unique_ptr<Runtime> plan_draft_model(const ModelOptions& target_options) {
 
 DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, const Program& target_program,
                        const ModelTraits& target, const Sampler& sampler)
-    : reporter_(labelled(target_options.reporter)),
-      runtime_(runtime),
-      shared_vocabulary_(std::min(target.vocabulary, program().vocabulary())),
-      sampler_(sampler.within(shared_vocabulary_)),
-      expected_token_cost_(static_cast<double>(cost_of(program()).bytes_per_token) /
-                           static_cast<double>(cost_of(target_program).bytes_per_token)),
-      token_cost_(expected_token_cost_) {
+    : NeuralDrafter("draft model", target_options.reporter, runtime.program(), target_program, sampler,
+                    std::min(target.vocabulary, runtime.program().vocabulary())),
+      runtime_(runtime) {
   const Path& folder = runtime_.checkpoint().folder();
   const std::unique_ptr<Tokenizer> tokenizer =
-      folder.empty() ? nullptr : load_tokenizer(folder, reporter_, target_options.force);
+      folder.empty() ? nullptr : load_tokenizer(folder, reporter(), target_options.force);
   check_vocabulary(target_options.speculation.draft_model, target, tokenizer.get(), program().vocabulary());
   if (tokenizer) check_tokenizer_fit(*tokenizer, runtime_, options_for_draft(target_options));
 }
@@ -85,20 +72,8 @@ void DraftModel::load() {
   scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), INT64_MAX);
 }
 
-std::vector<double> DraftModel::forecast(const Request& request, int64_t length) {
-  Record& record = records_[&request];
-  const auto actual = std::span(request.tokens).subspan(record.position);
-  for (size_t i = 0; i < std::min(record.unscored.size(), actual.size()); ++i) {
-    record.rate.record(record.unscored[i] == actual[i]);
-    if (record.unscored[i] != actual[i]) break;
-  }
-  record.unscored.clear();
-
-  const int64_t room = broken_ ? 0 : runtime_.limits().context + 1 - std::ssize(request.tokens);
-  std::vector<double> chances;
-  while (std::ssize(chances) < std::min(length, room))
-    chances.push_back((chances.empty() ? 1 : chances.back()) * record.rate.chance());
-  return chances;
+int64_t DraftModel::room(const Request& request) const {
+  return runtime_.limits().context + 1 - std::ssize(request.tokens);
 }
 
 void DraftModel::draft(std::span<Request* const> requests, std::span<const int64_t> lengths,
@@ -106,22 +81,8 @@ void DraftModel::draft(std::span<Request* const> requests, std::span<const int64
   for (size_t i = 0; i < requests.size(); ++i) {
     if (lengths[i] > 0) align(*requests[i], lengths[i]);
   }
-  const std::optional<double> seconds = decode_drafts();
-  if (seconds && step_seconds > 0)
-    token_cost_ += (std::min(*seconds / step_seconds, 2 * token_cost_) - token_cost_) / 8;
-  for (const Request* request : requests) {
-    Record& record = records_[request];
-    record.unscored = request->draft;
-    record.position = std::ssize(request->tokens);
-  }
-}
-
-// Nothing is measured while the model is idle. So its cost and its acceptance rates drift back to their first
-// estimates, and a model that did badly for a while is tried again.
-void DraftModel::sit_out(std::span<Request* const> requests) {
-  constexpr double kDrift = 1.0 / 256;  // in each step
-  token_cost_ += kDrift * (expected_token_cost_ - token_cost_);
-  for (const Request* request : requests) records_[request].rate.fade(kDrift);
+  if (const std::optional<double> seconds = decode_drafts()) record_cost(*seconds, step_seconds);
+  for (const Request* request : requests) record_draft(*request);
 }
 
 // Runs decode steps until no draft lacks a token, or the drafts have to fall short. Returns the mean seconds
@@ -166,14 +127,14 @@ void DraftModel::align(Request& request, int64_t length) {
   int64_t kept = std::min(shadow.agreed, size - 1);
   while (kept < std::min(shadow.state.length, size - 1) && shadow.tokens[kept] == request.tokens[kept])
     ++kept;
-  if (!runtime_.pages().can_rewind(shadow.state, kept)) kept = 0;
+  kept = runtime_.pages().nearest_rewind(shadow.state, kept);
   runtime_.pages().rewind(shadow.state, kept);
   shadow.tokens.resize(kept);
   // Any token may stand in for one that this model lacks: at worst the guess is wrong.
   for (const TokenId id : std::span(request.tokens).subspan(kept))
-    shadow.tokens.push_back(id < shared_vocabulary_ ? id : 0);
+    shadow.tokens.push_back(id < vocabulary() ? id : 0);
   shadow.request = &request;
-  shadow.agreed = size;
+  shadow.agreed = shadow.state.rewindable_from = size;
   shadow.missing = length;
   shadow.first_wanted = size - 1;
   shadow.uses_cache = request.uses_cache;
@@ -183,20 +144,14 @@ void DraftModel::align(Request& request, int64_t length) {
 
 void DraftModel::extend(Shadow& shadow, std::span<const float> logits) {
   ++shadow.first_wanted;
-  try {
-    const TokenId id =
-        sampler_.pick(logits.first(shared_vocabulary_), shadow.tokens, shadow.request->sampling());
-    shadow.request->draft.push_back(id);
-    if (--shadow.missing > 0) shadow.tokens.push_back(id);
-  } catch (const Error& error) {
-    shadow.missing = 0;
-    if (!std::exchange(broken_, true))
-      log_warning(reporter_, fmt::format("{}; going on without it", error.what()));
-  }
+  const std::optional<TokenId> id = sample(logits, shadow.tokens, *shadow.request);
+  shadow.missing = id ? shadow.missing - 1 : 0;
+  if (id) shadow.request->draft.push_back(*id);
+  if (id && shadow.missing > 0) shadow.tokens.push_back(*id);
 }
 
 void DraftModel::forget(const Request& request) {
-  records_.erase(&request);
+  NeuralDrafter::forget(request);
   const auto entry = shadows_.find(&request);
   if (entry == shadows_.end()) return;
   scheduler_->remove(entry->second);

@@ -31,6 +31,12 @@ class Drafter {
   // Called instead of draft() in a step for which it was not chosen.
   virtual void sit_out(std::span<Request* const> /*requests*/) {}
 
+  // These two are called in every step. The first comes when the batch is planned, and may still replace the
+  // tokens of this drafter's own drafts, both there and in the requests. The second comes when the model has
+  // run and its logits have been used, before any rejected draft is rewound.
+  virtual void complete(std::span<const Slice> /*slices*/, Batch& /*step*/) {}
+  virtual void observe(std::span<const Slice> /*slices*/, const Batch& /*step*/) {}
+
   // The request has ended.
   virtual void forget(const Request& request) = 0;
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/speculation/draft_head.h"
 #include "engine/speculation/lookup_drafter.h"
 
 namespace telquel {
@@ -34,11 +35,13 @@ bool has_drafts(const DraftPlan& plan) { return std::ranges::max(plan.lengths) >
 
 }  // namespace
 
-Speculator::Speculator(const ModelOptions& options, const Runtime& runtime, Runtime* draft,
+Speculator::Speculator(const ModelOptions& options, Runtime& runtime, Runtime* draft,
                        const ModelTraits& model, const Sampler& sampler)
     : fixed_length_(checked_length(options.speculation)), step_cost_(runtime.limits().outputs) {
   if (draft != nullptr)
     drafters_.push_back(std::make_unique<DraftModel>(options, *draft, runtime.program(), model, sampler));
+  if (runtime.draft_head() != nullptr)
+    drafters_.push_back(std::make_unique<DraftHead>(options, runtime, sampler));
   drafters_.push_back(std::make_unique<LookupDrafter>());
 }
 
@@ -75,6 +78,14 @@ DraftPlan Speculator::plan(Drafter& drafter, std::span<Request* const> requests,
     chances.push_back(drafter.forecast(*request, std::min(request->draft_room(), longest)));
   return fixed_length_ > 0 ? plan_whole_drafts(chances, spare_rows)
                            : plan_drafts(chances, spare_rows, step_cost_, drafter.token_cost());
+}
+
+void Speculator::complete(std::span<const Slice> slices, Batch& step) {
+  for (const auto& drafter : drafters_) drafter->complete(slices, step);
+}
+
+void Speculator::observe(std::span<const Slice> slices, const Batch& step) {
+  for (const auto& drafter : drafters_) drafter->observe(slices, step);
 }
 
 void Speculator::record_step(std::span<const Slice> slices, double seconds) {

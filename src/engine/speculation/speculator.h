@@ -16,12 +16,15 @@ namespace telquel {
 class Speculator {
  public:
   // Throws if the options are not valid, before any weights are read. `draft` may be null.
-  Speculator(const ModelOptions& options, const Runtime& runtime, Runtime* draft, const ModelTraits& model,
+  Speculator(const ModelOptions& options, Runtime& runtime, Runtime* draft, const ModelTraits& model,
              const Sampler& sampler);
   void load();
 
   // Gives drafts of at most `spare_rows` tokens in all to the sequences, which are decoding requests.
   void propose(std::span<Sequence* const> decoding, int64_t spare_rows);
+  // See Drafter.
+  void complete(std::span<const Slice> slices, Batch& step);
+  void observe(std::span<const Slice> slices, const Batch& step);
   void record_step(std::span<const Slice> slices, double seconds);
   void forget(const Request& request);
 

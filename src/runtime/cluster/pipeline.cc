@@ -43,6 +43,7 @@ void Pipeline::take_rows(const Batch& step, int64_t first, int64_t end) {
   const int32_t first_sequence = step.sequence_of_row[first];
   chunk_.page_tables.assign(step.page_tables.begin() + first_sequence,
                             step.page_tables.begin() + step.sequence_of_row[end - 1] + 1);
+  if (!step.states.empty()) chunk_.states.assign(step.states.begin() + first, step.states.begin() + end);
   for (int64_t row = first; row < end; ++row) {
     if (std::ranges::binary_search(step.output_rows, row))
       chunk_.output_rows.push_back(static_cast<int32_t>(row - first));
@@ -55,7 +56,7 @@ void Pipeline::take_rows(const Batch& step, int64_t first, int64_t end) {
 void Pipeline::compute_and_hand_on(Position position) {
   chain_->pass(chunk_, boundary_);
   if (const int next = cluster_.rank() + 1; next < cluster_.size()) {
-    cluster_.send(next, pack(position, chunk_.tokens, chunk_.positions, chunk_.sequence_of_row,
+    cluster_.send(next, pack(position, chunk_.tokens, chunk_.positions, chunk_.sequence_of_row, chunk_.states,
                              chunk_.output_rows, chunk_.page_copies, chunk_.page_tables, boundary_));
   }
   if (position.is_first) seconds_.assign(whole_.nodes.size(), 0);
@@ -95,7 +96,7 @@ void Pipeline::follow() {
   while (true) {
     Position position{};
     unpack(cluster_.receive(cluster_.rank() - 1), position, chunk_.tokens, chunk_.positions,
-           chunk_.sequence_of_row, chunk_.output_rows, chunk_.page_copies, tables, boundary_);
+           chunk_.sequence_of_row, chunk_.states, chunk_.output_rows, chunk_.page_copies, tables, boundary_);
     chunk_.page_tables.assign(tables.begin(), tables.end());
     compute_and_hand_on(position);
     if (!position.is_last) continue;
