@@ -45,8 +45,8 @@ void main() {
   const uint head_quads = kSlices * kQuads, first_input = head / group * (2 * head_quads + group);
 
   precise vec4 state[kQuads];
-  OutFloats from = first_state(states, batch, run.x, head);
-  const uint stored_rows = page_before(batch, run.x) != kNone ? key_dim : 0;
+  OutFloats from = first_state(states, batch, run, head);
+  const uint stored_rows = page_before(batch, run) != kNone ? key_dim : 0;
   [[unroll]] for (uint quad = 0; quad < kQuads; ++quad) {
     [[unroll]] for (uint i = 0; i < 4; ++i) {
       const uint index = 4 * (first_quad + quad) + i;
@@ -56,7 +56,7 @@ void main() {
   }
 
   for (uint row = run.x; row < run.y; ++row) {
-    Quads prepared = Quads(row_address(inputs, row) + 16 * first_input);
+    Quads prepared = Quads(row_address(inputs, clamped_row(run, row)) + 16 * first_input);
     const vec4 gates = prepared.at[2 * head_quads + head % group];
     const float value = load(values, row, head * value_dim + column);
     vec4 key[kQuads];
@@ -74,8 +74,8 @@ void main() {
     const float sum = column_sum(1, result);
     if (first_quad == 0 && column == own_column) store(y, row, head * value_dim + column, sum);
 
-    OutFloats to = state_of(states, page_after(batch, row), head);
-    if (stores_state(batch, row, run.y) && column == own_column) {
+    OutFloats to = state_of(states, page_after(batch, run, row), head);
+    if (stores_state(batch, run, row) && column == own_column) {
       [[unroll]] for (uint quad = 0; quad < kQuads; ++quad) {
         [[unroll]] for (uint i = 0; i < 4; ++i) {
           const uint index = 4 * (first_quad + quad) + i;

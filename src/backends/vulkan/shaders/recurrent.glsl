@@ -9,13 +9,21 @@ uvec2 rows_of_run(Address batch, uint run) {
   return uvec2(run > 0 ? before : 0, Words(batch).at[kRowWords * run + 6]);
 }
 
-uint page_before(Address batch, uint row) { return Words(batch).at[kRowWords * row + 4]; }  // may be kNone
-uint page_after(Address batch, uint row) { return Words(batch).at[kRowWords * row + 5]; }
+// Lavapipe may do a load that all threads share in a branch or a turn of a loop that none takes. So the rows
+// of such loads are kept within the batch.
+uint clamped_row(uvec2 run, uint row) { return min(row, run.y - 1); }
 
-// Whether the state after `row` has to be stored, in a run that stops before the row `end`.
-bool stores_state(Address batch, uint row, uint end) {
-  const uint next = page_after(batch, min(row + 1, end - 1));
-  return row + 1 == end || next != page_after(batch, row);
+// kNone if the run starts from zeros.
+uint page_before(Address batch, uvec2 run) {
+  return Words(batch).at[kRowWords * clamped_row(run, run.x) + 4];
+}
+uint page_after(Address batch, uvec2 run, uint row) {
+  return Words(batch).at[kRowWords * clamped_row(run, row) + 5];
+}
+
+// Whether the state after `row` has to be stored.
+bool stores_state(Address batch, uvec2 run, uint row) {
+  return page_after(batch, run, row + 1) != page_after(batch, run, row) || row + 1 == run.y;
 }
 
 OutFloats state_of(Cache states, uint page, uint head) {
@@ -23,7 +31,7 @@ OutFloats state_of(Cache states, uint page, uint head) {
 }
 
 // The state that a run starts from. Where that is zeros, this is another page, to be read and ignored.
-OutFloats first_state(Cache states, Address batch, uint row, uint head) {
-  const uint from = page_before(batch, row), to = page_after(batch, row);
+OutFloats first_state(Cache states, Address batch, uvec2 run, uint head) {
+  const uint from = page_before(batch, run), to = page_after(batch, run, run.x);
   return state_of(states, from != kNone ? from : to, head);
 }

@@ -36,8 +36,8 @@ void main() {
   const bool has_state = channel < y.width && turn + 1 < tap_count;
 
   // The old state is copied aside, since the new one may replace it.
-  const float old = first_state(states, batch, run.x, 0).at[has_state ? turn * y.width + channel : 0];
-  old_state[thread] = page_before(batch, run.x) != kNone ? old : 0.0;
+  const float old = first_state(states, batch, run, 0).at[has_state ? turn * y.width + channel : 0];
+  old_state[thread] = page_before(batch, run) != kNone ? old : 0.0;
   barrier();
   if (channel >= y.width) return;
 
@@ -48,8 +48,8 @@ void main() {
     store(y, run.x + token, channel, activate(function, sum));
   }
   for (uint row = run.x; row < run.y; ++row) {
-    OutFloats state = state_of(states, page_after(batch, row), 0);
-    if (stores_state(batch, row, run.y) && has_state)
+    OutFloats state = state_of(states, page_after(batch, run, row), 0);
+    if (stores_state(batch, run, row) && has_state)
       state.at[turn * y.width + channel] = history(run.x, row + 1 - run.x + turn, channel);
   }
 }
