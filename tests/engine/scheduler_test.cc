@@ -22,7 +22,7 @@ Tokens joined(Tokens start, const Tokens& end) {
 }
 
 // Plays the device and the sampler. A row holds a hash of all the tokens up to its own, and every row within
-// a token's reach must read back as that.
+// a token's window must read back as that.
 class Simulation {
  public:
   struct Reply : Sequence {
@@ -91,9 +91,10 @@ class Simulation {
     uint64_t hash = 1;
     for (const TokenId id : tokens) hashes.push_back(hash = hash * 0x9E3779B97F4A7C15 + id + 2);
     for (int32_t pool = 0; pool < std::ssize(kPools); ++pool) {
-      const auto [reach, block] = kPools[pool];
+      const int64_t window = kPools[pool].window;
+      const int64_t block = kPools[pool].tokens_per_row;
       const int64_t first =
-          writes ? slice.first_position : std::max<int64_t>(0, slice.first_position + 1 - reach);
+          writes ? slice.first_position : std::max<int64_t>(0, slice.first_position + 1 - window);
       std::array<uint64_t, kPageRows>* page = nullptr;
       for (int64_t row = first / block; row < (slice.first_position + slice.rows) / block; ++row) {
         if (page == nullptr || row % kPageRows == 0)
