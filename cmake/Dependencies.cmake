@@ -11,6 +11,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip>=1.6)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
 
 find_package(Boost 1.74 QUIET CONFIG)

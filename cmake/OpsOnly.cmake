@@ -4,8 +4,11 @@ set(TELQUEL_GTEST_SOURCES /usr/src/googletest/googletest CACHE PATH "From the pa
 find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/base/*.cc src/base/os/*.cc src/tensor/*.cc src/program/*.cc)
-list(FILTER sources EXCLUDE REGEX "/base/os/cores\\.cc$")  # it needs hwloc
-add_library(telquel_program STATIC ${sources})
+# These need hwloc, utf8proc and simdjson. The linker drops the functions that call them, which no op does.
+list(FILTER sources EXCLUDE REGEX "/base/(os/cores|utf8)\\.cc$")
+add_library(telquel_program STATIC ${sources} tests/ops_only/unescaped.cc)
+target_compile_options(telquel_program PRIVATE -ffunction-sections)
+target_link_options(telquel_program INTERFACE LINKER:--gc-sections)
 telquel_group_by_folder(telquel_program src)
 target_include_directories(telquel_program PUBLIC src include)
 target_compile_definitions(telquel_program PUBLIC FMT_HEADER_ONLY)

@@ -1,5 +1,6 @@
 # The layers, from the lowest. scripts/layering.py checks that each includes only those that it may.
-telquel_layer(base ONE_UNIT USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::HWLOC Threads::Threads)
+telquel_layer(base ONE_UNIT USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::HWLOC Threads::Threads
+              simdjson::simdjson PkgConfig::UTF8PROC)
 telquel_layer(tensor USES telquel_base)
 telquel_layer(program USES telquel_tensor)
 add_subdirectory(backends)
@@ -17,7 +18,8 @@ telquel_layer(runtime USES telquel_backends telquel_models telquel_cache telquel
 telquel_layer(engine ONE_UNIT USES telquel_runtime telquel_grammar)
 add_subdirectory(api)
 telquel_layer(verify USES telquel_api)
-telquel_layer(cli USES telquel_verify CLI11::CLI11 PkgConfig::LIBEDIT EXCLUDE "/(main|serve|mpi_job)\\.cc$")
+telquel_layer(cli USES telquel_verify CLI11::CLI11 PkgConfig::LIBEDIT PkgConfig::LIBZIP
+              EXCLUDE "/(main|serve|mpi_job)\\.cc$")
 
 target_compile_features(telquel_engine INTERFACE cxx_std_20)
 

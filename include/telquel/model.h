@@ -14,8 +14,8 @@
 
 namespace telquel {
 
-class ChatFormat;
 class Engine;
+class LoadedModel;
 class Request;
 
 // The model's own log-probabilities (natural logarithms) at one position in a text. No sampling option
@@ -136,8 +136,8 @@ class TELQUEL_API Model {
                   const ToolOptions& tools = {}) const;
 
  private:
-  std::shared_ptr<Engine> engine_;
-  std::shared_ptr<const ChatFormat> chat_;  // null without a tokenizer
+  std::shared_ptr<LoadedModel> loaded_;
+  std::shared_ptr<Engine> engine_;  // part of *loaded_, and keeps it alive
 };
 
 }  // namespace telquel

@@ -13,7 +13,9 @@
 
 namespace telquel {
 
+class Checkpoint;
 class Cluster;
+struct Program;
 
 enum class Precision {
   kAuto,  // stored weights, f32 sums; matrix inputs and cache may be 16-bit unless the checkpoint is F32
@@ -72,6 +74,8 @@ struct ModelOptions {
   // Runs a model that is known to give wrong results, such as one with left-over tensors. Each refusal
   // becomes a warning.
   bool force = false;
+  // Set only by the telquel command, for the diagnostics that change a model after it is built.
+  void (*edit_program)(const Checkpoint& checkpoint, Program& program) = nullptr;
 };
 
 // An option that is not set comes from the model's generation_config.json, whose other masks, biases and
@@ -143,6 +147,9 @@ struct GenerateOptions {
   // Each ends the reply as an end-of-text token does, even with ignore_eos, and has no text.
   std::vector<TokenId> stop_token_ids;
   bool skip_special_tokens = true;  // if false, control tokens are spelt out in the text
+
+  // In a chat, the reasoning is closed after this many tokens, and the model then writes its answer.
+  std::optional<int64_t> reasoning_budget;
 };
 
 }  // namespace telquel

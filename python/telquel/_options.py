@@ -45,6 +45,7 @@ class GenerateOptions(TypedDict, total=False):
     """The keyword arguments of `generate`, `stream` and `chat`."""
 
     max_tokens: int | None
+    reasoning_budget: int | None
     temperature: float | None
     top_k: int | None
     top_p: float | None

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/loaded_model.h"
 #include "base/error.h"
-#include "chat/chat_format.h"
 #include "chat/formats/continuation.h"
 #include "chat/reply/reply_parser.h"
 #include "engine/engine.h"
@@ -13,22 +13,9 @@
 namespace telquel {
 namespace {
 
-const Tokenizer& tokenizer_of(const Engine& engine) {
-  if (engine.traits().tokenizer == nullptr) {
-    fail(ErrorCode::kNotFound, "this model has no tokenizer; give token ids, or name a tokenizer");
-  }
-  return *engine.traits().tokenizer;
-}
-
-const PromptEncoder& encoder_of(const ChatFormat* chat) {
-  if (chat == nullptr)
-    fail(ErrorCode::kNotFound, "this model has no tokenizer, which a chat needs; name one");
-  return chat->encoder();
-}
-
 // The model's vocabulary may be larger or smaller than its tokenizer's. An id that either has can be decoded.
-void check_ids(const Engine& engine, std::span<const TokenId> ids) {
-  const int64_t size = std::max<int64_t>(engine.traits().vocabulary, tokenizer_of(engine).size());
+void check_ids(const LoadedModel& model, std::span<const TokenId> ids) {
+  const int64_t size = std::max<int64_t>(model.engine().traits().vocabulary, model.tokenizer().size());
   for (const TokenId id : ids) {
     if (id < 0 || id >= size)
       fail(ErrorCode::kInvalidArgument, "token id {} is out of range: the vocabulary is 0 to {}", id,
@@ -103,9 +90,7 @@ const Message& Generation::message() const {
 }
 
 Model::Model(std::string_view name, const ModelOptions& options)
-    : engine_(std::make_shared<Engine>(name, options)) {
-  if (has_tokenizer()) chat_ = std::make_shared<ChatFormat>(tokenizer_of(*engine_), options.chat_template);
-}
+    : loaded_(std::make_shared<LoadedModel>(name, options)), engine_(loaded_, &loaded_->engine()) {}
 
 int64_t Model::context() const { return engine_->traits().context; }
 
@@ -124,7 +109,7 @@ bool Model::has_tokenizer() const { return engine_->traits().tokenizer != nullpt
 
 std::vector<TokenId> Model::encode(std::string_view text, bool add_special,
                                    std::optional<bool> parse_special) const {
-  const Tokenizer& tokenizer = tokenizer_of(*engine_);
+  const Tokenizer& tokenizer = loaded_->tokenizer();
   if (parse_special)
     return encode_raw_prompt(tokenizer, text,
                              {add_special ? std::nullopt : std::optional(false), parse_special});
@@ -134,24 +119,24 @@ std::vector<TokenId> Model::encode(std::string_view text, bool add_special,
 }
 
 std::string Model::decode(std::span<const TokenId> ids, bool keep_special) const {
-  check_ids(*engine_, ids);
-  return telquel::decode(tokenizer_of(*engine_), ids, keep_special);
+  check_ids(*loaded_, ids);
+  return telquel::decode(loaded_->tokenizer(), ids, keep_special);
 }
 
 std::string Model::token_bytes(TokenId id) const {
-  check_ids(*engine_, {&id, 1});
-  return tokenizer_of(*engine_).bytes(id, /*starts_text=*/false);
+  check_ids(*loaded_, {&id, 1});
+  return loaded_->tokenizer().bytes(id, /*starts_text=*/false);
 }
 
-bool Model::has_chat_format() const { return chat_ && chat_->exists(); }
+bool Model::has_chat_format() const { return loaded_->has_chat_format(); }
 
 std::vector<TokenId> Model::encode(const Conversation& conversation) const {
-  return encoder_of(chat_.get()).encode(conversation);
+  return loaded_->chat_format().encoder().encode(conversation);
 }
 
 Message Model::read_reply(const Conversation& conversation, std::span<const Token> reply) const {
   const std::vector<TokenId> prompt = encode(conversation);
-  ReplyParser parser(chat_->reply_format(conversation), tokenizer_of(*engine_), prompt);
+  ReplyParser parser(loaded_->chat_format().reply_format(conversation), loaded_->tokenizer(), prompt);
   for (const Token& token : reply) parser.push(token.id, token.text);
   parser.finish();
   return parser.message();
@@ -164,19 +149,22 @@ Generation Model::generate(std::span<const TokenId> prompt, GenerateOptions opti
 }
 
 Generation Model::generate_reply(const Conversation& conversation, GenerateOptions options) const {
-  const std::vector<TokenId> prompt = encode(conversation);
-  ChatReading reading{chat_->reply_format(conversation), /*as_written=*/true};
-  return {engine_, engine_->submit(prompt, std::move(options), nullptr, std::move(reading))};
+  ReplyPlan plan = loaded_->plan_chat(conversation, {}, options);
+  // Here a schema applies to the whole reply, which leaves no place for reasoning.
+  std::unique_ptr<Constraint> budget;
+  if (plan.reasoning && options.json_schema.empty())
+    budget = limit_reasoning(*plan.reasoning, plan.format, loaded_->tokenizer(), nullptr);
+  return {engine_, engine_->submit(plan.prompts[0], std::move(options), std::move(budget),
+                                   ChatReading{std::move(plan.format), /*as_written=*/true})};
 }
 
 Generation Model::chat(const Conversation& conversation, GenerateOptions options,
                        const ToolOptions& tools) const {
-  const Conversation asked = continued_by_default(conversation);
-  const std::vector<TokenId> prompt = encode(asked);
-  ReplyFormat format = chat_->reply_format(asked, rules_of(tools, std::exchange(options.json_schema, {})));
-  std::unique_ptr<Constraint> constraint = engine_->constraints().for_reply(format);
-  Generation generation(engine_, engine_->submit(prompt, std::move(options), std::move(constraint),
-                                                 ChatReading{std::move(format)}));
+  ReplyRules rules = rules_of(tools, std::exchange(options.json_schema, {}));
+  ReplyPlan plan = loaded_->plan_chat(continued_by_default(conversation), std::move(rules), options);
+  std::unique_ptr<Constraint> constraint = std::move(loaded_->constrain(plan, 1)[0]);
+  Generation generation(engine_, engine_->submit(plan.prompts[0], std::move(options), std::move(constraint),
+                                                 ChatReading{std::move(plan.format)}));
   generation.message_ = Message{.role = Role::kAssistant};
   return generation;
 }

@@ -118,6 +118,10 @@ std::vector<Option> option_table(GenerateOptions& options) {
        .flag = "-n,--max-tokens N",
        .flag_range = Range{INT32_MIN, INT32_MAX},  // `run` takes a negative number for 0
        .help = "The most tokens to generate"},
+      {.name = "reasoning_budget",
+       .field = &options.reasoning_budget,
+       .flag = "--reasoning-budget N",
+       .help = "In a chat, close the model's reasoning after this many tokens"},
       {.name = "temperature",
        .field = &sampling.temperature,
        .flag = "--temperature X",

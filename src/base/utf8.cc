@@ -1,48 +1,53 @@
 #include "base/utf8.h"
 
 #include <fmt/core.h>
+#include <simdjson.h>
+#include <utf8proc.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 namespace telquel {
+namespace {
+
+// Decodes the first character of `text` into `code`. Returns its length, or a negative number if it is bad.
+int64_t decode_character(std::string_view text, int32_t& code) {
+  return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+}
+
+// Whether more bytes could make `start` a valid character. utf8proc does not tell that from an invalid one,
+// so this tries the lowest and the highest continuation byte: every valid start accepts one of them.
+bool can_be_completed(std::string_view start) {
+  return std::ranges::any_of(std::array{'\x80', '\xBF'}, [&](char continuation) {
+    int32_t code = 0;
+    return decode_character(std::string(start).append(3, continuation), code) > 0;
+  });
+}
+
+}  // namespace
 
 Utf8Char first_utf8_char(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {Utf8Char::kValid, lead, 1};
-  if (lead < 0xC2 || lead > 0xF4) return {Utf8Char::kInvalid, kReplacementCharacter, 1};
-
-  const size_t length = 2 + (lead >= 0xE0 ? 1 : 0) + (lead >= 0xF0 ? 1 : 0);
-  // The second byte's range rules out overlong forms, surrogates and anything past U+10FFFF.
-  uint8_t low = 0x80;
-  uint8_t high = 0xBF;
-  if (lead == 0xE0) low = 0xA0;
-  if (lead == 0xF0) low = 0x90;
-  if (lead == 0xED) high = 0x9F;
-  if (lead == 0xF4) high = 0x8F;
-
-  char32_t code = lead & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if (i == text.size()) return {Utf8Char::kIncomplete, kReplacementCharacter, i};
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if (byte < low || byte > high) return {Utf8Char::kInvalid, kReplacementCharacter, i};
-    code = (code << 6) | (byte & 0x3FU);
-    low = 0x80;
-    high = 0xBF;
-  }
-  return {Utf8Char::kValid, code, length};
+  if (const auto lead = static_cast<uint8_t>(text[0]); lead < 0x80) return {Utf8Char::kValid, lead, 1};
+  int32_t code = 0;
+  if (const int64_t length = decode_character(text, code); length > 0)
+    return {Utf8Char::kValid, static_cast<char32_t>(code), static_cast<size_t>(length)};
+  size_t good = 0;
+  while (good < text.size() && can_be_completed(text.substr(0, good + 1))) ++good;
+  return {good == text.size() ? Utf8Char::kIncomplete : Utf8Char::kInvalid, kReplacementCharacter,
+          std::max<size_t>(good, 1)};
 }
 
 void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int trailing = 1 + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  text += static_cast<char>((0xFF80U >> trailing) | (code >> (6 * trailing)));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
+  if (code < 0x80) return text.push_back(static_cast<char>(code));
+  std::array<char, 4> bytes{};
+  text.append(bytes.data(),
+              utf8proc_encode_char(static_cast<int32_t>(code), reinterpret_cast<uint8_t*>(bytes.data())));
 }
 
 size_t find_invalid_utf8(std::string_view text) {
+  // simdjson's validator is vectorised, but does not say where the fault is.
+  if (simdjson::validate_utf8(text)) return std::string_view::npos;
   for (size_t at = 0; at < text.size();) {
     const Utf8Char c = first_utf8_char(text.substr(at));
     if (c.status != Utf8Char::kValid) return at;

@@ -6,7 +6,7 @@
 // A saved chat is a request body with a format and a version: see docs/guides/chat.md.
 namespace telquel {
 
-// Reads a saved chat or a plain request body, in UTF-8 or UTF-16.
+// Reads a saved chat or a plain request body.
 Conversation read_chat_file(const Path& path);
 
 // Writes the file whole or not at all. Refuses to replace anything but a chat that this version could read.

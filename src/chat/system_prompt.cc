@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/input_limits.h"
-#include "base/utf8.h"
 #include "tokenizer/confinement.h"
 #include "tokenizer/pipeline/normalizer.h"
 #include "tokenizer/unicode.h"
@@ -32,12 +31,7 @@ chrono::year_month_day local_date() {
 std::string read_system_prompt(const Path& folder) {
   const Path path = folder / "CHAT_SYSTEM_PROMPT.txt";
   if (folder.empty() || !has_prompt_file(folder, path.filename())) return {};
-  std::string text = read_text_file(path, kLongestPrompt);
-  if (const size_t offset = find_invalid_utf8(text); offset != std::string::npos) {
-    fail(ErrorCode::kBadFile, "{} is not valid UTF-8 at byte offset {}; save it as UTF-8", path.string(),
-         offset);
-  }
-  text = replace_all(text, Pattern::literal("\r\n"), "\n");
+  std::string text = replace_all(read_text_file(path, kLongestPrompt), Pattern::literal("\r\n"), "\n");
   std::ranges::replace(text, '\r', '\n');
   return text;
 }

@@ -12,7 +12,6 @@
 #include "checkpoint/discovery.h"
 #include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
-#include "checkpoint/spelling.h"
 #include "formats/safetensors.h"
 #include "formats/shard_names.h"
 #include "formats/tensor_count.h"
@@ -78,11 +77,13 @@ void reject_other_containers(std::span<const std::byte> file, const Path& path) 
 
 }  // namespace
 
-Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::span<const Override> overrides) {
+Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::span<const Override> overrides,
+                            const RemoteWeights& remote) {
   Checkpoint checkpoint;
-  checkpoint.path_ = is_folder(path) ? require_weights(path) : path;
+  checkpoint.path_ = remote.entry.empty() ? path : path / remote.entry;
+  if (is_folder(checkpoint.path_)) checkpoint.path_ = require_weights(path);
   checkpoint.folder_ = checkpoint.path_.has_parent_path() ? checkpoint.path_.parent_path() : ".";
-  checkpoint.open_weights();
+  checkpoint.open_weights(remote);
   checkpoint.drop_wrapper_names();
   checkpoint.read_configs(reporter, overrides);
   if (checkpoint.config_.is_bare()) supply_from_shapes(checkpoint.entries_, checkpoint.config_);
@@ -164,12 +165,13 @@ void Checkpoint::open_adapter(const Reporter& reporter) {
                                  own.path_.string()));
 }
 
-void Checkpoint::open_weights() {
-  if (is_shard_index(path_)) {
-    open_shards(path_);
-  } else if (const std::vector<Path> shards = shard_set(path_); shards.size() > 1) {
-    for (const Path& shard : shards) add_file(map(shard), shard);
-  } else if (const auto file = map(path_); looks_like_nano(file)) {
+void Checkpoint::open_weights(const RemoteWeights& remote) {
+  if (is_shard_index(path_)) return open_shards(path_, remote);
+  unindexed_files_ = shard_set(
+      path_, [&](const Path& shard) { return is_file(shard) || remote.headers.contains(shard.filename()); });
+  if (unindexed_files_.size() > 1) {
+    for (const Path& shard : unindexed_files_) add_file(map(shard, remote), shard);
+  } else if (const auto file = map(path_, remote); looks_like_nano(file)) {
     const NanoHeader header = read_nano_header(file, path_);
     add(nano_tensors(header, file), path_);
     config_ = nano_config(header, path_);
@@ -201,7 +203,6 @@ void Checkpoint::drop_wrapper_names() {
   constexpr std::string_view kParallel = "module.";
   const auto drop = [&](const Renamer& new_name) {
     rename(new_name);
-    renamer_ = nullptr;
     for (auto& [name, entry] : entries_) entry.tensor.name = name;
   };
   const auto names = std::views::keys(entries_);
@@ -268,17 +269,20 @@ void Checkpoint::read_configs(const Reporter& reporter, std::span<const Override
   }
 }
 
-std::span<const std::byte> Checkpoint::map(const Path& file) {
-  const Mapping& mapping = files_.emplace_back(Mapping::of_file(file));
+std::span<const std::byte> Checkpoint::map(const Path& file, const RemoteWeights& remote) {
+  const auto header = remote.headers.find(file.lexically_relative(folder_));
+  const Mapping& mapping = files_.emplace_back(
+      header == remote.headers.end() ? Mapping::of_file(file)
+                                     : Mapping::zero_padded(header->second.second, header->second.first));
   mapping.read_around(false);
   return {mapping.data(), static_cast<size_t>(mapping.size())};
 }
 
-void Checkpoint::open_shards(const Path& index) {
+void Checkpoint::open_shards(const Path& index, const RemoteWeights& remote) {
   const auto shards = read_shard_index(index);
   for (const auto& [name, listed] : shards) {
     const Path file = folder_ / name;
-    add_file(map(file), file);
+    add_file(map(file, remote), file);
   }
   for (const auto& [name, listed] : shards) {
     for (const std::string& tensor : listed) {
@@ -315,7 +319,6 @@ std::vector<std::string> Checkpoint::unread_overrides() const {
 }
 
 void Checkpoint::rename(const Renamer& new_name) {
-  renamer_ = new_name;
   Entries renamed;
   while (!entries_.empty()) {
     auto node = entries_.extract(entries_.begin());
@@ -346,10 +349,8 @@ const Tensor* Checkpoint::find(std::string_view name) const {
 
 const Tensor& Checkpoint::take(std::string_view name) {
   const auto found = entries_.find(name);
-  if (found == entries_.end()) {
-    fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(),
-         quote(spelling_in_files(name, entries_, renamer_)));
-  }
+  if (found == entries_.end())
+    fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(), quote(name));
   Entry& entry = found->second;
   if (entry.fetch) entry.tensor.bytes = entry.fetch();
   entry.use = Use::kTaken;

@@ -12,6 +12,7 @@
 #include "checkpoint/adapter.h"
 #include "checkpoint/config.h"
 #include "checkpoint/quantization.h"
+#include "checkpoint/remote_weights.h"
 #include "telquel/types.h"
 #include "tensor/tensor.h"
 
@@ -35,8 +36,8 @@ class Checkpoint {
 
   // `path` is a folder, a safetensors, PyTorch or NANO file, or a shard index.
   // The overrides, each a dotted key and a value, apply to both config() and generation_config().
-  static Checkpoint open(const Path& path, const Reporter& reporter,
-                         std::span<const Override> overrides = {});
+  static Checkpoint open(const Path& path, const Reporter& reporter, std::span<const Override> overrides = {},
+                         const RemoteWeights& remote = {});
   // Only the configs of a folder whose weights have yet to be downloaded.
   static Checkpoint open_configs(const Path& folder, std::span<const Override> overrides);
 
@@ -55,6 +56,8 @@ class Checkpoint {
   bool is_nanogpt() const { return is_nanogpt_; }
   const Entries& entries() const { return entries_; }
   std::span<const Mapping> files() const { return files_; }
+  // For weights that have no shard index: their file, or each of their numbered shards.
+  const std::vector<Path>& unindexed_files() const { return unindexed_files_; }
 
   // The overrides that nothing has read.
   std::vector<std::string> unread_overrides() const;
@@ -82,9 +85,9 @@ class Checkpoint {
   void add(std::vector<Tensor> tensors, const Path& file);
   void add_file(std::span<const std::byte> bytes, const Path& file);
   void drop_wrapper_names();
-  std::span<const std::byte> map(const Path& file);
-  void open_shards(const Path& index);
-  void open_weights();
+  std::span<const std::byte> map(const Path& file, const RemoteWeights& remote = {});
+  void open_shards(const Path& index, const RemoteWeights& remote);
+  void open_weights(const RemoteWeights& remote);
   void open_adapter(const Reporter& reporter);
   void read_config_files(const Reporter& reporter);
   void read_configs(const Reporter& reporter, std::span<const Override> overrides);
@@ -100,8 +103,8 @@ class Checkpoint {
   std::optional<Adapter> adapter_;
   std::vector<std::string> doubts_;
   std::vector<Mapping> files_;
+  std::vector<Path> unindexed_files_;
   Entries entries_;
-  Renamer renamer_;
 };
 
 }  // namespace telquel

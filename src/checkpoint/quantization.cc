@@ -111,11 +111,6 @@ Quantization read_quantization(const Config& config, const Path& folder,
         "{} and {} disagree on how zero points are stored; choose with --set {}.{}=FORMAT",
         announcements[0].keys.where(q.zeros_key), other.keys.where(theirs.zeros_key), kOwnKey, q.zeros_key));
   }
-  if (config.is_override("zero_point_offset") && (q.method == "awq" || q.method == "gptq")) {
-    const int64_t offset = config.integer("zero_point_offset");
-    if (offset < -255 || offset > 255) config.reject("zero_point_offset", "between -255 and 255");
-    q.zero_point_offset = static_cast<int>(offset);
-  }
   return q;
 }
 

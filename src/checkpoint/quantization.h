@@ -27,7 +27,6 @@ struct Quantization {
   int bits = 4;  // the bits of a GPTQ code, unless a module's shapes imply another width
   bool zeros_stored_less_one = false;  // the original GPTQ format (v1) stores each zero point minus one
   std::string_view zeros_key;          // the key of quantization_config that selects that format
-  int zero_point_offset = 0;           // a debugging override
   bool decompressed = false;  // the weights are plain and already rounded, but still have their scales
   Inputs fp8_inputs = Inputs::kUnrounded;
 

@@ -9,7 +9,8 @@ namespace telquel::cli {
 
 std::vector<TokenId> parse_ids(std::string_view text) {
   std::vector<TokenId> ids;
-  for (const std::string_view word : split(without_byte_order_mark(text, "--ids"), ", \t\r\n")) {
+  const std::string list = decode_text(std::string(text), "--ids");
+  for (const std::string_view word : split(list, ", \t\r\n")) {
     const std::optional<TokenId> id = parse_number<TokenId>(word);
     if (!id && word.find_first_not_of("0123456789") == std::string_view::npos) {
       fail(ErrorCode::kInvalidArgument, "token id {} is out of range", quote(word));

@@ -10,6 +10,7 @@
 #include "base/input_limits.h"
 #include "base/parse.h"
 #include "cli/file_arguments.h"
+#include "cli/migrating/devstral/script_overrides.h"
 #include "cli/terminal.h"
 #include "engine/scheduler.h"
 
@@ -69,7 +70,8 @@ Json flag_value(const Option& option, const FlagSpelling& flag, const std::strin
 void set_from_flag(Option option, const FlagSpelling& flag, const std::string& text) {
   // An override may be plain text as well as JSON, so it is stored as it was typed.
   if (Option::Overrides* const* overrides = std::get_if<Option::Overrides*>(&option.field)) {
-    (*overrides)->push_back(split_assignment(flag, text));
+    const auto [key, value] = split_assignment(flag, text);
+    (*overrides)->emplace_back(config_key_for(key), value);
     return;
   }
   const Option::Range range = option.flag_range.value_or(option.range);
@@ -147,6 +149,7 @@ void declare_scope(Flags& flags, ModelOptions& options, Option::Scope scope) {
 void declare_model_options(Flags& flags, ModelOptions& options) {
   options.reporter = terminal_reporter();
   options.parallel = 1;
+  options.edit_program = apply_script_overrides;
   flags.section("Model");
   declare_scope(flags, options, Option::Scope::kEverywhere);
 }

@@ -50,6 +50,8 @@ Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
   options_.max_tokens = sampling_.max_tokens = model.generation.max_tokens(options_, prompt_length);
   if (options_.forced) options_.max_tokens = std::min(options_.max_tokens, std::ssize(*options_.forced));
   check(prompt);
+  if (options_.reasoning_budget && !chat)
+    fail(ErrorCode::kInvalidArgument, "reasoning_budget applies only to a chat, and this is a raw prompt");
   if (model.tokenizer != nullptr) {
     std::span<const std::string> model_stops = model.generation.stop_strings;
     if (options_.forced) model_stops = {};
@@ -67,6 +69,8 @@ Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
 void Request::check(std::span<const TokenId> prompt) const {
   if (prompt.empty()) fail(ErrorCode::kInvalidArgument, "the prompt is empty");
   if (options_.max_tokens < 0) fail(ErrorCode::kInvalidArgument, "max_tokens is negative");
+  if (options_.reasoning_budget.value_or(0) < 0)
+    fail(ErrorCode::kInvalidArgument, "reasoning_budget is negative");
   if (prompt_length > model_.context) {
     fail(ErrorCode::kContextOverflow, "the prompt is too long: {} tokens, and the context is {}",
          prompt_length, model_.context);

@@ -154,21 +154,13 @@ void Downloader::fetch(const Files& files) const {
   for (const RemoteFile& file : missing) fetch_file(*this, file);
 }
 
-Path Downloader::fetch_headers(const Files& files, TemporaryFolder& folder) const {
-  const Path inside = cache.snapshot(commit).lexically_relative(cache.root());
+std::map<std::string, RemoteWeights::Header> Downloader::fetch_headers(const Files& files) const {
+  std::map<std::string, RemoteWeights::Header> headers;
   for (const RemoteFile& file : files) {
     client.check_entry(file);
-    if (!cache.holds(commit, file)) {
-      folder.add_stand_in(inside / file.name, read_header(*this, file), file.size);
-      continue;
-    }
-    const Path link = folder.path() / inside / file.name;
-    create_folder(link.parent_path());
-    std::error_code error;
-    fs::create_symlink(fs::absolute(cache.snapshot(commit) / file.name, error), link, error);
-    if (error) fail(ErrorCode::kIo, "cannot create {}: {}; check TMPDIR", link.string(), error.message());
+    if (!cache.holds(commit, file)) headers[file.name] = {file.size, read_header(*this, file)};
   }
-  return folder.path() / inside;
+  return headers;
 }
 
 }  // namespace telquel::hub

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <map>
 #include <string>
 
-#include "base/os/temporary_folder.h"
+#include "checkpoint/remote_weights.h"
 #include "hub/cache.h"
 #include "hub/client.h"
 #include "hub/selection.h"
@@ -19,11 +20,8 @@ struct Downloader {
   // Downloads those of `files` that the commit's snapshot lacks, and checks each against its size and hash.
   void fetch(const Files& files) const;
 
-  // Builds a placeholder snapshot in `folder`, and returns its path. A cached file becomes a link. Any other
-  // file must be safetensors, and becomes a sparse file of the true size that holds only the header. The path
-  // ends like the real snapshot's, because the loader uses the repository's name in it to decide whether a
-  // LoRA adapter belongs to this model.
-  Path fetch_headers(const Files& files, TemporaryFolder& folder) const;
+  // Downloads only the headers of those safetensors files that the commit's snapshot lacks.
+  std::map<std::string, RemoteWeights::Header> fetch_headers(const Files& files) const;
 };
 
 }  // namespace telquel::hub

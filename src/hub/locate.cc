@@ -237,11 +237,10 @@ class Locator {
       if (weights || !would_hide_weights(commit, listing)) record_ref(commit);
       return {.path = snapshot};
     }
-    auto folder = std::make_shared<TemporaryFolder>();
     log_info(reporter_, fmt::format("reading the headers of {} from the hub", name_.repository));
-    const Path stand_ins = downloader.fetch_headers(join(join(small_files, adapter), shards), *folder);
+    RemoteWeights remote{downloader.fetch_headers(shards), weights->entry.name};
     if (!cache_.read_ref(name_.revision)) record_ref(commit);
-    return {.path = stand_ins, .keep_alive = std::move(folder)};
+    return {.path = snapshot, .remote = std::move(remote)};
   }
 
   const ModelName& name_;

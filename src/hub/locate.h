@@ -1,12 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
 
 #include "base/os/file.h"
+#include "checkpoint/remote_weights.h"
 #include "hub/settings.h"
 #include "telquel/types.h"
 
@@ -21,7 +21,7 @@ enum class Need {
 
 struct ModelLocation {
   Path path;
-  std::shared_ptr<void> keep_alive;  // owns `path` when that is a temporary folder
+  RemoteWeights remote;  // the headers of the files that `path` lacks
 };
 
 // Options that apply only if the model is given as a hub name.

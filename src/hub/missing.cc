@@ -7,7 +7,7 @@ namespace telquel::hub {
 namespace {
 
 bool mentions(const Path& file, std::string_view key) {
-  return is_file(file) && read_text_file(file).find(key) != std::string::npos;
+  return is_file(file) && read_file(file).find(key) != std::string::npos;
 }
 
 }  // namespace

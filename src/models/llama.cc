@@ -145,9 +145,7 @@ void llama(const Graph& g, const Config& config) {
   const LlamaConfig c = parse_llama(config);
   doubt_guesses(g.checkpoint(), {"rope_theta", "rms_norm_eps"});
   g.checkpoint().rename(llama_tensor_name);
-  TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
-  if (config.is_override("embedding_multiplier"))
-    vocabulary.embedding.factor *= static_cast<float>(config.number("embedding_multiplier"));
+  const TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", c.vocabulary, c.width, c.tied);
   const Ropes rope = declare_rope(g, config, c.heads.width, c.context);
 
   Value x = g.embed("model.embed_tokens", vocabulary.embedding);

@@ -91,12 +91,13 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
 
 void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& rewrite,
                    const MemoryShare& share) {
-  checkpoint_ = Checkpoint::open(location_.path, options.reporter, options.overrides);
+  checkpoint_ = Checkpoint::open(location_.path, options.reporter, options.overrides, location_.remote);
   force_ = options.force;
   // Now, because building a model from misread files would fail in a more obscure way.
   for (const std::string& doubt : checkpoint_.doubts())
     refuse_unless_forced(force_, {}, ErrorCode::kUnsupported, doubt);
   program_ = build_program(checkpoint_, {options.published_rounding, options.architecture}, options.reporter);
+  if (options.edit_program != nullptr) options.edit_program(checkpoint_, program_);
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
   const Config& config = checkpoint_.config();
   const bool shortened =
@@ -116,7 +117,7 @@ void Runtime::plan_own_part(std::string_view name, const ModelOptions& options, 
   std::set<std::string> fetched;
   for (bool again = true; again;) {
     location_ = fetch_model(name, Need::kHeaders, options, fetched);
-    const bool hub_has_more = location_.keep_alive != nullptr;
+    const bool hub_has_more = !location_.remote.headers.empty();
     const std::set<std::string> lacking = borrow_headers(*options.cluster, location_);
     plan(name, options, {}, share);
 

@@ -60,10 +60,8 @@ void Answer::reserve_memory() {
   if (task_.conversation) {
     for (const std::string& tool : task_.conversation->tools)
       each_choice += std::ssize(tool) * kParsedJsonPerByte;
-  }
-  if (plan_.format) {
-    each_choice += std::ssize(plan_.format->rules.json_schema) + std::ssize(plan_.format->syntax.prefill);
-    for (const auto* names : {&plan_.format->used_ids, &plan_.format->rules.allowed_tools}) {
+    each_choice += std::ssize(plan_.format.rules.json_schema) + std::ssize(plan_.format.syntax.prefill);
+    for (const auto* names : {&plan_.format.used_ids, &plan_.format.rules.allowed_tools}) {
       for (const std::string& name : *names) each_choice += std::ssize(name) + kStringBytes;
     }
   }

@@ -38,7 +38,7 @@ class Answer {
   ServedModel& model_;
   GenerationRequest task_;
   std::shared_ptr<Reservation> memory_;
-  Plan plan_;
+  ReplyPlan plan_;
   std::vector<std::unique_ptr<RequestHandle>> jobs_;
   Reply reply_;
   bool is_open_ = false;

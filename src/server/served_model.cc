@@ -10,13 +10,6 @@
 namespace telquel::server {
 namespace {
 
-const Tokenizer& tokenizer_of(const Engine& engine) {
-  if (engine.traits().tokenizer == nullptr)
-    fail(ErrorCode::kNotFound,
-         "this model has no tokenizer, which a server needs; name one with --tokenizer");
-  return *engine.traits().tokenizer;
-}
-
 // Maps an API's reasoning effort to the nearest level that the model knows, since agents send the same levels
 // to every model. It never maps one to "none", and a tie goes to the higher level.
 std::string nearest_effort(const std::string& wanted, const std::vector<std::string>& known) {
@@ -44,14 +37,6 @@ bool turns_thinking_off(const Conversation& conversation) {
   return variables["reasoning_effort"].text == "none" && variables["thinking_mode"].text != "thinking";
 }
 
-// Turning thinking off is enforced by a constraint, because many chat formats have no switch for it, and a
-// model may ignore the one that it has.
-std::optional<ReasoningLimit> reasoning_limit(const GenerationRequest& task, int64_t room) {
-  if (turns_thinking_off(*task.conversation)) return ReasoningLimit{.may_begin = false};
-  if (!task.reasoning_budget || *task.reasoning_budget >= room - 1) return std::nullopt;
-  return ReasoningLimit{.tokens = *task.reasoning_budget};
-}
-
 }  // namespace
 
 ServedModel::ServedModel(std::string_view location, std::string name, const ModelOptions& options,
@@ -59,13 +44,14 @@ ServedModel::ServedModel(std::string_view location, std::string name, const Mode
     : name_(std::move(name)),
       steering_(std::move(steering)),
       reporter_(options.reporter),
-      engine_(location, options),
-      tokenizer_(tokenizer_of(engine_)),
-      chat_(tokenizer_, options.chat_template),
+      model_(location, options),
       loaded_at_(std::time(nullptr)),
-      driver_(engine_) {
+      driver_(model_.engine()) {
+  if (traits().tokenizer == nullptr)
+    fail(ErrorCode::kNotFound,
+         "this model has no tokenizer, which a server needs; name one with --tokenizer");
   try {
-    chat_.encoder();
+    model_.chat_format().encoder();
   } catch (const Error& error) {
     if (!options.chat_template.empty()) throw;
     log_warning(options.reporter, fmt::format("only /v1/completions can generate: {}", error.what()));
@@ -74,7 +60,7 @@ ServedModel::ServedModel(std::string_view location, std::string name, const Mode
 
 void ServedModel::check_files() const {
   try {
-    engine_.check_files();
+    model_.engine().check_files();
   } catch (const Error& error) {
     const std::string message = fmt::format("the server must be restarted: {}", error.what());
     if (!change_logged_.exchange(true)) log_warning(reporter_, message);
@@ -84,39 +70,38 @@ void ServedModel::check_files() const {
 
 void ServedModel::check_health() const {
   check_files();
-  if (engine_.has_device_failed()) throw Failure(503, "the model's device failed in the last step");
+  if (model_.engine().has_device_failed()) throw Failure(503, "the model's device failed in the last step");
 }
 
 Conversation ServedModel::with_known_effort(Conversation conversation) const {
   constexpr std::string_view kKey = "reasoning_effort";
   if (const Json effort = variables_of(conversation)[kKey]; effort.kind == Json::Kind::kString)
-    set_variable(conversation, kKey, nearest_effort(effort.text, chat_.encoder().efforts()));
+    set_variable(conversation, kKey, nearest_effort(effort.text, model_.chat_format().encoder().efforts()));
   return conversation;
 }
 
 std::vector<TokenId> ServedModel::encode(const Conversation& conversation) const {
-  return chat_.encoder().encode(as_prompt(with_known_effort(conversation)));
+  return model_.chat_format().encoder().encode(as_prompt(with_known_effort(conversation)));
 }
 
 std::string ServedModel::render(const Conversation& conversation) const {
-  return chat_.encoder().render(as_prompt(with_known_effort(conversation)));
+  return model_.chat_format().encoder().render(as_prompt(with_known_effort(conversation)));
 }
 
-Plan ServedModel::plan(const GenerationRequest& task) const {
-  Plan plan;
+ReplyPlan ServedModel::plan(const GenerationRequest& task) const {
+  ReplyPlan plan{.format = {.rules = task.rules}};
   if (task.conversation) {
     if (task.conversation->messages.empty())
       fail(ErrorCode::kInvalidArgument, "{} holds no message", task.history_key);
-    const Conversation conversation = continued_by_default(with_known_effort(*task.conversation));
-    plan.prompts.push_back(chat_.encoder().encode(conversation));
-    plan.format = chat_.reply_format(conversation, task.rules);
-    const int64_t length = std::ssize(plan.prompts[0]);
-    plan.reasoning = reasoning_limit(
-        task, std::min(traits().generation.max_tokens(task.options, length), traits().context - length));
+    plan = model_.plan_chat(continued_by_default(with_known_effort(*task.conversation)), task.rules,
+                            task.options);
+    // The APIs promise that thinking can be turned off. Many chat formats have no switch for it, and a model
+    // may ignore the one that it has, so a constraint enforces it.
+    if (turns_thinking_off(*task.conversation)) plan.reasoning = ReasoningLimit{.may_begin = false};
   }
   for (const Prompt& prompt : task.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
-    plan.prompts.push_back(text != nullptr ? encode_raw_prompt(tokenizer_, *text, task.prompt_options)
+    plan.prompts.push_back(text != nullptr ? encode_raw_prompt(tokenizer(), *text, task.prompt_options)
                                            : std::get<std::vector<TokenId>>(prompt));
   }
   const int64_t longest = traits().context - (task.options.max_tokens != 0 ? 1 : 0);
@@ -126,32 +111,20 @@ Plan ServedModel::plan(const GenerationRequest& task) const {
   return plan;
 }
 
-// A constraint for each reply, or null for one that has none.
-std::vector<std::unique_ptr<Constraint>> ServedModel::constrain(const GenerationRequest& task,
-                                                                const Plan& plan) const {
-  std::vector<std::unique_ptr<Constraint>> constraints = engine_.constraints().for_replies(
-      plan.format ? *plan.format : ReplyFormat{.rules = task.rules}, task.replies());
-  for (size_t reply = 0; reply < constraints.size(); ++reply) {
-    std::unique_ptr<Constraint>& own = constraints[reply];
-    if (plan.reasoning) own = limit_reasoning(*plan.reasoning, *plan.format, tokenizer_, std::move(own));
-    if (steering_) own = steering_(tokenizer_, plan.prompts[reply / task.choices], std::move(own));
-  }
-  return constraints;
-}
-
 std::vector<std::unique_ptr<RequestHandle>> ServedModel::start(const GenerationRequest& task,
-                                                               const Plan& plan,
+                                                               const ReplyPlan& plan,
                                                                const std::stop_token& interruption) {
   check_files();
   std::vector<std::unique_ptr<RequestHandle>> jobs;
-  for (std::unique_ptr<Constraint>& constraint : constrain(task, plan)) {
+  for (std::unique_ptr<Constraint>& constraint : model_.constrain(plan, task.replies())) {
     if (interruption.stop_requested()) throw Failure::interruption();
+    const std::vector<TokenId>& prompt = plan.prompts[jobs.size() / task.choices];
+    if (steering_) constraint = steering_(tokenizer(), prompt, std::move(constraint));
     GenerateOptions options = task.options;
     if (options.sampling.seed) *options.sampling.seed += jobs.size() % task.choices;
     std::optional<ChatReading> chat;
-    if (plan.format) chat = {*plan.format};
-    jobs.push_back(driver_.submit(plan.prompts[jobs.size() / task.choices], std::move(options),
-                                  std::move(constraint), std::move(chat),
+    if (task.conversation) chat = {plan.format};
+    jobs.push_back(driver_.submit(prompt, std::move(options), std::move(constraint), std::move(chat),
                                   {task.cache_scope, /*is_extra=*/!jobs.empty(), task.on_reply_finished}));
   }
   return jobs;

@@ -2,25 +2,16 @@
 
 #include <atomic>
 #include <memory>
-#include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
 
-#include "chat/chat_format.h"
+#include "api/loaded_model.h"
 #include "engine/driver.h"
-#include "server/reasoning_budget.h"
 #include "server/steering.h"
 #include "server/task.h"
 
 namespace telquel::server {
-
-// A GenerationRequest after tokenization: its prompts as token ids, and how to read the replies.
-struct Plan {
-  std::vector<std::vector<TokenId>> prompts;
-  std::optional<ReplyFormat> format;  // set for a chat
-  std::optional<ReasoningLimit> reasoning;
-};
 
 // A loaded model and the thread that steps it. Any thread may use it.
 class ServedModel {
@@ -31,10 +22,10 @@ class ServedModel {
 
   const std::string& name() const { return name_; }
   int64_t loaded_at() const { return loaded_at_; }  // in seconds since 1970
-  const ModelTraits& traits() const { return engine_.traits(); }
-  const Tokenizer& tokenizer() const { return tokenizer_; }
-  bool has_chat_format() const { return chat_.exists(); }
-  int64_t parallel() const { return engine_.parallel(); }
+  const ModelTraits& traits() const { return model_.engine().traits(); }
+  const Tokenizer& tokenizer() const { return model_.tokenizer(); }
+  bool has_chat_format() const { return model_.has_chat_format(); }
+  int64_t parallel() const { return model_.engine().parallel(); }
   EngineCounters counters() const { return driver_.counters(); }
 
   // Throws Failure, with status 503, if the model's weight files have been modified. Only a restart cures
@@ -47,23 +38,20 @@ class ServedModel {
   std::string render(const Conversation& conversation) const;
 
   // Tokenizes the request. Throws Failure if a prompt leaves no room in the context for a reply.
-  Plan plan(const GenerationRequest& task) const;
+  ReplyPlan plan(const GenerationRequest& task) const;
   // Submits each choice of each prompt to the engine. Throws Failure if `interruption` is requested
   // meanwhile.
-  std::vector<std::unique_ptr<RequestHandle>> start(const GenerationRequest& task, const Plan& plan,
+  std::vector<std::unique_ptr<RequestHandle>> start(const GenerationRequest& task, const ReplyPlan& plan,
                                                     const std::stop_token& interruption);
 
  private:
   Conversation with_known_effort(Conversation conversation) const;
-  std::vector<std::unique_ptr<Constraint>> constrain(const GenerationRequest& task, const Plan& plan) const;
 
   std::string name_;
   Steering steering_;
   Reporter reporter_;
   mutable std::atomic<bool> change_logged_ = false;
-  Engine engine_;
-  const Tokenizer& tokenizer_;
-  ChatFormat chat_;
+  LoadedModel model_;
   int64_t loaded_at_;
   Driver driver_;
 };

@@ -29,7 +29,6 @@ struct GenerationRequest {
   std::optional<Conversation> conversation;
   std::string_view history_key = "messages";  // the request's key for the conversation, for error messages
   ReplyRules rules;
-  std::optional<int64_t> reasoning_budget;  // in tokens
   // A raw completion sets these instead.
   std::vector<Prompt> prompts;
   RawPromptOptions prompt_options;

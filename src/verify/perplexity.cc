@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/utf8.h"
 #include "engine/find_tokenizer.h"
 #include "engine/generation_config.h"
 #include "verify/distribution.h"
@@ -133,8 +132,6 @@ double Mean::error() const {
 
 Scores score_text(const NamedModel& model, const std::optional<NamedModel>& baseline, std::string_view text,
                   std::string_view origin, const Windows& windows, const Progress& progress) {
-  if (const size_t offset = find_invalid_utf8(text); offset != std::string_view::npos)
-    fail(ErrorCode::kBadFile, "{} is not UTF-8 at byte {}; save it as UTF-8", origin, offset);
   const int64_t wanted = windows.length.value_or(kUsualWindow);
   Predictor ours(model, wanted);
   std::optional<Predictor> theirs;

@@ -7,13 +7,14 @@ namespace {
 
 using namespace std::string_view_literals;
 
-TEST(TextFile, ReadsEachEncodingAlike) {
+TEST(TextFile, IsUtf8WithOrWithoutAMark) {
   const TempFolder folder;
-  for (const std::string_view bytes : {"é🦀"sv, "\xEF\xBB\xBFé🦀"sv, "\xFF\xFE\xE9\x00\x3E\xD8\x80\xDD"sv,
-                                       "\xFE\xFF\x00\xE9\xD8\x3E\xDD\x80"sv}) {
+  for (const std::string_view bytes : {"é🦀"sv, "\xEF\xBB\xBFé🦀"sv})
     EXPECT_EQ(read_text_file(folder.write("text", bytes)), "é🦀");
-  }
-  EXPECT_TRUE(fails_with([&] { read_text_file(folder.write("odd", "\xFF\xFEx")); }, {"odd", "UTF-16"}));
+  EXPECT_TRUE(fails_with([&] { read_text_file(folder.write("wide", "\xFF\xFEx\0"sv)); },
+                         {"wide is not UTF-8", "line 1", "0xFF", "save it as UTF-8"}));
+  EXPECT_TRUE(
+      fails_with([&] { read_text_file(folder.write("torn", "a\n\0"sv)); }, {"torn", "line 2", "0x00"}));
   EXPECT_TRUE(fails_with([&] { read_file(folder.write("big", "12345"), 4); }, {"big", "limit"}));
   EXPECT_TRUE(fails_with([&] { read_file(folder.path() / "absent"); }, {"absent", "No such file"}));
 }

@@ -14,7 +14,7 @@ TEST(SystemPrompt, FillsInTheDates) {
   folder.write("CHAT_SYSTEM_PROMPT.txt", "\xEF\xBB\xBF {today}\r\n{yesterday} {other} {today}\r\n\r\n");
   EXPECT_EQ(read(), "2028-03-01\n2028-02-29 {other} 2028-03-01");
   folder.write("CHAT_SYSTEM_PROMPT.txt", "caf\xE9");
-  EXPECT_TRUE(fails_with(read, {"CHAT_SYSTEM_PROMPT.txt", "offset 3"}));
+  EXPECT_TRUE(fails_with(read, {"CHAT_SYSTEM_PROMPT.txt", "not UTF-8", "0xE9"}));
 }
 
 }  // namespace

@@ -184,7 +184,7 @@ void check_events(std::string_view events) {
 }
 
 // The model generates a token after the prompt's last, so that every option is checked and used.
-void generate_briefly(server::ServedModel& model, server::GenerationRequest& task, server::Plan plan) {
+void generate_briefly(server::ServedModel& model, server::GenerationRequest& task, ReplyPlan plan) {
   task.choices = 1;
   task.options.max_tokens = std::min<int64_t>(task.options.max_tokens, 1);
   for (std::vector<TokenId>& prompt : plan.prompts) {
@@ -197,12 +197,12 @@ void generate_briefly(server::ServedModel& model, server::GenerationRequest& tas
   }
 }
 
-void write_reply(const Tokenizer& tokenizer, server::GenerationRequest& task, const server::Plan& plan,
+void write_reply(const Tokenizer& tokenizer, server::GenerationRequest& task, const ReplyPlan& plan,
                  std::string_view text) {
   server::Reply reply{tokenizer, "tiny", "0"};
   server::ReplyWriter* stream = task.stream ? task.writer.get() : nullptr;
   std::optional<ChatReading> chat;
-  if (plan.format) chat = {*plan.format};
+  if (task.conversation) chat = {plan.format};
   Detokenizer detokenizer(tokenizer, {}, task.options, {}, std::move(chat), /*cleans_up=*/true);
   if (stream != nullptr) stream->begin(reply);
   server::Transcript transcript(reply, stream);
@@ -230,7 +230,7 @@ void serve(server::ServedModel& model, std::string_view path, std::string_view j
     return;
   }
   server::GenerationRequest task = route->read_task(JsonCursor(body, ""));
-  const server::Plan plan = model.plan(task);
+  const ReplyPlan plan = model.plan(task);
   generate_briefly(model, task, plan);
   write_reply(model.tokenizer(), task, plan, reply);
 }

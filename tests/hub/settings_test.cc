@@ -44,6 +44,11 @@ TEST_F(HubEnvironment, EachCacheVariableOverridesTheOnesBefore) {
   EXPECT_EQ(after_setting("HOME", "/h").cache, "/h/.cache/huggingface/hub");
   EXPECT_EQ(after_setting("XDG_CACHE_HOME", "/x").cache, "/x/huggingface/hub");
   EXPECT_EQ(after_setting("HF_HOME", "~/hf").cache, "/h/hf/hub");
+  EXPECT_EQ(after_setting("HF_HOME", "~root/a b*").cache, Path(getpwnam("root")->pw_dir) / "a b*/hub");
+  for (const char* literal : {"~no-such-user", "~$(id)", "~a b", "~*", "~a|b"})
+    EXPECT_EQ(after_setting("HF_HOME", literal).cache, Path(literal) / "hub");
+  after_setting("HOME", "/my home*");
+  EXPECT_EQ(after_setting("HF_HOME", "~").cache, "/my home*/hub");
   EXPECT_EQ(after_setting("HUGGINGFACE_HUB_CACHE", "/old").cache, "/old");
   EXPECT_EQ(after_setting("HF_HUB_CACHE", "/new").cache, "/new");
 }

@@ -6,10 +6,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
+#include <memory>
 #include <new>
 #include <random>
 #include <system_error>
+#include <tuple>
 
 #include "base/encoding.h"
 #include "base/error.h"
@@ -63,6 +66,21 @@ std::string read_all(int fd, const Path& path, int64_t limit) {
 Path temporary_beside(const Path& path) {
   std::random_device random;
   return path.parent_path() / fmt::format("telquel-{:08x}{:08x}.partial", random(), random());
+}
+
+// The temporary names of the OutputFiles that exist. A signal handler cannot take a lock, so whoever swaps a
+// name out of its slot owns it. A command writes only a few files at a time.
+std::array<std::atomic<Path*>, 16> unfinished_files;
+
+// Returns the slot that now holds a copy of `temporary`, or null if none is free.
+std::atomic<Path*>* list_as_unfinished(const Path& temporary) {
+  auto copy = std::make_unique<Path>(temporary);
+  for (std::atomic<Path*>& slot : unfinished_files) {
+    if (Path* none = nullptr; !slot.compare_exchange_strong(none, copy.get())) continue;
+    std::ignore = copy.release();
+    return &slot;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -130,12 +148,8 @@ OutputFile::OutputFile(const Path& path) : path_(path) {
     if (Path target = std::filesystem::canonical(path, error); !error) path_ = std::move(target);
     temporary_ = temporary_beside(path_);
     const mode_t mode = exists ? status.st_mode & 0777 : 0666;
-    // Where the file system supports O_TMPFILE, the file has no name until commit(), so a process that is
-    // killed leaves nothing behind.
-    const Path folder = path_.has_parent_path() ? path_.parent_path() : ".";
-    if (is_folder("/proc/self/fd")) fd_ = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
-    nameless_ = fd_ >= 0;
-    if (!nameless_) fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    fd_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd_ >= 0) listing_ = list_as_unfinished(temporary_);
     // Keep the old file's mode regardless of the umask. Failure is ignored, as some file systems have no
     // modes.
     if (fd_ >= 0 && exists) ::fchmod(fd_, mode);
@@ -146,6 +160,7 @@ OutputFile::OutputFile(const Path& path) : path_(path) {
 OutputFile::~OutputFile() {
   ::close(fd_);
   if (!temporary_.empty()) ::unlink(temporary_.c_str());
+  if (listing_ != nullptr) delete listing_->exchange(nullptr);
 }
 
 void OutputFile::write(std::string_view bytes) { write_all(fd_, path_, bytes); }
@@ -156,14 +171,14 @@ void OutputFile::seek(int64_t offset) {
 
 void OutputFile::commit() {
   if (temporary_.empty()) return;
-  const auto give_name = [&] {
-    const std::string self = fmt::format("/proc/self/fd/{}", fd_);
-    return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
-  };
-  if (::fsync(fd_) != 0 || (nameless_ && !give_name()) || ::rename(temporary_.c_str(), path_.c_str()) != 0) {
-    fail_with_errno("write", path_);
-  }
+  if (::fsync(fd_) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno("write", path_);
   temporary_.clear();
+}
+
+void OutputFile::remove_unfinished() {
+  for (std::atomic<Path*>& slot : unfinished_files) {
+    if (const Path* temporary = slot.exchange(nullptr)) ::unlink(temporary->c_str());
+  }
 }
 
 void write_file(const Path& path, std::string_view bytes) {

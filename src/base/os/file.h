@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -39,7 +40,7 @@ inline constexpr int64_t kLargestTextFile = int64_t{1} << 30;
 std::string read_file(const Path& path, int64_t limit = kLargestTextFile);
 std::string read_standard_input(int64_t limit = kLargestTextFile);
 
-// A text file as UTF-8, without its byte-order mark. UTF-16 is converted.
+// Reads a file that must be UTF-8 text: see decode_text().
 std::string read_text_file(const Path& path, int64_t limit = kLargestTextFile);
 
 // A file that appears under its name whole or not at all: it is written beside the destination and
@@ -56,11 +57,15 @@ class OutputFile {
   void seek(int64_t offset);
   void commit();
 
+  // Deletes every temporary file, for a process that ends without running destructors. A signal handler may
+  // call it.
+  static void remove_unfinished();
+
  private:
   Path path_;
   Path temporary_;  // empty when writing directly, and after commit()
   int fd_ = -1;
-  bool nameless_ = false;
+  std::atomic<Path*>* listing_ = nullptr;  // where remove_unfinished() finds the temporary file
 };
 
 void write_file(const Path& path, std::string_view bytes);

@@ -53,6 +53,17 @@ Mapping Mapping::anonymous(int64_t size) {
   return Mapping({static_cast<std::byte*>(address), static_cast<size_t>(size)});
 }
 
+Mapping Mapping::zero_padded(std::string_view start, int64_t size) {
+  if (size == 0) return {};
+  void* address = map_aligned(size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  const size_t count = std::min<size_t>(start.size(), size);
+  if (address == MAP_FAILED || ::mprotect(address, count, PROT_READ | PROT_WRITE) != 0)
+    fail(ErrorCode::kOutOfMemory, "cannot reserve {} of address space; raise `ulimit -v`",
+         format_bytes(size));
+  start.copy(static_cast<char*>(address), count);
+  return Mapping({static_cast<std::byte*>(address), static_cast<size_t>(size)});
+}
+
 Mapping Mapping::of_file(const Path& path) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a FIFO must not wait for a writer
   struct stat status{};

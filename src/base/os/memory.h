@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "base/os/file.h"
@@ -18,6 +19,9 @@ class Mapping {
   Mapping() = default;
   // Zeroed memory that costs nothing until it is touched.
   static Mapping anonymous(int64_t size);
+  // Read-only memory that holds `start` and then zeros. Only `start` counts against the system's memory, even
+  // where overcommit is off.
+  static Mapping zero_padded(std::string_view start, int64_t size);
   // Maps a whole file, read-only. The bytes change if the file is written; require_unchanged() detects that.
   static Mapping of_file(const Path& path);
 

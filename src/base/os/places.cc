@@ -1,35 +1,21 @@
 #include "base/os/places.h"
 
-#include <pwd.h>
-#include <unistd.h>
+#include <wordexp.h>
 
-#include <array>
-#include <cstdlib>
+#include <string>
 
 namespace telquel {
-namespace {
-
-std::string home_of(const std::string& user) {
-  if (const char* home = std::getenv("HOME"); user.empty() && home != nullptr) return home;
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 1 << 14> buffer{};
-  if (user.empty()) {  // A service may be started without HOME.
-    ::getpwuid_r(::getuid(), &entry, buffer.data(), buffer.size(), &found);
-  } else {
-    ::getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
-  }
-  return found != nullptr ? found->pw_dir : "";
-}
-
-}  // namespace
 
 Path expand_home(const Path& path) {
-  const std::string& text = path.native();
-  if (!text.starts_with('~')) return path;
-  const size_t end = std::min(text.find('/'), text.size());
-  const std::string home = home_of(text.substr(1, end - 1));
-  return home.empty() ? path : Path(home + text.substr(end));
+  // The shell's rules apply only to the tilde and a plain user name, so nothing else in a path is special.
+  const std::string tilde = path.native().substr(0, path.native().find('/'));
+  if (!tilde.starts_with('~') || tilde.find_first_of("$`\\\"'*?[: \t") != std::string::npos) return path;
+  wordexp_t words{};
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): for a tilde it calls only getenv and the reentrant getpw*_r
+  if (::wordexp(tilde.c_str(), &words, WRDE_NOCMD) != 0) return path;
+  const std::string home = words.we_wordc == 1 ? words.we_wordv[0] : tilde;
+  ::wordfree(&words);
+  return home + path.native().substr(tilde.size());
 }
 
 Path resolve(const Path& path) {

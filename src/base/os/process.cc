@@ -19,6 +19,7 @@ namespace telquel {
 namespace {
 
 [[noreturn]] void exit_saying(std::string_view message, int status) {
+  OutputFile::remove_unfinished();
   [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message.data(), message.size());
   ::_exit(status);
 }
@@ -98,6 +99,20 @@ void install_exit_handlers(int failure) {
                 failure_status);
   };
   ::sigaction(SIGBUS, &action, nullptr);
+
+  // With these flags, raise() has the signal's default effect at once. Process 1 of a container is immune to
+  // that, and reaches the _exit().
+  action.sa_flags = SA_RESETHAND | SA_NODEFER;
+  action.sa_handler = [](int signal) {
+    OutputFile::remove_unfinished();
+    ::raise(signal);
+    ::_exit(128 + signal);
+  };
+  for (const int signal : {SIGHUP, SIGPIPE, SIGQUIT, SIGTERM}) {
+    struct sigaction inherited{};  // nohup, for example, has SIGHUP ignored
+    if (::sigaction(signal, nullptr, &inherited) == 0 && inherited.sa_handler == SIG_DFL)
+      ::sigaction(signal, &action, nullptr);
+  }
 }
 
 }  // namespace telquel

@@ -13,7 +13,7 @@ bool is_terminal(std::FILE* stream);
 void prepare_output();
 
 // Raises the limit on open files to the most that the system allows. A command-line program may need a
-// descriptor for each shard or connection.
+// descriptor for each connection.
 void raise_open_file_limit();
 
 // Under `ulimit -v`, makes all threads share one malloc arena. Otherwise glibc reserves 64 MB of address
@@ -27,7 +27,8 @@ void lower_thread_priority(int niceness);
 std::string copy_to_memory(std::string_view bytes);
 
 // Installs a command-line program's signal handlers. Ctrl-C exits with status 130. A SIGBUS that MappedFile
-// does not handle prints a message and exits with status `failure`. Call this before any file is mapped.
+// does not handle prints a message and exits with status `failure`. These, and the other signals that ask a
+// process to end, first remove unfinished OutputFiles. Call this before any file is mapped.
 void install_exit_handlers(int failure = 1);
 
 // Sets what the Ctrl-C handler prints, which is a line break by default. `message` must be a string literal.

@@ -26,7 +26,6 @@ Quantization::Block take_groups(const Module& module, Packing along_outputs, Mat
   const Tensor& zeros = module.take({".qzeros"}, {DType::kI32}, {matrix.groups(), words});
   matrix.zeros = Plane::packed(zeros, words, matrix.codes.bits, Packing::kAlongCols).transposed();
   matrix.zeros.packing = along_outputs;
-  matrix.zero = module.announced().zero_point_offset;
   return *block;
 }
 
@@ -64,7 +63,6 @@ void check_gptq_label(const Module& module, const Matrix& matrix) {
   const int error = announced.zeros_stored_less_one ? 1 : -1;
   // Reading codes touches many more pages than reading zero points, so only layer 0's codes are sampled.
   const bool sampled = matches_glob("*.0.*", module.name) && !matches_glob("*experts*", module.name);
-  if (announced.zero_point_offset != 0) return;
   if (!symmetric_zeros_are_off(matrix, error) && !(sampled && rows_are_off_centre(matrix, error))) return;
   const std::string_view stored = error == 1 ? "gptq_v2" : "gptq";
   const std::string_view packing = error == 1 ? "auto_round" : "auto_round:auto_gptq";

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/os/places.h"
 #include "base/os/process.h"
@@ -90,7 +91,7 @@ bool converse(LineReader& reader, Dialogue& dialogue) {
   bool flawless = true;
   for (Line line = reader.read("> "); line.status != Line::Status::kEnded; line = reader.read("> ")) {
     try {
-      if (!handle(line.text, reader, dialogue)) break;
+      if (!handle(decode_text(line.text, "standard input"), reader, dialogue)) break;
     } catch (const Error& error) {
       if (std::ferror(stdout) != 0) throw;
       report_error(error.what());

@@ -9,7 +9,6 @@
 #include <string_view>
 #include <utility>
 
-#include "base/encoding.h"
 #include "base/error.h"
 #include "base/input_limits.h"
 #include "base/os/interrupt.h"
@@ -89,13 +88,9 @@ class PlainReader final : public LineReader {
       text += static_cast<char>(c);
       check_message_length(text.size());
     }
-    if (std::exchange(first_, false)) text = std::string(without_byte_order_mark(text, "standard input"));
     if (text.ends_with('\r')) text.pop_back();
     return {Line::Status::kRead, std::move(text)};
   }
-
- private:
-  bool first_ = true;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/os/file.h"
 #include "base/os/process.h"
 #include "base/stopwatch.h"
 #include "cli/mpi/job.h"
@@ -133,6 +134,7 @@ class MpiProcess final : public RankProcess {
         if (tick - last_heard[other] <= patience * kTicksPerSecond) continue;
         report_error(fmt::format("rank {} has heard nothing from rank {} for {} s, and ends the job", rank_,
                                  other, patience));
+        OutputFile::remove_unfinished();
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
       }
     }

@@ -26,12 +26,13 @@ namespace telquel::cli {
 namespace {
 
 std::string read_schema(std::string_view argument) {
-  const std::string given(without_byte_order_mark(argument, "--json-schema"));
-  const size_t first = given.find_first_not_of(" \t\r\n");
+  const std::string given(argument);
+  const size_t first = given.find_first_not_of(" \t\r\n\xEF\xBB\xBF");  // blanks and a byte-order mark
   if (first == std::string::npos)
     throw UsageError("--json-schema needs a file, or a schema such as '{\"type\": \"object\"}'");
   const bool is_inline = given[first] == '{';
-  std::string schema = is_inline ? given : read_text_file(given, kLargestJsonFile);
+  std::string schema =
+      is_inline ? decode_text(given, "--json-schema") : read_text_file(given, kLargestJsonFile);
   Json::parse(schema, is_inline ? "--json-schema" : given);  // before the model loads
   return schema;
 }

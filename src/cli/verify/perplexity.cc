@@ -1,5 +1,6 @@
 #include "verify/perplexity.h"
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/json/json.h"
 #include "cli/command.h"
@@ -87,8 +88,8 @@ class Perplexity final : public Command {
     require_model(model_.name);
     if (file_.empty()) throw UsageError("give the text with --file");
     if (baseline_precision_ && !baseline_) throw UsageError("--baseline-precision needs --baseline");
-    const std::string text = read_text_file(file_ == "-" ? "/dev/stdin" : file_);
     const std::string origin = file_ == "-" ? "standard input" : file_;
+    const std::string text = decode_text(read_file(file_ == "-" ? "/dev/stdin" : file_), origin);
     const Scores scores =
         verify::score_text(model_, baseline(), text, origin, windows_, token_progress("scoring"));
     if (text.find("\r\n") != std::string::npos) {

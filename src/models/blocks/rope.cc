@@ -76,8 +76,7 @@ Rotary scaled_rotary(const Config& config, const Config& settings, double theta,
   if (settings.has("factor") && !settings.has("rope_type") && !settings.has("type"))
     settings.reject("rope_type", "given with a factor");
   const std::string_view type_key = settings.has("rope_type") ? "rope_type" : "type";
-  const std::string type =
-      config.is_override("rope_type") ? config.text("rope_type") : settings.text(type_key, "default");
+  const std::string type = settings.text(type_key, "default");
   const auto original_context = [&] {
     constexpr std::string_view kKey = "original_max_position_embeddings";
     return static_cast<double>((config.has(kKey) ? config : settings).size(kKey, max_context));
@@ -120,9 +119,7 @@ Ropes declare_rope(const Graph& g, const Config& config, int64_t head_dim, int64
   const Config settings = rope_settings(config);
   const bool ministral3 = config.text("model_type") == "ministral3";
   if (ministral3 && settings.keys().empty()) config.reject("rope_parameters", "given for this architecture");
-  // Files carry this key with no effect in transformers, so only an override counts.
-  const bool interleaved = config.is_override("rope_interleaved") ? config.flag("rope_interleaved")
-                                                                  : g.checkpoint().is_consolidated();
+  const bool interleaved = g.checkpoint().is_consolidated();
 
   Rotary rotary = parse_rope(config, head_dim, max_context);
   const Rope keys{g.rotary(rotary), interleaved};

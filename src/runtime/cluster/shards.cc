@@ -3,18 +3,14 @@
 #include <map>
 
 #include "base/numbers.h"
-#include "base/os/temporary_folder.h"
 #include "checkpoint/discovery.h"
 #include "formats/safetensors.h"
-#include "formats/shard_names.h"
 #include "program/op_traits.h"
 
 namespace telquel {
 namespace {
 
-namespace fs = std::filesystem;
-
-using Header = std::pair<int64_t, std::string>;  // the size of the file, and its bytes before the tensors
+using Header = RemoteWeights::Header;
 
 // The start that the names of a quantised matrix's tensors share.
 std::string_view module_of(std::string_view codes) {
@@ -28,59 +24,43 @@ Header read_header(const Path& path) {
           {reinterpret_cast<const char*>(file.data()), 8 + load_unaligned<uint64_t>(file.data())}};
 }
 
-// Links to whatever `original` has and `copy` lacks. A folder that both have holds stand-ins.
-void link_the_rest(const Path& original, const Path& copy) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(original)) {
-    const Path own = copy / entry.path().filename();
-    if (!fs::exists(own)) {
-      fs::create_symlink(entry.path(), own);
-    } else if (is_folder(own) && is_folder(entry.path())) {
-      link_the_rest(entry.path(), own);
-    }
-  }
-}
-
 }  // namespace
 
 std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location) {
-  const Path weights = is_folder(location.path) ? find_weights(location.path) : location.path;
-  const Path folder = weights.empty() ? Path() : fs::absolute(weights).parent_path();
+  std::map<std::string, Header>& known = location.remote.headers;
+  Path weights = location.remote.entry.empty() ? location.path : location.path / location.remote.entry;
+  if (is_folder(weights)) weights = find_weights(weights);
+  const Path folder = weights.parent_path();
   std::vector<std::string> held;
   std::vector<std::string> lacking;
   if (weights.string().ends_with(".safetensors.index.json")) {
     for (const auto& [name, tensors] : read_shard_index(weights))
-      (is_file(folder / name) ? held : lacking).push_back(name);
+      (known.contains(name) || is_file(folder / name) ? held : lacking).push_back(name);
   }
   std::set<std::string> wanted;
   for (const std::vector<std::string>& theirs : gather(&cluster, lacking))
     wanted.insert(theirs.begin(), theirs.end());
   std::vector<std::pair<std::string, Header>> offered;
   for (const std::string& name : held) {
-    if (wanted.contains(name)) offered.emplace_back(name, read_header(folder / name));
+    if (wanted.contains(name))
+      offered.emplace_back(name, known.contains(name) ? known[name] : read_header(folder / name));
   }
-  std::map<std::string, Header> borrowed;
   for (auto& theirs : gather(&cluster, offered)) {
     for (auto& [name, header] : theirs) {
-      if (std::ranges::count(lacking, name) > 0) borrowed[name] = std::move(header);
+      if (std::ranges::count(lacking, name) > 0) known[name] = std::move(header);
     }
   }
   for (const std::string& name : lacking) {
-    if (!borrowed.contains(name))
+    if (!known.contains(name))
       fail(ErrorCode::kNotFound, "no rank has {}, which {} lists", quote(name), weights.string());
   }
-  if (lacking.empty()) return {};
-
-  auto stand_ins = std::make_shared<TemporaryFolder>();
-  for (const auto& [name, header] : borrowed) stand_ins->add_stand_in(name, header.second, header.first);
-  link_the_rest(folder, stand_ins->path());
-  location = {stand_ins->path() / weights.filename(), stand_ins};
   return {lacking.begin(), lacking.end()};
 }
 
 std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const Node> nodes) {
   if (!is_shard_index(checkpoint.path())) {  // With no index to say which shard holds what, all are needed.
     std::set<std::string> all;
-    for (const Path& shard : shard_set(checkpoint.path())) all.insert(shard.filename().string());
+    for (const Path& shard : checkpoint.unindexed_files()) all.insert(shard.filename().string());
     return all;
   }
   std::map<const std::byte*, const Checkpoint::Entries::value_type*> by_address;

@@ -13,8 +13,8 @@
 
 namespace telquel {
 
-// Every rank calls it. Where this one lacks safetensors shards, `location` becomes a temporary folder with
-// stand-ins for them, which hold the headers that other ranks sent and read as zeros. Returns their names.
+// Every rank calls it. Adds to `location` the headers of the safetensors shards that this rank lacks, which
+// other ranks send. Returns those shards' names.
 std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location);
 
 // The names of the files that hold the weights of these nodes.

@@ -118,7 +118,7 @@ void read_reasoning(const JsonCursor& body, GenerationRequest& task) {
     set_effort(conversation, reasoning["effort"]);
     if (reasoning["enabled"]) set_thinking(conversation, reasoning["enabled"].flag_or(true));
     refuse_any(reasoning, {{"exclude", "false"}});
-    task.reasoning_budget = read_limit(reasoning["max_tokens"]);
+    if (reasoning["max_tokens"]) task.options.reasoning_budget = read_limit(reasoning["max_tokens"]);
   }
   if (body["think"].is(Json::Kind::kBoolean)) set_thinking(conversation, body["think"].flag_or(true));
   if (body["enable_thinking"]) set_thinking(conversation, body["enable_thinking"].flag_or(true));

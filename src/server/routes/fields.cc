@@ -130,6 +130,7 @@ Json standard_seed(const JsonCursor& given) {
 // This is where other servers' conventions and this server's limits on size apply.
 Json standard_value(std::string_view option, const JsonCursor& given) {
   if (option == "max_tokens") return read_limit(given).value_or(INT32_MAX);
+  if (option == "reasoning_budget" && !read_limit(given)) return {};
   if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return 0;  // vLLM's "off"
   if (option == "seed") return standard_seed(given);
   if (option == "stop") return standard_stops(given);
@@ -284,7 +285,7 @@ void read_thinking(const JsonCursor& thinking, GenerationRequest& task) {
     thinking["type"].refuse("use enabled, adaptive or disabled");
   set_thinking(*task.conversation, type != "disabled");
   set_level(*task.conversation, type != "disabled" ? "high" : "none");
-  if (thinking["budget_tokens"]) task.reasoning_budget = read_limit(thinking["budget_tokens"]);
+  if (thinking["budget_tokens"]) task.options.reasoning_budget = read_limit(thinking["budget_tokens"]);
 }
 
 // Open models have no verbosity setting, so it becomes a sentence in the system prompt.

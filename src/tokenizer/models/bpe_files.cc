@@ -180,8 +180,6 @@ BpeTables read_vocab_and_merges(const Path& vocab, const Path& merges) {
   dom::document document;
   const auto entries = expect<dom::object>(parse_file(vocab, document), vocab, "it must map tokens to ids");
   const std::string text = decode_text(read_tokenizer_file(merges), merges.string());
-  if (const size_t at = find_invalid_utf8(text); at != std::string::npos)
-    fail(ErrorCode::kBadFile, "{} is not UTF-8, at byte {}; download it again", merges.string(), at);
   std::vector<std::string_view> lines;
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find_first_of("\r\n", at), text.size());

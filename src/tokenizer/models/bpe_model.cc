@@ -1,9 +1,11 @@
 #include "tokenizer/models/bpe_model.h"
 
+#include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <utility>
 
 #include "base/error.h"
-#include "base/utf8.h"
 #include "tokenizer/pipeline/byte_spelling.h"
 
 namespace telquel {
@@ -36,7 +38,9 @@ void BpeModel::append(std::string_view word, Merger& merger, std::vector<TokenId
 void BpeModel::append_characters(std::string_view word, std::vector<TokenId>& ids) const {
   bool after_unknown = false;
   while (!word.empty()) {
-    const std::string_view character = word.substr(0, first_utf8_char(word).length);
+    // The text is valid UTF-8 by now, so the first byte gives the length, and nothing needs decoding.
+    const std::string_view character =
+        word.substr(0, std::max(1, std::countl_one(static_cast<uint8_t>(word[0]))));
     word.remove_prefix(character.size());
     const std::optional<TokenId> id = vocabulary().find(character);
     if (id) ids.push_back(*id);

@@ -36,9 +36,7 @@ std::string read_tokenizer_file(const Path& path) {
 dom::element parse_file(const Path& path, dom::document& document) {
   // The file is read into memory, not mapped. simdjson makes two passes over its input, and could overrun a
   // buffer if the file changed between them.
-  std::string text = read_tokenizer_file(path);
-  const bool plain_utf8 = text.size() > 1 && text[0] == '{' && text[1] != '\0';
-  if (!plain_utf8) text = decode_text(std::move(text), path.string());
+  std::string text = decode_text(read_tokenizer_file(path), path.string());
   text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   return parse_padded(text, path, document);
 }

@@ -31,8 +31,17 @@ constexpr Alphabet kAlphabet;
 }  // namespace
 
 std::string to_byte_alphabet(std::string_view bytes) {
+  // Every byte of a prompt comes through here, so the letters are encoded once. Each has one or two bytes.
+  static const auto kEncoded = [] {
+    std::array<std::string, 256> letters;
+    for (size_t byte = 0; byte < letters.size(); ++byte)
+      append_utf8(letters[byte], kAlphabet.letter_of[byte]);
+    return letters;
+  }();
   std::string spelling;
-  for (const char byte : bytes) append_utf8(spelling, kAlphabet.letter_of[static_cast<uint8_t>(byte)]);
+  for (const char byte : bytes) {
+    for (const char part : kEncoded[static_cast<uint8_t>(byte)]) spelling += part;
+  }
   return spelling;
 }
 

@@ -94,7 +94,7 @@ def test_ways_to_type_a_message(chat, saved):
         (b"/save cut.json", "exists and is not a saved chat"),
         (b"/save absent/chat.json", "cannot write absent/chat.json"),
         (b"/sav chat.json", "no command '/sav'"),
-        (b"caf\xe9", "not valid UTF-8"),
+        (b"caf\xe9", "is not UTF-8"),
         (b"7" * 200, "the context holds 200"),
     ],
 )
@@ -241,10 +241,9 @@ def test_ctrl_c_can_reach_only_the_thread_that_reads(terminal):
     assert all(blocks.values()), blocks
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_request_body_loads_as_windows_saves_it(chat, saved, tmp_path, encoding):
+def test_a_request_body_loads_as_windows_saves_it(chat, saved, tmp_path):
     messages = [user("é🦀"), assistant("b")]
     text = json.dumps({"model": "m", "messages": messages}, indent=2, ensure_ascii=False)
-    (tmp_path / "body.json").write_text(text, encoding, newline="\r\n")
+    (tmp_path / "body.json").write_text(text, "utf-8-sig", newline="\r\n")
     chat("/load body.json\n/save chat.json\n")
     assert saved() == messages

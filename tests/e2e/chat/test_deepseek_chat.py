@@ -205,9 +205,7 @@ REASONING_EFFORT_PROMPTS = {
 '''
 
 
-@pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
-)
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_literals_are_read_as_python_reads_them(render, folder, encoding, newline):
     names = {}
     exec(LITERALS, names)

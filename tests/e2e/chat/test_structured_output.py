@@ -338,7 +338,7 @@ def gpt2(hub_model):
 
 
 def test_a_real_model_obeys_with_and_without_speculation(telquel, gpt2, tmp_path):
-    (tmp_path / "person.json").write_text(json.dumps(PERSON), "utf-16")
+    (tmp_path / "person.json").write_text(json.dumps(PERSON), "utf-8-sig")
     prompt = '{"name": "Al", "age": 30, "born": "1990-01-02", "likes": ["tea"]}\n' * 2
     flags = ("-p", prompt, "--json-schema", tmp_path / "person.json", "--temperature", 1, "--seed", 1)
     plain = telquel("run", gpt2, *flags, "--speculate", "off", "--oracle", tmp_path / "a")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -40,8 +41,6 @@ PROSE = ("model/chat_template.jinja", "model/CHAT_SYSTEM_PROMPT.txt", "text.txt"
 ENCODINGS = {
     "UTF-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "two marks": lambda text: ("\ufeff" + text).encode("utf-8-sig"),
-    "UTF-16": lambda text: ("\ufeff" + text).encode("utf-16-le"),
-    "big-endian UTF-16": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
 LINE_ENDS = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
@@ -49,6 +48,8 @@ LINE_ENDS = {
 }
 BLANK_LINES = {"blank lines": lambda text: ("\n" + text).replace("\n", "\n\n \t\r\n").encode()}
 UNREADABLE = {
+    "UTF-16": lambda text: ("\ufeff" + text).encode("utf-16-le"),
+    "big-endian UTF-16": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
     "UTF-32": lambda text: text.encode("utf-32"),
     "UTF-16 appended to UTF-8": lambda text: text.encode() + "more\r\n".encode("utf-16-le"),
@@ -97,9 +98,7 @@ def test_what_cannot_be_read_is_named(telquel, folder, name):
         (folder / name).write_bytes(save(text))
         result = telquel(*READERS[name], cwd=folder, check=False)
         assert (result.returncode > 0, result.stdout) == (True, ""), way
-        is_mapped = name.endswith(("vocab.json", "tokenizer.json")) and save(text).startswith(b"{\n")
-        cause = "is not valid JSON" if is_mapped else "has a zero byte in line "
-        assert f"{name} {cause}" in result.stderr, way
+        assert re.search(rf"{name} is not UTF-8 text: line \d+ .*; save it as UTF-8$", result.stderr), way
     if "é" in text:
         (folder / name).write_bytes(text.encode("cp1252", errors="replace"))
         error = telquel(*READERS[name], cwd=folder, check=False).stderr.splitlines()[-1]
@@ -176,7 +175,7 @@ def test_an_argument_may_be_a_files_contents(telquel, clean):
     output = run("\ufeff1, 2,\r\n\r\n3\r", '\ufeff{"const": 7}\r').stdout
     assert output.startswith('{"prompt_ids":[1,2,3],')
     in_utf16 = "1,2".encode("utf-16").replace(b"\0", b"")  # as a shell's $(cat FILE) leaves it
-    assert "--ids is UTF-16" in run(in_utf16, "{}", check=False).stderr
+    assert "--ids is not UTF-8" in run(in_utf16, "{}", check=False).stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
@@ -184,13 +183,13 @@ def test_an_argument_may_be_a_files_contents(telquel, clean):
 def test_lines_in_a_wide_encoding_are_refused_and_not_passed_over(telquel, clean, command, encoding):
     result = telquel(*command, stdin="GEN a 1 1 1 1 5\r\n".encode(encoding), cwd=clean, check=False)
     assert (result.returncode, result.stdout) == (1, "")
-    assert "standard input is UTF-16 or UTF-32; convert it to UTF-8" in result.stderr
+    assert "standard input is not UTF-8" in result.stderr
 
 
 def test_standard_input_may_be_a_socket_as_node_gives_its_children(binary, clean):
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        ours.sendall(as_json(MESSAGES).encode("utf-16"))
+        ours.sendall(as_json(MESSAGES).encode())
         ours.shutdown(socket.SHUT_WR)
         command = [binary, "tokenize", "model", "--messages", "-", "--print-prompt"]
         prompt = subprocess.check_output(command, stdin=theirs, cwd=clean).decode()

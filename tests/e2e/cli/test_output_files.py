@@ -147,7 +147,7 @@ def test_a_replaced_file_keeps_its_mode_and_the_links_to_it(call, folder):
     assert (folder / name).stat().st_mode & 0o777 == 0o664
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE])
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(binary, folder, ending):
     (folder / "oracle.jsonl").write_bytes(b"old")
     endless = [binary, *RUN, "--max-tokens", "100000", "--oracle", "oracle.jsonl"]  # its text fills the pipe
@@ -155,7 +155,9 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(binary, folder, end
         assert len(process.stdout.read(100)) == 100
         process.send_signal(ending)
         assert process.wait(HANG_SECONDS) != 0
-    left = {name: data for name, data in written(folder).items() if not name.endswith(".partial")}
+    left = written(folder)
+    if ending == signal.SIGKILL:  # the one signal that no program can act on
+        left = {name: data for name, data in left.items() if not name.endswith(".partial")}
     assert left == {"oracle.jsonl": b"old"}
 
 

@@ -236,7 +236,7 @@ class TestOracleFiles:
             for i in np.argsort(-logits)[:4]
         ]
 
-    @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
     def test_a_file_saved_by_an_editor_is_replayed(self, telquel, model, tmp_path, encoding):
         oracle, sampled = tmp_path / "o.jsonl", ("--temperature", 1, "--seed", 1)
         telquel("run", model, "--ids", "5,6", "-n", 4, "--ignore-eos", *sampled, "--oracle", oracle)

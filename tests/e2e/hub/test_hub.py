@@ -251,7 +251,7 @@ def test_a_tap_that_is_not_there_is_refused_before_the_download(user, files, fla
     assert set(user.snapshot()) == set(files) - {WEIGHTS}
 
 
-def test_a_killed_inspect_leaves_nothing_that_passes_for_weights(binary, user, hub, sharded_files):
+def test_a_killed_inspect_leaves_no_weights_behind(binary, user, hub, sharded_files):
     *_, last = sorted(name for name in sharded_files if name.endswith(".safetensors"))
     hub.publish(NAME, sharded_files)
     asked = threading.Event()
@@ -259,9 +259,7 @@ def test_a_killed_inspect_leaves_nothing_that_passes_for_weights(binary, user, h
     with user.start(binary, "inspect", NAME) as process:
         assert asked.wait(HANG_SECONDS)
         process.kill()
-    left = list(user.home.glob("tmp/**/*.safetensors"))
-    assert len(left) == 2
-    assert all(path.is_symlink() and path.readlink().is_relative_to("/proc/self") for path in left)
+    assert not list(user.home.glob("**/*.safetensors"))
 
 
 # The cache

@@ -16,7 +16,7 @@ from serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, serve, text_
 # These change the form of the output, so the command line and each protocol have their own way to ask.
 OWN_SPELLING = {"logprobs", "json_schema"}
 
-INST = 3
+INST, THINK = 3, 34
 A, B, C = (1000 + byte for byte in b"abc")  # Tekken's ids of these letters
 # The model's own logits differ by a few units, so these biases decide a reply: "aaaa", if nothing else acts.
 BASE = {"logit_bias": {A: 1000, B: 970, C: 940}, "max_tokens": 4, "temperature": 0, "seed": 1}
@@ -121,7 +121,7 @@ def test_every_route_reads_the_table(server, table, route):
 
 
 def test_every_option_of_a_generation_has_a_case(table):
-    assert set(EFFECTS) == table["generation"] - OWN_SPELLING
+    assert {*EFFECTS, "reasoning_budget"} == table["generation"] - OWN_SPELLING
 
 
 def as_json(options):
@@ -152,6 +152,44 @@ def test_an_option_has_the_same_effect_everywhere(telquel, folder, library, c_mo
     flags = as_flags(options, manual["generation"])
     assert telquel("run", folder, "--ids", 1, "--threads", 1, *flags).stdout == text + "\n"
     assert text_of(server.json(COMPLETIONS, {"prompt": [1]} | as_json(options))) == text
+
+
+@pytest.mark.parametrize("budget", [0, 3])
+def test_a_reasoning_budget_acts_in_every_kind_of_chat(
+    telquel, folder, library, c_model, server, manual, budget
+):
+    # The last message has opened the reasoning, and the biases never close it.
+    messages = [tekken_files.user("x"), tekken_files.assistant("", reasoning_content="b")]
+    options = BASE | {"max_tokens": 6, "reasoning_budget": budget}
+    expected = ("a" * budget, "a" * (5 - budget))  # the sixth token is [/THINK]
+
+    def parts(message):
+        return message.get("reasoning_content") or "", message["content"] or ""
+
+    model = package.Model(folder, threads=1)
+    assert parts(model.chat(messages, **BASE | {"max_tokens": 6}).message) == ("a" * 6, "")
+    assert parts(model.chat(messages, **options).message) == expected
+    assert parts(server.json(CHAT, {"messages": messages} | options)["choices"][0]["message"]) == expected
+    generation = library.make("chat", c_model, json.dumps(messages).encode(), library.options(**options))
+    assert (
+        b"".join(token.text[: token.text_size] for token in library.tokens(generation)).decode()
+        == expected[1]
+    )
+    library.c.telquel_generation_free(generation)
+
+    # `run` has no earlier message, so here the reply opens the reasoning itself, and never stops doing so.
+    options |= {"logit_bias": {THINK: 1000}, "max_tokens": 7, "skip_special_tokens": False}
+    flags = as_flags(options, manual["generation"])
+    shown = telquel("run", folder, "--chat", "--prompt", "x", "--threads", 1, *flags).stdout
+    assert shown == "[THINK]" * (1 + budget) + "[/THINK]" + "[THINK]" * (5 - budget) + "\n"
+
+
+def test_a_raw_prompt_takes_no_reasoning_budget(folder, server):
+    with pytest.raises(ValueError, match="reasoning_budget applies only to a chat"):
+        package.Model(folder, threads=1).generate([1], reasoning_budget=1)
+    request = {"prompt": [1], "max_tokens": 1}
+    server.json(COMPLETIONS, request | {"reasoning_budget": 1}, status=400)
+    server.json(COMPLETIONS, request | {"reasoning_budget": -1})  # llama.cpp's "no limit"
 
 
 @pytest.mark.parametrize(

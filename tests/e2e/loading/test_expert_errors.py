@@ -35,20 +35,24 @@ def test_a_short_or_absent_shard_is_named(write, load_error, damage):
     assert shard in load_error(folder)
 
 
-# Each tensor, and its name in the error: usually the file's own, judged by its neighbours.
+# Each tensor, and its name in the error if that differs: the error uses the name of transformers' module.
 MISSING = [
     ("deepseek", "head.weight", "lm_head.weight"),
-    ("deepseek", "hc_head_fn", None),
-    ("deepseek", "layers.3.ffn.experts.7.w2.weight", None),
-    ("deepseek", "layers.3.ffn.experts.0.w1.scale", "layers.3.ffn.experts.0.w1.weight_scale"),
-    ("deepseek", "layers.4.ffn.shared_experts.w3.weight", None),
-    ("deepseek", "layers.1.ffn.gate.tid2eid", None),
-    ("deepseek", "layers.2.ffn.gate.bias", None),
-    ("deepseek", "layers.0.attn.attn_sink", None),
-    ("deepseek", "layers.0.attn.wo_a.scale", "layers.0.attn.wo_a.weight_scale"),
-    ("deepseek", "layers.3.attn.indexer.compressor.ape", None),
-    ("deepseek-nvidia-nvfp4", "layers.2.ffn.experts.5.w3.weight_scale_2", None),
-    ("deepseek-saved", "model.layers.4.ffn.experts.3.w1.weight", None),
+    ("deepseek", "hc_head_fn", "model.hc_head.hc_fn"),
+    ("deepseek", "layers.3.ffn.experts.7.w2.weight", "layers.3.mlp.experts.7.down_proj.weight"),
+    ("deepseek", "layers.3.ffn.experts.0.w1.scale", "layers.3.mlp.experts.0.gate_proj.weight_scale"),
+    ("deepseek", "layers.4.ffn.shared_experts.w3.weight", "layers.4.mlp.shared_experts.up_proj.weight"),
+    ("deepseek", "layers.1.ffn.gate.tid2eid", "layers.1.mlp.gate.tid2eid"),
+    ("deepseek", "layers.2.ffn.gate.bias", "layers.2.mlp.gate.e_score_correction_bias"),
+    ("deepseek", "layers.0.attn.attn_sink", "layers.0.self_attn.sinks"),
+    ("deepseek", "layers.0.attn.wo_a.scale", "layers.0.self_attn.o_a_proj.weight_scale"),
+    ("deepseek", "layers.3.attn.indexer.compressor.ape", "3.self_attn.compressor.indexer.position_bias"),
+    (
+        "deepseek-nvidia-nvfp4",
+        "layers.2.ffn.experts.5.w3.weight_scale_2",
+        "2.mlp.experts.5.up_proj.weight_scale_2",
+    ),
+    ("deepseek-saved", "model.layers.4.ffn.experts.3.w1.weight", "layers.4.mlp.experts.3.gate_proj.weight"),
     ("deepseek-modules-nvfp4", "lm_head.weight", None),
     ("deepseek-modules-nvfp4", "model.layers.2.mlp.experts.5.up_proj.weight", None),
     ("deepseek-saved-fused", "model.layers.4.mlp.experts.down_proj", None),

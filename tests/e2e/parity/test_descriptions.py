@@ -226,7 +226,7 @@ def test_every_block_computes_what_pytorch_does(last_logits, odd, device):
         assert_same_bits(last_logits(odd, "--devices", device, "-t", threads, "-b", batch_size), actual)
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_a_description_may_be_saved_by_any_editor(last_logits, odd, encoding, newline):
     expected = last_logits(odd)
     (odd / "architecture.json").write_text(json.dumps(ODD, indent=1), encoding, newline=newline)

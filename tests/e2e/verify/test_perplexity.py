@@ -128,7 +128,7 @@ def test_the_baseline_keeps_its_own_architecture(telquel, tmp_path):
     [
         (b"a", (), "too short to score"),
         (b"ab", (), "score fewer than two"),
-        (b"abc\xff", (), "is not UTF-8 at byte 3"),
+        (b"abc\xff", (), "is not UTF-8 text: line 1 has the byte 0xFF"),
         (b"abc", ("-c", 513), "longer than the context, 512"),
         (b"abc", ("-c", 8, "--stride", 9), "would skip text"),
         (b"abc", ("--baseline", "spoiled"), "logits that are not finite"),

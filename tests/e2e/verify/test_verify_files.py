@@ -267,11 +267,10 @@ def test_other_files_are_trouble(lab, tmp_path):
     [
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: ("\n" + text.replace("\n", "\n \n\n")).encode(),
         lambda text: text.rstrip().encode(),
     ],
-    ids=["CRLF", "byte-order mark", "UTF-16", "blank lines", "no last newline"],
+    ids=["CRLF", "byte-order mark", "blank lines", "no last newline"],
 )
 def test_an_oracle_file_may_be_saved_in_any_way(lab, oracle, tmp_path, save):
     (tmp_path / "saved.jsonl").write_bytes(save(oracle.read_text()))

@@ -2,23 +2,15 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <zlib.h>
+#include <zip.h>
+
+#include <cstdint>
+#include <memory>
 
 #include "base/error.h"
 #include "base/numbers.h"
 
 namespace telquel::cli {
-namespace {
-
-std::string little_endian(uint64_t value, int bytes) {
-  return {reinterpret_cast<const char*>(&value), static_cast<size_t>(bytes)};
-}
-
-uint64_t checksum(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
-}  // namespace
 
 std::string to_npy(std::span<const float> values, const Shape& shape) {
   using namespace std::string_literals;
@@ -28,36 +20,33 @@ std::string to_npy(std::span<const float> values, const Shape& shape) {
   header.resize(round_up(kPreamble + std::ssize(header) + 1, 64) - kPreamble, ' ');
   header.back() = '\n';
   std::string file = "\x93NUMPY\x01\x00"s;
-  file += little_endian(header.size(), 2);
+  file += {static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
   return file.append(header).append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
 }
 
 std::string to_npz(const std::map<std::string, std::string>& arrays) {
-  constexpr uint32_t kFirstOfJanuary1980 = 0x00210000;
-  std::string archive;
-  std::string directory;
+  constexpr uint16_t kFirstOfJanuary1980 = 0x21;  // NumPy's date too, so that equal arrays give equal files
+  // The archive is built in memory, where only an allocation can fail.
+  const auto require = [](bool done) {
+    if (!done) fail(ErrorCode::kOutOfMemory, "the .npz file does not fit in memory; use a shorter prompt");
+  };
+  const std::unique_ptr<zip_source_t, decltype(&zip_source_free)> memory(
+      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
+  zip_t* archive = zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr);
+  require(archive != nullptr);
+  zip_source_keep(memory.get());  // so that it outlives the archive
   for (const auto& [name, bytes] : arrays) {
-    const std::string file = name + ".npy";
-    // The fields that a zip entry's local header and its central directory record share: version 2.0, no
-    // flags, no compression, the date, the CRC-32, both sizes, and the lengths of the name and of the extra
-    // field.
-    const std::string fields = little_endian(20, 6) + little_endian(kFirstOfJanuary1980, 4) +
-                               little_endian(checksum(bytes), 4) + little_endian(bytes.size(), 4) +
-                               little_endian(bytes.size(), 4) + little_endian(file.size(), 4);
-    directory.append("PK\1\2")
-        .append(little_endian(20, 2))
-        .append(fields)
-        .append(10, '\0')
-        .append(little_endian(archive.size(), 4))
-        .append(file);
-    archive.append("PK\3\4").append(fields).append(file).append(bytes);
+    const int64_t entry = zip_file_add(archive, (name + ".npy").c_str(),
+                                       zip_source_buffer(archive, bytes.data(), bytes.size(), 0), 0);
+    require(entry >= 0 && zip_set_file_compression(archive, entry, ZIP_CM_STORE, 0) == 0 &&
+            zip_file_set_dostime(archive, entry, 0, kFirstOfJanuary1980, 0) == 0);
   }
-  if (archive.size() > UINT32_MAX)
-    fail(ErrorCode::kUnsupported, "an .npz file of more than 4 GiB cannot be written; use a shorter prompt");
-  const std::string count = little_endian(arrays.size(), 2);
-  const std::string end = "PK\5\6" + little_endian(0, 4) + count + count +
-                          little_endian(directory.size(), 4) + little_endian(archive.size(), 6);
-  return archive.append(directory).append(end);
+  zip_stat_t status{};
+  require(zip_close(archive) == 0 && zip_source_stat(memory.get(), &status) == 0 &&
+          zip_source_open(memory.get()) == 0);
+  std::string file(status.size, '\0');
+  require(zip_source_read(memory.get(), file.data(), file.size()) == std::ssize(file));
+  return file;
 }
 
 Path with_extension(const std::string& path, std::string_view extension) {

@@ -162,8 +162,13 @@ class Pipe final : public Command {
     print_to(stderr, fmt::format("ENGINE_READY: load_ms={}\n", milliseconds(clock.seconds())));
 
     Responder responder(engine, options_, dump_logits_);
-    for (bool first = true; const std::optional<std::string> line = read_request_line(); first = false)
-      responder.answer(first ? without_byte_order_mark(*line, "standard input") : std::string_view(*line));
+    for (bool first = true; std::optional<std::string> line = read_request_line(); first = false) {
+      // Only the first word must be text. A bad prompt gets the protocol's own error, and does not end the
+      // run.
+      const size_t word = line->find(' ');
+      if (first) line->replace(0, word, decode_text(line->substr(0, word), "standard input"));
+      responder.answer(*line);
+    }
     return 0;
   }
 

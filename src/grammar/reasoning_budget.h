@@ -6,7 +6,7 @@
 #include "grammar/constraint.h"
 #include "tokenizer/tokenizer.h"
 
-namespace telquel::server {
+namespace telquel {
 
 struct ReasoningLimit {
   bool may_begin = true;
@@ -18,4 +18,4 @@ struct ReasoningLimit {
 std::unique_ptr<Constraint> limit_reasoning(ReasoningLimit limit, const ReplyFormat& format,
                                             const Tokenizer& tokenizer, std::unique_ptr<Constraint> rules);
 
-}  // namespace telquel::server
+}  // namespace telquel

@@ -1,4 +1,4 @@
-#include "server/reasoning_budget.h"
+#include "grammar/reasoning_budget.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "chat/reply/call_markup.h"
 #include "chat/reply/reply_text.h"
 
-namespace telquel::server {
+namespace telquel {
 namespace {
 
 // The control token that opens a call, and so ends reasoning that was left open.
@@ -85,9 +85,9 @@ std::unique_ptr<Constraint> limit_reasoning(ReasoningLimit limit, const ReplyFor
   for (const std::string& marker : {format.syntax.think_open, format.syntax.think_close}) {
     if (tokenizer.find(marker)) continue;
     fail(ErrorCode::kUnsupported, "{} is not supported for this model, which has no single token for {}",
-         limit.may_begin ? "budget_tokens" : "turning thinking off", quote(marker));
+         limit.may_begin ? "a reasoning budget" : "turning thinking off", quote(marker));
   }
   return std::make_unique<ReasoningBudget>(limit, format, tokenizer, std::move(rules));
 }
 
-}  // namespace telquel::server
+}  // namespace telquel
