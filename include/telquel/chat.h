@@ -21,7 +21,7 @@ struct Message {
   std::string reasoning;             // assistant only; comes before the content
   std::vector<ToolCall> tool_calls;  // assistant only; come after the content
   std::string tool_call_id;          // tool results only: the id of the call that it answers
-  std::string name;                  // of the tool or the speaker; may be empty
+  std::string name;                  // the name of the tool or the speaker; may be empty
 
   // Few chat formats support the fields below, and the others refuse them: see docs/guides/chat.md.
   std::vector<std::string> tools;  // offered by a system or developer message; as in Conversation::tools
@@ -29,8 +29,8 @@ struct Message {
   std::string task;  // asks for a short answer of this kind, such as "title", instead of a reply
 };
 
-// All text is UTF-8, and stays text even where it spells one of the model's markers. JSON is held as text,
-// because the order of its keys shows in the prompt.
+// All text is UTF-8. Text that looks like one of the model's control tokens, such as <|im_end|>, is encoded
+// as plain text. JSON values are held as strings, because the order of their keys affects the prompt.
 struct Conversation {
   std::vector<Message> messages;
   // Each is {"type": "function", "function": {"name": ..., "description": ..., "parameters": ...}}.

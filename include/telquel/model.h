@@ -26,14 +26,15 @@ struct Logprobs {
     float logprob;
     bool operator==(const Alternative&) const = default;
   };
-  float logprob = 0;             // of the token at this position
+  float logprob = 0;             // the log-probability of the token at this position
   std::vector<Alternative> top;  // the likeliest tokens, best first; ties go to the lowest id
   bool operator==(const Logprobs&) const = default;
 };
 
 struct Token {
   TokenId id;
-  // Valid UTF-8. Text that is half a character, or might begin a stop string, comes with a later token.
+  // The token's text, always valid UTF-8. Bytes that are an incomplete character, or that might begin a stop
+  // string, are held back and come with a later token.
   std::string text;
   std::optional<Logprobs> logprobs;  // see GenerateOptions::logprobs
   std::string reasoning;             // set by Model::chat, where `text` holds only the reply's content
@@ -92,8 +93,9 @@ class TELQUEL_API Generation {
   std::optional<Message> message_;  // set only by Model::chat
 };
 
-// A loaded checkpoint. Copies share it, and any thread may use it. Generations that exist at the same time
-// are computed in one batch, and each gives exactly what it would give alone. Failures throw Error.
+// A loaded checkpoint. Copies of a Model share the same weights, and any thread may use them. Generations
+// that exist at the same time are computed in one batch, and each gives exactly what it would give alone.
+// Failures throw Error.
 class TELQUEL_API Model {
  public:
   // `name` is a folder, a weights file, or a hub name such as "openai-community/gpt2".
@@ -107,7 +109,7 @@ class TELQUEL_API Model {
 
   // `add_special` adds what the model expects at the start of a text, such as its BOS token. `parse_special`
   // says whether text that spells a control token becomes that token. If it is not set, this follows the
-  // tokenizer's original library.
+  // library that the tokenizer was made for, such as transformers or mistral-common.
   std::vector<TokenId> encode(std::string_view text, bool add_special = true,
                               std::optional<bool> parse_special = std::nullopt) const;
   // `keep_special` spells out control tokens, which otherwise have no text.
@@ -126,9 +128,11 @@ class TELQUEL_API Model {
   // encode() does not add it.
   std::string default_system_prompt() const;
 
-  // Continues the prompt as it is. Nothing is computed before Generation::next().
+  // Starts a completion of the raw prompt, with no chat template. Nothing is computed before
+  // Generation::next().
   Generation generate(std::span<const TokenId> prompt, GenerateOptions options = {}) const;
-  // As generate(encode(conversation)), except that stop strings do not apply before the reply's content.
+  // Like generate(encode(conversation)), except that stop strings are not matched in the reasoning that comes
+  // before the reply's content.
   Generation generate_reply(const Conversation& conversation, GenerateOptions options = {}) const;
   // Answers in the model's chat format, and sets reasoning and tool calls apart from the text. A JSON schema
   // applies to the text alone. If the last message is the assistant's, it is continued.

@@ -18,8 +18,10 @@ class Cluster;
 struct Program;
 
 enum class Precision {
-  kAuto,  // stored weights, f32 sums; matrix inputs and cache may be 16-bit unless the checkpoint is F32
-  kF32,   // all arithmetic and the cache are f32
+  // Weights are used as stored, and sums are f32. Matrix inputs and the KV cache may be 16-bit, unless the
+  // checkpoint is F32.
+  kAuto,
+  kF32,   // all arithmetic and the KV cache are f32
   kInt8,  // as kAuto, but the inputs of integer and FP4 matrices are 8-bit integers with a scale per block
 };
 
@@ -27,7 +29,7 @@ enum class Precision {
 // were right. This changes the speed, but never the reply.
 struct SpeculationOptions {
   bool enabled = true;
-  int tokens = 0;  // the length of each draft; 0: chosen from the measured speed
+  int tokens = 0;  // the tokens in each draft; 0 adapts the length to the measured speed
   // A smaller model with the same vocabulary. Without one, drafts come from n-gram lookup in the prompt and
   // the reply.
   std::string draft_model;
@@ -37,7 +39,7 @@ struct ModelOptions {
   // A list of devices such as "vulkan:0,vulkan:1,cpu", which split the layers in that order. "auto" is every
   // discrete GPU and then the CPU, and "reference" is the slow scalar back end.
   std::string devices = "auto";
-  std::vector<int64_t> split;   // the number of layers on each device; empty: by their free memory
+  std::vector<int64_t> split;   // layers per device; if empty, they are split by free memory
   bool experts_on_cpu = false;  // keep routed experts on the CPU, even for layers on a GPU
   // Runs prefill on a GPU's matrix units (tensor cores). That is faster, but gives up batch invariance: a
   // token's logits then depend slightly on the rest of its batch.
@@ -46,16 +48,18 @@ struct ModelOptions {
   Precision precision = Precision::kAuto;
   // Rounds the inputs of FP8 matrices to FP8, as the checkpoint was calibrated. Less exact, and no faster.
   bool fp8_activations = false;
-  // Applies the roundings that the model's makers apply at inference.
+  // Rounds activations and cached keys to low precision wherever the model's official inference code does,
+  // such as DeepSeek V4's FP8 rounding.
   bool published_rounding = false;
   // The most bytes of routed experts that are kept in memory between steps.
   std::optional<std::int64_t> expert_memory_bytes;
   // The most bytes of KV cache, for running generations and the prefix cache together. Memory is taken as the
-  // cache fills, and never beyond what the machine can spare, so INT64_MAX asks for all of that. If `context`
-  // is 0 it shrinks to fit; any other context gets the room that it needs. If this is not set, there is room
-  // for `parallel` contexts, and the prefix cache keeps about as much as has ever been in use at once.
+  // cache fills, and never beyond what the machine can spare, so INT64_MAX asks for all the spare memory. If
+  // `context` is 0, the context shrinks to fit this limit; otherwise the limit is raised to hold one full
+  // context. If this option is not set, there is room for `parallel` contexts, and the prefix cache keeps
+  // about as much as has ever been in use at once.
   std::optional<std::int64_t> cache_bytes;
-  std::optional<int64_t> layers;  // for debugging: run only this many
+  std::optional<int64_t> layers;  // for debugging: run only this many layers, from the first
   int threads = 0;                // 0: one per physical core, within the affinity mask and the cgroup quota
   int batch_size = 512;           // tokens per step
   int64_t context = 0;            // 0: the model's own, or as much of it as memory holds
@@ -71,8 +75,8 @@ struct ModelOptions {
   SpeculationOptions speculation;
   Reporter reporter;
   Cluster* cluster = nullptr;  // set only by the telquel command, under mpirun
-  // Runs a model that is known to give wrong results, such as one with left-over tensors. Each refusal
-  // becomes a warning.
+  // Runs a model that is known to give wrong results, such as one whose checkpoint has unexpected tensors.
+  // Each such error becomes a warning.
   bool force = false;
   // Set only by the telquel command, for the diagnostics that change a model after it is built.
   void (*edit_program)(const Checkpoint& checkpoint, Program& program) = nullptr;
@@ -83,21 +87,21 @@ struct ModelOptions {
 struct SamplingOptions {
   std::optional<double> repetition_penalty;            // for every token in the prompt or the reply; 1 is off
   double presence_penalty = 0;                         // subtracted from the logit of each token in the reply
-  double frequency_penalty = 0;                        // subtracted once for each time that it occurs there
+  double frequency_penalty = 0;                        // subtracted once per occurrence in the reply
   std::vector<std::pair<TokenId, double>> logit_bias;  // added to a token's logit; -infinity bans it
   std::optional<double> temperature;                   // below 1e-5 is greedy
   std::optional<int64_t> top_k;                        // 0 is off
   std::optional<double> top_p;                         // 1 is off
   std::optional<double> min_p;                         // 0 is off
-  std::optional<uint64_t> seed;                        // a fresh one if not set
+  std::optional<uint64_t> seed;                        // random if not set
   int64_t repetition_window = -1;  // how many recent tokens the repetition penalty covers; -1 is all
 };
 
-// The times are those of the whole step, which other generations may share.
+// The timings of one forward pass. They cover the whole batch, which may include other generations.
 struct StepReport {
   struct Layer {
     double seconds = 0;
-    double attention_seconds = 0;  // without the projections
+    double attention_seconds = 0;  // excluding the Q, K, V and output projections
   };
   int64_t first_position;
   int64_t tokens;  // including draft tokens, accepted or not
@@ -105,13 +109,15 @@ struct StepReport {
 };
 
 struct GenerateOptions {
-  // As max_tokens, this means the limit in generation_config.json, or default_max_tokens if that has none.
+  // A special value of max_tokens that means the limit in generation_config.json, or default_max_tokens if
+  // that file sets none.
   static constexpr int64_t kModelsLimit = INT64_MIN;
 
-  int64_t max_tokens = kModelsLimit;  // 0 only reads the prompt
+  int64_t max_tokens = kModelsLimit;  // 0 runs only the prefill
   SamplingOptions sampling;
   // The text ends before the first of these stop strings. In a chat they apply to the content, and not to the
-  // reasoning or to a tool call. One that spells a control token, such as <|im_start|>, applies anywhere.
+  // reasoning or to a tool call. A stop string that is the text of a control token, such as <|im_start|>,
+  // applies anywhere.
   std::vector<std::string> stop;
   bool ignore_eos = false;
   std::string json_schema;  // unless it is empty, the reply is JSON that satisfies it
@@ -144,7 +150,7 @@ struct GenerateOptions {
 
   int64_t default_max_tokens = 256;  // see kModelsLimit
 
-  // Each ends the reply as an end-of-text token does, even with ignore_eos, and has no text.
+  // Extra end-of-text tokens. Each ends the reply, even with ignore_eos, and adds no text to it.
   std::vector<TokenId> stop_token_ids;
   bool skip_special_tokens = true;  // if false, control tokens are spelt out in the text
 

@@ -10,8 +10,8 @@ using TokenId = int32_t;
 
 enum class LogLevel { kInfo, kWarning };
 
-// The library never prints: it calls these, when they are set. Text may quote a model's files, so
-// escape it before showing it in a terminal or a page.
+// Callbacks for log messages and download progress. The library never prints; it calls these if they are set.
+// Text may quote a model's files, so escape it before showing it in a terminal or a page.
 struct Reporter {
   std::function<void(LogLevel level, std::string_view message)> log;
   // The progress of a download, in bytes. The last call for a file has done == total.

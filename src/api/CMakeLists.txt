@@ -4,14 +4,14 @@ set_source_files_properties(c_api.cc PROPERTIES COMPILE_DEFINITIONS TELQUEL_VERS
 # For add_subdirectory: the same interface as the installed library, linked statically.
 add_library(telquel::telquel ALIAS telquel_api)
 
-# libtelquel.so. The layer that defines the public interface goes in whole, and pulls in what it uses.
+# libtelquel.so. It holds every object file of the api layer, and whatever those use from the other layers.
 add_library(telquel_shared SHARED $<TARGET_OBJECTS:telquel_api>)
 target_link_libraries(telquel_shared PRIVATE telquel_engine)
 target_include_directories(telquel_shared INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(telquel_shared INTERFACE cxx_std_20)
 configure_file(exports.map.in exports.map @ONLY)
 target_link_options(telquel_shared PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
-# It stays loaded after dlclose, because its handler of SIGBUS does.
+# The library must stay loaded after dlclose, because its SIGBUS handler remains installed.
 target_link_options(telquel_shared PRIVATE "LINKER:-z,nodelete")
 set_target_properties(telquel_shared PROPERTIES
   OUTPUT_NAME telquel
@@ -19,7 +19,7 @@ set_target_properties(telquel_shared PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}"
   LINK_DEPENDS "${CMAKE_CURRENT_BINARY_DIR}/exports.map"
   VERSION ${PROJECT_VERSION}
-  SOVERSION 0)  # in every release, so that compiled C programs keep running: see docs/compatibility.md
+  SOVERSION 0)  # never changes, so that compiled C programs keep running: see docs/compatibility.md
 if(SKBUILD OR NOT PROJECT_IS_TOP_LEVEL)
   set_target_properties(telquel_shared PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

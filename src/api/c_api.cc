@@ -90,7 +90,8 @@ telquel_finish_reason reason_of(FinishReason reason) {
   return TELQUEL_FINISH_NOT_YET;
 }
 
-// Clears the outputs, none of which may be null, and runs the action. No exception may reach C.
+// Clears the outputs, none of which may be null, and runs `action`. An exception is turned into a status
+// code, because it must not propagate into C.
 template <class Action, class... Outputs>
 telquel_status attempt(const Action& action, Outputs*... outputs) {
   ((outputs != nullptr ? void(*outputs = {}) : void()), ...);

@@ -5,7 +5,7 @@
 
 #include "telquel/model.h"
 
-// Chats as the C and Python libraries hold them: JSON in OpenAI's style.
+// The C and Python libraries pass conversations as JSON in OpenAI's format, which this file converts.
 namespace telquel {
 
 struct ChatRequest {

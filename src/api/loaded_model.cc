@@ -27,7 +27,8 @@ ReplyPlan LoadedModel::plan_chat(const Conversation& conversation, ReplyRules ru
   ReplyPlan plan;
   const int64_t length = std::ssize(plan.prompts.emplace_back(chat_format().encoder().encode(conversation)));
   plan.format = chat_format().reply_format(conversation, std::move(rules));
-  // A budget that the reply cannot reach needs no constraint, so it suits any model.
+  // A reasoning budget that is longer than the reply can be needs no constraint, so it is accepted even for a
+  // model that does not reason.
   const ModelTraits& model = engine_.traits();
   const int64_t room = std::min(model.generation.max_tokens(options, length), model.context - length);
   if (options.reasoning_budget && *options.reasoning_budget < room - 1)

@@ -11,16 +11,16 @@
 
 namespace telquel {
 
-// A request after tokenization: its prompts as token ids, and what the replies to them must obey.
+// A request after tokenization: its prompts as token ids, and the constraints on the replies.
 struct ReplyPlan {
-  std::vector<std::vector<TokenId>> prompts;  // a chat has one
+  std::vector<std::vector<TokenId>> prompts;  // a chat request has exactly one
   ReplyFormat format;                         // for raw prompts, only its JSON schema is set
   std::optional<ReasoningLimit> reasoning;
 };
 
-// A model's engine and chat format, and the steps from a conversation to what the engine takes. Model, and
-// through it C, Python and the command line, is a layer over this class, and so is the server. Any thread may
-// use it.
+// Holds a model's engine and chat format, and turns a conversation into prompt tokens and constraints. The
+// server and the public Model class (and so C, Python and the command line) are built on it. It is
+// thread-safe.
 class LoadedModel {
  public:
   LoadedModel(std::string_view name, const ModelOptions& options);
@@ -41,7 +41,7 @@ class LoadedModel {
 
  private:
   Engine engine_;
-  std::optional<ChatFormat> chat_format_;  // if the model has a tokenizer
+  std::optional<ChatFormat> chat_format_;  // set only if the model has a tokenizer
 };
 
 }  // namespace telquel

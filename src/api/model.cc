@@ -13,7 +13,8 @@
 namespace telquel {
 namespace {
 
-// The model's vocabulary may be larger or smaller than its tokenizer's. An id that either has can be decoded.
+// The model's vocabulary may be larger or smaller than its tokenizer's. An id is accepted if it is within
+// either one.
 void check_ids(const LoadedModel& model, std::span<const TokenId> ids) {
   const int64_t size = std::max<int64_t>(model.engine().traits().vocabulary, model.tokenizer().size());
   for (const TokenId id : ids) {
@@ -150,7 +151,8 @@ Generation Model::generate(std::span<const TokenId> prompt, GenerateOptions opti
 
 Generation Model::generate_reply(const Conversation& conversation, GenerateOptions options) const {
   ReplyPlan plan = loaded_->plan_chat(conversation, {}, options);
-  // Here a schema applies to the whole reply, which leaves no place for reasoning.
+  // In generate_reply() a JSON schema constrains the whole reply, so there is no reasoning for a budget to
+  // limit.
   std::unique_ptr<Constraint> budget;
   if (plan.reasoning && options.json_schema.empty())
     budget = limit_reasoning(*plan.reasoning, plan.format, loaded_->tokenizer(), nullptr);

@@ -1,5 +1,5 @@
-// To add an option, add its field to telquel/options.h and its row here. A test then asks for its line in
-// docs/reference/options.md, and for its type annotation in python/telquel/_options.py.
+// To add an option, add its field to telquel/options.h and its row here. A test then requires its line in
+// docs/reference/options.md, and its type annotation in python/telquel/_options.py.
 #include "api/option_table.h"
 
 namespace telquel {
@@ -116,7 +116,7 @@ std::vector<Option> option_table(GenerateOptions& options) {
       {.name = "max_tokens",
        .field = &options.max_tokens,
        .flag = "-n,--max-tokens N",
-       .flag_range = Range{INT32_MIN, INT32_MAX},  // `run` takes a negative number for 0
+       .flag_range = Range{INT32_MIN, INT32_MAX},  // `run` treats a negative number as 0
        .help = "The most tokens to generate"},
       {.name = "reasoning_budget",
        .field = &options.reasoning_budget,
@@ -186,7 +186,8 @@ std::vector<Option> option_table(GenerateOptions& options) {
        .field = &options.skip_special_tokens,
        .flag = "--no-skip-special-tokens",
        .help = "Print control tokens too, such as <|im_end|>"},
-      // These two change the form of the output, so each subcommand and protocol has its own way to ask.
+      // These two options change the form of the output, so each subcommand and server API exposes them in
+      // its own way.
       {.name = "logprobs", .field = &options.logprobs, .range = {0, 100}, .scope = kByName},
       {.name = "json_schema", .field = Option::JsonText{&options.json_schema}, .scope = kByName},
   };

@@ -48,22 +48,23 @@ struct Option {
     // and `chat`, and a field of every route of the server that generates.
     kEverywhere,
     kSpeculation,  // a flag of the subcommands that can use speculative decoding
-    kByName,       // a subcommand or route that has a use for it declares it itself
+    kByName,       // declared individually, by each subcommand or route that uses it
   };
 
-  std::string_view name;  // in C, in Python and in a request to the server
+  std::string_view name;  // the option's name in C, in Python and in a request to the server
   Field field;
-  Range range;  // of a number, or of each number in a list or map
+  Range range;  // bounds a number, or each number in a list or map
   Scope scope = Scope::kEverywhere;
 
   // The flag's names, then a placeholder if it takes a value: "-t,--threads N". The placeholder MB means that
   // the flag counts megabytes where the field counts bytes.
   std::string_view flag;
-  // For a flag whose range differs, such as one that is left out where a library passes 0 for the default.
+  // The flag's range, if it differs from `range`. For example, the libraries take 0 for "use the default",
+  // while the flag refuses 0 and is simply left out.
   std::optional<Range> flag_range;
   std::string_view help;
 
-  // Checks a value that is not null, and stores it in the field. Throws kInvalidArgument, naming its path.
+  // Validates a non-null value, and stores it in the field. Throws kInvalidArgument, naming the value's path.
   // The items of a list or a map are appended to those that the field already holds.
   void set(const JsonCursor& value) const;
 };

@@ -93,7 +93,7 @@ struct FieldWriter {
     }
   }
 
-  // A bias of minus infinity bans a token. JSON cannot spell that, so false means the same.
+  // A bias of minus infinity bans a token. JSON has no infinity, so `false` is accepted in its place.
   void operator()(Option::LogitBias* field) const {
     for (const auto& [key, bias] : value.members()) {
       const std::optional<TokenId> id = parse_number<TokenId>(key);

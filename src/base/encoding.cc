@@ -15,7 +15,7 @@ std::string decode_text(std::string bytes, std::string_view origin) {
     fail(ErrorCode::kBadFile, "{} is not UTF-8 text: line {} has the byte 0x{:02X}; save it as UTF-8", origin,
          1 + std::ranges::count(text.substr(0, bad), '\n'), static_cast<uint8_t>(text[bad]));
   }
-  // There may be several marks, if a tool read the first as text and then added its own.
+  // A file may start with several byte-order marks, if a tool kept the first as text and added another.
   while (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   bytes.erase(0, bytes.size() - text.size());
   return bytes;

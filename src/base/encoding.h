@@ -5,8 +5,8 @@
 
 namespace telquel {
 
-// Returns UTF-8 text without its byte-order mark. Anything else throws kBadFile, with `origin` as the text's
-// name. That includes a zero byte, which text does not have, and which a parser might take for the end.
+// Checks that `bytes` is UTF-8 text, and returns it without its byte-order mark. Otherwise throws kBadFile,
+// naming `origin`. A zero byte is refused too, since a parser might take it for the end of the text.
 std::string decode_text(std::string bytes, std::string_view origin);
 
 }  // namespace telquel

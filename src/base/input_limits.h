@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 
-// The limits that several readers share. docs/reference/limits.md lists these and all the others.
+// Size limits that several file readers share. docs/reference/limits.md lists every limit in telquel.
 namespace telquel {
 
-// In bytes.
+// The longest inputs that are accepted, in bytes.
 inline constexpr int64_t kLongestSafetensorsHeader = 100'000'000;  // the format's own limit
 inline constexpr int64_t kLargestShardIndex = 256'000'000;
 inline constexpr int64_t kLargestTokenizerFile = 256'000'000;

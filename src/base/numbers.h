@@ -44,7 +44,8 @@ constexpr float f16_to_float(uint16_t bits) {
 
 constexpr float e5m2_to_float(uint8_t bits) { return f16_to_float(static_cast<uint16_t>(bits << 8)); }
 
-// Copies the sign, exponent and mantissa into an f16. Its exponent bias is larger by 8, hence the factor 2^8.
+// Copies the sign, exponent and mantissa into an f16. The exponent bias of f16 is 8 more than E4M3's, hence
+// the factor 2^8.
 constexpr float e4m3_to_float(uint8_t bits) {
   if ((bits & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
   return 256 * f16_to_float(static_cast<uint16_t>((bits & 0x80) << 8 | (bits & 0x7F) << 7));

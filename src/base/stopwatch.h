@@ -8,7 +8,7 @@ class Stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
-  // The seconds since the last lap.
+  // Returns the elapsed seconds, and restarts the stopwatch.
   double lap() {
     const Clock::time_point before = start_;
     start_ = Clock::now();

@@ -110,8 +110,8 @@ void ThreadPool::work_until(const std::atomic<bool>& finished, int worker, const
   }
 }
 
-// Runs a share's items until none is left, and returns how many it ran. Each claim takes a third of the
-// remainder, so that the threads finish at about the same time.
+// Runs items from one worker's share of the task until none is left, and returns how many were run. Each
+// claim takes a third of the remainder, so that the threads finish at about the same time.
 int64_t ThreadPool::drain(Share& share, bool own, int worker) {
   int64_t done = 0;
   for (Range left = share.unclaimed; left.begin < left.end;) {
@@ -151,8 +151,8 @@ void ThreadPool::open_next(int worker) {
   wake();
 }
 
-// Waits in three stages: spinning covers the short gaps within a forward pass, yielding covers those between
-// passes, and after that the thread sleeps.
+// Waits in three stages: spinning covers the short gaps within a forward pass, yielding covers the gaps
+// between passes, and after a longer wait the thread sleeps.
 void ThreadPool::wait(const std::atomic<bool>& finished, uint64_t seen,
                       std::span<const std::byte>& upcoming) {
   constexpr int kSpins = 512;

@@ -46,8 +46,8 @@ class ThreadPool {
   int size() const { return size_; }
   static int64_t share_start(int64_t items, int worker, int threads) { return items * worker / threads; }
 
-  // Moves each row of a matrix to the NUMA node of the worker whose share it is in. `matrix` holds rows
-  // [first, end) of a task that has `total` rows. Does nothing without a placement.
+  // Moves each row of a matrix to the NUMA node of the worker that is first assigned that row. `matrix` holds
+  // rows [first, end) of a task that has `total` rows. Does nothing without a placement.
   void place_rows(std::span<const std::byte> matrix, int64_t first, int64_t end, int64_t total) const;
 
   void run(std::span<Task* const> tasks);
@@ -74,7 +74,8 @@ class ThreadPool {
   std::shared_ptr<const Placement> placement_;
   std::vector<Team> teams_;  // a single team if there is no placement
   std::vector<Share> shares_;
-  // Only the thread that opens a task writes these. Others read current_ while they hold one of its items.
+  // Only the thread that starts a task writes these. Another thread reads current_ only after it has claimed
+  // one of the task's items.
   std::span<Task* const> pending_;
   Task* current_ = nullptr;
   Stopwatch clock_;

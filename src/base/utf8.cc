@@ -16,8 +16,9 @@ int64_t decode_character(std::string_view text, int32_t& code) {
   return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
 }
 
-// Whether more bytes could make `start` a valid character. utf8proc does not tell that from an invalid one,
-// so this tries the lowest and the highest continuation byte: every valid start accepts one of them.
+// Whether more bytes could make `start` a valid character. utf8proc does not distinguish a truncated sequence
+// from an invalid one, so this appends the lowest and then the highest continuation byte. Every valid prefix
+// accepts at least one of the two.
 bool can_be_completed(std::string_view start) {
   return std::ranges::any_of(std::array{'\x80', '\xBF'}, [&](char continuation) {
     int32_t code = 0;

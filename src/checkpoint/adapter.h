@@ -24,8 +24,8 @@ struct Adapter {
   double scale(int64_t module_rank) const;
   // Whether peft would adapt the module, or nullopt if the lists above do not decide it.
   std::optional<bool> selects(std::string_view module) const;
-  // The message for a module whose tensors are `stored` although the config does not select it, or the
-  // reverse.
+  // Returns the error message for a mismatch between the adapter's config and its weights. `stored` is true
+  // if the module has tensors although the config does not select it, and false in the opposite case.
   std::string disagreement(std::string_view module, bool stored) const;
 };
 
@@ -38,14 +38,14 @@ std::optional<Adapter> find_adapter(const Path& folder, const Config& config,
 // Call this for a folder with no weights. It throws a specific error if the folder holds a LoRA adapter.
 void refuse_lone_adapter(const Path& folder);
 
-// The suffixes of a module's LoRA matrices A and B in a Checkpoint. They differ from peft's on purpose. An
-// adapter that was saved inside the model's own weights has no alpha, so its tensors must not match, and are
-// reported as unexpected.
+// The name suffixes of a module's LoRA matrices A and B in a Checkpoint. They differ from peft's lora_A and
+// lora_B on purpose. Tensors with peft's names inside the model's own weights have no known alpha, so they
+// must be reported as unexpected instead of being applied.
 inline constexpr std::string_view kAdapterDown = ".adapter_A";
 inline constexpr std::string_view kAdapterUp = ".adapter_B";
 
 // Converts the name of a tensor in the adapter's file to its name in a Checkpoint. Any tensor other than A
-// and B gets a name that no model takes.
+// and B gets a name that no model uses, so it is reported as unexpected.
 std::string adapter_tensor_name(std::string_view stored);
 
 }  // namespace telquel

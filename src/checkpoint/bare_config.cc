@@ -13,7 +13,7 @@ class Shapes {
  public:
   Shapes(const Checkpoint::Entries& entries, std::string_view prefix) : entries_(entries), prefix_(prefix) {}
 
-  // Looks the name up with the model's prefix, and then without it.
+  // Finds a tensor by `name`, first with the model's prefix and then without.
   const Tensor* find(const std::string& name) const {
     auto found = entries_.find(std::string(prefix_) + name);
     if (found == entries_.end()) found = entries_.find(name);

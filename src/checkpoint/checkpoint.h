@@ -38,7 +38,7 @@ class Checkpoint {
   // The overrides, each a dotted key and a value, apply to both config() and generation_config().
   static Checkpoint open(const Path& path, const Reporter& reporter, std::span<const Override> overrides = {},
                          const RemoteWeights& remote = {});
-  // Only the configs of a folder whose weights have yet to be downloaded.
+  // Reads only the config files, for a folder whose weights have not been downloaded yet.
   static Checkpoint open_configs(const Path& folder, std::span<const Override> overrides);
 
   const Path& path() const { return path_; }
@@ -56,17 +56,18 @@ class Checkpoint {
   bool is_nanogpt() const { return is_nanogpt_; }
   const Entries& entries() const { return entries_; }
   std::span<const Mapping> files() const { return files_; }
-  // For weights that have no shard index: their file, or each of their numbered shards.
+  // The weights file, or every numbered shard, of a checkpoint that has no shard index.
   const std::vector<Path>& unindexed_files() const { return unindexed_files_; }
 
-  // The overrides that nothing has read.
+  // Returns the keys of the --set overrides that no code has read, and that therefore had no effect.
   std::vector<std::string> unread_overrides() const;
 
-  // Gives each tensor the name that the model uses. An empty name skips it.
+  // Renames every tensor to the name that the model code uses. If `new_name` returns "", the tensor is
+  // skipped.
   void rename(const Renamer& new_name);
 
-  // Turns on the kernel's read-ahead for the files. It is off until then, because building a program reads a
-  // few bytes in each of as many as a hundred thousand places.
+  // Turns on the operating system's read-ahead for the mapped files. It starts off, because building the
+  // compute graph reads only a few bytes at each of up to a hundred thousand offsets.
   void prepare_to_stream() const;
 
   std::ranges::subrange<Entries::const_iterator> starting_with(std::string_view prefix) const;

@@ -22,7 +22,8 @@ std::optional<std::string> as_text(const Json& value) {
 
 Json parse_setting(std::string_view value) { return Json::try_parse(value).value_or(Json(value)); }
 
-// `convert` returns nothing for a value of the wrong kind.
+// Reads one key as a T, or returns `fallback` if the key is absent. `convert` returns nullopt for a value of
+// the wrong kind.
 template <class T, class Fallback>
 T read_one(const Config& config, std::string_view key, const Fallback& fallback,
            std::optional<T> (*convert)(const Json&), std::string_view expected) {

@@ -18,22 +18,23 @@ class Config {
   Config();  // empty
   Config(Json object, std::string origin);
   static Config from_file(const Path& path);
-  // An empty config for weights that have no config file. Its errors tell the user which --set to add.
+  // Returns a "bare" config: an empty one, for weights that have no config file. Its errors tell the user
+  // which --set to add.
   static Config bare(const Path& weights);
   bool is_bare() const;
-  // Throws if this config is bare and lacks `key`. Without a config file, a missing key does not imply that
-  // the model uses the default.
+  // Throws if the weights have no config file (see bare()) and this config lacks `key`. Without a config
+  // file, a missing key does not imply that the model uses the default.
   void require_if_bare(std::string_view key, std::string_view expected) const;
 
   // Overrides a key, as --set does. `key` may be a dotted path. `value` is parsed as JSON, and taken as a
   // string if that fails.
   void set(std::string_view key, std::string_view value);
-  // Fills in a key of the root that is absent, as if the file had held it.
+  // Sets a top-level key if it is absent. Unlike set(), this does not count as an override.
   void supply(std::string_view key, std::string_view value);
-  // Marks a key of the root whose stored value cannot be read. Reading that key is then an error unless it is
-  // set or supplied, because the default might differ from the stored value.
+  // Marks a top-level key whose stored value cannot be parsed. Reading the key is then an error, unless set()
+  // or supply() gives it a value, because the default might differ from the stored value.
   void mark_unreadable(std::string_view key);
-  // Keys given to set() that nothing has read since.
+  // Returns the keys that were given to set() and have not been read since.
   std::vector<std::string> unread_overrides() const;
 
   // Whether `key` was given to set(). Debugging keys are honoured only then, never from a file.
@@ -62,7 +63,7 @@ class Config {
   std::string spelling(std::string_view key) const;
   std::string json(std::string_view key) const;   // "null" when absent
   const Json& value(std::string_view key) const;  // null when absent; valid until the config is changed
-  // Empty when absent. A lone value reads as a list of one.
+  // These return an empty list if the key is absent. A single value is read as a list of one.
   std::vector<int64_t> integers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;
 

@@ -30,8 +30,8 @@ Path first_present(const Path& folder, std::initializer_list<std::string_view> n
   return {};
 }
 
-// False for a shard index none of whose shards exist. A download that skipped the weights of one layout
-// usually still has their index.
+// Returns false if `path` is a shard index and none of its shards exist. A download that skipped the weights
+// of one layout usually still has their index.
 bool has_any_weights(const Path& path) {
   return path.extension() != ".json" || std::ranges::any_of(read_shard_index(path), [&](const auto& shard) {
            return is_present(path.parent_path() / shard.first);

@@ -6,17 +6,19 @@
 #include "base/os/file.h"
 #include "telquel/types.h"
 
-// Finding things in the folders that a training run leaves behind (docs/guides/pytorch.md).
+// These functions find weights and tokenizers in the output folders of a training run
+// (docs/guides/pytorch.md).
 namespace telquel {
 
-// The weights file or shard index that `folder` is read from; empty if it has none.
+// Returns the weights file or shard index to load from `folder`, or an empty path if there is none.
 Path find_weights(const Path& folder);
 
 // Whether a folder has both weights and their config.
 bool is_checkpoint(const Path& folder);
 
-// Returns the first checkpoint among: `root` itself; root/final; the latest subfolder of `root`; the same two
-// under root/checkpoints; and initial/ in either place, which is untrained and logs a warning.
+// Returns the first of these folders that holds a checkpoint: `root`, root/final, the latest subfolder of
+// `root`, root/checkpoints/final, and the latest subfolder of root/checkpoints. The last resort is a
+// subfolder named "initial", which logs a warning because its weights are untrained.
 std::optional<Path> find_checkpoint(const Path& root, const Reporter& reporter);
 
 // The subfolders of `folder`, sorted by name. The list is empty if `folder` cannot be read.

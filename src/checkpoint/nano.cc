@@ -55,7 +55,8 @@ NanoHeader check_size(const NanoHeader& header, std::span<const std::byte> file,
 
 bool looks_like_nano(std::span<const std::byte> file) { return has_magic(file) || is_legacy(file); }
 
-// The GEN protocol fixes the first sentence of these error messages, so do not reword them.
+// The first sentence of each error message below is part of the GEN protocol (docs/reference/nano.md), so do
+// not reword it.
 NanoHeader read_nano_header(std::span<const std::byte> file, const Path& path) {
   if (is_legacy(file)) return check_size(header_at(file.data(), 1, kLegacyHeaderSize), file, path);
   if (std::ssize(file) < kHeaderSize) {

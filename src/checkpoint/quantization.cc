@@ -32,7 +32,7 @@ Quantization read_announcement(const Announcement& announced) {
   const Config& keys = announced.keys;
   const std::string_view method = keys.has("quant_algo") ? "modelopt" : announced.usual_method;
   if (!keys.has("quant_method")) refuse_unlabelled(keys);
-  if (method.empty()) keys.text("quant_method");  // fails if it is missing
+  if (method.empty()) keys.text("quant_method");  // called only to throw the error for the missing key
   Quantization q;
   q.method = quantizers::covered_text(
       keys, "quant_method", method,
@@ -80,7 +80,7 @@ std::vector<Announcement> read_side_files(const Path& folder,
 Quantization read_quantization(const Config& config, const Path& folder,
                                std::span<const std::pair<std::string, std::string>> overrides) {
   const Config own = config.child(config.has("compression_config") ? "compression_config" : kOwnKey);
-  // MLX has a key of its own, and may copy it to quantization_config.
+  // MLX writes its settings under the key "quantization", and may copy them to quantization_config.
   if (!own.has("quant_method") && config.json("quantization").starts_with('{') &&
       config.child("quantization").has("bits")) {
     fail(ErrorCode::kUnsupported, "{} marks an MLX checkpoint, which is not supported; {}",

@@ -7,12 +7,13 @@
 
 namespace telquel {
 
-// Safetensors files that are on the hub or on another MPI rank, and of which only the headers are here. That
-// is enough to build a program and plan its memory. Their tensors read as zeros.
+// Safetensors files that are on the hub or on another MPI rank, and of which this process has only the
+// headers. The headers are enough to build the compute graph and plan its memory. Their tensors read as
+// zeros.
 struct RemoteWeights {
   using Header = std::pair<int64_t, std::string>;  // the size of the file, and its bytes before the tensors
 
-  std::map<std::string, Header> headers;  // by the file's name in the model's folder
+  std::map<std::string, Header> headers;  // keyed by the file's name in the model's folder
   std::string entry;  // the weights file or shard index to open; if empty, it is found in the folder as usual
 };
 

@@ -71,7 +71,8 @@ std::optional<LowRank> take_low_rank(Checkpoint& checkpoint, std::string_view mo
                                      int64_t cols) {
   const std::optional<Adapter>& adapter = checkpoint.adapter();
   const std::string down = std::string(module).append(kAdapterDown);
-  // peft never sees a draft head, because transformers does not load one.
+  // An adapter never covers the multi-token prediction head ("mtp."), because transformers does not load that
+  // head and peft therefore cannot adapt it.
   if (!adapter || module.starts_with("mtp.")) return std::nullopt;
   const Tensor* stored = checkpoint.find(down);
   if (stored == nullptr) {

@@ -12,7 +12,8 @@ enum class Layout { kOutputsByInputs, kInputsByOutputs };
 
 bool has_matrix(Checkpoint& checkpoint, std::string_view module);
 
-// The weights of `module`, such as "model.layers.0.mlp.up_proj", in whichever scheme they are stored.
+// Returns the weight matrix of `module`, such as "model.layers.0.mlp.up_proj", in whichever quantisation
+// format it is stored. Like all the take_ functions, it marks the tensors as used.
 Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows, int64_t cols,
                    Layout layout = Layout::kOutputsByInputs);
 
@@ -24,20 +25,21 @@ struct LowRank {
 std::optional<LowRank> take_low_rank(Checkpoint& checkpoint, std::string_view module, int64_t rows,
                                      int64_t cols);
 
-// A one-dimensional tensor, as a matrix of one row.
+// Takes a one-dimensional tensor, as a matrix of one row.
 Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size);
 
-// An unquantised two-dimensional tensor that belongs to no linear module.
+// Takes an unquantised two-dimensional tensor that belongs to no linear module.
 Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols);
 
-// Like take_table(), but ignores axes of size 1, such as that of a depthwise convolution's
+// Like take_table(), but ignores axes of size 1, such as the middle one in a depthwise convolution's
 // [channels, 1, kernel size].
 Matrix take_squeezed(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols);
 
-// A [rows, cols] table of integers, each checked to lie in [0, end).
+// Takes a [rows, cols] table of integers, and checks that each lies in [0, end).
 Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end);
 
-// An unquantised tensor of shape [count, parts * rows, cols], as count * parts matrices.
+// Takes an unquantised tensor of shape [count, parts * rows, cols], such as fused expert weights, and splits
+// it into count * parts matrices.
 std::vector<Matrix> take_stack(Checkpoint& checkpoint, std::string_view name, int64_t count, int64_t parts,
                                int64_t rows, int64_t cols);
 

@@ -82,7 +82,8 @@ class Bench final : public Command {
                     peaks.bf16_gflops ? fmt::format("{:.0f}", *peaks.bf16_gflops) : "-"));
   }
 
-  // A default length shrinks to fit a short context; one that was asked for does not.
+  // Lists the prefill and decode tests to run. The default lengths (512 and 128 tokens) shrink to fit a short
+  // context, but lengths given with -p or -n do not.
   std::vector<SpeedTest> list_tests(int64_t context) const {
     std::vector<SpeedTest> tests;
     for (const int64_t depth : depths_.empty() ? Counts{0} : depths_) {

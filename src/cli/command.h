@@ -14,7 +14,8 @@ class Command {
  public:
   virtual ~Command() = default;
   virtual void declare(Flags& flags) = 0;
-  // Returns the exit status. A failure may throw instead: UsageError gives the status 2, and any other 1.
+  // Returns the exit status. A failure may throw instead: a UsageError exits with status 2, and any other
+  // exception with status 1.
   virtual int run() = 0;
 
   struct Loading {

@@ -1,4 +1,4 @@
-// Shell completion, written from the same declarations that parse the command line.
+// Generates shell completion scripts from the same flag declarations that parse the command line.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -15,7 +15,7 @@ namespace {
 using Argument = Flags::Argument;
 using Usages = std::vector<Flags::Usage>;
 
-// The literal words of a placeholder such as auto|off|N, with spaces between them.
+// Returns the literal choices in a placeholder, separated by spaces: "auto off" for auto|off|N.
 std::string choices_of(const Argument& argument) {
   std::vector<std::string> words;
   for (const auto part : std::views::split(argument.placeholder, '|')) {
@@ -43,7 +43,7 @@ std::string with_backslashes(std::string_view text, std::string_view special) {
   return escaped;
 }
 
-// The body of a branch of the script's `case`.
+// Returns the bash code that completes one argument's value, for a branch of the script's `case` statement.
 std::string bash_offer(const Argument& argument) {
   return takes_path(argument) ? "compopt -o default" : fmt::format("words='{}'", choices_of(argument));
 }
@@ -86,7 +86,7 @@ std::string zsh_word(std::string_view text) {
   return word + "'";
 }
 
-// What follows an argument's name in a specification for _arguments.
+// Returns the ":label:action" part of a specification for zsh's _arguments, which completes a flag's value.
 std::string zsh_value(const Argument& argument) {
   if (!argument.takes_value) return "";
   const std::string choices = choices_of(argument);

@@ -2,8 +2,8 @@
 
 #include "base/os/file.h"
 
-// What a file is, judged by its name, its place or its first bytes. python/telquel/reference/_outputs.py has
-// the same rules.
+// These functions classify a file by its name, its location or its first bytes, so that an output never
+// overwrites a model's file. python/telquel/reference/_outputs.py has the same rules.
 
 namespace telquel::cli {
 
@@ -14,7 +14,7 @@ bool has_model_name(const Path& path);
 std::string hub_cache_part(const Path& path);
 
 enum class FileKind {
-  kNone,  // nothing is there, or no regular file
+  kNone,  // the path does not exist, or is not a regular file
   kEmpty,
   kOutput,  // an oracle file, a trace, a dump, a report or a saved chat
   kWeights,

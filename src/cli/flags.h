@@ -14,19 +14,19 @@ class App;
 
 namespace telquel::cli {
 
-// A mistake on the command line: exit status 2.
+// Thrown for a mistake on the command line. The program then exits with status 2.
 struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Declares a subcommand's arguments. CLI11 is slow to compile, so it stays behind this class.
-// A name is "-t,--threads", or "MODEL" for a positional argument. The last of a repeated option wins.
+// Declares a subcommand's arguments. CLI11 is slow to compile, so this class hides its headers from other
+// files. A name is "-t,--threads", or "MODEL" for a positional argument. The last of a repeated option wins.
 class Flags {
  public:
   using Setter = std::function<void(const std::string& value)>;
 
   struct Argument {
-    std::vector<std::string> names;  // with their dashes; none for a positional argument
+    std::vector<std::string> names;  // such as "-t" and "--threads"; empty for a positional argument
     bool takes_value;
     std::string placeholder;
     std::string help;
@@ -40,7 +40,8 @@ class Flags {
   Flags(const std::string& summary, const std::string& version);
   Flags subcommand(const std::string& name, const std::string& summary);
 
-  // The subcommand that was chosen, or nothing if the help or the version was printed instead.
+  // Parses the command line. Returns the subcommand's name, or nullopt if the help or the version was
+  // printed.
   std::optional<std::string> parse(int argc, char** argv);
 
   // After parse(): whether this subcommand's command line had the flag.

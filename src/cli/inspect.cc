@@ -103,7 +103,8 @@ std::string rank_table(const std::vector<RankPlan>& plans) {
   return table;
 }
 
-// The tensors come last, one to a line, and are written directly because there may be very many.
+// Formats `report` as JSON, with a "tensors" array appended, one tensor per line. The array is written as
+// text instead of being built as a tree, because there may be very many tensors.
 std::string to_json(const Json& report, const Checkpoint& checkpoint) {
   std::string text = report.dump(Json::kIndented);
   text.replace(text.rfind('\n'), std::string::npos, ",\n  \"tensors\": [");
@@ -118,7 +119,7 @@ std::string to_json(const Json& report, const Checkpoint& checkpoint) {
   return text + "\n  ]\n}\n";
 }
 
-// "layers.12.mlp" becomes "layers.*.mlp".
+// Replaces each index in a tensor name with *, so that "layers.12.mlp" becomes "layers.*.mlp".
 std::string name_pattern(std::string_view name) {
   std::string pattern;
   for (const std::string_view part : split(name, ".")) {
@@ -127,7 +128,7 @@ std::string name_pattern(std::string_view name) {
   return pattern;
 }
 
-// One line for all the tensors that differ only in their numbers.
+// Formats a table of the tensors. Those that differ only in a layer or expert index share one line.
 std::string tensor_table(const Checkpoint& checkpoint) {
   std::map<std::pair<std::string, std::string>, int64_t> groups;
   for (const auto& [name, entry] : checkpoint.entries()) {

@@ -66,8 +66,8 @@ struct Destination {
       refuse(fmt::format("would replace {}, which is an input", input.string()));
   }
 
-  // Refuses to replace a file of the model, or to create one that the model would load. An earlier output in
-  // the model's folder may be replaced, since people do work there.
+  // Refuses to replace a file of the model, or to create one that the model would load. An earlier output of
+  // telquel in the model's folder may be replaced, since people often run commands from there.
   void check_against_model(const Path& folder) const {
     if (holds_other_data() && belongs_to(target, folder))
       refuse(fmt::format("is a file of the model in {}", folder.string()));
@@ -79,7 +79,7 @@ struct Destination {
   }
 
   Path name;
-  Path target;  // with links followed
+  Path target;  // `name` with symbolic links resolved
   FileKind kind;
 };
 

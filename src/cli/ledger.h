@@ -8,19 +8,19 @@
 
 namespace telquel::cli {
 
-// Call before anything is read.
+// Starts recording the files that are read. Call it before any file is read.
 void start_ledger();
 
 // Call for each output, before the work begins. This call or a later read throws if the output is an input, a
 // file of a model that is read, a file of the hub cache, weights, or another output.
 void claim_output(const Path& path);
 
-// The same checks, for an output that is written right away and is not reserved, so that a later call may
-// name it again. The chat's /save uses this.
+// Makes the same checks as claim_output(), but does not reserve the path, so a later call may name it again.
+// It is for a file that is written right away, as by the chat's /save command.
 void check_output(const Path& path);
 
-// For a command that opens its model more than once. From now on, reading a file that has changed since this
-// process last read it is an error.
+// Makes it an error to read a file that has changed since this process last read it. Call it in a command
+// that opens its model more than once.
 void require_stable_inputs();
 
 // While one of these exists, the files that this thread reads are not recorded as inputs. That lets /save

@@ -50,7 +50,8 @@ std::pair<std::string, std::string> split_assignment(const FlagSpelling& flag, c
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
-// The JSON value that a library would pass where the command line has `text`. Option::set checks it.
+// Converts a flag's `text` to the JSON value that the C or Python API would pass for the same option.
+// Option::set validates the result.
 Json flag_value(const Option& option, const FlagSpelling& flag, const std::string& text) {
   if (has_type<std::string*, Option::Choice, Option::JsonText, Precision*, std::vector<std::string>*>(option))
     return text;
@@ -116,7 +117,8 @@ void parse_speculate(const std::string& text, SpeculationOptions& speculation) {
   speculation.tokens = static_cast<int>(tokens);
 }
 
-// The few flags whose values are not simply the text of what a library takes. Empty for all the others.
+// Returns a custom parser for the few flags that flag_value() cannot convert, and an empty function for all
+// the others.
 Flags::Setter special_parser(std::string_view name, ModelOptions& options) {
   if (name == "speculate")
     return [&options](const std::string& text) { parse_speculate(text, options.speculation); };

@@ -17,7 +17,8 @@ namespace {
 constexpr int kDefaultParallel = 16;
 constexpr int64_t kMegabyte = 1'000'000;
 
-// Clients are not told where a model's files are.
+// Returns the model name that clients see. For a local path that is only the last component, so that the
+// server's folders are not revealed.
 std::string public_name(const std::string& model) {
   std::error_code error;
   if (!std::filesystem::exists(model, error)) return model;
@@ -53,7 +54,7 @@ class Serve final : public Command {
     require_model(model_);
     complete_options();
     share_heap_if_address_space_is_limited();
-    server::HttpListener listener(http_);  // a port that is taken shows before a long load
+    server::HttpListener listener(http_);  // bind first, so that a busy port fails before the slow load
     if (!listener.is_loopback() && service_.access.api_keys.empty())
       report_warning("anyone who can reach this machine may use the server; see --api-key");
     server::ServedModel model(model_, name_.empty() ? public_name(model_) : name_, options_, steering_);
@@ -62,7 +63,7 @@ class Serve final : public Command {
     report_info(
         fmt::format("serving {} with a context of {} tokens", quote(model.name()), model.traits().context));
     print_to(stdout, listener.url() + "\n");
-    std::signal(SIGPIPE, SIG_IGN);  // a log whose reader has gone must not end the service
+    std::signal(SIGPIPE, SIG_IGN);  // a closed log pipe must not end the server
     listener.run(service);
     return 0;
   }
@@ -113,7 +114,8 @@ class Serve final : public Command {
                  fmt::format("The longest silence in a stream, in seconds ({})", *keep_alive_));
   }
 
-  // An empty key is most likely a variable that was not set, and must not leave the server open.
+  // Validates and completes the server's options. An empty API key is refused, because it most likely comes
+  // from an unset shell variable and must not leave the server open.
   void complete_options() {
     const char* variable = std::getenv("TELQUEL_API_KEY");  // NOLINT(concurrency-mt-unsafe)
     std::vector<std::string>& keys = service_.access.api_keys;

@@ -7,7 +7,7 @@
 
 namespace telquel::cli {
 
-// Only the tests' own program gives `steering`.
+// `steering` is a hook for tests. The telquel program leaves it empty.
 std::unique_ptr<Command> make_serve(server::Steering steering = {});
 
 }  // namespace telquel::cli

@@ -19,7 +19,8 @@ void report(std::string_view kind, std::string_view message) {
                                escape_controls(message)));
 }
 
-// Redraws one line on a terminal. In a log it adds a line now and then, for large jobs only.
+// A progress bar that redraws one line on a terminal. If standard error is not a terminal, it prints a new
+// line every 10 seconds instead, and only for large jobs.
 class ProgressBar {
  public:
   using Amount = std::string (*)(int64_t);

@@ -8,14 +8,14 @@
 
 namespace telquel::cli {
 
-// Writes and flushes. Throws if standard output cannot take it.
+// Writes `text` to `stream` and flushes it. Throws if a write to standard output fails.
 void print_to(std::FILE* stream, std::string_view text);
 
-// Text that comes from a model or its files, to standard output: byte for byte into a pipe or a file, and
-// with control characters made visible on a terminal.
+// Prints text from a model or its files to standard output. A pipe or a file gets the exact bytes, while on a
+// terminal control characters are escaped.
 void print_untrusted(std::string_view text);
 
-// Each is one line on standard error.
+// Each of these prints one line on standard error.
 void report_info(std::string_view message);
 void report_warning(std::string_view message);
 void report_error(std::string_view message);
@@ -23,7 +23,7 @@ void report_out_of_memory();
 
 void log_only_warnings(LogLevel level, std::string_view message);
 
-// Logs as above, and draws downloads as a progress bar.
+// Returns a Reporter that logs to standard error, and shows downloads as a progress bar.
 Reporter terminal_reporter();
 
 // A progress bar, as a function that takes the number of tokens done and their total.

@@ -11,8 +11,8 @@
 namespace telquel {
 namespace {
 
-// Each instruction adds at most a value or two, so this also caps the stack, the memo and the nesting depth.
-// One tensor takes about thirty instructions.
+// The most pickle instructions that are executed; one tensor takes about thirty. Each instruction adds at
+// most two values, so this limit also caps the stack, the memo and the nesting depth.
 constexpr int64_t kMostInstructions = int64_t{1} << 24;
 
 constexpr uint32_t kNoneId = 0;
@@ -398,7 +398,7 @@ Pickle::Value Pickle::Value::operator[](size_t index) const {
   return {*pickle_, index < size() ? pickle_->items_[pickle_->nodes_[id_].payload][index] : kNoneId};
 }
 
-// The last of a repeated key wins, as in Python.
+// If a key is repeated, its last value wins, as in Python.
 Pickle::Value Pickle::Value::find(std::string_view key) const {
   for (size_t end = kind() == Kind::kDict ? size() : 0; end > 0; end -= 2) {
     if ((*this)[end - 2].text() == key) return (*this)[end - 1];

@@ -34,7 +34,7 @@ class Pickle {
   class Value {
    public:
     Kind kind() const;
-    uint32_t identity() const { return id_; }  // as Python's id()
+    uint32_t identity() const { return id_; }  // equal for two references to one object, like Python's id()
 
     std::optional<bool> flag() const;
     std::optional<int64_t> integer() const;
@@ -72,12 +72,12 @@ class Pickle {
   class Machine;
   struct Node {
     Kind kind;
-    uint32_t length;  // of a text
+    uint32_t length;  // the length of a kText, in bytes
     int64_t payload;  // a number's bits, a text's offset in bytes_, or the index of the items in items_
   };
 
   std::string_view bytes_;
-  std::vector<Node> nodes_;  // the first is None
+  std::vector<Node> nodes_;  // nodes_[0] is Python's None
   std::vector<std::vector<uint32_t>> items_;
   uint32_t root_ = 0;
   size_t length_ = 0;

@@ -19,7 +19,7 @@ constexpr int64_t kLargestOffset = int64_t{1} << 56;
 
 struct Entry {
   Tensor tensor;
-  int64_t begin;  // from the end of the header
+  int64_t begin;  // a byte offset, counted from the end of the header
   int64_t end;
 };
 

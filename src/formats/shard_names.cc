@@ -26,7 +26,7 @@ std::vector<Path> shard_set(const Path& shard, const std::function<bool(const Pa
     return shard.parent_path() / fmt::format("{}{:0{}}{}{}", stem.substr(0, number), index, of - number,
                                              stem.substr(of), shard.extension().string());
   };
-  // Most writers count from 1. Some count from 0, and end either at the count or just below it.
+  // Most tools number N shards from 1 to N. Some start at 0, and end at either N or N - 1.
   const size_t first = exists(numbered(0)) ? 0 : 1;
   const size_t last = first == 0 && !exists(numbered(*count)) ? *count - 1 : *count;
   std::vector<Path> files;

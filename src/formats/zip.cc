@@ -15,7 +15,7 @@ namespace {
 
 using Bytes = std::span<const std::byte>;
 
-// Each record's signature, and its size without the fields of varying length.
+// A type of zip record: its signature, and its size without the variable-length fields.
 struct Record {
   uint32_t signature;
   size_t size;
@@ -46,7 +46,7 @@ Bytes find_extra_field(Bytes fields, uint16_t wanted) {
   return {};
 }
 
-// Returns whether the stream is whole and fills `output` exactly.
+// Decompresses a raw deflate stream. Returns whether the stream is complete and fills `output` exactly.
 bool inflate_exactly(Bytes input, std::span<std::byte> output) {
   constexpr size_t kPiece = size_t{1} << 30;  // zlib counts in 32 bits
   z_stream stream{};
@@ -100,7 +100,7 @@ Bytes Zip::find_directory() const {
        origin_, file_.size());
 }
 
-// Returns the record's length.
+// Parses the directory entry at the start of `record` into entries_, and returns its length in bytes.
 size_t Zip::read_entry(Bytes record) {
   if (!kDirectoryEntry.starts(record)) damaged("its directory holds something that is not an entry");
   const size_t name_length = u16(record, 28);

@@ -89,8 +89,8 @@ bool Cache::holds(const std::string& commit, const RemoteFile& file) const {
 
 void Cache::create_folders(const std::string& commit) const {
   for (const Path& folder : {snapshot(commit), folder_ / "blobs"}) create_folder(folder);
-  // In a shared cache, this user may be unable to create the lock folder or the tag. A download needs
-  // neither.
+  // In a shared cache, this user may be unable to create the lock folder or CACHEDIR.TAG. A download needs
+  // neither, so errors are ignored.
   std::error_code ignored;
   fs::create_directories(locks_, ignored);
   try {

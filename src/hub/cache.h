@@ -34,7 +34,7 @@ class Cache {
   // Does nothing if this user may not write the file, since the listing can always be downloaded again.
   void write_listing(const std::string& commit, const Listing& listing) const;
 
-  // What a snapshot holds now, with names and sizes but no hashes.
+  // Lists the files that the snapshot folder holds now, with names and sizes but no hashes.
   Listing list_snapshot(const std::string& commit) const;
 
   // Whether the snapshot has the file. Weights must have their listed size. Other files may have any size,

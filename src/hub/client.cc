@@ -81,7 +81,7 @@ void Client::read(const std::string& commit, const RemoteFile& file, ByteRange r
   }
 }
 
-// Returns the response to the last attempt.
+// Downloads `range` to `sink`, and resumes after a transient failure. Returns the last attempt's response.
 HttpResponse Client::read_with_retries(const std::string& url, const RemoteFile& file, ByteRange range,
                                        const ByteSink& sink) {
   const std::string subject = fmt::format("{} of {}", file.name, name_.repository);

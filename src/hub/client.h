@@ -20,7 +20,8 @@ class Client {
 
   Client(ModelName name, HubSettings settings, const Reporter& reporter);
 
-  // The commit that the name's revision points to. kBrief makes one short attempt.
+  // Asks the hub which commit the requested branch or tag points to. Patience::kBrief makes one attempt with
+  // a short timeout, and no retries.
   Revision resolve_revision(Patience patience);
 
   Listing list_files(const std::string& commit, Patience patience);

@@ -17,7 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Reports progress short of 100%. fetch_file() reports completion, exactly once, after the hash is checked.
+// Reports a download's progress, unless it has reached 100%. Only fetch_file() reports completion, after the
+// hash is checked.
 void report_unfinished(const Reporter& reporter, const RemoteFile& file, int64_t done) {
   if (reporter.progress && done >= 0 && done < file.size) reporter.progress(file.name, done, file.size);
 }
@@ -37,7 +38,8 @@ void check_free_space(const Cache& cache, const Files& files) {
        format_bytes(needed), cache.root().string(), format_bytes(static_cast<int64_t>(space.available)));
 }
 
-// Returns false if the file system has no locks, or if this user cannot take one.
+// Blocks until `lock` is taken. Returns false if the file system has no locks, or if this user cannot take
+// one.
 bool wait_for_lock(const Downloader& job, const RemoteFile& file, FileLock& lock) {
   FileLock::Outcome outcome = lock.try_lock();
   if (outcome == FileLock::Outcome::kBusy)
@@ -96,8 +98,8 @@ void fetch_blob(const Downloader& job, const RemoteFile& file) {
   if (size_on_disk(job.cache.blob(file)) != file.size) partial.commit(job.cache.blob(file));
 }
 
-// Another process may be writing the shared partial file, so this downloads to a private temporary file. Such
-// a download cannot be resumed.
+// Without a lock, another process may be writing the shared .incomplete file, so this downloads to a private
+// temporary file. Such a download cannot be resumed.
 void fetch_blob_without_lock(const Downloader& job, const RemoteFile& file) {
   OutputFile blob(job.cache.blob(file));
   Digest digest(file);
@@ -125,8 +127,8 @@ void fetch_file(const Downloader& job, const RemoteFile& file) {
   if (job.reporter.progress) job.reporter.progress(file.name, file.size, file.size);
 }
 
-// A safetensors file starts with its header's length, as 8 little-endian bytes. An invalid length is not
-// reported here, since read_safetensors() refuses it later.
+// Downloads a safetensors file's header. The file starts with its header's length, as 8 little-endian bytes.
+// An invalid length is not reported here, since read_safetensors() refuses it later.
 std::string read_header(const Downloader& job, const RemoteFile& file) {
   constexpr int64_t kFirstGuess = 1 << 16;
   std::string bytes;

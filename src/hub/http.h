@@ -28,14 +28,15 @@ struct HttpRequest {
 };
 
 struct HttpResponse {
-  int status = 0;       // 0 if there was no response
-  std::string url;      // after redirects; it may hold a signature, so never put it in a message
+  int status = 0;  // 0 if there was no response
+  // The final URL, after redirects. It may hold a secret signature, so never put it in a message.
+  std::string url;
   std::string origin;   // the scheme, host and port of `url`
   std::string failure;  // why the transfer failed and what to do about it; empty if it did not
   bool worth_retrying = false;
   std::string error_code;  // the hub's X-Error-Code and X-Error-Message
   std::string error_message;
-  std::string next_page;                // the Link with rel="next"
+  std::string next_page;                // the URL in the Link header with rel="next"
   std::chrono::seconds retry_after{0};  // the pause that Retry-After or RateLimit asks for, if either does
 
   bool succeeded() const { return failure.empty() && (status == 200 || status == 206); }

@@ -28,7 +28,7 @@ struct Provenance {
   std::optional<RemoteFile> file;  // holds the expected hash, if that is known
 };
 
-// For a path in models--OWNER--NAME/snapshots/COMMIT.
+// Returns the cache's record of `path` if it lies under models--OWNER--NAME/snapshots/COMMIT.
 std::optional<Provenance> find_in_snapshot(const Path& path) {
   for (Path folder = path.parent_path(); folder.has_relative_path(); folder = folder.parent_path()) {
     const std::string commit = folder.filename().string();
@@ -44,7 +44,7 @@ std::optional<Provenance> find_in_snapshot(const Path& path) {
   return std::nullopt;
 }
 
-// For models--OWNER--NAME/blobs/HASH.
+// Returns the cache's record of `path` if it has the form models--OWNER--NAME/blobs/HASH.
 std::optional<Provenance> find_in_blobs(const Path& path) {
   const std::string hash = path.filename().string();
   const std::optional<std::string> repository = repository_in_folder(path.parent_path().parent_path());
@@ -131,7 +131,7 @@ std::optional<Integrity> check_cached_files(const Path& model) {
       if (check.provenance && check.provenance->file)
         check.intact = has_right_hash(folder / check.name, *check.provenance->file);
     } catch (...) {
-      check.error = std::current_exception();  // a task may not throw
+      check.error = std::current_exception();  // a thread pool task must not throw
     }
   });
 

@@ -11,7 +11,7 @@ namespace telquel::hub {
 // How the files of a cached model compare with the hashes that the hub gave for them.
 struct Integrity {
   struct Difference {
-    std::string name;         // in the model's folder
+    std::string name;         // the file's name in the model's folder
     bool is_weights = false;  // false for a config or a tokenizer, which may have been edited on purpose
     std::string message;      // one line, which names the file and says how to fetch it again
   };

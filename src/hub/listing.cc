@@ -7,7 +7,7 @@
 namespace telquel::hub {
 namespace {
 
-// Together these keep the sum of a listing's sizes below 2^63.
+// Together these two limits keep the sum of a listing's sizes below 2^63.
 constexpr int64_t kLargestFile = int64_t{1} << 43;
 constexpr size_t kMostFiles = size_t{1} << 19;
 

@@ -25,7 +25,8 @@ struct RemoteFile {
   bool is_well_formed() const;
 };
 
-// The files of one commit, by name. Entries are as the hub gave them, well formed or not.
+// The files of one commit, by name. The entries come from the hub unvalidated: see
+// RemoteFile::is_well_formed().
 using Listing = std::map<std::string, RemoteFile, std::less<>>;
 
 struct Revision {

@@ -27,7 +27,8 @@ bool has_usual_files(const Listing& listing) {
   return has_config(listing) && has_vocabulary(listing) && has_weights(listing);
 }
 
-// Returns the first config or tokenizer file that is among the revision's siblings but not in the listing.
+// Returns the first config or tokenizer file that the revision's own file list (`siblings`) names but
+// `listing` lacks, which shows that the listing is truncated.
 std::optional<std::string> find_unlisted(const Revision& revision, const Listing& listing) {
   for (const RemoteFile& file : select_small_files(revision.siblings)) {
     if (!listing.contains(file.name)) return file.name;
@@ -38,20 +39,22 @@ std::optional<std::string> find_unlisted(const Revision& revision, const Listing
 // A cached snapshot that can be used without the network.
 struct CachedModel {
   std::string commit;
-  Listing listing;  // the hub's listing; empty if the download, for example by Python, cached none
-  Files missing;    // small files that the listing has and the snapshot lacks
+  // The hub's list of the commit's files. It is empty if the tool that downloaded them did not cache a
+  // listing.
+  Listing listing;
+  Files missing;  // config, tokenizer or adapter files that the listing has and the snapshot lacks
 
   bool is_complete() const { return has_vocabulary(listing) && missing.empty(); }
 };
 
-// The files of a commit that are required for a Need.
+// The files of a commit that must be fetched for the caller's Need.
 struct Selection {
   Files small_files;
   std::optional<WeightSet> weights;
   Files shards;
 };
 
-// Finds one hub name in the cache or on the hub.
+// Finds the model with a given hub name in the cache, or downloads it.
 class Locator {
  public:
   Locator(const ModelName& name, Need need, const HubSettings& settings, const Reporter& reporter,
@@ -145,7 +148,8 @@ class Locator {
     return {.path = cache_.snapshot(cached.commit)};
   }
 
-  // Also downloads the small files, since the shard index is needed to know which shards there are.
+  // Selects the files that are needed. It also downloads the small ones (configs, tokenizer and shard index),
+  // since the index is needed to know which shards there are.
   Selection select(const Downloader& downloader, const Listing& listing) const {
     Selection selection{.small_files = select_small_files(listing)};
     if (need_ != Need::kTokenizer) {
@@ -191,8 +195,8 @@ class Locator {
     return select(downloader, listing);
   }
 
-  // In a shared cache, the ref may belong to another user. That is only a warning, as this run can still use
-  // the snapshot.
+  // Points the cache's refs/REVISION file at `commit`. In a shared cache that file may belong to another
+  // user, so a failure is only a warning: this run can still use the snapshot.
   void record_ref(const std::string& commit) const {
     try {
       cache_.write_ref(name_.revision, commit);
@@ -232,7 +236,8 @@ class Locator {
       std::erase_if(whole, [&](const RemoteFile& file) { return !options_.shards.contains(file.name); });
     downloader.fetch(join(adapter, whole));
 
-    // The ref moves last, so that an update that fails leaves the old snapshot in use.
+    // The cache's refs/REVISION file is updated last, so that a failed download leaves the old snapshot in
+    // use.
     if (std::ranges::all_of(shards, is_held)) {
       if (weights || !would_hide_weights(commit, listing)) record_ref(commit);
       return {.path = snapshot};

@@ -21,7 +21,7 @@ enum class Need {
 
 struct ModelLocation {
   Path path;
-  RemoteWeights remote;  // the headers of the files that `path` lacks
+  RemoteWeights remote;  // the headers of the weight files that were not downloaded
 };
 
 // Options that apply only if the model is given as a hub name.
@@ -35,9 +35,10 @@ struct FetchOptions {
   bool force = false;
 };
 
-// A file or folder that exists is returned as it is, except that a training run's folder gives its latest
-// checkpoint. Anything else is a hub name, `owner/name` or `name` with an optional `@revision`: what `need`
-// asks for is fetched unless it is cached, and the result is the folder that holds it.
+// Resolves `model` to local files. An existing file or folder is returned as it is, except that a training
+// run's folder gives its latest checkpoint. Anything else is taken as a hub name, `owner/name` or `name` with
+// an optional `@revision`. The files that `need` calls for are then downloaded unless they are cached, and
+// the result is the cache folder that holds them.
 ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
                            const Reporter& reporter, const FetchOptions& options = {});
 

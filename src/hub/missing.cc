@@ -25,7 +25,7 @@ bool absence_changes_tokens(std::string_view name, const Path& snapshot) {
 }
 
 bool absence_changes_model(std::string_view name, const Path& snapshot) {
-  // These may be the only description of the quantisation, unless config.json has its own.
+  // These files may be the only description of the quantisation, unless config.json has its own.
   if (matches_glob("quantize_config.json|hf_quant_config.json", name)) {
     return !mentions(snapshot / "config.json", "\"quantization_config\"") &&
            !mentions(snapshot / "config.json", "\"compression_config\"");

@@ -6,8 +6,8 @@
 
 namespace telquel::hub {
 
-// Whether a snapshot that lacks the small file `name` would silently give other token ids for a text or a
-// chat than transformers gives with the whole repository.
+// Whether the absence of the file `name` from a cached snapshot would silently change how a text or a chat is
+// tokenized, compared with transformers on the complete repository.
 bool absence_changes_tokens(std::string_view name, const Path& snapshot);
 
 // Whether the lack of the file would silently change the logits, or how tokens are sampled from them.

@@ -12,7 +12,8 @@ bool is_word_character(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
 }
 
-// The hub's rule for an owner or a repository. "--" would be ambiguous in the cache's folder names.
+// Whether `part` is a valid owner or repository name by the hub's rules. "--" would be ambiguous in the
+// cache's folder names.
 bool is_name_part(std::string_view part) {
   constexpr size_t kLongest = 96;
   return !part.empty() && part.size() <= kLongest && is_word_character(part.front()) &&

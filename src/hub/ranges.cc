@@ -17,7 +17,8 @@ namespace telquel::hub {
 namespace {
 
 constexpr int64_t kConnections = 8;
-constexpr size_t kMostPieces = 12;  // more than the connections, so that a slow one does not idle the others
+// The most pieces in flight. It exceeds kConnections, so that one slow connection does not stall the others.
+constexpr size_t kMostPieces = 12;
 constexpr int64_t kSmallestPiece = int64_t{2} << 20;
 constexpr int64_t kLargestPiece = int64_t{32} << 20;
 
@@ -46,7 +47,8 @@ class PieceQueue {
     return stop.stop_requested() || unclaimed_.size() == 0 ? nullptr : &cut_piece();
   }
 
-  // Once a piece is whole or abandoned, its connection may not touch it again.
+  // Appends received bytes to `piece`. Once a piece is complete or abandoned, the writing thread may free it,
+  // so its connection's thread must not touch it again.
   void add(Piece& piece, std::string bytes) {
     const std::lock_guard lock(mutex_);
     const int64_t count = std::ssize(bytes);
@@ -118,7 +120,7 @@ class RangeWorker {
       try {
         fetch(*piece, range, stop);
       } catch (const std::exception&) {
-        shortcut_.clear();  // The writer's own attempt will meet the same error, and report it.
+        shortcut_.clear();  // the writing thread retries this piece, and reports the error if it recurs
       }
       if (range.size() > 0) queue_.abandon(*piece);
     }
@@ -126,8 +128,8 @@ class RangeWorker {
 
  private:
   // Each request to the hub counts against its rate limit, so the signed URL that it redirected to
-  // (shortcut_) is reused. When that URL stops working, the hub is asked for a new one. If it never worked a
-  // second time, it is taken to be single-use, and later pieces go through the hub.
+  // (shortcut_) is reused. When that URL stops working, the hub is asked for a new one. If it could not be
+  // reused even once, the hub's URLs are assumed to be single-use, and later pieces go through the hub.
   void fetch(PieceQueue::Piece& piece, ByteRange& range, const std::stop_token& stop) {
     const auto read_from = [&](const std::string& url) {
       return read_range(

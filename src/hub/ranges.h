@@ -18,8 +18,8 @@ HttpResponse read_range(HttpClient& http, const HttpRequest& request, int64_t si
 // Where the ranges of a file come from.
 struct RangeSource {
   HubSettings settings;
-  std::string url;         // on the hub
-  std::string redirected;  // where the hub last sent a request for `url`
+  std::string url;         // the file's URL on the hub
+  std::string redirected;  // the URL that the hub last redirected `url` to
   int64_t size = 0;
 };
 

@@ -26,8 +26,8 @@ constexpr std::array kSmallFiles = {
 constexpr std::string_view kChatFiles = "additional_chat_templates/*.jinja|encoding/encoding*.py";
 constexpr std::array kChatFolders = {"additional_chat_templates", "encoding"};
 
-// The files that a set of weights can start from, in order of preference. The last three patterns match
-// shards that were published without an index.
+// The entry files of a set of weights (a single file, a shard index or a first shard), in order of
+// preference. The last three patterns match shards that were published without an index.
 constexpr std::array<std::string_view, 10> kWeightEntries = {
     "model.safetensors",
     "model.safetensors.index.json",

@@ -10,7 +10,7 @@ namespace telquel::hub {
 
 using Files = std::vector<RemoteFile>;
 
-// Selects the "small files": the configs, the tokenizer and the chat template.
+// Selects the files other than weights that a model needs: the configs, the tokenizer and the chat template.
 Files select_small_files(const Listing& listing);
 
 // The files in a local folder that a model could be read from, with names and sizes but no hashes.

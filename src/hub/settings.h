@@ -21,7 +21,7 @@ struct HubSettings {
   Path ca_folder;
 
   std::chrono::seconds stall_timeout{30};  // the longest wait for a connection or for more bytes
-  std::chrono::seconds brief_timeout{3};   // the same, when a cached copy could be used instead
+  std::chrono::seconds brief_timeout{3};   // replaces stall_timeout when a cached copy could be used instead
   int retries = 7;  // consecutive retries without progress; their pauses add up to 24 s
 
   // Reads the variables that huggingface_hub reads; docs/guides/downloads.md lists them. Never throws an

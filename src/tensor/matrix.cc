@@ -29,7 +29,8 @@ Matrix Matrix::slice_dense_cols(int64_t first, int64_t count) const {
 int64_t Matrix::groups() const { return group_cols == 0 ? 1 : ceil_div(cols, group_cols); }
 
 int64_t Matrix::group_of(int64_t col) const {
-  // The index was checked at load, but its file may be overwritten, which is noticed only after the step.
+  // g_idx was validated at load, but is clamped anyway: its mapped file may be overwritten, and the change is
+  // detected only after the forward pass.
   if (group_of_col != nullptr)
     return std::min<int64_t>(load_unaligned<uint32_t>(group_of_col + 4 * col), groups() - 1);
   return group_cols == 0 ? 0 : col / group_cols;

@@ -11,12 +11,15 @@
 
 namespace telquel {
 
-// How a checkpoint that was calibrated for FP8 inputs rounds them: x becomes scale * e4m3(x / scale).
+// How a layer's input activations are quantised in a checkpoint that was calibrated for FP8 inputs: x becomes
+// scale * e4m3(x / scale).
 struct InputRounding {
-  std::optional<float> scale;  // or else max |x| / 448, over each group
-  int64_t group = 0;           // columns; 0 is the whole row
-  std::string scale_name;      // of the tensor, for a message; if that is missing, the scale is 0
-  bool power_of_two = false;   // a group's scale is rounded up to one, and max |x| is at least 1e-4
+  std::optional<float> scale;  // a static scale; if unset, each group uses max |x| / 448
+  int64_t group = 0;           // the columns that share a dynamic scale; 0 means the whole row
+  // The name of the static scale's tensor, for error messages. If the tensor is missing, `scale` is 0.
+  std::string scale_name;
+  // Whether a group's scale is rounded up to a power of two. If so, max |x| is first raised to at least 1e-4.
+  bool power_of_two = false;
 };
 
 // A weight matrix as the checkpoint stores it, quantised or not: `rows` outputs by `cols` inputs. A vector
@@ -30,18 +33,18 @@ struct Matrix {
   int64_t rows = 0;
   int64_t cols = 0;
   Plane codes;
-  std::string_view format;  // for people, such as "BF16" or "AWQ int4"
+  std::string_view format;  // a display name, such as "BF16" or "AWQ int4"
 
   Plane scales;
   int64_t scale_rows = 1;
-  int64_t group_cols = 0;  // 0 is the whole row
+  int64_t group_cols = 0;  // the columns that share a scale; 0 means the whole row
   Plane zeros;
   int zero = 0;
   float factor = 1;
   const std::byte* group_of_col = nullptr;  // GPTQ's g_idx: int32, each below groups()
 
   std::optional<InputRounding> input_rounding;
-  int64_t first_row = 0;  // of a slice, within the planes
+  int64_t first_row = 0;  // for a slice of rows, the index of its first row in the planes
 
   static Matrix dense(const Tensor& tensor, int64_t rows, int64_t cols);
 

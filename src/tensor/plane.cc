@@ -9,7 +9,8 @@
 namespace telquel {
 namespace {
 
-// A number is not finite if these bits of it are all set, and the mask repeats them over a 64-bit word.
+// Returns a mask of the bits that are all set in a NaN or an infinity of `dtype`, repeated to fill a 64-bit
+// word. Returns 0 for the types that are not checked.
 uint64_t special_bits(DType dtype) {
   switch (dtype) {
     case DType::kF32:
@@ -21,7 +22,7 @@ uint64_t special_bits(DType dtype) {
     case DType::kE5M2:
       return 0x7C7C7C7C'7C7C7C7C;
     case DType::kE4M3:
-    case DType::kE8M0:  // which has no sign, so its top bit must be set as well
+    case DType::kE8M0:  // E8M0 has no sign bit, so its top bit must be set as well
       return 0x7F7F7F7F'7F7F7F7F;
     default:
       return 0;
@@ -38,7 +39,7 @@ bool has_non_finite(std::span<const std::byte> numbers, DType dtype) {
   const uint64_t top = mask + lowest;
   const uint64_t ignored_top = dtype == DType::kE8M0 ? 0 : top;
   uint64_t carries = 0;
-  constexpr size_t kBlock = 256;  // a fixed length, so that the compiler uses vectors
+  constexpr size_t kBlock = 256;  // a fixed length, so that the compiler vectorises the loop
   const auto scan = [&](const std::byte* block) {
     uint64_t found = 0;
     for (size_t i = 0; i < kBlock; i += 8) {

@@ -13,7 +13,7 @@ struct DTypeInfo {
   int bits;
 };
 
-// In the order of DType.
+// Each type's safetensors name and width in bits, in the order of the DType enum.
 constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {"F32", 32},        {"F16", 16}, {"BF16", 16},   {"F64", 64},    {"C64", 64},    {"BOOL", 8},
     {"U8", 8},          {"I8", 8},   {"U16", 16},    {"I16", 16},    {"U32", 32},    {"I32", 32},

@@ -43,7 +43,7 @@ std::optional<DType> find_dtype(std::string_view name);
 using Shape = std::vector<int64_t>;
 std::string format_shape(const Shape& shape);
 
-// A row-major view of a mapped file, with no alignment.
+// A row-major tensor whose bytes are in a mapped file. The bytes need not be aligned.
 struct Tensor {
   std::string name;
   DType dtype;

@@ -18,7 +18,7 @@ struct ByteRange {
 
 struct EncodeOptions {
   bool add_special = true;    // add what the model expects around a text, such as BOS
-  bool parse_special = true;  // a control token's spelling becomes that token, instead of staying text
+  bool parse_special = true;  // a control token's text is encoded as that token, not as plain text
   // Sorted, non-overlapping ranges that hold plain text, such as a user's message. No marker is recognised if
   // it overlaps one. Markers are the control tokens and the added tokens that act like them, such as
   // <tool_call>.
@@ -54,7 +54,7 @@ class Tokenizer {
   virtual std::optional<TokenId> bos() const = 0;
   virtual std::optional<TokenId> eos() const = 0;
 
-  // Whether decoded text goes through a SpaceCleanup.
+  // Whether transformers' clean_up_tokenization_spaces applies to decoded text (see SpaceCleanup).
   virtual bool cleans_up_spaces() const { return false; }
 
   // The folder of the tokenizer's files, which is also where its chat template is looked for.
@@ -67,7 +67,7 @@ class Tokenizer {
 };
 
 struct RawPromptOptions {
-  std::optional<bool> add_special;    // if unset, they are added, but a BOS token is never doubled
+  std::optional<bool> add_special;    // if unset, tokens such as BOS are added, but BOS is never doubled
   std::optional<bool> parse_special;  // if unset, true unless the config has split_special_tokens
 };
 
@@ -75,8 +75,8 @@ struct RawPromptOptions {
 std::vector<TokenId> encode_raw_prompt(const Tokenizer& tokenizer, std::string_view text,
                                        const RawPromptOptions& options);
 
-// `path` is a tokenizer file or a folder. Returns null for a folder that holds no tokenizer. With `force`, a
-// setting that cannot be honoured is a warning.
+// Loads a tokenizer from `path`, which is a tokenizer file or a folder. Returns null for a folder that holds
+// no tokenizer. With `force`, an unsupported setting gives a warning instead of an error.
 std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter, bool force = false);
 
 }  // namespace telquel

@@ -9,7 +9,7 @@
 namespace telquel {
 namespace {
 
-// What the classes of transformers build around a vocab.json, in the terms of tokenizer.json.
+// The pipelines that transformers' tokenizer classes build around a vocab.json, in tokenizer.json's format.
 constexpr std::string_view kGpt2Pipeline = R"({
   "pre_tokenizer": {"type": "ByteLevel"},
   "decoder": {"type": "ByteLevel"}})";
@@ -83,7 +83,8 @@ void use_llama_pipeline(const TokenizerConfig& config, Json& pipeline) {
   pipeline.set("decoder", Json::object({{"type", "Sequence"}, {"decoders", std::move(steps)}}));
 }
 
-// Mistral's Tekken vocabulary has 1000 control tokens, and then the 256 bytes in order. "Ā" spells byte 0.
+// Mistral's Tekken vocabulary has 1000 control tokens, and then the 256 bytes in order. "Ā" is byte 0 in the
+// byte-level alphabet.
 bool is_tekken_vocabulary(const Vocabulary& vocabulary) {
   return vocabulary.find("[INST]") == 3 && vocabulary.find("Ā") == 1000 && vocabulary.find("a") == 1000 + 'a';
 }
@@ -126,8 +127,9 @@ Json class_pipeline(const TokenizerConfig& config, const Path& vocab) {
        vocab.string(), quote(name));
 }
 
-// GPT-2's pattern never joins a bracket or a full stop to the letter or the line break after it. The later
-// patterns do, and their vocabularies are full of such tokens. "Ġ" is a space and "Ċ" a line break.
+// GPT-2's pattern never joins a bracket or a full stop to the letter or the line break after it. The split
+// patterns of later tokenizers do, and their vocabularies are full of such tokens. "Ġ" is a space and "Ċ" a
+// line break.
 bool suits_gpt2_pipeline(const Vocabulary& vocabulary) {
   constexpr std::array kJoined = {".Ċ", ")Ċ", ":Ċ", "(s", "(t", ".s", ".t"};
   return vocabulary.find("Ġ") &&

@@ -10,15 +10,17 @@
 
 namespace telquel {
 
-// What the small files beside a vocabulary say, combined as transformers combines them.
-// docs/reference/tokenizers.md lists the keys that have no effect.
+// The settings from tokenizer_config.json and the other config files beside a vocabulary, merged as
+// transformers merges them. docs/reference/tokenizers.md lists the keys that have no effect.
 struct TokenizerConfig {
-  std::string tokenizer_class;  // without "Fast"; from the model's type if no file names it; may be empty
+  // The class name without its "Fast" suffix. If no file names a class, it is inferred from the model type,
+  // and may be empty.
+  std::string tokenizer_class;
   // False for the model types for which AutoTokenizer ignores the class, and uses tokenizer.json unchanged.
   bool class_builds_pipeline = true;
   std::vector<AddedToken> added_tokens;  // in the order of their ids
-  // Whether tokenizer.json's own entries take precedence over added_tokens, as they do over
-  // added_tokens.json.
+  // Whether tokenizer.json's own entries take precedence over `added_tokens`. They do if `added_tokens` came
+  // from added_tokens.json.
   bool added_tokens_yield = false;
   // bos_token, pad_token, additional_special_tokens and the like. `special` is false for a model-specific
   // name, such as image_token. Such a token is added as a control token if it is new, but if it is already an

@@ -5,7 +5,8 @@
 
 namespace telquel {
 
-// Throws kInvalidArgument, with the offset, unless `text` is valid UTF-8, as every text below must be.
+// Throws kInvalidArgument, with the offset, unless `text` is valid UTF-8, which all the other functions here
+// require.
 void require_utf8(std::string_view text);
 
 enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
@@ -16,7 +17,7 @@ std::string to_lowercase(std::string_view text);
 std::string_view without_leading_space(std::string_view text);
 std::string_view without_trailing_space(std::string_view text);
 
-// Whether a letter, mark, digit or connector such as '_' is at that end of `text`.
+// Whether `text` starts, or ends, with a word character: a letter, mark, digit or connector such as '_'.
 bool starts_with_word(std::string_view text);
 bool ends_with_word(std::string_view text);
 

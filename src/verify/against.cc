@@ -14,9 +14,9 @@
 namespace telquel::verify {
 namespace {
 
-// A model can be very sensitive in one direction, which a single random disturbance may miss. So if an error
-// is under kBeyondDoubt times its tolerance, or is above that at only one position, the run is repeated with
-// new disturbances, up to kMostRounds times in all.
+// Tolerances are measured by adding random noise to the activations, and one draw may miss a direction in
+// which the model is very sensitive. So if an error is under kBeyondDoubt times its tolerance, or exceeds
+// that multiple at only one position, the run is repeated with new noise, up to kMostRounds times in all.
 constexpr int kMostRounds = 6;
 constexpr double kBeyondDoubt = 10;
 
@@ -92,8 +92,8 @@ class Verification {
     result_.reference.arithmetic = reference_.arithmetic.value_or(arithmetic_of(program, {}));
   }
 
-  // Instruments the program for verification. Each tapped value is multiplied by noise factors that the host
-  // feeds in, or is replaced by rows from the reference.
+  // Instruments the program for verification. Each tap (a named activation) is multiplied by noise factors
+  // that the host feeds in, or is replaced by rows from the reference.
   void rewrite(Program& program) {
     const std::vector<Tap> taps = list_taps(program);
     match_taps(program, taps);
@@ -124,8 +124,8 @@ class Verification {
     program.values[program.logits].kept = reference_.has_predictions() && !stops_early_;
   }
 
-  // Pairs each tap with the reference's tap of the same name. Failing that, the input of a Linear or a Norm
-  // pairs with the reference's "MODULE:input" tap.
+  // Pairs each tap (a named activation) with the tap of the same name in the reference trace. Failing that,
+  // the input of a Linear or a Norm pairs with the reference's "MODULE:input" tap.
   void match_taps(const Program& program, std::span<const Tap> taps) {
     // Checkpoints may leave out the start of their modules' paths, such as "transformer.".
     std::string prefix;
@@ -265,7 +265,7 @@ class Verification {
   bool stops_early_ = false;
   TapCheck* logits_ = nullptr;
   std::vector<std::vector<float>> inputs_;  // indexed by the Input op's slot
-  Stepper stepper_;                         // last, because its constructor fills the members above
+  Stepper stepper_;                         // declared last, because its constructor fills the members above
 };
 
 }  // namespace

@@ -14,7 +14,8 @@ struct Entry {
   Rounding rounding;
 };
 
-// In the order of Arithmetic. One f32 rounding is 2.6e-8; its figure allows for sums of thousands of terms.
+// The relative RMS rounding error of each Arithmetic, in the enum's order. A single f32 rounding gives
+// 2.6e-8, but the f32 entry is larger to allow for sums of thousands of terms.
 constexpr auto kEntries = std::to_array<Entry>({
     {"f32", {7e-7}},
     {"f16", {2.1e-4}},

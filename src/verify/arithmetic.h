@@ -19,7 +19,7 @@ std::optional<Arithmetic> find_arithmetic(std::string_view name);
 // The arithmetic that telquel uses for this program with these options.
 Arithmetic arithmetic_of(const Program& program, const ModelOptions& options);
 
-// The typical rounding error of an arithmetic, as a root mean square relative to the number.
+// The typical rounding error of an arithmetic, as the root mean square (RMS) of the relative error.
 struct Rounding {
   double anywhere;
   double matrix_inputs = 0;  // additional error on the inputs of matrix products

@@ -31,7 +31,7 @@ void Audit::check_hashes(const Checkpoint& checkpoint) {
 
 void Audit::add_to(Comparison& comparison) const {
   comparison.warnings = warnings_;
-  comparison.forced = options_.force && !warnings_.empty();  // what --force lets pass becomes a warning
+  comparison.forced = options_.force && !warnings_.empty();  // --force turns refusals into warnings
   comparison.hashed_files = intact_;
   if (!is_cached_) {
     comparison.not_checked.emplace_back(

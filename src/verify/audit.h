@@ -8,8 +8,9 @@
 
 namespace telquel::verify {
 
-// Collects what a verification learns about a model apart from its numbers: the warnings from loading it, and
-// whether its cached files match the hub's hashes. One Audit covers all the times that the model is opened.
+// Collects what a verification learns about a model apart from numerical errors: the warnings from loading
+// it, and whether its cached files match the hub's hashes. One Audit covers all the times that the model is
+// opened.
 class Audit {
  public:
   explicit Audit(ModelOptions options);

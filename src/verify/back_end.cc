@@ -32,8 +32,9 @@ std::vector<TokenId> choose_ids(const Runtime& runtime, const ModelOptions& opti
   return ids;
 }
 
-// Taps prevent kernel fusion, and prefill uses other kernels than decode does. So this also runs the sequence
-// without taps, with its last tokens one at a time. The logits must be bit-identical to the tapped run's.
+// Recording activations (taps) prevents kernel fusion, and prefill uses other kernels than decode does. So
+// this also runs the sequence without taps, with its last tokens one at a time. The logits must be
+// bit-identical to the tapped run's.
 Finding check_decoding(std::string_view model, ModelOptions options, const Sequence& sequence) {
   options.reporter = {};
   options.taps = {"*"};

@@ -9,19 +9,21 @@
 #include "tokenizer/tokenizer.h"
 #include "verify/trace.h"
 
-// The result of comparing a *checked* side with a *reference*.
+// The result of comparing two runs of a model: the *checked* side, which is under test, and the *reference*
+// side, which is taken to be right.
 
 namespace telquel::verify {
 
-// |a - b| / max(|a|, |b|, least), where |x| is the Euclidean norm. Infinite if a number is not finite.
+// Returns |a - b| / max(|a|, |b|, least), where |x| is the Euclidean norm. The result is infinite if any
+// element is not finite.
 double relative_error(std::span<const float> a, std::span<const float> b, double least = 0);
 
-// One tap's errors.
+// The errors between the two sides in one tap (a named activation), at each position.
 struct Finding {
   enum Measure {
-    kValues,    // relative_error
-    kPicks,     // where the picks differ, how far they were from a tie; see margin_of()
-    kLogprobs,  // logprob_error
+    kValues,    // activations, measured by relative_error()
+    kPicks,     // selected experts or keys; where they differ, the score gap from a tie: see margin_of()
+    kLogprobs,  // log-probabilities, measured by logprob_error()
   };
   struct Sample {
     int32_t position;
@@ -29,19 +31,20 @@ struct Finding {
   };
 
   std::string tap;
-  std::string op;  // empty if unknown
-  int32_t layer;   // -1 before and after the layers
+  std::string op;  // the type of the op that computes the tap; empty if unknown
+  int32_t layer;   // the layer's index, or -1 for a tap outside the layers
   Measure measure;
   double tolerance = 0;
   std::vector<std::string> unchecked;  // taps just before this one, which the reference lacks
-  double least_length = 0;             // for relative_error
+  double least_length = 0;             // the floor on the denominator of relative_error()
 
-  std::vector<Sample> samples;  // by position
+  std::vector<Sample> samples;  // one for each compared position, in order
   Sample worst{-1, -1};         // the first sample with the largest error
   std::string detail;           // a description of the worst error
-  int64_t flips = 0;            // positions whose picks differ
+  int64_t flips = 0;            // the number of positions where the selected experts or keys differ
 
-  // `describe` is called only for a new worst error.
+  // Records the error at one position. `describe` returns the text for `detail`, and is called only if this
+  // error is the worst so far.
   void add(int64_t position, double error, const auto& describe) {
     const Sample& sample = samples.emplace_back(
         Sample{static_cast<int32_t>(position), std::isnan(error) ? INFINITY : static_cast<float>(error)});
@@ -50,7 +53,8 @@ struct Finding {
     detail = describe();
   }
   void add_values(int64_t position, std::span<const float> checked, std::span<const float> reference);
-  // Records an error of `margin` if the picks differ, and of 0 if not. Returns whether they differ.
+  // Compares the experts or keys that the two sides selected. Records an error of `margin` if they differ,
+  // and of 0 if not. Returns whether they differ.
   bool add_picks(int64_t position, std::span<const float> checked, std::span<const float> reference,
                  double margin);
   // Records an infinite error, for a tap that cannot be compared at all.
@@ -59,8 +63,8 @@ struct Finding {
   bool diverges() const { return worst.error > tolerance; }
   std::optional<Sample> first_excess() const;
   int64_t count_above(double error) const;
-  // Whether the error is above `error` at most positions. Rounding may cause large errors at a few sensitive
-  // positions, so only an error at most of them is held to the tighter tolerance.
+  // Whether more than half of the positions have an error above `error`. Rounding may cause large errors at a
+  // few sensitive positions, so only such a widespread error is held to the tighter tolerance (see Drift).
   bool mostly_exceeds(double error) const {
     return samples.size() >= 8 && 2 * count_above(error) > std::ssize(samples);
   }
@@ -73,7 +77,7 @@ struct Prediction {
   int64_t position;
   double error;
   double kl;
-  bool agrees;  // both sides have the same best token, or one tied with it
+  bool agrees;  // both sides have the same top-1 token, allowing for ties
   std::vector<RankedToken> checked_best;
   std::vector<RankedToken> reference_best;
 };
@@ -81,7 +85,7 @@ struct Prediction {
 struct PredictionSummary {
   double mean_kl = 0;
   double most_kl = 0;
-  double agreement = 0;  // the share of positions that agree
+  double agreement = 0;  // the fraction of positions where the top-1 tokens agree
 };
 
 struct Side {
@@ -104,13 +108,13 @@ struct Comparison {
   std::vector<TokenId> ids;
   bool isolated = false;
   std::optional<Tokenization> tokenization;
-  std::vector<Finding> findings;  // in the order of computing
+  std::vector<Finding> findings;  // in the order in which the model computes the taps
   std::vector<Prediction> predictions;
   std::vector<std::string> notes;
-  std::vector<std::string> not_checked;        // what a match does not prove; each follows "Not checked: "
+  std::vector<std::string> not_checked;        // what a match does not prove; printed after "Not checked: "
   std::vector<std::string> known_causes;       // known reasons for a mismatch that is the reference's fault
   std::vector<std::string> hashed_files;       // the files that match the hub's hashes
-  std::vector<std::string> warnings;           // from loading the model
+  std::vector<std::string> warnings;           // the warnings logged while the model loaded
   bool forced = false;                         // whether --force may have been needed to load it
   std::shared_ptr<const Tokenizer> tokenizer;  // may be null
 
@@ -120,7 +124,8 @@ struct Comparison {
   const Finding* first_divergence() const;
   bool tokenizes_alike() const { return !tokenization || !tokenization->first_difference; }
   bool matches() const { return first_divergence() == nullptr && tokenizes_alike(); }
-  // Throws if the sides match but nothing of substance was compared: no logits, and no tap inside a layer.
+  // Throws if the two sides match only trivially, because neither logits nor any activation inside a layer
+  // were compared.
   void require_substance() const;
   PredictionSummary summary() const;
 };

@@ -9,11 +9,11 @@
 
 namespace telquel::verify {
 
-// For `verify`, of a model against a reference.
+// Lists the gaps for `telquel verify`, which compares a model with a reference trace.
 void list_gaps(const Program& program, const ModelOptions& options, const Trace& reference,
                Comparison& comparison);
 
-// For `diff`, of two files.
+// Lists the gaps for `telquel diff`, which compares two trace files.
 void list_gaps(const Trace& checked, const Trace& reference, Comparison& comparison);
 
 // Throws if the sides match but the reference has more layers than the model. The shared layers may agree,

@@ -9,13 +9,13 @@
 namespace telquel::verify {
 namespace {
 
-// The factor by which the rounding error of single numbers may grow through a whole model.
+// The factor by which the error of a single rounding may be amplified through a whole model.
 constexpr double kGrowth = 150;
-constexpr double kSensitivity = 3;  // how much more error a few sensitive positions may have
+constexpr double kSensitivity = 3;  // the factor of extra error allowed at a few sensitive positions
 constexpr double kGrowthFromMatrixInputs = 20;
 constexpr double kLoosestDiffShare = 0.75;
 constexpr double kAngleDrift = 2e-7;  // RoPE's rounding error, per position
-constexpr double kLogitHeadroom = 4;  // for the rounding of the logits themselves
+constexpr double kLogitHeadroom = 4;  // a safety factor on the rounding error of the stored logits
 
 class Diff {
  public:
@@ -76,7 +76,7 @@ class Diff {
     if (!checked_.taps.empty()) check(checked_.taps[0], reference_.find(checked_.taps[0].name));
   }
 
-  // Only the positions up to which both sides had the same tokens can be compared.
+  // Finds the common prefix of the two traces' token ids, since only those positions can be compared.
   void align() {
     const Sequence& ours = checked_.sequence;
     const Sequence& theirs = reference_.sequence;
@@ -154,8 +154,8 @@ class Diff {
         weights.add_values(position, a.weights, b.weights);
       }
     });
-    // After a near tie that the sides resolved differently, two correct engines may differ by any amount, so
-    // the comparison ends at that position.
+    // If the two sides broke a near tie between experts or keys differently, their later values may differ by
+    // any amount although both are correct. So the comparison ends at that position.
     if (first_flip && !picks.diverges() && result_.first_divergence() == nullptr) {
       end_ = *first_flip;
       last_flip_ = fmt::format("near tie went two ways in {} at position {}", quote(ours.name), end_);
@@ -174,7 +174,8 @@ class Diff {
       result_.add_prediction(finding, position, *ours, *theirs);
       if (theirs->is_finite()) largest = std::max(largest, theirs->logit_size());
     }
-    // A file that does not show its precision has logits that were not rounded to 16 bits.
+    // If a file's precision is unknown, its logits were not rounded to 16 bits (see infer_arithmetic() in
+    // oracle.cc), so they count as f32.
     const Rounding stored = rounding_between(checked_.arithmetic.value_or(Arithmetic::kF32),
                                              reference_.arithmetic.value_or(Arithmetic::kF32));
     finding.tolerance = given_tolerance_.value_or(tolerance_ + kLogitHeadroom * stored.anywhere * largest);

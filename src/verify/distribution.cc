@@ -6,7 +6,8 @@
 namespace telquel::verify {
 namespace {
 
-// Calls visit(checked logprob, reference logprob) for each shared token. Returns how many there are.
+// Calls visit(checked logprob, reference logprob) for each token that both distributions list. Returns how
+// many there are.
 int64_t for_shared(const Distribution& checked, const Distribution& reference, const auto& visit) {
   if (!checked.is_finite() || !reference.is_finite()) return 0;
   int64_t count = 0;
@@ -102,7 +103,7 @@ double kl_divergence(const Distribution& checked, const Distribution& reference)
     if (!whole) checked_rest -= std::exp(q);
   });
   if (count == 0) return HUGE_VAL;
-  // The probability left over for unlisted tokens is no more precise than this, once it has gone through f32.
+  // The probability mass of the unlisted tokens is computed from f32 values, so a mass below this is noise.
   constexpr double kLeastRest = 1e-7;
   if (!whole && reference_rest > kLeastRest)
     sum += reference_rest * std::log(reference_rest / std::max(checked_rest, kLeastRest));

@@ -13,10 +13,10 @@ struct RankedToken {
   double logprob;
 };
 
-// Best first; ties go to the lowest id.
+// Returns the `count` tokens with the highest logits, highest first. Ties go to the lowest id.
 std::vector<RankedToken> best_tokens(std::span<const float> logits, int64_t count);
 
-// What a model predicts at one position: for the whole vocabulary, or for its best tokens alone.
+// A model's next-token distribution at one position, over the whole vocabulary or only its top-k tokens.
 class Distribution {
  public:
   explicit Distribution(std::span<const float> logits);
@@ -34,14 +34,16 @@ class Distribution {
   bool is_whole_;
 };
 
-// Both measures below are infinite if a side is not finite, or if no token is listed by both.
+// Both measures below are infinite if either distribution holds a NaN or an infinity, or if the two have no
+// token in common.
 
 // The root mean square of the differences in log-probability, in nats: unweighted, or weighted by
-// probability, whichever is larger. If both sides list only their best tokens, a token that one list lacks is
-// taken to be at most as likely as that list's last.
+// probability, whichever is larger. If both sides list only their top-k tokens, a token that one list lacks
+// is taken to be at most as likely as the last token in that list.
 double logprob_error(const Distribution& checked, const Distribution& reference);
 
-// KL(reference || checked), in nats. Tokens that a side does not list count as one more outcome.
+// KL(reference || checked), in nats. The tokens that are missing from a top-k list are pooled into one extra
+// outcome.
 double kl_divergence(const Distribution& checked, const Distribution& reference);
 
 }  // namespace telquel::verify

@@ -7,8 +7,8 @@ namespace {
 
 constexpr double kHeadroom = 5;
 
-// Even unrelated rows differ by little more than these, so a tolerance may exceed them only if the drift
-// itself comes close.
+// Caps on the tolerance, as a relative error and in nats. Even unrelated rows differ by little more than
+// this, so a tolerance may exceed its cap only if the measured drift is itself close to the cap.
 constexpr double kLoosestShare = 0.75;
 constexpr double kLoosestNats = 2;
 constexpr double kLeastHeadroom = 3;

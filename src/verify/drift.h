@@ -10,8 +10,9 @@ namespace telquel::verify {
 // disturbed one, every value gets random noise of the size of the two sides' rounding errors.
 enum Copy { kPlain, kDisturbed, kCopies };
 
-// How far the two copies drift apart in one tap. That measures what rounding alone can do to the tap, in this
-// model and on these tokens, so the tap's tolerance is derived from it.
+// Collects the differences (drift) in one activation between a plain run and a run with noise added. The
+// drift shows how much rounding alone can change that activation, in this model and on these tokens, so the
+// activation's tolerance is derived from it.
 class Drift {
  public:
   // A drift that is not finite is ignored, because the NaN or infinity behind it fails the comparison anyway.

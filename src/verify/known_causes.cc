@@ -37,7 +37,8 @@ bool gives_reference_ids(const Tokenizer& tokenizer, const EncodeOptions& option
                             std::span(sequence.ids).first(sequence.prompt_tokens));
 }
 
-// The types of the normalisers and pre-tokenizers in a tokenizer.json, or in one of its stages.
+// Adds to `types` the types of the normalisers and pre-tokenizers in a tokenizer.json, or in one of its
+// stages.
 void collect_steps(const Json& part, std::set<std::string>& types) {
   if (!part.is_object()) return;
   if (part["type"].is_string() && part["type"].text != "Sequence") types.insert(part["type"].text);

@@ -15,7 +15,7 @@
 namespace telquel::verify {
 namespace {
 
-// Calls visit(record) for each line that is not blank, until it returns false.
+// Calls visit(record) for each line that is not blank, until `visit` returns false.
 template <class Visit>
 void read_records(const Path& path, const Visit& visit) {
   std::string bytes = read_file(path);
@@ -51,7 +51,7 @@ std::vector<TokenId> prompt_of(const Config& record) {
 
 class DecodeSteps {
  public:
-  // Returns the record's step.
+  // Stores the input token of one decode record, and returns the record's step number.
   int64_t add(const Config& record) {
     const int64_t step = record.integer("step");
     if (step < 0 || step > INT32_MAX) record.reject("step", "a count from 0");
@@ -97,7 +97,8 @@ std::vector<RankedToken> ranking_of(const Config& record) {
   return ranking;
 }
 
-// Logits that were rounded to bf16 or f16 all have zeros in the low bits of their f32 form.
+// Infers the engine's precision from its logits. Logits that were rounded to bf16 or f16 all have zeros in
+// the low bits of their f32 form.
 std::optional<Arithmetic> infer_arithmetic(const Trace& trace) {
   uint32_t bits = 0;
   for (const auto& [position, ranking] : trace.rankings) {
@@ -108,7 +109,7 @@ std::optional<Arithmetic> infer_arithmetic(const Trace& trace) {
   return std::nullopt;
 }
 
-// As Python's json module spells it.
+// Formats a number as Python's json module does, including NaN and Infinity.
 std::string json_number(double value) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value < 0 ? "-Infinity" : "Infinity";

@@ -28,7 +28,7 @@ Encoded encode(const Tokenizer& tokenizer, std::string_view text) {
           tokenizer.encode(text, options)};
 }
 
-// Gives a window's predictions in order.
+// Runs a model over one window of text, and returns its next-token distributions in order of position.
 class Predictor {
  public:
   Predictor(const NamedModel& model, int64_t window)
@@ -87,7 +87,7 @@ void check_alike(const Predictor& model, const Predictor& baseline, const Encode
   }
 }
 
-// Tokens [begin, end) of the text, of which those from `scored` on are scored.
+// A window covers tokens [begin, end) of the text. Only [scored, end) are scored; the rest are context.
 struct Window {
   int64_t begin, scored, end;
 };

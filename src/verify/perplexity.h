@@ -14,8 +14,8 @@ struct NamedModel {
 };
 
 struct Windows {
-  std::optional<int64_t> length;  // tokens, with any BOS
-  std::optional<int64_t> stride;  // from the start of one window to the start of the next
+  std::optional<int64_t> length;  // the tokens in a window, including any BOS
+  std::optional<int64_t> stride;  // the tokens between the starts of consecutive windows
   int64_t most = INT64_MAX;
 };
 

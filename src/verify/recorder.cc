@@ -15,7 +15,7 @@ using Sink = std::function<void(int64_t offset, std::string_view bytes)>;
 
 // A tensor that is written a chunk of rows at a time. Every number takes four bytes.
 struct Column {
-  int64_t offset = 0;  // of the next rows, from the end of the header
+  int64_t offset = 0;  // where the next rows go, in bytes from the end of the header
   std::string pending;
 
   template <class Number>
@@ -77,7 +77,9 @@ class Recorder {
   void choose_taps(Program& program) {
     program.values[program.logits].kept = true;
     for (const Tap& tap : list_taps(program)) {
-      if (tap.picks()) program.values[tap.value].kept = true;  // picks are small, and later taps need them
+      // Selected experts and keys are always recorded. They are small, and later activations cannot be
+      // compared without them.
+      if (tap.picks()) program.values[tap.value].kept = true;
       if (program.values[tap.value].kept && tap.block <= std::ssize(ids_)) entries_.push_back({tap});
     }
     for (Entry& entry : entries_) {

@@ -5,7 +5,8 @@
 
 namespace telquel::verify {
 
-// These run the sequence, and record its logits, its picks and the activations that options.taps names.
+// Runs the sequence through the model, and writes a trace file with its logits, its selected experts and
+// keys, and the activations that options.taps names.
 
 void write_trace(std::string_view model, const ModelOptions& options, const Sequence& sequence,
                  const Path& path);

@@ -15,26 +15,30 @@ using Progress = std::function<void(int64_t done, int64_t total)>;
 // weights.
 class Stepper {
  public:
-  // `rewrite` marks the values to keep. No sequence will be longer than `length`, or the model's context.
+  // `rewrite` may edit the compute graph, for example to mark the activations that read() will be asked for.
+  // No sequence may be longer than `length` or the model's context.
   Stepper(std::string_view model, const ModelOptions& options, int64_t length, int copies,
           const std::function<void(Program&)>& rewrite);
 
   const Runtime& runtime() const { return runtime_; }
   const Program& program() const { return runtime_.program(); }
 
-  // Throws unless the model can take these tokens. `origin` names where they are from.
+  // Throws unless the model can take these tokens. `origin` names their source in the error message.
   void check(std::span<const TokenId> ids, std::string_view origin) const;
 
-  // The prefix of `ids` that fits in one step. The more values are kept, the fewer tokens fit.
+  // The prefix of `ids` that fits in one step. The more activations are kept for read(), the fewer tokens
+  // fit.
   std::span<const TokenId> chunk_of(std::span<const TokenId> ids) const;
 
-  // Appends a chunk to each copy. Each of `inputs` has the rows of one copy after those of another.
+  // Runs the next chunk of tokens on every copy of the sequence. `inputs` holds the data for the graph's
+  // Input ops; each entry has all the rows of copy 0, then those of copy 1, and so on.
   void step(std::span<const TokenId> chunk, std::span<const std::vector<float>> inputs = {});
   void restart();
 
-  // A kept value, at a position of the last chunk.
+  // Reads an activation that was marked as kept, at a position within the last chunk.
   std::span<const float> read(ValueId value, int64_t position, int copy = 0) const;
-  // The logits at the last chunk's last position. They are available even if the logits are not kept.
+  // The logits at the last chunk's last position. They are available even if the logits were not marked as
+  // kept.
   std::span<const float> last_logits() const { return executable_->read(program().logits, 0); }
 
  private:

@@ -53,7 +53,8 @@ bool TapCheck::check_fit(const Program& program, const Node& node) {
   return false;
 }
 
-// Kernels do not validate picks, so the reference's are forced only if the op could have made them itself.
+// Checks that the experts or keys that the reference selected are valid in number and range for this op.
+// Kernels do not validate such indices, so only valid ones may be fed to them.
 bool TapCheck::check_picks(const Program& program, const Node& node) {
   const auto* select = std::get_if<SelectKeys>(&node.op);
   for (const int32_t position : traced_->positions) {
@@ -110,8 +111,8 @@ ValueId TapCheck::emit(Program& program, Node node, int64_t tokens, bool isolate
                 tap_);
 }
 
-// Adds the noise. It depends only on the round, the tap and the position, so that a verdict does not depend
-// on the batch size. The expert ids of a route are left unchanged.
+// Adds random noise to `row`. The noise depends only on the round, the tap and the position, so that a
+// verdict does not depend on the batch size. The expert ids of a route are left unchanged.
 void TapCheck::disturb(std::span<float> row, int64_t position) const {
   const double angle_noise = turns_ ? kAngleRounding * static_cast<double>(position) : 0;
   const auto size = static_cast<float>(std::hypot(noise_, angle_noise));
@@ -173,8 +174,8 @@ void TapCheck::compare_picks(const Stepper& stepper, int64_t position) {
   const std::optional<Picks> reference = traced_picks(position);
   if (!reference) return;
 
-  // Differing picks count as a near tie only if they are one on both sides, so take the larger of the
-  // reference's own margin and the margin of its picks under our scores.
+  // Different selections count as a near tie only if the scores were nearly tied on both sides. So take the
+  // larger of the reference's own margin and the margin of its selection under our scores.
   double margin = std::abs(margin_of(reference->chosen, scores));
   if (traced_->margins) {
     const double theirs = traced_->margins->row(*traced_->row_at(position))[0];
@@ -196,8 +197,8 @@ void TapCheck::compare_logits(const Stepper& stepper, int64_t position, const Di
   disturb(logits, position);
   const Distribution disturbed(logits);
   if (reference.is_whole()) return value_drift_.add(logprob_error(disturbed, plain));
-  // An oracle file lists only a few tokens, whose drift may differ from the whole vocabulary's. Take the
-  // larger.
+  // An oracle file lists only the top-k tokens, on which the noise may have a different effect than on the
+  // whole vocabulary. Take the larger of the two.
   std::vector<RankedToken> listed;
   for (const RankedToken& token : reference.tokens()) listed.push_back(*plain.find(token.id));
   value_drift_.add(std::max(logprob_error(disturbed, plain), logprob_error(disturbed, Distribution(listed))));
@@ -209,7 +210,7 @@ std::vector<Finding> TapCheck::findings() const {
     if (!finding.samples.empty())
       findings.emplace_back(finding).tolerance = drift.tolerance_for(finding, least);
   };
-  judge(picks_, score_drift_, 2 * noise_);  // a margin lies between two scores, and each is rounded
+  judge(picks_, score_drift_, 2 * noise_);  // doubled, as a margin is the gap between two rounded scores
   judge(values_, value_drift_, noise_);
   return findings;
 }

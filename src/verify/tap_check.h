@@ -6,15 +6,17 @@
 
 namespace telquel::verify {
 
-// Verifies one tap: feeds noise or the reference's rows into the program at that value, and collects its
-// errors.
+// Verifies one tap (a named activation). It injects noise or the reference's rows into the compute graph at
+// that activation, and collects the errors against the reference.
 class TapCheck {
  public:
-  // `traced` is the reference's tap, if it has one. `noise` is the relative size of the disturbance.
+  // `traced` is the same activation in the reference trace, or null. `noise` is the relative size of the
+  // random noise that is added to measure the tolerance.
   TapCheck(Tap tap, const TracedTap* traced, double noise);
 
-  // Appends the tap's node to `program`, and those that disturb or replace its result, which take their rows
-  // from new entries of `inputs`. Returns the value for later nodes to read.
+  // Appends `node`, which computes the tap, to `program`, followed by nodes that add noise to its result or
+  // replace it. The added nodes read their data from new entries of `inputs`. Returns the value that later
+  // nodes should read.
   ValueId emit(Program& program, Node node, int64_t tokens, bool isolate,
                std::vector<std::vector<float>>& inputs);
 
@@ -24,11 +26,12 @@ class TapCheck {
   void compare_logits(const Stepper& stepper, int64_t position, const Distribution& reference,
                       Comparison& comparison);
 
-  // The findings for the tap's picks and its values, with their tolerances. One with no samples is left out.
+  // Returns up to two findings, with their tolerances: one for the experts or keys that the tap selects, and
+  // one for its values. A finding with no samples is left out.
   std::vector<Finding> findings() const;
 
-  // Starts another run of the sequence, with new noise. Later rounds add only to the drifts, not to the
-  // errors.
+  // Starts another run of the sequence, with new noise. Later rounds only refine the tolerances, and record
+  // no further errors.
   void next_round() { ++round_; }
 
   const Tap& tap() const { return tap_; }
@@ -55,7 +58,9 @@ class TapCheck {
   int round_ = 0;
   bool turns_ = false;
   bool forced_ = false;
-  ValueId result_;  // the tap's value, recomputed with the reference's picks if those are forced
+  // The tap's value. If the reference's choice of experts or keys is forced, it is recomputed with that
+  // choice.
+  ValueId result_;
   std::vector<Feed> feeds_;
   std::vector<PickScorer> scorers_;  // indexed by Copy
 

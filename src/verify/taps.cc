@@ -6,10 +6,11 @@
 namespace telquel::verify {
 namespace {
 
-// The name of the op's type, so that a new op needs no entry here.
+// Returns the name of the op's C++ type. It is parsed from __PRETTY_FUNCTION__, so that a new op needs no
+// entry here.
 template <class Kind>
 std::string_view type_name() {
-  // Reports have their own names for these, which programs read.
+  // These ops have other names in reports. Scripts parse the reports, so the names must not change.
   if (std::is_same_v<Kind, HyperConnectionWeights>) return "StreamWeights";
   if (std::is_same_v<Kind, HyperConnectionRead>) return "ReadStreams";
   if (std::is_same_v<Kind, HyperConnectionWrite>) return "WriteStreams";
@@ -29,7 +30,7 @@ Tap::Kind kind_of(const Program& program, const Node& node) {
 
 std::vector<Tap> list_taps(const Program& program) {
   std::vector<int64_t> blocks(program.values.size(), 1);
-  std::map<std::string, int> uses{{"ids", 1}, {"logits", 1}};  // a trace reserves these names
+  std::map<std::string, int> uses{{"ids", 1}, {"logits", 1}};  // names that the trace format reserves
   std::vector<Tap> taps;
   for (const Node& node : program.nodes) {
     if (node.output == kNoValue) continue;

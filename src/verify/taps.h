@@ -7,7 +7,7 @@
 
 namespace telquel::verify {
 
-// A value of a program, as a trace sees it.
+// A tap: a named activation of the compute graph, which a trace can record.
 struct Tap {
   enum Kind {
     kValues,
@@ -22,15 +22,15 @@ struct Tap {
   int32_t layer;
   ValueId value;
   int64_t width;
-  int64_t block = 1;  // the tap has a value only at the last position of each block of this many
+  int64_t block = 1;  // the tap is defined only at the last position of every `block` positions
 
   bool picks() const { return kind == kRoutes || kind == kKeys; }
   int64_t pick_count() const { return kind == kRoutes ? width / 2 : width; }
   bool is_at(int64_t position) const { return (position + 1) % block == 0; }
 };
 
-// The program's taps, in order. A repeated name gets a number, as in NAME_2. A table of fixed expert picks is
-// left out, since the Route that reads it shows the same picks.
+// Lists the program's taps, in order. A repeated name gets a number, as in NAME_2. A lookup of fixed experts
+// by token id is left out, since the Route op that reads it outputs the same expert ids.
 std::vector<Tap> list_taps(const Program& program);
 
 }  // namespace telquel::verify

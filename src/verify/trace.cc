@@ -17,10 +17,10 @@ namespace {
 
 enum class Numbers { kReal, kWhole };
 
-// Whole numbers are read as floats, which are exact below this.
+// Integer tensors are read as floats, which represent every integer below this limit exactly.
 constexpr float kLargestWhole = 1 << 24;
 
-// Hands out each tensor once, so that those left over can be named.
+// The tensors of a trace file. Taking one removes it, so that unexpected tensors can be reported at the end.
 class Tensors {
  public:
   Tensors(std::span<const std::byte> file, const std::string& origin) : origin_(origin) {
@@ -99,7 +99,7 @@ std::optional<TracedTap> take_tap(Tensors& tensors, const std::string& name, int
   return tap.values || tap.picks ? std::optional(std::move(tap)) : std::nullopt;
 }
 
-// read_safetensors() must already have validated the header.
+// Returns the trace's metadata. read_safetensors() must already have validated the header.
 Config metadata_of(std::span<const std::byte> file, const std::string& name) {
   const std::string_view header(reinterpret_cast<const char*>(file.data()) + 8,
                                 load_unaligned<uint64_t>(file.data()));
@@ -217,7 +217,7 @@ Trace parse_trace(Mapping bytes, const std::string& name) {
 Trace open_trace(const Path& path) {
   if (is_folder(path))
     fail(ErrorCode::kBadFile, "{} is a folder, not a trace or an oracle file", path.string());
-  if (!is_file(path)) return read_oracle(path);  // perhaps a pipe
+  if (!is_file(path)) return read_oracle(path);  // a pipe cannot be mapped, so it must be an oracle file
   Mapping bytes = Mapping::of_file(path);
   if (!is_safetensors({bytes.data(), static_cast<size_t>(bytes.size())}, path)) return read_oracle(path);
   return parse_trace(std::move(bytes), path.string());

@@ -9,25 +9,26 @@
 namespace telquel::verify {
 
 struct VerifyOptions {
-  bool isolate = false;  // each op reads the reference's inputs, wherever it has them
+  bool isolate = false;  // feed each op the reference's recorded inputs, so errors do not accumulate
   Progress progress;
 };
 
-// Runs the model on the reference's tokens, forcing the reference's picks, and compares the two.
+// Runs the model on the reference trace's tokens, and compares the two. The model is made to use the experts
+// and keys that the reference selected, so that a near tie cannot cause a mismatch.
 Comparison verify_against(std::string_view model, const ModelOptions& options, const Trace& reference,
                           const VerifyOptions& how);
 
-// The same, adding to an Audit that has already opened the model.
+// Like the overload above, but reuses an Audit with which the model has already been opened.
 Comparison verify_against(std::string_view model, Audit& audit, const Trace& reference,
                           const VerifyOptions& how);
 
-// Compares the back end that `given` chooses with the reference back end. It runs `ids`, or else `text`, or
-// else a built-in sample.
+// Compares the back end that the options in `given` select with the scalar reference back end. The input is
+// `ids`, or else `text`, or else a built-in sample.
 Comparison verify_back_end(std::string_view model, const ModelOptions& given, std::vector<TokenId> ids,
                            const std::optional<std::string>& text, const VerifyOptions& how);
 
-// Compares two traces. There is no model to measure drift on, so the tolerances come from the two files'
-// precisions, unless one is given.
+// Compares two traces. No model is run, so the tolerances cannot be measured. They are derived from the two
+// files' precisions, unless `tolerance` is given.
 Comparison diff_traces(const Trace& checked, const Trace& reference, std::optional<double> tolerance);
 
 }  // namespace telquel::verify

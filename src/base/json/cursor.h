@@ -18,10 +18,12 @@ namespace telquel {
 // must outlive the cursor.
 class JsonCursor {
  public:
-  // For a request or an option. Errors are kInvalidArgument, and `origin` may be empty.
+  // Makes a cursor for JSON from a request or an option. Errors are kInvalidArgument. `origin` names the
+  // source in error messages, and may be empty.
   JsonCursor(const Json& value, std::string_view origin, std::string path = "")
       : value_(&value), origin_(origin), path_(std::move(path)) {}
-  // For a model's file. Errors are kBadFile, and a missing object reads as an empty one.
+  // Makes a cursor for JSON from a model's file. Errors are kBadFile, and a missing object reads as an empty
+  // one.
   static JsonCursor in_file(const Json& value, std::string_view origin, std::string path = "");
 
   const Json& value() const { return *value_; }
@@ -31,7 +33,7 @@ class JsonCursor {
   explicit operator bool() const { return !value_->is_null(); }
 
   JsonCursor operator[](std::string_view key) const;
-  JsonCursor item(size_t index) const;    // which must exist
+  JsonCursor item(size_t index) const;    // `index` must be in range
   std::vector<JsonCursor> items() const;  // empty if the value is null
   std::vector<std::pair<std::string, JsonCursor>> members() const;
 
@@ -46,7 +48,7 @@ class JsonCursor {
 
   // The start of an error message, such as "path/config.json: rope_scaling.factor".
   std::string where() const;
-  // The rest of one, such as "is 'two', but it must be a number".
+  // The text that follows where() in an error message, such as "is 'two', but it must be a number".
   std::string mismatch(std::string_view expected) const;
   [[noreturn]] void reject(std::string_view complaint, std::optional<ErrorCode> code = {}) const;
   [[noreturn]] void refuse(std::string_view advice) const;  // throws kUnsupported

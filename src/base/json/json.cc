@@ -22,8 +22,8 @@ void JsonKeys::push_back(std::string_view key) {
   for (size_t i = first_new; i < size(); ++i) index_->try_emplace(names_[i], i);
 }
 
-// As in Python, the spelling is the shortest that reads back as the same value, and never looks like an
-// integer.
+// As in Python, a double is written as the shortest text that parses back to the same value, with ".0" added
+// if it would look like an integer.
 Json::Json(double value) {
   if (!std::isfinite(value)) return;
   kind = Kind::kNumber;

@@ -26,28 +26,30 @@ struct Json {
   enum class Kind { kNull, kBoolean, kNumber, kString, kArray, kObject, kWritten };
 
   enum Style {
-    // As Python's json.dumps(value, ensure_ascii=False), which wrote the JSON in the models' training data.
+    // Matches Python's json.dumps(value, ensure_ascii=False), which is how the JSON in the models' training
+    // data was formatted.
     kPython,
     // One line without spaces. Invalid UTF-8 becomes U+FFFD. Unicode's line breaks are escaped too, because
     // some clients split a stream at them.
     kCompact,
-    // For a user's scripts. It is ASCII, so that a terminal can show it whatever names it holds.
+    // Indented, for the command line's JSON output. Non-ASCII characters are escaped, so that a terminal can
+    // safely show any name.
     kIndented,
   };
 
   Kind kind = Kind::kNull;
-  std::string text;         // of a string, or the spelling of a boolean or a number
-  std::vector<Json> items;  // of an array, or the values of an object
-  JsonKeys keys;            // of an object
+  std::string text;         // a string's contents, or the literal text of a boolean or a number
+  std::vector<Json> items;  // an array's elements, or an object's values
+  JsonKeys keys;            // an object's keys, in the same order as `items`
 
-  // C++ values convert to JSON, so that a document reads as it is sent:
+  // C++ values convert implicitly, so that a document can be built in the shape of its JSON:
   // Json::object({{"id", 7}, {"tags", Json::array({"a", "b"})}}).
   Json(std::nullptr_t = nullptr) {}
   Json(std::same_as<bool> auto value) : kind(Kind::kBoolean), text(value ? "true" : "false") {}
   template <std::integral Integer>
     requires(!std::same_as<Integer, bool>)
   Json(Integer value) : kind(Kind::kNumber), text(std::to_string(value)) {}
-  Json(double value);  // null unless it is finite
+  Json(double value);  // NaN and infinity become null
   Json(std::string value) : kind(Kind::kString), text(std::move(value)) {}
   Json(std::string_view value) : Json(std::string(value)) {}
   Json(const char* value) : Json(std::string(value)) {}
@@ -56,7 +58,7 @@ struct Json {
   template <class Value>
   Json(const std::vector<Value>& values) : kind(Kind::kArray), items(values.begin(), values.end()) {}
 
-  static Json number(std::string_view spelling);  // does not check the spelling
+  static Json number(std::string_view spelling);  // does not check that `spelling` is a valid number
   static Json array(std::initializer_list<Json> values = {});
   static Json object(std::initializer_list<std::pair<std::string_view, Json>> members = {});
 
@@ -80,16 +82,18 @@ struct Json {
   // Returns a JSON null if this is not an object, or lacks the key.
   const Json& operator[](std::string_view key) const;
 
-  // These turn a null into an object or an array. Adding to one invalidates references to its values.
+  // If this value is null, these first turn it into an empty object or array. Adding a member or an item
+  // invalidates references to the existing ones.
   Json& slot(std::string_view key);             // returns the key's value, and adds a null if it is absent
   Json& set(std::string_view key, Json value);  // returns this object
   Json& push(Json item);                        // returns this array
 
   std::string dump(Style style = kPython) const;
-  // A string as it is, and any other value as compact JSON.
+  // Returns a string's contents without quotes, and any other value as compact JSON.
   std::string spelling() const { return is_string() ? text : dump(kCompact); }
 
-  // These hold output as compact text, which takes far less memory than its tree.
+  // These serialise a value at once, into a kWritten value. The compact text takes far less memory than a
+  // tree.
   Json written() const;
   template <class Range, class Convert>
   static Json written_array(const Range& range, const Convert& convert) {
@@ -107,7 +111,8 @@ struct Json {
 Json parse_json_file(std::string_view text, std::string_view origin);
 Json read_json_file(const Path& path);
 
-// How many values parsing `json` would make, at most. An empty list or object counts twice.
+// Returns an upper bound on the number of values in `json`, without parsing it. An empty list or object
+// counts twice.
 int64_t count_json_values(std::string_view json);
 
 // The escape for a character in a JSON string, such as \n or \u00e9.

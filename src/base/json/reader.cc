@@ -23,8 +23,8 @@ void scan_outside_strings(std::string_view json, const Visit& visit) {
   }
 }
 
-// Python's json module writes NaN and Infinity, although JSON lacks them. They cannot become null, because a
-// null counts as an absent key and would silently select the default.
+// Puts quotes around bare NaN and Infinity, which Python's json module writes although JSON lacks them. They
+// cannot become null, because a null counts as an absent key and would silently select the default.
 std::string quote_non_finite(std::string_view json) {
   std::string quoted;
   size_t copied = 0;
@@ -108,7 +108,7 @@ class JsonBuilder final : public nlohmann::json_sax<nlohmann::json> {
 
   Json root_;
   std::vector<Json*> open_;  // the unfinished containers; only the last one grows, so none of them moves
-  std::string key_;          // of the member being read
+  std::string key_;          // the key of the object member being read
   std::string complaint_;
 };
 

@@ -1,4 +1,5 @@
-// The functions that need hwloc: usable_cores() of base/os/machine.h, and all of base/os/placement.h.
+// This file implements the functions that need hwloc: usable_cores() of base/os/machine.h, and all of
+// base/os/placement.h.
 
 #include <hwloc.h>
 #include <sched.h>
@@ -39,8 +40,8 @@ class Topology {
     topology_.reset(topology);
     hwloc_topology_set_all_types_filter(get(), HWLOC_TYPE_FILTER_KEEP_NONE);
     hwloc_topology_set_type_filter(get(), HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    // hwloc attaches NUMA nodes to groups and packages. If those were filtered out, every node would seem to
-    // have all the processors.
+    // hwloc attaches NUMA nodes to groups and packages. If these two object types were filtered out, every
+    // node would seem to have all the processors.
     hwloc_topology_set_type_filter(get(), HWLOC_OBJ_GROUP, HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
     hwloc_topology_set_type_filter(get(), HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
     known_ = hwloc_topology_load(get()) == 0 &&

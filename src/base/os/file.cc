@@ -61,8 +61,8 @@ std::string read_all(int fd, const Path& path, int64_t limit) {
   return bytes;
 }
 
-// The name is not derived from the destination's, which may already have the maximum length. It is random
-// because a process id is not unique when two containers share a folder.
+// The temporary name is not derived from the destination's name, which may already have the maximum length.
+// It is random because a process id is not unique when two containers share a folder.
 Path temporary_beside(const Path& path) {
   std::random_device random;
   return path.parent_path() / fmt::format("telquel-{:08x}{:08x}.partial", random(), random());

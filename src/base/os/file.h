@@ -43,8 +43,8 @@ std::string read_standard_input(int64_t limit = kLargestTextFile);
 // Reads a file that must be UTF-8 text: see decode_text().
 std::string read_text_file(const Path& path, int64_t limit = kLargestTextFile);
 
-// A file that appears under its name whole or not at all: it is written beside the destination and
-// renamed by commit(). A pipe or a device, such as /dev/stdout, is written directly.
+// Writes a file atomically: the data goes to a temporary file beside the destination, which commit() renames.
+// A pipe or a device, such as /dev/stdout, is written directly.
 class OutputFile {
  public:
   explicit OutputFile(const Path& path);

@@ -62,8 +62,8 @@ void FileWatch::read_events() {
 }
 
 void FileWatch::check(bool all) {
-  // A quick check is upgraded to a full one at least once a second, and more often if full checks then take
-  // no more than a thousandth of the time.
+  // A quick check is upgraded to a full check at least once a second. Full checks run more often if they are
+  // cheap, up to a thousandth of the elapsed time.
   constexpr int kPausePerCost = 1000;
   constexpr Clock::duration kLongestPause = std::chrono::seconds(1);
 

@@ -12,14 +12,14 @@
 
 namespace telquel {
 
-// Notices when mapped files are written, at a cost that does not grow with their number. Any thread may use
-// it, and once a check has thrown, every later one throws the same error.
+// Detects writes to memory-mapped files, at a cost that does not grow with the number of files. It is
+// thread-safe. Once a check has thrown, every later check throws the same error.
 //
 // It combines inotify with polling, because each misses some writes. inotify follows a file through renames,
-// and sees a write even if the modification time is then set back. But it reports a write only once that has
-// ended, and never one made through a mapping or from another machine. Polling a file's size and modification
-// time detects those, but costs a system call for each file. So a quick check reads inotify's queue, and
-// polls only the files that someone has opened since they were mapped.
+// and sees a write even if the modification time is then set back. But it reports a write only after the
+// write ends, and misses writes made through mmap or from another machine. Polling a file's size and
+// modification time detects such writes, but costs a system call for each file. So a quick check reads
+// inotify's queue, and polls only the files that someone has opened since they were mapped.
 class FileWatch {
  public:
   // The mappings must outlive the FileWatch.

@@ -5,7 +5,8 @@
 
 namespace telquel {
 
-// Every Mapping starts on a multiple of this, and owns the address space up to the next one after its end.
+// The size of a huge page. Every Mapping starts on a multiple of this size, and reserves its address space in
+// whole huge pages.
 inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 // Like populate_file_pages(), but asks for huge pages, which also cover the bytes around the range. Data that

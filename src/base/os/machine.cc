@@ -49,7 +49,8 @@ int64_t unreclaimable_bytes(const Path& folder) {
   return std::max<int64_t>(used, 0);
 }
 
-// "No limit" is spelled "max" or -1, and neither reads as a positive number.
+// Lowers `limits` to the CPU and memory limits of the cgroup in `folder`. The files spell "no limit" as "max"
+// or -1, and neither parses as a positive number.
 void read_group(const Path& folder, CgroupLimits& limits) {
   int64_t quota = 0;
   int64_t period = 0;

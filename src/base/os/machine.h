@@ -11,11 +11,11 @@ namespace telquel {
 // The instruction sets that both the processor and the operating system support.
 struct CpuFeatures {
   bool amd = false;
-  bool avx2 = false;  // with FMA and F16C
+  bool avx2 = false;  // implies FMA and F16C too
   bool avx2_vnni = false;
-  bool avx512 = false;  // F, BW, DQ and VL
+  bool avx512 = false;  // the F, BW, DQ and VL subsets of AVX-512
   bool avx512_vnni = false;
-  bool avx512_bf16 = false;  // with VNNI and VBMI
+  bool avx512_bf16 = false;  // implies AVX-512 VNNI and VBMI too
   // Each of these Arm features implies the ones above it.
   bool neon_dotprod = false;
   bool neon_i8mm = false;
@@ -33,7 +33,7 @@ struct CgroupLimits {
 };
 CgroupLimits cgroup_limits(const Path& root = "/");
 
-// Physical cores that the affinity mask allows.
+// The number of physical cores that the CPU affinity mask allows.
 int usable_cores();
 
 struct ThreadChoice {
@@ -41,8 +41,8 @@ struct ThreadChoice {
   std::string reason;
 };
 // Chooses one thread for each core, capped by the cgroup's CPU quota. A fractional quota rounds down, because
-// an extra thread would use it up by spinning. OMP_NUM_THREADS can lower the count further, since job
-// schedulers and users set it to give a numerical program its share of a machine.
+// an extra thread would use up the quota while it spin-waits. OMP_NUM_THREADS can lower the count further,
+// since job schedulers and users set it to give a numerical program its share of a machine.
 ThreadChoice default_threads(int cores, const CgroupLimits& limits);
 
 // The least of physical memory, the control group's limit and the address-space limit.

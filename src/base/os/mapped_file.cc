@@ -12,7 +12,8 @@
 
 namespace telquel {
 
-// A signal handler cannot take a lock, so ranges form a list that only grows. Free entries are used again.
+// The address range of one mapped file. The SIGBUS handler searches these and cannot take a lock, so they
+// form a linked list that only grows. Free entries are reused.
 struct MappedFile::Range {
   std::atomic<bool> taken = true;
   std::atomic<std::byte*> start = nullptr;
@@ -114,7 +115,7 @@ void MappedFile::require_unchanged() const {
        name_.string());
 }
 
-// A server's clients see this message, so it leaves out the folder.
+// The message omits the file's folder, because `telquel serve` may send it to clients.
 void MappedFile::fail_as_changed() const {
   fail(ErrorCode::kIo,
        "{} was rewritten while in use; load it again, and next time write a new file and rename it over the "

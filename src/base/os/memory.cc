@@ -16,7 +16,7 @@
 namespace telquel {
 namespace {
 
-// Advice is a hint, so its failure (an old kernel, say) is not an error.
+// madvise is only a hint, so a failure (on an old kernel, for example) is ignored.
 void advise(std::span<const std::byte> bytes, int advice) {
   const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % ::sysconf(_SC_PAGESIZE);
   if (!bytes.empty()) ::madvise(const_cast<std::byte*>(bytes.data() - lead), bytes.size() + lead, advice);
@@ -94,7 +94,7 @@ void Mapping::prefer_huge_pages() const { advise(bytes_, MADV_HUGEPAGE); }
 void Mapping::read_around(bool enabled) const { advise(bytes_, enabled ? MADV_NORMAL : MADV_RANDOM); }
 
 void populate_file_pages(std::span<const std::byte> bytes) {
-  advise(bytes, MADV_HUGEPAGE);  // some file systems then read it into huge pages
+  advise(bytes, MADV_HUGEPAGE);  // some file systems then read the range into huge pages
   advise(bytes, MADV_POPULATE_READ);
 }
 

@@ -69,8 +69,8 @@ void evict_file_pages(std::span<const std::byte> bytes);
 // Keeps part of a mapped file in memory, if the limit on locked memory allows it.
 void pin_file_pages(std::span<const std::byte> bytes);
 
-// Like populate_file_pages(), but does not ask for huge pages. That advice splits the kernel's mapping at the
-// ends of the range, and a process can have only a limited number of mappings.
+// Like populate_file_pages(), but does not ask for huge pages. MADV_HUGEPAGE would split the kernel's mapping
+// at the ends of the range, and a process can have only a limited number of mappings.
 void fetch_file_pages(std::span<const std::byte> bytes);
 
 struct MemoryUse {

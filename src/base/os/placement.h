@@ -8,10 +8,10 @@
 
 namespace telquel {
 
-// The workers of a thread pool that run on one NUMA node. Their indices are consecutive, so their shares of a
-// task's items are too, and the weights that they read can be kept in that node's memory.
+// The workers of a thread pool that run on one NUMA node. Their indices are consecutive, so together they
+// process a contiguous range of a matrix's rows, which can be kept in that node's memory.
 struct Team {
-  int node;  // as the operating system numbers it
+  int node;  // the operating system's index of the NUMA node
   int first_worker;
   int end_worker;
   bool operator==(const Team&) const = default;

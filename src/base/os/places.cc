@@ -7,7 +7,8 @@
 namespace telquel {
 
 Path expand_home(const Path& path) {
-  // The shell's rules apply only to the tilde and a plain user name, so nothing else in a path is special.
+  // Only the tilde and a plain user name are passed to wordexp, so that the rest of the path gets no shell
+  // expansion.
   const std::string tilde = path.native().substr(0, path.native().find('/'));
   if (!tilde.starts_with('~') || tilde.find_first_of("$`\\\"'*?[: \t") != std::string::npos) return path;
   wordexp_t words{};

@@ -100,8 +100,8 @@ void install_exit_handlers(int failure) {
   };
   ::sigaction(SIGBUS, &action, nullptr);
 
-  // With these flags, raise() has the signal's default effect at once. Process 1 of a container is immune to
-  // that, and reaches the _exit().
+  // With these flags, raise() in the handler ends the process at once by the signal's default action. PID 1
+  // of a container ignores default actions, so there the handler falls through to _exit().
   action.sa_flags = SA_RESETHAND | SA_NODEFER;
   action.sa_handler = [](int signal) {
     OutputFile::remove_unfinished();
@@ -109,7 +109,7 @@ void install_exit_handlers(int failure) {
     ::_exit(128 + signal);
   };
   for (const int signal : {SIGHUP, SIGPIPE, SIGQUIT, SIGTERM}) {
-    struct sigaction inherited{};  // nohup, for example, has SIGHUP ignored
+    struct sigaction inherited{};  // an ignored signal stays ignored, as SIGHUP does under nohup
     if (::sigaction(signal, nullptr, &inherited) == 0 && inherited.sa_handler == SIG_DFL)
       ::sigaction(signal, &action, nullptr);
   }

@@ -1,5 +1,5 @@
 // Intel's auto-round packs weights in the format of GPTQ, AWQ or compressed-tensors. It either writes that
-// format's quant_method, or writes its own and names the format in packing_format.
+// format's quant_method, or writes "auto-round" there and names the format in packing_format.
 
 #include "checkpoint/quantizers/quantizers.h"
 

@@ -17,12 +17,13 @@ constexpr std::string_view kCalibrationKeys =
     "tokenizer true_sequential gptaq foem hessian fallback mock_quantization preprocessors smoother smooth "
     "pack_impl offload_to_disk offload_to_disk_path device scale_search_chunked_activations";
 
-// These keys only choose among another loader's kernels.
+// These keys only select kernels in other libraries, such as ExLlama, and do not affect the weights.
 constexpr std::string_view kKernelKeys =
     "disable_exllama do_fuse exllama_config fuse_max_seq_len max_input_length modules_to_fuse use_cuda_fp16 "
     "use_exllama";
 
-// GPTQModel rotates the input of some matrices at run time, or adds a low-rank correction to their output.
+// With these keys, GPTQModel rotates the input of some matrices at run time, or adds a low-rank correction to
+// their output. telquel implements neither.
 constexpr std::string_view kRunTimeKeys = "rotation adapter";
 
 // Returns `key`, or its `older` name if the config has only that one.
@@ -46,7 +47,7 @@ void check_layout(const Config& config, Quantization& q) {
   if (config.spelling("backend") == "llm-awq") q.doubts.push_back(config.not_implemented("backend"));
 }
 
-// `dynamic` maps patterns of module names to the settings in which those modules differ.
+// Reads the key `dynamic`, which maps patterns of module names to per-module overrides of the settings.
 void read_by_module(const Config& config, std::initializer_list<int64_t> bits, Quantization& q) {
   const Config by_module = config.child("dynamic");
   for (const std::string& pattern : by_module.keys()) {
@@ -66,15 +67,15 @@ void read_awq(const Config& config, Quantization& q) {
   for (const char* key : {"version", "format", "checkpoint_format"})
     covered_text(config, key, "gemm", {"gemm"});
   for (const char* key : {"bits", "w_bit", "wbits"}) check_bits(config, key, {4});
-  // zero_point is not read: a symmetric export sets it to false, but still stores zero points, which are
-  // used.
+  // The key zero_point is ignored. A symmetric export sets it to false, but still stores the zero points that
+  // dequantising needs.
   add_group_size(config, spelt(config, "group_size", "q_group_size"), 128, q);
   read_by_module(config, {4}, q);
 }
 
 void read_gptq(const Config& config, Quantization& q) {
   check_layout(config, q);
-  // Where the two keys disagree, transformers follows checkpoint_format.
+  // If `format` and `checkpoint_format` disagree, transformers follows checkpoint_format.
   const std::string format = covered_text(config, "format", "gptq", {"gptq", "gptq_v2"});
   q.zeros_stored_less_one = covered_text(config, "checkpoint_format", format, {"gptq", "gptq_v2"}) == "gptq";
   q.zeros_key = "checkpoint_format";

@@ -73,7 +73,8 @@ void read_compressed_tensors(const Config& config, Quantization& q) {
   for (const std::string& name : groups.keys()) {
     read_compressed_group(groups.child(name), q);
     if (!groups.child(name).has("weights") || status.ends_with("compressed")) continue;
-    // Older releases wrote "frozen" for compressed checkpoints too, so only the tensors can tell.
+    // Older releases of compressed-tensors wrote the status "frozen" for compressed checkpoints too. So this
+    // is a problem only if the tensors turn out to be unquantised.
     q.doubt_if_unquantised = fmt::format(
         "{} is {}: the weights are stored unrounded, to be rounded at each use, which is not supported; save "
         "the model with save_compressed=True",

@@ -5,7 +5,8 @@
 namespace telquel::quantizers {
 
 void read_fp8(const Config& config, Quantization& q) {
-  // GPTQModel's FP8 has the same quant_method and tensors, but divides by the scales. These keys identify it.
+  // GPTQModel's FP8 format has the same quant_method and tensor names, but divides by the scales instead of
+  // multiplying. It is not supported, and these two keys identify it.
   doubt_if_set(config, "weight_scale_semantics weight_scale_method", q);
   doubt_unknown(config,
                 {"fmt weight_block_size activation_scheme scale_fmt expert_dtype kv_cache_scheme "

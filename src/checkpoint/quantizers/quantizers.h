@@ -6,8 +6,9 @@
 
 #include "checkpoint/quantization.h"
 
-// Each quantiser describes its checkpoints with keys of its own. Its reader here must implement a key, list
-// it as harmless, or record a doubt about it (see Checkpoint::doubt), so that no key is silently ignored.
+// These functions read each quantiser's config keys. So that no key is silently ignored, a reader must
+// implement the key, list it as harmless, or record a doubt (a problem that stops the model from running
+// without --force; see Checkpoint::doubt).
 namespace telquel::quantizers {
 
 void read_auto_round(const Config& config, Quantization& q);
@@ -20,7 +21,7 @@ void read_mxfp4(const Config& config, Quantization& q);
 
 // Checks the keys within compressed-tensors' config_groups, which ModelOpt writes too.
 void check_config_groups(const Config& config, Quantization& q);
-// Checks ModelOpt's keys. It also adds them to checkpoints whose quant_method remains fp8.
+// Checks ModelOpt's keys. ModelOpt also adds them to checkpoints whose quant_method remains fp8.
 void check_modelopt_layers(const Config& config, Quantization& q);
 // Checks the keys that auto-round adds when it exports to another quantiser's format.
 void check_auto_round_scheme(const Config& config, Quantization& q);

@@ -1,4 +1,5 @@
-// AWQ and GPTQ use the same tensor names, so the config tells them apart. Both store [inputs, outputs].
+// This file reads AWQ and GPTQ weights. The two use the same tensor names, so the config tells them apart.
+// Both store a matrix as [inputs, outputs].
 
 #include <algorithm>
 #include <cmath>
@@ -30,7 +31,8 @@ Quantization::Block take_groups(const Module& module, Packing along_outputs, Mat
 }
 
 // GPTQ's two formats store zero points that differ by one, so reading the wrong format adds `error` (1 or -1)
-// to each. This detects that for symmetric quantisation, where every zero point should be the middle code.
+// to each. This function detects the error for symmetric quantisation, where every zero point should be the
+// middle code.
 bool symmetric_zeros_are_off(const Matrix& matrix, int error) {
   const int64_t middle = int64_t{1} << (matrix.codes.bits - 1);
   for (int64_t row = 0; row < std::min(matrix.rows, kSampledRows); ++row) {
@@ -39,9 +41,9 @@ bool symmetric_zeros_are_off(const Matrix& matrix, int error) {
   return true;
 }
 
-// Detects the same error for any zero points. A row's weights normally average zero, to within a small
-// fraction of one quantisation step, and the error shifts that average by a whole step. This works for codes
-// of up to 4 bits; with 8, the steps are too small to tell.
+// Detects zero points that are off by `error` in asymmetric quantisation too. A row's weights normally
+// average zero, to within a small fraction of one quantisation step, and the error shifts that average by a
+// whole step. This works for codes of up to 4 bits; with 8, the steps are too small to tell.
 bool rows_are_off_centre(const Matrix& matrix, int error) {
   constexpr int64_t kSampledCols = 256;
   constexpr float kNear = 0.4F;

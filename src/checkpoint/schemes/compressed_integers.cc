@@ -24,8 +24,9 @@ Matrix take_packed_codes(const Module& module) {
 // Packed zero points are offset by half their range, as the codes are. Unpacked ones have the scales' shape.
 void take_zeros(const Module& module, bool required, const Tensor& scales, Matrix& matrix) {
   const Suffixes name = {".weight_zero_point"};
-  // take_matrix() has already skipped a tensor of all zeros, as a symmetric scheme stores. If it is packed it
-  // is still needed, because a packed field of 0 means the lowest code and not zero.
+  // take_matrix() has already marked an all-zero zero-point tensor as skipped, since symmetric schemes store
+  // one. But a packed (I32) tensor is still needed, because a packed field of 0 means the lowest code, not
+  // zero.
   const bool unused =
       module.find(name) == nullptr || (module.is_skipped(name) && !module.has(name, {DType::kI32}));
   if (unused && !required) return;

@@ -36,13 +36,14 @@ struct Module {
   const Tensor& take(Suffixes spellings, DTypes dtypes, const Shape& shape) const;
   float take_scalar(Suffixes spellings) const;
 
-  // Finds the block shape in the config that gives this matrix [grid_rows, grid_cols] scales. One scale per
-  // row is accepted without being declared, unless the config declares groups instead.
+  // Returns the block shape, among those that the config declares, that would give this matrix a scale tensor
+  // of shape [grid_rows, grid_cols]. One scale per row is accepted without being declared, unless the config
+  // declares groups instead.
   std::optional<Quantization::Block> block_for(int64_t grid_rows, int64_t grid_cols) const;
   [[noreturn]] void reject_scale_shape(const Tensor& scales) const;
 
-  // Reads the group index (g_idx) of act-order quantisation into matrix.group_of_col. That stays unset if the
-  // columns are grouped consecutively anyway.
+  // Reads the group index (g_idx) of act-order quantisation into matrix.group_of_col. The field stays null if
+  // the columns are grouped consecutively anyway.
   void take_group_index(std::string_view suffix, bool required, Matrix& matrix) const;
 };
 

@@ -26,7 +26,8 @@ constexpr std::string_view kHelp = R"(/reset       Start again
 Ctrl-C       Stop the reply, or drop what is typed
 )";
 
-// "/save" for "/save a b". Empty for a message, even one that starts with a path such as /etc/hosts.
+// Returns the slash command that starts `line`, such as "/save" for "/save a b". Returns "" for an ordinary
+// message, even one that starts with a path such as /etc/hosts.
 std::string_view command_of(std::string_view line) {
   const std::string_view word = line.substr(0, line.find_first_of(kSpaceOrTab));
   const bool named =
@@ -34,7 +35,7 @@ std::string_view command_of(std::string_view line) {
   return named && word[0] == '/' ? word : std::string_view();
 }
 
-// No shell stands between the user and this name, so quotes and ~/ are handled here.
+// Parses the file name given to /save or /load. No shell has processed it, so quotes and ~/ are handled here.
 Path path_of(std::string_view command, std::string_view name) {
   if (name.size() > 1 && name.front() == name.back() && (name[0] == '"' || name[0] == '\''))
     name = name.substr(1, name.size() - 2);
@@ -57,7 +58,7 @@ std::string read_fenced(LineReader& reader, std::string text) {
   return text.substr(0, text.size() - kFence.size());
 }
 
-// Returns false when the user leaves.
+// Runs a slash command. Returns false if the command ends the chat.
 bool obey(std::string_view command, std::string_view argument, Dialogue& dialogue) {
   if (command == "/exit" || command == "/quit") return false;
   if (command == "/save") {
@@ -86,7 +87,7 @@ bool handle(const std::string& line, LineReader& reader, Dialogue& dialogue) {
   return true;
 }
 
-// Returns false if any message or command failed.
+// Runs the chat loop until the user exits or the input ends. Returns false if any message or command failed.
 bool converse(LineReader& reader, Dialogue& dialogue) {
   bool flawless = true;
   for (Line line = reader.read("> "); line.status != Line::Status::kEnded; line = reader.read("> ")) {

@@ -16,7 +16,7 @@ namespace {
 struct Reply {
   std::vector<Token> tokens;
   bool has_text = false;
-  double decode_seconds = 0;  // from the first token on
+  double decode_seconds = 0;  // the time from the first token to the end of the reply
 };
 
 Reply stream(Generation& generation) {

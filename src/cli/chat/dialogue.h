@@ -15,7 +15,8 @@ class Dialogue {
   // Throws if the model cannot chat. `system` may be empty.
   Dialogue(Model model, GenerateOptions options, const std::string& system, ReasoningFlags reasoning);
 
-  // Streams the reply. Ctrl-C ends it, and what was written of it is kept.
+  // Sends a user message, and prints the reply as it is generated. Ctrl-C ends the reply, and the partial
+  // reply stays in the conversation.
   void say(std::string text);
 
   void reset();

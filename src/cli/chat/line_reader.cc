@@ -36,7 +36,7 @@ class LineEditor final : public LineReader {
     el_wset(editor_.get(), EL_HIST, history_w, history_.get());
     el_set(editor_.get(), EL_CLIENTDATA, &prompt_);
     el_set(editor_.get(), EL_PROMPT, current_prompt);
-    el_set(editor_.get(), EL_SIGNAL, 1);  // restores the terminal on a signal, and follows its size
+    el_set(editor_.get(), EL_SIGNAL, 1);  // libedit restores the terminal on a signal, and tracks resizes
     el_set(editor_.get(), EL_EDITOR, "emacs");
     for (const auto& [key, action] : {std::pair("^I", "ed-insert"),
                                       {"^R", "em-inc-search-prev"},
@@ -44,7 +44,7 @@ class LineEditor final : public LineReader {
                                       {"\\e[3~", "ed-delete-next-char"}}) {
       el_set(editor_.get(), EL_BIND, key, action, nullptr);
     }
-    el_source(editor_.get(), nullptr);  // ~/.editrc
+    el_source(editor_.get(), nullptr);  // loads the user's ~/.editrc
   }
 
   Line read(std::string prompt) override {

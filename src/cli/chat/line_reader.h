@@ -11,18 +11,18 @@ struct Line {
   std::string text;  // without its line ending
 };
 
-// Lines of standard input.
+// Reads standard input one line at a time.
 class LineReader {
  public:
   virtual ~LineReader() = default;
   virtual Line read(std::string prompt) = 0;
 };
 
-// For a terminal: editing and history, drawn on standard error. Ctrl-C does not end the program while it
-// exists.
+// Makes a reader for a terminal, with line editing and history, which draws on standard error. Ctrl-C does
+// not end the program while the reader exists.
 std::unique_ptr<LineReader> make_line_editor();
 
-// For a pipe or a file: no prompts.
+// Makes a reader for a pipe or a file, which prints no prompts.
 std::unique_ptr<LineReader> make_plain_reader();
 
 // Throws if a message is too long. The exception is not an Error, so it ends the whole chat. Otherwise the

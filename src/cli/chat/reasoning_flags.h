@@ -7,13 +7,13 @@
 
 namespace telquel::cli {
 
-// --thinking and --reasoning-effort.
+// The command-line flags --thinking and --reasoning-effort.
 class ReasoningFlags {
  public:
   void declare(Flags& flags);
   bool given() const { return !thinking_.empty() || !effort_.empty(); }
 
-  // Sets the variables that the flags give, and keeps the conversation's others.
+  // Sets the chat template variables that correspond to the flags, and leaves the other variables unchanged.
   void apply(Conversation& conversation) const;
 
  private:

@@ -32,12 +32,13 @@ bool is_typed_in_slurm_shell() {
   return first_number({"SLURM_PTY_PORT"}) && !is_task && (is_terminal(stdin) || is_terminal(stderr));
 }
 
-// How many processes an MPI launcher has started together with this one. Nothing if only MPI can tell.
+// How many processes an MPI launcher has started together with this one. Returns nullopt if the environment
+// does not say, so that only MPI itself can tell.
 std::optional<int64_t> launched_ranks() {
-  // The launchers of Open MPI and MVAPICH.
+  // These variables are set by the launchers of Open MPI and MVAPICH.
   if (const auto size = first_number({"OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"})) return size;
   if (is_typed_in_slurm_shell()) return 1;
-  // Those of MPICH and Intel, Flux, and `srun --mpi=pmi2`.
+  // PMI_SIZE is set by the launchers of MPICH and Intel MPI, by Flux, and by `srun --mpi=pmi2`.
   if (const auto size = first_number({"PMI_SIZE"})) return size;
   // PMIx, as under `srun --mpi=pmix`, gives a rank but no size, so the size comes from Slurm. Slurm's task
   // count alone proves nothing: a batch script has it too, and so do tasks that cannot reach each other.

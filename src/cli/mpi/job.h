@@ -7,7 +7,7 @@
 
 namespace telquel::cli {
 
-// Thrown on the other ranks, from a wait for a message, once rank 0 has finished.
+// Thrown on every rank but 0, from a wait for a message, once rank 0 has finished.
 struct JobEnded {};
 
 // This process, as one rank of several that a launcher such as mpirun or srun started.
@@ -18,10 +18,12 @@ class RankProcess : public Cluster {
   virtual void finish(int status) = 0;
 };
 
-// Null unless a launcher started several processes. Throws if it did, and this build has no MPI.
+// Joins the MPI job, or returns null if this process was not launched as one of several ranks. Throws if
+// there are several ranks but this build has no MPI.
 std::unique_ptr<RankProcess> join_job();
 
-// Rank 0 runs the command. The others load their layers, and compute them until it has finished.
+// Rank 0 runs the command. The other ranks load their layers of the model, and run them on request until the
+// command has finished.
 int run_as_rank(Command& command, RankProcess& job);
 
 // Defined in mpi_job.cc, which is built only with MPI. The job is aborted if a rank sends no heartbeat for

@@ -143,7 +143,7 @@ class MpiProcess final : public RankProcess {
   int rank_ = 0;
   int size_ = 1;
   int neighbours_ = 1;
-  std::mutex mutex_;  // for every call to MPI while the watch runs
+  std::mutex mutex_;  // guards every MPI call while the heartbeat thread runs
   std::jthread watch_;
 };
 

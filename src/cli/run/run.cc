@@ -33,7 +33,7 @@ std::string read_schema(std::string_view argument) {
   const bool is_inline = given[first] == '{';
   std::string schema =
       is_inline ? decode_text(given, "--json-schema") : read_text_file(given, kLargestJsonFile);
-  Json::parse(schema, is_inline ? "--json-schema" : given);  // before the model loads
+  Json::parse(schema, is_inline ? "--json-schema" : given);  // fail on bad JSON before the model loads
   return schema;
 }
 
@@ -109,7 +109,8 @@ class Run final : public Command {
       notes_.emplace_back(message);
       if (is_terminal(stderr)) print_notes();
     };
-    // Step timings are of one token each, unless the user asks for speculation too.
+    // Per-step timings should measure one token per step, so speculative decoding is off unless the user asks
+    // for it.
     if (timing_.times_steps() && !flags_->given("--speculate") && !flags_->given("--draft"))
       options_.speculation.enabled = false;
     dumps_.request_taps(options_);
@@ -163,7 +164,8 @@ class Run final : public Command {
     return {std::move(ids), prompt_tokens};
   }
 
-  // A model may reason before the JSON that a schema demands, and then only the JSON is shown.
+  // Starts the generation. A chat with a JSON schema goes through Model::chat(), which separates any
+  // reasoning from the JSON, so that only the JSON is printed.
   Generation start(const Model& model, const std::vector<TokenId>& prompt) const {
     if (!conversation_) return model.generate(prompt, generate_);
     return schema_ ? model.chat(*conversation_, generate_) : model.generate_reply(*conversation_, generate_);
@@ -241,7 +243,7 @@ class Run final : public Command {
   std::optional<std::string> system_;
   std::optional<std::string> ids_;
   std::optional<std::string> schema_;
-  std::optional<Conversation> conversation_;  // with --chat
+  std::optional<Conversation> conversation_;  // set only with --chat
   std::string prompt_file_;
   std::string oracle_file_;
   std::string forced_file_;

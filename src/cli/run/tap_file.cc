@@ -13,7 +13,7 @@ void TapFile::declare(Flags& flags) {
 
 ModelOptions TapFile::with_taps(ModelOptions options) const {
   options.taps = patterns_.empty() ? std::vector<std::string>{"*"} : patterns_;
-  // The main run prints the same log.
+  // Silence this extra load's log, since the main run prints the same messages.
   options.reporter.log = {};
   return options;
 }

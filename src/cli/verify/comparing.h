@@ -6,7 +6,7 @@
 namespace telquel::cli {
 
 // A subcommand that ends in a comparison. As with diff(1), it exits with 0 for a match, 1 for a mismatch and
-// 2 for trouble.
+// 2 for an error.
 class Comparing : public Command {
  public:
   int run() final;

@@ -19,7 +19,7 @@ namespace telquel::torch {
 struct StorageReference {
   std::string_view key;
   std::optional<DType> dtype;  // empty if no DType matches the storage class
-  int64_t count;               // of elements, or of bytes if untyped
+  int64_t count;               // the number of elements, or of bytes for an untyped storage
   int64_t bytes;               // -1 if the storage class is unknown
 };
 
@@ -68,7 +68,7 @@ class Archive {
   std::vector<Mapping> copies_;
   int64_t located_bytes_ = 0;
   int64_t copied_bytes_ = 0;
-  int64_t memory_limit_ = 0;  // read when first needed
+  int64_t memory_limit_ = 0;  // caches memory_limit(); 0 until first needed
 };
 
 }  // namespace telquel::torch

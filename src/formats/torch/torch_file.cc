@@ -33,7 +33,8 @@ constexpr std::array kConfigKeys = {"model_args", "model_config", "config", "hyp
 constexpr int kDeepestWeights = 3;
 constexpr size_t kLongestName = 512;
 
-// The entries of a dict whose keys could be names. The last of a repeated key wins, as in Python.
+// Returns the entries of a dict whose keys are strings of a plausible length for a tensor name. If a key is
+// repeated, its last value wins, as in Python.
 std::map<std::string_view, Value> named_items(Value dict) {
   std::map<std::string_view, Value> items;
   for (size_t i = 0; dict.kind() == Kind::kDict && i < dict.size() && items.size() <= kMostTensors; i += 2) {
@@ -74,8 +75,8 @@ std::optional<Value> find_by_usual_keys(Value dict, int depth) {
        archive.origin());
 }
 
-// Tries the usual keys first, and otherwise takes the dict with the most tensors. Other dicts typically hold
-// only a few, such as a loss or a random generator's state.
+// Finds the state dict. It tries kWeightKeys first, and otherwise takes the dict with the most tensors. The
+// other dicts in a checkpoint typically hold only a few, such as a loss or a random generator's state.
 Value find_state_dict(const Archive& archive) {
   const Value root = archive.root();
   if (const auto usual = find_by_usual_keys(root, kDeepestWeights)) return *usual;
@@ -162,7 +163,8 @@ void read_settings(Value root, TorchFile& file) {
   if (file.is_nanogpt) add("dataset", root.find("config").find("dataset"));
 }
 
-// Owns the archive, and makes each distinct view's copy once.
+// Owns the archive, and returns tensors' data in row-major order. A strided view is copied on first use, and
+// identical views share the copy.
 class Copier {
  public:
   Copier(Bytes file, std::string origin) : archive_(file, std::move(origin)) {}

@@ -19,7 +19,7 @@ struct TorchFile {
     // row-major copy, or throws if none can be made. The copy lives as long as this function object, and tied
     // weights share it.
     std::function<std::span<const std::byte>()> fetch;
-    bool is_object = false;  // not a tensor at all, so fetch throws
+    bool is_object = false;  // the entry is some other Python object, not a tensor, so fetch throws
   };
 
   std::vector<Weight> weights;

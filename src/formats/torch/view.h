@@ -9,11 +9,11 @@
 
 namespace telquel::torch {
 
-// A tensor as PyTorch holds it. Every element has been checked to lie within the storage.
+// A PyTorch tensor: a strided view of a storage. Every element has been checked to lie within the storage.
 struct View {
   StorageReference storage;
   DType dtype;
-  int64_t offset;  // in elements, as the strides are
+  int64_t offset;  // the offset into the storage; this and the strides are in elements
   Shape shape;
   Shape strides;
   int64_t bytes;  // the size of a row-major copy

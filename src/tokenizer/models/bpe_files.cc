@@ -88,8 +88,8 @@ std::string members_as_json(dom::object object, std::initializer_list<std::strin
        path.string(), quote(type));
 }
 
-// Refuses unsupported model types before the vocabulary and merges are read, whose errors would be
-// misleading.
+// Returns the tokenizer model's type, and refuses an unsupported one. This runs before the vocabulary and
+// merges are read, which would fail with a misleading error.
 std::string_view read_model_type(dom::object model, const Path& path) {
   std::string_view type;
   if (model["type"].get(type) != simdjson::SUCCESS) {  // old files have no "type"

@@ -24,8 +24,8 @@ class BpeTokenizer final : public Tokenizer {
         frame_(parse_post_processor(spec["post_processor"])),
         decoder_(spec["decoder"]),
         splits_special_(config.split_special_tokens),
-        // transformers cleans up a BPE model's spaces only if a second setting confirms it. A pipeline built
-        // for a vocab.json has no "model", and is BPE.
+        // transformers ignores clean_up_tokenization_spaces for a BPE model unless a second setting
+        // (clean_up_spaces_for_bpe) is on too. A pipeline built for a vocab.json has no "model", and is BPE.
         cleans_up_spaces_(config.clean_up_spaces &&
                           (config.clean_up_spaces_for_bpe || spec["model"]["type"].text_or("BPE") != "BPE")) {
     add_tokens(spec["added_tokens"], config, reporter);
@@ -52,7 +52,8 @@ class BpeTokenizer final : public Tokenizer {
     const PieceSink split = [&](Piece piece) { pre_tokenizer_.split(piece, merge); };
     const PieceSink normalize = [&](Piece piece) {
       const Normalizer::Text normal = normalizer_.apply({std::string(piece.text), piece.starts_text});
-      std::optional<std::vector<ByteRange>> plain;  // options.plain in `normal`, computed on demand
+      // The ranges of options.plain as offsets in `normal`, computed on demand.
+      std::optional<std::vector<ByteRange>> plain;
       const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
         if (token.special && !parse_special) return true;
         if (options.plain.empty() || !is_marker(added_.at(token.id))) return false;

@@ -5,7 +5,7 @@
 
 namespace telquel {
 
-// nanoGPT's meta.pkl: a pickled dict whose "stoi" maps each character to its id.
+// Reads nanoGPT's meta.pkl: a pickled dict whose "stoi" maps each character to its id.
 Vocabulary read_character_file(const Path& path);
 
 }  // namespace telquel

@@ -8,12 +8,12 @@
 #include "base/error.h"
 #include "base/os/file.h"
 
-// What the readers of vocabulary files share.
+// Helpers shared by the readers of vocabulary files.
 namespace telquel {
 
 std::string read_tokenizer_file(const Path& path);
 
-// The result points into `document`.
+// Parses a JSON file with simdjson. The returned element points into `document`.
 simdjson::dom::element parse_file(const Path& path, simdjson::dom::document& document);
 
 template <class T, class Value>

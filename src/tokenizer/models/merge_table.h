@@ -12,7 +12,7 @@ namespace telquel {
 // The BPE merges, in a hash table keyed by the pair of tokens. A merge's rank is its position in the list.
 class MergeTable {
  public:
-  // Room for `capacity` merges, which add() must not exceed.
+  // Reserves room for `capacity` merges, which add() must not exceed.
   explicit MergeTable(size_t capacity = 0) : slots_(std::bit_ceil(2 * capacity), kEmpty) {
     rules_.reserve(capacity);
   }
@@ -47,7 +47,7 @@ class MergeTable {
   }
 
   std::vector<Rule> rules_;
-  std::vector<uint32_t> slots_;  // ranks; open addressing, at most half full
+  std::vector<uint32_t> slots_;  // an open-addressing hash table of indices into rules_, at most half full
 };
 
 }  // namespace telquel

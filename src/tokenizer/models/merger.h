@@ -15,7 +15,8 @@ struct Merge {
   TokenId result;
 };
 
-// The merge loop of byte-pair encoding, in O(n log n). Reuse one across words, for its buffers.
+// The merge loop of byte-pair encoding, in O(n log n). Reuse one Merger across words, so that its buffers are
+// not reallocated.
 class Merger {
  public:
   // Repeatedly merges the adjacent pair of lowest rank in ids[first...], taking the leftmost on a tie.

@@ -30,7 +30,7 @@ bool try_to_load(SentencePieceProcessor& processor, const std::string& model) {
     return has_sound_normalisation_rules(model) && processor.LoadFromSerializedProto(model).ok();
   } catch (const std::bad_alloc&) {
     throw;
-  } catch (const std::exception&) {  // the library's trie throws at a piece that holds NUL
+  } catch (const std::exception&) {  // the library's trie throws if a piece contains a NUL byte
     return false;
   }
 }
@@ -59,8 +59,9 @@ class SentencePieceTokenizer final : public Tokenizer {
     pieces_ = starter_.GetPieceSize();
     drops_first_space_ = continuer_.EncodeAsIds(" a") == continuer_.EncodeAsIds("a");
     add_tokens(config, path);
-    // transformers cleans up a BPE model's spaces only if a second setting confirms it. NBestEncode works
-    // only for a Unigram model, so its failure identifies BPE.
+    // transformers ignores clean_up_tokenization_spaces for a BPE model unless a second setting
+    // (clean_up_spaces_for_bpe) is on too. NBestEncode works only for a Unigram model, so its failure
+    // identifies BPE.
     std::vector<std::vector<int>> choices;
     const bool is_bpe = config.tokenizer_class == "LlamaTokenizer" ||
                         (config.clean_up_spaces && !starter_.NBestEncode("a", 1, &choices).ok());
@@ -77,8 +78,9 @@ class SentencePieceTokenizer final : public Tokenizer {
     std::vector<TokenId> ids;
     if (options.add_special && add_bos_ && bos_) ids.push_back(*bos_);
 
-    // If a marker is also an ordinary piece, SentencePiece would produce it from plain text. To prevent that,
-    // the text is cut inside the marker, and the parts are encoded separately.
+    // If a marker (a chat control token, such as <think>) is also an ordinary piece, SentencePiece would
+    // produce it from plain text. To prevent that, the text is cut inside the marker, and the parts are
+    // encoded separately.
     std::vector<size_t> cuts;
     const bool parse_special = options.parse_special && (!splits_special_ || options.overrides_split_special);
     const TokenFilter stays_text = [&](const AddedToken& token, size_t begin, size_t end) {
@@ -208,8 +210,8 @@ class SentencePieceTokenizer final : public Tokenizer {
   bool add_bos_, add_eos_;
   bool prefixes_text_;
   bool prefixes_every_run_;  // whether each run of text after a control token gets the leading space too
-  // Whether a prompt's text can spell control tokens. It can in transformers, but not in SentencePiece
-  // itself.
+  // Whether a control token's text in a prompt is encoded as that token. transformers does this, but
+  // SentencePiece itself does not.
   bool parses_prompts_;
   bool splits_special_;
   bool cleans_up_spaces_ = false;

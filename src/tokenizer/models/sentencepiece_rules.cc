@@ -17,7 +17,7 @@ constexpr uint64_t kNormalizerSpec = 3;
 constexpr uint64_t kDenormalizerSpec = 5;
 constexpr uint64_t kPrecompiledCharsmap = 2;
 
-constexpr uint32_t kUserDefined = 4;  // a piece's type
+constexpr uint32_t kUserDefined = 4;  // the value of SentencePiece's Type::USER_DEFINED
 
 // SentencePiece collects the rules and the user-defined pieces that match at one position in arrays of these
 // sizes, and reads out of bounds if there are more.

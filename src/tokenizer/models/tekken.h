@@ -12,13 +12,13 @@ namespace telquel {
 struct TekkenFormat {
   int version = 0;                   // 13 for "v13"
   std::vector<std::string> efforts;  // the values of reasoning_effort that the model knows
-  std::string default_effort;        // empty if it knows none
+  std::string default_effort;        // empty if `efforts` is empty
 };
 
-// Mistral's tokenizer.
+// Loads Tekken, Mistral's tokenizer, from a tekken.json.
 std::unique_ptr<Tokenizer> load_tekken(const Path& path);
 
-// Null unless `tokenizer` came from load_tekken.
+// Returns the chat format details of a tokenizer from load_tekken(), and null for any other tokenizer.
 const TekkenFormat* tekken_format(const Tokenizer& tokenizer);
 
 }  // namespace telquel

@@ -53,7 +53,7 @@ int base64_digit(char c) {
   return c == '/' ? 63 : -1;
 }
 
-// Empty if `text` is not base64.
+// Returns an empty string if `text` is not valid base64.
 std::string from_base64(std::string_view text) {
   while (text.ends_with('=')) text.remove_suffix(1);
   std::string bytes;

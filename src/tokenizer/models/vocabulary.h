@@ -16,7 +16,7 @@ inline constexpr TokenId kLargestTokenId = (1 << 24) - 1;
 // Maps ids to token strings and back, using three flat arrays. Ids may have gaps.
 class Vocabulary {
  public:
-  // Room for `capacity` tokens, which add() must not exceed.
+  // Reserves room for `capacity` tokens, which add() must not exceed.
   explicit Vocabulary(size_t capacity = 0);
 
   // `id` is from 0 to kLargestTokenId. Returns false, and adds nothing, if the id or spelling is taken.
@@ -43,7 +43,7 @@ class Vocabulary {
 
   std::string text_;
   std::vector<Extent> extents_;
-  std::vector<TokenId> slots_;  // open addressing, at most half full
+  std::vector<TokenId> slots_;  // an open-addressing hash table from token text to id, at most half full
   TokenId count_ = 0;
 };
 

@@ -11,7 +11,8 @@
 namespace telquel {
 namespace {
 
-// Some vocabularies, such as Gemma's, add these as ordinary text.
+// Some vocabularies, such as Gemma's, have HTML tags as added tokens. These are ordinary text, not chat
+// markers.
 constexpr auto kHtmlElements = std::to_array<std::string_view>(
     {"a",     "b",  "blockquote", "body", "br",    "caption", "code",   "div", "em",     "footer",
      "h1",    "h2", "h3",         "h4",   "h5",    "h6",      "html",   "i",   "iframe", "img",
@@ -69,7 +70,7 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std
 const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const {
   if (!first_bytes_[static_cast<uint8_t>(text[0])]) return nullptr;
   const AddedToken* longest = nullptr;
-  std::span<const AddedToken> candidates = tokens_;  // those that start with text[0, n)
+  std::span<const AddedToken> candidates = tokens_;  // the tokens that start with text[0, n)
   for (size_t n = 0; n < text.size(); ++n) {
     const auto byte_of = [n](const AddedToken& token) {
       return n < token.content.size() ? static_cast<uint8_t>(token.content[n]) : -1;

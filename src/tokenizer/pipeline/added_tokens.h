@@ -19,7 +19,7 @@ struct AddedToken {
   bool single_word = false;  // matches only where it is not part of a longer word
   bool lstrip = false;       // absorbs the white space before it
   bool rstrip = false;       // absorbs the white space after it
-  bool marker = false;       // listed in chat_control_tokens, so a marker whatever its spelling
+  bool marker = false;       // listed in chat_control_tokens, so is_marker() holds whatever its text
 };
 
 // `spec` is either an object that describes the token, or only the token's text.
@@ -42,7 +42,8 @@ class AddedTokenFinder {
   AddedTokenFinder() = default;
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
-  // Appends the tokens found to `ids`, and in between gives the other text to `on_text`.
+  // Walks through `piece` in order. It appends the id of each added token to `ids`, and passes the text
+  // between those tokens to `on_text`.
   void split(Piece piece, const TokenFilter& stays_text, std::vector<TokenId>& ids,
              const PieceSink& on_text) const;
 

@@ -10,7 +10,8 @@
 namespace telquel {
 namespace {
 
-// A byte that is visible in Latin-1 stands for itself; the other 68 take U+0100 onwards, in order.
+// GPT-2's byte-to-character table. A byte that is a visible Latin-1 character maps to itself, and the other
+// 68 bytes map to U+0100 onwards, in order.
 struct Alphabet {
   constexpr Alphabet() {
     byte_of.fill(-1);
@@ -31,7 +32,8 @@ constexpr Alphabet kAlphabet;
 }  // namespace
 
 std::string to_byte_alphabet(std::string_view bytes) {
-  // Every byte of a prompt comes through here, so the letters are encoded once. Each has one or two bytes.
+  // This function sees every byte of a prompt, so each character's UTF-8 form (one or two bytes) is
+  // precomputed.
   static const auto kEncoded = [] {
     std::array<std::string, 256> letters;
     for (size_t byte = 0; byte < letters.size(); ++byte)

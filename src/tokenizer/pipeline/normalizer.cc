@@ -61,7 +61,7 @@ Text Normalizer::apply(Text text) const {
 
 void check_growth(size_t bytes_before, size_t bytes_after) {
   constexpr size_t kMostGrowth = 32;  // NFKD can grow a text 11 times, and "▁" for each space 3 times
-  constexpr size_t kAllowance = 32;   // small, since it applies to each token and each run of text
+  constexpr size_t kAllowance = 32;   // extra bytes; few, since each token and each run of text gets them
   if (bytes_after <= kAllowance + (kMostGrowth * bytes_before)) return;
   fail(ErrorCode::kUnsupported,
        "the tokenizer's rules make a text more than {} times as long; use another tokenizer", kMostGrowth);

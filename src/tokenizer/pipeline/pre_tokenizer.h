@@ -26,7 +26,7 @@ class PreTokenizer {
   // `spec` is tokenizer.json's "pre_tokenizer".
   explicit PreTokenizer(const JsonCursor& spec);
 
-  // Words come in order, and none is empty.
+  // Passes the words of `piece` to `sink`, in order. No word is empty.
   void split(Piece piece, const PieceSink& sink) const { run(0, piece, sink); }
 
  private:

@@ -8,15 +8,16 @@
 #include "telquel/types.h"
 #include "tokenizer/regex/pattern.h"
 
-// Reads the kinds of value that recur in a tokenizer.json.
+// These functions read the types of value that occur in many places in a tokenizer.json.
 namespace telquel {
 
 std::string read_character(const JsonCursor& spec);
-TokenId read_index(const JsonCursor& spec);    // a whole number that is not negative
+TokenId read_index(const JsonCursor& spec);    // a non-negative integer
 Pattern read_pattern(const JsonCursor& spec);  // {"String": ...} or {"Regex": ...}
 
-// Flattens a pipeline stage into its steps. A Sequence gives its members under `key`, recursively, null gives
-// none, and any other stage gives itself.
+// Flattens a pipeline stage, such as the normalizer, into a list of steps. A stage of type Sequence is
+// replaced, recursively, by the members under its `key`. A null stage has no steps, and any other is a single
+// step.
 std::vector<JsonCursor> read_steps(const JsonCursor& stage, std::string_view key);
 
 [[noreturn]] void fail_unsupported(const JsonCursor& spec, std::string_view what);

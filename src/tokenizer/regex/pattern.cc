@@ -64,8 +64,8 @@ class Search {
   int find(size_t from) {
     const int status = attempt(from);
     if (status != PCRE2_ERROR_JIT_STACKLIMIT) return status;
-    // Retry with a larger JIT stack, which only a repeated group needs. It reserves address space, and uses
-    // memory only as it grows.
+    // Retry with a larger JIT stack, which only a repeated group needs. The stack reserves address space, but
+    // uses memory only as it grows.
     constexpr size_t kBaseStack = size_t{1} << 20;
     constexpr size_t kStackPerByte = 256;
     const size_t largest = kBaseStack + (kStackPerByte * text_.size());
@@ -131,7 +131,7 @@ std::vector<Pattern::Segment> Pattern::partition(std::string_view text) const {
            quote(compiled_->source), describe(status));
     }
     const Segment match = search.match();
-    if (match.end == done && !segments.empty()) {  // an empty match may not touch the match before it
+    if (match.end == done && !segments.empty()) {  // skip an empty match right after the last match
       from += from < text.size() ? first_utf8_char(text.substr(from)).length : 1;
       continue;
     }

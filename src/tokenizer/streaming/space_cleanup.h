@@ -11,7 +11,8 @@ class SpaceCleanup {
  public:
   static constexpr size_t kRules = 10;
 
-  // Returns the text that no later chunk can change, which after the last chunk is all of it.
+  // Adds a chunk, and returns the cleaned text that no later chunk can change. With `is_last`, it returns all
+  // the remaining text.
   std::string push(std::string text, bool is_last);
 
  private:

@@ -6,18 +6,19 @@
 
 namespace telquel {
 
-// Ends a text before its first stop string, however the text is cut into chunks. The stop string that is
-// completed first wins; of those completed by the same byte, the longest.
+// Cuts streamed text off before its first stop string, even one that spans chunks. The stop string that is
+// completed first wins. If several are completed by the same byte, the longest wins.
 class StopMatcher {
  public:
   // Throws kInvalidArgument for a stop string that is empty or not UTF-8.
   explicit StopMatcher(std::vector<std::string> stops);
 
-  // Returns the text that can no longer be part of a stop string; nothing once stopped.
+  // Adds a chunk, and returns the text that is safe to output because it can no longer be part of a stop
+  // string. After a stop string has matched, it returns "".
   std::string push(std::string_view text);
 
-  // Like push(), for the spelling of a control token, which is matched but never returned as text. It is
-  // ignored unless some stop string contains all of it.
+  // Like push(), for the text of a control token, which is matched but never returned as text. It is ignored
+  // unless some stop string contains all of it.
   std::string push_hidden(std::string_view spelling);
 
   bool stopped() const { return !match_.empty(); }
@@ -44,7 +45,7 @@ class StopMatcher {
 
   std::vector<Search> searches_;
   std::string held_;
-  std::vector<bool> is_hidden_;  // for each byte of held_
+  std::vector<bool> is_hidden_;  // for each byte of held_, whether it came from push_hidden()
   std::string match_;
 };
 
@@ -54,7 +55,7 @@ class StopWatcher {
  public:
   explicit StopWatcher(std::vector<std::string> stops);
 
-  size_t longest() const { return longest_; }  // in bytes; 0 without stop strings
+  size_t longest() const { return longest_; }  // the longest stop string's bytes; 0 if there are none
   void skip(std::string_view text);
   // Returns whether a stop string ends within `text`.
   bool push(std::string_view text);

@@ -9,17 +9,18 @@
 namespace telquel::verify {
 namespace {
 
-// In SVG units.
+// The charts' width, left margin and plot width, in SVG units.
 constexpr double kWidth = 1000;
 constexpr double kLeft = 64;
 constexpr double kPlotWidth = kWidth - kLeft - 16;
 
 constexpr int64_t kMostColumns = 128;
 
-// The upper end of each shade, as a multiple of the tolerance. The last shade has none.
+// The largest error that each colour of the heat map stands for, as a multiple of the tolerance. The last
+// colour has no upper bound.
 constexpr auto kShadeEnds = std::to_array({0.01, 0.1, 0.3, 1.0, 10.0, 1000.0});
 
-// A run of findings in one layer.
+// The consecutive findings [begin, end) that belong to one layer.
 struct Band {
   std::string label;
   size_t begin, end;
@@ -55,7 +56,7 @@ std::vector<Cell> cells_of(std::span<const Finding> findings, int64_t columns, i
   return cells;
 }
 
-// Every how many items to label, so that there are at most `most` labels.
+// Returns the spacing of axis labels, in items: the smallest power of two that gives at most `most` labels.
 int64_t label_step(int64_t items, int64_t most) {
   int64_t step = 1;
   while (items > step * most) step *= 2;

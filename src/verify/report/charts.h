@@ -3,15 +3,16 @@
 #include "verify/comparison.h"
 #include "verify/report/markup.h"
 
-// The page's figures, as SVG. Their classes are styled in html.cc.
+// The figures of the HTML report, as SVG. Their CSS classes are defined in html.cc.
 
 namespace telquel::verify {
 
-// Layers run down the map and positions across. A cell shows its largest ratio of error to tolerance.
+// Draws a heat map with layers as rows and token positions as columns. A cell shows its largest ratio of
+// error to tolerance.
 Markup heat_map(const Comparison& comparison);
 Markup heat_legend();
 
-// Each tap's worst error and its tolerance, in the order of computing.
+// Plots each activation's worst error and its tolerance, in the order in which the model computes them.
 Markup depth_chart(const Comparison& comparison);
 
 }  // namespace telquel::verify

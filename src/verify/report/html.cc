@@ -9,7 +9,8 @@ namespace {
 
 constexpr size_t kMostPredictions = 24;
 
-// Blues are within the tolerance and oranges beyond it, which most colour-blind readers can tell apart.
+// The page's head and style sheet. Errors within the tolerance are blue and those beyond it orange, two
+// colours that most colour-blind readers can tell apart.
 constexpr char kHead[] = R"(<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -46,7 +47,8 @@ summary { cursor: pointer; margin: 34px 0 8px; font-size: 17px; font-weight: 700
 </style>
 )";
 
-// Outlines each token that the other side ranks differently.
+// Renders one side's top tokens with their probabilities. A token is outlined if `others`, the other side's
+// list, has a different token at that rank.
 Markup token_list(const Comparison& comparison, std::span<const RankedToken> tokens,
                   std::span<const RankedToken> others) {
   Markup list;

@@ -12,7 +12,7 @@ namespace telquel::verify {
 std::string format_error(double error);
 std::string title_of(const Finding& finding);
 
-// A token's text in quotes, or else its number.
+// Returns a token's text in quotes, or its id if the text is not available.
 std::string spell(const Comparison& comparison, TokenId id);
 
 struct Fact {
@@ -20,10 +20,11 @@ struct Fact {
   std::string text;
 };
 
-// The two sides, the tokens, and how the predictions compare.
+// Returns the report's summary lines: which two runs were compared, on which tokens, and how well their
+// predictions agree.
 std::vector<Fact> list_facts(const Comparison& comparison);
 
-// A headline, and then the lines that explain it.
+// Returns the verdict: a headline, and then the lines that explain it.
 std::vector<std::string> state_verdict(const Comparison& comparison);
 
 }  // namespace telquel::verify

@@ -74,7 +74,8 @@ void Dumps::request_taps(ModelOptions& options) const {
   }
 }
 
-// Tries each output now, so that a bad path does not fail only after a long prefill.
+// Checks now that each output file can be created, so that a bad path does not fail only after a long
+// prefill.
 void Dumps::check_paths() const {
   for (const auto& [path, extension] :
        {std::pair{logits_path_, ".npy"}, {layer_path_, ".npy"}, {qkv_path_, ".npz"}}) {
@@ -93,7 +94,7 @@ void Dumps::require_taps(bool has_stage, bool has_qkv) const {
 
 void Dumps::check_taps(const std::string& model, ModelOptions options) const {
   if ((!layer_ && !qkv_layer_) || options.cluster != nullptr) return;
-  // The main run prints the same log.
+  // Silence this extra load's log, since the main run prints the same messages.
   options.reporter.log = {};
   const Runtime runtime(model, options, Need::kHeaders);
   const Program& program = runtime.program();

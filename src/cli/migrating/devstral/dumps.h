@@ -10,13 +10,13 @@
 
 namespace telquel::cli {
 
-// The --dump-* and --topk flags of `run`, with the file formats and lines of devstral_rdna4.py. They show the
-// prompt's activations, which they get from taps, and the logits after it.
+// The --dump-* and --topk flags of `run`, which output the prompt's activations and the logits after it. The
+// output formats are those of devstral_rdna4.py, a script that `run` can replace (docs/guides/migrating.md).
 class Dumps {
  public:
   void declare(Flags& flags);
 
-  // Checks the flags against each other, and asks for the taps that they need.
+  // Checks the flags against each other, and adds the activations that they need to options.taps.
   void request_taps(ModelOptions& options) const;
   void check_paths() const;
   // Checks from the checkpoint's headers, before it loads, that the model has the activations that are asked
@@ -52,7 +52,7 @@ class Dumps {
   std::string layer_path_;
   std::string qkv_path_;
 
-  std::vector<Statistics> statistics_;  // of the embedding, and then of each layer
+  std::vector<Statistics> statistics_;  // one for the embedding, and then one for each layer
   std::string layer_name_;
   std::vector<float> layer_values_;
   std::map<std::string, std::vector<float>> qkv_values_;

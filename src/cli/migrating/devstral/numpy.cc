@@ -25,7 +25,8 @@ std::string to_npy(std::span<const float> values, const Shape& shape) {
 }
 
 std::string to_npz(const std::map<std::string, std::string>& arrays) {
-  constexpr uint16_t kFirstOfJanuary1980 = 0x21;  // NumPy's date too, so that equal arrays give equal files
+  // The zip entries get a fixed date, the one that NumPy uses, so that equal arrays give identical files.
+  constexpr uint16_t kFirstOfJanuary1980 = 0x21;
   // The archive is built in memory, where only an allocation can fail.
   const auto require = [](bool done) {
     if (!done) fail(ErrorCode::kOutOfMemory, "the .npz file does not fit in memory; use a shorter prompt");
@@ -34,7 +35,7 @@ std::string to_npz(const std::map<std::string, std::string>& arrays) {
       zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
   zip_t* archive = zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr);
   require(archive != nullptr);
-  zip_source_keep(memory.get());  // so that it outlives the archive
+  zip_source_keep(memory.get());  // so that the buffer outlives zip_close()
   for (const auto& [name, bytes] : arrays) {
     const int64_t entry = zip_file_add(archive, (name + ".npy").c_str(),
                                        zip_source_buffer(archive, bytes.data(), bytes.size(), 0), 0);

@@ -9,13 +9,13 @@
 
 namespace telquel::cli {
 
-// A .npy file's bytes.
+// Returns the bytes of a NumPy .npy file that holds `values` as f32.
 std::string to_npy(std::span<const float> values, const Shape& shape);
 
-// An uncompressed .npz file of these .npy files, by array name.
+// Returns the bytes of an uncompressed .npz archive. `arrays` maps each array's name to its .npy bytes.
 std::string to_npz(const std::map<std::string, std::string>& arrays);
 
-// `path`, with the extension added if it lacks it, as NumPy does.
+// Returns `path`, with the extension added if it lacks it, as NumPy does.
 Path with_extension(const std::string& path, std::string_view extension);
 
 }  // namespace telquel::cli

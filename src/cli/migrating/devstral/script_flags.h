@@ -9,13 +9,13 @@
 
 namespace telquel::cli {
 
-// Flags that `run` accepts only so that the command lines of devstral_rdna4.py keep working. Each is another
-// way to say what a flag of telquel's own says, or has no effect. See docs/guides/migrating.md.
+// Flags that `run` accepts only so that the command lines of devstral_rdna4.py keep working. Each is an alias
+// for one of telquel's own flags, or has no effect. See docs/guides/migrating.md.
 class ScriptFlags {
  public:
   void declare(Flags& flags);
 
-  // The model that MODEL or --weights names. Throws UsageError if both do.
+  // Returns the model given by the positional MODEL or by --weights. Throws UsageError if both are given.
   std::string choose_model(const std::string& positional) const;
 
   // Applies --stop-layer and --single-gpu. A second call changes nothing.

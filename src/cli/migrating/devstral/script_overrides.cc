@@ -14,7 +14,7 @@ void shift_zero_points(const Config& config, Op& op) {
     if (!matrix->format.starts_with("AWQ") && !matrix->format.starts_with("GPTQ")) continue;
     const int64_t offset = config.integer("zero_point_offset");
     if (offset < -255 || offset > 255) config.reject("zero_point_offset", "between -255 and 255");
-    const_cast<Matrix*>(matrix)->zero = static_cast<int>(offset);  // it is part of `op`
+    const_cast<Matrix*>(matrix)->zero = static_cast<int>(offset);  // safe, as `op` owns it and is not const
   }
 }
 

@@ -9,11 +9,12 @@
 // See docs/guides/migrating.md.
 namespace telquel::cli {
 
-// Returns the config's own key for `rope_type`, and any other key as it is.
+// Maps the --set key "rope_type" to the config key "rope_scaling.rope_type". Any other key is unchanged.
 std::string config_key_for(const std::string& key);
 
-// Applies rope_interleaved, embedding_multiplier and zero_point_offset, unless the model has read a key of
-// that name itself. A key that finds nothing to change stays unread, so it is refused later.
+// Applies the --set keys rope_interleaved, embedding_multiplier and zero_point_offset to the built program,
+// unless the model has already read a key of that name. A key that applies to no op in this model stays
+// unread, so it is later refused as having no effect.
 void apply_script_overrides(const Checkpoint& checkpoint, Program& program);
 
 }  // namespace telquel::cli

@@ -19,7 +19,8 @@ constexpr const char* kLogitsFile = "logits.bin";
 
 int64_t milliseconds(double seconds) { return static_cast<int64_t>(seconds * 1000); }
 
-// Reports the file's layout, or returns the protocol's line for why it cannot be used.
+// Prints the layout of the NANO model file at `path`. If the file cannot be used, returns the GEN protocol's
+// error line instead.
 std::optional<std::string> examine(const Path& path) {
   if (!is_file(path)) return fmt::format("ERROR_MODEL_NOT_FOUND: could not open {}", path.string());
   try {
@@ -38,13 +39,13 @@ std::optional<std::string> examine(const Path& path) {
   }
 }
 
-// Answers requests, one at a time.
+// Answers the GEN requests that arrive on standard input, one at a time.
 class Responder {
  public:
   Responder(Engine& engine, const ModelOptions& options, bool dump_logits)
       : engine_(engine), options_(options), dump_logits_(dump_logits) {}
 
-  // Every request gets its DONE, so that no client waits for ever.
+  // Answers one request. Even a request that fails gets its DONE line, so that no client waits for ever.
   void answer(std::string_view line) {
     generated_ = 0;
     prefill_seconds_ = 0;
@@ -105,7 +106,7 @@ class Responder {
     }
   }
 
-  // A dump that cannot be written is reported, and the request is still answered.
+  // Appends one step's logits to logits.bin. A write error is reported, but does not stop the request.
   void dump(std::span<const float> logits, bool first, bool last) {
     try {
       if (first) logits_file_.emplace(kLogitsFile);
@@ -150,11 +151,11 @@ class Pipe final : public Command {
     options_.overrides.insert(options_.overrides.begin(),
                               {"activation_function", gelu_ == "erf" ? "gelu" : "gelu_new"});
     options_.reporter.log = log_only_warnings;
-    // The protocol reports timings for steps of one token each.
+    // Speculative decoding is off, because the GEN protocol's timings assume one token per step.
     options_.speculation.enabled = false;
     Engine engine(model_, options_);
-    // The protocol has a memory report after each of two stages. The engine has done both by now, so the
-    // reports come together.
+    // The GEN protocol expects one memory report after the weights are loaded and one after the KV cache is
+    // allocated. The Engine's constructor has done both, so the two reports are printed together.
     report_memory("after_touching_weights");
     report_memory("after_kv_activation_alloc");
     for (const std::string& argument : unknown_)
@@ -163,8 +164,8 @@ class Pipe final : public Command {
 
     Responder responder(engine, options_, dump_logits_);
     for (bool first = true; std::optional<std::string> line = read_request_line(); first = false) {
-      // Only the first word must be text. A bad prompt gets the protocol's own error, and does not end the
-      // run.
+      // Strip any byte-order mark from the first line. Only its first word is checked to be UTF-8, so that a
+      // bad prompt gets the protocol's own error and does not end the run.
       const size_t word = line->find(' ');
       if (first) line->replace(0, word, decode_text(line->substr(0, word), "standard input"));
       responder.answer(*line);

@@ -13,7 +13,7 @@ namespace telquel::cli {
 void report_memory(std::string_view stage);
 void report_layout(const NanoHeader& header, std::span<const std::byte> file);
 
-// `node_seconds` is the time of each of the program's nodes.
+// Prints the OP_PROFILE line. `node_seconds` is the time of each of the program's nodes.
 void report_profile(const Program& program, std::span<const double> node_seconds, double sampling_seconds);
 
 }  // namespace telquel::cli

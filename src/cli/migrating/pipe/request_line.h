@@ -12,7 +12,7 @@ namespace telquel::cli {
 
 inline constexpr size_t kLongestRequestLine = size_t{1} << 20;
 
-// GEN <req_id> <max_new> <temperature> <top_k> <seed> <ids>
+// A parsed request line: GEN <req_id> <max_new> <temperature> <top_k> <seed> <ids>
 struct GenRequest {
   int64_t max_new;
   double temperature;
@@ -25,7 +25,7 @@ struct GenRequest {
 // but stays long enough for parse_request to refuse it.
 std::optional<std::string> read_request_line();
 
-// Nothing for a line that is not a request. Throws for a request that is malformed.
+// Parses a GEN request. Returns nullopt if the line is not a request, and throws if it is a malformed one.
 std::optional<GenRequest> parse_request(std::string_view line, int64_t vocabulary);
 
 }  // namespace telquel::cli

@@ -15,8 +15,8 @@ std::string_view strip_end(std::string_view text);
 // stripped from the end, such as a closing quote, is held back.
 class Cleaner {
  public:
-  // The text ends at the first of `cuts`. If it is `quoted`, it loses its trailing whitespace, and then one
-  // closing quote.
+  // The text ends before the first token that is in `cuts`. If `quoted` is set, trailing whitespace and then
+  // one closing quote are removed from the text.
   Cleaner(const Tokenizer& tokenizer, std::vector<TokenId> cuts, bool quoted);
 
   std::string push(TokenId id);

@@ -12,10 +12,10 @@
 // change.
 namespace telquel::cli {
 
-// Ends the line. On a terminal, control characters are made visible.
+// Prints `text` and a newline to standard error. On a terminal, control characters are escaped.
 void print_report(std::string_view text);
 
-// What a search for a checkpoint saw under each root.
+// Prints what each of the folders in `roots` holds, after a search of them has found no checkpoint.
 void print_inspected(std::span<const Path> roots);
 
 struct RewriteSetup {
@@ -26,7 +26,7 @@ struct RewriteSetup {
 };
 void print_setup(const RewriteSetup& setup);
 
-// "raw top tokens: [...]", for logits without a NaN.
+// Formats the top `count` tokens as the line "raw top tokens: [...]". `logits` must not hold a NaN.
 std::string describe_top_tokens(std::span<const float> logits, int64_t count, const Tokenizer& tokenizer);
 
 struct RewriteMetrics {
@@ -35,7 +35,7 @@ struct RewriteMetrics {
   int64_t generated_tokens;
   double elapsed_seconds;
   std::span<const TokenId> blocked;
-  bool on_host;  // so that no GPU memory is used
+  bool on_host;  // the model runs on the CPU, so it uses no GPU memory
 };
 void print_metrics(const RewriteSetup& setup, const Checkpoint& checkpoint, const RewriteMetrics& metrics);
 

@@ -62,13 +62,15 @@ std::vector<TokenId> ids_of(const std::vector<std::string>& names, const ModelTr
 
 std::vector<TokenId> end_tokens(const ModelTraits& model) {
   std::vector<TokenId> ids = ids_of({std::string(kEosName)}, model);
-  // The tokenizer's end-of-text token is the last in the model's list, and must come before the config's.
+  // Copy the EOS ids in reverse. The tokenizer's EOS token is last in model.generation.eos, and must take
+  // priority over the config's.
   std::copy_if(model.generation.eos.rbegin(), model.generation.eos.rend(), std::back_inserter(ids),
                [&](TokenId id) { return id < model.vocabulary; });
   return ids;
 }
 
-// The script searches its whole project for a tokenizer, and samples by its own rules.
+// `rewrite` behaves like the Python script that it replaces, which searches its whole project for a tokenizer
+// and ignores generation_config.json.
 Conventions script_conventions() {
   return {.tokenizer_folders = project_tokenizer_folders, .follows_generation_config = false};
 }
@@ -164,7 +166,7 @@ class Rewrite final : public Command {
     require(prompt_ != "", "--prompt", "some text, not empty");
   }
 
-  // Standard error has a fixed form, in which only warnings may come between the reports.
+  // Loads the model. Only warnings are logged, because scripts parse this command's standard error.
   Engine& load() {
     options_.reporter.log = log_only_warnings;
     Engine& engine = engine_.emplace(checkpoint_.string(), options_, script_conventions());
@@ -181,7 +183,7 @@ class Rewrite final : public Command {
     return fmt::format("{}{}\"{}\"\n\n\"", instruction, instruction.empty() ? "" : "\n\n", *text_);
   }
 
-  // A text to rewrite stays text, even where it spells a control token.
+  // Tokenizes the prompt. With --text, anything that looks like a control token is encoded as plain text.
   std::vector<TokenId> encode(const std::string& prompt) const {
     const ModelTraits& model = engine_->traits();
     const ByteRange plain{0, text_ ? prompt.size() : 0};
@@ -249,7 +251,7 @@ class Rewrite final : public Command {
     return lines;
   }
 
-  // Returns the number of tokens.
+  // Generates the completion and prints it. Returns the number of tokens generated.
   int64_t generate(std::span<const TokenId> prompt, const std::vector<TokenId>& blocked) {
     const ModelTraits& model = engine_->traits();
     std::vector<TokenId> cuts = end_tokens(model);
@@ -257,7 +259,8 @@ class Rewrite final : public Command {
     Cleaner cleaner(*model.tokenizer, std::move(cuts), text_.has_value());
 
     std::unique_ptr<TokenRules> rules = make_rules(prompt, blocked);
-    // One entry for each token that is not yet printed. A step that accepts a draft gives several tokens.
+    // The report lines for each token that is not printed yet. It is a queue because a speculative decoding
+    // step can produce several tokens.
     std::deque<std::vector<std::string>> reports;
     GenerateOptions options{
         .max_tokens = max_tokens_,

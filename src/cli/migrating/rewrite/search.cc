@@ -109,7 +109,7 @@ Path find_model(const std::string& model, bool may_download, const std::optional
     if (is_file(root)) return resolved(root, root);
   }
   for (const Path& root : roots) {
-    if (!find_weights(root).empty()) return resolved(root, root);  // with no config
+    if (!find_weights(root).empty()) return resolved(root, root);  // weights without a config
   }
 
   std::string from_hub;

@@ -9,10 +9,11 @@
 #include "telquel/options.h"
 #include "tokenizer/tokenizer.h"
 
-// What `rewrite` looks for before it loads a model.
+// These functions find the files that `telquel rewrite` needs before it loads a model.
 namespace telquel::cli {
 
-// The training script, which is only ever read as text. Throws if one is given and is not there.
+// Finds the model's Python training script, which is only read as text and never run. Throws if `given` names
+// a file that does not exist.
 std::optional<Path> find_architecture_script(const std::optional<std::string>& given);
 
 // The CONTROL_TOKENS list of the training script, or else a default list. If the script has a list that
@@ -26,8 +27,8 @@ std::vector<std::string> control_token_names(const std::optional<Path>& script, 
 Path find_model(const std::string& model, bool may_download, const std::optional<Path>& script,
                 const ModelOptions& options);
 
-// Where the script looks for a checkpoint's tokenizer, in order: in its own folders, and then for a
-// byte-tokenizer under the program's folder, the working folder and the folders above the checkpoint.
+// Returns the folders to search for a checkpoint's tokenizer, in order: the checkpoint's own, and then a
+// byte-tokenizer folder under the program's folder, the working folder and the folders above the checkpoint.
 std::vector<Path> project_tokenizer_folders(const Checkpoint& checkpoint);
 
 }  // namespace telquel::cli

@@ -20,7 +20,7 @@ void repair_logits(std::span<float> logits, int64_t position) {
 TokenRules::TokenRules(Settings settings, std::span<const TokenId> prompt)
     : settings_(std::move(settings)), history_(prompt.begin(), prompt.end()) {}
 
-// In f32, as PyTorch computes it, except that no penalty makes a logit infinite.
+// Applies the repetition penalty in f32, as PyTorch does, but clamps the result so that it stays finite.
 void TokenRules::penalise() {
   const auto penalty = static_cast<float>(std::clamp<double>(settings_.repetition_penalty, FLT_MIN, FLT_MAX));
   std::vector<bool> seen(scores_.size());
@@ -36,7 +36,7 @@ double TokenRules::scaled(TokenId id, TokenId best) const {
   return (double{scores_[id]} - scores_[best]) / std::max(settings_.temperature, 1e-5);
 }
 
-// The candidates are sorted by score, best first, and ties go to the lowest id.
+// Returns the tokens that pass top-k and top-p, highest score first. Ties go to the lowest id.
 std::vector<TokenId> TokenRules::candidates() const {
   std::vector<TokenId> ids;
   for (TokenId id = 0; id < std::ssize(scores_); ++id) {

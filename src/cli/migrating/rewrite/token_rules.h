@@ -21,12 +21,12 @@ class TokenRules final : public Constraint {
     double top_p;
     double repetition_penalty;
     std::vector<TokenId> masked;
-    std::vector<TokenId> ends;  // the first is chosen when nothing else can be
+    std::vector<TokenId> ends;  // the EOS tokens; the first is chosen if every other token is masked
   };
 
   TokenRules(Settings settings, std::span<const TokenId> prompt);
 
-  // The logits of the coming step, repaired if need be.
+  // Stores the logits that the next mask() call will use, after any repair_logits().
   void see(std::span<const float> logits) { scores_.assign(logits.begin(), logits.end()); }
   const std::vector<TokenId>& history() const { return history_; }
 
