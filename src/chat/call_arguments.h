@@ -5,8 +5,8 @@
 
 namespace telquel {
 
-// A call's arguments as an object. Any other text, as of a call that was cut off, becomes {"arguments":
-// TEXT}.
+// Returns a tool call's arguments as a JSON object. Text that is not an object, such as the arguments of a
+// truncated call, is wrapped as {"arguments": TEXT}.
 inline Json arguments_of(const ToolCall& call) {
   std::optional<Json> parsed = Json::try_parse(call.arguments);
   if (parsed && parsed->is_object()) return std::move(*parsed);

@@ -43,7 +43,7 @@ void check_replaceable(const Path& path) {
   check_version(*body, path);
 }
 
-// Writes a list with one item, such as a message or a tool, on each line.
+// Formats `value` as JSON. A list gets a line for each item, such as a message or a tool.
 std::string lay_out(const Json& value) {
   if (!value.is_array() || value.items.empty()) return value.dump();
   std::string text;

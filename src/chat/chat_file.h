@@ -9,7 +9,7 @@ namespace telquel {
 // Reads a saved chat or a plain request body.
 Conversation read_chat_file(const Path& path);
 
-// Writes the file whole or not at all. Refuses to replace anything but a chat that this version could read.
+// Writes the file atomically. Refuses to overwrite anything but a saved chat that this version could read.
 void write_chat_file(const Path& path, const Conversation& conversation);
 
 }  // namespace telquel

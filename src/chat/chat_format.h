@@ -8,21 +8,21 @@
 
 namespace telquel {
 
-// Chooses a model's prompt encoder: the template that was asked for, else a native format, else the template
-// beside the tokenizer. The files are read on construction, so a later edit changes nothing, but an error in
-// them is thrown only when a chat needs the encoder.
+// Chooses a model's prompt encoder: `template_file` if given, else a built-in format (Mistral or DeepSeek),
+// else the template in the tokenizer's folder. The files are read on construction, so a later edit changes
+// nothing, but an error in them is thrown only when a chat needs the encoder.
 class ChatFormat {
  public:
-  // `template_file` may be empty. `tokenizer` must outlive this.
+  // `template_file` may be an empty path. `tokenizer` must outlive this object.
   ChatFormat(const Tokenizer& tokenizer, Path template_file);
 
   bool exists() const { return exists_.get(); }
 
-  // Throws if there is none. Any thread may call it.
+  // Throws if the model has no usable chat format. Thread-safe.
   const PromptEncoder& encoder() const { return *encoder_.get(); }
 
-  // The format of a reply to the conversation, for a ReplyParser and a constraint. Throws as encoder() and
-  // make_reply_format() do.
+  // Returns the format of a reply to `conversation`, which is needed to parse the reply and to constrain its
+  // decoding. Throws as encoder() and make_reply_format() do.
   ReplyFormat reply_format(const Conversation& conversation, ReplyRules rules = {}) const;
 
  private:

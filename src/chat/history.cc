@@ -15,8 +15,8 @@
 namespace telquel {
 namespace {
 
-// These fields have a meaning of their own in DeepSeek's format, so a message with any is not merged or
-// demoted.
+// Whether a message has fields that are special in DeepSeek's format. Such a message is never merged, or
+// turned into a user message.
 bool has_extras(const Message& message) {
   return !message.tools.empty() || !message.response_format.empty() || !message.task.empty();
 }
@@ -58,7 +58,8 @@ void open_with_user(Conversation& conversation) {
     conversation.messages.insert(first, {.role = Role::kUser});
 }
 
-// Each call becomes a reply of its own, followed by its result.
+// Splits each assistant message that has several tool calls into one message per call, each followed by the
+// call's result.
 void separate_calls(Conversation& conversation) {
   std::vector<Message> given = std::exchange(conversation.messages, {});
   for (auto message = given.begin(); message != given.end();) {
@@ -69,7 +70,7 @@ void separate_calls(Conversation& conversation) {
     }
     const auto end =
         std::find_if(message, given.end(), [](const Message& m) { return m.role != Role::kTool; });
-    std::multimap<std::string, Message*> unclaimed;  // by id, and equal ids in their order
+    std::multimap<std::string, Message*> unclaimed;  // results by call id; equal ids keep their order
     for (auto result = message; result != end; ++result) unclaimed.emplace(result->tool_call_id, &*result);
     std::set<const Message*> claimed;
     for (ToolCall& call : std::exchange(reply.tool_calls, {})) {
@@ -107,22 +108,23 @@ struct Exchange {
   };
   std::vector<Message*> replies;
   std::vector<Message*> after;
-  std::vector<Message*> moved_back;  // results that came after later replies
+  std::vector<Message*> moved_back;  // results of these calls that arrived after later replies
   std::vector<Call> calls;
   bool has_stray = false;        // has a result that matches no call, so it cannot be reordered
-  bool had_late_result = false;  // a result came here, and was moved to an earlier exchange
+  bool had_late_result = false;  // a late result arrived here, and was moved to an earlier exchange
 
   bool is_answered() const { return !after.empty() || had_late_result; }
 };
 
-// A result belongs to the latest exchange that has a call with its id, even if replies have come since. Calls
-// that share an id have their results in order.
+// Splits `messages` into exchanges, and pairs each tool result with its call. A result belongs to the latest
+// exchange that has a call with its id, even if other replies have come since. Calls that share an id are
+// paired with their results in order.
 std::vector<Exchange> find_exchanges(std::vector<Message>& messages) {
   struct Waiting {
     size_t exchange = 0;
     std::list<size_t> calls;
   };
-  std::map<std::string_view, Waiting> waiting;  // by id
+  std::map<std::string_view, Waiting> waiting;  // the calls that have no result yet, by id
   std::vector<Exchange> exchanges(1);
   for (Message& message : messages) {
     if (message.role == Role::kAssistant) {
@@ -163,8 +165,8 @@ Message no_result_for(const ToolCall& call) {
           .name = call.name};
 }
 
-// Fills the gap that a late result leaves when it is moved back. Otherwise the model would be asked to reply
-// straight after its own reply.
+// Inserts a placeholder where a late tool result stood before it was moved back to its call. Otherwise the
+// model would be asked to reply straight after its own reply.
 void answer_in_place_of_late_result(const Exchange& exchange, std::vector<Message>& messages) {
   for (const Exchange::Call& waiting : exchange.calls) messages.push_back(no_result_for(*waiting.call));
   if (exchange.calls.empty())
@@ -173,14 +175,14 @@ void answer_in_place_of_late_result(const Exchange& exchange, std::vector<Messag
 }
 
 struct Remedy {
-  // A conversation that has the irregularity, with a letter for each message: s system, u user, a assistant,
-  // e empty reply, c one call, 2 two calls, l a call with a long id, b a call with broken arguments, r a
-  // result.
+  // A sample conversation with the irregularity that `apply` repairs. Each letter is a message: s system, u
+  // user, a assistant, e empty reply, c one tool call, 2 two calls, l a call with a long id, b a call with
+  // broken arguments, r a tool result.
   std::string_view example;
   void (*apply)(Conversation&);
 };
 
-// In the order in which they apply.
+// The history repairs, in the order in which they are applied.
 constexpr auto kRemedies = std::to_array<Remedy>({
     {"ulr", shorten_ids},
     {"ubr", wrap_broken_arguments},
@@ -197,7 +199,8 @@ constexpr auto kRemedies = std::to_array<Remedy>({
     {"ucru", close_tool_turns},
 });
 
-// Compares the fields that a remedy can change without changing the number of messages.
+// Compares the fields that a Remedy can change without changing the number of messages. Used to detect
+// whether a Remedy changed a conversation.
 bool look_alike(const Message& a, const Message& b) {
   const auto same_call = [](const ToolCall& x, const ToolCall& y) {
     return x.id == y.id && x.arguments == y.arguments;
@@ -206,10 +209,10 @@ bool look_alike(const Message& a, const Message& b) {
          std::ranges::equal(a.tool_calls, b.tool_calls, same_call);
 }
 
-// A conversation, and the words that its prompt must show.
+// A sample conversation for probing a template, and the words that the rendered prompt must contain.
 struct Example {
   Conversation conversation;
-  std::vector<std::string> contents;  // in this order
+  std::vector<std::string> contents;  // must appear in this order
   std::vector<std::string> arguments;
 
   bool is_shown_in(std::string_view prompt) const {

@@ -20,9 +20,9 @@ Conversation tidy_for_template(Conversation conversation, const TryRender& rende
 // Joins neighbouring messages of `role` by a blank line.
 void merge_adjacent(Conversation& conversation, Role role);
 
-// For formats that match tool results to calls only by their order. It sorts results into the order of their
-// calls, and moves a result that came after a later reply back to its own. If a call has no result but a
-// later call has one, it inserts a placeholder result.
+// For formats that match tool results to calls only by their order. Sorts results into the order of their
+// calls, and moves a result that arrived after a later reply back to the reply that made its call. If a call
+// has no result but a later call has one, a placeholder result is inserted.
 void align_results(Conversation& conversation);
 
 // Turns each system message that comes after the conversation has begun into a user message, in the same

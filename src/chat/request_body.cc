@@ -13,8 +13,8 @@ namespace {
 
 using Kind = Json::Kind;
 
-// `reasoning` is null except for an assistant's message, which alone may have refusals and Mistral's
-// "thinking" parts.
+// Appends a message's content, a string or a list of parts, to `text`. `reasoning` is null except for an
+// assistant's message, which alone may have "refusal" parts and Mistral's "thinking" parts.
 void read_content(const JsonCursor& content, std::string& text, std::string* reasoning) {
   if (content.is(Kind::kString)) {
     append_paragraph(text, content.text());
@@ -90,7 +90,7 @@ Message read_message(const JsonCursor& source) {
   for (const JsonCursor& call : source["tool_calls"].items()) message.tool_calls.push_back(read_call(call));
   if (!from_assistant && !message.tool_calls.empty())
     source["tool_calls"].reject("belongs in an assistant's message");
-  // The key is required, though it may be null, so that a misspelt one does not pass for an empty message.
+  // "content" is required, though it may be null, so that a misspelt key is not taken for an empty message.
   if (!from_assistant && !source.value().contains("content")) source["content"].reject("is missing");
   for (const char* key : {"reasoning_content", "reasoning"}) {
     if (from_assistant && message.reasoning.empty()) message.reasoning = source[key].text_or("");

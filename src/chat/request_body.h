@@ -7,8 +7,8 @@
 
 namespace telquel {
 
-// The conversation in an OpenAI-style chat request, or in a bare list of messages. Keys that do not bear on
-// the prompt are ignored. Throws kInvalidArgument or kUnsupported, naming `origin` and the JSON path.
+// Reads the conversation in an OpenAI-style chat request, or in a bare list of messages. Keys that do not
+// affect the prompt are ignored. Throws kInvalidArgument or kUnsupported, naming `origin` and the JSON path.
 Conversation read_request_body(const Json& body, std::string_view origin);
 
 // The inverse of read_request_body().

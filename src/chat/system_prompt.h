@@ -9,7 +9,7 @@ namespace telquel {
 
 std::chrono::year_month_day local_date();
 
-// The CHAT_SYSTEM_PROMPT.txt in `folder`. Empty if there is no such file.
+// Returns the text of CHAT_SYSTEM_PROMPT.txt in `folder`, or an empty string if there is no such file.
 std::string read_system_prompt(const Path& folder);
 
 // Trims a system prompt, and replaces {today} and {yesterday} in it by ISO dates.

@@ -9,7 +9,7 @@
 
 namespace telquel {
 
-// Conversation::variables as an object. Throws kInvalidArgument if they are something else.
+// Parses Conversation::variables as a JSON object. Throws kInvalidArgument if it is anything else.
 inline Json variables_of(const Conversation& conversation) {
   if (conversation.variables.empty()) return Json::object();
   Json variables = Json::parse(conversation.variables, "the conversation's variables");

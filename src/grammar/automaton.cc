@@ -139,7 +139,7 @@ Automaton any_of(std::span<const std::string> texts, Budget& budget) {
   return trie;
 }
 
-// As in Aho-Corasick matching, a state is the longest suffix of the text that is a prefix of some part.
+// As in Aho-Corasick matching, a state is the longest suffix of the text that is a prefix of one of `parts`.
 Automaton avoiding(std::span<const std::string> parts, Budget& budget) {
   std::vector<std::u32string> banned;
   std::u32string letters;

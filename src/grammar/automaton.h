@@ -13,8 +13,8 @@ namespace telquel::constraint {
 
 inline constexpr int kUnbounded = INT32_MAX;  // as a count or a length: no limit
 
-// The alphabet is Unicode, followed by one character for each byte that is not valid UTF-8. In *marked text*
-// such a byte stands for a marker token: see Markers.
+// The automata's alphabet is Unicode, followed by one character for each byte that is not valid UTF-8. In
+// *marked text* such a byte stands for a marker token: see Markers.
 inline constexpr char32_t kLastUnicode = 0x10FFFF;
 inline constexpr char32_t kFirstMarker = kLastUnicode + 1;
 inline constexpr char32_t kLastChar = kFirstMarker + 0xFF;
@@ -31,13 +31,14 @@ using CharSet = std::vector<CharRange>;
 
 CharSet normalize(std::vector<CharRange> ranges);
 CharSet unite(CharSet a, const CharSet& b);
-CharSet complement(const CharSet& set);  // within Unicode
+CharSet complement(const CharSet& set);  // relative to Unicode, so it has no markers
 CharSet clip(const CharSet& set, CharRange range);
 bool contains(const CharSet& set, CharRange range);
 
-// A deterministic finite automaton. It starts in state 0, and every edge leads towards a state that accepts.
+// A deterministic finite automaton. It starts in state 0, and an accepting state is reachable from the target
+// of every edge.
 struct Automaton {
-  static constexpr int kOutside = -1;  // the dead state, from which it can never accept
+  static constexpr int kOutside = -1;  // the dead state, from which no text is accepted
 
   struct Edge {
     CharRange chars;
@@ -46,7 +47,7 @@ struct Automaton {
   };
   struct State {
     bool accepts = false;
-    std::vector<Edge> edges;  // in the order of their characters
+    std::vector<Edge> edges;  // sorted by character
 
     int next(char32_t c) const;
     auto operator<=>(const State&) const = default;

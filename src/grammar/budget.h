@@ -10,11 +10,11 @@
 
 namespace telquel::constraint {
 
-// Bounds the time and memory that a schema can cost. It counts work instead of seconds, so a schema is
-// refused on every machine or on none. A unit is some tens of nanoseconds, or a few bytes.
+// Bounds the time and memory that a schema can cost. It counts units of work instead of seconds, so the same
+// schemas are refused on every machine. A unit is some tens of nanoseconds, or a few bytes.
 class Budget {
  public:
-  // `complaint` must outlive this.
+  // `complaint` is the error message for when the budget runs out, and must outlive the Budget.
   Budget(int64_t units, std::string_view complaint)
       : units_(units), left_(units), spare_(units), complaint_(complaint) {}
 
@@ -28,8 +28,9 @@ class Budget {
   bool is_exhausted() const { return left_ < 0; }
   void refill() { left_ = units_; }
 
-  // Runs optional work, and returns its result, or nothing if it throws an Error. Attempts draw on a second
-  // supply of units, and each may use only half of what is left of it, so that none can starve later ones.
+  // Runs optional work and returns its result, or nullopt if it throws an Error. Attempts draw on a separate
+  // reserve of units. Each may use only half of the remaining reserve, so that it cannot starve later
+  // attempts.
   template <class Work>
   auto attempt(const Work& work) -> std::optional<decltype(work())> {
     const int64_t outer = std::exchange(left_, spare_ / 2);
@@ -47,7 +48,7 @@ class Budget {
  private:
   int64_t units_;
   int64_t left_;
-  int64_t spare_;  // the second supply, for attempt()
+  int64_t spare_;  // the reserve that attempt() draws on
   std::string_view complaint_;
 };
 

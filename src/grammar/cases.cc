@@ -10,7 +10,7 @@ namespace telquel::constraint {
 namespace {
 
 constexpr size_t kMostCases = 256;
-constexpr int kMostSteps = 4096;  // applies only once a case has been found
+constexpr int kMostSteps = 4096;  // limits the search, but only once it has found a case
 
 std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction value) {
   const Fork fork = value.conditions.back();
@@ -22,7 +22,7 @@ std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction
     if (const Json* then = schema.find(*fork.value, "then")) ways[1] = schema.with(ways[1], *then);
     return ways;
   }
-  // Either the key is absent, or it is there with all that depends on it.
+  // A dependency keyword gives two cases: the key is absent, or it is present and its dependents hold.
   const std::string& key = fork.value->keys[fork.index];
   const Json& dependents = fork.value->items[fork.index];
   Conjunction present = with_key(value, key);
@@ -35,11 +35,12 @@ std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction
   return {std::move(value), std::move(present)};
 }
 
-// A conjunction that is not settled yet.
+// A conjunction that may still have alternatives to split on.
 struct OpenCase {
   Conjunction value;
-  // Denied schemas that every value generated for this case was proved to fail, each with size() at the time
-  // of the proof. New parts may name new keys, so the proof must be repeated once the conjunction has grown.
+  // The denied (negated) schemas that every value generated for this case was proved to fail, each with
+  // size() at the time of the proof. Schemas added later may name new keys, so the proof must be repeated
+  // once the conjunction has grown.
   std::vector<std::pair<const Json*, size_t>> failed;
 
   size_t size() const { return value.parts.size() + value.breaches.size(); }
@@ -85,7 +86,7 @@ std::vector<Conjunction> branches_of(const Schema& schema, Conjunction value, bo
     for (const Json& other : fork.value->items) {
       if (&other != &branch) own = schema.without(std::move(own), other);
     }
-    // Denied schemas are handled last first. Put the branch's own "not" schemas last, since they often rule
+    // `denied` is processed from the back. Put the branch's own "not" schemas there, since they often rule
     // out all the other branches.
     std::rotate(own.denied.begin(), own.denied.begin() + earlier, own.denied.end());
   }

@@ -16,9 +16,9 @@ struct Cases {
   bool is_complete = true;  // false if the search stopped at a limit
 };
 
-// Splits `value` into settled conjunctions (see Conjunction), each of which generates only values that
-// satisfy `value`. There can be exponentially many, so the search stops at a limit. It skips any for which
-// `viable` is false.
+// Splits `value` into *settled* conjunctions, which have no alternatives left (see Conjunction). Each
+// generates only JSON that satisfies `value`. There can be exponentially many, so the search stops at a
+// limit. Conjunctions for which `viable` returns false are skipped.
 Cases find_cases(const Schema& schema, const Conjunction& value,
                  const std::function<bool(const Conjunction&)>& viable);
 

@@ -29,7 +29,8 @@ struct CompiledReply {
   Budget budget{kCompileUnits, "the schema is too large or too intricate to enforce; simplify it"};
   Grammar grammar{budget};
   Node root;
-  std::optional<ReplyFormat> to_loosen;  // set if the grammar enforces a tool that is not strict
+  // Kept for GrammarConstraint::or_loosen() if the grammar enforces the schema of a tool that is not strict.
+  std::optional<ReplyFormat> to_loosen;
 };
 
 // Constrains one reply to a grammar. It shares no mutable state with other replies, so even whether it runs
@@ -67,9 +68,9 @@ class GrammarConstraint final : public Constraint {
   bool complete() const override { return complete_; }
 
  private:
-  // Runs `work`, with a fallback so that a tool that is not strict never ends a reply with an error. If its
-  // schema exhausts the budget for one token, the reply so far is replayed on a grammar that accepts any
-  // arguments for such tools.
+  // Runs `work`, with a fallback so that a non-strict tool never ends a reply with an error. If matching one
+  // token exhausts the budget, the reply so far is replayed on a looser grammar, which accepts any arguments
+  // for non-strict tools, and `work` runs again.
   template <class Work>
   void or_loosen(const Work& work) {
     try {
@@ -116,7 +117,7 @@ class GrammarConstraint final : public Constraint {
   Matcher matcher_{compiled_->grammar, token_budget_};
   Matcher::State state_;
   std::map<Matcher::State, TokenMask> masks_;
-  std::vector<TokenId> written_;  // kept only while the grammar can be loosened
+  std::vector<TokenId> written_;  // the reply so far, kept only while or_loosen() may need to replay it
   bool complete_ = false;
 };
 
@@ -150,7 +151,8 @@ std::vector<std::unique_ptr<Constraint>> ConstraintCompiler::for_replies(const R
   return constraints;
 }
 
-// The schema applies to the whole content, so the part that the prompt has already written is fed in first.
+// Feeds an assistant prefill to the constraints, since the schema applies to the whole content, including the
+// part that is already in the prompt.
 void ConstraintCompiler::follow_prefill(const std::string& prefill,
                                         std::span<const std::unique_ptr<Constraint>> constraints) const {
   const ByteRange whole{0, prefill.size()};

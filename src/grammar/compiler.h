@@ -16,9 +16,9 @@ namespace constraint {
 class TokenTable;
 }
 
-// Compiles JSON schemas and tool rules into constraints for one model (constrained decoding). It costs
-// nothing until it is used, and any thread may use it. A schema that is not valid throws kInvalidArgument,
-// and one that cannot be enforced kUnsupported; both name the keyword and its path.
+// Compiles JSON schemas and tool rules into constraints for one model (constrained decoding). It is
+// thread-safe, and does no work until first used. An invalid schema throws kInvalidArgument, and a schema
+// that cannot be enforced throws kUnsupported; both errors name the keyword and its path.
 class ConstraintCompiler {
  public:
   // `vocabulary` is the number of logits. `tokenizer` must outlive the compiler, and the compiler must
@@ -26,12 +26,12 @@ class ConstraintCompiler {
   ConstraintCompiler(const Tokenizer& tokenizer, int64_t vocabulary, std::span<const TokenId> eos);
   ~ConstraintCompiler();
 
-  // For a reply that is one JSON value.
+  // Returns a constraint for a reply that is a single JSON value.
   std::unique_ptr<Constraint> for_schema(std::string_view json_schema) const;
 
-  // For a reply in a chat. Null if neither the rules nor a strict tool restrict it.
+  // Returns a constraint for a chat reply, or null if neither format.rules nor a strict tool restricts it.
   std::unique_ptr<Constraint> for_reply(const ReplyFormat& format) const;
-  // One for each of `count` replies, which share the compiled grammar.
+  // Like for_reply(), but returns `count` constraints, which share one compiled grammar.
   std::vector<std::unique_ptr<Constraint>> for_replies(const ReplyFormat& format, int64_t count) const;
 
  private:

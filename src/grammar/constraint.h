@@ -6,9 +6,10 @@
 
 namespace telquel {
 
-// Constrained decoding: limits the tokens that one reply may have. It sees each token of the reply exactly
-// once, in order. Rejected drafts and pre-emption never reach it, so it never has to roll back. Whatever it
-// throws ends that reply. Calls may come from different threads, but never at the same time.
+// Constrained decoding: restricts the tokens that one reply may have. A constraint sees each token of the
+// reply exactly once, in order. Rejected draft tokens and pre-emption never reach it, so it never has to roll
+// back. An exception from it ends that reply. Calls may come from different threads, but never at the same
+// time.
 class Constraint {
  public:
   virtual ~Constraint() = default;
@@ -18,14 +19,14 @@ class Constraint {
   virtual void prepare() {}
   virtual bool is_prepared() const { return true; }
 
-  // Sets the score of each token that may not come next to -infinity. There is a score for every row of the
-  // model's vocabulary. Where the reply may end but need not, it leaves the end-of-text tokens alone.
+  // Sets the score of each token that may not come next to -infinity. `scores` covers the model's whole
+  // vocabulary. Where the reply may end but need not, the EOS tokens stay unmasked.
   virtual void mask(std::span<float> scores) = 0;
 
-  // Advances past the token that was chosen. It is not called for a token that ends the text.
+  // Advances past the sampled token. It is not called for an EOS token that ends the reply.
   virtual void accept(TokenId id) = 0;
 
-  // Whether nothing can follow. The reply then ends at once, as FinishReason::kEndOfText.
+  // Whether no further token is allowed. The reply then ends at once, with FinishReason::kEndOfText.
   virtual bool complete() const = 0;
 };
 

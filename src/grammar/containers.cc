@@ -19,8 +19,9 @@ std::vector<std::string> required_keys(const Schema& schema, const Conjunction& 
   return keys;
 }
 
-// `part`, and the parts of `value` that it applies in place through $ref, allOf, anyOf, oneOf and if. For
-// unevaluatedProperties and unevaluatedItems, whatever they evaluate counts as evaluated by `part`.
+// Returns `part` and the schemas in `value` that `part` applies to the same value through $ref, allOf, anyOf,
+// oneOf and if. For unevaluatedProperties and unevaluatedItems, whatever those schemas evaluate counts as
+// evaluated by `part`.
 std::vector<const Json*> scope_of(const Schema& schema, const Conjunction& value, const Json& part) {
   std::vector scope = {&part};
   const auto add = [&](const Json* inner) {
@@ -40,7 +41,9 @@ std::vector<const Json*> scope_of(const Schema& schema, const Conjunction& value
   return scope;
 }
 
-// The schema of unevaluatedProperties or unevaluatedItems in `part`, unless a part in its scope `evaluates`.
+// Returns the schema of `keyword` (unevaluatedProperties or unevaluatedItems) in `part`. Returns null if
+// there is none, or if a schema in scope_of(part) already evaluates the member or item, as `evaluates`
+// reports.
 template <class Evaluates>
 const Json* unevaluated(const Schema& schema, const Conjunction& value, const Json& part,
                         std::string_view keyword, const Evaluates& evaluates) {
@@ -51,7 +54,8 @@ const Json* unevaluated(const Schema& schema, const Conjunction& value, const Js
   return rest != nullptr && std::ranges::none_of(scope_of(schema, value, part), covers) ? rest : nullptr;
 }
 
-// The items [first, end) that are generated to satisfy a `contains`. They go first, after any tuple's items.
+// The array items [first, end) that are generated to satisfy a "contains" keyword, whose schema is `wanted`.
+// They come first in the array, after any prefixItems.
 struct Sought {
   const Json* wanted;
   int first, end;
@@ -85,8 +89,8 @@ std::vector<Sought> find_sought(const Schema& schema, const Conjunction& array) 
 
 }  // namespace
 
-// Besides the required keys, OpenAPI's discriminator, which pydantic writes too, must be present even if it
-// has a default.
+// Besides the required keys, the property named by OpenAPI's "discriminator" (which pydantic also emits) must
+// be present, even if it has a default.
 std::vector<std::string> certain_keys(const Schema& schema, const Conjunction& object) {
   std::vector<std::string> keys = required_keys(schema, object);
   for (const Json* discriminator : schema.all(object, "discriminator")) {
@@ -110,7 +114,7 @@ std::vector<std::string> named_keys(const Schema& schema, const Conjunction& obj
   for (const Json* properties : schema.all(object, "properties"))
     std::ranges::for_each(properties->keys, add);
   std::ranges::for_each(required_keys(schema, object), add);
-  // Keys that must be absent are listed too, so that no unnamed member can take them.
+  // Keys that must be absent are listed too, so that they cannot be generated as unnamed keys.
   for (const Breach& breach : object.breaches) {
     if (breach.keyword == "required") add(breach.key);
   }
@@ -145,7 +149,8 @@ std::vector<const Json*> member_schemas(const Schema& schema, const Json& part, 
       return schema.pattern(patterns->keys[i], where).accepts(*key.name);
     };
     if (is_matched(matches)) found.push_back(&patterns->items[i]);
-    // A key is additional in some dialect unless a pattern matches it in every dialect, and vice versa.
+    // additionalProperties applies in some regex dialect unless a pattern matches the key in every dialect,
+    // and vice versa. So this test uses the opposite of `matches`.
     if (is_matched(matches == Matches::kInEveryDialect ? Matches::kInSomeDialect : Matches::kInEveryDialect))
       is_additional = false;
   }
@@ -175,7 +180,7 @@ Conjunction member_of(const Schema& schema, const Conjunction& object, MemberKey
   return member;
 }
 
-// Before 2020-12, prefixItems and items were called items and additionalItems.
+// Before draft 2020-12, prefixItems and items were called items and additionalItems.
 int tuple_size(const Schema& schema, const Json& part) {
   const Json* tuple = schema.find(part, "items");
   if (tuple == nullptr || !tuple->is_array()) tuple = schema.find(part, "prefixItems");

@@ -5,24 +5,24 @@
 
 #include "grammar/schema.h"
 
-// What a schema demands of an object's members, and of an array's items.
+// Works out which parts of a JSON schema apply to each member of an object, and to each item of an array.
 namespace telquel::constraint {
 
-// A key of an object. It is a specific `name`, or else stands for every unnamed key that matches `pattern`
-// and no other of the patternProperties. With neither set, it stands for the unnamed keys that match no
-// pattern.
+// Identifies an object's key, or a class of keys. If `name` is set, it is that key. Otherwise it stands for
+// the keys that the schema does not name and that match `pattern` and no other of the patternProperties, or
+// that match no pattern if `pattern` is null too.
 struct MemberKey {
   const std::string* name = nullptr;
   const std::string* pattern = nullptr;
 };
 
-// certain_keys() are the keys that are always generated, and named_keys() all that the schema names, in
-// order.
+// certain_keys() returns the keys that are always generated. named_keys() returns all the keys that the
+// schema names, in order.
 std::vector<std::string> certain_keys(const Schema& schema, const Conjunction& object);
 std::vector<std::string> named_keys(const Schema& schema, const Conjunction& object);
 
-// Whether an object may be generated with keys that its schema does not name. JSON Schema allows them by
-// default, but a schema that lists properties almost always means only those.
+// Whether an object may be generated with keys that its schema does not name. JSON Schema allows such keys by
+// default, but the author of a schema that lists properties almost always wants only the listed ones.
 bool takes_unnamed_keys(const Schema& schema, const Conjunction& object);
 
 // The subschemas of `part` that apply to the member with this key. `matches` says whether a pattern must

@@ -19,7 +19,7 @@ std::string uuid(std::string_view version, std::string_view variant) {
   return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}", "[0-9a-fA-F]", version, variant);
 }
 
-// Eight groups, or at most seven around a "::".
+// Returns a regex for an IPv6 address: eight groups of hex digits, or at most seven around a "::".
 std::string ipv6() {
   const auto groups = [](int fewest, int most) {
     return most == 0 ? std::string()
@@ -31,7 +31,7 @@ std::string ipv6() {
   return pattern;
 }
 
-// An address and the length of its prefix, with no bit set after the prefix.
+// Returns a regex for an IPv4 network in CIDR notation, in which no address bit is set after the prefix.
 std::string ipv4_network(std::string_view octet) {
   std::string pattern = R"(0\.0\.0\.0/0)";
   for (int length = 1; length <= 32; ++length) {
@@ -54,7 +54,8 @@ std::string ipv6_network() {
   return pattern;
 }
 
-// Patterns that ECMA-262 and Python both compile, with groups up to two deep.
+// Returns a regex for the "regex" format. It matches patterns that both ECMA-262 and Python can compile, with
+// groups nested at most two deep.
 std::string regular_expression() {
   const std::string escape = R"(\\[dDwWsSnrt^$\\.*+?()\[\]{}|/-])";
   const std::string set = fmt::format(R"(\[\^?([^\\\[\]^-]|{}|a-[fz]|A-[FZ]|[01]-9)+-?\])", escape);
@@ -74,7 +75,8 @@ std::map<std::string_view, std::string> make_patterns() {
   const std::string days = R"((\d{1,9}Y(\d{1,9}M(\d{1,9}D)?)?|\d{1,9}M(\d{1,9}D)?|\d{1,9}D))";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string ipv4 = fmt::format(R"({0}(\.{0}){{3}})", octet);
-  const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?";  // six fit in 253 characters
+  // A DNS label of at most 40 characters, so that six labels fit in a host name's 253 characters.
+  const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,38}[a-zA-Z0-9])?";
   const std::string atom = "[a-zA-Z0-9_'+-]+";
   const std::string letter = "([a-zA-Z0-9._~!$&'()*+,;=@-]|%[0-9a-fA-F]{2})";
   const std::string segments = fmt::format("(/({}|:)*)*", letter);

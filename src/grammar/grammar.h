@@ -19,16 +19,16 @@ using ByteSet = std::bitset<256>;
 inline constexpr Node kNothing = 0;  // matches no text
 inline constexpr Node kEmpty = 1;    // matches the empty text
 
-// How characters become bytes.
+// How characters are encoded as bytes.
 enum class Encoding {
   kJson,           // as inside a JSON string
   kCanonicalJson,  // as kJson, but escaped only where JSON requires it, so each text has one spelling
   kUtf8,           // plain UTF-8
-  kMarked,         // UTF-8, and the bytes that stand for markers
+  kMarked,         // UTF-8, plus the bytes that stand for marker tokens (see Markers)
 };
 
-// The *plain* characters: all but control characters, quotes, backslashes and '<'. Most tokens have only
-// these, and most free text accepts them all, so such tokens can be allowed in bulk.
+// The *plain* characters: all but control characters, double quotes, backslashes and '<'. Most tokens contain
+// only plain characters, and most free text accepts them all, so a token mask can allow such tokens in bulk.
 const CharSet& plain_chars();
 
 struct Lengths {
@@ -36,8 +36,8 @@ struct Lengths {
   auto operator<=>(const Lengths&) const = default;
 };
 
-// The texts that an automaton accepts, within limits on their length. The matcher counts characters as it
-// goes, so a large limit adds no states.
+// A grammar node that matches the texts an automaton accepts, within limits on their length. The Matcher
+// counts characters as it goes, so a large limit adds no automaton states.
 struct Text {
   struct Edge {
     Node spelling;
@@ -45,7 +45,7 @@ struct Text {
   };
   struct State {
     bool accepts = false;
-    bool keeps_plain = false;  // every plain character leads back here
+    bool keeps_plain = false;  // every plain character (see plain_chars()) loops back to this state
     std::vector<Edge> edges;
   };
 
@@ -57,19 +57,19 @@ struct Text {
   int fewest_from(int state, int at_least) const { return fewest[at_least * states.size() + state]; }
 };
 
-// One or more members in any order, of which no two have the same key: those of an object, or the items of an
-// array that must all differ.
+// A grammar node that matches one or more members in any order, with no key repeated. It is used for an
+// object's members, and for the items of a uniqueItems array.
 struct Members {
   struct Named {
-    std::string key;  // as it is written
+    std::string key;  // exactly as generated, including any quotes
     Node rest;        // all that follows the key, such as a colon and a value
     bool is_required = false;
   };
-  // A member whose key is any text that the node `key` matches. That node must contain no Members, have one
-  // spelling for each key, and match no named key.
+  // An *open* member, whose key is any text that the node `key` matches. That node must contain no Members,
+  // have one spelling for each key, and match no named key.
   struct Open {
     Node key, rest;
-    Lengths places;  // how many members may come before it
+    Lengths places;  // the fewest and most members that may come before this one
   };
 
   std::vector<Named> named;
@@ -92,7 +92,7 @@ class Grammar {
     int index = 0;    // into byte_sets_, texts_ or members_, by kind
   };
 
-  // `budget` must last while nodes are added.
+  // `budget` must stay alive for as long as nodes are added.
   explicit Grammar(Budget& budget);
 
   Node bytes(const ByteSet& set);
@@ -117,7 +117,8 @@ class Grammar {
 
   Budget* budget_;
   std::vector<Rule> rules_;
-  std::deque<ByteSet> byte_sets_;  // a deque, since a matcher keeps pointers while more are added
+  // A deque, since a Matcher keeps pointers to its elements while more are added.
+  std::deque<ByteSet> byte_sets_;
   std::vector<Text> texts_;
   std::vector<Members> members_;
   std::array<Node, 256> single_bytes_{};

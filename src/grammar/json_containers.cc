@@ -1,4 +1,5 @@
-// The part of JsonWriter that writes arrays and objects. Here `depth` counts the container itself too.
+// The part of JsonWriter that builds grammar nodes for arrays and objects. In this file, `depth` includes the
+// container itself.
 
 #include <algorithm>
 #include <ranges>
@@ -14,8 +15,8 @@ namespace {
 
 Form inner_form(const Form& outer) { return {.spelling = outer.spelling, .key_order = outer.key_order}; }
 
-// The fewest items or members that make a container longer than every excluded constant of its type, which is
-// how it is kept different from them.
+// Returns the fewest items or members that make a container longer than every excluded constant of its type.
+// Requiring that length is how a container is kept different from those constants.
 int fewest_to_differ(const Schema& schema, const Conjunction& given, JsonTypes type) {
   size_t fewest = 0;
   for (const Json* constant : schema.excluded_constants(given)) {
@@ -26,7 +27,7 @@ int fewest_to_differ(const Schema& schema, const Conjunction& given, JsonTypes t
 
 }  // namespace
 
-// `inside` is what a container holds if it is not empty.
+// Puts the brackets `open` and `close` around `inside`, which matches the contents of a non-empty container.
 Node JsonWriter::enclose(std::string_view open, Node inside, bool may_be_empty, std::string_view close,
                          const Form& form) {
   const Node space = form.spelling == Spelling::kAny ? space_ : kEmpty;
@@ -44,14 +45,14 @@ bool JsonWriter::has_texts(Node node, int count) {
 Node JsonWriter::array(const Conjunction& given, const Form& form, int depth) {
   ArrayShape shape = array_shape(schema_, given);
   shape.lengths.min = std::max(shape.lengths.min, fewest_to_differ(schema_, given, kArray));
-  // Unique items are compared by their bytes, so they cannot contain Members. A uniqueItems array inside one
-  // therefore gets at most one item.
+  // Unique items are compared by their bytes, so an item cannot contain a Members node. A uniqueItems array
+  // nested inside a unique item therefore gets at most one item.
   if (shape.is_unique && form.spelling != Spelling::kAny) shape.lengths.max = std::min(shape.lengths.max, 1);
   if (shape.lengths.min > shape.lengths.max) return kNothing;
   shape.leading = std::min(shape.leading, shape.lengths.max);
   const Conjunction last = item_of(schema_, given, shape.leading);
-  // To enforce uniqueItems on containers they must be written canonically, which excludes some valid ones. So
-  // a lenient schema enforces it only on scalars.
+  // Enforcing uniqueItems on arrays or objects needs them in canonical form, which excludes some valid
+  // values. So a lenient schema enforces uniqueItems only on scalars.
   const auto is_scalar = [&](const Conjunction& item) {
     return value(item, {.types = kArray | kObject}, depth) == kNothing;
   };
@@ -70,7 +71,7 @@ Node JsonWriter::items_in_order(const Conjunction& given, const ArrayShape& shap
                                 int depth) {
   const Lengths lengths = shape.lengths;
   if (lengths.max == 0) return kNothing;
-  const int leading = std::max(shape.leading, 1);  // the first has no comma
+  const int leading = std::max(shape.leading, 1);  // the first item is always separate, as it has no comma
   const auto item = [&](int index) { return value(item_of(schema_, given, index), inner_form(form), depth); };
   const Lengths more{std::max(0, lengths.min - leading),
                      lengths.max == kUnbounded ? kUnbounded : lengths.max - leading};
@@ -82,7 +83,7 @@ Node JsonWriter::items_in_order(const Conjunction& given, const ArrayShape& shap
   return rest;
 }
 
-// Writes a uniqueItems array as Members, in which each item is an open key with nothing after it.
+// Builds a uniqueItems array as a Members node, in which each item is an open key with no value after it.
 Node JsonWriter::unique_items(const Conjunction& given, const ArrayShape& shape, Spelling spelling,
                               int depth) {
   Members members{.separator = comma_, .counts = shape.lengths};
@@ -90,7 +91,7 @@ Node JsonWriter::unique_items(const Conjunction& given, const ArrayShape& shape,
   for (int i = 0; i <= shape.leading; ++i) {
     const Node item = value(item_of(schema_, given, i), form, depth);
     const bool is_last = i == shape.leading;
-    // A required item needs a value that is still unused, whichever ones the earlier items took.
+    // A required item must have an unused value left, whichever values the earlier items took.
     if (i < shape.lengths.min && !has_texts(item, is_last ? shape.lengths.min : i + 1)) return kNothing;
     members.open.push_back({item, kEmpty, {i, is_last ? kUnbounded : i}});
   }
@@ -160,7 +161,8 @@ void JsonWriter::add_unnamed_members(const Conjunction& object, const KeyRule& r
   }
 }
 
-// A canonical object has its named members in one order, or else a single unnamed one.
+// Builds the members of a canonical object: its named members in one fixed order, or else a single member
+// with an unnamed key.
 Node JsonWriter::members_in_order(Members members, const std::vector<std::string>& names, const Form& form,
                                   int depth) {
   int required = static_cast<int>(std::ranges::count(members.named, true, &Members::Named::is_required));

@@ -94,7 +94,8 @@ Node JsonWriter::any_case(const Conjunction& given, const Form& form, int depth)
   return grammar_.choice(std::move(ways));
 }
 
-// Prunes the search for cases. Most fail at a required member, which shows long before they are settled.
+// Whether `given` might still have a value. This prunes find_cases(): most cases fail at a required member,
+// which can be detected long before all their alternatives are resolved.
 bool JsonWriter::is_viable(const Conjunction& given, const Form& form, int depth) {
   if (given.is_settled()) return value(given, form, depth) != kNothing;
   if (const auto listed = schema_.constants(given)) return !listed->empty();
@@ -132,7 +133,7 @@ Node JsonWriter::of_types(const Conjunction& given, JsonTypes types, const Form&
   return grammar_.choice(std::move(ways));
 }
 
-// The constants in `listed` that the schema's other keywords also allow.
+// Builds a node that matches those const or enum values in `listed` that the schema's other keywords allow.
 Node JsonWriter::constants(const Conjunction& given, const std::vector<const Json*>& listed, const Form& form,
                            int depth) {
   JsonTypes present = 0;

@@ -10,13 +10,14 @@
 
 namespace telquel::constraint {
 
-// A schema that refers to itself is unrolled to this many arrays and objects, one inside another.
+// The deepest nesting of arrays and objects that is generated. A recursive schema is unrolled to this depth.
 inline constexpr int kDeepestValue = 32;
 
-// Adds the values of one schema to a grammar. Each `depth` counts the arrays and objects around a value.
+// Builds the grammar nodes that match one schema's JSON values. Each `depth` parameter is the number of
+// arrays and objects around a value.
 class JsonWriter {
  public:
-  // `tags` is the layout of the outermost object, and may be null.
+  // If `tags` is not null, the outermost object uses that layout instead of JSON's braces.
   JsonWriter(Grammar& grammar, Scalars& scalars, const Schema& schema, Spacing spacing,
              const TagLayout* tags);
 
@@ -40,7 +41,7 @@ class JsonWriter {
   void make_canonical(Json& constant, const Form& form, int depth);
   int rank(const std::string& key, const Form& form, int depth);
 
-  // In json_containers.cc.
+  // These are defined in json_containers.cc.
   Node enclose(std::string_view open, Node inside, bool may_be_empty, std::string_view close,
                const Form& form);
   Node comma(const Form& form) const { return form.spelling == Spelling::kAny ? comma_ : canonical_comma_; }
@@ -65,8 +66,8 @@ class JsonWriter {
   std::map<std::tuple<Conjunction, Form, int>, Node> values_;
   std::map<std::tuple<Automaton, Lengths, bool>, Node>
       open_keys_;  // memoised, so that alternatives share one node
-  // The position of each key in canonical objects, by Form::key_order, depth and key. Keys are ordered as
-  // they were first met.
+  // The position of each key in canonical objects, indexed by (Form::key_order, depth, key). Keys are ranked
+  // in the order in which they were first seen.
   std::map<std::tuple<int, int, std::string>, int> ranks_;
   int key_orders_ = 0;
   int recursion_ = 0;

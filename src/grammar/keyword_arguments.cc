@@ -31,7 +31,8 @@ bool ignores_characters_of(const Json& parameters, std::optional<std::string_vie
   return true;
 }
 
-// Scalars caches by an automaton's address, so these are static.
+// Returns an automaton for the contents of a single-quoted string. The automata are static because Scalars
+// caches its nodes by an automaton's address.
 const Automaton& single_quoted(bool has_escapes) {
   static const std::array automata = [] {
     Budget budget(1'000'000, "a fixed pattern is too large");
@@ -52,7 +53,8 @@ Node add_keyword_arguments(Grammar& grammar, Scalars& scalars, const Schema& sch
   const auto after_key = [&](std::optional<std::string_view> name,
                              const std::function<Node(const Form&)>& value) {
     // The schema is matched against single-quoted text as it is spelt, without decoding escapes. So escapes
-    // are allowed there only if the schema ignores the characters. Double-quoted text may always have them.
+    // are allowed in single quotes only if the schema does not constrain the string's characters.
+    // Double-quoted strings may always have escapes.
     const Node text = value({kString, &single_quoted(ignores_characters_of(schema.root(), name))});
     const Node either = grammar.choice({value({.python_words = true}), grammar.sequence({mark, text, mark})});
     return grammar.sequence({grammar.literal("="), either});

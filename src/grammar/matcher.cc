@@ -9,7 +9,8 @@ namespace {
 
 using RuleKind = Grammar::Rule::Kind;
 
-// Without a maximum, counting stops at the minimum, so that the number of states stays finite.
+// Increments a repetition count. Without a maximum, the count saturates at the minimum, so that the number of
+// states stays finite.
 int one_more(int count, Lengths lengths) {
   return lengths.max == kUnbounded ? std::min(count + 1, lengths.min) : count + 1;
 }
@@ -149,7 +150,7 @@ Matcher::State Matcher::step(State state, uint8_t byte, bool records) {
 }
 
 bool Matcher::is_crowded() const {
-  constexpr size_t kMostEntries = size_t{1} << 20;  // of about 16 bytes
+  constexpr size_t kMostEntries = size_t{1} << 20;  // an entry is about 16 bytes
   return entries_ > kMostEntries;
 }
 

@@ -20,7 +20,7 @@ class Matcher::Expansion {
   void expand(const Frame& frame, StacksId below);
   void expand_text(const Text& text, Lengths lengths, const Frame& frame, StacksId below);
 
-  // In matcher_members.cc.
+  // These are defined in matcher_members.cc.
   void expand_members(const Members& members, const Frame& frame, StacksId below);
   void follow_named_keys(const Members& members, const Frame& frame, StacksId below);
   void follow_open_key(const Members& members, const Frame& frame, StacksId below);

@@ -1,5 +1,5 @@
-// Matches Members. A frame remembers which keys its container has, so the grammar does not have to list the
-// orders in which they may come.
+// The part of Matcher that handles Members nodes. A frame remembers which keys its container already has, so
+// the grammar does not have to list every order in which the keys may come.
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,8 @@
 namespace telquel::constraint {
 namespace {
 
-// Stands for a named key in the set of seen keys. No open key can collide with it, as 0xFF is not UTF-8.
+// Returns the string that stands for the named key `index` in the set of seen keys. No open key can collide
+// with it, as 0xFF is not UTF-8.
 std::string mark_of(int index) {
   return {'\xFF', static_cast<char>(index >> 16), static_cast<char>(index >> 8), static_cast<char>(index)};
 }
@@ -24,7 +25,7 @@ const ByteSet& only_byte(char byte) {
   return sets[static_cast<uint8_t>(byte)];
 }
 
-// An optional member must leave room for the required ones that are still to come.
+// Whether an optional member can be added and still leave room for the required members that are missing.
 bool has_spare_place(const Members& members, int count, int required_seen) {
   return members.counts.max - count > members.required - required_seen;
 }
@@ -59,7 +60,8 @@ void Matcher::Expansion::expand_members(const Members& members, const Frame& fra
   }
 }
 
-// The keys are sorted, so those that start with what has been read lie together, from `index` on.
+// Adds the moves that continue a named key. The keys are sorted, so those that start with the bytes read so
+// far are contiguous, from frame.keys.index on.
 void Matcher::Expansion::follow_named_keys(const Members& members, const Frame& frame, StacksId below) {
   const std::vector<Members::Named>& named = members.named;
   const auto end_of_run = [&](int first, size_t length) {
@@ -94,7 +96,7 @@ void Matcher::Expansion::follow_open_key(const Members& members, const Frame& fr
   }
   if (!matcher_.may_go_on(frame.state)) return;
   options_.open_keys.emplace_back(frame, below);
-  // A key that might still repeat an earlier one keeps one character in reserve, with which it can differ.
+  // If the key might still equal an earlier key, reserve one character with which it can differ.
   const int spare = keys.rivals != TextSets::kNone || keys.lacks_one ? 1 : 0;
   options_.plain_room = std::max(options_.plain_room, matcher_.plain_room(frame.state) - spare);
 }
@@ -118,7 +120,8 @@ void Matcher::Expansion::finish_member(const Members& members, const Frame& fram
   if (has_more) enter(members.separator, matcher_.push(next, below));
 }
 
-// Steps a state that is inside open keys. `reached` has the stacks that its other moves lead to.
+// Steps by one byte from a state that is inside one or more open keys. `reached` holds the stacks that the
+// state's other moves lead to.
 Matcher::State Matcher::step_in_open_keys(State state, uint8_t byte, bool records,
                                           std::vector<StacksId> reached) {
   Options& from = options_[state];
@@ -135,7 +138,8 @@ Matcher::State Matcher::step_in_open_keys(State state, uint8_t byte, bool record
     return reached.empty() ? kDead : state_of(unite(std::move(reached)));
   };
   if (records) return step_all();
-  // Most bytes have the same effect on each key, and so lead to the same state.
+  // Cache the result by the byte's effect on the keys: most bytes have the same effect, and so lead to the
+  // same state.
   budget_->spend(2 + from.open_keys.size() / 8);
   std::vector<int32_t> effect = reached;
   for (const Frame* previous = nullptr; const auto& [frame, below] : from.open_keys) {
@@ -146,8 +150,8 @@ Matcher::State Matcher::step_in_open_keys(State state, uint8_t byte, bool record
   return remembered(from.by_effect, effect, step_all);
 }
 
-// A depth-first search. Every live state leads to some text, so a branch that no text in `old` shares counts
-// as one new text at once, and is explored only if more are needed.
+// Counts new texts by depth-first search. Every live state leads to some text, so a branch that no text in
+// `old` shares counts as one new text at once, and is explored only if more are needed.
 bool Matcher::has_new_texts(State state, TextSets::Set old, int64_t count) {
   if (state == kDead) return false;
   int64_t found = old == TextSets::kNone ? 1 : 0;

@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kDeepestProof = 8;
 
-// No value is made to fail a schema by exceeding a maxLength, maxItems or maxProperties above this.
+// To fail a schema, a value may be made longer than its maxLength, maxItems or maxProperties, but only if
+// that limit is at most this number.
 constexpr int kLongestExcess = 4096;
 
 const Json& false_schema() {
@@ -29,7 +30,8 @@ bool always_fails(const Schema& schema, const Conjunction& own, const Json& othe
   if (own.types == 0) return true;
   if (depth > kDeepestProof) return false;
   if (own.choices.empty()) return Negation(schema, own, own.is_settled()).shared_types(other, depth) == 0;
-  Conjunction unsettled = own;  // branches that omit oneOf's exclusions must not count as final
+  // The branches below omit oneOf's exclusions, so a dummy denied schema stops them from counting as final.
+  Conjunction unsettled = own;
   unsettled.denied.push_back(&false_schema());
   return std::ranges::all_of(branches_of(schema, unsettled, /*is_exclusive=*/false),
                              [&](auto& branch) { return always_fails(schema, branch, other, depth + 1); });
@@ -104,8 +106,8 @@ JsonTypes Negation::shared_types(const Json& other, int depth) const {
                                                                                      : shared;
 }
 
-// One key is enough for a proof: one that either schema requires, and that is never generated or always has a
-// value that fails `other`.
+// Tries to prove that no generated object satisfies `other`. One key is enough: a key that either schema
+// requires, and that is never generated or always has a value that fails `other`.
 bool Negation::no_object_satisfies(const Json& other, int depth) const {
   const std::span<const Json> required = items_of(schema_.find_asserted(other, "required"));
   const auto is_never_written = [&](const Json& key) {
@@ -128,8 +130,8 @@ bool Negation::no_object_satisfies(const Json& other, int depth) const {
   return std::ranges::any_of(keys().certain, fails_at) || std::ranges::any_of(required, is_named_and_fails);
 }
 
-// Lists the ways to fail `other` through a member. A key that would never be generated is not added just to
-// fail it.
+// Lists the ways to fail `other` through a member. A key that would otherwise never be generated is not added
+// just to make the object fail.
 void Negation::add_member_breaches(const Json& other, std::vector<Breach>& breaches) const {
   for (const Json& key : items_of(schema_.find(other, "required"))) {
     if (!keys().certain.contains(key.text)) breaches.push_back({"required", nullptr, key.text});
@@ -154,8 +156,8 @@ void Negation::add_member_breaches(const Json& other, std::vector<Breach>& breac
   for (Breach& breach : by_presence.empty() ? by_value : by_presence) breaches.push_back(std::move(breach));
 }
 
-// The single keywords of `other` that a value could break. "format" is not one, since validators need not
-// check it.
+// Lists the ways to fail `other` by violating one of its keywords. "format" is excluded, since validators
+// need not check it.
 std::vector<Breach> Negation::breaches_of(const Json& other) const {
   std::vector<Breach> breaches;
   if (!schema_.asserts_keywords(other)) return breaches;
@@ -215,8 +217,8 @@ void Negation::add_combined_ways(const Conjunction& base, const Json& other,
 
 std::vector<Conjunction> Negation::ways_to_fail(JsonTypes shared) const {
   std::vector<Conjunction> ways;
-  // Values of the other types already fail. The schema stays in `denied` for them, so that find_cases()
-  // rechecks the proof.
+  // Values of the types outside `shared` already fail. The schema stays in `denied` for those types, so that
+  // find_cases() rechecks the proof.
   if (shared != types_) ways.emplace_back(own_).types = types_ & ~shared;
   Conjunction base = own_;
   const Json& other = *base.denied.back();

@@ -9,22 +9,23 @@
 
 namespace telquel::constraint {
 
-// `object` with the demand that it has `key`.
+// Returns `object` with the added requirement that it is an object that has `key`.
 Conjunction with_key(Conjunction object, const std::string& key);
 
-// Works out how the values generated for a conjunction can fail a schema, as "not", "oneOf" and "if" need.
+// Works out how the values generated for a conjunction can fail a schema, as "not", "oneOf" and "if" require.
 // Both methods are conservative: they may miss a way to fail, but never invent one.
 class Negation {
  public:
-  // `own` must have no choices and must outlive this, and only its denied schemas may change meanwhile. Pass
-  // is_final = false if it may still gain parts, which could change the values that are generated.
+  // `own` must have no choices and must outlive the Negation, and only its `denied` list may change
+  // meanwhile. Pass is_final = false if `own` may still gain schemas, which could change the values that are
+  // generated.
   Negation(const Schema& schema, const Conjunction& own, bool is_final = true);
 
-  // The JSON types in which a generated value might satisfy `other`. 0 proves that none does.
+  // Returns the JSON types in which a generated value might satisfy `other`. 0 proves that no value does.
   JsonTypes shared_types(const Json& other, int depth = 0) const;
 
-  // Conjunctions whose values all fail the last of the denied schemas, for which shared_types() gave
-  // `shared`.
+  // Returns conjunctions whose values all fail the last schema in own.denied. `shared` is the result of
+  // shared_types() for that schema.
   std::vector<Conjunction> ways_to_fail(JsonTypes shared) const;
 
  private:
@@ -43,8 +44,9 @@ class Negation {
   const Schema& schema_;
   const Conjunction& own_;
   bool is_final_;
-  JsonTypes types_;                                 // the types of the generated values
-  std::optional<std::set<std::string>> constants_;  // as canonical text
+  JsonTypes types_;  // the types of the generated values
+  // The values that const and enum allow, as canonical_text().
+  std::optional<std::set<std::string>> constants_;
   std::set<std::string> excluded_;  // constants that the values must not be, if constants_ is not set
   mutable std::optional<Keys> keys_;
 };

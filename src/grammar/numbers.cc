@@ -42,14 +42,14 @@ Automaton compile_shape(const NumberRule& rule, Budget& budget) {
   return compile_regex("^-?(" + pattern + ")$", budget);
 }
 
-// How the digits so far compare with a bound's.
+// The state of a digit-by-digit comparison between the number being read and a bound.
 struct Comparison {
   enum Part { kWhole, kFraction, kExponent };
 
   Part part = kWhole;
   bool negative = false, nonzero = false;
   size_t place = 0;  // digits read in this part, capped where more make no difference
-  int order = 0;     // -1, 0 or 1: the magnitudes' order, by the first differing digit
+  int order = 0;     // -1, 0 or 1: the order of the magnitudes, by their first differing digit
 
   auto operator<=>(const Comparison&) const = default;
 
@@ -120,7 +120,7 @@ Automaton compile_multiple(const Decimal& divisor, Budget& budget) {
       });
 }
 
-// All spellings of `numbers` that have no exponent.
+// Accepts every spelling of `numbers` that has no exponent.
 Automaton compile_spellings(const std::vector<Decimal>& numbers, Budget& budget) {
   std::vector<std::string> ways;
   for (const Decimal& number : numbers) {

@@ -8,7 +8,7 @@
 
 namespace telquel::constraint {
 
-// A number's exact digits.
+// A decimal number held exactly, as strings of digits.
 struct Decimal {
   bool negative = false;
   std::string whole, fraction;  // `whole` has no leading zeros, and `fraction` no trailing ones
@@ -21,10 +21,11 @@ struct Decimal {
   auto operator<=>(const Decimal&) const = default;  // an order for map keys, not numeric order
 };
 
-// A canonical spelling is the only one of its value, so that equal values have equal bytes.
+// How a number may be written. In a canonical spelling each value has exactly one text, so that equal values
+// have equal bytes.
 enum class Spelling {
   kAny,
-  kCanonical,           // a whole number has no point
+  kCanonical,           // a whole number has no decimal point
   kCanonicalWithPoint,  // a whole number ends in .0
 };
 
@@ -38,13 +39,13 @@ struct NumberRule {
   bool integers_only = false;
   std::vector<Bound> bounds;
   std::vector<Decimal> divisors;                // positive
-  std::vector<Decimal> non_divisors, excluded;  // it must not be a multiple of these, or equal to these
+  std::vector<Decimal> non_divisors, excluded;  // the number must not be a multiple of these, or equal these
   Spelling spelling = Spelling::kAny;
 
   auto operator<=>(const NumberRule&) const = default;
 };
 
-// Accepts spellings of the numbers that obey `rule`, and that still obey it once they are rounded to doubles.
+// Returns an automaton for the JSON numbers that satisfy `rule`, and still do after rounding to a double.
 Automaton compile_number(const NumberRule& rule, Budget& budget);
 
 }  // namespace telquel::constraint

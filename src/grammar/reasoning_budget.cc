@@ -11,7 +11,8 @@
 namespace telquel {
 namespace {
 
-// The control token that opens a call, and so ends reasoning that was left open.
+// Returns the control token that opens a tool call, if the format has one. That token also ends reasoning
+// that was never closed.
 std::optional<TokenId> find_call_opener(const ReplyFormat& format, const Tokenizer& tokenizer) {
   if (!format.may_call()) return std::nullopt;
   const Markers markers(tokenizer);
@@ -36,8 +37,8 @@ class ReasoningBudget final : public Constraint {
   void prepare() override { rules_->prepare(); }
   bool is_prepared() const override { return !rules_ || rules_->is_prepared(); }
 
-  // The marker is forced only when the other constraint allows it, which it may not in the middle of a
-  // character.
+  // The end-of-reasoning marker is forced only when `rules_` allows it, which it may not do in the middle of
+  // a UTF-8 character.
   void mask(std::span<float> scores) override {
     if (rules_) rules_->mask(scores);
     const bool is_plain_text = phase_ == Phase::kAnswer && !tokenizer_.is_special(open_);

@@ -13,7 +13,7 @@ struct ReasoningLimit {
   int64_t tokens = 0;  // reasoning is closed after this many tokens, even if the prompt opened it
 };
 
-// A constraint that enforces both the limit and `rules`, which may be null. Throws kUnsupported if the
+// Returns a constraint that enforces both `limit` and `rules`, which may be null. Throws kUnsupported if the
 // format's markers for reasoning are not single tokens. `tokenizer` must outlive the result.
 std::unique_ptr<Constraint> limit_reasoning(ReasoningLimit limit, const ReplyFormat& format,
                                             const Tokenizer& tokenizer, std::unique_ptr<Constraint> rules);

@@ -9,13 +9,13 @@
 namespace telquel::constraint {
 namespace {
 
-// These hold values, in which "$id" means nothing.
+// These keywords hold data rather than schemas, so an "$id" inside them is ignored.
 constexpr auto kDataKeywords = std::to_array<std::string_view>({"const", "enum", "default", "examples"});
-// The keys inside these are names that the schema's author chose, not keywords.
+// These keywords hold objects whose keys are names chosen by the schema's author, not keywords.
 constexpr auto kTableKeywords = std::to_array<std::string_view>(
     {"properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas"});
 
-// A URI without a fragment, made absolute as in RFC 3986.
+// Resolves `address`, a URI without a fragment, against `base`, as in RFC 3986.
 std::string absolute_address(const std::string& base, std::string_view address) {
   if (address.empty()) return base;
   if (address.find(':') < address.find('/')) return std::string(address);
@@ -70,8 +70,8 @@ const Json* References::resolve(const Json& schema, std::string_view reference) 
   const Json& resource = *found->second;
   budget_.spend((resource["$defs"].keys.size() + resource["definitions"].keys.size()) / 8);
   const Json* target = resolve_reference(resource, fragment);
-  // Schema generators often give every subschema an id, but still mean their pointers to start at the
-  // document's root.
+  // Fall back to the document's root: schema generators often give every subschema an id, but still intend
+  // JSON pointers to start at the root.
   return target == nullptr && hash == 0 ? resolve_reference(root_, fragment) : target;
 }
 

@@ -11,8 +11,8 @@ namespace {
 
 using ExpressionKind = Expression::Kind;
 
-// Thompson's construction, followed by the subset construction. A lookahead has an automaton of its own,
-// which runs beside each thread that has passed it.
+// Compiles a regex to a DFA by Thompson's construction, followed by the subset construction. Each lookahead
+// is compiled to a separate automaton, which runs alongside every NFA thread that has reached it.
 class Searcher {
  public:
   Searcher(const Expression& expression, Budget& budget)
@@ -50,7 +50,7 @@ class Searcher {
  private:
   static constexpr int kMatch = 0, kAtStart = -1;
 
-  // A lookahead that has not been decided yet: the rest of the text must take its automaton to acceptance.
+  // A lookahead that is still undecided: its automaton must accept the rest of the text.
   struct Check {
     int automaton, state;
     auto operator<=>(const Check&) const = default;
@@ -64,7 +64,7 @@ class Searcher {
   using Threads = std::vector<Thread>;
 
   struct Step {
-    ExpressionKind kind = ExpressionKind::kSequence;  // kChoice goes both ways without reading
+    ExpressionKind kind = ExpressionKind::kSequence;  // kChoice is an epsilon split to `next` and `other`
     int next = 0, other = 0;
     const Expression* expression = nullptr;
   };
@@ -85,7 +85,8 @@ class Searcher {
     return static_cast<int>(steps_.size()) - 1;
   }
 
-  // Adds the NFA steps for `expression`, which continue at `next`, and returns the first.
+  // Adds the NFA steps for `expression`, followed by the step `next`, and returns the index of the first
+  // step.
   int emit(const Expression& expression, int next) {
     budget_.spend(8);
     const std::vector<Expression>& parts = expression.parts;
@@ -177,8 +178,8 @@ class Searcher {
     return closure;
   }
 
-  // Advances a thread over `chars`, or returns nothing if it cannot read them. A thread that has matched
-  // reads any character, until its lookaheads are decided.
+  // Advances an NFA thread over `chars`, or returns nullopt if it cannot read them. A thread that has already
+  // matched reads any character, until its lookaheads are decided.
   std::optional<Thread> follow(const Thread& thread, CharRange chars) {
     budget_.spend(1 + 4 * thread.checks.size());
     if (thread.step != kMatch && !contains(steps_[thread.step].expression->chars, chars)) return std::nullopt;
@@ -207,7 +208,7 @@ class Searcher {
   int entry_;
   std::vector<Automaton> lookaheads_;
   std::map<std::pair<const Expression*, bool>, int> numbers_;  // indexes into lookaheads_
-  std::vector<int> seen_;  // the last visit_ to each step, before and after a $
+  std::vector<int> seen_;  // the last visit_ that reached each step, before and after a $
   int visit_ = 0;
 };
 

@@ -7,7 +7,7 @@
 
 namespace telquel::constraint {
 
-// Accepts the texts that contain a match of `pattern`. Throws as parse_regex() does.
+// Returns an automaton that accepts the texts containing a match of `pattern`. Throws as parse_regex() does.
 Automaton compile_regex(std::string_view pattern, Budget& budget, Matches matches = Matches::kInEveryDialect);
 
 }  // namespace telquel::constraint

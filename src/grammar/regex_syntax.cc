@@ -114,7 +114,8 @@ class Parser {
     return {ExpressionKind::kChars, chars_in_both_dialects()};
   }
 
-  // Most character classes are the same in both dialects, and so skip the costly Unicode tables.
+  // Parses one character or class, and returns the union (if is_wide_) or intersection of its meanings in the
+  // two dialects. Most classes mean the same in both, and so skip the costly Unicode tables.
   CharSet chars_in_both_dialects() {
     const std::u32string_view start = rest_;
     const auto read = [&](Dialect dialect) {

@@ -12,16 +12,17 @@ struct Expression {
 
   Kind kind = Kind::kSequence;
   CharSet chars;
-  std::vector<Expression> parts;  // a repeat or a lookahead has one
+  std::vector<Expression> parts;  // a repeat or a lookahead has exactly one part
   int min = 0, max = 0;
 };
 
-// Validators' regex dialects disagree on a few things, such as whether \w matches é. This says whether a text
-// must match in all of them, or in at least one.
+// Validators' regex dialects disagree on a few things, such as whether \w matches é. This enum says whether a
+// text must match in every dialect, or in at least one.
 enum class Matches { kInEveryDialect, kInSomeDialect };
 
 // Parses ECMA-262 syntax, as JSON Schema uses it. Throws kInvalidArgument for a syntax error, and
-// kUnsupported for what an automaton cannot check. The message is a clause, such as "has an unmatched )".
+// kUnsupported for features that an automaton cannot check. The error's message has no subject, as in "has an
+// unmatched )", so that the caller can put the pattern's path before it.
 Expression parse_regex(std::string_view pattern, Matches matches, Budget& budget);
 
 }  // namespace telquel::constraint

@@ -69,8 +69,9 @@ class ReplyWriter {
     return grammar_.text(text, Encoding::kMarked);
   }
 
-  // Puts the reasoning before `answer`. Reasoning that is never closed may end with the tool calls in
-  // `called`. The model may also go on thinking after those calls, and must then close its reasoning.
+  // Returns a node for reasoning followed by `answer`. Reasoning that is never closed may end with the tool
+  // calls that `called` matches. The model may also go on thinking after those calls, and must then close its
+  // reasoning.
   Node after_reasoning(Node answer, Node called, bool may_stop_early) {
     const ReplySyntax& syntax = format_.syntax;
     if (syntax.think_close.empty()) return answer;
@@ -89,7 +90,7 @@ class ReplyWriter {
   }
 
   // In a format whose calls start on a new line, a call inside reasoning must follow a line break or a full
-  // stop. One in the middle of a sentence is only being mentioned.
+  // stop. A call in the middle of a sentence is only being mentioned.
   Node before_calls() {
     if (markup_.newlines_before == 0) return kEmpty;
     std::vector<Node> ways = {literal("\n")};
@@ -135,7 +136,7 @@ class ReplyWriter {
     if (style_ == CallStyle::kMistral)
       return join(tool.name, optional_id(markup_.id_open, ""), markup_.name_close, arguments(tool));
     if (style_ == CallStyle::kPythonic) return join(tool.name, "(", arguments(tool), ")");
-    // DSML writes a blank line for a call with no arguments.
+    // In DeepSeek's DSML, a call with no arguments contains a blank line.
     const Node blank = is_dsml(style_) ? grammar_.optional(literal("\n")) : kEmpty;
     return join(markup_.call_open + tool.name + markup_.name_close + "\n", arguments(tool), blank,
                 markup_.call_close);
@@ -189,8 +190,8 @@ class ReplyWriter {
                     {avoiding(ends, budget_), literal(markup_.parameter_open), after_key});
   }
 
-  // The unquoted strings that a parameter's tag can hold. Those that the reply's parser would read as another
-  // of `types`, such as 12 or true, are left out.
+  // Returns an automaton for the unquoted strings that a parameter's tag can hold. It excludes strings that
+  // the reply's parser would read as another of `types`, such as 12 or true.
   const Automaton& bare_strings(JsonTypes types) {
     if (const auto known = bare_strings_.find(types); known != bare_strings_.end()) return known->second;
     Automaton texts = avoiding(markup_.not_in_values, budget_);

@@ -7,7 +7,8 @@
 namespace telquel::constraint {
 namespace {
 
-// Draft 4 makes a bound exclusive with a flag beside it.
+// In JSON Schema draft 4, exclusiveMinimum and exclusiveMaximum are booleans that modify minimum and maximum.
+// In later drafts they are numbers.
 void add_bounds(const Schema& schema, const Json& part, bool is_lower, NumberRule& rule) {
   const Json* bound = schema.find(part, is_lower ? "minimum" : "maximum");
   const Json* exclusive = schema.find(part, is_lower ? "exclusiveMinimum" : "exclusiveMaximum");

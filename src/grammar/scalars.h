@@ -16,12 +16,12 @@ class Scalars {
  public:
   explicit Scalars(Grammar& grammar) : grammar_(grammar) {}
 
-  // The strings that `value`'s patterns, formats and exclusions allow. Lengths, const and enum are not
-  // applied.
+  // Returns an automaton for the strings that `value`'s patterns, formats and exclusions allow. Lengths,
+  // const and enum are not applied.
   Automaton texts(const Schema& schema, const Conjunction& value);
 
-  // A JSON string in quotes. If `bare` is set, the string is unquoted and must match it; it must outlive
-  // this.
+  // Adds a node for a quoted JSON string. If `bare` is set, the string is unquoted and must match `bare`,
+  // which must outlive this object.
   Node string(const Schema& schema, const Conjunction& value, const Automaton* bare, Spelling spelling);
   Node string(const Automaton& allowed, Lengths lengths, const Automaton* bare, Spelling spelling);
 
@@ -30,9 +30,9 @@ class Scalars {
 
  private:
   struct StringRule {
-    std::vector<std::string> patterns, formats;  // formats are held as their patterns
+    std::vector<std::string> patterns, formats;  // each format is stored as its regex
     std::vector<std::string> avoided,
-        excluded;  // patterns that it must not match, and texts that it must not be
+        excluded;  // patterns that the string must not match, and texts that it must not equal
     auto operator<=>(const StringRule&) const = default;
   };
 

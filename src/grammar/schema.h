@@ -14,10 +14,11 @@
 
 namespace telquel::constraint {
 
-// One way in which a value fails a schema. Usually it breaks `keyword`, whose argument is `value`, except:
-//   required     it lacks `key`
-//   properties   it has `key`, whose value fails the schema `value`
-//   items        it has an item at `index`, which fails the schema `value`
+// One way in which a value fails a schema. Usually the value violates `keyword`, whose argument is `value`.
+// Three keywords differ:
+//   required     the object lacks `key`
+//   properties   the object has `key`, whose value fails the schema `value`
+//   items        the array has an item at `index`, which fails the schema `value`
 struct Breach {
   std::string_view keyword;
   const Json* value = nullptr;
@@ -29,22 +30,23 @@ struct Breach {
 
 // A keyword that a value can satisfy in more than one way.
 struct Fork {
-  std::string_view keyword;  // anyOf, oneOf, if, or dependencies for each of its three forms
-  const Json* value;         // the keyword's argument; for if, the schema that holds it
-  size_t index = 0;          // of the dependency
+  // anyOf, oneOf, if, or dependencies (also for dependentRequired and dependentSchemas).
+  std::string_view keyword;
+  const Json* value;  // the keyword's argument; for if, the schema that holds it
+  size_t index = 0;   // for dependencies, the index of the entry
 
   auto operator<=>(const Fork&) const = default;
 };
 
-// All that one JSON value must satisfy. It is *settled* once it has no choices, conditions or denied schemas
-// left, and can then be turned into grammar nodes directly.
+// Everything that one JSON value must satisfy. A conjunction is *settled* once it has no choices, conditions
+// or denied schemas left, and can then be turned into grammar nodes directly.
 struct Conjunction {
   JsonTypes types = kAnyType;
   std::vector<const Json*> parts;  // the schemas that apply, with $ref and allOf expanded
   std::vector<Breach> breaches;
   std::vector<Fork> choices;        // anyOf and oneOf
   std::vector<Fork> conditions;     // if and dependencies
-  std::vector<const Json*> denied;  // schemas that it must fail
+  std::vector<const Json*> denied;  // schemas that the value must fail
 
   bool is_settled() const { return choices.empty() && conditions.empty() && denied.empty(); }
   auto operator<=>(const Conjunction&) const = default;
@@ -55,10 +57,11 @@ enum class Strictness {
   kLenient,  // such a keyword is ignored
 };
 
-// A JSON schema whose keywords are all well-formed, and either enforced or mere annotations.
+// A validated JSON schema: each keyword is well-formed, and is either enforced or only an annotation. A
+// lenient schema ignores the keywords that are not.
 class Schema {
  public:
-  // `origin` names it in errors. `root` and `budget` must outlive this.
+  // `origin` names the schema in error messages. `root` and `budget` must outlive this object.
   Schema(const Json& root, std::string origin, Budget& budget, Strictness strictness = Strictness::kStrict);
 
   const Json& root() const { return root_; }
@@ -68,24 +71,26 @@ class Schema {
   // be enforced.
   bool has_gaps() const { return !ignored_.empty(); }
 
-  // The keyword's argument. Null if `schema` lacks it, if it is ignored, or if it is JSON null (except for
-  // const).
+  // Returns the argument of `keyword` in `schema`. Returns null if the keyword is absent or ignored, or if
+  // its argument is JSON null (except for const).
   const Json* find(const Json& schema, std::string_view keyword) const;
-  // Like find(), but also null if the document's JSON Schema draft ignores the keyword there. Keywords are
-  // enforced under any draft, but breaking one makes a value invalid only in the drafts that define it.
+  // Like find(), but also null if the document's JSON Schema draft ignores the keyword there. Generated
+  // values obey a keyword under any draft, but violating it makes a value invalid only in the drafts that
+  // define it.
   const Json* find_asserted(const Json& schema, std::string_view keyword) const;
-  // Up to draft 7, a $ref switches off the keywords beside it.
+  // Whether the keywords of `schema` other than $ref apply. Up to draft 7, a $ref disables its siblings.
   bool asserts_keywords(const Json& schema) const { return draft_ > 7 || target(schema) == nullptr; }
-  // What a $ref in `schema` points to, or null.
+  // Returns the schema that the $ref in `schema` points to, or null if there is no $ref.
   const Json* target(const Json& schema) const;
-  // all() gives a keyword's arguments in `value`'s parts, and broken() those in its breaches.
+  // all() returns the arguments of `keyword` that `value` must satisfy, and broken() those that it must
+  // violate.
   std::vector<const Json*> all(const Conjunction& value, std::string_view keyword) const;
   std::vector<const Json*> broken(const Conjunction& value, std::string_view keyword) const;
 
   Conjunction with(Conjunction value, const Json& schema) const;
   Conjunction without(Conjunction value, const Json& schema) const;
 
-  // What "type" allows.
+  // Returns the types that the "type" keyword of `schema` allows.
   JsonTypes types(const Json& schema) const;
   // The types that some keyword in `value` is specific to, as minLength is to strings.
   JsonTypes restricted_types(const Conjunction& value) const;
@@ -93,12 +98,12 @@ class Schema {
   // would otherwise allow a number too, which is never what is meant.
   JsonTypes meant_types(const Conjunction& value) const;
 
-  // constants() are the values that const and enum allow, or nothing if there is neither.
-  // excluded_constants() are the values that breaches of them rule out.
+  // constants() returns the values that const and enum allow, or nullopt if neither keyword applies.
+  // excluded_constants() returns the values of every const or enum that `value` must fail.
   std::optional<std::vector<const Json*>> constants(const Conjunction& value) const;
   std::vector<const Json*> excluded_constants(const Conjunction& value) const;
 
-  // The tightest of the limits that two keywords, such as minItems and maxItems, put on `value`.
+  // Returns the tightest limits that a pair of keywords, such as minItems and maxItems, put on `value`.
   Lengths lengths(const Conjunction& value, std::string_view min, std::string_view max) const;
 
   const Automaton& pattern(const std::string& text, Matches matches = Matches::kInEveryDialect) const;
@@ -110,7 +115,7 @@ class Schema {
  private:
   class Checker;
 
-  // If `schema` is only a const or an enum, the one breach that fails it.
+  // If `schema` is only a const or an enum, returns the single way to fail it.
   std::optional<Breach> only_breach(const Json& schema) const;
 
   const Json& root_;
@@ -129,7 +134,7 @@ JsonTypes type_restricted_by(std::string_view keyword);
 // JSON text with sorted keys and normalised numbers, so that two values are equal exactly if their texts are.
 std::string canonical_text(const Json& value);
 
-// Converts a JSON number that is a whole number, 0 or more. A huge one gives kUnbounded.
+// Converts a non-negative whole JSON number to an int. A number of ten digits or more gives kUnbounded.
 int to_count(const Json& number);
 
 }  // namespace telquel::constraint

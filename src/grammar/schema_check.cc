@@ -36,7 +36,7 @@ struct Keyword {
   int first_draft = 4, last_draft = 2020;
 };
 
-// Every keyword that asserts something in drafts 4 to 2020-12, except const. Any other is an annotation.
+// Every keyword that constrains values in drafts 4 to 2020-12, except const. Other keywords are annotations.
 constexpr auto kKeywords = std::to_array<Keyword>({
     {"type", Shape::kTypes},
     {"enum", Shape::kList},
@@ -95,7 +95,7 @@ bool is_dependency(const Json& value) {
   return is_schema(value) || (value.is_array() && std::ranges::all_of(value.items, is_string));
 }
 
-// A document that names no draft is read as the latest.
+// Returns the JSON Schema draft that "$schema" names, or the latest draft if it names none.
 int find_draft(const Json& root) {
   const std::string& address = root["$schema"].text;
   for (const auto& [name, draft] :
@@ -223,7 +223,8 @@ class Schema::Checker {
 
   void check_shape(std::string_view name, const Json& value) const {
     const Keyword& keyword = *find_keyword(name);
-    // A property whose schema is malformed may have any value, and the others are still enforced.
+    // In a lenient schema, a property whose own schema is malformed may have any value, and the other
+    // properties are still enforced.
     if (schema_.is_lenient_ && keyword.name == "properties" && value.is_object()) return;
     if (keyword.shape == Shape::kRefused)
       refuse(value, "is a keyword that cannot be enforced; remove it", ErrorCode::kUnsupported);
@@ -256,8 +257,8 @@ class Schema::Checker {
     }
   }
 
-  // Finding the path searches the whole schema, so it is skipped for a lenient one, whose errors are
-  // discarded.
+  // Finding the error's path searches the whole schema, so it is skipped for a lenient schema, whose errors
+  // are discarded.
   [[noreturn]] void refuse(const Json& place, std::string_view complaint,
                            ErrorCode code = ErrorCode::kInvalidArgument) const {
     schema_.refuse(schema_.is_lenient_ ? schema_.root_ : place, complaint, code);
@@ -285,7 +286,7 @@ class Schema::Checker {
   Schema& schema_;
   std::vector<const Json*> pending_;
   std::set<const Json*> begun_, checked_;
-  std::optional<References> references_;  // made for the first $ref
+  std::optional<References> references_;  // created at the first $ref
 };
 
 Schema::Schema(const Json& root, std::string origin, Budget& budget, Strictness strictness)

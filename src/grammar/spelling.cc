@@ -10,12 +10,13 @@ namespace {
 constexpr CharRange kBelowSurrogates{0x800, 0xD7FF}, kAboveSurrogates{0xE000, 0xFFFF};
 constexpr CharRange kAstral{0x10000, kLastUnicode};
 
-// UTF-8 and JSON's escapes both write a character's number as digits of a few bits, one to a byte.
+// One digit of an encoded code point. UTF-8 and JSON's \u escapes both split a code point into digits of a
+// few bits, and write one byte for each digit.
 struct Digit {
   int bits;
-  int zero;  // the byte for 0, or the value of a hexadecimal digit for it
+  int zero;  // added to the digit to give its byte or, if is_hex, its hexadecimal value
   bool is_hex = false;
-  std::string_view before;  // fixed text
+  std::string_view before;  // literal text that precedes the digit
 };
 
 constexpr Digit kTail{6, 0x80};
@@ -24,14 +25,15 @@ constexpr auto kEscape = std::to_array<Digit>({{4, 0, true, "\\u"}, kHex, kHex, 
 constexpr auto kEscapedPair = std::to_array<Digit>(
     {{0, 0xD, true, "\\u"}, {2, 8, true}, kHex, kHex, {0, 0xD, true, "\\u"}, {2, 0xC, true}, kHex, kHex});
 
-// The part of `chars` in `range`, counted from `origin`.
+// Returns the characters of `chars` that are in `range`, each with `origin` subtracted.
 CharSet shifted(const CharSet& chars, CharRange range, char32_t origin) {
   CharSet part = clip(chars, range);
   for (CharRange& each : part) each = {each.first - origin, each.last - origin};
   return part;
 }
 
-// First digits that allow the same further ones share a node.
+// Adds a node that matches any of `numbers` written with `digits`. Values of the first digit that allow the
+// same remaining digits share a node.
 Node spell_numbers(Grammar& grammar, const CharSet& numbers, std::span<const Digit> digits) {
   if (numbers.empty()) return kNothing;
   if (digits.empty()) return kEmpty;
@@ -57,7 +59,7 @@ Node spell_numbers(Grammar& grammar, const CharSet& numbers, std::span<const Dig
 
 }  // namespace
 
-// Of JSON's escapes, those for printable ASCII are left out: nobody writes \u0061 for a.
+// JSON's \u escapes for printable ASCII are not allowed: nobody writes \u0061 for a.
 Node spell_chars(Grammar& grammar, const CharSet& chars, Encoding encoding) {
   const CharSet three_bytes = unite(clip(chars, kBelowSurrogates), clip(chars, kAboveSurrogates));
   std::vector<Node> ways = {
@@ -83,7 +85,7 @@ Node spell_chars(Grammar& grammar, const CharSet& chars, Encoding encoding) {
   if (encoding == Encoding::kCanonicalJson) names.reset('/');
   ways.push_back(grammar.sequence({grammar.literal("\\"), grammar.bytes(names)}));
   if (encoding == Encoding::kCanonicalJson) {
-    std::array<ByteSet, 2> last_digits;  // after 000 and after 001
+    std::array<ByteSet, 2> last_digits;  // the allowed last hex digit after \u000 and after \u001
     for (char32_t c = 0; c < ' '; ++c) {
       if (contains(chars, {c, c}) && kNamed.find(c) == std::u32string_view::npos)
         last_digits[c / 16].set("0123456789abcdef"[c % 16]);

@@ -4,7 +4,8 @@
 
 namespace telquel::constraint {
 
-// The bytes of any one of `chars`. kNothing if the encoding has none of them.
+// Adds a node that matches the encoded bytes of any one character in `chars`. Returns kNothing if `encoding`
+// can represent none of them.
 Node spell_chars(Grammar& grammar, const CharSet& chars, Encoding encoding);
 
 }  // namespace telquel::constraint

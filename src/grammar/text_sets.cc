@@ -10,7 +10,7 @@ TextSets::Set TextSets::add(TrieNode node) {
   return static_cast<Set>(nodes_.size()) - 1;
 }
 
-// Copies the nodes on the text's path, from its end to its start. All others are shared.
+// Path copying: only the trie nodes on the text's path are copied, and all others are shared.
 TextSets::Set TextSets::with(Set set, const std::string& text) {
   const auto [found, is_new] = additions_.try_emplace({set, text});
   if (!is_new) return found->second;

@@ -18,12 +18,12 @@ class TextSets {
 
   Set with(Set set, const std::string& text);
 
-  // The rests of the texts that start with `byte`.
+  // Returns the set of the texts that start with `byte`, each with that byte removed.
   Set after(Set set, uint8_t byte) const;
   bool has_empty(Set set) const { return nodes_[set].has_empty; }
   bool has(Set set, std::string_view text) const;
 
-  // A text that is being read, a byte at a time. Equal texts have equal numbers.
+  // The id of a text that is being read one byte at a time. Equal texts have equal ids.
   using Prefix = int32_t;
   static constexpr Prefix kEmptyPrefix = 0;
 
@@ -37,11 +37,11 @@ class TextSets {
   };
   struct TrieNode {
     int32_t first_edge = 0;
-    int16_t edges = 0;  // in the order of their bytes
+    int16_t edges = 0;  // the number of edges, which are sorted by byte
     bool has_empty = false;
   };
   struct PrefixNode {
-    Prefix parent = 0, first_child = 0, sibling = 0;  // the last two are 0 if there is none
+    Prefix parent = 0, first_child = 0, sibling = 0;  // first_child and sibling are 0 if absent
     uint8_t byte = 0;
   };
 
@@ -49,7 +49,8 @@ class TextSets {
 
   std::vector<TrieNode> nodes_ = {TrieNode()};
   std::vector<Edge> edges_;
-  std::map<std::pair<Set, std::string>, Set> additions_;  // so that the same steps give the same number
+  // Memoises with(), so that the same additions give the same Set id.
+  std::map<std::pair<Set, std::string>, Set> additions_;
   std::vector<PrefixNode> prefixes_ = {PrefixNode()};
 };
 

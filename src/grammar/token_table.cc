@@ -8,7 +8,8 @@
 namespace telquel::constraint {
 namespace {
 
-// The characters in the plain tokens of each group, at most. A last group has all other tokens.
+// The most characters in a token, for each group of plain tokens (see plain_chars()). One more group holds
+// all other tokens.
 constexpr std::array kGroupChars = {2, 4, 6, 8, 12, 16, 32, 1024};
 
 void allow(TokenMask& mask, TokenId id) { mask[id / 64] |= uint64_t{1} << (id % 64); }
@@ -17,7 +18,7 @@ std::string spell(TokenId id, const Tokenizer& tokenizer, const Markers& markers
   if (!tokenizer.contains(id)) return {};
   if (const std::optional<char> marker = markers.find(id)) return {*marker};
   if (tokenizer.is_special(id)) {
-    // Free text takes any marker that the format does not use, so such a one stands for the other controls.
+    // Special tokens that are not markers all map to one unused marker byte, which free text accepts.
     const std::optional<char> unused = markers.unused_byte();
     return unused ? std::string(1, *unused) : "";
   }
@@ -57,7 +58,7 @@ bool TokenTable::is_eos(TokenId id) const { return std::ranges::count(eos_, id) 
 
 void TokenTable::build_trie(Group& group) const {
   std::ranges::sort(group.tokens, {}, [this](TokenId id) { return std::string_view(spellings_[id]); });
-  std::vector<size_t> path;  // the nodes of the previous token
+  std::vector<size_t> path;  // the trie nodes that spell the previous token
   std::string_view previous;
   for (int32_t i = 0; i <= std::ssize(group.tokens); ++i) {
     const std::string_view text =

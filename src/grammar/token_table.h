@@ -10,10 +10,11 @@
 
 namespace telquel::constraint {
 
-// A bit for each token.
+// A bitset over token ids, in which a set bit allows the token.
 using TokenMask = std::vector<uint64_t>;
 
-// A vocabulary as marked text, arranged to find the tokens that a matcher takes. Immutable.
+// The vocabulary as marked text (see Markers), arranged in tries to find the tokens that a Matcher accepts
+// next. Immutable.
 class TokenTable {
  public:
   // `size` is the number of logits.
@@ -21,27 +22,29 @@ class TokenTable {
 
   const Markers& markers() const { return markers_; }
 
-  // Empty for a token that ends the text, and for one that no UTF-8 text holds.
+  // Returns the token's marked text. It is empty for an EOS token, and for a token that cannot occur in
+  // UTF-8.
   const std::string& spelling(TokenId id) const { return spellings_[id]; }
   bool is_eos(TokenId id) const;
 
   TokenMask allowed(Matcher& matcher, Matcher::State state) const;
 
  private:
-  // A trie's nodes lie in depth-first order.
+  // A trie's nodes are stored in depth-first order.
   struct TrieNode {
     uint8_t byte;
-    int32_t depth;        // of its parent
-    int32_t after;        // the next node that is not beneath it
-    int32_t first_token;  // its tokens last until the next node's
+    int32_t depth;        // the depth of its parent
+    int32_t after;        // the index of the first node after its subtree
+    int32_t first_token;  // its tokens are Group::tokens from here to the next node's first_token
   };
 
-  // Tokens that one test can often allow all together, and a trie for when it cannot.
+  // Tokens of similar length. If the matcher accepts any plain text (see plain_chars()) of that length, the
+  // whole group is allowed at once. Otherwise its trie is walked.
   struct Group {
-    int plain_chars = 0;  // the most that one of them has; kUnbounded if they are not plain
+    int plain_chars = 0;  // the most characters in one token; kUnbounded if the tokens are not plain
     TokenMask all;
     std::vector<TokenId> tokens;
-    std::vector<TrieNode> trie;  // the last node only ends the one before
+    std::vector<TrieNode> trie;  // the last node is a sentinel
   };
 
   void build_trie(Group& group) const;

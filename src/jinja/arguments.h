@@ -11,7 +11,7 @@ namespace telquel::jinja {
 
 struct Parameter {
   std::string_view name;
-  std::optional<Value> fallback = std::nullopt;  // without one, the argument is required
+  std::optional<Value> fallback = std::nullopt;  // the default value; without one, the argument is required
 };
 
 struct Arguments {
@@ -35,7 +35,7 @@ struct Arguments {
   void bind_to(std::span<const Parameter> parameters, std::span<Value> values) const;
 };
 
-// A filter or a method.
+// The implementation of a built-in filter or method.
 using Builtin = Value (*)(const Value& self, const Arguments& arguments);
 using Builtins = std::unordered_map<std::string_view, Builtin>;
 

@@ -2,7 +2,7 @@
 
 #include "jinja/value.h"
 
-// Python's operators, on 64-bit integers: a result that needs more is refused.
+// Python's arithmetic operators. Integers are 64-bit, and an overflow throws.
 namespace telquel::jinja {
 
 Value add(const Value& left, const Value& right);

@@ -48,8 +48,8 @@ std::string lowered(std::string_view text, const Character& c) {
   return result;
 }
 
-// utf8proc lacks the upper-case mappings that give several characters, such as ß to SS. They are derived here
-// by upper-casing the letter's case folding.
+// Converts a letter to upper or title case. utf8proc lacks the mappings that give several characters, such as
+// ß to SS, so those are derived by upper-casing the letter's case folding.
 std::string raised(char32_t letter, Case wanted) {
   const auto code = static_cast<Code>(letter);
   const auto raise = wanted == Case::kTitle ? utf8proc_totitle : utf8proc_toupper;

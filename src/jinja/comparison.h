@@ -9,10 +9,10 @@
 namespace telquel::jinja {
 
 bool equal(const Value& left, const Value& right);
-std::partial_ordering order(const Value& left, const Value& right);  // refuses types that have no order
+std::partial_ordering order(const Value& left, const Value& right);  // throws for unordered types
 bool contains(const Value& container, const Value& item);
 
-size_t hash_of(const Value& key);  // refuses a list or a dict
+size_t hash_of(const Value& key);  // throws for a list or a dict
 size_t hash_of(std::string_view key);
 
 }  // namespace telquel::jinja

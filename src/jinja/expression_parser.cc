@@ -57,7 +57,7 @@ void add_operand(Expression& parent, Expression operand) {
   parent.operands.push_back(std::move(operand));
 }
 
-// Makes `expression` the first operand of a new one, which takes its place.
+// Replaces `expression` by a new node of `kind`, which has the old expression as its first operand.
 void wrap(Expression& expression, Expression::Kind kind, int line, std::string name = {}) {
   Expression parent{.kind = kind, .line = line, .name = std::move(name)};
   add_operand(parent, std::move(expression));
@@ -133,7 +133,7 @@ Expression parse_primary(TokenStream& tokens) {
   return result;
 }
 
-// The opening parenthesis has already been consumed.
+// Parses a call's arguments. The opening parenthesis has already been consumed.
 void parse_arguments(TokenStream& tokens, Expression& call) {
   bool after_named = false;
   parse_list(tokens, ")", [&] {
@@ -152,7 +152,7 @@ void parse_arguments(TokenStream& tokens, Expression& call) {
   });
 }
 
-// The opening bracket has already been consumed.
+// Parses an index or a slice. The opening bracket has already been consumed.
 void parse_subscript(TokenStream& tokens, Expression& object) {
   const auto parse_bound = [&] {
     return tokens.at(":") || tokens.at("]") ? constant({}, tokens.line()) : parse_expression(tokens);
@@ -195,7 +195,7 @@ bool at_bare_argument(const TokenStream& tokens) {
          tokens.at("[") || tokens.at("{");
 }
 
-// The `is` has already been consumed.
+// Parses a test, such as `x is not defined`. The `is` has already been consumed.
 void parse_test(TokenStream& tokens, Expression& value) {
   const int line = tokens.line();
   const bool negated = tokens.accept("not");

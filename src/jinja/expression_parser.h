@@ -7,7 +7,8 @@ namespace telquel::jinja {
 
 Expression parse_expression(TokenStream& tokens);
 
-// Expressions separated by commas, which make a tuple. Without `conditionals`, it stops before an `if`.
+// Parses one expression, or several separated by commas as a tuple. If `conditionals` is false, it stops
+// before an `if`.
 Expression parse_expressions(TokenStream& tokens, bool conditionals = true);
 
 // Parses the target of an assignment: a variable, a namespace's attribute, or a tuple of those.

@@ -45,7 +45,7 @@ Value Evaluator::look_up(const Expression& variable, Scope& scope) const {
   return value != nullptr ? *value : Value::undefined(quote(variable.name) + " is undefined");
 }
 
-// The operations that evaluate all their operands first.
+// Evaluates the kinds of expression that need all their operands first, such as filters and arithmetic.
 Value Evaluator::operate(const Expression& expression, Scope& scope) {
   if (expression.kind == kFilter || expression.kind == kTest) {
     const bool strict =

@@ -233,7 +233,7 @@ Builtin find_filter(std::string_view name) {
 }  // namespace
 
 Value apply_filter(std::string_view name, const Value& value, const Arguments& arguments) {
-  const Sandbox::Level level;  // map('map', 'map', ...) recurses
+  const Sandbox::Level level;  // a filter can recurse, as in map('map', 'map', ...)
   const Builtin filter = find_filter(name);
   if (filter == nullptr) unsupported(fmt::format("the filter {}", quote(name)));
   return filter(value, arguments);

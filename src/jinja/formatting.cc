@@ -24,7 +24,7 @@ struct Spec {
   char type = 0;
 };
 
-// Each of these consumes what it reads from the start of `rest`.
+// Each take_ function consumes what it reads from the start of `rest`.
 char take_one_of(std::string_view& rest, std::string_view choices) {
   if (rest.empty() || choices.find(rest[0]) == kNowhere) return 0;
   return std::exchange(rest, rest.substr(1))[0];

@@ -4,7 +4,7 @@
 
 namespace telquel::jinja {
 
-// The functions that every template can call. They belong to the current Sandbox.
+// Returns the global functions that every template can call. The current Sandbox owns them.
 Dict make_globals();
 
 // Implements `{% set target.name = value %}`.

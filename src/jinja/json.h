@@ -7,8 +7,8 @@
 
 namespace telquel::jinja {
 
-// Python's json.loads: keys keep their order, and integers their digits. Throws kInvalidArgument, naming
-// `what`.
+// Parses JSON as Python's json.loads does: keys keep their order, and large integers keep all their digits.
+// Throws kInvalidArgument, naming `what`.
 Value from_json(std::string_view json, Origin origin, std::string_view what);
 
 struct JsonStyle {

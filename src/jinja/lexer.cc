@@ -173,7 +173,7 @@ class Lexer {
     const bool has_base = source_[at_] == '0' && std::string_view("xXoObB").find(char_at(at_ + 1)) != kNone;
     const size_t whole = has_base ? end_of_name() : end_of_digits(at_);
     size_t end = whole;
-    if (!has_base && source_[at_ - 1] != '.') {  // items.0.1 is two lookups
+    if (!has_base && source_[at_ - 1] != '.') {  // items.0.1 is two lookups, not the float 0.1
       if (char_at(end) == '.' && is_digit(char_at(end + 1))) end = end_of_digits(end + 1);
       if ((char_at(end) == 'e' || char_at(end) == 'E') && is_digit(char_at(after_sign(end + 1)))) {
         end = end_of_digits(after_sign(end + 1));
@@ -211,7 +211,8 @@ class Lexer {
     move_to(at + 1);
   }
 
-  // Appends what the escape after a backslash stands for, and returns its end.
+  // Decodes the escape that starts at `at`, just after a backslash, and appends it to `text`. Returns the
+  // offset after the escape.
   size_t read_escape(size_t at, std::string& text) const {
     const char c = source_[at];
     if (c == '\n') return at + 1;

@@ -20,7 +20,7 @@ class Loop : public Object {
   Loop(Plan plan, int64_t depth) : plan_(make_metered<Plan>(std::move(plan))), depth_(depth) {}
 
   std::optional<Value> next();
-  void finish();  // frees the items, as the loop itself lives as long as the sandbox
+  void finish();  // frees the items early, since the Loop lives as long as the Sandbox
 
   std::string_view type_name() const override { return "loop"; }
   Value attribute(std::string_view name) override;

@@ -15,7 +15,7 @@ class Parser {
  public:
   explicit Parser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
 
-  // Stops at the name of a tag among `ends`, or at the end of the template if there are none.
+  // Parses statements up to a tag whose name is in `ends`, or to the end of the template if `ends` is empty.
   Body parse_statements(Words ends, int first_line) {
     const TokenStream::Level level(tokens_);
     Body body;

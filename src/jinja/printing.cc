@@ -101,7 +101,7 @@ void append_repr(Text& out, const Value& value) {
 
 std::string float_repr(double number) {
   if (std::isnan(number)) return "nan";
-  // fmt prints the same shortest digits as Python, and changes to an exponent at the same sizes.
+  // fmt prints the same shortest digits as Python, and switches to an exponent at the same magnitudes.
   const std::string digits = fmt::format("{}", number);
   return digits.find_first_of(".ei") == std::string::npos ? digits + ".0" : digits;
 }

@@ -10,13 +10,14 @@
 namespace telquel::jinja {
 
 struct Limits {
-  int64_t steps = 100'000'000;         // each operation costs one step, or more on a long value
-  int64_t value_bytes = 64'000'000;    // the most for one string, list or the output, with spare capacity
-  int64_t memory_bytes = 512'000'000;  // the most for all live values together
+  int64_t steps = 100'000'000;       // each operation costs one step, or more on a long value
+  int64_t value_bytes = 64'000'000;  // the limit for one string, list or the output, including spare capacity
+  int64_t memory_bytes = 512'000'000;  // the limit for all live values together
   int depth = 1500;                    // the deepest nesting of statements, expressions and calls
 };
 
-inline constexpr int kDeepestValue = 200;  // comparing, printing and destroying a value all recurse
+// Limits the nesting of a value, since comparing, printing and destroying it all recurse.
+inline constexpr int kDeepestValue = 200;
 
 // Throws kInvalidArgument. It is used wherever Python would raise an exception.
 template <class... Args>
@@ -30,7 +31,7 @@ class Object;
 
 // While a Sandbox exists, it enforces Limits on all template work and memory on its thread. It also owns the
 // mutable objects, which values only point to, so that a reference cycle can neither leak nor cause endless
-// recursion when it is destroyed.
+// recursion during destruction.
 class Sandbox {
  public:
   explicit Sandbox(const Limits& limits);
@@ -38,7 +39,8 @@ class Sandbox {
   Sandbox(const Sandbox&) = delete;
   Sandbox& operator=(const Sandbox&) = delete;
 
-  // Outside a sandbox, these do nothing.
+  // These functions count steps and memory against the current thread's Limits. Outside a Sandbox they do
+  // nothing.
   static void spend(size_t steps);
   static void spend_on_bytes(size_t bytes) { spend(1 + bytes / 128); }  // for a search or a comparison
   static void claim(size_t bytes);
@@ -47,7 +49,7 @@ class Sandbox {
   template <class T, class... Args>
   static T* make(Args&&... args);
 
-  // Counts one level of recursion against Limits::depth for as long as it exists.
+  // An RAII guard that counts one level of recursion against Limits::depth.
   class Level {
    public:
     Level();

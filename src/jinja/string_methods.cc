@@ -9,7 +9,7 @@
 namespace telquel::jinja {
 namespace {
 
-// What a method of the form f(needle, start, end) looks for, and where.
+// The arguments of a string method such as find(sub, start, end): the needle, and the range to search.
 struct Search {
   Search(const Value& self, const Arguments& arguments) {
     const auto [wanted, start, end] = arguments.bind({{"sub"}, {"start", Value()}, {"end", Value()}});

@@ -14,7 +14,7 @@ size_t find_last(std::string_view text, std::string_view needle);
 
 enum class Side { kLeft, kRight, kBoth };
 
-// For `characters` and `separator`, None means white space. A negative `limit` is no limit.
+// Passing None as `characters` or `separator` means white space. A negative `limit` means no limit.
 Text strip(const Text& text, const Value& characters, Side side);
 Items split(const Text& text, const Value& separator, int64_t limit, Side from);
 Items split_lines(const Text& text, bool keep_ends);

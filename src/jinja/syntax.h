@@ -10,13 +10,13 @@
 namespace telquel::jinja {
 
 struct Expression {
-  // The comment beside each kind lists its `operands`.
+  // The comment beside each kind lists the contents of `operands`, in order.
   enum Kind {
     kConstant,
     kVariable,
     kList,           // items
     kTuple,          // items
-    kDict,           // keys and values in turn
+    kDict,           // alternating keys and values
     kAttribute,      // object
     kItem,           // object, key
     kSlice,          // object, start, stop, step
@@ -55,7 +55,7 @@ struct Signature {
 
   std::string name;
   std::vector<Parameter> parameters;
-  // A macro takes these only if its body mentions them.
+  // A macro accepts the implicit parameters varargs, kwargs and caller only if its body mentions them.
   bool takes_varargs = false;
   bool takes_kwargs = false;
   bool takes_caller = false;
@@ -73,7 +73,7 @@ struct Statement {
     kSet,          // target, value
     kSetBlock,     // target, filters; body
     kFilterBlock,  // filters; body
-    kWith,         // targets and values in turn; body
+    kWith,         // alternating targets and values; body
     kMacro,        // no expressions; body
     kCallBlock,    // call; body
     kBreak,

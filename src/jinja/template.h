@@ -26,8 +26,9 @@ class Template {
   // Throws kBadFile for bad syntax, and kUnsupported for a construct that is not implemented.
   Template(std::string_view source, std::string name);
 
-  // Throws kInvalidArgument where Python would raise or a limit is reached, and kUnsupported as above.
-  // If `strict`, a missing attribute or item is an error unless `default` or `is defined` asks about it.
+  // Throws kInvalidArgument where Python would raise or a limit is reached, and kUnsupported for a construct
+  // that is not implemented. If `strict`, a missing attribute or item is an error, except under the `default`
+  // filter or the `is defined` test.
   Rendered render(const Dict& variables, const Limits& limits = {}, bool strict = false) const;
 
   // The names of all the variables that the template mentions, including those that it sets itself.

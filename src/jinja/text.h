@@ -13,7 +13,7 @@ namespace telquel::jinja {
 // own bytes may be encoded as control tokens, so that a message cannot inject one.
 enum class Origin { kTemplate, kData };
 
-// Valid UTF-8 that remembers where each of its bytes came from. Offsets are in bytes.
+// A UTF-8 string that tracks the Origin of each of its bytes. Offsets are in bytes.
 class Text {
  public:
   Text() = default;

@@ -31,7 +31,7 @@ class TokenStream {
   const std::string& expect(Token::Kind kind, std::string_view description);
   [[noreturn]] void fail_expecting(std::string_view description) const;
 
-  // Counts one level of the parser's recursion for as long as it exists, and throws if that is too deep.
+  // An RAII guard that counts one level of the parser's recursion, and throws if the nesting is too deep.
   class Level {
    public:
     explicit Level(TokenStream& stream);

@@ -25,19 +25,19 @@ enum class Type : uint8_t {
   kNone,
   kBool,
   kInt,
-  kBigInt,  // beyond 64 bits: read from JSON and printed, but not computed with
+  kBigInt,  // beyond 64 bits; can be read from JSON and printed, but has no arithmetic
   kFloat,
   kString,
   kList,
   kTuple,
   kRange,
-  kView,       // of a dict's keys, values or items
+  kView,       // a dict view, from keys(), values() or items()
   kGenerator,  // always truthy, has no length, and can be iterated only once
   kDict,
   kObject,
 };
 
-// Immutable, and cheap to copy.
+// A template value of any Type. Immutable, and cheap to copy.
 class Value {
  public:
   Value() = default;  // None
@@ -94,7 +94,7 @@ class Value {
       content_;
 };
 
-// Keeps its keys in the order of their insertion.
+// A Python dict, which keeps its keys in insertion order.
 class Dict {
  public:
   using Entry = std::pair<Value, Value>;
@@ -118,7 +118,8 @@ class Dict {
       positions_;  // indices into entries_, keyed by the hash of the key
 };
 
-// A namespace, a loop, a macro or a function. Made by Sandbox::make.
+// The base class of values with state or behaviour: a namespace, a loop, a macro or a function. Create one
+// with Sandbox::make.
 class Object {
  public:
   virtual ~Object() = default;
@@ -129,7 +130,7 @@ class Object {
   virtual Value call(const Arguments& arguments);
 };
 
-// Returns the Undefined that results from looking up `name` in a value of the type `owner` that lacks it.
+// Returns the Undefined value for a failed lookup of `name`. `owner` is the type name of the value searched.
 Value missing(std::string_view owner, std::string_view name);
 
 Value make_pair(Value first, Value second);

@@ -9,8 +9,8 @@ namespace telquel::server {
 
 struct AccessOptions {
   std::vector<std::string> api_keys;  // empty: no key is needed
-  std::vector<std::string> hosts;     // names by which the server may be reached, besides localhost; or "*"
-  std::vector<std::string> origins;   // origins of other web pages that may call it (CORS); or "*"
+  std::vector<std::string> hosts;     // allowed Host header names, besides localhost; or "*"
+  std::vector<std::string> origins;   // origins of web pages that may call the server (CORS); or "*"
 };
 
 // Decides who may use the server. A web page can make a browser call any address, either as a cross-origin
@@ -19,7 +19,7 @@ class Access {
  public:
   Access(AccessOptions options, bool on_loopback);
 
-  // These throw Failure.
+  // check_caller() checks the Host and Origin headers, and check_key() the API key. Both throw Failure.
   void check_caller(const HttpRequest& request) const;
   void check_key(const HttpRequest& request) const;
 
@@ -33,8 +33,9 @@ class Access {
   bool on_loopback_;
 };
 
-// A digest of the request's credentials and salt, which keeps clients apart in the prefix cache, whether or
-// not the server checks those credentials. A key gives the same digest in Authorization as in x-api-key.
+// Returns a digest of the request's credentials and `salt`. The prefix cache is shared only between requests
+// with the same digest, whether or not the server checks the credentials. An API key gives the same digest in
+// the Authorization header as in x-api-key.
 std::string cache_scope(const HttpRequest& request, std::string_view salt);
 
 }  // namespace telquel::server

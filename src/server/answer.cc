@@ -49,8 +49,9 @@ void Answer::start(const std::stop_token& interruption) {
   for (const std::vector<TokenId>& prompt : plan_.prompts) reply_.usage.prompt += std::ssize(prompt);
 }
 
-// Memory of known size is reserved now, so that a refusal comes at once. A reply's length is not known, so
-// each token's memory is reserved as it is generated, and the reply fails if there is none left.
+// Reserves the memory whose size is known, so that a request that cannot fit is refused at once. A reply's
+// length is unknown, so each token's memory is reserved as it is generated, and the reply fails if the budget
+// runs out.
 void Answer::reserve_memory() {
   int64_t each_choice = 0;
   for (const std::vector<TokenId>& prompt : plan_.prompts) {
@@ -80,8 +81,8 @@ void Answer::generate(Responder& responder, double keep_alive_seconds) {
   for (size_t job = 0; job < jobs_.size(); ++job) follow(job, responder, keep_alive_seconds);
 }
 
-// Collects or streams one choice. All choices are computed together but reported in order, so the tokens of
-// later ones wait in their RequestHandles.
+// Collects or streams the choice with index `job`. All choices are computed together but reported in order,
+// so the tokens of later choices wait in their RequestHandles.
 void Answer::follow(size_t job, Responder& responder, double keep_alive_seconds) {
   const size_t prompt = job / task_.choices;
   const std::vector<TokenId>& ids = plan_.prompts[prompt];
@@ -135,7 +136,7 @@ void Answer::conclude(Responder& responder, const HttpRequest& request, const Fa
 
 void Answer::open_stream(Responder& responder) {
   HttpResponse head{.content_type = "text/event-stream; charset=utf-8", .headers = task_.headers};
-  head.headers.emplace_back("X-Accel-Buffering", "no");  // for nginx
+  head.headers.emplace_back("X-Accel-Buffering", "no");  // stops nginx from buffering the stream
   responder.open(std::move(head));
   is_open_ = true;
   task_.writer->begin(reply_);

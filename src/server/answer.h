@@ -18,11 +18,11 @@ class Answer {
   // Validates the request and queues it. Nothing has been sent if this throws.
   void start(const std::stop_token& interruption);
 
-  // Returns once the reply is complete. If the request asks for a stream, all but its closing events have
-  // been sent by then. Throws if the reply fails or is interrupted.
+  // Returns once the reply is complete. For a streaming request, everything but the closing events has been
+  // sent by then. Throws if the reply fails or is interrupted.
   void generate(Responder& responder, double keep_alive_seconds);
 
-  // Call one of these to end the response, with the reply or with an error.
+  // Call one of the two overloads to end the response: the first sends the reply, and the second an error.
   void conclude(Responder& responder);
   void conclude(Responder& responder, const HttpRequest& request, const Failure& failure);
 

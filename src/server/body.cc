@@ -10,7 +10,7 @@
 namespace telquel::server {
 namespace {
 
-constexpr int64_t kMostValues = 2'000'000;  // each takes some 200 bytes while it is read
+constexpr int64_t kMostValues = 2'000'000;  // each JSON value takes about 200 bytes once parsed
 
 enum class Surrogate { kNone, kHigh, kLow };
 constexpr size_t kEscapeSize = 6;
@@ -24,8 +24,8 @@ Surrogate surrogate_at(std::string_view json, size_t at) {
   return code < 0xDC00 ? Surrogate::kHigh : Surrogate::kLow;
 }
 
-// Replaces each unpaired UTF-16 surrogate escape by U+FFFD. JavaScript clients cut text in the middle of a
-// surrogate pair, and then send the half with every later turn.
+// Replaces each unpaired UTF-16 surrogate escape by U+FFFD. JavaScript clients may cut text in the middle of
+// a surrogate pair, and then resend the lone surrogate with every later turn.
 std::string without_lone_surrogates(std::string json) {
   for (size_t at = json.find('\\'); at != std::string::npos; at = json.find('\\', at + 2)) {
     const Surrogate first = surrogate_at(json, at);

@@ -32,7 +32,7 @@ const Names& names_of(int status) {
   return found != kNames.end() ? *found : names_of(status < 500 ? 400 : 500);
 }
 
-// Clients retry a 5xx, so whatever would fail again, such as a broken template, is a 400.
+// Clients retry after a 5xx status, so an error that would only recur, such as a broken template, gets 400.
 int status_of(ErrorCode code) {
   if (code == ErrorCode::kOutOfMemory || code == ErrorCode::kCancelled) return 503;
   return code == ErrorCode::kIo || code == ErrorCode::kNetwork ? 500 : 400;
@@ -56,7 +56,8 @@ const char* reason_of(ErrorCode code) {
 }  // namespace
 
 Failure Failure::overflow(int64_t tokens, int64_t context) {
-  const int64_t maximum = tokens > context ? context : context - 1;  // a reply needs room too
+  // A reply needs at least one token of room.
+  const int64_t maximum = tokens > context ? context : context - 1;
   Failure failure(400,
                   fmt::format("This model's maximum context length is {} tokens; the prompt is too long: "
                               "{} tokens > {} maximum.",

@@ -12,16 +12,16 @@ namespace telquel::server {
 // An error to send to the client, with its HTTP status.
 class Failure : public std::runtime_error {
  public:
-  // `message` is for the client, and may quote its request. `reason` is for the log, and must be a literal;
-  // without one, the log gets the usual reason for the status.
+  // `message` is for the client, and may quote its request. `reason` is for the log, and must be a string
+  // literal. If it is null, the log gets the default reason for the status.
   Failure(int status, const std::string& message, const char* reason = nullptr)
       : std::runtime_error(message), status_(status), reason_(reason) {}
 
-  // The prompt does not fit the context. Agents search for this wording to know that they should shorten
-  // their history.
+  // The error for a prompt that does not fit the context. Agents match on the message's wording to know that
+  // they should shorten their history.
   static Failure overflow(int64_t tokens, int64_t context);
-  // The request was interrupted, by a shutdown or because its client left. Only in the first case does anyone
-  // read the message.
+  // The error for a request that was interrupted by a shutdown or a disconnection. The message mentions only
+  // the shutdown, since a disconnected client never reads it.
   static Failure interruption() {
     return {503, "the server is shutting down", "the server is shutting down"};
   }
@@ -33,7 +33,7 @@ class Failure : public std::runtime_error {
   const char* code() const;
   const char* reason() const;
 
-  // The error as each API spells it: {"error": {...}}.
+  // The error's JSON body in each API's format: {"error": {...}}.
   Json for_openai() const;
   Json for_anthropic() const;
 

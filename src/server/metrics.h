@@ -12,14 +12,14 @@
 
 namespace telquel::server {
 
-// The counters and histograms behind /metrics. Any thread may use it.
+// The counters and histograms behind /metrics. Thread-safe.
 class Metrics {
  public:
-  // `route` must be one of a few literals, since each is kept for ever.
+  // `route` must be one of a few string literals, since a view of it is kept for ever as a map key.
   void count_response(std::string_view route, int status);
   void record_reply(double first_token_seconds, double seconds);
 
-  // In Prometheus' text format.
+  // Returns all the metrics in Prometheus' text format.
   std::string write(const EngineCounters& engine) const;
 
  private:

@@ -11,7 +11,7 @@
 
 namespace telquel::server {
 
-// A run of one kind of text in a reply.
+// A contiguous piece of a reply: reasoning, text or one tool call.
 struct Part {
   enum class Kind { kReasoning, kText, kCall };
 
@@ -20,13 +20,13 @@ struct Part {
   std::string name;  // name, id and is_whole are for tool calls only
   std::string id;
   bool is_whole = false;
-  size_t first_token = 0, end_token = 0;  // in Choice::tokens
+  size_t first_token = 0, end_token = 0;  // the part's range in Choice::tokens
 };
 
 struct ScoredToken {
   TokenId id;
   std::optional<Logprobs> logprobs;  // the first token of a prompt has none
-  int64_t offset;                    // in characters, from the start of the choice's text
+  int64_t offset;                    // the token's position in the choice's text, in characters
 };
 
 enum class Ending { kNone, kEndOfText, kStopString, kMaxTokens, kContextFull, kCalls };

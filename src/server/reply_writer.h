@@ -10,9 +10,9 @@
 
 namespace telquel::server {
 
-// Writes a Reply in one API's format: whole, or as a server-sent event for each change. Both come from the
-// same Reply, so they cannot differ. Each function is called after the change that it reports, which is in
-// the last part of the reply's last choice.
+// Serialises a Reply in one API's format: whole, or as a server-sent event (SSE) for each change. Both forms
+// come from the same Reply, so they cannot differ. Each streaming function is called after the change that it
+// reports, which is always in the last part of the reply's last choice.
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
@@ -27,7 +27,7 @@ class ReplyWriter {
   virtual void end_choice(const Reply& /*reply*/) {}
   virtual void end(const Reply& reply) = 0;
 
-  // Sends a real event that changes nothing, because clients ignore SSE comments or fail on them.
+  // Emits a normal event that changes nothing, rather than an SSE comment, which clients ignore or fail on.
   virtual void keep_alive(const Reply& reply) = 0;
   virtual void fail(const Reply& reply, const Failure& failure) = 0;
   // Whether the API's clients expect a context overflow as an event in the stream, not as an HTTP status.

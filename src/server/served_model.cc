@@ -11,7 +11,7 @@ namespace telquel::server {
 namespace {
 
 // Maps an API's reasoning effort to the nearest level that the model knows, since agents send the same levels
-// to every model. It never maps one to "none", and a tie goes to the higher level.
+// to every model. No level is mapped to "none", and a tie goes to the higher level.
 std::string nearest_effort(const std::string& wanted, const std::vector<std::string>& known) {
   const int64_t rank = std::ranges::find(kEfforts, wanted) - kEfforts.begin();
   for (int64_t distance = 0; rank < std::ssize(kEfforts) && distance < std::ssize(kEfforts); ++distance) {
@@ -23,8 +23,8 @@ std::string nearest_effort(const std::string& wanted, const std::vector<std::str
   return wanted;
 }
 
-// Counting or showing a prompt must give the one that generation would use, so a final assistant message is
-// continued here too, unless the conversation opens no reply.
+// Counting tokens and applying the template must give the prompt that generation would use. So a final
+// assistant message is continued here too, unless add_generation_prompt is false.
 Conversation as_prompt(Conversation conversation) {
   return conversation.open_reply ? continued_by_default(std::move(conversation)) : conversation;
 }
@@ -95,8 +95,8 @@ ReplyPlan ServedModel::plan(const GenerationRequest& task) const {
       fail(ErrorCode::kInvalidArgument, "{} holds no message", task.history_key);
     plan = model_.plan_chat(continued_by_default(with_known_effort(*task.conversation)), task.rules,
                             task.options);
-    // The APIs promise that thinking can be turned off. Many chat formats have no switch for it, and a model
-    // may ignore the one that it has, so a constraint enforces it.
+    // The APIs promise that thinking can be turned off. Many chat formats have no switch for that, and a
+    // model may ignore its format's switch, so constrained decoding enforces it.
     if (turns_thinking_off(*task.conversation)) plan.reasoning = ReasoningLimit{.may_begin = false};
   }
   for (const Prompt& prompt : task.prompts) {

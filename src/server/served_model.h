@@ -13,10 +13,10 @@
 
 namespace telquel::server {
 
-// A loaded model and the thread that steps it. Any thread may use it.
+// A loaded model and the thread that runs its engine. Thread-safe.
 class ServedModel {
  public:
-  // `name` is what clients are told. Throws if the model cannot be loaded, or has no tokenizer.
+  // `name` is the model id that clients see. Throws if the model cannot be loaded, or has no tokenizer.
   ServedModel(std::string_view location, std::string name, const ModelOptions& options,
               Steering steering = {});
 
@@ -28,8 +28,8 @@ class ServedModel {
   int64_t parallel() const { return model_.engine().parallel(); }
   EngineCounters counters() const { return driver_.counters(); }
 
-  // Throws Failure, with status 503, if the model's weight files have been modified. Only a restart cures
-  // that.
+  // Throws Failure, with status 503, if the model's weight files have been modified since they were loaded.
+  // The server must then be restarted.
   void check_files() const;
   // Like check_files(), but also throws while the model's device is failing.
   void check_health() const;

@@ -9,11 +9,11 @@ namespace {
 
 constexpr size_t kLargeBody = 1 << 20;
 constexpr int64_t kManyValues = 4000;
-constexpr int kClientLeft = 499;  // as nginx logs it
+constexpr int kClientLeft = 499;  // nginx's status for a client that disconnected
 
 // One request's share of the limit on running and waiting replies. It holds one place while the request is
-// parsed, and then one for each reply. Each is released when that reply has been computed, whether or not the
-// client has read it.
+// parsed, and then one place for each reply. A place is released when its reply has been computed, whether or
+// not the client has read it.
 class Admission {
  public:
   Admission(std::shared_ptr<std::atomic<int64_t>> admitted, int64_t most)
@@ -90,7 +90,7 @@ std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
   const Endpoint* route = find_endpoint(head.path);
   try {
     access_.check_caller(head);
-    if (head.method == "OPTIONS")  // a CORS preflight carries no key
+    if (head.method == "OPTIONS")  // a CORS preflight carries no API key
       return with_common_headers({.status = 204, .content_type = ""}, access_.sharing_headers(head));
     if (route == nullptr || route->needs_key) access_.check_key(head);
   } catch (const Failure& failure) {
@@ -108,7 +108,7 @@ std::optional<HttpResponse> Service::screen(const HttpRequest& head) {
     return refuse(head, {415, fmt::format("the content encoding {} is not supported", quote(encoding)),
                          "the body is compressed"});
   if (route->path != "/health") return std::nullopt;
-  // /health is answered here, without a thread or a place among the connections, so that it works on a busy
+  // /health is answered here, without a worker thread or a connection slot, so that it works on a busy
   // server.
   return with_common_headers(answer(*route, head), access_.sharing_headers(head));
 }
@@ -148,7 +148,8 @@ HttpResponse Service::answer(const Endpoint& route, const HttpRequest& request) 
   }
 }
 
-// The request is counted and its places are released before the client sees the end of the response.
+// The request is recorded in the metrics, and its Admission is released, before the client sees the end of
+// the response.
 void Service::generate(const Endpoint& route, HttpRequest& request, Responder& responder) {
   const Stopwatch clock;
   std::optional<Answer> answer;
@@ -187,25 +188,27 @@ void Service::generate(const Endpoint& route, HttpRequest& request, Responder& r
   answer->conclude(responder);
 }
 
-// Parsing and tokenizing a request takes many times its size in memory, so large requests do it one at a
-// time. Small ones never wait for them.
+// Parsing and tokenizing a request takes many times its size in memory, so large requests hold this lock and
+// are processed one at a time. Small requests never take it.
 std::unique_lock<std::mutex> Service::wait_if_large(const HttpRequest& request) {
   return request.body.size() > kLargeBody ? std::unique_lock(large_request_) : std::unique_lock<std::mutex>();
 }
 
-// A JSON value of two bytes takes about 200 once parsed, so small bodies with many values are also parsed one
-// at a time.
+// A JSON value of two bytes takes about 200 bytes once parsed, so small bodies with many values are also
+// parsed one at a time.
 std::unique_lock<std::mutex> Service::wait_if_many_values(const HttpRequest& request) {
   const bool takes_turns = request.body.size() <= kLargeBody && count_json_values(request.body) > kManyValues;
   return takes_turns ? std::unique_lock(many_values_) : std::unique_lock<std::mutex>();
 }
 
-// An error's message may quote the request, so only its fixed reason is logged.
+// Counts and logs a response. `details` must not quote the request, so for an error it is the fixed
+// Failure::reason() rather than the message.
 void Service::record(const HttpRequest& request, int status, std::string_view details) {
   const Endpoint* route = find_endpoint(request.path);
   const std::string_view name = route != nullptr ? route->path : "other";
   metrics_.count_response(name, status);
-  if (status == 200 && route->method == "GET") return;  // monitors poll these, which would flood the log
+  // Monitors poll the GET routes, so logging their successes would flood the log.
+  if (status == 200 && route->method == "GET") return;
   log_info(options_.reporter, fmt::format("{} {}{}{}", name, status, details.empty() ? "" : ": ", details));
 }
 

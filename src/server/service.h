@@ -17,10 +17,10 @@ struct ServiceOptions {
   AccessOptions access;
   int queue = 128;  // replies that may wait, beyond those that run at once
   double keep_alive_seconds = 5;
-  Reporter reporter;  // gets a line for each request, which never quotes the client's text
+  Reporter reporter;  // gets a log line for each request; the line never quotes the client's text
 };
 
-// Checks each request, limits how many may be queued, and hands them to their endpoints.
+// Checks each request, limits how many may be queued, and dispatches them to their endpoints.
 class Service final : public HttpHandler {
  public:
   Service(ServedModel& model, const ServiceOptions& options, bool on_loopback);
@@ -41,8 +41,8 @@ class Service final : public HttpHandler {
   ServiceOptions options_;
   Access access_;
   Metrics metrics_;
-  // The number of replies that are running or waiting. It is shared because the stepping thread decrements it
-  // too, and may outlive this.
+  // The number of replies that are running or waiting. It is a shared_ptr because the engine's thread also
+  // decrements it, and that thread may outlive the Service.
   std::shared_ptr<std::atomic<int64_t>> admitted_ = std::make_shared<std::atomic<int64_t>>(0);
   std::mutex large_request_;
   std::mutex many_values_;

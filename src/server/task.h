@@ -23,7 +23,7 @@ using Prompt = std::variant<std::string, std::vector<TokenId>>;
 inline constexpr auto kEfforts =
     std::to_array<std::string_view>({"minimal", "low", "medium", "high", "xhigh", "max"});
 
-// What a request asks the model for, whatever its protocol.
+// What a request asks the model to generate, in a form that is independent of the API.
 struct GenerationRequest {
   // A chat request sets these fields.
   std::optional<Conversation> conversation;
@@ -34,14 +34,15 @@ struct GenerationRequest {
   RawPromptOptions prompt_options;
   bool echo = false;
 
-  int64_t choices = 1;  // for each prompt
+  int64_t choices = 1;  // the number of replies to each prompt (the API's `n`)
   GenerateOptions options;
   std::string cache_salt;
-  std::string cache_scope;  // a digest of the salt and credentials; the prefix cache is shared within one
+  // A digest of cache_salt and the credentials. Only requests with equal digests share the prefix cache.
+  std::string cache_scope;
   std::function<void()> on_reply_finished;  // called as the engine finishes each reply
   bool stream = false;
   std::unique_ptr<ReplyWriter> writer;
-  Headers headers;  // for the response
+  Headers headers;  // extra headers for the response
 
   int64_t replies() const { return choices * (conversation ? 1 : std::ssize(prompts)); }
 };

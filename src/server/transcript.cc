@@ -9,8 +9,9 @@ int64_t count_characters(std::string_view bytes) {
   return std::ranges::count_if(bytes, [](char c) { return (c & 0xC0) != 0x80; });
 }
 
-// A reply that was cut off is never reported as tool calls, so that no client runs half of one. An unfinished
-// call is reported as reaching the token limit, whatever its cause, since the APIs have no other word for it.
+// A truncated reply never ends with the reason "tool calls", so that no client runs half of a call. An
+// unfinished call is reported as reaching the token limit, whatever its cause, since the APIs have no other
+// finish reason for it.
 Ending ending_of(FinishReason reason, std::span<const Part> parts) {
   const auto is_call = [](const Part& part) { return part.kind == Part::Kind::kCall; };
   const auto is_unfinished = [&](const Part& part) { return is_call(part) && !part.is_whole; };

@@ -8,7 +8,8 @@
 
 namespace telquel::server {
 
-// Adds a choice to a reply and builds it from tokens, reporting each change to `stream`, which may be null.
+// Builds one choice of a reply from generated tokens. The constructor appends the choice to `reply`. Each
+// change is reported to `stream`, unless that is null.
 class Transcript {
  public:
   Transcript(Reply& reply, ReplyWriter* stream);

@@ -8,7 +8,7 @@
 namespace telquel {
 namespace {
 
-// The conversation as it was when the model began its last message.
+// Removes the assistant prefill, giving the conversation as it was before the model began that message.
 Conversation before_prefill(Conversation conversation) {
   conversation.messages.pop_back();
   conversation.continue_final_message = false;
@@ -18,8 +18,8 @@ Conversation before_prefill(Conversation conversation) {
 
 enum class PrefillEnd { kNowhere, kInReasoning, kInContent };
 
-// Clients that have no field for reasoning write it into the prefill, as in "<think>\nFirst,". This moves it
-// to Message::reasoning, and returns where the prefill ends.
+// Clients that have no field for reasoning write it into the assistant prefill, as in "<think>\nFirst,". This
+// moves such reasoning to Message::reasoning, and returns the part of the message in which the prefill ends.
 PrefillEnd sort_prefill(Message& prefill, const ReplySyntax& syntax) {
   std::string_view text = without_leading_space(prefill.content);
   if (syntax.think_open.empty() || !prefill.reasoning.empty() || !text.starts_with(syntax.think_open)) {
@@ -64,8 +64,8 @@ class ContinuingEncoder final : public PromptEncoder {
   std::vector<std::string> efforts() const override { return format_->efforts(); }
 
  private:
-  // Validates and normalises the prefill. One that would add nothing to the prompt is dropped, and the reply
-  // begins as usual.
+  // Validates and normalises the assistant prefill. A prefill that would add nothing to the prompt is
+  // dropped, and the reply begins as usual.
   Conversation settled(Conversation conversation) const {
     if (conversation.messages.size() < 2 || conversation.messages.back().role != Role::kAssistant) {
       fail(ErrorCode::kInvalidArgument,

@@ -36,7 +36,8 @@ constexpr std::array kMarkers = {kBos, kEos, kUser, kAssistant, kReminder, kThin
 constexpr auto kTasks =
     std::to_array<std::string_view>({"action", "authority", "domain", "query", "read_url", "title"});
 
-// What str.format substitutes in a passage: doubled braces, and the fields whose values are fixed.
+// The substitutions that Python's str.format makes in DeepSeek's prompt passages: doubled braces, and the
+// fields whose values are fixed.
 constexpr auto kFields = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"{{", "{"},
     {"}}", "}"},
@@ -49,7 +50,7 @@ constexpr auto kFields = std::to_array<std::pair<std::string_view, std::string_v
 // a prompt is tokenized as a whole.
 struct Prompt {
   std::string text;
-  std::vector<ByteRange> data;  // the ranges from the conversation, which must not become control tokens
+  std::vector<ByteRange> data;  // the conversation's own text, which must not become control tokens
 };
 
 std::string describe_tools(const std::vector<std::string>& tools) {
@@ -70,8 +71,8 @@ Json parse_arguments(std::string_view json) {
   return Json::object({{"arguments", json}});
 }
 
-// The format has no marker to open a system message or a second reply in a row, so these would run into the
-// text before them. They are merged, or turned into user messages.
+// The format has no marker to open a system message, or a second assistant message in a row, so such a
+// message would run into the text before it. Each is merged with its neighbour, or becomes a user message.
 Conversation tidy(Conversation conversation) {
   demote_late_system(conversation);
   merge_adjacent(conversation, Role::kSystem);
@@ -190,7 +191,8 @@ class DeepSeekWriter {
     markup("\n</", kDsml, "invoke>\n");
   }
 
-  // A task's token asks for a short answer of that kind instead of a reply.
+  // Appends the markers that prompt the model to answer `turn`. If the turn has a task, such as "title", the
+  // task's token asks for a short answer of that kind instead of a normal reply.
   void open_reply(const Turn& turn) {
     const std::string& task = turn.task();
     if (task.empty()) {
@@ -242,7 +244,7 @@ class DeepSeekEncoder final : public PromptEncoder {
   DeepSeekPassages passages_;
 };
 
-// Other DeepSeek models use the same markers in a different format.
+// Whether config.json names a DeepSeek model other than V4. Those use the same markers in a different format.
 bool is_other_generation(const Path& folder) {
   const Path file = folder / "config.json";
   if (!is_file(file)) return false;

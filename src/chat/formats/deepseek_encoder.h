@@ -10,8 +10,8 @@ namespace telquel {
 // Whether `tokenizer` has DeepSeek V4's markers, and nothing in its folder points to another chat format.
 bool has_deepseek_format(const Tokenizer& tokenizer);
 
-// Writes the text that DeepSeek's encoding_dsv4.py writes. `tokenizer` must have the format, and outlive the
-// encoder.
+// Returns an encoder that builds the same prompts as DeepSeek's encoding_dsv4.py. `tokenizer` must pass
+// has_deepseek_format(), and outlive the encoder.
 std::unique_ptr<PromptEncoder> make_deepseek_encoder(const Tokenizer& tokenizer);
 
 }  // namespace telquel

@@ -36,7 +36,8 @@ const std::string& DeepSeekPassages::passage(std::string_view name, std::string_
   return found->second;
 }
 
-// Later releases have a table of levels. The first ones have a passage for "max", and no text for "high".
+// Returns the prompt text for each level of reasoning effort. Later releases have a table of levels. The
+// first releases have only a passage for "max", and no text for "high".
 PythonConstants::Strings DeepSeekPassages::efforts() const {
   constexpr std::string_view kPurpose = "a reasoning effort";
   const auto& dicts = constants(kPurpose).dicts;

@@ -14,17 +14,17 @@ namespace telquel {
 // encoding_dsv4.py that the checkpoint ships, without running it. Asking for a missing passage throws.
 class DeepSeekPassages {
  public:
-  // `folder` is the checkpoint's, and need not hold the file.
+  // `folder` is the checkpoint's folder. It need not contain encoding_dsv4.py.
   explicit DeepSeekPassages(const Path& folder);
 
   static Path file_in(const Path& folder);
 
-  // The text that opens a prompt in thinking mode, for a level of effort. An empty `level` is the release's
-  // default.
+  // Returns the text that opens a prompt in thinking mode, for a level of reasoning effort. An empty `level`
+  // selects the release's default.
   std::string effort(std::string_view level) const;
   std::vector<std::string> effort_levels() const;
 
-  // These two are Python format strings.
+  // tools() and response_format() return Python format strings.
   const std::string& tools() const { return passage("TOOLS_TEMPLATE", "tools"); }
   const std::string& response_format() const {
     return passage("response_format_template", "a response format");

@@ -102,7 +102,7 @@ std::vector<Turn> arrange_turns(const Conversation& conversation, const Mode& mo
   if (!mode.thinking) return turns;
 
   // Reasoning and developer messages from before the last question are dropped, unless the mode keeps
-  // reasoning.
+  // reasoning. `remembered` is the index of the first turn that keeps them.
   size_t remembered = 0;
   for (size_t i = 0; i < turns.size() && !mode.keeps_reasoning; ++i) {
     if (turns[i].asks()) remembered = i;

@@ -82,8 +82,9 @@ class GenericToolEncoder final : public PromptEncoder {
   std::vector<std::string> efforts() const override { return format_->efforts(); }
 
  private:
-  // Whether the format ignores tools. It is tried on fixed examples rather than on the conversation, so that
-  // the answer is the same on every turn.
+  // Whether the wrapped format ignores tools, so that they must be described in plain text. The format is
+  // probed with fixed examples rather than with the conversation, so that the answer is the same on every
+  // turn.
   bool is_needed(const Conversation& conversation) const {
     const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
     if (conversation.tools.empty() && std::ranges::none_of(conversation.messages, has_calls)) return false;
@@ -94,7 +95,7 @@ class GenericToolEncoder final : public PromptEncoder {
     const std::optional<std::string> without_tools = try_render(question);
     if (!without_tools || (with_tools && with_tools != without_tools)) return false;
     if (!conversation.tools.empty()) return true;
-    // Some templates write calls, and leave it to the system message to list the tools.
+    // Some templates render tool calls, but leave it to the system message to list the tools.
     return try_render(sample_exchange(conversation)).value_or("").find("sample_tool") == std::string::npos;
   }
 

@@ -57,7 +57,7 @@ Json describe_tool(std::string_view json, std::string_view origin) {
   return Json::object({{"type", "function"}, {"function", function}});
 }
 
-// Writes one prompt. Each piece of text is tokenized alone.
+// Builds the token ids of one prompt. Each piece of text between control tokens is tokenized separately.
 class Writer {
  public:
   Writer(const Tokenizer& tokenizer, const Conversation& conversation)
@@ -68,7 +68,7 @@ class Writer {
 
   std::vector<TokenId> write() && {
     const std::vector<MistralTurn> turns = gather_turns();
-    const MistralTurn* announcing = nullptr;  // the user turn that the tools come before
+    const MistralTurn* announcing = nullptr;  // the user turn that the tool list is placed before
     for (const MistralTurn& turn : turns) {
       if (turn.role == Role::kUser && (announcing == nullptr || !since(13))) announcing = &turn;
     }
@@ -114,7 +114,8 @@ class Writer {
     return reasons_ && (!message.reasoning.empty() || (is_prefill && message.content.empty()));
   }
 
-  // A reply that was interrupted before its first token is left out.
+  // Groups consecutive messages of one role into turns. An empty assistant message, as left by a reply that
+  // was interrupted before its first token, is dropped.
   std::vector<MistralTurn> gather_turns() const {
     if (conversation_.messages.empty()) fail(ErrorCode::kInvalidArgument, "the conversation has no messages");
     std::vector<MistralTurn> turns;
@@ -247,7 +248,7 @@ class Writer {
   const TekkenFormat& format_;
   const Conversation& conversation_;
   bool reasons_;
-  std::map<std::string, size_t> call_order_;  // the index of each call since the last results, by id
+  std::map<std::string, size_t> call_order_;  // each call's index by its id; cleared after a turn of results
   size_t calls_made_ = 0;
   std::vector<TokenId> ids_;
 };

@@ -7,11 +7,12 @@
 
 namespace telquel {
 
-// Whether `tokenizer` is a Tekken of a version whose chat format is known here.
+// Whether `tokenizer` is Mistral's Tekken tokenizer, in a version whose chat format is supported.
 bool has_mistral_format(const Tokenizer& tokenizer);
 
-// Gives the same ids as mistral-common, and also accepts histories that agents send but its validator
-// rejects. `tokenizer` must have the format, and outlive the encoder.
+// Returns an encoder that gives the same token ids as the mistral-common library. It also accepts histories
+// that agents send but mistral-common rejects. `tokenizer` must pass has_mistral_format(), and outlive the
+// encoder.
 std::unique_ptr<PromptEncoder> make_mistral_encoder(const Tokenizer& tokenizer);
 
 }  // namespace telquel

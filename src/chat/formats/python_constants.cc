@@ -26,7 +26,7 @@ struct Lexeme {
 
 using Lexemes = std::span<const Lexeme>;
 
-// Python reads CRLF and CR as LF, inside literals too.
+// Normalises line endings as Python does: CRLF and CR become LF, even inside string literals.
 std::string with_line_feeds(std::string_view source) {
   std::string text;
   for (size_t i = 0; i < source.size(); ++i) {
@@ -127,7 +127,8 @@ bool take(Lexemes& rest, char symbol) {
   return found;
 }
 
-// Literals side by side or joined by +, in any number of parentheses.
+// Consumes string literals that are adjacent or joined by +, inside any number of parentheses, and returns
+// their concatenation.
 std::optional<std::string> take_string(Lexemes& rest) {
   const auto at_literal = [&] {
     return !rest.empty() && (rest[0].kind == Lexeme::kString || rest[0].kind == Lexeme::kRawString);
@@ -145,7 +146,7 @@ std::optional<std::string> take_string(Lexemes& rest) {
   return depth == 0 ? std::optional(std::move(text)) : std::nullopt;
 }
 
-// `rest` follows the opening brace.
+// Consumes a dict literal whose keys and values are strings. `rest` starts after the opening brace.
 std::optional<PythonConstants::Strings> take_dict(Lexemes& rest) {
   PythonConstants::Strings dict;
   for (bool separated = true; !take(rest, '}'); separated = take(rest, ',')) {
@@ -170,8 +171,8 @@ std::optional<std::vector<std::string>> read_list(Lexemes rest) {
   return rest.empty() ? std::optional(std::move(list)) : std::nullopt;
 }
 
-// Records NAME = constant. Any other statement that starts with a name, such as NAME += ..., makes its value
-// unknown.
+// Records a statement of the form NAME = constant. Any other statement that starts with a name, such as NAME
+// += ..., makes that name's value unknown.
 void read_statement(Lexemes line, PythonConstants& constants) {
   if (line.empty() || line[0].kind != Lexeme::kWord) return;
   const std::string name(line[0].text);

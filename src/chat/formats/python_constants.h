@@ -7,8 +7,8 @@
 
 namespace telquel {
 
-// The text that a Python module assigns to its top-level names, found without running any of it. A name whose
-// last assignment is anything but plain string literals, or a dict, list or tuple of them, is absent.
+// The string constants that a Python module assigns to its top-level names, found without running the module.
+// A name is absent unless its last assignment is plain string literals, or a dict, list or tuple of them.
 struct PythonConstants {
   using Strings = std::map<std::string, std::string, std::less<>>;
 

@@ -5,7 +5,8 @@
 namespace telquel {
 namespace {
 
-// Writes a call as LFM2's later templates do, but with the double quotes that the earlier models use.
+// Formats a call as name(key=value), as LFM2's later templates do, but with the double quotes that the
+// earlier models use.
 std::string pythonic_call(const ToolCall& call) {
   const Json arguments = arguments_of(call);
   std::string text = call.name + '(';

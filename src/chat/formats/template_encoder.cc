@@ -58,7 +58,8 @@ Value describe(const ToolCall& call) {
 Value describe(const Message& message) {
   Dict result;
   set_unless_empty(result, "thinking", message.reasoning);
-  result.set("role", Text(role_name(message.role)));  // not kData: templates build markers from it
+  // The role is not marked as Origin::kData, because templates build control tokens from it.
+  result.set("role", Text(role_name(message.role)));
   result.set("content", as_data(message.content));
   set_unless_empty(result, "reasoning_content", message.reasoning);
   Items calls;
@@ -125,8 +126,8 @@ class TemplateEncoder : public PromptEncoder {
   }
 
   // Renders a prompt whose last message is left open. Only the template knows how it closes a message, so a
-  // tag is appended to the message, and the prompt is cut at the tag, as transformers does. If the template
-  // trimmed the tag's trailing space, the text's own trailing space is trimmed too.
+  // sentinel is appended to the message, and the prompt is cut at the sentinel, as transformers does. If the
+  // template trimmed the sentinel's trailing space, the message's trailing space is trimmed too.
   jinja::Rendered apply_unfinished(Conversation conversation) const {
     constexpr std::string_view kTag = "END_OF_THE_UNFINISHED_MESSAGE ";
     Message& last = conversation.messages.back();

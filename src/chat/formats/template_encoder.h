@@ -8,8 +8,9 @@
 
 namespace telquel {
 
-// Writes conversations with the Jinja template in `file`, or with that of `folder` if `file` is empty.
-// `folder` holds the tokenizer's files, and may be empty. `tokenizer` must outlive the encoder.
+// Returns an encoder that turns a conversation into prompt tokens with a Jinja chat template. The template
+// comes from `file`, or from the tokenizer's `folder` if `file` is an empty path. `folder` may be an empty
+// path too. `tokenizer` must outlive the encoder.
 std::unique_ptr<PromptEncoder> make_template_encoder(const Path& folder, const Path& file,
                                                      const Tokenizer& tokenizer);
 

@@ -77,8 +77,8 @@ TemplateSources read_templates(const Path& folder) {
     sources.for_tools = read_own_template(folder, kToolTemplateFile);
     return sources;
   }
-  // If tokenizer_config.json is a link, it must pass the stricter check for prompt files only if it holds a
-  // template.
+  // has_prompt_file() is stricter about symbolic links than has_tokenizer_file(). tokenizer_config.json has
+  // to pass the stricter check only if it holds a template.
   if (has_file(folder, kSettingsFile) && has_tokenizer_file(folder, kSettingsFile)) {
     const Path file = folder / kSettingsFile;
     const Json document = read_json_file(file);

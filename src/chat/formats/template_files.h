@@ -7,12 +7,13 @@
 #include "jinja/value.h"
 #include "tokenizer/tokenizer.h"
 
-// What a model's folder holds for its chat template. An empty path is a folder with no files.
+// Reads chat templates and their variables from a model's folder. An empty path is treated as a folder with
+// no files.
 namespace telquel {
 
 struct TemplateSource {
   std::string text;
-  std::string name;  // for errors
+  std::string name;  // identifies the template in error messages
 };
 
 struct TemplateSources {
@@ -29,7 +30,7 @@ bool holds_templates(const Path& folder);
 // tokenizer_config.json. The last resort is chat_template.json, which only transformers' processors read.
 TemplateSources read_templates(const Path& folder);
 
-// bos_token, eos_token and the like, with their spellings.
+// Returns the template variables bos_token, eos_token and the like, each set to its token's text.
 jinja::Dict read_token_variables(const Path& folder, const Tokenizer& tokenizer);
 
 }  // namespace telquel

@@ -12,8 +12,8 @@ struct Sign {
   CallStyle style;
 };
 
-// How each style of tool call is recognised; the first match wins. Hermes's sign does not name sample_tool,
-// because some templates describe that style but cannot write a call in it.
+// The substrings that identify each style of tool call in the sample's prompt; the first match wins. The
+// entry for Hermes omits sample_tool, because some templates describe that style but cannot render a call.
 constexpr auto kSigns = std::to_array<Sign>({
     {{"[TOOL_CALLS]sample_tool["}, CallStyle::kMistral},
     {{"[TOOL_CALLS]", R"([{"name": "sample_tool")"}, CallStyle::kMistralList},

@@ -8,12 +8,12 @@
 
 namespace telquel {
 
-// A sample conversation for probing a template: a question, a call of sample_tool, and its result. It has the
-// variables of `like`.
+// Returns a sample conversation for probing a template: a question, a call of sample_tool, and its result.
+// The template variables are copied from `like`.
 Conversation sample_exchange(const Conversation& like);
 
-// Finds out how a template's model reasons and calls tools, from what the template writes for a small example
-// with the tools and variables of `conversation`. `source` is the template's text.
+// Detects the markup that a model uses for reasoning and tool calls, by rendering `conversation` and a small
+// sample with the model's template. `source` is the template's text.
 ReplySyntax find_template_syntax(std::string_view source, const TryRender& render,
                                  const Conversation& conversation, const Tokenizer& tokenizer);
 

@@ -55,7 +55,7 @@ Step CallBlock::between_calls() {
   const Found opener = text_.peek(markup_.open);
   const std::optional<Tag> tag = peek_tag(text_);
   if (opener == Found::kNotYet || !tag) return Step::kWait;
-  // A closing parameter tag out here shows that these calls were quoted inside another call's value.
+  // A closing parameter tag outside any call shows that these calls were quoted inside another call's value.
   if (trial_ && tag->closes && tag->kind == Tag::Kind::kParameter) return stop();
   if (tag->closes && tag->kind != Tag::Kind::kOther) {
     const bool may_echo = !is_closed_ && has_calls_ && reading_.format.syntax.calls == CallStyle::kPythonic;
@@ -66,8 +66,9 @@ Step CallBlock::between_calls() {
   }
   if (is_closed_ && !trial_) return stop();
   if (opener == Found::kYes || tag->kind == Tag::Kind::kBlock) {
-    // The format's opener starts a new block. A trial goes on through it, unless the calls so far were a
-    // draft of this one: they were in a fence, had no tag, or began in the middle of a sentence.
+    // The format's opener starts a new block, so the current block ends here. A trial instead continues past
+    // the opener, unless its calls so far look like a draft: they were in a code fence, had no tag, or began
+    // in the middle of a sentence.
     const bool was_draft = !has_tag_ || (terms_.in_sentence && text_.since(taken_).ends_with('\n'));
     if (has_calls_ && opener == Found::kYes && (!trial_ || was_draft)) return stop();
     has_tag_ = true;
@@ -109,7 +110,8 @@ Step CallBlock::open_call(bool is_tag) {
   const bool writes_names = style == CallStyle::kMistral || style == CallStyle::kPythonic;
   const bool is_object = text_.at(0) == '{';
   if (!is_tag && !is_object && !writes_names && !has_tag_ && !in_list_) return stop();
-  // A word is weak evidence: after an opener, it can also begin a sentence or some code.
+  // A bare word is weak evidence of a call, since it can also begin a sentence or some code. A doubtful call
+  // must name an offered tool.
   const bool is_doubtful = !is_tag && !is_object && (!writes_names || !awaits_call_);
   has_tag_ = has_tag_ || is_tag;
   const CallReader::Setting setting{
@@ -139,7 +141,8 @@ Step CallBlock::read_call() {
   return go(&CallBlock::between_calls);
 }
 
-// The rest of a broken call stays in its arguments, where nothing in it can pass for content or another call.
+// Appends the rest of a malformed call to its arguments, so that none of that text is mistaken for content or
+// for another call.
 Step CallBlock::read_broken_call() {
   const std::array ends = {markup_.open, markup_.close, markup_.call_open};
   const ReplyText::Run run = text_.take_until(ends);
@@ -150,7 +153,7 @@ Step CallBlock::read_broken_call() {
   return go(&CallBlock::between_calls);
 }
 
-// LFM2 often writes its calls and their closing marker once more.
+// Skips an exact repeat of the block's calls. LFM2 often generates its calls and their closing marker twice.
 Step CallBlock::skip_echo() {
   const std::string_view body = text_.since(body_start_);
   while (echoed_ < std::min(body.size(), text_.rest().size()) && body[echoed_] == text_.at(echoed_))
@@ -162,7 +165,7 @@ Step CallBlock::skip_echo() {
 
 void CallBlock::judge_trial() {
   const std::vector<ToolCall>& calls = trial_->message().tool_calls;
-  // A tool's definition has the same keys as a call.
+  // A model may quote a tool's definition, which has the same keys as a call and must not be taken for one.
   const auto is_definition = [this](const ToolCall& call) {
     const Json arguments = arguments_of(call);
     return arguments["type"].text == "object" && !arguments["properties"].is_null() &&

@@ -7,31 +7,35 @@
 
 namespace telquel {
 
-// Reads the calls that start at one place, with the markup around and between them. Each may be in any
-// format's notation. It stops where they stop making sense.
+// Parses one run of tool calls, with the markup around and between them. Each call may be in any model's
+// notation. Parsing stops at the first text that is not call markup.
 //
-// Markup that might be an example or a draft is read on *trial*. Nothing is reported until the reply ends,
-// and then only if it holds whole calls of offered tools and nothing else from here on.
+// Markup that might be only an example or a draft is parsed as a *trial*. A trial's calls are held back until
+// the reply ends, and are reported only if they are complete, call offered tools, and are the last thing in
+// the reply.
 class CallBlock {
  public:
   struct Terms {
     Callable callable;
     bool is_trial = false;
-    bool needs_tag = false;    // a trial fails unless some marker or tag of calls turns up
-    bool takes_fence = false;  // the calls may stand in a Markdown code block
+    bool needs_tag = false;    // a trial fails unless it finds a tool-call marker or tag
+    bool takes_fence = false;  // the calls may be inside a Markdown code block
     bool is_example = false;   // the trial always fails, and only finds where the markup ends
-    bool in_sentence = false;  // the calls are a draft if the format's opener follows on a new line
+    // The calls begin in mid-sentence, so they are a draft if the format's opener follows on a new line.
+    bool in_sentence = false;
   };
 
   CallBlock(Reading& reading, Terms terms);
 
-  // Returns true once it has no more to read, as it does when the text has ended.
+  // Parses the text that is available. Returns true once the block is finished, as it always is when the
+  // reply has ended.
   bool read();
 
-  // The start of the text that was read but not reported as calls: the block's own start if it gave none.
+  // The position where the text that was parsed but not reported as calls begins. This is the start of the
+  // block if no call was reported.
   size_t unreported() const { return unreported_; }
 
-  // Where the call began that could not be read, if the block ended with one and did not report it.
+  // The start position of the malformed call that ended the block, if there was one and it was not reported.
   std::optional<size_t> broken_call() const { return broken_call_; }
 
  private:
@@ -61,10 +65,11 @@ class CallBlock {
   State state_ = &CallBlock::between_calls;
   std::unique_ptr<CallReader> call_;
   size_t start_, unreported_;
-  size_t taken_;  // the end of the last thing that belongs to the block
+  size_t taken_;  // the position just after the last markup or call that belongs to the block
   size_t call_start_ = 0;
   std::optional<size_t> broken_call_;
-  size_t body_start_ = 0, echoed_ = 0;  // where the calls begin, and how many of their bytes are repeated
+  // For skip_echo(): where the block's calls begin, and how many of their bytes have been repeated so far.
+  size_t body_start_ = 0, echoed_ = 0;
   bool has_calls_ = false, has_tag_ = false, in_list_ = false, in_fence_ = false;
   bool awaits_call_ = true;  // the last thing read was an opener or a separator
   bool is_closed_ = false;   // the last thing read was the block's closing tag or fence

@@ -10,16 +10,19 @@
 
 namespace telquel {
 
-// The fixed parts of a style's calls, as marked text. Those that it lacks are empty.
+// The fixed strings of one CallStyle's tool calls, as marked text (see Markers). A string that the style does
+// not use is empty.
 struct CallMarkup {
-  std::string open, close;  // around each call, or in DSML and Mistral's list around all
+  std::string open, close;  // enclose each call or, in DSML and Mistral's list, all the calls
   int newlines_before = 0;  // the line breaks that the format puts between the content and `open`
 
-  std::string call_open, name_close, call_close;  // the name stands between the first two
+  // The tool's name goes between call_open and name_close.
+  std::string call_open, name_close, call_close;
   std::string id_open;
-  std::string parameter_open, parameter_close;  // a key and what says its type follow the first
-  std::string tag_start;                        // how the tags begin that show a call even without `open`
-  // A parameter's text that holds none of these is always read as it is.
+  // parameter_open is followed by the key and, in DSML, by an attribute that gives the type.
+  std::string parameter_open, parameter_close;
+  std::string tag_start;  // the start of a tag that signals a call even when `open` is missing
+  // Substrings that could be mistaken for markup. A parameter's value without any of them is parsed verbatim.
   std::vector<std::string> not_in_values;
 };
 
@@ -27,16 +30,16 @@ CallMarkup call_markup(CallStyle style, const Markers& markers);
 
 inline bool is_dsml(CallStyle style) { return style == CallStyle::kDsml || style == CallStyle::kSpacedDsml; }
 
-// Where a tool's name or an argument's key is not quoted as JSON, these end it.
+// The characters that end a tool's name, or an argument's key, when it is not a JSON string.
 inline constexpr std::string_view kNotInNames = " \t\r\n\"<>{}[](,;`";
 inline constexpr std::string_view kNotInKeys = "\n\"<>";
-// These end a key or a value that has no quotes among JSON or Python.
+// The characters that end an unquoted key or value in JSON or Python notation.
 inline constexpr std::string_view kNotInWords = " \t\r\n\"'`<>()[]{},:;=";
 
-// A call that follows one of these on the same line is not in the middle of a sentence.
+// Punctuation that ends a sentence. A call that follows it on the same line is not in mid-sentence.
 inline constexpr auto kFullStops = std::to_array<std::string_view>({".", "!", "?", "。", "！", "？"});
 
-// What ends a parameter's key in DSML.
+// The text after a parameter's key in DeepSeek's DSML markup, for a string value and for a JSON value.
 inline constexpr std::string_view kDsmlString = R"(" string="true">)";
 inline constexpr std::string_view kDsmlJson = R"(" string="false">)";
 

@@ -32,7 +32,7 @@ Found CallOpeners::comes_next(const ReplyText& text) const {
 }
 
 std::optional<CallBlock::Terms> CallOpeners::terms_at_start(const ReplyText& text) const {
-  // Llama's own calls have no marker, and only the offer of that very tool tells one from other JSON.
+  // Llama's calls have no marker, so JSON counts as a call only if it names an offered tool.
   for (const char* start : {R"({"name")", R"({"type": "function")"}) {
     const Found found = style_ == CallStyle::kLlama ? text.peek(start) : Found::kNo;
     if (found == Found::kNotYet) return std::nullopt;
@@ -49,12 +49,13 @@ std::optional<CallBlock::Terms> CallOpeners::terms_in_content(size_t index, Quot
                             quoting.announces_example() || (newlines_before_ > 0 && quoting.in_line());
   if (may_be_shown || kinds_[index] == Kind::kLine) return terms_on_trial(index, quoting);
   if (kinds_[index] == Kind::kInnerTag) return CallBlock::Terms{Callable::kUnconstrained};
-  // Llama's marker also opens code for an interpreter.
+  // Llama's <|python_tag|> also opens code for an interpreter, so the call must name an offered tool.
   return CallBlock::Terms{style_ == CallStyle::kLlama ? Callable::kOffered : Callable::kAny};
 }
 
 std::optional<CallBlock::Terms> CallOpeners::terms_in_reasoning(size_t index, Quoting quoting) const {
-  // A grammar checks only the calls that have the format's opener. Those must be reported, and no others.
+  // Constrained decoding checks only the calls that start with the format's normal opener, so exactly those
+  // calls must be reported.
   if (is_constrained_ && kinds_[index] != Kind::kMarker) return std::nullopt;
   if (needs_answer_) return CallBlock::Terms{.callable = Callable::kOffered, .is_trial = true};
   quoting.add(line_breaks(index));
@@ -65,7 +66,8 @@ std::string_view CallOpeners::line_breaks(size_t index) const {
   return std::string_view(texts_[index]).substr(0, texts_[index].find_first_not_of('\n'));
 }
 
-// A format with no line break before its calls puts a real one straight after a quoted line's last word.
+// Whether the opener is inside a Markdown block quote. A format that has no line break before its calls puts
+// a real call straight after a quoted line's last word, so there only an opener directly after ">" counts.
 bool CallOpeners::is_block_quoted(const Quoting& quoting) const {
   return quoting.in_block_quote() && (newlines_before_ > 0 || quoting.ends_with(">"));
 }

@@ -10,33 +10,36 @@
 
 namespace telquel {
 
-// The texts at which a format's calls may begin, and the terms on which each is read, given where it stands.
+// The *openers* of a format: the strings at which a tool call may begin. Depending on the text before an
+// opener, this class decides how strictly to parse the call (see CallBlock::Terms).
 class CallOpeners {
  public:
   CallOpeners() = default;
   CallOpeners(const ReplyFormat& format, const CallMarkup& markup);
 
-  // An opener is listed with and without the line breaks that the format puts before it. `index` below is a
-  // place in this list.
+  // Each opener is listed with and without the line breaks that the format puts before it. The `index`
+  // parameters below refer to this list.
   const std::vector<std::string>& texts() const { return texts_; }
 
-  // Whether some of the format's own markup comes next.
+  // Whether an opener comes next in `text`.
   Found comes_next(const ReplyText& text) const;
 
-  // For content that starts without any such markup. Nothing while more text could change the answer.
+  // Returns the terms for calls at the very start of the content, with no opener before them. Returns nullopt
+  // while more text could change the answer.
   std::optional<CallBlock::Terms> terms_at_start(const ReplyText& text) const;
 
-  // Nothing if the opener is only text there. `quoting` has seen the content before it.
+  // Returns the terms for an opener in the content, or nullopt if the opener is plain text there. `quoting`
+  // has seen the content before the opener.
   std::optional<CallBlock::Terms> terms_in_content(size_t index, Quoting quoting) const;
 
-  // The same in reasoning, where every call may be a draft and so is read on trial.
+  // Like terms_in_content(), but for reasoning, where any call may be a draft and so is parsed as a trial.
   std::optional<CallBlock::Terms> terms_in_reasoning(size_t index, Quoting quoting) const;
 
  private:
   enum class Kind {
-    kMarker,    // the format's own opener
-    kInnerTag,  // its own markup, where the model has left the opener out
-    kLine,      // a line that starts as JSON or a tag does
+    kMarker,    // the format's normal opener, such as <tool_call>
+    kInnerTag,  // the markup that follows that opener, for when the model omits it
+    kLine,      // a line that starts with "{" or "<"
   };
 
   void add(Kind kind, const std::string& text, int fewest_newlines);
@@ -47,7 +50,7 @@ class CallOpeners {
   CallStyle style_ = CallStyle::kNone;
   int newlines_before_ = 0;
   bool is_constrained_ = false;
-  bool needs_answer_ = false;  // the rules do not let a reply end with reasoning alone
+  bool needs_answer_ = false;  // a call or JSON content is required, so reasoning alone is no reply
   std::vector<std::string> texts_;
   std::vector<Kind> kinds_;
 };

@@ -11,7 +11,8 @@ Step CallReader::read() {
 }
 
 bool CallReader::choose_tool(std::string_view name) {
-  constexpr std::string_view kNamespace = "functions.";  // of OpenAI's prompts, which models have seen
+  // Models sometimes copy this prefix of tool names from OpenAI's prompt format.
+  constexpr std::string_view kNamespace = "functions.";
   const ReplyFormat& format = setting_.reading.format;
   tool_ = format.find_tool(name);
   if (tool_ == nullptr && name.starts_with(kNamespace))
@@ -50,7 +51,8 @@ Step CallReader::end_call() {
   const std::optional<size_t> past_word = next ? text_.look_past(*next, kWordBytes) : std::nullopt;
   const std::optional<size_t> sign = past_word ? text_.look_past(*past_word, " ") : std::nullopt;
   if (!sign) return Step::kWait;
-  // A word before a colon is a key if it follows a comma or names a parameter. "Note: ..." is only prose.
+  // Check whether another argument follows. A word before a colon counts as a key only if it follows a comma
+  // or names a parameter, so that "Note: ..." is treated as prose.
   const bool may_be_key = is_among(',', text_.rest().substr(0, *next)) ||
                           declares(text_.rest().substr(*next, *past_word - *next));
   if (may_be_key && is_among(text_.at(*sign), ":=")) return Step::kFailed;

@@ -9,26 +9,27 @@
 
 namespace telquel {
 
-// What the readers of one reply share.
+// The state shared by all the readers that parse one reply.
 struct Reading {
   ReplyBuilder reply;
   ReplyFormat format;
   Markers markers;
   CallMarkup markup;
   ReplyText text;
-  // Once the text has ended and a reader has asked: where its last well-formed call in tags ends, or 0.
+  // Caches TagCallReader::last_call_end(), which is computed at most once, after the reply has ended.
   std::optional<size_t> last_call_end;
 };
 
-// Which tools a piece of markup may call. The less it looks like the format's own markup, the fewer.
+// Which tools a call may name. The less its markup looks like the model's own format, the fewer are allowed.
 enum class Callable {
   kAny,
   kOffered,
-  // No constraint has seen this markup as a call, so it may call only what the request's rules leave free.
+  // Only offered tools that the request puts no constraint on. This is for markup that constrained decoding
+  // did not recognise as a call, and so did not check.
   kUnconstrained,
 };
 
-// Reads one call.
+// Parses one tool call incrementally. There is a subclass for each notation.
 class CallReader {
  public:
   struct Setting {
@@ -40,10 +41,10 @@ class CallReader {
 
   virtual ~CallReader() = default;
 
-  // Gives Step::kDone for a whole call, and never Step::kOn.
+  // Parses the text that is available. Returns Step::kDone for a complete call, and never Step::kOn.
   Step read();
 
-  // Whether the call has been reported, whole or not.
+  // Whether the start of the call has been reported, even if the call is incomplete.
   bool has_started() const { return has_started_; }
 
  protected:
@@ -59,7 +60,8 @@ class CallReader {
 
   void start_call(std::string_view id = {});
   Step stream_arguments(ValueReader& reader);
-  // Fails if what follows shows that a bracket or a quote closed the arguments too early.
+  // Completes the call. Fails if the following text shows that a bracket or a quote closed the arguments too
+  // early.
   Step end_call();
 
   Setting setting_;
@@ -72,13 +74,13 @@ class CallReader {
   bool has_started_ = false;
 };
 
-// {"name": ..., "arguments": ...}
+// Reads a call of the form {"name": ..., "arguments": ...}.
 std::unique_ptr<CallReader> make_json_call_reader(const CallReader::Setting& setting);
 
-// A bare name and its arguments: Mistral's name[ARGS]{...}, or Python's name(key=value).
+// Reads a bare name and its arguments: Mistral's name[ARGS]{...}, or Python's name(key=value).
 std::unique_ptr<CallReader> make_named_call_reader(const CallReader::Setting& setting);
 
-// DSML and Qwen's XML, which have a tag for each argument.
+// Reads a call in DeepSeek's DSML or Qwen's XML, which have a tag for each argument.
 std::unique_ptr<CallReader> make_tag_call_reader(const CallReader::Setting& setting);
 
 }  // namespace telquel

@@ -12,7 +12,7 @@ bool is_one_of(std::string_view word, std::initializer_list<std::string_view> wo
   return std::ranges::count(words, word) > 0;
 }
 
-// The members of the object may come in any order.
+// Reads a tool call written as a JSON object, whose members may come in any order.
 class JsonCallReader final : public CallReader {
  public:
   explicit JsonCallReader(const Setting& setting) : CallReader(setting) {}
@@ -31,12 +31,13 @@ class JsonCallReader final : public CallReader {
   Step between_members() {
     if (!text_.skip(kJsonSpace)) return Step::kWait;
     const char c = text_.at(0);
-    // The last brace is often left out.
+    // Models often omit the final closing brace.
     if (text_.rest().empty()) return has_arguments_ ? close_object() : Step::kFailed;
     if (is_among(c, "<]`") || Markers::is_marker(c)) return close_object();
     if (c == '{' && (!name_.empty() || has_arguments_ || depth_ > 2)) return Step::kFailed;
     if (is_among(c, "{},\"'")) text_.advance(1);
-    if (c == '{') ++depth_;  // a second one comes from an example in Qwen2.5's template
+    // Doubled braces are accepted, since models copy them from an example in Qwen2.5's template.
+    if (c == '{') ++depth_;
     if (c == '}' && --depth_ == 0) return close_object();
     if (is_among(c, "{},")) return Step::kOn;
     key_start_ = text_.position();
@@ -68,7 +69,7 @@ class JsonCallReader final : public CallReader {
 
   Step open_value() {
     if (!text_.skip(kJsonSpace)) return Step::kWait;
-    // OpenAI's own objects around a call.
+    // Step inside wrappers in the style of OpenAI's API, such as {"function": {...}}.
     if (name_.empty() && is_one_of(key_, {"function", "tool_call", "function_call"}) && text_.at(0) == '{')
       return go(&JsonCallReader::between_members);
     if (name_.empty() && key_ == "tool_calls" && text_.take("[") == Found::kYes) {
@@ -111,7 +112,8 @@ class JsonCallReader final : public CallReader {
     return go(&JsonCallReader::between_members);
   }
 
-  // Arguments that stand beside the name, without an object of their own.
+  // Builds the arguments object for a call that puts its arguments beside the name, as in {"name": "f", "x":
+  // 1}.
   std::string flat_arguments() const {
     std::string json = "{";
     for (const auto& [key, value] : others_) {

@@ -10,23 +10,25 @@
 
 namespace telquel {
 
-// Replies are read and constrained as *marked text*: UTF-8 in which each marker that has a token of its own
-// is one of the bytes that UTF-8 never uses. So no ordinary text can pass for such a marker.
+// Replies are parsed and constrained as *marked text*: UTF-8 in which each marker token, such as <think> or
+// <tool_call>, is replaced by one byte that UTF-8 never uses. So ordinary text that spells a marker cannot be
+// mistaken for the token.
 class Markers {
  public:
   explicit Markers(const Tokenizer& tokenizer);
 
   static bool is_marker(char byte) { return static_cast<uint8_t>(byte) >= 0xF5 || (byte & 0xFE) == 0xC0; }
 
-  // Whether `byte` is a marker that plain decoding leaves out, and so cannot be meant as text.
+  // Whether `byte` stands for a special token. Normal decoding omits those, so it cannot be meant as text.
   bool is_control(char byte) const { return is_marker(byte) && controls_[index(byte)]; }
 
   std::optional<char> find(TokenId id) const;
 
-  // The byte of a marker that has no token here, which is therefore free to stand for something else.
+  // Returns the byte of a marker that this tokenizer has no token for. The caller may give it another
+  // meaning.
   std::optional<char> unused_byte() const;
 
-  // The marked text of a format's own markup, and back.
+  // mark() replaces the spelling of each marker token by its byte, and spell() does the reverse.
   std::string mark(std::string_view markup) const;
   static std::string spell(std::string_view marked);
 

@@ -21,7 +21,7 @@ class NamedCallReader final : public CallReader {
     return Step::kOn;
   }
 
-  // Ordinary words are let go as soon as they cannot become the name of a tool.
+  // Fails as soon as the text cannot become an offered tool's name, so that ordinary words are not held back.
   Step read_name() {
     const bool is_whole = text_.skip_until(kNotInNames);
     const std::string_view name = text_.since(start_);
@@ -49,7 +49,8 @@ class NamedCallReader final : public CallReader {
   }
 
   Step open_arguments() {
-    // After a space, a brace could belong to a sentence, unless the word before it is a tool.
+    // Space may separate the name from its brace only if the name is an offered tool's. Otherwise the brace
+    // could be part of a sentence.
     const bool is_offered = setting_.reading.format.find_tool(name_) != nullptr;
     const std::optional<size_t> next = text_.look_past(0, is_offered ? kJsonSpace : "");
     const Found marker = markup_.id_open.empty() ? Found::kNo : text_.take(markup_.name_close);

@@ -38,7 +38,7 @@ void Quoting::follow_quotation(char c) {
   const bool has_closed =
       std::exchange(may_have_closed_, false) && (last_ != '\'' || !is_among(c, kWordBytes));
   if (has_closed || (c == '\n' && first_letter_ == '\0')) closing_quote_ = {};
-  // Quotes in code or in a line of JSON are not the prose's.
+  // Quotation marks in code, or in a line of JSON, do not open or close a quotation in the prose.
   if (open_run_ > 0 || first_letter_ == '{') return;
   if (!closing_quote_.empty()) {
     may_have_closed_ = tail_.ends_with(closing_quote_);

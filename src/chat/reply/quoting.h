@@ -6,28 +6,28 @@
 
 namespace telquel {
 
-// Follows a reply's prose and Markdown, to tell whether a call that starts next is being shown to the reader
-// rather than made.
+// Tracks a reply's prose and Markdown, to tell whether a tool call that starts next is a real call or only
+// quoted for the reader.
 class Quoting {
  public:
   void add(std::string_view content);
 
-  // Between backticks, or in a fenced block.
+  // Whether the text so far ends between backticks, or inside a fenced code block.
   bool in_code() const;
 
-  // On a line that starts with ">".
+  // Whether the current line starts with ">".
   bool in_block_quote() const { return first_letter_ == '>'; }
 
-  // After a quotation mark that is still open in this paragraph.
+  // Whether a quotation mark is still open in this paragraph.
   bool in_quotation() const { return !closing_quote_.empty() && !may_have_closed_; }
 
-  // After words on the same line that have not ended their sentence.
+  // Whether the current line has text that does not end with a full stop or the like.
   bool in_sentence() const;
 
-  // That, or in an indented block.
+  // Whether in_sentence() holds, or the current line is only the indentation of a Markdown code block.
   bool in_line() const { return in_sentence() || (first_letter_ == '\0' && indent_ >= kCodeIndent); }
 
-  // After a lead-in such as "for example:".
+  // Whether the text so far ends with a lead-in such as "for example:".
   bool announces_example() const;
 
   // Whether the text ends with `ending`, apart from white space.
@@ -46,7 +46,7 @@ class Quoting {
   int64_t run_ = 0;       // the length of the run of backticks or tildes that ends here
   int64_t open_run_ = 0;  // the length of the run that opened the code, or 0 outside code
   char open_byte_ = '\0';
-  std::string_view closing_quote_;  // empty outside a quotation
+  std::string_view closing_quote_;  // the mark that will end the quotation; empty outside one
   bool may_have_closed_ = false;    // the last byte closed the quotation, unless it was an apostrophe
 };
 

@@ -9,16 +9,17 @@
 
 namespace telquel {
 
-// Collects what the readers find, as events and as a message. It takes marked text.
+// Collects a parsed reply's reasoning, content and tool calls, both as streaming events and as a Message. Its
+// input is marked text (see Markers).
 class ReplyBuilder {
  public:
   explicit ReplyBuilder(std::vector<std::string> used_ids) : used_ids_(std::move(used_ids)) {}
 
   void add_reasoning(std::string_view text);
-  // Space that touches a call, and has no other content beside it, is dropped.
+  // White space next to a tool call is dropped, unless other content adjoins it.
   void add_content(std::string_view text);
 
-  // `id` is the model's own, and is kept if it is well-formed and new.
+  // `id` is the id that the model generated, if any. It is replaced unless it is well-formed and unused.
   void start_call(std::string_view name, std::string_view id = {});
   void add_arguments(std::string_view text);
   // Does nothing, and returns false, unless the arguments are a JSON object.

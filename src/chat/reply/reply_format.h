@@ -9,7 +9,7 @@
 
 namespace telquel {
 
-// How a family of models writes a tool call: see docs/guides/tools.md.
+// The notation in which a family of models generates tool calls: see docs/guides/tools.md.
 enum class CallStyle {
   kNone,
   kMistralList,
@@ -22,24 +22,25 @@ enum class CallStyle {
   kPythonic
 };
 
-// What a chat format says about the reply to one conversation.
+// The markup that a chat format uses for reasoning and tool calls in the reply to one conversation.
 struct ReplySyntax {
   CallStyle calls = CallStyle::kNone;
   bool writes_call_ids = false;
   std::string think_open, think_close;  // empty if the reply cannot reason
-  bool starts_in_reasoning = false;     // the prompt has written think_open
-  bool pads_reasoning = false;          // the line breaks around reasoning are the format's, not the reply's
-  std::string prefill;  // content that the prompt has written already, and the reply continues
+  bool starts_in_reasoning = false;     // the prompt ends inside the reasoning, after think_open
+  bool pads_reasoning = false;          // line breaks around the reasoning are markup, and are stripped
+  std::string prefill;  // the start of the content, which is in the prompt and which the reply continues
 };
 
 enum class ToolChoice { kAuto, kNone, kRequired };
 
-// What a request demands of its reply.
+// The constraints that a request puts on its reply.
 struct ReplyRules {
   ToolChoice tool_choice = ToolChoice::kAuto;
-  std::vector<std::string> allowed_tools;  // by name; empty for all
+  std::vector<std::string> allowed_tools;  // tool names; empty allows all
   bool parallel_calls = true;
-  std::string json_schema;  // of the content; empty for free text, {"type": "object"} for any object
+  // The schema that the content must match: empty for free text, {"type": "object"} for any object.
+  std::string json_schema;
 };
 
 struct Tool {
@@ -48,13 +49,13 @@ struct Tool {
   bool strict = false;
 };
 
-// All that is needed to read a reply, and to constrain it.
+// Everything that is needed to parse a reply, and to constrain its decoding.
 struct ReplyFormat {
   ReplySyntax syntax;
   ReplyRules rules;
   std::vector<Tool> tools;
-  std::vector<std::string> used_ids;  // of the conversation's calls
-  bool keeps_special_tokens = false;  // control tokens that are no markup are spelt out, rather than dropped
+  std::vector<std::string> used_ids;  // the ids of the conversation's earlier tool calls
+  bool keeps_special_tokens = false;  // output control tokens that are not markup, instead of dropping them
 
   bool may_call() const;
   // Whether the rules or a strict tool rule out some replies, so that decoding follows a grammar.

@@ -13,14 +13,15 @@
 namespace telquel {
 namespace {
 
-// Turns tokens into marked text. A Token's own text lacks the control tokens, and lags while a stop string
-// may be starting, so the ids are decoded again, and that text only says how far the reply has got.
+// Turns tokens into marked text (see Markers). Token::text omits control tokens, and lags while a stop string
+// may be starting. So the ids are decoded again here, and the length of Token::text only limits how much of
+// the result is released.
 class MarkedStream {
  public:
   MarkedStream(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool keeps_special)
       : stream_(tokenizer, prompt, keeps_special) {}
 
-  // `marker` is what the token stands for, if anything.
+  // `marker` is the token's marker byte, if it has one. `released` is the length of its Token::text.
   std::string push(TokenId id, std::optional<char> marker, size_t released) {
     std::string text = stream_.push(id);
     const std::string spelling = marker && !text.empty() ? Markers::spell({&*marker, 1}) : "";
@@ -39,7 +40,7 @@ class MarkedStream {
 
  private:
   struct Piece {
-    std::string text;  // as plain decoding shows it
+    std::string text;  // as normally decoded, without marker bytes
     std::optional<char> marker;
   };
 
@@ -62,7 +63,7 @@ class MarkedStream {
 
   TextStream stream_;
   std::deque<Piece> waiting_;
-  size_t credit_ = 0;  // bytes that the generation has released, and this has not
+  size_t credit_ = 0;  // bytes that the Generation has released but this stream has not yet output
 };
 
 }  // namespace
@@ -105,7 +106,7 @@ class ReplyParser::Reader {
   ReplyBuilder& reply() { return reading_.reply; }
 
  private:
-  // Each returns false when it needs more text.
+  // A state of the parser. Each state function returns false when it needs more text.
   using State = bool (Reader::*)();
 
   void read() {
@@ -159,8 +160,8 @@ class ReplyParser::Reader {
     newlines_ += text.size() - kept;
   }
 
-  // Calls count here only if the reasoning never closes. Otherwise they are drafts, and are read again as
-  // text.
+  // Tool calls inside reasoning count only if the reasoning never closes. Otherwise they are drafts, and are
+  // parsed again as reasoning text.
   bool read_calls_in_reasoning() {
     const std::string_view all = text_.all();
     const size_t close = all.find(think_close_, searched_until_);
@@ -175,7 +176,8 @@ class ReplyParser::Reader {
     return go(&Reader::read_reasoning);
   }
 
-  // A grammar makes calls whole, so think_close_ inside one is a part of an argument, and closes nothing.
+  // Parses calls inside reasoning under constrained decoding. The grammar keeps calls well-formed, so a
+  // think_close_ inside a call is part of an argument, and does not end the reasoning.
   bool read_constrained_calls() {
     if (!block_->read()) return false;
     if (block_->unreported() > block_start_) return go(&Reader::read_content);
@@ -185,12 +187,14 @@ class ReplyParser::Reader {
     return go(&Reader::read_reasoning);
   }
 
-  // A draft with a string or a value that never closes runs on into the real call after it. This moves back
-  // to that call's opener. All such moves together may cover the text only a few times, to stay linear.
+  // A draft call with an unterminated string or value swallows the real call after it. This rewinds to the
+  // real call's opener. The total distance rewound is capped, so that parsing stays linear in the reply's
+  // length.
   void return_to_swallowed_opener() {
     constexpr size_t kMostRereadings = 8;
     const std::optional<size_t> broken = block_->broken_call();
-    // A call that a token limit cut off may have been sound, and the opener a part of its value.
+    // A call truncated by a token limit may have been valid, with the opener inside a value, so do not
+    // rewind.
     if (!broken || text_.position() <= *broken || (text_.rest().empty() && text_.is_cut_off())) return;
     const CallMarkup& markup = reading_.markup;
     const std::string_view span = text_.since(*broken);
@@ -204,13 +208,14 @@ class ReplyParser::Reader {
   bool close_reasoning() { return (!syntax_.pads_reasoning || text_.skip("\n")) && open_content(); }
 
   bool open_content() {
-    reread_ = 0;  // how many drafts the reasoning tried depends on where its tokens were cut
+    // Reset, because the count so far depends on the reasoning's token boundaries, and the result must not.
+    reread_ = 0;
     block_start_ = text_.position();
     return go(reading_.format.may_call() && syntax_.prefill.empty() ? &Reader::look_for_bare_calls
                                                                     : &Reader::read_content);
   }
 
-  // Calls need no marker where the content starts with them.
+  // At the very start of the content, tool calls are recognised even without an opening marker.
   bool look_for_bare_calls() {
     if (!text_.skip(kJsonSpace)) return false;
     const Found opener = openers_.comes_next(text_);
@@ -250,7 +255,8 @@ class ReplyParser::Reader {
     return go(&Reader::read_content);
   }
 
-  // A control token that opens nothing has no text, as in plain decoding.
+  // Removes control tokens that did not start any markup, as normal decoding does, unless the request keeps
+  // special tokens.
   std::string visible(std::string_view marked) const {
     std::string text(marked);
     if (reading_.format.keeps_special_tokens) return text;
@@ -265,7 +271,7 @@ class ReplyParser::Reader {
   const ReplySyntax& syntax_;
   std::string think_open_, think_close_;
   CallOpeners openers_;
-  std::vector<std::string> reasoning_ends_;  // the openers, and last think_close_
+  std::vector<std::string> reasoning_ends_;  // the call openers, followed by think_close_
   State state_ = &Reader::start;
   bool is_constrained_ = reading_.format.is_constrained();
   bool has_end_token_ = false;
@@ -273,7 +279,7 @@ class ReplyParser::Reader {
   Quoting quoting_, reasoning_quoting_;
   std::optional<CallBlock> block_;
   size_t block_start_ = 0;
-  // These limit how often any text is read, which keeps reading linear in the length of the reply.
+  // The next four members limit re-parsing, which keeps the time linear in the length of the reply.
   std::optional<size_t> last_opener_;  // where calls were last tried in the content
   size_t tried_until_ = 0;             // reasoning before this position has been tried as calls
   size_t searched_until_ = 0;          // think_close_ does not start before this position

@@ -14,20 +14,21 @@ namespace telquel {
 
 struct ReplyEvent {
   enum class Kind {
-    kReasoning,  // more of `text`
-    kContent,    // more of `text`; it may also follow a call
-    kCallStart,  // `text` is the tool's whole name
-    kArguments,  // more of the last call's JSON
-    kCallEnd,    // the last call is whole, and its arguments are a JSON object; a broken call has no end
+    kReasoning,  // `text` continues the reasoning
+    kContent,    // `text` continues the content, which may also follow a call
+    kCallStart,  // `text` is the tool's complete name
+    kArguments,  // `text` continues the JSON arguments of the latest call
+    kCallEnd,    // the latest call is complete, with a JSON object as arguments; not sent for a broken call
   };
 
   Kind kind;
   std::string text;  // valid UTF-8, and empty only for kCallEnd
-  std::string id;    // of kCallStart: nine letters or digits, new in the conversation
+  std::string id;    // for kCallStart: the call's id, nine letters or digits, unique in the conversation
 };
 
-// Sorts a reply into reasoning, content and tool calls as it is generated. The result does not depend on how
-// the text is cut into tokens. A marker that has a token of its own counts only as that token.
+// Splits a reply into reasoning, content and tool calls as it is generated. The result does not depend on how
+// the text is cut into tokens. If a marker such as <think> has its own token, only that token counts as the
+// marker, and not ordinary text with the same spelling.
 class ReplyParser {
  public:
   // `tokenizer` must outlive the parser. `prompt` is needed only during this call.
@@ -36,12 +37,13 @@ class ReplyParser {
   ReplyParser& operator=(ReplyParser&&) noexcept;
   ~ReplyParser();
 
-  // Takes each Token of a Generation, even one with no text. Text that a stop string withheld is left out.
+  // Call this for every Token of a Generation, even one with empty text. Text that a stop string withheld is
+  // left out of the reply.
   std::vector<ReplyEvent> push(TokenId id, std::string_view text);
 
-  // Gives up what was held back. Call it once, however the reply ended. A reply that a limit cut off may end
-  // with a draft of a call, and one that ended by itself may leave its last tags out. Where `reason` is not
-  // known, the last token has to tell.
+  // Flushes the text that was held back. Call it once, however the reply ended. `reason` matters because a
+  // reply truncated by a limit may end with a draft of a call, while one that the model ended may omit its
+  // last closing tags. If `reason` is not given, it is inferred from the last token.
   std::vector<ReplyEvent> finish(FinishReason reason = FinishReason::kNotFinished);
 
   // The events so far, as one message.

@@ -15,11 +15,11 @@ inline bool is_among(char byte, std::string_view bytes) { return bytes.find(byte
 
 enum class Found { kNo, kYes, kNotYet };
 
-// How far a reader of a reply has got: it can go on, needs more text, has read its part, or cannot.
+// The outcome of a parsing step: carry on, wait for more text, finished, or failed.
 enum class Step { kOn, kWait, kDone, kFailed };
 
-// A place in marked text that is still growing. Nothing here decides before more text could change the
-// answer, which is what makes a reply's reading independent of its tokens.
+// A cursor over the marked text (see Markers) of a reply that is still being generated. No query gives an
+// answer that more text could change, so parsing does not depend on token boundaries.
 class ReplyText {
  public:
   enum class Ending {
@@ -29,8 +29,8 @@ class ReplyText {
   };
 
   struct Run {
-    std::string_view text;       // lasts until the next append()
-    std::optional<size_t> stop;  // the index of the stop that comes next, if one does
+    std::string_view text;       // valid until the next append()
+    std::optional<size_t> stop;  // the index of the stop string that follows `text`, if any
   };
 
   void append(std::string_view text) { text_ += text; }
@@ -48,25 +48,26 @@ class ReplyText {
     return std::string_view(text_).substr(start, position_ - start);
   }
 
-  // Offsets count from the position. Past the end is a zero.
+  // Returns the byte `offset` bytes after the current position, or '\0' past the end of the text.
   char at(size_t offset) const {
     return position_ + offset < text_.size() ? text_[position_ + offset] : '\0';
   }
   bool ends_at(size_t offset) const { return ended() && position_ + offset >= text_.size(); }
 
-  // The offset after the run of `bytes` at `offset`; nothing while that may go on. It looks only a short way,
-  // since it starts afresh whenever the text grows.
+  // Returns the offset just past the run of `bytes` that starts at `offset`, or nullopt while the run may
+  // still grow. The look-ahead is limited, since the scan restarts whenever text is appended.
   std::optional<size_t> look_past(size_t offset, std::string_view bytes) const;
 
-  // Whether `literal` comes next. An empty one never does.
+  // Whether `literal` comes next. An empty literal never matches. take() also consumes a match.
   Found peek(std::string_view literal) const;
   Found take(std::string_view literal);
 
-  // These return false while the run that they step over may go on. The second stops at markers too.
+  // skip() advances over any of `bytes`, and skip_until() advances to one of `bytes` or to a marker. Both
+  // return false if they need more text.
   bool skip(std::string_view bytes);
   bool skip_until(std::string_view bytes);
 
-  // Takes all that is sure to lie before the first of `stops`.
+  // Consumes the text before the first of `stops`. Text that may be the start of a stop string is left.
   Run take_until(std::span<const std::string> stops);
 
  private:

@@ -12,7 +12,7 @@ namespace {
 
 using Kind = Json::Kind;
 
-// Undoes a URI's escapes, and then a JSON pointer's.
+// Decodes one segment of a $ref: first its percent-encoding, then the JSON pointer escapes ~0 and ~1.
 std::string unescape(std::string_view step) {
   std::string name;
   for (size_t i = 0; i < step.size(); ++i) {
@@ -33,7 +33,7 @@ class TypeFinder {
  public:
   explicit TypeFinder(const Json& root) : root_(root) {}
 
-  // The types of the value that `schema` describes, or of the one at `path` inside it.
+  // Returns the types that `schema` allows for the value at `path`. An empty path means the value itself.
   JsonTypes find(const Json& schema, std::span<const ValuePath::value_type> path) {
     if (!schema.is_object() || --steps_left_ < 0) return kAnyType;
     JsonTypes types = own_types(schema);
@@ -51,7 +51,8 @@ class TypeFinder {
   }
 
  private:
-  // The one schema that a member or an item must satisfy. Null where that depends on a pattern or an index.
+  // Returns the subschema for the member `key`, or for an array's items if there is no key. Returns a JSON
+  // null if the subschema depends on a pattern or an index.
   static const Json& part_of(const Json& schema, const std::optional<std::string>& key) {
     static const Json unknown;
     if (!key) return schema["prefixItems"].is_null() ? schema["items"] : unknown;
@@ -114,7 +115,8 @@ const Json* resolve_reference(const Json& root, std::string_view reference) {
 }
 
 JsonTypes value_types(const Json& parameters, const ValuePath& path) {
-  // Arguments are an object, whatever their schema says. A path that no branch has can hold anything.
+  // The arguments as a whole are an object, whatever their schema says. If the schema allows no type at
+  // `path`, any type is accepted.
   if (path.empty() && !parameters.is_null()) return kObject;
   const JsonTypes types = TypeFinder(parameters).find(parameters, path);
   return types != 0 ? types : kAnyType;

@@ -7,7 +7,7 @@
 
 #include "base/json/json.h"
 
-// The little that reading a reply needs to know of JSON Schema.
+// The small part of JSON Schema that is needed to parse tool calls: which types an argument may have.
 namespace telquel {
 
 using JsonTypes = unsigned;
@@ -18,20 +18,21 @@ inline constexpr JsonTypes kAnyType = 127;
 
 JsonTypes type_of(const Json& value);
 
-// What the keyword "type" means by `name`; 0 if nothing.
+// Returns the types that a JSON Schema type name such as "number" stands for, or 0 for an unknown name.
 JsonTypes types_named(std::string_view name);
 
 // The part of `root` that a $ref such as "#/$defs/Name" points to. Null for any other reference.
 const Json* resolve_reference(const Json& root, std::string_view reference);
 
-// The way to a value inside another: a key for each object, and nothing for each array.
+// The path to a nested JSON value: the key for each object on the way, and nullopt for each array.
 using ValuePath = std::vector<std::optional<std::string>>;
 
-// At least the types that a tool's `parameters` allow for the value at `path`, or for the argument `name`.
+// Returns the types that a tool's `parameters` schema allows for the value at `path`, or for the argument
+// `name`. The result may include extra types, but never omits an allowed one.
 JsonTypes value_types(const Json& parameters, const ValuePath& path);
 JsonTypes parameter_types(const Json& parameters, std::string_view name);
 
-// Whether a tool's `parameters` list the argument `name` among their own properties.
+// Whether the top-level "properties" of a tool's `parameters` schema list the argument `name`.
 bool declares_parameter(const Json& parameters, std::string_view name);
 
 }  // namespace telquel

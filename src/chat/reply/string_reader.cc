@@ -46,7 +46,8 @@ Step StringReader::read_quote(ReplyText& text, std::string& json) {
   const bool is_apostrophe =
       text.at(0) == '\'' && is_among(previous_, kWordBytes) && is_among(next, kWordBytes);
   if (is_apostrophe) return copy(text, json);
-  // What stood between the quotes may be the next key, after a quote or a comma that was left out.
+  // A colon follows, so the inner quotation is probably the next key, and the model omitted a quote or a
+  // comma.
   if (in_inner_quotes_ && form_.among_keys && next == ':') return Step::kFailed;
   // Two quotes with more text straight after them, as in ["a ""b"], may end one string and open another.
   const bool is_empty_pair = in_inner_quotes_ && previous_ == text.at(0);
@@ -62,7 +63,7 @@ Step StringReader::read_quote(ReplyText& text, std::string& json) {
 }
 
 Step StringReader::read_escape(ReplyText& text, std::string& json) {
-  constexpr size_t kLongestEscape = 10;  // \U0001F980
+  constexpr size_t kLongestEscape = 10;  // the length of \U0001F980
   const std::string_view escape = text.rest().substr(0, kLongestEscape);
   const char name = text.at(1);
   if (escape.size() < 2) return Step::kWait;
@@ -72,7 +73,8 @@ Step StringReader::read_escape(ReplyText& text, std::string& json) {
     text.advance(size);
     previous_ = ' ';
     may_open_quote_ = true;
-    // In "C:\new\dir" and "\bword\d", nothing tells whether \n and \b are escapes. Python has a rule for it.
+    // In "C:\new\dir" and "\bword\d", it is ambiguous whether \n and \b are escapes, so such a string is
+    // rejected. In a Python string they always are.
     return has_control_escape_ && has_lone_backslash_ && !form_.is_python ? Step::kFailed : Step::kOn;
   };
   if (form_.is_raw)

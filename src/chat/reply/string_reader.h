@@ -7,22 +7,22 @@
 
 namespace telquel {
 
-// Reads the rest of a quoted string as a model writes it, and spells it as JSON does. Besides JSON's and
-// Python's own forms, it takes raw control characters, backslashes that escape nothing, and quotes that were
-// not escaped but come in pairs.
+// Parses a quoted string from just after its opening quote, and re-encodes it as JSON. Besides valid JSON and
+// Python strings, it accepts mistakes that models make: raw control characters, backslashes that escape
+// nothing, and unescaped quotes that come in pairs.
 class StringReader {
  public:
   struct Form {
     std::string quotes;       // the one or three quotes that opened the string
-    bool is_python = false;   // it has Python's escapes
+    bool is_python = false;   // the string uses Python's escapes
     bool is_raw = false;      // r"..."
-    bool may_nest = false;    // it is a value in a container, so what follows a quote tells if it closes
+    bool may_nest = false;    // the string is a value in a container, so it may hold unescaped quotes
     bool among_keys = false;  // that container is an object
   };
 
   StringReader(Form form, const Markers& markers) : form_(std::move(form)), markers_(markers) {}
 
-  // Appends what lies between the quotes. Never gives Step::kOn.
+  // Appends the string's contents to `json`, without the quotes. Never returns Step::kOn.
   Step read(ReplyText& text, std::string& json);
 
  private:
@@ -33,12 +33,13 @@ class StringReader {
   Form form_;
   const Markers& markers_;
   char previous_ = ' ';
-  bool may_open_quote_ = true;  // a word could begin here, or has only a Python string's prefix so far
+  // An inner quotation may open here: a word could begin, or only a Python prefix such as f has been read.
+  bool may_open_quote_ = true;
   bool in_inner_quotes_ = false;
   bool has_control_escape_ = false, has_lone_backslash_ = false;
 };
 
-// Marked text as it stands between the quotes of a JSON string.
+// Returns marked text escaped for a JSON string, without the surrounding quotes.
 std::string json_escaped(std::string_view marked);
 
 }  // namespace telquel

@@ -14,7 +14,8 @@ bool remove_start(std::string_view& text, std::string_view start) {
   return found;
 }
 
-// `rest` follows the tag's word. Returns whether it names something.
+// Parses the tool name or key in a tag. `rest` is the text after the tag's first word. Returns whether a
+// well-formed name was found.
 bool read_tag_name(std::string_view rest, Tag& tag) {
   rest = trimmed(rest, " ");
   tag.is_empty = rest.ends_with("\"/") || rest.ends_with(" /");
@@ -42,7 +43,7 @@ Tag::Kind kind_of_tag(const Tag& tag, bool is_named) {
   return tag.name.empty() ? kBlock : is_named ? kCall : kOther;
 }
 
-// `inside` is what stands between the angle brackets.
+// Parses the text between a tag's angle brackets. `size` is the length of the whole tag.
 Tag parse_tag(std::string_view inside, size_t size) {
   Tag tag{.size = size, .closes = remove_start(inside, "/")};
   std::string_view bare = inside;
@@ -80,7 +81,8 @@ std::optional<Tag> peek_tag(const ReplyText& text, size_t offset) {
   if (end == std::string_view::npos) return rest.size() < kLongestTag ? undecided : Tag();
   Tag tag = parse_tag(Markers::spell(rest.substr(1, end - 1)), rest[end] == '>' ? end + 1 : end);
   tag.has_marker = std::ranges::any_of(rest.substr(0, end), Markers::is_marker);
-  // The end of the line does for a bracket that was left out, unless a value may have begun before it.
+  // A line break is accepted in place of a missing ">", unless the name has characters other than a word's,
+  // in which case it may have run on into a value.
   const bool is_closed =
       rest[end] == '>' || (rest[end] == '\n' && tag.name.find_first_not_of(kWordBytes) == std::string::npos);
   return is_closed ? tag : Tag();

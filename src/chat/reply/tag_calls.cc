@@ -27,7 +27,8 @@ class TagCallReader final : public CallReader {
 
   bool is_trial() const { return &reply_ != &setting_.reading.reply; }
 
-  // Notes a slip at `position`. If a string has come before, the slip may just be a part of that string.
+  // Records irregular markup at `position`. If a string value came earlier, the markup may really be part of
+  // that string: see close_call().
   void doubt(size_t position) {
     if (may_follow_string_) doubt_ = std::min(doubt_.value_or(position), position);
   }
@@ -85,8 +86,9 @@ class TagCallReader final : public CallReader {
     return next->kind == Kind::kParameter && !opens_call ? Step::kFailed : go(&TagCallReader::close_call);
   }
 
-  // If a well-formed end of a call follows a doubtful slip, all up to there may be one string. The call is
-  // then not complete, and keeps that text, so that a call which the string quotes is not reported either.
+  // Ends the call. If irregular markup was recorded by doubt() and a well-formed end of a call comes later,
+  // all the text up to that end may be one string value. The call is then treated as broken and absorbs that
+  // text, so that a call quoted inside the string is not reported either.
   Step close_call() {
     if (doubt_ && !text_.ended()) return Step::kWait;
     if (doubt_ && *doubt_ < last_call_end()) {
@@ -113,7 +115,7 @@ class TagCallReader final : public CallReader {
   }
 
   Step open_parameter(const Tag& tag) {
-    // In <parameter=key=value>, no one can say where the value ends.
+    // Reject <parameter=key=value>, in which the end of the value cannot be determined.
     if (tag.name.find('=') != std::string::npos && !declares(tag.name)) return Step::kFailed;
     text_.advance(tag.size);
     key_ = tag.name;
@@ -123,8 +125,8 @@ class TagCallReader final : public CallReader {
     if (!is_repeat_) reply_.add_arguments((given_.empty() ? "\"" : ", \"") + json_escaped(key_) + "\": ");
     given_.try_emplace(key_);
     argument_.emplace(tag, setting_.reading.markers, parameters());
-    // DSML's tags hold a marker token, which ordinary text lacks, so there even an undeclared key is
-    // believed.
+    // DSML's tags contain a marker token, which ordinary text lacks, so in DSML even a key that the schema
+    // does not declare is taken as the next argument.
     const bool takes_any = tag.is_dsml || parameters()["properties"].keys.empty();
     const auto is_awaited = [this, takes_any](const std::string& key) {
       return !given_.contains(key) && (takes_any || declares(key));
@@ -156,10 +158,10 @@ class TagCallReader final : public CallReader {
   std::map<std::string, std::string> given_;
   std::string key_, text_so_far_;
   bool is_repeat_ = false, is_empty_ = false;
-  // An argument so far holds a string, or there may have been one in a draft or a call before this one.
+  // Whether a string value may precede the current position: in this call, or in an earlier call or draft.
   bool may_follow_string_ = is_trial() || !reply_.message().tool_calls.empty();
   bool is_broken_ = false;
-  std::optional<size_t> doubt_;  // the position of the first slip after a string
+  std::optional<size_t> doubt_;  // the position of the first irregular markup after a string
   std::optional<TaggedValue> value_;
   std::optional<TaggedArgument> argument_;
 };

@@ -37,7 +37,7 @@ void TaggedArgument::choose_form(std::string& json) {
     form_ = Form::kContainer;
     container_.emplace(markers_, parameters_, path_);
   }
-  constexpr size_t kLongestWord = 5;  // false
+  constexpr size_t kLongestWord = 5;  // the length of "false", JSON's longest literal
   const bool is_text = letters_ > kLongestWord && !is_among(first_, "{[-0123456789");
   if (!is_json_ && (types_ == kString || ((types_ & kString) != 0 && is_text))) {
     form_ = Form::kText;

@@ -9,13 +9,14 @@
 
 namespace telquel {
 
-// Spells the text of a parameter's tag as JSON, as early as its type is known. Qwen's XML does not say
-// whether 5 is a number or a string, and DSML can say it wrongly, so the tool's schema decides.
+// Converts the text inside a parameter tag to JSON, streaming it as soon as its type is known. Qwen's XML
+// does not say whether 5 is a number or a string, and DSML may say it wrongly, so the tool's schema decides.
 class TaggedArgument {
  public:
   TaggedArgument(const Tag& tag, const Markers& markers, const Json& parameters);
 
-  // `text` is all of the value so far. Appends what is new, and returns false once it can be no JSON.
+  // `text` is the whole value so far. Appends the newly converted part to `json`. Returns false if the value
+  // cannot be converted to JSON.
   bool add(std::string_view text, bool is_whole, std::string& json);
 
   // For a value that was cut off: the text that add() has held back, as the start of a JSON string.

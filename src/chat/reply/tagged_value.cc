@@ -6,7 +6,7 @@ namespace telquel {
 
 namespace {
 
-// <parameter=a>, <parameter name="a"> or a bare <parameter>.
+// Whether `tag` is <parameter=a>, <parameter name="a"> or a bare <parameter>.
 bool opens_any_parameter(const Tag& tag) {
   return !tag.closes && !tag.is_empty && (tag.kind == Tag::Kind::kParameter || tag.word == "parameter");
 }
@@ -27,10 +27,10 @@ Step TaggedValue::read(ReplyText& text, std::string& value) {
     if (candidate_) {
       const Verdict verdict = settle_candidate(text);
       if (verdict == Verdict::kNotYet) return Step::kWait;
-      // "/parameter>" is a damaged closing tag and no part of the value, but where it begins is unclear.
+      // A trailing "/parameter>" is a damaged closing tag. Where the value ends is then unclear, so fail.
       if (verdict == Verdict::kComesAfter) return value.ends_with("parameter>") ? Step::kFailed : Step::kDone;
       if (verdict == Verdict::kCloses) {
-        // DSML puts no line break of its own before the closing tag.
+        // DSML has no line break before a closing tag, so white space there belongs to the value.
         if (opener_.is_dsml) value += text.rest().substr(0, candidate_->start);
         text.advance(candidate_->end);
         return Step::kDone;
@@ -81,13 +81,14 @@ TaggedValue::Verdict TaggedValue::settle_candidate(const ReplyText& text) {
   const std::optional<Tag> next = peek_next_tag(text, candidate.end);
   if (!next) return Verdict::kNotYet;
   if (candidate.verdict == Verdict::kCloses) {
-    // A value that has been read past a likely end needs a flawless one.
+    // Once an earlier candidate has been overruled, a closing tag ends the value only if another argument or
+    // the call's closing tag follows it.
     const bool goes_on =
         next->opens(Tag::Kind::kParameter) || (next->kind == Tag::Kind::kCall && next->closes);
     if (text_until_ > 0 && !goes_on) return Verdict::kText;
     const bool is_doubled = next->kind == Tag::Kind::kParameter && next->closes && candidate.is_flush;
     if (is_doubled && !holds_parameter_ && !quotes_markup_) return Verdict::kCloses;
-    // <path> may be meant for <parameter=path>, and would account for the next closing tag.
+    // A tag such as <path> may be a mistake for <parameter=path>, which would explain the next closing tag.
     if (next->opens(Tag::Kind::kOther) && !holds_parameter_ && is_awaited_(next->word))
       return Verdict::kCloses;
   }
@@ -98,15 +99,16 @@ TaggedValue::Verdict TaggedValue::settle_candidate(const ReplyText& text) {
     const bool was_cut_short = text.ends_at(candidate.searched) && text.is_cut_off();
     return was_cut_short && is_left_open() ? Verdict::kText : candidate.verdict;
   }
-  // An opening tag that is too damaged to be read accounts for the closing tag too.
+  // A damaged opening tag would explain the stray closing tag, so the candidate stands.
   if (candidate.is_damaged) return candidate.verdict;
   text_until_ = text.position() + candidate.searched;
   return Verdict::kText;
 }
 
-// Whether a closing parameter tag that nothing opened comes before the next argument. If the candidate may be
-// quoted, so may the closed arguments after it, and the search covers those too. It resumes where it stopped
-// and never passes another candidate like this one, so reading stays linear.
+// Searches ahead of the candidate for a closing parameter tag that has no opening tag, stopping at the next
+// argument. If the candidate may be quoted, so may the complete arguments after it, and the search covers
+// those too. The search resumes where it stopped and never passes a similar candidate, so parsing stays
+// linear.
 Found TaggedValue::find_stray_closer(const ReplyText& text) {
   Candidate& candidate = *candidate_;
   const auto note_loose_tag = [&] {
@@ -119,7 +121,7 @@ Found TaggedValue::find_stray_closer(const ReplyText& text) {
     const bool is_placed = candidate.starts_line || !*has_own_lines_;
     if (tag->kind == Tag::Kind::kNone) {
       const char c = text.at(at);
-      // Words after the calls make a trial fail, and should not be held back.
+      // Text after the calls makes a trial (see CallBlock) fail anyway, so stop rather than delay that text.
       if (is_trial_ && candidate.left_block && !is_among(c, kJsonSpace)) return Found::kNo;
       candidate.starts_line = c == '\n' || (candidate.starts_line && is_among(c, " \t"));
       candidate.expects_argument = candidate.expects_argument && is_among(c, kJsonSpace);
@@ -127,7 +129,8 @@ Found TaggedValue::find_stray_closer(const ReplyText& text) {
       if (passed.ends_with("\n<parameter=") || passed.ends_with("\nparameter=")) candidate.is_damaged = true;
       continue;
     }
-    const bool is_foreign = opener_.is_dsml && !tag->is_dsml;  // plain XML, which balances no tag of DSML
+    // Plain XML tags inside a DSML value do not count towards the depth of DSML's tags.
+    const bool is_foreign = opener_.is_dsml && !tag->is_dsml;
     if (opens_any_parameter(*tag)) {
       if (text.rest().size() == at + tag->size && !text.ended()) return Found::kNotYet;
       const bool is_unlikely =
@@ -147,7 +150,7 @@ Found TaggedValue::find_stray_closer(const ReplyText& text) {
       if (is_placed && is_own(*tag) && !candidate.may_be_quoted) note_loose_tag();
       if (candidate.depth > 0 && !is_foreign) --candidate.depth;
     } else if (tag->kind == Tag::Kind::kCall || tag->kind == Tag::Kind::kBlock) {
-      // A call that opens before this one has closed is quoted, like the arguments before it.
+      // If another call opens before this call has closed, it is quoted text, like the arguments before it.
       if (candidate.may_be_quoted && candidate.depth == 0 && !tag->closes) return Found::kYes;
       const bool ends_call =
           candidate.starts_line || (tag->kind == Tag::Kind::kCall && text.at(at - 1) == '>');
@@ -174,7 +177,8 @@ bool TaggedValue::is_own(const Tag& tag) const {
 
 TaggedValue::Verdict TaggedValue::judge_opener(const ReplyText& text, const Tag& tag, size_t end,
                                                bool starts_line) {
-  // Plain XML's <function name="f"> has the same closing tag as Qwen's call.
+  // Plain XML's <function name="f"> closes with </function>, as Qwen's call does, so from here on that tag
+  // must not end the value.
   if (tag.word == "function" && !opener_.is_dsml) quotes_markup_ = true;
   if (!is_own(tag)) return Verdict::kText;
   if (tag.kind != Tag::Kind::kParameter) {
@@ -190,7 +194,7 @@ TaggedValue::Verdict TaggedValue::judge_opener(const ReplyText& text, const Tag&
   return Verdict::kText;
 }
 
-// `is_flush` says that the tag stands where the format puts a closing tag.
+// `is_flush` says that the tag is placed exactly as the format places a closing tag, with no indentation.
 TaggedValue::Verdict TaggedValue::judge_closer(const ReplyText& text, const Tag& tag, size_t end,
                                                bool is_flush, std::string_view value) {
   const auto if_found = [](Found found, Verdict verdict) {
@@ -213,7 +217,8 @@ TaggedValue::Verdict TaggedValue::judge_closer(const ReplyText& text, const Tag&
     return if_found(ends_calls(text, end, tag.kind == Tag::Kind::kBlock), Verdict::kComesAfter);
   const Found next = leads_on(text, end);
   if (next != Found::kYes) return if_found(next, Verdict::kText);
-  if (value.find('<' + tag.word) != std::string_view::npos) return Verdict::kText;  // the value opened it
+  // A tag that was opened inside the value is closed inside it too.
+  if (value.find('<' + tag.word) != std::string_view::npos) return Verdict::kText;
   // </paramter> is a misspelt closing tag, and so is </path> after <parameter=path>. Any other tag might be
   // text, so from here on only the right closing tag ends the value.
   quotes_markup_ = tag.kind != Tag::Kind::kParameter && tag.word != opener_.name;
@@ -223,7 +228,7 @@ TaggedValue::Verdict TaggedValue::judge_closer(const ReplyText& text, const Tag&
 // Whether only closing tags lie between `offset` and the line's end or the next argument. Tags that have more
 // text after them, as in END = "</function></tool_call>", are a part of the value.
 Found TaggedValue::ends_line(const ReplyText& text, size_t offset) const {
-  constexpr int kMostTags = 4;  // those of the argument, the call and the block, and one to spare
+  constexpr int kMostTags = 4;  // the closing tags of the argument, the call and the block, plus one
   for (int i = 0; i < kMostTags; ++i) {
     const std::optional<size_t> start = text.look_past(offset, " \t\r");
     const std::optional<Tag> tag = start ? peek_tag(text, *start) : std::nullopt;
@@ -237,7 +242,7 @@ Found TaggedValue::ends_line(const ReplyText& text, size_t offset) const {
   return Found::kNo;
 }
 
-// Whether the call goes on at `offset` as it does after an argument.
+// Whether the text at `offset` is what normally follows an argument: another argument, or the call's end.
 Found TaggedValue::leads_on(const ReplyText& text, size_t offset) const {
   const std::optional<Tag> next = peek_next_tag(text, offset);
   if (!next) return Found::kNotYet;
@@ -246,7 +251,7 @@ Found TaggedValue::leads_on(const ReplyText& text, size_t offset) const {
   return ends_calls(text, offset, /*after_block=*/false);
 }
 
-// Whether the reply ends at `offset`, or goes on as it does after a call.
+// Whether the text at `offset` is what normally follows a call: the reply's end, or a tag outside the call.
 Found TaggedValue::ends_calls(const ReplyText& text, size_t offset, bool after_block) const {
   const std::optional<Tag> next = peek_next_tag(text, offset);
   if (!next) return Found::kNotYet;

@@ -9,14 +9,15 @@
 namespace telquel {
 namespace {
 
-// JSON's spelling of Python's words and numbers. Any other word stays as it is.
+// Converts a Python literal such as True, None or 1_000 to JSON. Any other word is returned unchanged.
 std::string as_json_word(std::string word) {
   if (word == "True" || word == "TRUE") return "true";
   if (word == "False" || word == "FALSE") return "false";
   if (word == "None" || word == "NULL") return "null";
   if (word.find_first_of("0123456789") > 2) return word;
   if (word.starts_with('+')) word.erase(0, 1);
-  // Two digits with a leading zero are a month or an hour. More could be octal, as a file's mode is.
+  // Drop the leading zero of a two-digit number, such as a month. A longer one could be octal, like a file
+  // mode.
   if (word.size() == 2 && word[0] == '0' && word[1] != '.') word.erase(0, 1);
   if (word.starts_with('.') || word.starts_with("-.")) word.insert(word.find('.'), "0");
   if (word.ends_with('.')) word += '0';
@@ -24,7 +25,7 @@ std::string as_json_word(std::string word) {
   return word;
 }
 
-// The parameter that a value without a keyword can only be meant for.
+// Returns the name of the only parameter that a positional argument can be meant for, or null if ambiguous.
 const std::string* sole_parameter(const Json& parameters) {
   const JsonKeys& names = parameters["properties"].keys;
   const std::vector<Json>& required = parameters["required"].items;
@@ -94,7 +95,7 @@ Step ValueReader::read_punctuation(ReplyText& text, std::string& json) {
 
 Step ValueReader::open(ReplyText& text, std::string& json) {
   const char c = text.at(0);
-  // Where no array can be meant, parentheses are no tuple.
+  // A parenthesis opens a tuple only where the schema allows an array.
   if (std::ssize(path_) >= kDeepestJson || (c == '(' && (types() & kArray) == 0)) return Step::kFailed;
   json += std::exchange(gap_, {}) + (c == '{' ? '{' : '[');
   text.advance(1);

@@ -10,20 +10,21 @@
 
 namespace telquel {
 
-// Reads one value as a model writes it, in JSON, in Python's notation or in a mixture, and streams it as
-// JSON. JSON that has the types of its schema comes out byte for byte. A scalar of another type is converted
-// where that loses nothing: "5" for an integer, 5 for a string, "[1]" for an array.
+// Parses one value that a model generated in JSON, Python's notation or a mixture, and streams it as JSON.
+// Valid JSON that matches the schema's types is copied byte for byte. A scalar of the wrong type is converted
+// if that is lossless: "5" for an integer, 5 for a string, "[1]" for an array.
 class ValueReader {
  public:
-  // The value lies at `path` in the arguments of a tool with these `parameters`. Both references must outlive
-  // this.
+  // The value is at `path` in the arguments of a tool whose schema is `parameters`. `markers` and
+  // `parameters` must outlive the reader.
   ValueReader(const Markers& markers, const Json& parameters, ValuePath path = {})
       : markers_(markers), parameters_(parameters), path_(std::move(path)) {}
 
-  // The value is a Python call's keyword arguments, whose opening parenthesis has been taken.
+  // Call this first if the value is a Python call's keyword arguments, after consuming the opening
+  // parenthesis.
   void open_keywords(std::string& json);
 
-  // Appends all that is certain. Never gives Step::kOn.
+  // Appends to `json` all the output that more text cannot change. Never returns Step::kOn.
   Step read(ReplyText& text, std::string& json);
 
  private:
@@ -49,14 +50,15 @@ class ValueReader {
   std::string closers_;  // the closing bracket of each open container, innermost last
   Next next_ = Next::kValue;
   bool may_close_ = false;
-  std::string gap_;  // space, and a comma that is dropped if the container closes next
+  std::string gap_;  // pending white space, and a comma that is dropped if the container closes next
   std::optional<size_t> word_start_;
   std::optional<StringReader> string_;
-  std::optional<std::string> held_;  // a key, or a string that may stand for another type, as JSON so far
+  // The JSON so far of a string that is held back: a key, or a value that may be converted to another type.
+  std::optional<std::string> held_;
   std::set<std::string> keywords_;
 };
 
-// The JSON for `marked`, if that is one value and nothing else.
+// Converts `marked` to JSON with a ValueReader. Returns nullopt unless the text is exactly one value.
 std::optional<std::string> read_whole_value(std::string_view marked, const Markers& markers,
                                             const Json& parameters, const ValuePath& path);
 

@@ -14,7 +14,7 @@
 namespace telquel::server {
 namespace {
 
-constexpr size_t kMostUnsent = 64 << 10;  // bytes of a stream, before its writer has to wait
+constexpr size_t kMostUnsent = 64 << 10;  // unsent bytes of a stream at which write() blocks
 constexpr double kLingerSeconds = 2;
 
 }  // namespace
@@ -37,8 +37,9 @@ void Connection::start() {
   await_request();
 }
 
-// A connection that was opened when the server was full is admitted once it has sent a request's head, if a
-// place is free by then. Otherwise it replaces the connection that has been idle or stalled for longest.
+// Claims one of the server's connection slots, and returns whether it succeeded. A connection that was opened
+// when the server was full tries again here, once it has sent a request's headers. If no slot is free, it
+// evicts the connection that has been idle or stalled for longest.
 bool Connection::take_place() {
   if (admitted_) return true;
   if (shared_.admitted == shared_.options.connections) {
@@ -50,7 +51,8 @@ bool Connection::take_place() {
           (idlest != nullptr && idlest->waiting_since_ <= other->waiting_since_))
         continue;
       Outcome ignored;
-      if (other->socket_.available(ignored) == 0) idlest = other;  // unread bytes mean that it is not idle
+      // A connection with unread bytes is not idle.
+      if (other->socket_.available(ignored) == 0) idlest = other;
     }
     if (idlest == nullptr) return false;
     idlest->give_way();
@@ -75,8 +77,8 @@ bool Connection::has_stalled() const {
   return std::chrono::steady_clock::now() - waiting_since_ > after(allowed);
 }
 
-// Refuses the request unless there is room for its whole body. Only the bytes that have arrived are reserved,
-// so a client that announces a body and sends nothing takes no memory from others.
+// Refuses the request unless the memory budget has room for its whole body. Only the bytes that have arrived
+// are reserved, so a client that announces a body and sends nothing takes no memory from other clients.
 bool Connection::reserve_body() {
   try {
     const int64_t held = memory_->bytes();
@@ -131,9 +133,9 @@ void Connection::await_request() {
   read();
 }
 
-// A client may send its next request as soon as it has the response, which can be before the worker thread
-// has been joined. Such bytes are buffered up to kLargestHeaders, and the rest stay in the socket until their
-// turn.
+// Whether to pause reading. A client may send its next request as soon as it has the response, which can be
+// before the worker thread has been joined. Up to kLargestHeaders of such bytes are buffered, and the rest
+// stay in the socket until the current request is finished.
 bool Connection::is_far_ahead() const {
   return phase_ == Phase::kResponse && !last_request_ && reader_.unread_bytes() > kLargestHeaders;
 }
@@ -219,7 +221,7 @@ void Connection::run_handler() {
     shared_.handler->handle(std::move(reader_.request()), *this);
     if (streaming_ && can_chunk_) enqueue("0\r\n\r\n");
   } catch (const std::exception&) {
-    last_request_ = true;  // not even an error could be sent
+    last_request_ = true;  // the handler could not even send an error, so close the connection
   }
 }
 
@@ -267,7 +269,8 @@ void Connection::transmit(size_t sent) {
                            });
 }
 
-// Closing a socket with unread input resets it, and the client would lose the response.
+// A lingering close: shuts down sending, and discards input for a short time. Closing a socket with unread
+// input would reset the connection, and the client would lose the response.
 void Connection::linger() {
   phase_ = Phase::kLinger;
   Outcome ignored;

@@ -27,12 +27,12 @@ inline auto after(double seconds) {
 
 class Connection;
 
-// What connections share. Only the I/O thread touches it.
+// The state shared by all connections. Only the I/O thread touches it.
 struct ListenerState {
   HttpOptions options;
   HttpHandler* handler = nullptr;
   std::set<Connection*> connections;
-  int admitted = 0;  // the connections that count towards the limit
+  int admitted = 0;  // the connections that count towards options.connections
   std::shared_ptr<MemoryBudget> memory = std::make_shared<MemoryBudget>(options.request_memory);
 };
 
@@ -45,7 +45,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   ~Connection() override;
 
   void start();
-  void drain();  // accepts no further request
+  void drain();  // stops accepting further requests on this connection
   void interrupt();
 
   void send(HttpResponse response) override;
@@ -91,15 +91,16 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   ListenerState& shared_;
   bool admitted_ = false;
   Phase phase_ = Phase::kHead;
-  std::chrono::steady_clock::time_point waiting_since_;  // when the wait for the current head or body began
+  // When the wait for the current request's headers or body began.
+  std::chrono::steady_clock::time_point waiting_since_;
   bool read_pending_ = false;
-  std::shared_ptr<Reservation> memory_;  // of the present request
+  std::shared_ptr<Reservation> memory_;  // the current request's share of the memory budget
   std::array<char, 16 << 10> buffer_{};
   RequestReader reader_;
   std::string sending_;
   std::thread worker_;
 
-  // While the worker thread runs, only it may touch these and the reader's request.
+  // While the worker thread runs, only that thread may touch the next three flags and reader_.request().
   bool head_only_ = false;
   bool can_chunk_ = false;
   bool streaming_ = false;

@@ -61,7 +61,8 @@ class HttpListener::State {
         std::make_shared<Connection>(io_, std::move(socket), shared_)->start();
         return accept();
       }
-      timer_.expires_after(after(kAcceptAgainSeconds));  // out of descriptors, most likely
+      // accept() failed, most likely for lack of file descriptors, so retry after a pause.
+      timer_.expires_after(after(kAcceptAgainSeconds));
       timer_.async_wait([this](Outcome cancelled) {
         if (!cancelled) accept();
       });

@@ -11,7 +11,7 @@ namespace telquel::server {
 
 struct HttpOptions {
   std::string host = "127.0.0.1";
-  int port = 8080;  // 0: any that is free
+  int port = 8080;  // 0 picks any free port
   int64_t largest_body = 32'000'000;
   int64_t request_memory = 256'000'000;  // see MemoryBudget
   int connections = 256;
@@ -25,18 +25,19 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // These two run on the thread that serves every connection, so they must be quick. `head` has no body yet.
+  // screen() and refuse() run on the I/O thread, which serves every connection, so they must be quick. `head`
+  // is a request whose body has not been read yet.
   virtual std::optional<HttpResponse> screen(const HttpRequest& head) = 0;  // nullopt admits the request
   virtual HttpResponse refuse(const HttpRequest& head, int status, std::string_view reason) = 0;
 
-  // Runs on a thread of its own.
+  // Handles a complete request. Each call runs on its own worker thread.
   virtual void handle(HttpRequest request, Responder& responder) = 0;
 };
 
-// HTTP/1.1 on one address. Asio and Beast are slow to compile, so they stay behind this class.
+// An HTTP/1.1 server on one address. Boost's Asio and Beast are slow to compile, so this header hides them.
 class HttpListener {
  public:
-  // Takes the port, or throws kNetwork. Connections wait until run().
+  // Binds the port, or throws kNetwork. Connections are not accepted until run() is called.
   explicit HttpListener(const HttpOptions& options);
   ~HttpListener();
 
@@ -47,8 +48,8 @@ class HttpListener {
   // Serves on the calling thread, and returns once drain() has been called and every connection has closed.
   void run(HttpHandler& handler);
 
-  // Stops accepting connections, and gives the requests in progress `drain_seconds` before it interrupts
-  // them. A second call interrupts them at once. Any thread may call it.
+  // Starts a graceful shutdown: stops accepting connections, and gives the requests in progress
+  // `drain_seconds` before interrupting them. A second call interrupts them at once. Thread-safe.
   void drain();
   // Makes SIGTERM call drain(). Call it before run().
   void take_signals();

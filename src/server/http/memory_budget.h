@@ -7,8 +7,8 @@
 namespace telquel::server {
 
 // The memory that all requests in progress may hold together: their bodies, and the replies that their
-// clients have not yet read. Large requests may fill three quarters of it and medium ones seven eighths. The
-// rest is kept for small requests, and for the tokens of replies that have begun.
+// clients have not yet read. Requests over 1 MB may fill 3/4 of it, and those over 100 kB 7/8. The rest is
+// kept for small requests, and for the tokens of replies that have begun.
 struct MemoryBudget {
   explicit MemoryBudget(int64_t bytes) : total(bytes) {}
 
@@ -17,7 +17,7 @@ struct MemoryBudget {
   int64_t used = 0;
 };
 
-// One request's part of the budget, which it gives back when it is destroyed. Any thread may use it.
+// One request's share of the MemoryBudget, which is released on destruction. Thread-safe.
 class Reservation {
  public:
   explicit Reservation(std::shared_ptr<MemoryBudget> budget) : budget_(std::move(budget)) {}
@@ -29,7 +29,7 @@ class Reservation {
   void check(int64_t bytes) const;
   // Like check(), and then reserves the bytes.
   void grow(int64_t bytes);
-  // Like grow(), for a reply that is under way, which may also use the part that is kept for small requests.
+  // Like grow(), but for a reply that is under way, which may also use the memory kept for small requests.
   void grow_reply(int64_t bytes);
   void shrink(int64_t bytes);
 
@@ -39,7 +39,7 @@ class Reservation {
   void check_locked(int64_t bytes, bool is_under_way = false) const;
 
   std::shared_ptr<MemoryBudget> budget_;
-  int64_t bytes_ = 0;  // the budget's mutex guards it
+  int64_t bytes_ = 0;  // guarded by the budget's mutex
 };
 
 }  // namespace telquel::server

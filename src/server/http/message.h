@@ -13,14 +13,14 @@
 
 namespace telquel::server {
 
-inline constexpr int64_t kLargestHeaders = 32 << 10;  // bytes, with the request line
+inline constexpr int64_t kLargestHeaders = 32 << 10;  // bytes, including the request line
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
   std::string method;
   std::string path;  // without the query
-  // By lower-case name. The values of a repeated header are joined by commas.
+  // Keyed by lower-case name. The values of a repeated header are joined by commas.
   std::map<std::string, std::string, std::less<>> headers;
   std::string body;
   // The request's share of the memory budget, which already covers the body and is held until the client has
@@ -52,7 +52,7 @@ class Responder {
   virtual void open(HttpResponse response) = 0;
   virtual void write(std::string_view bytes) = 0;
 
-  // A stop is requested when the client leaves, or when a shutdown can wait no longer.
+  // The token is signalled when the client disconnects, or when a shutdown's grace period ends.
   virtual std::stop_token interruption() const = 0;
 };
 

@@ -63,7 +63,9 @@ RequestReader::Progress RequestReader::parse_more() {
   const bool had_head = parser_->is_header_done();
   if (!had_head) {
     unread_.erase(0, unread_.find_first_not_of("\r\n"));
-    if (!unread_.empty() && unread_[0] < 'A')  // such as a TLS handshake, which would hang
+    // Reject input such as a TLS handshake now, or it would wait for the end of its headers until the
+    // timeout.
+    if (!unread_.empty() && unread_[0] < 'A')
       return refuse(400, "the request is not valid HTTP: it does not start with a method");
     if (head_is_unfinished()) return Progress::kWaiting;
   }
@@ -77,7 +79,7 @@ RequestReader::Progress RequestReader::parse_more() {
   unread_.erase(0, used);
 
   stalled_ = error == http::error::need_more;
-  // The parser's limit leaves out the request line, and the lines around a chunk.
+  // Beast's header_limit does not count the request line or a chunk's framing lines, so check those here.
   const size_t unfinished = unread_.size() + (had_head ? 0 : used);
   if (error == http::error::header_limit || (stalled_ && unfinished > kLargestHeaders))
     return refuse(431, fmt::format("the request's headers are larger than {} bytes", kLargestHeaders));
@@ -96,8 +98,8 @@ RequestReader::Progress RequestReader::parse_more() {
   return Progress::kWhole;
 }
 
-// Beast is given the head all at once, because older versions count only the latest piece towards
-// header_limit.
+// Whether the blank line that ends the headers has yet to arrive. Beast is given the headers all at once,
+// because older versions count only the latest piece towards header_limit.
 bool RequestReader::head_is_unfinished() {
   const size_t searched = std::exchange(searched_, unread_.size());
   if (std::ssize(unread_) > kLargestHeaders) return false;

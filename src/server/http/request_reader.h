@@ -14,7 +14,7 @@ class RequestReader {
  public:
   enum class Progress {
     kWaiting,  // more bytes are needed
-    kHead,     // request() has all but its body
+    kHead,     // request() has its method, path and headers, but no body yet
     kWhole,    // request() is complete, and start_next() may follow
     kRefused,  // see refusal(); nothing more can be read
   };
@@ -38,10 +38,10 @@ class RequestReader {
   HttpRequest& request() { return request_; }
   const Refusal& refusal() const { return refusal_; }
 
-  // These describe the request whose head has been read.
+  // The next five functions describe the request whose headers have been read.
   bool awaits_body() const;
   int64_t received_body_bytes() const;
-  int64_t expected_body_bytes() const;  // as announced, or for a chunked body, as received so far
+  int64_t expected_body_bytes() const;  // Content-Length or, for a chunked body, the bytes so far
   bool understands_chunks() const;
   bool keeps_alive() const;
 

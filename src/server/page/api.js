@@ -1,4 +1,4 @@
-// The server's routes, by relative address so that the page also works behind a proxy.
+// Calls the server's routes, by relative URL so that the page also works behind a proxy.
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -7,7 +7,7 @@ export class Refusal extends Error {
   }
 }
 
-// It lasts as long as the tab does.
+// Stores the API key until the browser tab is closed.
 export const rememberKey = (key) => sessionStorage.setItem("key", key);
 
 async function call(path, options = {}) {

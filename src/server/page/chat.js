@@ -68,7 +68,7 @@ function fitBox() {
   box.style.height = `${box.scrollHeight}px`;
 }
 
-// The view follows the reply unless the reader has scrolled up.
+// Redraws the reply and scrolls to its end, unless the user has scrolled up.
 function draw(reply) {
   const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 48;
   reply.draw();

@@ -1,6 +1,6 @@
 export const byId = (id) => document.getElementById(id);
 
-// Strings among the children become text nodes, and so never markup.
+// Creates a DOM element. Strings among the children become text nodes, so they are never parsed as HTML.
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;

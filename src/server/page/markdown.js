@@ -1,12 +1,12 @@
-// Finds a little Markdown in a text, as ranges of it, so that each character still belongs to its token.
-// There are no links, images or HTML: nothing that a model writes can load or run anything.
+// Parses a small subset of Markdown into ranges of the text, so that each character can still be traced to
+// its token. There are no links, images or HTML: nothing that a model writes can load or run anything.
 
 const FENCE = /^\s*(`{3,}|~{3,})\s*([^`\s]*)[^`]*$/;
 const HEADING = /^#{1,6} +/;
 const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +/;
 const SPAN = /(`{1,2})[^`\n]+\1|\*\*[^*\n]+\*\*|(?<![\w*])\*[^\s*](?:[^*\n]*[^\s*])?\*(?![\w*])/g;
 
-// Each block is {kind, start, end}. Code has a `label`, its language, and so has an item, its bullet.
+// Each block is {kind, start, end}. A code block's `label` is its language, and a list item's is its bullet.
 export function findBlocks(text) {
   const blocks = [];
   let open = null; // the block that the next line may continue
@@ -41,7 +41,7 @@ export function findBlocks(text) {
   return blocks;
 }
 
-// The runs of a block, as {tag, start, end}, without the marks. Plain runs have no tag.
+// Splits a block into inline spans, as {tag, start, end}, without the Markdown marks. Plain text has no tag.
 export function findSpans(text, block) {
   const spans = [];
   let start = block.start;

@@ -1,10 +1,12 @@
-// The card that shows a token's probability and its rivals. A token is {token, logprob, top_logprobs}.
+// The hover card that shows a token's probability and the top alternatives. A token is {token, logprob,
+// top_logprobs}.
 
 import { byId, element } from "./dom.js";
 
 const tokensOf = new WeakMap();
 
-// One run of text may take several tokens, as an emoji does.
+// Returns a span for `text`, styled by its least likely token. One character, such as an emoji, may take
+// several tokens.
 export function tokenSpan(text, tokens) {
   const chance = Math.exp(Math.min(...tokens.map((token) => token.logprob)));
   const span = element("span", `token${chance < 0.1 ? " rare" : chance < 0.5 ? " unsure" : ""}`, text);

@@ -2,7 +2,7 @@ import { copyOnClick, element } from "./dom.js";
 import { findBlocks, findSpans } from "./markdown.js";
 import { tokenSpan } from "./odds.js";
 
-// A text that grows as it is generated, and knows the tokens behind each part.
+// A text that grows as it is generated, and remembers which tokens produced each part.
 export class Passage {
   text = "";
   #pieces = []; // {start, end, tokens}, in order and without gaps
@@ -25,7 +25,7 @@ export class Passage {
     this.text += text;
   }
 
-  // Blocks that have not changed are left alone, and so keep their selection and scrolling.
+  // Redraws from the first changed block. Earlier blocks keep their text selection and scroll position.
   draw() {
     const blocks = this.#isMarkdown ? findBlocks(this.text) : [{ kind: "plain", start: 0, end: this.text.length }];
     const keys = blocks.map((block) => JSON.stringify(block));

@@ -1,7 +1,7 @@
 import { byId, copyOnClick } from "./dom.js";
 import { Passage } from "./passage.js";
 
-// The tokens of a chunk, in the chat route's shape whichever route sent them.
+// Returns a chunk's tokens in the logprobs format of Chat Completions, converting that of Completions.
 function tokensIn(logprobs) {
   if (!logprobs?.tokens) return logprobs?.content ?? [];
   return logprobs.tokens.map((token, i) => ({
@@ -11,12 +11,12 @@ function tokensIn(logprobs) {
   }));
 }
 
-// One reply on the page, with its figures.
+// One reply on the page, with its token counts and timings.
 export class Reply {
   node = byId("reply").content.firstElementChild.cloneNode(true);
   #asked = performance.now();
-  #first = null; // {time, tokens} of the first chunk that had any
-  #latest = 0; // the time of the last
+  #first = null; // {time, tokens} at the first chunk that had tokens
+  #latest = 0; // the time of the latest chunk that had tokens
   #tokens = 0;
   #usage = null;
   #ending = "";

@@ -24,7 +24,7 @@ export function setUpSettings() {
   byId("toggle").addEventListener("click", () => show(form.hidden));
 }
 
-// Points out the field that is not valid, if one is not.
+// Returns whether the settings are valid. If not, opens the form and highlights the invalid field.
 export function checkSettings() {
   if (!form.checkValidity()) show(true);
   return form.reportValidity();
@@ -32,7 +32,7 @@ export function checkSettings() {
 
 export const systemPrompt = () => form.elements.system.value.trim();
 
-// The numbers that are filled in, by their names in a request.
+// Returns the numeric settings that the user filled in, as request fields.
 export function sampling() {
   const given = fields.filter((field) => field.type === "number" && field.value !== "");
   return Object.fromEntries(given.map((field) => [field.name, field.valueAsNumber]));

@@ -24,7 +24,8 @@ class ChatWriter final : public ChunkWriter {
     if (reply.part().kind == Part::Kind::kCall && !is_custom(reply.part())) emit_call(reply);
   }
 
-  // A custom tool's input is known only once its JSON has been read, so the call is sent whole.
+  // A custom (free-text) tool's input is known only once its JSON wrapper is complete, so such a call is sent
+  // in one chunk at its end.
   void end_part(const Reply& reply) override {
     if (is_custom(reply.part())) emit_call(reply);
   }
@@ -112,7 +113,8 @@ ReplyRules read_chat_rules(const JsonCursor& body) {
 void read_reasoning(const JsonCursor& body, GenerationRequest& task) {
   Conversation& conversation = *task.conversation;
   set_effort(conversation, body["reasoning_effort"]);
-  if (const JsonCursor level = body["reasoning"]; level.is(Json::Kind::kString)) {  // LM Studio's
+  // LM Studio sends "reasoning" as a string.
+  if (const JsonCursor level = body["reasoning"]; level.is(Json::Kind::kString)) {
     level.text() == "on" ? set_thinking(conversation, true) : set_effort(conversation, level);
   } else if (const JsonCursor reasoning = body["reasoning"]) {
     set_effort(conversation, reasoning["effort"]);

@@ -11,8 +11,8 @@
 namespace telquel::server {
 namespace {
 
-// The functions below rewrite parts of the body into the form that read_request_body() accepts, and leave it
-// to refuse what is malformed.
+// The functions below rewrite parts of the body into the form that read_request_body() accepts. Malformed
+// parts are left for that function to reject.
 
 Json* member(Json& object, std::string_view key) {
   return object[key].is_null() ? nullptr : &object.slot(key);
@@ -64,7 +64,8 @@ ChatHistory read_chat_history(const JsonCursor& body) {
         make_custom_tool(tool["name"].text(), tool["description"].text_or(""), grammar), "a tool");
   }
   if (plain["functions"].dump() == "[]") plain.set("functions", {});
-  for (const char* word : {"auto", "default", "off"}) {  // the route reads these itself
+  // These values are handled by set_effort(), and must not reach the chat template.
+  for (const char* word : {"auto", "default", "off"}) {
     if (plain["reasoning_effort"].text == word) plain.set("reasoning_effort", {});
   }
   history.conversation = read_request_body(plain, "");

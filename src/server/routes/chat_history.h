@@ -13,7 +13,7 @@ namespace telquel::server {
 struct ChatHistory {
   Conversation conversation;
   OmittedMedia media;
-  std::set<std::string> custom_tools;  // by name; the model sees each as a function of one string
+  std::set<std::string> custom_tools;  // the names of the free-text tools; see make_custom_tool()
 };
 
 // Like read_request_body(), but it also accepts media, custom tools and the legacy `function_call` messages.

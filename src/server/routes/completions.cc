@@ -10,8 +10,8 @@ using Kind = Json::Kind;
 
 constexpr int64_t kDefaultLength = 16;  // OpenAI's default max_tokens for this route
 
-// One entry of top_logprobs, which always lists the token itself. If several tokens have the same text, the
-// likeliest is kept.
+// Returns one entry of top_logprobs, which always lists the chosen token too. If several tokens have the same
+// text, the likeliest is kept.
 Json write_alternatives(const Reply& reply, const ScoredToken& token) {
   if (!token.logprobs) return nullptr;
   Json alternatives = Json::object();

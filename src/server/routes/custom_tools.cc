@@ -23,7 +23,7 @@ std::string custom_tool_arguments(std::string_view input) { return Json::object(
 std::string custom_tool_input(const std::string& arguments) {
   const std::optional<Json> whole = Json::try_parse(arguments);
   if (whole) return (*whole)["input"].is_string() ? (*whole)["input"].text : arguments;
-  constexpr size_t kLongestEscape = 12;  // a pair of surrogates
+  constexpr size_t kLongestEscape = 12;  // the length of an escaped surrogate pair
   for (size_t dropped = 0; dropped < std::min(kLongestEscape, arguments.size()); ++dropped) {
     const std::optional<Json> closed =
         Json::try_parse(arguments.substr(0, arguments.size() - dropped) + "\"}");

@@ -15,8 +15,8 @@ namespace {
 
 using Kind = Json::Kind;
 
-// Limits on a request's lists. The engine's one thread goes through them for every token, so a long list
-// would slow the replies of all clients.
+// Limits on a request's stop strings, stop ids and logit biases. The engine's single thread scans these lists
+// for every token, so a long list would slow the replies of all clients.
 constexpr size_t kMostStops = 64;
 constexpr size_t kLongestStop = 1024;
 constexpr size_t kMostBiases = 1 << 16;
@@ -69,8 +69,8 @@ void refuse_extensions(const JsonCursor& body) {
                     {"xtc_probability", "0"}});
 }
 
-// The key under which the request gives an option of the table. Protocols have other names for a few options,
-// and the first name that is present wins.
+// Returns the request's key for an option of api/option_table.h. A few options have different names in
+// different APIs, and the first name that is present wins.
 std::string_view key_of(const JsonCursor& body, std::string_view option) {
   static const std::map<std::string_view, std::vector<std::string_view>> kNames = {
       {"max_tokens",
@@ -89,7 +89,8 @@ std::string_view key_of(const JsonCursor& body, std::string_view option) {
   return option;
 }
 
-// Empty strings are dropped, because a form sends one for a field that was left blank.
+// Normalises the stop strings to a list. Empty strings are dropped, because web forms send one for a field
+// that was left blank.
 Json standard_stops(const JsonCursor& given) {
   const std::vector<JsonCursor> places = given.is(Kind::kString) ? std::vector{given} : given.items();
   if (places.size() > kMostStops) given.reject(fmt::format("has more than {} strings", kMostStops));
@@ -102,7 +103,7 @@ Json standard_stops(const JsonCursor& given) {
   return stops;
 }
 
-// llama.cpp's list of [id, bias] pairs becomes OpenAI's object from ids to biases.
+// Converts llama.cpp's logit_bias, a list of [id, bias] pairs, to OpenAI's object that maps ids to biases.
 Json standard_biases(const JsonCursor& given) {
   if (given.value().items.size() > kMostBiases)
     given.reject(fmt::format("has more than {} keys", kMostBiases));
@@ -111,7 +112,7 @@ Json standard_biases(const JsonCursor& given) {
   for (const JsonCursor& entry : given.items()) {
     const std::vector<JsonCursor> pair = entry.items();
     if (pair.size() != 2 || !pair[0]) entry.reject("must be a token id and its bias");
-    // Json::set would keep only one bias of a repeated id.
+    // Append directly, because Json::set would keep only one bias for a repeated id.
     biases.keys.push_back(std::to_string(*pair[0].integer(0, INT32_MAX)));
     biases.items.push_back(pair[1].value());
   }
@@ -126,12 +127,12 @@ Json standard_seed(const JsonCursor& given) {
   return std::ranges::count(kNoSeeds, seed) > 0 ? Json() : Json(static_cast<uint64_t>(seed));
 }
 
-// Turns a value that is not null into the form that the table of options takes, or into null for the default.
-// This is where other servers' conventions and this server's limits on size apply.
+// Converts a non-null field to the form that api/option_table.h expects, or to null for the default. This is
+// where other servers' conventions and this server's size limits are applied.
 Json standard_value(std::string_view option, const JsonCursor& given) {
   if (option == "max_tokens") return read_limit(given).value_or(INT32_MAX);
   if (option == "reasoning_budget" && !read_limit(given)) return {};
-  if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return 0;  // vLLM's "off"
+  if (option == "top_k" && given.integer(-1, INT32_MAX) == -1) return 0;  // -1 disables top_k in vLLM
   if (option == "seed") return standard_seed(given);
   if (option == "stop") return standard_stops(given);
   if (option == "logit_bias") return standard_biases(given);
@@ -231,7 +232,8 @@ ToolChoice read_tool_mode(const JsonCursor& mode) {
   const std::string name = mode.text_or("auto");
   if (name == "auto" || name.empty()) return ToolChoice::kAuto;
   if (name == "none") return ToolChoice::kNone;
-  if (name != "required" && name != "any") mode.refuse("use auto, none or required");  // "any" is Mistral's
+  // "any" is Mistral's name for "required".
+  if (name != "required" && name != "any") mode.refuse("use auto, none or required");
   return ToolChoice::kRequired;
 }
 

@@ -9,7 +9,8 @@
 namespace telquel::server {
 namespace {
 
-// The media part types of Chat Completions, Responses and Messages, each with the kind that is reported.
+// The media part types of the Chat Completions, Responses and Messages APIs, each with the kind of media that
+// is reported for it.
 constexpr auto kMediaTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"image", "image"},
     {"image_url", "image"},

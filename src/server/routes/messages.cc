@@ -18,7 +18,8 @@ ReplyRules read_choice_rules(const JsonCursor& choice) {
   return rules;
 }
 
-// Refuses context_management edits, except clear_thinking that keeps everything, which Claude Code sends.
+// Rejects context_management edits, since the server never shortens a history. The exception is
+// clear_thinking with "keep": "all", which changes nothing and which Claude Code sends.
 void refuse_edits(const JsonCursor& management) {
   if (!management) return;
   for (const JsonCursor& edit : management["edits"].items()) {

@@ -73,8 +73,8 @@ class HistoryReader {
 
   std::vector<Message>& messages() { return history_.messages; }
 
-  // A tool with defer_loading is offered to the model once a tool result refers to it. This server runs no
-  // tool search, so if the request asks for one, every tool is offered from the start.
+  // A tool with defer_loading is offered to the model only once a tool result refers to it. This server runs
+  // no tool search, so if the request asks for server-side search, every tool is offered from the start.
   void read_tools(const JsonCursor& list) {
     bool server_searches = false;
     for (const JsonCursor& tool : list.items()) {
@@ -122,8 +122,8 @@ class HistoryReader {
     }
   }
 
-  // Drops the billing line that Claude Code puts first. It differs in every request, so it would defeat the
-  // prefix cache.
+  // Returns the system prompt without the billing line that Claude Code puts first. That line differs in
+  // every request, so it would defeat the prefix cache.
   std::string read_system(const JsonCursor& system) {
     std::string text = text_of_content(system);
     if (text.starts_with("x-anthropic-billing-header:"))
@@ -131,8 +131,8 @@ class HistoryReader {
     return text;
   }
 
-  // Each tool result becomes a message of its own, even one inside an assistant's turn, from a tool that
-  // another server ran.
+  // Converts a turn's content blocks to messages. Each tool result becomes a separate message, even inside an
+  // assistant's turn, where it comes from a tool that another server ran.
   void read_blocks(const JsonCursor& content, Role role) {
     bool is_open = false;
     const auto message = [&]() -> Message& {

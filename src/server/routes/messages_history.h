@@ -9,10 +9,10 @@
 
 namespace telquel::server {
 
-// The `system`, `messages` and `tools` of a Messages request, parsed.
+// The parsed `system`, `messages` and `tools` of a request to Anthropic's Messages API.
 struct MessagesHistory {
   std::vector<Message> messages;
-  std::vector<std::string> tools;  // those that the model is offered now, as Conversation::tools
+  std::vector<std::string> tools;  // the tools currently offered to the model, for Conversation::tools
   OmittedMedia media;
 };
 

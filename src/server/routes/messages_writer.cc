@@ -5,7 +5,7 @@
 namespace telquel::server {
 namespace {
 
-// Clients drop thinking that has no signature. Nothing checks this one.
+// A placeholder signature for thinking blocks. Clients drop a block that has none, but nothing verifies it.
 constexpr std::string_view kSignature = "unsigned";
 
 Json write_block(const Part& part) {
@@ -53,7 +53,7 @@ Json message_usage(const Usage& usage) {
 
 bool is_unfinished_call(const Part& part) { return part.kind == Part::Kind::kCall && !part.is_whole; }
 
-// A tool_use block cannot say that its input is unfinished, so a call that was cut off is left out.
+// A tool_use block cannot mark its input as unfinished, so a truncated call is omitted.
 Json write_message(const Reply& reply) {
   Json content = Json::array();
   for (const Part& part : reply.choice().parts) {
@@ -91,7 +91,8 @@ class MessageWriter final : public ReplyWriter {
     if (reply.part().kind == Part::Kind::kReasoning)
       emit_delta(reply, "signature_delta", "signature", kSignature);
     if (is_unfinished_call(reply.part()) && reply.part().text.empty())
-      extend_part(reply, "{");  // no input at all would be read as {}
+      // Send invalid JSON, since clients would read empty input as {}, a complete call.
+      extend_part(reply, "{");
     emit("content_block_stop", place_of(reply));
   }
 

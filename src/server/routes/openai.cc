@@ -35,8 +35,8 @@ std::string token_text(const Reply& reply, TokenId id) {
   return text;
 }
 
-// JSON has no infinity, so OpenAI writes -9999 for an impossible token. Any other value goes through its
-// text, because widening a float to a double would add meaningless digits.
+// JSON has no infinity, so OpenAI writes -9999 for an impossible token. Other values are converted through
+// their decimal text, because widening a float to a double would add meaningless digits.
 Json write_logprob(float logprob) {
   if (!std::isfinite(logprob)) return -9999.0;
   return parse_number<double>(fmt::format("{}", logprob));
@@ -80,7 +80,7 @@ Json ChunkWriter::whole(const Reply& reply) const {
   return envelope(reply, names_.whole_object, choices).set("usage", write_usage(reply.usage));
 }
 
-// Some clients read the usage without having asked for it, so the last chunk has it anyway.
+// Some clients read `usage` without setting stream_options.include_usage, so the last chunk then carries it.
 void ChunkWriter::emit_chunk(const Reply& reply, Json change, std::span<const ScoredToken> tokens) {
   const Choice& choice = reply.choice();
   const bool ends = choice.ending != Ending::kNone;

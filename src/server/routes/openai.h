@@ -7,20 +7,21 @@
 #include "base/json/cursor.h"
 #include "server/reply_writer.h"
 
-// What OpenAI's three protocols share.
+// Helpers shared by OpenAI's three APIs: Chat Completions, Completions and Responses.
 namespace telquel::server {
 
-// A token's text. One that is not valid UTF-8 by itself is spelt as in "bytes:\xe2\x80".
+// Returns a token's text. A token that is not valid UTF-8 by itself is escaped, as in "bytes:\xe2\x80".
 std::string token_text(const Reply& reply, TokenId id);
 
-// The tokens as a list of {"token", "id", "logprob", "bytes", "top_logprobs"}.
+// write_logprob() returns one log-probability as a JSON number. write_logprobs() returns the tokens as a list
+// of {"token", "id", "logprob", "bytes", "top_logprobs"}.
 Json write_logprob(float logprob);
 Json write_logprobs(const Reply& reply, std::span<const ScoredToken> tokens);
 
 const char* finish_reason(Ending ending);
 
-// The base of the Chat Completions and Completions writers, whose stream is chunks that add to a list of
-// choices.
+// The base class of the Chat Completions and Completions writers. Both APIs stream chunks, each of which
+// extends one of the choices.
 class ChunkWriter : public ReplyWriter {
  public:
   Json whole(const Reply& reply) const final;
@@ -36,7 +37,7 @@ class ChunkWriter : public ReplyWriter {
 
   ChunkWriter(const Names& names, const JsonCursor& body, bool has_logprobs);
 
-  // The JSON members that hold a choice's text, such as "message" or "text".
+  // Returns the JSON members that hold a finished choice's text, such as "message" or "text".
   virtual Json whole_choice(const Choice& choice) const = 0;
   virtual Json empty_change() const = 0;
   virtual Json logprobs(const Reply& reply, std::span<const ScoredToken> tokens) const = 0;

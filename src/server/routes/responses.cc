@@ -15,8 +15,8 @@ void read_reasoning(const JsonCursor& reasoning, Conversation& conversation) {
   set_effort(conversation, reasoning["effort"]);
   const std::string context = reasoning["context"].text_or("auto");
   if (context == "all_turns") {
-    default_variable(conversation, "drop_thinking", false);     // DeepSeek's
-    default_variable(conversation, "preserve_thinking", true);  // Qwen's
+    default_variable(conversation, "drop_thinking", false);     // DeepSeek's variable
+    default_variable(conversation, "preserve_thinking", true);  // Qwen's variable
   } else if (context == "current_turn") {
     std::vector<Message>& messages = conversation.messages;
     for (auto old = std::ranges::find(messages.rbegin(), messages.rend(), Role::kUser, &Message::role);

@@ -15,7 +15,7 @@ namespace {
 
 using Kind = Json::Kind;
 
-// Calls that another server ran itself, so that no item with their output follows.
+// Calls of tools that another server ran itself. The item holds its own result, so no output item follows.
 constexpr auto kSelfContainedCalls = std::to_array<std::string_view>(
     {"code_interpreter_call", "file_search_call", "image_generation_call", "mcp_call", "web_search_call"});
 constexpr auto kResultKeys =
@@ -26,7 +26,7 @@ bool is_listed(std::span<const std::string_view> list, std::string_view name) {
   return std::ranges::count(list, name) > 0;
 }
 
-// The item's members as JSON: those that hold the call's result if `of_result`, and otherwise its arguments.
+// Returns some of a call item's members as JSON: the result's members if `of_result`, else the arguments.
 std::string members_of(const JsonCursor& item, bool of_result) {
   Json chosen = Json::object();
   for (size_t i = 0; i < item.value().keys.size(); ++i) {
@@ -132,8 +132,8 @@ class InputReader {
     if (item["tools"]) history_.tools.update(item["tools"]);
   }
 
-  // A history that began on another server may hold the calls of tools that this one does not offer. They
-  // become calls of functions with the same names.
+  // A history that began on another server may contain calls of built-in tools that this server lacks. Each
+  // becomes a call of a function named after the item's type.
   void read_foreign_item(const JsonCursor& item, const std::string& type) {
     if (type == "current_time_reminder") {
       say(Role::kDeveloper, "The current time is " + item["current_time"].text());
@@ -144,7 +144,7 @@ class InputReader {
       add_result(item, text_of_result(item, type));
     } else if (type == "item_reference") {
       item["type"].refuse(kNothingKept);
-    } else if (!type.starts_with("mcp_") && type != "reasoning_deadline") {  // these are skipped
+    } else if (!type.starts_with("mcp_") && type != "reasoning_deadline") {  // these two are skipped
       item["type"].refuse("use messages, reasoning, and calls with their output");
     }
   }

@@ -10,13 +10,13 @@
 
 namespace telquel::server {
 
-// The `instructions`, `input` and `tools` of a Responses request, parsed.
+// The parsed `instructions`, `input` and `tools` of a request to OpenAI's Responses API.
 struct ResponsesHistory {
   std::vector<Message> messages;
   ResponseTools tools;
   OmittedMedia media;
   // The reasoning effort and the output format from the latest configuration_update items that set them. They
-  // override the request's own.
+  // override the request's top-level fields.
   std::optional<JsonCursor> effort, format;
 };
 

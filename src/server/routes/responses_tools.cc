@@ -11,11 +11,11 @@
 namespace telquel::server {
 namespace {
 
-// Tools that the server would have to run itself. They are dropped rather than refused, because Codex offers
-// them by default and stops at a refusal.
+// Tools that the server would have to run itself. They are dropped rather than rejected, because Codex offers
+// them by default and stops on an error.
 constexpr auto kHostedTools = std::to_array<std::string_view>({"web_search", "image_generation"});
 
-constexpr size_t kLongestNamespace = 256;  // each of its tools repeats it
+constexpr size_t kLongestNamespace = 256;  // limited because the name of each of its tools repeats it
 
 std::string joined_name(const std::string& space, const std::string& name) {
   return space + (space.empty() || space.ends_with("__") ? "" : "__") + name;
@@ -100,7 +100,7 @@ std::string ResponseTools::add_entry(const JsonCursor& tool, bool heeds_deferral
   }
   accepted_.push(tool.value().written());
   if (type != "namespace") return add_tool(tool, "", "", heeds_deferral);
-  // A namespace's description may be long, so it is added only to that of its first tool.
+  // A namespace's description may be long, so it is added only to the description of its first tool.
   std::string description = tool["description"].text_or("");
   const std::string space = tool["name"].text();
   if (space.size() > kLongestNamespace)
@@ -111,8 +111,8 @@ std::string ResponseTools::add_entry(const JsonCursor& tool, bool heeds_deferral
   return names;
 }
 
-// A tool that is there already keeps its place in the list, so the prompt's prefix changes as little as it
-// can.
+// A tool that is added again keeps its place in the list, so that the prompt's prefix changes as little as
+// possible.
 std::string ResponseTools::add_tool(const JsonCursor& tool, const std::string& space, std::string description,
                                     bool heeds_deferral) {
   const Origin origin = read_origin(tool, space);

@@ -11,14 +11,14 @@ namespace telquel::server {
 class Metrics;
 class ServedModel;
 
-// The routes that generate. Each reads a request's body and needs neither a socket nor a model.
+// The routes that generate text. Each function parses a request's body, and needs no socket or model.
 GenerationRequest read_chat_completion(const JsonCursor& body);
 GenerationRequest read_completion(const JsonCursor& body);
 GenerationRequest read_response(const JsonCursor& body);
 GenerationRequest read_message(const JsonCursor& body);
 GenerationRequest read_message_prompt(const JsonCursor& body);  // for counting tokens; it sets no writer
 
-// The routes that answer at once.
+// The input of the routes that answer at once, without generating text.
 struct Query {
   const JsonCursor& body;  // null for a GET
   const ServedModel& model;
@@ -40,7 +40,7 @@ HttpResponse report_metrics(const Query& query);
 struct Endpoint {
   std::string_view method;
   std::string_view path;  // a final * stands for any text
-  // One of these is set.
+  // Exactly one of these is set: `read_task` for a route that generates text, and `answer` for any other.
   GenerationRequest (*read_task)(const JsonCursor& body) = nullptr;
   HttpResponse (*answer)(const Query& query) = nullptr;
   bool needs_key = true;

@@ -5,8 +5,8 @@
 namespace telquel::server {
 namespace {
 
-// Has both OpenAI's and Anthropic's fields, and gives the context length under each name that clients look
-// for.
+// Returns the model's entry for /v1/models. It has both OpenAI's and Anthropic's fields, and gives the
+// context length under each name that clients look for.
 Json write_model(const ServedModel& model) {
   const int64_t context = model.traits().context;
   return Json::object({{"id", model.name()},
