@@ -6,19 +6,19 @@ telquel_layer(program USES telquel_tensor)
 add_subdirectory(backends)
 telquel_layer(cache USES telquel_program)
 telquel_layer(formats ONE_UNIT USES telquel_tensor simdjson::simdjson ZLIB::ZLIB)
-telquel_layer(checkpoint USES telquel_formats)
+telquel_layer(checkpoint ONE_UNIT USES telquel_formats)
 telquel_layer(hub USES telquel_checkpoint CURL::libcurl OpenSSL::Crypto)
 telquel_layer(tokenizer ONE_UNIT
               USES telquel_formats PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::SENTENCEPIECE)
 telquel_layer(jinja USES telquel_tokenizer)
-telquel_layer(chat USES telquel_jinja)
+telquel_layer(chat ONE_UNIT USES telquel_jinja)
 telquel_layer(grammar USES telquel_chat)
 telquel_layer(models USES telquel_program telquel_checkpoint telquel_jinja)
-telquel_layer(runtime USES telquel_backends telquel_models telquel_cache telquel_hub)
+telquel_layer(runtime ONE_UNIT USES telquel_backends telquel_models telquel_cache telquel_hub)
 telquel_layer(engine ONE_UNIT USES telquel_runtime telquel_grammar)
 add_subdirectory(api)
-telquel_layer(verify USES telquel_api)
-telquel_layer(cli USES telquel_verify CLI11::CLI11 PkgConfig::LIBEDIT PkgConfig::LIBZIP
+telquel_layer(verify ONE_UNIT USES telquel_api)
+telquel_layer(cli ONE_UNIT USES telquel_verify CLI11::CLI11 PkgConfig::LIBEDIT PkgConfig::LIBZIP
               EXCLUDE "/(main|serve|mpi_job)\\.cc$")
 
 target_compile_features(telquel_engine INTERFACE cxx_std_20)
@@ -28,7 +28,7 @@ target_link_libraries(telquel PRIVATE telquel_cli)
 target_compile_definitions(telquel PRIVATE TELQUEL_VERSION="${PROJECT_VERSION}")
 
 if(TELQUEL_SERVER)
-  telquel_layer(server USES telquel_api Boost::headers)
+  telquel_layer(server ONE_UNIT USES telquel_api Boost::headers)
   # So that what builds with an old Boost builds with a new one.
   target_compile_definitions(telquel_server PRIVATE BOOST_ASIO_NO_DEPRECATED)
   include("${PROJECT_SOURCE_DIR}/cmake/Page.cmake")
