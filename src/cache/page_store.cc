@@ -14,8 +14,8 @@ constexpr int64_t kBookmarkSlack = kPageRows;
 constexpr int64_t kFewIdlePages = 64;
 constexpr int64_t kFewIdleStates = 8;
 
-// A sequence holds its current recurrent state and that of its last page end. To be of use to a conversation,
-// the pool needs a few more, for the snapshots that the next turn may resume from.
+// A sequence holds two recurrent states: the current one, and the one at its last multiple of kPageRows
+// tokens. The pool needs a few more, for the snapshots that a conversation's next turn may resume from.
 constexpr int64_t kStatesPerSequence = 2;
 constexpr int64_t kFewestSnapshots = 4;
 
@@ -94,7 +94,7 @@ int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int
                   spanned(kRewindSlack + step) + (bookmarked ? spanned(kBookmarkSlack) : 0));
 }
 
-// A pool that grows lazily protects few, since each would be memory that is never returned.
+// A pool that grows lazily protects few snapshots, since each would commit memory that is never returned.
 int64_t PageStore::most_protected_snapshots() const {
   constexpr int64_t kMostProtected = 64;
   const Pool& pool = pools_[recurrent_];
@@ -144,7 +144,7 @@ void PageStore::release_outside_window(SequenceState& state, int64_t bookmark) {
     const int64_t first_marked = pool.first_page_read(bookmark - kBookmarkSlack);
     const int64_t end_marked = ceil_div(bookmark, pool.page_tokens);
     for (int64_t page = pool.first_page_read(state.length - kRewindSlack) - 1; page >= 0; --page) {
-      if (state.tables[i][page] == kNoPage) break;  // an earlier call dealt with those before it
+      if (state.tables[i][page] == kNoPage) break;  // an earlier call handled the earlier pages
       if (page < first_marked || page >= end_marked) pool.release(state.tables[i][page]);
     }
   }

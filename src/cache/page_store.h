@@ -24,15 +24,16 @@ struct SequenceState {
   int64_t length = 0;                       // tokens whose rows are stored
   std::vector<std::vector<PageId>> tables;  // [pool][row of a cache / kPageRows]; kNoPage once released
 
-  // The recurrent pool has these in place of a table: see recurrent_states.cc.
-  std::vector<StoredState> states;  // ascending, and ending with the current one
-  std::vector<StateStep> steps;     // for the batch: one for each token of the last extend()
-  // The tokens from here on are guesses, so the state before each is stored while there are spare pages.
+  // The recurrent pool uses `states` and `steps` instead of a page table: see recurrent_states.cc.
+  std::vector<StoredState> states;  // by ascending length; the last is the current state
+  std::vector<StateStep> steps;     // for Batch::states: one for each token of the last extend()
+  // Tokens from this position on are a draft and may be rejected, so the recurrent state before each of them
+  // is stored, as far as spare pages allow.
   int64_t rewindable_from = INT64_MAX;
 };
 
-// A weak reference from the prefix cache to a page. It goes stale if the page is evicted, and holds() tells
-// whether it has.
+// A weak reference from the prefix cache to a page. Evicting the page makes the reference stale, which
+// PageStore::holds() detects.
 struct KeptPage {
   PageId page = kNoPage;
   uint64_t generation = 0;
@@ -58,8 +59,8 @@ struct KeptPage {
 // on write). In step 5, page 1 is evicted, after which the prefix cache has only A's first 64 tokens.
 class PageStore {
  public:
-  // `capacities` are in pages. With `grows_lazily`, a pool that has more idle pages than it ever had in use
-  // evicts one of them instead of taking a page that was never used, whose memory is then never committed.
+  // `capacities` are in pages. With `grows_lazily`, a pool whose idle pages outnumber its peak of pages in
+  // use evicts an idle page instead of touching a new one, so the new page's memory is never committed.
   PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> capacities, bool grows_lazily = false);
 
   // The most pages of a pool that one sequence holds, when it grows by at most `step` tokens at a time.
@@ -69,7 +70,8 @@ class PageStore {
   // Makes room for `count` more tokens, or changes nothing and returns false. If the last page is partly
   // filled and another sequence or the prefix cache would see the new rows, it is replaced by a copy. The
   // copy is added to `copies`, for the devices to make. If there are pages to spare, the recurrent state is
-  // also stored at the last page end up to each of `snapshots`, until release_outside_window().
+  // also stored at each position in `snapshots`, rounded down to a multiple of kPageRows, and held until
+  // release_outside_window().
   bool extend(SequenceState& state, int64_t count, std::vector<PageCopy>& copies,
               std::span<const int64_t> snapshots = {});
 
@@ -77,26 +79,29 @@ class PageStore {
   // rewind. It also keeps those that a rewind to position `bookmark`, or to a little before it, would need. A
   // sequence must give the same bookmark each time.
   void release_outside_window(SequenceState& state, int64_t bookmark = 0);
-  // The part of that which concerns the recurrent pool.
+  // Releases the recurrent states that the sequence no longer needs. release_outside_window() calls this too.
   void release_old_states(SequenceState& state);
 
   // Whether every cache still holds what the token at position `length` would read.
   bool can_rewind(const SequenceState& state, int64_t length) const;
-  // The greatest length up to `length` that can_rewind() allows, of those that are quick to find.
+  // Returns `length` if the sequence can rewind to it. Otherwise returns the nearest shorter length that has
+  // a stored recurrent state and can be rewound to, or 0.
   int64_t nearest_rewind(const SequenceState& state, int64_t length) const;
-  // Rewinding to zero always works, and releases everything: the last pages first.
+  // Truncates the sequence to `length` tokens. Rewinding to zero always works, and releases every page, last
+  // page first.
   void rewind(SequenceState& state, int64_t length);
 
-  // A second sequence that shares all of this one's pages, until either writes to its last one.
+  // Returns a second sequence that shares all of the pages of `state`, copy-on-write.
   SequenceState fork(const SequenceState& state);
 
   // For the prefix cache. Points `claim` at a page that is in use, and protects the rows in it that belong to
   // the sequence's first `length` tokens.
   void keep(int32_t pool, PageId page, int64_t length, KeptPage& claim);
   bool holds(int32_t pool, const KeptPage& claim) const;
-  // Makes the page the last idle one to be evicted, if it is idle.
+  // If the page is idle, marks it as the most recently used, so that it is evicted last.
   void refresh(int32_t pool, const KeptPage& claim);
-  // The sequence's page of the pool that serves its first `length` tokens up to the last, or kNoPage.
+  // Returns the sequence's page in `pool` that holds position `length` - 1, or kNoPage. In the recurrent
+  // pool, that is the snapshot after `length` tokens.
   PageId page_ending(const SequenceState& state, int32_t pool, int64_t length) const;
   // Makes a sequence an owner of the page, for which holds() must be true.
   PageId acquire(int32_t pool, const KeptPage& claim);
@@ -104,21 +109,21 @@ class PageStore {
   int32_t pools() const { return static_cast<int32_t>(pools_.size()); }
   const PoolInfo& info(int32_t pool) const { return pools_[pool].info; }
   int64_t page_tokens(int32_t pool) const { return pools_[pool].page_tokens; }
-  // The range [first, end) of page table entries that hold the earlier rows which the token at `position`
-  // reads. For the recurrent pool, entry i stands for the snapshot at the end of the i-th page of tokens, and
-  // the range has the last one up to `position`.
+  // Returns the range [first, end) of page table entries that hold the earlier rows which the token at
+  // `position` reads. For the recurrent pool, entry i stands for the snapshot after (i + 1) * kPageRows
+  // tokens, and the range holds only the last snapshot at or before `position`.
   std::pair<int64_t, int64_t> pages_read(int32_t pool, int64_t position) const;
 
   bool is_recurrent() const { return recurrent_ >= 0; }
-  // The pages of the recurrent pool that no sequence owns and that are not protected. Without that pool,
-  // there is no limit.
+  // Returns how many pages of the recurrent pool are neither owned by a sequence nor protected, or INT64_MAX
+  // if the model is not recurrent.
   int64_t spare_states() const;
-  // Sets the snapshots that are too valuable to give up for a draft or for another snapshot. They are evicted
-  // only if a sequence could not go on otherwise, and then in this order.
+  // Protects these snapshots of recurrent state from eviction in favour of a draft or another snapshot. They
+  // are evicted only if a sequence could not otherwise continue, and then in the order given.
   void protect_snapshots(std::vector<KeptPage> claims) {
     pools_[recurrent_].protected_pages = std::move(claims);
   }
-  // How many of them leave room for the running sequences and their drafts.
+  // How many snapshots can be protected while leaving room for the running sequences and their drafts.
   int64_t most_protected_snapshots() const;
 
   int64_t capacity(int32_t pool) const { return pools_[pool].capacity; }
@@ -142,11 +147,11 @@ class PageStore {
     int64_t capacity;
     bool grows_lazily;
     int64_t most_in_use = 0;
-    std::vector<Page> pages;  // all that have ever been used
+    std::vector<Page> pages;  // every page that has ever been used
     std::list<PageId> idle;   // oldest first
-    // Lowest first, so that memory that is already committed is used again.
+    // Free pages, lowest id first, so that memory that is already committed is reused.
     std::priority_queue<PageId, std::vector<PageId>, std::greater<>> freed;
-    std::vector<KeptPage> protected_pages;  // of the recurrent pool; some may be stale or in use
+    std::vector<KeptPage> protected_pages;  // recurrent pool only; some may be stale or in use
 
     int64_t in_use() const { return std::ssize(pages) - std::ssize(freed) - std::ssize(idle); }
     int64_t first_page_read(int64_t position) const;

@@ -24,7 +24,7 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
   Key key{0, block_at(tokens, 0)};
   if (is_scoped) {
     const auto root = nodes_.find(scope_key(origin.scope));
-    key.parent = root != nodes_.end() ? root->second.id : INT64_MAX;  // which has no children
+    key.parent = root != nodes_.end() ? root->second.id : INT64_MAX;  // INT64_MAX matches no node
   }
   while (std::ssize(key.tokens) == kPageRows) {
     const auto found = nodes_.find(key);
@@ -83,13 +83,13 @@ int64_t PrefixCache::resume(std::span<const TokenId> tokens, SequenceState& stat
   return seen;
 }
 
-// The last block of a text that has rows in the page.
+// Returns the index of the last block, within a text's first `length` tokens, that has rows in `page`.
 int64_t PrefixCache::block_for(int32_t pool, int64_t page, int64_t length) const {
   return (std::min((page + 1) * pages_.page_tokens(pool), length) - 1) / kPageRows;
 }
 
-// A block whose page is needed to resume at `length`, but has been evicted. Pools with short windows come
-// first, since they are the likeliest to have one and the quickest to check.
+// Returns a block whose page is needed to resume at `length` but has been evicted, if there is one. Pools
+// with short windows are checked first, since they are the likeliest to have a gap and the quickest to check.
 std::optional<int64_t> PrefixCache::first_gap(const Path& path, int64_t length) const {
   for (const int32_t pool : pools_by_window_) {
     if (pages_.info(pool).is_recurrent && length % kPageRows != 0) return length / kPageRows;
@@ -128,7 +128,7 @@ PrefixCache::Node& PrefixCache::add_node(Key key) {
   return entry->second;
 }
 
-// The same tokens always give the same bits, so a node's pages may come from different sequences.
+// The same tokens always give bit-identical rows, so a node's pages may come from different sequences.
 void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin,
                        const std::function<bool(int32_t pool, int64_t page)>& is_wanted) {
   int64_t parent = origin.scope.empty() ? 0 : add_node(scope_key(origin.scope)).id;
@@ -153,17 +153,18 @@ void PrefixCache::keep(std::span<const TokenId> tokens, const SequenceState& sta
   if (nodes() > 2 * nodes_after_sweep_ + kFewNodes) sweep();
 }
 
-// Every request leaves several snapshots, and a draft borrows a state for each of its tokens. With eviction
-// by age alone, one busy conversation would soon evict all the snapshots of another that waits for it, as an
-// agent waits for a subagent. So each recent conversation has two protected: those at the start of its turn
-// and at the end of its latest prompt. `path` has the blocks of the text that are known so far.
+// Protects two snapshots of recurrent state for each recent conversation: at the start of its current turn,
+// and at the end of its latest prompt. Every request leaves several snapshots, and a draft borrows a state
+// for each of its tokens. So with LRU eviction alone, a busy conversation would soon evict all the snapshots
+// of a waiting one, such as an agent that waits for a subagent. `path` has the text's blocks that are known
+// so far.
 void PrefixCache::protect_snapshots(const Path& path, const CacheOrigin& origin) {
   constexpr int64_t kShortestProtected = 512;  // tokens; fewer are quick to compute again
   constexpr int64_t kOfTwoConversations = 4;
   if (!pages_.is_recurrent() || origin.prompt_length <= kShortestProtected) return;
   const int32_t pool =
       *std::ranges::find_if(pools_by_window_, [&](int32_t i) { return pages_.info(i).is_recurrent; });
-  // This is null for a point that is still to be computed.
+  // Returns the node of the last whole block before `point`, or null if that block is not computed yet.
   const auto node_at = [&](int64_t point) {
     const int64_t blocks = point / kPageRows;
     return blocks > 0 && blocks <= std::ssize(path) ? path[blocks - 1] : nullptr;
@@ -174,7 +175,8 @@ void PrefixCache::protect_snapshots(const Path& path, const CacheOrigin& origin)
       return node_at(point) != nullptr && node_at(point)->id == id;
     });
   };
-  // A text supersedes the prompts that it extends, and those of a turn that it has left behind.
+  // Unprotect the snapshots that are evicted, or that this text supersedes: those of the prompts that it
+  // extends, and those of its conversation's earlier turns.
   std::erase_if(protected_, [&](const ProtectedSnapshot& old) {
     return !pages_.holds(pool, old.claim) || is_on_path(old.node) ||
            (is_on_path(old.turn) && !is_lasting(old.turn));
@@ -182,7 +184,8 @@ void PrefixCache::protect_snapshots(const Path& path, const CacheOrigin& origin)
 
   const int64_t turn = origin.lasting_points.empty() ? 0 : origin.lasting_points.back();
   std::vector<int64_t> blocks_done;
-  // A snapshot that is still to be taken gets an empty entry, which makes room for it.
+  // Protects the snapshot at `point`, ranked below the `better_ones` most valuable entries. A snapshot that
+  // has not been taken yet gets an empty entry, to reserve room for it.
   const auto add = [&](int64_t point, int64_t better_ones) {
     if (point < kShortestProtected || std::ranges::count(blocks_done, point / kPageRows) > 0) return;
     blocks_done.push_back(point / kPageRows);
@@ -207,8 +210,8 @@ void PrefixCache::protect_snapshots(const Path& path, const CacheOrigin& origin)
   pages_.protect_snapshots(std::move(claims));
 }
 
-// Drops the nodes that have neither pages nor children, children first. The scopes' nodes sort before all
-// others.
+// Drops the nodes that have neither pages nor children. Iterating backwards visits children before their
+// parents, including the scopes' root nodes, which sort first.
 void PrefixCache::sweep() {
   const auto is_needed = [&](const Node& node) {
     for (int32_t pool = 0; pool < pages_.pools(); ++pool) {

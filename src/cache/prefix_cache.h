@@ -21,9 +21,10 @@ struct CacheOrigin {
   int64_t prompt_length = 0;
   // Includes the last tokens, which have to be computed again because their logits are wanted.
   std::span<const TokenId> whole_text;
-  // Where a later prompt will probably part from this text, perhaps many requests from now. Snapshots of
-  // recurrent state are few, so these count as used whenever the text is kept. The last is the conversation's
-  // own, such as the start of its turn, and the others may be shared with other conversations.
+  // Positions at which a later prompt, perhaps many requests from now, will probably diverge from this text.
+  // The snapshots of recurrent state at these positions are marked as recently used whenever the text is
+  // cached. The last position is specific to this conversation, such as the start of its current turn. The
+  // others may be shared with other conversations.
   std::span<const int64_t> lasting_points;
 };
 
@@ -36,14 +37,14 @@ class PrefixCache {
  public:
   explicit PrefixCache(PageStore& pages);
 
-  // Gives the empty `state` the pages of the longest prefix of `tokens` from which it can resume, which takes
-  // the whole window of every cache. Returns the length of the longest prefix that has been seen before, even
-  // if its pages are gone.
+  // Gives the empty `state` the cached pages of the longest prefix of `tokens` that can be resumed, meaning
+  // that every cache still has the rows within its window. Returns the length of the longest prefix that has
+  // been seen before, even if its pages have been evicted.
   int64_t resume(std::span<const TokenId> tokens, SequenceState& state, const CacheOrigin& origin = {});
 
-  // Keeps every page that `state` has for `tokens`, which are a prefix of its sequence.
+  // Caches every page that `state` has for `tokens`, which must be a prefix of the sequence.
   void keep_all(std::span<const TokenId> tokens, const SequenceState& state, const CacheOrigin& origin = {});
-  // Keeps only those that resuming at one of the `resume_points` would read.
+  // Like keep_all(), but caches only the pages that are needed to resume at one of the `resume_points`.
   void keep_resume_points(std::span<const TokenId> tokens, const SequenceState& state,
                           std::span<const int64_t> resume_points, const CacheOrigin& origin = {});
 
@@ -52,7 +53,7 @@ class PrefixCache {
  private:
   // Keys sort by parent first, so a node's children are adjacent, and come after the node itself.
   struct Key {
-    int64_t parent;               // at the start of a text, 0 or its scope's node
+    int64_t parent;  // the parent's id; for a text's first block, 0 or the id of its scope's node
     std::vector<TokenId> tokens;  // a whole block, or the last tokens of a text
     auto operator<=>(const Key&) const = default;
   };
@@ -61,13 +62,13 @@ class PrefixCache {
     // For each pool, a page whose rows are valid up to this block's last token. If a row summarises several
     // tokens, one page serves many nodes.
     std::vector<KeptPage> pages;
-    int64_t shortest_prompt = INT64_MAX;  // of the texts that have this block
+    int64_t shortest_prompt = INT64_MAX;  // the shortest prompt_length among the texts with this block
   };
   using Path = std::vector<const Node*>;
   struct ProtectedSnapshot {
     KeptPage claim;
-    int64_t node = -1;  // its id
-    int64_t turn = -1;  // the id of the node at the text's last lasting point
+    int64_t node = -1;  // the id of the node that refers to the snapshot
+    int64_t turn = -1;  // the id of the node at the last of CacheOrigin::lasting_points
   };
 
   static Key scope_key(std::string_view scope) { return {-1, {scope.begin(), scope.end()}}; }
@@ -81,7 +82,7 @@ class PrefixCache {
   void sweep();
 
   PageStore& pages_;
-  std::vector<int32_t> pools_by_window_;  // shortest first
+  std::vector<int32_t> pools_by_window_;  // pool indices, shortest window first
   std::map<Key, Node> nodes_;
   std::vector<ProtectedSnapshot> protected_;  // least valuable first
   int64_t last_id_ = 0;

@@ -30,7 +30,8 @@ bool PageStore::owns_state_alone(const SequenceState& state) const {
   return !state.states.empty() && pools_[recurrent_].pages[state.states.back().page].owners == 1;
 }
 
-// Spare pages go first to what must be stored, then to drafts, and last to snapshots.
+// Allocates recurrent states for the tokens up to `end`. Pages go first to the state after the last token,
+// then to the states of draft tokens, and last to snapshots.
 void PageStore::extend_states(SequenceState& state, int64_t end, std::span<const int64_t> snapshots) {
   Pool& pool = pools_[recurrent_];
   bool is_in_place = owns_state_alone(state);

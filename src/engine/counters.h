@@ -15,7 +15,7 @@ struct EngineCounters {
   // Totals since the engine started.
   int64_t steps = 0;
   int64_t preemptions = 0;
-  int64_t prompt_tokens = 0;  // of the requests that have started
+  int64_t prompt_tokens = 0;  // over all requests that have started
   int64_t cached_tokens = 0;  // prompt tokens that came from the prefix cache
   int64_t generated_tokens = 0;
 };

@@ -13,7 +13,8 @@ std::vector<std::string> joined_stops(std::vector<std::string> own,
   return own;
 }
 
-// Keeps the texts that spell a marker. Such a text encodes differently when markers are read as plain text.
+// Returns the texts that contain a marker, such as <|im_start|>. Such a text is detected by its encoding
+// differently when markers are read as plain text.
 std::vector<std::string> those_with_markers(std::vector<std::string> texts, const Tokenizer& tokenizer) {
   std::erase_if(texts, [&](const std::string& text) {
     const ByteRange whole{0, text.size()};
@@ -64,7 +65,8 @@ std::vector<ReplyEvent> Detokenizer::push(TokenId id, FinishReason ending, bool 
   } else {
     add_content(std::move(text));
   }
-  // A control token has no text, but a stop string that spells it must see it.
+  // A skipped control token adds no text, but the stop matcher still needs its spelling, since a stop string
+  // may contain it.
   if (has_text && skips_special_ && tokenizer_.is_special(id)) emit_content(stops_.push_hidden(spelling));
   if (is_last) {
     add_content(std::exchange(unsorted_, {}));

@@ -33,9 +33,9 @@ class Detokenizer {
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, const GenerateOptions& options,
               std::span<const std::string> model_stops, std::optional<ChatReading> chat, bool cleans_up);
 
-  // Returns what the token adds to the reply. If `ending` is not kNotFinished, this is the last token, and
-  // all held-back text is returned too. Pass has_text = false for an end-of-text token, which adds no text
-  // even if it is an ordinary token.
+  // Returns the events (text, reasoning or tool calls) that the token adds to the reply. If `ending` is not
+  // kNotFinished, this is the last token, and all held-back text is returned too. Pass has_text = false for
+  // an end-of-text token, which adds no text even if it is an ordinary token.
   std::vector<ReplyEvent> push(TokenId id, FinishReason ending, bool has_text = true);
 
   // The stop string that ended the reply; empty if none did.
@@ -54,7 +54,7 @@ class Detokenizer {
   std::optional<SpaceCleanup> cleanup_;
   StopMatcher stops_;         // matches in the content
   StopWatcher marker_stops_;  // matches in the raw text of all of the reply's tokens
-  StopWatcher model_stops_;   // likewise, but a match may begin in the prompt, as in transformers
+  StopWatcher model_stops_;   // also matches in the raw text, but may begin in the prompt, as in transformers
   std::optional<ReplyParser> parser_;
   bool awaits_content_ = false;  // with as_written: the parser is only looking for the first content
   std::string unsorted_;         // with as_written: text that the parser has not yet classified

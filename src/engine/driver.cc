@@ -104,8 +104,8 @@ void Driver::report() {
     Update news = news_of(job);
     if (!news.empty()) letters.emplace_back(job.mailbox, std::move(news));
   }
-  // The finished requests go first, so that an error changes hands under the mailbox's lock and this thread
-  // keeps no share in it. ThreadSanitizer cannot see the reference count of an exception.
+  // Drop the finished requests before posting, so that this thread holds no reference to an exception once
+  // the reader has it. ThreadSanitizer cannot see an exception's reference count, and would report a race.
   std::erase_if(active_, is_finished);
   for (auto& [mailbox, news] : letters) mailbox->post(std::move(news));
 }

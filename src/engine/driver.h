@@ -21,13 +21,13 @@ struct Update {
   };
   struct Finish {
     FinishReason reason = FinishReason::kNotFinished;  // stays kNotFinished after an error
-    std::string stop_string;                           // the one that ended the reply
+    std::string stop_string;                           // the stop string that ended the reply, if any
     std::exception_ptr error;
   };
 
-  std::optional<PromptRead> prompt;  // comes once, unless the request fails or is cancelled first
+  std::optional<PromptRead> prompt;  // set in one update only, or never if the request ends first
   std::vector<OutputToken> tokens;
-  std::optional<Finish> finish;  // comes once, and last
+  std::optional<Finish> finish;  // set only in the last update
 
   bool empty() const { return !prompt && tokens.empty() && !finish; }
 };
@@ -40,10 +40,10 @@ class RequestHandle {
   RequestHandle& operator=(const RequestHandle&) = delete;
   ~RequestHandle() { cancel(); }
 
-  // Waits until the update is not empty, or the time is up.
+  // Blocks until the request has new output or `patience` has passed. On a timeout the update is empty.
   Update wait(std::chrono::milliseconds patience);
 
-  // Returns at once. Later steps skip the request, and its finish reason is kCancelled.
+  // Cancels the request without blocking. Later steps skip it, and its finish reason is kCancelled.
   void cancel();
 
  private:
@@ -54,14 +54,15 @@ class RequestHandle {
   std::shared_ptr<Mailbox> mailbox_;
 };
 
-// Who a request is for, when several clients share the engine.
+// Identifies the client behind a request, when several clients share the engine.
 struct Requester {
   std::string cache_scope;          // see CacheOrigin
   bool is_extra = false;            // true for each choice after the first, when a client asks for several
   std::function<void()> on_finish;  // runs on the stepping thread, before wait() can return the finish
 };
 
-// Steps an engine on a thread of its own, for callers that must not wait for a step. Any thread may use it.
+// Runs an engine's steps on a background thread (the stepping thread), so that callers never block on a step.
+// All methods are thread-safe.
 class Driver {
  public:
   // The engine must outlive the driver, and take no requests from elsewhere.

@@ -11,13 +11,13 @@
 namespace telquel {
 namespace {
 
-// How long a step may wait for token masks that are not ready when its logits are. A reply whose mask misses
-// the deadline loses the rest of its draft and skips steps until the mask is ready. With other requests in
-// the queue, the wait is the step's own time divided by kStepsPerMaskWait, so that they keep most of their
-// speed.
+// How long a step waits for the token masks of constrained decoding, once its logits are ready. A reply whose
+// mask misses the deadline loses the rest of its draft, and skips steps until the mask is ready. A lone
+// request waits up to kMaskWaitAlone. With other requests in the queue, the wait is the step's duration
+// divided by kStepsPerMaskWait, so that the others keep most of their speed.
 constexpr int kStepsPerMaskWait = 4;
 constexpr std::chrono::milliseconds kMaskWaitAlone(100);
-// When every reply waits for its mask, the engine looks for new requests this often.
+// While every reply is waiting for its token mask, the engine checks for new requests at this interval.
 constexpr std::chrono::milliseconds kIdleWait(2);
 
 ModelTraits read_traits(const Runtime& runtime, const Tokenizer* tokenizer, const ModelOptions& options,
@@ -30,7 +30,7 @@ ModelTraits read_traits(const Runtime& runtime, const Tokenizer* tokenizer, cons
           runtime.limits().context, vocabulary};
 }
 
-// Vocabularies are often padded to a round size with rows that stand for no text.
+// Returns the ids that have no text, which exist because vocabularies are often padded to a round size.
 std::vector<TokenId> padding_ids(const ModelTraits& model, const Checkpoint& checkpoint) {
   const int64_t known = checkpoint.config().integer("unpadded_vocab_size", model.vocabulary);
   std::vector<TokenId> ids;

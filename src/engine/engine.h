@@ -14,7 +14,8 @@
 
 namespace telquel {
 
-// For a command that follows another program's conventions, rather than those of transformers.
+// Lets a command that imitates another program load a model as that program does, rather than as transformers
+// does.
 struct Conventions {
   FolderSearch tokenizer_folders = own_tokenizer_folders;
   bool follows_generation_config = true;  // if false, only the end-of-text ids are read from it
@@ -28,7 +29,7 @@ class Engine {
 
   const ModelTraits& traits() const { return traits_; }
 
-  // Throws if the model has no tokenizer.
+  // Returns the compiler of JSON schemas for constrained decoding. Throws if the model has no tokenizer.
   const ConstraintCompiler& constraints() const;
 
   int64_t parallel() const { return parallel_; }
@@ -43,12 +44,14 @@ class Engine {
   // The model's CHAT_SYSTEM_PROMPT.txt as it was at loading, with today's date filled in.
   std::string default_system_prompt() const;
 
-  // Dropping the request cancels it. The engine must outlive it.
+  // Queues a request. Releasing the last pointer to the request cancels it. The engine must outlive the
+  // request.
   std::shared_ptr<Request> submit(std::span<const TokenId> prompt, GenerateOptions options,
                                   std::unique_ptr<Constraint> constraint = nullptr,
                                   std::optional<ChatReading> chat = std::nullopt);
   std::optional<OutputToken> next(Request& request);
-  // Runs one step unless next() could already return, and returns whether next() can now return without one.
+  // Runs one step, unless `request` already has output or has finished. Returns whether next() would now
+  // return without running a step.
   bool advance(const Request& request);
 
   // submit() is prepare() and then start(). prepare() does all the validation, and never waits for a step.
@@ -60,7 +63,7 @@ class Engine {
   void cancel(Request& request);
   EngineCounters counters();
 
-  // For diagnostics, with no other thread in the engine.
+  // For diagnostics. No other thread may be using the engine.
   Runtime& runtime() { return runtime_; }
   double sampling_seconds() const { return sampling_seconds_; }
 

@@ -21,7 +21,7 @@ bool is_weights_file(const Path& path) {
   return std::ranges::any_of(kEndings, [&](const char* ending) { return path.native().ends_with(ending); });
 }
 
-// A weights file stands for its folder.
+// If `path` is a weights file, the tokenizer is looked for in the file's folder.
 Path tokenizer_path(const Path& path) {
   return is_weights_file(path) && is_file(path) ? std::filesystem::absolute(path).parent_path() : path;
 }
@@ -53,7 +53,7 @@ std::unique_ptr<Tokenizer> do_without(const Error& error, const Reporter& report
   return nullptr;
 }
 
-// Without a meta.pkl, nanoGPT trains on GPT-2's ids.
+// Falls back to GPT-2's tokenizer, which nanoGPT uses for any dataset without a meta.pkl.
 std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const Reporter& reporter) {
   if (const int64_t size = checkpoint.config().size("vocab_size");
       size < kGpt2Vocabulary || !is_padding(size - kGpt2Vocabulary, size)) {
@@ -75,7 +75,8 @@ std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const R
 std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, const ModelOptions& options,
                                                 const FolderSearch& search) {
   std::vector<Path> folders = search(checkpoint);
-  // Folders with a whole tokenizer go first. The others are still tried, so that a partial one is reported.
+  // Try the folders with a complete set of tokenizer files first. The others are still tried, so that missing
+  // files are reported.
   std::ranges::stable_partition(folders, holds_tokenizer);
   for (const Path& folder : folders) {
     std::unique_ptr<Tokenizer> tokenizer;

@@ -11,18 +11,19 @@
 
 namespace telquel {
 
-// The tokenizer that `name` (a file, a folder or a hub name) holds. Throws if it holds none.
+// Loads the tokenizer from `name`, which is a file, a folder or a Hub repository. Throws if there is none.
 std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter,
                                           bool force = false);
 
 // Lists the folders in which a checkpoint's tokenizer may be, in order.
 using FolderSearch = std::function<std::vector<Path>(const Checkpoint& checkpoint)>;
 
-// The checkpoint's folder, its tokenizer/, and for nanoGPT the folder of the dataset that it names.
+// Returns the default folders to search: the checkpoint's folder, its tokenizer/ subfolder, and for nanoGPT
+// the folder of the dataset that the checkpoint names.
 std::vector<Path> own_tokenizer_folders(const Checkpoint& checkpoint);
 
-// The tokenizer that the options name, or else the first that `search` finds, or else null. Throws if it does
-// not fit the model.
+// Returns the tokenizer that the options name, or else the first one in the folders that `search` lists, or
+// else null. Throws if the tokenizer does not match the model's vocabulary.
 std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOptions& options,
                                          const FolderSearch& search = own_tokenizer_folders);
 

@@ -10,7 +10,8 @@
 namespace telquel {
 namespace {
 
-// transformers' default top_k. It applies when a file has no top_k, and is left out when a file is saved.
+// transformers' default top_k. transformers omits this value when it saves a config, so it applies when a
+// file has no top_k.
 constexpr int64_t kUsualTopK = 50;
 constexpr int64_t kLongestNgram = 1024;
 constexpr int64_t kAnyLength = INT32_MAX;
@@ -36,13 +37,13 @@ std::optional<int64_t> optional_length(const Config& file, std::string_view key)
   return file.integer(key);
 }
 
-// A cutoff outside (0, 1) is off.
+// Reads epsilon_cutoff or eta_cutoff. A value outside (0, 1) turns the filter off, and is returned as 0.
 double read_cutoff(const Config& file, std::string_view key) {
   const double value = file.number(key, 0);
   return value > 0 && value < 1 ? value : 0;
 }
 
-// Leaves out the ids that the model lacks, which it can never choose.
+// Reads a list of token ids, dropping those outside the vocabulary, which the model can never produce.
 std::vector<TokenId> read_ids_below(const Config& file, std::string_view key, int64_t vocabulary) {
   std::vector<TokenId> ids;
   for (const int64_t id : file.integers(key)) {
@@ -51,7 +52,8 @@ std::vector<TokenId> read_ids_below(const Config& file, std::string_view key, in
   return ids;
 }
 
-// suppress_tokens applies after forcing, and so takes its ids out of the forced ones.
+// Reads a list of forced token ids, less the `suppressed` ones, because suppress_tokens is applied after
+// forcing.
 std::vector<TokenId> read_forced(const Config& file, std::string_view key, int64_t vocabulary,
                                  std::span<const TokenId> suppressed) {
   const std::vector<int64_t> listed = file.integers(key);
@@ -64,7 +66,7 @@ std::vector<TokenId> read_forced(const Config& file, std::string_view key, int64
   return ids;
 }
 
-// Empty unless `list` is a list of one or more ids that the model has.
+// Converts `list` to token ids. Returns an empty vector unless it is an array of ids within the vocabulary.
 std::vector<TokenId> as_ids(const Json& list, int64_t vocabulary) {
   std::vector<TokenId> ids;
   if (!list.is_array()) return ids;
@@ -75,7 +77,7 @@ std::vector<TokenId> as_ids(const Json& list, int64_t vocabulary) {
   return ids;
 }
 
-// Empty when absent.
+// Returns the items of the array at `key`, or an empty span if the key is absent.
 std::span<const Json> read_json_list(const Config& file, std::string_view key, std::string_view expected) {
   if (file.has(key) && !file.value(key).is_array()) file.reject(key, expected);
   return file.value(key).items;
@@ -101,7 +103,7 @@ SequenceBiases read_sequence_bias(const Config& file, int64_t vocabulary) {
   return result;
 }
 
-// transformers never bans an end-of-text token that is listed alone.
+// As in transformers, an entry that consists of just an end-of-text token is ignored.
 SequenceBiases read_bad_words(const Config& file, int64_t vocabulary, std::span<const TokenId> eos) {
   constexpr std::string_view kKey = "bad_words_ids";
   const std::string expected = fmt::format("a list of lists of ids from 0 to {}", vocabulary - 1);
@@ -135,7 +137,7 @@ void read_masks_and_biases(const Config& file, int64_t vocabulary, GenerationCon
   config.bad_words = read_bad_words(file, vocabulary, config.configured_eos);
   config.min_length = count_up_to(file, "min_length", kAnyLength);
   config.min_new_tokens = count_up_to(file, "min_new_tokens", kAnyLength);
-  if (file.has("min_new_tokens")) config.min_length = 0;  // min_new_tokens replaces it, even when 0
+  if (file.has("min_new_tokens")) config.min_length = 0;  // overridden by min_new_tokens, even by 0
   config.length_decay = read_length_decay(file);
   config.suppress_tokens = read_ids_below(file, "suppress_tokens", vocabulary);
   config.begin_suppress_tokens = read_ids_below(file, "begin_suppress_tokens", vocabulary);
@@ -200,8 +202,8 @@ void refuse_other_decoding(const Config& file, const GenerationConfig& config, c
 
 }  // namespace
 
-// max_length usually just repeats the context length, so it may shorten the default reply but never lengthens
-// it. It is ignored if the prompt already reaches it, because old configs hold a stale 20.
+// max_length usually just repeats the context length, so it may lower the default limit but never raises it.
+// It is ignored if the prompt is already that long, because old configs hold transformers' default of 20.
 int64_t GenerationConfig::max_tokens(const GenerateOptions& options, int64_t prompt_length) const {
   if (options.max_tokens != GenerateOptions::kModelsLimit) return options.max_tokens;
   if (options.forced) return options.default_max_tokens;

@@ -10,10 +10,10 @@
 
 namespace telquel {
 
-// What a model's generation_config.json asks of every reply, under transformers' names. Each default is
-// neutral. docs/reference/generation.md lists the other keys, which are refused or have no effect on a reply.
+// The settings of a model's generation_config.json, under transformers' names. Each default has no effect.
+// docs/reference/generation.md lists the file's other keys, which are either refused or ignored.
 struct GenerationConfig {
-  // Added to the last id's logit wherever the text ends with the ids before it.
+  // `bias` is added to the logit of the last of `ids`, whenever the text so far ends with the other ids.
   struct SequenceBias {
     std::vector<TokenId> ids;
     float bias;
@@ -54,22 +54,22 @@ struct GenerationConfig {
   std::optional<double> max_time;  // seconds
   std::vector<std::string> stop_strings;
 
-  // The most tokens of a reply to a prompt of this length.
+  // Returns the limit on a reply's tokens, given the caller's options and the prompt's length.
   int64_t max_tokens(const GenerateOptions& options, int64_t prompt_length) const;
 };
 
 const GenerationConfig& neutral_generation_config();
 
-// Reads every key that has an effect. Throws on a value out of range, and refuses a way of decoding that is
-// not implemented. `tokenizer` may be null.
+// Reads every key that affects a reply. Throws on a value out of range, and on a decoding method that is not
+// implemented, such as beam search. `tokenizer` may be null.
 GenerationConfig read_generation_config(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
                                         int64_t vocabulary, const ModelOptions& options);
 
-// Marks the generation keys as known, for a command that samples no tokens. --set can then name one there, as
-// it can for `run`, without being reported as a misspelling.
+// Marks the keys of generation_config.json as read, for a command that samples no tokens. That command then
+// accepts them in --set, as `run` does, instead of reporting them as misspelt.
 void accept_generation_overrides(const Checkpoint& checkpoint);
 
-// The end-of-text ids alone, with every other setting neutral.
+// Reads only the end-of-text ids. Every other setting keeps its default.
 GenerationConfig read_end_of_text(const Checkpoint& checkpoint, const Tokenizer* tokenizer);
 
 }  // namespace telquel

@@ -12,8 +12,8 @@ namespace {
 
 constexpr double kSlowMaskSeconds = 0.001;
 constexpr double kRestPerSlowMask = 5;   // the slow lane sleeps this many times a mask's CPU time
-constexpr double kDelayPerSecond = 100;  // a mask is queued behind others for this many times its usual cost
-constexpr int kNiceness = 7;             // gives about a sixth of a core that a busy model thread shares
+constexpr double kDelayPerSecond = 100;  // a queued mask is due after this many times its reply's mean cost
+constexpr int kNiceness = 7;  // gets about a sixth of a core that it shares with a busy compute thread
 
 // CPU time rather than wall time, which would include the time spent waiting for a core.
 double thread_cpu_seconds() {
@@ -69,7 +69,7 @@ bool MaskWorkers::await(const std::shared_ptr<MaskedReply>& reply, Clock::time_p
   std::unique_lock lock(mutex_);
   begin(reply);
   const auto is_ready = [&] { return !reply->is_pending_; };
-  // Skip the wait if the deadline has passed, since even then it would sleep for the kernel's timer slack.
+  // Do not wait once the deadline has passed: even an expired timed wait sleeps for the OS's timer slack.
   const bool may_wait = Clock::now() < deadline && !(is_contended_ && reply->is_slow());
   if (may_wait ? !finished_.wait_until(lock, deadline, is_ready) : !is_ready()) return false;
   if (reply->error_) std::rethrow_exception(std::exchange(reply->error_, nullptr));

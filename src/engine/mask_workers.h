@@ -19,17 +19,18 @@ class MaskedReply {
  public:
   explicit MaskedReply(std::unique_ptr<Constraint> constraint) : constraint_(std::move(constraint)) {}
 
-  // Use it only after MaskWorkers::await() has returned true, and before the next call to MaskWorkers.
+  // The constraint may be used only after MaskWorkers::await() has returned true, and until the next call to
+  // MaskWorkers.
   Constraint& constraint() const { return *constraint_; }
 
  private:
   friend class MaskWorkers;
 
   std::unique_ptr<Constraint> constraint_;
-  // The workers' mutex guards these.
-  bool is_pending_ = false;  // queued, or being prepared
+  // MaskWorkers::mutex_ guards the fields below.
+  bool is_pending_ = false;  // the next mask is queued or being computed
   std::exception_ptr error_;
-  double seconds_ = 0;  // the CPU time that its masks have taken in all
+  double seconds_ = 0;  // total CPU time spent on this reply's masks
   int64_t masks_ = 0;
 
   bool is_slow() const;
@@ -48,7 +49,7 @@ class MaskWorkers {
   // Waits for the masks that are being prepared, and drops those that are queued.
   ~MaskWorkers();
 
-  // Starts computing the masks for a step's replies. `replies` has a null for each one without a constraint.
+  // Starts computing the masks for a step's replies. An entry is null if its reply has no constraint.
   void begin_step(std::span<const std::shared_ptr<MaskedReply>> replies);
 
   // Returns whether the reply's mask was ready by `deadline`. A slow reply is not waited for while other
@@ -60,7 +61,8 @@ class MaskWorkers {
 
  private:
   struct Lane {
-    // Ordered by due time, which is later for a reply with costlier masks. A reply that has ended is skipped.
+    // Ordered by due time, which is later for a reply with costlier masks. The pointer expires if the reply
+    // ends.
     std::multimap<Clock::time_point, std::weak_ptr<MaskedReply>> queue;
     std::condition_variable has_work;
     std::thread thread;
@@ -73,7 +75,7 @@ class MaskWorkers {
   std::mutex mutex_;
   std::condition_variable finished_;
   bool has_news_ = false;
-  bool is_contended_ = false;  // the last step had a reply that is not slow
+  bool is_contended_ = false;  // the last step had a reply with cheap masks, or with none
   bool stopping_ = false;
   std::array<Lane, 2> lanes_;  // the quick lane, then the slow lane
 };

@@ -20,9 +20,10 @@ void check_ids(std::span<const TokenId> ids, int64_t vocabulary) {
   for (const TokenId id : ids) check_id("token id", id, vocabulary);
 }
 
-// Chooses resume points for the prefix cache at the ends of long messages, which every chat format closes
-// with a control token. It keeps the first few, which end the instructions and tools that conversations
-// share, and the last few, which end the messages that get edited or retried.
+// Returns the positions at which long messages end, as resume points for the prefix cache. Every chat format
+// closes a message with a control token. Only the first few and the last few ends are returned: the first
+// close the system prompt and tools that conversations share, and the last close the messages that get edited
+// or retried.
 std::vector<int64_t> message_ends(std::span<const TokenId> prompt, const Tokenizer& tokenizer) {
   constexpr int64_t kKeptAtEachEnd = 3;
   std::vector<int64_t> ends;
@@ -37,10 +38,10 @@ std::vector<int64_t> message_ends(std::span<const TokenId> prompt, const Tokeniz
   return ends;
 }
 
-// The end of the instructions, which a new conversation shares, and the first reasoning since the user's last
-// message. Many chat templates and clients drop that turn's reasoning once the user writes again, so the next
-// turn's prompt will part from this one there, however many tool calls come first. A turn is a series of
-// replies, each of which but the last calls a tool.
+// Returns the positions at which future prompts will probably diverge from this one (see CacheOrigin). One is
+// the end of the system prompt, which a new conversation shares. The other is the first <think> of the
+// current turn, a turn being a series of replies of which all but the last call a tool. Many chat templates
+// and clients drop a turn's reasoning once the user writes again, so the next turn's prompt diverges there.
 std::vector<int64_t> find_lasting_points(std::span<const TokenId> prompt,
                                          std::span<const int64_t> message_ends, const Tokenizer& tokenizer) {
   std::vector<int64_t> points;
@@ -87,7 +88,7 @@ Request::Request(std::span<const TokenId> prompt, GenerateOptions options,
   tokens.assign(prompt.begin(), prompt.end());
   sampling_.follow(tokens);
   first_wanted = options_.all_prompt_logits || options_.prompt_logprobs ? 0 : prompt_length - 1;
-  uses_cache = options_.reuse_prefix && !options_.on_tap;  // taps are wanted from the first position
+  uses_cache = options_.reuse_prefix && !options_.on_tap;  // a cached prefix would yield no taps
 }
 
 void Request::check(std::span<const TokenId> prompt) const {
@@ -195,7 +196,8 @@ void Request::emit(TokenId id, std::optional<Logprobs> logprobs) {
     if (event.kind == ReplyEvent::Kind::kReasoning) token.reasoning += event.text;
   }
   output_.push_back(std::move(token));
-  // A forced reply does not finish here, because the logits after its last token are still to be delivered.
+  // A reply of forced tokens (teacher forcing) does not finish here, because the logits after its last token
+  // are still to be delivered.
   if (!options_.forced || reason == FinishReason::kStopString) finish_reason_ = reason;
 }
 

@@ -28,7 +28,7 @@ struct OutputToken : Token {
   std::vector<ReplyEvent> events;
 };
 
-// One reply: turns logits into tokens and text, and knows when to stop.
+// The state of one generation. It turns logits into tokens and text, and applies the stop rules.
 class Request : public Sequence {
  public:
   // Throws if the prompt or the options are not valid for the model. The constraint may be null, and does
@@ -38,15 +38,16 @@ class Request : public Sequence {
 
   const std::function<void(const StepReport&)>& on_step() const { return options_.on_step; }
   void accept_tap(std::string_view name, int64_t position, std::span<const float> values) const;
-  // Takes the logits of position first_wanted, and returns whether the next token is to be picked from them.
+  // Takes the logits at position `first_wanted`, and advances that position. Returns whether the next token
+  // should be sampled from these logits.
   bool accept_logits(std::span<const float> logits);
-  // The constraint's mask, if there is one, must be ready.
+  // Samples the next token and appends it. If the request has a constraint, its token mask must be ready.
   void pick(std::span<const float> logits, Sampler& sampler);
   const std::shared_ptr<MaskedReply>& masks() const { return masks_; }  // null without a constraint
   void poll_cancellation();
   void cancel();
   const Sampling& sampling() const { return sampling_; }
-  // The longest draft that could be of use.
+  // Returns the longest draft that fits within max_tokens and the context.
   int64_t draft_room() const;
   void abort(std::exception_ptr error) { error_ = std::move(error); }
 
@@ -57,7 +58,8 @@ class Request : public Sequence {
   bool has_read_prompt() const { return first_wanted >= prompt_length; }
   int64_t generated() const { return std::ssize(tokens) - prompt_length; }
   bool has_output() const { return !output_.empty(); }
-  // After the last token, throws the error that ended the reply, if one did.
+  // Returns the next unread token, if any. Once all are read, rethrows the error that ended the reply, if
+  // any.
   std::optional<OutputToken> take_output();
 
   int64_t tapped = 0;  // positions whose taps have been delivered, so that pre-emption does not repeat them

@@ -10,8 +10,9 @@
 namespace telquel {
 namespace {
 
-// Resume points are 512 tokens apart at first, and further apart as the prompt grows. So there are few, and
-// resuming from the nearest one recomputes at most 512 tokens or a fifth of the prefix.
+// Returns the next of the periodic positions at which the prefix cache can resume a prompt. They are 512
+// tokens apart at first, and further apart as the prompt grows. So there are few, and resuming from the
+// nearest one recomputes at most 512 tokens or a fifth of the prefix.
 int64_t resume_point_after(int64_t point) {
   return point + std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor<uint64_t>(point)) / 4);
 }
@@ -30,13 +31,13 @@ std::span<const TokenId> skippable(const Sequence& sequence) {
 void Scheduler::add(Sequence& sequence) {
   enqueue(sequence);
   sequence.prompt_length = std::ssize(sequence.tokens);
-  if (!sequence.cache_scope.empty()) {  // another prompt can resume only at the end of a page
+  if (!sequence.cache_scope.empty()) {  // scoped prompts resume only at page boundaries
     for (int64_t& point : sequence.resume_points) point -= point % kPageRows;
   }
   sequence.resume_points.insert(sequence.resume_points.begin(), sequence.prompt_length - 1);
   if (pages_.is_recurrent()) {
-    // Snapshots are too large to spread over the whole prompt. These serve another question about the same
-    // document.
+    // Snapshots of recurrent state are too large to take throughout the prompt. Take two near its end, to
+    // serve a different question about the same document.
     for (const int64_t distance : {256, 2048}) {
       if (distance < sequence.prompt_length) add_resume_point(sequence, sequence.prompt_length - distance);
     }
@@ -183,13 +184,13 @@ void Scheduler::plan_prompts(Batch& batch) {
   for (const int64_t i : reading) {
     if (i == oldest || batch.rows() >= half) break;
     const Sequence& sequence = *queue_[i];
-    if (!sequence.is_reading()) continue;  // placing an earlier one may have pre-empted it
+    if (!sequence.is_reading()) continue;  // placing an earlier prompt may have pre-empted this one
     if (sequence.first_wanted + 1 >= std::ssize(sequence.tokens)) {
       place(i, half - batch.rows(), batch);
       continue;
     }
-    // A prompt that is being scored needs logits for every row, and a step can give logits for only a few
-    // rows. It therefore takes many steps, so the other prompts' share of each is kept small.
+    // This prompt is being scored, so it needs logits for every row, and a step has room for only a few rows
+    // of logits. It therefore takes many steps, which are kept short by giving other prompts few rows.
     const int64_t rows = std::min(half - batch.rows(), half_of_outputs - std::ssize(batch.output_rows));
     if (rows > 0 && place(i, rows, batch)) is_scoring = true;
   }

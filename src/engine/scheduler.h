@@ -12,7 +12,7 @@ namespace telquel {
 
 inline constexpr int64_t kLongestDraft = 32;  // tokens
 
-inline constexpr int kMostYields = 64;  // so that a steady stream of other requests cannot starve a reply
+inline constexpr int kMostYields = 64;  // the initial Sequence::yields_left; finite, so that no reply starves
 
 // A request as the scheduler sees it: its tokens so far, of which the first state.length are in the KV cache.
 struct Sequence {
@@ -20,19 +20,20 @@ struct Sequence {
   SequenceState state;
   int64_t first_wanted = 0;    // the first position whose logits are still to be delivered
   int64_t reused = 0;          // tokens of the prompt that came from the prefix cache
-  int64_t prompt_length = 0;   // a next turn that rewrites the reply can resume from here
+  int64_t prompt_length = 0;   // also a resume point, for a next turn that rewrites the reply
   std::vector<TokenId> draft;  // guessed tokens to follow `tokens`, for the next step only
   bool uses_cache = true;
   std::string cache_scope;  // see CacheOrigin
   // Positions at which other prompts may diverge from this one. The prefix cache keeps the sliding-window
   // pages and the recurrent state that are needed to resume at each.
   std::vector<int64_t> resume_points;
-  std::vector<int64_t> lasting_points;  // those that outlast the next request: see CacheOrigin
+  std::vector<int64_t> lasting_points;  // resume points to cache for the long term: see CacheOrigin
   // How many more later requests may overtake this one, even by pre-empting it. It is non-zero for the extra
   // choices of a request, which could otherwise take every slot.
   int yields_left = 0;
-  // While other prompts wait to reuse this one's first pages: the fewest tokens that must still be computed
-  // to finish one of them. The scheduler ranks this prompt as if it had that few left.
+  // Set while other prompts wait to reuse this prompt's first pages: the fewest tokens that must still be
+  // computed to finish one of those prompts. The scheduler ranks this prompt as if it had that few tokens
+  // left (priority inheritance).
   int64_t follower_pending = INT64_MAX;
   enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
 
@@ -53,7 +54,8 @@ struct Slice {
   int64_t outputs;
   int64_t drafted;  // how many of the last rows are draft tokens
 
-  // Once the step's logits are delivered: the sequence's length without the rejected draft tokens.
+  // Returns the sequence's length without the rejected draft tokens. Valid once the step's logits are
+  // delivered.
   int64_t accepted_length() const { return drafted > 0 ? sequence->first_wanted : first_position + rows; }
 };
 
@@ -75,23 +77,24 @@ class Scheduler {
 
   const std::vector<Sequence*>& queue() const { return queue_; }
 
-  // Begins a step: starts the sequences whose turn has come, reusing what the prefix cache holds of them.
+  // Begins a step: starts the waiting sequences that have room to run, from their cached prefixes if any.
   void admit();
 
   // decoding() lists the sequences that may be given drafts now. spare_rows() is the most draft tokens that
-  // they may have in all, so that every running sequence still gets a row with logits. In a recurrent model
-  // each draft token also takes a page, and at least half of the spare ones are left to the snapshots.
+  // they may have in total, such that every running sequence still gets a row with logits. In a recurrent
+  // model each draft token also takes a page of state, and drafts may take at most half of the spare pages,
+  // leaving the rest for snapshots.
   std::vector<Sequence*> decoding() const;
   int64_t spare_rows() const {
     return std::clamp<int64_t>(limits_.outputs - scheduled(), 0, pages_.spare_states() / 2);
   }
 
-  // Fills `batch` for the next step. It is valid until a sequence in it is next planned, settled or removed.
-  // A draft is left out if there are no free pages for it.
+  // Fills `batch` for the next step, and returns each sequence's slice of it. The batch is valid until one of
+  // its sequences is next planned, settled or removed. A draft is left out if there are no free pages for it.
   const std::vector<Slice>& plan(Batch& batch);
 
-  // Call it once the step's sampled tokens are appended. It drops the rejected draft rows from the KV cache,
-  // and offers a prompt's new pages to the prefix cache.
+  // Ends a step for one slice, after the sampled tokens are appended. Drops the rejected draft rows from the
+  // KV cache, and offers a prompt's new pages to the prefix cache.
   void settle(const Slice& slice);
 
   // Fills in every counter but generated_tokens.

@@ -8,13 +8,14 @@
 namespace telquel {
 namespace {
 
-// Small vocabularies are padded the most for their size, such as 256 bytes and a few markers to 512.
+// Up to this many unused ids always count as padding. Small vocabularies are padded the most for their size:
+// 256 bytes and a few control tokens may be padded to 512.
 constexpr int64_t kSmallPadding = 256;
 
-// Returns why the tokenizer is not the model's, or nothing.
+// Returns the reason why the tokenizer does not match the model, or an empty string if it matches.
 std::string find_misfit(const Tokenizer& tokenizer, const Checkpoint& checkpoint, int64_t vocabulary) {
   // Tokens such as a pad or an image marker are often added to a tokenizer without an embedding row in the
-  // model. They are allowed here, and using one is a separate error.
+  // model. They are tolerated here, and cause an error only if a prompt uses them.
   for (auto id = static_cast<TokenId>(vocabulary); id < tokenizer.size(); ++id) {
     if (tokenizer.contains(id) && !tokenizer.is_added(id))
       return fmt::format("it has {} ids, and the model only {}", tokenizer.size(), vocabulary);

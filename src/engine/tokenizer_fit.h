@@ -5,7 +5,7 @@
 
 namespace telquel {
 
-// Whether this many ids without text are few enough to be the padding of a model's vocabulary.
+// Whether `unused` ids without text are few enough to be the padding of a vocabulary of this size.
 bool is_padding(int64_t unused, int64_t vocabulary);
 
 // Refuses a tokenizer whose size or ids show that it belongs to another model.

@@ -82,7 +82,7 @@ const Architecture& find_architecture(const Checkpoint& checkpoint, const Report
   refuse_unknown(checkpoint);
 }
 
-// Empty if a built-in architecture is to be used.
+// Returns the path of the architecture.json to use, or an empty path to use a built-in architecture.
 Path find_description(const Checkpoint& checkpoint, const Path& given) {
   if (!given.empty() || checkpoint.folder().empty()) return given;
   const Path own = checkpoint.folder() / described::kFileName;
@@ -112,7 +112,7 @@ std::string architecture_name(const Checkpoint& checkpoint) {
 
 void check_supported(const Path& folder, const ModelOptions& options) {
   Checkpoint checkpoint = Checkpoint::open_configs(folder, options.overrides);
-  // Without a config, it may be the weights that tell the architecture.
+  // Without a config, the architecture may be recognisable only from the weights, so it is not checked here.
   if (find_description(checkpoint, options.architecture).empty() && !checkpoint.config().is_bare()) {
     find_architecture(checkpoint, {});
     doubt_common_keys(checkpoint);
@@ -124,7 +124,7 @@ void check_supported(const Path& folder, const ModelOptions& options) {
 Programs build_programs(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter) {
   if (const Path description = find_description(checkpoint, options.description); !description.empty()) {
     log_info(reporter, fmt::format("the architecture is as {} describes it", description.string()));
-    checkpoint.model_type();  // A described model still takes its name from this, so it may be set.
+    checkpoint.model_type();  // Marks the key as read, so that the user may set it to name the model.
     return {described::build(checkpoint, description)};
   }
   refuse_other_formats(checkpoint);

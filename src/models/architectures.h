@@ -11,10 +11,11 @@ namespace telquel {
 // be downloaded.
 void check_supported(const Path& folder, const ModelOptions& options);
 
-// The forward pass that a description gives, or else that of the architecture that the config names.
+// Builds the model's forward pass from an architecture.json if there is one, and otherwise with the built-in
+// architecture that the config names.
 Programs build_programs(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter);
 
-// For people: the config's model_type, if it has one.
+// Returns a name for messages: the config's model_type, or "described" if it has none.
 std::string architecture_name(const Checkpoint& checkpoint);
 
 // The built-in architectures. To add a new model, write its forward pass against Graph in a file of this

@@ -20,7 +20,8 @@ int64_t within_stray_window(const Checkpoint& checkpoint, int64_t context, const
   const Config& config = checkpoint.config();
   const std::string model_type = config.text("model_type", "");
   if (model_type != "llama" && model_type != "gpt2") return context;
-  // Some configs say "none" with 0, -1 or false. Where there are layer types, the cache follows those.
+  // Some configs turn the window off with 0, -1 or false. If there are layer_types, transformers' cache
+  // follows them instead.
   if (!config.has("sliding_window") || config.json("sliding_window") == "false") return context;
   const int64_t window = config.integer("sliding_window");
   if (window < 1 || window >= context) return context;

@@ -7,17 +7,17 @@
 // Keys of config.json that transformers acts on outside any one model's own code.
 namespace telquel {
 
-// Records a doubt, which refuses the model unless it is forced, for each such key that is set to change the
-// computation. No architecture here implements them.
+// Records a doubt about the checkpoint for each such key whose value would change the computation, since no
+// architecture here implements these keys. A doubt is an error without --force.
 void doubt_common_keys(Checkpoint& checkpoint);
 
-// Llama and GPT-2 have no window. If a config has a sliding_window all the same, transformers attends to all
-// of a prompt, but then keeps only the window in its cache. The two readings agree within the window, so
-// this returns `context` shortened to that.
+// Returns `context`, shortened to the config's sliding_window if the model is a Llama or a GPT-2, which have
+// no sliding window. Given such a config, transformers attends to the whole prompt but keeps only the window
+// in its cache, so its results match full attention only within the window.
 int64_t within_stray_window(const Checkpoint& checkpoint, int64_t context, const Reporter& reporter);
 
-// If there is no config file, records a doubt for each of these keys that the user has not set. Their values
-// differ between models, and cannot be told from the tensors.
+// If the checkpoint has no config file, records a doubt (an error without --force) that lists the `keys` that
+// the user has not set. Their values differ between models, and cannot be inferred from the tensors.
 void doubt_guesses(Checkpoint& checkpoint, std::initializer_list<std::string_view> keys);
 
 }  // namespace telquel

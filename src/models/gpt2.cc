@@ -1,5 +1,5 @@
-// GPT-2, and nanoGPT's variant of it, whose matrices are stored the usual way round, whose GELU is exact and
-// whose biases are optional.
+// GPT-2, and nanoGPT's variant of it. nanoGPT stores matrices as [outputs][inputs], where GPT-2 transposes
+// them. It also uses exact GELU, and its biases are optional.
 
 #include <cmath>
 
@@ -44,7 +44,7 @@ std::string standard_name(std::string_view name) {
   if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) return "";  // causal masks
   const bool bare = !name.starts_with("transformer.") && !name.starts_with("lm_head.");
   std::string renamed = std::string(bare ? "transformer." : "").append(name);
-  for (const std::string_view norm : {".ln1.", ".ln2."}) {  // as many of nanoGPT's descendants spell them
+  for (const std::string_view norm : {".ln1.", ".ln2."}) {  // Many nanoGPT forks write ln1 for ln_1.
     if (const size_t at = renamed.find(norm); at != std::string::npos) renamed.insert(at + 3, 1, '_');
   }
   return renamed;

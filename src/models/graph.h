@@ -30,9 +30,9 @@ struct KvCache {
 };
 
 struct BuildOptions {
-  bool published_rounding = false;  // round activations wherever the model's makers do
-  Path description;                 // of the architecture, instead of the checkpoint's own
-  bool with_draft_head = false;     // if the checkpoint has one
+  bool published_rounding = false;  // round activations as the authors' own inference code does
+  Path description;                 // an architecture.json that overrides the checkpoint's own
+  bool with_draft_head = false;     // also build the MTP head, if the checkpoint has one
 };
 
 // The builder that a model's forward pass is written with. Each call takes the weights that it names from the
@@ -61,19 +61,20 @@ class Graph {
 
   Value embed(std::string_view name, const Matrix& table) const;
   Value embed_positions(std::string_view name, const Matrix& table) const;
-  // Rows that the host supplies, in the next free slot of Batch::inputs.
+  // Declares an input whose rows the host supplies, in the next free slot of Batch::inputs.
   Value input(std::string_view name, int64_t width) const;
-  // With a `group`, each run of that many values is normalised alone. `offset` is added to the weight.
+  // With a `group`, each `group` consecutive values are normalised separately. `offset` is added to the
+  // weight.
   Value rms_norm(std::string_view name, Value x, double epsilon, int64_t group = 0, float offset = 0) const;
   Value weightless_norm(std::string_view name, Value x, double epsilon, int64_t group) const;
   Value layer_norm(std::string_view name, Value x, double epsilon) const;
   Value linear(std::string_view name, Value x, int64_t width, Bias bias = Bias::kNo) const;
   Value linear(std::string_view name, Value x, const Linear& weights) const;
-  // With a LoRA adapter's update, if there is one, added to the product.
+  // Also adds a LoRA adapter's low-rank `update` to the product, if there is one.
   Value linear(std::string_view name, Value x, const Linear& weights,
                const std::optional<LowRank>& update) const;
   Value columns(std::string_view name, Value x, Columns columns) const;
-  // One of `count` equal parts.
+  // Splits x into `count` equal parts, and returns part `index`.
   Value part(std::string_view name, Value x, int64_t index, int64_t count) const;
   Value activate(std::string_view name, Value x, Activation function) const;
   Value glu(std::string_view name, Value gate, Value up, Glu glu) const;
@@ -83,15 +84,15 @@ class Graph {
   // Declares a cache, and appends each token's x to it.
   CacheId cache(std::string_view name, Value x, CacheForm form, PoolInfo pool, int64_t heads = 1) const;
   KvCache kv_cache(Value keys, Value values, Heads heads, int64_t window = kWholeSequence) const;
-  // `taps` has a row for each of x's values.
+  // A depthwise causal convolution. `taps` is the kernel, with a row for each channel of x.
   Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias) const;
-  // Declares the state of a recurrent op, which that op writes itself.
+  // Declares the state of a recurrent op. The op writes the state itself, so no Append is added.
   CacheId recurrent_state(std::string_view name, int64_t width, int64_t heads = 1) const;
   Value recurrent_conv(std::string_view name, Value x, const Matrix& taps, Activation function) const;
   Value attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale,
                bool skips_first = false) const;
 
-  // For ops whose shapes the caller has made to fit, as the shared blocks do.
+  // Adds a node for any op, without checking shapes: the caller must have done so.
   Value emit(std::string_view name, Op op, const std::vector<Value>& inputs, int64_t width) const;
 
   void finish(Value logits, int64_t max_context, std::optional<Value> hidden = {}) const;

@@ -19,7 +19,7 @@ struct Lfm2Config {
   bool tied;
   Bias conv_bias;
   std::vector<std::string> layer_types;
-  std::optional<std::vector<int64_t>> attention_layers;  // the older spelling; with neither, all attend
+  std::optional<std::vector<int64_t>> attention_layers;  // older configs' full_attn_idxs
 
   bool attends(int64_t layer) const {
     if (!layer_types.empty()) return layer_types[layer] != "conv";

@@ -25,7 +25,7 @@ struct LlamaConfig {
   Bias qkv_bias, output_bias, mlp_bias;
   int64_t window = kWholeSequence;
   int64_t first_windowed_layer = 0;
-  std::vector<std::string> layer_types;  // when given, these decide which layers have the window
+  std::vector<std::string> layer_types;  // if given, decides which layers use the sliding window
   std::optional<Mixture> mixture;
   int64_t sparse_step = 1;
   std::vector<int64_t> dense_layers;
@@ -40,11 +40,11 @@ struct LlamaConfig {
   }
 };
 
-// What transformers takes for an absent key.
+// transformers' default values for absent config keys, by model family.
 struct Defaults {
   std::string_view family;
   int64_t vocabulary, inner_width, layers, context;
-  int64_t kv_heads, head_width, window;  // 0: as many as queries; width / heads; none
+  int64_t kv_heads, head_width, window;  // 0 means, in turn: as many as query heads; width / heads; no window
   double epsilon;
   int64_t width = 4096;
 };
@@ -62,7 +62,7 @@ void parse_window(const Config& config, bool qwen, int64_t usual, LlamaConfig& c
   if (qwen && !config.flag("use_sliding_window", false)) return;
   if (config.has("sliding_window") || (usual > 0 && !config.is_null("sliding_window")))
     c.window = config.size("sliding_window", usual);
-  if (c.mixture) return;  // its window is on every layer
+  if (c.mixture) return;  // Qwen3-MoE applies its window to every layer
   if (qwen) c.first_windowed_layer = config.integer("max_window_layers", 28);
   c.layer_types = config.texts("layer_types");
   const auto is_known = [](std::string_view type) {
@@ -115,7 +115,8 @@ LlamaConfig parse_llama(const Config& config) {
   c.mlp_bias = bias_if(family == "llama" && config.flag("mlp_bias", false));
   if (family == "qwen3_moe") parse_experts(config, c);
   if (family != "llama") parse_window(config, qwen, usual->window, c);
-  // Without a config, Mistral's usual window is only a guess, which does not matter within that many tokens.
+  // Without a config, Mistral's default window is only a guess. Cap the context at the window, where the
+  // guess makes no difference.
   if (config.is_bare() && !config.has("sliding_window")) c.context = std::min(c.context, c.window);
   return c;
 }

@@ -5,8 +5,7 @@
 
 namespace telquel {
 
-// The name that LlamaForCausalLM gives a tensor, from any of the ways that the family's checkpoints spell
-// it.
+// Maps a tensor's name in any checkpoint layout of the Llama family to its name in LlamaForCausalLM.
 std::string llama_tensor_name(std::string_view name);
 
 }  // namespace telquel

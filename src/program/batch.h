@@ -37,13 +37,13 @@ struct Batch {
   std::vector<int32_t> sequence_of_row;
   std::vector<StateStep> states;  // empty unless the model is recurrent
 
-  std::vector<int32_t> output_rows;  // those that get logits, ascending
+  std::vector<int32_t> output_rows;  // the rows that get logits, ascending
 
-  // [sequence][pool][row of a cache / kPageRows]
+  // Page tables, indexed [sequence][pool][cache row / kPageRows].
   std::vector<std::span<const std::vector<PageId>>> page_tables;
-  std::vector<PageCopy> page_copies;  // made before anything is written
+  std::vector<PageCopy> page_copies;  // copy-on-write; the device makes these before it writes any cache
 
-  std::vector<std::span<const float>> inputs;  // [Input::slot][row * width + column]
+  std::vector<std::span<const float>> inputs;  // from the host: [Input::slot][row * width + column]
 
   int64_t rows() const { return std::ssize(tokens); }
 
@@ -51,7 +51,7 @@ struct Batch {
     return page_tables[sequence_of_row[row]][pool][cache_row / kPageRows];
   }
 
-  // Adds `run` at `first_position`, with logits for its last `outputs` rows.
+  // Appends one sequence's tokens, `run`, which start at `first_position`. The last `outputs` get logits.
   void add_sequence(std::span<const TokenId> run, int64_t first_position, int64_t outputs,
                     std::span<const std::vector<PageId>> tables, std::span<const StateStep> steps = {});
   void clear();

@@ -14,9 +14,9 @@
 
 namespace telquel {
 
-using CacheId = int32_t;  // in Program::caches
+using CacheId = int32_t;  // an index into Program::caches
 
-inline constexpr int64_t kWholeSequence = std::numeric_limits<int32_t>::max();  // as a window
+inline constexpr int64_t kWholeSequence = std::numeric_limits<int32_t>::max();  // full attention's window
 inline constexpr int64_t kPageRows = 64;
 
 // How a cache's rows are read. A back end arranges a page to suit that.
@@ -25,7 +25,7 @@ enum class CacheForm {
   kValues,        // summed with the weights of a softmax
   kKeysAsValues,  // each row is both a key and a value
   kState,         // the inputs of a convolution or a pooling, which stay f32 in every precision
-  kRecurrent,     // f32, in an order that is up to the one op that reads and writes it
+  kRecurrent,     // recurrent state: f32, laid out as the op that owns the cache chooses
 };
 
 // Caches with the same window and the same tokens per row form a pool. A sequence has one page table for each
@@ -49,7 +49,7 @@ struct CacheInfo {
   CacheForm form;
   int64_t width;      // values in a row, over all heads
   int64_t heads = 1;  // key-value heads
-  int32_t pool = 0;   // in Program::pools
+  int32_t pool = 0;   // an index into Program::pools
 };
 
 }  // namespace telquel

@@ -7,8 +7,8 @@
 
 namespace telquel {
 
-// A declared cache as a device must store it: [row][head][head_dim] elements of `type`. A back end adds only
-// its own padding and its order within a page.
+// The shape and type in which a device stores a cache: [row][head][head_dim] elements of `type`. A back end
+// may add padding and reorder the elements within a page.
 struct CacheLayout {
   CacheId id;
   int64_t owner;  // the node that writes it, to which its memory is charged
@@ -21,7 +21,7 @@ struct CacheLayout {
   int64_t tokens_per_row;
 
   int64_t page_rows() const { return form == CacheForm::kRecurrent ? 1 : kPageRows; }
-  // These two are without padding. The second is for one sequence, and ignores the rounding to pages.
+  // The size of one row, and of one sequence's rows. Neither includes padding or the rounding up to pages.
   int64_t row_bytes() const { return heads * head_dim * dtype_bits(type) / 8; }
   int64_t sequence_bytes(int64_t tokens) const;
 };
@@ -29,12 +29,13 @@ struct CacheLayout {
 // The element type of the KV cache: bf16, unless 16 bits are not allowed or the whole model is F32.
 DType kv_cache_type(const Program& whole, bool allow_16_bit);
 
-// The caches that the program writes, each once however many nodes read it, in the order of their owners.
-// The others belong to another stage or to a dropped layer, and take no memory.
+// Returns one layout for each cache that the program writes, in the order of the nodes that write them. Any
+// other declared cache belongs to another stage or to a dropped layer, and takes no memory.
 std::vector<CacheLayout> lay_out_caches(const Program& program, DType kv_type);
 
-// Throws unless every cache that is read has the form that its reader assumes, and has been written by then.
-// A cache that several nodes use must be written by an Append, which is what cut_stage() can repeat.
+// Throws unless every cache that a node reads has the form that the node assumes, and is written before it is
+// read. A cache that several nodes use must be written by an Append, the only op that cut_stage() can
+// duplicate into a later stage.
 void check_caches(const Program& program);
 
 }  // namespace telquel

@@ -8,8 +8,8 @@
 namespace telquel {
 namespace {
 
-// Adds the cost of experts of one shape, of which a token uses `chosen`. Returns the number of weights that
-// one token is multiplied by.
+// Adds to `cost` one layer's routed experts, of which a token uses `chosen`. Returns the number of weights
+// that one token is multiplied by.
 int64_t add_experts(const Experts& op, int64_t chosen, ProgramCost& cost) {
   const int64_t weights_each = 3 * op.experts[0].gate.rows * op.experts[0].gate.cols;
   int64_t bytes = 0;

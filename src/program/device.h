@@ -11,12 +11,12 @@
 
 namespace telquel {
 
-// The most that any batch will ask for.
+// Upper bounds on every batch, from which a device sizes its buffers.
 struct Limits {
   int64_t rows;
   int64_t outputs;
   int64_t context;
-  std::vector<int64_t> pages;  // per pool
+  std::vector<int64_t> pages;  // the capacity of each pool
   // Set if routed experts are read from disk on demand: how many bytes of them may stay in memory between
   // steps.
   std::optional<int64_t> expert_bytes;
@@ -30,10 +30,11 @@ class Executable {
 
   virtual void run(const Batch& batch) = 0;
 
-  // One row of a kept value, valid until the device next compiles or runs anything.
+  // Returns one row of an output of the last run: the logits, or another value with ValueInfo::kept set. The
+  // span is valid until the device next compiles or runs anything.
   virtual std::span<const float> read(ValueId value, int64_t row) const = 0;
 
-  // Wall time by node, in the last run. Nodes that run together charge it to one of them.
+  // Returns each node's wall time in the last run. The time of a fused group is charged to one of its nodes.
   virtual std::vector<double> node_seconds() const = 0;
 };
 
@@ -42,7 +43,8 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // These four need only the shapes and types of the weights, so memory can be planned before loading.
+  // All methods but compile() need only the shapes and types of the weights, so memory can be planned before
+  // the weights are loaded.
   virtual std::string describe(const Program& program) const = 0;
   virtual int64_t page_bytes(const Program& program, int32_t pool) const = 0;
   virtual int64_t scratch_bytes(const Program& program, const Limits& limits) const = 0;

@@ -5,7 +5,8 @@
 namespace telquel {
 namespace {
 
-// Matrix products are row-wise too, but they gain by taking many rows at once.
+// Whether the op can join a kRows group. Matrix products are row-wise too, but are left out because they run
+// faster on many rows at once.
 bool joins_rows(const Op& op) {
   const OpTraits declared = traits(op);
   return declared.is_row_wise() && !declared.multiplies();

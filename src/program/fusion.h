@@ -6,7 +6,8 @@
 
 namespace telquel {
 
-// output = f(linear · x) * (up · x) + addend, with each part but the first optional.
+// A matrix product with its fused epilogue: output = function(linear · x) * (up · x) + addend. All but
+// `linear` are optional.
 struct Projection {
   const Linear* linear;
   Activation function = Activation::kNone;
@@ -15,11 +16,12 @@ struct Projection {
   ValueId output = kNoValue;
 };
 
-// Kernel fusion: consecutive nodes that a back end may run as one unit. Fusing never changes the bits.
+// Kernel fusion: consecutive nodes that a back end may run as one unit. Fusing never changes a bit of the
+// results.
 struct FusedGroup {
   enum Kind {
     kRows,         // row-wise nodes over the same rows, with no barrier between them
-    kProjections,  // matrix products of one input, and what directly follows them
+    kProjections,  // matrix products that share an input, with a following activation, GLU or addition
     kSingle,       // one node of any other kind
   };
   Kind kind;
@@ -28,7 +30,7 @@ struct FusedGroup {
   Rows rows;
   std::vector<Projection> projections;
   std::vector<ValueId> reads;   // for projections, the shared input comes first
-  std::vector<ValueId> writes;  // values that were fused away are not among them
+  std::vector<ValueId> writes;  // excludes the intermediate values that fusion eliminates
 };
 
 std::vector<FusedGroup> fuse(const Program& program);

@@ -8,7 +8,7 @@ namespace {
 const Matrix* address_of(const Matrix& matrix) { return &matrix; }
 const Matrix* address_of(const std::optional<Matrix>& matrix) { return matrix ? &*matrix : nullptr; }
 
-// Leaves out the optional weights that are absent.
+// Returns pointers to the given weights, skipping the optional ones that are absent.
 std::vector<const Matrix*> present(const auto&... weights) {
   std::vector<const Matrix*> all{address_of(weights)...};
   std::erase(all, nullptr);

@@ -8,8 +8,8 @@
 
 namespace telquel {
 
-// What an op declares about itself. Fusion, memory planning, splitting and the other passes ask this and not
-// the op's type, so they treat a new op correctly without knowing it. The pointers are into the op.
+// The properties of an op. Fusion, memory planning, splitting and the other passes consult these instead of
+// the op's type, so they handle a new op without changes. The pointers refer to the op's own members.
 struct OpTraits {
   // What one row of the output depends on, besides the weights.
   enum Dependence {
@@ -22,13 +22,13 @@ struct OpTraits {
     kVector,         // a few operations for each value
     kLookup,         // reads one row of its table for each token
     kProduct,        // multiplies every token by each of `matrices`
-    kRoutedProduct,  // multiplies a token by the few of `matrices` that its second input, a Route, picks
+    kRoutedProduct,  // multiplies a token by the experts that a Route, the second input, picks
     kAttention,      // scores cached keys, so its cost grows with the context
     kRecurrence,     // updates a large state for each token, in place of attention
   };
   struct CacheRead {
     CacheId cache;
-    CacheForm form;  // which the op's kernels assume, and the cache must be declared with
+    CacheForm form;  // the form that the op's kernels assume; the cache must be declared with it
   };
 
   Dependence dependence;
@@ -37,13 +37,13 @@ struct OpTraits {
   std::vector<const Matrix*> other_weights;  // tables, biases and other vectors
   std::vector<CacheRead> caches_read;
   std::vector<CacheId> caches_written;  // the node that writes a cache is its owner
-  std::optional<int32_t> rotary;        // in Program::rotaries
-  int64_t query_heads = 0;              // if the output is that of attention
+  std::optional<int32_t> rotary;        // the op's RoPE table, as an index into Program::rotaries
+  int64_t query_heads = 0;              // non-zero only for attention ops
   bool chooses = false;  // the output selects experts or keys, so a NaN in the inputs may not show in it
 
   bool is_row_wise() const { return dependence != kOtherRows; }
   bool multiplies() const { return work == kProduct || work == kRoutedProduct; }
-  // `matrices`, and then `other_weights`.
+  // Returns all of the op's weights: `matrices`, followed by `other_weights`.
   std::vector<const Matrix*> weights() const;
 };
 

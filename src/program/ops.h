@@ -31,8 +31,8 @@ struct Input {
   int32_t slot;
 };
 
-// (x) -> RMSNorm or LayerNorm: (offset + weight) * x / sqrt(mean(x²) + epsilon) + bias, over each run of
-// group() values.
+// (x) -> RMSNorm or LayerNorm: (offset + weight) * x / sqrt(mean(x²) + epsilon) + bias, applied separately to
+// each group() consecutive values.
 struct Norm {
   std::optional<Matrix> weight;
   std::optional<Matrix> bias;
@@ -44,8 +44,8 @@ struct Norm {
   int64_t group() const { return weight ? weight->cols : weightless_group; }
 };
 
-// (x) -> weight · x + bias. With groups, x and the rows of the weights are each cut into that many runs,
-// and each run of rows multiplies its own run of x.
+// (x) -> weight · x + bias. With `groups` above 1 the product is block-diagonal: x and the weight's rows are
+// each split into that many equal parts, and part i of the rows multiplies part i of x.
 struct Linear {
   Matrix weight;
   std::optional<Matrix> bias;
@@ -58,7 +58,8 @@ struct Linear {
   }
 };
 
-// (x) -> of each run of `period` values, `count` from `first`: a part of a fused projection.
+// (x) -> columns [first, first + count) of every `period` columns of x. This splits the output of a fused
+// projection, such as QKV.
 struct Columns {
   int64_t first;
   int64_t count;
@@ -71,11 +72,11 @@ struct Concatenate {};
 // (x) -> x quantised to FP8 and dequantised again, as the input of a matrix that was calibrated for that.
 struct RoundToFp8 {
   InputRounding rounding;
-  int64_t spared = 0;  // values at the end of the row that pass unchanged
+  int64_t spared = 0;  // how many values at the end of the row are left unrounded
 };
 
-// (x) -> the nearest E2M1 values, ties to even, under a scale for each group: the least power of two that
-// is at least max |x| / 6.
+// (x) -> x quantised to FP4 (E2M1, ties to even) and dequantised again. Each `group` values share a scale,
+// the smallest power of two that is at least max |x| / 6.
 struct RoundToFp4 {
   int64_t group;
 };
@@ -91,7 +92,7 @@ struct Activate {
 };
 
 // (gate, up) -> a gated linear unit, such as SwiGLU: f(min(gate, limit)) * clamp(up, -limit, limit). With no
-// function, it is a plain product. If `gate` is narrower than `up`, each of its values serves a run of
+// function, it is a plain product. If `gate` is narrower than `up`, each gate value is broadcast over
 // consecutive values of `up`.
 struct Glu {
   Activation function;
@@ -103,7 +104,8 @@ struct Glu {
 // (a, b) -> a + b.
 struct Add {};
 
-// (x) -> x * factor * (offset + weight). The weight is repeated along the row, so one number is a scalar.
+// (x) -> x * factor * (offset + weight). The weight is tiled along the row, so a weight of length 1 acts as a
+// scalar.
 struct Scale {
   float factor = 1;
   std::optional<Matrix> weight;
@@ -112,32 +114,33 @@ struct Scale {
 
 // (x) -> rotary position embedding (RoPE): each head's values are rotated in pairs, by the row's position.
 struct Rope {
-  int32_t rotary;            // in Program::rotaries, with a frequency for each pair
+  int32_t rotary;            // an index into Program::rotaries, which give each pair's frequency
   bool interleaved = false;  // pair i is values 2i and 2i + 1, rather than i and i + pairs
-  int64_t nope_dims = 0;     // values at the start of each head, before its pairs
+  int64_t nope_dims = 0;     // unrotated values at the start of each head
   bool inverse = false;
-  int64_t trailing = 0;  // values at the end of each head, after its pairs
+  int64_t trailing = 0;  // unrotated values at the end of each head
 };
 
-// (x) -> nothing. Stores each row in a cache, at the row's position. Where the cache has one row for several
-// tokens, the last of them stores it.
+// (x) -> nothing. Stores each row in a cache, at the row's position. If the cache has one row per block of
+// tokens, only the block's last token stores its row.
 struct Append {
   CacheId cache;
 };
 
 inline constexpr int64_t kLongestConvolution = 1024;
 
-// () -> the causal convolution of each channel of a cache with its row of taps, + bias. The last tap meets
-// the token's own row, and rows before the first are zeros. The cache's window is the number of taps.
+// () -> a depthwise causal convolution over a cache's rows, + bias. `taps` is the kernel, [channel][tap]. The
+// last tap multiplies the current token's row, and rows before position 0 are zeros. The cache's window is
+// the number of taps.
 struct Conv {
   CacheId cache;
   Matrix taps;
   std::optional<Matrix> bias;
 };
 
-// (x) -> f(the causal convolution of each channel of x with its row of taps), as in Conv. The recurrent cache
-// holds the last taps - 1 rows of x. A recurrent layer uses this and not Conv, whose cache would keep
-// hundreds of wide rows for rewinds that the layer's other state does not allow anyway.
+// (x) -> f(the depthwise causal convolution of x), with taps as in Conv. The recurrent cache holds the last
+// taps - 1 rows of x. Recurrent layers use this op because Conv's cache keeps hundreds of wide rows to allow
+// rewinds, which a recurrent state does not allow anyway.
 struct RecurrentConv {
   CacheId state;
   Matrix taps;  // from 2 to kLongestRecurrentConv for each channel
@@ -162,11 +165,11 @@ inline constexpr int64_t kWidestDeltaHead = 256;
 // bits would depend on where a prompt is cut.
 struct DeltaRule {
   CacheId state;  // [value_heads] of key_dim * value_dim
-  Matrix a_log;   // these two have one number for each value head
+  Matrix a_log;   // a_log and dt_bias have one number for each value head
   Matrix dt_bias;
   int64_t key_heads;
   int64_t value_heads;
-  int64_t key_dim;  // these two are at most kWidestDeltaHead
+  int64_t key_dim;  // key_dim and value_dim are at most kWidestDeltaHead
   int64_t value_dim;
 };
 
@@ -180,8 +183,8 @@ struct Attend {
   int64_t kv_heads;
   int64_t head_dim;
   float scale;
-  // Later tokens do not see the first row of the cache. A draft head's row for a token is made from the
-  // hidden state of the token before, so the first one stands for nothing.
+  // Hides row 0 of the cache from later tokens. A draft head computes a token's row from the hidden state of
+  // the previous token, so its row 0 is meaningless.
   bool skips_first = false;
 
   // The first row that the token at `position` sees.
@@ -190,9 +193,10 @@ struct Attend {
   }
 };
 
-// (queries, picks if any) -> DeepSeek V4's attention, in which each row of a cache is both key and value,
-// for every head. One softmax covers the rows in the window of `recent`, the finished rows of `summaries`
-// (those picked, or else all), and the head's attention sink, which is a score with no value.
+// (queries, picks if any) -> DeepSeek V4's attention, in which each cache row is both key and value for every
+// head. One softmax covers the sliding window of `recent`, the compressed keys in `summaries`, and the head's
+// attention sink, which is a score with no value. `picks`, from SelectKeys, limits the compressed keys;
+// without it, those of all complete blocks are used.
 struct AttendShared {
   CacheId recent;
   std::optional<CacheId> summaries;
@@ -202,10 +206,11 @@ struct AttendShared {
 
 inline constexpr int64_t kLargestBlock = 512;
 
-// () -> for the last token of each block of bias.rows tokens, the block's summary, and for other tokens
-// zeros. In each channel that is the sum of values * softmax(scores + bias), over the block's tokens.
-// With `overlaps` the caches and the bias are twice as wide as the result: their second halves pool as
-// usual, together with the first halves of the block before.
+// () -> DeepSeek V4's compressor, which pools each block of bias.rows tokens into one summary. The block's
+// last token outputs the summary, and other tokens output zeros. In each channel, the summary is the sum over
+// the block's tokens of values * softmax(scores + bias). With `overlaps`, the caches and the bias are twice
+// as wide as the result, and the pooling covers the second halves of this block's rows and the first halves
+// of the previous block's.
 struct Compress {
   CacheId values;
   CacheId scores;
@@ -213,9 +218,9 @@ struct Compress {
   bool overlaps;
 };
 
-// (queries, head weights) -> the indices of the `count` best finished rows of `keys`, ascending, and then
-// -1 if there are fewer. A key scores the sum over heads of weight * max(0, query · key). Of equal scores,
-// the earlier wins.
+// (queries, head weights) -> the indexer of sparse attention: the indices of the `count` highest-scoring rows
+// of `keys` so far, ascending, and padded with -1. A key's score is the sum over heads of weight * max(0,
+// query · key). Ties go to the lower index.
 struct SelectKeys {
   CacheId keys;
   int64_t heads;
@@ -224,9 +229,9 @@ struct SelectKeys {
 
 inline constexpr int64_t kMostExperts = 4096;
 
-// (logits, picks if any) -> the router of a mixture of experts: the indices of `count` experts, and then
-// their weights. Without picks they are the top k by score + bias; of equals, the earlier wins. An expert's
-// weight is its score times `scale`.
+// (logits, picks if any) -> the router of a mixture of experts: the indices of `count` experts, followed by
+// their weights. The experts are `picks` if given, and otherwise the top k by score + bias, with ties going
+// to the lower index. An expert's weight is its score times `scale`.
 struct Route {
   enum Scoring { kSoftmax, kRootOfSoftplus };
   Scoring scoring;
@@ -244,14 +249,15 @@ struct Expert {
   int64_t stored_bytes() const { return gate.stored_bytes() + up.stored_bytes() + down.stored_bytes(); }
 };
 
-// (x, routes) -> the sum, in the routes' order, of down · (weight * glu(gate · x, up · x)).
+// (x, routes) -> the routed experts of a mixture: down · (weight * glu(gate · x, up · x)), summed over the
+// chosen experts in the order of `routes`, the output of a Route.
 struct Experts {
   std::vector<Expert> experts;  // all of one shape
   Glu glu;
-  bool rounds_inputs = false;  // as each matrix's input_rounding says
+  bool rounds_inputs = false;  // whether each matrix's input is rounded as its input_rounding says
 };
 
-// Hyper-connections keep n residual streams, one after another in a row.
+// Hyper-connections replace the residual stream with n streams, which are concatenated in a token's row.
 inline constexpr int64_t kMostResidualStreams = 16;
 
 // (x) -> n copies of x.
@@ -259,9 +265,10 @@ struct Repeat {
   int64_t copies;
 };
 
-// (logits) -> n weights for reading, which are sigmoid + epsilon. With `iterations`, there follow n for
-// writing, which are 2 sigmoid, and an n by n matrix: a softmax by rows + epsilon, whose columns and rows
-// are then normalised in turn (Sinkhorn). Each of these parts sees logits * scales[part] + base.
+// (logits) -> the mixing weights of a hyper-connection, in up to three parts. First come n read weights,
+// sigmoid + epsilon. If `iterations` is not 0, they are followed by n write weights, 2 * sigmoid, and by an n
+// by n matrix: a row-wise softmax + epsilon, whose columns and rows are then normalised in turn (Sinkhorn).
+// The input of each part is logits * scales[part] + base.
 struct HyperConnectionWeights {
   Matrix base;
   Matrix scales;
@@ -284,7 +291,8 @@ using Op = std::variant<Embed, Input, Norm, Linear, Columns, Concatenate, RoundT
                         AttendShared, Compress, SelectKeys, Route, Experts, Repeat, HyperConnectionWeights,
                         HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
 
-// For code that is about these particular ops. To ask what any op does, use traits() in program/op_traits.h.
+// Whether `op` is one of the given types. To ask about a property that any op may have, use traits() in
+// program/op_traits.h instead.
 template <class... Kinds>
 bool is_any_of(const Op& op) {
   return (std::holds_alternative<Kinds>(op) || ...);

@@ -7,22 +7,24 @@
 
 namespace telquel {
 
-// Drops all but the first `count` layers. What followed the last layer now follows those.
+// Drops all but the first `count` layers. The final norm and the head then read the last remaining layer.
 void keep_first_layers(Program& program, int64_t count);
 
-// Rounds the input of each matrix that was calibrated for FP8 inputs. Returns how many were.
+// Makes the program round the input of each matrix that was calibrated for FP8 activations. Returns the
+// number of such matrices.
 int64_t round_fp8_inputs(Program& program);
 
-// Refuses scales that are divisors but are zero or missing. This is apart from building the program, because
-// at that time only the files' headers may be there.
+// Throws if a quantisation scale that is used as a divisor is zero or missing. This is separate from building
+// the program, when only the files' headers may have been downloaded.
 void check_scales(const Program& program, std::string_view origin);
 
-// A NaN in most weights reaches the logits, and is caught there. But the output of a router or an indexer is
-// only a choice of experts or keys, which a NaN would silently spoil. So this refuses such weights among
-// `nodes`, a part of the program, unless they are all finite.
+// Throws if a weight among `nodes` feeds only a router or an indexer, and is not finite. A NaN in any other
+// weight reaches the logits and is caught there, but here it would silently corrupt the choice of experts or
+// keys.
 void check_choosing_weights(const Program& program, std::span<const Node> nodes, std::string_view origin);
 
-// Keeps every value whose name matches `pattern` (see base/glob.h). Returns how many do.
+// Marks each value whose name matches `pattern` (see base/glob.h) as kept, so that it can be read after a
+// step. Returns the number of matches.
 int64_t keep_values(Program& program, std::string_view pattern);
 
 // Makes the trailing nodes run only on the rows that need logits, unless a tap or a cache needs all of their

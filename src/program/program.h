@@ -17,10 +17,10 @@ inline constexpr ValueId kNoValue = -1;
 enum class Rows { kTokens, kOutputs };
 
 struct ValueInfo {
-  std::string name;   // stable, and transformers' module path where there is one
+  std::string name;   // transformers' module path where there is one; names stay stable
   int64_t width = 0;  // 0 if nothing computes it
   Rows rows = Rows::kTokens;
-  bool kept = false;  // readable after a step: the logits, and activations that are tapped
+  bool kept = false;  // can be read after a step, like the logits and tapped activations
 };
 
 struct Node {
@@ -54,30 +54,30 @@ struct Rotary {
 
 // A model's forward pass as data. Its matrices are views of a Checkpoint, which must outlive it.
 struct Program {
-  std::vector<Node> nodes;  // in an order that can be run
+  std::vector<Node> nodes;  // in execution order
   std::vector<ValueInfo> values;
   std::vector<CacheInfo> caches;
   std::vector<PoolInfo> pools;
   std::vector<Rotary> rotaries;
   // The outputs. The inputs are the batch's tokens, and the values that Input nodes name.
   ValueId logits = kNoValue;
-  ValueId hidden = kNoValue;  // if the family has a draft head, the state that the head continues from
+  ValueId hidden = kNoValue;  // the hidden state that feeds the draft head, if the architecture has one
   int64_t max_context = 0;
 
   int64_t vocabulary() const { return values[logits].width; }
   int64_t layers() const { return std::ranges::max_element(nodes, {}, &Node::layer)->layer + 1; }
   int64_t window(CacheId cache) const { return pools[caches[cache].pool].window; }
-  // How many rows the cache has once the token at `position` is in it.
+  // Returns how many complete rows the cache has once the token at `position` has been appended.
   int64_t finished_rows(CacheId cache, int64_t position) const {
     return (position + 1) / pools[caches[cache].pool].tokens_per_row;
   }
 };
 
-// The forward passes of one checkpoint. They have the same pools, so a sequence's page tables serve them all.
+// The forward passes of one checkpoint. They have the same pools, so they share a sequence's page tables.
 struct Programs {
   Program decoder;
-  // Multi-token prediction (MTP). From a token, and in Input slot 0 the hidden state of the token before, it
-  // guesses the logits and the hidden state that the decoder would give.
+  // The multi-token prediction (MTP) head. Given a token, and the previous token's hidden state in Input slot
+  // 0, it predicts the logits and the hidden state that the decoder would produce.
   std::optional<Program> draft_head;
 };
 

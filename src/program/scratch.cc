@@ -13,8 +13,8 @@ struct Live {
   size_t last_group;
 };
 
-// An odd number of cache lines, so that the same column of successive rows falls in different sets of the
-// processor's caches.
+// Rounds a row up to an odd number of 64-byte cache lines, so that the same column of successive rows falls
+// in different sets of the CPU's caches.
 int64_t row_stride(int64_t width) { return (ceil_div(width, 16) | 1) * 16; }
 
 }  // namespace
@@ -26,7 +26,7 @@ ScratchPlan plan_scratch(const Program& program, std::span<const FusedGroup> gro
   }
 
   ScratchPlan plan{.places = std::vector<ScratchPlan::Place>(program.values.size())};
-  std::vector<Live> live;  // by offset
+  std::vector<Live> live;  // sorted by offset
   for (size_t k = 0; k < groups.size(); ++k) {
     std::erase_if(live, [&](const Live& block) { return block.last_group < k; });
     for (const ValueId value : groups[k].writes) {

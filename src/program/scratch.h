@@ -12,9 +12,9 @@ namespace telquel {
 struct ScratchPlan {
   struct Place {
     int64_t offset = 0;
-    int64_t stride = 0;  // between rows; a whole number of cache lines
+    int64_t stride = 0;  // floats between rows; a whole number of CPU cache lines
   };
-  std::vector<Place> places;  // by value
+  std::vector<Place> places;  // indexed by ValueId
   int64_t floats = 0;
 };
 

@@ -74,7 +74,8 @@ std::vector<int64_t> layer_starts(const Program& program) {
   std::vector<int64_t> starts{0};
   for (int64_t i = 0; i < std::ssize(program.nodes); ++i) {
     if (program.nodes[i].layer != std::ssize(starts)) continue;
-    // Cut before a TakeOutputs, or else both a value and its output rows would have to cross.
+    // Cut before a TakeOutputs. Otherwise both its input and its output would have to be sent to the next
+    // stage.
     starts.push_back(i > 0 && is_any_of<TakeOutputs>(program.nodes[i - 1].op) ? i - 1 : i);
   }
   starts.push_back(std::ssize(program.nodes));

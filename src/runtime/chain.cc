@@ -53,7 +53,7 @@ std::vector<double> Chain::node_seconds() const {
   std::vector<double> seconds(whole_.nodes.size());
   for (const auto& [stage, executable] : links_) {
     const std::vector<double> own = executable->node_seconds();
-    // The nodes that the cut added come first, and are charged to the stage's first real node.
+    // A stage begins with the nodes that cut_stage() added. Their time is charged to its first original node.
     const int64_t added = std::ssize(own) - (stage->end_node - stage->first_node);
     for (int64_t i = 0; i < std::ssize(own); ++i)
       seconds[stage->first_node + std::max<int64_t>(0, i - added)] += own[i];

@@ -9,15 +9,15 @@
 
 namespace telquel {
 
-// The rows of each value that crosses a cut, in the order of Stage::imports.
+// The activations that one stage passes to the next: all rows of each value, in the order of Stage::imports.
 using Boundary = std::vector<std::vector<float>>;
 
-// Adds the batch's rows of a kept value to `rows`.
+// Appends to `rows` all of the rows that the last run computed for `value`, which must be marked as kept.
 void append_rows(const Executable& executable, const Batch& batch, const Program& program, ValueId value,
                  std::vector<float>& rows);
 
-// Runs consecutive stages of a program, on any of this process's devices. Values that cross a cut go through
-// the host as f32, so a cut changes no bits.
+// Runs consecutive stages of a program, on any of this process's devices. Activations pass between stages
+// through the host as f32, so splitting a program leaves its results bit-identical.
 class Chain final : public Executable {
  public:
   explicit Chain(const Program& whole) : whole_(whole) {}
@@ -27,7 +27,7 @@ class Chain final : public Executable {
   int64_t first_node() const { return links_.front().stage->first_node; }
   int64_t end_node() const { return links_.back().stage->end_node; }
 
-  // Takes the first stage's imports from `boundary`, and leaves the last one's exports there.
+  // Runs all stages. The first reads its imports from `boundary`, and the last leaves its exports there.
   void pass(const Batch& batch, Boundary& boundary);
 
   void run(const Batch& batch) override { pass(batch, boundary_); }
@@ -44,7 +44,8 @@ class Chain final : public Executable {
 
   const Program& whole_;
   std::vector<Link> links_;
-  // Copies of the kept values of every stage but the last, since a later stage may overwrite the scratch.
+  // Copies of the readable outputs (ValueInfo::kept) of every stage but the last, since a later stage may
+  // overwrite the scratch buffer.
   std::map<ValueId, std::vector<float>> saved_;
   Batch fed_;
   Boundary boundary_;

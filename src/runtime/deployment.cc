@@ -14,10 +14,10 @@
 namespace telquel {
 namespace {
 
-// Logits are wide, so a prompt that wants all of them takes them this many rows at a time.
+// A row of logits is large, so a prompt that needs logits at every position gets at most this many per step.
 constexpr int64_t kMostPromptOutputs = 48;
 
-// Where no context is asked for, layers are placed so as to leave room for this much.
+// If the user sets no context length, layers are placed so as to leave room for a cache of this many tokens.
 constexpr int64_t kUsualContext = 16384;
 
 int64_t planned_context(const Program& program, int64_t asked) {
@@ -147,8 +147,8 @@ void Deployment::cut_stages(bool experts_on_cpu) {
   std::erase_if(assignments_, [](const DeviceAssignment& assignment) { return assignment.stages.empty(); });
 }
 
-// The head goes to the last device that has room for it beside a useful cache. A GPU needs a second copy of
-// the embedding and the output head for it.
+// Puts the draft head on the last device that has room for it and for a cache of `context` tokens. On a GPU,
+// the draft head needs its own copies of the embedding and the output head.
 void Deployment::place_draft_head(const Program& head, int64_t context) {
   for (DeviceAssignment& assignment : assignments_ | std::views::reverse) {
     const bool fitted = assignment.plan.weights_fit();
@@ -175,14 +175,14 @@ void Deployment::choose_context(const ModelOptions& options, int64_t most_cache)
   int64_t& context = limits_.context;
   for (const DeviceAssignment& assignment : assignments_) {
     const int64_t budget = std::min(assignment.plan.cache_budget(), most_cache);
-    // Recurrent state takes its share first. A shorter context would not make that any smaller.
+    // Set aside the memory for recurrent state first, since a shorter context would not reduce it.
     const int64_t for_rows =
         std::max({budget - assignment.states_within(budget, options.parallel) * assignment.state_bytes(),
                   budget / 3, int64_t{0}});
     const auto fits = [&] { return assignment.row_cache_bytes(context, limits_.rows) <= for_rows; };
     if (options.context > 0 || fits()) continue;
     while (context > kPageRows && !fits()) context /= 2;
-    if (budget <= 0) continue;  // the refusal will say what a short context needs
+    if (budget <= 0) continue;  // refusal() will report the memory that this short context needs
     log_info(reporter_, fmt::format("{}the context is {} of the model's {} tokens, to fit in {} of memory",
                                     label(assignment), context, program_.max_context,
                                     format_bytes(budget == most_cache ? budget : assignment.memory)));
@@ -201,7 +201,8 @@ void Deployment::choose_context(const ModelOptions& options, int64_t most_cache)
   }
 }
 
-// A page has the same number on every device, so the device with the least room decides how many there are.
+// Chooses each pool's number of pages. Page ids are shared by all devices, so the device with the least room
+// sets the number.
 void Deployment::choose_pages(const ModelOptions& options, int64_t most_cache) {
   const bool fills = options.cache_bytes.has_value();
   const int64_t all_caches = cache_bytes(limits_.context);
@@ -291,7 +292,7 @@ std::unique_ptr<Executable> Deployment::compile(FileWatch& watch) const {
   for (const auto& [assignment, stage] : std::views::values(in_order))
     chain->add(*stage, compile_stage(*assignment, *stage));
   if (cluster_ == nullptr) return chain;
-  gather(cluster_, 0);  // so that rank 0 is ready only when all are
+  gather(cluster_, 0);  // a barrier, so that rank 0 is ready only when all ranks are
   return std::make_unique<Pipeline>(*cluster_, program_, std::move(chain), limits.rows,
                                     assignments_[0].on_host ? 16 : 128);
 }

@@ -10,17 +10,19 @@ namespace telquel {
 
 class FileWatch;
 
-// For a model that shares the machine with another. In bytes.
+// Memory limits, in bytes, for a model that shares the machine with another, as a draft model and its target
+// do.
 struct MemoryShare {
-  int64_t taken = 0;  // by the other
+  int64_t taken = 0;  // by the other model
   int64_t most_cache = INT64_MAX;
 };
 
-// Which device runs which of a program's layers, and the limits that fit them all. In a cluster every rank
-// makes one at the same time, for its own devices, and they agree on the limits.
+// Assigns a program's layers to devices, and chooses limits (context, rows, pages) that fit all of them. In a
+// cluster every rank constructs a Deployment at the same time, for its own devices, and the ranks agree on
+// the limits.
 class Deployment {
  public:
-  // The programs must outlive it. `draft_head` may be null.
+  // The programs must outlive the deployment. `draft_head` may be null.
   Deployment(const Program& program, const Program* draft_head, const ModelOptions& options, int threads,
              const MemoryShare& share);
 
@@ -35,17 +37,18 @@ class Deployment {
   int64_t cache_bytes(int64_t tokens) const;
   // The bytes of all pages, used or not.
   int64_t cache_capacity() const;
-  // The bytes of one recurrent state, and the number that the cache has room for. Both are 0 if there is
-  // none.
+  // The bytes of one recurrent state, and how many states the cache has room for. Both are 0 if the model is
+  // not recurrent.
   int64_t state_bytes() const;
   int64_t states() const;
 
-  // The devices and their arithmetic.
+  // Describes the devices and the precision that they compute in, for the log.
   std::string describe() const;
-  // Why the model cannot run, with the numbers, if it cannot.
+  // If the model does not fit in memory, returns an error message with the sizes.
   std::optional<std::string> refusal() const;
 
-  // Reads the weights in. In a cluster, the result is a Pipeline. Every stage consults `watch` when it runs.
+  // Loads the weights and compiles the stages. In a cluster, the result is a Pipeline. Each time a stage
+  // runs, it checks through `watch` that the weight files are unchanged.
   std::unique_ptr<Executable> compile(FileWatch& watch) const;
   std::unique_ptr<Executable> compile_draft_head(FileWatch& watch) const;  // null if there is none
 
@@ -68,7 +71,7 @@ class Deployment {
   MemoryPlan memory_{};
 };
 
-// The most rows of one step, which in a cluster is several batches.
+// Returns the most rows of one step: `batch_size` on one rank, and several times that in a cluster.
 int64_t cluster_step(int64_t batch_size, int64_t ranks);
 
 // The number of layers of each rank, in proportion to its memory.

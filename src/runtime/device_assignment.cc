@@ -12,8 +12,8 @@ namespace {
 
 int64_t fewest_states() { return PageStore::pages_per_sequence(kRecurrentPool, 0, 0, true); }
 
-// What a draft head adds to the memory of a device that also runs `stages`. Weights that both read in place
-// count once. The head is no part of a plain decode step, so it adds nothing to that step's costs.
+// Returns the memory that a draft head adds to a device. Mapped weights that the head shares with the
+// device's stages count once. The head does not run in a plain decode step, so it adds no per-token cost.
 MemoryPlan plan_draft_head(const Program& head, const DeviceAssignment& assignment) {
   std::set<const std::byte*> mapped;
   for (const Stage& stage : assignment.stages) {
@@ -78,7 +78,8 @@ int64_t DeviceAssignment::row_cache_bytes(int64_t tokens, int64_t step) const {
   return cache_bytes(tokens, step) - fewest_states() * state_bytes();
 }
 
-// A third of the budget, unless the sequences with their drafts and snapshots have no use for so many.
+// Recurrent states get a third of the budget, but no more than the sequences, their drafts and the snapshots
+// can use.
 int64_t DeviceAssignment::states_within(int64_t budget, int64_t most_sequences) const {
   constexpr int64_t kForDraftsAndSnapshots = 32;
   const int64_t useful =
@@ -88,8 +89,8 @@ int64_t DeviceAssignment::states_within(int64_t budget, int64_t most_sequences) 
 
 // A pool that holds whole sequences can serve one long sequence or many short ones with the same pages. A
 // pool with a sliding window cannot: every sequence needs a full window, so those pools get a share of their
-// own. In a pool of summaries, every sequence also needs one partly filled page, which may cover more tokens
-// than the context.
+// own. In a pool with several tokens per row (compressed keys), every sequence also needs one partly filled
+// page, which may cover more tokens than the context.
 std::vector<int64_t> DeviceAssignment::pages_within(int64_t budget, const Limits& limits, int64_t parallel,
                                                     int64_t most_sequences) const {
   const std::vector<PoolInfo>& pools = stages[0].program->pools;

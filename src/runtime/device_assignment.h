@@ -18,11 +18,11 @@ struct DeviceAssignment {
   std::unique_ptr<Device> device;
   bool on_host;
   int64_t memory;     // in bytes, less the shares of other users of the same memory
-  int64_t available;  // of that, what nothing else is using now
+  int64_t available;  // the part of `memory` that nothing else is using now
 
   LayerRange layers;
   std::vector<Stage> stages;
-  std::optional<Stage> draft_head;  // the whole of its program
+  std::optional<Stage> draft_head;  // the draft head's whole program, if it runs on this device
 
   MemoryPlan plan;
   std::vector<int64_t> page_bytes;  // by pool
@@ -33,13 +33,13 @@ struct DeviceAssignment {
 
   // The bytes of cache that one sequence of this length holds, when it grows by `step` tokens at a time.
   int64_t cache_bytes(int64_t tokens, int64_t step) const;
-  // The part of that which is not recurrent state.
+  // Like cache_bytes(), but without recurrent state.
   int64_t row_cache_bytes(int64_t tokens, int64_t step) const;
   // The bytes of one recurrent state, and how many of them `budget` bytes of cache should hold.
   int64_t state_bytes() const;
   int64_t states_within(int64_t budget, int64_t most_sequences) const;
-  // Divides `budget` bytes among the pools, and returns the number of pages of each. They suffice for at
-  // least one sequence at the full context, and for at most `most_sequences`.
+  // Divides `budget` bytes among the pools, and returns each pool's number of pages. The pages suffice for at
+  // least one sequence at the full context, and for at most `most_sequences` such sequences.
   std::vector<int64_t> pages_within(int64_t budget, const Limits& limits, int64_t parallel,
                                     int64_t most_sequences) const;
 

@@ -16,15 +16,16 @@ namespace telquel {
 namespace {
 
 constexpr std::string_view kVulkan = "vulkan";
-// Other programs' names for the Nth real GPU, as in cuda:0.
+// Device names that other programs use, as in cuda:0. Their index counts hardware GPUs only.
 constexpr auto kGpuSpellings = std::to_array<std::string_view>({"amd", "cuda", "gpu", "nv"});
 
 std::string vulkan_name(int index) { return fmt::format("{}:{}", kVulkan, index); }
 
-// Integrated GPUs share the CPU's memory and its bandwidth, so they are used only when named.
+// Resolves "auto": every usable discrete GPU, and then the CPU. Integrated GPUs share the CPU's memory and
+// bandwidth, so they are used only when named.
 std::vector<std::string> choose_automatically() {
   std::vector<std::string> names;
-  // Loading the drivers only to find a software device would slow every start.
+  // Load the Vulkan drivers only if the machine has GPU device files, since loading them slows every start.
   for (const vulkan::DeviceInfo& info :
        (has_gpu_files() ? vulkan::list_devices() : vulkan::DeviceList()).devices) {
     if (info.kind == vulkan::DeviceKind::kDiscrete && info.obstacle.empty() && !info.same_as)
@@ -70,7 +71,8 @@ DeviceAssignment open_assignment(const std::string& name, const Program& program
   const int ranks = options.cluster != nullptr ? options.cluster->ranks_on_this_machine() : 1;
   if (name.starts_with(kVulkan)) {
     const int index = std::stoi(name.substr(kVulkan.size() + 1));
-    // Ranks that name their GPUs are taken to have them to themselves.
+    // With "auto", the ranks on a machine share each GPU's memory. A GPU that is named is assumed to be
+    // unshared.
     const int64_t share =
         vulkan::list_devices().devices.at(index).free_bytes / (options.devices == "auto" ? ranks : 1);
     const int64_t memory = std::max<int64_t>(0, share - taken);

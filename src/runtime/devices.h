@@ -8,15 +8,16 @@
 
 namespace telquel {
 
-// The assignment that is added for routed experts when the list of devices has no CPU.
+// The name of the extra CPU assignment that runs the routed experts, if they are to run on the CPU and the
+// list of devices has none.
 inline constexpr std::string_view kExpertsAssignment = "cpu, for experts";
 
-// The names that a list such as "vulkan:0,cpu" stands for: cpu, reference or vulkan:N, with "auto" and other
-// programs' spellings resolved. Throws if one is unknown or cannot be used.
+// Expands a list such as "vulkan:0,cpu" into canonical device names: cpu, reference or vulkan:N. It also
+// resolves "auto" and other programs' spellings, such as cuda:0. Throws if a device is unknown or unusable.
 std::vector<std::string> resolve_devices(std::string_view list);
 
-// An assignment for each of the options' devices, in order, with no layers yet. `taken` bytes of each one's
-// memory belong to another model.
+// Opens the devices that the options list, and returns an assignment for each, with no layers yet. `taken`
+// bytes of each device's memory belong to another model.
 std::vector<DeviceAssignment> open_assignments(const Program& program, const ModelOptions& options,
                                                int threads, int64_t taken);
 

@@ -9,8 +9,8 @@
 
 namespace telquel {
 
-// locate_model(), for a model that is going to be opened with `options`. If its config shows that it could
-// not be, it is refused before any weights are downloaded.
+// Finds or downloads a model, like locate_model(). If the model's config shows that it cannot run with
+// `options`, this throws before any weights are downloaded.
 ModelLocation fetch_model(std::string_view name, Need need, const ModelOptions& options,
                           const std::set<std::string>& shards = {});
 

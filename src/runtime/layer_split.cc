@@ -51,7 +51,7 @@ std::vector<int64_t> share_layers(std::span<const int64_t> bytes, std::span<cons
   for (size_t taker = 0; taker < shares.size(); ++taker) {
     const std::span<const int64_t> later = shares.subspan(taker + 1);
     const double due = bytes_per_share * static_cast<double>(sum(shares.first(taker + 1)));
-    // A layer goes to the taker whose share of the bytes contains the layer's midpoint.
+    // A layer goes to the device or rank whose share of the bytes contains the layer's midpoint.
     for (; layer < std::ssize(bytes) - least * std::ssize(later); given += bytes[layer++], ++counts[taker]) {
       const bool is_due = static_cast<double>(2 * given + bytes[layer]) <= 2 * due || sum(later) == 0;
       if (!is_due && counts[taker] >= least) break;
@@ -64,7 +64,8 @@ std::vector<int64_t> fill_devices(std::span<const int64_t> bytes, std::span<cons
   const int64_t hosts = std::ranges::count_if(rooms, &Room::on_host);
   const auto is_gpu_for_all = [&](const Room& room) { return !room.on_host && room.bytes >= sum(bytes); };
   const bool one_gpu_holds_all = hosts + 1 == std::ssize(rooms) && std::ranges::any_of(rooms, is_gpu_for_all);
-  // A share may be exceeded by up to a layer, which matters only if there is somewhere else to go.
+  // share_layers() may exceed a share by up to one layer, so each GPU keeps that much in reserve, provided
+  // that a CPU can take the overflow.
   const int64_t slack = hosts > 0 && !one_gpu_holds_all ? std::ranges::max(bytes) : 0;
   std::vector<int64_t> shares;
   for (const Room& room : rooms)

@@ -17,14 +17,14 @@ struct LayerRange {
   std::string describe() const;  // "layers 3 to 7"
 };
 
-// The memory that each layer takes on a device: its weights, and about what its caches take for `context`
-// tokens. A cache that several layers read is charged to the one that writes it. The first layer includes
-// the embedding, and the last the head.
+// Returns the memory that each layer takes on a device: its weights, plus an estimate of its caches at
+// `context` tokens. A cache that several layers read is charged to the layer that writes it. The first layer
+// includes the embedding, and the last includes the output head.
 std::vector<int64_t> layer_bytes(const Program& program, int64_t context, Precision precision,
                                  bool with_experts);
 
-// Divides consecutive layers of these sizes among devices or ranks, so that the bytes of each are in
-// proportion to its share. Returns the number of layers of each, which is at least `least`.
+// Divides consecutive layers, whose sizes are `bytes`, among devices or ranks in proportion to `shares`.
+// Returns how many layers each device or rank gets, which is at least `least`.
 std::vector<int64_t> share_layers(std::span<const int64_t> bytes, std::span<const int64_t> shares,
                                   int64_t least);
 

@@ -35,8 +35,8 @@ void MemoryPlan::add(const MemoryPlan& other) {
   largest_layer = std::max(largest_layer, other.largest_layer);
 }
 
-// The cache takes memory only as it fills, and mapped weights can be evicted, so even a model that is larger
-// than memory leaves it a share.
+// The cache commits memory only as it fills, and mapped weights can be evicted, so the cache gets a share
+// even when the model is larger than memory.
 int64_t MemoryPlan::cache_budget() const {
   const int64_t share = std::max((limit - cost.weight_bytes) / 4 * 3, limit / 8);
   return std::min(share, (limit - resident - scratch) / 4 * 3);
@@ -62,7 +62,8 @@ std::optional<std::string> MemoryPlan::refusal() const {
 }
 
 std::optional<int64_t> MemoryPlan::expert_budget(std::optional<int64_t> requested) const {
-  // A tenth is left for the system. The cache seldom fills, and the system evicts experts if it does.
+  // A tenth of memory is left for the OS. Only a quarter of the cache is counted: it seldom fills, and if it
+  // does, the OS evicts experts.
   const int64_t room = limit / 10 * 9 - resident - scratch - cache / 4;
   if (pageable == 0 || std::min(room, requested.value_or(room)) >= pageable) return std::nullopt;
   return std::max<int64_t>(0, std::min(room - largest_layer, requested.value_or(room)));

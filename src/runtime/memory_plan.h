@@ -8,7 +8,7 @@
 
 namespace telquel {
 
-// What a model needs in memory, and what is there. All in bytes.
+// The memory that a model needs, and the `limit` that it must fit in. All sizes are in bytes.
 struct MemoryPlan {
   int64_t limit;
   ProgramCost cost;
@@ -17,25 +17,25 @@ struct MemoryPlan {
   int64_t largest_layer = 0;  // the most pageable bytes in one layer; prefill needs them all at once
   int64_t scratch = 0;
   int64_t cache = 0;  // of one sequence at the full context
-  int64_t taken = 0;  // by a draft model; already subtracted from the limit
+  int64_t taken = 0;  // memory that a draft model uses; already subtracted from `limit`
 
   static MemoryPlan of_weights(const Program& program, const Device& device, int64_t limit);
-  // Adds all that another part of the model needs. The limit stays.
+  // Adds the needs of another part of the model. `limit` is left unchanged.
   void add(const MemoryPlan& other);
 
   // The most bytes that the KV cache may grow to.
   int64_t cache_budget() const;
-  // The budget for a cache that is sure to fill, as a server's does: what it can take of the `available`
-  // memory without evicting weights that would otherwise fit.
+  // Returns the budget for a cache that is sure to fill, as a server's does: the part of the `available`
+  // memory that the cache can take without evicting weights that would otherwise fit.
   int64_t spare_for_cache(int64_t available) const;
 
-  // Why the model cannot run, with the numbers, if it cannot.
+  // If the model does not fit within `limit`, returns an error message with the sizes.
   std::optional<std::string> refusal() const;
 
-  // The bytes of routed experts to keep between steps, unless all of them stay.
+  // Returns how many bytes of routed experts may stay in memory between steps, or nothing if all of them may.
   std::optional<int64_t> expert_budget(std::optional<int64_t> requested) const;
 
-  // Words to follow the limit in a message, if a draft model has lowered it.
+  // Returns " beside the draft model's N GB" for error messages, or "" if there is no draft model.
   std::string beside() const;
 
   // A sentence for the user that tells which weights stay in memory.

@@ -72,7 +72,7 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
   check_range("the number of parallel sequences", options.parallel, 1, 1 << 16);
   check_range("the context", options.context, 0, INT64_MAX);
   check_range("the size of the cache", options.cache_bytes.value_or(0), 0, INT64_MAX);
-  // Before a download, which may take hours.
+  // Validate the ISA and the devices before the download, which may take hours.
   cpu::choose_kernels(options.isa);
   resolve_devices(options.devices);
 
@@ -82,7 +82,8 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
     location_ = fetch_model(name, need, options);
     plan(name, options, rewrite, share);
   }
-  // A model that is only inspected gives no result, and its report is how to learn what is wrong with it.
+  // When a model is only inspected, problems with the checkpoint are warnings: nothing is computed, and the
+  // report is how the user learns what is wrong.
   force_ = force_ || need == Need::kHeaders;
   const bool reports = options.cluster == nullptr || options.cluster->rank() == 0;
   for (const std::string& doubt : checkpoint_.doubts())
@@ -93,10 +94,11 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
                    const MemoryShare& share) {
   checkpoint_ = Checkpoint::open(location_.path, options.reporter, options.overrides, location_.remote);
   force_ = options.force;
-  // Now, because building a model from misread files would fail in a more obscure way.
+  // Refuse a suspect checkpoint now, because building a model from misread files would fail more obscurely.
   for (const std::string& doubt : checkpoint_.doubts())
     refuse_unless_forced(force_, {}, ErrorCode::kUnsupported, doubt);
-  // The head would need the last rank's weights on rank 0, and would guess badly for a shortened model.
+  // A cluster uses no draft head, since rank 0 would need the last rank's weights. Nor does a model with
+  // dropped layers, for which the head would guess badly.
   const bool with_draft_head = options.speculation.enabled && options.speculation.draft_model.empty() &&
                                options.cluster == nullptr && !options.layers && !rewrite;
   Programs programs = build_programs(
@@ -113,7 +115,7 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   choose_taps(options);
   if (rewrite) rewrite(program_, options);
   if (draft_head_) {
-    program_.values[program_.hidden].kept = true;  // for every row, but the head's own only for its outputs
+    program_.values[program_.hidden].kept = true;  // the draft head reads it for every row
     narrow_to_outputs(*draft_head_);
     draft_head_->values[draft_head_->hidden].kept = true;
   }
@@ -123,7 +125,8 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   deployment_.emplace(program_, draft_head_ ? &*draft_head_ : nullptr, options, threads_, share);
 }
 
-// The headers tell which shards a rank needs. If any rank then fetches some, all plan again.
+// Plans this rank's part of a cluster from the headers, and fetches the shards that its layers need. If any
+// rank fetches a new shard, all ranks plan again.
 void Runtime::plan_own_part(std::string_view name, const ModelOptions& options, const MemoryShare& share) {
   std::set<std::string> fetched;
   for (bool again = true; again;) {

@@ -13,11 +13,13 @@
 
 namespace telquel {
 
-// A checkpoint, its program and the devices that run it. Constructing one reads headers alone. In a cluster
-// every rank constructs and loads one; rank 0 then uses its own as usual, and the others follow().
+// A checkpoint, its program and the devices that run it. The constructor reads only headers, and load() reads
+// the weights. In a cluster every rank constructs and loads a Runtime. Rank 0 then uses it as usual, and the
+// other ranks call follow().
 class Runtime {
  public:
-  // For diagnostics: changes the program before it is narrowed and planned, and the limits to suit it.
+  // A hook for diagnostics that edits the program, and the options' limits to suit it, before
+  // narrow_to_outputs() and memory planning.
   using Rewrite = std::function<void(Program& program, ModelOptions& limits)>;
 
   Runtime(std::string_view name, const ModelOptions& options, Need need = Need::kEverything,
@@ -25,22 +27,22 @@ class Runtime {
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
-  // Reads the weights in. pages() and executable() need it.
+  // Loads the weights. Call it before pages() or executable().
   void load();
 
-  // After load(): throws if a file of weights has been written since it was mapped. Each step checks that by
-  // itself, so this is for refusing work before it starts. Any thread may call it.
+  // Throws if a weights file has been modified since it was mapped. Each step makes this check too, so this
+  // call is for refusing work before it starts. Any thread may call it, after load().
   void check_files() const { watch_->check_all(); }
 
   [[noreturn]] void follow();
 
-  // A key that is set and never read is probably misspelt, so the result is not the one that was asked for.
-  // Call this when every part of the config that is going to be read has been.
+  // Throws if a config key was overridden (--set) but never read, since it is probably misspelt. Call this
+  // after everything that reads the config.
   void refuse_unused_overrides() const;
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Program& program() const { return program_; }
-  // Null unless the checkpoint has one, speculation is on, and there is room for it.
+  // Null unless the checkpoint has a draft head, speculation is on, and the head fits in memory.
   const Program* draft_head() const { return deployment_->has_draft_head() ? &*draft_head_ : nullptr; }
   const Deployment& deployment() const { return *deployment_; }
   const Limits& limits() const { return deployment_->limits(); }
@@ -48,14 +50,14 @@ class Runtime {
   int threads() const { return threads_; }
   std::span<const ValueId> taps() const { return taps_; }
 
-  // With the weights in memory and the cache full.
+  // The peak memory use, with all weights resident and the cache full.
   int64_t most_bytes() const {
     return memory().cost.weight_bytes + memory().scratch + deployment_->cache_capacity();
   }
 
   PageStore& pages() { return *pages_; }
   Executable& executable() { return *executable_; }
-  // Running it may overwrite the values that executable() holds.
+  // The compiled draft head. Running it may overwrite the outputs of executable().
   Executable& draft_executable() { return *draft_executable_; }
 
  private:
@@ -80,7 +82,8 @@ class Runtime {
   std::unique_ptr<PageStore> pages_;
 };
 
-// `requested` unless that is 0. Logs the reason when the default is not one per core.
+// Returns `requested`, or the default number of threads if `requested` is 0. Logs the reason when the default
+// is less than one per core.
 int choose_threads(int requested, const Reporter& reporter);
 
 }  // namespace telquel

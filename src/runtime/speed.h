@@ -6,11 +6,11 @@
 
 namespace telquel {
 
-// Each of `sequences` sequences, already `depth` tokens long, reads a prompt or decodes. Tokens are
-// random, and nothing is sampled.
+// One benchmark case: each of `sequences` sequences, already `depth` tokens long, prefills `prompt` tokens or
+// decodes `generated` tokens. Tokens are random, and nothing is sampled.
 struct SpeedTest {
   int64_t prompt = 0;
-  int64_t generated = 0;  // one of these two is zero
+  int64_t generated = 0;  // either `prompt` or `generated` is zero
   int64_t depth = 0;
   int64_t sequences = 1;
 };

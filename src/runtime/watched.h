@@ -8,9 +8,9 @@
 
 namespace telquel {
 
-// An executable whose run throws if the checkpoint's files have changed. The check after the run keeps a
-// result that was computed from changed bytes from being used. The check before it protects the kernels from
-// index tables, whose range was checked only at load.
+// Wraps an executable so that run() throws if the checkpoint's files have changed. The check after the run
+// discards a result that was computed from changed bytes. The check before the run protects the kernels from
+// out-of-range entries in index tables, which are validated only at load.
 class Watched final : public Executable {
  public:
   Watched(std::unique_ptr<Executable> executable, FileWatch& watch)

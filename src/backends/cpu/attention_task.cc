@@ -7,9 +7,10 @@
 namespace telquel::cpu {
 namespace {
 
-// The queries of an item all read a span while it is in the L2 cache.
+// A work item has several tiles of queries, so that they all read a span of keys while it is in the L2 cache.
 constexpr int64_t kQueriesPerItem = 8 * kQueryTile;
-// Step::partials has room for this many rows at the full context. A step that needs more is not split.
+// Step::partials has room for the partial softmaxes of this many rows at the full context. A step that needs
+// more does not split its spans among threads.
 constexpr int64_t kMostSplitRows = 8;
 
 }  // namespace

@@ -28,13 +28,13 @@ class AttentionTask final : public Task {
     int64_t rows;
     int64_t first_span;
     int64_t spans;
-    int64_t first_item = 0;     // when split
-    int64_t first_partial = 0;  // when split: its partials are [kv head][span][query]
+    int64_t first_item = 0;     // used only when spans are separate work items
+    int64_t first_partial = 0;  // likewise; partial softmaxes are [kv head][span][query]
   };
   struct Workspace {
     SpanWorkspace* span;
     float* queries;
-    float* partials;  // of one call
+    float* partials;  // the partial softmaxes of one kernel call
     float* totals;
   };
   class Merger final : public Task {

@@ -22,10 +22,10 @@ void BoundMatrix::pack(const float* x, int64_t token, int64_t tokens, std::byte*
       {x, matrix_->cols, choice_.order.empty() ? nullptr : choice_.order.data(), token, tokens, packed});
 }
 
-// The kernels read E4M3's NaN as 480 and E8M0's as a large number, so those codes are looked for apart. A
-// scan at load would take seconds for a large model, and would read experts that may never be used. Instead,
-// each strip is scanned during the first step that uses the matrix, when it is on its way into the cache
-// anyway. A step that uses a matrix uses all of its rows.
+// Whether the matrix's codes or scales include a NaN. The kernels would read E4M3's NaN as 480 and E8M0's as
+// a large number, so a separate scan is needed. A scan at load would take seconds for a large model, and
+// would read experts that may never be used. Instead, each strip is scanned during the first step that uses
+// the matrix, when the strip is being read anyway. That one step covers all of the matrix's rows.
 bool BoundMatrix::has_nan_codes(const Strip& strip) const {
   const std::atomic_ref first_step(first_step_);
   const std::atomic_ref has_nan(has_nan_);

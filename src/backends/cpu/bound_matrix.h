@@ -7,20 +7,20 @@
 
 namespace telquel::cpu {
 
-// A matrix with the kernel that multiplies by it. The matrix must outlive this.
+// A matrix together with the kernel that multiplies by it. The Matrix must outlive this object.
 class BoundMatrix {
  public:
   struct Strip {
     int64_t first_row;
     int64_t rows;
-    const std::byte* packed;  // at the first token, which starts a tile
+    const std::byte* packed;  // the packed inputs, from a token that starts a tile
     int64_t tokens;
   };
 
   BoundMatrix(const Step& step, const Matrix& matrix);
 
   void load(WeightStore& store, Residency residency) { stored_ = store.bind(*matrix_, choice_, residency); }
-  // Places its rows on NUMA nodes. They start at `first` among the `total` rows of a task.
+  // Places the matrix's rows on NUMA nodes. They start at row `first` among the `total` rows of a task.
   void place(const WeightStore& store, int64_t first, int64_t total) const {
     store.place(stored_, first, first + matrix_->rows, total);
   }
@@ -34,7 +34,7 @@ class BoundMatrix {
   }
 
   void pack(const float* x, int64_t token, int64_t tokens, std::byte* packed) const;
-  // `upcoming` is the codes that this thread will probably multiply next.
+  // `upcoming` points at the weights that this thread will probably multiply next, for prefetching.
   void multiply(const Strip& strip, Epilogue epilogue, const std::byte* upcoming, std::byte* workspace) const;
 
  private:
@@ -44,8 +44,8 @@ class BoundMatrix {
   const Matrix* matrix_;
   KernelChoice choice_;
   BoundWeights stored_;
-  // For has_nan_codes. The threads of a step share these through std::atomic_ref.
-  mutable int64_t first_step_ = 0;  // the first that multiplied by this matrix
+  // The state of has_nan_codes(). The threads of a step share it through std::atomic_ref.
+  mutable int64_t first_step_ = 0;  // the first step that used this matrix; 0 if none has
   mutable bool has_nan_ = false;
 };
 

@@ -33,10 +33,11 @@ KernelTable allowed_kernels(const CpuOptions& options) {
   return kernels;
 }
 
-// Where an executable's buffers start in its device's scratch, in bytes, each on a huge page. The workspaces
-// come first. The partials come last, as most of their room is never touched.
+// The byte offsets of an executable's buffers in the device's scratch memory, each aligned to a huge page.
+// The per-thread workspaces come first. Attention's partial results come last, as most of their space is
+// never touched.
 struct ScratchOffsets {
-  std::vector<int64_t> angles;  // by rotary
+  std::vector<int64_t> angles;  // for each RoPE table
   int64_t values = 0;
   int64_t packed = 0;
   int64_t partials = 0;
@@ -57,7 +58,7 @@ ScratchOffsets lay_out_scratch(const Step& step, const BufferSizes& sizes) {
   return offsets;
 }
 
-// Constructing one only plans. load() reads the weights and reserves the memory.
+// The constructor only plans. load() reads the weights and reserves the memory.
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const Program& program, Limits limits, const CpuOptions& options)
@@ -95,8 +96,8 @@ class CpuExecutable final : public Executable {
     for (ExpertTasks& tasks : expert_tasks_) tasks.load(weights, pager_ ? &*pager_ : nullptr);
     for (RecurrentConvTask& task : conv_tasks_) task.load();
 
-    // Weights that are too large for the processor's caches would only flush them, so they bypass the outer
-    // ones. The gain has been measured on AMD's processors alone.
+    // Weights that are too large for the CPU's caches would only flush them, so they are prefetched
+    // non-temporally, bypassing L2 and L3. The gain has been measured only on AMD processors.
     constexpr int64_t kMostCachePerThread = 48 << 20;
     step_.spare_caches = cpu_features().amd && cost.bytes_per_token > step_.threads * kMostCachePerThread;
     step_.paged_caches = &paged_caches_.emplace(layout_, limits_);
@@ -144,7 +145,8 @@ class CpuExecutable final : public Executable {
     open_chain_ = nullptr;
   }
 
-  // The RowTask that the next row-wise work joins: the last task if it is still open, or else a new one.
+  // Returns the RowTask that the next row-wise op should join: the last task if it is an open RowTask over
+  // the same rows, or else a new one.
   RowTask& chain(Rows rows, int64_t node) {
     if (open_chain_ == nullptr || open_chain_->rows() != rows) {
       auto task = std::make_unique<RowTask>(step_, rows);
@@ -172,7 +174,7 @@ class CpuExecutable final : public Executable {
   }
 
   void add_row_action(const FusedGroup& group, int64_t node) {
-    // Scratch is reused from one group to the next, so two groups never share a chain.
+    // Scratch memory is reused from one fused group to the next, so two groups must not share a RowTask.
     if (node > 0 && node == group.first_node) open_chain_ = nullptr;
     chain(group.rows, group.end_node - 1).add(row_action(step_, step_.program.nodes[node]));
   }
@@ -236,7 +238,7 @@ class CpuExecutable final : public Executable {
   std::deque<ExpertTasks> expert_tasks_;
   std::deque<RecurrentConvTask> conv_tasks_;
   std::vector<Task*> order_;
-  std::vector<int64_t> charged_nodes_;  // by place in the order
+  std::vector<int64_t> charged_nodes_;  // for each task in order_, the node that its time is charged to
   RowTask* open_chain_ = nullptr;
 
   ThreadPool* pool_ = nullptr;
@@ -285,7 +287,7 @@ class CpuDevice final : public Device {
 
  private:
   CpuOptions options_;
-  // Its executables share these, and therefore take turns.
+  // The device's executables share these, so only one executable may run at a time.
   std::optional<ThreadPool> pool_;
   Mapping scratch_;
   std::optional<ReadAhead> reader_;

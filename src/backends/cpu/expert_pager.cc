@@ -37,7 +37,7 @@ int64_t ExpertPager::request(std::span<const Expert> layer, std::span<const int6
 }
 
 void ExpertPager::trim() {
-  if (bytes_ > most_bytes_) reader_.wait_until_idle();  // or it might bring back what is dropped
+  if (bytes_ > most_bytes_) reader_.wait_until_idle();  // a pending read could reload a dropped expert
   for (; bytes_ > most_bytes_; by_age_.pop_front()) {
     const Expert* expert = by_age_.front();
     for_each_mapped_part({&expert->gate, &expert->up, &expert->down}, evict_file_pages);

@@ -10,17 +10,18 @@
 
 namespace telquel::cpu {
 
-// Manages experts that do not all fit in memory, and stay in the mapped files. It reads them ahead of their
-// use. It also drops the least recently used, before the operating system would evict weights that every
-// token needs. It affects only the speed, since a missing page is read when it is touched.
+// Pages routed experts in and out of their mapped files, when they do not all fit in memory. Chosen experts
+// are read ahead of their use. The least recently used are dropped, so that the OS does not evict the dense
+// weights that every token needs. Only speed is affected, since a missing page is read when it is touched.
 class ExpertPager {
  public:
   ExpertPager(ReadAhead& reader, int64_t most_bytes, int64_t all_bytes)
       : reader_(reader), most_bytes_(most_bytes), all_bytes_(all_bytes) {}
 
-  // Call as soon as a layer's router has chosen. Returns how many of the experts were missing.
+  // Starts reading the `chosen` experts of a layer, and returns how many were not in memory. Call it as soon
+  // as the router has run.
   int64_t request(std::span<const Expert> layer, std::span<const int64_t> chosen);
-  // Call once they have been used.
+  // Drops experts until the rest fit the budget. Call it after the requested experts have been used.
   void trim();
 
  private:

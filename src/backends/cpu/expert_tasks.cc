@@ -77,7 +77,8 @@ bool ExpertTasks::up_shares_input(const Group& group) const {
   return !op_.rounds_inputs && matrix(group, kUp).packs_like(matrix(group, kGate));
 }
 
-// Step::packed has two sets of slots. The second is for an `up` that cannot share the input of its gate.
+// Step::packed has two sets of slots. The second is for an up matrix that cannot share the gate matrix's
+// packed input.
 std::byte* ExpertTasks::packed(const Group& group, Role role) const {
   const bool apart = role == kUp && !up_shares_input(group);
   return step_.packed + (group.first_slot + (apart ? std::ssize(slots_) : 0)) * packed_stride_;
@@ -102,7 +103,7 @@ void ExpertTasks::pack_inputs(int64_t begin, int64_t end, int worker) const {
   }
 }
 
-// Items are [group][role][rows], which for one expert is the order of its bytes.
+// Work items are numbered [group][role][weight rows], so that an expert's weights are read in address order.
 void ExpertTasks::multiply(Role first_role, int64_t roles, int64_t begin, int64_t end, int worker) const {
   const int64_t outputs = first_role == kDown ? width_ : inner_width_;
   const int64_t items_each = ceil_div(outputs, item_rows_);

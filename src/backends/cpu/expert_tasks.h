@@ -10,15 +10,15 @@
 namespace telquel::cpu {
 
 // The tasks of an Experts node. Each pair of a row and one of its experts gets a slot, and the slots are
-// sorted by expert, so that an expert's weights are read once however many rows chose it. An item of a
-// product is a few outputs of one expert, so a single token's experts are shared by any number of threads.
+// sorted by expert, so that an expert's weights are read once however many rows chose it. A work item is a
+// few weight rows of one expert, so even a single token's work can be spread over any number of threads.
 class ExpertTasks {
  public:
   ExpertTasks(const Step& step, const Node& node, BufferSizes& sizes);
   ExpertTasks(const ExpertTasks&) = delete;
   ExpertTasks& operator=(const ExpertTasks&) = delete;
 
-  // Without a pager, the experts are read in now.
+  // Loads the experts' weights now, unless a `pager` is to read them on demand.
   void load(WeightStore& store, ExpertPager* pager);
 
   std::span<Task* const> tasks() const { return order_; }
@@ -78,7 +78,7 @@ class ExpertTasks {
   int64_t width_;
   int64_t inner_width_;
   int64_t packed_stride_ = 0;          // bytes per slot
-  int64_t result_stride_;              // floats per slot: its gates and ups, and later its outputs
+  int64_t result_stride_;              // floats per slot: the gate and up results, and later the down results
   std::vector<BoundMatrix> matrices_;  // [expert][role]
   ExpertPager* pager_ = nullptr;
 
@@ -86,7 +86,7 @@ class ExpertTasks {
   std::vector<Group> groups_;
   std::vector<Slot> slots_;
   std::vector<int64_t> slot_of_route_;  // [row][choice]
-  std::vector<int64_t> tallies_;        // by expert
+  std::vector<int64_t> tallies_;        // per expert: its number of slots, then the index of its group
   int64_t item_rows_ = 0;
 
   std::array<Stage, 5> stages_;

@@ -8,14 +8,14 @@
 namespace telquel::cpu {
 
 struct Build {
-  std::string_view isa;  // as options spell it; two builds may share one
+  std::string_view isa;  // the name that options use; several builds may share it
   const KernelTable* kernels;
 };
 
 // The builds of the kernels that this processor can run, best first.
 std::vector<Build> usable_builds();
 
-// The best build for `isa`, or of all for "auto". Throws if this processor has none.
+// Returns the best kernels for `isa`, or the best of all for "auto". Throws if this CPU cannot run `isa`.
 const KernelTable& choose_kernels(std::string_view isa);
 
 }  // namespace telquel::cpu

@@ -5,9 +5,9 @@
 
 #include "program/activation.h"
 
-// The boundary between portable code and code that is built once per instruction set. Only plain data
-// crosses it: an inline function compiled on both sides would have one copy at link time, and that might
-// be the AVX-512 one.
+// The interface between portable code and the kernels, which are compiled once per instruction set. Only
+// plain data crosses it. If both sides compiled the same inline function, the linker would keep a single
+// copy, which might use AVX-512 on a CPU without it.
 
 namespace telquel::cpu {
 
@@ -19,10 +19,10 @@ struct Strided {
 
 // Matrix products.
 
-inline constexpr int64_t kStripRows = 64;       // the most outputs of one call
-inline constexpr int64_t kTokenBlock = 516;     // the most tokens of one call; whole tiles in every build
-inline constexpr int64_t kTokenTile = 6;        // a multiple of every build's tile
-inline constexpr int64_t kSegmentBytes = 4096;  // of one row's operands, summed before lanes are reduced
+inline constexpr int64_t kStripRows = 64;       // the most weight rows in one kernel call
+inline constexpr int64_t kTokenBlock = 516;     // the most tokens in one call; a whole number of tiles
+inline constexpr int64_t kTokenTile = 6;        // a multiple of every build's kTileTokens
+inline constexpr int64_t kSegmentBytes = 4096;  // dequantised bytes of a row between horizontal sums
 
 inline constexpr int64_t kSmallestGroup = 16;
 
@@ -38,7 +38,7 @@ struct Scales {
   int bytes_each;
 };
 
-// Row-major codes, lowest bits first.
+// A matrix as the kernels read it: row-major codes (stored weights), packed lowest bits first.
 struct Weights {
   const std::byte* codes;
   int64_t row_bytes;
@@ -50,13 +50,13 @@ struct Weights {
   int group_shift;
   Scales scales;
   int64_t first_group_row;  // the row of `scales` and `zeros` that goes with row 0 of `codes`
-  const uint8_t* zeros;     // [row][group], readable for 64 bytes more; if null, `zero` applies
+  const uint8_t* zeros;     // zero points, [row][group], padded by 64 bytes; if null, all are `zero`
   int zero;
   bool twos_complement;
 };
 
-// out = function(sum * scale * row_scales + bias) * factor + addend. Null parts are left out. Each pointer
-// is at the call's first token and first output.
+// What a matrix kernel does with its sums: out = function(sum * scale * row_scales + bias) * factor + addend.
+// Null parts are left out. Each pointer refers to the call's first token and first output.
 struct Epilogue {
   float scale = 1;
   const float* row_scales;
@@ -77,7 +77,7 @@ struct PackJob {
 };
 
 struct alignas(64) ProductWorkspace {
-  std::byte panel[kStripRows * kSegmentBytes / 8 * 9];  // operands, and their scales
+  std::byte panel[kStripRows * kSegmentBytes / 8 * 9];  // dequantised weights and scales
   float sums[kTokenBlock * kStripRows];
 };
 
@@ -86,15 +86,16 @@ struct Product {
   Weights weights;
   int64_t first_row;
   int64_t rows;
-  const std::byte* packed;  // at the first token, which starts a tile
+  const std::byte* packed;  // the packed inputs, from a token that starts a tile
   int64_t tokens;
   Epilogue epilogue;
-  const std::byte* upcoming;  // the codes that this thread will probably multiply next
-  bool spare_caches;          // stream the weights past the outer caches, which then keep everything else
+  const std::byte* upcoming;  // for prefetching: the weights that this thread will probably need next
+  bool spare_caches;          // prefetch weights non-temporally, so that they do not flush L2 and L3
   ProductWorkspace* workspace;
 };
 
-// Kernels with the same `pack` can share their packed input.
+// A matrix product for one weight format. `pack` converts the input to the kernel's type and order, so
+// kernels with the same `pack` can share their packed input.
 struct MatrixKernel {
   const char* arithmetic;
   int64_t (*packed_bytes)(int64_t cols);  // per token
@@ -107,7 +108,7 @@ struct MatrixKernel {
 //   values [key unit][padded dimensions].
 
 inline constexpr int64_t kKeysPerPage = 64;
-inline constexpr int64_t kSpanPages = 8;  // spans start at fixed positions, whatever the batch
+inline constexpr int64_t kSpanPages = 8;  // per span of keys; spans start at fixed positions in any batch
 inline constexpr int64_t kSpanKeys = kSpanPages * kKeysPerPage;
 inline constexpr int kQueryTile = 6;
 
@@ -119,13 +120,13 @@ struct alignas(64) SpanWorkspace {
   float weights[kQueryTile * kSpanKeys];
 };
 
-// Up to kQueryTile queries against one span of one head.
+// One call of the attention kernel: up to kQueryTile queries against one span of keys of one head.
 struct SpanJob {
   const float* queries;  // [count][padded_dim], from load_query
   int count;
-  int32_t begin[kQueryTile];  // the keys that each query sees, from the start of the span
+  int32_t begin[kQueryTile];  // query q sees the span's keys [begin[q], end[q])
   int32_t end[kQueryTile];
-  const uint32_t* keys[kSpanPages];  // null where no query looks
+  const uint32_t* keys[kSpanPages];  // the span's pages; null if no query reads one
   const uint32_t* values[kSpanPages];
   int64_t dim;
   int64_t padded_dim;  // a multiple of 16
@@ -133,8 +134,8 @@ struct SpanJob {
   SpanWorkspace* workspace;
 };
 
-// Attention whose keys are also its values, and serve every head. A row of the cache is `padded_dim` numbers,
-// a multiple of 32, with zeros for padding. Queries are [dimension unit][padded head].
+// Shared attention (AttendShared): each cache row is both key and value, for every head. A row is
+// `padded_dim` numbers, a multiple of 32, padded with zeros. Queries are [dimension unit][padded head].
 
 inline constexpr int64_t kSharedSpanKeys = 128;
 
@@ -146,16 +147,17 @@ struct SharedQueries {
   int64_t padded_dim;
 };
 
-// Every head of one token against one span.
+// One call of the shared attention kernel: every head of one token against one span of keys.
 struct SharedJob {
   SharedQueries queries;
   const uint32_t* rows[kSharedSpanKeys];
   int64_t count;
   float* partials;   // [head][padded_dim + kPartialExtra]
-  float* workspace;  // kSharedSpanKeys * (2 * (padded_dim + 16) + padded_heads), and at least 16 queries
+  float* workspace;  // kSharedSpanKeys * (2 * (padded_dim + 16) + padded_heads) floats; also fits 16 queries
 };
 
-// One page of transposed keys against every head of one token.
+// One call of the sparse attention indexer's kernel: scores one page of transposed keys against every head of
+// one token.
 struct IndexJob {
   Strided<const float> queries;  // from load_query
   const float* head_weights;
@@ -163,7 +165,7 @@ struct IndexJob {
   int64_t dim;
   const uint32_t* keys;
   const uint32_t* next_keys;
-  float* scores;  // kKeysPerPage
+  float* scores;  // the output: kKeysPerPage scores
 };
 
 struct AttentionKernel {
@@ -174,8 +176,8 @@ struct AttentionKernel {
   void (*score_keys)(const IndexJob& job);
 };
 
-// Recurrent layers. A job takes consecutive tokens of one sequence through one block of a state. It reads the
-// state from `from`, and leaves the last token's in `to`, which may be the same place.
+// Recurrent layers. A job runs consecutive tokens of one sequence through one block of the state. It reads
+// the state from `from`, and writes the state after the last token to `to`, which may equal `from`.
 
 inline constexpr int kMostConvTaps = 8;
 
@@ -191,7 +193,7 @@ struct ConvJob {
   Strided<float> out;
 };
 
-inline constexpr int64_t kDeltaColumns = 32;  // the most of one job
+inline constexpr int64_t kDeltaColumns = 32;  // the most columns of state in one job
 enum DeltaGate { kDecay, kBeta, kDeltaGates };
 
 struct DeltaJob {
@@ -207,7 +209,7 @@ struct DeltaJob {
   Strided<float> out;
 };
 
-// One of the rows that are pooled by a softmax in each channel.
+// One token's input to the Compress op, which pools a block of tokens by a softmax in each channel.
 struct PoolSlot {
   const float* values;
   const float* scores;
@@ -217,11 +219,12 @@ struct PoolSlot {
 // The kernels of one instruction set. Each file of builds/ fills one in.
 struct KernelTable {
   const char* name;
-  // `group` is a power of two from kSmallestGroup, or 0 for no scales. Null if there is no such kernel.
+  // These return the kernel for a weight format, or null if there is none. `group` is the number of columns
+  // that share a scale: a power of two of at least kSmallestGroup, or 0 for no scales.
   const MatrixKernel* (*f32_product)(Codes codes, int64_t group);
-  const MatrixKernel* (*bf16_product)(Codes codes, int64_t group);  // rounds its input; may itself be null
-  // Rounds its input to 8 bits, so a device that does not allow that makes it null. 8-bit codes must be
-  // centred.
+  const MatrixKernel* (*bf16_product)(Codes codes, int64_t group);  // rounds inputs to bf16; may be null
+  // These kernels quantise their inputs to int8, so a device that does not allow that sets this to null.
+  // 8-bit weights must be symmetric (no zero points of their own).
   const MatrixKernel* (*int8_product)(Codes codes, int64_t group);
   AttentionKernel f32_cache;
   AttentionKernel bf16_cache;
@@ -231,7 +234,7 @@ struct KernelTable {
 
   void (*norm)(const float* x, const float* weight, const float* bias, int64_t count, float epsilon,
                bool centred, float* out);
-  void (*finish)(const float* x, int64_t count, const Epilogue& epilogue);  // one token
+  void (*finish)(const float* x, int64_t count, const Epilogue& epilogue);  // applies an epilogue to one row
   void (*scale)(const float* x, int64_t count, float factor, float* out);
   void (*clamp)(const float* x, int64_t count, float low, float high, float* out);
   // out = scales[0] * rows[0] + scales[1] * rows[1] + ..., in that order. Null scales are ones.
@@ -240,12 +243,13 @@ struct KernelTable {
   void (*convolve)(const float* const* rows, const float* taps, int64_t terms, const float* bias,
                    int64_t count, float* out);
   void (*pool)(const PoolSlot* slots, int64_t slot_count, int64_t count, float* out);
-  // With a null `scale`, the largest magnitude sets it.
+  // Quantises to E4M3 and back. If `scale` is null, it is derived from the largest magnitude in x.
   void (*round_to_fp8)(const float* x, int64_t count, const float* scale, float* out);
-  // `angles` holds `pairs` cosines and then as many sines.
+  // Applies RoPE to one head. `angles` holds `pairs` cosines and then as many sines.
   void (*rotate)(const float* head, const float* angles, int64_t pairs, float* out);
 
-  // For measuring the machine. The peaks return the operations that they did.
+  // Microbenchmarks of memory bandwidth and peak FLOPS. The peak functions return the number of operations
+  // done.
   float (*read_memory)(const std::byte* data, int64_t bytes);
   int64_t (*f32_peak)(int64_t rounds);
   int64_t (*bf16_peak)(int64_t rounds);  // null without bf16 dot products

@@ -102,8 +102,8 @@ const LinearTask::Branch& LinearTask::branch_of(int64_t item) const {
   return *(std::ranges::upper_bound(branches_, item, {}, &Branch::first_item) - 1);
 }
 
-// The weights that this worker will probably read first, for prefetching. In decoding, its share starts where
-// it did in the last step.
+// Returns the weights that this worker will probably read first, for prefetching. In decoding, a worker's
+// share of the work items starts at the same place in every step.
 std::span<const std::byte> LinearTask::first_weights(int worker) const {
   constexpr int64_t kMostBytes = 128 << 10;
   if (items_per_block_ == 0) return {};

@@ -18,7 +18,8 @@ class LinearTask final : public Task {
 
   void load(WeightStore& store, Residency residency);
 
-  // Converts a row of the input to the kernels' type and order. It must have run on every row first.
+  // Returns the action that converts a row of the input to the kernels' type and order. The action must run
+  // on every row before this task does.
   RowAction pack_action();
 
   void set_successor(const LinearTask& next) { successor_ = &next; }
@@ -48,7 +49,7 @@ class LinearTask final : public Task {
     int64_t rows;
     int64_t first_token;
   };
-  // A worker's workspace holds the gate's results for one strip, and then the kernel's own space.
+  // A worker's workspace holds the gate matrix's results for one strip, followed by the kernel's workspace.
   static constexpr int64_t kGateBytes = 4 * kTokenBlock * kStripRows;
 
   void add_groups(const Projection& projection);
@@ -63,7 +64,7 @@ class LinearTask final : public Task {
   const Step& step_;
   ValueId input_;
   Rows rows_;
-  std::deque<Linear> groups_;  // each group of a grouped product is a branch
+  std::deque<Linear> groups_;  // the slices of grouped products, one for each Branch
   std::vector<Branch> branches_;
   const LinearTask* successor_ = nullptr;
 

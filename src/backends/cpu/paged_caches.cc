@@ -27,9 +27,9 @@ void write_bf16_row(const float* x, int64_t dim, uint32_t* units) {
   for (int64_t d = 0; d < dim; d += 2) units[d / 2] = bf16_pair(x[d], d + 1 < dim ? x[d + 1] : 0);
 }
 
-// In bf16, a 32-bit unit holds one dimension of two neighbouring rows. The sequence's newest row clears the
-// other half of its unit: attention multiplies that half by zero, but an earlier sequence may have left a
-// NaN.
+// In bf16, a 32-bit unit holds one dimension of two adjacent rows. If the sequence's newest row is the first
+// of its pair, the other half is cleared: attention multiplies that half by zero, but an earlier sequence may
+// have left a NaN there.
 void write_bf16_value(const float* x, int64_t dim, bool second, bool newest, uint32_t* units) {
   if (!second && newest) {
     for (int64_t d = 0; d < dim; ++d) units[d] = float_to_bf16(x[d]);
@@ -103,7 +103,7 @@ void PagedCaches::append(CacheId cache, const Batch& batch, int64_t row, const f
 
 void PagedCaches::copy(const PageCopy& copy) const {
   const int64_t bytes = layout_.page_bytes[copy.pool];
-  if (bytes == 0) return;  // its caches are on other devices
+  if (bytes == 0) return;  // the pool's caches are all on other devices
   std::byte* pages = pools_[copy.pool].data();
   std::memcpy(pages + copy.to * bytes, pages + copy.from * bytes, bytes);
 }

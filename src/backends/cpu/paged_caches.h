@@ -9,9 +9,9 @@
 namespace telquel::cpu {
 
 // Where each cache lies within a page. One page holds kPageRows rows of every cache of its pool, so the pages
-// in use are one run of memory, and the rest is never touched. backends/cpu/kernels.h gives the order of keys
-// and values within a head. State is plain rows of f32. A page of the recurrent pool has one row, in the
-// order that backends/cpu/recurrent_tasks.h gives.
+// in use are contiguous in memory, and the rest is never touched. backends/cpu/kernels.h gives the order of
+// keys and values within a head. A kState cache is plain rows of f32. A page of the recurrent pool has one
+// row, in the order that backends/cpu/recurrent_tasks.h gives.
 struct PageLayout {
   struct Cache {
     CacheLayout layout;
@@ -33,8 +33,8 @@ class PagedCaches {
   PagedCaches(PageLayout layout, const Limits& limits);
 
   uint32_t* head(CacheId cache, PageId page, int64_t head) const;
-  // Row `index` of the cache, in the sequence that the batch's `row` belongs to. Only for the forms that are
-  // stored row by row: kKeysAsValues and kState.
+  // Returns row `index` of the cache, for the sequence that batch row `row` belongs to. Valid only for the
+  // forms that are stored row by row: kKeysAsValues and kState.
   uint32_t* cache_row(CacheId cache, const Batch& batch, int64_t row, int64_t index) const;
   void append(CacheId cache, const Batch& batch, int64_t row, const float* x) const;
   void copy(const PageCopy& copy) const;

@@ -11,7 +11,8 @@
 namespace telquel::cpu {
 namespace {
 
-// The median of several passes, in billions a second. `work` returns how much it did.
+// Returns the median rate of several passes, in billions per second. `work` returns the bytes or operations
+// that it did.
 double rate(ThreadPool& pool, int64_t items, const std::function<int64_t(int64_t item)>& work) {
   std::array<double, 7> rates{};
   for (double& measured : rates) {
@@ -30,7 +31,7 @@ Peaks measure_peaks(const KernelTable& kernels, int threads) {
   constexpr int64_t kPiece = int64_t{4} << 20;
   constexpr int64_t kRounds = 200'000;
   ThreadPool pool(threads);
-  // Far beyond the last-level cache.
+  // The buffer is much larger than the last-level cache.
   const int64_t pieces = std::min(std::max(256, 16 * threads) * kPiece, memory_limit() / 4) / kPiece;
   const Mapping memory = Mapping::anonymous(pieces * kPiece);
   memory.prefer_huge_pages();

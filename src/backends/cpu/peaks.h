@@ -6,7 +6,7 @@
 
 namespace telquel::cpu {
 
-// What the machine can do at best, to hold measured speeds against.
+// The machine's peak memory bandwidth and FLOPS, for comparison with measured speeds.
 struct Peaks {
   double read_gbps;
   double f32_gflops;

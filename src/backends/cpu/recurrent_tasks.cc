@@ -27,7 +27,7 @@ int64_t RecurrentTask::prepare() {
   return std::ssize(blocks_) * runs_;
 }
 
-// Items are [block][run], so that every thread's share has its part of a long run.
+// Work items are numbered [block][run], so that a long prompt's work is spread over all threads.
 void RecurrentTask::run(int64_t begin, int64_t end, int /*worker*/) {
   const SubnormalsFlushed as_the_state_decays;
   const std::vector<StateStep>& states = step_.batch->states;
@@ -110,7 +110,7 @@ float* DeltaRuleTask::inputs(int64_t key_head, int64_t row) const {
 }
 
 RowAction DeltaRuleTask::input_action() const {
-  // Dividing by the length of a vector is an RMSNorm whose weight is 1 / sqrt(key_dim).
+  // L2 normalisation is computed as an RMSNorm whose weight is 1 / sqrt(key_dim).
   const auto dim = static_cast<float>(op_.key_dim);
   std::vector<float> rates = op_.a_log.decoded_row(0);
   for (float& rate : rates) rate = std::exp(rate);

@@ -8,8 +8,9 @@
 
 namespace telquel::cpu {
 
-// An op that carries a state from each token to the next. The tokens of a run must go in order, but the state
-// is cut into blocks that do not depend on each other. A work item is one block for one run.
+// The task of an op that carries a state from each token to the next. A sequence's tokens in the batch (a
+// *run*) must be processed in order, but the state is cut into independent blocks. A work item is one block
+// for one run.
 class RecurrentTask : public Task {
  public:
   int64_t prepare() final;
@@ -18,7 +19,7 @@ class RecurrentTask : public Task {
  protected:
   struct Block {
     int64_t head;
-    int64_t offset;  // these two are in floats, within the head's state
+    int64_t offset;  // `offset` and `size` are in floats, within the head's state
     int64_t size;
   };
   // Consecutive tokens of a run that leave their state in the same page, and one block of that state.
@@ -67,12 +68,14 @@ class DeltaRuleTask final : public RecurrentTask {
  public:
   DeltaRuleTask(const Step& step, const Node& node, BufferSizes& sizes);
 
-  // Normalises a row's queries and keys and computes its gates, once for all blocks. It must run first.
+  // Returns the action that normalises a row's queries and keys and computes its gates, once for all blocks.
+  // The action must run on every row before this task does.
   RowAction input_action() const;
 
  private:
   void advance(int64_t block, const Segment& segment) const override;
-  // In Step::partials: the query, the key, and then the gates of each value head that the key head serves.
+  // Returns what input_action() stores in Step::partials for a row and a key head: the query, the key, and
+  // then the gates of each value head that the key head serves.
   float* inputs(int64_t key_head, int64_t row) const;
 
   const DeltaRule& op_;

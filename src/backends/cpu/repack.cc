@@ -46,7 +46,8 @@ void swap_corners(NibbleSquares& words) {
   }
 }
 
-// AWQ's word holds one input of eight outputs; the kernels' word holds eight inputs of one output.
+// Transposes AWQ's packing. An AWQ word holds 4-bit weights of eight rows and one column, whereas the
+// kernels' word holds eight columns of one row.
 void transpose_awq(const Matrix& matrix, int64_t out_stride, ThreadPool& pool, uint32_t* out) {
   const int64_t words = ceil_div(matrix.rows, 8);
   pool.for_each(ceil_div(words, kWidth), [=](int64_t band) {
@@ -70,7 +71,8 @@ void transpose_awq(const Matrix& matrix, int64_t out_stride, ThreadPool& pool, u
   });
 }
 
-// Rewrites rows of `from_bits` fields in place, as `to_bits` fields in `order`.
+// Rewrites each row in place, permuting its codes into `order` and widening them from `from_bits` to
+// `to_bits`.
 void reorder_fields(const Matrix& matrix, std::span<const int32_t> order, int from_bits, int to_bits,
                     int64_t stride, ThreadPool& pool, uint32_t* rows) {
   pool.for_each(matrix.rows, [=](int64_t row) {
@@ -87,7 +89,7 @@ void reorder_fields(const Matrix& matrix, std::span<const int32_t> order, int fr
   });
 }
 
-// For whatever the quick routes do not cover.
+// Copies one code at a time. This is the slow fallback for packings without a special case.
 void copy_fields(const Matrix& matrix, int64_t stride, ThreadPool& pool, uint32_t* out) {
   const int bits = matrix.code_bits();
   pool.for_each(matrix.rows, [=](int64_t row) {

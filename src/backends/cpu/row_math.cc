@@ -12,7 +12,7 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Compared as integers, which the compiler may do a vector at a time.
+// Compares the magnitudes as integers, so that the compiler can vectorise the loop.
 float largest_magnitude(const float* x, int64_t count) {
   uint32_t largest = 0;
   for (int64_t i = 0; i < count; ++i) largest = std::max(largest, std::bit_cast<uint32_t>(x[i]) & 0x7FFFFFFF);
@@ -32,7 +32,8 @@ void softmax(std::span<float> x) {
   for (float& value : x) value /= total;
 }
 
-// Divides each of n lines, `across` apart, by its sum plus epsilon.
+// Divides each row or column of an n by n matrix by its sum plus epsilon. `across` is the stride between
+// those lines, and `along` is the stride within a line.
 void normalise(float* matrix, int64_t n, int64_t across, int64_t along, float epsilon) {
   for (float* line = matrix; line < matrix + n * across; line += across) {
     float total = 0;
@@ -70,7 +71,8 @@ void round_to_fp8(const KernelTable& kernels, const InputRounding& rounding, con
 void round_to_fp4(const float* x, int64_t count, float* out) {
   const float scale = power_of_two_from(std::max(largest_magnitude(x, count) / 6, 0x1p-126F));
   for (int64_t i = 0; i < count; ++i) {
-    // As in round_to_e4m3. E2M1's step is half of the value's leading power of two, and at least 0.5.
+    // Adding and subtracting `rounder` rounds to E2M1, as in round_to_e4m3(). E2M1's spacing is half of the
+    // value's leading power of two, and at least 0.5.
     const float magnitude = std::abs(x[i]) / scale;
     const float rounder =
         std::max(std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) & 0x7F800000), 1.F) * 0x1p22F;
@@ -118,14 +120,15 @@ void route(const Route& op, std::span<const float> logits, const float* bias, co
   }
   const std::span chosen(out, op.count);
   if (picks != nullptr) {
-    // The table was checked at load, but its file may be overwritten, which is noticed only after the step.
+    // Clamp the expert indices. Their table was checked at load, but its file may have been overwritten
+    // since, which is detected only after the step.
     const auto last = static_cast<float>(logits.size() - 1);
     for (int64_t i = 0; i < op.count; ++i) out[i] = std::clamp(picks[i], 0.F, last);
   } else {
     for (size_t e = 0; e < scores.size(); ++e) biased[e] = scores[e] + (bias != nullptr ? bias[e] : 0);
     select_best(biased, spare + 2 * logits.size(), chosen);
   }
-  float total = 1e-20F;  // for when every score is zero
+  float total = 1e-20F;  // avoids dividing by zero
   for (const float e : chosen) total += scores[static_cast<size_t>(e)];
   for (int64_t i = 0; i < op.count; ++i)
     out[op.count + i] = scores[static_cast<size_t>(chosen[i])] / (op.normalised ? total : 1) * op.scale;

@@ -5,24 +5,25 @@
 #include "backends/cpu/kernels.h"
 #include "program/ops.h"
 
-// The ops on one row that need more than one kernel, or that are too small to deserve one.
+// Ops on a single row that combine several kernels, or that are too small to need a SIMD kernel.
 
 namespace telquel::cpu {
 
-// `out` may be `gate`.
+// `out` may alias `gate`.
 void clamped_glu(const KernelTable& kernels, const Glu& op, const float* gate, const float* up, int64_t count,
                  float* out);
 
 void round_to_fp8(const KernelTable& kernels, const InputRounding& rounding, const float* x, int64_t count,
                   float* out);
-void round_to_fp4(const float* x, int64_t count, float* out);  // one group
+void round_to_fp4(const float* x, int64_t count, float* out);  // x is one group, with one scale
 void hadamard(const float* x, int64_t size, float* out);
 
-// The positions of the out.size() highest scores, ascending. Of equals the earlier wins, and NaN loses.
-// `spare` has room for as many numbers as `scores`.
+// Top-k: writes the indices of the out.size() highest scores, ascending. Ties go to the lower index, and NaN
+// ranks last. `spare` is a workspace as large as `scores`.
 void select_best(std::span<const float> scores, float* spare, std::span<float> out);
 
-// `picks` and `bias` may be null. `spare` has room for three times the logits.
+// Computes the Route op for one row. `picks` and `bias` may be null. `spare` is a workspace three times as
+// large as `logits`.
 void route(const Route& op, std::span<const float> logits, const float* bias, const float* picks,
            float* spare, float* out);
 

@@ -16,7 +16,7 @@ void rotate_neighbours(const float* head, const float* angles, int64_t pairs, fl
   }
 }
 
-// Binds each op to a node's rows. Small weights are dequantised here, once.
+// Makes the RowAction for each kind of op. Small weights are dequantised here, once.
 struct Binder {
   const Step& step;
   const Node& node;
@@ -96,7 +96,7 @@ struct Binder {
     const int64_t run = width() / input_width(0);
     if (run == 1 && !op.clamps()) return elementwise(op.function, node.inputs[1], kNoValue);
     return [*this, &op, run](int64_t row) {
-      // A narrow gate is first spread over the output.
+      // If the gate is narrower than the output, broadcast it first.
       for (int64_t i = 0; run > 1 && i < input_width(0); ++i)
         std::fill_n(out(row) + i * run, run, in(0, row)[i]);
       clamped_glu(step.kernels, op, run > 1 ? out(row) : in(0, row), in(1, row), width(), out(row));
@@ -203,7 +203,8 @@ struct Binder {
       std::array<float, kMostResidualStreams + 1> scales{};
       for (int64_t i = 0; i < n; ++i) terms[1 + i] = in(0, row) + i * dim;
       for (int64_t j = 0; j < n; ++j) {
-        // The weights for writing come just before the matrix, like one more row of it.
+        // The write weights are stored just before the mixing matrix, so they are indexed as an extra first
+        // row.
         for (int64_t i = 0; i <= n; ++i) scales[i] = in(1, row)[n + i * n + j];
         step.kernels.sum_rows(terms.data(), scales.data(), n + 1, dim, out(row) + j * dim);
       }

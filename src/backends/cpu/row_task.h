@@ -11,7 +11,7 @@ namespace telquel::cpu {
 
 using RowAction = std::function<void(int64_t row)>;
 
-// A chain of row-wise work. A row goes through all of it while it is in the first-level cache.
+// A chain of row-wise ops. Each row passes through the whole chain while it is in the L1 cache.
 class RowTask final : public Task {
  public:
   RowTask(const Step& step, Rows rows) : step_(step), rows_(rows) {}
@@ -36,10 +36,10 @@ concept HasOwnTask =
     std::is_same_v<Kind, AttendShared> || std::is_same_v<Kind, SelectKeys> ||
     std::is_same_v<Kind, RecurrentConv> || std::is_same_v<Kind, DeltaRule>;
 
-// The work for one row of a node. Empty if the node's op has its own task.
+// Returns the function that computes one row of a node, or an empty function if the op has its own task.
 RowAction row_action(const Step& step, const Node& node);
 
-// Fills Step::angles, once for all layers.
+// Returns the function that computes a row's RoPE cosines and sines into Step::angles, once for all layers.
 RowAction angle_action(const Step& step, int32_t rotary);
 
 }  // namespace telquel::cpu

@@ -10,7 +10,7 @@ namespace telquel::cpu {
 namespace {
 
 constexpr int64_t kPartKeys = 4 * kKeysPerPage;
-constexpr int64_t kMostSelectingRows = 8;  // whose scores Step::partials holds at the full context
+constexpr int64_t kMostSelectingRows = 8;  // Step::partials holds this many rows' scores at full context
 
 int64_t most_parts(const Step& step, const Node& node) {
   return ceil_div(step.program.finished_rows(std::get<SelectKeys>(node.op).keys, step.limits.context),
@@ -30,7 +30,7 @@ class SelectTask final : public SplitTask {
   }
 
  private:
-  // A worker's space is its queries, and then room for two sets of scores.
+  // A worker's workspace holds the queries, followed by room for two sets of scores.
   float* queries(int worker) const { return reinterpret_cast<float*>(step_.workspace(worker)); }
   float* spare(int worker) const { return queries(worker) + op_.heads * cache_.padded_dim; }
 

@@ -28,7 +28,8 @@ class SharedAttentionTask final : public SplitTask {
   }
 
  private:
-  // A worker's space is its totals, one span's partials, the queries and the kernel's own.
+  // A worker's workspace holds the softmax totals, one span's partial results, the queries, and then the
+  // kernel's workspace.
   float* totals(int worker) const { return reinterpret_cast<float*>(step_.workspace(worker)); }
   int64_t query_floats() const { return shape_.padded_heads * shape_.padded_dim; }
 
@@ -69,7 +70,7 @@ class SharedAttentionTask final : public SplitTask {
     kernel_.attend_shared(job);
   }
 
-  // Each softmax starts from its sink.
+  // Initialises each head's softmax with its attention sink, which has a score but no value.
   void start(float* totals) const {
     for (const float sink : sinks_) {
       std::fill_n(totals, head_floats_, 0);

@@ -7,9 +7,10 @@
 
 namespace telquel::cpu {
 
-// Work on each row that comes in independent parts, which are then joined in order. An item is a whole
-// row. When that leaves too few items for the threads, as in decoding, each part is an item, with a slot
-// for its result, and joiner() finishes the rows afterwards: the same arithmetic in the same order.
+// A task whose work on each row consists of independent parts, which are then joined in order. Normally a
+// work item is a whole row. When that leaves too few items for the threads, as in decoding, each part becomes
+// an item with a slot for its result, and joiner() finishes the rows afterwards. Both ways do the same
+// arithmetic in the same order.
 class SplitTask : public Task {
  public:
   Task& joiner() { return joiner_; }
@@ -22,7 +23,7 @@ class SplitTask : public Task {
 
   virtual int64_t parts(int64_t row) const = 0;
   virtual void run_row(int64_t row, int worker) const = 0;
-  // `first_slot` belongs to the row's part 0.
+  // Computes parts [begin, end) of a row. Part i stores its result in slot `first_slot` + i.
   virtual void run_parts(int64_t row, int64_t begin, int64_t end, int64_t first_slot, int worker) const = 0;
   virtual void join(int64_t row, int64_t first_slot, int worker) const = 0;
 
@@ -40,7 +41,7 @@ class SplitTask : public Task {
   };
 
   int64_t slots_;
-  std::vector<int64_t> first_slots_;  // by row, and then the total
+  std::vector<int64_t> first_slots_;  // each row's first slot, followed by the total
   bool split_ = false;
   Joiner joiner_{*this};
 };

@@ -11,15 +11,15 @@ namespace telquel::cpu {
 // Sizes in bytes of the buffers that tasks share. Only one task runs at a time.
 struct BufferSizes {
   int64_t values = 0;
-  int64_t packed = 0;     // the inputs of the next matrix products
-  int64_t partials = 0;   // attention's spans, when threads share them; seldom much used
-  int64_t results = 0;    // of experts, or the delta rule's normalised inputs, in the same buffer
+  int64_t packed = 0;     // the packed inputs of the next matrix products
+  int64_t partials = 0;   // partial results of attention that is split among threads; mostly unused
+  int64_t results = 0;    // experts' results or the delta rule's inputs; shares Step::partials
   int64_t workspace = 0;  // per worker
 };
 
 inline constexpr int64_t kAnglesPerPair = 4;  // floats, in Step::angles
 
-// What every task of an executable reads.
+// The context of a forward pass, which all of an executable's tasks read.
 struct Step {
   const Program& program;
   const KernelTable& kernels;
@@ -28,20 +28,21 @@ struct Step {
   const PageLayout& page_layout;
   int threads;
 
-  // Set once all tasks exist and have said what they need.
+  // These are set when the executable is loaded, after all tasks have reported their buffer sizes.
   bool spare_caches = false;
   const PagedCaches* paged_caches = nullptr;
 
-  // Set for each run. The buffers are shared with the device's other executables, so nothing in them lasts.
+  // These are set for each run. The device's other executables share the buffers, so their contents do not
+  // survive between runs.
   int64_t number = 0;  // counts the runs, from 1
   float* values = nullptr;
   std::byte* packed = nullptr;
   float* partials = nullptr;
   Strided<std::byte> workspaces{};
-  std::vector<float*> angles;  // by rotary: for each row, its cosines and sines, and then the inverse's
+  std::vector<float*> angles;  // per RoPE table, per row: cosines, sines, and both for the inverse
   const Batch* batch = nullptr;
 
-  // Matrix inputs may be rounded to bf16 exactly when the KV cache is.
+  // Matrix inputs may be rounded to bf16 if and only if the KV cache is bf16.
   bool allows_bf16() const { return page_layout.kv_type == DType::kBf16; }
   const AttentionKernel& attention() const { return allows_bf16() ? kernels.bf16_cache : kernels.f32_cache; }
   int64_t count(Rows rows) const {

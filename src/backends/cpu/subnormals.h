@@ -8,8 +8,8 @@
 
 namespace telquel::cpu {
 
-// While one exists, its thread takes subnormal numbers for zeros (FTZ and DAZ on x86, FZ on Arm). Many
-// processors need a hundred times as long for arithmetic on them.
+// While this object lives, its thread treats subnormal numbers as zero (FTZ and DAZ on x86, FZ on Arm).
+// Arithmetic on subnormals is a hundred times slower on many processors.
 class SubnormalsFlushed {
  public:
   SubnormalsFlushed() { set_mode(saved_ | kFlushBits); }

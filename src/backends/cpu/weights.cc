@@ -50,13 +50,13 @@ bool has_integer_codes(const Matrix& matrix) {
   return codes_of(matrix) == Codes::kInt4 || codes_of(matrix) == Codes::kInt8;
 }
 
-// The columns that share a scale within the kernel, or 0 if it applies none.
+// Returns how many columns share a scale inside the kernel, or 0 if the kernel applies no scales.
 int64_t kernel_group(const Matrix& matrix) {
   if (matrix.group_cols > 0) return matrix.group_cols;
   return has_integer_codes(matrix) ? kWholeRow : 0;
 }
 
-// Nothing in repack.h transposes single bytes.
+// Whether the plane holds one-byte elements that are not row-major, which repack.h cannot transpose.
 bool has_transposed_bytes(const Plane& plane, int64_t cols) {
   return plane.packing == Packing::kNone && dtype_bits(plane.dtype) == 8 && plane.col_stride != 1 && cols > 1;
 }
@@ -74,11 +74,12 @@ bool readers_know_the_form(const Matrix& matrix) {
     return matrix.zeros || (bits >= 4 && matrix.zero == 1 << (bits - 1));
   }
   if (matrix.zeros || matrix.zero != 0) return false;
-  // FP4 must have groups of columns, FP8 may, and wider numbers may not.
+  // FP4 must have a scale per group of columns, FP8 may have one, and wider floats must not.
   return bits == 8 || (bits == 4) == (matrix.group_cols > 0);
 }
 
-// The kernels take every integer code as unsigned, so signed ones and their zero points move up by 128.
+// Returns a group's zero point for the kernels. They read every integer code as unsigned, so signed codes and
+// their zero points are offset by 128.
 int64_t unsigned_zero(const Matrix& matrix, int64_t row, int64_t group) {
   if (matrix.codes.dtype == DType::kI8) return static_cast<int64_t>(matrix.zeros.at(row, group)) + 128;
   return int64_t{matrix.zeros.field(row, group)} + matrix.zero;
@@ -94,7 +95,7 @@ bool zeros_fit(const Matrix& matrix) {
   return true;
 }
 
-// Whether 8-bit codes have a zero point other than the usual one.
+// Whether the matrix has 8-bit codes with a zero point other than 128, the symmetric one.
 bool has_byte_zero_points(const Matrix& matrix) {
   if (codes_of(matrix) != Codes::kInt8 || !matrix.zeros) return false;
   for (int64_t row = 0; row < matrix.first_row + matrix.rows; ++row) {
@@ -105,7 +106,8 @@ bool has_byte_zero_points(const Matrix& matrix) {
   return false;
 }
 
-// Returns whether sorting leaves every group where it usually is, which needs them to be of equal size.
+// Fills `order` with the columns sorted by group, for GPTQ's act-order. Returns whether every group then has
+// the regular size and position that the kernels need.
 bool sort_columns(const Matrix& matrix, std::vector<int32_t>& order) {
   order.resize(matrix.cols);
   std::iota(order.begin(), order.end(), 0);
@@ -136,7 +138,7 @@ KernelChoice choose_kernel(const KernelTable& kernels, const Matrix& matrix, boo
 
 bool reads_in_place(const Matrix& matrix) { return is_row_major(matrix) && matrix.group_of_col == nullptr; }
 
-// Copies follow one another in large mappings, so that small ones get huge pages too.
+// Repacked copies are allocated from large arenas, so that small ones get huge pages too.
 std::byte* WeightStore::allocate(int64_t bytes) {
   constexpr int64_t kArena = int64_t{64} << 20;
   bytes = round_up(bytes, 64);

@@ -11,8 +11,8 @@ namespace telquel::cpu {
 
 struct KernelChoice {
   const MatrixKernel* kernel;
-  // Set if no kernel reads this encoding or this shape of groups. Each strip is then dequantised by
-  // Matrix::decode_row at every use.
+  // Set if no kernel reads this weight format or group size. Each strip is then dequantised by
+  // Matrix::decode_row() at every use.
   bool decodes_first = false;
   // For scattered groups (GPTQ's act-order): the columns, sorted by group. Weights and inputs are both put in
   // this order.
@@ -21,10 +21,10 @@ struct KernelChoice {
 
 KernelChoice choose_kernel(const KernelTable& kernels, const Matrix& matrix, bool round_inputs);
 
-// Whether the codes are multiplied where they lie in the mapped file.
+// Whether the kernels read the weights directly from the mapped file, without a repacked copy.
 bool reads_in_place(const Matrix& matrix);
 
-// When mapped weights are read in.
+// When mapped weights are read from disk: on first use, at load, or at load and then locked in memory.
 enum class Residency { kOnDemand, kPreloaded, kPinned };
 
 struct BoundWeights {
@@ -41,7 +41,7 @@ class WeightStore {
 
   BoundWeights bind(const Matrix& matrix, const KernelChoice& choice, Residency residency);
 
-  // See ThreadPool::place_rows.
+  // Places the matrix's rows on NUMA nodes: see ThreadPool::place_rows().
   void place(const BoundWeights& bound, int64_t first, int64_t end, int64_t total) const;
 
  private:

@@ -27,7 +27,7 @@ std::vector<double> unit_vector(const float* x, int64_t dim) {
   return unit;
 }
 
-// One token's update of one head's `state`, [k.size()][dim].
+// Applies one token to one head's `state`, which is [k.size()][dim], and writes the head's output.
 void update_delta_head(const std::vector<double>& q, const std::vector<double>& k, const float* v,
                        double decay, double beta, int64_t dim, float* state, float* out) {
   for (int64_t j = 0; j < dim; ++j) {

@@ -9,7 +9,7 @@
 namespace telquel::reference {
 
 using Row = std::vector<float>;
-using Table = std::vector<Row>;  // a value, or a page of a cache
+using Table = std::vector<Row>;  // the rows of an activation, or of a page of a cache
 
 double dot(const float* a, const float* b, int64_t count);
 
@@ -18,24 +18,25 @@ double activate(Activation function, double x);
 // Each expert's score, before any bias.
 std::vector<double> score(Route::Scoring scoring, const Row& logits);
 
-// The numbers of the `count` highest scores, best first. Of equals the earlier wins, and NaN loses.
+// Returns the indices of the `count` highest scores, best first. Ties go to the lower index, and NaN ranks
+// last.
 std::vector<int64_t> best_of(std::vector<double> scores, int64_t count);
 
 // The definition of each op, as plain loops that sum in double. An op without a compute() fails to compile.
 struct Evaluator {
   const Program& program;
   std::vector<Table> values;
-  std::vector<std::map<PageId, Table>> pages;  // by cache
+  std::vector<std::map<PageId, Table>> pages;  // indexed by CacheId
   const Batch* batch = nullptr;
   const Node* node = nullptr;
 
   const Table& input(int index) const { return values[node->inputs[index]]; }
   int64_t width() const { return program.values[node->output].width; }
   Row& cache_row(CacheId cache, int64_t row, int64_t index);
-  // The state that the batch's `row` is to update, already moved to the page where its result belongs.
+  // Returns the state that batch row `row` updates, after copying it to the page where the result belongs.
   Row& recurrent_state(CacheId cache, int64_t row);
 
-  // The output, with element(row, column) in each place.
+  // Builds the node's output by calling element(row, column) for each element.
   template <class Element>
   Table tabulate(const Element& element) const {
     Table out(input(0).size(), Row(width()));
@@ -45,7 +46,7 @@ struct Evaluator {
     return out;
   }
 
-  // row_ops.cc
+  // Defined in row_ops.cc.
   Table compute(const Embed& op) const;
   Table compute(const Input& op) const;
   Table compute(const Norm& op) const;
@@ -64,7 +65,7 @@ struct Evaluator {
   Table compute(const Experts& op) const;
   Table compute(const TakeOutputs& op) const;
 
-  // cache_ops.cc
+  // Defined in cache_ops.cc.
   Table compute(const Append& op);
   Table compute(const Conv& op);
   Table compute(const RecurrentConv& op);
@@ -74,7 +75,7 @@ struct Evaluator {
   Table compute(const Compress& op);
   Table compute(const SelectKeys& op);
 
-  // hyper_connection_ops.cc
+  // Defined in hyper_connection_ops.cc.
   Table compute(const Repeat& op) const;
   Table compute(const HyperConnectionWeights& op) const;
   Table compute(const HyperConnectionRead& op) const;

@@ -6,8 +6,8 @@
 
 namespace telquel {
 
-// The oracle for every other back end: each op as its definition reads, on one thread, with sums in
-// double and nothing fused.
+// The reference back end, which the others are tested against. It computes each op straight from its
+// definition, on one thread, with sums in double and nothing fused.
 std::unique_ptr<Device> make_reference_device();
 
 }  // namespace telquel

@@ -19,18 +19,18 @@ constexpr size_t kMostRecordings = 32;
 // The most work in one submission, in dispatches times tokens. It is a few layers of a prefill chunk, or a
 // whole decode step.
 constexpr int64_t kSubmissionWork = 16384;
-// A token's work counts once more for each run of this many keys, since attending to them costs about as much
-// as its matrix products.
+// A token counts as one more unit of work for every kKeysPerWork keys of context, since attending to that
+// many costs about as much as the token's matrix products.
 constexpr int64_t kKeysPerWork = 8192;
 
 int64_t power_of_two_from(int64_t least) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(least)); }
 
-// The commands of every step of one shape.
+// The recorded commands for one StepShape, which every step of that shape replays.
 struct Recording {
   explicit Recording(Context& context) : commands(context) {}
 
   Commands commands;
-  std::vector<int64_t> timed_nodes;  // by the interval between two timestamps
+  std::vector<int64_t> timed_nodes;  // the node that each timestamp interval is charged to
   int64_t last_step = 0;
 };
 
@@ -46,7 +46,7 @@ class VulkanExecutable final : public Executable {
         plan_(std::move(plan)) {
     require_room();
     for (int32_t i = 0; i < kFixedBuffers; ++i) {
-      if (fixed_[i].bytes() < plan_.buffer_bytes[i]) fixed_[i] = Buffer();  // there may not be room for both
+      if (fixed_[i].bytes() < plan_.buffer_bytes[i]) fixed_[i] = Buffer();  // free the old before growing
       grow_fixed(i, plan_.buffer_bytes[i]);
     }
     for (const int64_t bytes : std::span(plan_.buffer_bytes).subspan(kFixedBuffers))
@@ -75,7 +75,8 @@ class VulkanExecutable final : public Executable {
       copy_pages(batch.page_copies);
       if (batch.rows() > 0) run_rows(batch);
     } catch (const Error& error) {
-      // The cache may be half written, and the commands may still be pending.
+      // After a device error, fail every later run too: the cache may be half written, and commands may still
+      // be pending.
       if (error.code() == ErrorCode::kIo) failure_ = error.what();
       throw;
     }
@@ -105,7 +106,8 @@ class VulkanExecutable final : public Executable {
  private:
   uint32_t most_timestamps() const { return program_.nodes.size() + 2; }
 
-  // Some drivers would move the excess to the host without a word, and run at a fraction of the speed.
+  // Throws unless the plan fits in free device memory. Some drivers would silently spill the excess to host
+  // memory, and run at a fraction of the speed.
   void require_room() const {
     int64_t needed = plan_.bytes();
     for (int32_t i = 0; i < kFixedBuffers; ++i) needed -= std::min(fixed_[i].bytes(), plan_.buffer_bytes[i]);
@@ -121,7 +123,8 @@ class VulkanExecutable final : public Executable {
     if (fixed_[buffer].bytes() < bytes) fixed_[buffer] = Buffer(context_, bytes, Buffer::kDevice);
   }
 
-  // A buffer that has grown is a new one, which no recording refers to.
+  // Refreshes the addresses of the shared buffers. A buffer that has grown was reallocated, so all recordings
+  // are discarded.
   void follow_fixed() {
     for (int32_t i = 0; i < kFixedBuffers; ++i) {
       if (std::exchange(recorded_bytes_[i], fixed_[i].bytes()) != fixed_[i].bytes()) recordings_.clear();
@@ -267,7 +270,8 @@ class VulkanExecutable final : public Executable {
   int64_t longest_;
   Plan plan_;
 
-  // Both are indexed by the plan's buffer numbers. In the first, the entries of the fixed buffers are empty.
+  // Both vectors are indexed by the plan's buffer numbers. buffers_ has empty entries for the buffers in
+  // fixed_.
   std::vector<Buffer> buffers_ = std::vector<Buffer>(kFixedBuffers);
   std::vector<uint64_t> addresses_ = std::vector<uint64_t>(kFixedBuffers);
   std::array<int64_t, kFixedBuffers> recorded_bytes_{};

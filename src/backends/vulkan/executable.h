@@ -9,12 +9,12 @@
 
 namespace telquel::vulkan {
 
-// A plan's fixed buffers hold nothing from one run to the next. So a device has one set, which grows to what
-// its executables need, and they take turns.
+// The batch, feed, scratch and work buffers (see plan/plan.h) hold nothing from one run to the next. So a
+// device has one set of them, which grows to the largest need, and its executables share it in turn.
 using FixedBuffers = std::array<Buffer, kFixedBuffers>;
 
-// Allocates the plan's buffers and uploads its constants. What is passed by reference, but for the limits,
-// must outlive the result.
+// Allocates the plan's buffers and uploads its weights and other constants. All reference arguments except
+// `limits` must outlive the result.
 std::unique_ptr<Executable> make_executable(Context& context, Pipelines& pipelines, FixedBuffers& fixed,
                                             const Program& program, const Limits& limits, Plan plan,
                                             int threads);

@@ -4,7 +4,7 @@
 
 namespace telquel::vulkan {
 
-// Throws unless the device is there and usable.
+// Returns Vulkan device `index`. Throws unless it exists and is usable.
 Adapter find_adapter(int index);
 
 std::unique_ptr<Device> open_adapter(Adapter adapter, const VulkanOptions& options);

@@ -16,9 +16,9 @@ struct Variant {
   auto operator<=>(const Variant&) const = default;
 };
 
-inline constexpr uint32_t kMostArgumentBytes = 128;  // of push constants, which every device has
+inline constexpr uint32_t kMostArgumentBytes = 128;  // the size of push constants that all devices allow
 
-// The embedded SPIR-V. Empty if this build's compiler could not make it.
+// Returns a shader's embedded SPIR-V, or an empty span if this build's shader compiler could not compile it.
 std::span<const uint32_t> find_shader(std::string_view name);
 
 }  // namespace telquel::vulkan

@@ -16,7 +16,7 @@ void write_states(const Batch& batch, std::vector<int32_t>& words) {
     if (row > 0 && batch.sequence_of_row[row] != batch.sequence_of_row[row - 1])
       words[kRowWords * run++ + 6] = static_cast<int32_t>(row);
   }
-  // The last run ends with the batch, and those after it are empty.
+  // The last sequence's run of rows ends with the batch, and the entries after it describe empty runs.
   for (; run < batch.rows(); ++run) words[kRowWords * run + 6] = static_cast<int32_t>(batch.rows());
 }
 

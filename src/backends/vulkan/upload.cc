@@ -49,7 +49,7 @@ void upload(Context& context, std::span<const Upload> uploads, std::span<const B
   ThreadPool pool(total > slice_bytes ? threads : 1);
   std::array<std::optional<Commands>, 2> copies;
 
-  int64_t done = 0;  // bytes of the first upload that remains
+  int64_t done = 0;  // bytes of uploads.front() that are already staged
   for (int half = 0; !uploads.empty(); half = 1 - half) {
     if (copies[half]) copies[half]->wait();
     Commands& commands = copies[half].emplace(context);

@@ -7,7 +7,8 @@
 
 namespace telquel::vulkan {
 
-// Writes the constants to their buffers in slices: the threads lay out one while the device copies the last.
+// Uploads the weights and other constants through a double-buffered staging area: the threads lay out one
+// slice while the device copies the previous one.
 void upload(Context& context, std::span<const Upload> uploads, std::span<const Buffer> buffers,
             std::span<const uint64_t> addresses, int threads);
 

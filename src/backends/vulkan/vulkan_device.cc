@@ -45,7 +45,7 @@ class VulkanDevice final : public Device {
     return bytes;
   }
 
-  // With what padding and small tables add to the weights.
+  // The result includes the bytes that padding and small tables add to the weights.
   int64_t scratch_bytes(const Program& program, const Limits& limits) const override {
     const Plan plan = make_plan(program, limits, abilities_for(program));
     return std::max<int64_t>(plan.bytes() - plan.cache_bytes() - cost_of(program).weight_bytes, 0);

@@ -8,7 +8,7 @@
 
 #include "program/device.h"
 
-// Present in every build, with or without Vulkan.
+// These declarations are available in every build, with or without Vulkan.
 namespace telquel::vulkan {
 
 enum class DeviceKind { kDiscrete, kIntegrated, kSoftware };
@@ -21,30 +21,30 @@ struct DeviceInfo {
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;  // the total, if the driver does not tell
   int subgroup_size = 0;
-  std::vector<std::string> cooperative_matrices;  // those that this build can use, such as "f16 16x16x16"
-  std::string obstacle;                           // why it cannot be used; empty if it can
+  std::vector<std::string> cooperative_matrices;  // the usable shapes, such as "f16 16x16x16"
+  std::string obstacle;                           // why the device cannot be used; empty if it can
   std::optional<int> same_as;  // the index under which another driver has listed this card already
 };
 
 struct DeviceList {
   std::vector<DeviceInfo> devices;
-  std::string reason;  // why there are none
+  std::string reason;  // why `devices` is empty, if it is
 };
 
-// Never throws for want of a loader, a driver or a device.
+// Lists the Vulkan devices. A missing loader, driver or device gives an empty list instead of an exception.
 DeviceList list_devices();
 
 struct VulkanOptions {
-  bool allow_16_bit = true;  // for the cache and for cooperative matrices, unless the checkpoint is F32
-  // Multiplies prompts on the matrix units, in f16 or FP8. A token's bits then depend on its batch.
+  bool allow_16_bit = true;  // allows a bf16 KV cache and cooperative matrices, unless the model is F32
+  // Runs prefill on cooperative matrices (tensor cores), in f16 or FP8. This gives up batch invariance.
   bool cooperative_matrices = false;
-  int threads = 1;                 // that lay out the weights while they are uploaded
-  const Program* whole = nullptr;  // if the device gets stages of it, which must all round alike
+  int threads = 1;                 // CPU threads that lay out the weights during the upload
+  const Program* whole = nullptr;  // the unsplit program, so that all stages choose one precision
 };
 
-// Each call opens a logical device of its own, even for the same index. An Executable takes all its device
-// memory when it is compiled: the weights, scratch_bytes() and every page of its Limits. Those of one device
-// share the scratch that holds values, so they must take turns.
+// Each call opens a new logical device, even for the same index. An Executable allocates all of its device
+// memory when it is compiled: the weights, scratch_bytes() and every page of its Limits. The executables of
+// one device share its scratch buffer, so only one may run at a time.
 std::unique_ptr<Device> make_vulkan_device(int index, const VulkanOptions& options);
 
 }  // namespace telquel::vulkan

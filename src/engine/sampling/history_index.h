@@ -14,18 +14,18 @@ namespace telquel {
 // the same n. With an n of 0 the table stays empty.
 class NgramTable {
  public:
-  // Adds the n-gram that ends `text`, if it is long enough to have one.
+  // Adds the last n tokens of `text` as an n-gram. Does nothing if `text` is shorter than n.
   void add_last(std::span<const TokenId> text, int64_t n);
 
   // The tokens that would complete a known n-gram at the end of `text`; null if there are none.
   const std::set<TokenId>* completions(std::span<const TokenId> text, int64_t n) const;
 
  private:
-  std::unordered_map<uint64_t, std::set<TokenId>> followers_;  // by a hash of the n - 1 tokens
+  std::unordered_map<uint64_t, std::set<TokenId>> followers_;  // keyed by a hash of the n - 1 tokens
 };
 
-// What the penalties need to know of the first `length` tokens of a sequence. It is extended by one token at
-// a time, so choosing a token never reads the whole sequence again.
+// Token counts and n-grams of a sequence's first `length` tokens, for the repetition penalties. The index is
+// extended one token at a time, so sampling never rescans the whole sequence.
 struct HistoryIndex {
   int64_t length = 0;
   std::unordered_set<TokenId> prompt_ids;

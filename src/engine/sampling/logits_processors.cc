@@ -26,7 +26,8 @@ void add_sequence_biases(std::span<float> scores, std::span<const TokenId> histo
   }
 }
 
-// A penalty above 1 lowers a score of either sign.
+// Divides a positive score by the penalty and multiplies a negative one, so that a penalty above 1 always
+// lowers it.
 void penalise(std::span<float> scores, TokenId id, float penalty) {
   if (id < std::ssize(scores)) scores[id] = scores[id] < 0 ? scores[id] * penalty : scores[id] / penalty;
 }
@@ -86,7 +87,7 @@ void ban_repeated_ngrams(std::span<float> scores, std::span<const TokenId> histo
 // Applies exponential_decay_length_penalty, which raises each end-of-text logit by
 // |logit| * (factor^(generated - start) - 1).
 void apply_length_decay(std::span<float> scores, int64_t generated, const GenerationConfig& model) {
-  constexpr double kLargest = 1e30;  // beats any logit, and stays finite
+  constexpr double kLargest = 1e30;  // exceeds any logit, but is finite
   if (!model.length_decay || generated <= model.length_decay->start) return;
   const auto [start, factor] = *model.length_decay;
   const double share = std::min(std::pow(factor, static_cast<double>(generated - start)) - 1, kLargest);
@@ -113,7 +114,8 @@ void process_logits(std::span<float> scores, std::span<const TokenId> history, c
   if (std::ssize(history) < model.min_length || generated < model.min_new_tokens) ban(scores, model.eos);
   apply_length_decay(scores, generated, model);
   ban(scores, model.suppress_tokens);
-  // A forced BOS, which only follows a prompt of one token, does not count as the reply's beginning.
+  // begin_suppress_tokens applies to the reply's first token, or to its second if the first is a forced BOS.
+  // BOS is forced only after a prompt of one token.
   const bool starts_with_bos = sampling.reply_start == 1 && !model.forced_bos.empty();
   if (generated == (starts_with_bos ? 1 : 0)) ban(scores, model.begin_suppress_tokens);
 }

@@ -104,8 +104,8 @@ void Sampler::filter(const Sampling& sampling, double total) {
     gather(FLT_MIN, sampling.top_k);
     total = weight_gathered();
   } else {
-    // The top-p nucleus is usually a few tokens, so lower the floor in stages rather than sort the whole
-    // vocabulary.
+    // The top-p nucleus is usually a few tokens, so lower the weight threshold in stages until enough mass is
+    // gathered, rather than sort the whole vocabulary.
     const auto least = std::max(static_cast<float>(sampling.min_p), FLT_MIN);
     float floor = sampling.top_p < 1 ? 1 : least;
     do {
@@ -143,11 +143,12 @@ void Sampler::keep_entropy_share(double share) {
   candidates_.resize(kept);
 }
 
-// Locally typical sampling: the candidates whose surprise is nearest to the entropy, until they hold `mass`.
+// Locally typical sampling: keeps the candidates whose -log p is nearest to the entropy, until their
+// probabilities add up to `mass`.
 void Sampler::keep_typical(double mass) {
   const double total = weight_gathered();
   const double typical_weight = total * std::exp(-entropy_gathered());
-  // This grows with |log(weight / typical_weight)|, and needs no logarithm.
+  // Orders candidates as |log(weight / typical_weight)| would, without computing a logarithm.
   const auto distance = [&](const Candidate& c) {
     return std::max(c.score / typical_weight, typical_weight / c.score);
   };

@@ -15,7 +15,7 @@ class Sampler {
   // Tokens in `banned` are never picked.
   explicit Sampler(std::vector<TokenId> banned) : banned_(std::move(banned)) {}
 
-  // A copy for logits with only `vocabulary` entries, such as those of a draft model.
+  // Returns a copy of this sampler for a smaller vocabulary, such as a draft model's.
   Sampler within(int64_t vocabulary) const;
 
   // Picks the token that follows `history`, from those that the constraint allows. `history` may end with a
@@ -25,7 +25,7 @@ class Sampler {
 
  private:
   struct Candidate {
-    float score;  // its weight: an unnormalised probability
+    float score;  // the candidate's weight: an unnormalised probability
     TokenId id;
   };
 
@@ -40,7 +40,7 @@ class Sampler {
   double weight_gathered() const;
 
   std::vector<TokenId> banned_;
-  std::vector<float> scores_;  // logits, and then weights
+  std::vector<float> scores_;  // the logits, later overwritten by unnormalised probabilities
   std::vector<Candidate> candidates_;
 };
 

@@ -22,7 +22,7 @@ struct Sampling {
   std::vector<std::pair<TokenId, double>> logit_bias;
   int64_t reply_start = 0;         // the length of the prompt
   int64_t max_tokens = INT64_MAX;  // of the reply
-  // The settings that only generation_config.json can give. They must outlive this.
+  // The settings that come only from generation_config.json. The config must outlive this struct.
   const GenerationConfig* model = &neutral_generation_config();
   int64_t repetition_window = -1;
   HistoryIndex seen;
@@ -31,7 +31,7 @@ struct Sampling {
   void follow(std::span<const TokenId> history);
 };
 
-// Throws on a value out of range.
+// Merges the caller's options with the model's defaults. Throws on a value out of range.
 Sampling resolve_sampling(const SamplingOptions& options, const GenerationConfig& model);
 
 }  // namespace telquel

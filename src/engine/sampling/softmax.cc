@@ -19,7 +19,7 @@ using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
 
 // 2^x for x <= 0, with a relative error within 3e-7. It gives 0 for NaN and for x < -58.
 Floats power_of_two(Floats x) {
-  constexpr float kRounder = 0x1.8p23F + 127;  // leaves round(x) + 127 in the low bits
+  constexpr float kRounder = 0x1.8p23F + 127;  // adding this leaves round(x) + 127 in the low bits
   const Floats rounded = x + kRounder;
   const Floats r = (x - (rounded - kRounder)) * std::numbers::ln2_v<float>;
   const Floats square = r * r;
@@ -48,7 +48,7 @@ float highest_of(std::span<const float> scores) {
 }
 
 double exponentiate(std::span<float> scores, float highest, double temperature) {
-  constexpr size_t kRun = 16 * kLanes;  // each run is summed in f32, and the runs in f64
+  constexpr size_t kRun = 16 * kLanes;  // floats that are summed in f32 before joining the f64 total
   const auto scale = static_cast<float>(std::numbers::log2e / temperature);
   const auto convert = [&](float* run) {
     Floats sum{};

@@ -6,11 +6,11 @@
 
 namespace telquel {
 
-// The highest of the scores, or NaN if any is.
+// Returns the highest score, or NaN if any score is NaN.
 float highest_of(std::span<const float> scores);
 
-// Replaces each score by e^((score - highest) / temperature), and returns the sum. Below e^-40 it gives 0:
-// even a million such tokens together are less likely than a draw can resolve.
+// Replaces each score by e^((score - highest) / temperature), and returns the sum. Results below e^-40 become
+// 0: even a million such tokens together have less probability than the random draw can resolve.
 double exponentiate(std::span<float> scores, float highest, double temperature);
 
 // Throws the error for logits that hold a NaN or have no finite maximum.

@@ -13,14 +13,14 @@ namespace telquel {
 //
 // The head has a KV cache of its own, but uses the model's page tables, so it needs no scheduler or prefix
 // cache. A row of that cache belongs to the head's input token, and so depends on no later token. After each
-// step of the model, the head computes its rows for the same batch. Only where a prompt resumes from the
-// prefix cache is the hidden state of the token before unknown. That one row is made from zeros instead.
+// step of the model, the head computes its rows for the same batch. When a prompt resumes from the prefix
+// cache, the previous token's hidden state is unknown, so that one row is computed from zeros.
 class DraftHead final : public NeuralDrafter {
  public:
   DraftHead(const ModelOptions& options, Runtime& runtime, const Sampler& sampler);
 
-  // The head writes to the draft's own pages, which the scheduler has yet to give. So this only sets the
-  // lengths of the drafts, and complete() chooses their tokens.
+  // Only sets the lengths of the drafts, because the head writes to pages that the scheduler has not
+  // allocated yet. complete() chooses the tokens afterwards.
   void draft(std::span<Request* const> requests, std::span<const int64_t> lengths,
              double step_seconds) override;
   void complete(std::span<const Slice> slices, Batch& step) override;
@@ -28,7 +28,7 @@ class DraftHead final : public NeuralDrafter {
   void forget(const Request& request) override;
 
  private:
-  // The model's hidden state for the last of a sequence's first `length` tokens.
+  // The model's hidden state at position `length` - 1 of a sequence.
   struct LastHidden {
     int64_t length = 0;
     std::vector<float> values;
@@ -36,7 +36,7 @@ class DraftHead final : public NeuralDrafter {
   // A draft that is being made.
   struct Unfinished {
     const Slice* slice;
-    std::vector<TokenId> tokens;  // the request's, and then the draft so far
+    std::vector<TokenId> tokens;  // the request's tokens, followed by the draft so far
     std::vector<float> hidden;
   };
 
@@ -47,8 +47,8 @@ class DraftHead final : public NeuralDrafter {
   Runtime& runtime_;
   const Program& head_;
   std::unordered_map<const Sequence*, LastHidden> last_hidden_;
-  std::optional<double> step_seconds_;  // set if it is to draft in this step
-  std::vector<PageCopy> page_copies_;   // those of this step, until the head's first run has made them
+  std::optional<double> step_seconds_;  // set only if the head drafts in this step
+  std::vector<PageCopy> page_copies_;   // this step's copies, pending until the head's first run
   Batch batch_;
   std::vector<float> inputs_;  // [row of batch_][hidden]
 };

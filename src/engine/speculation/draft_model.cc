@@ -10,7 +10,7 @@
 namespace telquel {
 namespace {
 
-// The options that describe the machine, without those that describe the other checkpoint.
+// Copies the target's options that concern the machine, and drops those that concern its checkpoint.
 ModelOptions options_for_draft(const ModelOptions& target) {
   ModelOptions options;
   options.devices = target.devices;
@@ -25,7 +25,8 @@ ModelOptions options_for_draft(const ModelOptions& target) {
   return options;
 }
 
-// Padding may differ, and so may the names of control tokens, which fine-tuning often changes.
+// Throws unless the draft model's tokens match the target's. The padding may differ, and so may the names of
+// control tokens, which fine-tuning often changes.
 void check_vocabulary(std::string_view name, const ModelTraits& target, const Tokenizer* own,
                       int64_t vocabulary) {
   constexpr std::string_view kWayOut = "a draft model must have the model's vocabulary";
@@ -85,8 +86,8 @@ void DraftModel::draft(std::span<Request* const> requests, std::span<const int64
   for (const Request* request : requests) record_draft(*request);
 }
 
-// Runs decode steps until no draft lacks a token, or the drafts have to fall short. Returns the mean seconds
-// of a step, unless every step also had to catch up with a request.
+// Runs the draft model's decode steps until every draft is complete, or no more can be drafted now. Returns
+// the mean seconds per step, or nothing if every step also had to prefill a request's earlier tokens.
 std::optional<double> DraftModel::decode_drafts() {
   double seconds = 0;
   int64_t timed_steps = 0;
@@ -97,15 +98,14 @@ std::optional<double> DraftModel::decode_drafts() {
     if (slices.empty()) break;  // older requests hold all the pages
     runtime_.executable().run(batch_);
     for (const Slice& slice : slices) scheduler_->settle(slice);
-    if (batch_.output_rows.empty())
-      break;  // a long prompt is read a batch at a time, while the reply goes on
+    if (batch_.output_rows.empty()) break;  // only prefill ran; the rest of the prompt waits for later steps
     for (const Slice& slice : slices) {
       if (slice.outputs == 0) continue;
       extend(static_cast<Shadow&>(*slice.sequence),
              runtime_.executable().read(program().logits, slice.first_output));
     }
-    // A step that catches up is not timed. A plain step has one row for each request, or two if the whole of
-    // its last draft was accepted.
+    // Do not time a step that includes prefill. A plain decode step has one row for each request, or two if
+    // the request's last draft was accepted in full.
     if (batch_.rows() > 2 * std::ssize(slices)) continue;
     seconds += clock.seconds();
     ++timed_steps;
@@ -119,7 +119,8 @@ std::optional<double> DraftModel::decode_drafts() {
   return seconds / static_cast<double>(timed_steps);
 }
 
-// Rewinds the shadow past the rejected part of its last draft, and appends the request's newer tokens.
+// Brings the draft model's copy of the request up to date: rewinds the rejected part of the last draft, and
+// appends the request's newer tokens.
 void DraftModel::align(Request& request, int64_t length) {
   const auto [entry, is_new] = shadows_.try_emplace(&request);
   Shadow& shadow = entry->second;
@@ -130,7 +131,7 @@ void DraftModel::align(Request& request, int64_t length) {
   kept = runtime_.pages().nearest_rewind(shadow.state, kept);
   runtime_.pages().rewind(shadow.state, kept);
   shadow.tokens.resize(kept);
-  // Any token may stand in for one that this model lacks: at worst the guess is wrong.
+  // An id outside the draft model's vocabulary is replaced by 0. At worst, that makes the draft wrong.
   for (const TokenId id : std::span(request.tokens).subspan(kept))
     shadow.tokens.push_back(id < vocabulary() ? id : 0);
   shadow.request = &request;

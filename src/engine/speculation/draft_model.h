@@ -10,13 +10,13 @@
 
 namespace telquel {
 
-// Opens the draft model that the options name, and reads its headers alone. Null if they name none.
+// Opens the draft model that the options name, reading only its headers. Returns null if there is none.
 std::unique_ptr<Runtime> plan_draft_model(const ModelOptions& target_options);
 
 // A small model that drafts tokens for a larger one.
 class DraftModel final : public NeuralDrafter {
  public:
-  // Throws unless its token ids mean what those of `target` do.
+  // Throws unless the draft model has the same vocabulary as the target model.
   DraftModel(const ModelOptions& target_options, Runtime& runtime, const Program& target_program,
              const ModelTraits& target, const Sampler& sampler);
 
@@ -29,7 +29,7 @@ class DraftModel final : public NeuralDrafter {
   // A request as this model's own scheduler sees it: the request's tokens, and then the draft.
   struct Shadow : Sequence {
     Request* request = nullptr;
-    int64_t agreed = 0;   // leading tokens that are known to be the request's own
+    int64_t agreed = 0;   // how many leading tokens are known to match the request's
     int64_t missing = 0;  // tokens that are still to be drafted
   };
 

@@ -2,8 +2,8 @@
 
 namespace telquel {
 
-// An acceptance rate: the chance that the next guess is right. It starts from a prior belief, and follows the
-// last few dozen guesses.
+// Estimates an acceptance rate: the probability that the next draft token is right. The estimate starts from
+// the prior `belief`, and is a moving average over the last few dozen tokens.
 class HitRate {
  public:
   explicit HitRate(double belief) : belief_(belief) {}
@@ -16,14 +16,14 @@ class HitRate {
     guesses_ += 1;
   }
 
-  // Forgets this share of what was seen.
+  // Discounts the past observations by `share`, which moves the estimate towards the prior.
   void fade(double share) {
     hits_ *= 1 - share;
     guesses_ *= 1 - share;
   }
 
  private:
-  static constexpr double kWeightOfBelief = 4;  // in guesses
+  static constexpr double kWeightOfBelief = 4;  // the prior counts as this many observations
 
   double belief_;
   double hits_ = 0;

@@ -45,7 +45,7 @@ std::vector<double> NeuralDrafter::forecast(const Request& request, int64_t leng
 // Nothing is measured while the drafter is idle. So its cost and its acceptance rates drift back to their
 // first estimates, and one that did badly for a while is tried again.
 void NeuralDrafter::sit_out(std::span<Request* const> requests) {
-  constexpr double kDrift = 1.0 / 256;  // in each step
+  constexpr double kDrift = 1.0 / 256;  // the share of the way back to the first estimate, per step
   token_cost_ += kDrift * (expected_token_cost_ - token_cost_);
   for (const Request* request : requests) records_[request].rate.fade(kDrift);
 }

@@ -7,11 +7,11 @@
 
 namespace telquel {
 
-// What a draft model and a draft head have in common. Each runs a small network once for every drafted token,
-// so it measures what a token costs, and how often each request accepts one.
+// The base class of the draft model and the draft head. Both run a small network once per drafted token, so
+// this class measures the time per token and each request's acceptance rate.
 //
-// It samples with the request's own settings and random numbers, so where it agrees with the model on the
-// probabilities it also agrees on the token.
+// Drafts are sampled with the request's own settings and random numbers, so a drafter that predicts the
+// model's probabilities also picks the model's token.
 class NeuralDrafter : public Drafter {
  public:
   std::vector<double> forecast(const Request& request, int64_t length) final;
@@ -20,20 +20,22 @@ class NeuralDrafter : public Drafter {
   void forget(const Request& request) override { records_.erase(&request); }
 
  protected:
-  // `name` begins its messages. `vocabulary` is that which it shares with the model.
+  // `name` prefixes the drafter's log messages. `vocabulary` is the number of ids that the drafter shares
+  // with the target model.
   NeuralDrafter(std::string_view name, Reporter reporter, const Program& own, const Program& target,
                 const Sampler& sampler, int64_t vocabulary);
 
-  // The longest draft that it can make for the request now.
+  // Returns the longest draft that this drafter can make for the request now.
   virtual int64_t room(const Request& request) const = 0;
 
-  // Samples the token that follows `tokens`. If the logits are not finite there is none, and drafting ends
-  // for good.
+  // Samples the token that follows `tokens`. If the logits are not finite, returns nothing and disables this
+  // drafter permanently.
   std::optional<TokenId> sample(std::span<const float> logits, std::span<const TokenId> tokens,
                                 const Request& request);
   // Notes the request's finished draft, to compare with the tokens that really follow.
   void record_draft(const Request& request);
-  // One token for every request took `seconds`, and a plain decode step of the model takes `step_seconds`.
+  // Updates token_cost(): drafting one token for every request took `seconds`, and a plain decode step of the
+  // target model takes `step_seconds`.
   void record_cost(double seconds, double step_seconds);
 
   const Reporter& reporter() const { return reporter_; }
@@ -42,20 +44,20 @@ class NeuralDrafter : public Drafter {
  private:
   struct Record {
     HitRate rate{0.75};
-    std::vector<TokenId> unscored;  // the last draft
-    int64_t position = 0;           // of its first token
+    std::vector<TokenId> unscored;  // the last draft, until it is compared with the real tokens
+    int64_t position = 0;           // of that draft's first token
   };
 
   Reporter reporter_;
   int64_t vocabulary_;
   Sampler sampler_;
   std::unordered_map<const Request*, Record> records_;
-  double expected_token_cost_;  // from the sizes of the two programs
-  double token_cost_;           // as measured
+  double expected_token_cost_;  // the ratio of the weight bytes that drafter and target read per token
+  double token_cost_;           // a moving average of the measurements
   bool is_broken_ = false;
 };
 
-// A reporter whose messages begin with `name`.
+// Returns a reporter that prefixes each log message with `name`.
 Reporter labelled(Reporter reporter, std::string_view name);
 
 }  // namespace telquel

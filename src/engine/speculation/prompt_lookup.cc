@@ -47,9 +47,9 @@ void PromptLookup::RunIndex::extend(std::span<const TokenId> text) {
   }
 }
 
-// It looks at a bounded number of places, so a token's cost does not grow with the text. Of equal matches it
-// takes the first past the anchor, because a copy usually resumes just after an edit, and failing that the
-// latest.
+// Finds the longest earlier match for the end of `text`. The number of candidates is bounded, so a token's
+// cost does not grow with the text. Ties go to the first match after anchor_, because copying usually resumes
+// just after an edit, and otherwise to the latest match.
 void PromptLookup::search(std::span<const TokenId> text) {
   const int64_t size = std::ssize(text);
   const auto rank = [&](int64_t end) { return anchor_ > 0 && end > anchor_ ? 2 * size - end : end; };
@@ -76,7 +76,7 @@ Draft PromptLookup::guess(std::span<const TokenId> text, int64_t length) const {
   Draft draft;
   double chance = 1;
   for (int64_t i = 0; matched_ > 0 && i < length; ++i) {
-    const int64_t past_end = source_ + i - std::ssize(text);  // a copy may run on into itself
+    const int64_t past_end = source_ + i - std::ssize(text);  // a match may overlap its own output
     draft.tokens.push_back(past_end < 0 ? text[source_ + i] : draft.tokens[past_end]);
     chance *= rates_[rate_index(matched_ + i)].chance();
     draft.chances.push_back(chance);

@@ -18,7 +18,7 @@ int64_t checked_length(const SpeculationOptions& options) {
   return options.tokens;
 }
 
-// For a fixed draft length: every draft in full, or all shortened evenly if the rows do not suffice.
+// Plans drafts of a fixed length: each is taken in full, or all are shortened evenly to fit `spare_rows`.
 DraftPlan plan_whole_drafts(std::span<const std::vector<double>> chances, int64_t spare_rows) {
   DraftPlan plan{std::vector<int64_t>(chances.size())};
   for (int64_t length = 1; length <= kLongestDraft; ++length) {

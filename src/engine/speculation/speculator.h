@@ -20,9 +20,9 @@ class Speculator {
              const Sampler& sampler);
   void load();
 
-  // Gives drafts of at most `spare_rows` tokens in all to the sequences, which are decoding requests.
+  // Gives drafts to the `decoding` sequences, which must be Requests: at most `spare_rows` tokens in total.
   void propose(std::span<Sequence* const> decoding, int64_t spare_rows);
-  // See Drafter.
+  // These call the hooks of the same names on every Drafter.
   void complete(std::span<const Slice> slices, Batch& step);
   void observe(std::span<const Slice> slices, const Batch& step);
   void record_step(std::span<const Slice> slices, double seconds);
@@ -31,10 +31,10 @@ class Speculator {
  private:
   DraftPlan plan(Drafter& drafter, std::span<Request* const> requests, int64_t spare_rows) const;
 
-  int64_t fixed_length_;  // 0 if lengths follow the measurements
+  int64_t fixed_length_;  // 0 if draft lengths adapt to the measurements
   StepCost step_cost_;
   double plain_step_seconds_ = 0;  // what the last decoding step would have taken without its drafts
-  std::vector<std::unique_ptr<Drafter>> drafters_;  // of two that promise the same gain, the earlier drafts
+  std::vector<std::unique_ptr<Drafter>> drafters_;  // if two forecast the same gain, the earlier is chosen
 };
 
 }  // namespace telquel

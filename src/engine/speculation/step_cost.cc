@@ -22,7 +22,7 @@ double StepCost::ratio(int64_t rows, int64_t fewer) const {
 }
 
 void StepCost::record(int64_t sequences, int64_t rows, double seconds) {
-  constexpr double kForgotten = 1.0 / 1024;  // in each step
+  constexpr double kForgotten = 1.0 / 1024;  // the share of the way back to the prior, per step
   for (int64_t n = 1; n <= std::ssize(growths_); ++n) {
     const Growth first = first_belief(n);
     Growth& growth = growths_[n - 1];
@@ -38,13 +38,14 @@ void StepCost::record(int64_t sequences, int64_t rows, double seconds) {
   last_seconds_ = seconds;
 }
 
-// A Kalman filter without covariances: the growths between the two share the error by their uncertainty.
+// A Kalman update without covariances: the error of the predicted ratio is shared among the growths from
+// `fewer` to `rows`, in proportion to their variances.
 void StepCost::correct(int64_t rows, int64_t fewer, double measured_ratio) {
   constexpr double kVarianceOfNoise = 0.01;
   const std::span<Growth> between = std::span(growths_).subspan(fewer - 1, rows - fewer);
   double variance = kVarianceOfNoise;
   for (const Growth& growth : between) variance += growth.variance;
-  const double most = 2 * std::sqrt(variance);  // beyond it, a thread probably lost its core
+  const double most = 2 * std::sqrt(variance);  // a larger error probably means a descheduled thread
   const double error = std::clamp(std::log(measured_ratio / ratio(rows, fewer)), -most, most);
   for (Growth& growth : between) {
     const double share = growth.variance / variance;

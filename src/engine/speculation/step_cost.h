@@ -15,12 +15,12 @@ class StepCost {
  public:
   explicit StepCost(int64_t most_rows);
 
-  // The time of `rows` rows, as a multiple of that of `fewer`.
+  // Returns the time of a step of `rows` rows, divided by that of a step of `fewer` rows.
   double ratio(int64_t rows, int64_t fewer) const;
 
-  // A step in which `sequences` sequences did nothing but decode.
+  // Records the time of a step in which all `sequences` sequences were decoding.
   void record(int64_t sequences, int64_t rows, double seconds);
-  // Any other step.
+  // Records a step that was not pure decoding, so that the next step is not compared with an earlier one.
   void interrupt() { last_seconds_ = 0; }
 
  private:
@@ -33,7 +33,7 @@ class StepCost {
   static Growth first_belief(int64_t rows);
   void correct(int64_t rows, int64_t fewer, double measured_ratio);
 
-  std::vector<Growth> growths_;  // [rows - 1]: from `rows` to one more
+  std::vector<Growth> growths_;  // entry n - 1 is for going from n rows to n + 1
   int64_t last_sequences_ = 0;
   int64_t last_rows_ = 0;
   double last_seconds_ = 0;  // 0 if there is no step to compare the next with

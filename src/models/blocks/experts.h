@@ -11,14 +11,17 @@ struct Mixture {
   Glu glu;
 };
 
-// Reads how many experts there are, under `experts_key` or transformers' alias, and how many are chosen.
+// Reads the number of experts, from `experts_key` or transformers' alias for it, and the number that each
+// token uses. The `usual_` arguments are the defaults.
 void parse_mixture(const Config& config, std::string_view experts_key, int64_t usual_experts,
                    int64_t usual_chosen, Mixture& mixture);
 
-// The module "experts": a gated MLP for each, or all of them in the two tensors that transformers fuses.
+// Takes the weights of the module "experts", which are stored either as one gated MLP per expert, or in
+// transformers' two fused tensors.
 Experts take_experts(const Graph& mlp, const Mixture& mixture, int64_t width);
 
-// The router "gate" and its experts. With `picks`, the router only weighs the experts that those name.
+// Emits the router (module "gate") and its experts. If `picks` is given, it fixes the choice of experts, and
+// the router only computes their weights.
 Value routed_experts(const Graph& mlp, std::string_view name, Value x, const Route& route, Experts experts,
                      std::optional<Value> picks = {});
 

@@ -10,7 +10,8 @@ struct TokenMatrices {
   Matrix head;
 };
 
-// The head's module is "lm_head". A tied pair may be stored under either name, or under both.
+// Takes the embedding from `embedding_module` and the head from "lm_head". Tied weights may be stored under
+// either name, or under both.
 TokenMatrices take_vocabulary(const Graph& g, std::string_view embedding_module, int64_t size, int64_t width,
                               bool tied);
 

@@ -6,7 +6,7 @@ namespace telquel {
 
 inline constexpr std::string_view kActivationNames = "silu, gelu, gelu_new, relu, relu2, sigmoid and none";
 
-// In transformers' spelling.
+// Looks up an activation function by its name in transformers.
 std::optional<Activation> find_activation(std::string_view name);
 Activation parse_activation(const Config& config, std::string_view key, std::string_view fallback);
 

@@ -68,7 +68,8 @@ Rotary scaled_rotary(const Config& config, const Config& settings, double theta,
                      int64_t max_context) {
   Rotary rotary;
   for (int64_t i = 0; i < head_dim; i += 2) {
-    // Rounded to f32 at each step, as in training, because any difference is multiplied by the position.
+    // Round to f32 after each operation, as in training, because any difference in a frequency is multiplied
+    // by the position.
     const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
     rotary.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
   }

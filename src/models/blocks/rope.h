@@ -4,7 +4,8 @@
 
 namespace telquel {
 
-// The frequencies for a base of `theta`, scaled as `settings` says. Keys in `config` itself come first.
+// Returns the RoPE frequencies for the base `theta`, scaled as `settings` says. If `config` has
+// original_max_position_embeddings, it overrides the value in `settings`.
 Rotary scaled_rotary(const Config& config, const Config& settings, double theta, int64_t head_dim,
                      int64_t max_context);
 
@@ -14,7 +15,7 @@ Rotary parse_rope(const Config& config, int64_t head_dim, int64_t max_context, d
                   std::optional<double> usual_share = {});
 
 struct Ropes {
-  Rope queries;  // these also grow with position, if the config says so
+  Rope queries;  // includes Llama 4's attention scaling, if the config asks for it
   Rope keys;
 };
 

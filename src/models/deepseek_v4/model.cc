@@ -14,8 +14,8 @@ namespace telquel {
 namespace deepseek {
 namespace {
 
-// All RoPE within a layer has the same frequencies. A token is rotated by its own position, and a summary by
-// the first position of its block.
+// A layer's two RoPE tables, which have the same frequencies. `token` rotates by the token's position, and
+// `block` rotates a compressed key by the first position of its block.
 struct Rotaries {
   int32_t token;
   int32_t block;
@@ -41,7 +41,8 @@ Value project(const Graph& g, std::string_view name, Value x, int64_t width, dou
 
 // Residual streams.
 
-// A sublayer's weights for reading, writing and mixing the streams. The head only reads.
+// Computes a sublayer's hyper-connection weights for reading, writing and mixing the residual streams. The
+// output head needs only the read weights.
 Value stream_weights(const Graph& g, Value streams, const Settings& c, bool is_head) {
   const int64_t count = is_head ? c.streams : (2 + c.streams) * c.streams;
   const std::string prefix = is_head ? "hc_" : "";

@@ -14,7 +14,7 @@ constexpr auto kOutsideLayers = std::to_array<Rename>({
     {"hc_head_", "hc_head.hc_"},
 });
 
-// Every entry whose first half starts the name is applied, in this order.
+// Prefixes to replace within a layer. Every entry that matches is applied, in this order.
 constexpr auto kWithinLayers = std::to_array<Rename>({
     {"hc_attn_", "attn_hc."},
     {"hc_ffn_", "ffn_hc."},
@@ -35,7 +35,7 @@ constexpr auto kWithinLayers = std::to_array<Rename>({
     {"self_attn.indexer.", "self_attn.compressor.indexer."},
 });
 
-// Parts of the names under experts and compressors.
+// Substrings to replace in the names of the experts' and compressors' tensors. Only the first match applies.
 constexpr auto kParts = std::to_array<Rename>({
     {".w1.", ".gate_proj."},
     {".w3.", ".up_proj."},

@@ -5,7 +5,8 @@
 
 namespace telquel::deepseek {
 
-// transformers' name for a tensor of any published layout, or nothing for one that is never read.
+// Maps a tensor's name in any published layout to its name in transformers. Returns an empty string for a
+// tensor that is never read.
 std::string tensor_name(std::string_view name);
 
 }  // namespace telquel::deepseek

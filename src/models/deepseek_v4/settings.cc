@@ -120,7 +120,7 @@ Mixture parse_experts(const Config& config) {
   return mixture;
 }
 
-// Keys that every published model sets alike, and whose other values would mean other maths.
+// Rejects other values for the keys that all published models set alike, since those would change the maths.
 void reject_variations(const Config& config) {
   for (const std::string_view key : {"num_key_value_heads", "n_shared_experts"}) {
     if (config.integer(key, 1) != 1) config.reject(key, "1 in this architecture");

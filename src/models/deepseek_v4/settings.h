@@ -6,16 +6,16 @@
 
 namespace telquel::deepseek {
 
-// What a layer attends to, beside its window.
+// What a layer attends to, in addition to its sliding window.
 enum class Attention {
-  kSliding,  // nothing
-  kSparse,   // CSA: the summaries of small overlapping blocks that an indexer picks
-  kHeavy,    // HCA: the summaries of all large blocks
+  kSliding,  // nothing more
+  kSparse,   // CSA: compressed keys of small overlapping blocks, as picked by an indexer
+  kHeavy,    // HCA: the compressed keys of all large blocks
 };
 
 struct Layer {
   Attention attention;
-  bool hashed;  // the token's id chooses its experts
+  bool hashed;  // hash routing: the token's id chooses its experts
 };
 
 struct Settings {
@@ -35,7 +35,8 @@ struct Settings {
   Mixture mixture;
 };
 
-// Reads both spellings: DeepSeek's, and the one that transformers saves. Absent keys are Flash's.
+// Reads a config with either DeepSeek's key names or those that transformers saves. Absent keys default to
+// the values of V4 Flash.
 Settings parse_settings(const Config& config);
 
 }  // namespace telquel::deepseek

@@ -30,7 +30,8 @@ Projections project_apart(const Graph& g, const Entry& block, Value x, Heads hea
           project(g, block, "value", x, heads.keys * heads.width)};
 }
 
-// All queries, all keys and all values; or, by head, each key-value head's queries, its key and its value.
+// Splits a fused QKV projection. Its output is all queries, then all keys, then all values. With
+// "qkv_by_head", it is each key-value head's queries, key and value in turn.
 Projections project_fused(const Graph& g, const Entry& block, Value x, Heads heads) {
   for (const char* key : {"query", "key", "value"}) {
     if (block.is_written(key)) block.reject(key, R"(absent, beside "qkv")");

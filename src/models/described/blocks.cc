@@ -191,7 +191,7 @@ struct BlockType {
   std::string_view optional_keys;
 };
 
-// docs/architecture.schema.json repeats these keys, and a test holds the two together.
+// docs/architecture.schema.json repeats these keys, and a test checks that the two agree.
 constexpr auto kBlockTypes = std::to_array<BlockType>({
     {"activation", activation, "function", "name"},
     {"attention", attention, "heads output",

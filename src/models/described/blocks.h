@@ -5,7 +5,7 @@
 
 namespace telquel::described {
 
-// The context in which a block of a description is built.
+// The name scope and context length with which a block of an architecture.json is built.
 struct Place {
   Graph g;
   int64_t context;
@@ -13,13 +13,13 @@ struct Place {
   Place within(std::string_view name) const { return {g.scope(name), context}; }
 };
 
-// Refuses unknown types and keys, at any depth.
+// Throws on an unknown block type or key, at any depth.
 void check_blocks(const std::vector<Entry>& blocks);
 
-// x through each block in turn.
+// Passes x through each block in turn.
 Value apply_blocks(const Place& place, const std::vector<Entry>& blocks, Value x);
 
-// attention.cc
+// Defined in attention.cc.
 Value attention(const Place& outer, const Entry& block, Value x);
 
 }  // namespace telquel::described

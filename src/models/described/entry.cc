@@ -13,11 +13,11 @@
 namespace telquel::described {
 namespace {
 
-// Far more than any description needs, and together a bound on the time that one can take.
+// These limits bound the time that loading an architecture.json can take. Real files need far less.
 constexpr int64_t kMostEvaluations = 200'000;
 constexpr size_t kMostBytesRead = 64'000'000;
 constexpr size_t kBytesOfAnEntry = 128;
-constexpr size_t kLongestText = 512;  // a name is repeated in that of every value under it
+constexpr size_t kLongestText = 512;  // a scope's name is repeated in every value's name under it
 constexpr size_t kMostDefaults = 256;
 constexpr jinja::Limits kExpressionLimits{.steps = 10'000, .value_bytes = 1'000'000};
 
@@ -74,7 +74,7 @@ Entry Entry::child(std::string_view key) const { return {object_[key], *variable
 
 std::vector<Entry> Entry::entries_of(const JsonCursor& array) const {
   std::vector<Entry> entries;
-  // One cursor at a time, so that count_reading() stops a huge list before it fills the memory.
+  // Add entries one at a time, so that count_reading() stops a huge list before it fills memory.
   while (entries.size() < array.value().items.size())
     entries.emplace_back(array.item(entries.size()), *variables_);
   return entries;

@@ -14,26 +14,30 @@ namespace telquel::described {
 
 class Entry;
 
-// What a description's expressions can name: `layer`, the config's keys, and the description's defaults.
+// The names that expressions in an architecture.json can use: `layer`, the config's keys, and the file's
+// "defaults".
 struct Variables {
   const Config& config;
   const Entry* defaults = nullptr;
   std::optional<int64_t> layer;
-  // The defaults that are known for this layer, as JSON. One that is being worked out is empty.
+  // The defaults already evaluated for this layer, as JSON. An empty string marks a default that is still
+  // being evaluated, to detect cycles.
   std::map<std::string, std::string> settled;
   int64_t evaluations = 0;
   size_t bytes_read = 0;  // of the description and the config, counted again for each layer
 };
 
-// An object in a description. Its numbers and flags may be Jinja expressions, and its texts Jinja templates.
-// Errors name the file and the JSON path. A key that holds or gives null counts as absent.
+// A JSON object in an architecture.json. Its numbers and flags may be Jinja expressions, and its strings may
+// be Jinja templates. Errors name the file and the JSON path. A key that is null, or evaluates to null,
+// counts as absent.
 class Entry {
  public:
   Entry(JsonCursor object, Variables& variables);
 
-  // Each list is of keys with spaces between. Any object may also have a "comment".
+  // Throws on a missing or unknown key. Both lists are space-separated, and "comment" is always allowed.
   void expect_keys(std::string_view required, std::string_view optional) const;
-  // Without evaluating anything, so that what no layer uses is checked too.
+  // These read the JSON as written, without evaluating it, so that blocks that no layer uses can be checked
+  // too.
   bool is_written(std::string_view key) const;
   std::string written_text(std::string_view key) const;
 
@@ -41,7 +45,7 @@ class Entry {
   std::vector<Entry> list(std::string_view key) const;  // empty when absent
   std::vector<std::vector<Entry>> lists(std::string_view key) const;
 
-  // Without a fallback, an absent key is an error.
+  // These evaluate the key's expression or template. Without a fallback, an absent key is an error.
   int64_t integer(std::string_view key, int64_t least, int64_t most,
                   std::optional<int64_t> fallback = {}) const;
   int64_t size(std::string_view key, std::optional<int64_t> fallback = {}) const {
@@ -52,14 +56,15 @@ class Entry {
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::optional<std::string_view> fallback = {}) const;
   std::vector<std::string> texts(std::string_view key) const;  // empty when absent
-  // An object of plain values; empty when absent.
+  // Returns a nested object, which may hold only `known_keys`, as a Config. It is empty if `key` is absent.
   Config settings(std::string_view key, std::string_view known_keys) const;
 
-  // "architecture.json: layers.blocks[1].query (in layer 3)". An empty key is the entry itself.
+  // Locates a key for error messages, as in "architecture.json: layers.blocks[1].query (in layer 3)". An
+  // empty key means the entry itself.
   std::string where(std::string_view key = "") const;
   [[noreturn]] void reject(std::string_view key, std::string_view expected) const;
 
-  // Whatever Error the action throws is made to say where.
+  // Runs `action`, and prefixes the message of any Error that it throws with where(key).
   template <class Action>
   auto blame(std::string_view key, const Action& action) const {
     try {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kVersion = 1;
 constexpr int64_t kMostLayers = 4096;
-constexpr size_t kMostIgnoreBytes = 4096;  // each tensor is matched against them all
+constexpr size_t kMostIgnoreBytes = 4096;  // each tensor is matched against all "ignore" patterns
 
 void check(const Entry& root) {
   const int64_t version = root.size("version");
@@ -52,7 +52,8 @@ Value apply_layers(const Place& outer, const Entry& layers, Value x, Variables& 
       fail(ErrorCode::kBadFile, "{} must compute {} values, as many as come in, but they compute {}",
            layers.where("blocks"), width, x.id == input ? 0 : x.width);
     }
-    // An Add has no module name. A layer's last one is what the layer's module returns, so it gets that name.
+    // A residual Add has no module of its own. If a layer ends with one, its result is what the layer's
+    // module returns in PyTorch, so it takes the layer's name.
     if (is_any_of<Add>(program.nodes.back().op) && layers.is_written("name"))
       program.values[x.id].name = place.g.path("");
   }
@@ -72,7 +73,7 @@ Value apply_head(const Graph& g, const Entry& head, Value x, const Matrix& embed
   return factor == 1 ? x : module.emit("scaled", Scale{factor}, {x}, x.width);
 }
 
-// A tensor that is left over most likely means a block that is left out.
+// Throws if a tensor is neither used nor listed in "ignore", which most likely means that a block is missing.
 void require_every_tensor_used(Checkpoint& checkpoint, const Entry& root) {
   const std::vector<std::string> ignored = root.texts("ignore");
   size_t bytes = 0;
@@ -98,7 +99,7 @@ void require_every_tensor_used(Checkpoint& checkpoint, const Entry& root) {
        unused.size() == 1 ? "it" : "them");
 }
 
-// The second "residual" in a scope becomes "residual_2".
+// Numbers repeated names: the second "residual" in a scope becomes "residual_2".
 void make_names_unique(Program& program) {
   std::map<std::string, int> uses;
   for (ValueInfo& value : program.values) {

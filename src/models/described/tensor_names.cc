@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kLongestCompared = 128;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> costs(b.size() + 1);  // from what has been read of a, to each start of b
+  std::vector<size_t> costs(b.size() + 1);  // from the part of `a` read so far to each prefix of `b`
   std::iota(costs.begin(), costs.end(), 0);
   for (const char letter : a) {
     size_t diagonal = costs[0]++;
@@ -27,7 +27,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return costs.back();
 }
 
-// "0-2,5"
+// Formats a set of numbers as ranges, such as "0-2,5".
 std::string format_numbers(const std::set<int64_t>& numbers) {
   std::string text;
   for (const int64_t n : numbers) {
@@ -40,9 +40,9 @@ std::string format_numbers(const std::set<int64_t>& numbers) {
   return text;
 }
 
-// A dotted name, cut at the parts that are numbers.
+// A dotted tensor name, split at its numeric components.
 struct Pattern {
-  std::vector<std::string_view> texts;  // one more than there are numbers
+  std::vector<std::string_view> texts;  // the text around the numbers, so one more than `numbers`
   std::vector<int64_t> numbers;
 
   explicit Pattern(std::string_view name) {
@@ -83,7 +83,7 @@ std::string nearest_tensors(std::string_view name, const Checkpoint& checkpoint)
 }
 
 std::vector<std::string> list_by_layer_pattern(const Checkpoint& checkpoint) {
-  using Kind = std::pair<std::vector<std::string_view>, std::string>;  // the texts, and the shape and type
+  using Kind = std::pair<std::vector<std::string_view>, std::string>;  // Pattern::texts; shape and dtype
   std::map<Kind, std::vector<std::set<int64_t>>> kinds;
   for (const auto& [name, entry] : checkpoint.entries()) {
     const Pattern pattern(name);

@@ -7,7 +7,8 @@
 namespace telquel::described {
 namespace {
 
-// nn.MultiheadAttention's NAME_weight and NAME_bias, or a Conv1d with one tap.
+// Loads a linear layer that is stored as nn.MultiheadAttention's NAME_weight and NAME_bias, or as a Conv1d
+// with a kernel size of 1. Returns nothing for any other form.
 std::optional<Linear> take_unusual(const Graph& module, int64_t inputs, std::optional<int64_t> outputs) {
   Checkpoint& checkpoint = module.checkpoint();
   for (const char* joint : {".", "_"}) {

@@ -38,7 +38,8 @@ Settings read_family(const Checkpoint& checkpoint) {
   return s;
 }
 
-// transformers ignores these keys and vLLM follows them, so other values leave the model's meaning unclear.
+// Records a doubt (an error without --force) if these keys differ from their defaults. transformers ignores
+// them and vLLM follows them, so the right behaviour would be unclear.
 void doubt_gates(Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
   if (!config.flag("attn_output_gate", true)) checkpoint.doubt(config.not_implemented("attn_output_gate"));

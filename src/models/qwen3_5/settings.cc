@@ -32,7 +32,7 @@ void read_attention(const Config& config, const Defaults& usual, Settings& s) {
   if (s.heads.queries % s.heads.keys != 0)
     config.reject("num_key_value_heads", "a divisor of num_attention_heads");
   s.attention_bias = bias_if(config.flag("attention_bias", false));
-  // Text has the same position on all three axes of M-RoPE, so mrope_section makes no difference to it.
+  // Text tokens have the same position on all three axes of M-RoPE, so mrope_section can be ignored.
   s.rotary = parse_rope(config, s.heads.width, s.context, 10000, 0.25);
 }
 

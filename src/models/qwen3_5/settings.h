@@ -16,7 +16,7 @@ struct DeltaHeads {
   int64_t value_dim;
 };
 
-// What transformers takes for an absent key, which differs between the families.
+// transformers' default values for absent config keys, which differ between the families.
 struct Defaults {
   int64_t vocabulary, width, layers, kv_heads;
   int64_t inner_width;      // of the dense MLP; 0 if there is none
@@ -29,20 +29,20 @@ struct Settings {
   Activation activation;
   bool tied;
 
-  std::vector<bool> attends;  // for each layer: whether it has attention, or else the delta rule
+  std::vector<bool> attends;  // per layer: true for attention, false for the delta rule
   Heads heads;
   Bias attention_bias;
   Rotary rotary;
 
   DeltaHeads delta;
   int64_t taps;
-  Activation delta_gate;           // of the delta rule's output
+  Activation delta_gate;           // the activation of the gate on the delta rule's output
   bool fuses_by_key_head = false;  // Qwen3-Next has in_proj_qkvz and in_proj_ba
 
   int64_t inner_width = 0;
   std::optional<Mixture> mixture;
-  int64_t shared_width = 0;     // of the expert that every token uses
-  std::vector<bool> is_sparse;  // for each layer: whether it has the mixture, or else the dense MLP
+  int64_t shared_width = 0;     // the inner width of the shared expert
+  std::vector<bool> is_sparse;  // per layer: true for a mixture of experts, false for a dense MLP
 };
 
 // Reads the keys that Qwen3.5 and the families built on it have in common.

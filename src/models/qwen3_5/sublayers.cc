@@ -29,8 +29,8 @@ DeltaInputs project(const Graph& g, Value x, const Settings& s) {
   return {q, k, g.columns("value", qkv, {2 * keys, values, qkv.width}), a, b, z};
 }
 
-// For each key head, in_proj_qkvz has its q, its k, and the v and then the z of the value heads that it
-// serves. in_proj_ba likewise has their b and then their a.
+// Qwen3-Next's fused projections are grouped by key head. For each key head, in_proj_qkvz holds q, k, and
+// then v and z of the value heads that the key head serves. in_proj_ba likewise holds b and then a.
 DeltaInputs project_by_key_head(const Graph& g, Value x, const Settings& s) {
   const int64_t ratio = s.delta.values / s.delta.keys;
   const int64_t dim = s.delta.key_dim;
@@ -89,7 +89,7 @@ Value gated_delta_net(const Graph& g, Value x, const Settings& s) {
                        key_dim,
                        value_dim};
   const Value mixed = g.emit("attended", rule, {in.q, in.k, in.v, in.a, in.b}, in.v.width);
-  // This is the family's one norm whose weight has no 1 added to it.
+  // Unlike the family's other norms, this one multiplies by the weight alone, not by 1 + weight.
   const Norm plain{.weight = g.vector("norm.weight", value_dim), .epsilon = static_cast<float>(s.epsilon)};
   const Value normed = g.emit("normed", plain, {mixed}, mixed.width);
   return g.linear("out_proj", g.glu("norm", in.z, normed, {s.delta_gate}), s.width);

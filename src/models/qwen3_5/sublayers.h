@@ -5,7 +5,8 @@
 // The sublayers of Qwen3.5, which its draft head and the later families use too.
 namespace telquel::qwen3_5 {
 
-// RMSNorm with a factor of 1 + weight. With a `group`, each run of that many values is normalised alone.
+// RMSNorm with a factor of 1 + weight. With a `group`, each `group` consecutive values are normalised
+// separately.
 Value norm(const Graph& g, std::string_view name, Value x, const Settings& s, int64_t group = 0);
 
 // The module "self_attn": grouped-query attention whose output is gated by a sigmoid.
@@ -14,7 +15,7 @@ Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_fir
 // The module "linear_attn": a short convolution, the gated delta rule, and a gated norm.
 Value gated_delta_net(const Graph& g, Value x, const Settings& s);
 
-// The module "mlp": a dense one, or routed experts beside a shared one.
+// The module "mlp": a dense MLP, or routed experts plus a shared expert.
 Value feed_forward(const Graph& g, Value x, const Settings& s, bool is_sparse);
 
 }  // namespace telquel::qwen3_5

@@ -18,12 +18,12 @@ class Cluster {
   virtual int size() const = 0;
   virtual int ranks_on_this_machine() const = 0;
 
-  // Both wait without spinning. Messages between two ranks keep their order.
+  // send() and receive() block without spinning. Messages between two ranks keep their order.
   virtual void send(int to, std::string_view message) = 0;
   virtual std::string receive(int from) = 0;
 };
 
-// Every rank calls it, and gets every rank's value. A null cluster is a job of one.
+// An all-gather: every rank calls it, and gets every rank's value. A null cluster means a single process.
 template <class T>
 std::vector<T> gather(Cluster* cluster, const T& own) {
   std::vector<T> all{own};
@@ -39,7 +39,7 @@ std::vector<T> gather(Cluster* cluster, const T& own) {
   return all;
 }
 
-// Every rank calls it, and gets the element-wise minimum of all ranks' numbers.
+// An all-reduce: every rank calls it, and gets the element-wise minimum of all ranks' numbers.
 inline std::vector<int64_t> least_of(Cluster* cluster, std::vector<int64_t> numbers) {
   for (const std::vector<int64_t>& theirs : gather(cluster, numbers)) {
     for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = std::min(numbers[i], theirs.at(i));

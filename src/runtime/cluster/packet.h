@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 
-// Messages between ranks: plain data as it lies in memory, and pairs and ranges of those at any depth. Both
-// ends are the same program, so a message says nothing of its types.
+// Serialises messages between ranks: trivially copyable values as raw bytes, and nested pairs and ranges of
+// them. Both ends run the same program, so a message carries no type information.
 
 namespace telquel {
 namespace packet {

@@ -11,7 +11,8 @@ int64_t count_chunks(int64_t rows, int64_t most_rows, int ranks, const ProgramCo
   const auto dense = static_cast<double>(cost.bytes_per_token - cost.expert_bytes_per_token);
   const auto experts = static_cast<double>(cost.expert_bytes);
   const double unchosen = experts == 0 ? 1 : 1 - static_cast<double>(cost.expert_bytes_per_token) / experts;
-  // The unit is the time to read one byte. The pipeline takes ranks - 1 extra turns to drain.
+  // Estimates a step's duration, in units of the time to read one byte of weights. The pipeline takes ranks -
+  // 1 extra turns to drain.
   const auto duration = [&](int64_t chunks) {
     const auto each = static_cast<double>(ceil_div(rows, chunks));
     const double arithmetic =

@@ -21,12 +21,13 @@ class Pipeline final : public Executable {
   Pipeline(Cluster& cluster, const Program& whole, std::unique_ptr<Chain> chain, int64_t most_rows,
            int64_t free_rows);
 
-  // On rank 0.
+  // Only rank 0 calls run(), read() and node_seconds().
   void run(const Batch& batch) override;
   std::span<const float> read(ValueId value, int64_t row) const override;
   std::vector<double> node_seconds() const override { return seconds_; }
 
-  // On every other rank. It runs until the cluster throws.
+  // The main loop of every rank but 0: receives chunks, runs them and sends them on, until the cluster
+  // throws.
   [[noreturn]] void follow();
 
  private:
@@ -47,8 +48,8 @@ class Pipeline final : public Executable {
 
   Batch chunk_;
   Boundary boundary_;
-  std::vector<ValueId> kept_;  // by this rank
-  // For the step so far.
+  std::vector<ValueId> kept_;  // the readable outputs (logits and taps) that this rank computes
+  // Outputs and node times, accumulated over the chunks of the current step.
   std::map<ValueId, std::vector<float>> results_;
   std::vector<double> seconds_;
 };

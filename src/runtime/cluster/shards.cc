@@ -12,14 +12,14 @@ namespace {
 
 using Header = RemoteWeights::Header;
 
-// The start that the names of a quantised matrix's tensors share.
+// Returns the prefix that all tensor names of a quantised matrix share, given the name of its codes tensor.
 std::string_view module_of(std::string_view codes) {
   return codes.substr(0, codes.rfind(codes.ends_with("_blocks") ? '_' : '.') + 1);
 }
 
 Header read_header(const Path& path) {
   const Mapping file = Mapping::of_file(path);
-  read_safetensors({file.data(), static_cast<size_t>(file.size())}, path);  // which checks the length
+  read_safetensors({file.data(), static_cast<size_t>(file.size())}, path);  // validates the header's length
   return {file.size(),
           {reinterpret_cast<const char*>(file.data()), 8 + load_unaligned<uint64_t>(file.data())}};
 }
@@ -73,8 +73,8 @@ std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const No
       const auto& [name, entry] = *std::prev(by_address.upper_bound(matrix->codes.data))->second;
       tensors.insert(entry.tensor.name);
       if (!matrix->scales && matrix->code_bits() > 8) continue;
-      // Scales, zero points and the like are beside the codes, and some were read while the program was
-      // built.
+      // A quantised matrix also needs the other tensors of its module, such as scales and zero points. They
+      // are found by name, since some were consumed while the program was built.
       for (const auto& [other_name, other] : checkpoint.starting_with(module_of(name))) {
         if (other.use == Checkpoint::Use::kTaken) tensors.insert(other.tensor.name);
       }
@@ -89,7 +89,7 @@ std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const No
     if (own > 0) shards.insert(shard);
     found += own;
   }
-  // A tensor that the index leaves out could be in any.
+  // A tensor that the index does not list could be in any shard, so all are needed.
   if (found != tensors.size())
     std::ranges::copy(std::views::keys(index), std::inserter(shards, shards.end()));
   return shards;

@@ -8,13 +8,13 @@
 #include "program/program.h"
 #include "runtime/cluster/cluster.h"
 
-// Each rank builds the whole program, which takes every shard's header, but it needs the data of its own
-// tensors alone.
+// Each rank builds the whole program, so it needs every shard's header. It needs tensor data only for its own
+// layers.
 
 namespace telquel {
 
-// Every rank calls it. Adds to `location` the headers of the safetensors shards that this rank lacks, which
-// other ranks send. Returns those shards' names.
+// A collective call, made by every rank. Adds to `location` the headers of the safetensors shards that this
+// rank lacks, as sent by other ranks. Returns those shards' names.
 std::set<std::string> borrow_headers(Cluster& cluster, ModelLocation& location);
 
 // The names of the files that hold the weights of these nodes.

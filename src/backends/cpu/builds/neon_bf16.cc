@@ -1,4 +1,4 @@
-// The NEON build with i8mm, and bf16 dot products added.
+// The NEON i8mm build, with bf16 dot products added.
 
 #define TELQUEL_BUILD neon_bf16
 #define TELQUEL_SIMD_NEON
@@ -11,7 +11,7 @@ namespace telquel::cpu {
 namespace neon_bf16 {
 namespace {
 
-// E5M2 stays in f32, which it reaches in fewer instructions, and with its infinities.
+// E5M2 has no bf16 kernel: converting it to f32 takes fewer instructions, and preserves its infinities.
 const MatrixKernel* bf16_product(Codes codes, int64_t group) {
   switch (codes) {
     case Codes::kBf16:

@@ -3,9 +3,9 @@
 #include "backends/cpu/kernels/key_scores.h"
 #include "backends/cpu/kernels/shared_attention.h"
 
-// Attention over one span of keys. Keys lie across the lanes while scoring, and dimensions do while the
-// values are summed, so each sum is one chain in a fixed order. A masked key gets the weight zero, which
-// leaves the chain's bits alone. So a query's result does not depend on the other queries in its tile.
+// Attention over one span of keys. Each SIMD lane holds one key while scoring, and one dimension while
+// summing values, so every sum runs in a fixed order. A masked key gets the weight zero, which leaves a sum
+// unchanged. So a query's result does not depend on the other queries in its tile.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
@@ -59,7 +59,7 @@ class SpanAttention {
     }
   }
 
-  // Turns one query's scores into weights, relative to its highest score.
+  // Turns one query's scores into softmax weights, exp(score - highest), and records their total.
   void weigh(int q) const {
     constexpr int64_t kRun = 2 * kLanes;
     const float* scores = job_.workspace->scores + q * kSpanKeys;
@@ -115,11 +115,11 @@ class SpanAttention {
   }
 
   const SpanJob& job_;
-  int64_t begin_ = kSpanKeys;  // the keys that any of the queries sees
+  int64_t begin_ = kSpanKeys;  // [begin_, end_) covers the keys that any of the queries sees
   int64_t end_ = 0;
 };
 
-// Adds a span's softmax to that of the spans before it.
+// Merges a span's partial softmax into the running total of the earlier spans (online softmax).
 inline void merge(const float* partial, int64_t padded_dim, float* total) {
   const float* from = partial + padded_dim;
   float* to = total + padded_dim;

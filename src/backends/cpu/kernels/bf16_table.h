@@ -5,7 +5,7 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// Another build's kernels, with this one's bf16 dot products added.
+// Returns a copy of `kernels`, with this build's bf16 dot-product kernels added.
 inline KernelTable with_bf16(KernelTable kernels, const char* name,
                              decltype(KernelTable::bf16_product) product) {
   kernels.name = name;

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-// The gated delta rule. The columns of a head's state S lie across the lanes, so Sᵀ · k and Sᵀ · q are each
+// The gated delta rule. Each SIMD lane holds one column of a head's state S, so Sᵀ · k and Sᵀ · q are each
 // one chain of multiply-adds down the rows, in the same order for every token.
 //
 // A strip of columns is stored as [key_dim][columns], and stays in the first-level cache while all the tokens
@@ -11,7 +11,8 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// A row of a strip is at least one cache line, and has enough chains to hide the latency of a multiply-add.
+// A row of a strip fills at least one cache line, and has enough independent sums to hide the latency of a
+// multiply-add.
 inline constexpr int kStripVectors = kLanes == 4 ? 4 : 2;
 inline constexpr int64_t kStripColumns = kStripVectors * kLanes;
 
@@ -19,7 +20,7 @@ inline constexpr int64_t kStripColumns = kStripVectors * kLanes;
 template <bool kWhole>
 class DeltaStrip {
  public:
-  // `job` covers this strip alone.
+  // Runs all of the job's tokens. The job's columns must be those of a single strip.
   [[gnu::noinline]] static void run(const DeltaJob& job) {
     DeltaStrip strip(job);
     strip.recall_first();
@@ -49,7 +50,8 @@ class DeltaStrip {
     }
   }
 
-  // The last token has no next key. It fetches the next strip instead, which is what bounds decoding.
+  // Applies one token to the strip. The last token has no next key to multiply, and prefetches the next strip
+  // instead, since loading the state is the bottleneck in decoding.
   template <bool kIsLast>
   TELQUEL_INLINE void update(int64_t token) {
     const int64_t key_dim = job_.key_dim;

@@ -14,7 +14,8 @@ struct F16Reader : PlainReader<F32Math, 32 / kLanes, 16> {
   TELQUEL_INLINE static Vec operand(Block block, int step) { return load_f16(block + step * 2 * kLanes); }
 };
 
-// A shift and a mask widen a vector's even and odd columns, so the input is put in that order.
+// A shift widens the bf16 values in even columns to f32, and a mask widens those in odd columns. The input is
+// packed in that same order: even columns, then odd.
 struct Bf16InF32Reader : PlainReader<F32Math, 32 / kLanes, 16> {
   struct Order {
     static constexpr int column(int step, int slot) { return step / 2 * 2 * kLanes + slot * 2 + step % 2; }

@@ -4,8 +4,8 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// For x <= 0, within 2e-7 of the result. It levels off at e^-60, which keeps subnormals (slow on many
-// processors) out of the products that follow. A NaN stays one.
+// exp(x) for x <= 0, with a relative error within 2e-7. x is clamped to -60, which keeps subnormals (slow on
+// many processors) out of the products that follow. NaN gives NaN.
 TELQUEL_INLINE Vec exp_nonpositive(Vec x) {
   const Vec floor = splat(-60);
   x = floor > x ? floor : x;
@@ -28,7 +28,7 @@ TELQUEL_INLINE Vec sigmoid(Vec x) {
   return (x < 0 ? small : splat(1)) / (small + 1);
 }
 
-// By formula 7.1.26 of Abramowitz and Stegun, whose error in erf is under 1.5e-7.
+// The standard normal CDF, by formula 7.1.26 of Abramowitz and Stegun, whose error in erf is under 1.5e-7.
 TELQUEL_INLINE Vec normal_cdf(Vec x) {
   const Vec t = 1 / fma(minus_abs(x), splat(-0.3275911F * 0.70710678F), splat(1));
   constexpr float kCoefficients[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F};

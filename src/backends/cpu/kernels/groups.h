@@ -17,7 +17,7 @@ TELQUEL_INLINE Vec load_scales(const std::byte* p) {
   return load(p);
 }
 
-// Calls action<type>().
+// Calls action<type>(), turning the run-time `type` into a template argument.
 template <class Action>
 TELQUEL_INLINE void with_scale_type(ScaleType type, const Action& action) {
   if (type == ScaleType::kE4M3) return action.template operator()<ScaleType::kE4M3>();
@@ -38,7 +38,7 @@ TELQUEL_INLINE const uint8_t* zeros_of(const Weights& weights, int64_t row, int6
   return weights.zeros + (weights.first_group_row + row) * weights.groups + group;
 }
 
-// `count` of a row's scales as floats, with zeros past its last group.
+// Converts `count` of a row's scales to floats, writing zeros beyond the row's last group.
 inline void widen_scales(const Weights& weights, int64_t row, int64_t first_group, int64_t count,
                          float* out) {
   const Scales s = weights.scales;
@@ -65,7 +65,7 @@ inline void widen_scales(const Weights& weights, int64_t row, int64_t first_grou
   });
 }
 
-// Prefetches the scales and zero points from `row` on, at the rate of `rows` rows in `fetches` calls.
+// Prefetches the scales and zero points from `row` on, so that `fetches` calls of fetch() cover `rows` rows.
 class GroupPrefetcher {
  public:
   GroupPrefetcher() = default;

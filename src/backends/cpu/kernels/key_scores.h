@@ -4,8 +4,8 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// The scores of SelectKeys, for one page of keys. Keys lie across the lanes, and each key's heads are added
-// in order.
+// Computes the scores of SelectKeys for one page of keys. Each SIMD lane holds one key, and sums that key's
+// heads in order.
 template <class Cache>
 void score_keys(const IndexJob& job) {
   for (int64_t key = 0; key < kKeysPerPage; key += kAttentionVectors * kLanes) {

@@ -8,19 +8,20 @@
 #include "backends/cpu/kernels/pairs.h"
 #endif
 
-// Matrix products (GEMV and GEMM) for any encoding and any number of tokens. Weights stay as they are stored,
-// and a Reader dequantises them on the way to the multiplier.
+// Matrix products (GEMV and GEMM) for any weight format and any number of tokens. Weights stay as they are
+// stored, and a Reader dequantises them on the way to the multiplier.
 //
 // One call multiplies a *strip* of up to kStripRows rows of weights. A row is cut into *segments*, each of at
 // most kSegmentBytes of dequantised operands, and a segment into the *blocks* that a Reader opens. A *tile*
 // is the sums that stay in registers: up to kTileRows rows by kTileTokens tokens.
 //
-// Batch invariance: an output is summed in one order, which depends on the matrix alone. Columns lie across
-// the lanes, and one vector of sums runs along a segment. Its lanes are then added, and the segments' totals
-// are added in turn. Every route keeps that order, so a token's bits do not depend on its batch.
+// Batch invariance: an output is summed in one order, which depends on the matrix alone. The SIMD lanes hold
+// different columns, and one vector accumulates a whole segment. Its lanes are then added, and the segments'
+// totals are added in turn. Every code path below keeps that order, so a token's result is bit-identical in
+// any batch.
 //
 // For example, take a BF16 matrix of 4096 columns, multiplied in f32 on AVX-512. An operand is 16 columns, a
-// segment is 1024, and a full tile is 4 rows by 6 tokens. The number of tokens picks the route:
+// segment is 1024, and a full tile is 4 rows by 6 tokens. The number of tokens picks the code path:
 //
 //   1 to 4    stream_runs      Memory is the limit. Rows are read from end to end, a few side by side, and
 //                              dequantised in registers.
@@ -29,7 +30,7 @@
 //   13 up     through_panels   Arithmetic is the limit. One segment of 64 rows is dequantised once, into a
 //                              *panel* of 256 KiB, which every tile of tokens then multiplies.
 //
-// On each route, lane 0 of an output sums the same 64 products in a segment, in the same order. The 16 lanes
+// On each path, lane 0 of an output sums the same 64 products in a segment, in the same order. The 16 lanes
 // are added to give the segment's total, and the output is ((total 0 + total 1) + total 2) + total 3.
 
 namespace telquel::cpu::TELQUEL_BUILD {
@@ -54,9 +55,9 @@ void multiply(const Product& product) {
   });
 }
 
-// The kernel for an encoding. Each of the Specialists is a faster reader for the matrices that its
-// reads(weights) accepts, and Reader takes the rest. They share one packed input, so they must all have the
-// same Order.
+// Returns the kernel for a weight format. Each of the Specialists is a faster reader for the matrices that
+// its reads(weights) accepts, and Reader takes the rest. They share one packed input, so they must all have
+// the same Order.
 template <class Reader, class... Specialists>
 const MatrixKernel* matrix_kernel() {
   using Packing = Packer<typename Reader::Math, Reader::kSteps, typename Reader::Order>;

@@ -2,12 +2,13 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-// The innermost loop of every kind of attention: a few broadcast numbers by a few vectors.
+// The innermost loop of every kind of attention: an outer product of a few broadcast scalars and a few
+// vectors, accumulated in registers.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// A Cache says how a 32-bit unit of a page is multiplied. Queries and weights are "factors": kFactors
-// 32-bit words for each unit.
+// A Cache type describes how to multiply a 32-bit unit of a KV page, which holds kPerUnit numbers. The other
+// operand, a query or a softmax weight, is called a factor, and takes kFactors 32-bit words for each unit.
 struct F32Cache {
   using Math = F32Math;
   static constexpr int kPerUnit = 1;

@@ -2,8 +2,9 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-// A product's input is converted and put in its reader's order once, for all of the matrix's rows. The
-// result is [tile of tokens][step][token of the tile], with zeros past the last column.
+// Packs the input of a matrix product: converts it to the kernel's type and to the Reader's column order,
+// once for all of the matrix's rows. The result is [tile of tokens][step][token of the tile], with zeros past
+// the last column.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 

@@ -2,27 +2,28 @@
 
 #include "backends/cpu/kernels/panels.h"
 
-// The route for many tokens of an int8 product, on Arm's instruction that multiplies two rows by two tokens.
-// Where a Tile's vector holds four runs of one output, a vector here holds one run of four outputs. A run's
-// sum is an exact integer, and is scaled and added as in a Tile, so the bits are those of a few tokens.
+// The int8 GEMM for Arm's i8mm instruction, which multiplies two rows by two tokens. A *run* is the 16 or 32
+// columns that share a scale (see quantised_int8.h). A Tile's vector holds four runs of one output, whereas a
+// vector here holds one run of four outputs. A run's sum is an exact integer, and is scaled and added as in a
+// Tile, so the results are bit-identical to those of the paths for few tokens.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
 template <int kSteps>
 class PairPanel {
-  static constexpr int kParts = kSteps / 2;  // of a run, with eight columns each
+  static constexpr int kParts = kSteps / 2;  // eight-column parts in a run
   static constexpr int kRowPairs = kTileRows / 2;
   static constexpr int kTokenPairs = kTokenTile / 2;
   static constexpr int kMostBlocks = kSegmentBytes / ((kSteps + 2) * sizeof(Vec));
   static_assert(kHalfTileRows == 2 && kLanes == 4 && kTileRows == 4);
 
-  // One block of two rows.
+  // The weights and scales of one block, for two rows.
   struct Rows {
     Bits parts[kParts][kLanes];
     float scales[kLanes][2];
   };
 
-  // One run of two tokens.
+  // The int8 inputs of one run, for two tokens.
   struct Tokens {
     Bits parts[kParts];
     Bits start;
@@ -30,7 +31,7 @@ class PairPanel {
   };
 
  public:
-  // Rearranges a decoded panel in place.
+  // Interleaves pairs of rows of a dequantised panel in place, as the i8mm instruction needs.
   PairPanel(Bits* panel, int64_t rows, int64_t blocks) : panel_(panel), rows_(rows), blocks_(blocks) {
     for (int64_t i = 0; i < parts(rows, kTileRows) * kRowPairs * blocks; ++i, panel += 2) {
       TELQUEL_UNROLL for (int part = 0; part < kParts; ++part, panel += 4) {
@@ -41,7 +42,8 @@ class PairPanel {
     }
   }
 
-  // Up to kTokenTile tokens. x(t) is a token's packed input, whose stride is from one step to the next.
+  // Multiplies the panel by up to kTokenTile tokens. x(t) is token t's packed input, with the stride between
+  // its steps.
   template <class Input>
   void multiply(const Input& x, int64_t tokens, bool first_segment, float* sums, Prefetcher& next_panel) {
     for (int64_t t = 0; t < tokens; t += 2) pair_tokens(x(t), x(min(t + 1, tokens - 1)), t / 2);
@@ -122,7 +124,7 @@ class PairPanel {
           totals[i / 2][i % 2];
     }
     TELQUEL_UNROLL for (int t = 0; t < kPairs; ++t) {
-      // In the order of sum_lanes.
+      // Add in the same order as sum_lanes(), for bit-identical results.
       const auto total = [&](int r) {
         return as_bits((runs[0][t][r] + runs[1][t][r]) + (runs[2][t][r] + runs[3][t][r]));
       };

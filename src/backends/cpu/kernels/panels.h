@@ -2,8 +2,8 @@
 
 #include "backends/cpu/kernels/strip.h"
 
-// The route for many tokens (GEMM). A segment of the strip is dequantised once into a panel, which all of the
-// tokens then multiply. matmul.h has an overview.
+// The code path for many tokens (GEMM). A segment of the strip is dequantised once into a buffer, the panel,
+// which all of the tokens then multiply. matmul.h has an overview.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
@@ -28,11 +28,11 @@ struct Prefetcher {
   }
 };
 
-// One tile of tokens against one segment of a strip's decoded rows.
+// The product of one tile of tokens and one panel of dequantised weights.
 template <class Math>
 struct PanelJob {
-  // [tile of rows][step][row of the tile]. If sums are scaled, the tiles have kHalfTileRows, and each block's
-  // steps are followed by its scales.
+  // The weights, as [tile of rows][step][row of the tile]. With Reader::kScalesSums, a tile has kHalfTileRows
+  // rows, and each block's steps are followed by its scales.
   const typename Math::Operand* panel;
   int64_t rows;
   int64_t steps;
@@ -62,7 +62,7 @@ template <class Math, int kTokens>
   }
 }
 
-// The same, in blocks of kSteps whose sums are scaled.
+// Like multiply_panel(), but each block of kSteps steps is summed separately and multiplied by its scale.
 template <class Math, int kTokens, int kSteps>
 [[gnu::noinline]] void multiply_scaled_panel(const PanelJob<Math>& job, Prefetcher& next_panel) {
   constexpr int kInputs = kSteps + Math::kExtraInputs;

@@ -4,7 +4,7 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// Reads four streams at once, which keeps more misses in flight than one does.
+// The memory bandwidth benchmark. It reads four streams at once, to keep more cache misses in flight.
 inline float read_memory(const std::byte* data, int64_t bytes) {
   constexpr int kStreams = 4;
   const int64_t length = bytes / kStreams / kCacheLine * kCacheLine;

@@ -41,9 +41,9 @@ struct Fp8Lookup {
     }
   }
 
-  // The first or the last eight codes of each 16.
+  // Converts to bf16 the first eight (half 0) or the last eight (half 1) of every 16 FP8 codes.
   TELQUEL_INLINE Bits widen(__m512i codes, int half) const {
-    constexpr int kOrMasked = 0xF8;  // a | (b & c)
+    constexpr int kOrMasked = 0xF8;  // the ternary-logic truth table of a | (b & c)
     const __m512i low_bytes = _mm512_permutex2var_epi8(low[0], codes, low[1]);
     const __m512i high_bytes = _mm512_ternarylogic_epi32(_mm512_permutex2var_epi8(high[0], codes, high[1]),
                                                          codes, _mm512_set1_epi8(-128), kOrMasked);
@@ -65,7 +65,8 @@ struct Fp8InBf16Reader : PlainReader<Bf16Math, 2, 8> {
   Fp8Lookup table;
 };
 
-// Lane 4q + i holds the 16 columns that were quarter q of the block's vector i.
+// Reads FP8 with group scales. open() transposes the block so that lane 4q + i holds the 16 columns from
+// quarter q of the block's vector i.
 struct GroupedFp8InBf16Reader : PlainReader<Bf16Math, 8, 8> {
   static constexpr bool kHasGroups = true;
   static constexpr bool kScalesSums = true;
@@ -102,7 +103,7 @@ struct GroupedFp8InBf16Reader : PlainReader<Bf16Math, 8, 8> {
   Bits groups;
 };
 
-// A look-up uses five bits of each 16.
+// A table of bf16 values for vpermw, which indexes it by the low five bits of each 16-bit element.
 struct alignas(64) NibbleTable {
   uint16_t values[32];
 };
@@ -115,7 +116,7 @@ consteval NibbleTable make_nibble_table(Decode decode) {
   return table;
 }
 
-// Each lane holds kWords words of eight weights: 32 neighbouring columns, or 16.
+// The column order when each lane holds kWords words of eight 4-bit weights: 32 or 16 adjacent columns.
 template <int kWords>
 struct LaneOfNibblesOrder {
   static constexpr int column(int step, int slot) {
@@ -131,7 +132,7 @@ struct NibbleInBf16Reader : PlainReader<Bf16Math, 4 * kWords, 4> {
   struct Block {
     Bits words[kWords];
     Vec scale;
-    __m512i zeros;  // in every byte of the lane
+    __m512i zeros;  // each lane's zero point, repeated in all four bytes
   };
 
   static bool reads(const Weights& weights) { return kZeros == (weights.zeros != nullptr); }
@@ -172,15 +173,16 @@ struct NibbleInBf16Reader : PlainReader<Bf16Math, 4 * kWords, 4> {
   __m512i group_bytes;
 };
 
-// A scale that is a power of two leaves FP4 exact, so it goes into the operands. The table holds each value
-// times 2^125, the most that fits, and a subtraction that leaves zero alone lowers the exponent. Scales are
-// held between 2^-126 and 2^125, beyond which weights are not normal floats anyway.
+// Reads MXFP4. Its scales are powers of two, so scaled weights are still exact in bf16, and the sums need no
+// scaling. The table holds each FP4 value times 2^125, the most that fits. A saturating subtraction then
+// lowers the exponent, and leaves zero unchanged. Scales are clamped to [2^-126, 2^125], beyond which the
+// weights would not be normal floats anyway.
 struct Mxfp4InBf16Reader : PlainReader<Bf16Math, 16, 4> {
   static constexpr bool kHasGroups = true;
   using Order = LaneOfNibblesOrder<4>;
   struct Block {
     Bits words[4];
-    __m512i excess;  // of the table's exponents over the wanted ones
+    __m512i excess;  // what to subtract from the table's exponents
   };
 
   static bool reads(const Weights& weights) {
@@ -209,7 +211,7 @@ struct Mxfp4InBf16Reader : PlainReader<Bf16Math, 16, 4> {
   }
 
   __m512i table;
-  __m512i exponents;  // for each bf16, the upper half of its group's scale
+  __m512i exponents;  // for each bf16, the index of the upper half of its group's f32 scale
 };
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

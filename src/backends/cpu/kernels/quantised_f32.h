@@ -15,7 +15,7 @@ struct Fp8Reader : PlainReader<F32Math, 64 / kLanes, 8> {
   }
 };
 
-// One byte per weight, in groups of 32 or more.
+// Reads FP8 or int8 weights with a scale for each group of 32 or more columns.
 template <Codes kCodes>
 struct GroupedByteReader : Fp8Reader<kCodes> {
   static constexpr bool kHasGroups = true;

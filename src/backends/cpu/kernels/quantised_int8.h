@@ -2,9 +2,9 @@
 
 #include "backends/cpu/kernels/matmul.h"
 
-// Products on integer dot instructions. A block is transposed until each lane holds a run of 16 or 32
-// neighbouring columns, all of one group. The input is rounded to int8 with a scale for each run, and the
-// weights are exact, so a run's sum is an exact integer. Both scales are applied to that.
+// Matrix products on int8 dot-product instructions. A block is transposed until each lane holds a *run* of 16
+// or 32 adjacent columns, all of one group. The input is quantised to int8 with a scale for each run, and the
+// weights are exact, so a run's sum is an exact integer. That sum is then multiplied by both scales.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
@@ -14,8 +14,8 @@ inline constexpr uint32_t kByteOffset = 0;  // Arm's instructions take signed we
 inline constexpr uint32_t kByteOffset = 128;
 #endif
 
-// Most instructions want unsigned weights, so an operand holds each weight plus kOffset. The sums start from
-// minus what that adds.
+// Most instructions need unsigned weights, so an operand holds each weight plus kOffset. To cancel the
+// offset, each sum starts from -kOffset times the sum of its inputs.
 template <uint32_t kOffset>
 struct Int8Math {
   using Operand = Bits;
@@ -32,7 +32,7 @@ struct Int8Math {
     return fma(to_floats(total_byte_sums(sums)) * scale, in_register(as_floats(*extra)), total);
   }
 
-  // `x` is [step][byte of the lane][lane].
+  // Quantises one block of input to int8, with a scale for each lane. `x` is [step][byte of the lane][lane].
   template <int kSteps>
   static void quantise(const float* x, Strided<Bits> out) {
     // Magnitudes are compared as integers, so that a NaN wins and reaches the output through the scale.
@@ -46,7 +46,7 @@ struct Int8Math {
     for (int step = 0; step < kSteps; ++step) {
       Bits codes{}, negated{};
       TELQUEL_UNROLL for (int byte = 0; byte < 4; ++byte) {
-        // The addition rounds to an integer, and leaves it in the lowest bits.
+        // Adding 1.5 * 2^23 rounds to an integer, and leaves that integer in the lowest bits.
         const Bits rounded = as_bits(fma(load(x + (4 * step + byte) * kLanes), inverse, splat(0x1.8p23F)));
         codes |= (rounded & 0xFF) << 8 * byte;
         negated |= (-rounded & 0xFF) << 8 * byte;
@@ -66,8 +66,9 @@ struct NibbleRunOrder {
   }
 };
 
-// Without zero points a table gives twice each weight, which for FP4 is an integer too. No magnitude exceeds
-// 16, so the 16 products of a narrow sum stay within 16 bits.
+// Reads 4-bit weights as int8. Without zero points, a table gives twice each weight, which is an integer for
+// FP4 too. No magnitude exceeds 16, so a sum of 16 products fits the 16-bit accumulators of builds without
+// kWideByteSums.
 template <int kWords, bool kZeros>
 struct NibbleInInt8Reader : PlainReader<Int8Math<16>, 2 * kWords, 4> {
   static constexpr bool kHasGroups = true;
@@ -77,7 +78,7 @@ struct NibbleInInt8Reader : PlainReader<Int8Math<16>, 2 * kWords, 4> {
   struct Block {
     Bits words[kWords];
     Vec scale;
-    Bits offsets;  // in every byte of the lane
+    Bits offsets;  // 16 minus each lane's zero point, repeated in all four bytes
   };
 
   static bool reads(const Weights& weights) { return kZeros == (weights.zeros != nullptr); }
@@ -141,7 +142,8 @@ struct ByteInInt8Reader : PlainReader<Int8Math<kByteOffset>, 4, 8> {
   Bits sign_flips{};
 };
 
-// A template, so that a build with narrow sums does not compile the kernel for 8-bit codes.
+// This is a template so that a build with only 16-bit accumulators does not compile the kernel for 8-bit
+// weights.
 template <bool kWide = kWideByteSums>
 const MatrixKernel* int8_product(Codes codes, int64_t group) {
   if (codes == Codes::kInt4 || codes == Codes::kE2M1) {
@@ -154,7 +156,7 @@ const MatrixKernel* int8_product(Codes codes, int64_t group) {
   return nullptr;
 }
 
-// For a build that differs from `kernels` in its dot instruction alone.
+// Returns a copy of `kernels` that uses this build's int8 dot-product instruction.
 inline KernelTable with_int8_product(KernelTable kernels, const char* name) {
   kernels.name = name;
   kernels.int8_product = int8_product;

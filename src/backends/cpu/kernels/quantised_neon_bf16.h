@@ -9,7 +9,7 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// The bf16 values of the even or the odd bytes, each in the lane where it was.
+// Joins the even or the odd bytes of `low` and `high` into eight bf16 values, each staying in its lane.
 TELQUEL_INLINE Bits join_bytes(uint8x16_t low, uint8x16_t high, int odd) {
   return reinterpret_cast<Bits>(odd == 0 ? vtrn1q_u8(low, high) : vtrn2q_u8(low, high));
 }
@@ -30,7 +30,8 @@ consteval Bf16Table make_bf16_table(Decode decode) {
   return table;
 }
 
-// A normal code needs only a shift and the difference of the biases. A table overrides the smallest codes.
+// A normal E4M3 code needs only a shift and a change of exponent bias. The 16 smallest codes, which include
+// the subnormals, come from a table instead.
 TELQUEL_INLINE Bits e4m3_to_bf16(uint8x16_t codes, int odd) {
   static constexpr Bf16Table kSmallest = make_bf16_table(e4m3_to_float);
   const uint8x16_t magnitudes = codes & 0x7F;
@@ -76,7 +77,7 @@ struct GroupedE4M3InBf16Reader : PlainReader<Bf16Math, 8, 8> {
   Bits groups{};
 };
 
-// With zero points, the index is 16 more than the weight.
+// Reads 4-bit weights through a table of bf16 values. With zero points, the table index is code - zero + 16.
 template <bool kZeros>
 struct NibbleInBf16Reader : PlainReader<Bf16Math, 8, 4> {
   static constexpr bool kHasGroups = true;

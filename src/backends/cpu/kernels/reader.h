@@ -2,8 +2,8 @@
 
 #include "backends/cpu/kernels/groups.h"
 
-// A Reader dequantises one encoding, and is all that the matrix product knows of it. It turns one block of a
-// row's codes into kSteps operands, each of them one vector:
+// A Reader dequantises one weight format, and is the only format-specific part of a matrix product. It turns
+// one block of a row's codes into kSteps operands, each of them one vector:
 //
 //   Math                        how the operands are multiplied
 //   kCodeBits, kHasGroups       the bits of a weight; whether open() needs scales and zero points
@@ -36,7 +36,7 @@ struct PlainReader {
   }
 };
 
-// For each lane, the group of its columns, counted from the block's first group.
+// Returns each lane's quantisation group, counted from the block's first group.
 template <class Order, int kColumnsPerLane>
 TELQUEL_INLINE Bits lane_groups(int group_shift) {
   Bits columns{};
@@ -45,7 +45,8 @@ TELQUEL_INLINE Bits lane_groups(int group_shift) {
   return columns >> group_shift;
 }
 
-// Reads kWords vectors, 2 or 4, so that each lane has a run of kWords neighbouring words: one in each result.
+// Loads kWords vectors (2 or 4) and transposes them, so that each lane gets kWords adjacent 32-bit words, one
+// in each result vector.
 template <int kWords>
 struct LaneRuns {
   static constexpr int first_word(int lane) {

@@ -7,7 +7,7 @@ namespace telquel::cpu::TELQUEL_BUILD {
 inline void recurrent_conv(const ConvJob& job) {
   const int64_t channels = job.channels;
   const int64_t kept = job.tap_count - 1;
-  // The inputs from the oldest on: first those of the state, and then the job's own.
+  // Returns input row `index`, counting first the rows saved in the state and then the job's own.
   const auto history = [&](int64_t index) {
     return index < kept ? job.from + index * channels : job.x.data + (index - kept) * job.x.stride;
   };
@@ -32,7 +32,8 @@ inline void recurrent_conv(const ConvJob& job) {
     });
     finish(out, channels, {.function = job.function, .out = {out}});
   }
-  // In this order, a state that is updated in place is read before it is overwritten.
+  // Copy the oldest row first, so that when the state is updated in place, each row is read before it is
+  // overwritten.
   for (int64_t index = 0; index < kept; ++index)
     __builtin_memcpy(job.to + index * channels, history(job.tokens + index), 4 * channels);
 }

@@ -89,7 +89,7 @@ inline void round_to_fp8(const float* x, int64_t count, const float* given_scale
     const Vec v = step == 0 ? Vec{} : load_some(x + i, count - i) / step;
     Vec magnitude = -minus_abs(v);
     magnitude = magnitude > kLargest ? splat(kLargest) : magnitude;
-    // As in round_to_e4m3.
+    // Adding and subtracting `rounder` rounds to E4M3's precision, as in round_to_e4m3().
     const Vec binade = as_floats(as_bits(magnitude) & 0x7F800000);
     const Vec rounder = (binade > 0x1p-6F ? binade : splat(0x1p-6F)) * 0x1p20F;
     store_some(out + i, count - i,
@@ -124,8 +124,8 @@ void finish_with(Strided<const float> sums, int64_t count, int64_t first_token, 
   }
 }
 
-// Activate, Glu and Add come through here whether or not they are fused into a product, so fusing
-// cannot change their bits.
+// Applies an epilogue to tokens [first, end). Activate, Glu and Add use this code whether or not they are
+// fused into a matrix product, so fusion leaves their results bit-identical.
 inline void finish_tokens(Strided<const float> sums, int64_t count, int64_t first, int64_t end,
                           const Epilogue& e) {
   switch (e.function) {

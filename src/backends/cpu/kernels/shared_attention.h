@@ -4,17 +4,16 @@
 #include "backends/cpu/kernels/outer_tile.h"
 
 // Attention over one span of keys that every head shares, and that are also the values. The keys are
-// scattered rows, so it is the heads that lie across the lanes while scoring; the softmax then needs no
-// sums across lanes either.
+// scattered rows, so each SIMD lane holds one head while scoring. The softmax then needs no horizontal sums.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
 template <class Cache>
 class SharedAttention {
   using Math = typename Cache::Math;
-  static constexpr int kPerWord = Math::kColumns / kLanes;  // numbers, as the arithmetic takes them
+  static constexpr int kPerWord = Math::kColumns / kLanes;  // numbers per 32-bit word: 1 f32 or 2 bf16
 
-  // What the workspace holds: whatever the cache's type, words that are ready to multiply.
+  // Lets OuterTile read the workspace, whose words are already converted to the arithmetic's type.
   struct Words {
     using Math = typename Cache::Math;
     static constexpr int kFactors = 1;
@@ -66,7 +65,8 @@ class SharedAttention {
         values_(keys_ + (kPerWord == 1 ? 0 : kSharedSpanKeys * stride_)),
         scores_(job.workspace + 2 * kSharedSpanKeys * stride_) {}
 
-  // A word of two numbers holds neighbouring dimensions of a key, but neighbouring keys of a value.
+  // Copies the span's rows into the workspace, as keys and as values. In bf16, a word of keys_ holds two
+  // adjacent dimensions of one key, and a word of values_ holds one dimension of two adjacent keys.
   void gather() const {
     const int64_t dim = job_.queries.padded_dim;
     for (int64_t k = 0; k < job_.count; ++k) {
@@ -104,12 +104,12 @@ class SharedAttention {
     for (; c < cols; c += kLanes) columns(c, Constant<1>{});
   }
 
-  // To nearest, for numbers that are not negative; the result is in the upper half.
+  // Rounds non-negative floats to the nearest bf16, which is left in the upper 16 bits.
   TELQUEL_INLINE static Bits rounded(Vec v) {
     return (as_bits(v) + 0x7FFF + (as_bits(v) >> 16 & 1)) & 0xFFFF0000;
   }
 
-  // Replaces the scores of a vector of heads by weights, relative to each head's highest score.
+  // Replaces the scores of kLanes heads by softmax weights, exp(score - the head's highest score).
   void weigh(int64_t head) const {
     const int64_t stride = job_.queries.padded_heads;
     float* scores = scores_ + head;
@@ -138,10 +138,10 @@ class SharedAttention {
   }
 
   const SharedJob& job_;
-  int64_t stride_;    // an odd number of cache lines
+  int64_t stride_;    // words between rows of keys_ or values_; an odd number of cache lines
   uint32_t* keys_;    // [key][word of dimensions]
   uint32_t* values_;  // [word of keys][dimension]
-  float* scores_;     // [key][head], and then [word of keys][head]
+  float* scores_;     // scores as [key][head], then weights as [word of keys][head]
 };
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

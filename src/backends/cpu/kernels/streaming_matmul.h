@@ -2,12 +2,12 @@
 
 #include "backends/cpu/kernels/strip.h"
 
-// The routes for a few tokens (GEMV), which multiply the weights as they stream from memory. matmul.h has an
-// overview.
+// The code paths for a few tokens (GEMV), which multiply the weights as they stream from memory. matmul.h has
+// an overview.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-inline constexpr int64_t kBytesInFlight = 8192;  // prefetched, and not yet used
+inline constexpr int64_t kBytesInFlight = 8192;  // how far prefetching runs ahead
 
 // Multiplies one opened block of each of the tile's rows. Meanwhile it prefetches as many bytes from
 // ahead(row), a little at each step, because a burst of prefetches stalls the arithmetic behind it. With
@@ -33,8 +33,8 @@ TELQUEL_INLINE void add_block(Tile<Math, kTokens, kRows>& tile, const Reader& re
   }
 }
 
-// Whether stream_runs can take the strip. It has no code for a partial block or tile, and it loads a whole
-// vector of scales at a time, which must not run past their end.
+// Whether stream_runs() can handle the strip. That function has no code for a partial block or tile, and it
+// loads a whole vector of scales at a time, which must not read past the end of the scales.
 template <class Reader>
 bool has_no_edges(const Strip<Reader>& strip) {
   if (strip.whole_blocks < strip.blocks || strip.product.rows % kTileRows != 0) return false;
@@ -44,9 +44,9 @@ bool has_no_edges(const Strip<Reader>& strip) {
   return scales.end - last >= scales.row_bytes + static_cast<int64_t>(sizeof(Vec));
 }
 
-// The route for so few tokens that memory bandwidth is the limit. The strip is cut into kRuns runs of
+// The code path for so few tokens that memory bandwidth is the limit. The strip is cut into kRuns runs of
 // consecutive rows, which are read side by side, each in address order. There is too little arithmetic to
-// hide any work for each segment, so scales are converted as they are used.
+// hide the cost of converting a segment's scales up front, so scales are converted as they are used.
 template <int kTokens, int kRuns, bool kPassBy, class Reader>
 [[gnu::noinline]] void stream_runs(const Strip<Reader>& strip) {
   using S = Strip<Reader>;
@@ -106,9 +106,9 @@ template <int kTokens, int kRuns, bool kPassBy, class Reader>
   strip.finish(0, kTokens);
 }
 
-// Chooses the number of runs for one token. Memory is fastest with two runs for long rows, and one for short
-// rows. But each run is one dependent chain of multiply-adds, so narrow encodings, which do more of those for
-// each byte, need more runs to keep up.
+// Chooses how many runs of rows stream_runs() reads side by side for one token. Memory is fastest with two
+// runs for long rows, and one for short rows. But each run is one dependent chain of multiply-adds, so
+// low-bit formats, which do more multiply-adds per byte, need more runs to keep up.
 template <bool kPassBy, class Reader>
 void stream_one_token(const Strip<Reader>& strip) {
   constexpr int64_t kLongRowBytes = 8192;
@@ -147,8 +147,8 @@ template <int kTokens, int kRows, class Reader>
   tile.reduce(first == 0, sums);
 }
 
-// The route for up to two tiles of tokens. A segment of their inputs stays in the L1 cache while it meets all
-// of the rows.
+// The code path for up to two tiles of tokens. A segment of their inputs stays in the L1 cache while all of
+// the strip's rows multiply it.
 template <class Reader>
 void stream_segments(const Strip<Reader>& strip) {
   const Product& product = strip.product;

@@ -6,19 +6,20 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// One call's weights and inputs, cut into blocks and segments. Every route through a product shares this.
+// The weights and inputs of one kernel call, cut into blocks and segments (see matmul.h). All of the matrix
+// product's code paths use this.
 template <class Reader>
 struct Strip {
   using Math = typename Reader::Math;
   using Operand = typename Math::Operand;
   using Block = typename Reader::Block;
   static constexpr int kSteps = Reader::kSteps;
-  static constexpr int kInputs = kSteps + Math::kExtraInputs;  // per block and token
+  static constexpr int kInputs = kSteps + Math::kExtraInputs;  // input vectors per block and token
   static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
   static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
   static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kInputs * sizeof(Vec));
 
-  // One row's part of a segment.
+  // The codes, scales and zero points of one row within one segment.
   struct Source {
     static constexpr int64_t kScales = kSegmentBlocks * kBlockColumns / kSmallestGroup + kLanes;
     const std::byte* codes;
@@ -45,10 +46,11 @@ struct Strip {
     return weights.codes + (product.first_row + row) * weights.row_bytes + block * kBlockBytes;
   }
 
-  // Row 0 of the segment that follows the one which ends at `end`.
+  // Returns the codes to prefetch after the segment that ends at block `end`: row 0 of the next segment, or
+  // of the next strip.
   const std::byte* codes_after(int64_t end) const { return end < blocks ? codes(0, end) : product.upcoming; }
 
-  // The operands of the tile that starts at `token`, from `block` on.
+  // Returns the packed inputs of the tile that starts at `token`, from `block` on.
   const Operand* input(int64_t token, int64_t block) const {
     return reinterpret_cast<const Operand*>(product.packed) +
            (token * blocks + block * min(kTileTokens, product.tokens - token)) * kInputs;

@@ -2,13 +2,13 @@
 
 #include "backends/cpu/kernels/vector.h"
 
-// The register tile, or microkernel, of a matrix product: four rows by a few tokens, with columns across the
-// lanes.
+// The register tile, or microkernel, of a matrix product: four rows by a few tokens. Each SIMD lane sums
+// different columns.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
 inline constexpr int kTileRows = 4;
-inline constexpr int kHalfTileRows = 2;  // leaves registers for a scaled block's sums beside their totals
+inline constexpr int kHalfTileRows = 2;  // leaves registers for a block's sums before they are scaled
 static_assert(kTokenTile % kTileTokens == 0 && kTokenBlock % kTokenTile == 0);
 
 using Four = float __attribute__((vector_size(16)));
@@ -18,7 +18,7 @@ struct Tile {
   using Operand = typename Math::Operand;
   Vec sums[kTokens][kRows];
 
-  // Element by element: clearing a tile that is in memory would otherwise be a slow string instruction.
+  // Zeroes the sums one by one. Otherwise, a tile that is in memory would be cleared by a slow `rep stos`.
   TELQUEL_INLINE Tile() {
     TELQUEL_UNROLL for (int i = 0; i < kTokens * kRows; ++i) sums[i / kRows][i % kRows] = Vec{};
   }
@@ -48,7 +48,8 @@ struct Tile {
     }
   }
 
-  // A block of weights(row, step), whose sums are multiplied by scale(row) before they are added.
+  // Sums one block of weights(row, step) times x, multiplies the sums by scale(row), and adds them to the
+  // tile.
   template <int kSteps, class RowOperand, class RowScale>
   TELQUEL_INLINE void add_scaled(const RowOperand& weights, const RowScale& scale, const Operand* x) {
     const Operand* extras = x + kSteps * kTokens;

@@ -40,7 +40,7 @@ TELQUEL_INLINE void store(void* p, T v) {
   __builtin_memcpy(p, &v, sizeof v);
 }
 
-// At most `count` floats, which may be none; other lanes are zero.
+// Loads the first `count` floats, at most a vector's worth and possibly none. The other lanes are zero.
 TELQUEL_INLINE Vec load_some(const float* p, int64_t count) {
   return count >= kLanes ? load(p) : load_first(p, max(count, 0));
 }
@@ -69,8 +69,9 @@ TELQUEL_INLINE Vec widen_bf16(Bits pairs, int which) {
   return as_floats(which == 0 ? pairs << 16 : pairs & 0xFFFF0000);
 }
 
-// How products are summed. An operand is one vector of kColumns numbers. After its operands, a block of a
-// token's input may have kExtraInputs more: what the block's sums start from, and what scales them.
+// The base of the Math types, which define how products are summed. An operand is one vector of kColumns
+// numbers. In a packed input, each block's operands may be followed by kExtraInputs more vectors: the initial
+// value of the block's sums, and their scale.
 struct FloatSums {
   static constexpr int kExtraInputs = 0;
   TELQUEL_INLINE static Vec start(const void* /*extra*/) { return Vec{}; }

@@ -8,8 +8,8 @@
 namespace telquel::cpu::TELQUEL_BUILD {
 
 inline constexpr int kLanes = 8;
-inline constexpr int kTileTokens = 3;        // by 4 rows: 12 of the 16 registers hold sums
-inline constexpr int kAttentionVectors = 2;  // by 6 queries
+inline constexpr int kTileTokens = 3;        // times 4 rows: 12 of the 16 registers hold sums
+inline constexpr int kAttentionVectors = 2;  // vectors per query in attention's tile of 6 queries
 
 using Vec = float __attribute__((vector_size(32)));
 using Bits = uint32_t __attribute__((vector_size(32)));
@@ -43,7 +43,8 @@ inline Vec lookup(Vec table, Bits index) {
   return _mm256_permutevar8x32_ps(table, reinterpret_cast<__m256i>(index));
 }
 
-// FP8 goes through f16, two vectors' worth at a time; `half` picks one. E4M3 comes out 256 times too small.
+// FP8 is converted to f32 by way of f16, two vectors at a time, of which `half` selects one. The E4M3 results
+// are 256 times too small.
 inline Vec widen_f16(__m256i pair, int half) {
   return _mm256_cvtph_ps(half == 0 ? _mm256_castsi256_si128(pair) : _mm256_extracti128_si256(pair, 1));
 }
@@ -57,10 +58,11 @@ inline Vec widen_e4m3(const std::byte* p, int half) {
   return widen_f16(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), _mm256_slli_epi16(load_i8(p), 7)), half);
 }
 
-// Of each lane's lowest four bits.
+// These convert the lowest four bits of each lane to a float.
 inline Vec widen_u4(Bits codes) { return _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(codes & 15)); }
 inline Vec widen_e2m1(Bits codes) {
-  // The code is XORed into the top four bits to set the sign. The table holds the other three to cancel them.
+  // XORing the code into the top four bits sets the sign, but also flips three exponent bits. The table's
+  // entries are XORed with those three bits beforehand, so that the flips cancel.
   const Bits magnitudes =
       reinterpret_cast<Bits>(Vec{0, 0.5, 1, 1.5, 2, 3, 4, 6}) ^ Bits { 0, 1, 2, 3, 4, 5, 6, 7 } << 28;
   return reinterpret_cast<Vec>(reinterpret_cast<Bits>(lookup(reinterpret_cast<Vec>(magnitudes), codes)) ^
@@ -87,7 +89,7 @@ inline __m128 sum_lanes(Vec a, Vec b, Vec c, Vec d) {
   return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
 }
 
-// What int8 products need; portable.h says what each does.
+// Primitives for the int8 products. portable.h documents each of them.
 
 inline __m256i raw(Bits bits) { return reinterpret_cast<__m256i>(bits); }
 
@@ -114,7 +116,7 @@ inline Bits total_byte_sums(Bits sums) { return sums; }
 #else
 inline constexpr bool kWideByteSums = false;
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
-  // Left free, the compiler regroups the additions and runs out of registers.
+  // Without in_register(), the compiler reassociates the additions and runs out of registers.
   return in_register(
       reinterpret_cast<Bits>(_mm256_add_epi16(raw(sums), _mm256_maddubs_epi16(raw(weights), raw(inputs)))));
 }

@@ -8,8 +8,8 @@
 namespace telquel::cpu::TELQUEL_BUILD {
 
 inline constexpr int kLanes = 16;
-inline constexpr int kTileTokens = 6;        // by 4 rows: 24 of the 32 registers hold sums
-inline constexpr int kAttentionVectors = 4;  // by 6 queries
+inline constexpr int kTileTokens = 6;        // times 4 rows: 24 of the 32 registers hold sums
+inline constexpr int kAttentionVectors = 4;  // vectors per query in attention's tile of 6 queries
 
 using Vec = float __attribute__((vector_size(64)));
 using Bits = uint32_t __attribute__((vector_size(64)));
@@ -42,7 +42,8 @@ inline Vec lookup(Vec table, Bits index) {
   return _mm512_permutexvar_ps(reinterpret_cast<__m512i>(index), table);
 }
 
-// FP8 goes through f16, two vectors' worth at a time; `half` picks one. E4M3 comes out 256 times too small.
+// FP8 is converted to f32 by way of f16, two vectors at a time, of which `half` selects one. The E4M3 results
+// are 256 times too small.
 inline Vec widen_f16(__m512i pair, int half) {
   return _mm512_cvtph_ps(half == 0 ? _mm512_castsi512_si256(pair) : _mm512_extracti64x4_epi64(pair, 1));
 }
@@ -56,7 +57,7 @@ inline Vec widen_e4m3(const std::byte* p, int half) {
   return widen_f16(_mm512_andnot_si512(_mm512_set1_epi16(0x4000), _mm512_slli_epi16(load_i8(p), 7)), half);
 }
 
-// Of each lane's lowest four bits.
+// These convert the lowest four bits of each lane to a float.
 inline Vec widen_u4(Bits codes) {
   return lookup(Vec{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, codes);
 }
@@ -86,7 +87,7 @@ inline Bits round_to_bf16(Vec first, Vec second) {
 }
 #endif
 
-// What int8 products need; portable.h says what each does.
+// Primitives for the int8 products. portable.h documents each of them.
 
 inline __m512i raw(Bits bits) { return reinterpret_cast<__m512i>(bits); }
 
@@ -112,7 +113,7 @@ inline Bits total_byte_sums(Bits sums) { return sums; }
 #else
 inline constexpr bool kWideByteSums = false;
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
-  // Left free, the compiler regroups the additions and runs out of registers.
+  // Without in_register(), the compiler reassociates the additions and runs out of registers.
   return in_register(
       reinterpret_cast<Bits>(_mm512_add_epi16(raw(sums), _mm512_maddubs_epi16(raw(weights), raw(inputs)))));
 }

@@ -10,13 +10,14 @@
 namespace telquel::cpu::TELQUEL_BUILD {
 
 inline constexpr int kLanes = 4;
-inline constexpr int kTileTokens = 3;        // by 4 rows; operands and decoding need registers too
-inline constexpr int kAttentionVectors = 4;  // by 6 queries
+inline constexpr int kTileTokens = 3;        // times 4 rows; operands and dequantising need registers too
+inline constexpr int kAttentionVectors = 4;  // vectors per query in attention's tile of 6 queries
 
 using Vec = float __attribute__((vector_size(16)));
 using Bits = uint32_t __attribute__((vector_size(16)));
 
-// No instruction takes an operand from memory, so there is nothing to prevent.
+// On x86 this stops the compiler from reloading a vector. NEON has no memory operands, so here it does
+// nothing.
 template <class Vector>
 inline Vector in_register(Vector v) {
   return v;
@@ -40,7 +41,7 @@ inline uint8x8_t load_8_bytes(const void* p) { return vld1_u8(static_cast<const 
 
 inline Vec load_f16(const std::byte* p) { return vcvt_f32_f16(vreinterpret_f16_u8(load_8_bytes(p))); }
 
-// An index past the table gives a zero byte.
+// Zero-extends four bytes with a table lookup, in which an out-of-range index gives a zero byte.
 inline Bits load_u8(const void* p) {
   uint32_t word = 0;
   __builtin_memcpy(&word, p, sizeof word);
@@ -53,7 +54,8 @@ inline Vec lookup(Vec table, Bits index) {
       vqtbl1q_u8(reinterpret_cast<uint8x16_t>(table), as_bytes(index * 0x04040404 + 0x03020100)));
 }
 
-// FP8 goes through f16, two vectors' worth at a time; `half` picks one. E4M3 comes out 256 times too small.
+// FP8 is converted to f32 by way of f16, two vectors at a time, of which `half` selects one. The E4M3 results
+// are 256 times too small.
 inline Vec widen_f16(uint16x8_t pair, int half) {
   const float16x8_t halves = vreinterpretq_f16_u16(pair);
   return half == 0 ? vcvt_f32_f16(vget_low_f16(halves)) : vcvt_high_f32_f16(halves);
@@ -66,10 +68,11 @@ inline Vec widen_e4m3(const std::byte* p, int half) {
   return widen_f16(vbicq_u16(vreinterpretq_u16_s16(shifted), vdupq_n_u16(0x4000)), half);
 }
 
-// Of each lane's lowest four bits.
+// These convert the lowest four bits of each lane to a float.
 inline Vec widen_u4(Bits codes) { return vcvtq_f32_u32(codes & 15); }
 inline Vec widen_e2m1(Bits codes) {
-  // Twice the value lands in the lane's top byte, as a fixed-point number. The other bytes look up code 0.
+  // The lookup puts twice the FP4 value in each lane's top byte, and zeros in the other bytes. The lane is
+  // then converted as a fixed-point number.
   const int8x16_t doubled = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
   return vcvtq_n_f32_s32(vreinterpretq_s32_s8(vqtbl1q_s8(doubled, as_bytes(codes << 24 & 0x0F000000))), 25);
 }
@@ -81,8 +84,8 @@ inline float max_lanes(Vec v) { return vmaxvq_f32(v); }
 inline Vec sum_lanes(Vec a, Vec b, Vec c, Vec d) { return vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d)); }
 
 #ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
-// Each lane of an operand holds two bf16 values. The sums are rounded to odd, so adding zero keeps their
-// bits.
+// Each lane of an operand holds two bf16 values. BFDOT rounds to odd, which still leaves a sum unchanged when
+// zero is added.
 inline Vec dot_bf16(Bits a, Bits b, Vec sum) {
   return vbfdotq_f32(sum, vreinterpretq_bf16_u32(a), vreinterpretq_bf16_u32(b));
 }
@@ -91,7 +94,7 @@ inline Bits round_to_bf16(Vec first, Vec second) {
 }
 #endif
 
-// What int8 products need; portable.h says what each does. Here the weights are signed too.
+// Primitives for the int8 products. portable.h documents each of them, but here the weights are signed.
 
 inline Bits alternate_lanes(Bits a, Bits b, int odd) {
   return odd == 0 ? vuzp1q_u32(a, b) : vuzp2q_u32(a, b);

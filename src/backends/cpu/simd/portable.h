@@ -21,7 +21,7 @@ inline Vector in_register(Vector v) {
   return v;
 }
 
-// Rounded twice, since a fused one may have to be emulated.
+// Not actually fused, so it rounds twice: a true FMA might have to be emulated in software.
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 
 inline Vec load_first(const float* p, int64_t count) {
@@ -51,7 +51,7 @@ inline Vec lookup(Vec table, Bits index) {
 inline Vec widen_f16(Bits halves) {
   const Bits fields = (halves & 0x7FFF) << 13;
   const Bits normal = fields + ((127 - 15) << 23);
-  // Giving a subnormal the leading one that it lacks, and taking that away again, normalises it.
+  // Converts an f16 subnormal by giving it an implicit leading one, and then subtracting that one's value.
   const auto subnormal = reinterpret_cast<Bits>(reinterpret_cast<Vec>(normal + (1 << 23)) - 0x1p-14F);
   const Bits finite = fields < (1 << 23) ? subnormal : normal;
   return reinterpret_cast<Vec>((fields >= (31 << 23) ? fields | 0x7F800000 : finite) | (halves & 0x8000)
@@ -60,14 +60,15 @@ inline Vec widen_f16(Bits halves) {
 
 inline Vec load_f16(const std::byte* p) { return widen_f16(load_u16(p)); }
 
-// `half` picks one of two vectors' worth of codes. E4M3 comes out 256 times too small.
+// These convert FP8 to f32. `p` has two vectors' worth of codes, of which `half` selects one. The E4M3
+// results are 256 times too small.
 inline Vec widen_e5m2(const std::byte* p, int half) { return widen_f16(load_u8(p + half * kLanes) << 8); }
 inline Vec widen_e4m3(const std::byte* p, int half) {
   const Bits codes = load_u8(p + half * kLanes);
   return widen_f16((codes & 0x80) << 8 | (codes & 0x7F) << 7);
 }
 
-// Of each lane's lowest four bits.
+// These convert the lowest four bits of each lane to a float.
 inline Vec widen_u4(Bits codes) { return reinterpret_cast<Vec>((codes & 15) | 0x4B000000) - 0x1p23F; }
 inline Vec widen_e2m1(Bits codes) { return widen_f16((codes & 8) << 12 | (codes & 7) << 9) * 0x1p14F; }
 
@@ -83,9 +84,9 @@ inline Vec sum_lanes(Vec a, Vec b, Vec c, Vec d) {
   return Vec{sum_lanes(a), sum_lanes(b), sum_lanes(c), sum_lanes(d)};
 }
 
-// What int8 products need.
+// Primitives for the int8 products.
 
-// Within every four lanes: a0 a2 b0 b2, or a1 a3 b1 b3.
+// Within every four lanes, returns a0 a2 b0 b2, or with `odd`, a1 a3 b1 b3.
 inline Bits alternate_lanes(Bits a, Bits b, int odd) {
   return odd == 0 ? __builtin_shufflevector(a, b, 0, 2, 4, 6) : __builtin_shufflevector(a, b, 1, 3, 5, 7);
 }
@@ -94,7 +95,8 @@ inline Bits repeat_16_bytes(const uint8_t* p) {
   return load_unaligned<Bits>(reinterpret_cast<const std::byte*>(p));
 }
 
-// `table` is 16 bytes, repeated, and each byte of `index` is below 16.
+// Replaces each byte of `index`, which must be below 16, by that byte of `table`. In wider vectors, `table`
+// repeats every 16 bytes.
 inline Bits lookup_bytes(Bits table, Bits index) {
   using Bytes = uint8_t __attribute__((vector_size(16)));
   auto bytes = reinterpret_cast<Bytes>(index);
@@ -102,9 +104,10 @@ inline Bits lookup_bytes(Bits table, Bits index) {
   return reinterpret_cast<Bits>(bytes);
 }
 
-// dot_bytes adds each lane's four products of an unsigned weight and a signed input to that lane's sums, and
-// total_byte_sums makes one integer of them. A wide sum has 32 bits. Otherwise a lane has two sums of 16 bits
-// that wrap around, each for two of the products, and the weights must be below 128.
+// dot_bytes() adds each lane's four products of an unsigned weight and a signed input to that lane's
+// accumulator, and total_byte_sums() turns the accumulator into one integer. With kWideByteSums, a lane has
+// one 32-bit accumulator. Otherwise it has two 16-bit accumulators that wrap around, each for two of the
+// products, and the weights must be below 128.
 inline constexpr bool kWideByteSums = false;
 
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {

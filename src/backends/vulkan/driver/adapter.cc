@@ -19,7 +19,7 @@ uint32_t main_heap(const VkPhysicalDeviceMemoryProperties& memory) {
   return std::ranges::max_element(heaps, {}, local_size) - heaps.begin();
 }
 
-// A queue that does no graphics leaves the desktop responsive.
+// Prefers a compute-only queue, which leaves the desktop responsive. Returns false if no queue can compute.
 bool choose_queue(Adapter& adapter) {
   const auto families = enumerate<VkQueueFamilyProperties>(
       adapter.api->vkGetPhysicalDeviceQueueFamilyProperties, adapter.handle);
@@ -50,7 +50,7 @@ void find_cooperative_matrices(Adapter& adapter, bool has_fp8) {
   }
 }
 
-// Returns what the device lacks.
+// Reads the device's properties into `adapter`. Returns a requirement that the device fails, or "" if none.
 std::string_view read_properties(Adapter& adapter) {
   VkPhysicalDeviceVulkan13Properties v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
   VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, &v13};
@@ -76,7 +76,7 @@ std::string_view read_properties(Adapter& adapter) {
   return limits.maxComputeSharedMemorySize < 32 << 10 ? "32 KiB of shared memory" : "";
 }
 
-// Returns what the device lacks.
+// Reads the device's features into `adapter`. Returns a requirement that the device fails, or "" if none.
 std::string_view read_features(Adapter& adapter) {
   const auto extensions = enumerate<VkExtensionProperties>(adapter.api->vkEnumerateDeviceExtensionProperties,
                                                            adapter.handle, nullptr);

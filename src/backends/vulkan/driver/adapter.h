@@ -16,13 +16,13 @@ struct Adapter {
   DeviceInfo info;
   VkPhysicalDeviceProperties properties{};
   VkPhysicalDeviceMemoryProperties memory{};
-  std::array<uint8_t, VK_UUID_SIZE> uuid{};  // of the card, whichever driver lists it
+  std::array<uint8_t, VK_UUID_SIZE> uuid{};  // identifies the card, whichever driver lists it
   int64_t largest_allocation = 0;
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
-  bool pins_subgroup_size = false;  // the device has several, and every pipeline asks for info.subgroup_size
+  bool pins_subgroup_size = false;  // subgroup size is variable, so pipelines request info.subgroup_size
   bool has_budget = false;
-  int f16_side = 0;  // of the square cooperative matrices that this build can use; 0 if there are none
+  int f16_side = 0;  // the side of the usable square cooperative matrices; 0 if there are none
   int fp8_side = 0;
 
   int64_t free_bytes() const;

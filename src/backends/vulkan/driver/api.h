@@ -25,7 +25,7 @@ namespace telquel::vulkan {
   F(vkGetQueryPoolResults) F(vkMapMemory) F(vkQueueSubmit) F(vkQueueWaitIdle) F(vkResetFences) F(vkWaitForFences)
 // clang-format on
 
-// Extensions that are newer than the headers of Debian 12.
+// These extensions are declared here because Debian 12's Vulkan headers lack them.
 inline constexpr const char* kCooperativeMatrixExtension = "VK_KHR_cooperative_matrix";
 inline constexpr const char* kFloat8Extension = "VK_EXT_shader_float8";
 
@@ -55,9 +55,10 @@ struct CooperativeMatrixProperties {
   int32_t scope = 0;
 };
 
-// The loader, which is opened at run time, with an instance and its functions.
+// A Vulkan instance and its function pointers. The loader library is opened at run time.
 struct Api {
-  // It stays open, as drivers are slow to start. Throws if there is no loader or no driver.
+  // Returns the process's one instance, which stays open because drivers are slow to start. Throws if there
+  // is no loader or no driver.
   static std::shared_ptr<const Api> open();
 
   VkInstance instance = VK_NULL_HANDLE;
@@ -67,7 +68,7 @@ struct Api {
   VkResult (*list_cooperative_matrices)(VkPhysicalDevice, uint32_t*, CooperativeMatrixProperties*) = nullptr;
 };
 
-// Throws the Error for a failure: "<who> cannot <action>: <reason>".
+// If `result` is a failure, throws an Error that reads "<who> cannot <action>: <reason>".
 void check(VkResult result, std::string_view who, std::string_view action);
 
 // Calls one of Vulkan's enumeration functions, first for the count and then for the items.

@@ -6,7 +6,8 @@
 
 namespace telquel::vulkan {
 
-// A buffer with an allocation of its own. Shaders see those on the device, and the host sees the others.
+// A Vulkan buffer with its own allocation. Shaders reach a kDevice buffer by address(), and the host reaches
+// a kHost buffer by data().
 class Buffer {
  public:
   enum Side { kDevice, kHost };

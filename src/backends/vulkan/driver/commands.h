@@ -6,8 +6,8 @@
 
 namespace telquel::vulkan {
 
-// Commands that are recorded once, and then run any number of times, one run at a time. They see all that
-// earlier commands wrote, and the host sees all that they write.
+// Command buffers that are recorded once, and then run any number of times, one run at a time. A run sees
+// everything that earlier runs wrote, and the host sees everything that it writes.
 class Commands {
  public:
   explicit Commands(Context& context);

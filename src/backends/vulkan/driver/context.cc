@@ -56,7 +56,7 @@ void Context::submit(std::span<const VkCommandBuffer> commands, VkFence fence) {
         .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &buffer};
     const VkResult result =
         api().vkQueueSubmit(queue_, 1, &info, &buffer == &commands.back() ? fence : VK_NULL_HANDLE);
-    if (result != VK_SUCCESS) api().vkQueueWaitIdle(queue_);  // no fence will cover the earlier ones
+    if (result != VK_SUCCESS) api().vkQueueWaitIdle(queue_);  // no fence covers earlier submissions
     check(result, "start its work");
   }
 }

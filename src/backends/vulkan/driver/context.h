@@ -9,7 +9,7 @@
 
 namespace telquel::vulkan {
 
-// An object of a logical device, which must outlive it.
+// Owns a Vulkan object. The logical device that created the object must outlive it.
 template <class Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
@@ -21,11 +21,11 @@ class Context {
   const Adapter& adapter() const { return adapter_; }
   const Api& api() const { return *adapter_.api; }
   VkDevice device() const { return device_.get(); }
-  const std::string& name() const { return name_; }  // "vulkan:0 (its maker's name for it)"
+  const std::string& name() const { return name_; }  // "vulkan:0 (device name)"
 
   void check(VkResult result, std::string_view action) const { vulkan::check(result, name_, action); }
 
-  // Calls one of the vkCreate functions.
+  // Calls the vkCreate function `make`, and returns a handle that calls `destroy` when it is released.
   template <class Handle, class Info>
   Owned<Handle> create(VkResult (*make)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*),
                        void (*destroy)(VkDevice, Handle, const VkAllocationCallbacks*), const Info& info,
@@ -40,7 +40,7 @@ class Context {
     return {handle, [destroy, owner = device()](Handle held) { destroy(owner, held, nullptr); }};
   }
 
-  // Each is a submission of its own. The fence follows the last.
+  // Submits each command buffer separately. `fence` is signalled after the last.
   void submit(std::span<const VkCommandBuffer> commands, VkFence fence);
 
  private:

@@ -9,7 +9,7 @@
 namespace telquel::vulkan {
 namespace {
 
-// Empty if the user has no cache folder.
+// Returns the path of this GPU's pipeline cache file, or an empty path if the user has no cache folder.
 Path cache_path(const VkPhysicalDeviceProperties& properties) {
   const char* chosen = std::getenv("XDG_CACHE_HOME");
   const Path folder = chosen != nullptr && *chosen == '/' ? Path(chosen) : expand_home("~/.cache");
@@ -18,7 +18,8 @@ Path cache_path(const VkPhysicalDeviceProperties& properties) {
          fmt::format("pipelines-{:04x}-{:04x}.bin", properties.vendorID, properties.deviceID);
 }
 
-// A driver checks that the data is its own, but may trust it not to be damaged.
+// Returns the cache file's first line, which has a checksum. A driver checks that cached data is its own, but
+// may not check for corruption.
 std::string heading_for(std::string_view data) {
   return fmt::format("telquel pipelines 1 {:016x}\n", std::hash<std::string_view>()(data));
 }

@@ -9,8 +9,8 @@
 
 namespace telquel::vulkan {
 
-// Compiles each variant when it is first needed, and keeps the driver's work in the user's cache folder.
-// Several threads may use it.
+// Compiles each shader variant when it is first needed, and saves the driver's pipeline cache in the user's
+// cache folder. It is thread-safe.
 class Pipelines {
  public:
   explicit Pipelines(const Context& context);
@@ -18,7 +18,7 @@ class Pipelines {
   VkPipelineLayout layout() const { return layout_.get(); }
   VkPipeline get(const Variant& variant);
 
-  // Does nothing if no pipeline is new, or if the file cannot be written.
+  // Writes the pipeline cache to disk, unless no pipeline is new. A failure to write is ignored.
   void save();
 
  private:

@@ -11,12 +11,12 @@
 
 namespace telquel::vulkan {
 
-// Bytes of one of a plan's buffers. A shader gets their address, which is 0 if there is no buffer.
+// A range of bytes in one of a plan's buffers. A shader receives its address, or 0 if there is no buffer.
 struct Place {
   int32_t buffer = -1;
   int64_t offset = 0;
   int64_t bytes = 0;
-  bool is_written = false;  // by the shader that it is passed to
+  bool is_written = false;  // whether the shader that receives it writes to it
 
   explicit operator bool() const { return buffer >= 0; }
   bool operator==(const Place&) const = default;
@@ -31,7 +31,7 @@ struct Place {
 // A two-dimensional array in a buffer. Shaders receive it as their struct Rows.
 struct Table {
   Place place;
-  int64_t stride = 0;  // in words
+  int64_t stride = 0;  // in 32-bit words
   int64_t width = 0;
 };
 

@@ -1,4 +1,4 @@
-// The ops that score keys. See shaders/attention.glsl.
+// Plans the ops that score keys: attention and SelectKeys. See shaders/attention.glsl.
 
 #include <algorithm>
 #include <bit>
@@ -10,9 +10,10 @@
 namespace telquel::vulkan {
 namespace {
 
-// With more tokens than this, the device is busy even without a workgroup for each span of keys.
+// Up to this many tokens, each span of keys gets its own workgroup (flash decoding). More tokens keep the
+// device busy without that.
 constexpr int64_t kMostSplitTokens = 32;
-constexpr int64_t kMostWorkBytes = 128 << 20;  // unless one token needs more
+constexpr int64_t kMostWorkBytes = 128 << 20;  // of temporary memory, unless one token needs more
 
 Variant scoring(std::string_view shader, uint32_t heads, const QuadLayout& keys, const ValueInfo& result) {
   if (keys.head_dim > 4 * kThreads) {

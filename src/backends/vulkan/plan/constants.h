@@ -12,17 +12,18 @@
 
 namespace telquel::vulkan {
 
-// Matrices of one shape that one dispatch chooses among: the groups of a product, or experts.
+// Matrices of one shape that a single dispatch chooses among: a layer's experts, or the groups of a grouped
+// product.
 struct MatrixSet {
   Place headers;
   std::set<Codes> code_types;
   int64_t rows = 0;
-  int64_t cols = 0;  // the most of any, with padding
+  int64_t cols = 0;  // the largest padded width among the matrices
   bool arranges_inputs = false;
   bool suits_cooperative_matrices = true;
 };
 
-// Gives weights and other constant data their places in a plan, and lists their uploads.
+// Allocates buffer space in a plan for weights and other constant data, and records their uploads.
 class Constants {
  public:
   explicit Constants(Plan& plan) : plan_(plan) {}
@@ -37,11 +38,12 @@ class Constants {
     });
   }
 
-  // Small matrices, such as biases, in f32 and row by row.
+  // Adds a small matrix, such as a bias, as row-major f32.
   Place decoded(const Matrix& matrix);
   Place decoded(const std::optional<Matrix>& matrix) { return matrix ? decoded(*matrix) : Place(); }
 
-  // A matrix that is listed again, as tied weights are, is stored once.
+  // Adds matrices in the form of MatrixLayout. A matrix that is added twice, as tied weights are, is stored
+  // once.
   MatrixSet packed(std::span<const Matrix> matrices);
 
  private:

@@ -7,11 +7,11 @@
 
 namespace telquel::vulkan {
 
-// Tells where barriers belong, from the places that dispatches are given. Those between two barriers may run
-// at the same time.
+// Decides where barriers are needed, from the buffer ranges that each dispatch reads and writes. Dispatches
+// between two barriers may run concurrently.
 class Hazards {
  public:
-  // Whether a barrier must come before this dispatch, which then counts as the first after it.
+  // Records the next dispatch, and returns whether a barrier must come before it.
   bool needs_barrier(const Arguments& next) {
     const bool conflicts = std::ranges::any_of(next.references(), [&](const Arguments::Reference& reference) {
       return std::ranges::any_of(in_use_, [&](const Place& used) {

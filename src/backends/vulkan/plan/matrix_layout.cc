@@ -47,7 +47,7 @@ bool shaders_read(const Matrix& matrix) {
   return !matrix.zeros || (matrix.zeros.packing != Packing::kNone && matrix.zeros.bits <= 8);
 }
 
-// The bit of the plane at which a field starts is the sum of this for its row and for its column.
+// An element's bit offset within the plane is bit_offset() of its row plus bit_offset() of its column.
 int64_t bit_offset(const Plane& plane, int bits, int64_t index, bool is_row) {
   const int64_t stride = is_row ? plane.row_stride : plane.col_stride;
   if (plane.packing == Packing::kNone) return index * stride * bits;
@@ -70,7 +70,8 @@ void gather_fields(const Plane& plane, int bits, int64_t row_bit, std::span<cons
   }
 }
 
-// The shaders would read E4M3's NaN as 480, and E8M0's as infinity.
+// Throws if the data includes a NaN code, since the shaders would read E4M3's NaN as 480 and E8M0's as
+// infinity.
 void refuse_nan_codes(const std::byte* data, int64_t bytes, Codes type, const Matrix& matrix) {
   if (type != Codes::kE4M3 && type != Codes::kE8M0) return;
   if (!has_non_finite({data, static_cast<size_t>(bytes)}, type == Codes::kE4M3 ? DType::kE4M3 : DType::kE8M0))
@@ -104,8 +105,8 @@ MatrixLayout::MatrixLayout(const Matrix& matrix) : matrix_(matrix), decodes_(!sh
   header_.group_reciprocal = ceil_div(int64_t{1} << 32, header_.group_cols);
 }
 
-// Groups of about one size are padded to the largest. Others are cut into runs, each with a copy of its
-// scale.
+// Sorts the columns by quantisation group. If the groups are of similar size, each is padded to the largest.
+// Otherwise they are cut into runs of kRunCols columns, each with a copy of its group's scale.
 void MatrixLayout::sort_columns() {
   std::vector<std::vector<uint32_t>> members(matrix_.groups());
   for (int64_t col = 0; col < matrix_.cols; ++col) members[matrix_.group_of(col)].push_back(col);
@@ -148,7 +149,7 @@ MatrixLayout::Section MatrixLayout::zeros() const {
   return {codes().bands, kBandRows * header_.groups};
 }
 
-// The row's codes in order, lowest bits first, into words that are zero.
+// Packs the row's codes into `words`, in order and lowest bits first. `words` must start out zeroed.
 void MatrixLayout::read_row(int64_t row, std::vector<uint32_t>& words) const {
   if (decodes_) {
     std::memcpy(words.data(), matrix_.decoded_row(row).data(), 4 * matrix_.cols);

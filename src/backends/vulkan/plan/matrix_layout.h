@@ -15,8 +15,8 @@ inline constexpr int64_t kBandRows = 16;
 inline constexpr int64_t kRunCols = 16;
 inline constexpr int64_t kStepCols = 32;
 
-// A matrix on the device. Its codes keep their width, and only their order changes, so that every stored
-// layout reads alike:
+// A matrix on the device. Its codes (stored weights) keep their bit width and are only reordered, so that
+// shaders read every checkpoint format in the same way:
 //
 // - Rows are taken in bands. A band holds each of its rows' first piece, then each one's second, and so on.
 //   A piece is 16 bytes, or a run of 16 columns if that is less.
@@ -37,11 +37,11 @@ class MatrixLayout {
     int64_t band_bytes = 0;
   };
 
-  // Reads no weights.
+  // Computes only the layout, without reading any weights.
   explicit MatrixLayout(const Matrix& matrix);
 
-  const Header& header() const { return header_; }                   // without its addresses
-  const std::vector<uint32_t>& columns() const { return columns_; }  // each one's input, if they are sorted
+  const Header& header() const { return header_; }                   // with the addresses left as zero
+  const std::vector<uint32_t>& columns() const { return columns_; }  // each sorted column's input index
   bool arranges_inputs() const { return !columns_.empty() || header_.cols != header_.inputs; }
   bool suits_cooperative_matrices() const;
 
@@ -60,7 +60,7 @@ class MatrixLayout {
 
   Matrix matrix_;
   Header header_{};
-  bool decodes_;  // to F32, as the shaders do not read this encoding: tables of indices, mostly
+  bool decodes_;  // dequantise to F32, as no shader reads this format (mostly index tables)
   std::vector<uint32_t> columns_;
   std::vector<int32_t> source_groups_;
 };

@@ -1,4 +1,5 @@
-// The shader that runs each op. Most ops are one dispatch, whatever the step, and are planned here in full.
+// Maps each op to its shader. Most ops are a single dispatch in any step, and are planned entirely in this
+// file.
 
 #include <cmath>
 
@@ -27,7 +28,7 @@ struct OpPlanner {
   Place floats(const auto& matrix) const { return planner.constants().decoded(matrix); }
   Place cache(CacheId id) const { return planner.cache(id).header; }
 
-  // The output is the shader's first argument.
+  // Launches `across` workgroups per row. The node's output is passed as the shader's first argument.
   void launch(const Variant& variant, int64_t across, const auto&... arguments) const {
     planner.launch(variant, result().rows, 1, across, Arguments::of(out(), arguments...));
   }

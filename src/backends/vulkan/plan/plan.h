@@ -8,7 +8,7 @@
 #include "backends/vulkan/plan/arguments.h"
 #include "program/device.h"
 
-// A program as buffers and dispatches. Nothing in this folder calls Vulkan.
+// A Plan describes a program as buffers and shader dispatches. Nothing in this folder calls Vulkan.
 namespace telquel::vulkan {
 
 struct Abilities {
@@ -18,13 +18,13 @@ struct Abilities {
   bool cooperative_fp8 = false;
 };
 
-// All that a step's dispatches depend on. The rest of a batch reaches the shaders as data.
+// Everything that a step's dispatches depend on. The rest of a batch reaches the shaders as data.
 struct StepShape {
   int64_t tokens;
   int64_t outputs;
-  int64_t longest;  // no sequence is longer
+  int64_t longest;  // an upper bound on the length of the sequences
   int64_t batch_bytes;
-  int64_t runs = 0;  // at least the number of sequences, if the batch has recurrent state
+  int64_t runs = 0;  // an upper bound on the number of sequences; 0 unless the model is recurrent
 
   int64_t count(Rows rows) const { return rows == Rows::kTokens ? tokens : outputs; }
   auto operator<=>(const StepShape&) const = default;
@@ -32,12 +32,12 @@ struct StepShape {
 
 struct Dispatch {
   Variant variant;
-  std::array<int64_t, 3> workgroups;  // may be none
+  std::array<int64_t, 3> workgroups;  // the dispatch is skipped if any count is 0
   Arguments arguments;
 };
 
 struct Launch {
-  int64_t node;  // that its time is charged to
+  int64_t node;  // the node that the dispatches' time is charged to
   std::function<void(const StepShape& shape, std::vector<Dispatch>& out)> dispatches;
 };
 
@@ -57,7 +57,7 @@ struct Transfer {
   int64_t bytes(const StepShape& shape) const { return 4 * table.stride * shape.count(rows); }
 };
 
-// Every device can allocate this much at once.
+// The largest buffer that every Vulkan device can allocate.
 inline constexpr int64_t kBufferBytes = int64_t{1} << 30;
 
 // A cache's pages, in consecutive buffers.
@@ -74,7 +74,8 @@ struct CachePages {
   }
 };
 
-// The first buffers of every plan. The batch's is sized as steps need it.
+// The first buffers of every plan: the batch's description, the host's inputs and RoPE angles (the feed), the
+// activations (scratch), and one node's temporaries (work). The batch buffer grows as steps need it.
 enum : int32_t { kBatchBuffer, kFeedBuffer, kScratchBuffer, kWorkBuffer, kFixedBuffers };
 
 struct Plan {
@@ -83,14 +84,14 @@ struct Plan {
   std::vector<Launch> launches;
   std::vector<CachePages> caches;
   std::map<int32_t, Transfer> inputs;  // by slot, in the feed buffer
-  std::map<int32_t, Transfer> angles;  // by rotary, in the feed buffer
-  std::map<ValueId, Transfer> kept;    // in the scratch buffer
+  std::map<int32_t, Transfer> angles;  // by RoPE table, in the feed buffer
+  std::map<ValueId, Transfer> kept;    // outputs that the host reads, in the scratch buffer
 
   int64_t bytes() const;
   int64_t cache_bytes() const;
 };
 
-// Reads no weights. The program must outlive the result.
+// Plans a program without reading its weights. The program must outlive the result.
 Plan make_plan(const Program& program, const Limits& limits, const Abilities& abilities);
 
 }  // namespace telquel::vulkan

@@ -8,7 +8,7 @@
 
 namespace telquel::vulkan {
 
-inline constexpr int64_t kThreads = 128;  // of most workgroups
+inline constexpr int64_t kThreads = 128;  // threads in most workgroups
 inline constexpr Place kBatch{kBatchBuffer};
 
 // Must match struct Rounding in the shaders.
@@ -22,12 +22,13 @@ struct Rounding {
   bool operator==(const Rounding&) const = default;
 };
 
-// What the functions that plan each op share.
+// The state and helpers that are shared by the functions that plan each op.
 class Planner {
  public:
   struct Cache {
     QuadLayout layout;
-    // For barriers, the header stands for the pages too: a shader that appends counts as writing it.
+    // When barriers are placed, the header stands for the cache's pages too, so a shader that appends to the
+    // cache counts as writing the header.
     Place header;
   };
 
@@ -39,7 +40,7 @@ class Planner {
   const Abilities& abilities() const { return abilities_; }
   Constants& constants() { return constants_; }
 
-  // Frees the work buffer.
+  // Starts planning a node, and releases the previous node's allocations from work().
   void start_node(int64_t node);
 
   int64_t most(Rows rows) const { return rows == Rows::kTokens ? limits_.rows : limits_.outputs; }
@@ -48,12 +49,12 @@ class Planner {
   Table input(int32_t slot, const ValueInfo& info);
   Table angles(int32_t rotary);
 
-  // Memory that lasts until the next node.
+  // Allocates temporary device memory, which lasts until the next node starts.
   Place work(int64_t bytes);
   Table work(int64_t rows, int64_t width);
 
   void launch(decltype(Launch::dispatches) dispatches);
-  // With `per_row` by `across` workgroups for each row.
+  // Adds a dispatch of (the step's rows * `per_row`) by `across` workgroups.
   void launch(const Variant& variant, Rows rows, int64_t per_row, int64_t across, const Arguments& arguments);
 
  private:
@@ -71,7 +72,7 @@ class Planner {
   int64_t work_bytes_ = 0;
 };
 
-// Adds the dispatches of any node. The functions after it do that for the ops that need several.
+// Adds the dispatches of any node. It calls the functions below for the ops that need several dispatches.
 void plan_node(Planner& planner, const FusedGroup& group, const Node& node);
 void plan_projections(Planner& planner, const FusedGroup& fused);
 void plan_experts(Planner& planner, const Node& node);

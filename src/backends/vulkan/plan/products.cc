@@ -1,4 +1,4 @@
-// Matrix products, of every token or of the tokens that chose an expert. See shaders/product.glsl.
+// Plans matrix products, both dense and of routed experts. See shaders/product.glsl.
 
 #include <algorithm>
 
@@ -15,11 +15,12 @@ constexpr int64_t kTileSide = 64;
 struct Method {
   enum Kind { kStream, kTile, kCooperative };
   Kind kind;
-  int64_t tokens;  // of a job
-  int64_t rows;    // of a workgroup
+  int64_t tokens;  // tokens per job
+  int64_t rows;    // weight rows per workgroup
 };
 
-// How a step's rows become the jobs of a product. Without experts, a row is one slot.
+// Divides a step's rows into jobs, each a few slots that multiply the same matrix. A slot is a row paired
+// with one of its experts, or just a row if there are no experts.
 struct Jobs {
   Rows rows;
   int64_t cooperative_side = 0;
@@ -39,7 +40,7 @@ struct Jobs {
     return {Method::kCooperative, 4 * cooperative_side, 8 * cooperative_side};
   }
 
-  // With experts this is a bound, as the device alone knows the routes.
+  // Returns the number of jobs. With experts this is an upper bound, as only the device knows the routing.
   int64_t count(const StepShape& shape) const {
     const int64_t all = slots(shape), tokens = method(shape).tokens;
     return experts == 0 ? ceil_div(all, tokens) : std::min(all, all / tokens + experts);
@@ -49,7 +50,7 @@ struct Jobs {
 struct Source {
   Table table;
   int64_t slots_per_row = 1;
-  std::optional<InputRounding> rounding;  // that it has been through
+  std::optional<InputRounding> rounding;  // the FP8 rounding already applied to the input
 };
 
 struct Follower {
@@ -76,7 +77,7 @@ class ProductPlanner {
     return planner_.work(planner_.most(jobs_.rows) * jobs_.slots_per_row, width);
   }
 
-  // `cooperative` may differ between products only if there are no experts.
+  // Adds the dispatches of one matrix product. With experts, `cooperative` must be the same in every call.
   void add(const MatrixSet& set, int64_t groups, Source source, const Table& y, const Place& bias,
            const Follower& follower, bool cooperative) {
     if (set.arranges_inputs) source = arrange(set, groups, source);
@@ -105,7 +106,7 @@ class ProductPlanner {
     });
   }
 
-  // Each slot's input, as its expert's matrix has it rounded.
+  // Rounds each slot's input as the input_rounding of its expert's matrix says.
   Source round(std::span<const Matrix> matrices, const Source& source) {
     if (std::ranges::none_of(matrices,
                              [](const Matrix& matrix) { return matrix.input_rounding.has_value(); }))
@@ -130,7 +131,8 @@ class ProductPlanner {
     return {arranged};
   }
 
-  // Inputs that were rounded for an E4M3 matrix go back to their codes. Those are exact in f16 too.
+  // Converts the input to operands for cooperative matrices. An input that was rounded to FP8 for an E4M3
+  // matrix becomes its E4M3 codes again, which are also exact in f16.
   void pack(const MatrixSet& set, int64_t groups, const Source& source, const Jobs& jobs) {
     const Table x = source.table;
     Rounding rounding = Rounding::of(source.rounding, x.width);
@@ -156,7 +158,7 @@ class ProductPlanner {
 
   Planner& planner_;
   Jobs jobs_;
-  Operands operands_;  // the latest, which the next product may share
+  Operands operands_;  // the last packed input, which the next product may reuse
 };
 
 Source source_of(const Planner& planner, ValueId value, int64_t reader) {

@@ -1,4 +1,5 @@
-// The ops that carry a state from each token to the next. Their workgroups each take a whole run.
+// Plans the ops that carry a state from each token to the next. A workgroup processes a *run*: all of one
+// sequence's tokens in the batch.
 
 #include <algorithm>
 

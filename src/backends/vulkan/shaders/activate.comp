@@ -1,5 +1,5 @@
 #version 460
-// Glu, and without an `up`, Activate.
+// Computes the Glu op, or the Activate op if there is no `up`.
 
 #include "common.glsl"
 #include "functions.glsl"

@@ -10,7 +10,7 @@ layout(push_constant) uniform Arguments {
   Address cache_address;
 };
 
-// Rounds to nearest, ties to even. A NaN stays one.
+// Rounds to nearest, ties to even. NaN stays NaN.
 uint to_bf16(float value) {
   const uint bits = floatBitsToUint(value);
   return (bits & 0x7FFFFFFFu) > 0x7F800000u ? bits >> 16 | 0x40u : (bits + 0x7FFFu + (bits >> 16 & 1)) >> 16;

@@ -1,5 +1,6 @@
 #version 460
-// Puts a row's or a slot's (x) inputs where a matrix with padded or sorted columns expects them.
+// Permutes and pads the inputs to match a matrix whose columns are sorted by group or padded. Workgroup x is
+// the row, or with experts the slot (a row paired with one of its experts).
 
 #include "common.glsl"
 #include "matrix.glsl"

@@ -1,5 +1,6 @@
 #version 460
-// A workgroup takes a token (x), a few heads that share their keys (y), and every span or just one (z).
+// Attention (see attention.glsl). Workgroup x is the token, and y is a few query heads that share a key-value
+// head. z is the span of keys if spans are split; otherwise one workgroup takes every span.
 
 #include "attention.glsl"
 #include "key_scores.glsl"
@@ -24,7 +25,7 @@ void locate(Cache keys, Cache values, uint row, uint item, out Address key, out 
   }
 }
 
-// Turns each head's scores into weights, with a subgroup for each head.
+// Turns each head's scores into softmax weights, with a subgroup for each head.
 void exponentiate() {
   for (uint h = gl_SubgroupID; h < kHeads; h += gl_NumSubgroups) {
     float highest = kLowest, total = 0;
@@ -41,13 +42,15 @@ void exponentiate() {
   }
 }
 
-// Each thread weighs one quad of every few values.
+// Sums the values by their softmax weights. Each thread sums one quad (four dimensions) over a subset of the
+// keys.
 void weigh_values(Cache values, uint kv_head, uint count) {
   const uint thread = gl_LocalInvocationIndex, quad = thread % kQuads;
   const uint head_quads = ceil_div(values.head_dim, 4);
   vec4 sums[kHeads];
   [[unroll]] for (uint h = 0; h < kHeads; ++h) sums[h] = vec4(0);
-  // Four loads are in flight. In place of a key that is absent, the first page is read and ignored.
+  // Unrolled to keep four loads in flight. For an absent key, the first page is read instead and the result
+  // ignored, which avoids a branch.
   const uint apart = kThreads / kQuads;
   const Address first_page = Addresses(values.buffers).at[0];
   for (uint first = thread / kQuads; first < count && quad < head_quads; first += 4 * apart) {

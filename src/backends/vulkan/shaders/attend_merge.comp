@@ -1,5 +1,5 @@
 #version 460
-// Merges the spans of a token (x) and a head (y).
+// Merges the partial softmaxes of the spans of keys. Workgroup x is the token, and y is the head.
 
 #include "attention.glsl"
 

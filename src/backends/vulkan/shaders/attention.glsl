@@ -1,6 +1,7 @@
-// Attend and AttendShared. A token's keys, the recent ones and then the summaries, are cut into spans of
-// kThreads, and the spans' softmaxes are merged from first to last. So the bits are the same whether one
-// workgroup takes them all, or each has its own and attend_merge follows.
+// Shared code for the Attend and AttendShared ops. A token's keys, the recent ones and then the compressed
+// ones, are cut into spans of kThreads, and the spans' softmaxes are merged from first to last. So the
+// results are bit-identical whether one workgroup takes all spans, or each span has its own and attend_merge
+// follows.
 
 #include "common.glsl"
 #include "cache.glsl"
@@ -15,7 +16,7 @@ layout(push_constant) uniform Arguments {
   Address values_address;
   Address summaries_address;
   Address sinks;
-  Address partials;  // [row][head][span]: a head's quads, and one for the highest score and the total
+  Address partials;  // [row][head][span]: the head's vec4 sums, then a vec4 with the highest score and total
   uint most_spans;
   uint heads;
   uint kv_heads;
@@ -39,8 +40,8 @@ uint key_count(Cache keys, uint row) {
   return recent_count(keys, row) + (picks.address != 0 ? min(finished, picks.width) : finished);
 }
 
-// Without sinks the batch is read and ignored, as lavapipe may do a load that all threads share in a branch
-// that none takes.
+// Starts a head's softmax from its attention sink, if any. Without sinks, `batch` is read as a dummy address,
+// because lavapipe may execute a uniform load even in a branch that no thread takes.
 Softmax start(uint head) {
   const float sink = Floats(sinks != 0 ? sinks + 4 * head : batch).at[0];
   return Softmax(sinks != 0 ? sink : kLowest, sinks != 0 ? 1 : 0, vec4(0));

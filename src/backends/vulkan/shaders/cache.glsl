@@ -4,8 +4,8 @@
 const uint kPageRows = 64;
 
 struct Cache {
-  Address buffers;  // their addresses
-  uint quads;  // in a row: each head is padded to whole ones
+  Address buffers;  // an array of the addresses of the cache's buffers
+  uint quads;  // groups of four values in a row; each head is padded to whole quads
   uint head_dim;
   uint pool;
   uint tokens_per_row;
@@ -13,7 +13,7 @@ struct Cache {
   uint quad_bytes;  // 16, or 8 in bf16
   uint row_step;    // in bytes
   uint quad_step;
-  uint buffer_shift;  // a buffer holds 2 to this power of pages
+  uint buffer_shift;  // log2 of the number of pages in a buffer
 };
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Caches { Cache at[]; };
 layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Addresses { Address at[]; };
@@ -24,7 +24,7 @@ Address page_address(Cache source, uint page, uint page_rows) {
          Address(within) * (page_rows * source.quads * source.quad_bytes);
 }
 
-// The first quad of a row of the cache, in the sequence of the batch's `row`.
+// Returns the address of row `index` of the cache, for the sequence that batch row `row` belongs to.
 Address cache_row(Cache source, Address batch, uint row, uint index) {
   const uint page = page_of(batch, row, source.pool, index / kPageRows);
   return page_address(source, page, kPageRows) + index % kPageRows * source.row_step;

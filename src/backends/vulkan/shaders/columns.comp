@@ -1,5 +1,5 @@
 #version 460
-// Copies: Columns, Repeat, Input and, with the batch, TakeOutputs.
+// A strided copy, for the ops Columns, Repeat and Input. If `batch` is set, it gathers rows for TakeOutputs.
 
 #include "common.glsl"
 

@@ -17,14 +17,14 @@ layout(buffer_reference, std430, buffer_reference_align = 4) buffer OutFloats { 
 layout(buffer_reference, std430, buffer_reference_align = 16) buffer OutQuads { vec4 at[]; };
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer OutWords { uint at[]; };
 
-const uint kThreads = 128;  // of most workgroups
+const uint kThreads = 128;  // threads in most workgroups
 const uint kNone = 0xFFFFFFFFu;
 const float kLowest = -3e38;
 
-// A value: one row of floats for each token.
+// An activation: one row of floats for each token.
 struct Rows {
   Address address;
-  uint stride;  // in words
+  uint stride;  // in 32-bit words
   uint width;
 };
 
@@ -36,7 +36,7 @@ void store(Rows rows, uint row, uint column, float value) {
 
 uint ceil_div(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
 
-// The batch, as step_data.h lays it out.
+// Accessors for the batch, whose layout step_data.h describes.
 const uint kRowWords = 7;
 uint token_of(Address batch, uint row) { return Words(batch).at[kRowWords * row]; }
 uint position_of(Address batch, uint row) { return Words(batch).at[kRowWords * row + 1]; }
@@ -46,7 +46,8 @@ uint page_of(Address batch, uint row, uint pool, uint index) {
   return words.at[words.at[words.at[kRowWords * row + 2] + pool] + index];
 }
 
-// A row's routes are its experts and then their weights. A slot is one route of one row.
+// A row of `routes` holds a token's expert indices, followed by their weights. A slot is one pair of a token
+// and one of its experts.
 uint expert_of(Rows routes, uint slot) {
   const uint count = routes.width / 2;
   return uint(load(routes, slot / count, slot % count));
@@ -56,7 +57,7 @@ float weight_of(Rows routes, uint slot) {
   return load(routes, slot / count, count + slot % count);
 }
 
-// Integers in the order of the floats. Both zeros are one, and NaN is below everything.
+// Maps a float to an integer with the same ordering. +0 and -0 are equal, and NaN ranks below every number.
 uint rank_of(float value) {
   const uint bits = floatBitsToUint(value);
   const uint magnitude = bits & 0x7FFFFFFFu;

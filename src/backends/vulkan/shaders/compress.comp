@@ -10,7 +10,7 @@ layout(push_constant) uniform Arguments {
   Address scores_address;
   Address bias;
   uint block;
-  uint blocks;  // that are pooled: 2 if they overlap
+  uint blocks;  // how many blocks of tokens are pooled: 2 with overlap, otherwise 1
 };
 
 #include "element.glsl"

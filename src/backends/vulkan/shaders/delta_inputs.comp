@@ -1,7 +1,7 @@
 #version 460
-// Prepares the inputs of delta_rule.comp. A workgroup takes a row (x) and a key head (y). It writes the
-// normalised query and key, each with zeros up to `padded_dim`, and then a quad for each value head that the
-// key head serves, which starts with its decay and its beta.
+// Prepares the inputs of delta_rule.comp. Workgroup x is the row, and y is the key head. It writes the
+// normalised query and key, each zero-padded to `padded_dim`, and then (decay, beta, 0, 0) for each value
+// head that the key head serves.
 
 #include "common.glsl"
 layout(local_size_x_id = 0) in;
@@ -21,7 +21,7 @@ layout(push_constant) uniform Arguments {
   uint group;  // value heads per key head
 };
 
-// A GPU's logarithm has few correct digits near 1, so there a series gives log(1 + small).
+// A GPU's log() is inaccurate near 1, so log(1 + small) comes from a series when `small` is close to 0.
 float softplus(float x) {
   const float small = exp(-abs(x));
   const float series = small * (1 - small * (1.0 / 2 - small * (1.0 / 3 - small / 4)));

@@ -1,13 +1,13 @@
 #version 460
-// The gated delta rule. A workgroup takes a run (x), a value head (y) and kColumns columns of the head's
-// state (z), which is [key_dim][value_dim]. Each column is cut into kSlices, and a thread keeps one slice in
-// registers for the whole run. The slices' sums are added in order through shared memory, so the bits do not
-// depend on the size of a subgroup.
+// The gated delta rule. Workgroup x is a run (one sequence's tokens in the batch), y is a value head, and z
+// is kColumns columns of the head's state, which is [key_dim][value_dim]. Each column is cut into kSlices,
+// and a thread keeps one slice in registers for the whole run. The slices' sums are added in order through
+// shared memory, so the results do not depend on the subgroup size.
 
 #include "recurrent.glsl"
 
 const uint kColumns = 32, kSlices = kThreads / kColumns;
-layout(constant_id = 0) const uint kQuads = 1;  // in a slice
+layout(constant_id = 0) const uint kQuads = 1;  // vec4s in a slice
 
 layout(local_size_x = kThreads) in;
 layout(push_constant) uniform Arguments {
@@ -21,7 +21,8 @@ layout(push_constant) uniform Arguments {
   uint group;  // value heads per key head
 };
 
-// The two sums of a token have a half each, so one barrier for each is enough.
+// A token needs two sums over each column. Each uses its own half of this array, so one barrier per sum is
+// enough.
 shared float slice_sums[2 * kThreads];
 
 float column_sum(uint which, vec4 terms) {

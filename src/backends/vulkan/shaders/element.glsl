@@ -1,5 +1,5 @@
-// For an op with a thread for each value of its output. The including file declares Rows y, and defines
-// element() after this.
+// The main() of an element-wise op, with one thread per output element. The including file declares `Rows y`
+// before the #include, and defines element() after it.
 
 layout(local_size_x = kThreads) in;
 

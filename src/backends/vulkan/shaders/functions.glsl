@@ -1,6 +1,6 @@
-// `precise` keeps a function's bits the same in every shader that it is inlined into.
+// `precise` makes a function give bit-identical results in every shader that it is inlined into.
 
-// In the order of Activation.
+// These must match enum Activation in program/activation.h.
 const uint kRelu = 1, kSilu = 2, kGeluErf = 3, kGeluTanh = 4, kSigmoid = 5, kSquaredRelu = 6;
 
 float sigmoid(float x) {

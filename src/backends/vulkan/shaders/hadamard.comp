@@ -1,5 +1,5 @@
 #version 460
-// A workgroup takes a row (x) and a run of kSize values (y).
+// The Walsh-Hadamard transform. Workgroup x is the row, and y is a group of kSize values.
 
 #include "common.glsl"
 

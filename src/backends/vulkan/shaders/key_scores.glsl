@@ -1,7 +1,7 @@
 // Each thread multiplies one key by the queries of a few heads.
 
 layout(constant_id = 0) const uint kHeads = 4;
-layout(constant_id = 1) const uint kQuads = 32;  // a power of two that holds a head
+layout(constant_id = 1) const uint kQuads = 32;  // vec4s in a head, rounded up to a power of two
 layout(constant_id = 2) const uint kQuadBytes = 16;
 
 shared vec4 queries[kHeads * kQuads];
@@ -12,7 +12,7 @@ vec4 load_quad(Address place) {
   return uintBitsToFloat(uvec4(pairs.x << 16, pairs.x & 0xFFFF0000u, pairs.y << 16, pairs.y & 0xFFFF0000u));
 }
 
-// Heads from `count` on are zeros. A barrier must follow.
+// Loads `count` heads' queries into shared memory, with zeros for the other heads. A barrier must follow.
 void stage_queries(Rows source, uint row, uint first_head, uint count, uint head_dim) {
   for (uint i = gl_LocalInvocationIndex; i < kHeads * kQuads; i += kThreads) {
     const uint head = i / kQuads, first = i % kQuads * 4;
@@ -25,10 +25,11 @@ void stage_queries(Rows source, uint row, uint first_head, uint count, uint head
   }
 }
 
-// One product for each head.
+// Returns the dot product of the key with each head's query.
 vec4 score_key(Cache keys, Address key) {
   vec4 sums[4] = {vec4(0), vec4(0), vec4(0), vec4(0)};
-  // Four loads are in flight. Beyond the head, its last quad meets queries that are zero.
+  // Unrolled to keep four loads in flight. Past the end of the head, the last quad is loaded again and
+  // multiplied by the queries' zero padding.
   const uint last = (keys.head_dim - 1) / 4;
   for (uint first = 0; first <= last; first += 4) {
     [[unroll]] for (uint i = 0; i < 4; ++i) {

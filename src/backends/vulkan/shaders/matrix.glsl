@@ -14,11 +14,11 @@ struct Matrix {
   Address codes;
   Address scales;
   Address zeros;
-  Address columns;  // the input that each column takes, if not its own
+  Address columns;  // if the columns are sorted, the input index of each
   uint code_type;
   uint scale_type;
   uint rows;
-  uint cols;  // padded to whole steps
+  uint cols;  // padded to a multiple of kStepCols
   uint inputs;
   uint groups;
   uint group_cols;
@@ -30,7 +30,8 @@ struct Matrix {
 };
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Matrices { Matrix at[]; };
 
-// Sixteen columns of a row. Loading one neither branches nor decodes, so that several can be in flight.
+// Sixteen columns of a row, still quantised. load_run() neither branches nor dequantises, so that several
+// loads can be in flight.
 struct Run {
   uvec4 words[4];
   uint scale_word, scale_shift;
@@ -43,7 +44,7 @@ uint group_of(Matrix m, uint column) {
   return min(group, m.groups - 1);
 }
 
-// The input of a column, or kNone for padding.
+// Returns the index of the input that a column multiplies, or kNone for padding.
 uint input_of(Matrix m, uint column) {
   if (m.columns != 0) return Words(m.columns).at[column];
   return column < m.inputs ? column : kNone;
@@ -53,7 +54,8 @@ uint banded(uint row, uint item, uint items) {
   return (row / kBandRows * items + item) * kBandRows + row % kBandRows;
 }
 
-// E4M3 and E2M1 codes are read as the f16 numbers with the same fields, which are too small by this much.
+// E4M3 and E2M1 codes are decoded by moving their bit fields into an f16, which makes them too small by this
+// factor.
 float code_unit() { return kCodes == kE4M3 ? 256.0 : kCodes == kE2M1 ? 16384.0 : 1.0; }
 vec2 two_e4m3(uint word) { return unpackHalf2x16((word & 0x00800080u) << 8 | (word & 0x007F007Fu) << 7); }
 vec2 two_e2m1(uint word) { return unpackHalf2x16((word & 0x00080008u) << 12 | (word & 0x00070007u) << 9); }
@@ -82,7 +84,8 @@ Run load_run(Matrix m, uint row, uint index) {
       if (16 * i < bytes) run.words[i] = WordQuads(band).at[(index * bytes / 16 + i) * kBandRows + lane];
     }
   }
-  // In place of a plane that is absent, the codes are read and ignored.
+  // If the matrix has no scales or no zero points, the codes are read instead and ignored, which avoids a
+  // branch.
   const uint group = group_of(m, index * kRunCols);
   if (kIsScaled) {
     const uint size = m.scale_type == kF32 ? 4 : m.scale_type <= kBf16 ? 2 : 1;
@@ -98,7 +101,8 @@ Run load_run(Matrix m, uint row, uint index) {
   return run;
 }
 
-// Four codes of a run, less the zero point, in units of code_unit(). `quad` must be known when compiling.
+// Decodes four codes of a Run, minus the zero point, in units of code_unit(). `quad` must be a compile-time
+// constant.
 vec4 codes_of(Matrix m, Run run, uint quad) {
   if (kCodes == kF32) return uintBitsToFloat(run.words[quad]);
   if (kCodes <= kBf16) {

@@ -1,5 +1,5 @@
 #version 460
-// A workgroup takes a row (x) and a group (y).
+// RMSNorm and LayerNorm. Workgroup x is the row, and y is a group of values that is normalised together.
 
 #include "common.glsl"
 layout(local_size_x_id = 0) in;

@@ -1,6 +1,7 @@
 #version 460
-// Turns a group (y) of a row (x) into a scale and operands for cooperative matrices. Inputs that were rounded
-// to FP8 get their codes back. Others become f16, under a power of two that keeps them in its range.
+// Converts a matrix product's input to operands for cooperative matrices, with a scale for each group.
+// Workgroup x is the row, and y is the group. Inputs that were rounded to FP8 become their FP8 codes again.
+// Others become f16, scaled by a power of two that keeps them in range.
 
 #include "common.glsl"
 layout(local_size_x = kThreads) in;
@@ -37,7 +38,7 @@ void main() {
 
   for (uint q = first + thread; q < end; q += kThreads) {
     vec4 codes = values.at[q];
-    // packHalf2x16 may truncate, so it is given what f16 holds exactly.
+    // packHalf2x16 may truncate, so the values are first rounded to numbers that f16 holds exactly.
     [[unroll]] for (uint i = 0; i < 4; ++i)
       codes[i] =
           is_fp8 ? code_for(rounding, codes[i], scale) : round_to(codes[i] / scale, 65504, 1.0 / 16384, 10);

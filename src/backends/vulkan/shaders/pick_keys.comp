@@ -1,6 +1,7 @@
 #version 460
-// The second half of SelectKeys. Finds the rank of the last key to be picked, a byte at a time, and then
-// lists the keys above it and the earliest of those equal to it.
+// The second half of SelectKeys: top-k by radix select. Finds the k-th highest rank (a score mapped by
+// rank_of()) one byte at a time, and then lists the keys above that rank and the earliest of those equal to
+// it.
 
 #include "common.glsl"
 #include "cache.glsl"

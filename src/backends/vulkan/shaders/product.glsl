@@ -1,8 +1,10 @@
-// What the three kernels of a matrix product share. A workgroup takes a job (x), a tile of the matrix's
-// rows (y) and a group of a grouped product (z). A job is some tokens, or some slots of one expert.
+// Shared code for the three matrix product kernels. Workgroup x is a job, y is a tile of the matrix's rows,
+// and z is a group of a grouped product. A job is a few tokens; with experts, a few tokens that chose one
+// expert.
 //
-// The columns are cut into kSlices slices of whole steps. Each slice is summed from left to right, and the
-// slices' sums are added from left to right. product_few and product_tile both keep to that order.
+// The columns are cut into kSlices slices, each a multiple of kStepCols wide. Each slice is summed from left
+// to right, and the slices' sums are added from left to right. product_few and product_tile both keep to that
+// order.
 
 #include "common.glsl"
 #include "functions.glsl"
@@ -18,7 +20,7 @@ layout(push_constant) uniform Arguments {
   Address matrices;
   Address bias;
   Address jobs;   // from sort_routes, or 0
-  Address order;  // the slots, by expert
+  Address order;  // the slots (token-expert pairs), sorted by expert
   Address input_scales;  // from pack_operands
   uint input_group;
   uint tokens;
@@ -39,11 +41,11 @@ Job open_job(uint most_tokens) {
   uvec3 entry = uvec3(gl_WorkGroupID.z, index * most_tokens, min(most_tokens, tokens - index * most_tokens));
   if (jobs != 0) entry = index < Words(jobs).at[0] ? WordQuads(jobs).at[1 + index].xyz : uvec3(0);
   const Matrix matrix = Matrices(matrices).at[entry.x];
-  // Experts of another encoding are left to another pipeline.
+  // Skip an expert whose weights have another format: a dispatch of another shader variant handles it.
   return Job(matrix, entry.y, matrix.code_type == kCodes ? entry.z : 0);
 }
 
-// Tokens beyond the job's last repeat it.
+// Returns the slot of the job's token number `token`. Numbers past the end give the job's last slot.
 uint slot_of(Job job, uint token) {
   const uint index = job.first + min(token, job.count - 1);
   return jobs != 0 ? Words(order).at[index] : index;
@@ -63,7 +65,8 @@ float accumulate(float sum, vec4 weights, vec4 inputs) {
   return result;
 }
 
-// A gate finds the product of its `up` matrix already in place.
+// Applies the bias and the fused op to a sum, and stores it. For a GLU, an earlier dispatch has already left
+// the up projection's result in the output.
 void finish(Job job, uint token, uint row, float sum) {
   if (token >= job.count || row >= job.matrix.rows) return;
   const uint slot = slot_of(job, token);

@@ -1,20 +1,20 @@
-// Many tokens, on the matrix units. The operands are the weights' codes and pack_operands' rounded inputs,
-// and the scales of both are applied to f32 sums. The including file defines the type Operand, and
-// OPERAND_BYTES.
+// The matrix product for many tokens, on cooperative matrices (tensor cores). The operands are the weights'
+// codes and the rounded inputs from pack_operands.comp, and the scales of both are applied to the f32 sums.
+// The including file defines the type Operand, and OPERAND_BYTES.
 
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 
 #include "product.glsl"
 
-layout(constant_id = 1) const uint kSide = 16;  // of the device's matrices
+layout(constant_id = 1) const uint kSide = 16;  // of the device's cooperative matrices
 layout(local_size_x_id = 2) in;                 // four subgroups, two by two
 
-// A subgroup's fragments, and the workgroup's tile.
+// Each subgroup computes kAcross by kDown cooperative matrices (fragments) of the workgroup's tile.
 const uint kAcross = 4, kDown = 2;
 const uint kTileRows = 2 * kAcross * kSide, kTileTokens = 2 * kDown * kSide;
 
-// In pieces of 16 bytes. The spare piece in a line spreads a column over the banks.
+// Shared memory is addressed in pieces of 16 bytes. Each line has one spare piece, to avoid bank conflicts.
 const uint kPieceCols = 16 / OPERAND_BYTES;
 const uint kStepPieces = kStepCols / kPieceCols;
 const uint kLine = kStepPieces + 1;
@@ -32,17 +32,20 @@ shared float token_scales[kTileTokens];
 shared uint input_rows[kTileTokens];
 shared float fragments[4 * kSide * kSide];  // one for each subgroup
 
-// NVFP4's groups are narrower than a step, but its scaled codes are exact in f16.
+// Whether the scales are applied to the codes rather than to the sums. That is so for NVFP4, whose groups are
+// narrower than kStepCols, but whose scaled codes are exact in f16.
 bool scales_codes(Matrix m) { return kCodes == kE2M1 && m.group_cols == kRunCols; }
 
-// A thread's share of a step. It is fetched while the step before is multiplied.
+// Each thread's share of the next kStepCols columns, which it prefetches into registers while the current
+// columns are multiplied.
 const uint kOwnRuns = (2 * kTileRows + gl_WorkGroupSize.x - 1) / gl_WorkGroupSize.x;
 const uint kOwnPieces = (kStepPieces * kTileTokens + gl_WorkGroupSize.x - 1) / gl_WorkGroupSize.x;
 Run runs[kOwnRuns];
 uvec4 pieces[kOwnPieces];
 float piece_scales[kOwnPieces];
 
-// With more threads than items, some repeat others.
+// Returns the item that this thread loads in this turn. With more threads than items, some load the same
+// item.
 uint item_of(uint turn, uint items) { return (gl_LocalInvocationIndex + turn * gl_WorkGroupSize.x) % items; }
 
 void fetch(Matrix m, uint column) {
@@ -91,7 +94,8 @@ void main() {
 
   for (uint i = gl_LocalInvocationIndex; i < kTileTokens; i += gl_WorkGroupSize.x)
     input_rows[i] = slot_of(job, i) / slots_per_input;
-  // Which elements a thread holds is the device's choice, and loading their numbers reveals it.
+  // Which elements of a cooperative matrix a thread holds is up to the device. Loading a matrix of element
+  // indices reveals the mapping.
   for (uint i = gl_LocalInvocationIndex; i < kSide * kSide; i += gl_WorkGroupSize.x) fragments[i] = float(i);
   barrier();
   Sums places;

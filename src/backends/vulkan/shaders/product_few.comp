@@ -1,6 +1,7 @@
 #version 460
-// A few tokens multiply the weights as they stream from memory. Neighbouring threads take neighbouring
-// rows, which is how a band is stored, so their loads coalesce and their inputs are one broadcast.
+// The matrix product for a few tokens (GEMV), which multiplies the weights as they stream from memory.
+// Adjacent threads take adjacent rows, which are interleaved in memory, so their weight loads coalesce and
+// they all read the same input.
 
 #include "product.glsl"
 

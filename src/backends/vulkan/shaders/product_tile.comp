@@ -1,5 +1,6 @@
 #version 460
-// 64 tokens by 64 rows, in f32. Each step's weights are decoded once, into shared memory.
+// The matrix product for many tokens (GEMM), in f32 tiles of 64 tokens by 64 rows. The weights are
+// dequantised once into shared memory, kStepCols columns at a time.
 
 #include "product.glsl"
 
@@ -52,7 +53,8 @@ void main() {
     [[unroll]] for (uint t = 0; t < kTokensEach; ++t) totals[t] += sums[t];
   }
 
-  // Registers cannot be indexed, and unrolling would repeat finish() 32 times.
+  // Registers cannot be indexed dynamically, and unrolling would inline finish() 32 times. So an inner loop
+  // selects totals[t].
   [[dont_unroll]] for (uint i = 0; i < kTokensEach * kRowsEach; ++i) {
     const uint t = i / kRowsEach, r = i % kRowsEach;
     if (own_token + t * kTokenThreads >= job.count) break;

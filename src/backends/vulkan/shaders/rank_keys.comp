@@ -1,5 +1,6 @@
 #version 460
-// The first half of SelectKeys: the rank_of() each key's score, for a token (x) and a run of keys (y).
+// The first half of SelectKeys: scores each key, and stores rank_of(score). Workgroup x is the token, and y
+// is a group of kThreads keys.
 
 #include "common.glsl"
 #include "cache.glsl"

@@ -1,6 +1,7 @@
 #version 460
-// A workgroup takes a run (x) and kChannels channels (y). Each channel has kTurns threads, which take the
-// tokens in turn. The state is the last inputs: [tap_count - 1][channels], oldest first.
+// The RecurrentConv op. Workgroup x is a run (one sequence's tokens in the batch), and y is a group of
+// kChannels channels. Each channel has kTurns threads, which take the tokens in turn. The state is the last
+// inputs: [tap_count - 1][channels], oldest first.
 
 #include "recurrent.glsl"
 #include "functions.glsl"
@@ -20,7 +21,8 @@ layout(push_constant) uniform Arguments {
 
 shared float old_state[kTurns * kChannels];
 
-// The inputs from the oldest on: first those of the state, and then those of the run that starts at `first`.
+// Returns input number `index`, counting first the rows saved in the state and then the batch's rows from
+// `first` on.
 float history(uint first, uint index, uint channel) {
   const uint kept = tap_count - 1;
   const float own = load(x, first + max(index, kept) - kept, channel);
@@ -35,7 +37,7 @@ void main() {
   const uint channel = gl_WorkGroupID.y * kChannels + thread % kChannels;
   const bool has_state = channel < y.width && turn + 1 < tap_count;
 
-  // The old state is copied aside, since the new one may replace it.
+  // Copy the old state to shared memory, since the new state may overwrite it.
   const float old = first_state(states, batch, run, 0).at[has_state ? turn * y.width + channel : 0];
   old_state[thread] = page_before(batch, run) != kNone ? old : 0.0;
   barrier();

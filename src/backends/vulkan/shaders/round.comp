@@ -1,5 +1,6 @@
 #version 460
-// RoundToFp8 and RoundToFp4, for a row or a slot (x) and a group (y). Each expert has its own rounding.
+// The ops RoundToFp8 and RoundToFp4. Workgroup x is the row, and y is a group that shares a scale. With
+// experts, x is a pair of a row and one of its experts, and each expert has its own rounding.
 
 #include "common.glsl"
 layout(local_size_x = kThreads) in;

@@ -1,4 +1,4 @@
-// Rounding to the narrow formats, exactly as the reference does.
+// Rounding to FP8 and FP4, exactly as the reference back end does it.
 
 const uint kUnrounded = 0, kFixedScale = 1, kLargestScale = 2, kPowerOfTwoScale = 3, kFp4 = 4;
 
@@ -11,8 +11,8 @@ layout(buffer_reference, std430, buffer_reference_align = 4) readonly buffer Rou
 
 float high_half(float value) { return uintBitsToFloat(floatBitsToUint(value) & 0xFFFFF000u); }
 
-// A GPU's quotient may be off by two units, which would decide ties. The halves' products are exact, so
-// they give the remainder that corrects it.
+// A GPU's division may be off by two ulps, which could change how a tie is rounded. So the quotient and the
+// divisor are split into halves, whose products are exact, to find the remainder that corrects the quotient.
 float divide(float a, float b) {
   precise float quotient = a / b;
   precise float q_high = high_half(quotient), q_low = quotient - q_high;
@@ -26,7 +26,8 @@ float power_of_two_from(float least) {
   return uintBitsToFloat((floatBitsToUint(least) + 0x7FFFFFu) & 0x7F800000u);
 }
 
-// The nearest number with this many fraction bits, ties to even. Steps stop shrinking below `least_normal`.
+// Rounds to the nearest float with `fraction_bits` mantissa bits, ties to even, saturating at `largest`.
+// Values below `least_normal` are rounded as subnormals.
 float round_to(float value, float largest, float least_normal, float fraction_bits) {
   const uint sign_bit = floatBitsToUint(value) & 0x80000000u;
   const float magnitude = abs(value) > largest ? largest : abs(value);

@@ -1,5 +1,5 @@
 #version 460
-// A workgroup takes a token.
+// The Route op: the router of a mixture of experts. There is one workgroup per token.
 
 #include "common.glsl"
 layout(local_size_x = kThreads) in;
@@ -17,10 +17,11 @@ layout(push_constant) uniform Arguments {
   float scale;
 };
 
-shared uint ranks[kMostExperts];  // 0 once chosen
+shared uint ranks[kMostExperts];  // rank_of() each expert's score; 0 once chosen
 float highest = kLowest, total = 0;
 
-// log(1 + t) is 2 atanh(t / (2 + t)), whose series is accurate for small t, as a GPU's log() is not.
+// Uses log(1 + t) = 2 atanh(t / (2 + t)), whose series stays accurate for small t, where a GPU's log() does
+// not.
 float softplus(float x) {
   const float t = exp(-abs(x)), s = t / (2 + t);
   float series = 0;
@@ -33,7 +34,8 @@ float score_of(uint expert) {
   return is_softmax != 0 ? exp(logit - highest) / total : sqrt(softplus(logit));
 }
 
-// A thread touches only its own ranks.
+// Returns the best remaining expert, and marks it as chosen. Each thread reads and writes only its own
+// entries of `ranks`.
 uint take_best() {
   uint best = 0, best_expert = 0;
   for (uint e = gl_LocalInvocationIndex; e < logits.width; e += kThreads) {

@@ -1,6 +1,6 @@
 #version 460
-// One workgroup sorts a step's slots by expert, and cuts each expert's into jobs. Their order within an
-// expert varies, and no result depends on it.
+// A single workgroup sorts a step's slots (token-expert pairs) by expert, and cuts each expert's slots into
+// jobs. The order of the slots within an expert is not deterministic, but no result depends on it.
 
 #include "common.glsl"
 
@@ -9,7 +9,7 @@ const uint kMostExperts = 4096;
 layout(local_size_x = kThreads) in;
 layout(push_constant) uniform Arguments {
   Rows routes;
-  Address jobs;  // their number, and then a quad of words for each: the expert, its first slot, and how many
+  Address jobs;  // the number of jobs, then a uvec4 for each: expert, first slot, number of slots
   Address order;
   uint slots;
   uint experts;

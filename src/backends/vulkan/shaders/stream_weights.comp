@@ -1,5 +1,6 @@
 #version 460
-// A workgroup takes a token. In Sinkhorn's iterations, a thread takes a row or a column.
+// The HyperConnectionWeights op, with one workgroup per token. In the Sinkhorn iterations, each thread
+// normalises one row or column.
 
 #include "common.glsl"
 #include "functions.glsl"

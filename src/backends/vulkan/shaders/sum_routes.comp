@@ -1,5 +1,5 @@
 #version 460
-// Adds a token's experts in the order of its routes.
+// Sums the outputs of a token's experts, in the order in which the router listed them.
 
 #include "common.glsl"
 
