@@ -46,13 +46,14 @@ void run_two_steps(const Path& path, const ModelOptions& options) {
   Runtime runtime(path.string(), options);
   runtime.load();
   const Program& program = runtime.program();
-  const std::vector<std::vector<PageId>> tables(program.pools.size(), {0});
+  SequenceState state;
   const int64_t count = std::min(kTokens, runtime.limits().context);
   for (const auto& [first, end] : {std::pair(int64_t{0}, count - 1), std::pair(count - 1, count)}) {
     if (first == end) continue;
     Batch batch;
+    require(runtime.pages().extend(state, end - first, batch.page_copies), "the cache holds the context");
     batch.add_sequence(std::vector(end - first, static_cast<TokenId>(program.vocabulary() - 1)), first, 1,
-                       tables);
+                       state.tables, state.steps);
     runtime.executable().run(batch);
     require(std::ssize(runtime.executable().read(program.logits, 0)) == program.vocabulary(),
             "there is a logit for each token");

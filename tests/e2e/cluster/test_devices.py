@@ -96,5 +96,8 @@ def test_the_plan_for_ranks_covers_the_model(telquel, model_to_split, name):
     sent = [4 * streams * config["hidden_size"]] * 2 + [4 * config["vocab_size"]]
     assert [rank["sent_per_token"] for rank in ranks] == sent
     tied = 2 * config["vocab_size"] * config["hidden_size"] if name in ("lfm2", "qwen3_5-moe") else 0
-    assert sum(rank["weights"] for rank in ranks) == report["memory"]["weights"] + tied
+    # One process uses a draft head, and ranks do not.
+    used = [tensor for tensor in report["tensors"] if tensor["use"] == "used"]
+    draft_head = sum(tensor["bytes"] for tensor in used if tensor["name"].startswith("mtp."))
+    assert sum(rank["weights"] for rank in ranks) == report["memory"]["weights"] + tied - draft_head
     assert "rank 2" in telquel("inspect", model_to_split(name), "--ranks", 3).stdout

@@ -66,7 +66,7 @@ MODELS = {
     "qwen3_moe": (Tiny("", QWEN | WINDOWED), "layer_types"),
     "lfm2": (TINY["lfm2"], "sliding_window"),
     "qwen3_5_text": (Tiny("", without(DENSE, "layer_types")), "sliding_window"),
-    "qwen3_5_moe_text": (Tiny("", without(SPARSE, "layer_types")), "sliding_window"),
+    "qwen3_5_moe_text": (Tiny("", without(SPARSE, "layer_types")), "sliding_window intermediate_size"),
     "qwen3_next": (Tiny("", NEXT), "sliding_window"),
     # Its intermediate_size is another name for a size that the tensors must bear out.
     "deepseek_v4": (Tiny("", ODD, layout="saved"), "intermediate_size"),

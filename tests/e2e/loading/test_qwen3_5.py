@@ -17,7 +17,6 @@ from reference.edits import edit_config, edit_entries
 from reference.hybrids import DENSE, NEXT, multimodal
 from tiny_transformers import IDS, assert_close, last_logits
 
-F32 = ("--precision", "f32")
 SMALL_HEADS = {key: DENSE[key] for key in DENSE if key.startswith("linear_")} | {"head_dim": 24}
 
 
@@ -28,9 +27,8 @@ def dense(tmp_path_factory):
 
 @pytest.mark.parametrize("layer_types", [[DELTA, FULL], [DELTA, DELTA], [FULL, FULL]])
 def test_what_transformers_saves_is_read(logits_after, tmp_path, layer_types):
-    (
-        model := tiny_transformers.build("qwen3_5_text", layer_types=layer_types, **SMALL_HEADS)
-    ).save_pretrained(tmp_path)
+    model = tiny_transformers.build("qwen3_5_text", layer_types=layer_types, use_cache=False, **SMALL_HEADS)
+    model.save_pretrained(tmp_path)
     assert_close(logits_after(tmp_path, IDS), last_logits(model))
 
 
@@ -120,15 +118,16 @@ def test_an_adapter_need_not_cover_the_draft_head(logits_after, telquel, tmp_pat
     telquel("run", tmp_path, "--ids", "1,2", "-n", 4)
 
 
-@pytest.mark.parametrize("end", [248044, 248046, 248045])
-def test_a_reply_ends_at_the_configs_token_and_at_the_tokenizers(telquel, tmp_path, end):
+def test_a_reply_ends_at_the_configs_token_and_at_the_tokenizers(telquel, tmp_path):
     """Some repositories have no generation_config.json, and their text_config names only <|endoftext|>."""
-    text = DENSE | TIED | {"vocab_size": 248320, "hidden_size": 8, "eos_token_id": 248044}
-    Tiny("", multimodal(text), dtype="BF16").write(tmp_path)
-    special = {"<|endoftext|>": 248044, "<|im_start|>": 248045, "<|im_end|>": 248046}
-    tokenizer = Tokenizer(models.WordLevel({"a": 0} | special, "a"))
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    words = [*(f"w{index}" for index in range(208)), "<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    Tiny("", multimodal(DENSE | {"eos_token_id": words.index("<|endoftext|>")})).write(tmp_path)
+    vocabulary = {word: index for index, word in enumerate(words)}
+    Tokenizer(models.WordLevel(vocabulary, "w0")).save(str(tmp_path / "tokenizer.json"))
     write_json(tmp_path / "tokenizer_config.json", {"eos_token": "<|im_end|>"})
-    forced = f"sequence_bias=[[[{end}], 100.0]]"
-    result = telquel("run", tmp_path, "--ids", 0, "-n", 3, "--set", forced)
-    assert result.stdout.count("<|") == (3 if end == 248045 else 0)
+
+    def reply_that_favours(word):
+        bias = f"sequence_bias=[[[{vocabulary[word]}], 100.0]]"
+        return telquel("run", tmp_path, "--ids", 0, "-n", 3, "--set", bias).stdout
+
+    assert [reply_that_favours(word).count(word) for word in words[-3:]] == [0, 3, 0]

@@ -10,7 +10,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-import tiny_transformers
 from bench.tensors import with_defaults
 from common import RUN_SECONDS
 from reference.cases import TOLERANCE
@@ -18,6 +17,7 @@ from reference.draft_head import DraftHead
 from reference.experts import MixtureTrace
 from reference.hybrids import HYBRIDS
 from reference.models import for_transformers
+from telquel.reference._loading import load_transformers
 
 CASES = HYBRIDS | {"fused": replace(HYBRIDS["qwen3_5-moe"], fused=("model.", "mtp."))}
 DENSE_AND_SPARSE = ["qwen3_5", "qwen3_5-moe"]
@@ -59,7 +59,7 @@ def reference(tmp_path_factory):
     @torch.no_grad()
     def load(name):
         folder = for_transformers(replace(CASES[name], shards=1, fused=()), tmp_path_factory.mktemp("plain"))
-        decoder, ids = tiny_transformers.load(folder), torch.tensor(ids_of(name))
+        decoder, ids = load_transformers(folder, torch.float32), torch.tensor(ids_of(name))
         states = decoder.model(ids[None], use_cache=False).last_hidden_state[0]
         shared = decoder.model.embed_tokens.weight.detach(), decoder.lm_head.weight.detach()
         stored = load_file(folder / "model.safetensors")

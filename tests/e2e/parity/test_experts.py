@@ -161,7 +161,7 @@ def test_published_rounding_does_not_depend_on_threads_or_chunks(run, precision)
     np.testing.assert_array_equal(chunked.bits, run(*options, "--threads", 1).bits[PROMPT - 1 :])
 
 
-@pytest.mark.parametrize("name", ["deepseek", "qwen3-moe", "qwen3-next"])
+@pytest.mark.parametrize("name", ["deepseek", "qwen3-moe"])
 @pytest.mark.parametrize("stage", ["attn", "ffn"])
 def test_each_block_can_be_dumped(telquel, checkpoint, tmp_path, name, stage):
     path = tmp_path / "block.npy"

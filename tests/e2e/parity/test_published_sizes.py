@@ -128,8 +128,10 @@ def test_nvidias_export_of_qwens_experts_has_its_tensors(inspect):
 
 
 @pytest.mark.parametrize("name", QWEN_MODELS)
-def test_qwen3_5_runs_without_its_vision_tower(inspect, name):
+def test_qwen3_5_uses_all_but_its_vision_tower(inspect, name):
     report = inspect(name)
     assert (report["runs"], report["vocabulary"], report["max_context"]) == (True, 248320, 262144)
-    uses = {(".visual." in tensor["name"], tensor["use"]) for tensor in trunk(report)}
+    # The scale for rounding an NVFP4 matrix's inputs is never needed.
+    weights = [tensor for tensor in report["tensors"] if not tensor["name"].endswith(".input_scale")]
+    uses = {(".visual." in tensor["name"], tensor["use"]) for tensor in weights}
     assert uses == {(True, "skipped"), (False, "used")}

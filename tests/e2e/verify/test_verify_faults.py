@@ -196,6 +196,16 @@ def test_attention_without_its_gate_is_located(lab):
     assert divergent(report) == ["model.layers.2.self_attn.gated"]
 
 
+def test_a_slight_fault_in_the_delta_rule_outlasts_the_repeated_runs(lab):
+    """An error near its tolerance makes `verify` start the sequence again, from an empty state."""
+    model = lab.load("qwen3_5")
+    ablations.delta_rule(lambda rule, *tensors: rule(*tensors) * (1 + 3e-5))(model.model.layers[0])
+    report = lab.verify("qwen3_5", lab.record("qwen3_5", model), "--precision", "f32", "--isolate")
+    assert divergent(report) == ["model.layers.0.linear_attn.attended"]
+    first = report["first_divergence"]
+    assert first["worst_error"] < 10 * first["tolerance"]
+
+
 def test_wrong_picks_are_judged_apart_from_what_follows(lab, deepseek):
     model = copy.deepcopy(deepseek)
     model.model.layers[2].mlp.gate.e_score_correction_bias.zero_()
