@@ -147,4 +147,12 @@ void narrow_to_outputs(Program& program) {
   program.values[program.logits].kept = true;
 }
 
+int64_t nodes_needed_without_outputs(const Program& program) {
+  const auto has_effect = [&](const Node& node) {
+    if (!traits(node.op).caches_written.empty()) return true;
+    return program.values[node.output].kept && program.values[node.output].rows == Rows::kTokens;
+  };
+  return program.nodes.rend() - std::ranges::find_if(program.nodes | std::views::reverse, has_effect);
+}
+
 }  // namespace telquel

@@ -30,4 +30,8 @@ int64_t keep_values(Program& program, std::string_view pattern);
 // keep_values.
 void narrow_to_outputs(Program& program);
 
+// How many of the leading nodes a batch needs if none of its rows wants logits. The nodes after those write
+// no cache and no kept value, so a back end may skip them. They include the last layer's attention.
+int64_t nodes_needed_without_outputs(const Program& program);
+
 }  // namespace telquel

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "cache/page_store.h"
 #include "program/op_traits.h"
 #include "runtime/cluster/pipeline.h"
 #include "runtime/devices.h"
@@ -175,7 +176,8 @@ void Deployment::choose_context(const ModelOptions& options, int64_t most_cache)
   int64_t& context = limits_.context;
   for (const DeviceAssignment& assignment : assignments_) {
     const int64_t budget = std::min(assignment.plan.cache_budget(), most_cache);
-    // Recurrent state takes its share first. A shorter context would not make that any smaller.
+    // Recurrent state takes its share first. A shorter context would not make that any smaller, so the KV
+    // cache keeps a third of the budget even if the fewest states exceed the rest.
     const int64_t for_rows =
         std::max({budget - assignment.states_within(budget, options.parallel) * assignment.state_bytes(),
                   budget / 3, int64_t{0}});
@@ -183,9 +185,12 @@ void Deployment::choose_context(const ModelOptions& options, int64_t most_cache)
     if (options.context > 0 || fits()) continue;
     while (context > kPageRows && !fits()) context /= 2;
     if (budget <= 0) continue;  // the refusal will say what a short context needs
-    log_info(reporter_, fmt::format("{}the context is {} of the model's {} tokens, to fit in {} of memory",
+    log_info(reporter_, fmt::format("{}the context is {} of the model's {} tokens, to fit in {} of memory{}",
                                     label(assignment), context, program_.max_context,
-                                    format_bytes(budget == most_cache ? budget : assignment.memory)));
+                                    format_bytes(budget == most_cache ? budget : assignment.memory),
+                                    assignment.draft_head && !assignment.on_host
+                                        ? "; --speculate off would free the draft head's share"
+                                        : ""));
   }
   context = least_of(cluster_, {context})[0];
   for (DeviceAssignment& assignment : assignments_) {
@@ -219,6 +224,11 @@ void Deployment::choose_pages(const ModelOptions& options, int64_t most_cache) {
     std::ranges::transform(pages, own, pages.begin(), std::ranges::min);
   }
   limits_.pages = least_of(cluster_, pages);
+  if (const int64_t at_once = states() / PageStore::pages_per_sequence(kRecurrentPool, 0, 0);
+      at_once > 0 && at_once < options.parallel) {
+    log_info(reporter_, fmt::format("the cache has room for {} recurrent states, so {} requests run at once",
+                                    states(), at_once));
+  }
   if (cache_capacity() > options.cache_bytes.value_or(INT64_MAX)) {
     log_warning(reporter_, fmt::format("the cache is raised to {}, which one context of {} tokens needs",
                                        format_bytes(cache_capacity()), limits_.context));

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "cache/page_store.h"
 #include "program/cache_layout.h"
 #include "program/op_traits.h"
 #include "program/stage.h"
@@ -32,7 +33,10 @@ std::vector<int64_t> layer_bytes(const Program& program, int64_t context, Precis
   }
   for (const CacheLayout& cache :
        lay_out_caches(program, kv_cache_type(program, precision != Precision::kF32)))
-    by_node[cache.owner] += cache.sequence_bytes(context);
+    by_node[cache.owner] +=
+        cache.form == CacheForm::kRecurrent
+            ? PageStore::pages_per_sequence(kRecurrentPool, context, 1, true) * cache.row_bytes()
+            : cache.sequence_bytes(context);
 
   const std::vector<int64_t> starts = layer_starts(program);
   std::vector<int64_t> bytes(starts.size() - 1);

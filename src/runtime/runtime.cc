@@ -96,17 +96,17 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   // Now, because building a model from misread files would fail in a more obscure way.
   for (const std::string& doubt : checkpoint_.doubts())
     refuse_unless_forced(force_, {}, ErrorCode::kUnsupported, doubt);
+  const Config& config = checkpoint_.config();
+  const bool shortened =
+      options.layers || config.is_override("num_hidden_layers") || config.is_override("n_layer");
   // The head would need the last rank's weights on rank 0, and would guess badly for a shortened model.
   const bool with_draft_head = options.speculation.enabled && options.speculation.draft_model.empty() &&
-                               options.cluster == nullptr && !options.layers && !rewrite;
+                               options.cluster == nullptr && !shortened && !rewrite;
   Programs programs = build_programs(
       checkpoint_, {options.published_rounding, options.architecture, with_draft_head}, options.reporter);
   program_ = std::move(programs.decoder);
   draft_head_ = std::move(programs.draft_head);
   if (options.layers) keep_first_layers(program_, std::max<int64_t>(*options.layers, 0));
-  const Config& config = checkpoint_.config();
-  const bool shortened =
-      options.layers || config.is_override("num_hidden_layers") || config.is_override("n_layer");
   account_for_left_overs(checkpoint_, shortened ? std::optional(program_.layers()) : std::nullopt);
   choose_rounding(name, options);
   choose_taps(options);

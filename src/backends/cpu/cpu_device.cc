@@ -19,6 +19,7 @@
 #include "base/os/machine.h"
 #include "program/cost.h"
 #include "program/op_traits.h"
+#include "program/passes.h"
 
 namespace telquel::cpu {
 namespace {
@@ -70,7 +71,11 @@ class CpuExecutable final : public Executable {
     sizes_.values = 4 * plan_.floats;
     for (int32_t i = 0; i < std::ssize(program.rotaries); ++i)
       chain(Rows::kTokens, 0).add(angle_action(step_, i));
-    for (const FusedGroup& group : groups_) add_tasks(group);
+    const int64_t needed = nodes_needed_without_outputs(program);
+    for (const FusedGroup& group : groups_) {
+      add_tasks(group);
+      if (group.first_node < needed) tasks_without_outputs_ = order_.size();
+    }
     sizes_.workspace = round_up(sizes_.workspace, 4096);
   }
 
@@ -112,7 +117,8 @@ class CpuExecutable final : public Executable {
     find_buffers();
     step_.batch = &batch;
     ++step_.number;
-    pool_->run(order_);
+    tasks_run_ = batch.output_rows.empty() ? tasks_without_outputs_ : order_.size();
+    pool_->run(std::span(order_).first(tasks_run_));
   }
 
   std::span<const float> read(ValueId value, int64_t row) const override {
@@ -121,7 +127,7 @@ class CpuExecutable final : public Executable {
 
   std::vector<double> node_seconds() const override {
     std::vector<double> seconds(step_.program.nodes.size());
-    for (size_t i = 0; i < order_.size(); ++i) seconds[charged_nodes_[i]] += order_[i]->seconds;
+    for (size_t i = 0; i < tasks_run_; ++i) seconds[charged_nodes_[i]] += order_[i]->seconds;
     return seconds;
   }
 
@@ -237,6 +243,8 @@ class CpuExecutable final : public Executable {
   std::deque<RecurrentConvTask> conv_tasks_;
   std::vector<Task*> order_;
   std::vector<int64_t> charged_nodes_;  // by place in the order
+  size_t tasks_without_outputs_ = 0;    // how many of the order a batch needs if it wants no logits
+  size_t tasks_run_ = 0;                // in the last run
   RowTask* open_chain_ = nullptr;
 
   ThreadPool* pool_ = nullptr;

@@ -68,6 +68,7 @@ void DraftHead::draft_one_token(std::span<Unfinished> drafts, Batch& step) {
 }
 
 void DraftHead::observe(std::span<const Slice> slices, const Batch& step) {
+  if (is_broken()) return;
   const auto hidden_of = [&](int64_t row) {
     return runtime_.executable().read(runtime_.program().hidden, row);
   };

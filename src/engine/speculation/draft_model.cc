@@ -73,7 +73,9 @@ void DraftModel::load() {
 }
 
 int64_t DraftModel::room(const Request& request) const {
-  return runtime_.limits().context + 1 - std::ssize(request.tokens);
+  // A recurrent model needs a stored state for each draft token, or a rejection would rewind it a long way.
+  const int64_t states = runtime_.pages().spare_states() / (std::ssize(shadows_) + 1);
+  return std::min(runtime_.limits().context + 1 - std::ssize(request.tokens), std::max<int64_t>(states, 1));
 }
 
 void DraftModel::draft(std::span<Request* const> requests, std::span<const int64_t> lengths,

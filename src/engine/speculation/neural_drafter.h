@@ -36,6 +36,7 @@ class NeuralDrafter : public Drafter {
   // One token for every request took `seconds`, and a plain decode step of the model takes `step_seconds`.
   void record_cost(double seconds, double step_seconds);
 
+  bool is_broken() const { return is_broken_; }
   const Reporter& reporter() const { return reporter_; }
   int64_t vocabulary() const { return vocabulary_; }
 
