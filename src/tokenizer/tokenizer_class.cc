@@ -19,6 +19,11 @@ constexpr std::string_view kQwen2Pipeline = R"({
     {"type": "Split", "behavior": "Isolated"},
     {"type": "ByteLevel", "use_regex": false}]},
   "decoder": {"type": "ByteLevel"}})";
+// Qwen3.5 differs from Qwen2 in keeping combining marks, such as the vowels of Thai and Hindi, in their
+// words.
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -54,6 +59,17 @@ bool only_marks_spaces(const Component& spec) {
   const auto is_metaspace = [](const Component& step) { return step.type() == "Metaspace"; };
   return spec["model"].type() == "BPE" && !(normalizers.empty() && splitters.empty()) &&
          std::ranges::all_of(normalizers, marks) && std::ranges::all_of(splitters, is_metaspace);
+}
+
+bool is_qwen_class(const TokenizerConfig& config) {
+  return config.tokenizer_class == "Qwen2Tokenizer" || config.tokenizer_class == "Qwen3_5Tokenizer";
+}
+
+// Qwen3.5's files name Qwen2's class, so older versions of transformers wrote Qwen2's pattern into every copy
+// that they saved, as after quantisation. The model was not trained with that pattern.
+void mend_qwen_pattern(Json& step) {
+  if (step.contains("pattern") && step["pattern"] == Json{{"Regex", kQwen2Words}})
+    step["pattern"]["Regex"] = kQwen35Words;
 }
 
 bool is_llama_class(const TokenizerConfig& config) {
@@ -92,7 +108,7 @@ void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary)
   };
   if (config.tokenizer_class == "GPT2Tokenizer") {
     for (const char* key : {"bos_token", "eos_token", "unk_token"}) supply(key, "<|endoftext|>");
-  } else if (config.tokenizer_class == "Qwen2Tokenizer") {
+  } else if (is_qwen_class(config)) {
     for (const char* key : {"eos_token", "unk_token", "pad_token"}) supply(key, "<|endoftext|>");
   } else if (is_llama_class(config)) {
     supply("bos_token", "<s>");
@@ -108,10 +124,10 @@ Json class_pipeline(const TokenizerConfig& config, const Path& vocab) {
     pipeline["pre_tokenizer"]["add_prefix_space"] = config.add_prefix_space.value_or(false);
     return pipeline;
   }
-  if (name == "Qwen2Tokenizer") {
+  if (is_qwen_class(config)) {
     Json pipeline = parse_json(kQwen2Pipeline, name);
     Json& steps = pipeline["pre_tokenizer"]["pretokenizers"];
-    steps[0]["pattern"]["Regex"] = kQwen2Words;
+    steps[0]["pattern"]["Regex"] = name == "Qwen2Tokenizer" ? kQwen2Words : kQwen35Words;
     steps[1]["add_prefix_space"] = config.add_prefix_space.value_or(false);
     return pipeline;
   }
@@ -133,6 +149,8 @@ bool always_adds_bos(const TokenizerConfig& config) {
 
 void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline) {
   if (!config.class_builds_pipeline) return;
+  if (config.tokenizer_class == "Qwen3_5Tokenizer")
+    for_each_step(pipeline["pre_tokenizer"], mend_qwen_pattern);
   if (always_adds_bos(config)) pipeline["post_processor"] = nullptr;
   if (is_llama_class(config) && only_marks_spaces({pipeline, path.string()}))
     use_llama_pipeline(config, pipeline);

@@ -18,7 +18,7 @@ Json class_pipeline(const TokenizerConfig& config, const Path& vocab);
 // Whether a vocabulary with no tokenizer_class could have been trained with GPT-2's pipeline.
 bool suits_gpt2_pipeline(const Vocabulary& vocabulary);
 
-// Changes the pipeline of the tokenizer.json at `path` as add_prefix_space and legacy ask.
+// Changes the pipeline of the tokenizer.json at `path` as the class, add_prefix_space and legacy ask.
 void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline);
 
 // Replaces the pre-tokenizer's split pattern with Mistral's, if the tokenizer.json has Mistral's vocabulary

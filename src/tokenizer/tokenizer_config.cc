@@ -51,6 +51,9 @@ std::string find_class(const Component& settings, const Component& model, const 
   name = settings["tokenizer_class"].text_or(model["tokenizer_class"].text_or(name));
   constexpr std::string_view kFast = "Fast";
   if (name.ends_with(kFast)) name.resize(name.size() - kFast.size());
+  // The published files of these models name Qwen2's class by mistake, so AutoTokenizer ignores what they
+  // say.
+  if (type.starts_with("qwen3_5") || type.starts_with("qwen4")) name = "Qwen3_5Tokenizer";
   return name;
 }
 
@@ -75,8 +78,9 @@ std::vector<std::string> find_unsupported(const OptionalFile& file, const Path& 
     }
   };
   // Without trust_remote_code, AutoTokenizer uses its built-in class of these names even if auto_map is set.
-  constexpr std::array<std::string_view, 5> kKnownClasses = {
-      "GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer", "PreTrainedTokenizer", "TokenizersBackend"};
+  constexpr std::array<std::string_view, 6> kKnownClasses = {"GPT2Tokenizer",       "Qwen2Tokenizer",
+                                                             "Qwen3_5Tokenizer",    "LlamaTokenizer",
+                                                             "PreTrainedTokenizer", "TokenizersBackend"};
   const Component code = settings["auto_map"];
   refuse_if((code.is_list() || code["AutoTokenizer"]) && std::ranges::count(kKnownClasses, name) == 0,
             "auto_map", "makes the tokenizer a Python class of the model's own");

@@ -16,9 +16,12 @@ from transformers import (
     TokenizersBackend,
 )
 
+import qwen_files
+import texts
 from byte_tokenizers import byte_tokenizer
 from common import ids_of
 from scripted import save_speaker
+from vocabularies import QWEN2_WORDS
 
 TEXT = "a b<eos>a <img> <extra>b</s>a <|endoftext|><think>"
 CLEAN_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
@@ -267,3 +270,33 @@ def test_a_vocab_json_of_another_pattern_needs_its_class(telquel, tokenize, tmp_
     result = telquel("tokenize", tmp_path, "--text", TEXT, check=False)
     assert (result.returncode, "tokenizer_class" in result.stderr) == (1, True)
     assert configure(tmp_path, QWEN2).encode(TEXT) == tokenize()
+
+
+@pytest.mark.parametrize(
+    ("files", "model_type", "name", "keeps_marks"),
+    [
+        ("as published", "qwen3_5", "Qwen2Tokenizer", True),
+        ("saved again", "qwen3_5_moe", "Qwen2Tokenizer", True),
+        ("saved again", "qwen4_exp", "TokenizersBackend", True),
+        ("saved again", "qwen3_next", "Qwen2Tokenizer", False),
+        ("vocab.json", "qwen3_5", "Qwen2Tokenizer", True),
+        ("vocab.json", "qwen3_5_text", None, True),
+        ("vocab.json", "llama", "Qwen3_5Tokenizer", True),
+    ],
+)
+def test_qwen3_5_keeps_combining_marks_in_words(telquel, tmp_path, files, model_type, name, keeps_marks):
+    """A copy that Qwen2's class has saved again has Qwen2's pattern, which splits words at those marks."""
+    published = qwen_files.train(texts.SCRIPTS)
+    older = Tokenizer.from_str(published.to_str())
+    older.pre_tokenizer = qwen_files.train("", QWEN2_WORDS).pre_tokenizer
+    if files == "vocab.json":
+        published.model.save(str(tmp_path))
+    else:
+        (older if files == "saved again" else published).save(str(tmp_path / "tokenizer.json"))
+    text = texts.PLAIN + texts.random_unicode(seed=2, length=5000)
+    assert published.encode(text).ids != older.encode(text).ids
+    expected = (published if keeps_marks else older).encode(text).ids
+    auto = configure(tmp_path, {"tokenizer_class": name}, model_type)
+    if files != "vocab.json":  # which transformers' Qwen3_5Tokenizer does not read
+        assert auto.encode(text) == expected
+    assert ids_of(telquel("tokenize", tmp_path, "--file", "-", stdin=text)) == expected
