@@ -60,6 +60,16 @@ void open_with_user(Conversation& conversation) {
     conversation.messages.insert(first, {.role = Role::kUser});
 }
 
+// Qwen3.5's template looks for the user's last message, and refuses a conversation that has none.
+void demote_lone_system(Conversation& conversation) {
+  if (std::ranges::all_of(conversation.messages, is_system)) demote_system(conversation);
+}
+
+void supply_missing_user(Conversation& conversation) {
+  if (std::ranges::count(conversation.messages, Role::kUser, &Message::role) == 0)
+    open_with_user(conversation);
+}
+
 // Each call becomes a reply of its own, followed by its result.
 void separate_calls(Conversation& conversation) {
   std::vector<Message> given = std::exchange(conversation.messages, {});
@@ -188,6 +198,7 @@ constexpr auto kRemedies = std::to_array<Remedy>({
     {"ubr", wrap_broken_arguments},
     {"ueu", drop_empty_replies},
     {"su", demote_system},
+    {"s", demote_lone_system},
     {"uasuau", demote_late_system},
     {"usau", demote_late_system},
     {"ucrs", demote_late_system},
@@ -195,6 +206,7 @@ constexpr auto kRemedies = std::to_array<Remedy>({
     {"uu", [](Conversation& c) { merge_adjacent(c, Role::kUser); }},
     {"uaau", [](Conversation& c) { merge_adjacent(c, Role::kAssistant); }},
     {"au", open_with_user},
+    {"a", supply_missing_user},
     {"u2rr", separate_calls},
     {"ucru", close_tool_turns},
 });

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "chat/efforts.h"
 #include "chat/formats/continuation.h"
 #include "chat/variables.h"
 
@@ -17,17 +18,8 @@ const Tokenizer& tokenizer_of(const Engine& engine) {
   return *engine.traits().tokenizer;
 }
 
-// Maps an API's reasoning effort to the nearest level that the model knows, since agents send the same levels
-// to every model. It never maps one to "none", and a tie goes to the higher level.
-std::string nearest_effort(const std::string& wanted, const std::vector<std::string>& known) {
-  const int64_t rank = std::ranges::find(kEfforts, wanted) - kEfforts.begin();
-  for (int64_t distance = 0; rank < std::ssize(kEfforts) && distance < std::ssize(kEfforts); ++distance) {
-    for (const int64_t other : {rank + distance, rank - distance}) {
-      if (other >= 0 && other < std::ssize(kEfforts) && std::ranges::count(known, kEfforts[other]) > 0)
-        return std::string(kEfforts[other]);
-    }
-  }
-  return wanted;
+std::string nearest_listed_effort(std::string_view wanted, const std::vector<std::string>& known) {
+  return nearest_effort(wanted, [&](std::string_view level) { return std::ranges::count(known, level) > 0; });
 }
 
 // Counting or showing a prompt must give the one that generation would use, so a final assistant message is
@@ -91,7 +83,7 @@ Conversation ServedModel::with_known_effort(Conversation conversation) const {
   constexpr std::string_view kKey = "reasoning_effort";
   if (const JsonValue effort = variables_of(conversation)[kKey]; effort.kind == JsonValue::Kind::kString)
     set_variable(conversation, kKey,
-                 JsonValue::string(nearest_effort(effort.text, chat_.encoder().efforts())));
+                 JsonValue::string(nearest_listed_effort(effort.text, chat_.encoder().efforts())));
   return conversation;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -18,10 +17,6 @@
 namespace telquel::server {
 
 using Prompt = std::variant<std::string, std::vector<TokenId>>;
-
-// The APIs' levels of reasoning effort other than "none", from lowest to highest.
-inline constexpr auto kEfforts =
-    std::to_array<std::string_view>({"minimal", "low", "medium", "high", "xhigh", "max"});
 
 // What a request asks the model for, whatever its protocol.
 struct GenerationRequest {

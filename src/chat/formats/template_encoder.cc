@@ -4,12 +4,14 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "chat/efforts.h"
 #include "chat/formats/continuation.h"
 #include "chat/formats/pythonic_history.h"
 #include "chat/formats/template_files.h"
 #include "chat/formats/template_syntax.h"
 #include "chat/history.h"
 #include "chat/roles.h"
+#include "chat/variables.h"
 #include "jinja/json.h"
 #include "jinja/template.h"
 #include "tokenizer/unicode.h"
@@ -97,6 +99,29 @@ void add_conversation(const Conversation& conversation, Dict& variables) {
   add_extra_variables(conversation.variables, variables);
 }
 
+// Some templates raise an error for a reasoning effort that their model was not trained with. Only the
+// template knows its levels, so each is tried on a fixed question. If it refuses "none", thinking is turned
+// off instead, and a template that has no such switch gets its lowest level.
+Conversation with_accepted_effort(Conversation conversation, const TryRender& render) {
+  constexpr std::string_view kEffort = "reasoning_effort";
+  constexpr std::string_view kSwitch = "enable_thinking";
+  const auto accepts = [&](std::string_view level) {
+    Conversation question{.messages = {{Role::kUser, "question"}}, .variables = conversation.variables};
+    set_variable(question, kEffort, JsonValue::string(level));
+    return render(question).has_value();
+  };
+  const JsonValue variables = JsonValue::try_parse(conversation.variables).value_or(JsonValue());
+  std::string wanted = variables[kEffort].text;
+  if ((wanted != "none" && std::ranges::count(kEfforts, wanted) == 0) || accepts(wanted)) return conversation;
+  if (wanted == "none") {
+    if (variables[kSwitch].is_null())
+      set_variable(conversation, kSwitch, {JsonValue::Kind::kBoolean, "false"});
+    wanted = kEfforts.front();
+  }
+  set_variable(conversation, kEffort, JsonValue::string(nearest_effort(wanted, accepts)));
+  return conversation;
+}
+
 class TemplateEncoder : public PromptEncoder {
  public:
   TemplateEncoder(const TemplateSource& usual, const std::optional<TemplateSource>& for_tools, Dict tokens,
@@ -149,7 +174,7 @@ class TemplateEncoder : public PromptEncoder {
   }
 
   Conversation tidy(const Conversation& conversation) const {
-    return tidy_for_template(with_common_roles(conversation), trial());
+    return tidy_for_template(with_accepted_effort(with_common_roles(conversation), trial()), trial());
   }
 
   TryRender trial() const {

@@ -7,6 +7,7 @@
 #include "api/option_table.h"
 #include "base/error.h"
 #include "base/parse.h"
+#include "chat/efforts.h"
 #include "chat/paragraphs.h"
 #include "chat/variables.h"
 

@@ -122,6 +122,8 @@ def compare(render, reference, cases):
 def tidier(request):
     """The history as it is mended, step by step, for a template that refuses or loses a part of it."""
     turns = request["messages"]
+    if request is CONVERSATIONS["reasoning"]:
+        return [request | {"chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": "xhigh"}}]
     if request is CONVERSATIONS["roles out of turn"]:
         merged = [turns[0], *turns[2:]]
         forms = [

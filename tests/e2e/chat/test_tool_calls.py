@@ -72,6 +72,8 @@ FAMILIES = {
     "qwen3 thinking": Family("small", "qwen3_thinking_2507", reasons=True),
     "qwen3-coder": Family("small", "qwen3_coder"),
     "qwen3.5": Family("small", "qwen3_5_think", reasons=True),
+    "qwen3.8": Family("small", "qwen3_8_v2", reasons=True),
+    "qwen3-coder-next": Family("small", "qwen3_coder_next"),
     "llama 3.1": Family("small", "llama3_1", text_with_calls=False, several_calls=False),
     "llama 3.2": Family("bare", "llama3_2", text_with_calls=False, several_calls=False),
     "lfm2": Family("lfm2", "lfm2", as_text=pythonic_turn),
@@ -276,7 +278,7 @@ def test_the_rules_allow_just_the_turns_that_obey_them(speaker):
 
 
 @pytest.mark.parametrize("rules", [{"tool_choice": "required"}, {"parallel_calls": False}, {}])
-@pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "deepseek v4 thinking", "lfm2.5"])
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "qwen3.8", "deepseek v4 thinking", "lfm2.5"])
 def test_the_rules_allow_a_call_in_reasoning_that_never_closes(vocabulary_and_tool, name, rules):
     speaker = Speaker(FAMILIES[name], *vocabulary_and_tool(FAMILIES[name].vocabulary))
     [close] = speaker.vocabulary.encode("</think>")
