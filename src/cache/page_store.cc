@@ -15,9 +15,11 @@ constexpr int64_t kFewIdlePages = 64;
 constexpr int64_t kFewIdleStates = 8;
 
 // A sequence holds two recurrent states: the current one, and the one at its last multiple of kPageRows
-// tokens. The pool needs a few more, for the snapshots that a conversation's next turn may resume from.
+// tokens. The pool needs a few more, for the snapshots that a conversation's next turn may resume from,
+// and for drafts.
 constexpr int64_t kStatesPerSequence = 2;
 constexpr int64_t kFewestSnapshots = 4;
+constexpr int64_t kFewestForDrafts = 2;
 
 }  // namespace
 
@@ -87,7 +89,7 @@ PageStore::PageStore(std::span<const PoolInfo> pools, std::span<const int64_t> c
 }
 
 int64_t PageStore::pages_per_sequence(const PoolInfo& pool, int64_t context, int64_t step, bool bookmarked) {
-  if (pool.is_recurrent) return kStatesPerSequence + (bookmarked ? kFewestSnapshots : 0);
+  if (pool.is_recurrent) return kStatesPerSequence + (bookmarked ? kFewestSnapshots + kFewestForDrafts : 0);
   const int64_t page_tokens = kPageRows * pool.tokens_per_row;
   const auto spanned = [&](int64_t extra) { return ceil_div(pool.window + extra, page_tokens) + 1; };
   return std::min(ceil_div(context, page_tokens),

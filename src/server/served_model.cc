@@ -4,23 +4,15 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "chat/efforts.h"
 #include "chat/formats/continuation.h"
 #include "chat/variables.h"
 
 namespace telquel::server {
 namespace {
 
-// Maps an API's reasoning effort to the nearest level that the model knows, since agents send the same levels
-// to every model. No level is mapped to "none", and a tie goes to the higher level.
-std::string nearest_effort(const std::string& wanted, const std::vector<std::string>& known) {
-  const int64_t rank = std::ranges::find(kEfforts, wanted) - kEfforts.begin();
-  for (int64_t distance = 0; rank < std::ssize(kEfforts) && distance < std::ssize(kEfforts); ++distance) {
-    for (const int64_t other : {rank + distance, rank - distance}) {
-      if (other >= 0 && other < std::ssize(kEfforts) && std::ranges::count(known, kEfforts[other]) > 0)
-        return std::string(kEfforts[other]);
-    }
-  }
-  return wanted;
+std::string nearest_listed_effort(std::string_view wanted, const std::vector<std::string>& known) {
+  return nearest_effort(wanted, [&](std::string_view level) { return std::ranges::count(known, level) > 0; });
 }
 
 // Counting tokens and applying the template must give the prompt that generation would use. So a final
@@ -76,7 +68,8 @@ void ServedModel::check_health() const {
 Conversation ServedModel::with_known_effort(Conversation conversation) const {
   constexpr std::string_view kKey = "reasoning_effort";
   if (const Json effort = variables_of(conversation)[kKey]; effort.kind == Json::Kind::kString)
-    set_variable(conversation, kKey, nearest_effort(effort.text, model_.chat_format().encoder().efforts()));
+    set_variable(conversation, kKey,
+                 nearest_listed_effort(effort.text, model_.chat_format().encoder().efforts()));
   return conversation;
 }
 

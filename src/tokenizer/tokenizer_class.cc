@@ -19,6 +19,11 @@ constexpr std::string_view kQwen2Pipeline = R"({
     {"type": "Split", "behavior": "Isolated"},
     {"type": "ByteLevel", "use_regex": false}]},
   "decoder": {"type": "ByteLevel"}})";
+// Qwen3.5 differs from Qwen2 in keeping combining marks, such as the vowels of Thai and Hindi, in their
+// words.
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -65,6 +70,16 @@ bool only_marks_spaces(const JsonCursor& spec) {
          std::ranges::all_of(normalizers, marks) && std::ranges::all_of(splitters, is_metaspace);
 }
 
+bool is_qwen_class(const TokenizerConfig& config) {
+  return config.tokenizer_class == "Qwen2Tokenizer" || config.tokenizer_class == "Qwen3_5Tokenizer";
+}
+
+// Qwen3.5's files name Qwen2's class, so older versions of transformers wrote Qwen2's pattern into every copy
+// that they saved, as after quantisation. The model was not trained with that pattern.
+void mend_qwen_pattern(Json& step) {
+  if (step["pattern"]["Regex"].text == kQwen2Words) step.slot("pattern").set("Regex", kQwen35Words);
+}
+
 bool is_llama_class(const TokenizerConfig& config) {
   return config.tokenizer_class == "LlamaTokenizer" || config.tokenizer_class == "CodeLlamaTokenizer";
 }
@@ -100,7 +115,7 @@ void apply_class_defaults(TokenizerConfig& config, const Vocabulary& vocabulary)
   };
   if (config.tokenizer_class == "GPT2Tokenizer") {
     for (const char* key : {"bos_token", "eos_token", "unk_token"}) supply(key, "<|endoftext|>");
-  } else if (config.tokenizer_class == "Qwen2Tokenizer") {
+  } else if (is_qwen_class(config)) {
     for (const char* key : {"eos_token", "unk_token", "pad_token"}) supply(key, "<|endoftext|>");
   } else if (is_llama_class(config)) {
     supply("bos_token", "<s>");
@@ -116,10 +131,10 @@ Json class_pipeline(const TokenizerConfig& config, const Path& vocab) {
     pipeline.slot("pre_tokenizer").set("add_prefix_space", config.add_prefix_space.value_or(false));
     return pipeline;
   }
-  if (name == "Qwen2Tokenizer") {
+  if (is_qwen_class(config)) {
     Json pipeline = Json::parse(kQwen2Pipeline, name);
     std::vector<Json>& steps = pipeline.slot("pre_tokenizer").slot("pretokenizers").items;
-    steps[0].slot("pattern").set("Regex", kQwen2Words);
+    steps[0].slot("pattern").set("Regex", name == "Qwen2Tokenizer" ? kQwen2Words : kQwen35Words);
     steps[1].set("add_prefix_space", config.add_prefix_space.value_or(false));
     return pipeline;
   }
@@ -142,6 +157,8 @@ bool always_adds_bos(const TokenizerConfig& config) {
 
 void apply_class_settings(const TokenizerConfig& config, const Path& path, Json& pipeline) {
   if (!config.class_builds_pipeline) return;
+  if (config.tokenizer_class == "Qwen3_5Tokenizer")
+    for_each_step(pipeline.slot("pre_tokenizer"), mend_qwen_pattern);
   if (always_adds_bos(config)) pipeline.set("post_processor", nullptr);
   if (is_llama_class(config) && only_marks_spaces(JsonCursor::in_file(pipeline, path.native())))
     use_llama_pipeline(config, pipeline);
