@@ -79,9 +79,9 @@ def test_a_word_that_is_no_effort_gets_the_templates_own_error(ours):
 def test_the_library_maps_an_effort_too(model, theirs):
     import telquel
 
-    with telquel.Model(model[0]) as loaded:
-        ids = loaded.tokenizer.encode_chat(QUESTION, variables={"reasoning_effort": "minimal"})
-        reply = loaded.chat(QUESTION, variables={"reasoning_effort": "high"}, max_tokens=3)
+    loaded = telquel.Model(model[0])
+    ids = loaded.tokenizer.encode_chat(QUESTION, variables={"reasoning_effort": "minimal"})
+    reply = loaded.chat(QUESTION, variables={"reasoning_effort": "high"}, max_tokens=3)
     assert ids == theirs("qwen3_8", QUESTION, reasoning_effort="low")
     assert reply.reasoning and not reply.text
 
