@@ -83,7 +83,7 @@ def test_the_library_maps_an_effort_too(model, theirs):
     ids = loaded.tokenizer.encode_chat(QUESTION, variables={"reasoning_effort": "minimal"})
     reply = loaded.chat(QUESTION, variables={"reasoning_effort": "high"}, max_tokens=3)
     assert ids == theirs("qwen3_8", QUESTION, reasoning_effort="low")
-    assert reply.reasoning and not reply.text
+    assert reply.message["reasoning_content"] and not reply.text
 
 
 STEP = [message("assistant", "", tool_calls=[call("1", "now")]), result("1", "now", "noon")]
