@@ -17,7 +17,7 @@ void declare_parse_special(Flags& flags, bool& parse_special) {
              "Read control tokens in the text, even if the tokenizer would not");
 }
 
-std::string describe(const DraftCounts& drafts) {
+std::string describe_drafts(const DraftCounts& drafts) {
   return drafts.accepted > 0 ? fmt::format(" ({} from drafts)", drafts.accepted) : "";
 }
 

@@ -47,6 +47,6 @@ void require_model(const std::string& model);
 void declare_parse_special(Flags& flags, bool& parse_special);
 
 // The accepted draft tokens, for the summary line after a reply: " (12 from drafts)", or nothing.
-std::string describe(const DraftCounts& drafts);
+std::string describe_drafts(const DraftCounts& drafts);
 
 }  // namespace telquel::cli

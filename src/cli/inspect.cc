@@ -191,6 +191,7 @@ class Inspect final : public Command {
   int run() override {
     require_model(model_);
     const std::vector<int64_t> split = ranks_ > 0 ? std::exchange(options_.split, {}) : options_.split;
+    options_.speculation.enabled = ranks_ == 0;  // a cluster uses no draft head
     const Runtime runtime(model_, options_, Need::kHeaders);
     accept_generation_overrides(runtime.checkpoint());
     runtime.refuse_unused_overrides();

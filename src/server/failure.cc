@@ -16,7 +16,7 @@ struct Names {
   const char* reason;
 };
 
-constexpr auto kNames = std::to_array<Names>({
+constexpr auto kErrorNames = std::to_array<Names>({
     {400, "invalid_request", "invalid_request_error", "the request is not valid"},
     {401, "invalid_api_key", "authentication_error", "the API key is missing or wrong"},
     {403, "forbidden", "permission_error", "the caller is not allowed"},
@@ -28,8 +28,8 @@ constexpr auto kNames = std::to_array<Names>({
 });
 
 const Names& names_of(int status) {
-  const auto* found = std::ranges::find(kNames, status, &Names::status);
-  return found != kNames.end() ? *found : names_of(status < 500 ? 400 : 500);
+  const auto* found = std::ranges::find(kErrorNames, status, &Names::status);
+  return found != kErrorNames.end() ? *found : names_of(status < 500 ? 400 : 500);
 }
 
 // Clients retry after a 5xx status, so an error that would only recur, such as a broken template, gets 400.

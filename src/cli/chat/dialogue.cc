@@ -39,7 +39,7 @@ std::string summarise(const Generation& generation, int64_t prompt_size, const R
                                  reply.tokens.size());
   if (reply.tokens.size() > 1)
     line += fmt::format(" at {:.1f}/s", static_cast<double>(reply.tokens.size() - 1) / reply.decode_seconds);
-  line += describe(generation.drafts());
+  line += describe_drafts(generation.drafts());
   switch (generation.finish_reason()) {
     case FinishReason::kCancelled:
       return line + "; stopped";

@@ -209,7 +209,7 @@ class Run final : public Command {
     }
     if (count > 0 && !timing_.replaces_text()) print_to(stdout, "\n");
     if (oracle) oracle->commit();
-    timing_.finish(count, describe(generation.drafts()).append(remark(generation.finish_reason())));
+    timing_.finish(count, describe_drafts(generation.drafts()).append(remark(generation.finish_reason())));
     if (schema_ && generate_.max_tokens != 0 && generation.finish_reason() != FinishReason::kEndOfText)
       fail(ErrorCode::kInvalidArgument, "the reply is cut off, so it may not satisfy the schema");
     return reply;
