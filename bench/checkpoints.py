@@ -13,7 +13,17 @@ from bench.draws import Module
 from bench.layouts import Layout, fused
 from bench.safetensors_writer import Stored, encode, write_json, write_shards
 from bench.schemes import SCHEMES, Scheme
-from bench.tensors import Config, Floats, Tensor, deepseek_draft, qwen3_5_draft, tensors_of, with_defaults
+from bench.tensors import (
+    MULTIMODAL_QWENS,
+    Config,
+    Floats,
+    Tensor,
+    deepseek_draft,
+    qwen3_5_draft,
+    qwen4_draft,
+    tensors_of,
+    with_defaults,
+)
 
 DTYPES = ("F32", "F16", "BF16")
 
@@ -32,7 +42,8 @@ def decoder_entries(config: Config, dtype: str, scheme: Scheme | None, seed: int
         raise ValueError(f"dtype {dtype!r} is not one of {', '.join(DTYPES)}")
     if scheme and config.get("model_type") == "gpt2":
         raise ValueError("quantised schemes are for linear layers, and gpt2's matrices are transposed")
-    tensors = [*tensors_of(config), *qwen3_5_draft(with_defaults(config))]
+    draft = qwen4_draft if config["model_type"].startswith("qwen4") else qwen3_5_draft
+    tensors = [*tensors_of(config), *draft(with_defaults(config))]
     return [entry for tensor in tensors for entry in store(tensor, dtype, scheme, seed)]
 
 
@@ -61,7 +72,7 @@ def write_checkpoint(
     entries = [replace(entry, name=entry.name.removeprefix(strip_prefix)) for entry in entries]
     if config["model_type"] == "mistral3":
         entries = mistral.wrapped(entries, config, decoder_prefix)
-    elif config["model_type"] in ("qwen3_5", "qwen3_5_moe"):
+    elif config["model_type"] in MULTIMODAL_QWENS:
         entries = qwen3_5.multimodal(entries, config)
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Which tensors a config has, and their random values. How they are stored is not decided here."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ VECTOR_DEVIATION = 0.2
 SLIDING, CSA, HCA = "sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"
 ATTENTION_OF_RATIO = {0: SLIDING, 4: CSA, 128: HCA}
 DELTA, FULL = "linear_attention", "full_attention"
+MULTIMODAL_QWENS = ("qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_exp", "qwen4_moe")
 
 
 def bit_generator(seed: int, name: str) -> np.random.PCG64:
@@ -79,6 +81,14 @@ class ExpertTable(Tensor):
             yield np.argsort(keys, kind="stable")[:, :picks].astype(np.float32)
 
 
+@dataclass(frozen=True)
+class Integers(Tensor):
+    numbers: tuple[int, ...] = ()
+
+    def chunks(self, _seed: int) -> Iterator[NDArray[Any]]:
+        yield np.array(self.numbers, np.int64)
+
+
 def tensors_of(config: Config) -> list[Tensor]:
     """Lists the tensors of a config's decoder. Absent keys take transformers' defaults."""
     model_type = decoder_of(config).get("model_type")
@@ -88,7 +98,7 @@ def tensors_of(config: Config) -> list[Tensor]:
 
 
 def decoder_of(config: Config) -> Config:
-    if config.get("model_type") not in ("mistral3", "qwen3_5", "qwen3_5_moe"):
+    if config.get("model_type") not in ("mistral3", *MULTIMODAL_QWENS):
         return config
     tied = {key: value for key, value in config.items() if key == "tie_word_embeddings"}
     return dict(config["text_config"]) | tied
@@ -282,10 +292,11 @@ def gated_delta_net(module: str, config: Config) -> Iterator[Tensor]:
         is_large = name not in ("a", "b", "ba")
         yield Tensor(f"{module}.in_proj_{name}.weight", (rows, width), 1 / math.sqrt(width), 0, is_large)
     yield Tensor(f"{module}.conv1d.weight", (channels, 1, taps), 1 / math.sqrt(taps))
+    exact = None if "hc_count" in config else "F32"
     # Some heads then forget within a token or two, and others remember for hundreds.
-    yield Tensor(f"{module}.A_log", (heads,), 1.5, mean=-2.0, dtype="F32")
+    yield Tensor(f"{module}.A_log", (heads,), 1.5, mean=-2.0, dtype=exact)
     yield Tensor(f"{module}.dt_bias", (heads,), 1.0, mean=-1.0)
-    yield Tensor(f"{module}.norm.weight", (head_dim,), VECTOR_DEVIATION, mean=1.0, dtype="F32")
+    yield Tensor(f"{module}.norm.weight", (head_dim,), VECTOR_DEVIATION, mean=1.0, dtype=exact)
     yield from linear(f"{module}.out_proj", width, values, bias=False, gain=RESIDUAL_GAIN)
 
 
@@ -308,6 +319,11 @@ def qwen3_5_layer(layer: str, config: Config, kind: str, *, is_sparse: bool) -> 
     else:
         yield from gated_attention(f"{layer}.self_attn", config)
     yield from norm(f"{layer}.post_attention_layernorm", width, gain=0)
+    yield from qwen3_5_mlp(layer, config, is_sparse=is_sparse)
+
+
+def qwen3_5_mlp(layer: str, config: Config, *, is_sparse: bool) -> Iterator[Tensor]:
+    width = config["hidden_size"]
     if not is_sparse:
         yield from gated_mlp(f"{layer}.mlp", width, config["intermediate_size"])
         return
@@ -340,6 +356,94 @@ def qwen3_5_draft(config: Config) -> Iterator[Tensor]:
     yield from linear("mtp.fc", width, 2 * width, bias=False)
     for index in range(config["mtp_num_hidden_layers"]):
         yield from qwen3_5_layer(f"mtp.layers.{index}", config, FULL, is_sparse="num_experts" in config)
+
+
+def gated_streams(module: str, config: Config, *, writes: bool = True) -> Iterator[Tensor]:
+    """The model divides two of these projections by the number of streams, and their gain makes up for it."""
+    count, rank = config["hc_count"], config["hc_lowrank"]
+    width = count * config["hidden_size"]
+    # The mean of the gated streams is then about as large as the output of a norm.
+    yield from norm(f"{module}.hc_norm", width, gain=1)
+    yield from linear(f"{module}.input_mix_weight_down", rank, width, bias=False, gain=count / 2)
+    yield from linear(f"{module}.input_mix_weight_up", width, rank, bias=False, gain=2)
+    if writes:
+        yield from linear(f"{module}.block_inject_weight", count, width, bias=False, gain=count / 2)
+
+
+def primes_from(least: int) -> Iterator[int]:
+    return (n for n in itertools.count(max(least, 2)) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+
+
+def ngram_table(module: str, config: Config, primes: Iterator[int]) -> Iterator[Tensor]:
+    longest, multiple = config["ngram_size"], config["make_ngram_vocab_size_divisible_by"]
+    sizes = list(itertools.islice(primes, (longest - 1) * config["heads_per_ngram"]))
+    draws = np.asarray(bit_generator(0, module).random_raw(longest)).tolist()
+    for name, numbers in {
+        "layer_multipliers": [draw % (2**63 // config["vocab_size"]) | 1 for draw in draws],
+        "ngram_heads_vocab_sizes": sizes,
+        "ngram_heads_offsets": [0, *itertools.accumulate(sizes[:-1])],
+    }.items():
+        yield Integers(f"{module}.{name}", (len(numbers),), 0.0, dtype="I64", numbers=tuple(numbers))
+    rows = math.ceil(sum(sizes) / multiple) * multiple
+    each, dim = math.ceil(rows / config["split_ngram_parts"]), ngram_width(config) // len(sizes)
+    for shard, first in enumerate(range(0, rows, each)):
+        yield Tensor(f"{module}.ngram_embedding.shard_{shard}.weight", (min(each, rows - first), dim), 1.0)
+
+
+def ngram_width(config: Config) -> int:
+    width: int = config.get("ple_embed_dim") or config["hidden_size"]
+    return width
+
+
+def ngram_features(module: str, config: Config, primes: Iterator[int]) -> Iterator[Tensor]:
+    width, taps = config["hidden_size"], config["ple_conv_kernel_size"]
+    streams = config["hc_count"] * width
+    yield from ngram_table(f"{module}.ple_embedding", config, primes)
+    yield from linear(f"{module}.key_proj", streams, ngram_width(config), bias=False)
+    yield from linear(f"{module}.value_proj", width, ngram_width(config), bias=False)
+    for name in ("norm_key", "norm_query", "norm_conv"):
+        yield from norm(f"{module}.{name}", streams, gain=0)
+    yield Tensor(f"{module}.conv1d.weight", (streams, 1, taps), 1 / math.sqrt(taps))
+
+
+def qwen4_layer(layer: str, config: Config, kind: str) -> Iterator[Tensor]:
+    yield from gated_streams(f"{layer}.attn_hyper_connection", config)
+    if kind == DELTA:
+        yield from gated_delta_net(f"{layer}.linear_attn", config)
+    else:
+        indexer, dim = f"{layer}.self_attn.indexer", config["indexer_head_dim"]
+        yield from gated_attention(f"{layer}.self_attn", config)
+        outputs = (config["indexer_n_heads"] + 1) * dim
+        yield from linear(f"{indexer}.index_qk_proj", outputs, config["hidden_size"], bias=False)
+        for name in ("q_layernorm", "k_layernorm"):
+            yield from norm(f"{indexer}.{name}", dim, gain=0)
+    yield from gated_streams(f"{layer}.mlp_hyper_connection", config)
+    yield from qwen3_5_mlp(layer, config, is_sparse="num_experts" in config)
+
+
+def qwen4(config: Config) -> Iterator[Tensor]:
+    width, vocab, tied = config["hidden_size"], config["vocab_size"], config["tie_word_embeddings"]
+    types, primes = config.get("layer_types"), primes_from(config["ngram_vocab_size_base"])
+    yield Tensor("model.embed_tokens.weight", (vocab, width), table_deviation(width, is_head=tied))
+    for index in range(config["num_hidden_layers"]):
+        kind = types[index] if types else DELTA if (index + 1) % config["full_attention_interval"] else FULL
+        if index + 1 in config.get("ple_layer_ids", ()):
+            yield from ngram_features(f"model.layers.{index}.ple", config, primes)
+        yield from qwen4_layer(f"model.layers.{index}", config, kind)
+    yield from gated_streams("model.hyper_connection_mixer", config, writes=False)
+    if not tied:
+        yield Tensor("lm_head.weight", (vocab, width), table_deviation(width, is_head=True))
+
+
+def qwen4_draft(config: Config) -> Iterator[Tensor]:
+    if not config.get("mtp_num_hidden_layers"):
+        return
+    width = config["hidden_size"]
+    for name, copies in (("embedding", 1), ("hidden", config["hc_count"])):
+        yield from norm(f"mtp.pre_fc_norm_{name}", copies * width, gain=0)
+        yield from linear(f"mtp.fc_{name}", width, width, bias=False)
+    yield from qwen4_layer("mtp.layers.0", config, FULL)
+    yield from gated_streams("mtp.hyper_connection_mixer", config, writes=False)
 
 
 def stream_mixer(prefix: str, config: Config, *, is_head: bool = False) -> Iterator[Tensor]:
@@ -437,6 +541,9 @@ ARCHITECTURES: dict[str, Callable[[Config], Iterator[Tensor]]] = {
     "qwen3_5_text": qwen3_5,
     "qwen3_moe": llama,
     "qwen3_next": qwen3_5,
+    "qwen4_exp_text": qwen4,
+    "qwen4_moe_text": qwen4,
+    "qwen4_text": qwen4,
 }
 
 QWEN3_5_DEFAULTS: Config = {
@@ -452,6 +559,18 @@ QWEN3_5_DEFAULTS: Config = {
     "linear_key_head_dim": 128,
     "linear_value_head_dim": 128,
     "linear_conv_kernel_dim": 4,
+}
+
+QWEN4_DEFAULTS = QWEN3_5_DEFAULTS | {
+    "hc_count": 4,
+    "hc_lowrank": 320,
+    "indexer_head_dim": 256,
+    "ngram_size": 3,
+    "heads_per_ngram": 8,
+    "ngram_vocab_size_base": 20_000_000,
+    "make_ngram_vocab_size_divisible_by": 128,
+    "split_ngram_parts": 512,
+    "ple_conv_kernel_size": 4,
 }
 
 DEFAULTS: dict[str, Config] = {
@@ -495,6 +614,9 @@ DEFAULTS: dict[str, Config] = {
     "qwen3_5_moe_text": QWEN3_5_DEFAULTS | {"num_experts": 256},
     "qwen3_5_text": QWEN3_5_DEFAULTS | {"num_key_value_heads": 4},
     "qwen3_next": QWEN3_5_DEFAULTS | {"num_experts": 512, "vocab_size": 151936},
+    "qwen4_exp_text": QWEN4_DEFAULTS | {"num_experts": 512},
+    "qwen4_moe_text": QWEN4_DEFAULTS | {"num_experts": 512, "indexer_n_heads": 4},
+    "qwen4_text": QWEN4_DEFAULTS | {"indexer_n_heads": 16},
     "qwen3_moe": {
         "tie_word_embeddings": False,
         "vocab_size": 151936,

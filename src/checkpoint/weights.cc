@@ -1,5 +1,6 @@
 #include "checkpoint/weights.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -117,6 +118,28 @@ Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows,
            checkpoint.path().string(), quote(tensor.name), index, i / cols, end);
     }
   }
+  return table;
+}
+
+Matrix take_integers(Checkpoint& checkpoint, std::string_view name, int64_t size) {
+  return Matrix::dense(Module{checkpoint, name}.take({""}, {DType::kI64}, {size}), 1, size);
+}
+
+ShardedTable take_sharded_table(Checkpoint& checkpoint, std::string_view module, int64_t cols) {
+  ShardedTable table;
+  const auto take_shard = [&](const std::string& name, schemes::DTypes dtypes) {
+    const Shape& shape = Module{checkpoint, name}.take({""}, dtypes).shape;
+    const int64_t rows = shape.empty() ? 1 : std::max<int64_t>(shape[0], 1);
+    table.shards.push_back(Matrix::dense(checkpoint.take(name, {rows, cols}), rows, cols));
+  };
+  const std::string whole = fmt::format("{}.weight", module);
+  const auto next = [&] { return fmt::format("{}.shard_{}.weight", module, table.shards.size()); };
+  take_shard(checkpoint.find(whole) != nullptr ? whole : next(),
+             {DType::kBf16, DType::kF16, DType::kF32, DType::kE4M3});
+  const DType dtype = table.shards[0].codes.dtype;
+  while (checkpoint.find(next()) != nullptr) take_shard(next(), {dtype});
+  if (dtype == DType::kE4M3)
+    table.scale = take_squeezed(checkpoint, fmt::format("{}.weight_scale", module), 1, 1);
   return table;
 }
 

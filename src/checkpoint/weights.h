@@ -37,6 +37,17 @@ Matrix take_squeezed(Checkpoint& checkpoint, std::string_view name, int64_t rows
 // A [rows, cols] table of integers, each checked to lie in [0, end).
 Matrix take_indices(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols, int64_t end);
 
+// A one-dimensional tensor of I64. Its values are not read.
+Matrix take_integers(Checkpoint& checkpoint, std::string_view name, int64_t size);
+
+// An embedding that may be cut by rows into "shard_0.weight", "shard_1.weight" and so on. If it is FP8, all
+// shards have one "weight_scale". No values are read.
+struct ShardedTable {
+  std::vector<Matrix> shards;
+  std::optional<Matrix> scale;
+};
+ShardedTable take_sharded_table(Checkpoint& checkpoint, std::string_view module, int64_t cols);
+
 // An unquantised tensor of shape [count, parts * rows, cols], as count * parts matrices.
 std::vector<Matrix> take_stack(Checkpoint& checkpoint, std::string_view name, int64_t count, int64_t parts,
                                int64_t rows, int64_t cols);

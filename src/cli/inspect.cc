@@ -55,6 +55,7 @@ Report describe(const Runtime& runtime) {
       {"recurrent_state_bytes", runtime.deployment().state_bytes()},
       {"recurrent_states", runtime.deployment().states()},
       {"draft_head", runtime.draft_head() != nullptr},
+      {"ngram_table_bytes", cost.mapped_table_bytes},
       {"bytes_per_token", cost.bytes_per_token},
       {"dense_bytes", cost.dense_bytes()},
       {"expert_bytes", cost.expert_bytes},
@@ -157,6 +158,10 @@ std::string summary(const Report& report, size_t tensors) {
     extras +=
         fmt::format("state         {} of recurrent state for a sequence; the cache has room for {} such\n",
                     format_bytes(number("recurrent_state_bytes")), number("recurrent_states"));
+  }
+  if (number("ngram_table_bytes") > 0) {
+    extras += fmt::format("n-gram table  {} more stay on disk, and a token reads a few rows\n",
+                          format_bytes(number("ngram_table_bytes")));
   }
   if (report.at("draft_head").get<bool>()) extras += "draft head    used for speculative decoding\n";
   return fmt::format(

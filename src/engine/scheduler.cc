@@ -239,7 +239,8 @@ bool Scheduler::place(size_t index, int64_t most_rows, Batch& batch) {
   const int64_t outputs = std::max<int64_t>(0, std::ssize(run_) - without_logits);
   slices_.push_back(
       {&sequence, start, batch.rows(), std::ssize(run_), first_output, outputs, std::ssize(sequence.draft)});
-  batch.add_sequence(run_, start, outputs, sequence.state.tables, sequence.state.steps);
+  batch.add_sequence(run_, start, outputs, sequence.state.tables, sequence.state.steps,
+                     std::span(sequence.tokens).first(start));
   return true;
 }
 

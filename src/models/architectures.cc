@@ -38,6 +38,12 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"qwen3_5_text", qwen3_5::decoder, qwen3_5::draft_head},
     {"qwen3_moe", llama},
     {"qwen3_next", qwen3_5::decoder, qwen3_5::draft_head},
+    {"qwen4", qwen4::decoder, qwen4::draft_head},
+    {"qwen4_exp", qwen4::decoder, qwen4::draft_head},
+    {"qwen4_exp_text", qwen4::decoder, qwen4::draft_head},
+    {"qwen4_moe", qwen4::decoder, qwen4::draft_head},
+    {"qwen4_moe_text", qwen4::decoder, qwen4::draft_head},
+    {"qwen4_text", qwen4::decoder, qwen4::draft_head},
 });
 
 // Lists the tensors of an unknown architecture, to help the user write a description of it.

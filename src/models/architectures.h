@@ -28,5 +28,9 @@ namespace qwen3_5 {
 void decoder(const Graph& g, const Config& config);
 void draft_head(const Graph& g, const Config& config);
 }  // namespace qwen3_5
+namespace qwen4 {
+void decoder(const Graph& g, const Config& config);
+void draft_head(const Graph& g, const Config& config);
+}  // namespace qwen4
 
 }  // namespace telquel

@@ -93,7 +93,7 @@ Value Graph::rms_norm(std::string_view name, Value x, double epsilon, int64_t gr
 
 Value Graph::weightless_norm(std::string_view name, Value x, double epsilon, int64_t group) const {
   expect_width(name, x, x.width / group * group);
-  return emit(name, Norm{.epsilon = static_cast<float>(epsilon), .weightless_group = group}, {x}, x.width);
+  return emit(name, Norm{.epsilon = static_cast<float>(epsilon), .group_size = group}, {x}, x.width);
 }
 
 Value Graph::layer_norm(std::string_view name, Value x, double epsilon) const {
@@ -167,15 +167,20 @@ KvCache Graph::kv_cache(Value keys, Value values, Heads heads, int64_t window) c
           cache("values", values, CacheForm::kValues, {window}, heads.keys)};
 }
 
-Value Graph::convolve(std::string_view name, Value x, const Matrix& taps,
-                      const std::optional<Matrix>& bias) const {
+KvCache Graph::picked_kv_cache(Value keys, Value values, Heads heads) const {
+  return {cache("keys", keys, CacheForm::kPicked, {kWholeSequence}, heads.keys),
+          cache("values", values, CacheForm::kPicked, {kWholeSequence}, heads.keys)};
+}
+
+Value Graph::convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias,
+                      int64_t dilation) const {
   expect_width(name, x, taps.rows);
   if (taps.cols > kLongestConvolution) {
     fail(ErrorCode::kUnsupported, "{} has {} taps, and a convolution may have {}", path(name), taps.cols,
          kLongestConvolution);
   }
-  return emit(name, Conv{scope(name).cache("inputs", x, CacheForm::kState, {taps.cols}), taps, bias}, {},
-              x.width);
+  const CacheId inputs = scope(name).cache("inputs", x, CacheForm::kState, {(taps.cols - 1) * dilation + 1});
+  return emit(name, Conv{inputs, taps, bias, dilation}, {}, x.width);
 }
 
 CacheId Graph::recurrent_state(std::string_view name, int64_t width, int64_t heads) const {
@@ -191,7 +196,7 @@ Value Graph::recurrent_conv(std::string_view name, Value x, const Matrix& taps, 
 }
 
 Value Graph::attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale,
-                    bool skips_first) const {
+                    bool skips_first, std::optional<BlockPicks> picks) const {
   expect_width(name, queries, heads.queries * heads.width);
   const CacheInfo& key_cache = program_->caches[kv.keys];
   const CacheInfo& value_cache = program_->caches[kv.values];
@@ -201,9 +206,11 @@ Value Graph::attend(std::string_view name, Value queries, KvCache kv, Heads head
     fail(ErrorCode::kBadFile, "{}: {} query heads cannot share {} key-value heads of width {}", path(name),
          heads.queries, heads.keys, heads.width);
   }
-  const Attend op{kv.keys,    kv.values, heads.queries, heads.keys, heads.width, static_cast<float>(scale),
-                  skips_first};
-  return emit(name, op, {queries}, queries.width);
+  const Attend op{kv.keys,       kv.values,
+                  heads.queries, heads.keys,
+                  heads.width,   static_cast<float>(scale),
+                  skips_first,   picks ? picks->block : 0};
+  return emit(name, op, picks ? std::vector{queries, picks->picks} : std::vector{queries}, queries.width);
 }
 
 void Graph::finish(Value logits, int64_t max_context, std::optional<Value> hidden) const {

@@ -29,6 +29,12 @@ struct KvCache {
   CacheId values;
 };
 
+// For block-sparse attention: the output of a SelectKeys, and how many tokens each of its keys stands for.
+struct BlockPicks {
+  Value picks;
+  int64_t block;
+};
+
 struct BuildOptions {
   bool published_rounding = false;  // round activations wherever the model's makers do
   Path description;                 // of the architecture, instead of the checkpoint's own
@@ -83,13 +89,15 @@ class Graph {
   // Declares a cache, and appends each token's x to it.
   CacheId cache(std::string_view name, Value x, CacheForm form, PoolInfo pool, int64_t heads = 1) const;
   KvCache kv_cache(Value keys, Value values, Heads heads, int64_t window = kWholeSequence) const;
+  KvCache picked_kv_cache(Value keys, Value values, Heads heads) const;  // for block-sparse attention
   // `taps` has a row for each of x's values.
-  Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias) const;
+  Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias,
+                 int64_t dilation = 1) const;
   // Declares the state of a recurrent op, which that op writes itself.
   CacheId recurrent_state(std::string_view name, int64_t width, int64_t heads = 1) const;
   Value recurrent_conv(std::string_view name, Value x, const Matrix& taps, Activation function) const;
   Value attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale,
-               bool skips_first = false) const;
+               bool skips_first = false, std::optional<BlockPicks> picks = {}) const;
 
   // For ops whose shapes the caller has made to fit, as the shared blocks do.
   Value emit(std::string_view name, Op op, const std::vector<Value>& inputs, int64_t width) const;

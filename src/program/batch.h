@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "program/cache_info.h"
+#include "program/ops.h"
 #include "telquel/types.h"
 
 namespace telquel {
@@ -28,6 +30,14 @@ struct StateStep {
   PageId to;
 };
 
+inline constexpr TokenId kNoToken = -1;
+
+// The tokens just before a position, which EmbedNgrams hashes. Unlike the rest of a sequence's state, they
+// are kept in no cache: the host has the text, and sends them with each batch.
+struct History {
+  std::array<TokenId, kLongestNgram - 1> tokens;  // newest first, and kNoToken before the text
+};
+
 // One forward pass's work in continuous batching: a run of consecutive positions from each of several
 // sequences. Prefill and decode are not told apart, since decoding is just a run of one token.
 struct Batch {
@@ -41,6 +51,7 @@ struct Batch {
 
   // [sequence][pool][row of a cache / kPageRows]
   std::vector<std::span<const std::vector<PageId>>> page_tables;
+  std::vector<History> histories;     // by sequence, before its run
   std::vector<PageCopy> page_copies;  // made before anything is written
 
   std::vector<std::span<const float>> inputs;  // [Input::slot][row * width + column]
@@ -51,9 +62,13 @@ struct Batch {
     return page_tables[sequence_of_row[row]][pool][cache_row / kPageRows];
   }
 
-  // Adds `run` at `first_position`, with logits for its last `outputs` rows.
+  History history_before(int64_t row) const;
+
+  // Adds `run` at `first_position`, with logits for its last `outputs` rows. `before` ends with the tokens
+  // that precede the run, and only a model with an n-gram table needs it.
   void add_sequence(std::span<const TokenId> run, int64_t first_position, int64_t outputs,
-                    std::span<const std::vector<PageId>> tables, std::span<const StateStep> steps = {});
+                    std::span<const std::vector<PageId>> tables, std::span<const StateStep> steps = {},
+                    std::span<const TokenId> before = {});
   void clear();
 };
 

@@ -24,6 +24,7 @@ enum class CacheForm {
   kKeys,          // scored against queries, many rows at once, so a page is stored transposed
   kValues,        // summed with the weights of a softmax
   kKeysAsValues,  // each row is both a key and a value
+  kPicked,        // keys or values of which a query reads only a few, so each is stored in one piece
   kState,         // the inputs of a convolution or a pooling, which stay f32 in every precision
   kRecurrent,     // f32, in an order that is up to the one op that reads and writes it
 };

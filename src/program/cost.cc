@@ -49,6 +49,10 @@ ProgramCost cost_of(const Program& program) {
       }
       for (const Matrix* matrix : op.matrices) multiplied += matrix->rows * matrix->cols;
     }
+    for (const Matrix* table : op.mapped_tables) {
+      cost.parameters += table->rows * table->cols;
+      cost.mapped_table_bytes += table->stored_bytes();
+    }
     if (multiplied > 0 && program.values[node.output].rows == Rows::kTokens)
       cost.flops_per_token += 2 * multiplied;
   }

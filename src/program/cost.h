@@ -17,6 +17,8 @@ struct ProgramCost {
   int64_t expert_bytes = 0;
   int64_t expert_bytes_per_token = 0;
 
+  int64_t mapped_table_bytes = 0;  // of n-gram tables, which count among the parameters alone
+
   int64_t dense_bytes() const { return weight_bytes - expert_bytes; }
 };
 

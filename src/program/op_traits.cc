@@ -27,6 +27,13 @@ struct Declarations {
   static OpTraits of(const Embed& op) {
     return {.dependence = kBatchRow, .work = kLookup, .other_weights = present(op.table)};
   }
+  static OpTraits of(const EmbedNgrams& op) {
+    OpTraits declared{.dependence = kBatchRow,
+                      .work = kVector,
+                      .other_weights = present(op.scale, op.multipliers, op.sizes, op.offsets)};
+    for (const Matrix& shard : op.shards) declared.mapped_tables.push_back(&shard);
+    return declared;
+  }
   static OpTraits of(const Input& /*op*/) { return {.dependence = kBatchRow, .work = kVector}; }
   static OpTraits of(const TakeOutputs& /*op*/) { return {.dependence = kOtherRows, .work = kVector}; }
 
@@ -40,6 +47,7 @@ struct Declarations {
   static OpTraits of(const Glu& /*op*/) { return vector_op(); }
   static OpTraits of(const Add& /*op*/) { return vector_op(); }
   static OpTraits of(const Scale& op) { return vector_op(op.weight); }
+  static OpTraits of(const NgramGate& /*op*/) { return vector_op(); }
   static OpTraits of(const Repeat& /*op*/) { return vector_op(); }
   static OpTraits of(const HyperConnectionWeights& op) { return vector_op(op.base, op.scales); }
   static OpTraits of(const HyperConnectionRead& /*op*/) { return vector_op(); }
@@ -87,15 +95,18 @@ struct Declarations {
     return declared;
   }
   static OpTraits of(const Compress& op) {
+    if (!op.softmax)
+      return {.dependence = kOtherRows, .work = kVector, .caches_read = {{op.values, CacheForm::kState}}};
     return {.dependence = kOtherRows,
             .work = kVector,
-            .other_weights = present(op.bias),
-            .caches_read = {{op.values, CacheForm::kState}, {op.scores, CacheForm::kState}}};
+            .other_weights = present(op.softmax->bias),
+            .caches_read = {{op.values, CacheForm::kState}, {op.softmax->scores, CacheForm::kState}}};
   }
   static OpTraits of(const Attend& op) {
     return {.dependence = kOtherRows,
             .work = kAttention,
-            .caches_read = {{op.keys, CacheForm::kKeys}, {op.values, CacheForm::kValues}},
+            .caches_read = {{op.keys, op.block > 0 ? CacheForm::kPicked : CacheForm::kKeys},
+                            {op.values, op.block > 0 ? CacheForm::kPicked : CacheForm::kValues}},
             .query_heads = op.heads};
   }
   static OpTraits of(const AttendShared& op) {

@@ -35,6 +35,8 @@ struct OpTraits {
   Work work;
   std::vector<const Matrix*> matrices;       // the operands of matrix products
   std::vector<const Matrix*> other_weights;  // tables, biases and other vectors
+  // Tables that stay in their files on the host, whatever the device. They are not among weights().
+  std::vector<const Matrix*> mapped_tables;
   std::vector<CacheRead> caches_read;
   std::vector<CacheId> caches_written;  // the node that writes a cache is its owner
   std::optional<int32_t> rotary;        // in Program::rotaries

@@ -26,22 +26,49 @@ struct Embed {
   bool by_position = false;
 };
 
+inline constexpr int64_t kLongestNgram = 8;
+
+// () -> for each hash head in turn, the row of a table that the token and those before it select. The first
+// heads hash two tokens, as many more hash three, and so on up to multipliers.cols tokens:
+//
+//   hash = token * multipliers[0] XOR the token before * multipliers[1] XOR ...
+//   row = offsets[head] + hash mod sizes[head]
+//
+// What lies before the text, or before an earlier `boundary` token, reads as `boundary`. The table can take
+// tens of gigabytes, so every back end leaves it in its files and reads it on the host.
+struct EmbedNgrams {
+  std::vector<Matrix> shards;   // consecutive runs of the table's rows
+  std::optional<Matrix> scale;  // one number, by which FP8 rows are multiplied
+  Matrix multipliers;           // these three are vectors of I64
+  Matrix sizes;
+  Matrix offsets;
+  int32_t boundary;
+
+  int64_t tokens_hashed(int64_t head) const { return 2 + head / (sizes.cols / (multipliers.cols - 1)); }
+};
+
+// (keys, queries) -> one gate for each run of `group` values. With s = key · query / sqrt(group), it is
+// sigmoid(sign(s) * sqrt(max(|s|, 1e-6))).
+struct NgramGate {
+  int64_t group;
+};
+
 // () -> the rows that the host supplies in Batch::inputs.
 struct Input {
   int32_t slot;
 };
 
 // (x) -> RMSNorm or LayerNorm: (offset + weight) * x / sqrt(mean(x²) + epsilon) + bias, over each run of
-// group() values.
+// group() values. The weight and the bias may cover several runs, and are repeated along the row.
 struct Norm {
   std::optional<Matrix> weight;
   std::optional<Matrix> bias;
   float epsilon;
-  bool centred;  // subtracts the mean first, as LayerNorm does
-  int64_t weightless_group = 0;
-  float offset = 0;  // 1 in the models whose weights are stored centred on zero
+  bool centred;            // subtracts the mean first, as LayerNorm does
+  int64_t group_size = 0;  // 0 is the width of the weight
+  float offset = 0;        // 1 in the models whose weights are stored centred on zero
 
-  int64_t group() const { return weight ? weight->cols : weightless_group; }
+  int64_t group() const { return group_size == 0 && weight ? weight->cols : group_size; }
 };
 
 // (x) -> weight · x + bias. With groups, x and the rows of the weights are each cut into that many runs,
@@ -128,11 +155,13 @@ struct Append {
 inline constexpr int64_t kLongestConvolution = 1024;
 
 // () -> the causal convolution of each channel of a cache with its row of taps, + bias. The last tap meets
-// the token's own row, and rows before the first are zeros. The cache's window is the number of taps.
+// the token's own row, each other tap is `dilation` rows before the next, and rows before the first are
+// zeros. The cache's window reaches from the first tap to the last.
 struct Conv {
   CacheId cache;
   Matrix taps;
   std::optional<Matrix> bias;
+  int64_t dilation = 1;
 };
 
 // (x) -> f(the causal convolution of each channel of x with its row of taps), as in Conv. The recurrent cache
@@ -170,9 +199,12 @@ struct DeltaRule {
   int64_t value_dim;
 };
 
-// (queries) -> causal attention over the rows of the KV cache that are within its window. This is
-// grouped-query attention: each key-value head serves heads / kv_heads consecutive query heads. Multi-head
+// (queries, picks if any) -> causal attention over the rows of the KV cache that are within its window. This
+// is grouped-query attention: each key-value head serves heads / kv_heads consecutive query heads. Multi-head
 // attention is the case kv_heads = heads, and multi-query attention the case kv_heads = 1.
+//
+// With picks, from SelectKeys, it is block-sparse: a token sees only the picked blocks of `block` rows, and
+// the block that is still unfinished after it. The caches then have the form kPicked, and no window.
 struct Attend {
   CacheId keys;
   CacheId values;
@@ -183,6 +215,7 @@ struct Attend {
   // Later tokens do not see the first row of the cache. A draft head's row for a token is made from the
   // hidden state of the token before, so the first one stands for nothing.
   bool skips_first = false;
+  int64_t block = 0;  // 0 without picks
 
   // The first row that the token at `position` sees.
   int64_t first_seen(int64_t position, int64_t window) const {
@@ -202,20 +235,26 @@ struct AttendShared {
 
 inline constexpr int64_t kLargestBlock = 512;
 
-// () -> for the last token of each block of bias.rows tokens, the block's summary, and for other tokens
-// zeros. In each channel that is the sum of values * softmax(scores + bias), over the block's tokens.
-// With `overlaps` the caches and the bias are twice as wide as the result: their second halves pool as
+// () -> for the last token of each block of tokens, the block's summary, and for other tokens zeros. In each
+// channel that is the mean of the block's values, or with `softmax` the sum of values * softmax(scores +
+// bias). With `overlaps` the caches and the bias are twice as wide as the result: their second halves pool as
 // usual, together with the first halves of the block before.
 struct Compress {
+  struct Softmax {
+    CacheId scores;
+    Matrix bias;  // by position within the block
+    bool overlaps;
+  };
   CacheId values;
-  CacheId scores;
-  Matrix bias;  // by position within the block
-  bool overlaps;
+  int64_t block;
+  std::optional<Softmax> softmax;
+
+  bool overlaps() const { return softmax && softmax->overlaps; }
 };
 
-// (queries, head weights) -> the indices of the `count` best finished rows of `keys`, ascending, and then
-// -1 if there are fewer. A key scores the sum over heads of weight * max(0, query · key). Of equal scores,
-// the earlier wins.
+// (queries, head weights if any) -> the indices of the `count` best finished rows of `keys`, ascending, and
+// then -1 if there are fewer. A key scores the sum over heads of weight * max(0, query · key). Of equal
+// scores, the earlier wins.
 struct SelectKeys {
   CacheId keys;
   int64_t heads;
@@ -270,19 +309,27 @@ struct HyperConnectionWeights {
   float epsilon;
 };
 
-// (streams, weights) -> the sum over i of read[i] * stream i.
-struct HyperConnectionRead {};
+// (streams, weights) -> scale * the sum over i of read[i] * stream i. With `by_channel`, the weights
+// are as wide as the streams, and each channel of each stream has its own.
+struct HyperConnectionRead {
+  bool by_channel = false;
+  float scale = 1;
+};
 
-// (streams, weights, y) -> for each j, write[j] * y + the sum over i of matrix[i][j] * stream i.
-struct HyperConnectionWrite {};
+// (streams, weights, y) -> for each j, scale * write[j] * y + the sum over i of matrix[i][j] * stream i.
+// Without `mixes`, the weights are only the n for writing, and the matrix is the identity.
+struct HyperConnectionWrite {
+  bool mixes = true;
+  float scale = 1;
+};
 
 // (x) -> the rows of x that Batch::output_rows lists.
 struct TakeOutputs {};
 
-using Op = std::variant<Embed, Input, Norm, Linear, Columns, Concatenate, RoundToFp8, RoundToFp4, Hadamard,
-                        Activate, Glu, Add, Scale, Rope, Append, Conv, RecurrentConv, DeltaRule, Attend,
-                        AttendShared, Compress, SelectKeys, Route, Experts, Repeat, HyperConnectionWeights,
-                        HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
+using Op = std::variant<Embed, EmbedNgrams, NgramGate, Input, Norm, Linear, Columns, Concatenate, RoundToFp8,
+                        RoundToFp4, Hadamard, Activate, Glu, Add, Scale, Rope, Append, Conv, RecurrentConv,
+                        DeltaRule, Attend, AttendShared, Compress, SelectKeys, Route, Experts, Repeat,
+                        HyperConnectionWeights, HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
 
 // For code that is about these particular ops. To ask what any op does, use traits() in program/op_traits.h.
 template <class... Kinds>

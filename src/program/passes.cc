@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/glob.h"
+#include "program/ngrams.h"
 #include "program/op_traits.h"
 
 namespace telquel {
@@ -78,6 +79,12 @@ int64_t round_fp8_inputs(Program& program) {
 void check_scales(const Program& program, std::string_view origin) {
   for (const Node& node : program.nodes) {
     if (const auto* round = std::get_if<RoundToFp8>(&node.op)) check_input_scale(round->rounding);
+    if (const auto* ngrams = std::get_if<EmbedNgrams>(&node.op); ngrams != nullptr && !hashes_fit(*ngrams)) {
+      fail(ErrorCode::kBadFile,
+           "{}: {}.ngram_heads_vocab_sizes and ngram_heads_offsets do not fit the table; download the "
+           "checkpoint again",
+           origin, program.values[node.output].name);
+    }
     const auto* experts = std::get_if<Experts>(&node.op);
     for (const Matrix* matrix : traits(node.op).matrices) {
       if (experts != nullptr && experts->rounds_inputs && matrix->input_rounding)

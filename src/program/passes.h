@@ -13,8 +13,8 @@ void keep_first_layers(Program& program, int64_t count);
 // Rounds the input of each matrix that was calibrated for FP8 inputs. Returns how many were.
 int64_t round_fp8_inputs(Program& program);
 
-// Refuses scales that are divisors but are zero or missing. This is apart from building the program, because
-// at that time only the files' headers may be there.
+// Refuses scales that are divisors but are zero or missing, and hashes that leave their table. This is apart
+// from building the program, because at that time only the files' headers may be there.
 void check_scales(const Program& program, std::string_view origin);
 
 // A NaN in most weights reaches the logits, and is caught there. But the output of a router or an indexer is

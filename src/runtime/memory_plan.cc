@@ -26,7 +26,8 @@ MemoryPlan MemoryPlan::of_weights(const Program& program, const Device& device, 
 void MemoryPlan::add(const MemoryPlan& other) {
   for (const auto field :
        {&ProgramCost::parameters, &ProgramCost::weight_bytes, &ProgramCost::bytes_per_token,
-        &ProgramCost::flops_per_token, &ProgramCost::expert_bytes, &ProgramCost::expert_bytes_per_token}) {
+        &ProgramCost::flops_per_token, &ProgramCost::expert_bytes, &ProgramCost::expert_bytes_per_token,
+        &ProgramCost::mapped_table_bytes}) {
     cost.*field += other.cost.*field;
   }
   for (const auto field :

@@ -39,13 +39,14 @@ class Driver {
 
  private:
   void add(SequenceState& state, int64_t rows, int64_t outputs) {
+    const std::vector<TokenId> before = tokens_;  // as random as the sequence's own
     tokens_.resize(rows);
     for (TokenId& token : tokens_) token = static_cast<TokenId>(random_() % runtime_.program().vocabulary());
     runtime_.pages().release_outside_window(state);
     if (!runtime_.pages().extend(state, rows, batch_.page_copies)) {
       fail(ErrorCode::kOutOfMemory, "the cache of {} sequences does not fit in memory", states_.size());
     }
-    batch_.add_sequence(tokens_, state.length - rows, outputs, state.tables, state.steps);
+    batch_.add_sequence(tokens_, state.length - rows, outputs, state.tables, state.steps, before);
   }
 
   void flush() {

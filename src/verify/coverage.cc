@@ -31,13 +31,17 @@ void list_common_gaps(bool has_whole_logits, Comparison& comparison) {
   }
 }
 
-// A sliding window or a block of compressed keys has no effect until the text is longer than it, so a short
-// text does not test it.
+// A sliding window, a block of compressed keys or the budget of block-sparse attention has no effect until
+// the text is longer than it, so a short text does not test it.
 std::string describe_unreached(const Program& program, int64_t tokens) {
   int64_t longest = 0;
   for (const PoolInfo& pool : program.pools) {
     if (pool.window < program.max_context) longest = std::max(longest, pool.window);
     longest = std::max(longest, pool.tokens_per_row - 1);
+  }
+  for (const Node& node : program.nodes) {
+    if (const auto* attend = std::get_if<Attend>(&node.op); attend != nullptr && attend->block > 0)
+      longest = std::max(longest, (program.values[node.inputs[1]].width + 1) * attend->block - 1);
   }
   return fmt::format("positions from {} on{}", tokens,
                      longest < tokens ? ""

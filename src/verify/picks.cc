@@ -71,7 +71,9 @@ std::vector<double> PickScorer::score_keys(const Stepper& stepper, int64_t posit
   }
   if (std::ssize(keys_) <= op.count) return {};
   const std::span<const float> queries = stepper.read(node_.inputs[0], position, copy);
-  const std::span<const float> weights = stepper.read(node_.inputs[1], position, copy);
+  std::vector<float> weights(op.heads, 1);
+  if (node_.inputs.size() > 1)
+    std::ranges::copy(stepper.read(node_.inputs[1], position, copy), weights.begin());
   std::vector<double> scores;
   for (const std::vector<float>& key : keys_) {
     double& score = scores.emplace_back();

@@ -62,12 +62,14 @@ void Stepper::step(std::span<const TokenId> chunk, std::span<const std::vector<f
     runtime_.pages().release_outside_window(state);
     if (!runtime_.pages().extend(state, std::ssize(chunk), batch_.page_copies))
       fail(ErrorCode::kOutOfMemory, "the cache has room for only {} tokens; use fewer", first);
-    batch_.add_sequence(chunk, first, 1, state.tables, state.steps);
+    batch_.add_sequence(chunk, first, 1, state.tables, state.steps, text_);
   }
+  text_.insert(text_.end(), chunk.begin(), chunk.end());
   executable_->run(batch_);
 }
 
 void Stepper::restart() {
+  text_.clear();
   for (SequenceState& state : copies_) {
     if (state.length > 0) runtime_.pages().rewind(state, 0);
   }

@@ -41,6 +41,7 @@ class Stepper {
   Runtime runtime_;
   Executable* executable_ = nullptr;
   std::vector<SequenceState> copies_;
+  std::vector<TokenId> text_;  // so far
   Batch batch_;
 };
 

@@ -33,7 +33,7 @@ std::vector<Tap> list_taps(const Program& program) {
   std::vector<Tap> taps;
   for (const Node& node : program.nodes) {
     if (node.output == kNoValue) continue;
-    if (const auto* compress = std::get_if<Compress>(&node.op)) blocks[node.output] = compress->bias.rows;
+    if (const auto* compress = std::get_if<Compress>(&node.op)) blocks[node.output] = compress->block;
     if (!node.inputs.empty()) blocks[node.output] = blocks[node.inputs[0]];
     if (is_any_of<Route>(node.op) && node.inputs.size() > 1)
       std::erase_if(taps, [&](const Tap& tap) { return tap.value == node.inputs[1]; });

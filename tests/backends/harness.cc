@@ -53,16 +53,17 @@ std::vector<float> run(Device& device, const Program& program, ValueId output, i
   std::vector<float> results(kSequences * tokens * width);
   Batch batch;
   std::vector<int64_t> places;
+  std::vector<std::vector<TokenId>> texts(kSequences);
   for (int64_t first = 0; first < tokens; first += chunk) {
     for (int s = 0; s < kSequences; ++s) {
-      std::vector<TokenId> ids;
       std::vector<StateStep> states;
       for (int64_t p = first; p < std::min(first + chunk, tokens); ++p) {
-        ids.push_back(static_cast<TokenId>((p * p / 3 + p + 31 * s) % 97));
+        texts[s].push_back(static_cast<TokenId>((p * p / 3 + p + 31 * s) % 97));
         places.push_back(s * tokens + p);
         if (is_recurrent) states.push_back({state_after(s, p - 1), state_after(s, p)});
       }
-      batch.add_sequence(ids, first, 0, tables[s], states);
+      const std::span text(texts[s]);
+      batch.add_sequence(text.subspan(first), first, 0, tables[s], states, text.first(first));
       if (together && s + 1 < kSequences) continue;
       executable->run(batch);
       for (int64_t row = 0; row < batch.rows(); ++row)

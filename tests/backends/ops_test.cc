@@ -23,8 +23,41 @@ TEST_P(RowTest, Norms) {
 TEST_P(RowTest, NormsWithAnOffset) {
   const Norm weighted{.weight = dense(DType::kBf16, 1, 22, -4), .epsilon = 0.01F, .offset = 1};
   expect_agreement(add(weighted, {input(66)}, 66), 4, kTolerance);
-  expect_agreement(add(Norm{.epsilon = 0.1F, .weightless_group = 11, .offset = 2}, {input(33)}, 33), 4,
-                   kTolerance);
+  expect_agreement(add(Norm{.epsilon = 0.1F, .group_size = 11, .offset = 2}, {input(33)}, 33), 4, kTolerance);
+}
+
+TEST_P(RowTest, NormsWithAWeightWiderThanTheirGroup) {
+  const Norm op{dense(DType::kBf16, 1, 57), dense(DType::kF32, 1, 57), 0.01F, false, 19, 1};
+  expect_agreement(add(op, {input(114)}, 114), 4, kTolerance);
+}
+
+// The tokens include the boundary, the largest multiplier overflows, and some heads lie across two shards.
+TEST_P(RowTest, NgramEmbeddingsAreExact) {
+  const auto integers = [&](const std::vector<int64_t>& values) {
+    const std::string bytes(reinterpret_cast<const char*>(values.data()), 8 * values.size());
+    return Matrix::dense(store(DType::kI64, bytes), 1, std::ssize(values));
+  };
+  for (const DType dtype : {DType::kBf16, DType::kE4M3}) {
+    EmbedNgrams op{.shards = {dense(dtype, 40, 5), dense(dtype, 40, 5), dense(dtype, 40, 5)},
+                   .multipliers = integers({0x123456789ABCDEF, 1'000'003, 0x7EDCBA9876543211, 77}),
+                   .sizes = integers({11, 13, 17, 19, 23, 37}),
+                   .offsets = integers({0, 11, 24, 41, 60, 83}),
+                   .boundary = 6};
+    if (dtype == DType::kE4M3) op.scale = dense(DType::kBf16, 1, 1);
+    expect_agreement(add(op, {}, 30), 40, 0);
+  }
+}
+
+TEST_P(RowTest, NgramGates) {
+  for (const int group : {1, 37, 300})
+    expect_agreement(add(NgramGate{group}, {input(3 * group), input(3 * group)}, 3), 9, kTolerance);
+  expect_agreement(add(NgramGate{2}, {input(6, -12), input(6, -12)}, 3), 9, kTolerance);  // below the floor
+}
+
+TEST_P(RowTest, GatedStreams) {
+  const ValueId streams = input(3 * 37);
+  const ValueId read = add(HyperConnectionRead{true, 0.3F}, {streams, input(3 * 37)}, 37);
+  expect_agreement(add(HyperConnectionWrite{false, 2}, {streams, input(3), read}, 3 * 37), 6, kTolerance);
 }
 
 TEST_P(RowTest, NarrowGates) {
@@ -72,12 +105,13 @@ TEST_P(RowTest, Scales) {
 }
 
 TEST_P(RowTest, ConvolutionsAcrossPages) {
-  for (const auto& [width, taps] : {std::pair{1, 1}, {37, 3}, {16, 4}, {5, 70}}) {
+  for (const auto& [width, taps, dilation] :
+       {std::tuple{1, 1, 1}, {37, 3, 1}, {16, 4, 1}, {5, 70, 1}, {19, 4, 3}}) {
     make_16_bit();
-    program_.pools.push_back({taps});
+    program_.pools.push_back({(taps - 1) * dilation + 1});
     program_.caches.push_back({"", CacheForm::kState, width});
     program_.nodes.push_back({Append{0}, {add(Scale{0.3F}, {input(width)}, width)}});
-    Conv conv{0, dense(DType::kF32, width, taps)};
+    Conv conv{0, dense(DType::kF32, width, taps), {}, dilation};
     if (taps > 3) conv.bias = dense(DType::kBf16, 1, width);
     expect_agreement(add(conv, {}, width), 140, kTolerance);
   }
@@ -107,7 +141,7 @@ TEST_P(RowTest, Hadamard) {
 
 TEST_P(RowTest, ClampedGluAndWeightlessNorm) {
   expect_agreement(add(Glu{Activation::kSilu, 1.5F}, {input(531, 2), input(531, 2)}, 531), 4, kTolerance);
-  expect_agreement(add(Norm{.epsilon = 0.1F, .weightless_group = 11}, {input(33)}, 33), 4, kTolerance);
+  expect_agreement(add(Norm{.epsilon = 0.1F, .group_size = 11}, {input(33)}, 33), 4, kTolerance);
 }
 
 TEST_P(RowTest, PartialAndInverseRope) {

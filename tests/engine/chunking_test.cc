@@ -2,6 +2,7 @@
 #include "support/tiny_deepseek.h"
 #include "support/tiny_lfm2.h"
 #include "support/tiny_qwen3_5.h"
+#include "support/tiny_qwen4.h"
 
 namespace telquel::testing {
 namespace {
@@ -14,6 +15,7 @@ class Stepper {
   struct Sequence {
     SequenceState state;
     LogitRows logits;
+    std::vector<TokenId> text;
   };
   using Chunk = std::pair<Sequence*, std::span<const TokenId>>;
 
@@ -26,7 +28,9 @@ class Stepper {
     for (const auto& [sequence, tokens] : chunks) {
       const int64_t first = sequence->state.length;
       ASSERT_TRUE(runtime_.pages().extend(sequence->state, std::ssize(tokens), batch.page_copies));
-      batch.add_sequence(tokens, first, std::ssize(tokens), sequence->state.tables, sequence->state.steps);
+      batch.add_sequence(tokens, first, std::ssize(tokens), sequence->state.tables, sequence->state.steps,
+                         sequence->text);
+      sequence->text.insert(sequence->text.end(), tokens.begin(), tokens.end());
     }
     runtime_.executable().run(batch);
     int64_t row = 0;
@@ -52,10 +56,11 @@ class Stepper {
   }
 
   Sequence fork_and_rewind(const Sequence& original, int64_t length) {
-    Sequence copy{runtime_.pages().fork(original.state), original.logits};
+    Sequence copy{runtime_.pages().fork(original.state), original.logits, original.text};
     EXPECT_TRUE(runtime_.pages().can_rewind(copy.state, length));
     runtime_.pages().rewind(copy.state, length);
     copy.logits.resize(length);
+    copy.text.resize(length);
     return copy;
   }
 
@@ -165,6 +170,9 @@ TEST(RandomChunksAndRewinds, KeepTheBitsWithConvolutions) {
 }
 TEST(RandomChunksAndRewinds, KeepTheBitsWithRecurrence) {
   expect_any_chunking_to_keep_the_bits(write_tiny_qwen3_5);
+}
+TEST(RandomChunksAndRewinds, KeepTheBitsWithNgrams) {
+  expect_any_chunking_to_keep_the_bits(write_tiny_qwen4);
 }
 
 }  // namespace

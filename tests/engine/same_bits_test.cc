@@ -5,6 +5,7 @@
 #include "support/tiny_deepseek.h"
 #include "support/tiny_lfm2.h"
 #include "support/tiny_qwen3_5.h"
+#include "support/tiny_qwen4.h"
 
 namespace telquel::testing {
 namespace {
@@ -184,7 +185,8 @@ INSTANTIATE_TEST_SUITE_P(Each, SameBitsTest,
                          ::testing::Values(Architecture{"Windows", write_tiny_model},
                                            Architecture{"Compressors", write_tiny_deepseek},
                                            Architecture{"Convolutions", write_tiny_lfm2},
-                                           Architecture{"Recurrence", write_tiny_qwen3_5, true}),
+                                           Architecture{"Recurrence", write_tiny_qwen3_5, true},
+                                           Architecture{"Ngrams", write_tiny_qwen4, true}),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace

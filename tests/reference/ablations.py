@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import FunctionType
@@ -42,6 +44,19 @@ def output(kind: str, change: Callable, child: str = "") -> Ablation:
         kind,
         lambda module: module.get_submodule(child).register_forward_hook(lambda _, x, y: change(x[0], y)),
     )
+
+
+def misread(module: Module, right: str, wrong: str, method: str = "forward", **names: object) -> Callable:
+    """The module's method, with the first `right` in its source replaced. `wrong` may use `names`."""
+    source = textwrap.dedent(inspect.getsource(getattr(type(module), method)))
+    assert right in source
+    scope = vars(sys.modules[type(module).__module__]) | names
+    exec(source.replace(right, wrong, 1), scope)
+    return partial(scope[method], module)
+
+
+def rewriting(kind: str, right: str, wrong: str, method: str = "forward", **names: object) -> Ablation:
+    return each(kind, lambda module: setattr(module, method, misread(module, right, wrong, method, **names)))
 
 
 def widen_window(model: Module) -> None:
@@ -212,7 +227,49 @@ HYBRID_EXPERTS: dict[str, Ablation] = {
 }
 
 
+def swap_gate_function(norm: Module) -> None:
+    norm.activation = {"silu": "sigmoid", "sigmoid": "silu"}[norm.activation]
+
+
+QWEN4: dict[str, Ablation] = {
+    **{name: HYBRID[name] for name in ("decay", "+ 1 in QK norm", "attention's gate", "RoPE")},
+    "function of the delta rule's gate": each("RMSNormGated", swap_gate_function),
+    "norm of each stream alone": each("GatedResidual", lambda m: setattr(m.hc_norm, "group_size", None)),
+    "+ 1 in the streams' norm": each("GatedResidual", lambda module: module.hc_norm.weight.sub_(1)),
+    "division before SiLU": rewriting("GatedResidual", "normed) / self.hc_count", "normed)"),
+    "read gates by channel": rewriting(
+        "GatedResidual", "(input_mix_weight * hyper", "(input_mix_weight.mean(-1, True) * hyper"
+    ),
+    "write gates": rewriting("GatedResidual", "2 * torch.sigmoid(", "2 * torch.sigmoid(0 * "),
+    "their factor of 2": rewriting("GatedResidual", "2 * torch.sigmoid(", "torch.sigmoid("),
+    "budget": each("Indexer", lambda m: setattr(m, "token_budget", m.token_budget + m.compress_ratio)),
+    "unfinished block": rewriting("Indexer", "self.token_budget,", "self.token_budget, include_tail=False,"),
+    "mean of a block": rewriting("Indexer", ".mean(dim=2)", "[:, :, -1]"),
+    "norm of the index keys": output("Indexer", lambda x, _: x, "k_layernorm"),
+    "rotation by a block's first position": rewriting(
+        "Indexer",
+        "cos_groups[:, :, 0], sin=sin_groups[:, :, 0]",
+        "cos_groups[:, :, -1], sin=sin_groups[:, :, -1]",
+    ),
+    "ReLU of the index scores": rewriting("Indexer", "scores.relu()", "scores"),
+}
+NGRAMS: dict[str, Ablation] = {
+    "n-gram features": output("PLELayer", lambda _, y: torch.zeros_like(y)),
+    "order of the multipliers": setting("NGramEmbedding", "layer_multipliers", lambda m: m.flip(0)),
+    "oldest token": each("NGramEmbedding", lambda module: module.layer_multipliers[-1].zero_()),
+    "history before an EOS": rewriting(
+        "NGramEmbedding", "(position_in_segment >= shift) & ", "", "_shift_right_ignore_eos"
+    ),
+    "signed root": rewriting("PLELayer", "gate.abs().clamp_min(1e-6).sqrt() * gate.sign()", "gate"),
+    "norm before the convolution": output("PLELayer", lambda x, _: x, "norm_conv"),
+    "dilation": each("PLELayer", lambda module: setattr(module.conv1d, "dilation", (1,))),
+    "oldest tap of the n-grams": each("PLELayer", lambda module: module.conv1d.weight[..., 0].zero_()),
+}
+
+
 def ablations_of(model: Module) -> dict[str, Ablation]:
+    if any(parts(model, "GatedResidual")):
+        return QWEN4 | (HYBRID_EXPERTS | NGRAMS if any(parts(model, "Experts")) else {})
     if any(parts(model, "GatedDeltaNet")):
         return HYBRID | (HYBRID_EXPERTS if any(parts(model, "Experts")) else {})
     if model.config.model_type == "deepseek_v4":

@@ -1,11 +1,14 @@
-"""Tiny checkpoints of Qwen3.5 and Qwen3-Next, in which most layers have the gated delta rule.
+"""Tiny checkpoints of Qwen3.5, Qwen3-Next and Qwen4, in which most layers have the gated delta rule.
 
 Dense or not, they are traced like the mixtures in experts.py: at every position, and with ablations.
 """
 
+from collections.abc import Callable
+
+from bench import qwen4
 from bench.qwen3_5 import EXPORTS
 from bench.rows import QWEN3_5_27B
-from bench.schemes import SCHEMES
+from bench.schemes import SCHEMES, Scheme
 from bench.tensors import DELTA, FULL, Config
 
 from .cases import LLAMA, THETA, TIED, YARN, Tiny, without
@@ -62,6 +65,43 @@ WIDE: Config = {
 }
 WIDE_EXPERTS = WIDE | {"num_experts": 6, "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128}
 
+# With four blocks of four, the indexer's choice first affects position 19.
+STREAMS_AND_INDEXER: Config = {
+    "output_gate_type": "sigmoid",
+    "hc_lowrank": 11,
+    "indexer_n_heads": 6,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 22,
+    "indexer_budget": 16,
+    "indexer_compress_ratio": 4,
+}
+NGRAMS: Config = {
+    "ple_layer_ids": [2],
+    "heads_per_ngram": 3,
+    "ple_embed_dim": 42,
+    "ngram_vocab_size_base": 100,
+    "split_ngram_parts": 11,
+    "eos_token_id": 5,
+}
+QWEN4 = DENSE | STREAMS_AND_INDEXER | {"model_type": "qwen4_text"}
+QWEN4_EXP = SPARSE | STREAMS_AND_INDEXER | NGRAMS | {"model_type": "qwen4_exp_text"}
+QWEN4_MOE = QWEN4_EXP | {"model_type": "qwen4_moe_text"}
+QWEN4_UNUSUAL = without(QWEN4_MOE, "output_gate_type") | {
+    "layer_types": [DELTA, "indexed_attention", DELTA, FULL],
+    "attention_bias": True,
+    "norm_topk_prob": False,
+    "rope_parameters": UNUSUAL["rope_parameters"],
+    "hc_count": 3,
+    "indexer_budget": 21,
+    "indexer_compress_ratio": 3,
+    "ple_layer_ids": [3, 1],
+    "ngram_size": 4,
+    "heads_per_ngram": 2,
+    "ple_conv_kernel_size": 3,
+    "make_ngram_vocab_size_divisible_by": 10,
+    "eos_token_id": [9, 5],
+}
+
 
 def multimodal(text: Config) -> Config:
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 24, "num_heads": 2, "patch_size": 2}
@@ -80,6 +120,10 @@ def exported(family: str, export: str, config: Config) -> Tiny:
     return Tiny(f"{family}-{export}", config, dtype="BF16", scheme=EXPORTS[export](config), fused=fused)
 
 
+def exported_qwen4(name: str, export: Callable[[Config], Scheme], config: Config) -> Tiny:
+    return Tiny(name, config, dtype="BF16", scheme=export(config))
+
+
 HYBRIDS = {
     case.name: case
     for case in (
@@ -95,8 +139,14 @@ HYBRIDS = {
         exported("qwen3-next", "fp8-block", NEXT | WIDE_EXPERTS),
         # Unlike the exports above, this one has integers in the delta rule's projections too.
         Tiny("qwen3-next-awq", NEXT | WIDE_EXPERTS, dtype="BF16", scheme=SCHEMES["awq"]),
+        Tiny("qwen4-exp", multimodal(QWEN4_EXP), dtype="BF16", shards=3, fused=("model.", "mtp.")),
+        Tiny("qwen4-moe-text-unusual", QWEN4_UNUSUAL | TIED),
+        Tiny("qwen4", multimodal(QWEN4), dtype="BF16"),
+        exported_qwen4("qwen4-exp-text-fp8-block", qwen4.block_fp8, QWEN4_EXP | WIDE_EXPERTS),
+        exported_qwen4("qwen4-moe-nvfp4", qwen4.nvfp4, multimodal(QWEN4_MOE | WIDE_EXPERTS)),
+        exported("qwen4-text", "fp8-block", QWEN4 | WIDE),
     )
 }
-HYBRID_KINDS = ["qwen3_5", "qwen3_5-moe", "qwen3-next"]
+HYBRID_KINDS = ["qwen3_5", "qwen3_5-moe", "qwen3-next", "qwen4-exp"]
 # These differ only in their config or their weights' format, so the tests run each of them once.
 VARIANTS = [name for name in HYBRIDS if name not in HYBRID_KINDS]

@@ -33,6 +33,10 @@ def dequantised(entries: Entries, scheme: Scheme, *, from_maker: bool = False) -
         if weight.dtype != torch.float32:
             raise SystemExit(f"{module} was rounded to {weight.dtype}")
         plain[f"{module}.weight"] = weight.detach().contiguous()
+    # As in transformers' FP8Embedding, one scale serves all shards of an n-gram table.
+    for name in [name for name in plain if name.endswith("ngram_embedding.weight_scale")]:
+        scale, table = plain.pop(name).float(), name.removesuffix("weight_scale")
+        plain |= {key: codes.float() * scale for key, codes in plain.items() if key.startswith(table)}
     return plain
 
 

@@ -14,7 +14,7 @@ from torch.nn import Module
 from bench.tensors import CSA
 from telquel.reference._loading import load_transformers
 
-from .ablations import ablations_of, parts
+from .ablations import ablations_of, parts, rewriting
 from .cases import Tiny
 from .experts import DEEPSEEK, PICK_MARGIN, POSITIONS, MixtureTrace
 from .exports import plain_folder, require_loads_directly, require_saved_alike
@@ -46,15 +46,21 @@ def watch_picks(model: Module) -> list[Tensor]:
             scores = router.score_fn(scores) + router.e_score_correction_bias
         gaps.append(gap(scores, router.top_k))
 
-    def of_indexer(_: Module, __: object, scores: Tensor) -> None:
-        (positions, entries), ratio = scores.shape[1:], model.config.compress_rates[CSA]
+    def of_blocks(scores: Tensor, ratio: int, picks: int) -> None:
+        positions, entries = scores.shape[1:]
         is_unfinished = torch.arange(entries) >= (torch.arange(positions)[:, None] + 1) // ratio
-        gaps.append(gap(scores[0].masked_fill(is_unfinished, -math.inf), model.config.index_topk))
+        gaps.append(gap(scores[0].masked_fill(is_unfinished, -math.inf), picks))
+
+    def of_indexer(_: Module, __: object, scores: Tensor) -> None:
+        of_blocks(scores, model.config.compress_rates[CSA], model.config.index_topk)
 
     for router in parts(model, "TopKRouter"):
         router.register_forward_hook(of_router)
     for scorer in parts(model, "IndexerScorer"):
         scorer.register_forward_hook(of_indexer)
+    # Qwen4's indexer does not return its scores.
+    watch = "watch(scores, group_size, self.token_budget // group_size); return"
+    rewriting("QSAIndexer", "return", watch, watch=of_blocks)(model)
     return gaps
 
 
@@ -63,6 +69,8 @@ def tokens_without_ties(model: Module) -> tuple[NDArray[np.uint16], float]:
     model = copy.deepcopy(model)
     gaps, generator, vocab = watch_picks(model), np.random.PCG64(0), model.config.vocab_size
     tokens = (generator.random_raw(POSITIONS) % vocab).astype(np.uint16)
+    if any(parts(model, "NGramEmbedding")):
+        tokens[[30, 63, 64, 131, 200]] = np.ravel(model.config.eos_token_id)[0]
     for _ in range(REDRAWS):
         gaps.clear()
         logprobs(model, tokens)

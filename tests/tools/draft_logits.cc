@@ -28,7 +28,8 @@ void print_draft_logits(Runtime& runtime, std::span<const TokenId> ids) {
     Batch batch;
     runtime.pages().release_outside_window(state);
     if (!runtime.pages().extend(state, 1, batch.page_copies)) fail(ErrorCode::kOutOfMemory, "too many ids");
-    batch.add_sequence({&id, 1}, position, 1, state.tables, state.steps);
+    batch.add_sequence({&id, 1}, position, 1, state.tables, state.steps,
+                       ids.first(std::min(position, std::ssize(ids))));
     batch.inputs = {previous};
     runtime.draft_executable().run(batch);
     const std::span<const float> logits = runtime.draft_executable().read(head.logits, 0);

@@ -15,6 +15,7 @@ from ._taps import Taps
 MODEL_TYPES = (
     *("gpt2", "llama", "mistral", "ministral", "ministral3", "mistral3", "qwen2", "qwen3", "qwen3_moe"),
     *("deepseek_v4", "lfm2", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text", "qwen3_next"),
+    *(f"qwen4{kind}{text}" for kind in ("", "_exp", "_moe") for text in ("", "_text")),
 )
 
 
@@ -39,17 +40,23 @@ class Call:
         return self.parent
 
 
-WATCHED: tuple[Callable[..., Any], ...] = (functional.linear, torch.sigmoid, torch.conv1d)
+WATCHED: tuple[Callable[..., Any], ...] = (
+    *(functional.linear, functional.silu, torch.sigmoid, torch.conv1d),
+    *(torch.matmul, Tensor.topk),
+)
 WATCHED_LAST: tuple[Callable[..., Any], ...] = (torch.split, Tensor.mul)
 
 # Modules whose input is a tap, and the name that this has beside them.
 INPUTS = {
     "ffn_hc": "post_attention",
+    "mlp_hyper_connection": "post_attention",
     "ln_2": "post_attention",
     "ffn_norm": "post_attention",
     "post_attention_layernorm": "post_attention",
     "down_proj": "gated",
     "w2": "gated",
+    "norm_conv": "gated",
+    "indexer.q_layernorm": "query",
     "o_a_proj": "unrotated",
     "conv.out_proj": "gated_output",
 }
@@ -98,17 +105,21 @@ def before(taps: Taps, call: Call) -> None:
     x = call.inputs[0]
     if call.name.endswith("conv.out_proj"):
         convolution(taps, call.enclosing())
+    elif call.name.endswith("ple.norm_conv"):
+        ngram_gate(taps, call.enclosing())
     elif call.name.endswith("linear_attn.norm"):
         delta_rule(taps, call.enclosing(), x)
-    elif call.parent and re.fullmatch(r"Qwen3(_5|_5Moe|Next)Attention", type(call.parent.module).__name__):
+    elif call.parent and re.fullmatch(r"Qwen(3_5|3Next|4)\w*Attention", type(call.parent.module).__name__):
         gated_attention(taps, call)
     if call.name.endswith("kv_norm") and (block := block_of(call)):
         taps.add_blocks(call.sibling("pooled"), x, block)
     elif call.name.endswith("indexer.scorer"):
         taps.add_blocks(call.sibling("k_rotated"), call.inputs[1], call.enclosing().module.compress_rate)
         taps.add(call.sibling("q_rotated"), x)
-    elif hasattr(call.module, "attn_hc") and call.name.endswith(".0"):
+    elif call.name.endswith("layers.0") and {"attn_hc", "attn_hyper_connection"} & set(dir(call.module)):
         taps.add("model.streams", x)
+    elif call.name.endswith("attn_hyper_connection") and getattr(call.enclosing().module, "ple", None):
+        taps.add(call.sibling("post_ple"), x)
     elif not (call.name.endswith("layernorm") and hasattr(call.enclosing().module, "ffn_hc")):
         for ending, name in INPUTS.items():
             if call.name.endswith(f".{ending}"):
@@ -198,7 +209,60 @@ def scorer(_taps: Taps, call: Call, output: Tensor) -> None:
     call.enclosing().results["scores"] = output[0]
 
 
+def per_stream(taps: Taps, call: Call, output: Tensor) -> None:
+    taps.add(call.name, output / call.enclosing().module.hc_count)
+
+
+def gated_streams(taps: Taps, call: Call, output: Any) -> None:
+    """Qwen4's last mixer only reads. A sublayer's also gives its gates for writing, times 2."""
+    if not isinstance(output, Tensor):
+        taps.add(f"{call.name}.write_gates", output[2] / 2)
+    taps.add(f"{call.name}.activated", call.functions[functional.silu][1])
+    taps.add(f"{call.name}.read_gates", call.functions[torch.sigmoid][1])
+    taps.add(call.name, output if isinstance(output, Tensor) else output[0])
+
+
+def ngram_gate(taps: Taps, call: Call) -> None:
+    """`call` is to Qwen4's n-gram module, whose gates and value are ready when its last norm starts."""
+    taps.add(f"{call.name}.gates", call.functions[torch.sigmoid][1])
+    taps.add(f"{call.name}.values", call.results["value"].repeat(1, 1, call.module.hc_count))
+
+
+def ngram_value(taps: Taps, call: Call, output: Tensor) -> None:
+    call.enclosing().results["value"] = output
+    taps.add(call.name, output)
+
+
+def ngram_features(taps: Taps, call: Call, output: Tensor) -> None:
+    convolved = call.functions[torch.conv1d][1][..., : taps.length]
+    taps.add(f"{call.name}.convolved", convolved)
+    taps.add(f"{call.name}.activated", functional.silu(convolved))
+    taps.add(call.name, output)
+
+
+def block_norm(taps: Taps, call: Call, output: Tensor) -> None:
+    owner = call.enclosing()
+    block = owner.module.compress_ratio
+    taps.add(call.sibling("key"), owner.functions[torch.split][1][1])
+    taps.add_blocks(call.sibling("pooled"), call.inputs[0], block)
+    taps.add_blocks(call.name, output, block)
+
+
+def block_indexer(taps: Taps, call: Call) -> None:
+    """Qwen4's indexer returns positions, so the blocks are taken from its top-k."""
+    queries, keys = call.functions[torch.matmul][0]
+    taps.add(f"{call.name}.q_rotated", queries)
+    taps.add_blocks(f"{call.name}.k_rotated", keys.mT, call.module.compress_ratio)
+    (scores, *_), (best, blocks) = call.functions[Tensor.topk]
+    missing = call.module.token_budget // call.module.compress_ratio - blocks.shape[-1]
+    picks = functional.pad(blocks.masked_fill(best == -math.inf, -1)[0], (0, missing), value=-1)
+    taps.add_picks(f"{call.name}.picks", picks, functional.pad(scores[0], (0, 1), value=-math.inf))
+
+
 def indexer(taps: Taps, call: Call, output: Tensor) -> None:
+    if hasattr(call.module, "index_qk_proj"):
+        block_indexer(taps, call)
+        return
     scores, picks = call.results["scores"], output[0]
     positions, keys = (torch.arange(size, device=scores.device) for size in scores.shape)
     is_unfinished = keys >= (positions[:, None] + 1) // call.module.compress_rate
@@ -211,7 +275,7 @@ Rule = Callable[[Taps, Call, Any], None]
 # What to make of a module's output, by the end of its name. The first that fits applies.
 RULES: dict[str, Rule] = {
     r"model|transformer|lm_head|self_attn|linear_attn|attn|conv|shared_experts?": ignore,
-    r"act_fn|score_fn|rotary_emb|\w*dropout": ignore,
+    r"act_fn|score_fn|ngram_embedding|rotary_emb|\w*dropout": ignore,
     r"c_attn": fused("query", "key", "value", whole=False),
     r"conv\.in_proj": fused("input_gate", "output_gate", "value", whole=True),
     r"in_proj_qkvz|in_proj_ba": fused_by_key_head,
@@ -221,6 +285,11 @@ RULES: dict[str, Rule] = {
     r"mlp\.gate": router,
     r"attn_hc|ffn_hc|hc_head": stream_mixer,
     r"(compressor|indexer)\.kv_norm": summary_norm,
+    r"(attn|mlp)_hyper_connection|hyper_connection_mixer": gated_streams,
+    r"input_mix_weight_down|block_inject_weight": per_stream,
+    r"ple\.value_proj": ngram_value,
+    r"ple": ngram_features,
+    r"indexer\.k_layernorm": block_norm,
     r"compressor": compressor,
     r"scorer\.weights_proj": head_weights,
     r"scorer": scorer,

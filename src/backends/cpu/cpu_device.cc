@@ -197,7 +197,9 @@ class CpuExecutable final : public Executable {
       schedule(*task, node);
   }
 
-  void add_task(const Attend& /*op*/, const FusedGroup& /*group*/, int64_t node) {
+  void add_task(const Attend& op, const FusedGroup& /*group*/, int64_t node) {
+    if (op.block > 0)
+      return add_split_task(make_shared_attention_task(step_, step_.program.nodes[node], sizes_), node);
     auto task = std::make_unique<AttentionTask>(step_, step_.program.nodes[node], sizes_);
     schedule(*task, node);
     schedule(task->merger(), node);

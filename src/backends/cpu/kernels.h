@@ -133,8 +133,8 @@ struct SpanJob {
   SpanWorkspace* workspace;
 };
 
-// Attention whose keys are also its values, and serve every head. A row of the cache is `padded_dim` numbers,
-// a multiple of 32, with zeros for padding. Queries are [dimension unit][padded head].
+// Attention over scattered rows of a cache, which serve several heads. A row is `padded_dim` numbers, a
+// multiple of 32, with zeros for padding. Queries are [dimension unit][padded head].
 
 inline constexpr int64_t kSharedSpanKeys = 128;
 
@@ -149,7 +149,9 @@ struct SharedQueries {
 // Every head of one token against one span.
 struct SharedJob {
   SharedQueries queries;
-  const uint32_t* rows[kSharedSpanKeys];
+  const uint32_t* keys[kSharedSpanKeys];
+  const uint32_t* values[kSharedSpanKeys];
+  bool keys_are_values;  // then `values` equals `keys`
   int64_t count;
   float* partials;   // [head][padded_dim + kPartialExtra]
   float* workspace;  // kSharedSpanKeys * (2 * (padded_dim + 16) + padded_heads), and at least 16 queries

@@ -47,7 +47,8 @@ void write_bf16_value(const float* x, int64_t dim, bool second, bool newest, uin
 PageLayout::PageLayout(const Program& program, DType type)
     : kv_type(type), caches(program.caches.size()), page_bytes(program.pools.size()) {
   for (const CacheLayout& cache : lay_out_caches(program, type)) {
-    const int64_t padded_dim = round_up(cache.head_dim, cache.form == CacheForm::kKeysAsValues ? 32 : 16);
+    const bool is_gathered = cache.form == CacheForm::kKeysAsValues || cache.form == CacheForm::kPicked;
+    const int64_t padded_dim = round_up(cache.head_dim, is_gathered ? 32 : 16);
     const int64_t stored_dim = cache.form == CacheForm::kKeys ? cache.head_dim : padded_dim;
     const int64_t head_bytes = 4 * cache.page_rows() * ceil_div(stored_dim * dtype_bits(cache.type), 32);
     caches[cache.id] = {cache, padded_dim, head_bytes, page_bytes[cache.pool]};
@@ -73,9 +74,10 @@ uint32_t* PagedCaches::head(CacheId cache, PageId page, int64_t head) const {
                                      head * place.head_bytes);
 }
 
-uint32_t* PagedCaches::cache_row(CacheId cache, const Batch& batch, int64_t row, int64_t index) const {
+uint32_t* PagedCaches::cache_row(CacheId cache, const Batch& batch, int64_t row, int64_t index,
+                                 int64_t kv_head) const {
   const PageLayout::Cache& place = layout_.caches[cache];
-  return head(cache, batch.page(row, place.layout.pool, index), 0) +
+  return head(cache, batch.page(row, place.layout.pool, index), kv_head) +
          index % kPageRows * (place.head_bytes / kPageRows / 4);
 }
 

@@ -34,8 +34,9 @@ class PagedCaches {
 
   uint32_t* head(CacheId cache, PageId page, int64_t head) const;
   // Row `index` of the cache, in the sequence that the batch's `row` belongs to. Only for the forms that are
-  // stored row by row: kKeysAsValues and kState.
-  uint32_t* cache_row(CacheId cache, const Batch& batch, int64_t row, int64_t index) const;
+  // stored row by row: kKeysAsValues, kPicked and kState.
+  uint32_t* cache_row(CacheId cache, const Batch& batch, int64_t row, int64_t index,
+                      int64_t kv_head = 0) const;
   void append(CacheId cache, const Batch& batch, int64_t row, const float* x) const;
   void copy(const PageCopy& copy) const;
 

@@ -131,6 +131,15 @@ void route(const Route& op, std::span<const float> logits, const float* bias, co
     out[op.count + i] = scores[static_cast<size_t>(chosen[i])] / (op.normalised ? total : 1) * op.scale;
 }
 
+float ngram_gate(const float* key, const float* query, int64_t count) {
+  // In double, because the square root magnifies any error in a match that is close to zero.
+  double match = 0;
+  for (int64_t i = 0; i < count; ++i) match += double{key[i]} * query[i];
+  match /= std::sqrt(count);
+  return sigmoid(
+      match == 0 ? 0 : static_cast<float>(std::copysign(std::sqrt(std::max(std::abs(match), 1e-6)), match)));
+}
+
 void stream_weights(const HyperConnectionWeights& op, const float* logits, const float* base,
                     const float* scales, float* out) {
   const int64_t n = op.streams;

@@ -26,6 +26,8 @@ void select_best(std::span<const float> scores, float* spare, std::span<float> o
 void route(const Route& op, std::span<const float> logits, const float* bias, const float* picks,
            float* spare, float* out);
 
+float ngram_gate(const float* key, const float* query, int64_t count);
+
 void stream_weights(const HyperConnectionWeights& op, const float* logits, const float* base,
                     const float* scales, float* out);
 

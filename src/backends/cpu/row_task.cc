@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backends/cpu/row_math.h"
+#include "program/ngrams.h"
 
 namespace telquel::cpu {
 namespace {
@@ -37,6 +38,17 @@ struct Binder {
     };
   }
 
+  RowAction operator()(const EmbedNgrams& op) const {
+    return [*this, &op](int64_t row) { look_up_ngrams(op, *step.batch, row, out(row)); };
+  }
+
+  RowAction operator()(const NgramGate& op) const {
+    return [*this, &op](int64_t row) {
+      for (int64_t i = 0; i < width(); ++i)
+        out(row)[i] = ngram_gate(in(0, row) + i * op.group, in(1, row) + i * op.group, op.group);
+    };
+  }
+
   RowAction operator()(const Input& op) const {
     return [*this, &op](int64_t row) {
       std::copy_n(&step.batch->inputs[op.slot][row * width()], width(), out(row));
@@ -49,8 +61,9 @@ struct Binder {
     return [*this, &op, weight = std::move(weight),
             bias = op.bias ? op.bias->decoded_row(0) : std::vector<float>()](int64_t row) {
       for (int64_t i = 0; i < width(); i += op.group()) {
-        step.kernels.norm(in(0, row) + i, weight.data(), op.bias ? bias.data() : nullptr, op.group(),
-                          op.epsilon, op.centred, out(row) + i);
+        step.kernels.norm(in(0, row) + i, &weight[i % weight.size()],
+                          op.bias ? &bias[i % bias.size()] : nullptr, op.group(), op.epsilon, op.centred,
+                          out(row) + i);
       }
     };
   }
@@ -139,19 +152,21 @@ struct Binder {
     }
     return [*this, &op, length, taps = std::move(taps),
             bias = op.bias ? op.bias->decoded_row(0) : std::vector<float>(width())](int64_t row) {
-      const int64_t end = step.batch->positions[row] + 1;
-      const int64_t terms = std::min(end, length);
+      const int64_t position = step.batch->positions[row];
+      const int64_t terms = std::min(position / op.dilation + 1, length);
       std::array<const float*, kLongestConvolution> rows;
-      for (int64_t i = 0; i < terms; ++i) rows[i] = exact_row(op.cache, row, end - terms + i);
+      for (int64_t i = 0; i < terms; ++i)
+        rows[i] = exact_row(op.cache, row, position - (terms - 1 - i) * op.dilation);
       step.kernels.convolve(rows.data(), &taps[(length - terms) * width()], terms, bias.data(), width(),
                             out(row));
     };
   }
 
   RowAction operator()(const Compress& op) const {
-    std::vector<std::vector<float>> bias(op.bias.rows);
-    for (int64_t i = 0; i < op.bias.rows; ++i) bias[i] = op.bias.decoded_row(i);
-    return [*this, &op, bias = std::move(bias), block = op.bias.rows](int64_t row) {
+    // A mean is a softmax of equal scores, for which a row of zeros serves.
+    std::vector bias(op.block, std::vector<float>(width()));
+    for (int64_t i = 0; op.softmax && i < op.block; ++i) bias[i] = op.softmax->bias.decoded_row(i);
+    return [*this, &op, bias = std::move(bias), block = op.block](int64_t row) {
       const int64_t end = step.batch->positions[row] + 1;
       if (end % block != 0) {
         std::fill_n(out(row), width(), 0);
@@ -159,10 +174,10 @@ struct Binder {
       }
       std::array<PoolSlot, 2 * kLargestBlock> slots;
       int64_t count = 0;
-      for (int64_t p = std::max<int64_t>(0, end - (op.overlaps ? 2 : 1) * block); p < end; ++p) {
-        const int64_t half = op.overlaps && p >= end - block ? width() : 0;
-        slots[count++] = {exact_row(op.values, row, p) + half, exact_row(op.scores, row, p) + half,
-                          &bias[p % block][half]};
+      for (int64_t p = std::max<int64_t>(0, end - (op.overlaps() ? 2 : 1) * block); p < end; ++p) {
+        const int64_t half = op.overlaps() && p >= end - block ? width() : 0;
+        const float* scores = op.softmax ? exact_row(op.softmax->scores, row, p) : bias[0].data();
+        slots[count++] = {exact_row(op.values, row, p) + half, scores + half, &bias[p % block][half]};
       }
       step.kernels.pool(slots.data(), count, width(), out(row));
     };
@@ -189,23 +204,31 @@ struct Binder {
     };
   }
 
-  RowAction operator()(const HyperConnectionRead& /*op*/) const {
-    return [*this, n = input_width(0) / width()](int64_t row) {
+  RowAction operator()(const HyperConnectionRead& op) const {
+    return [*this, &op, n = input_width(0) / width(), zeros = std::vector<float>(width())](int64_t row) {
       std::array<const float*, kMostResidualStreams> streams{};
       for (int64_t i = 0; i < n; ++i) streams[i] = in(0, row) + i * width();
-      step.kernels.sum_rows(streams.data(), in(1, row), n, width(), out(row));
+      if (op.by_channel) {
+        step.kernels.convolve(streams.data(), in(1, row), n, zeros.data(), width(), out(row));
+      } else {
+        step.kernels.sum_rows(streams.data(), in(1, row), n, width(), out(row));
+      }
+      if (op.scale != 1) step.kernels.scale(out(row), width(), op.scale, out(row));
     };
   }
 
-  RowAction operator()(const HyperConnectionWrite& /*op*/) const {
-    return [*this, dim = input_width(2), n = width() / input_width(2)](int64_t row) {
+  RowAction operator()(const HyperConnectionWrite& op) const {
+    return [*this, &op, dim = input_width(2), n = width() / input_width(2)](int64_t row) {
       std::array<const float*, kMostResidualStreams + 1> terms{in(2, row)};
       std::array<float, kMostResidualStreams + 1> scales{};
-      for (int64_t i = 0; i < n; ++i) terms[1 + i] = in(0, row) + i * dim;
+      const int64_t sources = op.mixes ? n : 1;
       for (int64_t j = 0; j < n; ++j) {
-        // The weights for writing come just before the matrix, like one more row of it.
-        for (int64_t i = 0; i <= n; ++i) scales[i] = in(1, row)[n + i * n + j];
-        step.kernels.sum_rows(terms.data(), scales.data(), n + 1, dim, out(row) + j * dim);
+        scales[0] = op.scale * in(1, row)[op.mixes ? n + j : j];
+        for (int64_t i = 0; i < sources; ++i) {
+          terms[1 + i] = in(0, row) + (op.mixes ? i : j) * dim;
+          scales[1 + i] = op.mixes ? in(1, row)[(2 + i) * n + j] : 1;
+        }
+        step.kernels.sum_rows(terms.data(), scales.data(), 1 + sources, dim, out(row) + j * dim);
       }
     };
   }

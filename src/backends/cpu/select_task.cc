@@ -24,7 +24,8 @@ class SelectTask final : public SplitTask {
         node_(node),
         op_(std::get<SelectKeys>(node.op)),
         cache_(step.page_layout.caches[op_.keys]),
-        most_keys_(most_parts(step, node) * kPartKeys) {
+        most_keys_(most_parts(step, node) * kPartKeys),
+        ones_(op_.heads, 1) {
     sizes.workspace = std::max(sizes.workspace, 4 * (op_.heads * cache_.padded_dim + 2 * most_keys_));
     sizes.partials = std::max(sizes.partials, 4 * kMostSelectingRows * most_keys_);
   }
@@ -55,7 +56,7 @@ class SelectTask final : public SplitTask {
     };
     for (int64_t key = begin * kPartKeys; key < end_key; key += kKeysPerPage) {
       kernel.score_keys({{queries(worker), cache_.padded_dim},
-                         step_.row(node_.inputs[1], row),
+                         node_.inputs.size() > 1 ? step_.row(node_.inputs[1], row) : ones_.data(),
                          op_.heads,
                          cache_.layout.head_dim,
                          page(key),
@@ -90,6 +91,7 @@ class SelectTask final : public SplitTask {
   const SelectKeys& op_;
   const PageLayout::Cache& cache_;
   int64_t most_keys_;
+  std::vector<float> ones_;  // the head weights of a node that has none
 };
 
 }  // namespace

@@ -73,10 +73,11 @@ Table Evaluator::compute(const Conv& op) {
   for (int64_t c = 0; c < width(); ++c) {
     const Row taps = op.taps.decoded_row(c);
     for (int64_t r = 0; r < batch->rows(); ++r) {
-      const int64_t first = batch->positions[r] + 1 - op.taps.cols;
       double sum = bias[c];
-      for (int64_t p = std::max<int64_t>(first, 0); p <= batch->positions[r]; ++p)
-        sum += double{taps[p - first]} * cache_row(op.cache, r, p)[c];
+      for (int64_t tap = 0; tap < op.taps.cols; ++tap) {
+        const int64_t p = batch->positions[r] - (op.taps.cols - 1 - tap) * op.dilation;
+        if (p >= 0) sum += double{taps[tap]} * cache_row(op.cache, r, p)[c];
+      }
       out[r][c] = static_cast<float>(sum);
     }
   }
@@ -130,6 +131,9 @@ Table Evaluator::compute(const Attend& op) {
       std::vector<double> scores;
       std::vector<const float*> seen;
       for (int64_t p = op.first_seen(end - 1, program.window(op.keys)); p < end; ++p) {
+        const int64_t block = op.block > 0 ? p / op.block : 0;
+        const bool needs_pick = op.block > 0 && block < end / op.block;
+        if (needs_pick && std::ranges::count(input(1)[r], static_cast<float>(block)) == 0) continue;
         scores.push_back(op.scale * dot(query, &cache_row(op.keys, r, p)[column], op.head_dim));
         seen.push_back(&cache_row(op.values, r, p)[column]);
       }
@@ -163,18 +167,19 @@ Table Evaluator::compute(const AttendShared& op) {
 }
 
 Table Evaluator::compute(const Compress& op) {
-  const int64_t block = op.bias.rows;
+  const int64_t block = op.block;
   Table bias;
-  for (int64_t i = 0; i < block; ++i) bias.push_back(op.bias.decoded_row(i));
+  for (int64_t i = 0; op.softmax && i < block; ++i) bias.push_back(op.softmax->bias.decoded_row(i));
   Table out(batch->rows(), Row(width()));
   for (int64_t r = 0; r < batch->rows(); ++r) {
     const int64_t end = batch->positions[r] + 1;
     for (int64_t c = 0; end % block == 0 && c < width(); ++c) {
       std::vector<double> scores;
       std::vector<const float*> seen;
-      for (int64_t p = std::max<int64_t>(0, end - (op.overlaps ? 2 : 1) * block); p < end; ++p) {
-        const int64_t column = op.overlaps && p >= end - block ? width() + c : c;
-        scores.push_back(double{cache_row(op.scores, r, p)[column]} + bias[p % block][column]);
+      for (int64_t p = std::max<int64_t>(0, end - (op.overlaps() ? 2 : 1) * block); p < end; ++p) {
+        const int64_t column = op.overlaps() && p >= end - block ? width() + c : c;
+        scores.push_back(
+            op.softmax ? double{cache_row(op.softmax->scores, r, p)[column]} + bias[p % block][column] : 0);
         seen.push_back(&cache_row(op.values, r, p)[column]);
       }
       weigh(scores, seen, 1, &out[r][c]);
@@ -190,8 +195,10 @@ Table Evaluator::compute(const SelectKeys& op) {
     std::vector<double> scores(program.finished_rows(op.keys, batch->positions[r]));
     for (int64_t i = 0; i < std::ssize(scores); ++i) {
       const float* key = cache_row(op.keys, r, i).data();
-      for (int64_t head = 0; head < op.heads; ++head)
-        scores[i] += input(1)[r][head] * std::max(0.0, dot(&input(0)[r][head * dim], key, dim));
+      for (int64_t head = 0; head < op.heads; ++head) {
+        const double weight = node->inputs.size() > 1 ? input(1)[r][head] : 1;
+        scores[i] += weight * std::max(0.0, dot(&input(0)[r][head * dim], key, dim));
+      }
     }
     std::vector<int64_t> best = best_of(scores, op.count);
     std::ranges::sort(best);

@@ -47,6 +47,8 @@ struct Evaluator {
 
   // row_ops.cc
   Table compute(const Embed& op) const;
+  Table compute(const EmbedNgrams& op) const;
+  Table compute(const NgramGate& op) const;
   Table compute(const Input& op) const;
   Table compute(const Norm& op) const;
   Table compute(const Linear& op) const;

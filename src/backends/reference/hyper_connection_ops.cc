@@ -55,22 +55,23 @@ Table Evaluator::compute(const HyperConnectionWeights& op) const {
   return out;
 }
 
-Table Evaluator::compute(const HyperConnectionRead& /*op*/) const {
+Table Evaluator::compute(const HyperConnectionRead& op) const {
   return tabulate([&](size_t r, size_t c) {
     double sum = 0;
     for (size_t i = 0; i * width() < input(0)[r].size(); ++i)
-      sum += double{input(1)[r][i]} * input(0)[r][i * width() + c];
-    return sum;
+      sum += double{input(1)[r][op.by_channel ? i * width() + c : i]} * input(0)[r][i * width() + c];
+    return op.scale * sum;
   });
 }
 
-Table Evaluator::compute(const HyperConnectionWrite& /*op*/) const {
+Table Evaluator::compute(const HyperConnectionWrite& op) const {
   return tabulate([&](size_t r, size_t c) {
     const Row& weights = input(1)[r];
     const Row& y = input(2)[r];
     const size_t n = width() / y.size();
     const size_t j = c / y.size();
-    double sum = double{weights[n + j]} * y[c % y.size()];
+    double sum = double{op.scale} * weights[op.mixes ? n + j : j] * y[c % y.size()];
+    if (!op.mixes) return sum + input(0)[r][c];
     for (size_t i = 0; i < n; ++i)
       sum += double{weights[2 * n + i * n + j]} * input(0)[r][i * y.size() + c % y.size()];
     return sum;

@@ -127,6 +127,44 @@ Table Evaluator::compute(const Embed& op) const {
   return out;
 }
 
+Table Evaluator::compute(const EmbedNgrams& op) const {
+  const auto integer = [](const Matrix& vector, int64_t i) {
+    return load_unaligned<int64_t>(vector.codes.data + 8 * i);
+  };
+  const float scale = op.scale ? op.scale->decoded_row(0)[0] : 1;
+  int64_t rows = 0;
+  for (const Matrix& shard : op.shards) rows += shard.rows;
+  Table out(batch->rows());
+  for (int64_t r = 0; r < batch->rows(); ++r) {
+    History history = batch->history_before(r);
+    const auto is_boundary = [&](TokenId token) { return token == op.boundary || token == kNoToken; };
+    std::fill(std::ranges::find_if(history.tokens, is_boundary), history.tokens.end(), op.boundary);
+    for (int64_t head = 0; head < op.sizes.cols; ++head) {
+      uint64_t hash = 0;
+      for (int64_t n = 0; n < op.tokens_hashed(head); ++n)
+        hash ^= static_cast<uint64_t>(n == 0 ? batch->tokens[r] : history.tokens[n - 1]) *
+                integer(op.multipliers, n);
+      // The bounds matter only if the file has been overwritten since it was checked.
+      const int64_t size = std::clamp<int64_t>(integer(op.sizes, head), 1, rows);
+      int64_t row = std::clamp<int64_t>(integer(op.offsets, head), 0, rows - size) +
+                    (static_cast<int64_t>(hash) % size + size) % size;
+      size_t shard = 0;
+      while (row >= op.shards[shard].rows) row -= op.shards[shard++].rows;
+      for (const float value : op.shards[shard].decoded_row(row)) out[r].push_back(value * scale);
+    }
+  }
+  return out;
+}
+
+Table Evaluator::compute(const NgramGate& op) const {
+  return tabulate([&](size_t r, size_t c) {
+    const double match =
+        dot(&input(0)[r][c * op.group], &input(1)[r][c * op.group], op.group) / std::sqrt(op.group);
+    return activate(Activation::kSigmoid,
+                    match == 0 ? 0 : std::copysign(std::sqrt(std::max(std::abs(match), 1e-6)), match));
+  });
+}
+
 Table Evaluator::compute(const Input& op) const {
   const bool all_rows = program.values[node->output].rows == Rows::kTokens;
   Table out;
@@ -150,8 +188,10 @@ Table Evaluator::compute(const Norm& op) const {
       for (int64_t i = 0; i < group; ++i)
         variance += (x[i] - mean) * (x[i] - mean) / static_cast<double>(group);
       for (int64_t i = 0; i < group; ++i) {
-        x[i] = static_cast<float>((x[i] - mean) / std::sqrt(variance + op.epsilon) * (op.offset + weight[i]) +
-                                  bias[i]);
+        const size_t column = x + i - row.data();
+        const double factor = op.offset + weight[column % weight.size()];
+        x[i] = static_cast<float>((x[i] - mean) / std::sqrt(variance + op.epsilon) * factor +
+                                  bias[column % bias.size()]);
       }
     }
   }

@@ -189,7 +189,7 @@ class VulkanExecutable final : public Executable {
     auto recording = std::make_unique<Recording>(context_);
     Commands& commands = recording->commands;
     commands.copy(host_batch_, 0, fixed_[kBatchBuffer], 0, shape.batch_bytes);
-    for (const auto* feeds : {&plan_.inputs, &plan_.angles}) {
+    for (const auto* feeds : {&plan_.inputs, &plan_.angles, &plan_.lookups}) {
       for (const auto& [key, feed] : *feeds) {
         const int64_t offset = feed.table.place.offset;
         commands.copy(host_feeds_, offset, fixed_[kFeedBuffer], offset, feed.bytes(shape));

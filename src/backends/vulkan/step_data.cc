@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "program/ngrams.h"
+
 namespace telquel::vulkan {
 namespace {
 
@@ -52,6 +54,12 @@ void write_feeds(const Batch& batch, const StepShape& shape, const Program& prog
   for (const auto& [slot, input] : plan.inputs) {
     if (input.bytes(shape) > 0)
       std::memcpy(feeds + input.table.place.offset, batch.inputs[slot].data(), input.bytes(shape));
+  }
+  for (const auto& [node, lookup] : plan.lookups) {
+    auto* out = reinterpret_cast<float*>(feeds + lookup.table.place.offset);
+    for (int64_t row = 0; row < batch.rows(); ++row)
+      look_up_ngrams(std::get<EmbedNgrams>(program.nodes[node].op), batch, row,
+                     out + row * lookup.table.stride);
   }
   for (const auto& [index, angles] : plan.angles) {
     const Rotary& rotary = program.rotaries[index];

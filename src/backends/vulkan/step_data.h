@@ -13,7 +13,7 @@ namespace telquel::vulkan {
 // A directory gives the offset of the page table of each pool.
 void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words);
 
-// The inputs and the angles, at their offsets in the feed buffer.
+// The inputs, the n-gram embeddings and the angles, at their offsets in the feed buffer.
 void write_feeds(const Batch& batch, const StepShape& shape, const Program& program, const Plan& plan,
                  std::byte* feeds);
 

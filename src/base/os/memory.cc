@@ -12,6 +12,7 @@
 #include "base/os/input_observer.h"
 #include "base/os/kernel_file.h"
 #include "base/os/mapped_file.h"
+#include "base/os/read_ahead.h"
 
 namespace telquel {
 namespace {
@@ -121,6 +122,8 @@ void fetch_file_pages(std::span<const std::byte> bytes) {
     advise(bytes.subspan(at, std::min(kRequest, bytes.size() - at)), MADV_WILLNEED);
   advise(bytes, MADV_POPULATE_READ);
 }
+
+void start_reading(std::span<const std::byte> bytes) { advise(bytes, MADV_WILLNEED); }
 
 MemoryUse memory_use() {
   int64_t total = 0;

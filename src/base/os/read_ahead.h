@@ -29,4 +29,8 @@ class ReadAhead {
   std::vector<std::jthread> threads_;  // declared last, so that they are joined first
 };
 
+// Asks the kernel to read the pages of a few bytes of a mapped file, and no others. It does not wait for
+// them.
+void start_reading(std::span<const std::byte> bytes);
+
 }  // namespace telquel

@@ -75,9 +75,9 @@ Value summarise(const Graph& g, Value x, int64_t dim, Attention kind, Rotaries r
   const int64_t spread = overlaps ? 2 : 1;
   const Value values = project(g, "kv_proj", x, spread * dim);
   const Value scores = project(g, "gate_proj", x, spread * dim);
-  const Compress op{g.cache("values", values, CacheForm::kState, {spread * block}),
-                    g.cache("scores", scores, CacheForm::kState, {spread * block}),
-                    g.table("position_bias", block, spread * dim), overlaps};
+  const Compress op{g.cache("values", values, CacheForm::kState, {spread * block}), block,
+                    Compress::Softmax{g.cache("scores", scores, CacheForm::kState, {spread * block}),
+                                      g.table("position_bias", block, spread * dim), overlaps}};
   const Value summary = g.rms_norm("kv_norm", g.emit("pooled", op, {}, dim), c.epsilon);
   return g.rope("k_rotated", summary, partial_rope(rotaries.block, dim, c));
 }

@@ -34,11 +34,11 @@ Value norm(const Place& place, const Entry& block, Value x) {
   const Graph g = place.g.scope(block.text("name", ""));
   const std::string_view tap = block.is_written("name") ? "" : "normalised";
   Norm op{.epsilon = static_cast<float>(block.number("epsilon")),
-          .centred = block.written_text("type") == "layer_norm",
-          .weightless_group = block.size("group", x.width)};
+          .centred = block.written_text("type") == "layer_norm"};
   if (op.epsilon < 0) block.reject("epsilon", "zero or more");
   const std::string weight = block.text("weight", block.is_written("name") ? "weight" : "");
   if (!weight.empty()) op.weight = take_row(g, block, "name", weight);
+  op.group_size = op.weight ? op.weight->cols : block.size("group", x.width);
   if (op.group() != block.size("group", op.group())) block.reject("group", "the size of the weight");
   expect_divisor(block, op.weight ? "name" : "group", op.group(), x);
   if (block.is_written("bias")) find_tensor(g, block, "bias", block.text("bias"));
@@ -48,7 +48,6 @@ Value norm(const Place& place, const Entry& block, Value x) {
   const auto offset = static_cast<float>(block.number("offset", 0));
   if (offset == 0) return g.emit(tap, op, {x}, x.width);
   if (!op.weight || op.bias) block.reject("offset", "absent, unless the norm has a weight and no bias");
-  op.weightless_group = op.group();
   const Scale scale{1, std::exchange(op.weight, std::nullopt), offset};
   return g.emit(tap, scale, {g.emit("unscaled", op, {x}, x.width)}, x.width);
 }

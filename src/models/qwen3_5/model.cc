@@ -73,9 +73,7 @@ void decoder(const Graph& g, const Config& /*config*/) {
 
 // Multi-token prediction (MTP): one more attention layer, which shares the embedding and the output head.
 void draft_head(const Graph& g, const Config& config) {
-  if (config.integer("mtp_num_hidden_layers", 1) != 1) config.reject("mtp_num_hidden_layers", "1");
-  if (config.flag("mtp_use_dedicated_embeddings", false))
-    config.reject("mtp_use_dedicated_embeddings", "false");
+  check_draft_head(config);
   const Settings s = read_family(g.checkpoint());
   const TokenMatrices vocabulary = take_vocabulary(g, "model.embed_tokens", s.vocabulary, s.width, s.tied);
   const Graph m = g.scope("mtp");

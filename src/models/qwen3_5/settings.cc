@@ -7,7 +7,7 @@
 namespace telquel::qwen3_5 {
 namespace {
 
-std::vector<bool> read_layer_types(const Config& config, int64_t layers) {
+std::vector<bool> read_layer_types(const Config& config, int64_t layers, bool has_indexer) {
   constexpr int64_t kMostLayers = 4096;
   if (layers > kMostLayers) config.reject("num_hidden_layers", fmt::format("at most {}", kMostLayers));
   std::vector<bool> attends(layers);
@@ -18,9 +18,9 @@ std::vector<bool> read_layer_types(const Config& config, int64_t layers) {
   }
   const std::vector<std::string> types = config.texts("layer_types");
   for (int64_t i = 0; i < layers; ++i) {
-    if (i >= std::ssize(types) || (types[i] != "linear_attention" && types[i] != "full_attention"))
+    if (i >= std::ssize(types) || (types[i] != "linear_attention" && !names_attention(types[i], has_indexer)))
       config.reject("layer_types", "linear_attention or full_attention for each layer");
-    attends[i] = types[i] == "full_attention";
+    attends[i] = types[i] != "linear_attention";
   }
   return attends;
 }
@@ -33,7 +33,7 @@ void read_attention(const Config& config, const Defaults& usual, Settings& s) {
     config.reject("num_key_value_heads", "a divisor of num_attention_heads");
   s.attention_bias = bias_if(config.flag("attention_bias", false));
   // Text has the same position on all three axes of M-RoPE, so mrope_section makes no difference to it.
-  s.rotary = parse_rope(config, s.heads.width, s.context, 10000, 0.25);
+  s.rotary = parse_rope(config, s.heads.width, s.context, 10000, usual.rotary_share);
 }
 
 void read_delta_rule(const Config& config, Settings& s) {
@@ -76,11 +76,22 @@ Settings read_settings(const Config& config, const Defaults& usual) {
   // transformers' text-only class reads text_config's key, and its multimodal class the outer one. A stored
   // head is used either way, so accepting both agrees with whichever class can load the checkpoint.
   s.tied = config.flag("tie_word_embeddings", false) || config.flag("outer_tie_word_embeddings", false);
-  s.attends = read_layer_types(config, s.layers);
+  s.attends = read_layer_types(config, s.layers, usual.has_indexer);
   read_attention(config, usual, s);
   read_delta_rule(config, s);
   read_feed_forward(config, usual, s);
   return s;
+}
+
+bool names_attention(std::string_view type, bool has_indexer) {
+  return type == "full_attention" ||
+         (has_indexer && (type == "indexed_attention" || type == "qwen_sparse_attention"));
+}
+
+void check_draft_head(const Config& config) {
+  if (config.integer("mtp_num_hidden_layers", 1) != 1) config.reject("mtp_num_hidden_layers", "1");
+  if (config.flag("mtp_use_dedicated_embeddings", false))
+    config.reject("mtp_use_dedicated_embeddings", "false");
 }
 
 }  // namespace telquel::qwen3_5

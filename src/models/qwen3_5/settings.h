@@ -21,6 +21,8 @@ struct Defaults {
   int64_t vocabulary, width, layers, kv_heads;
   int64_t inner_width;      // of the dense MLP; 0 if there is none
   int64_t experts, chosen;  // 0 if there are none
+  double rotary_share = 0.25;
+  bool has_indexer = false;  // so layer_types may call its attention by other names
 };
 
 struct Settings {
@@ -47,5 +49,11 @@ struct Settings {
 
 // Reads the keys that Qwen3.5 and the families built on it have in common.
 Settings read_settings(const Config& config, const Defaults& usual);
+
+// Whether an entry of layer_types stands for attention.
+bool names_attention(std::string_view type, bool has_indexer);
+
+// Throws unless the config describes a draft head of one layer that shares the model's embedding.
+void check_draft_head(const Config& config);
 
 }  // namespace telquel::qwen3_5

@@ -62,7 +62,8 @@ Value norm(const Graph& g, std::string_view name, Value x, const Settings& s, in
   return g.rms_norm(name, x, s.epsilon, group, /*offset=*/1);
 }
 
-Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_first) {
+Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_first,
+                      std::optional<BlockPicks> picks) {
   const int64_t dim = s.heads.width;
   const Value fused = g.linear("q_proj", x, 2 * s.heads.queries * dim, s.attention_bias);
   Value k = g.linear("k_proj", x, s.heads.keys * dim, s.attention_bias);
@@ -73,8 +74,8 @@ Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_fir
   const Rope rope{.rotary = g.rotary(s.rotary), .trailing = dim - 2 * std::ssize(s.rotary.frequencies)};
   q = g.rope("q_rotated", norm(g, "q_norm", q, s, dim), rope);
   k = g.rope("k_rotated", norm(g, "k_norm", k, s, dim), rope);
-  const Value mixed =
-      g.attend("attended", q, g.kv_cache(k, v, s.heads), s.heads, 1 / std::sqrt(dim), skips_first);
+  const KvCache kv = picks ? g.picked_kv_cache(k, v, s.heads) : g.kv_cache(k, v, s.heads);
+  const Value mixed = g.attend("attended", q, kv, s.heads, 1 / std::sqrt(dim), skips_first, picks);
   return g.linear("o_proj", g.glu("gated", gate, mixed, {Activation::kSigmoid}), s.width, s.attention_bias);
 }
 

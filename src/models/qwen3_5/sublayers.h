@@ -9,7 +9,8 @@ namespace telquel::qwen3_5 {
 Value norm(const Graph& g, std::string_view name, Value x, const Settings& s, int64_t group = 0);
 
 // The module "self_attn": grouped-query attention whose output is gated by a sigmoid.
-Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_first = false);
+Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_first = false,
+                      std::optional<BlockPicks> picks = {});
 
 // The module "linear_attn": a short convolution, the gated delta rule, and a gated norm.
 Value gated_delta_net(const Graph& g, Value x, const Settings& s);

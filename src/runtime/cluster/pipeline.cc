@@ -47,6 +47,8 @@ void Pipeline::take_rows(const Batch& step, int64_t first, int64_t end) {
   for (int64_t row = first; row < end; ++row) {
     if (std::ranges::binary_search(step.output_rows, row))
       chunk_.output_rows.push_back(static_cast<int32_t>(row - first));
+    if (row == first || step.sequence_of_row[row] != step.sequence_of_row[row - 1])
+      chunk_.histories.push_back(step.history_before(row));
     chunk_.tokens.push_back(step.tokens[row]);
     chunk_.positions.push_back(step.positions[row]);
     chunk_.sequence_of_row.push_back(step.sequence_of_row[row] - first_sequence);
@@ -56,8 +58,9 @@ void Pipeline::take_rows(const Batch& step, int64_t first, int64_t end) {
 void Pipeline::compute_and_hand_on(Position position) {
   chain_->pass(chunk_, boundary_);
   if (const int next = cluster_.rank() + 1; next < cluster_.size()) {
-    cluster_.send(next, pack(position, chunk_.tokens, chunk_.positions, chunk_.sequence_of_row, chunk_.states,
-                             chunk_.output_rows, chunk_.page_copies, chunk_.page_tables, boundary_));
+    cluster_.send(
+        next, pack(position, chunk_.tokens, chunk_.positions, chunk_.sequence_of_row, chunk_.states,
+                   chunk_.output_rows, chunk_.page_copies, chunk_.page_tables, chunk_.histories, boundary_));
   }
   if (position.is_first) seconds_.assign(whole_.nodes.size(), 0);
   std::ranges::transform(seconds_, chain_->node_seconds(), seconds_.begin(), std::plus());
@@ -96,7 +99,8 @@ void Pipeline::follow() {
   while (true) {
     Position position{};
     unpack(cluster_.receive(cluster_.rank() - 1), position, chunk_.tokens, chunk_.positions,
-           chunk_.sequence_of_row, chunk_.states, chunk_.output_rows, chunk_.page_copies, tables, boundary_);
+           chunk_.sequence_of_row, chunk_.states, chunk_.output_rows, chunk_.page_copies, tables,
+           chunk_.histories, boundary_);
     chunk_.page_tables.assign(tables.begin(), tables.end());
     compute_and_hand_on(position);
     if (!position.is_last) continue;

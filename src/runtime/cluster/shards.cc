@@ -89,7 +89,10 @@ std::set<std::string> shards_of(const Checkpoint& checkpoint, std::span<const No
   }
   std::set<std::string_view> tensors;  // under their names in the files
   for (const Node& node : nodes) {
-    for (const Matrix* matrix : traits(node.op).weights()) {
+    const OpTraits op = traits(node.op);
+    std::vector<const Matrix*> matrices = op.weights();
+    matrices.insert(matrices.end(), op.mapped_tables.begin(), op.mapped_tables.end());
+    for (const Matrix* matrix : matrices) {
       const auto& [name, entry] = *std::prev(by_address.upper_bound(matrix->codes.data))->second;
       tensors.insert(entry.tensor.name);
       if (!matrix->scales && matrix->code_bits() > 8) continue;

@@ -18,7 +18,9 @@ constexpr auto kSuspects = std::to_array<std::pair<std::string_view, std::string
     {"AttendShared", "the scale of the scores, the window, and the sinks"},
     {"Activate", "the activation function"},
     {"Glu", "the activation function, any clamp, and which input is the gate"},
-    {"Conv", "the order of the taps, the padding, and the bias"},
+    {"Conv", "the order of the taps, the dilation, the padding, and the bias"},
+    {"EmbedNgrams", "the hash, the EOS token, the order of the table's shards, and its scale"},
+    {"NgramGate", "the scale of the match, and its signed square root"},
     {"Route", "the scoring function, the bias, the normalisation, and the number of picks"},
     {"Experts", "the experts' weights, the activation function, and any clamp"},
 });

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +74,19 @@ def test_a_rank_needs_only_its_own_shards(telquel, binary, model_to_split, tmp_p
     needed = min(plan[2] - plan[1] - plan[0])
     assert f"rank 2: this rank's layers need '{needed}'" in error(model, folders[1], folders[1])
     assert f"no rank has '{needed}'" in error(folders[0], folders[1], folders[1])
+
+
+def test_only_the_rank_with_an_ngram_table_needs_its_shards(telquel, binary, tmp_path):
+    model = replace(CASES["qwen4-exp"], shards=60).write(tmp_path / "model")
+    places = json.loads((model / "model.safetensors.index.json").read_text())["weight_map"]
+    table = {shard for name, shard in places.items() if re.search(r"shard_[4-6]\.", name)}
+    plan = planned_shards(telquel, model)
+    assert sorted(len(table & own) for own in plan) == [0, 0, len(table)]
+    folders = [tmp_path / f"rank{rank}" for rank in range(3)]
+    for folder, own in zip(folders, plan, strict=True):
+        shutil.copytree(model, folder, ignore=shutil.ignore_patterns(*(set.union(*plan) - own)))
+    actual = bits(on_ranks(binary, *folders), model, tmp_path)
+    np.testing.assert_array_equal(actual, bits(telquel, model, tmp_path))
 
 
 def test_shards_in_a_subfolder_are_borrowed_without_a_mark_on_it(telquel, binary, model_to_split, tmp_path):

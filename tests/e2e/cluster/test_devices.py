@@ -92,7 +92,7 @@ def test_the_plan_for_ranks_covers_the_model(telquel, model_to_split, name):
     ranks, config = report["ranks"], CASES[name].config.get("text_config", CASES[name].config)
     starts = np.cumsum([0] + [rank["layers"] for rank in ranks]).tolist()
     assert starts == [rank["first_layer"] for rank in ranks] + [config["num_hidden_layers"]]
-    streams = config.get("hc_mult", 4) if name == "deepseek" else 1
+    streams = config.get("hc_mult", 4) if name in ("deepseek", "qwen4-exp") else 1
     sent = [4 * streams * config["hidden_size"]] * 2 + [4 * config["vocab_size"]]
     assert [rank["sent_per_token"] for rank in ranks] == sent
     tied = 2 * config["vocab_size"] * config["hidden_size"] if name in ("lfm2", "qwen3_5-moe") else 0

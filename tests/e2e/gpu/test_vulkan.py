@@ -17,7 +17,9 @@ import test_draft_head
 import test_experts
 import test_not_finite
 import test_parity
+import test_qwen4_draft_head
 from gpus import TOOLS, unavailable
+from ngram_table import assert_reads_little_of_the_table
 from predictions import predict
 from reference.experts import POSITIONS, ROUNDED, MixtureTrace
 from reference.traces import Trace
@@ -89,13 +91,21 @@ def test_deepseek_decodes_past_its_second_long_block(mixture):
     test_experts.assert_matches_trace("deepseek", mixture("deepseek", *F32, prompt=240, length=270), "")
 
 
-@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_5-moe"])
+@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_5-moe", "qwen4-exp"])
 def test_the_delta_rule_stays_right_over_the_whole_trace(mixture, name):
     test_experts.assert_matches_trace(name, mixture(name, *F32, prompt=POSITIONS - 8, length=POSITIONS), "")
 
 
 def test_the_draft_head_matches_pytorch(gpu, drafted, reference):
     test_draft_head.assert_matches(drafted("qwen3_5-moe", gpu.name, gpu), *reference("qwen3_5-moe"))
+
+
+def test_an_ngram_table_is_not_uploaded(gpu, tmp_path):
+    assert_reads_little_of_the_table(gpu, tmp_path)
+
+
+def test_the_draft_head_of_qwen4_matches_transformers(gpu, binary, tmp_path):
+    test_qwen4_draft_head.assert_head_matches(binary, tmp_path, 16, gpu.name, gpu)
 
 
 def test_published_rounding_matches_deepseeks_recipe(mixture):
@@ -119,7 +129,7 @@ def test_auto_is_as_close_as_bfloat16_and_does_not_depend_on_the_batch(gpu, run_
         np.testing.assert_array_equal(chunked.bits, whole.bits, size)
 
 
-@pytest.mark.parametrize("name", ["deepseek", "qwen3-moe", "qwen3_5-moe"])
+@pytest.mark.parametrize("name", ["deepseek", "qwen3-moe", "qwen3_5-moe", "qwen4-exp"])
 def test_mixtures_do_not_depend_on_the_batch(mixture, name):
     whole = mixture(name).bits
     np.testing.assert_array_equal(mixture(name, "--batch-size", 7, prompt=PROMPT - 9).bits[9:], whole)

@@ -29,7 +29,7 @@ from reference.cases import (
 )
 from reference.edits import edit_config, edit_json
 from reference.experts import ODD, QWEN
-from reference.hybrids import DENSE, NEXT, SPARSE
+from reference.hybrids import DENSE, NEXT, QWEN4, QWEN4_EXP, SPARSE
 from reference.quantised import QUANTISED
 
 # Why no value of these keys changes the logits of a text.
@@ -47,7 +47,8 @@ HARMLESS = {
     "images": """image_token_id video_token_id vision_start_token_id vision_end_token_id text_config
         vision_config depth in_channels num_heads num_position_embeddings out_hidden_size patch_size
         spatial_merge_size temporal_patch_size""",
-    "draft layers": "num_nextn_predict_layers",
+    "draft layers": "num_nextn_predict_layers mtp mtp_layer_types mtp_num_hidden_layers num_mtp_layers",
+    "what the tensors of an n-gram table hold": "seed split_ngram_parts",
     "attributes that no file sets": """compile_config default_theta device_map device_mesh disable_mmap
         disk_offload_folder distributed_config extra_files from_pretrained hf_quantizer
         ignore_mismatched_sizes is_quantized json pretrained_model_name_or_path quant_method sharded_metadata
@@ -68,6 +69,8 @@ MODELS = {
     "qwen3_5_text": (Tiny("", without(DENSE, "layer_types")), "sliding_window"),
     "qwen3_5_moe_text": (Tiny("", without(SPARSE, "layer_types")), "sliding_window intermediate_size"),
     "qwen3_next": (Tiny("", NEXT), "sliding_window"),
+    "qwen4_text": (Tiny("", without(QWEN4, "layer_types")), "sliding_window"),
+    "qwen4_moe_text": (Tiny("", without(QWEN4_EXP, "layer_types")), "sliding_window intermediate_size"),
     # Its intermediate_size is another name for a size that the tensors must bear out.
     "deepseek_v4": (Tiny("", ODD, layout="saved"), "intermediate_size"),
 }

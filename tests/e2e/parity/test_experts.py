@@ -108,7 +108,7 @@ def test_f32_matches_transformers(run, isas, name):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_each_variant_of_qwen3_5_matches_transformers(run, name):
+def test_each_variant_of_a_hybrid_matches_transformers(run, name):
     assert_matches_trace(name, run(name, "--precision", "f32"), "decode")
 
 

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from bench import qwen4
 from bench.checkpoints import write_checkpoint, write_layout
 from bench.layouts import LAYOUTS
 from bench.qwen3_5 import EXPORTS
@@ -32,6 +33,7 @@ QWEN_MODELS = {
     "27b-nvfp4": (QWEN3_5_27B, {"scheme": EXPORTS["nvfp4"](QWEN3_5_27B)}),
     "35b-nvfp4": (QWEN3_5_35B, {"scheme": EXPORTS["nvfp4"](QWEN3_5_35B), "fused_experts": ("mtp.",)}),
 }
+FLASH_NEXT = {"flash-next": (qwen4.FLASH_NEXT, {"fused_experts": ("model.", "mtp.")})}
 GB = 1e9
 
 
@@ -45,7 +47,7 @@ def inspect(telquel, tmp_path_factory):
                 config, layout, shards = MODELS[name]
                 write_layout(config, folder, LAYOUTS[layout], shards=shards, sparse=True)
             else:
-                config, options = QWEN_MODELS[name]
+                config, options = (QWEN_MODELS | FLASH_NEXT)[name]
                 write_checkpoint(config, folder, dtype="BF16", shards=4, sparse=True, **options)
             return json.loads(telquel("inspect", folder, "--json").stdout)
         finally:
@@ -135,3 +137,15 @@ def test_qwen3_5_uses_all_but_its_vision_tower(inspect, name):
     weights = [tensor for tensor in report["tensors"] if not tensor["name"].endswith(".input_scale")]
     uses = {(".visual." in tensor["name"], tensor["use"]) for tensor in weights}
     assert uses == {(True, "skipped"), (False, "used")}
+
+
+def test_flash_next_has_the_totals_of_its_index_and_its_table_stays_on_disk(inspect):
+    report = inspect("flash-next")
+    assert totals(report["tensors"]) == (1658, 359_999_963_128)
+    uses = {(".visual." in tensor["name"], tensor["use"]) for tensor in report["tensors"]}
+    assert uses == {(True, "skipped"), (False, "used")}
+    assert report["ngram_table_bytes"] == 128 * 2_500_012 * 160 * 2
+    used = totals([tensor for tensor in report["tensors"] if tensor["use"] == "used"])[1]
+    assert report["memory"]["weights"] <= used - report["ngram_table_bytes"]
+    # The rest of the trunk is 9.9 GB, of which a token reads all but the embedding's 1.27 GB.
+    assert report["dense_bytes_per_token"] == pytest.approx(8.62 * GB, rel=0.002)

@@ -1,11 +1,8 @@
 """`telquel verify` finds each fault that is planted in transformers, and none where there is none."""
 
 import copy
-import functools
-import inspect
 import json
 import sys
-import textwrap
 from dataclasses import replace
 
 import pytest
@@ -112,19 +109,10 @@ def test_reversed_taps_of_a_convolution_are_located(lab):
     assert_located(lab, "lfm2", model, 3, "conv.conv", "Conv", 0)
 
 
-def misread(module, right, wrong):
-    """The module's forward pass, with the first `right` in its source replaced."""
-    source = textwrap.dedent(inspect.getsource(type(module).forward))
-    assert right in source
-    scope = dict(vars(sys.modules[type(module).__module__]))
-    exec(source.replace(right, wrong, 1), scope)
-    return functools.partial(scope["forward"], module)
-
-
 def test_transposed_stream_mixing_is_located(lab):
     model = lab.load("deepseek-odd")
     layer = model.model.layers[2]
-    layer.forward = misread(layer, ".transpose(-1, -2)", "")
+    layer.forward = ablations.misread(layer, ".transpose(-1, -2)", "")
     report = assert_located(lab, "deepseek-odd", model, 2, "post_attention", "WriteStreams", 0)
     assert divergent(report) == ["model.layers.2.post_attention"]
 
@@ -186,10 +174,29 @@ def test_a_missing_mechanism_of_qwen3_5_is_located(lab, fault):
     assert_located(lab, "qwen3_5-moe", model, *QWEN3_5_FAULTS[fault])
 
 
+# The second layer of qwen4-exp has the n-gram table, and the third has attention.
+QWEN4_FAULTS = {
+    "read gates by channel": (0, "attn_hyper_connection", "ReadStreams", 0),
+    "oldest token": (1, "ple.ple_embedding", "EmbedNgrams", 0),
+    "signed root": (1, "ple.gates", "NgramGate", 0),
+    "dilation": (1, "ple.convolved", "Conv", 1),
+    "mean of a block": (2, "self_attn.indexer.pooled", "Compress", 3),
+    "unfinished block": (2, "self_attn.attended", "Attend", 0),
+}
+
+
+@pytest.mark.parametrize("fault", QWEN4_FAULTS)
+def test_a_missing_mechanism_of_qwen4_is_located(lab, fault):
+    model = lab.load("qwen4-exp")
+    with torch.no_grad():
+        (ablations.QWEN4 | ablations.NGRAMS)[fault](model)
+    assert_located(lab, "qwen4-exp", model, *QWEN4_FAULTS[fault])
+
+
 def test_attention_without_its_gate_is_located(lab):
     model = lab.load("qwen3_5")
     attention = model.model.layers[2].self_attn
-    attention.forward = misread(
+    attention.forward = ablations.misread(
         attention, "attn_output * torch.sigmoid(gate)", "attn_output + 0 * torch.sigmoid(gate)"
     )
     report = assert_located(lab, "qwen3_5", model, 2, "self_attn.gated", "Glu", 0)
@@ -251,7 +258,7 @@ def test_a_sparse_trace_names_the_ops_that_it_cannot_clear(lab):
 ARCHITECTURES = [
     *("gpt2-bf16", "llama-f16", "mistral-window", "qwen2-window", "qwen3-tied-yarn-bf16", "mistral3"),
     *("lfm2-bf16", "qwen3-moe", "deepseek-saved-fused", "deepseek-other-blocks"),
-    *("qwen3_5", "qwen3-next"),
+    *("qwen3_5", "qwen3-next", "qwen4-exp"),
 ]
 SCHEMES = ["fp8", "gptq-act-order", "awq-g32", "modelopt-nvfp4", "ct-mxfp4"]
 

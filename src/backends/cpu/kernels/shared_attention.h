@@ -3,9 +3,8 @@
 #include "backends/cpu/kernels/functions.h"
 #include "backends/cpu/kernels/outer_tile.h"
 
-// Attention over one span of keys that every head shares, and that are also the values. The keys are
-// scattered rows, so it is the heads that lie across the lanes while scoring; the softmax then needs no
-// sums across lanes either.
+// Attention over one span of keys that every head shares. The keys are scattered rows, so it is the heads
+// that lie across the lanes while scoring; the softmax then needs no sums across lanes either.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
@@ -63,21 +62,30 @@ class SharedAttention {
       : job_(job),
         stride_(job.queries.padded_dim + 16),
         keys_(reinterpret_cast<uint32_t*>(job.workspace)),
-        values_(keys_ + (kPerWord == 1 ? 0 : kSharedSpanKeys * stride_)),
+        values_(keys_ + (kPerWord == 1 && job.keys_are_values ? 0 : kSharedSpanKeys * stride_)),
         scores_(job.workspace + 2 * kSharedSpanKeys * stride_) {}
+
+  TELQUEL_INLINE void copy_row(const uint32_t* row, const uint32_t* ahead, uint32_t* words) const {
+    const auto* halves = reinterpret_cast<const uint16_t*>(row);
+    const int64_t count = job_.queries.padded_dim / kPerWord;
+    for (int64_t word = 0; word < count; word += kLanes) {
+      __builtin_prefetch(ahead + word * kPerWord / Cache::kPerUnit);
+      store(words + word,
+            kPerWord == Cache::kPerUnit ? load<Bits>(row + word) : load_u16(halves + word) << 16);
+    }
+  }
 
   // A word of two numbers holds neighbouring dimensions of a key, but neighbouring keys of a value.
   void gather() const {
     const int64_t dim = job_.queries.padded_dim;
     for (int64_t k = 0; k < job_.count; ++k) {
-      const auto* row = reinterpret_cast<const uint16_t*>(job_.rows[k]);
-      const uint32_t* ahead = job_.rows[min(k + 4, job_.count - 1)];
-      for (int64_t word = 0; word < dim / kPerWord; word += kLanes) {
-        __builtin_prefetch(ahead + word * kPerWord / Cache::kPerUnit);
-        store(keys_ + k * stride_ + word,
-              kPerWord == Cache::kPerUnit ? load<Bits>(job_.rows[k] + word) : load_u16(row + word) << 16);
-      }
+      const int64_t ahead = min(k + 4, job_.count - 1);
+      copy_row(job_.keys[k], job_.keys[ahead], keys_ + k * stride_);
+      if (kPerWord == 1 && !job_.keys_are_values)
+        copy_row(job_.values[k], job_.values[ahead], values_ + k * stride_);
+      const auto* row = reinterpret_cast<const uint16_t*>(job_.values[k]);
       for (int64_t d = 0; kPerWord == 2 && d < dim; d += kLanes) {
+        __builtin_prefetch(job_.values[ahead] + d / 2);
         uint32_t* pair = values_ + k / 2 * stride_ + d;
         store(pair, k % 2 == 0 ? load_u16(row + d) : load<Bits>(pair) | load_u16(row + d) << 16);
       }

@@ -43,6 +43,7 @@ void plan_attention(Planner& planner, const Node& node) {
   const Table picks = node.inputs.size() > 1 ? planner.value(node.inputs[1]) : Table();
 
   const auto spans_of = [=, &program](int64_t length) {
+    if (op.block > 0) return ceil_div(std::min(length, (picks.width + 1) * op.block - 1), kThreads);
     const int64_t finished = summarises ? program.finished_rows(*shared->summaries, length - 1) : 0;
     return ceil_div(std::min(length, program.window(op.keys)) +
                         (picks.place ? std::min(finished, picks.width) : finished),
@@ -64,7 +65,7 @@ void plan_attention(Planner& planner, const Node& node) {
     const bool splits = spans > 1 && shape.tokens <= kMostSplitTokens && shape.tokens * spans <= capacity;
     const Arguments arguments = Arguments::of(written(y), x, picks, kBatch, keys, values, summaries, sinks,
                                               splits ? written(partials) : Place(), spans, op.heads,
-                                              op.kv_heads, op.scale, op.skips_first);
+                                              op.kv_heads, op.scale, op.skips_first, op.block);
     out.push_back(
         {variant, {shape.tokens, op.kv_heads * ceil_div(sharers, tile), splits ? spans : 1}, arguments});
     if (splits) out.push_back({{"attend_merge"}, {shape.tokens, op.heads, 1}, arguments});
@@ -75,8 +76,8 @@ void plan_selection(Planner& planner, const Node& node) {
   const Program& program = planner.program();
   const auto& op = std::get<SelectKeys>(node.op);
   const Place keys = planner.cache(op.keys).header;
-  const Table x = planner.value(node.inputs[0]), weights = planner.value(node.inputs[1]),
-              y = planner.value(node.output);
+  const Table x = planner.value(node.inputs[0]), y = planner.value(node.output);
+  const Table weights = node.inputs.size() > 1 ? planner.value(node.inputs[1]) : Table();
   const int64_t most_keys =
       std::max<int64_t>(program.finished_rows(op.keys, planner.limits().context - 1), 1);
   const int64_t turn = std::clamp<int64_t>(kMostWorkBytes / (4 * most_keys), 1, planner.limits().rows);
@@ -89,7 +90,7 @@ void plan_selection(Planner& planner, const Node& node) {
       const int64_t rows = std::min(turn, shape.tokens - first);
       out.push_back({variant,
                      {rows, finished > op.count ? ceil_div(finished, kThreads) : 0, 1},
-                     Arguments::of(written(ranks), x, weights, kBatch, keys, first)});
+                     Arguments::of(written(ranks), x, weights, kBatch, keys, first, op.heads)});
       out.push_back({{"pick_keys"}, {rows, 1, 1}, Arguments::of(written(y), ranks, kBatch, keys, first)});
     }
   });

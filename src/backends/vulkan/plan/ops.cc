@@ -45,6 +45,10 @@ struct OpPlanner {
     launch({"embed", {static_cast<uint32_t>(*table.code_types.begin())}}, 1, kBatch, table.headers,
            op.by_position);
   }
+  void operator()(const EmbedNgrams& /*op*/) const {
+    each_element("columns", planner.lookup(width()), Place(), 0, width(), 0);
+  }
+  void operator()(const NgramGate& op) const { launch({"ngram_gate"}, width(), in(0), in(1), op.group); }
   void operator()(const Input& op) const {
     each_element("columns", planner.input(op.slot, result()), Place(), 0, width(), 0);
   }
@@ -58,7 +62,7 @@ struct OpPlanner {
   void operator()(const Norm& op) const {
     const uint32_t threads = op.group() > 512 ? 256 : std::max(planner.abilities().subgroup_size, 32);
     launch({"norm", {threads}}, width() / op.group(), in(0), floats(op.weight), floats(op.bias), op.group(),
-           op.centred, op.epsilon, op.offset);
+           op.centred, op.epsilon, op.offset, op.weight ? op.weight->cols : op.group());
   }
   void operator()(const RoundToFp8& op) const { round(Rounding::of(op.rounding, width()), op.spared); }
   void operator()(const RoundToFp4& op) const { round({Rounding::kFp4, static_cast<uint32_t>(op.group)}, 0); }
@@ -90,11 +94,12 @@ struct OpPlanner {
                    Arguments::of(in(0), kBatch, written(cache(op.cache))));
   }
   void operator()(const Conv& op) const {
-    each_element("conv", kBatch, cache(op.cache), floats(op.taps), floats(op.bias), op.taps.cols);
+    each_element("conv", kBatch, cache(op.cache), floats(op.taps), floats(op.bias), op.taps.cols,
+                 op.dilation);
   }
   void operator()(const Compress& op) const {
-    each_element("compress", kBatch, cache(op.values), cache(op.scores), floats(op.bias), op.bias.rows,
-                 op.overlaps ? 2 : 1);
+    each_element("compress", kBatch, cache(op.values), cache(op.softmax ? op.softmax->scores : op.values),
+                 op.softmax ? floats(op.softmax->bias) : Place(), op.block, op.overlaps() ? 2 : 1);
   }
 
   void operator()(const Route& op) const {
@@ -106,9 +111,11 @@ struct OpPlanner {
     launch({"stream_weights", {threads}}, 1, in(0), floats(op.base), floats(op.scales), op.streams,
            op.iterations, op.epsilon);
   }
-  void operator()(const HyperConnectionRead& /*op*/) const { each_element("read_streams", in(0), in(1)); }
-  void operator()(const HyperConnectionWrite& /*op*/) const {
-    each_element("write_streams", in(0), in(1), in(2));
+  void operator()(const HyperConnectionRead& op) const {
+    each_element("read_streams", in(0), in(1), op.by_channel, op.scale);
+  }
+  void operator()(const HyperConnectionWrite& op) const {
+    each_element("write_streams", in(0), in(1), in(2), op.mixes, op.scale);
   }
 
   void operator()(const Linear& /*op*/) const { plan_projections(planner, group); }

@@ -82,9 +82,10 @@ struct Plan {
   std::vector<Upload> uploads;
   std::vector<Launch> launches;
   std::vector<CachePages> caches;
-  std::map<int32_t, Transfer> inputs;  // by slot, in the feed buffer
-  std::map<int32_t, Transfer> angles;  // by rotary, in the feed buffer
-  std::map<ValueId, Transfer> kept;    // in the scratch buffer
+  std::map<int32_t, Transfer> inputs;   // by slot, in the feed buffer
+  std::map<int32_t, Transfer> angles;   // by rotary, in the feed buffer
+  std::map<int32_t, Transfer> lookups;  // by EmbedNgrams node, in the feed buffer
+  std::map<ValueId, Transfer> kept;     // in the scratch buffer
 
   int64_t bytes() const;
   int64_t cache_bytes() const;

@@ -101,6 +101,10 @@ Table Planner::angles(int32_t rotary) {
   return feed(plan_.angles, rotary, Rows::kTokens, 2 * std::ssize(program_.rotaries[rotary].frequencies));
 }
 
+Table Planner::lookup(int64_t width) {
+  return feed(plan_.lookups, static_cast<int32_t>(node_), Rows::kTokens, width);
+}
+
 Place Planner::work(int64_t bytes) {
   const Place place{kWorkBuffer, work_bytes_, bytes};
   work_bytes_ += round_up(bytes, 256);

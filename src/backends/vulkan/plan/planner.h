@@ -47,6 +47,7 @@ class Planner {
   const Cache& cache(CacheId id) const { return caches_.at(id); }
   Table input(int32_t slot, const ValueInfo& info);
   Table angles(int32_t rotary);
+  Table lookup(int64_t width);  // the output of the current node, which the host computes
 
   // Memory that lasts until the next node.
   Place work(int64_t bytes);

@@ -12,8 +12,12 @@ shared vec4 slice_sums[kHeads * kThreads];
 void locate(Cache keys, Cache values, uint row, uint item, out Address key, out Address value) {
   key = value = 0;
   const uint recent = recent_count(keys, row);
-  if (item < recent) {
-    const uint index = position_of(batch, row) + 1 - recent + item;
+  if (item < recent || (block != 0 && item < key_count(keys, row))) {
+    const uint position = position_of(batch, row);
+    uint index = position + 1 - recent + item;
+    if (item >= recent)
+      index = uint(load(picks, row, (item - recent) / block)) * block + (item - recent) % block;
+    if (index > position || index < min(skips_first, position)) return;
     key = cache_row(keys, batch, row, index);
     value = cache_row(values, batch, row, index);
   } else if (item < key_count(keys, row)) {

@@ -1,6 +1,6 @@
-// Attend and AttendShared. A token's keys, the recent ones and then the summaries, are cut into spans of
-// kThreads, and the spans' softmaxes are merged from first to last. So the bits are the same whether one
-// workgroup takes them all, or each has its own and attend_merge follows.
+// Attend and AttendShared. A token's keys, the recent ones and then the summaries or the picked blocks, are
+// cut into spans of kThreads, and the spans' softmaxes are merged from first to last. So the bits are the
+// same whether one workgroup takes them all, or each has its own and attend_merge follows.
 
 #include "common.glsl"
 #include "cache.glsl"
@@ -21,6 +21,7 @@ layout(push_constant) uniform Arguments {
   uint kv_heads;
   float scale;
   uint skips_first;
+  uint block;  // of block-sparse attention, or 0
 };
 
 struct Softmax {
@@ -30,10 +31,13 @@ struct Softmax {
 };
 
 uint recent_count(Cache keys, uint row) {
+  if (block != 0) return (position_of(batch, row) + 1) % block;
   return min(max(position_of(batch, row) + 1 - skips_first, 1), keys.window);
 }
 
 uint key_count(Cache keys, uint row) {
+  if (block != 0)
+    return recent_count(keys, row) + min((position_of(batch, row) + 1) / block, picks.width) * block;
   if (summaries_address == 0) return recent_count(keys, row);
   const uint finished = finished_rows(Caches(summaries_address).at[0], batch, row);
   return recent_count(keys, row) + (picks.address != 0 ? min(finished, picks.width) : finished);

@@ -8,7 +8,7 @@ layout(push_constant) uniform Arguments {
   Address batch;
   Address values_address;
   Address scores_address;
-  Address bias;
+  Address bias;  // 0 for a mean, which is a softmax of equal scores
   uint block;
   uint blocks;  // that are pooled: 2 if they overlap
 };
@@ -22,8 +22,11 @@ float element(uint row, uint column) {
   float highest = kLowest, total = 0, sum = 0;
   for (uint p = end - min(end, blocks * block); p < end; ++p) {
     const uint c = blocks == 2 && p >= end - block ? y.width + column : column;
-    const float score =
-        Floats(cache_row(scores, batch, row, p)).at[c] + Floats(bias).at[p % block * blocks * y.width + c];
+    float score = 0;
+    if (bias != 0) {
+      score = Floats(cache_row(scores, batch, row, p)).at[c] +
+              Floats(bias).at[p % block * blocks * y.width + c];
+    }
     const float raised = max(highest, score), kept = exp(highest - raised), weight = exp(score - raised);
     total = total * kept + weight;
     sum = sum * kept + weight * Floats(cache_row(values, batch, row, p)).at[c];

@@ -14,6 +14,7 @@ layout(push_constant) uniform Arguments {
   uint centred;
   float epsilon;
   float weight_offset;
+  uint weight_count;
 };
 
 void main() {
@@ -31,8 +32,8 @@ void main() {
   const float scale = 1 / sqrt(workgroup_sum(squares) / float(group) + epsilon);
   for (uint i = thread; i < group; i += threads) {
     float value = (load(x, row, first + i) - mean) * scale;
-    value *= weight_offset + (weights != 0 ? Floats(weights).at[i] : 1.0);
-    if (bias != 0) value += Floats(bias).at[i];
+    value *= weight_offset + (weights != 0 ? Floats(weights).at[first % weight_count + i] : 1.0);
+    if (bias != 0) value += Floats(bias).at[first % weight_count + i];
     store(y, row, first + i, value);
   }
 }

@@ -9,10 +9,11 @@ layout(local_size_x = kThreads) in;
 layout(push_constant) uniform Arguments {
   Rows ranks;
   Rows x;
-  Rows head_weights;
+  Rows head_weights;  // absent if they are all 1
   Address batch;
   Address keys_address;
   uint first_row;
+  uint all_heads;
 };
 
 void main() {
@@ -23,14 +24,17 @@ void main() {
   const Address key = cache_row(keys, batch, row, min(index, count - 1));
 
   float score = 0;
-  for (uint first = 0; first < head_weights.width; first += kHeads) {
-    const uint heads = min(kHeads, head_weights.width - first);
+  for (uint first = 0; first < all_heads; first += kHeads) {
+    const uint heads = min(kHeads, all_heads - first);
     barrier();
     stage_queries(x, row, first, heads, keys.head_dim);
     barrier();
     const vec4 products = score_key(keys, key);
     [[unroll]] for (uint h = 0; h < kHeads; ++h) {
-      if (h < heads) score += load(head_weights, row, first + h) * max(products[h], 0);
+      // Without weights a query is read and ignored, as lavapipe may do a load that all threads share in a
+      // branch that none takes.
+      const float weight = load(head_weights.address != 0 ? head_weights : x, row, first + min(h, heads - 1));
+      if (h < heads) score += (head_weights.address != 0 ? weight : 1.0) * max(products[h], 0);
     }
   }
   if (index < count) OutWords(row_address(ranks, gl_WorkGroupID.x)).at[index] = rank_of(score);
