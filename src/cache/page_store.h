@@ -118,8 +118,8 @@ class PageStore {
   // Returns how many pages of the recurrent pool are neither owned by a sequence nor protected, or INT64_MAX
   // if the model is not recurrent.
   int64_t spare_states() const;
-  // Protects these snapshots of recurrent state from eviction in favour of a draft or another snapshot. They
-  // are evicted only if a sequence could not otherwise continue, and then in the order given.
+  // Sets which snapshots of recurrent state are protected. They are never evicted to make room for a draft or
+  // another snapshot. If a sequence cannot otherwise continue, they are evicted in the order given.
   void protect_snapshots(std::vector<KeptPage> claims) {
     pools_[recurrent_].protected_pages = std::move(claims);
   }

@@ -79,7 +79,8 @@ class Parser {
     return ahead;
   }
 
-  // Python's $ also matches before a line break that ends the text.
+  // In ECMA-262, $ matches only at the end of the text. In Python it also matches before a final \n, so
+  // accept that too when a match in either dialect is enough (is_wide_).
   Expression end_of_text() const {
     Expression end{.kind = ExpressionKind::kEnd};
     if (!is_wide_) return end;

@@ -29,6 +29,12 @@ struct KvCache {
   CacheId values;
 };
 
+// For block-sparse attention: the output of a SelectKeys, and how many tokens each of its keys stands for.
+struct BlockPicks {
+  Value picks;
+  int64_t block;
+};
+
 struct BuildOptions {
   bool published_rounding = false;  // round activations as the authors' own inference code does
   Path description;                 // an architecture.json that overrides the checkpoint's own
@@ -84,13 +90,15 @@ class Graph {
   // Declares a cache, and appends each token's x to it.
   CacheId cache(std::string_view name, Value x, CacheForm form, PoolInfo pool, int64_t heads = 1) const;
   KvCache kv_cache(Value keys, Value values, Heads heads, int64_t window = kWholeSequence) const;
+  KvCache picked_kv_cache(Value keys, Value values, Heads heads) const;  // for block-sparse attention
   // A depthwise causal convolution. `taps` is the kernel, with a row for each channel of x.
-  Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias) const;
+  Value convolve(std::string_view name, Value x, const Matrix& taps, const std::optional<Matrix>& bias,
+                 int64_t dilation = 1) const;
   // Declares the state of a recurrent op. The op writes the state itself, so no Append is added.
   CacheId recurrent_state(std::string_view name, int64_t width, int64_t heads = 1) const;
   Value recurrent_conv(std::string_view name, Value x, const Matrix& taps, Activation function) const;
   Value attend(std::string_view name, Value queries, KvCache kv, Heads heads, double scale,
-               bool skips_first = false) const;
+               bool skips_first = false, std::optional<BlockPicks> picks = {}) const;
 
   // Adds a node for any op, without checking shapes: the caller must have done so.
   Value emit(std::string_view name, Op op, const std::vector<Value>& inputs, int64_t width) const;

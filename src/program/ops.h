@@ -26,22 +26,50 @@ struct Embed {
   bool by_position = false;
 };
 
+inline constexpr int64_t kLongestNgram = 8;
+
+// () -> for each hash head in turn, the row of a table that the token and those before it select. The first
+// heads hash two tokens, as many more hash three, and so on up to multipliers.cols tokens:
+//
+//   hash = token * multipliers[0] XOR the token before * multipliers[1] XOR ...
+//   row = offsets[head] + hash mod sizes[head]
+//
+// What lies before the text, or before an earlier `boundary` token, reads as `boundary`. The table can take
+// tens of gigabytes, so every back end leaves it in its files and reads it on the host.
+struct EmbedNgrams {
+  std::vector<Matrix> shards;   // consecutive runs of the table's rows
+  std::optional<Matrix> scale;  // one number, by which FP8 rows are multiplied
+  Matrix multipliers;           // these three are vectors of I64
+  Matrix sizes;
+  Matrix offsets;
+  int32_t boundary;
+
+  int64_t tokens_hashed(int64_t head) const { return 2 + head / (sizes.cols / (multipliers.cols - 1)); }
+};
+
+// (keys, queries) -> one gate for each run of `group` values. With s = key · query / sqrt(group), it is
+// sigmoid(sign(s) * sqrt(max(|s|, 1e-6))).
+struct NgramGate {
+  int64_t group;
+};
+
 // () -> the rows that the host supplies in Batch::inputs.
 struct Input {
   int32_t slot;
 };
 
 // (x) -> RMSNorm or LayerNorm: (offset + weight) * x / sqrt(mean(x²) + epsilon) + bias, applied separately to
-// each group() consecutive values.
+// each group() consecutive values. The weight and the bias may cover several groups, and are repeated along
+// the row.
 struct Norm {
   std::optional<Matrix> weight;
   std::optional<Matrix> bias;
   float epsilon;
-  bool centred;  // subtracts the mean first, as LayerNorm does
-  int64_t weightless_group = 0;
-  float offset = 0;  // 1 in the models whose weights are stored centred on zero
+  bool centred;            // subtracts the mean first, as LayerNorm does
+  int64_t group_size = 0;  // 0 is the width of the weight
+  float offset = 0;        // 1 in the models whose weights are stored centred on zero
 
-  int64_t group() const { return weight ? weight->cols : weightless_group; }
+  int64_t group() const { return group_size == 0 && weight ? weight->cols : group_size; }
 };
 
 // (x) -> weight · x + bias. With `groups` above 1 the product is block-diagonal: x and the weight's rows are
@@ -130,12 +158,13 @@ struct Append {
 inline constexpr int64_t kLongestConvolution = 1024;
 
 // () -> a depthwise causal convolution over a cache's rows, + bias. `taps` is the kernel, [channel][tap]. The
-// last tap multiplies the current token's row, and rows before position 0 are zeros. The cache's window is
-// the number of taps.
+// last tap multiplies the current token's row, taps are `dilation` rows apart, and rows before position 0 are
+// zeros. The cache's window reaches from the first tap to the last.
 struct Conv {
   CacheId cache;
   Matrix taps;
   std::optional<Matrix> bias;
+  int64_t dilation = 1;
 };
 
 // (x) -> f(the depthwise causal convolution of x), with taps as in Conv. The recurrent cache holds the last
@@ -173,9 +202,12 @@ struct DeltaRule {
   int64_t value_dim;
 };
 
-// (queries) -> causal attention over the rows of the KV cache that are within its window. This is
-// grouped-query attention: each key-value head serves heads / kv_heads consecutive query heads. Multi-head
+// (queries, picks if any) -> causal attention over the rows of the KV cache that are within its window. This
+// is grouped-query attention: each key-value head serves heads / kv_heads consecutive query heads. Multi-head
 // attention is the case kv_heads = heads, and multi-query attention the case kv_heads = 1.
+//
+// With picks, from SelectKeys, it is block-sparse: a token sees only the picked blocks of `block` rows, and
+// the block that is still unfinished after it. The caches then have the form kPicked, and no window.
 struct Attend {
   CacheId keys;
   CacheId values;
@@ -186,6 +218,7 @@ struct Attend {
   // Hides row 0 of the cache from later tokens. A draft head computes a token's row from the hidden state of
   // the previous token, so its row 0 is meaningless.
   bool skips_first = false;
+  int64_t block = 0;  // 0 without picks
 
   // The first row that the token at `position` sees.
   int64_t first_seen(int64_t position, int64_t window) const {
@@ -206,21 +239,27 @@ struct AttendShared {
 
 inline constexpr int64_t kLargestBlock = 512;
 
-// () -> DeepSeek V4's compressor, which pools each block of bias.rows tokens into one summary. The block's
-// last token outputs the summary, and other tokens output zeros. In each channel, the summary is the sum over
-// the block's tokens of values * softmax(scores + bias). With `overlaps`, the caches and the bias are twice
-// as wide as the result, and the pooling covers the second halves of this block's rows and the first halves
-// of the previous block's.
+// () -> a compressor, which pools each block of tokens into one summary. The block's last token outputs the
+// summary, and other tokens output zeros. In each channel, the summary is the mean of the block's values, or
+// with `softmax` the sum of values * softmax(scores + bias). With `overlaps`, the caches and the bias are
+// twice as wide as the result, and the pooling covers the second halves of this block's rows and the first
+// halves of the previous block's.
 struct Compress {
+  struct Softmax {
+    CacheId scores;
+    Matrix bias;  // by position within the block
+    bool overlaps;
+  };
   CacheId values;
-  CacheId scores;
-  Matrix bias;  // by position within the block
-  bool overlaps;
+  int64_t block;
+  std::optional<Softmax> softmax;
+
+  bool overlaps() const { return softmax && softmax->overlaps; }
 };
 
-// (queries, head weights) -> the indexer of sparse attention: the indices of the `count` highest-scoring rows
-// of `keys` so far, ascending, and padded with -1. A key's score is the sum over heads of weight * max(0,
-// query · key). Ties go to the lower index.
+// (queries, head weights if any) -> the indexer of sparse attention: the indices of the `count`
+// highest-scoring rows of `keys` so far, ascending, and padded with -1. A key's score is the sum over heads
+// of weight * max(0, query · key). Ties go to the lower index.
 struct SelectKeys {
   CacheId keys;
   int64_t heads;
@@ -277,19 +316,27 @@ struct HyperConnectionWeights {
   float epsilon;
 };
 
-// (streams, weights) -> the sum over i of read[i] * stream i.
-struct HyperConnectionRead {};
+// (streams, weights) -> scale * the sum over i of read[i] * stream i. With `by_channel`, the weights
+// are as wide as the streams, and each channel of each stream has its own.
+struct HyperConnectionRead {
+  bool by_channel = false;
+  float scale = 1;
+};
 
-// (streams, weights, y) -> for each j, write[j] * y + the sum over i of matrix[i][j] * stream i.
-struct HyperConnectionWrite {};
+// (streams, weights, y) -> for each j, scale * write[j] * y + the sum over i of matrix[i][j] * stream i.
+// Without `mixes`, the weights are only the n for writing, and the matrix is the identity.
+struct HyperConnectionWrite {
+  bool mixes = true;
+  float scale = 1;
+};
 
 // (x) -> the rows of x that Batch::output_rows lists.
 struct TakeOutputs {};
 
-using Op = std::variant<Embed, Input, Norm, Linear, Columns, Concatenate, RoundToFp8, RoundToFp4, Hadamard,
-                        Activate, Glu, Add, Scale, Rope, Append, Conv, RecurrentConv, DeltaRule, Attend,
-                        AttendShared, Compress, SelectKeys, Route, Experts, Repeat, HyperConnectionWeights,
-                        HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
+using Op = std::variant<Embed, EmbedNgrams, NgramGate, Input, Norm, Linear, Columns, Concatenate, RoundToFp8,
+                        RoundToFp4, Hadamard, Activate, Glu, Add, Scale, Rope, Append, Conv, RecurrentConv,
+                        DeltaRule, Attend, AttendShared, Compress, SelectKeys, Route, Experts, Repeat,
+                        HyperConnectionWeights, HyperConnectionRead, HyperConnectionWrite, TakeOutputs>;
 
 // Whether `op` is one of the given types. To ask about a property that any op may have, use traits() in
 // program/op_traits.h instead.

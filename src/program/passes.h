@@ -14,8 +14,9 @@ void keep_first_layers(Program& program, int64_t count);
 // number of such matrices.
 int64_t round_fp8_inputs(Program& program);
 
-// Throws if a quantisation scale that is used as a divisor is zero or missing. This is separate from building
-// the program, when only the files' headers may have been downloaded.
+// Throws if a quantisation scale that is used as a divisor is zero or missing, or if an n-gram hash could
+// point outside its table. This is separate from building the program, when only the files' headers may have
+// been downloaded.
 void check_scales(const Program& program, std::string_view origin);
 
 // Throws if a weight among `nodes` feeds only a router or an indexer, and is not finite. A NaN in any other

@@ -37,9 +37,10 @@ class Distribution {
 // Both measures below are infinite if either distribution holds a NaN or an infinity, or if the two have no
 // token in common.
 
-// The root mean square of the differences in log-probability, in nats: unweighted, or weighted by
-// probability, whichever is larger. If both sides list only their top-k tokens, a token that one list lacks
-// is taken to be at most as likely as the last token in that list.
+// Computes two root mean squares of the differences in log-probability, in nats, and returns the larger. One
+// is unweighted; the other weights each token by the higher of its two probabilities. If both sides are top-k
+// lists, a token missing from one is compared with that list's lowest log-probability, and counts only if it
+// is above it.
 double logprob_error(const Distribution& checked, const Distribution& reference);
 
 // KL(reference || checked), in nats. The tokens that are missing from a top-k list are pooled into one extra

@@ -134,8 +134,8 @@ struct SpanJob {
   SpanWorkspace* workspace;
 };
 
-// Shared attention (AttendShared): each cache row is both key and value, for every head. A row is
-// `padded_dim` numbers, a multiple of 32, padded with zeros. Queries are [dimension unit][padded head].
+// Attention over scattered cache rows, each of which serves several query heads. A row is `padded_dim`
+// numbers, a multiple of 32, padded with zeros. Queries are [dimension unit][padded head].
 
 inline constexpr int64_t kSharedSpanKeys = 128;
 
@@ -150,7 +150,9 @@ struct SharedQueries {
 // One call of the shared attention kernel: every head of one token against one span of keys.
 struct SharedJob {
   SharedQueries queries;
-  const uint32_t* rows[kSharedSpanKeys];
+  const uint32_t* keys[kSharedSpanKeys];
+  const uint32_t* values[kSharedSpanKeys];
+  bool keys_are_values;  // then `values` equals `keys`
   int64_t count;
   float* partials;   // [head][padded_dim + kPartialExtra]
   float* workspace;  // kSharedSpanKeys * (2 * (padded_dim + 16) + padded_heads) floats; also fits 16 queries

@@ -48,6 +48,8 @@ struct Evaluator {
 
   // Defined in row_ops.cc.
   Table compute(const Embed& op) const;
+  Table compute(const EmbedNgrams& op) const;
+  Table compute(const NgramGate& op) const;
   Table compute(const Input& op) const;
   Table compute(const Norm& op) const;
   Table compute(const Linear& op) const;

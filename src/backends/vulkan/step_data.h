@@ -13,7 +13,7 @@ namespace telquel::vulkan {
 // batch's i-th sequence. A directory lists the offsets of a sequence's page tables, one for each pool.
 void write_batch(const Batch& batch, const Plan& plan, std::vector<int32_t>& words);
 
-// Writes the batch's host inputs and RoPE angles to `feeds`, at the offsets that the plan gives them.
+// Writes the batch's host inputs, n-gram embeddings and RoPE angles to `feeds`, at the plan's offsets.
 void write_feeds(const Batch& batch, const StepShape& shape, const Program& program, const Plan& plan,
                  std::byte* feeds);
 

@@ -65,8 +65,9 @@ struct Fp8InBf16Reader : PlainReader<Bf16Math, 2, 8> {
   Fp8Lookup table;
 };
 
-// Reads FP8 with group scales. open() transposes the block so that lane 4q + i holds the 16 columns from
-// quarter q of the block's vector i.
+// Reads FP8 with group scales. A block is four vectors of 64 codes. open() transposes them so that each
+// 32-bit lane receives 16 adjacent columns, two per step, and its sum needs only one scale. Lane 4q + i
+// starts at column 64i + 16q.
 struct GroupedFp8InBf16Reader : PlainReader<Bf16Math, 8, 8> {
   static constexpr bool kHasGroups = true;
   static constexpr bool kScalesSums = true;

@@ -1,5 +1,5 @@
-// Shared code for the Attend and AttendShared ops. A token's keys, the recent ones and then the compressed
-// ones, are cut into spans of kThreads, and the spans' softmaxes are merged from first to last. So the
+// Shared code for the Attend and AttendShared ops. A token's keys, the recent ones and then the compressed or
+// picked ones, are cut into spans of kThreads, and the spans' softmaxes are merged from first to last. So the
 // results are bit-identical whether one workgroup takes all spans, or each span has its own and attend_merge
 // follows.
 
@@ -22,6 +22,7 @@ layout(push_constant) uniform Arguments {
   uint kv_heads;
   float scale;
   uint skips_first;
+  uint block;  // of block-sparse attention, or 0
 };
 
 struct Softmax {
@@ -31,10 +32,13 @@ struct Softmax {
 };
 
 uint recent_count(Cache keys, uint row) {
+  if (block != 0) return (position_of(batch, row) + 1) % block;
   return min(max(position_of(batch, row) + 1 - skips_first, 1), keys.window);
 }
 
 uint key_count(Cache keys, uint row) {
+  if (block != 0)
+    return recent_count(keys, row) + min((position_of(batch, row) + 1) / block, picks.width) * block;
   if (summaries_address == 0) return recent_count(keys, row);
   const uint finished = finished_rows(Caches(summaries_address).at[0], batch, row);
   return recent_count(keys, row) + (picks.address != 0 ? min(finished, picks.width) : finished);
