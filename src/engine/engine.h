@@ -14,8 +14,8 @@
 
 namespace telquel {
 
-// Lets a command that imitates another program load a model as that program does, rather than as transformers
-// does.
+// Where to look for the tokenizer, and whether to apply generation_config.json. `telquel rewrite` overrides
+// the defaults to match the Python script that it replaces.
 struct Conventions {
   FolderSearch tokenizer_folders = own_tokenizer_folders;
   bool follows_generation_config = true;  // if false, only the end-of-text ids are read from it

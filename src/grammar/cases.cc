@@ -38,9 +38,9 @@ std::vector<Conjunction> branches_of_condition(const Schema& schema, Conjunction
 // A conjunction that may still have alternatives to split on.
 struct OpenCase {
   Conjunction value;
-  // The denied (negated) schemas that every value generated for this case was proved to fail, each with
-  // size() at the time of the proof. Schemas added later may name new keys, so the proof must be repeated
-  // once the conjunction has grown.
+  // Schemas removed from `value.denied` because no value that this case generates can match them. Each is
+  // paired with size() at the time of that check. Constraints added later may introduce new keys, so reopen()
+  // puts the schema back if size() has changed.
   std::vector<std::pair<const Json*, size_t>> failed;
 
   size_t size() const { return value.parts.size() + value.breaches.size(); }

@@ -87,7 +87,8 @@ class RuleTrie {
     return place ^ (size_t{unit(place) >> 10} << (is_in_blocks ? 8 : 0));
   }
 
-  // The largest number of rules that end along any one path down from the children at `base`.
+  // Returns the most rules that can match at once, each a prefix of the next, in the subtrie whose top-level
+  // nodes are at `base`. Stops searching once the count exceeds kMostNestedRules.
   int nested_rules(size_t base, int depth) {
     if (depth > kLongestRule) return kMostNestedRules + 1;
     if (nested_[base] >= 0) return nested_[base];

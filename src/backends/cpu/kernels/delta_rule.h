@@ -98,7 +98,7 @@ class DeltaStrip {
 
   const DeltaJob& job_;
   int64_t columns_;
-  Vec recalled_[kStripVectors] = {};  // Sᵀ · k for the next token, before its decay
+  Vec recalled_[kStripVectors] = {};  // Sᵀ · k for the next token, before that token decays S
 };
 
 inline void delta_rule(const DeltaJob& job) {

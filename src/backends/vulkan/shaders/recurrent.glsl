@@ -32,8 +32,9 @@ OutFloats state_of(Cache states, uint page, uint head) {
   return OutFloats(page_address(states, page, 1) + 16 * head * ceil_div(states.head_dim, 4));
 }
 
-// Returns the state that a run starts from. If the run starts from zeros, returns its output page instead,
-// which the caller reads and ignores.
+// Returns the state that a run starts from. A run that starts from zeros has no stored state, so this returns
+// its output page, only to give the caller a valid address to load from. The caller must then use zeros in
+// place of the loaded values.
 OutFloats first_state(Cache states, Address batch, uvec2 run, uint head) {
   const uint from = page_before(batch, run), to = page_after(batch, run, run.x);
   return state_of(states, from != kNone ? from : to, head);
