@@ -24,7 +24,7 @@ enum class CacheForm {
   kKeys,          // scored against queries, many rows at once, so a page is stored transposed
   kValues,        // summed with the weights of a softmax
   kKeysAsValues,  // each row is both a key and a value
-  kPicked,        // keys or values of which a query reads only a few, so each is stored in one piece
+  kPicked,        // keys or values of block-sparse attention, stored row by row since few are read
   kState,         // the inputs of a convolution or a pooling, which stay f32 in every precision
   kRecurrent,     // recurrent state: f32, laid out as the op that owns the cache chooses
 };

@@ -17,7 +17,9 @@ struct ProgramCost {
   int64_t expert_bytes = 0;
   int64_t expert_bytes_per_token = 0;
 
-  int64_t mapped_table_bytes = 0;  // of n-gram tables, which count among the parameters alone
+  // The size of the n-gram tables. They count in `parameters` but not in `weight_bytes`, as they stay on
+  // disk.
+  int64_t mapped_table_bytes = 0;
 
   int64_t dense_bytes() const { return weight_bytes - expert_bytes; }
 };

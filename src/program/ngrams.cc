@@ -19,8 +19,8 @@ int64_t integer_at(const Matrix& vector, int64_t index) {
   return load_unaligned<int64_t>(vector.codes.data + 8 * index);
 }
 
-// The hashes were checked at load, but their file may be overwritten, which is noticed only after the step.
-// So any number gives some row of the table.
+// Never reads outside the table. The sizes and offsets were checked at load, but they are mapped from a file
+// that could be overwritten during a step.
 TableRow find_row(const EmbedNgrams& op, uint64_t row) {
   for (const Matrix& shard : op.shards) {
     if (row < static_cast<uint64_t>(shard.rows)) return {&shard, static_cast<int64_t>(row)};

@@ -28,8 +28,8 @@ struct Embed {
 
 inline constexpr int64_t kLongestNgram = 8;
 
-// () -> for each hash head in turn, the row of a table that the token and those before it select. The first
-// heads hash two tokens, as many more hash three, and so on up to multipliers.cols tokens:
+// () -> one table row for each hash head, concatenated. The heads form equal groups: the first group hashes
+// the last 2 tokens, the next the last 3, and so on up to multipliers.cols tokens:
 //
 //   hash = token * multipliers[0] XOR the token before * multipliers[1] XOR ...
 //   row = offsets[head] + hash mod sizes[head]
@@ -324,7 +324,7 @@ struct HyperConnectionRead {
 };
 
 // (streams, weights, y) -> for each j, scale * write[j] * y + the sum over i of matrix[i][j] * stream i.
-// Without `mixes`, the weights are only the n for writing, and the matrix is the identity.
+// Without `mixes`, `weights` holds only the n write weights, and the matrix is the identity.
 struct HyperConnectionWrite {
   bool mixes = true;
   float scale = 1;

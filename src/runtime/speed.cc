@@ -39,7 +39,7 @@ class Driver {
 
  private:
   void add(SequenceState& state, int64_t rows, int64_t outputs) {
-    const std::vector<TokenId> before = tokens_;  // as random as the sequence's own
+    const std::vector<TokenId> before = tokens_;  // the n-gram history; any random tokens will do
     tokens_.resize(rows);
     for (TokenId& token : tokens_) token = static_cast<TokenId>(random_() % runtime_.program().vocabulary());
     runtime_.pages().release_outside_window(state);

@@ -163,7 +163,8 @@ struct Binder {
   }
 
   RowAction operator()(const Compress& op) const {
-    // A mean is a softmax of equal scores, for which a row of zeros serves.
+    // Without `softmax` the op is a plain mean. Zero scores give equal weights, so the same kernel computes
+    // it.
     std::vector bias(op.block, std::vector<float>(width()));
     for (int64_t i = 0; op.softmax && i < op.block; ++i) bias[i] = op.softmax->bias.decoded_row(i);
     return [*this, &op, bias = std::move(bias), block = op.block](int64_t row) {

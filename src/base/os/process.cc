@@ -100,11 +100,15 @@ void install_exit_handlers(int failure) {
   };
   ::sigaction(SIGBUS, &action, nullptr);
 
-  // With these flags, raise() in the handler ends the process at once by the signal's default action. PID 1
-  // of a container ignores default actions, so there the handler falls through to _exit().
-  action.sa_flags = SA_RESETHAND | SA_NODEFER;
+  // With SA_NODEFER, raise() in the handler ends the process at once by the signal's default action. PID 1 of
+  // a container ignores default actions, so there the handler falls through to _exit().
+  action.sa_flags = SA_NODEFER | SA_RESTART;
   action.sa_handler = [](int signal) {
+    // A second signal must not end the process before the files are removed. GNU timeout sends two.
+    static std::atomic_flag is_ending;
+    if (is_ending.test_and_set()) return;
     OutputFile::remove_unfinished();
+    std::signal(signal, SIG_DFL);
     ::raise(signal);
     ::_exit(128 + signal);
   };

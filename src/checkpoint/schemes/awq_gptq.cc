@@ -61,6 +61,8 @@ bool rows_are_off_centre(const Matrix& matrix, int error) {
 }
 
 void check_gptq_label(const Module& module, const Matrix& matrix) {
+  // The user is correcting the zero points by hand.
+  if (module.checkpoint.config().is_override("zero_point_offset")) return;
   const Quantization& announced = module.announced();
   const int error = announced.zeros_stored_less_one ? 1 : -1;
   // Reading codes touches many more pages than reading zero points, so only layer 0's codes are sampled.

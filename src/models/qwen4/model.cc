@@ -96,8 +96,8 @@ int64_t next_prime(int64_t after) {
   return after;
 }
 
-// Each head of each table has the next prime number of rows after `last_prime`. The checkpoint lists these
-// sizes too, but only its headers may be there yet.
+// Each hash head owns a prime number of rows: the next prime after `last_prime`, continuing across heads and
+// layers. The sizes are recomputed here because the checkpoint's list of them may not be downloaded yet.
 Value embed_ngrams(const Graph& g, const Ngrams& n, int64_t& last_prime) {
   Checkpoint& checkpoint = g.checkpoint();
   auto [shards, scale] = take_sharded_table(checkpoint, g.path("ngram_embedding"), n.dim);
@@ -121,8 +121,8 @@ Value embed_ngrams(const Graph& g, const Ngrams& n, int64_t& last_prime) {
   return g.emit("", std::move(op), {}, n.heads * n.dim);
 }
 
-// The module "ple". The embedding gives a value, and a key for each stream, which takes as much of the value
-// as it matches its key.
+// Per-layer embeddings (PLE). The n-gram embedding is projected to one value, and to a key for each residual
+// stream. Each stream receives the value, gated by the dot product of the stream and its key.
 Value ngram_features(const Graph& g, Value streams, const Settings& s, int64_t& last_prime) {
   const Value embedding = embed_ngrams(g.scope("ple_embedding"), s.ngrams, last_prime);
   Value keys = g.linear("key_proj", embedding, streams.width);

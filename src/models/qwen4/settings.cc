@@ -49,7 +49,7 @@ Indexer read_indexer(const Config& config, const Settings& s, bool has_defaults)
   const auto usual = [&](int64_t value) { return has_defaults ? std::optional(value) : std::nullopt; };
   if (config.size("indexer_kv_heads", usual(1)) != 1) config.reject("indexer_kv_heads", "1");
   const int64_t block = size_within(config, "indexer_compress_ratio", usual(4), 1, kLargestBlock);
-  const int64_t budget = size_within(config, "indexer_budget", usual(2048), 1, kLargestBudget);
+  const int64_t budget = size_within(config, "indexer_budget", usual(2048), 2, kLargestBudget);
   if (budget % block != 0) config.reject("indexer_budget", "a multiple of indexer_compress_ratio");
   return {
       size_within(config, "indexer_n_heads", usual(s.mixture ? 4 : 16), 1, kMostHeads),

@@ -83,6 +83,7 @@ GenerationRequest read_completion(const JsonCursor& body) {
   task.prompts = read_prompts(body["prompt"], task.choices);
   task.prompt_options = read_prompt_options(body);
   task.rules.json_schema = read_output_format(body["response_format"], "json_schema");
+  task.options.reasoning_budget.reset();  // clients send the same extra fields here as with a chat
   task.echo = body["echo"].flag_or(false);
   if (const JsonCursor logprobs = body["logprobs"]; logprobs.value().text != "false")
     task.options.logprobs = logprobs.integer(0, kMostAlternatives);

@@ -188,8 +188,8 @@ def test_a_raw_prompt_takes_no_reasoning_budget(folder, server):
     with pytest.raises(ValueError, match="reasoning_budget applies only to a chat"):
         package.Model(folder, threads=1).generate([1], reasoning_budget=1)
     request = {"prompt": [1], "max_tokens": 1}
-    server.json(COMPLETIONS, request | {"reasoning_budget": 1}, status=400)
-    server.json(COMPLETIONS, request | {"reasoning_budget": -1})  # llama.cpp's "no limit"
+    for budget in (1, -1):  # the server ignores it, as clients send the same extra fields to every route
+        server.json(COMPLETIONS, request | {"reasoning_budget": budget})
 
 
 @pytest.mark.parametrize(

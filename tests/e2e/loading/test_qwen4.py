@@ -37,6 +37,7 @@ def test_what_transformers_saves_is_read_with_its_defaults(logits_after, tmp_pat
         ("hc_count", 1),
         ("hc_count", 17),
         ("indexer_kv_heads", 2),
+        ("indexer_budget", 1),
         ("indexer_budget", 18),
         ("indexer_budget", None),
         ("indexer_head_dim", 4),

@@ -330,6 +330,10 @@ class TestDiscovery:
             assert metrics_of(result)["blocked_control_token_ids"] == [BOS, A]
         assert not (tmp_path / "ran").exists()
 
+        script.write_bytes("# coding: latin-1\n# café\n".encode("latin-1"))
+        result = rewrite("--prompt", "x", "--architecture-script", script)
+        assert len(metrics_of(result)["blocked_control_token_ids"]) == len(CONTROLS) - 1
+
         script.write_text("CONTROL_TOKENS = make()\n")
         result = rewrite("--prompt", "x", "--architecture-script", script)
         assert "not a list of plain strings" in result.stderr

@@ -211,6 +211,8 @@ def test_a_gptq_label_that_contradicts_the_zero_points_is_refused_with_its_mend(
         config["quantization_config"]["checkpoint_format"] = label
     assert f"--set {mend} " in load_error(folder)
     np.testing.assert_array_equal(run(folder, "--set", mend)[0], expected)
+    by_hand = f"zero_point_offset={1 if label == 'gptq_v2' else -1}"
+    np.testing.assert_array_equal(run(folder, "--set", by_hand)[0], expected)
 
 
 @pytest.mark.parametrize("zeroed", [False, True])

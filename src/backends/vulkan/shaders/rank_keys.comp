@@ -32,8 +32,8 @@ void main() {
     barrier();
     const vec4 products = score_key(keys, key);
     [[unroll]] for (uint h = 0; h < kHeads; ++h) {
-      // Without weights a query is read and ignored, as lavapipe may do a load that all threads share in a
-      // branch that none takes.
+      // lavapipe may execute a load in a branch that no thread takes, so the address must be valid even
+      // without head weights. In that case this loads from `x` and ignores the result.
       const float weight = load(head_weights.address != 0 ? head_weights : x, row, first + min(h, heads - 1));
       if (h < heads) score += (head_weights.address != 0 ? weight : 1.0) * max(products[h], 0);
     }

@@ -60,9 +60,8 @@ std::vector<std::string> control_token_names(const std::optional<Path>& script, 
   constexpr std::string_view kConstant = "CONTROL_TOKENS";
   std::vector<std::string> usual = {"<pad>",  "<bos>",    "<eos>",    "<unk>",        "<instruction>",
                                     "<text>", "<output>", "<record>", "<byte_start>", "<byte_end>"};
-  const std::string source = script ? read_text_file(*script) : "";
-  if (!script || source.find(kConstant) == std::string::npos) return usual;
-  const auto lists = read_python_constants(source, script->string()).lists;
+  if (!script || read_file(*script).find(kConstant) == std::string::npos) return usual;
+  const auto lists = read_python_constants(read_text_file(*script), script->string()).lists;
   if (const auto found = lists.find(kConstant); found != lists.end()) return found->second;
 
   const std::string problem = fmt::format(
