@@ -83,12 +83,14 @@ class RecurrentTest : public OpTest {
     Batch batch;
     for (const Piece& piece : pieces) {
       std::vector<StateStep> states;
+      states.reserve(piece.to.size());
       for (const PageId to : piece.to) states.push_back({states.empty() ? piece.from : states.back().to, to});
       batch.add_sequence(piece.tokens, piece.position, 0, tables, states);
     }
     batch.page_copies = copies;
     executable.run(batch);
     std::vector<Numbers> rows;
+    rows.reserve(batch.rows());
     for (int64_t row = 0; row < batch.rows(); ++row)
       rows.emplace_back(executable.read(output_, row).begin(), executable.read(output_, row).end());
     return rows;

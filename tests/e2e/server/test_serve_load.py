@@ -1,5 +1,6 @@
 """`telquel serve` gives the same answers whatever its load, and keeps nothing that it should not."""
 
+import ctypes
 import json
 import random
 import time
@@ -121,6 +122,16 @@ def streamed_text(route, events):
     )
 
 
+@pytest.fixture
+def small_pages():
+    """Child processes get no huge pages, with which touching one new byte would commit 2 MB."""
+    set_thp_disable = 41
+    assert ctypes.CDLL(None).prctl(set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    yield
+    ctypes.CDLL(None).prctl(set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
+@pytest.mark.usefixtures("small_pages")
 def test_soak(binary, model, tmp_path):
     routes = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
     no_thinking = {"34": -100}
