@@ -8,8 +8,6 @@ function(telquel_layer_tests name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cc")
   add_executable(${name}_test ${sources})
   telquel_group_by_folder(${name}_test)
-  # The tests' own code does little work, and optimising it would take longer than running it.
-  target_compile_options(${name}_test PRIVATE $<$<NOT:$<STREQUAL:${name},backends>>:-O0>)
   add_dependencies(unit_tests ${name}_test)
   target_include_directories(${name}_test PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   target_link_libraries(${name}_test PRIVATE telquel_${name} ${ARGN} GTest::gtest_main)
