@@ -9,21 +9,14 @@ from typing import Literal
 import numpy as np
 
 from bench import mistral, qwen3_5
+from bench.blocks import MULTIMODAL_QWENS, Config, Floats, Tensor
+from bench.deepseek_tensors import deepseek_draft
 from bench.draws import Module
 from bench.layouts import Layout, fused
+from bench.qwen_tensors import qwen3_5_draft, qwen4_draft
 from bench.safetensors_writer import Stored, encode, write_json, write_shards
 from bench.schemes import SCHEMES, Scheme
-from bench.tensors import (
-    MULTIMODAL_QWENS,
-    Config,
-    Floats,
-    Tensor,
-    deepseek_draft,
-    qwen3_5_draft,
-    qwen4_draft,
-    tensors_of,
-    with_defaults,
-)
+from bench.tensors import tensors_of, with_defaults
 
 DTYPES = ("F32", "F16", "BF16")
 

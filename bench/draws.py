@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.blocks import CHUNK_VALUES, Floats, Tensor, bit_generator
 from bench.safetensors_writer import Stored, encode
-from bench.tensors import CHUNK_VALUES, Floats, Tensor, bit_generator
 
 Bytes = NDArray[np.uint8]
 

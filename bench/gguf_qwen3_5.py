@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import gguf
 
-from bench.tensors import Config, Tensor
+from bench.blocks import Config, Tensor
 
 
 def describe(writer: gguf.GGUFWriter, config: Config) -> None:

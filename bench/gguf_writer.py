@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import gguf_qwen3_5
+from bench.blocks import Config, Tensor
 from bench.checkpoints import output_major
 from bench.draws import E2M1_DEVIATION, Module, nearest_fp8
 from bench.safetensors_writer import encode
-from bench.tensors import Config, Tensor, tensors_of, with_defaults
+from bench.tensors import tensors_of, with_defaults
 from bench.vocabulary import MERGE, made_up_tokens
 
 ARCHITECTURES = {

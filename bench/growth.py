@@ -16,13 +16,13 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from bench.blocks import Config
 from bench.checkpoints import write_checkpoint, write_layout
 from bench.command import run_command
 from bench.engines import Record
 from bench.layouts import LAYOUTS
 from bench.programs import BUILT, BenchError, run
 from bench.rows import DEEPSEEK_FLASH
-from bench.tensors import Config
 from bench.vocabulary import packaged, write_byte_tokenizer
 
 ROUNDS = 3

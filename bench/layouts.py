@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from bench.blocks import Config, Tensor
 from bench.draws import Module
 from bench.safetensors_writer import Stored
 from bench.schemes import BLOCK, Scheme
 from bench.storage import Fp8, Mxfp4, Nvfp4, Storage
-from bench.tensors import Config, Tensor, with_defaults
+from bench.tensors import with_defaults
 
 # From transformers' module names to DeepSeek's, in order, for what follows a layer's prefix.
 DEEPSEEK_NAMES = {

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bench.blocks import Config
 from bench.safetensors_writer import Stored
-from bench.tensors import Config, with_defaults
+from bench.tensors import with_defaults
 
 # What stands before the decoder's tensors, and before the head's.
 PREFIXES = {

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from bench.blocks import Config
 from bench.mistral import BF16_NAN
 from bench.safetensors_writer import Stored
 from bench.schemes import BLOCK, MODELOPT_STORAGE, PROJECTIONS, SCHEMES, Scheme
 from bench.storage import Awq, Fp8, Gptq
-from bench.tensors import Config, tensors_of
+from bench.tensors import tensors_of
 
 # The decoder's routed experts, or its dense MLPs.
 MAIN_MLPS = r"model.*\.mlp\.(experts\.\d+\.)?\w+_proj"

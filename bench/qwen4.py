@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bench.blocks import FULL, Config
 from bench.draws import Module, fp8_deviation
 from bench.qwen3_5 import mixed_nvfp4
 from bench.rows import qwen3_5
 from bench.safetensors_writer import Stored, encode
 from bench.schemes import BLOCK, SCHEMES, Scheme
 from bench.storage import Fp8
-from bench.tensors import FULL, Config
 
 TABLE = r".*\.ngram_embedding\.shard_\d+"
 

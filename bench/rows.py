@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from bench.tensors import DELTA, FULL, Config, with_layers
+from bench.blocks import DELTA, FULL, Config
+from bench.tensors import with_layers
 
 
 @dataclass(frozen=True)

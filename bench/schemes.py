@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from bench.blocks import Config
 from bench.storage import Awq, Fp8, Gptq, Int8, Mxfp4, Nvfp4, PackedIntegers, Storage
-from bench.tensors import Config
 
 BLOCK = (128, 128)
 CHANNEL = (1, None)

@@ -4,12 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
+from bench.blocks import Config
 from bench.checkpoints import DTYPES, write_checkpoint, write_consolidated, write_layout
 from bench.layouts import LAYOUTS
 from bench.qwen4 import FLASH_NEXT
 from bench.rows import DEEPSEEK_FLASH, DEEPSEEK_PRO, DEEPSEEK_SLICE, DEVSTRAL, QWEN3_5_27B, QWEN3_5_35B, ROWS
 from bench.schemes import SCHEMES
-from bench.tensors import Config, with_layers
+from bench.tensors import with_layers
 
 CONFIGS = {"devstral": DEVSTRAL, "deepseek-flash": DEEPSEEK_FLASH, "deepseek-pro": DEEPSEEK_PRO}
 CONFIGS |= {"qwen3.5-27b": QWEN3_5_27B, "qwen3.5-35b-a3b": QWEN3_5_35B, "qwen3.8-flash-next": FLASH_NEXT}

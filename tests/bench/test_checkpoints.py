@@ -13,7 +13,8 @@ import pytest
 from safetensors import deserialize, safe_open
 from safetensors.numpy import load_file
 
-from bench import draws, tensors
+from bench import blocks, draws
+from bench.blocks import Tensor
 from bench.checkpoints import decoder_entries, write_checkpoint, write_layout, write_nano
 from bench.gguf_writer import write_gguf
 from bench.layouts import LAYOUTS
@@ -21,7 +22,7 @@ from bench.mistral import vision_entries
 from bench.rows import DEVSTRAL, DEVSTRAL_SLICE, NANO_51M, SMOLLM2_135M
 from bench.safetensors_writer import encode
 from bench.schemes import SCHEMES
-from bench.tensors import Tensor, tensors_of
+from bench.tensors import tensors_of
 from reference.cases import GPT2, LLAMA, QWEN3
 from reference.experts import DEEPSEEK
 from reference.hybrids import SPARSE, WIDE_EXPERTS
@@ -45,7 +46,7 @@ def test_values_depend_on_seed_and_name_but_not_on_chunking(monkeypatch):
     assert (whole.mean(), whole.std()) == pytest.approx((2.0, 0.5), abs=0.02)
     assert not np.array_equal(tensor.values(1), whole)
     assert not np.array_equal(Tensor("b", (301, 37), deviation=0.5, mean=2.0).values(0), whole)
-    monkeypatch.setattr(tensors, "CHUNK_VALUES", 100)
+    monkeypatch.setattr(blocks, "CHUNK_VALUES", 100)
     np.testing.assert_array_equal(tensor.values(0), whole)
 
 

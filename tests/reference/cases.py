@@ -7,11 +7,11 @@ from pathlib import Path
 
 from safetensors.numpy import load_file
 
+from bench.blocks import Config
 from bench.checkpoints import write_checkpoint, write_consolidated, write_layout
 from bench.layouts import LAYOUTS
 from bench.safetensors_writer import Stored, encode, write_json, write_safetensors
 from bench.schemes import SCHEMES, Scheme
-from bench.tensors import Config
 
 TOLERANCE = 1e-3
 # For variations that themselves move log-probabilities by less than TOLERANCE.

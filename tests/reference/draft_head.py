@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, functional
 
-from bench.tensors import Config
+from bench.blocks import Config
 
 
 class DraftHead(Module):

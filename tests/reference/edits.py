@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import safetensors
 
+from bench.blocks import Config
 from bench.safetensors_writer import ITEM_BYTES, Stored, write_json, write_safetensors
-from bench.tensors import Config
 
 # Each entry's dtype, and its bits as unsigned integers of that width.
 Entries = dict[str, tuple[str, np.ndarray]]

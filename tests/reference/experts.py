@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.blocks import CSA, HCA, Config
 from bench.layouts import respelled
 from bench.rows import DEEPSEEK_FLASH
 from bench.schemes import SCHEMES
-from bench.tensors import CSA, HCA, Config
 
 from .cases import LLAMA, THETA, WINDOWED, Tiny, without
 from .hybrids import HYBRIDS

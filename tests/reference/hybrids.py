@@ -6,10 +6,10 @@ Dense or not, they are traced like the mixtures in experts.py: at every position
 from collections.abc import Callable
 
 from bench import qwen4
+from bench.blocks import DELTA, FULL, Config
 from bench.qwen3_5 import EXPORTS
 from bench.rows import QWEN3_5_27B
 from bench.schemes import SCHEMES, Scheme
-from bench.tensors import DELTA, FULL, Config
 
 from .cases import LLAMA, THETA, TIED, YARN, Tiny, without
 

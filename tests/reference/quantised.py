@@ -10,9 +10,9 @@ No maker quantises GPT-2's transposed matrices in a layout of its own, so there 
 from dataclasses import replace
 
 from bench import schemes
+from bench.blocks import Config
 from bench.schemes import BLOCK, CHANNEL, SCHEMES, Scheme, awq, compressed_tensors, gptq
 from bench.storage import Awq, Fp8, Gptq, Int8, Mxfp4, Nvfp4, PackedIntegers
-from bench.tensors import Config
 
 from .cases import MINISTRAL3, MISTRAL3, Tiny, without
 

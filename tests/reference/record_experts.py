@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
-from bench.tensors import CSA
+from bench.blocks import CSA
 from telquel.reference._loading import load_transformers
 
 from .ablations import ablations_of, parts, rewriting

@@ -10,8 +10,8 @@ import transformers
 from tokenizers import Tokenizer, models
 
 import tiny_transformers
+from bench.blocks import DELTA, FULL
 from bench.safetensors_writer import write_json
-from bench.tensors import DELTA, FULL
 from reference.cases import TIED, Tiny
 from reference.edits import edit_config, edit_entries
 from reference.hybrids import DENSE, NEXT, multimodal

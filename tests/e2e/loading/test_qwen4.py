@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tiny_transformers
-from bench.tensors import DELTA, FULL
+from bench.blocks import DELTA, FULL
 from ngram_table import assert_reads_little_of_the_table
 from reference.cases import Tiny, without
 from reference.edits import edit_entries

@@ -6,8 +6,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from transformers import AutoTokenizer
 from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX
 
+from bench.blocks import DELTA, FULL
 from bench.checkpoints import write_checkpoint
-from bench.tensors import DELTA, FULL
 from conversations import REAL_TEMPLATES
 from reference.hybrids import DENSE, multimodal
 
