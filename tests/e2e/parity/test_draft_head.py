@@ -1,8 +1,6 @@
 """Qwen3.5's draft head against a PyTorch module. A fault in it changes no reply, so only this would tell."""
 
 import functools
-import os
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from bench.tensors import with_defaults
-from common import RUN_SECONDS
+from predictions import draft_logits
 from reference.cases import TOLERANCE
 from reference.draft_head import DraftHead
 from reference.experts import MixtureTrace
@@ -36,17 +34,7 @@ def drafted(binary, tmp_path_factory):
     @functools.cache
     def logits(name, device="cpu", gpu=None):
         model = CASES[name].write(tmp_path_factory.mktemp("model"))
-        command = [binary.parent / "tests/draft_logits", model, device, *map(str, ids_of(name))]
-        result = subprocess.run(
-            command,
-            env=gpu and os.environ | gpu.env,
-            capture_output=True,
-            text=True,
-            timeout=RUN_SECONDS,
-            check=False,
-        )
-        assert result.returncode == 0, result.stderr
-        return np.loadtxt((gpu.validated(result) if gpu else result).stdout.splitlines())
+        return draft_logits(binary, model, ids_of(name), device, gpu)
 
     return logits
 

@@ -1,8 +1,6 @@
 """Qwen4's draft head against transformers' own module for it."""
 
 import copy
-import os
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +10,7 @@ from safetensors.torch import load_file
 from transformers.masking_utils import create_compression_mask
 from transformers.modeling_layers import MtpLayerHC
 
-from common import RUN_SECONDS
+from predictions import draft_logits
 from reference.cases import TOLERANCE
 from reference.edits import edit_config
 from reference.experts import MixtureTrace
@@ -84,16 +82,7 @@ def assert_head_matches(binary, folder, budget, device, gpu=None):
     with edit_config(folder) as config:
         config["text_config"]["indexer_budget"] = budget
     ids = MixtureTrace.load("qwen4-exp").tokens[:LENGTH].tolist()
-    result = subprocess.run(
-        [binary.parent / "tests/draft_logits", folder, device, *map(str, ids)],
-        env=gpu and os.environ | gpu.env,
-        capture_output=True,
-        text=True,
-        timeout=RUN_SECONDS,
-        check=False,
-    )
-    assert result.returncode == 0, result.stderr
-    actual = np.loadtxt((gpu.validated(result) if gpu else result).stdout.splitlines())
+    actual = draft_logits(binary, folder, ids, device, gpu)
     expected = expected_logits(folder, ids, counts_first_token=budget < LENGTH)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCE)
 

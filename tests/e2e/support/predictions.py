@@ -1,9 +1,13 @@
 """Runs a checkpoint on given tokens, and reads what it predicts at every position."""
 
 import json
+import os
+import subprocess
 from dataclasses import dataclass
 
 import numpy as np
+
+from common import RUN_SECONDS
 
 
 @dataclass(frozen=True)
@@ -49,3 +53,17 @@ def predict(telquel, model, tokens, scratch, *options, prompt=1, top_k=16):
     assert {len(row) for row in rows} == {top_k}
     columns = ([[entry[key] for entry in row] for row in rows] for key in ("id", "logit", "logprob"))
     return Predictions(prompt - 1, *map(np.array, columns))
+
+
+def draft_logits(binary, model, ids, device, gpu=None):
+    """The logits of the model's draft head: see tests/tools/draft_logits.cc."""
+    result = subprocess.run(
+        [binary.parent / "tests/draft_logits", model, device, *map(str, ids)],
+        env=gpu and os.environ | gpu.env,
+        capture_output=True,
+        text=True,
+        timeout=RUN_SECONDS,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    return np.loadtxt((gpu.validated(result) if gpu else result).stdout.splitlines())
