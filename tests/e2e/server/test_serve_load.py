@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import random
 import time
 from collections import Counter
@@ -178,7 +179,10 @@ def test_soak(binary, model, tmp_path):
             assert "prompt is too long" in error["message"]
         return kind
 
-    with serve(binary, model, tmp_path, *SMALL_CACHE) as server, ThreadPoolExecutor(32) as clients:
+    # glibc returns freed memory only while no live block lies above it in the heap, so an idle server's size
+    # jumps by megabytes at random. Here each large block gets its own mapping, which goes when it is freed.
+    env = os.environ | {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "8192", "MALLOC_TOP_PAD_": "0"}
+    with serve(binary, model, tmp_path, *SMALL_CACHE, env=env) as server, ThreadPoolExecutor(32) as clients:
         fresh = server.metrics()
         answered = [(case, whole_text(case[0], server.json(*case))) for case in cases]
         assert len({text for _, text in answered}) == len(cases)
