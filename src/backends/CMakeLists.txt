@@ -32,6 +32,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-uninitialized
       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   telquel_kernel_build(avx2 ${avx2})
+  telquel_kernel_build(avx2_zen ${avx2})
   telquel_kernel_build(avx2_vnni ${avx2} -mavxvnni)
   telquel_kernel_build(avx512 ${avx512})
   telquel_kernel_build(avx512_vnni ${avx512} -mavx512vnni)

@@ -101,12 +101,21 @@ std::shared_ptr<Device> Target::device(int threads) const {
 std::vector<Target> targets() {
   std::vector<Target> all;
   for (const cpu::Build& build : cpu::usable_builds()) {
-    if (matches_glob("*+vnni|*+dotprod|*+i8mm", build.kernels->name)) continue;  // adds int8 products alone
+    if (matches_glob("*+vnni|*+dotprod|*+i8mm|*+zen", build.kernels->name))
+      continue;  // see product_targets()
     all.push_back({build.kernels, true});
     if (build.kernels->bf16_product == nullptr) all.push_back({build.kernels, false});
   }
   if (vulkan_index())
     all.insert(all.end(), {{nullptr, true}, {nullptr, false}, {nullptr, true, false, true}});
+  return all;
+}
+
+std::vector<Target> product_targets(std::string_view builds) {
+  std::vector<Target> all;
+  for (const cpu::Build& build : cpu::usable_builds()) {
+    if (matches_glob(builds, build.kernels->name)) all.push_back({build.kernels, true});
+  }
   return all;
 }
 

@@ -31,6 +31,8 @@ struct Target {
 // tests/e2e/gpu/test_vulkan.py runs those in one process, which compiles each shader once.
 std::vector<Target> targets();
 std::optional<int> vulkan_index();
+// The builds that match a glob. targets() leaves out those that only replace some matrix products.
+std::vector<Target> product_targets(std::string_view builds);
 std::vector<Target> int8_targets();
 std::string target_name(const ::testing::TestParamInfo<Target>& info);
 

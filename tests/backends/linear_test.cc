@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "backends/cpu/subnormals.h"
 #include "backends/harness.h"
 #include "base/numbers.h"
 
@@ -94,8 +95,16 @@ class LinearTest : public OpTest {
 // The encodings that int8 inputs apply to.
 class IntegerLinearTest : public LinearTest {};
 
-class Int8InputTest : public LinearTest {
+class Fp8LinearTest : public LinearTest {};
+
+class RoundedInputTest : public LinearTest {
  protected:
+  Matrix identity(int64_t size, int64_t group) {
+    std::string codes(size * size / 2, 0);
+    for (int64_t i = 0; i < size; ++i) codes[(i * size + i) / 2] = i % 2 == 0 ? 0x01 : 0x10;
+    return nibbles(size, size, group, codes, 0);
+  }
+
   // 4-bit integers with scales of 1, and one zero point.
   Matrix nibbles(int64_t rows, int64_t cols, int64_t group, const std::string& codes, uint8_t zero) {
     Matrix matrix{rows, cols, Plane::packed(store(DType::kI32, codes), cols / 8, 4, Packing::kAlongCols)};
@@ -126,7 +135,7 @@ TEST_P(LinearTest, EveryNumberOfTokens) {
   }
 }
 
-TEST_P(LinearTest, Fp8) {
+TEST_P(Fp8LinearTest, EachKindOfScale) {
   for (const DType dtype : {DType::kE4M3, DType::kE5M2}) {
     for (const auto& [rows, cols] : kShapes) {
       Matrix matrix = bytes(dtype, rows, cols);
@@ -140,6 +149,31 @@ TEST_P(LinearTest, Fp8) {
       expect_product(matrix);
     }
   }
+}
+
+// The rows are long enough for the inputs of ten tokens to outgrow the cache, so they are read in spans.
+TEST_P(Fp8LinearTest, FewTokens) {
+  for (const int64_t group : {0, 128}) {
+    Matrix matrix = bytes(DType::kE4M3, 8, 5120);
+    add_scales(matrix, DType::kF32, 4, group);
+    for (const int64_t tokens : {1, 3, 4, 6}) expect_product(matrix, tokens);
+  }
+}
+
+// Only the calling thread has the mode, so a kernel that obeyed it would also differ between threads.
+TEST_P(Fp8LinearTest, SubnormalWeightsCountThoughTheCallerFlushesSubnormals) {
+  const cpu::SubnormalsFlushed flushed;
+  std::string codes(8 * 128, 0);
+  for (char& code : codes) code = static_cast<char>(random_() & 0x87);
+  Matrix matrix = Matrix::dense(store(DType::kE4M3, codes), 8, 128);
+  expect_product(matrix);
+  add_scales(matrix, DType::kF32, 4, 128);
+  expect_product(matrix);
+}
+
+TEST_P(IntegerLinearTest, FewTokens) {
+  const Matrix matrix = integers_by_input(8, 8448, 4, 128);
+  for (const int64_t tokens : {1, 3, 4, 6}) expect_product(matrix, tokens);
 }
 
 TEST_P(LinearTest, Fp8InputsUnderEachKindOfScale) {
@@ -273,25 +307,27 @@ TEST_P(LinearTest, FusedFollowersMayMixEncodings) {
   expect_agreement(add(Activate{Activation::kGeluTanh}, {inner}, 67), 9, kProductTolerance);
 }
 
-// Through the identity matrix, the output is the input as it was rounded: within half of a step, which is
-// 1/127 of the largest magnitude.
-TEST_P(Int8InputTest, RoundsToTheNearestStep) {
+// Through the identity matrix, the output is the input as it was rounded: within half of a step. A step is
+// 1/127 of the largest magnitude in int8, and at most 1/16256 of it in int16.
+TEST_P(RoundedInputTest, RoundsToTheNearestStep) {
   constexpr int64_t kSize = 96;
-  std::string identity(kSize * kSize / 2, 0);
-  for (int64_t i = 0; i < kSize; ++i) identity[(i * kSize + i) / 2] = i % 2 == 0 ? 0x01 : 0x10;
+  const bool is_int8 = GetParam().allow_int8;
+  std::normal_distribution<float> normal;
   for (const int64_t group : {16, 32}) {
-    const ValueId output = add(Linear{nibbles(kSize, kSize, group, identity, 0)}, {input(kSize)}, kSize);
-    const std::string description =
-        cpu::make_cpu_device({GetParam().kernels, 1, true, true})->describe(program_);
-    EXPECT_NE(description.find("x int8 inputs"), std::string::npos) << description;
-    expect_agreement(output, 8, 0.5 / 127 + kProductTolerance);
+    const ValueId x = input_of(kSize, [&](int64_t) { return normal(random_); });
+    const ValueId output = add(Linear{identity(kSize, group)}, {x}, kSize);
+    const std::string description = GetParam().device(1)->describe(program_);
+    EXPECT_NE(description.find(is_int8 ? "x int8 inputs" : "x int16 inputs"), std::string::npos)
+        << description;
+    expect_agreement(output, 8, 0.5 / (is_int8 ? 127 : 16256) + kProductTolerance);
   }
 }
 
-TEST_P(Int8InputTest, TheLargestProductsDoNotSaturate) {
+TEST_P(RoundedInputTest, TheLargestProductsDoNotSaturate) {
   constexpr int64_t kCols = 1024;
   for (const auto& [code, zero] : {std::pair{15, 0}, {0, 15}, {15, 8}, {0, 8}}) {
-    for (const float value : {1.0F, -1.0F}) {
+    // In int16, 32511 has nearly the largest digits, and 32514 is just too large for the same scale.
+    for (const float value : {1.0F, -1.0F, 32511 * 0x1p-14F, -32511 * 0x1p-14F, 32514 * 0x1p-14F}) {
       const Matrix matrix =
           nibbles(1, kCols, 32, std::string(kCols / 2, static_cast<char>(code * 0x11)), zero);
       expect_agreement(add(Linear{matrix}, {input_of(kCols, [&](int64_t) { return value; })}, 1), 8,
@@ -300,7 +336,7 @@ TEST_P(Int8InputTest, TheLargestProductsDoNotSaturate) {
   }
 }
 
-TEST_P(Int8InputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
+TEST_P(RoundedInputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
   const ValueId x = input_of(96, [](int64_t col) { return std::array{0.0F, 1e-40F, 1.0F}[col / 32]; });
   expect_agreement(add(Linear{integers_by_input(5, 96, 4, 32)}, {x}, 5), 8, kProductTolerance);
 }
@@ -308,7 +344,13 @@ TEST_P(Int8InputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
 INSTANTIATE_TEST_SUITE_P(All, LinearTest, ::testing::ValuesIn(targets()), target_name);
 INSTANTIATE_TEST_SUITE_P(All, IntegerLinearTest, ::testing::ValuesIn(targets()), target_name);
 INSTANTIATE_TEST_SUITE_P(CpuInt8, IntegerLinearTest, ::testing::ValuesIn(int8_targets()), target_name);
-INSTANTIATE_TEST_SUITE_P(CpuInt8, Int8InputTest, ::testing::ValuesIn(int8_targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(CpuInt8, RoundedInputTest, ::testing::ValuesIn(int8_targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(CpuInt16, IntegerLinearTest,
+                         ::testing::ValuesIn(product_targets("*+vnni|*+dotprod")), target_name);
+INSTANTIATE_TEST_SUITE_P(CpuInt16, RoundedInputTest,
+                         ::testing::ValuesIn(product_targets("avx2|avx512|*+vnni|*+dotprod")), target_name);
+INSTANTIATE_TEST_SUITE_P(All, Fp8LinearTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(Zen, Fp8LinearTest, ::testing::ValuesIn(product_targets("*+zen")), target_name);
 
 }  // namespace
 }  // namespace telquel::testing

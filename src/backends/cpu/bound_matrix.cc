@@ -59,6 +59,7 @@ void BoundMatrix::multiply(const Strip& strip, Epilogue epilogue, const std::byt
       .rows = strip.rows,
       .packed = strip.packed,
       .tokens = strip.tokens,
+      .packed_tokens = strip.packed_tokens,
       .epilogue = epilogue,
       .upcoming = upcoming,
       .spare_caches = step_->spare_caches,

@@ -15,6 +15,7 @@ class BoundMatrix {
     int64_t rows;
     const std::byte* packed;  // the packed inputs, from a token that starts a tile
     int64_t tokens;
+    int64_t packed_tokens;  // all of the tokens that were packed together
   };
 
   BoundMatrix(const Step& step, const Matrix& matrix);

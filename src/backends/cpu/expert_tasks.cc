@@ -116,7 +116,7 @@ void ExpertTasks::multiply(Role first_role, int64_t roles, int64_t begin, int64_
     for (int64_t token = 0; token < group.slots; token += kTokenBlock) {
       float* out = result(group.first_slot + token) + (role == kUp ? inner_width_ : 0) + first_row;
       bound.multiply({first_row, rows, packed(group, role) + token * bound.packed_bytes(),
-                      std::min(kTokenBlock, group.slots - token)},
+                      std::min(kTokenBlock, group.slots - token), group.slots},
                      {.out = {out, result_stride_}}, bound.codes(first_row + rows), step_.workspace(worker));
     }
     begin += ceil_div(rows, item_rows_);

@@ -88,6 +88,7 @@ struct Product {
   int64_t rows;
   const std::byte* packed;  // the packed inputs, from a token that starts a tile
   int64_t tokens;
+  int64_t packed_tokens;  // PackJob::tokens, of which this call may have only some
   Epilogue epilogue;
   const std::byte* upcoming;  // for prefetching: the weights that this thread will probably need next
   bool spare_caches;          // prefetch weights non-temporally, so that they do not flush L2 and L3
@@ -225,6 +226,8 @@ struct KernelTable {
   // that share a scale: a power of two of at least kSmallestGroup, or 0 for no scales.
   const MatrixKernel* (*f32_product)(Codes codes, int64_t group);
   const MatrixKernel* (*bf16_product)(Codes codes, int64_t group);  // rounds inputs to bf16; may be null
+  // These kernels round their inputs to int16, which is finer than bf16. May be null.
+  const MatrixKernel* (*int16_product)(Codes codes, int64_t group);
   // These kernels quantise their inputs to int8, so a device that does not allow that sets this to null.
   // 8-bit weights must be symmetric (no zero points of their own).
   const MatrixKernel* (*int8_product)(Codes codes, int64_t group);
@@ -259,6 +262,7 @@ struct KernelTable {
 
 const KernelTable& portable_kernels();
 const KernelTable& avx2_kernels();
+const KernelTable& avx2_zen_kernels();
 const KernelTable& avx2_vnni_kernels();
 const KernelTable& avx512_kernels();
 const KernelTable& avx512_vnni_kernels();

@@ -159,8 +159,8 @@ void LinearTask::multiply(const Bound& bound, const Strip& strip, Epilogue epilo
   const std::byte* packed =
       step_.packed + bound.packed_offset + strip.first_token * bound.weight.packed_bytes();
   bound.weight.multiply(
-      {strip.first_row, strip.rows, packed, std::min(block_tokens_, tokens_ - strip.first_token)}, epilogue,
-      upcoming, workspace + kGateBytes);
+      {strip.first_row, strip.rows, packed, std::min(block_tokens_, tokens_ - strip.first_token), tokens_},
+      epilogue, upcoming, workspace + kGateBytes);
 }
 
 }  // namespace telquel::cpu

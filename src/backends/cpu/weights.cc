@@ -127,11 +127,15 @@ KernelChoice choose_kernel(const KernelTable& kernels, const Matrix& matrix, boo
                        (group == 0 || (group >= kSmallestGroup && std::has_single_bit<uint64_t>(group))) &&
                        zeros_fit(matrix) &&
                        (matrix.group_of_col == nullptr || sort_columns(matrix, choice.order));
-  if (regular && kernels.int8_product != nullptr && !has_byte_zero_points(matrix))
-    choice.kernel = kernels.int8_product(codes_of(matrix), group);
-  if (regular && choice.kernel == nullptr && round_inputs && kernels.bf16_product != nullptr)
-    choice.kernel = kernels.bf16_product(codes_of(matrix), group);
-  if (regular && choice.kernel == nullptr) choice.kernel = kernels.f32_product(codes_of(matrix), group);
+  // The first of these that is allowed and has a kernel for the matrix is the fastest.
+  const bool takes_integers = regular && !has_byte_zero_points(matrix);
+  for (const auto& [allowed, product] : {std::pair{takes_integers, kernels.int8_product},
+                                         {regular && round_inputs, kernels.bf16_product},
+                                         {takes_integers && round_inputs, kernels.int16_product},
+                                         {regular, kernels.f32_product}}) {
+    if (choice.kernel == nullptr && allowed && product != nullptr)
+      choice.kernel = product(codes_of(matrix), group);
+  }
   if (choice.kernel == nullptr) return {kernels.f32_product(Codes::kF32, 0), true};
   return choice;
 }

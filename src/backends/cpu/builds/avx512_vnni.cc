@@ -1,13 +1,13 @@
-// The AVX-512 build, with int8 dot products added.
+// The AVX-512 build, with integer dot products added.
 
 #define TELQUEL_BUILD avx512_vnni
 #define TELQUEL_SIMD_AVX512
-#include "backends/cpu/kernels/quantised_int8.h"
+#include "backends/cpu/kernels/quantised_int16.h"
 
 namespace telquel::cpu {
 
 const KernelTable& avx512_vnni_kernels() {
-  static const KernelTable kKernels = avx512_vnni::with_int8_product(avx512_kernels(), "avx512+vnni");
+  static const KernelTable kKernels = avx512_vnni::with_integer_products(avx512_kernels(), "avx512+vnni");
   return kKernels;
 }
 

@@ -1,13 +1,13 @@
-// The NEON build, with int8 dot products added.
+// The NEON build, with integer dot products added.
 
 #define TELQUEL_BUILD neon_dotprod
 #define TELQUEL_SIMD_NEON
-#include "backends/cpu/kernels/quantised_int8.h"
+#include "backends/cpu/kernels/quantised_int16.h"
 
 namespace telquel::cpu {
 
 const KernelTable& neon_dotprod_kernels() {
-  static const KernelTable kKernels = neon_dotprod::with_int8_product(neon_kernels(), "neon+dotprod");
+  static const KernelTable kKernels = neon_dotprod::with_integer_products(neon_kernels(), "neon+dotprod");
   return kKernels;
 }
 

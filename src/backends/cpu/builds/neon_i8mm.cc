@@ -1,4 +1,4 @@
-// The NEON build, with int8 matrix products added.
+// The NEON build with dot products, with int8 matrix products added.
 
 #define TELQUEL_BUILD neon_i8mm
 #define TELQUEL_SIMD_NEON
@@ -7,7 +7,12 @@
 namespace telquel::cpu {
 
 const KernelTable& neon_i8mm_kernels() {
-  static const KernelTable kKernels = neon_i8mm::with_int8_product(neon_kernels(), "neon+i8mm");
+  static const KernelTable kKernels = [] {
+    KernelTable kernels = neon_dotprod_kernels();
+    kernels.name = "neon+i8mm";
+    kernels.int8_product = neon_i8mm::int8_product;
+    return kernels;
+  }();
   return kKernels;
 }
 

@@ -38,6 +38,27 @@ TELQUEL_INLINE const uint8_t* zeros_of(const Weights& weights, int64_t row, int6
   return weights.zeros + (weights.first_group_row + row) * weights.groups + group;
 }
 
+// Whether loading a whole vector of scales from the row at `scales` might read past the end of all scales.
+TELQUEL_INLINE bool is_near_end(const Scales& all, const std::byte* scales) {
+  return all.end - scales < all.row_bytes + static_cast<int64_t>(sizeof(Vec));
+}
+
+// If a strip's scales are the last in memory, this points `product` at a copy of them that may be overread.
+// That keeps the strip on the fastest code path, which matters for small matrices such as experts. The copy
+// is in the workspace's panel, so this is only for the code paths that have no other use for it.
+inline void pad_scales(Product& product) {
+  Scales& scales = product.weights.scales;
+  const std::byte* first = scales_of(product.weights, product.first_row);
+  const std::byte* last = scales_of(product.weights, product.first_row + product.rows - 1);
+  const int64_t bytes = last + scales.row_bytes - first;
+  std::byte* copy = product.workspace->panel;
+  if (!is_near_end(scales, last) || bytes + sizeof(Vec) > sizeof product.workspace->panel) return;
+  __builtin_memcpy(copy, first, bytes);
+  store(copy + bytes, Vec{});
+  scales.data = copy - (first - scales.data);
+  scales.end = copy + bytes + sizeof(Vec);
+}
+
 // Converts `count` of a row's scales to floats, writing zeros beyond the row's last group.
 inline void widen_scales(const Weights& weights, int64_t row, int64_t first_group, int64_t count,
                          float* out) {

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/kernels/packing.h"
 #include "backends/cpu/kernels/panels.h"
-#include "backends/cpu/kernels/streaming_matmul.h"
+#include "backends/cpu/kernels/stationary.h"
 
 #ifdef TELQUEL_HAS_BYTE_PAIRS
 #include "backends/cpu/kernels/pairs.h"
@@ -32,35 +32,54 @@
 //
 // On each path, lane 0 of an output sums the same 64 products in a segment, in the same order. The 16 lanes
 // are added to give the segment's total, and the output is ((total 0 + total 1) + total 2) + total 3.
+//
+// On AVX2 and NEON a tile has only 3 tokens, so stream_stationary takes 4 to 12 tokens. It dequantises a
+// block once, and keeps it in registers while every token multiplies it.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
+// For up to kMostStreamedTokens tokens.
 template <class Reader>
-void multiply(const Product& product) {
-  constexpr int kMostTokensInRuns = min(4, kTileTokens);
+void multiply_few(Product product) {
+  // An input that is wider than a vector has as many times the sums.
+  constexpr int kSumsEach = sizeof(typename Reader::Math::Input) / sizeof(Vec);
+  constexpr int kMostTokensInRuns = kSumsEach > 1 ? 2 : min(4, kTileTokens);
+  if constexpr (Reader::kHasGroups) pad_scales(product);
   const Strip<Reader> strip(product);
-#ifdef TELQUEL_HAS_BYTE_PAIRS
-  if constexpr (Reader::Math::kExtraInputs > 0) {
-    if (product.tokens > 2 * kTileTokens) return through_pairs(strip);
+  if (product.tokens > kMostTokensInRuns || !has_no_edges(strip)) {
+    if constexpr (kStationary) {
+      return stream_stationary(strip);
+    } else {
+      return stream_segments(strip);
+    }
   }
-#endif
-  if (product.tokens > 2 * kTileTokens) return through_panels(strip);
-  if (product.tokens > kMostTokensInRuns || !has_no_edges(strip)) return stream_segments(strip);
   with_count<kMostTokensInRuns>(product.tokens, [&](auto n) {
     if constexpr (n.kCount == 1) {
       product.spare_caches ? stream_one_token<true>(strip) : stream_one_token<false>(strip);
     } else {
-      stream_runs<n.kCount, kTileRows, false>(strip);
+      stream_runs<n.kCount, kTileRows / kSumsEach, false>(strip);
     }
   });
 }
+
+template <class Reader>
+void multiply(const Product& product) {
+  if (product.tokens <= kMostStreamedTokens) return multiply_few<Reader>(product);
+#ifdef TELQUEL_HAS_BYTE_PAIRS
+  if constexpr (requires { Reader::Math::kOffsets; }) return through_pairs(Strip<Reader>(product));
+#endif
+  through_panels(Strip<Reader>(product));
+}
+
+template <class Reader>
+using PackerOf = Packer<typename Reader::Math, Reader::kSteps, typename Reader::Order>;
 
 // Returns the kernel for a weight format. Each of the Specialists is a faster reader for the matrices that
 // its reads(weights) accepts, and Reader takes the rest. They share one packed input, so they must all have
 // the same Order.
 template <class Reader, class... Specialists>
 const MatrixKernel* matrix_kernel() {
-  using Packing = Packer<typename Reader::Math, Reader::kSteps, typename Reader::Order>;
+  using Packing = PackerOf<Reader>;
   static constexpr auto kMultiply = [](const Product& product) {
     auto* chosen = multiply<Reader>;
     ((chosen = Specialists::reads(product.weights) ? multiply<Specialists> : chosen), ...);

@@ -11,8 +11,9 @@ namespace telquel::cpu::TELQUEL_BUILD {
 template <class Math, int kSteps, class Order>
 class Packer {
   static constexpr int kBlock = kSteps * Math::kColumns;
-  // Whether the input is quantised to int8. A block is then gathered as one vector for each byte of a lane,
-  // so that no work crosses the lanes.
+  // Whether the input is rounded to integers. A block is then gathered as one vector for each of the
+  // kPerLane numbers of a lane, so that no work crosses the lanes.
+  static constexpr int kPerLane = Math::kColumns / kLanes;
   static constexpr bool kQuantises = Math::kExtraInputs > 0;
 
   struct Columns {
@@ -22,7 +23,8 @@ class Packer {
   static consteval Columns list_columns() {
     Columns columns{};
     for (int slot = 0; slot < kBlock; ++slot) {
-      const int place = kQuantises ? slot % kLanes * 4 + slot / kLanes % 4 : slot % Math::kColumns;
+      const int place =
+          kQuantises ? slot % kLanes * kPerLane + slot / kLanes % kPerLane : slot % Math::kColumns;
       columns.of_slot[slot] = Order::column(slot / Math::kColumns, place);
       columns.in_order &= columns.of_slot[slot] == slot;
     }
@@ -43,13 +45,13 @@ class Packer {
 
  public:
   static int64_t bytes(int64_t cols) {
-    return parts(cols, kBlock) * (kSteps + Math::kExtraInputs) * sizeof(Vec);
+    return parts(cols, kBlock) * (kSteps + Math::kExtraInputs) * sizeof(typename Math::Input);
   }
 
   static void pack(const PackJob& job) {
     const int64_t tile_start = job.token - job.token % kTileTokens;
     const int64_t tile_tokens = min(kTileTokens, job.tokens - tile_start);
-    auto* out = reinterpret_cast<typename Math::Operand*>(job.packed + tile_start * bytes(job.cols)) +
+    auto* out = reinterpret_cast<typename Math::Input*>(job.packed + tile_start * bytes(job.cols)) +
                 job.token % kTileTokens;
     for (int64_t start = 0; start < job.cols; start += kBlock) {
       const float* block = job.x + start;

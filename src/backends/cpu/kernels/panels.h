@@ -37,8 +37,8 @@ struct PanelJob {
   int64_t rows;
   int64_t steps;
   bool first_segment;
-  const typename Math::Operand* x;
-  const typename Math::Operand* next_x;
+  const typename Math::Input* x;
+  const typename Math::Input* next_x;
   float* sums;
 };
 
@@ -66,7 +66,8 @@ template <class Math, int kTokens>
 template <class Math, int kTokens, int kSteps>
 [[gnu::noinline]] void multiply_scaled_panel(const PanelJob<Math>& job, Prefetcher& next_panel) {
   constexpr int kInputs = kSteps + Math::kExtraInputs;
-  constexpr int64_t kNextBytes = kInputs * kNextBytesPerInput * kHalfTileRows / kTileRows;
+  constexpr int64_t kNextBytes =
+      kInputs * kNextBytesPerInput * sizeof(*job.x) / sizeof(Vec) * kHalfTileRows / kTileRows;
   const auto* next_x = reinterpret_cast<const std::byte*>(job.next_x);
   const auto* panel = job.panel;
   for (int64_t row = 0; row < job.rows; row += kHalfTileRows) {

@@ -14,11 +14,15 @@ inline constexpr uint32_t kByteOffset = 0;  // Arm's instructions take signed we
 inline constexpr uint32_t kByteOffset = 128;
 #endif
 
+// Adding this to a float rounds it to an integer, and leaves that integer in the lowest bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
 // Most instructions need unsigned weights, so an operand holds each weight plus kOffset. To cancel the
 // offset, each sum starts from -kOffset times the sum of its inputs.
 template <uint32_t kOffset>
 struct Int8Math {
   using Operand = Bits;
+  using Input = Bits;
   static constexpr const char* kName = "int8";
   static constexpr int kColumns = 4 * kLanes;
   static constexpr int kExtraInputs = 2;
@@ -29,7 +33,7 @@ struct Int8Math {
     return dot_bytes(weights, inputs, sums);
   }
   TELQUEL_INLINE static Vec add_scaled(Bits sums, Vec scale, const Bits* extra, Vec total) {
-    return fma(to_floats(total_byte_sums(sums)) * scale, in_register(as_floats(*extra)), total);
+    return fma(to_floats(total_byte_sums(sums, 1)) * scale, in_register(as_floats(*extra)), total);
   }
 
   // Quantises one block of input to int8, with a scale for each lane. `x` is [step][byte of the lane][lane].
@@ -46,8 +50,7 @@ struct Int8Math {
     for (int step = 0; step < kSteps; ++step) {
       Bits codes{}, negated{};
       TELQUEL_UNROLL for (int byte = 0; byte < 4; ++byte) {
-        // Adding 1.5 * 2^23 rounds to an integer, and leaves that integer in the lowest bits.
-        const Bits rounded = as_bits(fma(load(x + (4 * step + byte) * kLanes), inverse, splat(0x1.8p23F)));
+        const Bits rounded = as_bits(fma(load(x + (4 * step + byte) * kLanes), inverse, splat(kRounder)));
         codes |= (rounded & 0xFF) << 8 * byte;
         negated |= (-rounded & 0xFF) << 8 * byte;
       }
@@ -69,8 +72,8 @@ struct NibbleRunOrder {
 // Reads 4-bit weights as int8. Without zero points, a table gives twice each weight, which is an integer for
 // FP4 too. No magnitude exceeds 16, so a sum of 16 products fits the 16-bit accumulators of builds without
 // kWideByteSums.
-template <int kWords, bool kZeros>
-struct NibbleInInt8Reader : PlainReader<Int8Math<16>, 2 * kWords, 4> {
+template <int kWords, bool kZeros, template <uint32_t> class MathOf = Int8Math>
+struct NibbleInInt8Reader : PlainReader<MathOf<16>, 2 * kWords, 4> {
   static constexpr bool kHasGroups = true;
   static constexpr bool kScalesSums = true;
   static constexpr float kUnit = kZeros ? 1 : 0.5;
@@ -111,7 +114,8 @@ struct NibbleInInt8Reader : PlainReader<Int8Math<16>, 2 * kWords, 4> {
   Bits group_bytes{};
 };
 
-struct ByteInInt8Reader : PlainReader<Int8Math<kByteOffset>, 4, 8> {
+template <template <uint32_t> class MathOf = Int8Math>
+struct ByteInInt8Reader : PlainReader<MathOf<kByteOffset>, 4, 8> {
   static constexpr bool kHasGroups = true;
   static constexpr bool kScalesSums = true;
   struct Order {
@@ -126,7 +130,7 @@ struct ByteInInt8Reader : PlainReader<Int8Math<kByteOffset>, 4, 8> {
 
   void prepare(const Weights& weights) {
     groups = lane_groups<Order, 4>(weights.group_shift);
-    sign_flips = Bits{} + (Math::kOffsets ^ (weights.twos_complement ? 0 : 0x80808080));
+    sign_flips = Bits{} + (Int8Math<kByteOffset>::kOffsets ^ (weights.twos_complement ? 0 : 0x80808080));
   }
 
   TELQUEL_INLINE Block open(const std::byte* codes, const float* scales, const uint8_t* /*zeros*/) const {
@@ -151,16 +155,9 @@ const MatrixKernel* int8_product(Codes codes, int64_t group) {
                        : matrix_kernel<NibbleInInt8Reader<2, false>, NibbleInInt8Reader<2, true>>();
   }
   if constexpr (kWide) {
-    if (codes == Codes::kInt8) return matrix_kernel<ByteInInt8Reader>();
+    if (codes == Codes::kInt8) return matrix_kernel<ByteInInt8Reader<>>();
   }
   return nullptr;
-}
-
-// Returns a copy of `kernels` that uses this build's int8 dot-product instruction.
-inline KernelTable with_int8_product(KernelTable kernels, const char* name) {
-  kernels.name = name;
-  kernels.int8_product = int8_product;
-  return kernels;
 }
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

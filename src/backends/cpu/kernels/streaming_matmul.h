@@ -7,6 +7,9 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
+// With a tile of three tokens, it pays to dequantise once for several tiles: see stationary.h.
+inline constexpr bool kStationary = kTileTokens == 3;
+inline constexpr int64_t kMostStreamedTokens = (kStationary ? 4 : 2) * kTileTokens;
 inline constexpr int64_t kBytesInFlight = 8192;  // how far prefetching runs ahead
 
 // Multiplies one opened block of each of the tile's rows. Meanwhile it prefetches as many bytes from
@@ -14,7 +17,7 @@ inline constexpr int64_t kBytesInFlight = 8192;  // how far prefetching runs ahe
 // kPassBy the prefetches are non-temporal, and bypass the outer caches.
 template <bool kPassBy, class Reader, class Math, int kTokens, int kRows, class Ahead>
 TELQUEL_INLINE void add_block(Tile<Math, kTokens, kRows>& tile, const Reader& reader,
-                              const typename Reader::Block* blocks, const typename Math::Operand* x,
+                              const typename Reader::Block* blocks, const typename Math::Input* x,
                               const Ahead& ahead) {
   constexpr int kSteps = Reader::kSteps;
   constexpr int kStepsPerLine = kSteps * kCacheLine / Strip<Reader>::kBlockBytes;
@@ -39,9 +42,8 @@ template <class Reader>
 bool has_no_edges(const Strip<Reader>& strip) {
   if (strip.whole_blocks < strip.blocks || strip.product.rows % kTileRows != 0) return false;
   if constexpr (!Reader::kHasGroups) return true;
-  const Scales& scales = strip.weights.scales;
-  const std::byte* last = scales_of(strip.weights, strip.product.first_row + strip.product.rows - 1);
-  return scales.end - last >= scales.row_bytes + static_cast<int64_t>(sizeof(Vec));
+  return !is_near_end(strip.weights.scales,
+                      scales_of(strip.weights, strip.product.first_row + strip.product.rows - 1));
 }
 
 // The code path for so few tokens that memory bandwidth is the limit. The strip is cut into kRuns runs of

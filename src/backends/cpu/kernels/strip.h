@@ -12,12 +12,13 @@ template <class Reader>
 struct Strip {
   using Math = typename Reader::Math;
   using Operand = typename Math::Operand;
+  using Input = typename Math::Input;
   using Block = typename Reader::Block;
   static constexpr int kSteps = Reader::kSteps;
   static constexpr int kInputs = kSteps + Math::kExtraInputs;  // input vectors per block and token
   static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
   static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
-  static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kInputs * sizeof(Vec));
+  static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kInputs * sizeof(Input));
 
   // The codes, scales and zero points of one row within one segment.
   struct Source {
@@ -51,8 +52,8 @@ struct Strip {
   const std::byte* codes_after(int64_t end) const { return end < blocks ? codes(0, end) : product.upcoming; }
 
   // Returns the packed inputs of the tile that starts at `token`, from `block` on.
-  const Operand* input(int64_t token, int64_t block) const {
-    return reinterpret_cast<const Operand*>(product.packed) +
+  const Input* input(int64_t token, int64_t block) const {
+    return reinterpret_cast<const Input*>(product.packed) +
            (token * blocks + block * min(kTileTokens, product.tokens - token)) * kInputs;
   }
 

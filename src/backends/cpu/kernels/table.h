@@ -6,7 +6,7 @@
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/quantised_f32.h"
-#include "backends/cpu/kernels/quantised_int8.h"
+#include "backends/cpu/kernels/quantised_int16.h"
 #include "backends/cpu/kernels/recurrent_conv.h"
 #include "backends/cpu/kernels/rows.h"
 
@@ -44,6 +44,9 @@ constexpr KernelTable make_kernels(const char* name) {
   return {
       .name = name,
       .f32_product = f32_product,
+#ifdef TELQUEL_HAS_WORDS
+      .int16_product = int16_product,
+#endif
       .int8_product = int8_product,
       .f32_cache = attention_kernel<F32Cache>(),
       .bf16_cache = attention_kernel<Bf16Cache>(),

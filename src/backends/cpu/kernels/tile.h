@@ -16,6 +16,7 @@ using Four = float __attribute__((vector_size(16)));
 template <class Math, int kTokens, int kRows = kTileRows>
 struct Tile {
   using Operand = typename Math::Operand;
+  using Input = typename Math::Input;
   Vec sums[kTokens][kRows];
 
   // Zeroes the sums one by one. Otherwise, a tile that is in memory would be cleared by a slow `rep stos`.
@@ -25,19 +26,19 @@ struct Tile {
 
   // weights(row) is that row's operand; x holds one operand per token.
   template <class RowOperand>
-  TELQUEL_INLINE void add(const RowOperand& weights, const Operand* x) {
+  TELQUEL_INLINE void add(const RowOperand& weights, const Input* x) {
     // The operands of the tile's shorter side stay in registers, and those of the longer side are loaded one
     // at a time. A full tile may have no register to spare.
     if constexpr (kRows <= kTokens) {
       Operand w[kRows];
       TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) w[r] = in_register(weights(r));
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
-        const Operand input = in_register(x[t]);
+        const Input input = kRows > 1 ? in_register(x[t]) : x[t];
         TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) sums[t][r] =
             Math::multiply_add(w[r], input, sums[t][r]);
       }
     } else {
-      Operand inputs[kTokens];
+      Input inputs[kTokens];
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) inputs[t] =
           kTokens < kTileTokens ? in_register(x[t]) : x[t];
       TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -51,14 +52,14 @@ struct Tile {
   // Sums one block of weights(row, step) times x, multiplies the sums by scale(row), and adds them to the
   // tile.
   template <int kSteps, class RowOperand, class RowScale>
-  TELQUEL_INLINE void add_scaled(const RowOperand& weights, const RowScale& scale, const Operand* x) {
-    const Operand* extras = x + kSteps * kTokens;
+  TELQUEL_INLINE void add_scaled(const RowOperand& weights, const RowScale& scale, const Input* x) {
+    const Input* extras = x + kSteps * kTokens;
     decltype(Math::start(extras)) block[kTokens][kRows];
     TELQUEL_UNROLL for (int step = 0; step < kSteps; ++step, x += kTokens) {
       Operand w[kRows];
       TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) w[r] = in_register(weights(r, step));
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
-        const Operand input = in_register(x[t]);
+        const Input input = kRows > 1 ? in_register(x[t]) : x[t];
         TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
           block[t][r] = Math::multiply_add(w[r], input, step == 0 ? Math::start(extras + t) : block[t][r]);
         }

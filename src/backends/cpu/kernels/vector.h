@@ -82,6 +82,7 @@ struct FloatSums {
 
 struct F32Math : FloatSums {
   using Operand = Vec;
+  using Input = Vec;
   static constexpr const char* kName = "f32";
   static constexpr int kColumns = kLanes;
   TELQUEL_INLINE static Vec multiply_add(Operand a, Operand b, Vec sum) { return fma(a, b, sum); }
@@ -93,6 +94,7 @@ struct F32Math : FloatSums {
 #define TELQUEL_HAS_BF16
 struct Bf16Math : FloatSums {
   using Operand = Bits;
+  using Input = Bits;
   static constexpr const char* kName = "bf16";
   static constexpr int kColumns = 2 * kLanes;
   TELQUEL_INLINE static Vec multiply_add(Operand a, Operand b, Vec sum) { return dot_bf16(a, b, sum); }

@@ -89,7 +89,9 @@ inline __m128 sum_lanes(Vec a, Vec b, Vec c, Vec d) {
   return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
 }
 
-// Primitives for the int8 products. portable.h documents each of them.
+// Primitives for the integer products. portable.h documents each of them, except for dot_words(), which adds
+// each lane's two products of signed 16-bit numbers to that lane's sum.
+#define TELQUEL_HAS_WORDS
 
 inline __m256i raw(Bits bits) { return reinterpret_cast<__m256i>(bits); }
 
@@ -112,7 +114,10 @@ inline constexpr bool kWideByteSums = true;
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
   return reinterpret_cast<Bits>(_mm256_dpbusd_avx_epi32(raw(sums), raw(weights), raw(inputs)));
 }
-inline Bits total_byte_sums(Bits sums) { return sums; }
+inline Bits total_byte_sums(Bits sums, int16_t times) { return sums * times; }
+inline Bits dot_words(Bits weights, Bits inputs, Bits sums) {
+  return reinterpret_cast<Bits>(_mm256_dpwssd_avx_epi32(raw(sums), raw(weights), raw(inputs)));
+}
 #else
 inline constexpr bool kWideByteSums = false;
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
@@ -120,8 +125,11 @@ inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
   return in_register(
       reinterpret_cast<Bits>(_mm256_add_epi16(raw(sums), _mm256_maddubs_epi16(raw(weights), raw(inputs)))));
 }
-inline Bits total_byte_sums(Bits sums) {
-  return reinterpret_cast<Bits>(_mm256_madd_epi16(raw(sums), _mm256_set1_epi16(1)));
+inline Bits total_byte_sums(Bits sums, int16_t times) {
+  return reinterpret_cast<Bits>(_mm256_madd_epi16(raw(sums), _mm256_set1_epi16(times)));
+}
+inline Bits dot_words(Bits weights, Bits inputs, Bits sums) {
+  return in_register(sums + reinterpret_cast<Bits>(_mm256_madd_epi16(raw(weights), raw(inputs))));
 }
 #endif
 

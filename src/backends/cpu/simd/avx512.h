@@ -87,7 +87,9 @@ inline Bits round_to_bf16(Vec first, Vec second) {
 }
 #endif
 
-// Primitives for the int8 products. portable.h documents each of them.
+// Primitives for the integer products. portable.h documents each of them, except for dot_words(), which adds
+// each lane's two products of signed 16-bit numbers to that lane's sum.
+#define TELQUEL_HAS_WORDS
 
 inline __m512i raw(Bits bits) { return reinterpret_cast<__m512i>(bits); }
 
@@ -109,7 +111,10 @@ inline constexpr bool kWideByteSums = true;
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
   return reinterpret_cast<Bits>(_mm512_dpbusd_epi32(raw(sums), raw(weights), raw(inputs)));
 }
-inline Bits total_byte_sums(Bits sums) { return sums; }
+inline Bits total_byte_sums(Bits sums, int16_t times) { return sums * times; }
+inline Bits dot_words(Bits weights, Bits inputs, Bits sums) {
+  return reinterpret_cast<Bits>(_mm512_dpwssd_epi32(raw(sums), raw(weights), raw(inputs)));
+}
 #else
 inline constexpr bool kWideByteSums = false;
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
@@ -117,8 +122,11 @@ inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
   return in_register(
       reinterpret_cast<Bits>(_mm512_add_epi16(raw(sums), _mm512_maddubs_epi16(raw(weights), raw(inputs)))));
 }
-inline Bits total_byte_sums(Bits sums) {
-  return reinterpret_cast<Bits>(_mm512_madd_epi16(raw(sums), _mm512_set1_epi16(1)));
+inline Bits total_byte_sums(Bits sums, int16_t times) {
+  return reinterpret_cast<Bits>(_mm512_madd_epi16(raw(sums), _mm512_set1_epi16(times)));
+}
+inline Bits dot_words(Bits weights, Bits inputs, Bits sums) {
+  return in_register(sums + reinterpret_cast<Bits>(_mm512_madd_epi16(raw(weights), raw(inputs))));
 }
 #endif
 

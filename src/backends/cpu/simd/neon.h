@@ -117,7 +117,7 @@ inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
   return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sums), pairs));
 #endif
 }
-inline Bits total_byte_sums(Bits sums) { return sums; }
+inline Bits total_byte_sums(Bits sums, int16_t times) { return sums * times; }
 
 #ifdef __ARM_FEATURE_MATMUL_INT8
 #define TELQUEL_HAS_BYTE_PAIRS

@@ -105,9 +105,9 @@ inline Bits lookup_bytes(Bits table, Bits index) {
 }
 
 // dot_bytes() adds each lane's four products of an unsigned weight and a signed input to that lane's
-// accumulator, and total_byte_sums() turns the accumulator into one integer. With kWideByteSums, a lane has
-// one 32-bit accumulator. Otherwise it has two 16-bit accumulators that wrap around, each for two of the
-// products, and the weights must be below 128.
+// accumulator, and total_byte_sums() turns the accumulator into one integer and multiplies it by `times`.
+// With kWideByteSums, a lane has one 32-bit accumulator. Otherwise it has two 16-bit accumulators that wrap
+// around, each for two of the products, and the weights must be below 128.
 inline constexpr bool kWideByteSums = false;
 
 inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
@@ -121,10 +121,11 @@ inline Bits dot_bytes(Bits weights, Bits inputs, Bits sums) {
                                 (w >> 8) * high_bytes(x));
 }
 
-inline Bits total_byte_sums(Bits sums) {
+inline Bits total_byte_sums(Bits sums, int16_t times) {
   using Signed = int32_t __attribute__((vector_size(16)));
   return reinterpret_cast<Bits>((reinterpret_cast<Signed>(sums << 16) >> 16) +
-                                (reinterpret_cast<Signed>(sums) >> 16));
+                                (reinterpret_cast<Signed>(sums) >> 16)) *
+         times;
 }
 
 }  // namespace telquel::cpu::TELQUEL_BUILD
