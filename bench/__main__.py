@@ -1,26 +1,36 @@
-"""Times telquel and its peers on random checkpoints, in interleaved rounds. Run nothing else meanwhile."""
+"""Times telquel and its peers in interleaved rounds. Run nothing else meanwhile."""
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from bench import chart, deepseek, engines, report, startup
 from bench.checkpoints import DTYPES
 from bench.command import add_telquel_options, parse_with_minima, run_command
+from bench.gguf_writer import FORMATS
 from bench.programs import BenchError, cpuinfo, program, require_fair_build
 from bench.rounds import Rounds, measure
-from bench.rows import ROWS, Row
+from bench.rows import DEEP, PHASES, ROWS, Row, matching
 from bench.store import DEFAULT_FOLDER, Store
 from bench.tensors import tensors_of
 
 MIN_ROUNDS = 5
 NAMES = [*ROWS, deepseek.ROW.name, startup.ROW.name]
+TESTS = (*PHASES, "int8", "sequences")
 EXAMPLES = """examples:
   bench/run --llama-cpp ~/llama.cpp/build/bin/llama-bench --json results.json
+  bench/run 'moe-slice-*' --tests prefill,decode --fastest-peer --ik-llama-cpp ./llama-bench
   bench/run nano-51m --inference-cpp ./inference --threads 2
   bench/run deepseek-slice --transformers ~/venv/bin/python
   bench/run --config config.json --dtype F16 --prompt 1024"""
+
+
+def test_names(text: str) -> set[str]:
+    names = set(text.split(","))
+    if not (names <= set(TESTS) and names & set(PHASES)):
+        raise argparse.ArgumentTypeError(f"expected prefill or decode, and any more of {', '.join(TESTS)}")
+    return names
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -31,9 +41,16 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(NAMES)} (default: all, unless --config)")
+    add(
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help=f"names or shell patterns, of {', '.join(NAMES)} (default: all)",
+    )
+    add("--tests", type=test_names, default=set(TESTS), metavar="LIST", help=f"default: {','.join(TESTS)}")
     add("--rounds", type=int, default=MIN_ROUNDS, help="at least, and by default, %(default)s")
-    add("--deep-rounds", type=int, default=1, metavar="N", help="of deepseek-slice at depth (default: 1)")
+    add("--deep-rounds", type=int, default=1, metavar="N", help=f"at depth {DEEP} (default: 1)")
+    add("--trial", action="store_true", help="one round, to see that everything runs; too few for a result")
     add_telquel_options(parser)
     add("--cache", type=Path, default=DEFAULT_FOLDER, metavar="DIR", help="of checkpoints (%(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write the figures and every round's measurements")
@@ -44,6 +61,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--ik-llama-cpp", type=program, metavar="PATH", help="ik_llama.cpp's llama-bench")
     add("--inference-cpp", type=program, metavar="PATH", help="inference.cpp, for the NANO row")
     add("--transformers", type=program, metavar="PATH", help="a Python with it, for deepseek-slice")
+    add("--fastest-peer", action="store_true", help="drop the slower peers after the first round")
+    add("--skip-format", choices=FORMATS, action="append", default=[], help="a GGUF format to leave out")
 
     add = parser.add_argument_group("a row of your own").add_argument
     add("--config", type=Path, metavar="FILE", help="a transformers config.json")
@@ -59,11 +78,23 @@ def parse_arguments() -> argparse.Namespace:
     args = parse_with_minima(
         parser, rounds=MIN_ROUNDS, deep_rounds=0, threads=1, prompt=1, generate=1, depth=0
     )
-    if unknown := set(args.rows) - set(NAMES):
-        parser.error(f"no row is called {', '.join(sorted(unknown))}; there are {', '.join(NAMES)}")
-    if not args.rows and not args.config:
-        args.rows = NAMES
+    try:
+        args.rows = matching(args.rows, NAMES) if args.rows or args.config else NAMES
+    except BenchError as error:
+        parser.error(str(error))
+    if args.trial:
+        args.rounds = 1
     return args
+
+
+def with_tests(row: Row, tests: set[str], *, one_peer: bool) -> Row:
+    return replace(
+        row,
+        phases=tuple(phase for phase in row.phases if phase in tests),
+        int8=row.int8 and "int8" in tests,
+        together=row.together if {"decode", "sequences"} <= tests else 0,
+        one_peer=row.one_peer or one_peer,
+    )
 
 
 def chosen_rows(args: argparse.Namespace) -> list[Row]:
@@ -77,15 +108,16 @@ def chosen_rows(args: argparse.Namespace) -> list[Row]:
         except (TypeError, ValueError) as error:
             raise BenchError(f"{args.config}: {error}") from error
         rows.append(Row(args.config.stem, config, args.dtype, args.prompt, args.generate, args.depth))
-    return rows
+    rows = [with_tests(row, args.tests, one_peer=args.fastest_peer) for row in rows]
+    return [row for row in rows if row.phases]
 
 
 def chosen_peers(args: argparse.Namespace) -> list[engines.Peer]:
-    peers = []
+    peers: list[engines.Peer] = []
     for binary, settings in ((args.llama_cpp, engines.llama_cpp), (args.ik_llama_cpp, engines.ik_llama_cpp)):
         if binary:
             require_fair_build(binary.resolve(), args.isa)
-            peers += settings(binary)
+            peers += [peer for peer in settings(binary) if peer.gguf_format not in args.skip_format]
     # Its kernels are AVX2 by design, so it is not held to AVX-512.
     if args.inference_cpp:
         peers.append(engines.InferenceCpp(args.inference_cpp))
@@ -129,7 +161,8 @@ def main() -> None:
     start: startup.Startup | None = None
     try:
         for row in rows:
-            measured.append(measure(row, telquel, peers, store, count=args.rounds, threads=args.threads))
+            if count := args.deep_rounds if ROWS.get(row.name) and row.depth == DEEP else args.rounds:
+                measured.append(measure(row, telquel, peers, store, count=count, threads=args.threads))
         if deepseek.ROW.name in args.rows:
             counts = {"count": args.rounds, "deep_count": args.deep_rounds, "threads": args.threads}
             sliced = deepseek.measure(deepseek.ROW, telquel, args.transformers, store, **counts)

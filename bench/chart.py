@@ -4,26 +4,24 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from bench.report import PHASES, summarise
+from bench.report import summarise
 from bench.rounds import Rounds
+from bench.rows import PHASES, Phase
 
-WIDTH, LEFT, RIGHT, TOP = 760, 230, 50, 56
+WIDTH, LEFT, RIGHT, TOP = 820, 290, 50, 56
 BAR, ROW = 14, 40
 COLOURS = {"prefill": "#2f6fc1", "decode": "#d9822b"}
 
 
-def ratios(measured: Sequence[Rounds]) -> dict[str, list[float]]:
-    """By label, for prefill and decode. A row without peers has none."""
+def ratios(measured: Sequence[Rounds]) -> dict[str, dict[Phase, float]]:
+    """By label and phase. A row without peers has none."""
     lines = {}
     for rounds in measured:
-        summary = summarise(rounds)
-        if not summary.prefill.peers:
-            continue
-        lines[rounds.row.name] = [phase.peers[0].ratio for phase in (summary.prefill, summary.decode)]
-        if summary.int8:
-            lines[f"{rounds.row.name}, int8 inputs"] = [
-                summary.int8[phase].peers[0].ratio for phase in PHASES
-            ]
+        summary, name = summarise(rounds), rounds.row.name
+        default = {phase: getattr(summary, phase) for phase in rounds.row.phases}
+        for label, phases in ((name, default), (f"{name}, int8 inputs", summary.int8)):
+            if line := {phase: timed.peers[0].ratio for phase, timed in phases.items() if timed.peers}:
+                lines[label] = line
     return lines
 
 
@@ -33,7 +31,7 @@ def text(x: float, y: float, words: str, anchor: str = "start", fill: str = "#22
 
 def svg(measured: Sequence[Rounds], title: str) -> str:
     lines = ratios(measured)
-    most = math.ceil(max([1, *(ratio for pair in lines.values() for ratio in pair)]) * 2) / 2
+    most = math.ceil(max([1, *(ratio for pair in lines.values() for ratio in pair.values())]) * 2) / 2
     unit, bottom = (WIDTH - LEFT - RIGHT) / most, TOP + ROW * len(lines)
     parts = [f'<rect width="{WIDTH}" height="{bottom + 26}" fill="#fff"/>', text(12, 20, title)]
     parts += [text(LEFT + 70 * i, 44, f"■ {phase}", fill=COLOURS[phase]) for i, phase in enumerate(PHASES)]
@@ -42,7 +40,8 @@ def svg(measured: Sequence[Rounds], title: str) -> str:
     for index, (label, pair) in enumerate(lines.items()):
         top = TOP + ROW * index
         parts.append(text(LEFT - 10, top + BAR + 5, label, "end"))
-        for y, phase, ratio in zip((top, top + BAR + 1), PHASES, pair, strict=True):
+        for phase, ratio in pair.items():
+            y = top + (BAR + 1) * PHASES.index(phase)
             size = f'width="{ratio * unit:.0f}" height="{BAR}"'
             parts.append(f'<rect x="{LEFT}" y="{y}" {size} fill="{COLOURS[phase]}"/>')
             parts.append(text(LEFT + max(ratio, 1) * unit + 5, y + BAR - 2, f"{ratio:.2f}"))

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from statistics import median
 
 from bench.programs import BUILT, BenchError, program
 
@@ -30,6 +31,10 @@ def run_command(name: str, main: Callable[[], None]) -> None:
         sys.exit(f"{name}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def spread(values: list[float], form: str) -> str:
+    return f"**{median(values):{form}}** ({min(values):{form}} to {max(values):{form}})"
 
 
 def table_row(cells: Sequence[str]) -> str:

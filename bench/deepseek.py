@@ -15,14 +15,13 @@ from typing import Any
 from bench.command import table
 from bench.engines import Record, Speeds, Telquel, decode_options, prefill_options
 from bench.programs import BenchError, run
-from bench.report import MB, Phase
-from bench.rounds import PeerRounds, Rounds, leads
-from bench.rows import DEEPSEEK_SLICE, Row
+from bench.report import MB
+from bench.rounds import PeerRounds, Rounds, phases_led
+from bench.rows import DEEP, DEEPSEEK_SLICE, Phase, Row
 from bench.startup import watch
-from bench.store import Store
+from bench.store import Store, cache_pages
 
 ROW = Row("deepseek-slice", DEEPSEEK_SLICE, "BF16", prompt=512, generate=64, depth=512, layout="deepseek")
-DEEP = 16384
 DEEP_TOKENS = 256
 EVICTED_TOKENS = 16
 EVICT = ("--expert-memory", 0)
@@ -70,17 +69,11 @@ def transformers(
             worker.kill()
 
 
-def cache_pages(model: Path) -> None:
-    """Leaves the files in the page cache, and clean: pages that are still to be written cannot be dropped."""
-    for path in model.iterdir():
-        with path.open("rb", buffering=0) as file:
-            os.fsync(file.fileno())
-            while file.read(1 << 20):
-                pass
-
-
 def drop_pages(model: Path) -> None:
-    """Pages that were read in with a whole file come in large runs, which cannot be evicted in part."""
+    """Pages that were read in with a whole file come in large runs, which cannot be evicted in part.
+
+    Only clean pages can be dropped, and `cache_pages` leaves them so.
+    """
     for path in model.iterdir():
         with path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -142,7 +135,7 @@ def measure(
             print(f"{row.name}: round {index + 1} of {count}", file=sys.stderr)
             for turn in (peer_turn, telquel_turn) if index % 2 else (telquel_turn, peer_turn):
                 turn()
-            rounds.peers = [peer for peer in rounds.peers if leads(peer, rounds)]
+            rounds.peers = [peer for peer in rounds.peers if phases_led(peer, rounds)]
 
     cache_pages(model)
     for index in range(deep_count):

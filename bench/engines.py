@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from bench.gguf_writer import FORMATS
+from bench.gguf_writer import FORMATS, FP8
 from bench.programs import BenchError, run
-from bench.rows import Row
+from bench.rows import Phase, Row
 from bench.store import Store
 
 Record = dict[str, Any]
@@ -17,10 +17,10 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Speeds:
-    """Tokens per second."""
+    """Tokens per second, or 0 for a phase that was not timed."""
 
-    prefill: float
-    decode: float
+    prefill: float = 0
+    decode: float = 0
 
 
 class Peer(Protocol):
@@ -38,14 +38,21 @@ class Peer(Protocol):
     def measure(self, row: Row, model: Path, threads: int) -> Speeds: ...
 
 
-def only_test(stdout: str) -> Record:
-    """The one entry of llama-bench's JSON array. Some forks print log lines around the array."""
+def tests_in(stdout: str, count: int) -> list[Record]:
+    """The entries of llama-bench's JSON array. Some forks print log lines around the array."""
     start = re.search(r"^\[\s*\{", stdout, re.MULTILINE)
     try:
-        (test,) = json.JSONDecoder().raw_decode(stdout, start.start() if start else 0)[0]
-    except ValueError as error:
-        raise BenchError(f"expected a JSON array of one test, got {stdout[:200]!r}") from error
-    return dict(test)
+        tests = json.JSONDecoder().raw_decode(stdout, start.start() if start else 0)[0]
+    except ValueError:
+        tests = []
+    if len(tests) != count:
+        expected = "one test" if count == 1 else f"{count} tests"
+        raise BenchError(f"expected a JSON array of {expected}, got {stdout[:200]!r}")
+    return list(tests)
+
+
+def only_test(stdout: str) -> Record:
+    return tests_in(stdout, 1)[0]
 
 
 def prefill_options(row: Row) -> list[object]:
@@ -54,6 +61,18 @@ def prefill_options(row: Row) -> list[object]:
 
 def decode_options(row: Row) -> list[object]:
     return ["-p", 0, "-n", row.generate, "-d", row.depth]
+
+
+def runs_of(row: Row) -> dict[tuple[Phase, ...], list[object]]:
+    """The options of each run that a row needs, by the phases that it times.
+
+    One run times both phases, and so loads the model once, unless a depth would apply to the prompt too.
+    """
+    if len(row.phases) > 1 and row.depth == 0:
+        return {row.phases: ["-p", row.prompt, "-n", row.generate]}
+    return {
+        (phase,): prefill_options(row) if phase == "prefill" else decode_options(row) for phase in row.phases
+    }
 
 
 @dataclass(frozen=True)
@@ -71,8 +90,25 @@ class Telquel:
         return dict(json.loads(run([*self.command(threads), "--machine"]).stdout))
 
     def test(self, row: Row, model: Path, threads: int, options: list[object]) -> Record:
+        return self.tests(row, model, threads, options, 1)[0]
+
+    def tests(self, row: Row, model: Path, threads: int, options: list[object], count: int) -> list[Record]:
+        """The peak memory is the whole run's, so it goes to the test with the largest cache."""
         output = run([*self.command(threads), model, "-r", row.repeats, *options])
-        return only_test(output.stdout) | {"peak_bytes": output.peak_bytes, "disk_bytes": output.disk_bytes}
+        tests = [
+            test | {"peak_bytes": 0, "disk_bytes": output.disk_bytes}
+            for test in tests_in(output.stdout, count)
+        ]
+        max(tests, key=lambda test: test["cache_bytes"])["peak_bytes"] = output.peak_bytes
+        return tests
+
+    def phases(self, row: Row, model: Path, threads: int, *extra: object) -> dict[Phase, Record]:
+        records: dict[Phase, Record] = {}
+        for phases, options in runs_of(row).items():
+            records |= zip(
+                phases, self.tests(row, model, threads, [*options, *extra], len(phases)), strict=True
+            )
+        return records
 
 
 @dataclass(frozen=True)
@@ -81,36 +117,41 @@ class LlamaBench:
     binary: Path
     setting: str
     gguf_format: str
-    has_depth_option: bool = True  # ik_llama.cpp has -gp DEPTH,TOKENS instead
+    is_ik: bool = False
 
     def model(self, row: Row, store: Store) -> Path | None:
         return store.path(row, "gguf", self.gguf_format) if self.gguf_format in row.gguf_formats else None
 
     def measure(self, row: Row, model: Path, threads: int) -> Speeds:
-        command = [self.binary, "-m", model, "-t", threads, "-r", row.repeats, "-ngl", 0, "-o", "json"]
+        command = [self.binary, "-m", model, "-t", threads, "-ngl", 0, "-o", "json", *self.setting.split()]
+        speeds = {}
+        for phases, options in runs_of(row).items():
+            # ik_llama.cpp warms up with one token, where the other engines read the whole prompt. It gets
+            # an untimed repetition, or it alone would be charged for the first touch of its buffers.
+            untimed = int(self.is_ik and "prefill" in phases)
+            words = self.ik_decode_options(row) if self.is_ik and phases == ("decode",) else options
+            output = run([*command, "-r", untimed + row.repeats, *words])
+            for phase, test in zip(phases, tests_in(output.stdout, len(phases)), strict=True):
+                speeds[phase] = statistics.fmean(test["samples_ts"][untimed:])
+        return Speeds(**speeds)
 
-        def speed(options: list[object]) -> float:
-            return float(only_test(run([*command, *self.setting.split(), *options]).stdout)["avg_ts"])
-
-        return Speeds(speed(prefill_options(row)), speed(self.decode_options(row)))
-
-    def decode_options(self, row: Row) -> list[object]:
-        if self.has_depth_option:
-            return decode_options(row)
+    @staticmethod
+    def ik_decode_options(row: Row) -> list[object]:
+        """ik_llama.cpp has -gp DEPTH,TOKENS in the place of -d."""
         if row.depth == 0:
             return ["-p", 0, "-n", row.generate]
         return ["-p", 0, "-n", 0, "-gp", f"{row.depth},{row.generate}"]
 
 
-def llama_cpp(binary: Path) -> list[Peer]:
+def llama_cpp(binary: Path) -> list[LlamaBench]:
     return [LlamaBench(f"llama.cpp {name}", binary, "-fa 1", name) for name in FORMATS]
 
 
-def ik_llama_cpp(binary: Path) -> list[Peer]:
+def ik_llama_cpp(binary: Path) -> list[LlamaBench]:
     return [
-        LlamaBench(f"ik_llama.cpp {name}", binary, setting, name, has_depth_option=False)
+        LlamaBench(f"ik_llama.cpp {name}", binary, setting, name, is_ik=True)
         for name in FORMATS
-        if name != "NVFP4"
+        if name not in ("NVFP4", FP8)
         for setting in ("-fa 1 -rtr 0", "-fa 1 -rtr 1")
     ]
 

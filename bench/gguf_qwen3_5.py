@@ -1,6 +1,5 @@
 """Qwen3.5 as llama.cpp stores it. The weights have the same shapes and sizes, but are other numbers."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,20 +19,13 @@ def describe(writer: gguf.GGUFWriter, config: Config) -> None:
     writer.add_ssm_time_step_rank(config["linear_num_value_heads"])
     writer.add_ssm_inner_size(config["linear_num_value_heads"] * config["linear_value_head_dim"])
     if "num_experts" in config:
-        writer.add_expert_count(config["num_experts"])
-        writer.add_expert_used_count(config["num_experts_per_tok"])
-        writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
         writer.add_expert_shared_feed_forward_length(config["shared_expert_intermediate_size"])
 
 
-def converted(tensors: list[Tensor], config: Config) -> Iterator[Tensor]:
+def converted(tensors: list[Tensor]) -> Iterator[Tensor]:
     for tensor in tensors:
         name, shape = tensor.name, tensor.shape
-        if expert := re.search(r"(?<=\.experts)\.(\d+)", name):
-            if expert[1] == "0":  # a layer's experts are stacked
-                stacked = name[: expert.start()] + name[expert.end() :]
-                yield replace(tensor, name=stacked, shape=(config["num_experts"], *shape))
-        elif name.endswith("norm.weight") and ".linear_attn." not in name:
+        if name.endswith("norm.weight") and ".linear_attn." not in name:
             yield replace(tensor, mean=tensor.mean + 1)
         elif name.endswith("A_log"):  # GGUF has -exp(A_log)
             yield replace(tensor, mean=-0.5, deviation=0.25)

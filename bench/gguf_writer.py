@@ -5,6 +5,9 @@ Quantised projections are random blocks: they cost the same time, but are other 
 """
 
 import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from numpy.typing import NDArray
 from bench import gguf_qwen3_5
 from bench.blocks import Config, Tensor
 from bench.checkpoints import output_major
-from bench.draws import E2M1_DEVIATION, Module, nearest_fp8
+from bench.draws import E2M1_DEVIATION, Module, fp8_deviation, nearest_fp8
 from bench.safetensors_writer import encode
 from bench.tensors import tensors_of, with_defaults
 from bench.vocabulary import MERGE, made_up_tokens
@@ -29,10 +32,15 @@ ARCHITECTURES = {
     "qwen3": gguf.MODEL_ARCH.QWEN3,
     "qwen3_5_moe_text": gguf.MODEL_ARCH.QWEN35MOE,
     "qwen3_5_text": gguf.MODEL_ARCH.QWEN35,
+    "qwen3_moe": gguf.MODEL_ARCH.QWEN3MOE,
 }
-FORMATS = {
+# llama.cpp's own FP8, which the gguf package does not know yet: a byte for each weight, and the scale of
+# each matrix in a tensor of its own.
+FP8, FP8_TYPE = "F8_E4M3", 43
+FORMATS: dict[str, Any] = {
     name: gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "BF16", "Q8_0", "Q4_0", "MXFP4", "NVFP4")
-}
+} | {FP8: FP8_TYPE}
+BLOCK_SIZES = gguf.GGML_QUANT_SIZES | {FORMATS[FP8]: (1, 1)}  # values and bytes
 
 
 def describe_gpt2(writer: gguf.GGUFWriter, config: Config) -> None:
@@ -56,6 +64,27 @@ def describe_llama(writer: gguf.GGUFWriter, config: Config) -> None:
     writer.add_rope_dimension_count(int(config["head_dim"] * rope.get("partial_rotary_factor", 1)))
     writer.add_rope_freq_base(rope.get("rope_theta", 1e4))
     writer.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-6))
+    if "num_experts" in config:
+        writer.add_expert_count(config["num_experts"])
+        writer.add_expert_used_count(config["num_experts_per_tok"])
+        writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
+
+
+def with_stacked_experts(tensors: list[Tensor], config: Config) -> Iterator[Tensor]:
+    """GGUF has one tensor of [experts, outputs, inputs] for each projection of a layer's routed experts."""
+    for tensor in tensors:
+        expert = re.search(r"(?<=\.experts)\.(\d+)", tensor.name)
+        if not expert:
+            yield tensor
+        elif expert[1] == "0":
+            name = tensor.name[: expert.start()] + tensor.name[expert.end() :]
+            yield replace(tensor, name=name, shape=(config["num_experts"], *tensor.shape))
+
+
+def fp8_scale(tensor: Tensor) -> Tensor:
+    """One scale for a matrix, or one for each expert of a stack."""
+    name, count = tensor.name.removesuffix("weight") + "scale", math.prod(tensor.shape[:-2])
+    return Tensor(name, (count,), deviation=0, mean=tensor.deviation / fp8_deviation(FP8))
 
 
 def stays_f32(tensor: Tensor) -> bool:
@@ -88,10 +117,25 @@ def block_scales(name: str, deviation: float) -> NDArray[np.uint8]:
     return np.array([deviation * math.sqrt(12) / levels], dtype="<f2").view(np.uint8)
 
 
+def centred_nibbles(pairs: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Turns each Q4_0 code 0, which stands for -8, into the code 8, which stands for 0.
+
+    The weights then have a mean of 0. Any other mean adds one vector to every token's hidden state, and
+    routers then send all tokens to the same experts. Adding 7 to a nibble's low bits carries into its top
+    bit unless they are all 0.
+    """
+    return np.asarray(pairs | ~((pairs & 0x77) + 0x77) & 0x88)
+
+
 def random_blocks(tensor: Tensor, name: str, seed: int) -> NDArray[np.uint8]:
-    values, size = gguf.GGML_QUANT_SIZES[FORMATS[name]]
-    module = Module(tensor.name, tensor.shape[0], tensor.shape[1], tensor.deviation, seed)
-    blocks = module.uniform_bytes("blocks", (tensor.size // values, size))
+    module = Module(tensor.name, tensor.size // tensor.shape[-1], tensor.shape[-1], tensor.deviation, seed)
+    if name == FP8:
+        return np.concatenate(list(module.fp8(FP8).chunks))
+    values, size = BLOCK_SIZES[FORMATS[name]]
+    chunks = module.random_bytes("blocks", tensor.size // values * size)
+    blocks = np.concatenate(list(map(centred_nibbles, chunks) if name == "Q4_0" else chunks)).reshape(
+        -1, size
+    )
     scales = block_scales(name, tensor.deviation)
     blocks[:, : len(scales)] = scales
     return blocks
@@ -105,13 +149,18 @@ def write_gguf(
     projections: str | None = None,
     seed: int = 0,
     has_tokens: bool = False,
+    tensors: list[Tensor] | None = None,
 ) -> Path:
-    """`projections` is the format of the layers' matrices, if that is not `dtype`."""
+    """`projections` is the format of the layers' matrices, if that is not `dtype`.
+
+    `tensors` take the place of the config's random ones.
+    """
 
     def format_of(tensor: Tensor) -> str:
         return "F32" if stays_f32(tensor) else (projections or dtype) if tensor.is_projection else dtype
 
-    tensors, config = tensors_of(config), with_defaults(config)
+    tensors = list(with_stacked_experts(tensors or tensors_of(config), with_defaults(config)))
+    config = with_defaults(config)
     architecture, is_gpt2 = ARCHITECTURES[config["model_type"]], config["model_type"] == "gpt2"
     layers = config["n_layer" if is_gpt2 else "num_hidden_layers"]
 
@@ -126,15 +175,16 @@ def write_gguf(
     (describe_gpt2 if is_gpt2 else describe_llama)(writer, config)
     if config["model_type"].startswith("qwen3_5"):
         gguf_qwen3_5.describe(writer, config)
-        tensors = list(gguf_qwen3_5.converted(tensors, config))
+        tensors = list(gguf_qwen3_5.converted(tensors))
+    tensors += [fp8_scale(tensor) for tensor in tensors if format_of(tensor) == FP8]
 
     names = gguf.get_tensor_name_map(architecture, layers)
     for tensor in tensors:
-        name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
+        name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias", ".scale"))
         if name is None:
             raise ValueError(f"GGUF has no name for {tensor.name}")
         stored = FORMATS[format_of(tensor)]
-        block_values, block_bytes = gguf.GGML_QUANT_SIZES[stored]
+        block_values, block_bytes = BLOCK_SIZES[stored]
         size = tensor.size // block_values * block_bytes
         writer.add_tensor_info(name, shape_of(tensor, config), np.dtype(np.float32), size, raw_dtype=stored)
 

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal
 
 from bench.command import table
 from bench.engines import Record, Speeds
 from bench.rounds import PeerRounds, Rounds
+from bench.rows import DEEP, Phase
 
-Phase = Literal["prefill", "decode"]
-PHASES: tuple[Phase, ...] = ("prefill", "decode")
 MB = 1e6
 
 
@@ -34,8 +32,8 @@ class PhaseSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    prefill: PhaseSummary
-    decode: PhaseSummary
+    prefill: PhaseSummary | None
+    decode: PhaseSummary | None
     peak_bytes: int  # of the run that came closest to its budget, or furthest over it
     budget_bytes: int
     int8: dict[Phase, PhaseSummary]
@@ -45,7 +43,7 @@ class Summary:
 def compare(own: Sequence[float], peers: Iterable[PeerRounds], phase: Phase) -> list[Comparison]:
     comparisons = []
     for peer in peers:
-        if peer.failure is None:
+        if peer.failure is None and phase in peer.phases:
             theirs = [getattr(speeds, phase) for speeds in peer.speeds]
             ratios = [a / b for a, b in zip(own, theirs, strict=True)]
             spread = min(ratios), max(ratios)
@@ -71,8 +69,16 @@ def memory_budget(test: Record) -> int:
     return round(1.15 * int(test["weight_bytes"] + test["cache_bytes"]) + 64 * MB)
 
 
-def summarise_phase(rounds: Rounds, phase: Phase, per_token: float, limits: list[float]) -> PhaseSummary:
-    own = [test["avg_ts"] for test in getattr(rounds, phase)]
+def summarise_phase(rounds: Rounds, phase: Phase) -> PhaseSummary | None:
+    tests = getattr(rounds, phase)
+    if not tests:
+        return None
+    if phase == "prefill":
+        per_token = tests[0]["flops_per_token"]
+        limits = [multiply_add_peak(machine, rounds.row.dtype) for machine in rounds.machine]
+    else:
+        per_token, limits = bytes_per_step(tests[0]), [machine["read_gbps"] for machine in rounds.machine]
+    own = [test["avg_ts"] for test in tests]
     shares = [speed * per_token / 1e9 / limit for speed, limit in zip(own, limits, strict=True)]
     return PhaseSummary(median(own), compare(own, rounds.peers, phase), median(limits), median(shares))
 
@@ -88,15 +94,13 @@ def summarise_together(rounds: Rounds) -> PhaseSummary:
 
 
 def summarise(rounds: Rounds) -> Summary:
-    peaks = [multiply_add_peak(machine, rounds.row.dtype) for machine in rounds.machine]
-    bandwidths = [machine["read_gbps"] for machine in rounds.machine]
     tightest = max(rounds.prefill + rounds.decode, key=lambda test: test["peak_bytes"] / memory_budget(test))
     return Summary(
-        summarise_phase(rounds, "prefill", rounds.prefill[0]["flops_per_token"], peaks),
-        summarise_phase(rounds, "decode", bytes_per_step(rounds.decode[0]), bandwidths),
+        summarise_phase(rounds, "prefill"),
+        summarise_phase(rounds, "decode"),
         tightest["peak_bytes"],
         memory_budget(tightest),
-        {phase: summarise_int8(rounds, phase) for phase in PHASES if rounds.int8},
+        {phase: summarise_int8(rounds, phase) for phase in rounds.row.phases if rounds.int8},
         summarise_together(rounds) if rounds.together else None,
     )
 
@@ -123,8 +127,12 @@ def markdown(measured: Sequence[Rounds]) -> str:
     for rounds in measured:
         row, summary = rounds.row, summarise(rounds)
         name = f"{row.name} {row.scheme or row.dtype}"
-        speeds += speed_lines([name, f"prefill {row.prompt}"], summary.prefill, "GFLOP/s")
-        speeds += speed_lines([name, f"decode {row.generate} after {row.depth}"], summary.decode, "GB/s")
+        if summary.prefill:
+            speeds += speed_lines([name, f"prefill {row.prompt}"], summary.prefill, "GFLOP/s")
+        if summary.decode:
+            test = f"decode {row.generate} after {row.depth}"
+            test += f", rounds: {len(rounds.decode)}" if row.depth == DEEP else ""
+            speeds += speed_lines([name, test], summary.decode, "GB/s")
         for phase, int8 in summary.int8.items():
             speeds += speed_lines([name, f"{phase}, `--precision int8`"], int8, "")
         if summary.together:

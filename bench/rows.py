@@ -1,9 +1,17 @@
 """What is measured. A new row is one more entry in ROWS."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
 
 from bench.blocks import DELTA, FULL, Config
+from bench.programs import BenchError
 from bench.tensors import with_layers
+
+Phase = Literal["prefill", "decode"]
+PHASES: tuple[Phase, ...] = ("prefill", "decode")
+DEEP = 16384
 
 
 @dataclass(frozen=True)
@@ -14,8 +22,10 @@ class Row:
     prompt: int  # tokens prefilled, from an empty context
     generate: int  # tokens decoded, after `depth` untimed ones
     depth: int = 0
+    phases: tuple[Phase, ...] = PHASES  # those that are timed
     repeats: int = 1  # timings averaged within a round; short tests need several
     nano: bool = False  # stored as a NANO file, which inference.cpp can run too
+    repository: str | None = None  # on the hub, if the weights are real; `config` repeats its shapes
     scheme: str | None = None  # of the projections; the rest is in `dtype`
     layout: str | None = None  # of a mixture of experts, in the place of a scheme
     nearest: tuple[str, ...] = ()  # the GGUF formats that stand for `scheme`
@@ -49,6 +59,14 @@ SMOLLM2_135M: Config = {
     "rms_norm_eps": 1e-5,
     "rope_theta": 1e5,
     "tie_word_embeddings": True,
+}
+
+SMOLLM2_360M = SMOLLM2_135M | {
+    "num_hidden_layers": 32,
+    "hidden_size": 960,
+    "intermediate_size": 2560,
+    "num_attention_heads": 15,
+    "num_key_value_heads": 5,
 }
 
 DEVSTRAL: Config = {
@@ -91,11 +109,25 @@ DEVSTRAL: Config = {
 # Two full-size layers of Devstral Small 2, under a small vocabulary.
 DEVSTRAL_SLICE: Config = DEVSTRAL["text_config"] | {"num_hidden_layers": 2, "vocab_size": 4096}
 
-
-def quantised_slice(name: str, scheme: str, *gguf_formats: str) -> Row:
-    row = Row(name, DEVSTRAL_SLICE, "BF16", prompt=256, generate=24, scheme=scheme, nearest=gguf_formats)
-    return replace(row, together=8) if scheme == "fp8" else replace(row, int8=True)
-
+# Three full-size layers of Qwen3-30B-A3B, under a small vocabulary.
+MOE_SLICE: Config = {
+    "model_type": "qwen3_moe",
+    "num_hidden_layers": 3,
+    "hidden_size": 2048,
+    "intermediate_size": 6144,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "norm_topk_prob": True,
+    "vocab_size": 4096,
+    "max_position_embeddings": 40960,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 1e6,
+    "tie_word_embeddings": False,
+}
 
 DEEPSEEK_FLASH: Config = {
     "architectures": ["DeepseekV4ForCausalLM"],
@@ -241,10 +273,38 @@ QWEN3_5_35B = qwen3_5(
 )
 
 
-def qwen3_5_slice(name: str, model: Config) -> Row:
+def qwen3_5_slice(model: Config) -> Config:
     """Four full-size layers, of which three have the delta rule, under a small vocabulary."""
-    config = with_layers(model["text_config"], 4) | {"vocab_size": 4096, "mtp_num_hidden_layers": 0}
-    return replace(quantised_slice(name, "awq", "Q4_0"), config=config)
+    return with_layers(model["text_config"], 4) | {"vocab_size": 4096, "mtp_num_hidden_layers": 0}
+
+
+# By the end of a row's name: telquel's scheme, and the peers' formats that are nearest to it in size.
+# llama.cpp's F8_E4M3 has one scale per tensor, so it cannot hold block FP8.
+SLICE_FORMATS = {
+    "awq": ("awq", ("Q4_0",)),
+    "nvfp4": ("modelopt-nvfp4", ("NVFP4", "MXFP4")),
+    "mxfp4": ("ct-mxfp4", ("MXFP4",)),
+    "fp8": ("fp8", ("F8_E4M3", "Q8_0")),
+    "fp8-block": ("fp8-block", ("Q8_0",)),
+}
+
+
+def quantised_slices(stem: str, config: Config) -> Iterator[Row]:
+    """A token reads little of a mixture of experts, so its tests are longer, to take a measurable time."""
+    has_experts = "num_experts" in config
+    for suffix, (scheme, nearest) in SLICE_FORMATS.items():
+        name = f"{stem}-{suffix}"
+        yield Row(
+            name,
+            config,
+            "BF16",
+            prompt=256,
+            generate=96 if has_experts else 24,
+            scheme=scheme,
+            nearest=nearest,
+            int8=not scheme.startswith("fp8"),
+            together=8 if name == "slice-fp8" else 0,
+        )
 
 
 ROWS = {
@@ -253,12 +313,39 @@ ROWS = {
         Row("nano-51m", NANO_51M, "F32", prompt=128, generate=120, depth=128, repeats=3, nano=True),
         Row("smollm2-512", SMOLLM2_135M, "BF16", prompt=512, generate=128, repeats=2),
         Row("smollm2-4096", SMOLLM2_135M, "BF16", prompt=4096, generate=64, depth=4096, one_peer=True),
+        Row(
+            f"smollm2-{DEEP}",
+            SMOLLM2_135M | {"max_position_embeddings": 2 * DEEP},
+            "BF16",
+            prompt=0,
+            generate=128,
+            depth=DEEP,
+            phases=("decode",),
+            one_peer=True,
+        ),
+        Row(
+            "smollm2-360m",
+            SMOLLM2_360M,
+            "BF16",
+            prompt=256,
+            generate=32,
+            repository="HuggingFaceTB/SmolLM2-360M-Instruct",
+        ),
         Row("devstral-slice", DEVSTRAL_SLICE, "BF16", prompt=256, generate=16),
-        quantised_slice("slice-fp8", "fp8", "Q8_0"),
-        quantised_slice("slice-awq", "awq", "Q4_0"),
-        quantised_slice("slice-mxfp4", "ct-mxfp4", "MXFP4"),
-        quantised_slice("slice-nvfp4", "modelopt-nvfp4", "NVFP4", "MXFP4"),
-        qwen3_5_slice("qwen3.5-slice", QWEN3_5_27B),
-        qwen3_5_slice("qwen3.5-moe-slice", QWEN3_5_35B),
+        *quantised_slices("slice", DEVSTRAL_SLICE),
+        *quantised_slices("moe-slice", MOE_SLICE),
+        *quantised_slices("qwen3.5-slice", qwen3_5_slice(QWEN3_5_27B)),
+        *quantised_slices("qwen3.5-moe-slice", qwen3_5_slice(QWEN3_5_35B)),
     )
 }
+
+
+def matching(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The names that these shell patterns select, each once. A slice without a format is its AWQ row."""
+    selected = []
+    for pattern in patterns:
+        found = [name for name in names if fnmatchcase(name, pattern) or name == f"{pattern}-awq"]
+        if not found:
+            raise BenchError(f"no row is called {pattern}; there are {', '.join(names)}")
+        selected += found
+    return list(dict.fromkeys(selected))

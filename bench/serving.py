@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from bench import servers
-from bench.command import add_telquel_options, parse_with_minima, run_command, table, table_row
+from bench.command import add_telquel_options, parse_with_minima, run_command, spread, table, table_row
 from bench.programs import BenchError, cpuinfo, program, require_fair_build
 from bench.rows import ROWS, Row
 from bench.servers import Server
@@ -81,10 +81,6 @@ def measure(row: Row, tokenizer: Path, options: argparse.Namespace) -> list[Entr
             for entrant in entrants:
                 entrant.turns.append(two_turns(entrant.server, vocabulary))
     return entrants
-
-
-def spread(values: list[float], form: str) -> str:
-    return f"**{median(values):{form}}** ({min(values):{form}} to {max(values):{form}})"
 
 
 def table_rows(row: Row, entrants: list[Entrant]) -> list[list[str]]:

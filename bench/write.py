@@ -15,6 +15,7 @@ from bench.tensors import with_layers
 CONFIGS = {"devstral": DEVSTRAL, "deepseek-flash": DEEPSEEK_FLASH, "deepseek-pro": DEEPSEEK_PRO}
 CONFIGS |= {"qwen3.5-27b": QWEN3_5_27B, "qwen3.5-35b-a3b": QWEN3_5_35B, "qwen3.8-flash-next": FLASH_NEXT}
 CONFIGS |= {"deepseek-slice": DEEPSEEK_SLICE} | {name: row.config for name, row in ROWS.items()}
+CONFIGS |= {name.removesuffix("-awq"): row.config for name, row in ROWS.items()}
 
 
 def write(config: Config, args: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import gguf
 import numpy as np
@@ -19,7 +20,9 @@ from bench.checkpoints import decoder_entries, write_checkpoint, write_layout, w
 from bench.gguf_writer import write_gguf
 from bench.layouts import LAYOUTS
 from bench.mistral import vision_entries
-from bench.rows import DEVSTRAL, DEVSTRAL_SLICE, NANO_51M, SMOLLM2_135M
+from bench.programs import BenchError
+from bench.published import published_tensors
+from bench.rows import DEVSTRAL, DEVSTRAL_SLICE, MOE_SLICE, NANO_51M, SMOLLM2_135M, SMOLLM2_360M
 from bench.safetensors_writer import encode
 from bench.schemes import SCHEMES
 from bench.tensors import tensors_of
@@ -30,7 +33,10 @@ from reference.nano import Nano
 from reference.quantised import BY_128, QUANTISED
 
 
-@pytest.mark.parametrize(("config", "parameters"), [(NANO_51M, 51_082_752), (SMOLLM2_135M, 134_515_008)])
+@pytest.mark.parametrize(
+    ("config", "parameters"),
+    [(NANO_51M, 51_082_752), (SMOLLM2_135M, 134_515_008), (SMOLLM2_360M, 361_821_120)],
+)
 def test_shapes_have_the_published_parameter_counts(config, parameters):
     assert sum(tensor.size for tensor in tensors_of(config)) == parameters
 
@@ -115,6 +121,30 @@ def test_random_gguf_blocks_are_weights_of_a_usual_size(tmp_path, name):
     weights = gguf.dequantize(up.data, up.tensor_type)
     assert weights.shape == (640, 384)
     assert weights.std() == pytest.approx(384**-0.5, rel=0.42)
+    assert abs(weights.mean()) < 0.02 * weights.std()
+
+
+def test_llama_cpps_fp8_has_a_byte_for_each_weight_and_a_scale_for_each_expert(tmp_path, monkeypatch):
+    # The reader does not know the type 43, so it is told that those are bytes.
+    known = gguf.GGMLQuantizationType
+    monkeypatch.setattr(gguf.gguf_reader, "GGMLQuantizationType", Mock(wraps=known, **known.__members__))
+    gguf.gguf_reader.GGMLQuantizationType.side_effect = lambda code: known.I8 if code == 43 else known(code)
+    config = MOE_SLICE | {"hidden_size": 64, "num_experts": 10, "moe_intermediate_size": 32, "vocab_size": 8}
+    reader = gguf.GGUFReader(write_gguf(config, tmp_path / "m.gguf", dtype="BF16", projections="F8_E4M3"))
+    stored = {tensor.name: tensor.data for tensor in reader.tensors}
+    codes, scales = stored["blk.2.ffn_up_exps.weight"], stored["blk.2.ffn_up_exps.scale"]
+    assert (codes.shape, scales.shape, stored["blk.0.attn_q.scale"].shape) == ((10, 32, 64), (10,), (1,))
+    weights = draws.fp8_magnitudes("F8_E4M3")[codes & 0x7F] * scales[:, None, None]
+    assert np.sqrt(np.mean(weights**2)) == pytest.approx(64**-0.5, rel=0.1)
+    assert stored["blk.0.ffn_gate_inp.weight"].dtype == np.float32
+
+
+def test_a_published_checkpoint_is_converted_with_its_own_weights(tmp_path):
+    folder = write_checkpoint(LLAMA, tmp_path, dtype="BF16", seed=5)
+    converted = write_gguf(LLAMA, tmp_path / "a.gguf", dtype="BF16", tensors=published_tensors(LLAMA, folder))
+    assert converted.read_bytes() == write_gguf(LLAMA, tmp_path / "b.gguf", dtype="BF16", seed=5).read_bytes()
+    with pytest.raises(BenchError, match="does not hold"):
+        published_tensors(LLAMA | {"num_hidden_layers": 1}, folder)
 
 
 def test_qwen3_5_as_gguf_has_every_tensor_of_its_architecture(tmp_path):

@@ -1,5 +1,6 @@
 """The benchmark's bookkeeping, on made-up measurements: nothing here is timed."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -11,11 +12,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import chart, deepseek, programs, report, startup
-from bench.engines import Speeds, gen_speeds, ik_llama_cpp, llama_cpp, only_test
+from bench import chart, deepseek, delta, engines, programs, report, startup, steps
+from bench.engines import Speeds, Telquel, gen_speeds, ik_llama_cpp, llama_cpp, only_test
 from bench.programs import BenchError
 from bench.rounds import PeerRounds, Rounds, measure
-from bench.rows import ROWS, Row
+from bench.rows import ROWS, Row, matching
 from bench.store import Store
 from reference.cases import LLAMA
 
@@ -97,11 +98,11 @@ class Recorder:
     def machine(self, threads):
         self.turns.append(self.name)
 
-    def test(self, *args):
+    def phases(self, *args):
         return {}
 
-    def measure(self, *args):
-        self.turns.append(self.name + self.setting)
+    def measure(self, row, *args):
+        self.turns.append(self.name + self.setting + (row.phases[0][0] if len(row.phases) == 1 else ""))
         if self.name == "!":
             raise BenchError("crash")
         return Speeds(*self.speeds)
@@ -115,21 +116,108 @@ def test_rounds_interleave_and_rotate_and_a_failed_peer_drops_out():
     assert [(len(peer.speeds), peer.failure) for peer in rounds.peers] == [(3, None), (3, None), (0, "crash")]
 
 
-@pytest.mark.parametrize(("one_peer", "second_round"), [(False, "a1 a2 b t"), (True, "a1 a2 t")])
-def test_only_settings_that_win_a_phase_of_the_first_round_go_on(one_peer, second_round):
+@pytest.mark.parametrize(("one_peer", "second_round"), [(False, "a1p a2d a4d b t"), (True, "a1p a2d a4d t")])
+def test_a_setting_goes_on_only_in_the_phases_that_it_wins_or_nearly(one_peer, second_round):
     turns = []
-    entrants = [("a", "1", (9, 5)), ("a", "2", (5, 9)), ("a", "3", (8, 8)), ("b", "", (1, 1))]
+    entrants = [
+        ("a", "1", (9, 5)),
+        ("a", "2", (5, 9)),
+        ("a", "3", (8, 8)),
+        ("a", "4", (1, 8.5)),
+        ("b", "", (1, 1)),
+    ]
     peers = [Recorder(name, turns, setting, speeds) for name, setting, speeds in entrants]
     rounds = measure(replace(ROW, one_peer=one_peer), Recorder("t", turns), peers, None, count=2, threads=1)
-    assert " ".join(turns) == f"t a1 a2 a3 b {second_round}"
+    assert " ".join(turns) == f"t a1 a2 a3 a4 b {second_round}"
     assert {len(peer.speeds) for peer in rounds.peers} == {2}
 
 
-def test_a_peer_runs_only_the_formats_nearest_to_the_row(monkeypatch):
+def test_a_setting_is_compared_only_in_the_phases_that_it_ran_to_the_end():
+    dropped = PeerRounds("a", "", [Speeds(5, 99), Speeds(prefill=5)], phases=("prefill",))
+    assert [result.ratio for result in report.compare([10, 10], [dropped], "prefill")] == [2]
+    assert report.compare([10, 10], [dropped], "decode") == []
+
+
+@pytest.mark.parametrize(
+    ("row", "names"),
+    [
+        ("slice-nvfp4", {"llama.cpp NVFP4", "llama.cpp MXFP4", "ik_llama.cpp MXFP4"}),
+        ("moe-slice-fp8", {"llama.cpp F8_E4M3", "llama.cpp Q8_0", "ik_llama.cpp Q8_0"}),
+        ("moe-slice-fp8-block", {"llama.cpp Q8_0", "ik_llama.cpp Q8_0"}),
+    ],
+)
+def test_a_peer_runs_only_the_formats_nearest_to_the_row(monkeypatch, row, names):
     monkeypatch.setattr(Store, "path", lambda *args: Path("model"))
     peers = [*llama_cpp(Path("a")), *ik_llama_cpp(Path("b"))]
-    taking_part = {peer.name for peer in peers if peer.model(ROWS["slice-nvfp4"], Store(Path()))}
-    assert taking_part == {"llama.cpp NVFP4", "llama.cpp MXFP4", "ik_llama.cpp MXFP4"}
+    assert {peer.name for peer in peers if peer.model(ROWS[row], Store(Path()))} == names
+
+
+def test_rows_are_chosen_by_name_or_pattern():
+    chosen = matching(["qwen3.5-slice", "slice-fp8", "slice-fp8*"], list(ROWS))
+    assert chosen == ["qwen3.5-slice-awq", "slice-fp8", "slice-fp8-block"]
+    with pytest.raises(BenchError, match="no row is called slice-fp4"):
+        matching(["slice-fp4"], list(ROWS))
+
+
+def answer_with(monkeypatch, *outputs):
+    """Makes the engines' programs print these lists of tests in turn. Returns their commands."""
+    commands = []
+
+    def run(command):
+        commands.append(" ".join(map(str, command)))
+        return programs.Output(json.dumps(outputs[len(commands) - 1]), "", 777, 0, 0)
+
+    monkeypatch.setattr(engines, "run", run)
+    return commands
+
+
+def test_both_phases_share_a_run_and_its_memory_goes_to_the_larger_cache(monkeypatch):
+    commands = answer_with(monkeypatch, [{"cache_bytes": 100}, {"cache_bytes": 20}])
+    tests = Telquel(Path("t"), "auto").phases(replace(ROW, depth=0), Path("m"), 1)
+    assert commands[0].endswith("-p 100 -n 20")
+    assert {phase: test["peak_bytes"] for phase, test in tests.items()} == {"prefill": 777, "decode": 0}
+
+
+def test_ik_llama_cpp_gets_an_untimed_prompt_but_fills_its_depth_once(monkeypatch):
+    commands = answer_with(monkeypatch, [{"samples_ts": [1, 50]}], [{"samples_ts": [7]}])
+    assert ik_llama_cpp(Path("b"))[0].measure(ROW, Path("m"), 1) == Speeds(50, 7)
+    assert [command.partition(" -r ")[2] for command in commands] == [
+        "2 -p 100 -n 0",
+        "1 -p 0 -n 0 -gp 30,20",
+    ]
+
+
+def test_a_row_that_only_decodes_is_reported_and_drawn():
+    rounds = rounds_of(replace(ROW, phases=("decode",)), peers=[peer("a", "", [10])])
+    rounds.prefill = []
+    text = report.markdown([rounds])
+    assert ("prefill" in text, "| a | 10.0 | **2.00**" in text) == (False, True)
+    assert chart.ratios([rounds]) == {"tiny": {"decode": 2}}
+
+
+def test_a_row_of_the_expert_slice_multiplies_by_eight_experts_a_layer_and_the_head():
+    layer = 2048 * (2 * 4096 + 2 * 512) + 2048 * 128 + 8 * 3 * 2048 * 768
+    assert steps.flops_per_row(ROWS["moe-slice-awq"].config) == 2 * (3 * layer + 4096 * 2048)
+
+
+@pytest.mark.parametrize(("gflops", "ratio", "verdict"), [(1000, 0.5, "yes"), (100, 1.1, "**no**")])
+def test_a_step_is_held_to_the_larger_of_its_limits(monkeypatch, gflops, ratio, verdict):
+    monkeypatch.setattr(steps, "flops_per_row", lambda config: 1e9)
+    # Two rows that each choose half of the experts read three quarters of them: 600 MB in all, at 7.5 GB/s.
+    model = {"dense_bytes_per_token": 250e6, "expert_bytes": 400e6, "expert_bytes_per_token": 200e6}
+    machine = {"read_gbps": 10 if gflops == 1000 else 100, "f32_gflops": gflops, "bf16_gflops": None}
+    step = steps.step_of(ROW, model, machine, {"n_parallel": 2, "avg_ts": 50, "cache_bytes": 50e6})
+    assert step.ratio == pytest.approx(ratio)
+    assert steps.cells("tiny", 2, [step])[-1] == verdict
+
+
+def test_the_delta_rules_share_is_of_the_prompts_time_on_all_threads():
+    symbols = ["telquel::cpu::avx2::DeltaStrip<true>::run"] * 300 + ["telquel::cpu::repack"] * 5000
+    symbols += ["telquel::cpu::avx2::recurrent_conv"] * 30
+    test = {"n_prompt": 100, "samples_ts": [400, 400], "n_threads": 2}
+    assert delta.shares(symbols, test) == pytest.approx((0.1, 0.01))
+    with pytest.raises(BenchError, match="no sample"):
+        delta.shares(symbols[300:], test)
 
 
 def test_anonymous_memory_leaves_out_mapped_files(tmp_path):
