@@ -18,11 +18,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.checkpoints import write_checkpoint
-from bench.command import add_telquel_options, parse_with_minima, run_command, table
+from bench.command import add_telquel_options, parse_with_minima, run_command, spread, table
 from bench.engines import Record
 from bench.programs import BenchError, cpuinfo
 from bench.servers import HOST, PATIENCE_SECONDS, Client, Server
-from bench.serving import distinct_prompts, spread
+from bench.serving import distinct_prompts
 from bench.vocabulary import packaged
 
 VOCABULARY = 131072
