@@ -60,7 +60,13 @@ def multiply_add_peak(machine: Record, dtype: str) -> float:
 
 
 def bytes_per_step(test: Record) -> float:
-    """The weights, and the cache at its mean length over the test."""
+    """The weights, and the cache at its mean length over the test.
+
+    From an empty context the cache is left out. Little of it is read, and for a model with recurrent
+    layers its size is mostly snapshots.
+    """
+    if test["n_depth"] == 0:
+        return float(test["bytes_per_token"])
     mean_fill = (test["n_depth"] + test["n_gen"] / 2) / (test["n_depth"] + test["n_gen"])
     return float(test["bytes_per_token"] + mean_fill * test["cache_bytes"])
 

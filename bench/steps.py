@@ -54,21 +54,22 @@ def flops_per_row(config: Config) -> float:
     return 2 * weights
 
 
-def weight_bytes_read(model: Record, rows: int) -> float:
-    """`model` is the report of `telquel inspect`. An expert is read once, if any row chooses it.
+def bytes_of_step(model: Record, rows: int) -> float:
+    """`model` is the report of `telquel inspect`. The KV cache holds a few tokens, and is left out.
 
-    Rows are taken to choose independently and uniformly.
+    An expert is read once if any row chooses it, and rows are taken to choose independently and uniformly.
+    Each row's recurrent state is read and then written.
     """
     chosen = model["expert_bytes_per_token"] / (model["expert_bytes"] or 1)
-    return float(model["dense_bytes_per_token"] + model["expert_bytes"] * (1 - (1 - chosen) ** rows))
+    experts = model["expert_bytes"] * (1 - (1 - chosen) ** rows)
+    return float(model["dense_bytes_per_token"] + experts + 2 * rows * model["recurrent_state_bytes"])
 
 
 def step_of(row: Row, model: Record, machine: Record, test: Record) -> Step:
     rows = test["n_parallel"]
     return Step(
         rows / test["avg_ts"],
-        (weight_bytes_read(model, rows) + test["cache_bytes"])
-        / (SHARE_OF_BANDWIDTH * machine["read_gbps"] * 1e9),
+        bytes_of_step(model, rows) / (SHARE_OF_BANDWIDTH * machine["read_gbps"] * 1e9),
         rows * flops_per_row(row.config) / (SHARE_OF_PEAK * multiply_add_peak(machine, row.dtype) * 1e9),
     )
 

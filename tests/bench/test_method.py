@@ -203,10 +203,11 @@ def test_a_row_of_the_expert_slice_multiplies_by_eight_experts_a_layer_and_the_h
 @pytest.mark.parametrize(("gflops", "ratio", "verdict"), [(1000, 0.5, "yes"), (100, 1.1, "**no**")])
 def test_a_step_is_held_to_the_larger_of_its_limits(monkeypatch, gflops, ratio, verdict):
     monkeypatch.setattr(steps, "flops_per_row", lambda config: 1e9)
-    # Two rows that each choose half of the experts read three quarters of them: 600 MB in all, at 7.5 GB/s.
+    # Two rows that each choose half of the experts read three quarters of them. The step has 600 MB.
     model = {"dense_bytes_per_token": 250e6, "expert_bytes": 400e6, "expert_bytes_per_token": 200e6}
+    model["recurrent_state_bytes"] = 12.5e6
     machine = {"read_gbps": 10 if gflops == 1000 else 100, "f32_gflops": gflops, "bf16_gflops": None}
-    step = steps.step_of(ROW, model, machine, {"n_parallel": 2, "avg_ts": 50, "cache_bytes": 50e6})
+    step = steps.step_of(ROW, model, machine, {"n_parallel": 2, "avg_ts": 50})
     assert step.ratio == pytest.approx(ratio)
     assert steps.cells("tiny", 2, [step])[-1] == verdict
 
