@@ -19,10 +19,13 @@ constexpr double kProductTolerance = 3e-6;
 constexpr auto kShapes =
     std::to_array<std::pair<int64_t, int64_t>>({{1, 1}, {3, 31}, {67, 65}, {18, 600}, {5, 3187}, {20, 3584}});
 
+// For each of two sequences. Together they take the path for many tokens, and in chunks the other paths.
+constexpr int64_t kTokens = 11;
+
 class LinearTest : public OpTest {
  protected:
   // The CPU's slow route gives the right numbers too, so it would hide a reader that is never chosen.
-  void expect_product(const Matrix& matrix, int64_t tokens = 7, bool may_be_slow = false) {
+  void expect_product(const Matrix& matrix, int64_t tokens = kTokens, bool may_be_slow = false) {
     SCOPED_TRACE(fmt::format("{} x {}, groups of {}", matrix.rows, matrix.cols, matrix.group_cols));
     const Linear linear{matrix, dense(DType::kF32, 1, matrix.rows, -4)};
     const ValueId output = add(linear, {exact_input(matrix)}, matrix.rows);
@@ -30,7 +33,7 @@ class LinearTest : public OpTest {
     EXPECT_TRUE(may_be_slow || description.find("slowly") == std::string::npos) << description;
     expect_agreement(output, tokens, kProductTolerance);
   }
-  void expect_slow_product(const Matrix& matrix) { expect_product(matrix, 7, true); }
+  void expect_slow_product(const Matrix& matrix) { expect_product(matrix, kTokens, true); }
 
   // An input that the target does not have to round. For int8, every 32 columns have their own step, and
   // every 16 window 127 steps. If the kernel sorts the columns, any may meet, so all have one magnitude.
@@ -156,7 +159,7 @@ TEST_P(Fp8LinearTest, FewTokens) {
   for (const int64_t group : {0, 128}) {
     Matrix matrix = bytes(DType::kE4M3, 8, 5120);
     add_scales(matrix, DType::kF32, 4, group);
-    for (const int64_t tokens : {1, 3, 4, 6}) expect_product(matrix, tokens);
+    for (const int64_t tokens : {1, 3, 4, 11}) expect_product(matrix, tokens);
   }
 }
 

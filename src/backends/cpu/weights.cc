@@ -164,6 +164,19 @@ void WeightStore::read_in(const Plane& plane, Residency residency, bool huge) {
   if (residency == Residency::kPinned) pin_file_pages(plane.extent());
 }
 
+// Reading a matrix may map whole huge pages of the file, and with them neighbours that were copied and
+// released before. Experts are smaller than a huge page, so most of them would stay mapped.
+void WeightStore::release_neighbours(std::span<const std::byte> copied) {
+  constexpr size_t kSmallest = 64 << 10;  // bounds the number of neighbours
+  if (copied.size() < kSmallest) return;
+  const std::byte* end = copied.data() + copied.size();
+  released_.emplace(end, copied);
+  for (auto near = released_.upper_bound(copied.data() - kHugePageBytes);
+       near != released_.end() && near->second.data() < end + kHugePageBytes; ++near) {
+    release_file_pages(near->second);
+  }
+}
+
 Scales WeightStore::bind_scales(const Matrix& matrix) {
   const Plane& plane = matrix.scales;
   const int bytes_each = dtype_bits(plane.dtype) / 8;
@@ -229,6 +242,7 @@ BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice,
       bound.row_scales.push_back(matrix.scales.at((matrix.first_row + row) / matrix.scale_rows, 0));
     }
   }
+  if (weights.codes != matrix.codes.data) release_neighbours(matrix.codes.extent());
   return bound;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -49,10 +51,13 @@ class WeightStore {
   void read_in(const Plane& plane, Residency residency, bool huge);
   Scales bind_scales(const Matrix& matrix);
   void bind_zeros(const Matrix& matrix, Weights& weights);
+  void release_neighbours(std::span<const std::byte> copied);
 
   ThreadPool& pool_;
   std::vector<Mapping> arenas_;
   int64_t arena_used_ = 0;
+  std::map<const std::byte*, std::span<const std::byte>>
+      released_;  // the codes that were copied, by their end
 };
 
 }  // namespace telquel::cpu

@@ -33,8 +33,8 @@
 // On each path, lane 0 of an output sums the same 64 products in a segment, in the same order. The 16 lanes
 // are added to give the segment's total, and the output is ((total 0 + total 1) + total 2) + total 3.
 //
-// On AVX2 and NEON a tile has only 3 tokens, so stream_stationary takes 4 to 12 tokens. It dequantises a
-// block once, and keeps it in registers while every token multiplies it.
+// On AVX2 and NEON a tile has only 3 tokens, so stream_stationary takes 4 to 21 tokens, or 12 with integer
+// sums. It dequantises a block once, and keeps it in registers while every token multiplies it.
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
@@ -64,7 +64,7 @@ void multiply_few(Product product) {
 
 template <class Reader>
 void multiply(const Product& product) {
-  if (product.tokens <= kMostStreamedTokens) return multiply_few<Reader>(product);
+  if (product.tokens <= kMostStreamedTokens<Reader>) return multiply_few<Reader>(product);
 #ifdef TELQUEL_HAS_BYTE_PAIRS
   if constexpr (requires { Reader::Math::kOffsets; }) return through_pairs(Strip<Reader>(product));
 #endif

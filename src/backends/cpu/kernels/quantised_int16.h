@@ -142,10 +142,10 @@ const MatrixKernel* nibble_int16_kernel() {
   using AsWords = PackerOf<WordReader<Symmetric>>;
   static_assert(Strip<Symmetric>::kInputs * 2 == Strip<WordReader<Symmetric>>::kInputs);
   static constexpr auto kPack = [](const PackJob& job) {
-    job.tokens <= kMostStreamedTokens ? AsDigits::pack(job) : AsWords::pack(job);
+    job.tokens <= kMostStreamedTokens<Symmetric> ? AsDigits::pack(job) : AsWords::pack(job);
   };
   static constexpr auto kRun = []<class Reader>(const Product& product) {
-    if (product.packed_tokens <= kMostStreamedTokens) return multiply_few<Reader>(product);
+    if (product.packed_tokens <= kMostStreamedTokens<Symmetric>) return multiply_few<Reader>(product);
     through_panels(Strip<WordReader<Reader>>(product));
   };
   static constexpr auto kMultiply = [](const Product& product) {

@@ -152,13 +152,13 @@ struct BlockInputs {
 // registers at a time. Float sums take them from two rows, which gives the adder more independent chains.
 template <int kRows, class Reader>
 TELQUEL_INLINE void add_held(const Reader& reader, const typename Reader::Block* blocks,
-                             const BlockInputs<Reader>& inputs, Vec (*sums)[kMostStreamedTokens]) {
+                             const BlockInputs<Reader>& inputs, Vec (*sums)[kMostStreamedTokens<Reader>]) {
   using Math = typename Reader::Math;
   constexpr int kHeld = Reader::kScalesSums ? Reader::kSteps : min(Reader::kSteps, 8 / kRows);
   TELQUEL_UNROLL for (int first = 0; first < Reader::kSteps; first += kHeld) {
     typename Math::Operand held[kRows][kHeld];
     TELQUEL_UNROLL for (int i = 0; i < kRows * kHeld; ++i) held[i / kHeld][i % kHeld] =
-        reader.operand(blocks[i / kHeld], first + i % kHeld);
+        in_register(reader.operand(blocks[i / kHeld], first + i % kHeld));
     inputs.for_each_tile([&](auto n, const auto* x, int64_t token) __attribute__((always_inline)) {
       if constexpr (Reader::kScalesSums) {
         Tile<Math, n.kCount, 1> tile;
@@ -200,7 +200,7 @@ template <class Reader>
       const RowsSideBySide rows(strip, row, run_rows, edges);
       BlockInputs inputs(strip, span);
       for (int64_t first = span; first < span_end; first += strip.segment_blocks) {
-        Vec sums[kTileRows][kMostStreamedTokens];
+        Vec sums[kTileRows][kMostStreamedTokens<Reader>];
         for (int64_t t = 0; t < tokens; ++t) {
           TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) sums[r][t] = in_register(Vec{});
         }

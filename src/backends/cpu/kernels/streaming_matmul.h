@@ -9,7 +9,12 @@ namespace telquel::cpu::TELQUEL_BUILD {
 
 // With a tile of three tokens, it pays to dequantise once for several tiles: see stationary.h.
 inline constexpr bool kStationary = kTileTokens == 3;
-inline constexpr int64_t kMostStreamedTokens = (kStationary ? 4 : 2) * kTileTokens;
+// Beyond this, a panel is faster.
+template <class Reader>
+inline constexpr int64_t kMostStreamedTokens = (!kStationary          ? 2
+                                                : Reader::kScalesSums ? 4
+                                                                      : 7) *
+                                               kTileTokens;
 inline constexpr int64_t kBytesInFlight = 8192;  // how far prefetching runs ahead
 
 // Multiplies one opened block of each of the tile's rows. Meanwhile it prefetches as many bytes from
