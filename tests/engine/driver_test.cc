@@ -231,13 +231,16 @@ TEST_F(DriverTest, LateMasksChangeNoReply) {
 }
 
 TEST_F(DriverTest, TheExtraRepliesOfOneRequestGiveWayToAnother) {
+  Gate start;  // keeps the first reply from finishing before the others have been submitted
   Driver driver(load({.threads = 1, .parallel = 3, .speculation = {.enabled = false}}));
   std::vector<std::unique_ptr<RequestHandle>> choices;
   for (int i = 0; i < 5; ++i) {
     GenerateOptions options = seeded(200);
+    if (i == 0) options.on_step = start.at_step(1);
     if (i == 2) options.on_step = gate_.at_step(5);
     choices.push_back(driver.submit(Tokens{i}, options, nullptr, {}, {.is_extra = i > 0}));
   }
+  start.opened.release();
   gate_.reached.acquire();
   std::atomic<bool> was_first = false;
   const auto note = [&] { was_first = driver.counters().running + driver.counters().waiting == 5; };

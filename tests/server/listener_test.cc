@@ -119,11 +119,17 @@ TEST_F(ListenerTest, RefusesEachFaultWithItsStatus) {
 }
 
 TEST_F(ListenerTest, DoesNotWaitForEver) {
-  const int port = start({.idle_seconds = 0.5});
+  // The clients send before the listener runs, so that its timeout cannot fall between a connect and a send.
+  server::HttpListener listener({.port = 0, .idle_seconds = 0.5});
+  const int port = listener.port();
   Client silent(port), in_head(port), in_body(port), not_reading(port);
   in_head.send("GET / HT");
   in_body.send("POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nh");
   not_reading.send(post("/flood", ""));
+  const std::jthread serving([&](const std::stop_token& stop) {
+    const std::stop_callback at_the_end(stop, [&] { listener.drain(); });
+    listener.run(handler_);
+  });
   EXPECT_EQ(silent.receive(), "");
   EXPECT_EQ(status_of(in_head.receive()), 408);
   EXPECT_EQ(status_of(in_body.receive()), 408);

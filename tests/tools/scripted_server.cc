@@ -1,11 +1,13 @@
 // `telquel serve`, with replies from the JSON file that --script names, which is read for each reply:
 //
-//   [{"when": "text in the prompt", "reply": "text with markers" or [ids], "await": a file}, ...]
+//   [{"when": "text in the prompt", "reply": "text with markers" or [ids], "await": a file,
+//     "pause": the milliseconds before each token}, ...]
 //
 // The first entry that fits is used. The model goes on by itself if none does, or from where the request's
 // own constraint forbids the script.
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <thread>
 
@@ -21,8 +23,8 @@ namespace {
 
 class Script final : public Constraint {
  public:
-  Script(std::vector<TokenId> ids, Path awaited, std::unique_ptr<Constraint> own)
-      : ids_(std::move(ids)), awaited_(std::move(awaited)), own_(std::move(own)) {}
+  Script(std::vector<TokenId> ids, Path awaited, int64_t pause, std::unique_ptr<Constraint> own)
+      : ids_(std::move(ids)), awaited_(std::move(awaited)), pause_(pause), own_(std::move(own)) {}
 
   void prepare() override { own_->prepare(); }
   bool is_prepared() const override { return !own_ || own_->is_prepared(); }
@@ -30,6 +32,7 @@ class Script final : public Constraint {
   // Until the awaited file exists, it holds up the stepping thread, as a long prompt does.
   void mask(std::span<float> scores) override {
     while (!awaited_.empty() && !is_file(awaited_)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::this_thread::sleep_for(pause_);
     if (own_) own_->mask(scores);
     abandoned_ = abandoned_ || std::isinf(scores[ids_.at(next_)]);
     if (abandoned_) return;
@@ -49,6 +52,7 @@ class Script final : public Constraint {
  private:
   std::vector<TokenId> ids_;
   Path awaited_;
+  std::chrono::milliseconds pause_;
   std::unique_ptr<Constraint> own_;
   size_t next_ = 0;
   bool abandoned_ = false;
@@ -61,10 +65,10 @@ std::unique_ptr<Constraint> follow(const Path& file, const Tokenizer& tokenizer,
   for (const JsonCursor& entry : JsonCursor(entries, "the script").items()) {
     if (text.find(entry["when"].text_or("")) == std::string::npos) continue;
     const JsonCursor reply = entry["reply"];
-    return std::make_unique<Script>(reply.is(Json::Kind::kString)
-                                        ? tokenizer.encode(reply.text(), {.add_special = false})
-                                        : server::read_ids(reply),
-                                    entry["await"].text_or(""), std::move(own));
+    return std::make_unique<Script>(
+        reply.is(Json::Kind::kString) ? tokenizer.encode(reply.text(), {.add_special = false})
+                                      : server::read_ids(reply),
+        entry["await"].text_or(""), entry["pause"].integer(0, 1000).value_or(0), std::move(own));
   }
   return own;
 }

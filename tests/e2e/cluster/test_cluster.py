@@ -238,7 +238,8 @@ def await_sleep(pid):
 )
 def test_idle_ranks_sleep_and_a_dead_one_ends_the_job(binary, tmp_path, rank, fate, words):
     model = tekken_files.write_case(CASES["lfm2"], tmp_path / "model")
-    with served_by(2, binary, model, tmp_path, patience=5) as (server, pids):
+    # The same limit applies while the ranks start, so it must leave a busy machine time for that.
+    with served_by(2, binary, model, tmp_path, patience=15) as (server, pids):
         for pid in [*pids.values()] * 10:
             await_sleep(pid)
         os.kill(pids[rank], fate)

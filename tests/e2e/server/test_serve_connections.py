@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import socket
-import time
 
 import pytest
 
@@ -92,8 +91,7 @@ def test_an_unread_reply_keeps_its_part_of_the_budget(binary, model, tmp_path):
             unread.recv(1)
             server.json(COMPLETIONS, large, status=503)
             server.json(COMPLETIONS, TINY)
-        server.json("/health")  # by now the server has seen the client leave
-        server.json(COMPLETIONS, large | {"n": 30})
+        server.await_admission(COMPLETIONS, large | {"n": 30})
 
 
 def test_replies_that_are_computed_but_unread_take_no_place_in_the_queue(binary, model, tmp_path):
@@ -116,8 +114,7 @@ def test_a_body_that_never_comes_gives_way(binary, model, tmp_path):
     ):
         stalled.sendall(head)
         assert b"100 Continue" in stalled.recv(100)
-        time.sleep(0.6)  # past its half second of grace
-        server.json(COMPLETIONS, TINY)
+        server.await_admission(COMPLETIONS, TINY)  # once its half second of grace is over
         assert b" 408 " in stalled.recv(100)
 
 

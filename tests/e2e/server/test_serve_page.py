@@ -42,6 +42,7 @@ def visit(browser, server):
     """No script may fail, break the page's policy, or ask for anything from elsewhere."""
     problems = []
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.set_default_timeout(1000 * HANG_SECONDS)
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda line: "Failed to load" in line.text or problems.append(line.text))
@@ -133,9 +134,11 @@ def test_turns_carry_the_history_and_settings_outlive_the_page(page, server):
 
 
 def test_a_reply_streams_until_it_is_stopped(page, server):
-    server.script({"reply": "and on\n\n" * 30_000})
+    # At this pace, 60,000 tokens take ten minutes on any machine.
+    server.script({"reply": "and on\n\n" * 30_000, "pause": 10})
     send(page, "Go on")
     expect(page.locator(".figures")).to_contain_text("tokens/s")
+    expect(page.locator(".reply .text p").first).to_have_text("and on")
     page.get_by_role("button", name="Stop").click()
     reply = finished_reply(page)
     expect(reply.locator(".figures")).to_contain_text("stopped")

@@ -120,6 +120,14 @@ class Server:
             time.sleep(0.01)
         return metrics
 
+    def await_admission(self, path, body):
+        """Repeats a request for as long as the server has no room for it. It must then succeed."""
+        deadline = time.monotonic() + HANG_SECONDS
+        while (response := self.request(path, body)).status == 503:
+            assert time.monotonic() < deadline, response.data
+            time.sleep(0.05)
+        assert response.status == 200, response.data
+
     def await_idle(self):
         return self.await_metrics(lambda now: now["requests_running"] + now["requests_waiting"] == 0)
 
