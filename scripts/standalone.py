@@ -4,8 +4,9 @@ Checks that each source compiles alone. The build joins the sources of a folder 
 missing #include goes unnoticed if a neighbour has it. Run it from the repository's root. Clean results are
 remembered as those of tidy.py are.
 
-Two things make it quicker than compiling. The compiler is stopped at the end of the text, before it
-instantiates templates. And sources that include the same large headers share a precompiled copy of those.
+Three things make it quicker than compiling. The compiler is stopped at the end of the text, before it
+instantiates templates. Sources that include the same large headers share a precompiled copy of those. And
+the compiler evaluates less: it folds no constants for the optimiser, and leaves format strings to the build.
 """
 
 import functools
@@ -28,6 +29,7 @@ LARGE_HEADERS = (
     "gtest/gtest.h",
 )
 FEWEST_TO_SHARE = 4  # for fewer sources, precompiling costs more than it saves
+QUICK = ("-O0", "-DFMT_CONSTEVAL=")
 END = "the whole source was read"
 
 
@@ -46,12 +48,13 @@ def compile_with(unit: Unit, *options: str | Path, text: str | None = None) -> s
 
 def check(unit: Unit, prelude: Path) -> bool:
     text = f'#include "{unit.source}"\nstatic_assert(false, "{END}");\n'
-    messages = compile_with(
-        unit, "-include", prelude, "-fsyntax-only", "-Wfatal-errors", "-xc++", "-", text=text
-    )
-    if END not in messages:
-        print(messages, flush=True)
-    return END in messages
+    # Some headers differ without optimisation, so only a failure with the source's own flags counts.
+    for options in ((*QUICK, "-include", str(prelude)), ()):
+        messages = compile_with(unit, *options, "-fsyntax-only", "-Wfatal-errors", "-xc++", "-", text=text)
+        if END in messages:
+            return True
+    print(messages, flush=True)
+    return False
 
 
 def check_group(headers: tuple[str, ...], members: list[tuple[Unit, Path | None]]) -> int:
@@ -61,7 +64,7 @@ def check_group(headers: tuple[str, ...], members: list[tuple[Unit, Path | None]
         prelude = Path(scratch) / "prelude.h"
         prelude.write_text("".join(f"#include <{header}>\n" for header in headers), "utf-8")
         if len(members) >= FEWEST_TO_SHARE:
-            compile_with(members[0][0], "-xc++-header", prelude, "-o", f"{prelude}.gch")
+            compile_with(members[0][0], *QUICK, "-xc++-header", prelude, "-o", f"{prelude}.gch")
         for unit, stamp in members:
             if not check(unit, prelude):
                 failed += 1

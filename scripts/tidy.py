@@ -1,7 +1,8 @@
 """usage: tidy.py BUILD_FOLDER SOURCE...
 
 Runs clang-tidy on the sources in parallel, from the repository's root. Most of a source's cost is its
-headers, so those of one folder are joined into one file, and are checked one by one only if that fails.
+headers, so those that the build compiles as one unit are joined into one file. Only if that fails are they
+checked folder by folder, and then one by one.
 
 A clean result is remembered in the user's cache folder under a hash of all that it depends on: the tool, its
 configuration, the flags, and every file that the source includes. The checkout's own path is left out, so
@@ -19,6 +20,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,11 +54,18 @@ def read_units(build: Path) -> list[Unit]:
     return units
 
 
-def batches_of(units: list[Unit]) -> list[list[Unit]]:
+def unity_folder(source: Path) -> Path:
+    """The folder whose sources the build joins with this one: its own, or its whole layer."""
+    layers = re.findall(r"telquel_layer\((\w+) ONE_UNIT", (ROOT / "src/CMakeLists.txt").read_text("utf-8"))
+    folders = (ROOT / "src" / layer for layer in layers)
+    return next(filter(source.is_relative_to, folders), source.parent)
+
+
+def batches_of(units: list[Unit], folder_of: Callable[[Path], Path]) -> list[list[Unit]]:
     """Those that share a folder and flags; the largest first, so that none is left to run alone."""
     batches = defaultdict(list)
     for unit in units:
-        batches[unit.source.parent, unit.folder, unit.flags].append(unit)
+        batches[folder_of(unit.source), unit.folder, unit.flags].append(unit)
     return sorted(batches.values(), key=len, reverse=True)
 
 
@@ -122,9 +131,13 @@ def check(unit: Unit, tool: Path, quiet: bool = False) -> str:
 
 
 def check_batch(batch: list[Unit], tool: Path) -> list[str]:
-    if len(batch) > 1 and (outcome := check(joined(batch), tool, quiet=True)) != "failed":
+    if len(batch) == 1:
+        return [check(batch[0], tool)]
+    if (outcome := check(joined(batch), tool, quiet=True)) != "failed":
         return [outcome] * len(batch)
-    return [check(unit, tool) for unit in batch]
+    folders = batches_of(batch, lambda source: source.parent)
+    parts = folders if len(folders) > 1 else [[unit] for unit in batch]
+    return [outcome for part in parts for outcome in check_batch(part, tool)]
 
 
 def forget_old_results() -> None:
@@ -144,7 +157,8 @@ def main(build: Path, sources: set[Path]) -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     JOINED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = pool.map(functools.partial(check_batch, tool=Path(tool)), batches_of(units))
+        batches = batches_of(units, unity_folder)
+        results = pool.map(functools.partial(check_batch, tool=Path(tool)), batches)
         outcomes = [outcome for result in results for outcome in result]
     forget_old_results()
     print(", ".join(f"{outcomes.count(outcome)} {outcome}" for outcome in ("clean", "cached", "failed")))

@@ -3,12 +3,18 @@ include(GoogleTest)
 
 add_custom_target(unit_tests)  # all that ctest runs
 
+# GoogleTest's macros hold __FILE__. Without the checkout's path in it, ccache shares the objects between clones.
+add_compile_options("-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
+
 # One program per layer: tests/NAME/**/*_test.cc, linked against telquel_NAME and any further arguments.
 function(telquel_layer_tests name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cc")
   add_executable(${name}_test ${sources})
   telquel_group_by_folder(${name}_test)
   add_dependencies(unit_tests ${name}_test)
+  if(NOT name STREQUAL "backends")  # the others do little arithmetic, and this shortens their build by a third
+    target_compile_options(${name}_test PRIVATE $<$<CONFIG:Release>:-Og>)
+  endif()
   target_include_directories(${name}_test PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   target_link_libraries(${name}_test PRIVATE telquel_${name} ${ARGN} GTest::gtest_main)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -19,6 +19,10 @@ from reference.downloads import MODEL_FILES, download_model
 if "TELQUEL_TEST_VULKAN" not in os.environ:
     os.environ["VK_LOADER_DRIVERS_SELECT"] = "lvp*"
 
+# hwloc's plugins find displays and PCI devices, which telquel does not ask about. Loading them is a third of
+# the time that a tiny model's run takes.
+os.environ["HWLOC_PLUGINS_PATH"] = os.devnull
+
 # Some hub mirrors say that they lack these. Any other failure of a download fails its tests.
 OPTIONAL_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct"}
 
