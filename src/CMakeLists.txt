@@ -4,7 +4,7 @@ telquel_layer(base ONE_UNIT USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig
 telquel_layer(tensor USES telquel_base)
 telquel_layer(program USES telquel_tensor)
 add_subdirectory(backends)
-telquel_layer(cache USES telquel_program)
+telquel_layer(cache USES telquel_program OpenSSL::Crypto ZLIB::ZLIB)
 telquel_layer(formats ONE_UNIT USES telquel_tensor simdjson::simdjson ZLIB::ZLIB)
 telquel_layer(checkpoint ONE_UNIT USES telquel_formats)
 telquel_layer(hub USES telquel_checkpoint CURL::libcurl OpenSSL::Crypto)

@@ -80,6 +80,12 @@ struct ModelOptions {
   bool force = false;
   // Set only by the telquel command, for the diagnostics that change a model after it is built.
   void (*edit_program)(const Checkpoint& checkpoint, Program& program) = nullptr;
+  // The type of attention's keys and values. "auto" follows `precision`. "int8" takes about half the memory
+  // of bf16 and decodes a long context faster, but is less exact.
+  std::string kv_cache = "auto";
+  // A folder in which the prefix cache is also kept, so that it survives a restart. Empty means none.
+  std::string cache_dir;
+  std::int64_t cache_dir_bytes = 10'000'000'000;  // the most that its entries may take
 };
 
 // An option that is not set comes from the model's generation_config.json, whose other masks, biases and

@@ -96,8 +96,8 @@ class Model:
         self.tokenizer = Tokenizer(self._core)
         self.context, self.vocabulary, self.layers = self._core.sizes()
 
-        unneeded = {"speculate": False, "draft_model": None, "tokenizer": None, "cache_bytes": None}
-        self._tap_options = to_options({**options, **unneeded, "parallel": 1})
+        unneeded = dict.fromkeys(("draft_model", "tokenizer", "cache_bytes", "cache_dir"))
+        self._tap_options = to_options({**options, **unneeded, "speculate": False, "parallel": 1})
         self._tapped: tuple[tuple[str, ...], _core.Model] | None = None
 
     def __repr__(self) -> str:

@@ -23,6 +23,7 @@ class ModelOptions(TypedDict, total=False):
     batch_size: int | None
     parallel: int | None
     precision: Literal["auto", "f32", "int8"] | None
+    kv_cache: Literal["auto", "int8"] | None
     devices: str | None
     split: Sequence[int] | None
     experts_on_cpu: bool | None
@@ -31,6 +32,8 @@ class ModelOptions(TypedDict, total=False):
     fp8_activations: bool | None
     published_rounding: bool | None
     cache_bytes: int | None
+    cache_dir: Path | None
+    cache_dir_bytes: int | None
     expert_memory_bytes: int | None
     tokenizer: Path | None
     chat_template: Path | None

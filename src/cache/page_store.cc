@@ -186,6 +186,46 @@ void PageStore::rewind(SequenceState& state, int64_t length) {
   state.length = length;
 }
 
+bool PageStore::has_whole_page(const SequenceState& state, int32_t pool, int64_t index) const {
+  return pool != recurrent_ && index < state.length / page_tokens(pool) &&
+         state.tables[pool][index] != kNoPage;
+}
+
+std::vector<PageStore::BlankPage> PageStore::skip_to(SequenceState& state, int64_t length) {
+  std::vector<BlankPage> blanks;
+  for (int32_t pool = 0; pool < pools(); ++pool) {
+    int64_t spare = capacity(pool) - pages_in_use(pool);
+    for (auto [index, end] = pages_read(pool, length); index < end; ++index) {
+      if (has_whole_page(state, pool, index)) continue;
+      if (--spare < 0) return {};
+      blanks.push_back({pool, index, kNoPage});
+    }
+  }
+
+  for (StoredState& stored : state.states) pools_[recurrent_].release(stored.page);
+  state.states.clear();
+  state.tables.resize(pools_.size());
+  for (int32_t pool = 0; pool < pools(); ++pool) {
+    if (pool == recurrent_) continue;
+    const auto [first, end] = pages_read(pool, length);
+    std::vector<PageId>& table = state.tables[pool];
+    for (int64_t index = 0; index < std::ssize(table); ++index) {
+      if (index < first || !has_whole_page(state, pool, index)) pools_[pool].release(table[index]);
+    }
+    table.resize(end, kNoPage);
+  }
+  for (auto& [pool, index, page] : blanks) {
+    page = pools_[pool].take();
+    if (pool == recurrent_) {
+      state.states.push_back({length, page});
+    } else {
+      state.tables[pool][index] = page;
+    }
+  }
+  state.length = length;
+  return blanks;
+}
+
 SequenceState PageStore::fork(const SequenceState& state) {
   for (size_t i = 0; i < state.tables.size(); ++i) {
     for (const PageId page : state.tables[i]) {

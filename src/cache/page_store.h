@@ -91,6 +91,19 @@ class PageStore {
   // page first.
   void rewind(SequenceState& state, int64_t length);
 
+  // For restoring a text from disk. A page that the caller must fill, and its index in the page table.
+  struct BlankPage {
+    int32_t pool;
+    int64_t index;
+    PageId page;
+  };
+  // Moves the sequence forward to `length` tokens, a multiple of kPageRows, without computing them. It then
+  // holds just the pages that pages_read() lists, of which the new ones are returned. If there is no room for
+  // them, nothing changes and none is returned.
+  std::vector<BlankPage> skip_to(SequenceState& state, int64_t length);
+  // Whether the sequence holds entry `index` of the pool's page table, with all of its rows.
+  bool has_whole_page(const SequenceState& state, int32_t pool, int64_t index) const;
+
   // Returns a second sequence that shares all of the pages of `state`, copy-on-write.
   SequenceState fork(const SequenceState& state);
 

@@ -156,6 +156,12 @@ void declare_model_options(Flags& flags, ModelOptions& options) {
   declare_scope(flags, options, Option::Scope::kEverywhere);
 }
 
+void declare_cache_dir(Flags& flags, ModelOptions& options) {
+  flags.section("Prefix cache on disk (changes the speed, never the text)");
+  declare_option(flags, options, "cache_dir");
+  declare_option(flags, options, "cache_dir_bytes");
+}
+
 void declare_speculation(Flags& flags, ModelOptions& options) {
   flags.section("Speculation (changes the speed, never the text)");
   declare_scope(flags, options, Option::Scope::kSpeculation);

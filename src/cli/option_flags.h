@@ -13,6 +13,9 @@ namespace telquel::cli {
 // terminal, and sets `parallel` to 1.
 void declare_model_options(Flags& flags, ModelOptions& options);
 
+// Declares --cache-dir and --cache-dir-size, the flags for the prefix cache on disk.
+void declare_cache_dir(Flags& flags, ModelOptions& options);
+
 // Declares --speculate and --draft, the flags for speculative decoding.
 void declare_speculation(Flags& flags, ModelOptions& options);
 

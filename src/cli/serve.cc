@@ -41,6 +41,7 @@ class Serve final : public Command {
     declare_option(flags, options_, "parallel",
                    fmt::format("Replies that are computed together ({})", kDefaultParallel));
     declare_option(flags, options_, "cache_bytes");
+    declare_cache_dir(flags, options_);
     declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     options_.parallel = kDefaultParallel;

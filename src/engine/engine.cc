@@ -83,7 +83,8 @@ Engine::Engine(std::string_view name, const ModelOptions& options, const Convent
   }
   runtime_.load();
   if (speculator_) speculator_->load();
-  scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), options.parallel);
+  scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), options.parallel,
+                                           runtime_.disk_cache());
 }
 
 const ConstraintCompiler& Engine::constraints() const {

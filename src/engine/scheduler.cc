@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "base/numbers.h"
@@ -75,6 +76,8 @@ void Scheduler::remove(Sequence& sequence) {
 }
 
 void Scheduler::release(Sequence& sequence) {
+  if (sequence.uses_cache && disk_ != nullptr)
+    disk_->save_end(sequence.first_tokens(sequence.state.length), sequence.state);
   pages_.release_outside_window(sequence.state, sequence.prompt_length);
   if (sequence.uses_cache)
     cache_.keep_all(std::span(sequence.tokens).first(sequence.state.length), sequence.state,
@@ -95,6 +98,7 @@ void Scheduler::admit() {
       if (follows) continue;
       return;
     }
+    if (sequence.uses_cache && disk_ != nullptr) restore_from_disk(sequence);
     // Two prompts diverged at this position. A third with the same prefix is likely, so it is a resume point.
     if (seen > sequence.state.length) add_resume_point(sequence, seen);
     if (sequence.phase == Sequence::Phase::kNew) {
@@ -104,6 +108,20 @@ void Scheduler::admit() {
     }
     sequence.phase = Sequence::Phase::kRunning;
   }
+}
+
+// Extends the sequence's cached prefix with pages from disk, and offers them to the prefix cache, so that
+// other prompts share them instead of reading them again.
+void Scheduler::restore_from_disk(Sequence& sequence) {
+  int64_t in_memory = sequence.state.length;
+  std::optional<int64_t> most = sequence.first_wanted;
+  while ((most = disk_->restore(sequence.first_tokens(*most), sequence.state))) {
+    cache_.resume(skippable(sequence), sequence.state, sequence.origin());
+    in_memory = sequence.state.length;
+  }
+  if (sequence.state.length > in_memory)
+    cache_.keep_all(std::span(sequence.tokens).first(sequence.state.length), sequence.state,
+                    sequence.origin());
 }
 
 // Whether an older sequence is about to compute pages that this one could share.
@@ -214,6 +232,8 @@ void Scheduler::settle(const Slice& slice) {
     cache_.keep_resume_points(std::span(sequence.tokens).first(length), sequence.state,
                               sequence.resume_points, sequence.origin());
   }
+  if (sequence.uses_cache && disk_ != nullptr)
+    disk_->save(sequence.first_tokens(sequence.state.length), sequence.state, sequence.resume_points);
   pages_.release_old_states(sequence.state);
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/disk_cache.h"
 #include "cache/prefix_cache.h"
 #include "engine/counters.h"
 #include "program/device.h"
@@ -36,9 +37,13 @@ struct Sequence {
   // left (priority inheritance).
   int64_t follower_pending = INT64_MAX;
   enum class Phase { kNew, kRunning, kPreempted } phase = Phase::kNew;
+  DiskCache::Progress on_disk;
 
   int64_t pending() const { return std::ssize(tokens) - state.length; }
   CacheOrigin origin() const { return {cache_scope, prompt_length, tokens, lasting_points}; }
+  DiskCache::Text first_tokens(int64_t count) {
+    return {std::span(tokens).first(count), cache_scope, on_disk};
+  }
   bool is_running() const { return phase == Phase::kRunning; }
   bool is_decoding() const { return pending() == 1 && state.length > 0; }
   bool is_reading() const { return is_running() && pending() > 0 && !is_decoding(); }
@@ -68,8 +73,9 @@ struct Slice {
 // there is always room.
 class Scheduler {
  public:
-  Scheduler(PageStore& pages, const Limits& limits, int64_t most_running)
-      : pages_(pages), cache_(pages), limits_(limits), most_running_(most_running) {}
+  // `disk` may be null.
+  Scheduler(PageStore& pages, const Limits& limits, int64_t most_running, DiskCache* disk = nullptr)
+      : pages_(pages), cache_(pages), disk_(disk), limits_(limits), most_running_(most_running) {}
 
   void add(Sequence& sequence);
   // Removes the sequence, and hands the pages that it has computed to the prefix cache.
@@ -104,6 +110,7 @@ class Scheduler {
   int64_t scheduled() const { return std::min(std::ssize(queue_), most_running_); }
   void enqueue(Sequence& sequence);
   void preempt(Sequence& sequence);
+  void restore_from_disk(Sequence& sequence);
   bool follows_another(size_t index);
   bool has_room_for(const Sequence& newcomer) const;
   void plan_prompts(Batch& batch);
@@ -114,6 +121,7 @@ class Scheduler {
 
   PageStore& pages_;
   PrefixCache cache_;
+  DiskCache* disk_;
   const Limits& limits_;
   int64_t most_running_;
   std::vector<Sequence*> queue_;  // oldest first

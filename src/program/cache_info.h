@@ -51,6 +51,10 @@ struct CacheInfo {
   int64_t width;      // values in a row, over all heads
   int64_t heads = 1;  // key-value heads
   int32_t pool = 0;   // an index into Program::pools
+  // Set by quantise_kv_cache(). Each head of a row is then stored as an f32 scale, max |x| / 127, and the
+  // int8 codes x / scale, rounded to nearest with ties to even. A scale below the smallest normal float gives
+  // zeros, and a head with a value that is not finite reads back as not finite.
+  bool is_int8 = false;
 };
 
 }  // namespace telquel

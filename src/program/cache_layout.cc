@@ -16,6 +16,11 @@ DType kv_cache_type(const Program& whole, bool allow_16_bit) {
   return allow_16_bit && !has_only_f32_matrices(whole) ? DType::kBf16 : DType::kF32;
 }
 
+std::string_view kv_cache_name(const Program& program, DType kv_type) {
+  if (std::ranges::any_of(program.caches, &CacheInfo::is_int8)) return "int8";
+  return kv_type == DType::kBf16 ? "bf16" : "f32";
+}
+
 std::vector<CacheLayout> lay_out_caches(const Program& program, DType kv_type) {
   std::vector<CacheLayout> layouts;
   for (int64_t node = 0; node < std::ssize(program.nodes); ++node) {
@@ -23,7 +28,8 @@ std::vector<CacheLayout> lay_out_caches(const Program& program, DType kv_type) {
       const CacheInfo& cache = program.caches[id];
       const PoolInfo& pool = program.pools[cache.pool];
       const bool is_exact = cache.form == CacheForm::kState || cache.form == CacheForm::kRecurrent;
-      layouts.push_back({id, node, cache.form, is_exact ? DType::kF32 : kv_type, cache.heads,
+      const DType float_type = is_exact ? DType::kF32 : kv_type;
+      layouts.push_back({id, node, cache.form, cache.is_int8 ? DType::kI8 : float_type, cache.heads,
                          cache.width / cache.heads, cache.pool, pool.window, pool.tokens_per_row});
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,6 +23,18 @@ struct Limits {
   std::optional<int64_t> expert_bytes;
 };
 
+// The contents of one executable's cache pages, for copying them to and from the host between runs. A page's
+// bytes are in the device's own layout, so they mean something only to the same program on the same device.
+class PageMemory {
+ public:
+  virtual ~PageMemory() = default;
+
+  // The size of `bytes` below. It is 0 if the executable has no cache in this pool.
+  virtual int64_t page_bytes(int32_t pool) const = 0;
+  virtual void export_page(int32_t pool, PageId page, std::span<std::byte> bytes) = 0;
+  virtual void import_page(int32_t pool, PageId page, std::span<const std::byte> bytes) = 0;
+};
+
 // A program that is compiled for a device, with the memory of its caches. The executables of one device share
 // its scratch memory, so only one may run at a time.
 class Executable {
@@ -36,6 +49,9 @@ class Executable {
 
   // Returns each node's wall time in the last run. The time of a fused group is charged to one of its nodes.
   virtual std::vector<double> node_seconds() const = 0;
+
+  // Returns the page memory of each stage, in order. Each holds its own layers' part of every page.
+  virtual std::vector<PageMemory*> page_memories() = 0;
 };
 
 // The interface of a back end: the reference, the CPU or Vulkan.
@@ -46,6 +62,8 @@ class Device {
   // All methods but compile() need only the shapes and types of the weights, so memory can be planned before
   // the weights are loaded.
   virtual std::string describe(const Program& program) const = 0;
+  // Names the hardware, the driver and the kernels, as far as they can change the bits of a result.
+  virtual std::string identity() const = 0;
   virtual int64_t page_bytes(const Program& program, int32_t pool) const = 0;
   virtual int64_t scratch_bytes(const Program& program, const Limits& limits) const = 0;
   // Whether the device needs its own copy of a matrix, which therefore cannot be left in its file.

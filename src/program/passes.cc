@@ -1,7 +1,9 @@
 #include "program/passes.h"
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
+#include <utility>
 
 #include "base/error.h"
 #include "base/glob.h"
@@ -74,6 +76,30 @@ int64_t round_fp8_inputs(Program& program) {
   }
   program.nodes = std::move(nodes);
   return count;
+}
+
+bool quantise_kv_cache(Program& program) {
+  for (const Node& node : program.nodes) {
+    if (const auto* op = std::get_if<Attend>(&node.op); op != nullptr && op->block == 0)
+      program.caches[op->keys].is_int8 = program.caches[op->values].is_int8 = true;
+  }
+  std::vector<Node> nodes;
+  for (Node& node : program.nodes) {
+    const CacheInfo* cache = nullptr;
+    if (const auto* op = std::get_if<Attend>(&node.op)) cache = &program.caches[op->keys];
+    if (const auto* op = std::get_if<Append>(&node.op)) cache = &program.caches[op->cache];
+    if (cache != nullptr && cache->is_int8 && cache->form == CacheForm::kKeys) {
+      // The transform's size is the largest power of two that divides the head's width.
+      const int64_t size = int64_t{1} << std::countr_zero<uint64_t>(cache->width / cache->heads);
+      const ValueId plain = std::exchange(node.inputs[0], static_cast<ValueId>(program.values.size()));
+      ValueInfo info{program.values[plain].name + ".hadamard", program.values[plain].width};
+      program.values.push_back(std::move(info));
+      nodes.push_back({Hadamard{size}, {plain}, node.inputs[0], node.layer});
+    }
+    nodes.push_back(std::move(node));
+  }
+  program.nodes = std::move(nodes);
+  return std::ranges::any_of(program.caches, &CacheInfo::is_int8);
 }
 
 void check_scales(const Program& program, std::string_view origin) {

@@ -14,6 +14,12 @@ void keep_first_layers(Program& program, int64_t count);
 // number of such matrices.
 int64_t round_fp8_inputs(Program& program);
 
+// Declares the keys and values of dense and sliding-window attention as int8 (CacheInfo::is_int8), and
+// returns whether there are any. Keys have outlier channels, which would leave few bits for the others. So
+// each head of the keys and of the queries first goes through a Hadamard transform, which spreads an outlier
+// over all channels and, being orthonormal, leaves the scores as they are.
+bool quantise_kv_cache(Program& program);
+
 // Throws if a quantisation scale that is used as a divisor is zero or missing, or if an n-gram hash could
 // point outside its table. This is separate from building the program, when only the files' headers may have
 // been downloaded.

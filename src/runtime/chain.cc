@@ -61,4 +61,12 @@ std::vector<double> Chain::node_seconds() const {
   return seconds;
 }
 
+std::vector<PageMemory*> Chain::page_memories() {
+  std::vector<PageMemory*> memories;
+  for (const Link& link : links_) {
+    for (PageMemory* memory : link.executable->page_memories()) memories.push_back(memory);
+  }
+  return memories;
+}
+
 }  // namespace telquel

@@ -33,6 +33,7 @@ class Chain final : public Executable {
   void run(const Batch& batch) override { pass(batch, boundary_); }
   std::span<const float> read(ValueId value, int64_t row) const override;
   std::vector<double> node_seconds() const override;
+  std::vector<PageMemory*> page_memories() override;
 
  private:
   struct Link {

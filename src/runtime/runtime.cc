@@ -7,6 +7,7 @@
 
 #include "backends/cpu/isa.h"
 #include "base/error.h"
+#include "base/os/input_observer.h"
 #include "base/os/machine.h"
 #include "checkpoint/left_overs.h"
 #include "models/architectures.h"
@@ -16,6 +17,7 @@
 #include "runtime/cluster/shards.h"
 #include "runtime/devices.h"
 #include "runtime/fetch_model.h"
+#include "runtime/fingerprint.h"
 
 namespace telquel {
 namespace {
@@ -29,8 +31,9 @@ void check_range(std::string_view option, int64_t value, int64_t least, int64_t 
 // threads are each rank's own.
 ModelOptions agreed_options(ModelOptions o) {
   const auto on_shared = [&](const auto& action) {
-    return action(o.split, o.precision, o.fp8_activations, o.published_rounding, o.cooperative_matrices,
-                  o.layers, o.batch_size, o.context, o.parallel, o.cache_bytes, o.overrides, o.taps, o.force);
+    return action(o.split, o.precision, o.kv_cache, o.fp8_activations, o.published_rounding,
+                  o.cooperative_matrices, o.layers, o.batch_size, o.context, o.parallel, o.cache_bytes,
+                  o.overrides, o.taps, o.force);
   };
   const std::string leader =
       gather(o.cluster, on_shared([](const auto&... fields) { return pack(fields...); }))[0];
@@ -72,9 +75,19 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
   check_range("the number of parallel sequences", options.parallel, 1, 1 << 16);
   check_range("the context", options.context, 0, INT64_MAX);
   check_range("the size of the cache", options.cache_bytes.value_or(0), 0, INT64_MAX);
+  check_range("the size of the cache folder", options.cache_dir_bytes, 0, INT64_MAX);
+  if (options.kv_cache != "auto" && options.kv_cache != "int8")
+    fail(ErrorCode::kInvalidArgument, "the KV cache's type is {}, but it must be auto or int8",
+         quote(options.kv_cache));
   // Validate the ISA and the devices before the download, which may take hours.
   cpu::choose_kernels(options.isa);
   resolve_devices(options.devices);
+  if (!options.cache_dir.empty()) {
+    if (options.cluster != nullptr)
+      fail(ErrorCode::kUnsupported,
+           "the prefix cache of several ranks cannot be kept on disk; leave out --cache-dir");
+    page_files_ = std::make_unique<PageFiles>(options.cache_dir, options.cache_dir_bytes);
+  }
 
   if (options.cluster != nullptr) {
     plan_own_part(name, agreed_options(options), share);
@@ -92,6 +105,8 @@ Runtime::Runtime(std::string_view name, const ModelOptions& options, Need need, 
 
 void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& rewrite,
                    const MemoryShare& share) {
+  std::optional<InputRecord> record;
+  if (page_files_) record.emplace();
   checkpoint_ = Checkpoint::open(location_.path, options.reporter, options.overrides, location_.remote);
   force_ = options.force;
   // Refuse a suspect checkpoint now, because building a model from misread files would fail more obscurely.
@@ -106,6 +121,9 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
                                options.cluster == nullptr && !shortened && !rewrite;
   Programs programs = build_programs(
       checkpoint_, {options.published_rounding, options.architecture, with_draft_head}, options.reporter);
+  std::vector<std::string> inputs;
+  if (record) inputs = std::move(record->names_and_contents);
+  record.reset();
   program_ = std::move(programs.decoder);
   draft_head_ = std::move(programs.draft_head);
   if (options.edit_program != nullptr) options.edit_program(checkpoint_, program_);
@@ -114,6 +132,7 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   choose_rounding(name, options);
   choose_taps(options);
   if (rewrite) rewrite(program_, options);
+  choose_kv_cache(options);
   if (draft_head_) {
     program_.values[program_.hidden].kept = true;  // the draft head reads it for every row
     narrow_to_outputs(*draft_head_);
@@ -123,6 +142,7 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   if (options.cluster != nullptr)
     require_same_model(*options.cluster, program_, checkpoint_.folder(), options.architecture);
   deployment_.emplace(program_, draft_head_ ? &*draft_head_ : nullptr, options, threads_, share);
+  if (page_files_) fingerprint_ = fingerprint_of(std::move(inputs), checkpoint_, options, *deployment_);
 }
 
 // Plans this rank's part of a cluster from the headers, and fetches the shards that its layers need. If any
@@ -156,6 +176,13 @@ void Runtime::choose_rounding(std::string_view name, const ModelOptions& options
   fail(ErrorCode::kInvalidArgument, "{} asked for, but {} does not say how to round any{}",
        options.fp8_activations ? "FP8 activations were" : "the published rounding was", name,
        options.fp8_activations ? "" : " activations");
+}
+
+void Runtime::choose_kv_cache(const ModelOptions& options) {
+  if (options.kv_cache != "int8") return;
+  if (draft_head_) quantise_kv_cache(*draft_head_);
+  if (!quantise_kv_cache(program_))
+    log_warning(reporter_, "this model has no cache that int8 suits, so its caches keep their types");
 }
 
 void Runtime::choose_taps(const ModelOptions& options) {
@@ -202,6 +229,12 @@ void Runtime::load() {
   draft_executable_ = deployment_->compile_draft_head(*watch_);
   check_files();
   pages_ = std::make_unique<PageStore>(program_.pools, limits().pages, !fills_cache_);
+  if (page_files_) {
+    std::vector<PageMemory*> memories = executable_->page_memories();
+    if (draft_executable_) memories.push_back(draft_executable_->page_memories().front());
+    disk_cache_ = std::make_unique<DiskCache>(std::move(page_files_), fingerprint_, *pages_,
+                                              std::move(memories), reporter_);
+  }
 }
 
 void Runtime::follow() { dynamic_cast<Pipeline&>(*executable_).follow(); }

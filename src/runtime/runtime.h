@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/os/file_watch.h"
+#include "cache/disk_cache.h"
 #include "cache/page_store.h"
 #include "checkpoint/checkpoint.h"
 #include "hub/locate.h"
@@ -56,6 +57,7 @@ class Runtime {
   }
 
   PageStore& pages() { return *pages_; }
+  DiskCache* disk_cache() { return disk_cache_.get(); }  // null without ModelOptions::cache_dir
   Executable& executable() { return *executable_; }
   // The compiled draft head. Running it may overwrite the outputs of executable().
   Executable& draft_executable() { return *draft_executable_; }
@@ -64,6 +66,7 @@ class Runtime {
   void plan(std::string_view name, ModelOptions options, const Rewrite& rewrite, const MemoryShare& share);
   void plan_own_part(std::string_view name, const ModelOptions& options, const MemoryShare& share);
   void choose_rounding(std::string_view name, const ModelOptions& options);
+  void choose_kv_cache(const ModelOptions& options);
   void choose_taps(const ModelOptions& options);
 
   Reporter reporter_;
@@ -80,6 +83,10 @@ class Runtime {
   std::unique_ptr<Executable> executable_;
   std::unique_ptr<Executable> draft_executable_;
   std::unique_ptr<PageStore> pages_;
+  // The folder is opened first, so that a bad one is refused at once. load() hands it to disk_cache_.
+  std::unique_ptr<PageFiles> page_files_;
+  PageKey fingerprint_{};
+  std::unique_ptr<DiskCache> disk_cache_;
 };
 
 // Returns `requested`, or the default number of threads if `requested` is 0. Logs the reason when the default

@@ -25,6 +25,7 @@ class Watched final : public Executable {
     return executable_->read(value, row);
   }
   std::vector<double> node_seconds() const override { return executable_->node_seconds(); }
+  std::vector<PageMemory*> page_memories() override { return executable_->page_memories(); }
 
  private:
   std::unique_ptr<Executable> executable_;

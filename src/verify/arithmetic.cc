@@ -36,6 +36,7 @@ std::optional<Arithmetic> find_arithmetic(std::string_view name) {
 
 Arithmetic arithmetic_of(const Program& program, const ModelOptions& options) {
   if (options.fp8_activations || options.published_rounding) return Arithmetic::kFp8;
+  if (std::ranges::any_of(program.caches, &CacheInfo::is_int8)) return Arithmetic::kInt8;
   if (options.precision == Precision::kF32 || options.devices == "reference") return Arithmetic::kF32;
   Arithmetic coarsest = Arithmetic::kF32;
   for (const Node& node : program.nodes) {

@@ -1,9 +1,11 @@
-// What a batch carries besides tokens: inputs, output rows and page copies.
+// What a batch carries besides tokens (inputs, output rows and page copies), and what a page holds.
 
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include "backends/harness.h"
+#include "backends/reference/reference_device.h"
 
 namespace telquel::testing {
 namespace {
@@ -109,7 +111,83 @@ TEST_P(BatchTest, ExecutablesOfOneDeviceTakeTurns) {
   EXPECT_EQ(result_of(*small, 4), 8);
 }
 
+// One head of four values over an int8 cache of two pages. Each test runs on the reference too.
+class Int8PageTest : public BatchTest {
+ protected:
+  Int8PageTest() {
+    program_.pools = {{kWholeSequence}};
+    program_.caches = {{"", CacheForm::kKeys, 4, 1, 0, true}, {"", CacheForm::kValues, 4, 1, 0, true}};
+    for (const CacheId cache : {0, 1}) {
+      const ValueId rows = add(Input{cache}, {}, 4);
+      program_.nodes.push_back({Append{cache}, {rows}});
+    }
+    output_ = kept(add(Attend{0, 1, 1, 1, 4, 1}, {add(Input{2}, {}, 4)}, 4));
+  }
+
+  std::vector<std::shared_ptr<Device>> devices() const {
+    return {make_reference_device(), GetParam().device(1)};
+  }
+  std::unique_ptr<Executable> compile(Device& device) const {
+    return device.compile(program_, {1, 1, 64, {2}});
+  }
+
+  Floats attend(Executable& executable, PageId page, int position, const Floats& key, const Floats& value,
+                const Floats& query = Floats(4)) const {
+    const std::vector<std::vector<PageId>> tables{{page}};
+    Batch batch;
+    batch.add_sequence(std::array<TokenId, 1>{}, position, 0, tables);
+    batch.inputs = {key, value, query};
+    executable.run(batch);
+    return row(executable, output_, 0);
+  }
+
+  static void expect_near(const Floats& actual, const Floats& expected) {
+    for (size_t i = 0; i < expected.size(); ++i) EXPECT_NEAR(actual[i], expected[i], 0.01) << "at " << i;
+  }
+
+  const Floats zeros_ = Floats(4);
+  ValueId output_;
+};
+
+TEST_P(Int8PageTest, KeysAndValuesAreRoundedToAScaleOfTheirOwn) {
+  for (const auto& device : devices()) {
+    const auto executable = compile(*device);
+    // The value's scale is 2, and ties go to the even code.
+    expect_near(attend(*executable, 0, 0, zeros_, {-254, 5, 7, 0.9}), {-254, 4, 8, 0});
+    // The key's scale is 1, so its score is 1 and not 1.4. The first token then has the weight 1 / (1 + e).
+    const float first = 1 / (1 + std::exp(1.F));
+    expect_near(attend(*executable, 0, 1, {127, 1.4, 0, 0}, zeros_, {0, 1, 0, 0}),
+                {-254 * first, 4 * first, 8 * first, 0});
+  }
+}
+
+TEST_P(Int8PageTest, WhatIsNotFiniteShowsUntilTheSequenceIsRewound) {
+  for (const auto& device : devices()) {
+    const auto executable = compile(*device);
+    for (const float fault : {NAN, INFINITY}) {
+      const Floats faulty{1, fault, 2, 3};
+      expect_near(attend(*executable, 0, 0, zeros_, {127, 1, 2, 3}), {127, 1, 2, 3});
+      EXPECT_FALSE(std::isfinite(attend(*executable, 0, 1, faulty, zeros_)[1]));
+      EXPECT_FALSE(std::isfinite(attend(*executable, 0, 1, zeros_, zeros_, faulty)[1]));
+      EXPECT_FALSE(std::isfinite(attend(*executable, 0, 1, zeros_, faulty)[1]));
+    }
+  }
+}
+
+TEST_P(Int8PageTest, AnExportedPageServesAnotherExecutableUnderAnotherId) {
+  for (const auto& device : devices()) {
+    const auto first = compile(*device), second = compile(*device);
+    attend(*first, 1, 0, {0, 127, 0, 0}, {127, 2, 4, 6});
+    std::vector<std::byte> bytes(first->page_memories().at(0)->page_bytes(0));
+    first->page_memories()[0]->export_page(0, 1, bytes);
+    second->page_memories().at(0)->import_page(0, 0, bytes);
+    expect_near(attend(*second, 0, 1, zeros_, zeros_), {63.5, 1, 2, 3});
+    expect_near(attend(*second, 0, 1, zeros_, zeros_, {0, 1, 0, 0}), {127, 2, 4, 6});
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(All, BatchTest, ::testing::ValuesIn(targets()), target_name);
+INSTANTIATE_TEST_SUITE_P(All, Int8PageTest, ::testing::ValuesIn(targets()), target_name);
 
 }  // namespace
 }  // namespace telquel::testing

@@ -189,7 +189,7 @@ class AttentionTest : public OpTest {
     program_.pools.push_back({window});
     for (const CacheId cache : {0, 1}) {
       program_.caches.push_back(
-          {"", cache == 0 ? CacheForm::kKeys : CacheForm::kValues, kv_heads * dim, kv_heads});
+          {"", cache == 0 ? CacheForm::kKeys : CacheForm::kValues, kv_heads * dim, kv_heads, 0, is_int8_});
       const ValueId rows = input(kv_heads * dim, 1);
       program_.nodes.push_back({Append{cache}, {rows}});
     }
@@ -197,8 +197,14 @@ class AttentionTest : public OpTest {
     // rounding: half a unit of bf16's eight bits, and only where they are multiplied in bf16.
     const bool rounds = GetParam().multiplies_in_bf16();
     const Attend attend{0, 1, heads, kv_heads, dim, 0.5F, skips_first};
-    expect_agreement(add(attend, {input(heads * dim, 1)}, heads * dim), tokens, rounds ? 0x1p-8 : 1e-5);
+    double tolerance = rounds ? 0x1p-8 : 1e-5;
+    // With an int8 cache, which the reference rounds in the same way, the CPU's queries and weights are
+    // int16.
+    if (is_int8_ && GetParam().kernels != nullptr) tolerance = 0x1p-11;
+    expect_agreement(add(attend, {input(heads * dim, 1)}, heads * dim), tokens, tolerance);
   }
+
+  bool is_int8_ = false;
 };
 
 TEST_P(AttentionTest, AwkwardHeads) {
@@ -221,6 +227,15 @@ TEST_P(AttentionTest, SkippingTheFirstRow) {
 }
 
 TEST_P(AttentionTest, SeveralSpans) { expect_attention(2, 1, 3, 1040, kWholeSequence); }
+
+TEST_P(AttentionTest, Int8Cache) {
+  if (!GetParam().allow_16_bit) GTEST_SKIP() << "an int8 cache is the same in every precision";
+  is_int8_ = true;
+  expect_attention(1, 1, 1, 9, kWholeSequence);
+  expect_attention(6, 2, 5, 70, kWholeSequence, true);
+  expect_attention(7, 1, 80, 12, kWholeSequence);
+  expect_attention(2, 1, 6, 530, 37);
+}
 
 INSTANTIATE_TEST_SUITE_P(All, RowTest, ::testing::ValuesIn(targets()), target_name);
 INSTANTIATE_TEST_SUITE_P(All, AttentionTest, ::testing::ValuesIn(targets()), target_name);

@@ -79,6 +79,13 @@ TEST_F(CacheLayoutTest, AConvolutionsStateIsChargedAsF32BesideABf16KvCache) {
             (Bytes{kState, 100 * kKeysAndValues * 2, kState}));
 }
 
+TEST_F(CacheLayoutTest, AnInt8CacheIsChargedAByteForEachValueAndAScaleForEachHead) {
+  constexpr int64_t kToken = kKeysAndValues + 2 * 2 * 4;
+  EXPECT_EQ(cache_by_layer(open({.kv_cache = "int8"})->program(), 100, Precision::kF32),
+            (Bytes{100 * kToken, 40 * kToken}));
+  EXPECT_TRUE(fails_with([&] { open({.kv_cache = "int4"}); }, {"int4", "auto or int8"}));
+}
+
 TEST_F(CacheLayoutTest, ASharedCacheIsChargedOnceToItsOwner) {
   const auto runtime = open({}, share_first_kv_cache);
   EXPECT_EQ(cache_by_layer(runtime->program(), 100, Precision::kAuto), (Bytes{100 * kKeysAndValues * 2, 0}));

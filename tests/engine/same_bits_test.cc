@@ -38,6 +38,7 @@ struct Architecture {
   const char* name;
   void (*write)(const TempFolder& folder);
   bool is_recurrent = false;
+  bool has_int8 = true;  // whether an int8 KV cache suits any of its caches
 
   // Recurrent state is kept only at the ends of pages.
   int64_t reusable(int64_t shared) const { return is_recurrent ? shared / 64 * 64 : shared; }
@@ -172,6 +173,58 @@ TEST_P(SameBitsTest, APromptScoresAsItWasGeneratedThoughItIsCached) {
   EXPECT_TRUE(std::ranges::equal(std::span(request->prompt_logprobs).last(60), reply.logprobs));
 }
 
+// Each engine is a restart. The first keeps the text's end, the prompt's end and a resume point on the way,
+// which is at 512 tokens, or in a recurrent model 256 tokens before the prompt's end.
+TEST_P(SameBitsTest, ARestartResumesFromDisk) {
+  const TempFolder cache;
+  const ModelOptions options{
+      .threads = 1, .batch_size = 100, .speculation = {.tokens = 2}, .cache_dir = cache.path()};
+  Engine cold(name(), {.threads = 1, .speculation = {.enabled = false}});
+  const auto reused_by = [&](Engine& engine, const Tokens& prompt, int64_t reply_length) {
+    const auto request = engine.submit(prompt, seeded(1, reply_length));
+    EXPECT_TRUE(drain(engine, *request) == drain(cold, *cold.submit(prompt, seeded(1, reply_length))));
+    EXPECT_EQ(engine.counters().pages_used, 0);
+    return std::pair(request->reused, request->tokens);
+  };
+  const auto after_restart = [&](const Tokens& prompt, int64_t reply_length = 4) {
+    Engine engine(name(), options);
+    return reused_by(engine, prompt, reply_length);
+  };
+
+  const Tokens prompt = random_tokens(710, 1);
+  const auto [at_first, text] = after_restart(prompt, 130);
+  EXPECT_EQ(at_first, 0);
+  EXPECT_EQ(after_restart(prompt).first, 704);
+  EXPECT_EQ(after_restart(text).first, 832);
+  Tokens branch = prompt;
+  branch[520] = (branch[520] + 1) % kTinyVocabulary;
+  EXPECT_EQ(after_restart(branch).first, GetParam().is_recurrent ? 448 : 512);
+
+  // The disk continues a prefix that is in memory, and that ends within a page.
+  Engine engine(name(), options);
+  reused_by(engine, {prompt.begin(), prompt.begin() + 300}, 1);
+  EXPECT_EQ(reused_by(engine, prompt, 4).first, 704);
+}
+
+TEST_P(SameBitsTest, AnInt8KvCacheGivesOneReplyInAnyBatchAfterAnyRewindAndFromTheCache) {
+  const auto prompt = [](int i) { return random_tokens(150 + 31 * i, 1); };
+  Engine cold(name(), {.threads = 1, .speculation = {.enabled = false}, .kv_cache = "int8"});
+  Engine busy(name(), {.threads = 2, .batch_size = 37, .speculation = {.tokens = 3}, .kv_cache = "int8"});
+  std::vector<std::shared_ptr<Request>> requests(3);
+  for (int i = 0; i < 3; ++i) requests[i] = busy.submit(prompt(i), seeded(i, 80));
+  for (int i = 0; i < 3; ++i) {
+    GenerateOptions afresh = seeded(i, 80);
+    afresh.reuse_prefix = false;
+    const ScoredReply reply = drain(busy, *requests[i]);
+    EXPECT_TRUE(reply == drain(cold, *cold.submit(prompt(i), afresh))) << i;
+    if (i == 0) {
+      EXPECT_EQ(reply != alone(prompt(i), afresh), GetParam().has_int8);
+    }
+  }
+  EXPECT_GE(requests[2]->reused, 128);
+  EXPECT_GT(requests[2]->drafts.checked, requests[2]->drafts.accepted);
+}
+
 TEST_P(SameBitsTest, TheCacheKeepsToItsCap) {
   const Runtime unlimited(name(), {});
   const int64_t cap = 3 * unlimited.deployment().cache_bytes(1200);
@@ -183,10 +236,10 @@ TEST_P(SameBitsTest, TheCacheKeepsToItsCap) {
 
 INSTANTIATE_TEST_SUITE_P(Each, SameBitsTest,
                          ::testing::Values(Architecture{"Windows", write_tiny_model},
-                                           Architecture{"Compressors", write_tiny_deepseek},
+                                           Architecture{"Compressors", write_tiny_deepseek, false, false},
                                            Architecture{"Convolutions", write_tiny_lfm2},
                                            Architecture{"Recurrence", write_tiny_qwen3_5, true},
-                                           Architecture{"Ngrams", write_tiny_qwen4, true}),
+                                           Architecture{"Ngrams", write_tiny_qwen4, true, false}),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace

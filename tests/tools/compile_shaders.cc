@@ -29,7 +29,7 @@ int main(int argc, char** argv) {
   if (adapter.fp8_side > 0)
     variants.push_back({"product_fp8", {static_cast<uint32_t>(Codes::kE4M3), side, threads}});
   for (const uint32_t quads : {16, 32, 128}) {
-    for (const uint32_t bytes : {8, 16})
+    for (const uint32_t bytes : {4, 8, 16})
       variants.insert(variants.end(), {{"attend", {1, quads, bytes}}, {"attend", {4, quads, bytes}}});
   }
 

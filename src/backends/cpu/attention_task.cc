@@ -19,7 +19,7 @@ AttentionTask::AttentionTask(const Step& step, const Node& node, BufferSizes& si
     : step_(step),
       node_(node),
       op_(std::get<Attend>(node.op)),
-      kernel_(step.attention()),
+      kernel_(step.program.caches[op_.keys].is_int8 ? step.kernels.int8_cache : step.attention()),
       group_(op_.heads / op_.kv_heads),
       tile_rows_(std::max<int64_t>(1, kQueriesPerItem / group_)),
       padded_dim_(step.page_layout.caches[op_.values].padded_dim),
@@ -106,14 +106,24 @@ void AttentionTask::attend_span(const Tile& tile, int64_t kv_head, int64_t span,
   const auto in_span = [&](int64_t position) {
     return static_cast<int32_t>(std::clamp<int64_t>(position - span * kSpanKeys, 0, kSpanKeys));
   };
-  SpanJob job{.dim = op_.head_dim, .padded_dim = padded_dim_, .workspace = workspace.span};
-  const int32_t end_key = in_span(batch.positions[tile.first_row + tile.rows - 1] + 1);
+  const auto page_at = [&](int64_t position) {
+    return batch.page(tile.first_row, step_.program.caches[op_.keys].pool, position);
+  };
+  SpanJob job{.head_bytes = step_.page_layout.caches[op_.keys].head_bytes,
+              .dim = op_.head_dim,
+              .padded_dim = padded_dim_,
+              .workspace = workspace.span};
+  const int64_t end_position = batch.positions[tile.first_row + tile.rows - 1] + 1;
+  const int32_t end_key = in_span(end_position);
+  const uint32_t** upcoming = job.upcoming;  // this span's values, and then the next span's keys
   for (int64_t i = in_span(first_key(tile.first_row)) / kPageRows; i * kPageRows < end_key; ++i) {
-    const PageId page =
-        batch.page(tile.first_row, step_.program.caches[op_.keys].pool, span * kSpanKeys + i * kPageRows);
+    const PageId page = page_at(span * kSpanKeys + i * kPageRows);
     job.keys[i] = step_.paged_caches->head(op_.keys, page, kv_head);
-    job.values[i] = step_.paged_caches->head(op_.values, page, kv_head);
+    job.values[i] = *upcoming++ = step_.paged_caches->head(op_.values, page, kv_head);
   }
+  for (int64_t at = (span + 1) * kSpanKeys; at < std::min(end_position, (span + 2) * kSpanKeys);
+       at += kPageRows)
+    *upcoming++ = step_.paged_caches->head(op_.keys, page_at(at), kv_head);
 
   const int64_t queries = tile.rows * group_;
   for (int64_t first = 0; first < queries; first += kQueryTile) {
@@ -127,6 +137,7 @@ void AttentionTask::attend_span(const Tile& tile, int64_t kv_head, int64_t span,
       job.end[q] = in_span(batch.positions[row] + 1);
     }
     kernel_.attend(job);
+    job.upcoming[0] = nullptr;
     for (int q = 0; !split_ && q < job.count; ++q) {
       step_.kernels.merge(job.partials + q * partial_floats_, padded_dim_,
                           workspace.totals + (first + q) * partial_floats_);

@@ -132,6 +132,8 @@ class CpuExecutable final : public Executable {
     return seconds;
   }
 
+  std::vector<PageMemory*> page_memories() override { return {&*paged_caches_}; }
+
  private:
   // Called in every run, because loading a later executable may have moved the scratch.
   void find_buffers() {
@@ -275,7 +277,11 @@ class CpuDevice final : public Device {
     }
     return fmt::format("cpu: {} kernels, {} {}, {}, {} cache", options_.kernels->name, options_.threads,
                        options_.threads == 1 ? "thread" : "threads", fmt::join(products, ", "),
-                       narrow ? "bf16" : "f32");
+                       kv_cache_name(program, cache_type(program, options_)));
+  }
+
+  std::string identity() const override {
+    return fmt::format("{} on {}", options_.kernels->name, cpu_name());
   }
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {

@@ -107,6 +107,8 @@ struct MatrixKernel {
 // Paged attention. For each head, a page of the KV cache holds, in 32-bit units of one f32 or two bf16:
 //   keys   [dimension unit][kKeysPerPage], so that a vector holds one dimension of many keys;
 //   values [key unit][padded dimensions].
+// In int8, a head starts with an f32 scale for each of the page's rows. A unit then has four codes, whose
+// bytes are in the order 0 2 1 3, so that shifts alone widen them to two pairs of int16.
 
 inline constexpr int64_t kKeysPerPage = 64;
 inline constexpr int64_t kSpanPages = 8;  // per span of keys; spans start at fixed positions in any batch
@@ -129,6 +131,9 @@ struct SpanJob {
   int32_t end[kQueryTile];
   const uint32_t* keys[kSpanPages];  // the span's pages; null if no query reads one
   const uint32_t* values[kSpanPages];
+  // For prefetching: pages of `head_bytes` each that this thread will read next, in order, ending with null.
+  const uint32_t* upcoming[2 * kSpanPages + 1];
+  int64_t head_bytes;
   int64_t dim;
   int64_t padded_dim;  // a multiple of 16
   float* partials;     // [count][padded_dim + kPartialExtra]
@@ -233,6 +238,7 @@ struct KernelTable {
   const MatrixKernel* (*int8_product)(Codes codes, int64_t group);
   AttentionKernel f32_cache;
   AttentionKernel bf16_cache;
+  AttentionKernel int8_cache;  // has only load_query and attend
   void (*merge)(const float* partial, int64_t padded_dim, float* total);
   void (*recurrent_conv)(const ConvJob& job);
   void (*delta_rule)(const DeltaJob& job);

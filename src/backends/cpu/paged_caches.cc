@@ -1,5 +1,8 @@
 #include "backends/cpu/paged_caches.h"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/kernels.h"
@@ -42,6 +45,32 @@ void write_bf16_value(const float* x, int64_t dim, bool second, bool newest, uin
   }
 }
 
+// The byte of a 32-bit unit that holds code `index` of a run: see backends/cpu/kernels.h.
+int64_t byte_in_unit(int64_t index) { return (index & 1) << 1 | (index >> 1 & 1); }
+
+// Quantises one head of the row at `slot` of a page, as CacheInfo::is_int8 describes. The unit's other bytes
+// may be stale, which is harmless, since attention multiplies them by an integer zero.
+void write_int8(const float* x, const PageLayout::Cache& place, int64_t slot, uint32_t* units) {
+  const int64_t dim = place.layout.head_dim;
+  uint32_t largest = 0;  // compared as integers, among which a NaN is the largest
+  for (int64_t d = 0; d < dim; ++d) largest = std::max(largest, std::bit_cast<uint32_t>(x[d]) & 0x7FFFFFFF);
+  const float scale = std::bit_cast<float>(largest) / 127;
+  units[slot] = std::bit_cast<uint32_t>(scale);
+
+  const float divisor = std::isnormal(scale) ? scale : INFINITY;
+  const auto code = [&](int64_t d) {
+    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+    return static_cast<uint8_t>(std::bit_cast<uint32_t>(x[d] / divisor + 0x1.8p23F));
+  };
+  auto* bytes = reinterpret_cast<uint8_t*>(units + kPageRows);
+  if (place.layout.form == CacheForm::kKeys) {
+    for (int64_t d = 0; d < dim; ++d) bytes[4 * (d / 4 * kPageRows + slot) + byte_in_unit(d)] = code(d);
+  } else {
+    bytes += slot / 4 * 4 * place.padded_dim + byte_in_unit(slot);
+    for (int64_t d = 0; d < dim; ++d) bytes[4 * d] = code(d);
+  }
+}
+
 }  // namespace
 
 PageLayout::PageLayout(const Program& program, DType type)
@@ -50,7 +79,9 @@ PageLayout::PageLayout(const Program& program, DType type)
     const bool is_gathered = cache.form == CacheForm::kKeysAsValues || cache.form == CacheForm::kPicked;
     const int64_t padded_dim = round_up(cache.head_dim, is_gathered ? 32 : 16);
     const int64_t stored_dim = cache.form == CacheForm::kKeys ? cache.head_dim : padded_dim;
-    const int64_t head_bytes = 4 * cache.page_rows() * ceil_div(stored_dim * dtype_bits(cache.type), 32);
+    const int64_t scales = cache.type == DType::kI8 ? 1 : 0;
+    const int64_t head_bytes =
+        4 * cache.page_rows() * (scales + ceil_div(stored_dim * dtype_bits(cache.type), 32));
     caches[cache.id] = {cache, padded_dim, head_bytes, page_bytes[cache.pool]};
     page_bytes[cache.pool] += cache.heads * head_bytes;
   }
@@ -91,7 +122,9 @@ void PagedCaches::append(CacheId cache, const Batch& batch, int64_t row, const f
   const bool newest = row + 1 == batch.rows() || batch.sequence_of_row[row + 1] != batch.sequence_of_row[row];
   for (int64_t h = 0; h < layout.heads; ++h, x += layout.head_dim) {
     uint32_t* units = head(cache, batch.page(row, place.layout.pool, index), h);
-    if (layout.form == CacheForm::kKeys) {
+    if (layout.type == DType::kI8) {
+      write_int8(x, place, slot, units);
+    } else if (layout.form == CacheForm::kKeys) {
       write_key(x, layout.head_dim, bf16, units + slot);
     } else if (!bf16) {
       std::memcpy(units + slot * place.padded_dim, x, 4 * layout.head_dim);
@@ -108,6 +141,14 @@ void PagedCaches::copy(const PageCopy& copy) const {
   if (bytes == 0) return;  // the pool's caches are all on other devices
   std::byte* pages = pools_[copy.pool].data();
   std::memcpy(pages + copy.to * bytes, pages + copy.from * bytes, bytes);
+}
+
+void PagedCaches::export_page(int32_t pool, PageId page, std::span<std::byte> bytes) {
+  std::copy_n(pools_[pool].data() + page * page_bytes(pool), page_bytes(pool), bytes.begin());
+}
+
+void PagedCaches::import_page(int32_t pool, PageId page, std::span<const std::byte> bytes) {
+  std::ranges::copy(bytes, pools_[pool].data() + page * page_bytes(pool));
 }
 
 }  // namespace telquel::cpu

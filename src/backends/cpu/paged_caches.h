@@ -28,7 +28,7 @@ struct PageLayout {
 };
 
 // The memory of the KV cache and the other caches on the CPU, addressed by page as in paged attention.
-class PagedCaches {
+class PagedCaches final : public PageMemory {
  public:
   PagedCaches(PageLayout layout, const Limits& limits);
 
@@ -39,6 +39,10 @@ class PagedCaches {
                       int64_t kv_head = 0) const;
   void append(CacheId cache, const Batch& batch, int64_t row, const float* x) const;
   void copy(const PageCopy& copy) const;
+
+  int64_t page_bytes(int32_t pool) const override { return layout_.page_bytes[pool]; }
+  void export_page(int32_t pool, PageId page, std::span<std::byte> bytes) override;
+  void import_page(int32_t pool, PageId page, std::span<const std::byte> bytes) override;
 
  private:
   PageLayout layout_;

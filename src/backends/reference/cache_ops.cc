@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <span>
 
 #include "backends/reference/evaluator.h"
 
@@ -19,6 +21,16 @@ void weigh(const std::vector<double>& scores, const std::vector<const float*>& v
     for (int64_t d = 0; i < values.size() && d < dim; ++d) sums[d] += weight * values[i][d];
   }
   for (int64_t d = 0; d < dim; ++d) out[d] = static_cast<float>(sums[d] / total);
+}
+
+// Replaces a head's values by what an int8 cache gives back for them: see CacheInfo::is_int8.
+void round_to_int8(std::span<float> head) {
+  float largest = 0;
+  for (const float value : head)
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : INFINITY;
+  const float scale = largest / 127;
+  for (float& value : head)
+    value = scale < std::numeric_limits<float>::min() ? 0 : std::nearbyint(value / scale) * scale;
 }
 
 std::vector<double> unit_vector(const float* x, int64_t dim) {
@@ -61,8 +73,12 @@ Row& Evaluator::cache_row(CacheId cache, int64_t row, int64_t index) {
 Table Evaluator::compute(const Append& op) {
   for (int64_t r = 0; r < batch->rows(); ++r) {
     const int64_t index = program.finished_rows(op.cache, batch->positions[r] - 1);
-    if (program.finished_rows(op.cache, batch->positions[r]) > index)
-      cache_row(op.cache, r, index) = input(0)[r];
+    if (program.finished_rows(op.cache, batch->positions[r]) == index) continue;
+    Row& row = cache_row(op.cache, r, index) = input(0)[r];
+    const CacheInfo& cache = program.caches[op.cache];
+    const int64_t dim = cache.width / cache.heads;
+    for (int64_t h = 0; cache.is_int8 && h < cache.heads; ++h)
+      round_to_int8(std::span(row).subspan(h * dim, dim));
   }
   return {};
 }

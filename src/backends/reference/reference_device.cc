@@ -1,5 +1,7 @@
 #include "backends/reference/reference_device.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "backends/reference/evaluator.h"
@@ -9,10 +11,11 @@
 namespace telquel {
 namespace {
 
-class ReferenceExecutable final : public Executable {
+class ReferenceExecutable final : public Executable, PageMemory {
  public:
   explicit ReferenceExecutable(const Program& program)
       : program_(program),
+        caches_(lay_out_caches(program, DType::kF32)),
         state_{program},
         last_reader_(program.values.size()),
         seconds_(program.nodes.size()) {
@@ -46,9 +49,44 @@ class ReferenceExecutable final : public Executable {
 
   std::span<const float> read(ValueId value, int64_t row) const override { return state_.values[value][row]; }
   std::vector<double> node_seconds() const override { return seconds_; }
+  std::vector<PageMemory*> page_memories() override { return {this}; }
 
  private:
+  // An exported page is [cache][row][width] floats, even for an int8 cache, whose rows are held dequantised.
+  int64_t page_bytes(int32_t pool) const override {
+    int64_t bytes = 0;
+    for (const CacheLayout& cache : caches_)
+      bytes += cache.pool == pool ? 4 * cache.page_rows() * cache.heads * cache.head_dim : 0;
+    return bytes;
+  }
+  void export_page(int32_t pool, PageId page, std::span<std::byte> bytes) override {
+    auto out = bytes.begin();
+    for (const std::span<std::byte> row : rows_of(pool, page)) out = std::ranges::copy(row, out).out;
+  }
+  void import_page(int32_t pool, PageId page, std::span<const std::byte> bytes) override {
+    for (const std::span<std::byte> row : rows_of(pool, page)) {
+      std::ranges::copy(bytes.first(row.size()), row.begin());
+      bytes = bytes.subspan(row.size());
+    }
+  }
+
+  // Returns a page's rows in all caches of the pool. Rows that have never been written are created as zeros.
+  std::vector<std::span<std::byte>> rows_of(int32_t pool, PageId page) {
+    std::vector<std::span<std::byte>> rows;
+    for (const CacheLayout& cache : caches_) {
+      if (cache.pool != pool) continue;
+      reference::Table& table = state_.pages[cache.id][page];
+      table.resize(cache.page_rows());
+      for (reference::Row& row : table) {
+        row.resize(cache.heads * cache.head_dim);
+        rows.push_back(std::as_writable_bytes(std::span(row)));
+      }
+    }
+    return rows;
+  }
+
   const Program& program_;
+  std::vector<CacheLayout> caches_;
   reference::Evaluator state_;
   std::vector<const Node*> last_reader_;
   std::vector<double> seconds_;
@@ -56,9 +94,13 @@ class ReferenceExecutable final : public Executable {
 
 class ReferenceDevice final : public Device {
  public:
-  std::string describe(const Program& /*program*/) const override {
-    return "reference: scalar, one thread, f32 values and cache";
+  std::string describe(const Program& program) const override {
+    const std::string_view cache = kv_cache_name(program, DType::kF32);
+    return fmt::format("reference: scalar, one thread, f32 values and {}cache",
+                       cache == "f32" ? "" : "int8 ");
   }
+
+  std::string identity() const override { return "reference"; }
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {
     int64_t bytes = 0;

@@ -34,7 +34,7 @@ struct Recording {
   int64_t last_step = 0;
 };
 
-class VulkanExecutable final : public Executable {
+class VulkanExecutable final : public Executable, PageMemory {
  public:
   VulkanExecutable(Context& context, Pipelines& pipelines, FixedBuffers& fixed, const Program& program,
                    const Limits& limits, Plan plan, int threads)
@@ -70,16 +70,10 @@ class VulkanExecutable final : public Executable {
 
   void run(const Batch& batch) override {
     latest_ = nullptr;
-    if (!failure_.empty()) throw Error(ErrorCode::kIo, failure_);
-    try {
+    use_device([&] {
       copy_pages(batch.page_copies);
       if (batch.rows() > 0) run_rows(batch);
-    } catch (const Error& error) {
-      // After a device error, fail every later run too: the cache may be half written, and commands may still
-      // be pending.
-      if (error.code() == ErrorCode::kIo) failure_ = error.what();
-      throw;
-    }
+    });
   }
 
   std::span<const float> read(ValueId value, int64_t row) const override {
@@ -103,7 +97,63 @@ class VulkanExecutable final : public Executable {
     return seconds;
   }
 
+  std::vector<PageMemory*> page_memories() override { return {this}; }
+
  private:
+  // After a device error, every later use fails too: the cache may be half written, and commands may still be
+  // pending.
+  void use_device(const auto& action) {
+    if (!failure_.empty()) throw Error(ErrorCode::kIo, failure_);
+    try {
+      action();
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kIo) failure_ = error.what();
+      throw;
+    }
+  }
+
+  // An exported page is that page of each of the pool's caches, one after another.
+  int64_t page_bytes(int32_t pool) const override {
+    int64_t bytes = 0;
+    for (const CachePages& cache : plan_.caches) bytes += cache.pool == pool ? cache.page_bytes : 0;
+    return bytes;
+  }
+  void export_page(int32_t pool, PageId page, std::span<std::byte> bytes) override {
+    const std::byte* staged = host_page(pool);
+    transfer_page(pool, page, Buffer::kHost);
+    std::copy_n(staged, bytes.size(), bytes.begin());
+  }
+  void import_page(int32_t pool, PageId page, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, host_page(pool));
+    transfer_page(pool, page, Buffer::kDevice);
+  }
+
+  // Returns the staging buffer, with room for a page of the pool.
+  std::byte* host_page(int32_t pool) {
+    if (host_page_.bytes() < page_bytes(pool)) host_page_ = Buffer(context_, page_bytes(pool), Buffer::kHost);
+    return host_page_.data();
+  }
+
+  void transfer_page(int32_t pool, PageId page, Buffer::Side destination) {
+    if (page_bytes(pool) == 0) return;
+    use_device([&] {
+      Commands commands(context_);
+      int64_t staged = 0;
+      for (const CachePages& cache : plan_.caches) {
+        if (cache.pool != pool) continue;
+        const Place place = cache.page(page);
+        if (destination == Buffer::kHost) {
+          commands.copy(buffers_[place.buffer], place.offset, host_page_, staged, place.bytes);
+        } else {
+          commands.copy(host_page_, staged, buffers_[place.buffer], place.offset, place.bytes);
+        }
+        staged += place.bytes;
+      }
+      commands.start();
+      commands.wait();
+    });
+  }
+
   uint32_t most_timestamps() const { return program_.nodes.size() + 2; }
 
   // Throws unless the plan fits in free device memory. Some drivers would silently spill the excess to host
@@ -278,6 +328,7 @@ class VulkanExecutable final : public Executable {
   Buffer host_batch_;
   Buffer host_feeds_;
   Buffer host_kept_;
+  Buffer host_page_;
   std::map<ValueId, int64_t> kept_offsets_;
   Owned<VkQueryPool> timestamps_;
 

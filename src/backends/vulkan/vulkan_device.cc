@@ -35,7 +35,15 @@ class VulkanDevice final : public Device {
     }
     return fmt::format("{}: subgroups of {}, {} weights x f32 inputs{}, {} cache", context_.name(),
                        abilities.subgroup_size, fmt::join(formats, " and "), cooperative,
-                       abilities.kv_type == DType::kBf16 ? "bf16" : "f32");
+                       kv_cache_name(program, abilities.kv_type));
+  }
+
+  // The pipeline cache's UUID changes with the driver's shader compiler.
+  std::string identity() const override {
+    const Adapter& adapter = context_.adapter();
+    return fmt::format("{}, {} {}, subgroups of {}, {:02x}", adapter.info.name, adapter.info.driver,
+                       adapter.properties.driverVersion, adapter.info.subgroup_size,
+                       fmt::join(adapter.properties.pipelineCacheUUID, ""));
   }
 
   int64_t page_bytes(const Program& program, int32_t pool) const override {

@@ -99,6 +99,11 @@ Descriptor::Descriptor(const Path& path, int flags)
   if (fd_ < 0) fail_with_errno("open", path);
 }
 
+Descriptor::Descriptor(const Descriptor& folder, const std::string& name, int flags)
+    : path_(folder.path_ / name), fd_(::openat(folder.fd_, name.c_str(), flags | O_CLOEXEC, 0600)) {
+  if (fd_ < 0) fail_with_errno("open", path_);
+}
+
 Descriptor::~Descriptor() { ::close(fd_); }
 
 void Descriptor::write(std::string_view bytes) const { write_all(fd_, path_, bytes); }

@@ -15,11 +15,14 @@ class Descriptor {
  public:
   // `flags` are open(2)'s. Throws kNotFound or kIo, naming the path.
   Descriptor(const Path& path, int flags);
+  // Opens a file of the open `folder`, and creates it with mode 0600 if `flags` ask for that.
+  Descriptor(const Descriptor& folder, const std::string& name, int flags);
   ~Descriptor();
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
 
   int get() const { return fd_; }
+  const Path& path() const { return path_; }
   void write(std::string_view bytes) const;
 
  private:

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/os/file.h"
 
@@ -14,7 +17,24 @@ namespace telquel {
 using InputObserver = void (*)(const Path& path, bool mapped, std::string_view state);
 inline std::atomic<InputObserver> input_observer;
 
+// While one of these exists, it records each file that its thread opens: the file's name, and then its
+// contents, which are left empty if it is mapped.
+struct InputRecord {
+  InputRecord() : outer(std::exchange(current, this)) {}
+  ~InputRecord() { current = outer; }
+  InputRecord(const InputRecord&) = delete;
+  InputRecord& operator=(const InputRecord&) = delete;
+
+  static inline thread_local InputRecord* current = nullptr;
+  InputRecord* outer;
+  std::vector<std::string> names_and_contents;
+};
+
 inline void observe_input(const Path& path, bool mapped, std::string_view state) {
+  if (InputRecord* record = InputRecord::current) {
+    record->names_and_contents.push_back(path.filename());
+    record->names_and_contents.emplace_back(mapped ? std::string_view() : state);
+  }
   if (const InputObserver observer = input_observer) observer(path, mapped, state);
 }
 

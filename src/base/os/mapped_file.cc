@@ -106,6 +106,15 @@ bool MappedFile::is_at_location() const {
   return now && now->is_same_file(version_);
 }
 
+std::string MappedFile::identity() const {
+  struct stat status{};
+  if (::stat(location_.c_str(), &status) != 0 || version_in(status) != version_)
+    fail(ErrorCode::kIo, "{} changed while it was being opened; try again", name_.string());
+  return fmt::format("{} {} {} {}.{} {}.{}", location_.string(), status.st_ino, status.st_size,
+                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
+                     status.st_ctim.tv_nsec);
+}
+
 void MappedFile::require_unchanged() const {
   const std::optional<FileVersion> now = FileVersion::of(location_);
   if (now && now->is_same_file(version_) && *now != version_) fail_as_changed();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "base/os/file.h"
 
@@ -37,6 +38,10 @@ class MappedFile {
   const Path& location() const { return location_; }
   // False once the file has been renamed, deleted or replaced. None of those changes the mapped bytes.
   bool is_at_location() const;
+  // Returns a text that stands for the mapped bytes, even in another process or after a reboot: the file's
+  // location, inode, size and times. It has the status change time, which a program cannot set back, and not
+  // the device's number, which may differ after each mount. Throws kIo if the file has changed or moved.
+  std::string identity() const;
 
   // Throws kIo if reading the mapping raised SIGBUS, or if the file is still at location() and has been
   // written.

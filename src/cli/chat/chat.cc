@@ -112,6 +112,7 @@ class Chat final : public Command {
     reasoning_.declare(flags);
     declare_option(flags, options_, "context");
     declare_generation(flags, generate_);
+    declare_cache_dir(flags, options_);
     declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     flags.examples(R"(  telquel chat HuggingFaceTB/SmolLM2-135M-Instruct

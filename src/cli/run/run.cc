@@ -55,6 +55,7 @@ class Run final : public Command {
     declare_generation(flags, generate_);
     flags.text("--json-schema", "FILE", schema_,
                "Reply with JSON that satisfies this schema, or one given as {...}");
+    declare_cache_dir(flags, options_);
     declare_speculation(flags, options_);
     declare_model_options(flags, options_);
     declare_diagnostics(flags);
@@ -175,9 +176,12 @@ class Run final : public Command {
   std::vector<TokenId> generate(const Model& model, const std::vector<TokenId>& prompt) {
     std::optional<verify::OracleWriter> oracle;
     if (!oracle_file_.empty()) oracle.emplace(oracle_file_, prompt, model.context(), oracle_top_k_);
-    generate_.on_tap = [&](std::string_view name, int64_t position, std::span<const float> values) {
-      if (position < std::ssize(prompt)) dumps_.add(name, values);
-    };
+    generate_.reuse_prefix = !options_.cache_dir.empty();  // only a later process could reuse this prompt
+    if (!options_.taps.empty()) {
+      generate_.on_tap = [&](std::string_view name, int64_t position, std::span<const float> values) {
+        if (position < std::ssize(prompt)) dumps_.add(name, values);
+      };
+    }
     generate_.on_logits = [&](int64_t position, std::span<const float> logits) {
       timing_.pause();
       if (position < std::ssize(prompt)) {

@@ -110,6 +110,7 @@ class Perplexity final : public Command {
     ModelOptions options = model_.options;
     options.precision = baseline_precision_.value_or(options.precision);
     options.fp8_activations = options.published_rounding = false;
+    options.kv_cache = "auto";
     options.overrides.clear();
     options.architecture.clear();
     return verify::NamedModel{*baseline_, std::move(options)};

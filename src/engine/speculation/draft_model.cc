@@ -16,6 +16,9 @@ ModelOptions options_for_draft(const ModelOptions& target) {
   options.devices = target.devices;
   options.isa = target.isa;
   options.precision = target.precision;
+  options.kv_cache = target.kv_cache;
+  options.cache_dir = target.cache_dir;
+  options.cache_dir_bytes = target.cache_dir_bytes;
   options.threads = choose_threads(target.threads, {});
   options.batch_size = target.batch_size;
   options.parallel = target.parallel;
@@ -70,7 +73,8 @@ DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, con
 
 void DraftModel::load() {
   runtime_.load();
-  scheduler_ = std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), INT64_MAX);
+  scheduler_ =
+      std::make_unique<Scheduler>(runtime_.pages(), runtime_.limits(), INT64_MAX, runtime_.disk_cache());
 }
 
 int64_t DraftModel::room(const Request& request) const {

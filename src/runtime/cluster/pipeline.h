@@ -25,6 +25,8 @@ class Pipeline final : public Executable {
   void run(const Batch& batch) override;
   std::span<const float> read(ValueId value, int64_t row) const override;
   std::vector<double> node_seconds() const override { return seconds_; }
+  // This rank's alone, so they hold only a part of each page.
+  std::vector<PageMemory*> page_memories() override { return chain_->page_memories(); }
 
   // The main loop of every rank but 0: receives chunks, runs them and sends them on, until the cluster
   // throws.

@@ -49,6 +49,17 @@ def test_each_rank_has_its_own_devices_and_taps_come_home(telquel, binary, model
         np.testing.assert_array_equal(one[key], two[key])
 
 
+def test_ranks_take_rank_0s_kv_cache_and_refuse_a_cache_folder(telquel, binary, model_to_split, tmp_path):
+    run = ("run", model_to_split("devstral"), "--ids", "1,2,3,4,5", "--prefill-only", "-t", 1)
+    int8 = (*run, "--kv-cache", "int8", "--dump-logits")
+    telquel(*int8, tmp_path / "one.npy")
+    mpirun(binary, (*int8, tmp_path / "two.npy"), run)
+    np.testing.assert_array_equal(np.load(tmp_path / "one.npy"), np.load(tmp_path / "two.npy"))
+    refused = mpirun(binary, *[(*run, "--cache-dir", tmp_path / "cache")] * 2, check=False)
+    assert refused.returncode != 0
+    assert "leave out --cache-dir" in refused.stderr
+
+
 def planned_shards(telquel, model):
     ranks = json.loads(telquel("inspect", model, "--ranks", 3, "--json").stdout)["ranks"]
     return [set(rank["shards"]) for rank in ranks]

@@ -15,9 +15,11 @@ import tekken_files
 import test_descriptions
 import test_draft_head
 import test_experts
+import test_int8_cache
 import test_not_finite
 import test_parity
 import test_qwen4_draft_head
+from cache_dirs import assert_run_resumes
 from gpus import TOOLS, unavailable
 from ngram_table import assert_reads_little_of_the_table
 from predictions import predict
@@ -26,6 +28,7 @@ from reference.traces import Trace
 from serving import serve
 
 checkpoint, run_trace = test_parity.checkpoint, test_parity.run_trace
+rounding_case = test_int8_cache.rounding_case
 odd = test_descriptions.odd
 drafted, reference = test_draft_head.drafted, test_draft_head.reference
 F32 = ("--precision", "f32")
@@ -139,6 +142,17 @@ def test_mixtures_do_not_depend_on_the_batch(mixture, name):
 def test_a_nan_in_each_kind_of_tensor_is_an_error(gpu, tmp_path, name):
     for key in test_not_finite.spoil_each_kind(name, tmp_path):
         test_not_finite.assert_refused(gpu("run", tmp_path, *test_not_finite.PROMPT, check=False), key)
+
+
+def test_an_int8_cache_rounds_as_described(gpu, logits_after, rounding_case):
+    folder, exact, expected = rounding_case
+    actual = logits_after(folder, test_int8_cache.IDS, "--kv-cache", "int8", program=gpu)
+    test_int8_cache.assert_rounds_alike(actual, exact[-1], expected[-1])
+
+
+def test_a_restart_resumes_from_disk(gpu, logits_after, tmp_path):
+    model = tekken_files.write_model(tmp_path, 1024)
+    assert_run_resumes(logits_after, model, tmp_path / "cache", program=gpu)
 
 
 def test_taps_change_no_bits(gpu, run_trace, tmp_path):

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/kernels/int8_cache.h"
 #include "backends/cpu/kernels/key_scores.h"
 #include "backends/cpu/kernels/shared_attention.h"
 
@@ -13,19 +14,26 @@ template <class Cache>
 class SpanAttention {
   using Math = typename Cache::Math;
   static constexpr int64_t kTileWidth = kAttentionVectors * kLanes;
+  static constexpr int64_t kScaleUnits = kIsInt8<Cache> ? kKeysPerPage : 0;  // at the start of a page
 
  public:
+  // An int16 query takes half of its slot, and its scale is the slot's last float.
   static void load_query(const float* query, int64_t dim, float scale, float* slot) {
-    for (int64_t d = 0; d < dim; d += Math::kColumns) {
-      float scaled[Math::kColumns];
-      for (int i = 0; i < Math::kColumns; i += kLanes)
-        store(scaled + i, load_some(query + d + i, dim - d - i) * scale);
-      store(slot + d / Math::kColumns * kLanes, Math::from_floats(scaled, Math::kColumns));
+    if constexpr (kIsInt8<Cache>) {
+      slot[parts(dim, 16) * 16 - 1] =
+          scale * quantise_to_int16(query, dim, dim, reinterpret_cast<int16_t*>(slot));
+    } else {
+      for (int64_t d = 0; d < dim; d += Math::kColumns) {
+        float scaled[Math::kColumns];
+        for (int i = 0; i < Math::kColumns; i += kLanes)
+          store(scaled + i, load_some(query + d + i, dim - d - i) * scale);
+        store(slot + d / Math::kColumns * kLanes, Math::from_floats(scaled, Math::kColumns));
+      }
     }
   }
 
   static void attend(const SpanJob& job) {
-    const SpanAttention span(job);
+    SpanAttention span(job);
     with_count<kQueryTile>(job.count, [&](auto n) { span.score<n.kCount>(); });
     for (int q = 0; q < job.count; ++q) span.weigh(q);
     with_count<kQueryTile>(job.count, [&](auto n) {
@@ -42,27 +50,57 @@ class SpanAttention {
       begin_ = min(begin_, job.begin[q]);
       end_ = max(end_, job.end[q]);
     }
+    int64_t upcoming = 0;
+    while (job.upcoming[upcoming] != nullptr) ++upcoming;
+    const int64_t pages = max(1, parts(end_, kKeysPerPage) - begin_ / kKeysPerPage);
+    const int64_t calls = pages * (kKeysPerPage / kTileWidth + job.count + parts(job.dim, kTileWidth));
+    lines_per_prefetch_ = parts(upcoming * job.head_bytes / kCacheLine, calls);
+  }
+
+  // Prefetches the next few lines of SpanJob::upcoming. All three phases call this at an even pace, so that
+  // memory is kept busy during the softmax too.
+  TELQUEL_INLINE void prefetch() {
+    for (int64_t lines = lines_per_prefetch_; lines > 0 && *upcoming_ != nullptr; --lines) {
+      __builtin_prefetch(*upcoming_ + prefetched_bytes_ / 4, 0, 2);
+      prefetched_bytes_ += kCacheLine;
+      if (prefetched_bytes_ < job_.head_bytes) continue;
+      prefetched_bytes_ = 0;
+      ++upcoming_;
+    }
+  }
+
+  static Vec scales_of(const uint32_t* const* pages, uint64_t key) {
+    return load(pages[key / kKeysPerPage] + key % kKeysPerPage);
   }
 
   bool is_last(int64_t page) const { return (page + 1) * kKeysPerPage >= end_; }
   int64_t partial_stride() const { return job_.padded_dim + kPartialExtra; }
 
   template <int kQueries>
-  [[gnu::noinline]] void score() const {
+  [[gnu::noinline]] void score() {
     for (int64_t key = begin_ / kTileWidth * kTileWidth; key < end_; key += kTileWidth) {
       const int64_t page = key / kKeysPerPage;
       const uint32_t* next = is_last(page) ? job_.values[begin_ / kKeysPerPage] : job_.keys[page + 1];
       OuterTile<Cache, kQueries, kAttentionVectors> tile;
-      tile.add({job_.queries, job_.padded_dim}, {job_.keys[page] + key % kKeysPerPage, kKeysPerPage}, 0,
-               parts(job_.dim, Cache::kPerUnit), next + key % kKeysPerPage);
+      const int64_t column = kScaleUnits + key % kKeysPerPage;
+      prefetch();
+      tile.add({job_.queries, job_.padded_dim}, {job_.keys[page] + column, kKeysPerPage}, 0,
+               parts(job_.dim, Cache::kPerUnit), next + column);
+      if constexpr (kIsInt8<Cache>) {
+        TELQUEL_UNROLL for (int i = 0; i < kQueries * kAttentionVectors; ++i) {
+          const int q = i / kAttentionVectors, v = i % kAttentionVectors;
+          tile.sums[q][v] = to_floats(as_bits(tile.sums[q][v])) * scales_of(job_.keys, key + v * kLanes) *
+                            job_.queries[(q + 1) * job_.padded_dim - 1];
+        }
+      }
       tile.write(job_.workspace->scores + key, kSpanKeys);
     }
   }
 
   // Turns one query's scores into softmax weights, exp(score - highest), and records their total.
-  void weigh(int q) const {
+  void weigh(int q) {
     constexpr int64_t kRun = 2 * kLanes;
-    const float* scores = job_.workspace->scores + q * kSpanKeys;
+    float* scores = job_.workspace->scores + q * kSpanKeys;
     float* weights = job_.workspace->weights + q * kSpanKeys;
     const int64_t begin = job_.begin[q];
     const int64_t end = max(begin, job_.end[q]);
@@ -84,16 +122,29 @@ class SpanAttention {
 
     Vec total{};
     for (int64_t key = begin_ / kRun * kRun; key < end_; key += kRun) {
+      if (key % kKeysPerPage == 0) prefetch();
       Vec run[2];
       TELQUEL_UNROLL for (int i = 0; i < 2; ++i) {
         run[i] =
             where_seen(key + i * kLanes, exp_nonpositive(load(scores + key + i * kLanes) - highest), Vec{});
       }
       total += run[0] + run[1];
-      TELQUEL_UNROLL for (int i = 0; i < kRun; i += Math::kColumns) {
-        store(weights + (key + i) / Math::kColumns * kLanes,
-              Math::from_floats(reinterpret_cast<const float*>(run) + i, Math::kColumns));
+      if constexpr (kIsInt8<Cache>) {
+        TELQUEL_UNROLL for (int i = 0; i < 2; ++i) {
+          const int64_t at = key + i * kLanes;
+          store(scores + at, where_seen(at, run[i] * scales_of(job_.values, at), Vec{}));
+        }
+      } else {
+        TELQUEL_UNROLL for (int i = 0; i < kRun; i += Math::kColumns) {
+          store(weights + (key + i) / Math::kColumns * kLanes,
+                Math::from_floats(reinterpret_cast<const float*>(run) + i, Math::kColumns));
+        }
       }
+    }
+    if constexpr (kIsInt8<Cache>) {
+      const int64_t first = begin_ / kRun * kRun;
+      weight_scales_[q] = quantise_to_int16(scores + first, parts(end_, kRun) * kRun - first, kSpanKeys,
+                                            reinterpret_cast<int16_t*>(weights) + first);
     }
     float* fields = job_.partials + q * partial_stride() + job_.padded_dim;
     fields[kHighestScore] = highest;
@@ -101,15 +152,22 @@ class SpanAttention {
   }
 
   template <int kQueries, int kVectors>
-  [[gnu::noinline]] void mix(int64_t d) const {
+  [[gnu::noinline]] void mix(int64_t d) {
     constexpr int64_t kPageUnits = kKeysPerPage / Cache::kPerUnit;
     OuterTile<Cache, kQueries, kVectors> tile;
     for (int64_t page = begin_ / kKeysPerPage; page * kKeysPerPage < end_; ++page) {
       const int64_t first = max(0, begin_ / Cache::kPerUnit - page * kPageUnits);
       const int64_t end = min(kPageUnits, parts(end_, Cache::kPerUnit) - page * kPageUnits);
+      prefetch();
       tile.add({job_.workspace->weights + page * kPageUnits * Cache::kFactors, kSpanKeys},
-               {job_.values[page] + d, job_.padded_dim}, first, end,
-               job_.values[is_last(page) ? page : page + 1] + d);
+               {job_.values[page] + kScaleUnits + d, job_.padded_dim}, first, end,
+               job_.values[is_last(page) ? page : page + 1] + kScaleUnits + d);
+    }
+    if constexpr (kIsInt8<Cache>) {
+      TELQUEL_UNROLL for (int i = 0; i < kQueries * kVectors; ++i) {
+        Vec& sum = tile.sums[i / kVectors][i % kVectors];
+        sum = to_floats(as_bits(sum)) * weight_scales_[i / kVectors];
+      }
     }
     tile.write(job_.partials + d, partial_stride());
   }
@@ -117,6 +175,10 @@ class SpanAttention {
   const SpanJob& job_;
   int64_t begin_ = kSpanKeys;  // [begin_, end_) covers the keys that any of the queries sees
   int64_t end_ = 0;
+  float weight_scales_[kQueryTile] = {};  // of each query's int16 softmax weights
+  const uint32_t* const* upcoming_ = job_.upcoming;
+  int64_t prefetched_bytes_ = 0;  // of *upcoming_
+  int64_t lines_per_prefetch_ = 0;
 };
 
 // Merges a span's partial softmax into the running total of the earlier spans (online softmax).

@@ -50,6 +50,7 @@ constexpr KernelTable make_kernels(const char* name) {
       .int8_product = int8_product,
       .f32_cache = attention_kernel<F32Cache>(),
       .bf16_cache = attention_kernel<Bf16Cache>(),
+      .int8_cache = {SpanAttention<Int8Cache>::load_query, SpanAttention<Int8Cache>::attend},
       .merge = merge,
       .recurrent_conv = recurrent_conv,
       .delta_rule = delta_rule,

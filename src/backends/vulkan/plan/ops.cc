@@ -91,7 +91,9 @@ struct OpPlanner {
   }
 
   void operator()(const Append& op) const {
-    planner.launch({"append"}, Rows::kTokens, 1, ceil_div(planner.cache(op.cache).layout.quads, kThreads),
+    const CacheInfo& info = planner.program().caches[op.cache];
+    planner.launch({info.is_int8 ? "append_int8" : "append"}, Rows::kTokens, 1,
+                   info.is_int8 ? info.heads : ceil_div(planner.cache(op.cache).layout.quads, kThreads),
                    Arguments::of(in(0), kBatch, written(cache(op.cache))));
   }
   void operator()(const Conv& op) const {

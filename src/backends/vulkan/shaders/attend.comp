@@ -6,9 +6,19 @@
 #include "key_scores.glsl"
 
 shared Address value_rows[kThreads];  // 0 where there is no key
+shared float value_scales[kThreads];  // of an int8 cache
 shared float weights[kHeads * kThreads];
 shared vec2 highest_and_total[kHeads];
 shared vec4 slice_sums[kHeads * kThreads];
+
+// Returns the address of one head in a row of the cache.
+Address head_in(Cache source, Address row, uint kv_head) {
+  return row + kv_head * (ceil_div(source.head_dim, 4) + (kIsInt8 ? 1 : 0)) * source.quad_step;
+}
+
+float int8_scale(Cache source, Address row, uint kv_head) {
+  return Floats(head_in(source, row, kv_head) + ceil_div(source.head_dim, 4) * source.quad_step).at[0];
+}
 
 void locate(Cache keys, Cache values, uint row, uint item, out Address key, out Address value) {
   key = value = 0;
@@ -38,7 +48,7 @@ void exponentiate() {
     highest = subgroupMax(highest);
     for (uint i = gl_SubgroupInvocationID; i < kThreads; i += gl_SubgroupSize) {
       const float weight = value_rows[i] != 0 ? exp(weights[h * kThreads + i] - highest) : 0.0;
-      weights[h * kThreads + i] = weight;
+      weights[h * kThreads + i] = kIsInt8 ? weight * value_scales[i] : weight;
       total += weight;
     }
     total = subgroupAdd(total);
@@ -63,7 +73,7 @@ void weigh_values(Cache values, uint kv_head, uint count) {
       const bool exists = value_rows[i] != 0;
       const Address row = exists ? value_rows[i] : first_page;
       const vec4 value =
-          mix(vec4(0), load_quad(row + (kv_head * head_quads + quad) * values.quad_step), bvec4(exists));
+          mix(vec4(0), load_quad(head_in(values, row, kv_head) + quad * values.quad_step), bvec4(exists));
       [[unroll]] for (uint h = 0; h < kHeads; ++h)
         sums[h] = fma(value, vec4(weights[h * kThreads + i]), sums[h]);
     }
@@ -91,7 +101,14 @@ void main() {
     Address key, value;
     locate(keys, values, row, span * kThreads + thread, key, value);
     vec4 scores = vec4(kLowest);
-    if (key != 0) scores = scale * score_key(keys, key + kv_head * head_quads * keys.quad_step);
+    if (kIsInt8) value_scales[thread] = 0;
+    if (key != 0) {
+      scores = scale * score_key(keys, head_in(keys, key, kv_head));
+      if (kIsInt8) {
+        scores *= int8_scale(keys, key, kv_head);
+        value_scales[thread] = int8_scale(values, value, kv_head);
+      }
+    }
     value_rows[thread] = value;
     [[unroll]] for (uint h = 0; h < kHeads; ++h) weights[h * kThreads + thread] = scores[h];
     barrier();

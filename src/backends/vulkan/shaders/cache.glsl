@@ -10,7 +10,7 @@ struct Cache {
   uint pool;
   uint tokens_per_row;
   uint window;
-  uint quad_bytes;  // 16, or 8 in bf16
+  uint quad_bytes;  // 16, or 8 in bf16, or 4 in int8
   uint row_step;    // in bytes
   uint quad_step;
   uint buffer_shift;  // log2 of the number of pages in a buffer
