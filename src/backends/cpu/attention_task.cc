@@ -62,9 +62,10 @@ void AttentionTask::run(int64_t begin, int64_t end, int worker) {
   for (int64_t item = begin; item < end; ++item) {
     if (split_) {
       const Tile& tile = *(std::ranges::upper_bound(tiles_, item, {}, &Tile::first_item) - 1);
-      const int64_t kv_head = (item - tile.first_item) / tile.spans;
+      // Consecutive items are the heads of one span, which are neighbours in memory.
+      const int64_t kv_head = (item - tile.first_item) % op_.kv_heads;
       load_queries(tile, kv_head, space);
-      attend_span(tile, kv_head, tile.first_span + (item - tile.first_item) % tile.spans, space);
+      attend_span(tile, kv_head, tile.first_span + (item - tile.first_item) / op_.kv_heads, space);
     } else {
       const Tile& tile = tiles_[item % tiles_.size()];
       const int64_t kv_head = item / std::ssize(tiles_);
@@ -109,21 +110,24 @@ void AttentionTask::attend_span(const Tile& tile, int64_t kv_head, int64_t span,
   const auto page_at = [&](int64_t position) {
     return batch.page(tile.first_row, step_.program.caches[op_.keys].pool, position);
   };
-  SpanJob job{.head_bytes = step_.page_layout.caches[op_.keys].head_bytes,
+  SpanJob job{.head_units = step_.page_layout.caches[op_.keys].head_bytes / 4,
               .dim = op_.head_dim,
               .padded_dim = padded_dim_,
               .workspace = workspace.span};
   const int64_t end_position = batch.positions[tile.first_row + tile.rows - 1] + 1;
   const int32_t end_key = in_span(end_position);
-  const uint32_t** upcoming = job.upcoming;  // this span's values, and then the next span's keys
+  const uint32_t** upcoming = job.upcoming;  // this span's values, and then the keys of the next call
   for (int64_t i = in_span(first_key(tile.first_row)) / kPageRows; i * kPageRows < end_key; ++i) {
     const PageId page = page_at(span * kSpanKeys + i * kPageRows);
     job.keys[i] = step_.paged_caches->head(op_.keys, page, kv_head);
     job.values[i] = *upcoming++ = step_.paged_caches->head(op_.values, page, kv_head);
   }
-  for (int64_t at = (span + 1) * kSpanKeys; at < std::min(end_position, (span + 2) * kSpanKeys);
+  const int64_t next_head = split_ ? (kv_head + 1) % op_.kv_heads : kv_head;
+  const int64_t next_start = (next_head > kv_head ? span : span + 1) * kSpanKeys;
+  const int64_t next_end = std::min(end_position, next_start + kSpanKeys);
+  for (int64_t at = std::max(next_start, first_key(tile.first_row) / kPageRows * kPageRows); at < next_end;
        at += kPageRows)
-    *upcoming++ = step_.paged_caches->head(op_.keys, page_at(at), kv_head);
+    *upcoming++ = step_.paged_caches->head(op_.keys, page_at(at), next_head);
 
   const int64_t queries = tile.rows * group_;
   for (int64_t first = 0; first < queries; first += kQueryTile) {

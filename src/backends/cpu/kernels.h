@@ -131,9 +131,9 @@ struct SpanJob {
   int32_t end[kQueryTile];
   const uint32_t* keys[kSpanPages];  // the span's pages; null if no query reads one
   const uint32_t* values[kSpanPages];
-  // For prefetching: pages of `head_bytes` each that this thread will read next, in order, ending with null.
+  // For prefetching: the pages that this thread will read next, in order, ending with null.
   const uint32_t* upcoming[2 * kSpanPages + 1];
-  int64_t head_bytes;
+  int64_t head_units;  // the size of each, a multiple of kKeysPerPage
   int64_t dim;
   int64_t padded_dim;  // a multiple of 16
   float* partials;     // [count][padded_dim + kPartialExtra]

@@ -54,17 +54,23 @@ class SpanAttention {
     while (job.upcoming[upcoming] != nullptr) ++upcoming;
     const int64_t pages = max(1, parts(end_, kKeysPerPage) - begin_ / kKeysPerPage);
     const int64_t calls = pages * (kKeysPerPage / kTileWidth + job.count + parts(job.dim, kTileWidth));
-    lines_per_prefetch_ = parts(upcoming * job.head_bytes / kCacheLine, calls);
+    units_per_prefetch_ = parts(upcoming * job.head_units, calls * kKeysPerPage) * kKeysPerPage;
   }
 
   // Prefetches the next few lines of SpanJob::upcoming. All three phases call this at an even pace, so that
   // memory is kept busy during the softmax too.
   TELQUEL_INLINE void prefetch() {
-    for (int64_t lines = lines_per_prefetch_; lines > 0 && *upcoming_ != nullptr; --lines) {
-      __builtin_prefetch(*upcoming_ + prefetched_bytes_ / 4, 0, 2);
-      prefetched_bytes_ += kCacheLine;
-      if (prefetched_bytes_ < job_.head_bytes) continue;
-      prefetched_bytes_ = 0;
+    for (int64_t left = units_per_prefetch_; left > 0 && *upcoming_ != nullptr;) {
+      const int64_t count = min(left, job_.head_units - prefetched_units_);
+      const uint32_t* first = *upcoming_ + prefetched_units_;
+      for (int64_t i = 0; i < count; i += kKeysPerPage) {
+        TELQUEL_UNROLL for (int unit = 0; unit < kKeysPerPage; unit += 16)
+            __builtin_prefetch(first + i + unit, 0, 2);
+      }
+      left -= count;
+      prefetched_units_ += count;
+      if (prefetched_units_ < job_.head_units) continue;
+      prefetched_units_ = 0;
       ++upcoming_;
     }
   }
@@ -89,11 +95,14 @@ class SpanAttention {
       if constexpr (kIsInt8<Cache>) {
         TELQUEL_UNROLL for (int i = 0; i < kQueries * kAttentionVectors; ++i) {
           const int q = i / kAttentionVectors, v = i % kAttentionVectors;
-          tile.sums[q][v] = to_floats(as_bits(tile.sums[q][v])) * scales_of(job_.keys, key + v * kLanes) *
-                            job_.queries[(q + 1) * job_.padded_dim - 1];
+          const Vec scales =
+              scales_of(job_.keys, key + v * kLanes) * job_.queries[(q + 1) * job_.padded_dim - 1];
+          store(job_.workspace->scores + q * kSpanKeys + key + v * kLanes,
+                to_floats(tile.sums[q][v]) * scales);
         }
+      } else {
+        tile.write(job_.workspace->scores + key, kSpanKeys);
       }
-      tile.write(job_.workspace->scores + key, kSpanKeys);
     }
   }
 
@@ -105,7 +114,8 @@ class SpanAttention {
     const int64_t begin = job_.begin[q];
     const int64_t end = max(begin, job_.end[q]);
     const auto where_seen = [&](int64_t key, Vec v, Vec otherwise) {
-      if (key >= begin && key + kLanes <= end) return v;
+      if (key >= begin && key + kLanes <= end) [[likely]]
+        return v;
       return lane_numbers() + static_cast<uint32_t>(key - begin) < static_cast<uint32_t>(end - begin)
                  ? v
                  : otherwise;
@@ -165,11 +175,13 @@ class SpanAttention {
     }
     if constexpr (kIsInt8<Cache>) {
       TELQUEL_UNROLL for (int i = 0; i < kQueries * kVectors; ++i) {
-        Vec& sum = tile.sums[i / kVectors][i % kVectors];
-        sum = to_floats(as_bits(sum)) * weight_scales_[i / kVectors];
+        const int q = i / kVectors, v = i % kVectors;
+        store(job_.partials + q * partial_stride() + d + v * kLanes,
+              to_floats(tile.sums[q][v]) * weight_scales_[q]);
       }
+    } else {
+      tile.write(job_.partials + d, partial_stride());
     }
-    tile.write(job_.partials + d, partial_stride());
   }
 
   const SpanJob& job_;
@@ -177,8 +189,8 @@ class SpanAttention {
   int64_t end_ = 0;
   float weight_scales_[kQueryTile] = {};  // of each query's int16 softmax weights
   const uint32_t* const* upcoming_ = job_.upcoming;
-  int64_t prefetched_bytes_ = 0;  // of *upcoming_
-  int64_t lines_per_prefetch_ = 0;
+  int64_t prefetched_units_ = 0;  // of *upcoming_
+  int64_t units_per_prefetch_ = 0;
 };
 
 // Merges a span's partial softmax into the running total of the earlier spans (online softmax).

@@ -8,13 +8,12 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// A Cache type for OuterTile, whose sums then hold the bits of int32.
+// A Cache type for OuterTile.
 struct Int8Cache {
+  using Sum = Bits;  // int32
   struct Math {
     using Operand = Bits;
-    TELQUEL_INLINE static Vec multiply_add(Bits a, Bits b, Vec sum) {
-      return as_floats(dot_int16(a, b, as_bits(sum)));
-    }
+    TELQUEL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot_int16(a, b, sum); }
   };
   static constexpr int kPerUnit = 4;
   static constexpr int kFactors = 2;
@@ -22,7 +21,7 @@ struct Int8Cache {
   TELQUEL_INLINE static Bits operand(const uint32_t* units, int part) {
     using Halves = uint16_t __attribute__((vector_size(sizeof(Bits))));
     using Signed = int16_t __attribute__((vector_size(sizeof(Bits))));
-    const auto halves = load<Halves>(units);
+    const auto halves = in_register(load<Halves>(units));
     return reinterpret_cast<Bits>(reinterpret_cast<Signed>(part == 0 ? halves << 8 : halves) >> 8);
   }
 };

@@ -10,6 +10,7 @@ namespace telquel::cpu::TELQUEL_BUILD {
 // A Cache type describes how to multiply a 32-bit unit of a KV page, which holds kPerUnit numbers. The other
 // operand, a query or a softmax weight, is called a factor, and takes kFactors 32-bit words for each unit.
 struct F32Cache {
+  using Sum = Vec;
   using Math = F32Math;
   static constexpr int kPerUnit = 1;
   static constexpr int kFactors = 1;
@@ -18,6 +19,7 @@ struct F32Cache {
 
 #ifdef TELQUEL_HAS_BF16
 struct Bf16Cache {
+  using Sum = Vec;
   using Math = Bf16Math;
   static constexpr int kPerUnit = 2;
   static constexpr int kFactors = 1;
@@ -25,6 +27,7 @@ struct Bf16Cache {
 };
 #else
 struct Bf16Cache {
+  using Sum = Vec;
   using Math = F32Math;
   static constexpr int kPerUnit = 2;
   static constexpr int kFactors = 2;
@@ -37,7 +40,7 @@ struct Bf16Cache {
 template <class Cache, int kQueries, int kVectors, bool kPrefetches = true>
 struct OuterTile {
   using Operand = typename Cache::Math::Operand;
-  Vec sums[kQueries][kVectors] = {};
+  typename Cache::Sum sums[kQueries][kVectors] = {};
 
   // Adds factors[q][u] * units[u][lanes] for u in [first, end), and prefetches the same part of `next`.
   // A query's factors are `step` apart.

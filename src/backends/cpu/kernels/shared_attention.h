@@ -15,6 +15,7 @@ class SharedAttention {
 
   // Lets OuterTile read the workspace, whose words are already converted to the arithmetic's type.
   struct Words {
+    using Sum = Vec;
     using Math = typename Cache::Math;
     static constexpr int kFactors = 1;
     TELQUEL_INLINE static auto operand(const uint32_t* words, int /*part*/) {
