@@ -42,7 +42,7 @@ struct Step {
   std::vector<float*> angles;  // per RoPE table, per row: cosines, sines, and both for the inverse
   const Batch* batch = nullptr;
 
-  // Matrix inputs may be rounded to bf16 or int16 if and only if the KV cache is bf16.
+  // Matrix inputs may be rounded to bf16 or int16 if and only if the caches of floats are bf16.
   bool allows_bf16() const { return page_layout.kv_type == DType::kBf16; }
   const AttentionKernel& attention() const { return allows_bf16() ? kernels.bf16_cache : kernels.f32_cache; }
   int64_t count(Rows rows) const {

@@ -13,7 +13,10 @@ struct Int8Cache {
   using Sum = Bits;  // int32
   struct Math {
     using Operand = Bits;
-    TELQUEL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot_int16(a, b, sum); }
+    // If `sum` is passed to dot_words() instead, GCC copies each sum to another register in every iteration.
+    TELQUEL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) {
+      return sum + dot_words(a, b, Bits{});
+    }
   };
   static constexpr int kPerUnit = 4;
   static constexpr int kFactors = 2;

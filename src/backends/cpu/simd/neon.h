@@ -94,7 +94,7 @@ inline Bits round_to_bf16(Vec first, Vec second) {
 }
 #endif
 
-inline Bits dot_int16(Bits a, Bits b, Bits sums) {
+inline Bits dot_words(Bits a, Bits b, Bits sums) {
   const int16x8_t x = vreinterpretq_s16_u32(a), y = vreinterpretq_s16_u32(b);
   return sums +
          vreinterpretq_u32_s32(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));

@@ -85,7 +85,7 @@ inline Vec sum_lanes(Vec a, Vec b, Vec c, Vec d) {
 }
 
 // Adds to each lane of `sums` the products of that lane's two int16 in `a` and in `b`.
-inline Bits dot_int16(Bits a, Bits b, Bits sums) {
+inline Bits dot_words(Bits a, Bits b, Bits sums) {
   using Signed = int32_t __attribute__((vector_size(16)));
   const auto high = [](Bits v) { return reinterpret_cast<Bits>(reinterpret_cast<Signed>(v) >> 16); };
   return sums + high(a << 16) * high(b << 16) + high(a) * high(b);
