@@ -27,6 +27,13 @@ foreach(layer base backends cache formats checkpoint hub tokenizer jinja chat mo
 endforeach()
 telquel_layer_tests(engine telquel_api)
 
+# The op suite runs the AMX kernels on emulated tiles, which would be too slow under the sanitizers.
+if(NOT TELQUEL_BASELINE_ONLY AND NOT TELQUEL_PORTABLE_ONLY)
+  target_sources(backends_test PRIVATE amx/emulated_build.cc)
+  target_compile_definitions(backends_test PRIVATE TELQUEL_EMULATED_AMX)
+  set_source_files_properties(amx/emulated_build.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+endif()
+
 add_executable(replies tools/replies.cc)
 target_link_libraries(replies PRIVATE telquel_engine)
 set_target_properties(replies PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

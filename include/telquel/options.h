@@ -44,7 +44,7 @@ struct ModelOptions {
   // Runs prefill on a GPU's matrix units (tensor cores). That is faster, but gives up batch invariance: a
   // token's logits then depend slightly on the rest of its batch.
   bool cooperative_matrices = false;
-  std::string isa = "auto";  // or "avx512", "avx2", "neon", "portable"
+  std::string isa = "auto";  // or "amx", "avx512", "avx2", "neon", "portable"
   Precision precision = Precision::kAuto;
   // Rounds the inputs of FP8 matrices to FP8, as the checkpoint was calibrated. Less exact, and no faster.
   bool fp8_activations = false;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <iterator>
 #include <map>
 
 #include "backends/cpu/isa.h"
@@ -106,6 +107,7 @@ std::vector<Target> targets() {
     all.push_back({build.kernels, true});
     if (build.kernels->bf16_product == nullptr) all.push_back({build.kernels, false});
   }
+  std::ranges::copy(amx_targets(false), std::back_inserter(all));
   if (vulkan_index())
     all.insert(all.end(), {{nullptr, true}, {nullptr, false}, {nullptr, true, false, true}});
   return all;
@@ -125,6 +127,17 @@ std::vector<Target> int8_targets() {
     if (all.empty() || all.back().kernels->int8_product != build.kernels->int8_product)
       all.push_back({build.kernels, true, true});
   }
+  std::ranges::copy(amx_targets(true), std::back_inserter(all));
+  return all;
+}
+
+std::vector<Target> amx_targets(bool allow_int8) {
+  std::vector<Target> all;
+#ifdef TELQUEL_EMULATED_AMX
+  all.push_back({&emulated_amx_kernels(), true, allow_int8});
+#endif
+  if (std::getenv("TELQUEL_TEST_AMX") != nullptr)
+    all.push_back({&cpu::choose_kernels("amx"), true, allow_int8});
   return all;
 }
 

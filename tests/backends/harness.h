@@ -24,6 +24,7 @@ struct Target {
   bool multiplies_in_bf16() const {
     return kernels != nullptr && allow_16_bit && kernels->bf16_product != nullptr;
   }
+  bool uses_tiles() const { return name().starts_with("amx"); }
   std::shared_ptr<Device> device(int threads) const;
   friend std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name(); }
 };
@@ -34,6 +35,10 @@ std::optional<int> vulkan_index();
 // The builds that match a glob. targets() leaves out those that only replace some matrix products.
 std::vector<Target> product_targets(std::string_view builds);
 std::vector<Target> int8_targets();
+// The AMX kernels on emulated tiles, and on the processor's own if TELQUEL_TEST_AMX is set, as it is by
+// scripts/check-amx. targets() and int8_targets() include these.
+std::vector<Target> amx_targets(bool allow_int8);
+const cpu::KernelTable& emulated_amx_kernels();
 std::string target_name(const ::testing::TestParamInfo<Target>& info);
 
 // Builds a small program on random weights, and holds a target to the reference on it.

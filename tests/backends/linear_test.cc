@@ -35,14 +35,16 @@ class LinearTest : public OpTest {
   }
   void expect_slow_product(const Matrix& matrix) { expect_product(matrix, kTokens, true); }
 
-  // An input that the target does not have to round. For int8, every 32 columns have their own step, and
-  // every 16 window 127 steps. If the kernel sorts the columns, any may meet, so all have one magnitude.
+  // An input that the target does not have to round. For int8, every 32 columns have their own step, or
+  // every 128 on AMX tiles, and every 16 window 127 steps. If the kernel sorts the columns, any may meet, so
+  // all have one magnitude.
   ValueId exact_input(const Matrix& matrix) {
     if (!GetParam().allow_int8) return input(matrix.cols);
     const bool sorted = matrix.group_of_col != nullptr;
+    const int64_t run = GetParam().uses_tiles() ? 128 : 32;
     int exponent = -7;
     return input_of(matrix.cols, [&](int64_t col) {
-      if (col % 32 == 0 && !sorted) exponent = -7 - static_cast<int>(random_() % 6);
+      if (col % run == 0 && !sorted) exponent = -7 - static_cast<int>(random_() % 6);
       const auto steps = static_cast<float>(col % 16 == 0 || sorted ? 127 : random_() % 128);
       return std::ldexp(random_() % 2 == 0 ? steps : -steps, exponent);
     });
@@ -316,11 +318,11 @@ TEST_P(RoundedInputTest, RoundsToTheNearestStep) {
   constexpr int64_t kSize = 96;
   const bool is_int8 = GetParam().allow_int8;
   std::normal_distribution<float> normal;
-  for (const int64_t group : {16, 32}) {
+  for (const int64_t group : GetParam().uses_tiles() ? std::vector{128} : std::vector{16, 32}) {
     const ValueId x = input_of(kSize, [&](int64_t) { return normal(random_); });
     const ValueId output = add(Linear{identity(kSize, group)}, {x}, kSize);
     const std::string description = GetParam().device(1)->describe(program_);
-    EXPECT_NE(description.find(is_int8 ? "x int8 inputs" : "x int16 inputs"), std::string::npos)
+    EXPECT_NE(description.find(is_int8 ? " int8 inputs" : "x int16 inputs"), std::string::npos)
         << description;
     expect_agreement(output, 8, 0.5 / (is_int8 ? 127 : 16256) + kProductTolerance);
   }
@@ -344,6 +346,84 @@ TEST_P(RoundedInputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
   expect_agreement(add(Linear{integers_by_input(5, 96, 4, 32)}, {x}, 5), 8, kProductTolerance);
 }
 
+// What the AMX kernels cut differently from the others.
+class TileLinearTest : public LinearTest {
+ protected:
+  void expect_on_tiles(const Matrix& matrix, int64_t tokens) {
+    const ValueId output = add(Linear{matrix}, {exact_input(matrix)}, matrix.rows);
+    const std::string description = GetParam().device(1)->describe(program_);
+    const char* arithmetic = GetParam().allow_int8 ? "x AMX int8 inputs" : "x AMX bf16 inputs";
+    EXPECT_NE(description.find(arithmetic), std::string::npos) << description;
+    expect_agreement(output, tokens, kProductTolerance);
+  }
+
+  Matrix fp4(const Plane& codes, int64_t rows, int64_t cols, int64_t group) {
+    Matrix matrix{.rows = rows, .cols = cols, .codes = codes, .group_cols = group};
+    matrix.codes.dtype = DType::kF4;
+    return matrix;
+  }
+};
+class Bf16TileTest : public TileLinearTest {};
+class Int8TileTest : public TileLinearTest {};
+
+// A tall strip and a partial one, of three segments. The 38 rows of inputs make three tiles that overlap.
+TEST_P(Bf16TileTest, EachFormatOverSeveralStripsSegmentsAndTiles) {
+  constexpr int64_t kRows = 147, kCols = 1120, kTokens = 19;
+  expect_on_tiles(dense(DType::kBf16, kRows, kCols), kTokens);
+  Matrix fp8 = bytes(DType::kE4M3, kRows, kCols);
+  add_scales(fp8, DType::kF32, 24, 128);
+  expect_on_tiles(fp8.slice_rows(5, 140), kTokens);
+  expect_on_tiles(integers_by_input(kRows, kCols, 4, 64), kTokens);
+  for (const DType scales : {DType::kE4M3, DType::kF16}) {
+    Matrix matrix = fp4(packed(35, kCols, 4), 35, kCols, 16);
+    add_scales(matrix, scales, 1, 16);
+    expect_on_tiles(matrix, kTokens);
+  }
+}
+
+TEST_P(Bf16TileTest, GatesOfTallStrips) {
+  const ValueId x = input(40);
+  const ValueId gate = add(Linear{dense(DType::kBf16, 200, 40)}, {x}, 200);
+  const ValueId up = add(Linear{dense(DType::kBf16, 200, 40)}, {x}, 200);
+  expect_agreement(add(Glu{Activation::kSilu}, {gate, up}, 200), 258, kProductTolerance);
+}
+
+// Each row has one scale and all 16 codes, and each input picks one column, so nothing may be rounded.
+TEST_P(Bf16TileTest, EveryFp4CodeTimesEveryScaleIsExact) {
+  for (const DType dtype : {DType::kE4M3, DType::kE8M0}) {
+    std::string codes, scales;
+    for (int scale = 0; scale < 256; ++scale) {
+      const bool finite = dtype == DType::kE4M3 ? scale % 128 != 127 : scale >= 2 && scale <= 252;
+      if (!finite) continue;
+      codes += "\x10\x32\x54\x76\x98\xBA\xDC\xFE";
+      scales += static_cast<char>(scale);
+    }
+    const int64_t rows = std::ssize(scales);
+    Matrix matrix = fp4(Plane::packed(store(DType::kI32, codes), 2, 4, Packing::kAlongCols), rows, 16, 16);
+    matrix.scales = Plane::of(store(dtype, scales), 1);
+    int64_t i = 0;
+    const ValueId x = input_of(16, [&](int64_t col) { return i++ / 16 % 16 == col ? 1.0F : 0.0F; });
+    expect_agreement(add(Linear{matrix}, {x}, rows), 40, 0);
+  }
+}
+
+TEST_P(Int8TileTest, EachFormatOverSeveralStripsSegmentsAndTiles) {
+  expect_on_tiles(integers_by_input(147, 2200, 4, 128), 19);
+  Matrix matrix = bytes(DType::kI8, 35, 1100);
+  add_scales(matrix, DType::kF32, 1, 256);
+  expect_on_tiles(matrix, 19);
+}
+
+TEST_P(Int8TileTest, RunsOfZerosAndOfTinyValuesStayFinite) {
+  const ValueId x = input_of(384, [](int64_t col) { return std::array{0.0F, 1e-40F, 1.0F}[col / 128]; });
+  expect_agreement(add(Linear{integers_by_input(5, 384, 4, 128)}, {x}, 5), 8, kProductTolerance);
+}
+
+// The sanitizer builds and the cross build have no emulated tiles.
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Bf16TileTest);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Int8TileTest);
+INSTANTIATE_TEST_SUITE_P(Amx, Bf16TileTest, ::testing::ValuesIn(amx_targets(false)), target_name);
+INSTANTIATE_TEST_SUITE_P(Amx, Int8TileTest, ::testing::ValuesIn(amx_targets(true)), target_name);
 INSTANTIATE_TEST_SUITE_P(All, LinearTest, ::testing::ValuesIn(targets()), target_name);
 INSTANTIATE_TEST_SUITE_P(All, IntegerLinearTest, ::testing::ValuesIn(targets()), target_name);
 INSTANTIATE_TEST_SUITE_P(CpuInt8, IntegerLinearTest, ::testing::ValuesIn(int8_targets()), target_name);

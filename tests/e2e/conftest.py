@@ -69,7 +69,7 @@ def isas(telquel, tmp_path_factory):
     model = small_model.write(tmp_path_factory.mktemp("isas"))
     names = json.loads(telquel("inspect", model, "--json").stdout)["isas"]
     assert "portable" in names
-    return names
+    return [*names, "amx"] if "TELQUEL_TEST_AMX" in os.environ else names  # as scripts/check-amx asks
 
 
 @pytest.fixture

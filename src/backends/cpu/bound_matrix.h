@@ -28,6 +28,7 @@ class BoundMatrix {
 
   const Matrix& matrix() const { return *matrix_; }
   int64_t packed_bytes() const { return choice_.kernel->packed_bytes(matrix_->cols); }  // per token
+  int64_t strip_rows() const { return choice_.kernel->strip_rows; }
   int64_t workspace_bytes() const;
   bool packs_like(const BoundMatrix& other) const;
   const std::byte* codes(int64_t row) const {

@@ -33,6 +33,12 @@ std::vector<Build> usable_builds() {
 }
 
 const KernelTable& choose_kernels(std::string_view isa) {
+#if defined(__x86_64__) && !defined(TELQUEL_PORTABLE_ONLY) && !defined(TELQUEL_BASELINE_ONLY)
+  if (isa == "amx" && cpu_features().amx) {
+    request_amx_permission();
+    return amx_kernels();
+  }
+#endif
   const std::vector<Build> builds = usable_builds();
   for (const Build& build : builds) {
     if (isa == "auto" || isa == build.isa) return *build.kernels;

@@ -12,10 +12,11 @@ struct Build {
   const KernelTable* kernels;
 };
 
-// The builds of the kernels that this processor can run, best first.
+// The builds of the kernels that this processor can run, best first. AMX is opt-in, and is not listed.
 std::vector<Build> usable_builds();
 
-// Returns the best kernels for `isa`, or the best of all for "auto". Throws if this CPU cannot run `isa`.
+// Returns the best kernels for `isa`, or the first usable build for "auto". Throws if this CPU cannot run
+// `isa`.
 const KernelTable& choose_kernels(std::string_view isa);
 
 }  // namespace telquel::cpu

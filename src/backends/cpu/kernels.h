@@ -24,6 +24,7 @@ inline constexpr int64_t kTokenBlock = 516;     // the most tokens in one call; 
 inline constexpr int64_t kTokenTile = 6;        // a multiple of every build's kTileTokens
 inline constexpr int64_t kSegmentBytes = 4096;  // dequantised bytes of a row between horizontal sums
 
+inline constexpr int64_t kTallStripRows = 128;  // the largest MatrixKernel::strip_rows
 inline constexpr int64_t kSmallestGroup = 16;
 
 enum class Codes { kF32, kF16, kBf16, kE4M3, kE5M2, kInt8, kInt4, kE2M1 };
@@ -102,6 +103,9 @@ struct MatrixKernel {
   int64_t (*packed_bytes)(int64_t cols);  // per token
   void (*pack)(const PackJob& job);
   void (*multiply)(const Product& product);
+  // The most rows that `multiply` takes. Each strip reads all of the inputs again, so a kernel that would
+  // outrun the caches takes taller strips.
+  int64_t strip_rows = kStripRows;
 };
 
 // Paged attention. For each head, a page of the KV cache holds, in 32-bit units of one f32 or two bf16:
@@ -273,6 +277,7 @@ const KernelTable& avx2_vnni_kernels();
 const KernelTable& avx512_kernels();
 const KernelTable& avx512_vnni_kernels();
 const KernelTable& avx512_bf16_kernels();
+const KernelTable& amx_kernels();
 const KernelTable& neon_kernels();
 const KernelTable& neon_dotprod_kernels();
 const KernelTable& neon_i8mm_kernels();

@@ -50,6 +50,7 @@ void LinearTask::place_inputs(BufferSizes& sizes) {
     bound->packs = first_alike == bound;
     bound->packed_offset = bound->packs ? bytes : first_alike->packed_offset;
     if (bound->packs) bytes += round_up(bound->weight.packed_bytes() * step_.most(rows_), 64);
+    strip_rows_ = std::min(strip_rows_, bound->weight.strip_rows());
     sizes.workspace = std::max(sizes.workspace, kGateBytes + bound->weight.workspace_bytes());
   }
   sizes.packed = std::max(sizes.packed, bytes);
@@ -125,7 +126,7 @@ void LinearTask::run(int64_t begin, int64_t end, int worker) {
     const Branch& branch = branch_of(item);
     const int64_t first_row = (item - branch.first_item) * item_rows_;
     const int64_t rows =
-        std::min({kStripRows, (end - begin) * item_rows_, branch.linear.op->weight.rows - first_row});
+        std::min({strip_rows_, (end - begin) * item_rows_, branch.linear.op->weight.rows - first_row});
     run_strip(branch, {first_row, rows, begin / items_per_block_ * block_tokens_}, step_.workspace(worker));
     begin += ceil_div(rows, item_rows_);
   }
@@ -143,9 +144,9 @@ void LinearTask::run_strip(const Branch& branch, const Strip& strip, std::byte* 
   if (projection.addend != kNoValue)
     last.addend = {corner(projection.addend), step_.stride(projection.addend)};
   if (branch.up) {
-    const Epilogue gate{.function = projection.function, .out = {gates, kStripRows}};
+    const Epilogue gate{.function = projection.function, .out = {gates, strip_rows_}};
     multiply(branch.linear, strip, gate, branch.up->weight.codes(strip.first_row), workspace);
-    last.factor = {gates, kStripRows};
+    last.factor = {gates, strip_rows_};
     multiply(*branch.up, strip, last, next_strip, workspace);
   } else {
     last.function = projection.function;

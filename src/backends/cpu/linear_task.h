@@ -50,7 +50,7 @@ class LinearTask final : public Task {
     int64_t first_token;
   };
   // A worker's workspace holds the gate matrix's results for one strip, followed by the kernel's workspace.
-  static constexpr int64_t kGateBytes = 4 * kTokenBlock * kStripRows;
+  static constexpr int64_t kGateBytes = 4 * kTokenBlock * kTallStripRows;
 
   void add_groups(const Projection& projection);
   std::vector<Bound*> matrices();
@@ -67,6 +67,7 @@ class LinearTask final : public Task {
   std::deque<Linear> groups_;  // the slices of grouped products, one for each Branch
   std::vector<Branch> branches_;
   const LinearTask* successor_ = nullptr;
+  int64_t strip_rows_ = kTallStripRows;  // the most that all of the kernels take
 
   int64_t tokens_ = 0;
   int64_t block_tokens_ = 0;

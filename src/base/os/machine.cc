@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <system_error>
 
+#include "base/error.h"
 #include "base/glob.h"
 #include "base/os/kernel_file.h"
 #include "base/parse.h"
@@ -94,12 +97,29 @@ CpuFeatures cpu_features() {
   features.avx512_vnni = features.avx512 && __builtin_cpu_supports("avx512vnni");
   features.avx512_bf16 =
       features.avx512_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi");
+  constexpr unsigned kAmxBits = 1 << 22 | 1 << 24 | 1 << 25;  // AMX-BF16, AMX-TILE and AMX-INT8
+  unsigned edx = 0;
+  __get_cpuid_count(7, 0, &unused, &unused, &unused, &edx);
+  features.amx = features.avx512_bf16 && (edx & kAmxBits) == kAmxBits;
 #elif defined(__aarch64__)
   features.neon_dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
   features.neon_i8mm = features.neon_dotprod && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
   features.neon_bf16 = features.neon_i8mm && (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #endif
   return features;
+}
+
+void request_amx_permission() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack
+  constexpr int64_t kTileData = 18;           // the XSAVE component that holds the tile registers
+  if (::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) return;
+  fail(
+      ErrorCode::kUnsupported,
+      "the system refuses the use of AMX tiles ({}); they need Linux 5.16 or later, so upgrade or choose the "
+      "instruction set avx512",
+      std::generic_category().message(errno));
+#endif
 }
 
 std::string cpu_name() {

@@ -16,6 +16,7 @@ struct CpuFeatures {
   bool avx512 = false;  // the F, BW, DQ and VL subsets of AVX-512
   bool avx512_vnni = false;
   bool avx512_bf16 = false;  // implies AVX-512 VNNI and VBMI too
+  bool amx = false;          // bf16 and int8 tiles; implies avx512_bf16, and needs request_amx_permission()
   // Each of these Arm features implies the ones above it.
   bool neon_dotprod = false;
   bool neon_i8mm = false;
@@ -23,6 +24,9 @@ struct CpuFeatures {
 };
 CpuFeatures cpu_features();
 std::string cpu_name();
+
+// Asks Linux to let all of this process's threads use the AMX tile registers, and throws if it refuses.
+void request_amx_permission();
 
 // The tightest limits of this process's control group and all its ancestors, for cgroup v1 or v2.
 struct CgroupLimits {

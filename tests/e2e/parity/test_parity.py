@@ -207,7 +207,7 @@ def test_every_weight_format_runs_without_avx512(binary, run_trace, name):
 
 
 @x86_only
-@pytest.mark.parametrize(("cpu", "isa"), [("Haswell", "avx512"), ("Nehalem", "avx2")])
+@pytest.mark.parametrize(("cpu", "isa"), [("Haswell", "amx"), ("Haswell", "avx512"), ("Nehalem", "avx2")])
 def test_an_instruction_set_that_the_processor_lacks_is_refused(binary, checkpoint, cpu, isa):
     program = Emulated(binary, cpu)
     program("run", checkpoint("llama-f32"), "--ids", "1,2", "--isa", isa, status=1)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/kernels/code_tables.h"
 #include "backends/cpu/kernels/reader.h"
 #include "base/numbers.h"
 
@@ -14,27 +15,9 @@ TELQUEL_INLINE __m512i load_codes(const std::byte* p, int index) {
   return load<__m512i>(p + index * sizeof(__m512i));
 }
 
-// The low and the high byte of the bf16 for each FP8 magnitude.
-struct alignas(64) Fp8Table {
-  uint8_t low[128];
-  uint8_t high[128];
-};
-
-consteval Fp8Table make_fp8_table(float (*decode)(uint8_t)) {
-  Fp8Table table{};
-  for (uint8_t code = 0; code < 128; ++code) {
-    const uint16_t bits = float_to_bf16(decode(code)) & 0x7FFF;
-    table.low[code] = bits & 0xFF;
-    table.high[code] = bits >> 8;
-  }
-  return table;
-}
-
 struct Fp8Lookup {
   void prepare(const Weights& weights) {
-    static constexpr Fp8Table kE4M3 = make_fp8_table(e4m3_to_float);
-    static constexpr Fp8Table kE5M2 = make_fp8_table(e5m2_to_float);
-    const Fp8Table& table = weights.type == Codes::kE4M3 ? kE4M3 : kE5M2;
+    const Fp8Table& table = fp8_table(weights.type);
     TELQUEL_UNROLL for (int i = 0; i < 2; ++i) {
       low[i] = load<__m512i>(table.low + 64 * i);
       high[i] = load<__m512i>(table.high + 64 * i);
@@ -103,19 +86,6 @@ struct GroupedFp8InBf16Reader : PlainReader<Bf16Math, 8, 8> {
   Fp8Lookup table;
   Bits groups;
 };
-
-// A table of bf16 values for vpermw, which indexes it by the low five bits of each 16-bit element.
-struct alignas(64) NibbleTable {
-  uint16_t values[32];
-};
-
-template <class Decode>
-consteval NibbleTable make_nibble_table(Decode decode) {
-  NibbleTable table{};
-  for (int index = 0; index < 32; ++index)
-    table.values[index] = float_to_bf16(static_cast<float>(decode(index)));
-  return table;
-}
 
 // The column order when each lane holds kWords words of eight 4-bit weights: 32 or 16 adjacent columns.
 template <int kWords>
