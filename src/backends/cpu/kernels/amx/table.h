@@ -7,20 +7,21 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-template <class Reader, void (*kMultiply)(const Product&) = multiply_on_tiles<Reader>>
+// As in matrix_kernel(), each of the Specialists is a faster reader for the matrices that it accepts.
+template <class Reader, class... Specialists>
 const MatrixKernel* tile_kernel() {
   using Packed = PackedToken<typename Reader::Math>;
+  static constexpr auto kMultiply = [](const Product& product) {
+    auto* chosen = multiply_on_tiles<Reader>;
+    ((chosen = Specialists::reads(product.weights) ? multiply_on_tiles<Specialists> : chosen), ...);
+    chosen(product);
+  };
   static constexpr MatrixKernel kKernel{.arithmetic = Reader::Math::kName,
                                         .packed_bytes = Packed::bytes,
                                         .pack = Packed::template pack<Reader::kSpread>,
                                         .multiply = kMultiply,
                                         .strip_rows = kTallStripRows};
   return &kKernel;
-}
-
-inline void multiply_fp4_on_tiles(const Product& product) {
-  ScaledFp4TileReader::reads(product.weights) ? multiply_on_tiles<ScaledFp4TileReader>(product)
-                                              : multiply_on_tiles<NibbleTileReader>(product);
 }
 
 inline const MatrixKernel* bf16_tile_product(Codes codes, int64_t /*group*/) {
@@ -33,7 +34,7 @@ inline const MatrixKernel* bf16_tile_product(Codes codes, int64_t /*group*/) {
     case Codes::kInt4:
       return tile_kernel<NibbleTileReader>();
     case Codes::kE2M1:
-      return tile_kernel<NibbleTileReader, multiply_fp4_on_tiles>();
+      return tile_kernel<NibbleTileReader, ScaledFp4TileReader>();
     default:
       return nullptr;
   }
