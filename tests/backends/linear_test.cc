@@ -330,11 +330,12 @@ TEST_P(RoundedInputTest, RoundsToTheNearestStep) {
 
 TEST_P(RoundedInputTest, TheLargestProductsDoNotSaturate) {
   constexpr int64_t kCols = 1024;
+  const int64_t group = GetParam().uses_tiles() ? 128 : 32;  // int8 tiles take no shorter groups
   for (const auto& [code, zero] : {std::pair{15, 0}, {0, 15}, {15, 8}, {0, 8}}) {
     // In int16, 32511 has nearly the largest digits, and 32514 is just too large for the same scale.
     for (const float value : {1.0F, -1.0F, 32511 * 0x1p-14F, -32511 * 0x1p-14F, 32514 * 0x1p-14F}) {
       const Matrix matrix =
-          nibbles(1, kCols, 32, std::string(kCols / 2, static_cast<char>(code * 0x11)), zero);
+          nibbles(1, kCols, group, std::string(kCols / 2, static_cast<char>(code * 0x11)), zero);
       expect_agreement(add(Linear{matrix}, {input_of(kCols, [&](int64_t) { return value; })}, 1), 8,
                        kProductTolerance);
     }
