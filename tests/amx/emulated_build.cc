@@ -19,39 +19,39 @@
 namespace telquel::cpu::emulated_amx {
 namespace {
 
-thread_local testing::EmulatedTiles tiles;
+thread_local testing::EmulatedTiles tile_unit;
 
-void configure_tiles(const TileConfig& config) { tiles.configure(&config); }
-void release_tiles() { tiles.release(); }
+void configure_tiles(const TileConfig& config) { tile_unit.configure(&config); }
+void release_tiles() { tile_unit.release(); }
 
 template <int kTile>
 void zero_tile() {
-  tiles.zero(kTile);
+  tile_unit.zero(kTile);
 }
 
 template <int kTile>
 void load_tile(const void* p, int64_t stride) {
-  tiles.load(kTile, p, stride);
+  tile_unit.load(kTile, p, stride);
 }
 
 template <int kTile>
 void load_tile_once(const void* p, int64_t stride) {
-  tiles.load(kTile, p, stride);
+  tile_unit.load(kTile, p, stride);
 }
 
 template <int kTile>
 void store_tile(void* p, int64_t stride) {
-  tiles.store(kTile, p, stride);
+  tile_unit.store(kTile, p, stride);
 }
 
 template <int kC, int kA, int kB>
 void multiply_bf16_tiles() {
-  tiles.multiply_bf16(kC, kA, kB);
+  tile_unit.multiply_bf16(kC, kA, kB);
 }
 
 template <int kC, int kA, int kB>
 void multiply_int8_tiles() {
-  tiles.multiply_int8(kC, kA, kB);
+  tile_unit.multiply_int8(kC, kA, kB);
 }
 
 // Returns the line whose i-th element is element(i).
