@@ -205,7 +205,11 @@ bool DiskCache::queue_page(const Keys& keys, const SequenceState& state, int32_t
 
 void DiskCache::warn_once(const std::string& failure) {
   if (failure.empty() || std::exchange(has_warned_, true)) return;
-  log_warning(reporter_, "some of the prefix cache is not kept on disk: " + failure);
+  try {
+    log_warning(reporter_, "some of the prefix cache is not kept on disk: " + failure);
+  } catch (...) {
+    has_warned_ = false;  // the caller's log threw, and this may run in a destructor
+  }
 }
 
 }  // namespace telquel

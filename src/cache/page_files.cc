@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/os/interrupt.h"
+
 namespace telquel {
 namespace {
 
@@ -62,7 +64,10 @@ bool PageEntry::is_intact(const PageKey& key) const {
 }
 
 PageFiles::PageFiles(const Path& folder, int64_t most_bytes)
-    : folder_(folder, "pages"), most_bytes_(most_bytes), thread_([this] { work(); }) {}
+    : folder_(folder, "telquel-pages"), most_bytes_(most_bytes) {
+  const TerminalSignalsBlocked for_new_threads;
+  thread_ = std::thread([this] { work(); });
+}
 
 PageFiles::~PageFiles() {
   std::unique_lock lock(mutex_);
@@ -76,8 +81,11 @@ bool PageFiles::contains(const PageKey& key) const { return folder_.find(entry_n
 
 bool PageFiles::read(const PageKey& key, const PageEntry& entry) const {
   const std::string name = entry_name(key);
-  if (folder_.read(name, entry.bytes()) && entry.is_intact(key)) return true;
-  folder_.remove(name);
+  const bool was_read = folder_.read(name, entry.bytes());
+  if (was_read && entry.is_intact(key)) return true;
+  // A sound entry can be unreadable for a while, as when the process has too many open files.
+  const std::optional<PrivateFolder::File> file = folder_.find(name);
+  if (was_read || (file && file->bytes != std::ssize(entry.bytes()))) folder_.remove(name);
   return false;
 }
 

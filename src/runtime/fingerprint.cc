@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/numbers.h"
 #include "base/os/machine.h"
 #include "base/os/mapped_file.h"
 #include "base/os/shared_library.h"
@@ -21,8 +22,15 @@ PageKey fingerprint_of(std::vector<std::string> inputs, const Checkpoint& checkp
   parts.push_back(build_identity(reinterpret_cast<const void*>(&::cosf)));
   parts.push_back(cpu_name());
 
+  // In a container's image, two models can have the same inodes and times, so the weights are also sampled.
+  constexpr int64_t kSamples = 256, kSampleBytes = 256;
   for (const Mapping& mapping : checkpoint.files()) {
-    if (mapping.file() != nullptr) parts.push_back(mapping.file()->identity());
+    if (mapping.file() == nullptr) continue;
+    parts.push_back(mapping.file()->identity());
+    const std::string_view bytes(reinterpret_cast<const char*>(mapping.data()), mapping.size());
+    const int64_t samples = ceil_div(kSamples, std::ssize(checkpoint.files()));
+    for (int64_t i = 0; i < samples; ++i)
+      parts.emplace_back(bytes.substr(mapping.size() * (2 * i + 1) / (2 * samples), kSampleBytes));
   }
 
   // A tap counts because it keeps ops from being fused.

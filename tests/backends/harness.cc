@@ -197,6 +197,11 @@ ValueId OpTest::input(int64_t width, int exponent) {
 
 void OpTest::make_16_bit() { add(Linear{dense(DType::kBf16, 1, 1)}, {input(1)}, 1); }
 
+std::vector<float> OpTest::outputs(ValueId output, int64_t tokens) {
+  program_.values[output].kept = true;
+  return run(*GetParam().device(1), program_, output, tokens, tokens, true);
+}
+
 void OpTest::expect_agreement(ValueId output, int64_t tokens, double tolerance) {
   program_.values[output].kept = true;
   const auto on_target = [&](int threads, int64_t chunk, bool together) {

@@ -64,6 +64,9 @@ class OpTest : public ::testing::TestWithParam<Target> {
   // matrices do not promise the bits.
   void expect_agreement(ValueId output, int64_t tokens, double tolerance);
 
+  // Runs `tokens` positions of two sequences on the target, in one batch.
+  std::vector<float> outputs(ValueId output, int64_t tokens);
+
   Program program_;
   std::mt19937 random_{1};
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <functional>
 
@@ -161,11 +162,10 @@ TEST_P(Fp8LinearTest, FewTokens) {
   for (const int64_t group : {0, 128}) {
     Matrix matrix = bytes(DType::kE4M3, 8, 5120);
     add_scales(matrix, DType::kF32, 4, group);
-    for (const int64_t tokens : {1, 3, 4, 11}) expect_product(matrix, tokens);
+    for (const int64_t tokens : {1, 3, 4, 10}) expect_product(matrix, tokens);
   }
 }
 
-// Only the calling thread has the mode, so a kernel that obeyed it would also differ between threads.
 TEST_P(Fp8LinearTest, SubnormalWeightsCountThoughTheCallerFlushesSubnormals) {
   const cpu::SubnormalsFlushed flushed;
   std::string codes(8 * 128, 0);
@@ -347,6 +347,27 @@ TEST_P(RoundedInputTest, RunsOfZerosAndOfTinyValuesStayFinite) {
   expect_agreement(add(Linear{integers_by_input(5, 96, 4, 32)}, {x}, 5), 8, kProductTolerance);
 }
 
+// These 520 tokens are multiplied in two blocks. The second has so few that it could be taken for a decode
+// step.
+TEST_P(RoundedInputTest, AnExpertsLastFewTokensAreReadAsTheyWerePacked) {
+  Experts op{.glu = {Activation::kSilu}};
+  op.experts.push_back({identity(32, 32), identity(32, 32), identity(32, 32)});
+  const ValueId routes = add(Route{Route::kSoftmax, 1, true}, {input(1)}, 2);
+  // Gate and up each round the input, which SiLU magnifies by at most 1.3, and down rounds once more.
+  expect_agreement(add(op, {input(32), routes}, 32), 260,
+                   4 * (GetParam().allow_int8 ? 0.5 / 127 : 0.5 / 16256));
+}
+
+TEST_P(RoundedInputTest, ANonFiniteInputSpoilsEveryOutput) {
+  for (const uint32_t bits : {0x7FC00000U, 0x7FFFFFFFU, 0xFF800000U}) {
+    const ValueId x =
+        input_of(64, [&](int64_t col) { return col == 40 ? std::bit_cast<float>(bits) : 1.0F; });
+    const ValueId output = add(Linear{integers_by_input(4, 64, 4, 32)}, {x}, 4);
+    for (const int64_t tokens : {1, 7})
+      EXPECT_TRUE(std::ranges::none_of(outputs(output, tokens), [](float y) { return std::isfinite(y); }));
+  }
+}
+
 // What the AMX kernels cut differently from the others.
 class TileLinearTest : public LinearTest {
  protected:
@@ -369,16 +390,16 @@ class Int8TileTest : public TileLinearTest {};
 
 // A tall strip and a partial one, of three segments. The 38 rows of inputs make three tiles that overlap.
 TEST_P(Bf16TileTest, EachFormatOverSeveralStripsSegmentsAndTiles) {
-  constexpr int64_t kRows = 147, kCols = 1120, kTokens = 19;
-  expect_on_tiles(dense(DType::kBf16, kRows, kCols), kTokens);
+  constexpr int64_t kRows = 147, kCols = 1120, kTileTokens = 19;
+  expect_on_tiles(dense(DType::kBf16, kRows, kCols), kTileTokens);
   Matrix fp8 = bytes(DType::kE4M3, kRows, kCols);
   add_scales(fp8, DType::kF32, 24, 128);
-  expect_on_tiles(fp8.slice_rows(5, 140), kTokens);
-  expect_on_tiles(integers_by_input(kRows, kCols, 4, 64), kTokens);
+  expect_on_tiles(fp8.slice_rows(5, 140), kTileTokens);
+  expect_on_tiles(integers_by_input(kRows, kCols, 4, 64), kTileTokens);
   for (const DType scales : {DType::kE4M3, DType::kF16}) {
     Matrix matrix = fp4(packed(35, kCols, 4), 35, kCols, 16);
     add_scales(matrix, scales, 1, 16);
-    expect_on_tiles(matrix, kTokens);
+    expect_on_tiles(matrix, kTileTokens);
   }
 }
 

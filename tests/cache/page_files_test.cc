@@ -40,7 +40,7 @@ class PageFilesTest : public ::testing::Test {
   }
 
   TempFolder folder_;
-  Path pages_ = folder_.path() / "pages";
+  Path pages_ = folder_.path() / "telquel-pages";
 };
 
 TEST_F(PageFilesTest, TheLeastRecentlyUsedIsEvictedAndNeverForAnOlderOne) {
@@ -64,9 +64,10 @@ TEST_F(PageFilesTest, EvictionRemovesUnfinishedEntriesAndNoOtherFile) {
   const Path entry = *fs::directory_iterator(pages_);
   const Path unfinished = entry.string() + ".0123456789abcdef.partial";
   fs::rename(entry, unfinished);
-  const std::vector<Path> others{folder_.write("notes.txt", "a"), folder_.write("pages/notes.partial", "b"),
-                                 folder_.write(entry.string() + ".bak", "c"),
-                                 folder_.write("pages/" + std::string(64, '0') + "-00000000.page", "d")};
+  const std::vector<Path> others{
+      folder_.write("notes.txt", "a"), folder_.write("telquel-pages/notes.partial", "b"),
+      folder_.write(entry.string() + ".bak", "c"),
+      folder_.write("telquel-pages/" + std::string(64, '0') + "-00000000.page", "d")};
   for (const Path& other : others) fs::last_write_time(other, fs::last_write_time(unfinished));
   fs::create_symlink(others[0], entry);
   for (const int number : {2, 3}) put(files, number, 10 * number);
@@ -97,11 +98,11 @@ TEST_F(PageFilesTest, FoldersAndFilesArePrivate) {
   const Path folder = folder_.path() / "a/b/";
   PageFiles files(folder, kEntryBytes);
   put(files, 1, 1);
-  EXPECT_EQ(fs::status(folder).permissions(), fs::perms{0700});
-  EXPECT_EQ(fs::status(folder / "pages").permissions(), fs::perms{0700});
-  EXPECT_EQ(fs::directory_iterator(folder / "pages")->status().permissions(), fs::perms{0600});
+  EXPECT_EQ(fs::status(folder).permissions() & fs::perms::all, fs::perms{0700});
+  EXPECT_EQ(fs::status(folder / "telquel-pages").permissions() & fs::perms::all, fs::perms{0700});
+  EXPECT_EQ(fs::directory_iterator(folder / "telquel-pages")->status().permissions(), fs::perms{0600});
 
-  for (const Path& path : {folder, folder / "pages"}) {
+  for (const Path& path : {folder, folder / "telquel-pages"}) {
     for (const fs::perms mode : {fs::perms{0720}, fs::perms{01777}}) {
       fs::permissions(path, mode);
       EXPECT_TRUE(
@@ -110,7 +111,7 @@ TEST_F(PageFilesTest, FoldersAndFilesArePrivate) {
     fs::permissions(path, fs::perms{0755});
   }
   EXPECT_EQ(held(PageFiles(folder, 0)), std::vector{1});
-  EXPECT_EQ(fs::status(folder / "pages").permissions(), fs::perms{0700});
+  EXPECT_EQ(fs::status(folder / "telquel-pages").permissions() & fs::perms::all, fs::perms{0700});
 }
 
 TEST_F(PageFilesTest, AnotherUsersFolderIsRefusedAndTheirFileIsNotRead) {

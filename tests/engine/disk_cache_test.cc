@@ -39,7 +39,7 @@ class DiskCacheTest : public ::testing::Test {
   }
 
   std::vector<Path> entries() const {
-    return {std::filesystem::directory_iterator(cache_.path() / "pages"),
+    return {std::filesystem::directory_iterator(cache_.path() / "telquel-pages"),
             std::filesystem::directory_iterator()};
   }
 

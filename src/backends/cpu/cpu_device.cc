@@ -104,7 +104,7 @@ class CpuExecutable final : public Executable {
     // Weights that are too large for the CPU's caches would only flush them, so they are prefetched
     // non-temporally, bypassing L2 and L3. The gain has been measured only on AMD processors.
     constexpr int64_t kMostCachePerThread = 48 << 20;
-    step_.spare_caches = cpu_features().amd && cost.bytes_per_token > step_.threads * kMostCachePerThread;
+    step_.spare_caches = cpu_features().zen && cost.bytes_per_token > step_.threads * kMostCachePerThread;
     step_.paged_caches = &paged_caches_.emplace(layout_, limits_);
     offsets_ = lay_out_scratch(step_, sizes_);
     if (scratch.size() < offsets_.end) {

@@ -16,7 +16,7 @@ std::vector<Build> usable_builds() {
   if (features.avx512_vnni) builds.push_back({"avx512", &avx512_vnni_kernels()});
   if (features.avx512) builds.push_back({"avx512", &avx512_kernels()});
   if (features.avx2_vnni) builds.push_back({"avx2", &avx2_vnni_kernels()});
-  if (features.avx2 && features.amd) builds.push_back({"avx2", &avx2_zen_kernels()});
+  if (features.zen) builds.push_back({"avx2", &avx2_zen_kernels()});
 #endif
   if (features.avx2) builds.push_back({"avx2", &avx2_kernels()});
 #elif defined(__aarch64__)

@@ -235,7 +235,7 @@ struct KernelTable {
   // that share a scale: a power of two of at least kSmallestGroup, or 0 for no scales.
   const MatrixKernel* (*f32_product)(Codes codes, int64_t group);
   const MatrixKernel* (*bf16_product)(Codes codes, int64_t group);  // rounds inputs to bf16; may be null
-  // These kernels round their inputs to int16, which is finer than bf16. May be null.
+  // These kernels round their inputs to int16, with a scale for each run of columns. May be null.
   const MatrixKernel* (*int16_product)(Codes codes, int64_t group);
   // These kernels quantise their inputs to int8, so a device that does not allow that sets this to null.
   // 8-bit weights must be symmetric (no zero points of their own).

@@ -167,7 +167,7 @@ void WeightStore::read_in(const Plane& plane, Residency residency, bool huge) {
 // Reading a matrix may map whole huge pages of the file, and with them neighbours that were copied and
 // released before. Experts are smaller than a huge page, so most of them would stay mapped.
 void WeightStore::release_neighbours(std::span<const std::byte> copied) {
-  constexpr size_t kSmallest = 64 << 10;  // bounds the number of neighbours
+  constexpr size_t kSmallest = 64 << 10;  // skipping smaller ones leaves a few dozen neighbours at most
   if (copied.size() < kSmallest) return;
   const std::byte* end = copied.data() + copied.size();
   released_.emplace(end, copied);

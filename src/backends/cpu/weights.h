@@ -56,8 +56,8 @@ class WeightStore {
   ThreadPool& pool_;
   std::vector<Mapping> arenas_;
   int64_t arena_used_ = 0;
-  std::map<const std::byte*, std::span<const std::byte>>
-      released_;  // the codes that were copied, by their end
+  // The codes that were copied and released, by their end.
+  std::map<const std::byte*, std::span<const std::byte>> released_;
 };
 
 }  // namespace telquel::cpu

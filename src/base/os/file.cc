@@ -120,9 +120,10 @@ bool is_folder(const Path& path) {
 
 std::string read_file(const Path& path, int64_t limit) {
   // Opening /dev/stdin would fail if standard input is a socket or another user's pipe.
-  if (path == "/dev/stdin") return read_standard_input(limit);
-  std::string bytes = read_all(Descriptor(path, O_RDONLY).get(), path, limit);
-  observe_input(path, false, bytes);
+  const bool is_standard_input = path == "/dev/stdin";
+  std::string bytes = is_standard_input ? read_standard_input(limit)
+                                        : read_all(Descriptor(path, O_RDONLY).get(), path, limit);
+  is_standard_input ? record_input(path, bytes) : observe_input(path, false, bytes);
   return bytes;
 }
 

@@ -30,11 +30,15 @@ struct InputRecord {
   std::vector<std::string> names_and_contents;
 };
 
-inline void observe_input(const Path& path, bool mapped, std::string_view state) {
+inline void record_input(const Path& path, std::string_view contents) {
   if (InputRecord* record = InputRecord::current) {
     record->names_and_contents.push_back(path.filename());
-    record->names_and_contents.emplace_back(mapped ? std::string_view() : state);
+    record->names_and_contents.emplace_back(contents);
   }
+}
+
+inline void observe_input(const Path& path, bool mapped, std::string_view state) {
+  record_input(path, mapped ? std::string_view() : state);
   if (const InputObserver observer = input_observer) observer(path, mapped, state);
 }
 

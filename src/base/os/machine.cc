@@ -86,8 +86,8 @@ CpuFeatures cpu_features() {
   unsigned unused = 0;
   unsigned ecx = 0;
   __get_cpuid(1, &unused, &unused, &ecx, &unused);
-  features.amd = __builtin_cpu_is("amd");
   features.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C) != 0;
+  features.zen = __builtin_cpu_is("amd") && features.avx2 && !__builtin_cpu_is("amdfam15h");
   features.avx512 = features.avx2 && __builtin_cpu_supports("avx512f") &&
                     __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                     __builtin_cpu_supports("avx512vl");

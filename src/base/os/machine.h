@@ -10,7 +10,7 @@ namespace telquel {
 
 // The instruction sets that both the processor and the operating system support.
 struct CpuFeatures {
-  bool amd = false;
+  bool zen = false;   // AMD's, since 2017
   bool avx2 = false;  // implies FMA and F16C too
   bool avx2_vnni = false;
   bool avx512 = false;  // the F, BW, DQ and VL subsets of AVX-512

@@ -137,6 +137,7 @@ void DraftModel::align(Request& request, int64_t length) {
   kept = runtime_.pages().nearest_rewind(shadow.state, kept);
   runtime_.pages().rewind(shadow.state, kept);
   shadow.tokens.resize(kept);
+  shadow.on_disk.saved = std::min(shadow.on_disk.saved, kept - kept % kPageRows);
   // An id outside the draft model's vocabulary is replaced by 0. At worst, that makes the draft wrong.
   for (const TokenId id : std::span(request.tokens).subspan(kept))
     shadow.tokens.push_back(id < vocabulary() ? id : 0);
@@ -161,6 +162,7 @@ void DraftModel::forget(const Request& request) {
   NeuralDrafter::forget(request);
   const auto entry = shadows_.find(&request);
   if (entry == shadows_.end()) return;
+  entry->second.uses_cache = request.uses_cache;  // false after a failed step, whose pages must not be kept
   scheduler_->remove(entry->second);
   shadows_.erase(entry);
 }

@@ -145,8 +145,8 @@ def test_a_nan_in_each_kind_of_tensor_is_an_error(gpu, tmp_path, name):
 
 
 def test_an_int8_cache_rounds_as_described(gpu, logits_after, rounding_case):
-    folder, exact, expected = rounding_case
-    actual = logits_after(folder, test_int8_cache.IDS, "--kv-cache", "int8", program=gpu)
+    folder, ids, exact, expected = rounding_case
+    actual = logits_after(folder, ids, "--kv-cache", "int8", program=gpu)
     test_int8_cache.assert_rounds_alike(actual, exact[-1], expected[-1])
 
 

@@ -11,22 +11,24 @@ import tekken_files
 import telquel as package
 import tiny_transformers
 
-IDS = [(7 * i * i + 3) % 250 for i in range(100)]
 HEAD = 48  # three Hadamard transforms of 16
 
 
-def rounded(x):
+def rounded(x, module):
+    """Also marks, in `module.near_tie`, each position that has a value almost midway between two codes."""
     scale = x.abs().amax(-1, keepdim=True) / 127
+    module.near_tie |= ((x / scale % 1 - 0.5).abs() < 1e-3).any(dim=(0, 1, 3))
     return (x / scale).round() * scale
 
 
 def int8_attention(module, queries, keys, values, mask, scaling, **_):
+    module.near_tie = torch.zeros(keys.shape[2], dtype=torch.bool)
     pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]])
     rotation = torch.block_diag(*[pair.kron(pair).kron(pair).kron(pair) / 4] * (HEAD // 16))
     mixed = torch.nn.functional.scaled_dot_product_attention(
         queries @ rotation,
-        rounded(keys @ rotation),
-        rounded(values),
+        rounded(keys @ rotation, module),
+        rounded(values, module),
         is_causal=True,
         scale=scaling,
         enable_gqa=True,
@@ -37,15 +39,23 @@ def int8_attention(module, queries, keys, values, mask, scaling, **_):
 @pytest.fixture(scope="module")
 @torch.no_grad()
 def rounding_case(tmp_path_factory):
-    """The model, its exact logits and those with rounding. It has one layer, because tiny differences in a
-    first layer's output would change some of a second layer's codes."""
+    """The model, a prompt, its exact logits and those with rounding. The model has one layer, because tiny
+    differences in a first layer's output would change some of a second layer's codes."""
     model = tiny_transformers.build(num_hidden_layers=1, head_dim=HEAD)
     folder = tmp_path_factory.mktemp("int8")
     model.save_pretrained(folder)
-    exact = model(torch.tensor([IDS])).logits[0].numpy()
     transformers.AttentionInterface.register("int8", int8_attention)
     model.set_attn_implementation("int8")
-    return folder, exact, model(torch.tensor([IDS])).logits[0].numpy()
+    ids = (7 * torch.arange(100) ** 2 + 3) % 250
+    while True:
+        expected = model(ids[None]).logits[0].numpy()
+        # A tie would round either way, by the processor's last bit, so such tokens are replaced.
+        near_tie = model.model.layers[0].self_attn.near_tie
+        if not near_tie.any():
+            break
+        ids = (ids + near_tie) % 250
+    model.set_attn_implementation("sdpa")
+    return folder, ids.tolist(), model(ids[None]).logits[0].numpy(), expected
 
 
 def assert_rounds_alike(actual, exact, expected):
@@ -53,9 +63,9 @@ def assert_rounds_alike(actual, exact, expected):
 
 
 def test_each_instruction_set_and_the_reference_round_as_described(rounding_case, isas):
-    folder, exact, expected = rounding_case
+    folder, ids, exact, expected = rounding_case
     for options in [{"devices": "reference"}, *({"devices": "cpu", "isa": isa} for isa in isas)]:
-        assert_rounds_alike(package.Model(folder, kv_cache="int8", **options).logits(IDS), exact, expected)
+        assert_rounds_alike(package.Model(folder, kv_cache="int8", **options).logits(ids), exact, expected)
 
 
 def test_inspect_counts_a_byte_for_each_value_and_a_scale_for_each_head(telquel, tmp_path):

@@ -10,7 +10,7 @@ PROMPT = [7 * i % 97 for i in range(300)]  # four whole pages
 
 def entries(cache):
     """A text's pages in order, since each is recorded as a little older than the one before."""
-    return sorted((cache / "pages").iterdir(), key=lambda file: -file.stat().st_mtime_ns)
+    return sorted((cache / "telquel-pages").iterdir(), key=lambda file: -file.stat().st_mtime_ns)
 
 
 def assert_run_resumes(logits_after, model, cache, *options, **keywords):

@@ -11,9 +11,9 @@ const KernelTable& avx2_zen_kernels() {
     KernelTable kernels = avx2_kernels();
     kernels.name = "avx2+zen";
     kernels.f32_product = [](Codes codes, int64_t group) {
-      using namespace avx2_zen;
-      if (codes == Codes::kE4M3 && group == 0) return shifted_kernel<ShiftedE4M3Reader>();
-      if (codes == Codes::kE4M3 && group >= 128) return shifted_kernel<GroupedShiftedE4M3Reader>();
+      if (codes == Codes::kE4M3 && group == 0) return avx2_zen::shifted_kernel<avx2_zen::ShiftedE4M3Reader>();
+      if (codes == Codes::kE4M3 && group >= 128)
+        return avx2_zen::shifted_kernel<avx2_zen::GroupedShiftedE4M3Reader>();
       return avx2_kernels().f32_product(codes, group);
     };
     return kernels;

@@ -9,7 +9,8 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// The inputs or the scales are multiplied by this, so that products are normal numbers.
+// The inputs or the scales are multiplied by this, so that products are normal numbers. That holds for
+// inputs and scales below 2^64, and products above 2^-70.
 inline constexpr float kLift = 0x1p64F;
 
 struct LiftedF32Math : F32Math {
@@ -27,7 +28,8 @@ struct ShiftedE4M3 : PlainReader<Math, kColumns / kLanes, 8> {
   };
 
   TELQUEL_INLINE static Vec operand(const std::byte* codes, int step) {
-    // A code is first sign-extended to 16 bits and moved up by four, in its half of the lane.
+    // The low or the high byte of each 16 bits is sign-extended and moved up by four, the low one by a
+    // multiplication by 16. The mask then keeps the sign and the code's other seven bits.
     const __m256i bytes = load<__m256i>(codes + step / 4 * sizeof(Bits));
     const auto halves = reinterpret_cast<Bits>(
         step % 4 < 2 ? _mm256_maddubs_epi16(_mm256_set1_epi16(16), bytes) : _mm256_srai_epi16(bytes, 4));
@@ -54,13 +56,14 @@ struct GroupedShiftedE4M3Reader : ShiftedE4M3<F32Math, 128> {
   }
 };
 
-// A library in the same process may have told this thread to read subnormal numbers as zero.
+// A library in the same process may have told this thread to flush subnormal numbers to zero.
 template <class Reader>
 void multiply_subnormals(const Product& product) {
-  const unsigned mode = _MM_GET_DENORMALS_ZERO_MODE();
-  if (mode != _MM_DENORMALS_ZERO_OFF) _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_OFF);
+  constexpr unsigned kFlushBits = _MM_DENORMALS_ZERO_MASK | _MM_FLUSH_ZERO_MASK;
+  const unsigned mode = _mm_getcsr();
+  if ((mode & kFlushBits) != 0) _mm_setcsr(mode & ~kFlushBits);
   multiply<Reader>(product);
-  if (mode != _MM_DENORMALS_ZERO_OFF) _MM_SET_DENORMALS_ZERO_MODE(mode);
+  if ((mode & kFlushBits) != 0) _mm_setcsr(mode);
 }
 
 template <class Reader>

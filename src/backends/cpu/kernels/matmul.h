@@ -41,8 +41,8 @@ namespace telquel::cpu::TELQUEL_BUILD {
 // For up to kMostStreamedTokens tokens.
 template <class Reader>
 void multiply_few(Product product) {
-  // An input that is wider than a vector has as many times the sums.
-  constexpr int kSumsEach = sizeof(typename Reader::Math::Input) / sizeof(Vec);
+  // An input of two int8 digits is two vectors wide, and has a sum for each.
+  constexpr int kSumsEach = sizeof(typename Reader::Math::Input) > sizeof(Vec) ? 2 : 1;
   constexpr int kMostTokensInRuns = kSumsEach > 1 ? 2 : min(4, kTileTokens);
   if constexpr (Reader::kHasGroups) pad_scales(product);
   const Strip<Reader> strip(product);

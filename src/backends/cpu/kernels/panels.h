@@ -67,7 +67,7 @@ template <class Math, int kTokens, int kSteps>
 [[gnu::noinline]] void multiply_scaled_panel(const PanelJob<Math>& job, Prefetcher& next_panel) {
   constexpr int kInputs = kSteps + Math::kExtraInputs;
   constexpr int64_t kNextBytes =
-      kInputs * kNextBytesPerInput * sizeof(*job.x) / sizeof(Vec) * kHalfTileRows / kTileRows;
+      kInputs * kTileTokens * sizeof(typename Math::Input) * kHalfTileRows / kStripRows;
   const auto* next_x = reinterpret_cast<const std::byte*>(job.next_x);
   const auto* panel = job.panel;
   for (int64_t row = 0; row < job.rows; row += kHalfTileRows) {

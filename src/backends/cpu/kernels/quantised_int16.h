@@ -25,7 +25,8 @@ struct RunScale {
       const Bits magnitude = load<Bits>(x + i * kLanes) & 0x7FFFFFFF;
       largest = magnitude > largest ? magnitude : largest;
     }
-    // The limit is 2^14 * (2 - 1/64), so a significand from there on carries into the exponent.
+    // The limit, 32512, is 2^14 * (2 - 1/64). Bit 17 is worth 1/64, so adding it carries a significand that
+    // reaches the limit into the exponent.
     const Vec binade = as_floats((largest + (1 << 17)) & 0x7F800000);
     inverse = 0x1p14F / binade;
     scale = binade * 0x1p-14F + as_floats(largest) * 0;  // NaN if any input is not finite

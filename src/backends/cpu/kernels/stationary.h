@@ -8,9 +8,9 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// The order in which the strip is read. Its rows are cut into kTileRows runs, which are read side by side.
-// Its columns are cut into spans of whole segments, so that a span of the inputs stays in the L2 cache while
-// it meets every row.
+// The order in which the strip is read. Its rows are cut into kTileRows runs of consecutive rows, which are
+// read side by side. Its columns are cut into spans of whole segments, so that a span of the inputs stays in
+// the L2 cache while it meets every row.
 template <class Reader>
 class Walk {
  public:
