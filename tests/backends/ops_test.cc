@@ -229,7 +229,6 @@ TEST_P(AttentionTest, SkippingTheFirstRow) {
 TEST_P(AttentionTest, SeveralSpans) { expect_attention(2, 1, 3, 1040, kWholeSequence); }
 
 TEST_P(AttentionTest, Int8Cache) {
-  if (!GetParam().allow_16_bit) GTEST_SKIP() << "an int8 cache is the same in every precision";
   is_int8_ = true;
   expect_attention(1, 1, 1, 9, kWholeSequence);
   expect_attention(6, 2, 5, 70, kWholeSequence, true);
