@@ -202,7 +202,7 @@ template <class Reader>
       for (int64_t first = span; first < span_end; first += strip.segment_blocks) {
         Vec sums[kTileRows][kMostStreamedTokens<Reader>];
         for (int64_t t = 0; t < tokens; ++t) {
-          TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) sums[r][t] = in_register(Vec{});
+          TELQUEL_UNROLL for (Vec* of_row : sums) of_row[t] = in_register(Vec{});
         }
         for (int64_t block = first, end = strip.segment_end(first); block < end; ++block) {
           typename RowsSideBySide<Reader>::Blocks found;
