@@ -37,14 +37,8 @@ inline constexpr bool kIsInt8 = Cache::kPerUnit == 4;
 // products with int8 in an int32.
 TELQUEL_INLINE float quantise_to_int16(const float* x, int64_t count, int64_t terms, int16_t* codes) {
   using Narrow = uint16_t __attribute__((vector_size(2 * kLanes)));
-  constexpr float kSmallest = 1e-30F;  // keeps the reciprocal finite
 
-  // Magnitudes are compared as integers, among which a NaN is the largest.
-  Bits most = as_bits(splat(kSmallest));
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Bits magnitudes = as_bits(load_some(x + i, count - i)) & 0x7FFFFFFF;
-    most = most > magnitudes ? most : magnitudes;
-  }
+  const Bits most = largest_magnitudes(x, count);
   uint32_t bits = 0;
   TELQUEL_UNROLL for (int i = 0; i < kLanes; ++i) bits = bits > most[i] ? bits : most[i];
   const auto largest = load<float>(&bits);

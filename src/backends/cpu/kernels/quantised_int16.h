@@ -19,12 +19,7 @@ inline constexpr int16_t kDigitBase = 255;
 // magnitudes within 127 * 255 + 127, so the largest of them has 14 or 15 significant bits, where bf16 has 8.
 struct RunScale {
   TELQUEL_INLINE RunScale(const float* x, int count) {
-    // Magnitudes are compared as integers, so that a NaN wins.
-    Bits largest = as_bits(splat(0x1p-100F));
-    for (int i = 0; i < count; ++i) {
-      const Bits magnitude = load<Bits>(x + i * kLanes) & 0x7FFFFFFF;
-      largest = magnitude > largest ? magnitude : largest;
-    }
+    const Bits largest = largest_magnitudes(x, count * kLanes);
     // The limit, 32512, is 2^14 * (2 - 1/64). Bit 17 is worth 1/64, so adding it carries a significand that
     // reaches the limit into the exponent.
     const Vec binade = as_floats((largest + (1 << 17)) & 0x7F800000);

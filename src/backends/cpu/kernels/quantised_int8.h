@@ -39,12 +39,7 @@ struct Int8Math {
   // Quantises one block of input to int8, with a scale for each lane. `x` is [step][byte of the lane][lane].
   template <int kSteps>
   static void quantise(const float* x, Strided<Bits> out) {
-    // Magnitudes are compared as integers, so that a NaN wins and reaches the output through the scale.
-    Bits largest = as_bits(splat(0x1p-100F));
-    for (int i = 0; i < 4 * kSteps; ++i) {
-      const Bits magnitude = load<Bits>(x + i * kLanes) & 0x7FFFFFFF;
-      largest = magnitude > largest ? magnitude : largest;
-    }
+    const Bits largest = largest_magnitudes(x, 4 * kSteps * kLanes);
     const Vec inverse = 127 / as_floats(largest);
     Bits start{};
     for (int step = 0; step < kSteps; ++step) {

@@ -64,6 +64,17 @@ TELQUEL_INLINE Bits lane_numbers() {
   return numbers;
 }
 
+// Each lane's largest magnitude among `count` floats, for scaling them to integers. It is at least 2^-100, so
+// that its reciprocal is finite. Magnitudes are compared as integers, among which a NaN is the largest.
+TELQUEL_INLINE Bits largest_magnitudes(const float* x, int64_t count) {
+  Bits largest = as_bits(splat(0x1p-100F));
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Bits magnitude = as_bits(load_some(x + i, count - i)) & 0x7FFFFFFF;
+    largest = magnitude > largest ? magnitude : largest;
+  }
+  return largest;
+}
+
 // The first or the second of the two bf16 values in each lane.
 TELQUEL_INLINE Vec widen_bf16(Bits pairs, int which) {
   return as_floats(which == 0 ? pairs << 16 : pairs & 0xFFFF0000);
