@@ -18,7 +18,7 @@ Matrix Matrix::slice_rows(int64_t first, int64_t count) const {
 }
 
 Matrix Matrix::slice_dense_cols(int64_t first, int64_t count) const {
-  const int64_t skipped = first * codes.col_stride * code_bits() / 8;
+  const int64_t skipped = bytes_of(codes.dtype, first * codes.col_stride);
   Matrix slice = *this;
   slice.codes.data += skipped;
   slice.codes.bytes -= skipped;
@@ -37,6 +37,7 @@ int64_t Matrix::group_of(int64_t col) const {
 }
 
 int64_t Matrix::stored_bytes() const {
+  if (is_in_blocks()) return bytes_of(codes.dtype, rows * cols);
   int64_t bits = rows * cols * code_bits();
   if (scales) bits += ceil_div(rows, scale_rows) * groups() * dtype_bits(scales.dtype);
   if (zeros) bits += rows * groups() * (zeros.packing == Packing::kNone ? 8 : zeros.bits);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensor/blocks.h"
 #include "tensor/plane.h"
 
 namespace telquel {
@@ -29,6 +30,9 @@ struct InputRounding {
 //
 // where the group g is group_of_col[k], or else k / group_cols, and absent planes are left out. The codes are
 // the stored numbers, and `zeros` are the zero points.
+//
+// GGUF's block types keep their scales among the codes. For those, codes[n, k] is already the dequantised
+// weight, the plane is row-major, and only `factor` applies.
 struct Matrix {
   int64_t rows = 0;
   int64_t cols = 0;
@@ -49,8 +53,10 @@ struct Matrix {
   static Matrix dense(const Tensor& tensor, int64_t rows, int64_t cols);
 
   Matrix slice_rows(int64_t first, int64_t count) const;
+  // For a matrix without a plane of scales. In blocks, `first` and `count` must be whole blocks.
   Matrix slice_dense_cols(int64_t first, int64_t count) const;
 
+  bool is_in_blocks() const { return is_block_type(codes.dtype); }
   int64_t groups() const;
   int64_t group_of(int64_t col) const;
   int code_bits() const { return codes.packing == Packing::kNone ? dtype_bits(codes.dtype) : codes.bits; }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/numbers.h"
+#include "tensor/blocks.h"
 
 namespace telquel {
 namespace {
@@ -87,6 +88,10 @@ float Plane::at(int64_t row, int64_t col) const {
     return dtype == DType::kF4 ? e2m1_to_float(field(row, col)) : static_cast<float>(field(row, col));
   }
   const int64_t index = row * row_stride + col * col_stride;
+  if (is_block_type(dtype)) {
+    const BlockLayout& block = block_layout(dtype);
+    return block.weight(data + index / block.cols * block.bytes, static_cast<int>(index % block.cols));
+  }
   switch (dtype) {
     case DType::kF32:
       return load_unaligned<float>(data + 4 * index);

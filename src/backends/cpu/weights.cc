@@ -64,6 +64,7 @@ bool has_transposed_bytes(const Plane& plane, int64_t cols) {
 // The formula in tensor/matrix.h allows more combinations than published formats use. The kernels' readers
 // handle only the published ones.
 bool readers_know_the_form(const Matrix& matrix) {
+  if (matrix.is_in_blocks()) return false;
   if (has_transposed_bytes(matrix.codes, matrix.cols) || has_transposed_bytes(matrix.scales, matrix.groups()))
     return false;
   const int bits = matrix.code_bits();
