@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/glob.h"
@@ -10,6 +11,8 @@
 #include "base/os/optional_file.h"
 #include "checkpoint/bare_config.h"
 #include "checkpoint/discovery.h"
+#include "checkpoint/gguf/families.h"
+#include "checkpoint/gguf/parts.h"
 #include "checkpoint/mistral_params.h"
 #include "checkpoint/nano.h"
 #include "formats/safetensors.h"
@@ -25,10 +28,16 @@ constexpr std::string_view kTextConfig = "text_config";  // the config of a mult
 Path require_weights(const Path& folder) {
   Path weights = find_weights(folder);
   if (!weights.empty() && (is_provided(weights) || shard_set(weights).size() > 1)) return weights;
+  if (const std::vector<Path> models = gguf::find_models(folder); models.size() > 1) {
+    std::string names;
+    for (const Path& model : models) names += (names.empty() ? "" : ", ") + quote(model.filename().string());
+    fail(ErrorCode::kInvalidArgument, "{} holds {} GGUF models; give one of them as the model: {}",
+         folder.string(), models.size(), names);
+  }
   refuse_lone_adapter(folder);
   fail(ErrorCode::kNotFound,
        "{} holds no model.safetensors, consolidated.safetensors, pytorch_model.bin, model.pt or ckpt.pt, and "
-       "no shards; if the weights have another name, give that file as the model",
+       "no shards or GGUF model; if the weights have another name, give that file as the model",
        folder.string());
 }
 
@@ -67,25 +76,21 @@ std::string resolve_override(std::string_view key, const Config& config) {
   return std::string(key);
 }
 
-void reject_other_containers(std::span<const std::byte> file, const Path& path) {
-  const std::string_view start(reinterpret_cast<const char*>(file.data()), file.size());
-  if (start.starts_with("GGUF")) {
-    fail(ErrorCode::kUnsupported, "{} is a GGUF file; use the safetensors checkpoint that it was made from",
-         path.string());
-  }
-}
-
 }  // namespace
 
 Checkpoint Checkpoint::open(const Path& path, const Reporter& reporter, std::span<const Override> overrides,
                             const RemoteWeights& remote) {
   Checkpoint checkpoint;
+  std::vector<Override> of_config(overrides.begin(), overrides.end());
   checkpoint.path_ = remote.entry.empty() ? path : path / remote.entry;
   if (is_folder(checkpoint.path_)) checkpoint.path_ = require_weights(path);
   checkpoint.folder_ = checkpoint.path_.has_parent_path() ? checkpoint.path_.parent_path() : ".";
-  checkpoint.open_weights(remote);
+  checkpoint.open_weights(remote, of_config);
+  checkpoint.read_configs(reporter, of_config);
+  if (checkpoint.is_gguf()) return checkpoint;
+
   checkpoint.drop_wrapper_names();
-  checkpoint.read_configs(reporter, overrides);
+  checkpoint.conversion_.interleaved_rope = checkpoint.is_consolidated();
   if (checkpoint.config_.is_bare()) supply_from_shapes(checkpoint.entries_, checkpoint.config_);
   checkpoint.read_scheme(overrides);
   if (checkpoint.folder_.empty()) return checkpoint;
@@ -165,26 +170,51 @@ void Checkpoint::open_adapter(const Reporter& reporter) {
                                  own.path_.string()));
 }
 
-void Checkpoint::open_weights(const RemoteWeights& remote) {
+void Checkpoint::open_weights(const RemoteWeights& remote, std::vector<Override>& overrides) {
   if (is_shard_index(path_)) return open_shards(path_, remote);
   unindexed_files_ = shard_set(
       path_, [&](const Path& shard) { return is_file(shard) || remote.headers.contains(shard.filename()); });
-  if (unindexed_files_.size() > 1) {
+  if (path_.extension() == ".gguf") {
+    open_gguf(remote, overrides);
+  } else if (unindexed_files_.size() > 1) {
     for (const Path& shard : unindexed_files_) add_file(map(shard, remote), shard);
   } else if (const auto file = map(path_, remote); looks_like_nano(file)) {
     const NanoHeader header = read_nano_header(file, path_);
     add(nano_tensors(header, file), path_);
     config_ = nano_config(header, path_);
-    // A NANO file is self-contained, and the files beside it may belong to any model.
     folder_.clear();
+  } else if (looks_like_gguf(file)) {
+    files_.pop_back();
+    open_gguf(remote, overrides);
   } else {
     add_file(file, path_);
   }
 }
 
+// Removes from `overrides` those that name a key of the metadata.
+void Checkpoint::open_gguf(const RemoteWeights& remote, std::vector<Override>& overrides) {
+  const std::vector<Path>& parts = unindexed_files_;
+  for (const Path& part : parts) {
+    if (parts.size() == 1 || is_provided(part) || remote.headers.contains(part.lexically_relative(folder_)))
+      continue;
+    fail(ErrorCode::kNotFound, "{} is missing, and the model needs all {} of its parts; download it",
+         part.string(), parts.size());
+  }
+  path_ = parts[0];
+  gguf::Translation translation(gguf::read_parts(parts, [&](const Path& part) { return map(part, remote); }),
+                                path_, overrides);
+  conversion_ = gguf::translate_family(translation);
+  config_ = translation.config();
+  generation_config_ = translation.generation_config();
+  doubts_ = translation.take_doubts();
+  entries_ = translation.take_entries();
+  rename([&](std::string_view name) { return translation.names.in_model(name); });
+  gguf_name_ = [names = std::move(translation.names)](std::string_view name) { return names.in_file(name); };
+  folder_.clear();
+}
+
 void Checkpoint::add_file(std::span<const std::byte> bytes, const Path& file) {
   if (!looks_like_torch(bytes, file)) {
-    reject_other_containers(bytes, file);
     add(read_safetensors(bytes, file), file);
     return;
   }
@@ -224,7 +254,9 @@ std::string Checkpoint::model_type() const {
   return config_.text("outer_model_type", config_.text("model_type", ""));
 }
 
-bool Checkpoint::is_consolidated() const { return path_.filename().string().starts_with("consolidated"); }
+bool Checkpoint::is_consolidated() const {
+  return !is_gguf() && path_.filename().string().starts_with("consolidated");
+}
 
 void Checkpoint::read_config_files(const Reporter& reporter) {
   const char* name = is_consolidated() ? "params.json" : "config.json";
@@ -349,8 +381,10 @@ const Tensor* Checkpoint::find(std::string_view name) const {
 
 const Tensor& Checkpoint::take(std::string_view name) {
   const auto found = entries_.find(name);
-  if (found == entries_.end())
-    fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(), quote(name));
+  if (found == entries_.end()) {
+    fail(ErrorCode::kNotFound, "{}: tensor {} is missing", path_.string(),
+         quote(is_gguf() ? gguf_name_(name) : std::string(name)));
+  }
   Entry& entry = found->second;
   if (entry.fetch) entry.tensor.bytes = entry.fetch();
   entry.use = Use::kTaken;
@@ -360,8 +394,9 @@ const Tensor& Checkpoint::take(std::string_view name) {
 const Tensor& Checkpoint::take(std::string_view name, const Shape& shape) {
   const Tensor& tensor = take(name);
   if (tensor.shape != shape) {
-    fail(ErrorCode::kBadFile, "{}: tensor {} has shape {}, but the config implies {}{}", path_.string(),
-         quote(tensor.name), format_shape(tensor.shape), format_shape(shape),
+    fail(ErrorCode::kBadFile, "{}: tensor {} has shape {}, but the {} implies {}{}", path_.string(),
+         quote(tensor.name), format_shape(tensor.shape), is_gguf() ? "metadata" : "config",
+         format_shape(shape),
          config_.is_bare() ? "; there is no config.json, so give the sizes with --set" : "");
   }
   return tensor;

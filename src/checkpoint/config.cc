@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 #include <span>
 
@@ -56,6 +57,7 @@ struct Config::Document {
   std::set<std::string> overrides;
   std::set<std::string> unread_overrides;
   std::set<std::string> unreadable;
+  std::map<std::string, std::string> sources;
   bool bare = false;
 };
 
@@ -87,6 +89,10 @@ void Config::supply(std::string_view key, std::string_view value) {
 }
 
 void Config::mark_unreadable(std::string_view key) { document_->unreadable.emplace(key); }
+
+void Config::name_source(std::string_view key, std::string_view source) {
+  document_->sources[std::string(key)] = source;
+}
 
 void Config::set(std::string_view key, std::string_view value) {
   if (key.empty() || std::ranges::count(key, '.') >= kDeepestJson) {
@@ -206,6 +212,8 @@ std::string Config::spelling(std::string_view key) const { return has(key) ? val
 
 std::string Config::json(std::string_view key) const { return value(key).dump(Json::kCompact); }
 
+std::string Config::dump() const { return object().value().dump(Json::kCompact); }
+
 std::vector<int64_t> Config::integers(std::string_view key) const {
   return read_list(*this, key, as_whole, "a whole number or a list of them");
 }
@@ -214,7 +222,12 @@ std::vector<std::string> Config::texts(std::string_view key) const {
   return read_list(*this, key, as_text, "a list of strings");
 }
 
-std::string Config::where(std::string_view key) const { return object()[key].where(); }
+std::string Config::where(std::string_view key) const {
+  const JsonCursor found = object()[key];
+  const auto source = document_->sources.find(found.path());
+  if (source == document_->sources.end() || is_override(key)) return found.where();
+  return fmt::format("{}: {} (read as {})", document_->origin, source->second, found.path());
+}
 
 std::string Config::not_implemented(std::string_view key) const {
   return fmt::format("{} is {}, which is not supported; use a checkpoint that was made without it",
@@ -228,7 +241,7 @@ void Config::reject(std::string_view key, std::string_view expected) const {
          "{0} has no config.json beside it, and does not tell {1}; add --set {1}=VALUE, with {2}",
          document_->origin, found.path(), expected);
   }
-  found.reject(found.mismatch(expected));
+  fail(ErrorCode::kBadFile, "{} {}", where(key), found.mismatch(expected));
 }
 
 }  // namespace telquel

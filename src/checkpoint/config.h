@@ -34,6 +34,9 @@ class Config {
   // Marks a top-level key whose stored value cannot be parsed. Reading the key is then an error, unless set()
   // or supply() gives it a value, because the default might differ from the stored value.
   void mark_unreadable(std::string_view key);
+  // Records that `key`, a dotted path, was translated from the key `source` of the file, which error messages
+  // then name too.
+  void name_source(std::string_view key, std::string_view source);
   // Returns the keys that were given to set() and have not been read since.
   std::vector<std::string> unread_overrides() const;
 
@@ -63,6 +66,7 @@ class Config {
   std::string spelling(std::string_view key) const;
   std::string json(std::string_view key) const;   // "null" when absent
   const Json& value(std::string_view key) const;  // null when absent; valid until the config is changed
+  std::string dump() const;                       // the whole object as JSON; no key counts as read
   // These return an empty list if the key is absent. A single value is read as a list of one.
   std::vector<int64_t> integers(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;

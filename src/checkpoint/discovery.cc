@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "checkpoint/gguf/parts.h"
 #include "formats/safetensors.h"
 #include "formats/shard_names.h"
 
@@ -68,7 +69,11 @@ Path find_weights(const Path& folder) {
       first_present(folder, {"consolidated.safetensors", "consolidated.safetensors.index.json"});
   Path pickled = first_present(
       folder, {"pytorch_model.bin", "pytorch_model.bin.index.json", "model.pt", "model.pth", kNanoGptFile});
-  if (usual.empty() && consolidated.empty() && pickled.empty()) return find_unindexed_shards(folder);
+  if (usual.empty() && consolidated.empty() && pickled.empty()) {
+    if (Path shard = find_unindexed_shards(folder); !shard.empty()) return shard;
+    const std::vector<Path> models = gguf::find_models(folder);
+    return models.size() == 1 ? models[0] : Path();
+  }
   if (consolidated.empty())
     return pickled.empty() || (!usual.empty() && has_any_weights(usual)) ? usual : pickled;
   return !usual.empty() && is_present(folder / "config.json") && has_any_weights(usual) ? usual

@@ -10,7 +10,8 @@
 // (docs/guides/pytorch.md).
 namespace telquel {
 
-// Returns the weights file or shard index to load from `folder`, or an empty path if there is none.
+// Returns the weights file or shard index to load from `folder`, or an empty path if there is none. A GGUF
+// model is chosen only if the folder has no other weights and no other GGUF model.
 Path find_weights(const Path& folder);
 
 // Whether a folder has both weights and their config.

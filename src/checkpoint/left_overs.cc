@@ -51,7 +51,9 @@ bool is_harmless(std::string_view name, const Config& config, std::optional<int6
   return past_last >= 0 && past_last < config.integer("num_nextn_predict_layers", 0);
 }
 
-std::string_view way_out(std::string_view name) {
+std::string_view way_out(const Checkpoint& checkpoint, std::string_view name) {
+  if (checkpoint.is_gguf())
+    return "this variant of the architecture is not supported; `telquel inspect` lists every tensor";
   if (name.find(".adapter_") != std::string_view::npos || name.ends_with("of the adapter")) {
     return "a LoRA adapter is applied only to the projections of attention and dense MLPs, so merge it with "
            "peft's merge_and_unload(), or add --set adapter=false to run the weights without it";
@@ -96,7 +98,7 @@ void account_for_left_overs(Checkpoint& checkpoint, std::optional<int64_t> kept_
   if (count == 0) return;
   checkpoint.doubt(fmt::format("{}: {} unexpected {} not used: {}{}; {}", checkpoint.path().string(), count,
                                count == 1 ? "tensor is" : "tensors are", fmt::join(named, ", "),
-                               count > std::ssize(named) ? ", ..." : "", way_out(first)));
+                               count > std::ssize(named) ? ", ..." : "", way_out(checkpoint, first)));
 }
 
 }  // namespace telquel

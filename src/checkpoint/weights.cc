@@ -35,6 +35,7 @@ bool has_matrix(Checkpoint& checkpoint, std::string_view module) {
 Matrix take_matrix(Checkpoint& checkpoint, std::string_view module, int64_t rows, int64_t cols,
                    Layout layout) {
   const Module stored{checkpoint, module, rows, cols};
+  if (checkpoint.is_gguf()) return schemes::open_gguf_stack(stored, 1, 1)[0];
   reject_uncovered(stored);
   // Older exporters add an all-zero bias to modules that have none, and all-zero zero points to symmetric
   // ones. Skipping them is safe, because a model or a scheme that needs one can still take it.
@@ -94,6 +95,7 @@ Matrix take_vector(Checkpoint& checkpoint, std::string_view name, int64_t size) 
 }
 
 Matrix take_table(Checkpoint& checkpoint, std::string_view name, int64_t rows, int64_t cols) {
+  if (checkpoint.is_gguf()) return schemes::open_gguf_table({checkpoint, name, rows, cols});
   return Matrix::dense(Module{checkpoint, name}.take({""}, kFloats, {rows, cols}), rows, cols);
 }
 
@@ -134,6 +136,10 @@ ShardedTable take_sharded_table(Checkpoint& checkpoint, std::string_view module,
     table.shards.push_back(Matrix::dense(checkpoint.take(name, {rows, cols}), rows, cols));
   };
   const std::string whole = fmt::format("{}.weight", module);
+  if (checkpoint.is_gguf()) {
+    const Shape& shape = checkpoint.take(whole).shape;
+    return {{take_matrix(checkpoint, module, shape.empty() ? 1 : std::max<int64_t>(shape[0], 1), cols)}};
+  }
   const auto next = [&] { return fmt::format("{}.shard_{}.weight", module, table.shards.size()); };
   take_shard(checkpoint.find(whole) != nullptr ? whole : next(),
              {DType::kBf16, DType::kF16, DType::kF32, DType::kE4M3});
@@ -146,6 +152,7 @@ ShardedTable take_sharded_table(Checkpoint& checkpoint, std::string_view module,
 
 std::vector<Matrix> take_stack(Checkpoint& checkpoint, std::string_view name, int64_t count, int64_t parts,
                                int64_t rows, int64_t cols) {
+  if (checkpoint.is_gguf()) return schemes::open_gguf_stack({checkpoint, name, rows, cols}, count, parts);
   const Tensor& whole = Module{checkpoint, name}.take({""}, kFloats, {count, parts * rows, cols});
   const size_t bytes = whole.bytes.size() / (count * parts);
   std::vector<Matrix> matrices;

@@ -7,7 +7,7 @@
 
 namespace telquel {
 
-// The order of an unquantised matrix's axes. Each quantisation scheme fixes its own order.
+// The order of an unquantised matrix's axes. Each quantisation scheme fixes its own order, and so does GGUF.
 enum class Layout { kOutputsByInputs, kInputsByOutputs };
 
 bool has_matrix(Checkpoint& checkpoint, std::string_view module);
@@ -50,7 +50,7 @@ struct ShardedTable {
 ShardedTable take_sharded_table(Checkpoint& checkpoint, std::string_view module, int64_t cols);
 
 // Takes an unquantised tensor of shape [count, parts * rows, cols], such as fused expert weights, and splits
-// it into count * parts matrices.
+// it into count * parts matrices. In GGUF, `name` is a module, and its weights may have any type.
 std::vector<Matrix> take_stack(Checkpoint& checkpoint, std::string_view name, int64_t count, int64_t parts,
                                int64_t rows, int64_t cols);
 

@@ -129,6 +129,11 @@ void check_supported(const Path& folder, const ModelOptions& options) {
 
 Programs build_programs(Checkpoint& checkpoint, const BuildOptions& options, const Reporter& reporter) {
   if (const Path description = find_description(checkpoint, options.description); !description.empty()) {
+    if (checkpoint.is_gguf()) {
+      fail(ErrorCode::kUnsupported,
+           "{} cannot describe {}, since GGUF's converter reorders weights; use the original checkpoint",
+           description.string(), checkpoint.path().string());
+    }
     log_info(reporter, fmt::format("the architecture is as {} describes it", description.string()));
     checkpoint.model_type();  // Marks the key as read, so that the user may set it to name the model.
     return {described::build(checkpoint, description)};

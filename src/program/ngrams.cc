@@ -55,7 +55,7 @@ void look_up_ngrams(const EmbedNgrams& op, const Batch& batch, int64_t row, floa
     const int64_t remainder = hashes[op.tokens_hashed(head) - 1] % size;
     rows[head] = find_row(op, static_cast<uint64_t>(integer_at(op.offsets, head)) +
                                   static_cast<uint64_t>(remainder < 0 ? remainder + size : remainder));
-    const int64_t bytes = dim * rows[head].shard->code_bits() / 8;
+    const int64_t bytes = bytes_of(rows[head].shard->codes.dtype, dim);
     start_reading(rows[head].shard->codes.extent().subspan(rows[head].index * bytes, bytes));
   }
   const float scale = op.scale ? op.scale->codes.at(0, 0) : 1;

@@ -41,10 +41,12 @@ ModelOptions agreed_options(ModelOptions o) {
   return o;
 }
 
-void require_same_model(Cluster& cluster, const Program& program, const Path& folder,
+void require_same_model(Cluster& cluster, const Program& program, const Checkpoint& checkpoint,
                         const Path& description) {
   std::string outline = pack(cost_of(program).weight_bytes, program.max_context);
   for (const ValueInfo& value : program.values) outline += pack(value.name, value.width);
+  if (checkpoint.is_gguf()) outline += checkpoint.config().dump();
+  const Path& folder = checkpoint.folder();
   for (const Path& file : {folder / "config.json", folder / "params.json",
                            description.empty() ? folder / described::kFileName : description}) {
     if (!folder.empty() && is_file(file)) outline += read_file(file);
@@ -140,7 +142,7 @@ void Runtime::plan(std::string_view name, ModelOptions options, const Rewrite& r
   }
   narrow_to_outputs(program_);
   if (options.cluster != nullptr)
-    require_same_model(*options.cluster, program_, checkpoint_.folder(), options.architecture);
+    require_same_model(*options.cluster, program_, checkpoint_, options.architecture);
   deployment_.emplace(program_, draft_head_ ? &*draft_head_ : nullptr, options, threads_, share);
   if (page_files_) fingerprint_ = fingerprint_of(std::move(inputs), checkpoint_, options, *deployment_);
 }

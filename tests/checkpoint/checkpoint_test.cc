@@ -58,7 +58,7 @@ TEST_F(CheckpointTest, RefusesFilesThatDoNotAddUp) {
 TEST_F(CheckpointTest, NamesOtherKindsOfFile) {
   EXPECT_TRUE(refuses("version https://git-lfs.github.com/spec/v1\noid sha256:00\n",
                       {"model.safetensors", "git lfs pull"}));
-  EXPECT_TRUE(refuses("GGUF0123456789", {"GGUF"}));
+  EXPECT_TRUE(refuses("GGUF0123456789", {"GGUF version"}));
   EXPECT_TRUE(refuses("<!DOCTYPE html><html>Sign in</html>", {"not a safetensors file"}));
 }
 

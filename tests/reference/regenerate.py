@@ -21,11 +21,13 @@ from . import cases
 from .cases import REAL, Real, Tiny
 from .downloads import download_model
 from .experts import MIXTURES, ROUNDED
+from .gguf_cases import GGUF_CASES
 from .hooks import record_taps
 from .models import for_transformers
 from .published_rounding import record_rounded
 from .quantised import QUANTISED
 from .record_experts import record_mixture
+from .record_gguf import record_gguf
 from .taps import TAPPED, save_taps
 from .traces import FOLDER, STEPS, Trace, checkpoint_digest, mean_kl
 
@@ -97,6 +99,9 @@ def regenerate(name: str, scratch: Path) -> None:
     if name in MIXTURES:
         record_mixture(MIXTURES[name], scratch).save(name)
         return
+    if name in GGUF_CASES:
+        record_gguf(GGUF_CASES[name], scratch).save(name)
+        return
     if name == ROUNDED.name:
         record_rounded(ROUNDED, scratch).save(name)
         return
@@ -107,9 +112,9 @@ def regenerate(name: str, scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    files = "cases.py, quantised.py, experts.py, hybrids.py or taps.py"
+    files = "cases.py, quantised.py, experts.py, hybrids.py, gguf_cases.py or taps.py"
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"names from {files} (default: all)")
-    known = [*TINY, *TAPPED, *MIXTURES, ROUNDED.name, *REAL]
+    known = [*TINY, *TAPPED, *MIXTURES, *GGUF_CASES, ROUNDED.name, *REAL]
     names = parser.parse_args().cases or known
     if unknown := set(names) - set(known):
         parser.error(f"no case is called {', '.join(sorted(unknown))}")

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpoint/checkpoint.h"
 #include "tensor/matrix.h"
@@ -53,5 +54,11 @@ std::optional<Matrix> open_fp4(const Module& module);
 std::optional<Matrix> open_awq(const Module& module);
 std::optional<Matrix> open_gptq(const Module& module);
 std::optional<Matrix> open_compressed_integers(const Module& module);
+
+// Returns the count * parts matrices of a GGUF module whose weights are [count, parts * rows, cols]. The
+// plane of each covers only its own bytes, so that experts can be read and evicted one by one.
+std::vector<Matrix> open_gguf_stack(const Module& module, int64_t count, int64_t parts);
+// Here `module.name` is the tensor's whole name. llama.cpp's quantiser may quantise any tensor with two axes.
+Matrix open_gguf_table(const Module& module);
 
 }  // namespace telquel::schemes

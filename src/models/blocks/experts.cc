@@ -19,11 +19,22 @@ Experts take_experts(const Graph& mlp, const Mixture& mixture, int64_t width) {
   const int64_t inner = mixture.inner_width;
   Experts op{.glu = mixture.glu};
   op.experts.reserve(mixture.experts);
-  if (g.checkpoint().find(g.path("gate_up_proj")) != nullptr) {
-    const auto gate_up = take_stack(g.checkpoint(), g.path("gate_up_proj"), mixture.experts, 2, inner, width);
-    const auto down = take_stack(g.checkpoint(), g.path("down_proj"), mixture.experts, 1, width, inner);
+  const auto stack = [&](std::string_view name, int64_t parts, int64_t rows, int64_t cols) {
+    return take_stack(g.checkpoint(), g.path(name), mixture.experts, parts, rows, cols);
+  };
+  const bool is_gguf = g.checkpoint().is_gguf();
+  if (g.checkpoint().find(g.path(is_gguf ? "gate_up_proj.weight" : "gate_up_proj")) != nullptr) {
+    const auto gate_up = stack("gate_up_proj", 2, inner, width);
+    const auto down = stack("down_proj", 1, width, inner);
     for (size_t e = 0; e < down.size(); ++e)
       op.experts.push_back({gate_up[2 * e], gate_up[2 * e + 1], down[e]});
+    return op;
+  }
+  if (is_gguf) {
+    const auto gate = stack("gate_proj", 1, inner, width);
+    const auto up = stack("up_proj", 1, inner, width);
+    const auto down = stack("down_proj", 1, width, inner);
+    for (size_t e = 0; e < down.size(); ++e) op.experts.push_back({gate[e], up[e], down[e]});
     return op;
   }
   for (int64_t e = 0; e < mixture.experts; ++e) {

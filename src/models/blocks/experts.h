@@ -16,8 +16,8 @@ struct Mixture {
 void parse_mixture(const Config& config, std::string_view experts_key, int64_t usual_experts,
                    int64_t usual_chosen, Mixture& mixture);
 
-// Takes the weights of the module "experts", which are stored either as one gated MLP per expert, or in
-// transformers' two fused tensors.
+// Takes the weights of the module "experts", which are stored as one gated MLP per expert, in
+// transformers' two fused tensors, or in GGUF's stack for each projection.
 Experts take_experts(const Graph& mlp, const Mixture& mixture, int64_t width);
 
 // Emits the router (module "gate") and its experts. If `picks` is given, it fixes the choice of experts, and

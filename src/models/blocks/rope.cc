@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "base/error.h"
@@ -124,9 +125,14 @@ Ropes declare_rope(const Graph& g, const Config& config, int64_t head_dim, int64
   const Config settings = rope_settings(config);
   const bool ministral3 = config.text("model_type") == "ministral3";
   if (ministral3 && settings.keys().empty()) config.reject("rope_parameters", "given for this architecture");
-  const bool interleaved = g.checkpoint().is_consolidated();
+  const bool interleaved = g.checkpoint().conversion().interleaved_rope;
 
   Rotary rotary = parse_rope(config, head_dim, max_context);
+  // GGUF stores Llama 3's scaling as a divisor for each frequency.
+  if (constexpr std::string_view kDivisors = "rope_freqs.weight"; g.checkpoint().find(kDivisors) != nullptr) {
+    const std::vector<float> divisors = g.vector(kDivisors, std::ssize(rotary.frequencies)).decoded_row(0);
+    std::ranges::transform(rotary.frequencies, divisors, rotary.frequencies.begin(), std::divides());
+  }
   const Rope keys{g.rotary(rotary), interleaved};
   if (!ministral3 || settings.number("llama_4_scaling_beta", 0) == 0) return {keys, keys};
   rotary.growth = static_cast<float>(settings.number("llama_4_scaling_beta"));

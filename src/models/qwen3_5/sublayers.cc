@@ -1,6 +1,7 @@
 #include "models/qwen3_5/sublayers.h"
 
 #include <cmath>
+#include <utility>
 
 namespace telquel::qwen3_5 {
 namespace {
@@ -16,13 +17,21 @@ Matrix take_taps(const Graph& g, const Settings& s) {
   return take_squeezed(g.checkpoint(), g.path("conv1d.weight"), channels, s.taps);
 }
 
+// Returns b and a. For each key head, Qwen3-Next's in_proj_ba holds b and then a of the value heads that the
+// key head serves.
+std::pair<Value, Value> split_gates(const Graph& g, Value ba, const Settings& s) {
+  const int64_t ratio = s.delta.values / s.delta.keys;
+  return {g.columns("b", ba, {0, ratio, 2 * ratio}), g.columns("a", ba, {ratio, ratio, 2 * ratio})};
+}
+
 DeltaInputs project(const Graph& g, Value x, const Settings& s) {
   const int64_t keys = s.delta.keys * s.delta.key_dim;
   const int64_t values = s.delta.values * s.delta.value_dim;
   Value qkv = g.linear("in_proj_qkv", x, 2 * keys + values);
   const Value z = g.linear("in_proj_z", x, values);
-  const Value b = g.linear("in_proj_b", x, s.delta.values);
-  const Value a = g.linear("in_proj_a", x, s.delta.values);
+  const auto [b, a] = s.fuses_by_key_head ? split_gates(g, g.linear("in_proj_ba", x, 2 * s.delta.values), s)
+                                          : std::pair{g.linear("in_proj_b", x, s.delta.values),
+                                                      g.linear("in_proj_a", x, s.delta.values)};
   qkv = g.recurrent_conv("convolved", qkv, take_taps(g, s), s.activation);
   const Value q = g.columns("query", qkv, {0, keys, qkv.width});
   const Value k = g.columns("key", qkv, {keys, keys, qkv.width});
@@ -30,7 +39,7 @@ DeltaInputs project(const Graph& g, Value x, const Settings& s) {
 }
 
 // Qwen3-Next's fused projections are grouped by key head. For each key head, in_proj_qkvz holds q, k, and
-// then v and z of the value heads that the key head serves. in_proj_ba likewise holds b and then a.
+// then v and z of the value heads that the key head serves.
 DeltaInputs project_by_key_head(const Graph& g, Value x, const Settings& s) {
   const int64_t ratio = s.delta.values / s.delta.keys;
   const int64_t dim = s.delta.key_dim;
@@ -42,8 +51,7 @@ DeltaInputs project_by_key_head(const Graph& g, Value x, const Settings& s) {
   const Value raw_k = g.columns("projected_key", qkvz, {dim, dim, period});
   const Value raw_v = g.columns("projected_value", qkvz, {2 * dim, values, period});
   const Value z = g.columns("z", qkvz, {2 * dim + values, values, period});
-  const Value b = g.columns("b", ba, {0, ratio, 2 * ratio});
-  const Value a = g.columns("a", ba, {ratio, ratio, 2 * ratio});
+  const auto [b, a] = split_gates(g, ba, s);
   const Matrix taps = take_taps(g, s);
   const auto convolve = [&](std::string_view name, Value raw, int64_t first_channel) {
     return g.recurrent_conv(name, raw, taps.slice_rows(first_channel, raw.width), s.activation);
@@ -58,8 +66,10 @@ DeltaInputs project_by_key_head(const Graph& g, Value x, const Settings& s) {
 
 }  // namespace
 
+float norm_offset(const Graph& g) { return g.checkpoint().conversion().norms_include_one ? 0 : 1; }
+
 Value norm(const Graph& g, std::string_view name, Value x, const Settings& s, int64_t group) {
-  return g.rms_norm(name, x, s.epsilon, group, /*offset=*/1);
+  return g.rms_norm(name, x, s.epsilon, group, norm_offset(g));
 }
 
 Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_first,
@@ -80,8 +90,16 @@ Value gated_attention(const Graph& g, Value x, const Settings& s, bool skips_fir
 }
 
 Value gated_delta_net(const Graph& g, Value x, const Settings& s) {
-  const DeltaInputs in = s.fuses_by_key_head ? project_by_key_head(g, x, s) : project(g, x, s);
-  const auto [key_heads, heads, key_dim, value_dim] = s.delta;
+  // GGUF regroups Qwen3-Next's in_proj_qkvz into the two projections of Qwen3.5.
+  const bool is_fused = s.fuses_by_key_head && !has_matrix(g.checkpoint(), g.path("in_proj_qkv"));
+  DeltaInputs in = is_fused ? project_by_key_head(g, x, s) : project(g, x, s);
+  auto [key_heads, heads, key_dim, value_dim] = s.delta;
+  // Repeating the queries and keys gives each value head its own, in the tiled order.
+  if (g.checkpoint().conversion().tiled_value_heads && key_heads != heads) {
+    in.q = g.emit("tiled_query", Repeat{heads / key_heads}, {in.q}, heads * key_dim);
+    in.k = g.emit("tiled_key", Repeat{heads / key_heads}, {in.k}, heads * key_dim);
+    key_heads = heads;
+  }
   const DeltaRule rule{g.recurrent_state("state", heads * key_dim * value_dim, heads),
                        g.vector("A_log", heads),
                        g.vector("dt_bias", heads),

@@ -5,6 +5,9 @@
 // The sublayers of Qwen3.5, which its draft head and the later families use too.
 namespace telquel::qwen3_5 {
 
+// What the family's norms add to their stored weights: 1, unless the checkpoint has added it already.
+float norm_offset(const Graph& g);
+
 // RMSNorm with a factor of 1 + weight. With a `group`, each `group` consecutive values are normalised
 // separately.
 Value norm(const Graph& g, std::string_view name, Value x, const Settings& s, int64_t group = 0);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -23,7 +24,7 @@ Value norm_streams(const Graph& g, std::string_view name, Value streams, const S
   const Norm op{.weight = g.scope(name).vector("weight", streams.width),
                 .epsilon = static_cast<float>(s.epsilon),
                 .group_size = s.width,
-                .offset = 1};
+                .offset = qwen3_5::norm_offset(g)};
   return g.emit(name, op, {streams}, streams.width);
 }
 
@@ -65,17 +66,26 @@ Value write_streams(const Graph& g, std::string_view name, Value streams, const 
 
 // Block-sparse attention.
 
+// Returns the indexer's queries and its key. GGUF has a matrix for each.
+std::pair<Value, Value> project_for_index(const Graph& g, Value x, const Indexer& indexer) {
+  const int64_t queries = indexer.heads * indexer.dim;
+  if (g.checkpoint().is_gguf())
+    return {g.linear("index_q_proj", x, queries), g.linear("index_k_proj", x, indexer.dim)};
+  const Value fused = g.linear("index_qk_proj", x, queries + indexer.dim);
+  return {g.columns("query", fused, {0, queries, fused.width}),
+          g.columns("key", fused, {queries, indexer.dim, fused.width})};
+}
+
 // A block's index key is the mean of its tokens' keys, rotated by the block's first position.
 BlockPicks pick_blocks(const Graph& g, Value x, const Settings& s) {
   const auto [heads, dim, block, picks] = s.indexer;
-  const Value fused = g.linear("index_qk_proj", x, (heads + 1) * dim);
+  auto [q, k] = project_for_index(g, x, s.indexer);
   Rotary by_block = s.rotary;
   by_block.block = block;
   const int64_t trailing = dim - 2 * std::ssize(s.rotary.frequencies);
 
-  Value q = norm(g, "q_layernorm", g.columns("query", fused, {0, heads * dim, fused.width}), s, dim);
+  q = norm(g, "q_layernorm", q, s, dim);
   q = g.rope("q_rotated", q, {.rotary = g.rotary(s.rotary), .trailing = trailing});
-  Value k = g.columns("key", fused, {heads * dim, dim, fused.width});
   k = g.emit("pooled", Compress{g.cache("recent_keys", k, CacheForm::kState, {block}), block}, {}, dim);
   k = g.rope("k_rotated", norm(g, "k_layernorm", k, s), {.rotary = g.rotary(by_block), .trailing = trailing});
   const SelectKeys select{g.cache("keys", k, CacheForm::kKeys, {kWholeSequence, block}), heads, picks};
@@ -182,15 +192,19 @@ void draft_head(const Graph& g, const Config& config) {
   const Graph m = g.scope("mtp");
 
   Value token = norm(m, "pre_fc_norm_embedding", m.embed("embed_tokens", vocabulary.embedding), s);
-  token = m.linear("fc_embedding", token, s.width);
+  // GGUF joins fc_embedding and fc_hidden by their columns, into one matrix for the two inputs together.
+  const bool is_joined = g.checkpoint().is_gguf();
+  if (!is_joined) token = m.linear("fc_embedding", token, s.width);
   const Value before =
       norm_streams(m, "pre_fc_norm_hidden", m.input("previous_hidden", s.streams * s.width), s);
-  const Linear fc_hidden{m.matrix("fc_hidden", s.width, s.width)};
+  const Linear fc{is_joined ? m.matrix("fc", s.width, 2 * s.width) : m.matrix("fc_hidden", s.width, s.width)};
   Value streams{};
   for (int64_t i = 0; i < s.streams; ++i) {
     const Graph one = m.scope("streams").scope(std::to_string(i));
+    const Value previous = one.part("previous", before, i, s.streams);
     const Value x =
-        one.add("", token, one.linear("fc_hidden", one.part("previous", before, i, s.streams), fc_hidden));
+        is_joined ? one.linear("", one.emit("inputs", Concatenate{}, {token, previous}, 2 * s.width), fc)
+                  : one.add("", token, one.linear("fc_hidden", previous, fc));
     streams = i == 0 ? x : one.emit("joined", Concatenate{}, {streams, x}, streams.width + x.width);
   }
   streams = decoder_layer(m.layer("layers", 0), streams, s, /*attends=*/true, /*skips_first=*/true);
