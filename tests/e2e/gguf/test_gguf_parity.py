@@ -32,6 +32,9 @@ def random_blocks(kind):
     blocks = np.random.default_rng(int(kind)).integers(0, 256, (4 * count, size), dtype=np.uint8)
     with np.errstate(all="ignore"):
         is_usable = np.abs(gguf.dequantize(blocks, kind)).max(axis=1) < 1e15
+    if kind == gguf.GGMLQuantizationType.NVFP4:
+        # Scales are unsigned, so no file has the negative NaN. The package reads it as 480, and telquel as 0.
+        is_usable &= (blocks[:, :4] != 0xFF).all(axis=1)
     return blocks[is_usable][:count].reshape(ROWS, -1)
 
 
@@ -41,7 +44,9 @@ def test_random_blocks_decode_as_in_the_gguf_package(telquel, tmp_path, name):
     embedding = Encoded(name, random_blocks(gguf.GGMLQuantizationType[name]))
     model = write_gguf(tmp_path / "model.gguf", EMBEDDING_ONLY, tensors={"token_embd.weight": embedding})
     taps = ("--taps", tmp_path / "taps.safetensors", "--tap", "model.embed_tokens")
-    telquel("run", model, "--ids", as_argument(range(ROWS)), "--prefill-only", "--devices", "reference", *taps)
+    telquel(
+        "run", model, "--ids", as_argument(range(ROWS)), "--prefill-only", "--devices", "reference", *taps
+    )
     np.testing.assert_array_equal(load_file(taps[1])["model.embed_tokens"], embedding.values())
 
 
@@ -70,15 +75,21 @@ def test_f32_matches_transformers_on_the_dequantised_weights(telquel, model, tmp
 @pytest.mark.parametrize("name", GGUF_CASES)
 def test_logits_do_not_depend_on_threads_or_batch_size(telquel, model, tmp_path, name):
     def bits(*options):
-        return predict(telquel, model(name), GgufTrace.load(name).tokens, tmp_path, *options, prompt=PROMPT).bits
+        return predict(
+            telquel, model(name), GgufTrace.load(name).tokens, tmp_path, *options, prompt=PROMPT
+        ).bits
 
-    np.testing.assert_array_equal(bits("--threads", 2, "--batch-size", 7), bits("--threads", 1, "--batch-size", 1))
+    np.testing.assert_array_equal(
+        bits("--threads", 2, "--batch-size", 7), bits("--threads", 1, "--batch-size", 1)
+    )
 
 
 def test_experts_stream_from_disk_with_the_same_bits(telquel, model, tmp_path):
     def bits(*options):
         name = "gguf-qwen3moe"
-        return predict(telquel, model(name), GgufTrace.load(name).tokens, tmp_path, *options, prompt=PROMPT).bits
+        return predict(
+            telquel, model(name), GgufTrace.load(name).tokens, tmp_path, *options, prompt=PROMPT
+        ).bits
 
     np.testing.assert_array_equal(bits("--expert-memory", 0), bits())
 
@@ -114,8 +125,12 @@ def test_the_draft_head_matches_its_reference(binary, model, tmp_path, name):
     else:
         decoder = load_transformers(folder, torch.float32).requires_grad_(False)
         states = decoder.model(torch.tensor([ids]), use_cache=False).last_hidden_state[0]
-        weights = {key[4:]: torch.tensor(w) for key, w in case.dequantised().items() if key.startswith("mtp.")}
+        weights = {
+            key[4:]: torch.tensor(w) for key, w in case.dequantised().items() if key.startswith("mtp.")
+        }
         shared = decoder.model.embed_tokens.weight, decoder.lm_head.weight
         head = DraftHead(with_defaults(case.config), weights, *shared)
         expected = head.draft(torch.tensor(ids), states, STEPS).numpy()
-    np.testing.assert_allclose(draft_logits(binary, model(name), ids, "cpu"), expected, rtol=0, atol=TOLERANCE)
+    np.testing.assert_allclose(
+        draft_logits(binary, model(name), ids, "cpu"), expected, rtol=0, atol=TOLERANCE
+    )
