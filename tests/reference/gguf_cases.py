@@ -123,7 +123,12 @@ class GgufTrace:
 MIX = {"embed_tokens|wte": "Q8_0", "lm_head": "Q5_0", r"experts\.": "MXFP4", "attn": "Q5_1", "": "Q4_0"}
 SCALED = {"embed_tokens": "BF16", "down_proj|o_proj|k_proj": FP8, "": "NVFP4"}
 # Every matrix has whole blocks of inputs.
-SIZES: Config = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+SIZES: Config = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
 SIZES |= {"head_dim": 32}
 LLAMA = cases.LLAMA | SIZES
 EXPERTS: Config = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 64}

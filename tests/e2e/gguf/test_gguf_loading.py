@@ -94,7 +94,9 @@ def test_a_damaged_file_is_refused(load_error, path, damage, line):
 @pytest.mark.parametrize(("number", "line"), [(99, "the unknown type 99"), (35, "type TQ2_0")])
 def test_an_unsupported_type_is_named(load_error, path, number, line):
     entry = b"output_norm.weight" + struct.pack("<IQ", 1, LLAMA["hidden_size"])
-    path.write_bytes(write_gguf(path).read_bytes().replace(entry + bytes(4), entry + struct.pack("<I", number)))
+    path.write_bytes(
+        write_gguf(path).read_bytes().replace(entry + bytes(4), entry + struct.pack("<I", number))
+    )
     assert f"tensor 'output_norm.weight' has {line}" in load_error(path)
 
 
@@ -123,7 +125,11 @@ def test_what_is_no_supported_model_is_named(load_error, path, metadata, tensors
         ({"llama.rope.scaling.type": "longrope"}, {}, "llama.rope.scaling.type (read as"),
         ({"llama.expert_count": 8}, {}, "llama.expert_count marks a Mixtral"),
         ({"llama.attention.causal": False}, {}, "llama.attention.causal (read as is_causal) is 'false'"),
-        ({"llama.feed_forward_length": 96}, {}, "'blk.0.ffn_gate.weight' has shape [128, 64], but the metadata"),
+        (
+            {"llama.feed_forward_length": 96},
+            {},
+            "'blk.0.ffn_gate.weight' has shape [128, 64], but the metadata",
+        ),
         ({}, {"blk.1.attn_v.weight": None}, "tensor 'blk.1.attn_v.weight' is missing"),
         ({}, {"blk.1.attn_sinks.weight": vector(1)}, "not used: 'blk.1.attn_sinks.weight'"),
         ({}, {"blk.1.attn_v.scale": vector(np.inf)}, "scale 'blk.1.attn_v.scale' is inf"),
