@@ -18,18 +18,10 @@
 namespace telquel::gguf {
 namespace {
 
-void name_outside_layers(Translation& t, std::initializer_list<Name> names) {
-  t.names.outside_layers.insert(t.names.outside_layers.end(), names);
-}
-
-void name_within_layers(Translation& t, std::initializer_list<Name> names) {
-  t.names.within_layers.insert(t.names.within_layers.end(), names);
-}
-
 // Parts that several families share.
 
 void read_vocabulary(Translation& t, std::string_view embedding_module) {
-  name_outside_layers(t, {{"token_embd", embedding_module}, {"output", "lm_head"}});
+  t.name_outside_layers({{"token_embd", embedding_module}, {"output", "lm_head"}});
   // The embedding has the size of the padded vocabulary, which the metadata need not give.
   if (const Tensor* embedding = t.find("token_embd.weight");
       embedding != nullptr && !embedding->shape.empty())
@@ -94,14 +86,14 @@ int64_t read_decoder(Translation& t) {
              std::max<int64_t>(t.size("embedding_length") / t.size("attention.head_count"), 1));
   t.set("head_dim", head_dim, "attention.key_length");
   t.expect("attention.value_length", static_cast<double>(head_dim));
-  name_outside_layers(t, {{"output_norm", "model.norm"}});
-  name_within_layers(t, {
-                            {"attn_norm", "input_layernorm"},
-                            {"ffn_norm", "post_attention_layernorm"},
-                            {"ffn_gate", "mlp.gate_proj"},
-                            {"ffn_up", "mlp.up_proj"},
-                            {"ffn_down", "mlp.down_proj"},
-                        });
+  t.name_outside_layers({{"output_norm", "model.norm"}});
+  t.name_within_layers({
+      {"attn_norm", "input_layernorm"},
+      {"ffn_norm", "post_attention_layernorm"},
+      {"ffn_gate", "mlp.gate_proj"},
+      {"ffn_up", "mlp.up_proj"},
+      {"ffn_down", "mlp.down_proj"},
+  });
   return head_dim;
 }
 
@@ -115,14 +107,14 @@ void read_attention(Translation& t, int64_t head_dim, int64_t kv_heads) {
   // A layer of linear attention has an attn_qkv too, but no attn_output.
   t.split_rows("attn_qkv", {"attn_q", "attn_k", "attn_v"}, kv_heads * head_dim, "attn_output.weight");
   t.set("attention_bias", t.has_in_any_layer("attn_q.bias"));
-  name_within_layers(t, {
-                            {"attn_q", "self_attn.q_proj"},
-                            {"attn_k", "self_attn.k_proj"},
-                            {"attn_v", "self_attn.v_proj"},
-                            {"attn_output", "self_attn.o_proj"},
-                            {"attn_q_norm", "self_attn.q_norm"},
-                            {"attn_k_norm", "self_attn.k_norm"},
-                        });
+  t.name_within_layers({
+      {"attn_q", "self_attn.q_proj"},
+      {"attn_k", "self_attn.k_proj"},
+      {"attn_v", "self_attn.v_proj"},
+      {"attn_output", "self_attn.o_proj"},
+      {"attn_q_norm", "self_attn.q_norm"},
+      {"attn_k_norm", "self_attn.k_norm"},
+  });
 }
 
 // Each projection of a layer's experts is one tensor of [experts, outputs, inputs].
@@ -134,13 +126,13 @@ void read_experts(Translation& t, std::string_view count_key) {
   t.copy_if_present({{"expert_weights_norm", "norm_topk_prob"}});
   t.expect("expert_group_count", 1);
   t.expect("expert_group_used_count", 1);
-  name_within_layers(t, {
-                            {"ffn_gate_inp", "mlp.gate"},
-                            {"ffn_gate_exps", "mlp.experts.gate_proj"},
-                            {"ffn_up_exps", "mlp.experts.up_proj"},
-                            {"ffn_gate_up_exps", "mlp.experts.gate_up_proj"},
-                            {"ffn_down_exps", "mlp.experts.down_proj"},
-                        });
+  t.name_within_layers({
+      {"ffn_gate_inp", "mlp.gate"},
+      {"ffn_gate_exps", "mlp.experts.gate_proj"},
+      {"ffn_up_exps", "mlp.experts.up_proj"},
+      {"ffn_gate_up_exps", "mlp.experts.gate_up_proj"},
+      {"ffn_down_exps", "mlp.experts.down_proj"},
+  });
 }
 
 // Reads a key with a value for each layer, for a model that has one value for all. The value 0 marks a layer
@@ -199,15 +191,15 @@ void gpt2(Translation& t) {
           {"attention.layer_norm_epsilon", "layer_norm_epsilon"}});
   t.expect("attention.head_count_kv", static_cast<double>(t.size("attention.head_count")));
   t.names.layer_list = "transformer.h";
-  name_outside_layers(t, {{"position_embd", "transformer.wpe"}, {"output_norm", "transformer.ln_f"}});
-  name_within_layers(t, {
-                            {"attn_norm", "ln_1"},
-                            {"attn_qkv", "attn.c_attn"},
-                            {"attn_output", "attn.c_proj"},
-                            {"ffn_norm", "ln_2"},
-                            {"ffn_up", "mlp.c_fc"},
-                            {"ffn_down", "mlp.c_proj"},
-                        });
+  t.name_outside_layers({{"position_embd", "transformer.wpe"}, {"output_norm", "transformer.ln_f"}});
+  t.name_within_layers({
+      {"attn_norm", "ln_1"},
+      {"attn_qkv", "attn.c_attn"},
+      {"attn_output", "attn.c_proj"},
+      {"ffn_norm", "ln_2"},
+      {"ffn_up", "mlp.c_fc"},
+      {"ffn_down", "mlp.c_proj"},
+  });
 }
 
 // A convolution layer is one that has no key-value heads.
@@ -221,20 +213,20 @@ void lfm2(Translation& t) {
   t.copy({{"attention.layer_norm_rms_epsilon", "norm_eps"}, {"shortconv.l_cache", "conv_L_cache"}});
   t.set("block_auto_adjust_ff_dim", false);
   t.set("conv_bias", t.has_in_any_layer("shortconv.conv.bias"));
-  name_outside_layers(t, {{"token_embd_norm", "model.embedding_norm"}});
-  name_within_layers(t, {
-                            {"attn_norm", "operator_norm"},
-                            {"attn_output", "self_attn.out_proj"},
-                            {"attn_q_norm", "self_attn.q_layernorm"},
-                            {"attn_k_norm", "self_attn.k_layernorm"},
-                            {"shortconv.conv", "conv.conv"},
-                            {"shortconv.in_proj", "conv.in_proj"},
-                            {"shortconv.out_proj", "conv.out_proj"},
-                            {"ffn_norm", "ffn_norm"},
-                            {"ffn_gate", "feed_forward.w1"},
-                            {"ffn_up", "feed_forward.w3"},
-                            {"ffn_down", "feed_forward.w2"},
-                        });
+  t.name_outside_layers({{"token_embd_norm", "model.embedding_norm"}});
+  t.name_within_layers({
+      {"attn_norm", "operator_norm"},
+      {"attn_output", "self_attn.out_proj"},
+      {"attn_q_norm", "self_attn.q_layernorm"},
+      {"attn_k_norm", "self_attn.k_layernorm"},
+      {"shortconv.conv", "conv.conv"},
+      {"shortconv.in_proj", "conv.in_proj"},
+      {"shortconv.out_proj", "conv.out_proj"},
+      {"ffn_norm", "ffn_norm"},
+      {"ffn_gate", "feed_forward.w1"},
+      {"ffn_up", "feed_forward.w3"},
+      {"ffn_down", "feed_forward.w2"},
+  });
 }
 
 // ssm_a is -exp(A_log), which may have been rounded to zero.
@@ -266,32 +258,32 @@ void qwen3_5(Translation& t) {
   t.split_rows("attn_qkv_gate", {"attn_qkv", "attn_gate"}, t.size("ssm.inner_size"));
   t.split_rows("ssm_beta_alpha", {"ssm_beta", "ssm_alpha"}, value_heads);
   t.transform("ssm_a", restore_a_log);
-  name_within_layers(t, {
-                            {"post_attention_norm", "post_attention_layernorm"},
-                            {"attn_qkv", "linear_attn.in_proj_qkv"},
-                            {"attn_gate", "linear_attn.in_proj_z"},
-                            {"ssm_beta", "linear_attn.in_proj_b"},
-                            {"ssm_alpha", "linear_attn.in_proj_a"},
-                            {"ssm_in", "linear_attn.in_proj_qkvz"},
-                            {"ssm_ba", "linear_attn.in_proj_ba"},
-                            {"ssm_conv1d", "linear_attn.conv1d"},
-                            {"ssm_a", "linear_attn.A_log"},
-                            {"ssm_dt.bias", "linear_attn.dt_bias"},
-                            {"ssm_norm", "linear_attn.norm"},
-                            {"ssm_out", "linear_attn.out_proj"},
-                        });
+  t.name_within_layers({
+      {"post_attention_norm", "post_attention_layernorm"},
+      {"attn_qkv", "linear_attn.in_proj_qkv"},
+      {"attn_gate", "linear_attn.in_proj_z"},
+      {"ssm_beta", "linear_attn.in_proj_b"},
+      {"ssm_alpha", "linear_attn.in_proj_a"},
+      {"ssm_in", "linear_attn.in_proj_qkvz"},
+      {"ssm_ba", "linear_attn.in_proj_ba"},
+      {"ssm_conv1d", "linear_attn.conv1d"},
+      {"ssm_a", "linear_attn.A_log"},
+      {"ssm_dt.bias", "linear_attn.dt_bias"},
+      {"ssm_norm", "linear_attn.norm"},
+      {"ssm_out", "linear_attn.out_proj"},
+  });
 }
 
 void qwen3_5_moe(Translation& t) {
   qwen3_5(t);
   read_experts(t, "num_experts");
   t.copy({{"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}});
-  name_within_layers(t, {
-                            {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
-                            {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
-                            {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
-                            {"ffn_down_shexp", "mlp.shared_expert.down_proj"},
-                        });
+  t.name_within_layers({
+      {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
+      {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
+      {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
+      {"ffn_down_shexp", "mlp.shared_expert.down_proj"},
+  });
 }
 
 // GGUF has one table of n-gram embeddings, outside the layers, and keeps its hash constants in the metadata.
@@ -318,15 +310,15 @@ void read_ngram_table(Translation& t) {
   t.add_integers("ple.head_vocab_sizes", module + "ngram_heads_vocab_sizes");
   t.add_integers("ple.head_offsets", module + "ngram_heads_offsets");
   t.move_into_layer("per_layer_token_embd", layers[0]);
-  name_within_layers(t, {
-                            {"per_layer_token_embd", "ple.ple_embedding.ngram_embedding"},
-                            {"ple_key", "ple.key_proj"},
-                            {"ple_value", "ple.value_proj"},
-                            {"ple_norm_key", "ple.norm_key"},
-                            {"ple_norm_query", "ple.norm_query"},
-                            {"ple_norm_conv", "ple.norm_conv"},
-                            {"ple_conv1d", "ple.conv1d"},
-                        });
+  t.name_within_layers({
+      {"per_layer_token_embd", "ple.ple_embedding.ngram_embedding"},
+      {"ple_key", "ple.key_proj"},
+      {"ple_value", "ple.value_proj"},
+      {"ple_norm_key", "ple.norm_key"},
+      {"ple_norm_query", "ple.norm_query"},
+      {"ple_norm_conv", "ple.norm_conv"},
+      {"ple_conv1d", "ple.conv1d"},
+  });
 }
 
 void qwen4(Translation& t) {
@@ -342,25 +334,25 @@ void qwen4(Translation& t) {
   t.set("indexer_compress_ratio", shared_value(t, "attention.compress_ratios"), "attention.compress_ratios");
   t.split_rows("hc_attn_down_inject", {"hc_attn_down", "hc_attn_inject"}, t.size("hyper_connection.count"));
   t.split_rows("hc_ffn_down_inject", {"hc_ffn_down", "hc_ffn_inject"}, t.size("hyper_connection.count"));
-  name_outside_layers(t, {
-                             {"output_hc_norm", "model.hyper_connection_mixer.hc_norm"},
-                             {"output_hc_down", "model.hyper_connection_mixer.input_mix_weight_down"},
-                             {"output_hc_up", "model.hyper_connection_mixer.input_mix_weight_up"},
-                         });
-  name_within_layers(t, {
-                            {"hc_attn_norm", "attn_hyper_connection.hc_norm"},
-                            {"hc_attn_down", "attn_hyper_connection.input_mix_weight_down"},
-                            {"hc_attn_up", "attn_hyper_connection.input_mix_weight_up"},
-                            {"hc_attn_inject", "attn_hyper_connection.block_inject_weight"},
-                            {"hc_ffn_norm", "mlp_hyper_connection.hc_norm"},
-                            {"hc_ffn_down", "mlp_hyper_connection.input_mix_weight_down"},
-                            {"hc_ffn_up", "mlp_hyper_connection.input_mix_weight_up"},
-                            {"hc_ffn_inject", "mlp_hyper_connection.block_inject_weight"},
-                            {"indexer.q_proj", "self_attn.indexer.index_q_proj"},
-                            {"indexer.k_proj", "self_attn.indexer.index_k_proj"},
-                            {"indexer.q_norm", "self_attn.indexer.q_layernorm"},
-                            {"indexer.k_norm", "self_attn.indexer.k_layernorm"},
-                        });
+  t.name_outside_layers({
+      {"output_hc_norm", "model.hyper_connection_mixer.hc_norm"},
+      {"output_hc_down", "model.hyper_connection_mixer.input_mix_weight_down"},
+      {"output_hc_up", "model.hyper_connection_mixer.input_mix_weight_up"},
+  });
+  t.name_within_layers({
+      {"hc_attn_norm", "attn_hyper_connection.hc_norm"},
+      {"hc_attn_down", "attn_hyper_connection.input_mix_weight_down"},
+      {"hc_attn_up", "attn_hyper_connection.input_mix_weight_up"},
+      {"hc_attn_inject", "attn_hyper_connection.block_inject_weight"},
+      {"hc_ffn_norm", "mlp_hyper_connection.hc_norm"},
+      {"hc_ffn_down", "mlp_hyper_connection.input_mix_weight_down"},
+      {"hc_ffn_up", "mlp_hyper_connection.input_mix_weight_up"},
+      {"hc_ffn_inject", "mlp_hyper_connection.block_inject_weight"},
+      {"indexer.q_proj", "self_attn.indexer.index_q_proj"},
+      {"indexer.k_proj", "self_attn.indexer.index_k_proj"},
+      {"indexer.q_norm", "self_attn.indexer.q_layernorm"},
+      {"indexer.k_norm", "self_attn.indexer.k_layernorm"},
+  });
 }
 
 void deepseek_v4(Translation& t) {
@@ -393,42 +385,42 @@ void deepseek_v4(Translation& t) {
   if (t.has("swiglu_clamp_shexp") && shared_value(t, "swiglu_clamp_shexp") != limit)
     t.metadata().reject(t.read("swiglu_clamp_shexp"), "the same as swiglu_clamp_exp");
   t.ignore({"embedding_length_out"});  // the width of all the residual streams
-  name_outside_layers(t, {
-                             {"output_hc_fn.weight", "model.hc_head.hc_fn"},
-                             {"output_hc_base.weight", "model.hc_head.hc_base"},
-                             {"output_hc_scale.weight", "model.hc_head.hc_scale"},
-                         });
-  name_within_layers(t, {
-                            {"hc_attn_fn.weight", "attn_hc.fn"},
-                            {"hc_attn_base.weight", "attn_hc.base"},
-                            {"hc_attn_scale.weight", "attn_hc.scale"},
-                            {"hc_ffn_fn.weight", "ffn_hc.fn"},
-                            {"hc_ffn_base.weight", "ffn_hc.base"},
-                            {"hc_ffn_scale.weight", "ffn_hc.scale"},
-                            {"attn_sinks.weight", "self_attn.sinks"},
-                            {"attn_q_a", "self_attn.q_a_proj"},
-                            {"attn_q_a_norm", "self_attn.q_a_norm"},
-                            {"attn_q_b", "self_attn.q_b_proj"},
-                            {"attn_kv", "self_attn.kv_proj"},
-                            {"attn_kv_a_norm", "self_attn.kv_norm"},
-                            {"attn_output_a", "self_attn.o_a_proj"},
-                            {"attn_output_b", "self_attn.o_b_proj"},
-                            {"attn_compressor_kv", "self_attn.compressor.kv_proj"},
-                            {"attn_compressor_gate", "self_attn.compressor.gate_proj"},
-                            {"attn_compressor_ape.weight", "self_attn.compressor.position_bias"},
-                            {"attn_compressor_norm", "self_attn.compressor.kv_norm"},
-                            {"indexer.attn_q_b", "self_attn.compressor.indexer.q_b_proj"},
-                            {"indexer.proj", "self_attn.compressor.indexer.scorer.weights_proj"},
-                            {"indexer_compressor_kv", "self_attn.compressor.indexer.kv_proj"},
-                            {"indexer_compressor_gate", "self_attn.compressor.indexer.gate_proj"},
-                            {"indexer_compressor_ape.weight", "self_attn.compressor.indexer.position_bias"},
-                            {"indexer_compressor_norm", "self_attn.compressor.indexer.kv_norm"},
-                            {"ffn_gate_tid2eid.weight", "mlp.gate.tid2eid"},
-                            {"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
-                            {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
-                            {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
-                            {"ffn_down_shexp", "mlp.shared_experts.down_proj"},
-                        });
+  t.name_outside_layers({
+      {"output_hc_fn.weight", "model.hc_head.hc_fn"},
+      {"output_hc_base.weight", "model.hc_head.hc_base"},
+      {"output_hc_scale.weight", "model.hc_head.hc_scale"},
+  });
+  t.name_within_layers({
+      {"hc_attn_fn.weight", "attn_hc.fn"},
+      {"hc_attn_base.weight", "attn_hc.base"},
+      {"hc_attn_scale.weight", "attn_hc.scale"},
+      {"hc_ffn_fn.weight", "ffn_hc.fn"},
+      {"hc_ffn_base.weight", "ffn_hc.base"},
+      {"hc_ffn_scale.weight", "ffn_hc.scale"},
+      {"attn_sinks.weight", "self_attn.sinks"},
+      {"attn_q_a", "self_attn.q_a_proj"},
+      {"attn_q_a_norm", "self_attn.q_a_norm"},
+      {"attn_q_b", "self_attn.q_b_proj"},
+      {"attn_kv", "self_attn.kv_proj"},
+      {"attn_kv_a_norm", "self_attn.kv_norm"},
+      {"attn_output_a", "self_attn.o_a_proj"},
+      {"attn_output_b", "self_attn.o_b_proj"},
+      {"attn_compressor_kv", "self_attn.compressor.kv_proj"},
+      {"attn_compressor_gate", "self_attn.compressor.gate_proj"},
+      {"attn_compressor_ape.weight", "self_attn.compressor.position_bias"},
+      {"attn_compressor_norm", "self_attn.compressor.kv_norm"},
+      {"indexer.attn_q_b", "self_attn.compressor.indexer.q_b_proj"},
+      {"indexer.proj", "self_attn.compressor.indexer.scorer.weights_proj"},
+      {"indexer_compressor_kv", "self_attn.compressor.indexer.kv_proj"},
+      {"indexer_compressor_gate", "self_attn.compressor.indexer.gate_proj"},
+      {"indexer_compressor_ape.weight", "self_attn.compressor.indexer.position_bias"},
+      {"indexer_compressor_norm", "self_attn.compressor.indexer.kv_norm"},
+      {"ffn_gate_tid2eid.weight", "mlp.gate.tid2eid"},
+      {"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
+      {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
+      {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
+      {"ffn_down_shexp", "mlp.shared_experts.down_proj"},
+  });
 }
 
 struct Family {

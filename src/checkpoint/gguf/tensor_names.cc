@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <span>
@@ -28,11 +29,12 @@ using Side = std::string_view Name::*;
 
 std::optional<std::string> look_up(std::span<const Name> table, std::string_view name, Side from, Side to) {
   const std::string_view module = name.substr(0, name.rfind('.'));
-  for (auto entry = table.rbegin(); entry != table.rend(); ++entry) {
-    if (const std::string_view known = (*entry).*from; known == name || known == module)
-      return fmt::format("{}{}", (*entry).*to, name.substr(known.size()));
-  }
-  return std::nullopt;
+  const auto found = std::find_if(table.rbegin(), table.rend(), [&](const Name& entry) {
+    return entry.*from == name || entry.*from == module;
+  });
+  if (found == table.rend()) return std::nullopt;
+  const Name& entry = *found;
+  return fmt::format("{}{}", entry.*to, name.substr((entry.*from).size()));
 }
 
 struct LayerTensor {

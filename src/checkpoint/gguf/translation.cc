@@ -135,7 +135,7 @@ void Translation::split_tensor(const std::string& layer, std::string_view fused,
   }
   const int64_t later_parts = std::ssize(parts) - 1;
   const bool has_rows = whole.shape.size() == 2 || (whole.shape.size() == 1 && !is_block_type(whole.dtype));
-  if (!has_rows || rows > (whole.shape[0] - 1) / later_parts) {
+  if (!has_rows || whole.shape[0] == 0 || rows > (whole.shape[0] - 1) / later_parts) {
     fail(ErrorCode::kBadFile, "{}: tensor {} has shape {}, but the metadata implies more than {} rows",
          origin_, quote(whole.name), format_shape(whole.shape), later_parts * rows);
   }
@@ -185,6 +185,14 @@ void Translation::add_integers(std::string_view key, const std::string& tensor) 
   if (found == arrays_.end() || std::ssize(found->second.items) != 8 * std::ssize(found->second.integers()))
     metadata_.reject(read(key), "an array of 64-bit integers");
   add(tensor, {found->first, DType::kI64, {found->second.count}, found->second.items});
+}
+
+void Translation::name_outside_layers(std::initializer_list<Name> table) {
+  names.outside_layers.insert(names.outside_layers.end(), table);
+}
+
+void Translation::name_within_layers(std::initializer_list<Name> table) {
+  names.within_layers.insert(names.within_layers.end(), table);
 }
 
 Config Translation::config() const {

@@ -60,6 +60,8 @@ class Translation {
   // Presents an array of 64-bit integers in the metadata as a tensor.
   void add_integers(std::string_view key, const std::string& tensor);
 
+  void name_outside_layers(std::initializer_list<Name> table);
+  void name_within_layers(std::initializer_list<Name> table);
   TensorNames names;
 
   // The results.
