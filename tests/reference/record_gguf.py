@@ -16,6 +16,11 @@ from .record_experts import TOP_K, logprobs, tokens_without_ties
 
 def write_dequantised(case: GgufCase, folder: Path) -> Path:
     weights, config = case.dequantised(), case.config
+    if config["model_type"].startswith("qwen4"):  # transformers' draft head loads only stacked experts
+        module, experts = "mtp.layers.0.mlp.experts", range(config["num_experts"])
+        for stack, parts in {"gate_up_proj": ("gate", "up"), "down_proj": ("down",)}.items():
+            each = [[weights.pop(f"{module}.{e}.{part}_proj.weight") for part in parts] for e in experts]
+            weights[f"{module}.{stack}"] = np.stack([np.vstack(matrices) for matrices in each])
     if config["model_type"] == "deepseek_v4":
         weights = {saved_name(name): values for name, values in weights.items()}
         config = LAYOUTS["saved"].files(config, "F32")["config.json"]
