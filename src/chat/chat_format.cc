@@ -21,7 +21,7 @@ ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
 
 bool ChatFormat::find_format() const {
   return !template_file_.empty() || has_mistral_format(tokenizer_) || has_deepseek_format(tokenizer_) ||
-         holds_templates(tokenizer_.folder());
+         has_templates(tokenizer_);
 }
 
 ReplyFormat ChatFormat::reply_format(const Conversation& conversation, ReplyRules rules) const {
@@ -31,8 +31,7 @@ ReplyFormat ChatFormat::reply_format(const Conversation& conversation, ReplyRule
 std::unique_ptr<PromptEncoder> ChatFormat::make_encoder() const {
   if (template_file_.empty() && has_mistral_format(tokenizer_)) return make_mistral_encoder(tokenizer_);
   if (template_file_.empty() && has_deepseek_format(tokenizer_)) return make_deepseek_encoder(tokenizer_);
-  if (exists())
-    return with_generic_tools(make_template_encoder(tokenizer_.folder(), template_file_, tokenizer_));
+  if (exists()) return with_generic_tools(make_template_encoder(template_file_, tokenizer_));
   if (const TekkenFormat* tekken = tekken_format(tokenizer_)) {
     fail(
         ErrorCode::kUnsupported,

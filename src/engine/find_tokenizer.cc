@@ -4,11 +4,13 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/os/memory.h"
 #include "base/os/places.h"
 #include "checkpoint/discovery.h"
 #include "engine/tokenizer_fit.h"
 #include "hub/locate.h"
 #include "hub/names.h"
+#include "tokenizer/gguf/gguf_tokenizer.h"
 
 namespace telquel {
 namespace {
@@ -31,6 +33,26 @@ std::unique_ptr<Tokenizer> require(std::unique_ptr<Tokenizer> tokenizer, std::st
   fail(ErrorCode::kNotFound,
        "{} has no tokenizer: no tekken.json, tokenizer.json, tokenizer.model, or vocab.json with merges.txt",
        name);
+}
+
+// Loads the tokenizer of a GGUF model, which may be a file, a folder's weights or a header from the hub.
+// Returns null if the model is of another kind.
+std::unique_ptr<Tokenizer> open_gguf_tokenizer(const ModelLocation& location, const Reporter& reporter,
+                                               bool force) {
+  const RemoteWeights& remote = location.remote;
+  Path path = remote.entry.empty() ? location.path : location.path / remote.entry;
+  if (is_folder(path)) path = find_weights(path);
+  std::unique_ptr<Tokenizer> tokenizer;
+  if (const auto header = remote.headers.find(remote.entry); header != remote.headers.end()) {
+    const Mapping file = Mapping::zero_padded(header->second.second, header->second.first);
+    tokenizer = load_gguf_tokenizer({file.data(), static_cast<size_t>(file.size())}, path, reporter, force);
+  } else if (is_gguf_file(path)) {
+    tokenizer = load_tokenizer(path, reporter, force);
+  } else {
+    return nullptr;
+  }
+  if (tokenizer) return tokenizer;
+  fail(ErrorCode::kNotFound, "{} has no tokenizer in its metadata; give one as --tokenizer", path.string());
 }
 
 // nanoGPT keeps its tokenizer in data/DATASET under the root of its repository, and usually saves checkpoints
@@ -74,20 +96,21 @@ std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const R
 
 std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, const ModelOptions& options,
                                                 const FolderSearch& search) {
-  std::vector<Path> folders = search(checkpoint);
+  const bool is_gguf = is_gguf_file(checkpoint.path());
+  std::vector<Path> folders = is_gguf ? std::vector{checkpoint.path()} : search(checkpoint);
   // Try the folders with a complete set of tokenizer files first. The others are still tried, so that missing
   // files are reported.
   std::ranges::stable_partition(folders, holds_tokenizer);
   for (const Path& folder : folders) {
     std::unique_ptr<Tokenizer> tokenizer;
     try {
-      if (is_folder(folder)) tokenizer = load_tokenizer(folder, options.reporter, options.force);
+      if (is_gguf || is_folder(folder)) tokenizer = load_tokenizer(folder, options.reporter, options.force);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kUnsupported) throw;
       return do_without(error, options.reporter);
     }
     if (!tokenizer) continue;
-    if (folder != checkpoint.folder())
+    if (!is_gguf && folder != checkpoint.folder())
       log_info(options.reporter, fmt::format("using the tokenizer in {}", folder.string()));
     return tokenizer;
   }
@@ -99,6 +122,9 @@ std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, co
 std::unique_ptr<Tokenizer> open_tokenizer(std::string_view name, const Reporter& reporter, bool force) {
   const ModelLocation location =
       locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter, {.force = force});
+  if (!location.remote.entry.empty() || !holds_tokenizer(location.path)) {
+    if (std::unique_ptr<Tokenizer> stored = open_gguf_tokenizer(location, reporter, force)) return stored;
+  }
   return require(load_tokenizer(tokenizer_path(location.path), reporter, force), name);
 }
 
@@ -120,6 +146,7 @@ std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOpti
 std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter, bool force) {
   const ModelLocation location =
       locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter, {.force = force});
+  if (std::unique_ptr<Tokenizer> stored = open_gguf_tokenizer(location, reporter, force)) return stored;
   const Path path = tokenizer_path(location.path);
   const bool has_weights = path != location.path || (is_folder(path) && !find_weights(path).empty());
   if (!has_weights || holds_tokenizer(path)) return require(load_tokenizer(path, reporter, force), name);

@@ -22,8 +22,8 @@ using FolderSearch = std::function<std::vector<Path>(const Checkpoint& checkpoin
 // the folder of the dataset that the checkpoint names.
 std::vector<Path> own_tokenizer_folders(const Checkpoint& checkpoint);
 
-// Returns the tokenizer that the options name, or else the first one in the folders that `search` lists, or
-// else null. Throws if the tokenizer does not match the model's vocabulary.
+// Returns the tokenizer that the options name, or else the one in a GGUF file or the first in the folders
+// that `search` lists, or else null. Throws if the tokenizer does not match the model's vocabulary.
 std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOptions& options,
                                          const FolderSearch& search = own_tokenizer_folders);
 

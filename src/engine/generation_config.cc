@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/parse.h"
+#include "tokenizer/gguf/gguf_tokenizer.h"
 
 namespace telquel {
 namespace {
@@ -139,7 +140,9 @@ void read_masks_and_biases(const Config& file, int64_t vocabulary, GenerationCon
   config.min_new_tokens = count_up_to(file, "min_new_tokens", kAnyLength);
   if (file.has("min_new_tokens")) config.min_length = 0;  // overridden by min_new_tokens, even by 0
   config.length_decay = read_length_decay(file);
-  config.suppress_tokens = read_ids_below(file, "suppress_tokens", vocabulary);
+  if (file.has("suppress_tokens") || file.is_override("suppress_tokens"))
+    config.suppress_tokens = read_ids_below(file, "suppress_tokens", vocabulary);
+  std::erase_if(config.suppress_tokens, [&](TokenId id) { return id >= vocabulary; });
   config.begin_suppress_tokens = read_ids_below(file, "begin_suppress_tokens", vocabulary);
   config.forced_bos = read_forced(file, "forced_bos_token_id", vocabulary, config.suppress_tokens);
   config.forced_eos = read_forced(file, "forced_eos_token_id", vocabulary, config.suppress_tokens);
@@ -200,6 +203,28 @@ void refuse_other_decoding(const Config& file, const GenerationConfig& config, c
   refuse_if(file.flag("is_assistant", false), "is_assistant", "a stop at the first unsure token");
 }
 
+GgufTokenRules token_rules_of(const Checkpoint& checkpoint) {
+  return is_gguf_file(checkpoint.path()) ? read_gguf_token_rules(checkpoint.path()) : GgufTokenRules();
+}
+
+// The tokenizer's EOS token ends a reply too, because chat models often end a turn with it while their config
+// names another. `stored` is the end tokens of a GGUF file.
+GenerationConfig read_end_tokens(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
+                                 std::span<const TokenId> stored) {
+  constexpr std::string_view kKey = "eos_token_id";
+  const Config& file =
+      checkpoint.generation_config().has(kKey) ? checkpoint.generation_config() : checkpoint.config();
+  GenerationConfig config;
+  config.eos = config.configured_eos = read_ids_below(file, kKey, INT32_MAX);
+  if (file.is_override(kKey)) return config;
+  for (const TokenId id : stored) {
+    if (std::ranges::count(config.eos, id) == 0) config.eos.push_back(id);
+  }
+  config.configured_eos = config.eos;
+  if (const auto own = tokenizer != nullptr ? tokenizer->eos() : std::nullopt) config.eos.push_back(*own);
+  return config;
+}
+
 }  // namespace
 
 // max_length usually just repeats the context length, so it may lower the default limit but never raises it.
@@ -230,23 +255,16 @@ void accept_generation_overrides(const Checkpoint& checkpoint) {
   for (const std::string_view key : split(kKeys, " ")) checkpoint.generation_config().has(key);
 }
 
-// The tokenizer's EOS token ends a reply too, because chat models often end a turn with it while their config
-// names another.
 GenerationConfig read_end_of_text(const Checkpoint& checkpoint, const Tokenizer* tokenizer) {
-  constexpr std::string_view kKey = "eos_token_id";
-  const Config& file =
-      checkpoint.generation_config().has(kKey) ? checkpoint.generation_config() : checkpoint.config();
-  GenerationConfig config;
-  config.eos = config.configured_eos = read_ids_below(file, kKey, INT32_MAX);
-  const std::optional<TokenId> own = tokenizer != nullptr ? tokenizer->eos() : std::nullopt;
-  if (own && !file.is_override(kKey)) config.eos.push_back(*own);
-  return config;
+  return read_end_tokens(checkpoint, tokenizer, token_rules_of(checkpoint).end_tokens);
 }
 
 GenerationConfig read_generation_config(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
                                         int64_t vocabulary, const ModelOptions& options) {
   const Config& file = checkpoint.generation_config();
-  GenerationConfig config = read_end_of_text(checkpoint, tokenizer);
+  const GgufTokenRules rules = token_rules_of(checkpoint);
+  GenerationConfig config = read_end_tokens(checkpoint, tokenizer, rules.end_tokens);
+  config.suppress_tokens = rules.suppressed;
   read_masks_and_biases(file, vocabulary, config);
   read_sampling_settings(file, config);
   read_stop_rules(file, tokenizer, config);

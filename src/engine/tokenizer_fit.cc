@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/generation_config.h"
+#include "tokenizer/gguf/gguf_tokenizer.h"
 
 namespace telquel {
 namespace {
@@ -26,7 +27,7 @@ std::string find_misfit(const Tokenizer& tokenizer, const Checkpoint& checkpoint
     return fmt::format("it has {} ids, and the model {}", vocabulary - unused, vocabulary);
   // Two vocabularies may be close in size, so also check that the tokenizer has the model's end-of-text
   // token. Skip that for a NANO file, which names none, and when --set has replaced it.
-  if (unused <= kSmallPadding || checkpoint.folder().empty() ||
+  if (unused <= kSmallPadding || (checkpoint.folder().empty() && !is_gguf_file(checkpoint.path())) ||
       checkpoint.config().is_override("eos_token_id"))
     return "";
   const GenerationConfig ends = read_end_of_text(checkpoint, nullptr);
@@ -47,10 +48,12 @@ bool is_padding(int64_t unused, int64_t vocabulary) {
 void check_tokenizer_fit(const Tokenizer& tokenizer, const Runtime& runtime, const ModelOptions& options) {
   const std::string misfit = find_misfit(tokenizer, runtime.checkpoint(), runtime.program().vocabulary());
   if (misfit.empty()) return;
+  std::string source = tokenizer.folder().string();
+  if (source.empty()) source = options.tokenizer.empty() ? "the file itself" : options.tokenizer;
   refuse_unless_forced(
       options.force, options.reporter, ErrorCode::kBadFile,
-      fmt::format("the tokenizer in {} does not fit {}: {}; give the model's own with --tokenizer",
-                  tokenizer.folder().string(), runtime.checkpoint().path().string(), misfit));
+      fmt::format("the tokenizer in {} does not fit {}: {}; give the model's own with --tokenizer", source,
+                  runtime.checkpoint().path().string(), misfit));
 }
 
 }  // namespace telquel

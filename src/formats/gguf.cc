@@ -56,6 +56,7 @@ class Reader {
 
   const std::string& origin() const { return origin_; }
   size_t position() const { return position_; }
+  bool has_run_out() const { return has_run_out_; }
 
   std::span<const std::byte> take(uint64_t count) {
     if (count > kLongestGgufHeader - position_) {
@@ -63,6 +64,7 @@ class Reader {
            format_bytes(kLongestGgufHeader));
     }
     if (count > bytes_.size() - position_) {
+      has_run_out_ = true;
       fail(ErrorCode::kBadFile,
            "{} is truncated: it ends within its header, after {} bytes; download it again", origin_,
            bytes_.size());
@@ -166,6 +168,7 @@ class Reader {
   std::string origin_;
   size_t position_ = 0;
   int64_t copied_ = 0;
+  bool has_run_out_ = false;
 };
 
 void check_version(uint32_t version, const Path& path) {
@@ -279,6 +282,23 @@ std::vector<float> GgufArray::floats() const {
 
 bool looks_like_gguf(std::span<const std::byte> file) {
   return std::string_view(reinterpret_cast<const char*>(file.data()), file.size()).starts_with("GGUF");
+}
+
+bool ends_within_gguf_header(std::span<const std::byte> start) {
+  if (!looks_like_gguf(start)) return false;
+  gguf::Reader reader(start, "");
+  try {
+    reader.take(4);
+    gguf::check_version(reader.number<uint32_t>(), {});
+    const auto tensor_count = reader.number<uint64_t>();
+    check_tensor_count(tensor_count, {});
+    GgufFile file;
+    gguf::read_metadata(reader, reader.number<uint64_t>(), file);
+    while (file.tensors.size() < tensor_count) gguf::read_tensor_entry(reader, file.tensors);
+  } catch (const Error&) {
+    return reader.has_run_out();
+  }
+  return false;
 }
 
 GgufFile read_gguf(std::span<const std::byte> file, const Path& path) {

@@ -47,4 +47,7 @@ bool looks_like_gguf(std::span<const std::byte> file);
 // `file`.
 GgufFile read_gguf(std::span<const std::byte> file, const Path& path);
 
+// Whether the header is longer than `start`, which is the first bytes of a file. False for a damaged header.
+bool ends_within_gguf_header(std::span<const std::byte> start);
+
 }  // namespace telquel

@@ -112,6 +112,14 @@ void Cache::link_into_snapshot(const std::string& commit, const RemoteFile& file
     fail(ErrorCode::kIo, "cannot create {}: {}", link.string(), error.message());
 }
 
+void Cache::link_known_weights(const std::string& commit, const Listing& listing) const {
+  for (const auto& [name, file] : listing) {
+    if (is_weights_file(name) && file.is_well_formed() && size_on_disk(blob(file)) == file.size &&
+        !holds(commit, file))
+      link_into_snapshot(commit, file);
+  }
+}
+
 std::optional<std::string> repository_in_folder(const Path& folder) {
   std::string name = folder.filename().string();
   if (!name.starts_with(kFolderPrefix)) return std::nullopt;

@@ -41,6 +41,9 @@ class Cache {
   // because people edit them in place.
   bool holds(const std::string& commit, const RemoteFile& file) const;
 
+  // Links the snapshot to each weights file in `listing` that was downloaded for another commit.
+  void link_known_weights(const std::string& commit, const Listing& listing) const;
+
   void create_folders(const std::string& commit) const;
   void link_into_snapshot(const std::string& commit, const RemoteFile& file) const;
 

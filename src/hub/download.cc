@@ -10,6 +10,7 @@
 #include "base/input_limits.h"
 #include "base/os/file_lock.h"
 #include "base/os/partial_file.h"
+#include "formats/gguf.h"
 #include "hub/digest.h"
 
 namespace telquel::hub {
@@ -127,8 +128,9 @@ void fetch_file(const Downloader& job, const RemoteFile& file) {
   if (job.reporter.progress) job.reporter.progress(file.name, file.size, file.size);
 }
 
-// Downloads a safetensors file's header. The file starts with its header's length, as 8 little-endian bytes.
-// An invalid length is not reported here, since read_safetensors() refuses it later.
+// Downloads a file's header. A safetensors file starts with its header's length, as 8 little-endian bytes. A
+// GGUF file states no length, so more is read until the header parses. An invalid header is not reported
+// here, since the format's reader refuses it later.
 std::string read_header(const Downloader& job, const RemoteFile& file) {
   constexpr int64_t kFirstGuess = 1 << 16;
   std::string bytes;
@@ -137,6 +139,11 @@ std::string read_header(const Downloader& job, const RemoteFile& file) {
                     [&](std::string_view piece) { bytes += piece; });
   };
   read_up_to(kFirstGuess);
+  if (file.name.ends_with(".gguf")) {
+    while (std::ssize(bytes) < file.size && ends_within_gguf_header(std::as_bytes(std::span(bytes))))
+      read_up_to(std::ssize(bytes) + std::clamp<int64_t>(std::ssize(bytes), 1 << 20, 4 << 20));
+    return bytes;
+  }
   uint64_t length = 0;
   std::memcpy(&length, bytes.data(), std::min(sizeof length, bytes.size()));
   if (length <= uint64_t{kLongestSafetensorsHeader}) read_up_to(static_cast<int64_t>(sizeof length + length));

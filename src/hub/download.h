@@ -20,7 +20,8 @@ struct Downloader {
   // Downloads those of `files` that the commit's snapshot lacks, and checks each against its size and hash.
   void fetch(const Files& files) const;
 
-  // For each safetensors file in `files` that is not in the cached snapshot, downloads only its header.
+  // For each safetensors or GGUF file in `files` that is not in the cached snapshot, downloads only its
+  // header.
   std::map<std::string, RemoteWeights::Header> fetch_headers(const Files& files) const;
 };
 

@@ -99,7 +99,8 @@ std::vector<std::string> names_in_use(const Path& folder, const Path& weights) {
   const std::string entry = weights.filename().string();
   const WeightSet set = weights_from(held, {.name = entry});
   std::vector<std::string> names;
-  for (const Files& files : {select_small_files(held), set.small_files, set.adapter}) {
+  for (const Files& files :
+       {set.is_gguf() ? Files() : select_small_files(held), set.small_files, set.adapter}) {
     for (const RemoteFile& file : files) names.push_back(file.name);
   }
   if (is_shard_index(weights)) {

@@ -10,6 +10,7 @@
 #include "checkpoint/adapter.h"
 #include "checkpoint/discovery.h"
 #include "hub/download.h"
+#include "hub/gguf_choice.h"
 #include "hub/missing.h"
 
 namespace telquel {
@@ -47,6 +48,13 @@ struct CachedModel {
   bool is_complete() const { return has_vocabulary(listing) && missing.empty(); }
 };
 
+// A GGUF model whose parts are all in the cache.
+struct CachedGguf {
+  Path snapshot;
+  std::string name;  // of its first part
+  bool is_certain;   // false if the name might choose another file among all those of the repository
+};
+
 // The files of a commit that must be fetched for the caller's Need.
 struct Selection {
   Files small_files;
@@ -67,27 +75,80 @@ class Locator {
         cache_(settings.cache, name.repository) {}
 
   ModelLocation locate() const {
-    const std::optional<CachedModel> cached = find_cached();
+    const std::optional<CachedModel> cached = name_.tag.empty() ? find_cached() : std::nullopt;
     const bool may_have_moved = name_.has_revision && !is_sha1(name_.revision);
     if (cached && cached->is_complete() && !may_have_moved) return {.path = cache_.snapshot(cached->commit)};
+    const std::optional<CachedGguf> gguf = cached ? std::nullopt : find_cached_gguf();
+    if (gguf && (settings_.offline || (gguf->is_certain && !may_have_moved))) return use(*gguf);
     if (settings_.offline) {
       if (cached) return settle_for(*cached, "unset HF_HUB_OFFLINE to fetch it");
       fail(ErrorCode::kNotFound,
-           "{}@{} is not a file or a folder, and is not wholly in the cache at {}; unset HF_HUB_OFFLINE to "
+           "{}{}{}@{} is not a file or a folder, and is not wholly in the cache at {}; unset HF_HUB_OFFLINE "
+           "to "
            "download it",
-           name_.repository, name_.revision, cache_.root().string());
+           name_.repository, name_.tag.empty() ? "" : ":", name_.tag, name_.revision, cache_.root().string());
     }
     try {
-      return download(cached);
+      return download(cached, gguf.has_value());
     } catch (const Error& error) {
-      if (!cached || error.code() == ErrorCode::kCancelled) throw;
-      ModelLocation location = settle_for(*cached, error.what());
+      if (!(cached || gguf) || error.code() == ErrorCode::kCancelled) throw;
+      ModelLocation location = gguf ? use(*gguf) : settle_for(*cached, error.what());
       log_warning(reporter_, fmt::format("using the cached copy of {}: {}", name_.repository, error.what()));
       return location;
     }
   }
 
  private:
+  // Without a tag, other weights are preferred to GGUF files, and so are a tokenizer's own files.
+  bool wants_gguf(const Listing& listing) const {
+    if (!name_.tag.empty()) return true;
+    if (need_ == Need::kTokenizer && has_vocabulary(listing)) return false;
+    return !has_weights(listing) && !listing.contains("adapter_config.json") && has_gguf_model(listing);
+  }
+
+  Files gguf_parts(const Listing& listing) const {
+    return weights_from(listing, choose_gguf(listing, name_.repository, name_.tag)).shards(listing, {});
+  }
+
+  // Returns the first part of the GGUF model that the name chooses from `listing`, if the snapshot has it
+  // all.
+  std::optional<std::string> find_held_gguf(const std::string& commit, const Listing& listing) const {
+    try {
+      const Files parts = wants_gguf(listing) ? gguf_parts(listing) : Files();
+      const auto is_held = [&](const RemoteFile& part) { return cache_.holds(commit, part); };
+      if (!parts.empty() && std::ranges::all_of(parts, is_held)) return parts[0].name;
+    } catch (const Error&) {
+      return std::nullopt;  // download() will look at a fresh listing, and report what is wrong
+    }
+    return std::nullopt;
+  }
+
+  // Chooses among the hub's files if their listing is cached, and else among the files that are here. Other
+  // programs, such as llama.cpp, download into this cache without a listing.
+  std::optional<CachedGguf> find_cached_gguf() const {
+    const std::optional<std::string> commit = cache_.read_ref(name_.revision);
+    if (!commit) return std::nullopt;
+    const Path snapshot = cache_.snapshot(*commit);
+    const bool has_tag = !is_default_tag(name_.tag);
+    if (const std::optional<Listing> listed = cache_.read_listing(*commit)) {
+      if (const auto name = find_held_gguf(*commit, *listed)) return CachedGguf{snapshot, *name, true};
+      if (has_tag || !wants_gguf(*listed)) return std::nullopt;
+    }
+    const std::optional<std::string> name = find_held_gguf(*commit, cache_.list_snapshot(*commit));
+    return name ? std::optional(CachedGguf{snapshot, *name, has_tag}) : std::nullopt;
+  }
+
+  void announce_default(const std::string& file) const {
+    if (!is_default_tag(name_.tag)) return;
+    log_info(reporter_, fmt::format("using {} of {}; choose another with a tag, as in {}:Q8_0", quote(file),
+                                    name_.repository, name_.repository));
+  }
+
+  ModelLocation use(const CachedGguf& cached) const {
+    announce_default(cached.name);
+    return {.path = cached.snapshot / cached.name};
+  }
+
   bool holds_weights(const std::string& commit, const Listing& listing) const {
     try {
       const WeightSet weights = select_weights(listing, name_.repository);
@@ -151,6 +212,10 @@ class Locator {
   // Selects the files that are needed. It also downloads the small ones (configs, tokenizer and shard index),
   // since the index is needed to know which shards there are.
   Selection select(const Downloader& downloader, const Listing& listing) const {
+    if (wants_gguf(listing)) {
+      Files parts = gguf_parts(listing);
+      return {.weights = weights_from(listing, parts[0]), .shards = std::move(parts)};
+    }
     Selection selection{.small_files = select_small_files(listing)};
     if (need_ != Need::kTokenizer) {
       if (const auto adapter = listing.find("adapter_config.json");
@@ -179,7 +244,8 @@ class Locator {
     };
     list();
     const auto is_listed = [&](const auto& sibling) { return listing.contains(sibling.first); };
-    if (has_usual_files(listing) && std::ranges::all_of(revision.siblings, is_listed)) {
+    if ((has_usual_files(listing) || (wants_gguf(listing) && has_gguf_model(listing))) &&
+        std::ranges::all_of(revision.siblings, is_listed)) {
       try {
         return select(downloader, listing);
       } catch (const Error& error) {
@@ -206,11 +272,40 @@ class Locator {
     }
   }
 
-  ModelLocation download(const std::optional<CachedModel>& cached) const {
+  ModelLocation download_gguf(const Downloader& downloader, const Listing& listing,
+                              const Files& parts) const {
+    const std::string& commit = downloader.commit;
+    const Path first = cache_.snapshot(commit) / parts[0].name;
+    const auto own_name = [](const std::string& name) { return Path(name).filename().string(); };
+    const auto with_headers = [&] {
+      ModelLocation location{.path = first.parent_path(), .remote = {.entry = own_name(parts[0].name)}};
+      for (auto& [name, header] :
+           downloader.fetch_headers(need_ == Need::kTokenizer ? Files{parts[0]} : parts))
+        location.remote.headers[own_name(name)] = std::move(header);
+      return location;
+    };
+    const auto is_whole = [&] {
+      return std::ranges::all_of(parts, [&](const RemoteFile& part) { return cache_.holds(commit, part); });
+    };
+    announce_default(parts[0].name);
+    // The repository's other quantisations stay usable when the ref moves, unless they have changed.
+    cache_.link_known_weights(commit, listing);
+    if (need_ == Need::kEverything && options_.check_gguf && !is_whole()) options_.check_gguf(with_headers());
+    Files wanted = parts;
+    if (need_ != Need::kEverything)
+      std::erase_if(wanted,
+                    [&](const RemoteFile& part) { return !options_.shards.contains(own_name(part.name)); });
+    downloader.fetch(wanted);
+    if (is_whole() ? !would_hide_weights(commit, listing) : !cache_.read_ref(name_.revision))
+      record_ref(commit);
+    return is_whole() ? ModelLocation{.path = first} : with_headers();
+  }
+
+  ModelLocation download(const std::optional<CachedModel>& cached, bool has_cached_gguf) const {
     const auto vital = [&](const RemoteFile& file) { return is_vital(*cached, file); };
-    const Client::Patience patience = cached && std::ranges::none_of(cached->missing, vital)
-                                          ? Client::Patience::kBrief
-                                          : Client::Patience::kFull;
+    const Client::Patience patience =
+        has_cached_gguf || (cached && std::ranges::none_of(cached->missing, vital)) ? Client::Patience::kBrief
+                                                                                    : Client::Patience::kFull;
     Client client(name_, settings_, reporter_);
     const Revision revision = client.resolve_revision(patience);
     const std::string& commit = revision.commit;
@@ -224,8 +319,10 @@ class Locator {
     const auto [small_files, weights, shards] =
         list_and_select(downloader, revision, is_current ? patience : Client::Patience::kFull, listing);
     const auto is_well_formed = [](const auto& entry) { return entry.second.is_well_formed(); };
-    if (!small_files.empty() && std::ranges::all_of(listing, is_well_formed))
+    const bool is_gguf = weights && weights->is_gguf();
+    if ((is_gguf || !small_files.empty()) && std::ranges::all_of(listing, is_well_formed))
       cache_.write_listing(commit, listing);
+    if (is_gguf) return download_gguf(downloader, listing, shards);
 
     const auto is_held = [&](const RemoteFile& file) { return cache_.holds(commit, file); };
     if (options_.check && has_config(listing) && !std::ranges::all_of(shards, is_held))

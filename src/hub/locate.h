@@ -31,14 +31,16 @@ struct FetchOptions {
   // Called with the snapshot's folder once the config and the tokenizer are there, and before any weights or
   // their headers are fetched. It should throw if the model cannot be run, which saves the download.
   std::function<void(const Path& folder)> check;
+  // The same for a GGUF model, whose config is in its header. It is called before the rest is downloaded.
+  std::function<void(const ModelLocation& headers)> check_gguf;
   // Use an incomplete cached copy when the rest cannot be fetched, even if a missing file changes the result.
   bool force = false;
 };
 
 // Resolves `model` to local files. An existing file or folder is returned as it is, except that a training
 // run's folder gives its latest checkpoint. Anything else is taken as a hub name, `owner/name` or `name` with
-// an optional `@revision`. The files that `need` calls for are then downloaded unless they are cached, and
-// the result is the cache folder that holds them.
+// an optional `:TAG` and `@revision`. The files that `need` calls for are then downloaded unless they are
+// cached, and the result is the cache folder that holds them, or the first part of a GGUF model.
 ModelLocation locate_model(std::string_view model, Need need, const HubSettings& settings,
                            const Reporter& reporter, const FetchOptions& options = {});
 

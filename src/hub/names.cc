@@ -28,6 +28,16 @@ bool ends_like_a_file(std::string_view name) {
   return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
+bool remove_host(std::string_view& name) {
+  for (const std::string_view host :
+       {"hf.co/", "huggingface.co/", "https://hf.co/", "https://huggingface.co/"}) {
+    if (!name.starts_with(host)) continue;
+    name.remove_prefix(host.size());
+    return true;
+  }
+  return false;
+}
+
 bool is_hex(std::string_view text) {
   return text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
@@ -35,17 +45,28 @@ bool is_hex(std::string_view text) {
 }  // namespace
 
 std::optional<ModelName> parse_model_name(std::string_view text) {
-  const size_t at = text.find('@');
-  const std::string_view repository = text.substr(0, at);
-  const size_t slash = repository.find('/');
-  if (!is_name_part(repository.substr(0, slash)) || ends_like_a_file(repository)) return std::nullopt;
-  if (slash != std::string_view::npos && !is_name_part(repository.substr(slash + 1))) return std::nullopt;
-  if (at == std::string_view::npos) return ModelName{.repository = std::string(repository)};
-
-  const std::string_view revision = text.substr(at + 1);
-  if (!is_safe_file_name(revision)) return std::nullopt;
-  return ModelName{
-      .repository = std::string(repository), .revision = std::string(revision), .has_revision = true};
+  const bool has_host = remove_host(text);
+  ModelName name;
+  if (const size_t at = text.find('@'); at != std::string_view::npos) {
+    name.revision = text.substr(at + 1);
+    name.has_revision = true;
+    text = text.substr(0, at);
+    if (!is_safe_file_name(name.revision)) return std::nullopt;
+  }
+  if (const size_t colon = text.find(':'); colon != std::string_view::npos) {
+    name.tag = text.substr(colon + 1);
+    text = text.substr(0, colon);
+    if (!is_safe_file_name(name.tag)) return std::nullopt;
+  }
+  const size_t slash = text.find('/');
+  const bool has_owner = slash != std::string_view::npos;
+  if (!is_name_part(text.substr(0, slash)) || (has_owner && !is_name_part(text.substr(slash + 1))))
+    return std::nullopt;
+  // A host or a tag shows that this is no file. With a tag and no owner, it is a name in Ollama's own
+  // library.
+  if (has_host || !name.tag.empty() ? !has_owner : ends_like_a_file(text)) return std::nullopt;
+  name.repository = text;
+  return name;
 }
 
 bool is_safe_file_name(std::string_view name) {
@@ -60,7 +81,7 @@ bool is_safe_file_name(std::string_view name) {
 }
 
 bool is_weights_file(std::string_view name) {
-  constexpr std::array kEndings = {".safetensors", ".bin", ".pt", ".pth"};
+  constexpr std::array kEndings = {".safetensors", ".gguf", ".bin", ".pt", ".pth"};
   return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
 }
 

@@ -10,9 +10,11 @@ struct ModelName {
   std::string repository;  // "owner/name" or "name"
   std::string revision = "main";
   bool has_revision = false;  // whether the user wrote @revision
+  std::string tag;            // chooses a GGUF file, as in owner/name:Q4_K_M
 };
 
-// Returns nullopt if `text` is not a valid hub name, or if it ends in a file extension such as .safetensors.
+// Parses [hf.co/]owner/name[:TAG][@REVISION]. Returns nullopt if `text` is not a valid hub name, or if it
+// looks like a file, such as a/b.safetensors.
 std::optional<ModelName> parse_model_name(std::string_view text);
 
 // Whether `name` stays inside a folder that it is joined to. Every name from the hub must pass this check,

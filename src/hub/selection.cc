@@ -51,8 +51,7 @@ bool has_json_vocabulary(const Listing& listing) {
 }
 
 bool looks_like_weights(const std::string& name) {
-  constexpr std::array kEndings = {".safetensors", ".bin",  ".pt", ".pth",
-                                   ".gguf",        ".onnx", ".h5", ".msgpack"};
+  constexpr std::array kEndings = {".safetensors", ".bin", ".pt", ".pth", ".onnx", ".h5", ".msgpack"};
   return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
@@ -143,6 +142,7 @@ Files WeightSet::shards(const Listing& listing, const Path& snapshot) const {
 
 WeightSet weights_from(const Listing& listing, const RemoteFile& entry) {
   WeightSet weights{.entry = entry};
+  if (weights.is_gguf()) return weights;
   if (is_shard_index(entry.name)) weights.small_files.push_back(entry);
   if (entry.name.starts_with("consolidated")) add_if_listed(weights.small_files, listing, "params.json");
   for (const char* name : {"adapter_model.safetensors", "adapter_model.bin"}) {
@@ -158,7 +158,7 @@ WeightSet select_weights(const Listing& listing, std::string_view repository) {
       std::ranges::find_if(listing, [](const auto& entry) { return looks_like_weights(entry.first); });
   fail(ErrorCode::kUnsupported,
        "{} has no model.safetensors, consolidated.safetensors or pytorch_model.bin, whole or in shards, and "
-       "no model.pt{}; choose a repository or a revision that has",
+       "no model.pt or GGUF model{}; choose a repository or a revision that has",
        repository, other == listing.end() ? "" : fmt::format(", only files such as {}", quote(other->first)));
 }
 

@@ -28,7 +28,8 @@ struct WeightSet {
 
   // Whether these are PyTorch files. Their metadata is spread through the file, so there is no header that
   // could be fetched by itself.
-  bool is_pickled() const { return entry.name.find(".safetensors") == std::string::npos; }
+  bool is_pickled() const { return !is_gguf() && entry.name.find(".safetensors") == std::string::npos; }
+  bool is_gguf() const { return entry.name.ends_with(".gguf"); }
 
   // Returns the files that hold the weights. `snapshot` must already hold small_files. Throws kBadFile if the
   // index names a file that is not in the listing or is in another format, or if a numbered shard is missing.

@@ -11,6 +11,9 @@ ModelLocation fetch_model(std::string_view name, Need need, const ModelOptions& 
   // them to list the tensors of an unknown architecture.
   if (need == Need::kEverything || !options.force)
     how.check = [&](const Path& folder) { check_supported(folder, options); };
+  how.check_gguf = [&](const ModelLocation& headers) {
+    Checkpoint::open(headers.path, {}, options.overrides, headers.remote);
+  };
   return locate_model(name, need, HubSettings::from_environment(), options.reporter, how);
 }
 

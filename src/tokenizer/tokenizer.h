@@ -57,7 +57,7 @@ class Tokenizer {
   // Whether transformers' clean_up_tokenization_spaces applies to decoded text (see SpaceCleanup).
   virtual bool cleans_up_spaces() const { return false; }
 
-  // The folder of the tokenizer's files, which is also where its chat template is looked for.
+  // The folder of the tokenizer's files, where its chat template is looked for too. Empty for a GGUF file.
   const Path& folder() const { return folder_; }
 
  private:
@@ -75,8 +75,8 @@ struct RawPromptOptions {
 std::vector<TokenId> encode_raw_prompt(const Tokenizer& tokenizer, std::string_view text,
                                        const RawPromptOptions& options);
 
-// Loads a tokenizer from `path`, which is a tokenizer file or a folder. Returns null for a folder that holds
-// no tokenizer. With `force`, an unsupported setting gives a warning instead of an error.
+// Loads a tokenizer from `path`, which is a tokenizer file, a folder or a GGUF file. Returns null if the last
+// two hold no tokenizer. With `force`, an unsupported setting gives a warning instead of an error.
 std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter, bool force = false);
 
 }  // namespace telquel

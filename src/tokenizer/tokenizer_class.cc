@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "tokenizer/pipeline/spec.h"
+#include "tokenizer/split_patterns.h"
 
 namespace telquel {
 namespace {
@@ -19,14 +20,6 @@ constexpr std::string_view kQwen2Pipeline = R"({
     {"type": "Split", "behavior": "Isolated"},
     {"type": "ByteLevel", "use_regex": false}]},
   "decoder": {"type": "ByteLevel"}})";
-// Qwen3.5 differs from Qwen2 in keeping combining marks, such as the vowels of Thai and Hindi, in their
-// words.
-constexpr std::string_view kQwen35Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwen2Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // The steps that LlamaTokenizer's decoder always has.
 constexpr std::string_view kLlamaDecoders = R"([
@@ -34,14 +27,10 @@ constexpr std::string_view kLlamaDecoders = R"([
   {"type": "ByteFallback"},
   {"type": "Fuse"}])";
 
-// The split pattern that every tekken.json uses, and the pre-tokenizer that it goes into.
+// The pre-tokenizer that Tekken's pattern goes into.
 constexpr std::string_view kTekkenSplit = R"({"type": "Sequence", "pretokenizers": [
   {"type": "Split", "behavior": "Isolated"},
   {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]})";
-constexpr std::string_view kTekkenWords =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
-    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
-    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // The classes whose ByteLevel step takes add_prefix_space from the config.
 constexpr std::array<std::string_view, 7> kByteLevelClasses = {

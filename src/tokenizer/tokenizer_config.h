@@ -22,6 +22,8 @@ struct TokenizerConfig {
   // Whether tokenizer.json's own entries take precedence over `added_tokens`. They do if `added_tokens` came
   // from added_tokens.json.
   bool added_tokens_yield = false;
+  // Whether each of `added_tokens` has the id that it lists, even if that leaves a gap after the vocabulary.
+  bool keeps_added_ids = false;
   // bos_token, pad_token, additional_special_tokens and the like. `special` is false for a model-specific
   // name, such as image_token. Such a token is added as a control token if it is new, but if it is already an
   // added token it keeps its flag.

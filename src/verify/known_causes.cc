@@ -103,6 +103,7 @@ std::string explain_tokenization(const Tokenizer& tokenizer, const EncodeOptions
     return "the reference leaves out the tokens that this tokenizer adds to a text, such as BOS. If that is "
            "meant, set add_special_tokens to false in the trace";
   }
+  if (tokenizer.folder().empty()) return {};
   try {
     return explain_by_tokenizer_json(tokenizer.folder(), sequence);
   } catch (const Error&) {

@@ -7,6 +7,7 @@
 #include "chat/chat_format.h"
 #include "checkpoint/left_overs.h"
 #include "engine/generation_config.h"
+#include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "formats/torch/torch_file.h"
 #include "fuzz/input.h"
@@ -14,6 +15,7 @@
 #include "models/architectures.h"
 #include "program/op_traits.h"
 #include "runtime/runtime.h"
+#include "tokenizer/gguf/gguf_tokenizer.h"
 #include "tokenizer/streaming/text_stream.h"
 #include "verify/report/report.h"
 #include "verify/verify.h"
@@ -181,6 +183,37 @@ void try_torch(std::string_view input) {
   for (const TorchFile::Weight& weight : torch.weights) {
     if (!weight.is_object) check_size(weight.tensor, weight.fetch ? weight.fetch() : weight.tensor.bytes);
   }
+}
+
+void try_gguf(std::string_view input) {
+  const Bytes bytes = copy_of(input);
+  const bool is_cut = ends_within_gguf_header(bytes);
+  const GgufFile file = read_gguf(bytes, "a.gguf");
+  require(!is_cut, "a header that is accepted is whole");
+  for (const Tensor& tensor : file.tensors) {
+    const int64_t elements =
+        std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
+    require(std::ssize(copy_of(tensor.bytes)) == bytes_of(tensor.dtype, elements),
+            "a tensor has the bytes of its shape");
+  }
+  constexpr uint32_t kF32 = 6;
+  constexpr uint32_t kString = 8;
+  for (const auto& [key, array] : file.arrays) {
+    if (array.item_type == kString) require(std::ssize(array.strings()) == array.count, "no string is lost");
+    if (array.item_type == kF32) require(std::ssize(array.floats()) == array.count, "no float is lost");
+    if (array.item_type < kF32) require(std::ssize(array.integers()) == array.count, "no integer is lost");
+  }
+}
+
+void try_gguf_vocabulary(std::string_view input) {
+  const TemporaryFolder folder;
+  const Path path = folder.path() / "a.gguf";
+  write_quickly(path, input);
+  const GgufTokenRules rules = read_gguf_token_rules(path);
+  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(path, {});
+  if (!tokenizer) refuse("has no tokenizer");
+  for (const TokenId id : rules.end_tokens) require(tokenizer->contains(id), "an end token is a token");
+  use(*tokenizer);
 }
 
 void try_tokenizer(std::string_view input) {

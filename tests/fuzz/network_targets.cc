@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "fuzz/input.h"
 #include "fuzz/targets.h"
+#include "hub/gguf_choice.h"
 #include "hub/names.h"
 #include "hub/selection.h"
 #include "server/access.h"
@@ -99,7 +100,9 @@ void try_hub(std::string_view input) {
   hub::Listing listing = hub::parse_cached_listing(sections["listing"]).value_or(hub::Listing());
   hub::add_listing_page(listing, sections["tree"], "the hub");
   hub::Files files = hub::select_small_files(listing);
-  const hub::WeightSet weights = hub::select_weights(listing, name->repository);
+  const hub::WeightSet weights =
+      name->tag.empty() ? hub::select_weights(listing, name->repository)
+                        : hub::weights_from(listing, hub::choose_gguf(listing, name->repository, name->tag));
   std::ranges::copy(weights.small_files, std::back_inserter(files));
   std::ranges::copy(weights.shards(listing, unpack(input)->path()), std::back_inserter(files));
   for (const hub::RemoteFile& file : files) {

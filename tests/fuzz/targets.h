@@ -15,6 +15,8 @@ void try_safetensors(std::string_view input);
 void try_model(std::string_view input);
 void try_nano(std::string_view input);
 void try_torch(std::string_view input);
+void try_gguf(std::string_view input);
+void try_gguf_vocabulary(std::string_view input);
 void try_tokenizer(std::string_view input);
 void try_sentencepiece(std::string_view input);
 void try_trace(std::string_view input);
@@ -41,6 +43,8 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"config", try_model, "checkpoint/quant checkpoint/schemes checkpoint/mistral checkpoint/bare models/"},
     {"nano", try_nano, "checkpoint/nano", true},
     {"torch", try_torch, "formats/torch formats/zip formats/pickle", true},
+    {"gguf", try_gguf, "formats/gguf", true},
+    {"gguf-vocabulary", try_gguf_vocabulary, "tokenizer/gguf chat/formats/deepseek_template", true},
     {"architecture", try_model, "models/described models/blocks"},
     {"tokenizer", try_tokenizer,
      "tokenizer/pipeline tokenizer/models/bpe tokenizer/models/char tokenizer/regex tokenizer/tokenizer"},
@@ -54,7 +58,7 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"gen", try_gen, "cli/migrating/pipe/request_line"},
     {"request", try_request, "server/routes chat/request_body chat/roles chat/formats/deepseek_encoder"},
     {"http", try_http, "server/http server/access"},
-    {"hub", try_hub, "hub/listing hub/names hub/selection"},
+    {"hub", try_hub, "hub/listing hub/names hub/selection hub/gguf_choice"},
 });
 
 // Why the target refuses the input, or nothing if it does not.

@@ -7,13 +7,23 @@ namespace {
 
 std::string parsed(std::string_view text) {
   const std::optional<ModelName> name = parse_model_name(text);
-  return name ? name->repository + " at " + name->revision : "a path";
+  if (!name) return "a path";
+  return name->repository + (name->tag.empty() ? "" : " in " + name->tag) + " at " + name->revision;
 }
 
 TEST(HubNames, SplitsTheRevisionFromTheRepository) {
   EXPECT_EQ(parsed("gpt2"), "gpt2 at main");
   EXPECT_EQ(parsed("Qwen/Qwen2.5-0.5B_x"), "Qwen/Qwen2.5-0.5B_x at main");
   EXPECT_EQ(parsed("a/b@refs/pr/1"), "a/b at refs/pr/1");
+}
+
+TEST(HubNames, TakesAHostAndATagAsOllamaWritesThem) {
+  EXPECT_EQ(parsed("a/b:Q4_K_M"), "a/b in Q4_K_M at main");
+  EXPECT_EQ(parsed("hf.co/a/b"), "a/b at main");
+  EXPECT_EQ(parsed("huggingface.co/a/b.gguf:q8_0@dev"), "a/b.gguf in q8_0 at dev");
+  EXPECT_EQ(parsed("https://huggingface.co/a/b:big/c.gguf"), "a/b in big/c.gguf at main");
+  for (const char* text : {"a/b:", "llama3:8b", "hf.co/a", "hf.co/a/b/c", "a/b:../c.gguf", "example.org/a/b"})
+    EXPECT_EQ(parsed(text), "a path") << text;
 }
 
 TEST(HubNames, TakesEverythingElseForAPath) {

@@ -13,6 +13,7 @@
 #include "base/utf8.h"
 #include "chat/formats/continuation.h"
 #include "chat/formats/deepseek_passages.h"
+#include "chat/formats/deepseek_template.h"
 #include "chat/formats/deepseek_turns.h"
 #include "chat/formats/template_files.h"
 #include "chat/history.h"
@@ -215,8 +216,7 @@ class DeepSeekWriter {
 
 class DeepSeekEncoder final : public PromptEncoder {
  public:
-  explicit DeepSeekEncoder(const Tokenizer& tokenizer)
-      : tokenizer_(tokenizer), passages_(tokenizer.folder()) {}
+  explicit DeepSeekEncoder(const Tokenizer& tokenizer) : tokenizer_(tokenizer), passages_(tokenizer) {}
 
   std::vector<TokenId> encode(const Conversation& conversation) const override {
     const Prompt prompt = DeepSeekWriter(passages_, conversation).write();
@@ -258,9 +258,11 @@ bool is_other_generation(const Path& folder) {
 bool has_deepseek_format(const Tokenizer& tokenizer) {
   if (!std::ranges::all_of(kMarkers, [&](std::string_view name) { return tokenizer.find(name).has_value(); }))
     return false;
+  if (const GgufChat* chat = gguf_chat(tokenizer))
+    return chat->architecture == "deepseek4" && (!has_templates(tokenizer) || find_deepseek_passages(*chat));
   const Path& folder = tokenizer.folder();
   return is_file(DeepSeekPassages::file_in(folder)) ||
-         !(holds_templates(folder) || is_other_generation(folder));
+         !(has_templates(tokenizer) || is_other_generation(folder));
 }
 
 std::unique_ptr<PromptEncoder> make_deepseek_encoder(const Tokenizer& tokenizer) {

@@ -1,19 +1,36 @@
 #include "chat/formats/deepseek_passages.h"
 
 #include "base/error.h"
+#include "chat/formats/deepseek_template.h"
 #include "tokenizer/confinement.h"
 
 namespace telquel {
+namespace {
 
-DeepSeekPassages::DeepSeekPassages(const Path& folder) : file_(file_in(folder)) {
+[[noreturn]] void fail_without_template(const Path& gguf, std::string_view purpose) {
+  fail(ErrorCode::kNotFound,
+       "{} has no chat template with the wording for {}; give DeepSeek's repository of this release as "
+       "--tokenizer",
+       gguf.string(), purpose);
+}
+
+}  // namespace
+
+DeepSeekPassages::DeepSeekPassages(const Tokenizer& tokenizer) : file_(file_in(tokenizer.folder())) {
   constexpr int64_t kLargest = int64_t{4} << 20;
-  if (has_prompt_file(folder, file_in({})))
+  if (const GgufChat* chat = gguf_chat(tokenizer)) {
+    file_ = chat->file;
+    is_gguf_ = true;
+    constants_ = find_deepseek_passages(*chat);
+  } else if (has_prompt_file(tokenizer.folder(), file_in({}))) {
     constants_ = read_python_constants(read_text_file(file_, kLargest), file_.string());
+  }
 }
 
 Path DeepSeekPassages::file_in(const Path& folder) { return folder / "encoding/encoding_dsv4.py"; }
 
 const PythonConstants& DeepSeekPassages::constants(std::string_view purpose) const {
+  if (!constants_ && is_gguf_) fail_without_template(file_, purpose);
   if (!constants_) {
     fail(ErrorCode::kNotFound,
          "the wording for {} comes from {}, which is missing; copy it from DeepSeek's repository of this "
@@ -26,6 +43,7 @@ const PythonConstants& DeepSeekPassages::constants(std::string_view purpose) con
 const std::string& DeepSeekPassages::passage(std::string_view name, std::string_view purpose) const {
   const PythonConstants::Strings& strings = constants(purpose).strings;
   const auto found = strings.find(name);
+  if (found == strings.end() && is_gguf_) fail_without_template(file_, purpose);
   if (found == strings.end()) {
     fail(ErrorCode::kUnsupported,
          "{} does not give the wording for {} as a plain string named {}; download it again, or give a "

@@ -7,6 +7,7 @@
 
 #include "base/os/file.h"
 #include "chat/formats/python_constants.h"
+#include "tokenizer/tokenizer.h"
 
 namespace telquel {
 
@@ -14,8 +15,9 @@ namespace telquel {
 // encoding_dsv4.py that the checkpoint ships, without running it. Asking for a missing passage throws.
 class DeepSeekPassages {
  public:
-  // `folder` is the checkpoint's folder. It need not contain encoding_dsv4.py.
-  explicit DeepSeekPassages(const Path& folder);
+  // The tokenizer's folder need not contain encoding_dsv4.py. For a GGUF file, the passages come from its
+  // chat template instead.
+  explicit DeepSeekPassages(const Tokenizer& tokenizer);
 
   static Path file_in(const Path& folder);
 
@@ -38,6 +40,7 @@ class DeepSeekPassages {
   PythonConstants::Strings efforts() const;
 
   Path file_;
+  bool is_gguf_ = false;
   std::optional<PythonConstants> constants_;
 };
 

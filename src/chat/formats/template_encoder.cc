@@ -203,16 +203,15 @@ class TemplateEncoder : public PromptEncoder {
 
 }  // namespace
 
-std::unique_ptr<PromptEncoder> make_template_encoder(const Path& folder, const Path& file,
-                                                     const Tokenizer& tokenizer) {
+std::unique_ptr<PromptEncoder> make_template_encoder(const Path& file, const Tokenizer& tokenizer) {
   const TemplateSources sources =
-      file.empty() ? read_templates(folder) : TemplateSources{read_template_file(file), std::nullopt};
+      file.empty() ? read_templates(tokenizer) : TemplateSources{read_template_file(file), std::nullopt};
   if (!sources.usual) {
     fail(ErrorCode::kNotFound, "{} has no default chat template; give one with --chat-template",
-         folder.empty() ? "the model" : folder.string());
+         tokenizer.folder().empty() ? "the model" : tokenizer.folder().string());
   }
-  return std::make_unique<TemplateEncoder>(*sources.usual, sources.for_tools,
-                                           read_token_variables(folder, tokenizer), tokenizer);
+  return std::make_unique<TemplateEncoder>(*sources.usual, sources.for_tools, read_token_variables(tokenizer),
+                                           tokenizer);
 }
 
 }  // namespace telquel

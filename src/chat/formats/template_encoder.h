@@ -9,9 +9,8 @@
 namespace telquel {
 
 // Returns an encoder that turns a conversation into prompt tokens with a Jinja chat template. The template
-// comes from `file`, or from the tokenizer's `folder` if `file` is an empty path. `folder` may be an empty
-// path too. `tokenizer` must outlive the encoder.
-std::unique_ptr<PromptEncoder> make_template_encoder(const Path& folder, const Path& file,
-                                                     const Tokenizer& tokenizer);
+// comes from `file`, or is the tokenizer's own if `file` is an empty path. `tokenizer` must outlive the
+// encoder.
+std::unique_ptr<PromptEncoder> make_template_encoder(const Path& file, const Tokenizer& tokenizer);
 
 }  // namespace telquel

@@ -1,7 +1,9 @@
 #include "chat/formats/template_files.h"
 
+#include "base/error.h"
 #include "base/json/cursor.h"
 #include "base/os/optional_file.h"
+#include "base/utf8.h"
 #include "tokenizer/confinement.h"
 #include "tokenizer/tokenizer_config.h"
 
@@ -56,6 +58,17 @@ TemplateSources read_setting(const JsonCursor& setting) {
   return sources;
 }
 
+std::optional<TemplateSource> check_gguf_template(const std::optional<std::string>& text, std::string name) {
+  if (!text) return std::nullopt;
+  if (find_invalid_utf8(*text) != std::string::npos) fail(ErrorCode::kBadFile, "{} is not UTF-8", name);
+  if (text->find('{') == std::string::npos) {
+    fail(ErrorCode::kUnsupported,
+         "{} is only {}, the name of a template that is built into llama.cpp; give one with --chat-template",
+         name, quote(*text));
+  }
+  return TemplateSource{*text, std::move(name)};
+}
+
 }  // namespace
 
 TemplateSource read_template_file(const Path& file) {
@@ -63,13 +76,22 @@ TemplateSource read_template_file(const Path& file) {
   return {read_text_file(file, kLargest), file.string()};
 }
 
-bool holds_templates(const Path& folder) {
+bool has_templates(const Tokenizer& tokenizer) {
+  if (const GgufChat* chat = gguf_chat(tokenizer)) return chat->default_template || chat->tool_template;
+  const Path& folder = tokenizer.folder();
   if (has_template_files(folder) || has_file(folder, kProcessorFile)) return true;
   return has_file(folder, kSettingsFile) &&
          !read_json_file(folder / kSettingsFile)["chat_template"].is_null();
 }
 
-TemplateSources read_templates(const Path& folder) {
+TemplateSources read_templates(const GgufChat& chat) {
+  return {check_gguf_template(chat.default_template, "the chat template in " + chat.file),
+          check_gguf_template(chat.tool_template, "the tool_use chat template in " + chat.file)};
+}
+
+TemplateSources read_templates(const Tokenizer& tokenizer) {
+  if (const GgufChat* chat = gguf_chat(tokenizer)) return read_templates(*chat);
+  const Path& folder = tokenizer.folder();
   TemplateSources sources;
   if (has_template_files(folder)) {
     sources.usual = read_own_template(folder, kDefaultTemplateFile);
@@ -92,8 +114,11 @@ TemplateSources read_templates(const Path& folder) {
   return setting ? read_setting(setting) : sources;
 }
 
-jinja::Dict read_token_variables(const Path& folder, const Tokenizer& tokenizer) {
-  const TokenizerConfig config = folder.empty() ? TokenizerConfig() : read_tokenizer_config(folder);
+jinja::Dict read_token_variables(const Tokenizer& tokenizer) {
+  const Path& folder = tokenizer.folder();
+  TokenizerConfig config = folder.empty() ? TokenizerConfig() : read_tokenizer_config(folder);
+  if (const GgufChat* chat = gguf_chat(tokenizer))
+    config.names.insert(chat->named_tokens.begin(), chat->named_tokens.end());
   jinja::Dict variables;
   for (const auto& [name, id] :
        {std::pair("bos_token", tokenizer.bos()), std::pair("eos_token", tokenizer.eos())}) {

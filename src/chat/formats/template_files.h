@@ -5,10 +5,11 @@
 
 #include "base/os/file.h"
 #include "jinja/value.h"
+#include "tokenizer/gguf/gguf_tokenizer.h"
 #include "tokenizer/tokenizer.h"
 
-// Reads chat templates and their variables from a model's folder. An empty path is treated as a folder with
-// no files.
+// Reads chat templates and their variables from a tokenizer's folder, or from the GGUF file that it came
+// from.
 namespace telquel {
 
 struct TemplateSource {
@@ -23,14 +24,15 @@ struct TemplateSources {
 
 TemplateSource read_template_file(const Path& file);
 
-// Whether a file in `folder` holds a template, even a broken one.
-bool holds_templates(const Path& folder);
+// Whether the tokenizer comes with a template, even a broken one.
+bool has_templates(const Tokenizer& tokenizer);
 
 // Chooses templates as AutoTokenizer does: the .jinja files if there are any, and otherwise those in
 // tokenizer_config.json. The last resort is chat_template.json, which only transformers' processors read.
-TemplateSources read_templates(const Path& folder);
+TemplateSources read_templates(const Tokenizer& tokenizer);
+TemplateSources read_templates(const GgufChat& chat);
 
 // Returns the template variables bos_token, eos_token and the like, each set to its token's text.
-jinja::Dict read_token_variables(const Path& folder, const Tokenizer& tokenizer);
+jinja::Dict read_token_variables(const Tokenizer& tokenizer);
 
 }  // namespace telquel

@@ -6,6 +6,7 @@
 #include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "engine/tokenizer_fit.h"
+#include "tokenizer/gguf/gguf_tokenizer.h"
 
 namespace telquel {
 namespace {
@@ -64,9 +65,10 @@ DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, con
     : NeuralDrafter("draft model", target_options.reporter, runtime.program(), target_program, sampler,
                     std::min(target.vocabulary, runtime.program().vocabulary())),
       runtime_(runtime) {
-  const Path& folder = runtime_.checkpoint().folder();
+  const Checkpoint& checkpoint = runtime_.checkpoint();
+  const Path& source = is_gguf_file(checkpoint.path()) ? checkpoint.path() : checkpoint.folder();
   const std::unique_ptr<Tokenizer> tokenizer =
-      folder.empty() ? nullptr : load_tokenizer(folder, reporter(), target_options.force);
+      source.empty() ? nullptr : load_tokenizer(source, reporter(), target_options.force);
   check_vocabulary(target_options.speculation.draft_model, target, tokenizer.get(), program().vocabulary());
   if (tokenizer) check_tokenizer_fit(*tokenizer, runtime_, options_for_draft(target_options));
 }

@@ -187,11 +187,16 @@ BpeTables read_vocab_and_merges(const Path& vocab, const Path& merges) {
     if (line.find_first_not_of(" \t") != std::string_view::npos) lines.push_back(line);
     at = end + 1;
   }
-  BpeTables tables{read_vocabulary(entries, vocab), MergeTable(std::ssize(lines))};
+  BpeTables tables{read_vocabulary(entries, vocab), MergeTable(0)};
   if (lines.empty() && !needs_no_merges(tables.vocabulary))
     fail(ErrorCode::kBadFile, "{} is empty; download it again", merges.string());
-  for (const std::string_view line : lines) add_merge_line(tables, line, merges);
+  read_merge_lines(tables, lines, merges);
   return tables;
+}
+
+void read_merge_lines(BpeTables& tables, std::span<const std::string_view> lines, const Path& path) {
+  tables.merges = MergeTable(lines.size());
+  for (const std::string_view line : lines) add_merge_line(tables, line, path);
 }
 
 }  // namespace telquel

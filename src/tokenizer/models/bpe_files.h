@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "base/os/file.h"
 #include "tokenizer/models/bpe_model.h"
@@ -16,5 +18,8 @@ struct TokenizerJson {
 
 TokenizerJson read_tokenizer_json(const Path& path);
 BpeTables read_vocab_and_merges(const Path& vocab, const Path& merges);
+
+// Replaces the merges of `tables`. Each of `lines` is two tokens with a space between them.
+void read_merge_lines(BpeTables& tables, std::span<const std::string_view> lines, const Path& path);
 
 }  // namespace telquel

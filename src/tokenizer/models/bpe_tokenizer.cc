@@ -158,9 +158,11 @@ class BpeTokenizer final : public Tokenizer {
     return lengths;
   }
 
-  // As in the `tokenizers` package, a new token gets the next free id, regardless of the id in its file.
-  AddedToken& add(AddedToken token, const Reporter& reporter) {
-    const TokenId id = find(token.content).value_or(std::max(vocabulary().count(), end_of_added()));
+  // As in the `tokenizers` package, a new token gets the next free id, regardless of the id in its file,
+  // unless `keeps_id` is set.
+  AddedToken& add(AddedToken token, const Reporter& reporter, bool keeps_id = false) {
+    const TokenId id =
+        keeps_id ? token.id : find(token.content).value_or(std::max(vocabulary().count(), end_of_added()));
     if (token.id >= 0 && token.id != id && !std::exchange(warned_of_ids_, true)) {
       log_warning(reporter, fmt::format("the added token {} is listed with the id {}, but its place in the "
                                         "vocabulary gives it {}, as in transformers",
@@ -178,7 +180,7 @@ class BpeTokenizer final : public Tokenizer {
     }
     for (const AddedToken& token : config.added_tokens) {
       if (!token.content.empty() && !(config.added_tokens_yield && added_ids_.contains(token.content)))
-        add(token, reporter);
+        add(token, reporter, config.keeps_added_ids);
     }
     for (const AddedToken& token : config.named_tokens) {
       if (token.content.empty()) continue;

@@ -46,14 +46,13 @@ void load(SentencePieceProcessor& processor, const std::string& model, const Pat
 
 class SentencePieceTokenizer final : public Tokenizer {
  public:
-  SentencePieceTokenizer(const Path& path, const TokenizerConfig& config)
+  SentencePieceTokenizer(const std::string& model, const Path& path, const TokenizerConfig& config)
       : add_bos_(config.add_bos),
         add_eos_(config.add_eos),
         prefixes_text_(config.add_prefix_space != false || config.tokenizer_class != "LlamaTokenizer"),
         prefixes_every_run_(config.legacy.value_or(true)),
         parses_prompts_(!config.tokenizer_class.empty()),
         splits_special_(config.split_special_tokens) {
-    const std::string model = read_tokenizer_file(path);
     load(starter_, model, path);
     load(continuer_, model + std::string(kNoPrefix), path);
     pieces_ = starter_.GetPieceSize();
@@ -220,7 +219,12 @@ class SentencePieceTokenizer final : public Tokenizer {
 }  // namespace
 
 std::unique_ptr<Tokenizer> load_sentencepiece(const Path& path, const TokenizerConfig& config) {
-  return std::make_unique<SentencePieceTokenizer>(path, config);
+  return make_sentencepiece(read_tokenizer_file(path), path, config);
+}
+
+std::unique_ptr<Tokenizer> make_sentencepiece(const std::string& model, const Path& path,
+                                              const TokenizerConfig& config) {
+  return std::make_unique<SentencePieceTokenizer>(model, path, config);
 }
 
 }  // namespace telquel

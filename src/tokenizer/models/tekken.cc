@@ -92,9 +92,9 @@ class Tekken final : public Tokenizer {
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> load_tekken(const Path& path) {
-  return std::make_unique<Tekken>(read_tekken_file(path));
-}
+std::unique_ptr<Tokenizer> make_tekken(TekkenFile file) { return std::make_unique<Tekken>(std::move(file)); }
+
+std::unique_ptr<Tokenizer> load_tekken(const Path& path) { return make_tekken(read_tekken_file(path)); }
 
 const TekkenFormat* tekken_format(const Tokenizer& tokenizer) {
   const auto* tekken = dynamic_cast<const Tekken*>(&tokenizer);

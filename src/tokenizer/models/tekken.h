@@ -18,7 +18,7 @@ struct TekkenFormat {
 // Loads Tekken, Mistral's tokenizer, from a tekken.json.
 std::unique_ptr<Tokenizer> load_tekken(const Path& path);
 
-// Returns the chat format details of a tokenizer from load_tekken(), and null for any other tokenizer.
+// Returns the chat format details of a Tekken tokenizer, and null for any other tokenizer.
 const TekkenFormat* tekken_format(const Tokenizer& tokenizer);
 
 }  // namespace telquel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "tokenizer/models/tekken.h"
@@ -17,5 +18,6 @@ struct TekkenFile {
 };
 
 TekkenFile read_tekken_file(const Path& path);
+std::unique_ptr<Tokenizer> make_tekken(TekkenFile file);
 
 }  // namespace telquel

@@ -18,7 +18,7 @@ def git_sha1(data):
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin", ".onnx"))
+    return name.endswith((".safetensors", ".bin", ".onnx", ".gguf"))
 
 
 def blob_name(name, data):
