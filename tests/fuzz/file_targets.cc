@@ -191,9 +191,9 @@ void try_gguf(std::string_view input) {
   const GgufFile file = read_gguf(bytes, "a.gguf");
   require(!is_cut, "a header that is accepted is whole");
   for (const Tensor& tensor : file.tensors) {
-    const int64_t elements =
-        std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
-    require(std::ssize(copy_of(tensor.bytes)) == bytes_of(tensor.dtype, elements),
+    const uint64_t elements =
+        std::accumulate(tensor.shape.begin(), tensor.shape.end(), uint64_t{1}, std::multiplies());
+    require(std::ssize(copy_of(tensor.bytes)) == bytes_of(tensor.dtype, static_cast<int64_t>(elements)),
             "a tensor has the bytes of its shape");
   }
   constexpr uint32_t kF32 = 6;
