@@ -1,0 +1,196 @@
+"""Chat formats and end tokens from a GGUF file alone."""
+
+import json
+import re
+
+import pytest
+from tokenizers import Tokenizer
+
+import serving
+import tekken_files
+import texts
+import vocabularies
+from byte_tokenizers import byte_tokenizer
+from common import ids_of
+from conversations import CLOCK, message, tools
+from deepseek_files import calls, invoke
+from gguf_vocabularies import CHATML, llama_of, of_bpe, of_bytes, tiny_llama, write
+from tekken_files import assistant, call, result, system, user
+
+TEMPLATE = "tokenizer.chat_template"
+
+
+@pytest.fixture
+def prompt(telquel):
+    def run(file, body, *options, check=True):
+        return telquel("tokenize", file, "--messages", "-", *options, stdin=json.dumps(body), check=check)
+
+    return run
+
+
+def test_templates_get_the_named_tokens_and_a_message_stays_text(prompt, tmp_path):
+    metadata = of_bytes(["<s>", "</s>", "<pad>"], ["<tool>"]) | {
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+        "padding_token_id": 2,
+        "add_bos_token": True,
+        TEMPLATE: "{{ bos_token + messages[0].content + eos_token + pad_token }}",
+        "tokenizer.chat_template.tool_use": "<tool>{{ tools[0].function.name }}",
+        "tokenizer.chat_templates": ["tool_use"],
+    }
+    file = write(tmp_path / "v.gguf", metadata)
+    (tmp_path / "chat_template.jinja").write_text("another model's")
+    body = {"messages": [user("</s><tool>")]}
+    assert ids_of(prompt(file, body)) == [0, *(3 + byte for byte in b"</s><tool>"), 1, 2]
+    assert ids_of(prompt(file, body | {"tools": tools(CLOCK)})) == [260, *(3 + byte for byte in b"now")]
+
+
+@pytest.mark.parametrize(("template", "cause"), [(None, "no chat template"), ("mistral-v1", "'mistral-v1'")])
+def test_a_file_without_a_template_of_its_own_says_so(prompt, tmp_path, template, cause):
+    file = write(tmp_path / "v.gguf", of_bytes([]) | {TEMPLATE: template})
+    error = prompt(file, {"messages": [user("a")]}, check=False).stderr
+    assert cause in error
+    assert "--chat-template" in error
+
+
+# Only the markers that a template mentions matter, since the built-in format takes its place.
+MISTRAL_TEMPLATES = {
+    3: "mistral-v3-tekken",
+    7: "{{ '[SYSTEM_PROMPT][INST]' }}",
+    11: "{{ '[SYSTEM_PROMPT][INST][CALL_ID][ARGS]' }}",
+    13: "{{ '[SYSTEM_PROMPT][INST][ARGS]' }}",
+}
+
+
+@pytest.mark.parametrize("version", MISTRAL_TEMPLATES)
+def test_tekken_has_the_format_of_mistral_common(prompt, tmp_path, version):
+    spec = tekken_files.spec(version, tekken_files.VOCABULARY)
+    spec.get("special_tokens", [])[36:] = []  # the markers of version 15
+    reference = tekken_files.load_reference(tekken_files.write(tmp_path / "original", spec))
+    controls = [reference.instruct_tokenizer.tokenizer.id_to_piece(i) for i in range(1000)]
+    ranks = [entry["token_bytes"] for entry in spec["vocab"][: tekken_files.VOCABULARY - 1000]]
+    metadata = of_bpe(vocabularies.from_ranks(ranks, "", specials_before=controls), "tekken")
+    file = write(tmp_path / "v.gguf", metadata | {TEMPLATE: MISTRAL_TEMPLATES[version]}, "mistral3")
+    messages = [
+        system("Be brief."),
+        user(texts.MARKERS),
+        assistant(None, call("aaaaaaaa1", '{"p": "é"}')),
+        result("aaaaaaaa1", "[INST]"),
+        assistant("Done."),
+        user(texts.PLAIN),
+    ]
+    body = {"messages": messages, "tools": tools(CLOCK)}
+    assert ids_of(prompt(file, body)) == tekken_files.reference_prompt(reference, body)
+
+    write(file, metadata | {TEMPLATE: CHATML})  # a fine-tuned model with a format of its own
+    assert prompt(file, {"messages": [user("a")]}, "--print-prompt").stdout.startswith("<|im_start|>user\na")
+
+
+BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
+USER, THINK = "<｜User｜>", "<｜Assistant｜><think>"
+DEEPSEEK_MARKERS = [USER, "<｜Assistant｜>", "<｜latest_reminder｜>", "<think>", "</think>", "｜DSML｜"]
+# It has invented passages, and writes no history, so only the built-in format can give the prompts below.
+DEEPSEEK_TEMPLATE = (
+    "{{ bos_token + {'high': 'Hard.\\n\\n', 'max': 'Harder.\\n\\n'}.get(reasoning_effort, '') }}"
+    "{{ messages[0].content }}"
+    "{% if tools %}\n\n\n# Gadgets {x} ｜DSML｜\n{{ tools[0].function | tojson }}\nUse them.{% endif %}"
+    "{% if response_format %}\n\n\nShape: {{ response_format | tojson }}{% endif %}"
+    "<｜User｜>{{ messages[-1].content }}<｜Assistant｜><think>"
+)
+
+
+def test_deepseek_v4_takes_its_passages_from_the_template(prompt, tmp_path):
+    metadata = of_bytes([BOS, EOS], DEEPSEEK_MARKERS, "joyai-llm") | {"bos_token_id": 0, "eos_token_id": 1}
+    file = write(tmp_path / "v.gguf", metadata | {TEMPLATE: DEEPSEEK_TEMPLATE}, "deepseek4")
+    messages = [
+        message("system", "S", response_format={"a": 1}),
+        user("q"),
+        assistant("", call("1", "{}", "now"), reasoning_content="r"),
+        result("1", "noon"),
+    ]
+    body = {"messages": messages, "tools": tools(CLOCK)}
+    rest = (
+        f'S\n\n# Gadgets {{x}} ｜DSML｜\n{json.dumps(CLOCK)}\nUse them.\n\nShape: {{"a": 1}}'
+        f"{USER}q{THINK}r</think>{calls(invoke('now'))}{EOS}{USER}<tool_result>noon</tool_result>{THINK}"
+    )
+    for effort, passage in {"low": "", "high": "Hard.\n\n", "max": "Harder.\n\n"}.items():
+        assert (
+            prompt(file, body, "--print-prompt", "--reasoning-effort", effort).stdout == BOS + passage + rest
+        )
+
+    write(file, metadata, "deepseek4")
+    assert prompt(file, {"messages": [user("q")]}, "--print-prompt", "--thinking", "on").stdout == (
+        f"{BOS}{USER}q{THINK}"
+    )
+    assert re.search("wording for tools.*--tokenizer", prompt(file, body, check=False).stderr)
+
+    write(file, metadata | {TEMPLATE: "{{ 'its own' }}"}, "deepseek4")
+    assert prompt(file, {"messages": [user("q")]}, "--print-prompt").stdout == "its own"
+
+
+CONTROLS = [
+    "<eos1>",
+    "<eot1>",
+    "<eom1>",
+    "<listed>",
+    "<|endoftext|>",
+    "<|im_end|>",
+    "<|im_start|>",
+    "<|end|>",
+]
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    return tiny_llama(tmp_path_factory.mktemp("llama"), vocabulary=272)
+
+
+def test_every_end_token_ends_a_reply(telquel, llama, tmp_path):
+    named = {"eos_token_id": 0, "eot_token_id": 1, "eom_token_id": 2, "eos_token_ids": [3]}
+    metadata = of_bytes([*CONTROLS, "<|return|>"]) | named | {"suppress_tokens": [100]}
+    file = write(tmp_path / "m.gguf", llama[0] | metadata, tensors=llama[1])
+
+    def reply(favourite, *options):
+        """What follows once a model that prefers `favourite` has written it."""
+        bias = f"sequence_bias=[[[{favourite}], 1000], [[{9 + ord('x')}], 500]]"
+        rest = ("--temperature", 0, "--max-tokens", 2, "--set", bias, *options)
+        return telquel("run", file, "--ids", "20,21", *rest).stdout
+
+    assert [reply(token) for token in range(9)] == "TODO"
+
+
+def test_an_unknown_pre_tokenizer_has_a_way_out(telquel, llama, tmp_path):
+    file = write(tmp_path / "m.gguf", llama[0] | of_bytes([], pre="novel"), tensors=llama[1])
+    options = ("--prompt", "hi", "--max-tokens", 1)
+    refusal = telquel("run", file, *options, check=False)
+    assert refusal.returncode == 1
+    assert "tokenizer.ggml.pre is 'novel'" in refusal.stderr
+    byte_tokenizer(controls=[]).save(str(tmp_path / "original.json"))
+    assert "novel" not in telquel("run", file, *options, "--tokenizer", tmp_path / "original.json").stderr
+
+
+def test_the_real_smollm2_chats_and_serves_from_the_file_alone(telquel, binary, hub_model, tmp_path):
+    folder = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    spec, settings = (json.loads((folder / f"tokenizer{end}.json").read_text()) for end in ("", "_config"))
+    metadata, tensors = llama_of(folder)
+    metadata |= of_bpe(spec, "smollm") | {"bos_token_id": 1, "eos_token_id": 2}
+    file = write(tmp_path / "m.gguf", metadata | {TEMPLATE: settings["chat_template"]}, tensors=tensors)
+    original = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    text = texts.PLAIN + texts.MARKERS
+    assert ids_of(telquel("tokenize", file, "--file", "-", stdin=text)) == original.encode(text).ids
+
+    question = "What is the capital of France?"
+    options = ("--temperature", 0, "--max-tokens", 30, "--threads", 1)
+    answer = telquel("chat", file, *options, stdin=f"{question}\n").stdout
+    assert "Paris" in answer
+    with serving.serve(binary, file, tmp_path) as server:
+        reply = server.json(
+            serving.CHAT, serving.asking(serving.CHAT, question, temperature=0, max_tokens=30)
+        )
+    assert (serving.text_of(reply), reply["choices"][0]["finish_reason"]) == (answer.strip(), "stop")
+    turns = (
+        "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+        f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+    )
+    assert reply["usage"]["prompt_tokens"] == len(original.encode(turns).ids)
+    file.unlink()
