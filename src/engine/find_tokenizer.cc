@@ -96,7 +96,7 @@ std::unique_ptr<Tokenizer> nanogpt_default(const Checkpoint& checkpoint, const R
 
 std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, const ModelOptions& options,
                                                 const FolderSearch& search) {
-  const bool is_gguf = is_gguf_file(checkpoint.path());
+  const bool is_gguf = checkpoint.is_gguf();
   std::vector<Path> folders = is_gguf ? std::vector{checkpoint.path()} : search(checkpoint);
   // Try the folders with a complete set of tokenizer files first. The others are still tried, so that missing
   // files are reported.

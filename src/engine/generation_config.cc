@@ -204,7 +204,7 @@ void refuse_other_decoding(const Config& file, const GenerationConfig& config, c
 }
 
 GgufTokenRules token_rules_of(const Checkpoint& checkpoint) {
-  return is_gguf_file(checkpoint.path()) ? read_gguf_token_rules(checkpoint.path()) : GgufTokenRules();
+  return checkpoint.is_gguf() ? read_gguf_token_rules(checkpoint.path()) : GgufTokenRules();
 }
 
 // The tokenizer's EOS token ends a reply too, because chat models often end a turn with it while their config

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "engine/generation_config.h"
-#include "tokenizer/gguf/gguf_tokenizer.h"
 
 namespace telquel {
 namespace {
@@ -27,7 +26,7 @@ std::string find_misfit(const Tokenizer& tokenizer, const Checkpoint& checkpoint
     return fmt::format("it has {} ids, and the model {}", vocabulary - unused, vocabulary);
   // Two vocabularies may be close in size, so also check that the tokenizer has the model's end-of-text
   // token. Skip that for a NANO file, which names none, and when --set has replaced it.
-  if (unused <= kSmallPadding || (checkpoint.folder().empty() && !is_gguf_file(checkpoint.path())) ||
+  if (unused <= kSmallPadding || (checkpoint.folder().empty() && !checkpoint.is_gguf()) ||
       checkpoint.config().is_override("eos_token_id"))
     return "";
   const GenerationConfig ends = read_end_of_text(checkpoint, nullptr);

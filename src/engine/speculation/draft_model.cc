@@ -6,7 +6,6 @@
 #include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "engine/tokenizer_fit.h"
-#include "tokenizer/gguf/gguf_tokenizer.h"
 
 namespace telquel {
 namespace {
@@ -66,7 +65,7 @@ DraftModel::DraftModel(const ModelOptions& target_options, Runtime& runtime, con
                     std::min(target.vocabulary, runtime.program().vocabulary())),
       runtime_(runtime) {
   const Checkpoint& checkpoint = runtime_.checkpoint();
-  const Path& source = is_gguf_file(checkpoint.path()) ? checkpoint.path() : checkpoint.folder();
+  const Path& source = checkpoint.is_gguf() ? checkpoint.path() : checkpoint.folder();
   const std::unique_ptr<Tokenizer> tokenizer =
       source.empty() ? nullptr : load_tokenizer(source, reporter(), target_options.force);
   check_vocabulary(target_options.speculation.draft_model, target, tokenizer.get(), program().vocabulary());

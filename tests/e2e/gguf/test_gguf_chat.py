@@ -147,16 +147,20 @@ def llama(tmp_path_factory):
 
 def test_every_end_token_ends_a_reply(telquel, llama, tmp_path):
     named = {"eos_token_id": 0, "eot_token_id": 1, "eom_token_id": 2, "eos_token_ids": [3]}
-    metadata = of_bytes([*CONTROLS, "<|return|>"]) | named | {"suppress_tokens": [100]}
+    metadata = of_bytes([*CONTROLS, "<|return|>"]) | named | {"suppress_tokens": [9 + ord("s")]}
     file = write(tmp_path / "m.gguf", llama[0] | metadata, tensors=llama[1])
 
     def reply(favourite, *options):
-        """What follows once a model that prefers `favourite` has written it."""
-        bias = f"sequence_bias=[[[{favourite}], 1000], [[{9 + ord('x')}], 500]]"
-        rest = ("--temperature", 0, "--max-tokens", 2, "--set", bias, *options)
-        return telquel("run", file, "--ids", "20,21", *rest).stdout
+        """The text of a model that would write `favourite`, and then an x."""
+        biases = [[[favourite], 1000], [[9 + ord("y")], 500], [[favourite, 9 + ord("x")], 2000]]
+        options += ("--temperature", 0, "--max-tokens", 2, "--set", f"sequence_bias={biases}")
+        return telquel("run", file, "--ids", "20,21", *options).stdout.strip()
 
-    assert [reply(token) for token in range(9)] == "TODO"
+    # Beside <|return|>, the token <|end|> is Harmony's, and ends no turn.
+    assert [token for token in range(9) if reply(token) == "x"] == [6, 7]
+    assert reply(5, "--set", "eos_token_id=0") == "x"
+    assert reply(9 + ord("s")) == "yy"
+    assert reply(9 + ord("s"), "--set", "suppress_tokens=[]") == "sx"
 
 
 def test_an_unknown_pre_tokenizer_has_a_way_out(telquel, llama, tmp_path):
