@@ -44,7 +44,7 @@ inline constexpr auto kTargets = std::to_array<Target>({
     {"nano", try_nano, "checkpoint/nano", true},
     {"torch", try_torch, "formats/torch formats/zip formats/pickle", true},
     {"gguf", try_gguf, "formats/gguf", true},
-    {"gguf-vocabulary", try_gguf_vocabulary, "tokenizer/gguf chat/formats/deepseek_template", true},
+    {"gguf_vocabulary", try_gguf_vocabulary, "tokenizer/gguf chat/formats/deepseek_template", true},
     {"architecture", try_model, "models/described models/blocks"},
     {"tokenizer", try_tokenizer,
      "tokenizer/pipeline tokenizer/models/bpe tokenizer/models/char tokenizer/regex tokenizer/tokenizer"},
