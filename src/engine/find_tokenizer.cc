@@ -7,6 +7,7 @@
 #include "base/os/memory.h"
 #include "base/os/places.h"
 #include "checkpoint/discovery.h"
+#include "checkpoint/gguf/parts.h"
 #include "engine/tokenizer_fit.h"
 #include "hub/locate.h"
 #include "hub/names.h"
@@ -148,7 +149,9 @@ std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Rep
       locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter, {.force = force});
   if (std::unique_ptr<Tokenizer> stored = open_gguf_tokenizer(location, reporter, force)) return stored;
   const Path path = tokenizer_path(location.path);
-  const bool has_weights = path != location.path || (is_folder(path) && !find_weights(path).empty());
+  const bool has_weights =
+      path != location.path ||
+      (is_folder(path) && !(find_weights(path).empty() && gguf::find_models(path).empty()));
   if (!has_weights || holds_tokenizer(path)) return require(load_tokenizer(path, reporter, force), name);
   return require(search_for_tokenizer(Checkpoint::open(location.path, reporter),
                                       {.reporter = reporter, .force = force}, own_tokenizer_folders),

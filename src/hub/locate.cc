@@ -83,9 +83,8 @@ class Locator {
     if (settings_.offline) {
       if (cached) return settle_for(*cached, "unset HF_HUB_OFFLINE to fetch it");
       fail(ErrorCode::kNotFound,
-           "{}{}{}@{} is not a file or a folder, and is not wholly in the cache at {}; unset HF_HUB_OFFLINE "
-           "to "
-           "download it",
+           "{}{}{}@{} is not a file or a folder, and is not wholly in the cache at {}; unset "
+           "HF_HUB_OFFLINE to download it",
            name_.repository, name_.tag.empty() ? "" : ":", name_.tag, name_.revision, cache_.root().string());
     }
     try {
@@ -110,8 +109,7 @@ class Locator {
     return weights_from(listing, choose_gguf(listing, name_.repository, name_.tag)).shards(listing, {});
   }
 
-  // Returns the first part of the GGUF model that the name chooses from `listing`, if the snapshot has it
-  // all.
+  // Returns the first part of the GGUF model that the name chooses from `listing`, if every part is cached.
   std::optional<std::string> find_held_gguf(const std::string& commit, const Listing& listing) const {
     try {
       const Files parts = wants_gguf(listing) ? gguf_parts(listing) : Files();
@@ -140,8 +138,8 @@ class Locator {
 
   void announce_default(const std::string& file) const {
     if (!is_default_tag(name_.tag)) return;
-    log_info(reporter_, fmt::format("using {} of {}; choose another with a tag, as in {}:Q8_0", quote(file),
-                                    name_.repository, name_.repository));
+    log_info(reporter_, fmt::format("using {0} of {1}; to choose another file, write {1}:TAG", quote(file),
+                                    name_.repository));
   }
 
   ModelLocation use(const CachedGguf& cached) const {
@@ -287,14 +285,15 @@ class Locator {
     const auto is_whole = [&] {
       return std::ranges::all_of(parts, [&](const RemoteFile& part) { return cache_.holds(commit, part); });
     };
+    for (const RemoteFile& part : parts) downloader.client.check_entry(part);
     announce_default(parts[0].name);
     // The repository's other quantisations stay usable when the ref moves, unless they have changed.
     cache_.link_known_weights(commit, listing);
     if (need_ == Need::kEverything && options_.check_gguf && !is_whole()) options_.check_gguf(with_headers());
     Files wanted = parts;
-    if (need_ != Need::kEverything)
-      std::erase_if(wanted,
-                    [&](const RemoteFile& part) { return !options_.shards.contains(own_name(part.name)); });
+    std::erase_if(wanted, [&](const RemoteFile& part) {
+      return need_ != Need::kEverything && !options_.shards.contains(own_name(part.name));
+    });
     downloader.fetch(wanted);
     if (is_whole() ? !would_hide_weights(commit, listing) : !cache_.read_ref(name_.revision))
       record_ref(commit);

@@ -186,3 +186,9 @@ def test_a_file_is_known_by_its_magic_and_ignores_its_neighbours(telquel, tmp_pa
     assert ids_of(telquel("tokenize", tmp_path, "--text", "ab")) == [256]
     blob = file.rename(tmp_path / "sha256-0123")
     assert ids_of(telquel("tokenize", "--tokenizer", blob, "--text", "ab")) == [256]
+
+
+def test_a_folder_with_several_files_lists_them(telquel, tmp_path):
+    for name in ("a.gguf", "b.gguf"):
+        write(tmp_path / name, of_bytes([]))
+    assert "'a.gguf', 'b.gguf'" in telquel("tokenize", tmp_path, "--text", "a", check=False).stderr
