@@ -37,12 +37,22 @@ function(telquel_embed_shaders target)
         continue()
       endif()
     endif()
-    set(words "${folder}/${name}.inc")
-    add_custom_command(OUTPUT "${words}" COMMAND ${compile} "${shader}" -o "${words}" -MD -MF "${words}.d"
-                       DEPENDS "${shader}" "${glslc}" DEPFILE "${words}.d" COMMENT "Compiling the shader ${name}")
-    target_sources(${target} PRIVATE "${words}")
-    string(APPEND arrays "const uint32_t ${name}_words[] =\n#include \"${name}.inc\"\n;\n")
-    string(APPEND choices "  if (name == \"${name}\") return ${name}_words;\n")
+    set(variants ${name})
+    if(name MATCHES "^(embed|product_(few|tile|f16))$")
+      list(APPEND variants ${name}_blocks)  # see shaders/matrix.glsl
+    endif()
+    foreach(variant IN LISTS variants)
+      set(words "${folder}/${variant}.inc")
+      set(defines "")
+      if(NOT variant STREQUAL name)
+        set(defines -DBLOCKS)
+      endif()
+      add_custom_command(OUTPUT "${words}" COMMAND ${compile} ${defines} "${shader}" -o "${words}" -MD -MF "${words}.d"
+                         DEPENDS "${shader}" "${glslc}" DEPFILE "${words}.d" COMMENT "Compiling the shader ${variant}")
+      target_sources(${target} PRIVATE "${words}")
+      string(APPEND arrays "const uint32_t ${variant}_words[] =\n#include \"${variant}.inc\"\n;\n")
+      string(APPEND choices "  if (name == \"${variant}\") return ${variant}_words;\n")
+    endforeach()
   endforeach()
   file(CONFIGURE OUTPUT "${folder}/shaders.cc" @ONLY CONTENT [[
 #include "backends/vulkan/shaders.h"

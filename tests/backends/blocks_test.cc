@@ -54,7 +54,7 @@ TEST_P(BlockTest, EachType) {
 }
 
 TEST_P(BlockTest, SlicesFactorsAndSeveralStrips) {
-  for (const DType dtype : {DType::kQ4_K, DType::kQ6_K, DType::kQ8_0}) {
+  for (const DType dtype : {DType::kQ4_K, DType::kQ6_K, DType::kQ8_0, DType::kIQ4_XS}) {
     SCOPED_TRACE(dtype_name(dtype));
     Matrix matrix = blocks(dtype, 75, 512).slice_rows(3, 70);
     matrix.factor = 0.3F;

@@ -26,6 +26,13 @@ int main(int argc, char** argv) {
                     {{"product_few", {codes, 1}}, {"product_few", {codes, 4}}, {"product_tile", {codes}}});
     if (side > 0 && codes > 0) variants.push_back({"product_f16", {codes, side, threads}});
   }
+  for (const telquel::DType dtype : telquel::kBlockTypes) {
+    const auto codes = static_cast<uint32_t>(block_codes(dtype));
+    variants.insert(variants.end(), {{"product_few_blocks", {codes, 1}},
+                                     {"product_few_blocks", {codes, 4}},
+                                     {"product_tile_blocks", {codes}}});
+    if (side > 0) variants.push_back({"product_f16_blocks", {codes, side, threads}});
+  }
   if (adapter.fp8_side > 0)
     variants.push_back({"product_fp8", {static_cast<uint32_t>(Codes::kE4M3), side, threads}});
   for (const uint32_t quads : {16, 32, 128}) {

@@ -55,9 +55,18 @@ def mixture(gpu, tmp_path):
 
 
 def test_ops(gpu):
-    gpu.run_tests(
-        "backends_test", "--gtest_filter=*/vulkan_auto:*AttentionTest*/vulkan_f32:*SummaryTest*/vulkan_f32"
-    )
+    chosen = "*/vulkan_auto:*AttentionTest*/vulkan_f32:*SummaryTest*/vulkan_f32"
+    gpu.run_tests("backends_test", f"--gtest_filter={chosen}-*BlockTest*")
+
+
+def test_gguf_blocks(gpu):
+    """The software device takes six seconds to compile one type's products. So there every type is decoded
+    by the embedding, whose reader the products share, and only a type of each kind is multiplied."""
+    tests = ("Embeddings", "Slices*", "Experts*") if gpu.is_software else ("*",)
+    chosen = [f"*BlockTest.{test}/vulkan_auto" for test in tests]
+    if "cooperative matrices" in gpu.details:
+        chosen.append(f"*BlockTest.{'Slices*' if gpu.is_software else '*'}/vulkan_cooperative")
+    gpu.run_tests("backends_test", f"--gtest_filter={':'.join(chosen)}")
 
 
 @pytest.mark.usefixtures("cooperative")
@@ -73,7 +82,7 @@ def test_ops_at_another_subgroup_size(gpu):
     narrow = {"LP_NATIVE_VECTOR_WIDTH": "128"}
     assert "subgroups of 8" in gpu.details
     assert any("subgroups of 4" in device["details"] for device in gpu.devices(narrow))
-    gpu.run_tests("backends_test", "--gtest_filter=*/vulkan_auto", env=narrow)
+    gpu.run_tests("backends_test", "--gtest_filter=*/vulkan_auto-*BlockTest*", env=narrow)
 
 
 def test_failures_barriers_and_uploads(gpu):

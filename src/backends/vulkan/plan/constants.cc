@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kAlignment = 256;
 
-static_assert(sizeof(MatrixLayout::Header) == 80);
+static_assert(sizeof(MatrixLayout::Header) == 96);
 
 }  // namespace
 
@@ -40,9 +40,15 @@ const Constants::Stored& Constants::store(const Matrix& matrix) {
     return add(section.bands, section.band_bytes,
                [layout, write](int64_t band, std::byte* out, auto) { (*layout.*write)(band, out); });
   };
-  return stored = {layout, add_bands(layout->codes(), &MatrixLayout::write_codes),
+  const std::span<const std::byte> book = layout->code_book();
+  Place& book_place = code_books_[book.data()];
+  if (!book_place) book_place = add(std::vector(book.begin(), book.end()));
+  return stored = {layout,
+                   add_bands(layout->codes(), &MatrixLayout::write_codes),
                    add_bands(layout->scales(), &MatrixLayout::write_scales),
-                   add_bands(layout->zeros(), &MatrixLayout::write_zeros), add(layout->columns())};
+                   add_bands(layout->zeros(), &MatrixLayout::write_zeros),
+                   add(layout->columns()),
+                   book_place};
 }
 
 MatrixSet Constants::packed(std::span<const Matrix> matrices) {
@@ -62,6 +68,7 @@ MatrixSet Constants::packed(std::span<const Matrix> matrices) {
     header.scales = stored.scales.address(buffers);
     header.zeros = stored.zeros.address(buffers);
     header.columns = stored.columns.address(buffers);
+    header.code_book = stored.code_book.address(buffers);
     std::memcpy(out, &header, sizeof header);
   };
   set.headers = add(std::ssize(members), sizeof(MatrixLayout::Header), write);

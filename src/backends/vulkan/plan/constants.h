@@ -49,7 +49,7 @@ class Constants {
  private:
   struct Stored {
     std::shared_ptr<const MatrixLayout> layout;
-    Place codes, scales, zeros, columns;
+    Place codes, scales, zeros, columns, code_book;
   };
   using Identity =
       std::tuple<const std::byte*, int64_t, int64_t, int64_t, int64_t, const std::byte*, uint32_t>;
@@ -59,6 +59,7 @@ class Constants {
   Plan& plan_;
   int32_t open_buffer_ = -1;
   std::map<Identity, Stored> stored_;
+  std::map<const std::byte*, Place> code_books_;
 };
 
 }  // namespace telquel::vulkan

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <optional>
 
+#include "backends/vulkan/plan/block_band.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -36,6 +37,7 @@ std::optional<Codes> type_of(const Plane& plane) {
 }
 
 bool shaders_read(const Matrix& matrix) {
+  if (matrix.is_in_blocks()) return true;
   const std::optional<Codes> codes = type_of(matrix.codes);
   if (!codes || codes == Codes::kE8M0) return false;
   if (*codes <= Codes::kBf16) return !matrix.scales && matrix.factor == 1;
@@ -89,8 +91,13 @@ MatrixLayout::MatrixLayout(const Matrix& matrix) : matrix_(matrix), decodes_(!sh
   header_.groups = header_.scale_rows = 1;
   header_.factor = 1;
   if (decodes_) return;
-  header_.code_type = *type_of(matrix.codes);
   header_.factor = matrix.factor;
+  if (matrix.is_in_blocks()) {
+    header_.code_type = block_codes(matrix.codes.dtype);
+    header_.block_bytes = block_layout(matrix.codes.dtype).bytes;
+    return;
+  }
+  header_.code_type = *type_of(matrix.codes);
   header_.zero = matrix.codes.dtype == DType::kI8 ? 128 : 0;
   if (!matrix.scales) return;
 
@@ -134,8 +141,14 @@ int64_t MatrixLayout::scale_row_count() const {
   return ceil_div(header_.scale_phase + matrix_.rows, matrix_.scale_rows);
 }
 
+std::span<const std::byte> MatrixLayout::code_book() const {
+  return matrix_.is_in_blocks() ? BlockBand::of(matrix_.codes.dtype).code_book() : std::span<std::byte>();
+}
+
 MatrixLayout::Section MatrixLayout::codes() const {
-  return {ceil_div(matrix_.rows, kBandRows), kBandRows * header_.cols * bits_of(header_.code_type) / 8};
+  const int64_t row_bytes = matrix_.is_in_blocks() ? bytes_of(matrix_.codes.dtype, matrix_.cols)
+                                                   : int64_t{header_.cols} * bits_of(header_.code_type) / 8;
+  return {ceil_div(matrix_.rows, kBandRows), kBandRows * row_bytes};
 }
 
 MatrixLayout::Section MatrixLayout::scales() const {
@@ -176,6 +189,7 @@ void MatrixLayout::read_row(int64_t row, std::vector<uint32_t>& words) const {
 }
 
 void MatrixLayout::write_codes(int64_t band, std::byte* out) const {
+  if (matrix_.is_in_blocks()) return BlockBand::of(matrix_.codes.dtype).write(matrix_, band * kBandRows, out);
   const int64_t bits = bits_of(header_.code_type), piece_words = std::min<int64_t>(4, kRunCols * bits / 32);
   std::vector<uint32_t> words(header_.cols * bits / 32);
   for (int64_t lane = 0; lane < kBandRows; ++lane) {

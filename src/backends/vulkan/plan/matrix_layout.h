@@ -2,14 +2,21 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "tensor/matrix.h"
 
 namespace telquel::vulkan {
 
-// The types of codes and of scales, numbered as in shaders/matrix.glsl.
-enum class Codes : uint32_t { kF32, kF16, kBf16, kE4M3, kE5M2, kU8, kU4, kE2M1, kU2, kE8M0 };
+// The types of codes and of scales, numbered as in shaders/matrix.glsl. GGUF's block types follow from
+// kBlocks, in the order of kBlockTypes.
+enum class Codes : uint32_t { kF32, kF16, kBf16, kE4M3, kE5M2, kU8, kU4, kE2M1, kU2, kE8M0, kBlocks = 16 };
+
+constexpr Codes block_codes(DType dtype) {
+  return static_cast<Codes>(static_cast<uint32_t>(Codes::kBlocks) + static_cast<uint32_t>(dtype) -
+                            static_cast<uint32_t>(kBlockTypes[0]));
+}
 
 inline constexpr int64_t kBandRows = 16;
 inline constexpr int64_t kRunCols = 16;
@@ -23,14 +30,16 @@ inline constexpr int64_t kStepCols = 32;
 // - A run has one scale and one zero point. Where the checkpoint's groups do not allow that, the columns are
 //   sorted by group and padded, and the inputs are arranged to match.
 // - Scales keep their type, and zero points take a byte. Both are banded too, a group being a piece.
+// - GGUF's blocks keep their scales among their codes, and BlockBand lays out their bands.
 class MatrixLayout {
  public:
   // Must match struct Matrix in shaders/matrix.glsl.
   struct Header {
-    uint64_t codes, scales, zeros, columns;
+    uint64_t codes, scales, zeros, columns, code_book;
     Codes code_type, scale_type;
     uint32_t rows, cols, inputs, groups, group_cols, group_reciprocal, scale_rows, scale_phase;
     float zero, factor;
+    uint32_t block_bytes, padding;
   };
   struct Section {
     int64_t bands = 0;
@@ -45,6 +54,7 @@ class MatrixLayout {
   bool arranges_inputs() const { return !columns_.empty() || header_.cols != header_.inputs; }
   bool suits_cooperative_matrices() const;
 
+  std::span<const std::byte> code_book() const;
   Section codes() const;
   Section scales() const;
   Section zeros() const;

@@ -43,8 +43,9 @@ struct OpPlanner {
 
   void operator()(const Embed& op) const {
     const MatrixSet table = planner.constants().packed({&op.table, 1});
-    launch({"embed", {static_cast<uint32_t>(*table.code_types.begin())}}, 1, kBatch, table.headers,
-           op.by_position);
+    const Codes type = *table.code_types.begin();
+    launch({type >= Codes::kBlocks ? "embed_blocks" : "embed", {static_cast<uint32_t>(type)}}, 1, kBatch,
+           table.headers, op.by_position);
   }
   void operator()(const EmbedNgrams& /*op*/) const {
     each_element("columns", planner.lookup(width()), Place(), 0, width(), 0);

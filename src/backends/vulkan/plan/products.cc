@@ -95,10 +95,14 @@ class ProductPlanner {
           source.slots_per_row, follower.kind, follower.glu.function, follower.glu.limit);
       for (const Codes type : set.code_types) {
         const auto codes = static_cast<uint32_t>(type);
-        Variant variant{"product_few", {codes, static_cast<uint32_t>(method.tokens)}};
-        if (method.kind == Method::kTile) variant = {"product_tile", {codes}};
+        const bool blocks = type >= Codes::kBlocks;
+        Variant variant{blocks ? "product_few_blocks" : "product_few",
+                        {codes, static_cast<uint32_t>(method.tokens)}};
+        if (method.kind == Method::kTile)
+          variant = {blocks ? "product_tile_blocks" : "product_tile", {codes}};
         if (packed) {
-          variant = {operands.are_fp8 ? "product_fp8" : "product_f16",
+          const std::string_view f16 = blocks ? "product_f16_blocks" : "product_f16";
+          variant = {operands.are_fp8 ? "product_fp8" : f16,
                      {codes, static_cast<uint32_t>(jobs.cooperative_side), threads}};
         }
         out.push_back({variant, {jobs.count(shape), ceil_div(set.rows, method.rows), groups}, arguments});

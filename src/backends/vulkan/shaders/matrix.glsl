@@ -1,4 +1,5 @@
-// Reads a matrix as plan/matrix_layout.h lays it out. kCodes is the first specialisation constant.
+// Reads a matrix as plan/matrix_layout.h lays it out. kCodes is the first specialisation constant. A shader
+// that reads weights is compiled twice: with BLOCKS for GGUF's block types, and without for the rest.
 
 const uint kF32 = 0, kF16 = 1, kBf16 = 2, kE4M3 = 3, kE5M2 = 4;
 const uint kU8 = 5, kU4 = 6, kE2M1 = 7, kU2 = 8, kE8M0 = 9;
@@ -8,13 +9,13 @@ layout(constant_id = 0) const uint kCodes = kF32;
 const uint kBandRows = 16;
 const uint kRunCols = 16;
 const uint kStepCols = 32;
-const bool kIsScaled = kCodes > kBf16;
 
 struct Matrix {
   Address codes;
   Address scales;
   Address zeros;
   Address columns;  // if the columns are sorted, the input index of each
+  Address code_book;
   uint code_type;
   uint scale_type;
   uint rows;
@@ -27,22 +28,10 @@ struct Matrix {
   uint scale_phase;  // where the first row lies in its block of scale_rows
   float zero;
   float factor;
+  uint block_bytes;
+  uint padding;
 };
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Matrices { Matrix at[]; };
-
-// Sixteen columns of a row, still quantised. load_run() neither branches nor dequantises, so that several
-// loads can be in flight.
-struct Run {
-  uvec4 words[4];
-  uint scale_word, scale_shift;
-  uint zero_word, zero_shift;
-};
-
-uint group_of(Matrix m, uint column) {
-  uint group, low;
-  umulExtended(column + kRunCols / 2, m.group_reciprocal, group, low);
-  return min(group, m.groups - 1);
-}
 
 // Returns the index of the input that a column multiplies, or kNone for padding.
 uint input_of(Matrix m, uint column) {
@@ -50,82 +39,14 @@ uint input_of(Matrix m, uint column) {
   return column < m.inputs ? column : kNone;
 }
 
-uint banded(uint row, uint item, uint items) {
-  return (row / kBandRows * items + item) * kBandRows + row % kBandRows;
-}
-
-// E4M3 and E2M1 codes are decoded by moving their bit fields into an f16, which makes them too small by this
-// factor.
-float code_unit() { return kCodes == kE4M3 ? 256.0 : kCodes == kE2M1 ? 16384.0 : 1.0; }
+// E4M3 and E2M1 codes are decoded by moving their bit fields into an f16, which makes them too small by these
+// factors.
+const float kE4M3Unit = 256, kE2M1Unit = 16384;
 vec2 two_e4m3(uint word) { return unpackHalf2x16((word & 0x00800080u) << 8 | (word & 0x007F007Fu) << 7); }
 vec2 two_e2m1(uint word) { return unpackHalf2x16((word & 0x00080008u) << 12 | (word & 0x00070007u) << 9); }
 
-float scale_of(Matrix m, Run run) {
-  const uint bits = run.scale_word >> run.scale_shift;
-  const float half_scale = unpackHalf2x16(bits).x, e4m3_scale = 256 * two_e4m3(bits).x;
-  float scale = uintBitsToFloat(bits << (m.scale_type == kBf16 ? 16 : 0));
-  scale = mix(scale, uintBitsToFloat((bits & 255) << 23), m.scale_type == kE8M0);
-  scale = mix(scale, half_scale, m.scale_type == kF16);
-  scale = mix(scale, e4m3_scale, m.scale_type == kE4M3);
-  return mix(scale, 1.0, m.scales == 0);
-}
-
-Run load_run(Matrix m, uint row, uint index) {
-  const uint bytes = kCodes == kF32 ? 64 : kCodes <= kBf16 ? 32 : kCodes <= kU8 ? 16 : kCodes == kU2 ? 4 : 8;
-  const Address band = m.codes + Address(row / kBandRows) * (m.cols * bytes);
-  const uint lane = row % kBandRows;
-  Run run;
-  if (bytes == 4) {
-    run.words[0].x = Words(band).at[index * kBandRows + lane];
-  } else if (bytes == 8) {
-    run.words[0].xy = WordPairs(band).at[index * kBandRows + lane];
-  } else {
-    [[unroll]] for (uint i = 0; i < 4; ++i) {
-      if (16 * i < bytes) run.words[i] = WordQuads(band).at[(index * bytes / 16 + i) * kBandRows + lane];
-    }
-  }
-  // If the matrix has no scales or no zero points, the codes are read instead and ignored, which avoids a
-  // branch.
-  const uint group = group_of(m, index * kRunCols);
-  if (kIsScaled) {
-    const uint size = m.scale_type == kF32 ? 4 : m.scale_type <= kBf16 ? 2 : 1;
-    const uint place = banded((row + m.scale_phase) / m.scale_rows, group, m.groups) * size;
-    run.scale_word = Words(m.scales != 0 ? m.scales : m.codes).at[m.scales != 0 ? place / 4 : 0];
-    run.scale_shift = place % 4 * 8;
-  }
-  if (kCodes == kU8 || kCodes == kU4 || kCodes == kU2) {
-    const uint place = banded(row, group, m.groups);
-    run.zero_word = Words(m.zeros != 0 ? m.zeros : m.codes).at[m.zeros != 0 ? place / 4 : 0];
-    run.zero_shift = place % 4 * 8;
-  }
-  return run;
-}
-
-// Decodes four codes of a Run, minus the zero point, in units of code_unit(). `quad` must be a compile-time
-// constant.
-vec4 codes_of(Matrix m, Run run, uint quad) {
-  if (kCodes == kF32) return uintBitsToFloat(run.words[quad]);
-  if (kCodes <= kBf16) {
-    const uvec2 pairs = quad % 2 == 0 ? run.words[quad / 2].xy : run.words[quad / 2].zw;
-    if (kCodes == kF16) return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
-    return uintBitsToFloat(uvec4(pairs.x << 16, pairs.x & 0xFFFF0000u, pairs.y << 16, pairs.y & 0xFFFF0000u));
-  }
-  const uint bits = kCodes <= kU8 ? 8 : kCodes == kU2 ? 2 : 4;
-  const uint word = run.words[0][quad * bits / 8] >> (4 * quad * bits % 32);
-  if (kCodes == kE4M3) return vec4(two_e4m3(word), two_e4m3(word >> 8)).xzyw;
-  if (kCodes == kE5M2)
-    return vec4(unpackHalf2x16(word << 8 & 0xFF00FF00u), unpackHalf2x16(word & 0xFF00FF00u)).xzyw;
-  if (kCodes == kE2M1) {
-    const uint spread = (word & 0xFFu) | (word & 0xFF00u) << 8;
-    return vec4(two_e2m1(spread), two_e2m1(spread >> 4)).xzyw;
-  }
-  const float zero = m.zero + float(m.zeros != 0 ? run.zero_word >> run.zero_shift & 255 : 0);
-  precise vec4 codes = vec4(uvec4(word) >> (bits * uvec4(0, 1, 2, 3)) & ((1u << bits) - 1)) - zero;
-  return codes;
-}
-
-vec4 weights_of(Matrix m, Run run, uint quad) {
-  if (!kIsScaled) return codes_of(m, run, quad);
-  precise vec4 weights = codes_of(m, run, quad) * (scale_of(m, run) * m.factor * code_unit());
-  return weights;
-}
+#ifdef BLOCKS
+#include "blocks.glsl"
+#else
+#include "planes.glsl"
+#endif

@@ -72,7 +72,7 @@ void finish(Job job, uint token, uint row, float sum) {
   const uint slot = slot_of(job, token);
   const uint column = gl_WorkGroupID.z * job.matrix.rows + row;
   OutFloats outputs = OutFloats(row_address(y, slot));
-  precise float result = sum;
+  precise float result = sum * remaining_factor(job.matrix);
   if (bias != 0) result += Floats(bias).at[column];
   if (follower == kAdds) {
     result += load(other, slot, column);

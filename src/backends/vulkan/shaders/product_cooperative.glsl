@@ -27,14 +27,22 @@ const int kByRows = gl_CooperativeMatrixLayoutRowMajor, kByColumns = gl_Cooperat
 
 shared uvec4 weights[kTileRows * kLine];
 shared uvec4 inputs[kTileTokens * kLine];
-shared float row_scales[kTileRows];
 shared float token_scales[kTileTokens];
 shared uint input_rows[kTileTokens];
 shared float fragments[4 * kSide * kSide];  // one for each subgroup
 
+// Whether each group's sums are scaled as the group ends, and whether the token's scale is applied there too.
+#ifdef BLOCKS
+const bool kScalesGroups = true, kScalesTokens = false;
+shared vec2 run_scales[2][kTileRows];  // the scale and the offset of each row's two runs
+#else
+const bool kScalesGroups = kIsScaled, kScalesTokens = kIsScaled;
+shared float row_scales[kTileRows];
+
 // Whether the scales are applied to the codes rather than to the sums. That is so for NVFP4, whose groups are
 // narrower than kStepCols, but whose scaled codes are exact in f16.
 bool scales_codes(Matrix m) { return kCodes == kE2M1 && m.group_cols == kRunCols; }
+#endif
 
 // Each thread's share of the next kStepCols columns, which it prefetches into registers while the current
 // columns are multiplied.
@@ -64,12 +72,17 @@ void fetch(Matrix m, uint column) {
 void stage(Matrix m) {
   [[unroll]] for (uint turn = 0; turn < kOwnRuns; ++turn) {
     const uint i = item_of(turn, 2 * kTileRows), row = i % kTileRows, half_step = i / kTileRows;
+#ifdef BLOCKS
+    run_scales[half_step][row] = scale_and_offset(runs[turn]);
+    const float unit = 1;
+#else
     const float scale = kIsScaled ? scale_of(m, runs[turn]) : 1.0;
     if (half_step == 0) row_scales[row] = (scales_codes(m) ? 1 : scale) * m.factor;
+    const float unit = code_unit() * (scales_codes(m) ? scale : 1);
+#endif
 #if OPERAND_BYTES == 1
     weights[row * kLine + half_step] = runs[turn].words[0];
 #else
-    const float unit = code_unit() * (scales_codes(m) ? scale : 1);
     [[unroll]] for (uint piece = 0; piece < 2; ++piece) {
       const vec4 low = unit * codes_of(m, runs[turn], 2 * piece);
       const vec4 high = unit * codes_of(m, runs[turn], 2 * piece + 1);
@@ -89,6 +102,7 @@ void main() {
   const Job job = open_job(kTileTokens);
   if (job.count == 0) return;
   const Matrix m = job.matrix;
+  open_matrix(m);
   const uint own_row = gl_SubgroupID % 2 * kAcross * kSide, own_token = gl_SubgroupID / 2 * kDown * kSide;
   const uint own_fragment = gl_SubgroupID * kSide * kSide;
 
@@ -103,12 +117,14 @@ void main() {
 
   Sums sums[kDown * kAcross], totals[kDown * kAcross];
   [[unroll]] for (uint f = 0; f < kDown * kAcross; ++f) sums[f] = totals[f] = Sums(0);
+#ifdef BLOCKS
+  // A row's offset multiplies the sum of a token's inputs, which a product with a matrix of ones gives.
+  Sums input_sums[kDown];
+  [[unroll]] for (uint t = 0; t < kDown; ++t) input_sums[t] = Sums(0);
+#endif
   fetch(m, 0);
   for (uint column = 0; column < m.cols; column += kStepCols) {
     const uint next = column + kStepCols;
-    const bool ends_group =
-        next == m.cols || (kIsScaled && !scales_codes(m) && group_of(m, next) != group_of(m, column)) ||
-        (kCodes == kE4M3 && next % input_group == 0);
     stage(m);
     barrier();
     fetch(m, min(next, m.cols - kStepCols));
@@ -123,7 +139,26 @@ void main() {
         [[unroll]] for (uint t = 0; t < kDown; ++t)
           sums[t * kAcross + r] = coopMatMulAdd(a[t], b, sums[t * kAcross + r]);
       }
+#ifdef BLOCKS
+      [[unroll]] for (uint t = 0; t < kDown; ++t) {
+        if (kHasMinimums) input_sums[t] = coopMatMulAdd(a[t], Weights(1), input_sums[t]);
+      }
+      if ((piece * kPieceCols + kSide) % kScaleCols != 0) continue;
+      [[unroll]] for (uint f = 0; f < kDown * kAcross; ++f) {
+        [[unroll]] for (int e = 0; e < places.length(); ++e) {
+          const uint row = own_row + f % kAcross * kSide + uint(places[e]) % kSide;
+          const vec2 line = run_scales[piece * kPieceCols / kRunCols][row];
+          totals[f][e] += sums[f][e] * line.x + (kHasMinimums ? input_sums[f / kAcross][e] * line.y : 0);
+        }
+        sums[f] = Sums(0);
+      }
+      [[unroll]] for (uint t = 0; t < kDown; ++t) input_sums[t] = Sums(0);
+#endif
     }
+#ifndef BLOCKS
+    const bool ends_group =
+        next == m.cols || (kIsScaled && !scales_codes(m) && group_of(m, next) != group_of(m, column)) ||
+        (kCodes == kE4M3 && next % input_group == 0);
     if (kIsScaled && ends_group) {
       [[unroll]] for (uint f = 0; f < kDown * kAcross; ++f) {
         [[unroll]] for (int e = 0; e < places.length(); ++e) {
@@ -134,6 +169,7 @@ void main() {
         sums[f] = Sums(0);
       }
     }
+#endif
     barrier();
   }
 
@@ -141,14 +177,14 @@ void main() {
     [[unroll]] for (uint held = 0; held < kDown * kAcross; ++held) {
       if (held != f) continue;
       Sums fragment = totals[held];
-      if (!kIsScaled) fragment = sums[held];
+      if (!kScalesGroups) fragment = sums[held];
       coopMatStore(fragment, fragments, own_fragment, kSide, kByRows);
     }
     barrier();
     for (uint i = gl_SubgroupInvocationID; i < kSide * kSide; i += gl_SubgroupSize) {
       const uint token = own_token + f / kAcross * kSide + i / kSide;
       const uint row = gl_WorkGroupID.y * kTileRows + own_row + f % kAcross * kSide + i % kSide;
-      finish(job, token, row, fragments[own_fragment + i] * (kIsScaled ? 1 : token_scales[token]));
+      finish(job, token, row, fragments[own_fragment + i] * (kScalesTokens ? 1 : token_scales[token]));
     }
     barrier();
   }

@@ -14,6 +14,7 @@ void main() {
   const Job job = open_job(kTokens);
   if (job.count == 0) return;
   const Matrix m = job.matrix;
+  open_matrix(m);
   const uint lane = gl_LocalInvocationIndex % kBandRows;
   const uint slice = gl_LocalInvocationIndex / kBandRows;
   const uint row = gl_WorkGroupID.y * kBandRows + lane;
@@ -27,7 +28,7 @@ void main() {
   const uint steps = steps_per_slice(m), end = min((slice + 1) * steps, m.cols / kStepCols);
   const uint stored_row = min(row, m.rows - 1);
   for (uint step = slice * steps; step < end; ++step) {
-    const Run runs[2] = {load_run(m, stored_row, 2 * step), load_run(m, stored_row, 2 * step + 1)};
+    const Run runs[2] = load_step(m, stored_row, step);
     [[unroll]] for (uint quad = 0; quad < kStepCols / 4; ++quad) {
       const vec4 weights = weights_of(m, runs[quad / 4], quad % 4);
       [[unroll]] for (uint t = 0; t < kTokens; ++t)

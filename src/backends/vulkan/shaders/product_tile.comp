@@ -18,6 +18,7 @@ void main() {
   const Job job = open_job(kSide);
   if (job.count == 0) return;
   const Matrix m = job.matrix;
+  open_matrix(m);
   const uint thread = gl_LocalInvocationIndex;
   const uint first_row = gl_WorkGroupID.y * kSide;
   const uint staged = thread % kSide, half_step = thread / kSide;
