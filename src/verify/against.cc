@@ -10,6 +10,7 @@
 #include "verify/known_causes.h"
 #include "verify/tap_check.h"
 #include "verify/verify.h"
+#include "verify/weight_noise.h"
 
 namespace telquel::verify {
 namespace {
@@ -24,36 +25,48 @@ bool is_beyond_doubt(const Finding& finding) {
   return std::isinf(finding.worst.error) || finding.count_above(kBeyondDoubt * finding.tolerance) > 1;
 }
 
+// Whether the errors are far too small for a reference that ran the original weights.
+bool shows_same_weights(const Comparison& comparison) {
+  const std::vector<double> ratios = comparison.quantisation_ratios();
+  return ratios.empty() || ratios[ratios.size() * 3 / 4] < 0.25;
+}
+
 class Verification {
  public:
-  Verification(std::string_view model, const ModelOptions& options, const Trace& reference,
-               const VerifyOptions& how)
+  // Unless how.same_weights is set, the tolerances allow for the quantisation of a GGUF file's weights.
+  Verification(std::string_view model, const ModelOptions& options, const Trace& reference, VerifyOptions how)
       : options_(options),
         reference_(reference),
-        how_(how),
+        how_(std::move(how)),
         result_{.checked = {std::string(model)},
                 .reference = {reference.name, reference.producer},
                 .ids = reference.sequence.ids,
-                .isolated = how.isolate},
+                .isolated = how_.isolate},
         stepper_(model, options, std::ssize(result_.ids), kCopies, [&](Program& program) {
           const auto is_cut = [&](const TracedTap& tap) { return layer_of(tap.name) >= program.layers(); };
           stops_early_ = options.layers && std::ranges::any_of(reference.taps, is_cut);
           choose_arithmetic(program, options);
+          original_ = program;
           rewrite(program);
         }) {
     stepper_.check(result_.ids, reference.name);
+    const std::vector<ColumnOrder> orders = column_orders(original_, checkpoint());
+    for (TapCheck& tap_check : tap_checks_) tap_check.set_order(orders[tap_check.tap().value]);
+    result_.checked.description = "telquel, " + stepper_.runtime().deployment().describe();
     result_.tokenizer = tokenizer_for(stepper_.runtime(), options);
     check_tokenization();
   }
 
   const Checkpoint& checkpoint() const { return stepper_.runtime().checkpoint(); }
 
-  Comparison run() {
+  const Side& checked() const { return result_.checked; }
+  bool allows_for_quantisation() const { return !result_.quantised_formats.empty(); }
+
+  Comparison run(int most_rounds = kMostRounds) {
     accept_generation_overrides(stepper_.runtime().checkpoint());
     stepper_.runtime().refuse_unused_overrides();
-    result_.checked.description = "telquel, " + stepper_.runtime().deployment().describe();
-    for (int round = 0; round < kMostRounds; ++round) {
-      run_round();
+    for (int round = 0; round < most_rounds; ++round) {
+      run_round(round);
       collect_findings();
       const Finding* first = result_.first_divergence();
       if (first == nullptr || is_beyond_doubt(*first)) break;
@@ -70,12 +83,13 @@ class Verification {
   }
 
  private:
-  void run_round() {
+  void run_round(int round) {
     const std::span<const TokenId> ids = result_.ids;
     for (int64_t done = 0; done < std::ssize(ids);) {
       if (how_.progress) how_.progress(done, std::ssize(ids));
       const std::span<const TokenId> chunk = stepper_.chunk_of(ids.subspan(done));
       for (const TapCheck& tap_check : tap_checks_) tap_check.feed(done, std::ssize(chunk), inputs_);
+      if (weight_noise_) weight_noise_->feed(round, std::ssize(chunk), inputs_);
       stepper_.step(chunk, inputs_);
       for (TapCheck& tap_check : tap_checks_) tap_check.compare(stepper_, done, std::ssize(chunk));
       for (const int64_t end = done + std::ssize(chunk); done < end; ++done) {
@@ -105,20 +119,40 @@ class Verification {
         noise[node.inputs[0]] = std::hypot(rounding.anywhere, rounding.matrix_inputs);
     }
 
+    if (!how_.same_weights) {
+      weight_noise_.emplace(rounding.anywhere, static_cast<int32_t>(inputs_.size()));
+      inputs_.emplace_back();
+    }
+
+    // These say which values and caches weight_noise_ reaches.
+    std::vector<bool> is_quantised(program.values.size());
+    std::vector<bool> holds_quantised(program.caches.size());
     std::vector<ValueId> stand_ins(program.values.size());
     std::iota(stand_ins.begin(), stand_ins.end(), 0);
     auto tap = taps.begin();
     for (Node& node : std::exchange(program.nodes, {})) {
+      const OpTraits properties = traits(node.op);
+      bool inherits = std::ranges::any_of(node.inputs, [&](ValueId input) { return is_quantised[input]; });
+      for (const OpTraits::CacheRead& read : properties.caches_read) inherits |= holds_quantised[read.cache];
+      for (const CacheId cache : properties.caches_written) holds_quantised[cache] = inherits;
       for (ValueId& input : node.inputs) input = stand_ins[input];
       if (tap == taps.end() || node.output != tap->value) {
         program.nodes.push_back(std::move(node));
         continue;
       }
       TapCheck& tap_check = tap_checks_.emplace_back(*tap, traced(*tap), noise[tap->value]);
+      const double error = weight_noise_ ? weight_noise_->relative_error_of(node.op) : 0;
+      // Only the errors of a single matrix are predicted closely.
+      const bool is_single = !inherits && is_any_of<Linear, Embed>(node.op);
+      if (error > 0 || inherits) tap_check.expect_quantisation(is_single ? error : 0);
+      if (error > 0) node = weight_noise_->emit(program, std::move(node));
       stand_ins[tap->value] =
           tap_check.emit(program, std::move(node), std::ssize(result_.ids), how_.isolate, inputs_);
+      is_quantised[tap->value] = (error > 0 || inherits) && !tap_check.is_replaced();
       ++tap;
     }
+    if (weight_noise_)
+      result_.quantised_formats.assign(weight_noise_->formats().begin(), weight_noise_->formats().end());
     logits_ = &*std::ranges::find(tap_checks_, Tap::kLogits,
                                   [](const TapCheck& tap_check) { return tap_check.tap().kind; });
     program.values[program.logits].kept = reference_.has_predictions() && !stops_early_;
@@ -258,15 +292,32 @@ class Verification {
 
   const ModelOptions& options_;
   const Trace& reference_;
-  const VerifyOptions& how_;
+  VerifyOptions how_;
   Comparison result_;
   std::vector<const TracedTap*> matches_;  // indexed by ValueId
   std::vector<TapCheck> tap_checks_;
   bool stops_early_ = false;
   TapCheck* logits_ = nullptr;
+  Program original_;  // as it was before rewrite()
+  std::optional<WeightNoise> weight_noise_;
   std::vector<std::vector<float>> inputs_;  // indexed by the Input op's slot
   Stepper stepper_;                         // declared last, because its constructor fills the members above
 };
+
+// Compares a GGUF file with a reference that ran the original weights. Returns nothing if the file is not
+// quantised, or if the reference turns out to have the file's own weights.
+//
+// The errors of a few 4-bit layers add up to as much as a fault's. So each op is fed the reference's inputs,
+// which leaves a matrix with only its own error, and every other op with none.
+std::optional<Comparison> verify_quantised(std::string_view model, const ModelOptions& options,
+                                           const Trace& reference, VerifyOptions how) {
+  how.isolate = how.isolate || !reference.taps.empty();
+  Verification verification(model, options, reference, std::move(how));
+  if (!verification.allows_for_quantisation()) return std::nullopt;
+  Comparison result = verification.run();
+  if (shows_same_weights(result)) return std::nullopt;
+  return result;
+}
 
 }  // namespace
 
@@ -278,11 +329,20 @@ Comparison verify_against(std::string_view model, const ModelOptions& options, c
 
 Comparison verify_against(std::string_view model, Audit& audit, const Trace& reference,
                           const VerifyOptions& how) {
-  Verification verification(model, audit.options(), reference, how);
-  audit.check_hashes(verification.checkpoint());
-  Comparison result = verification.run();
-  audit.add_to(result);
-  return result;
+  Verification strict(model, audit.options(), reference, {how.isolate, how.progress, /*same_weights=*/true});
+  audit.check_hashes(strict.checkpoint());
+  std::optional<Comparison> result;
+  if (strict.checkpoint().is_gguf() && !how.same_weights)
+    result = verify_quantised(model, audit.options(), reference, how);
+  if (result) result->checked = strict.checked();  // its description leaves out the noise's matrices
+  if (!result) {
+    result = strict.run();
+  } else if (result->isolated && !how.isolate && !result->predictions.empty()) {
+    // Only a run that is not isolated shows what the quantisation costs the whole model.
+    result->predictions = strict.run(1).predictions;
+  }
+  audit.add_to(*result);
+  return std::move(*result);
 }
 
 }  // namespace telquel::verify

@@ -78,7 +78,7 @@ Comparison verify_back_end(std::string_view model, const ModelOptions& given, st
   plain.taps = {"*"};
   Trace reference = record_trace(model, plain, sequence, how.progress);
   reference.name = "the reference back end";
-  Comparison result = verify_against(model, audit, reference, {how.isolate});
+  Comparison result = verify_against(model, audit, reference, {.isolate = how.isolate, .same_weights = true});
   result.findings.push_back(check_decoding(model, options, sequence));
   return result;
 }

@@ -153,6 +153,16 @@ void Comparison::require_substance() const {
        reference.name);
 }
 
+std::vector<double> Comparison::quantisation_ratios() const {
+  std::vector<double> ratios;
+  for (const Finding& finding : findings) {
+    if (const double expected = finding.expected_error.value_or(0); expected > 0)
+      ratios.push_back(finding.mean_error() / expected);
+  }
+  std::ranges::sort(ratios);
+  return ratios;
+}
+
 PredictionSummary Comparison::summary() const {
   PredictionSummary summary;
   for (const Prediction& prediction : predictions) {

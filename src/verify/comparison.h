@@ -37,6 +37,9 @@ struct Finding {
   double tolerance = 0;
   std::vector<std::string> unchecked;  // taps just before this one, which the reference lacks
   double least_length = 0;             // the floor on the denominator of relative_error()
+  // The mean error that the weights' quantisation explains. It is unset if no quantised weight affects the
+  // tap.
+  std::optional<double> expected_error;
 
   std::vector<Sample> samples;  // one for each compared position, in order
   Sample worst{-1, -1};         // the first sample with the largest error
@@ -107,6 +110,8 @@ struct Comparison {
   Side reference;
   std::vector<TokenId> ids;
   bool isolated = false;
+  // The formats of the weights, if the tolerances allow for their quantisation.
+  std::vector<std::string> quantised_formats;
   std::optional<Tokenization> tokenization;
   std::vector<Finding> findings;  // in the order in which the model computes the taps
   std::vector<Prediction> predictions;
@@ -128,6 +133,8 @@ struct Comparison {
   // were compared.
   void require_substance() const;
   PredictionSummary summary() const;
+  // Returns, in ascending order, mean_error() / expected_error for each finding that has both.
+  std::vector<double> quantisation_ratios() const;
 };
 
 }  // namespace telquel::verify

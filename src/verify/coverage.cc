@@ -25,9 +25,9 @@ void list_common_gaps(bool has_whole_logits, Comparison& comparison) {
     gaps.push_back(fmt::format("the logits at {} of the {} positions",
                                comparison.ids.size() - comparison.predictions.size(), comparison.ids.size()));
   if (logits->tolerance > kNoticeableNats) {
-    gaps.push_back(
-        fmt::format("a fault that moves the logits by less than {:.2g} nats{}; f32 on both sides is sharper",
-                    logits->tolerance, findings.size() > 1 ? ", unless it shows in a tap" : ""));
+    gaps.push_back(fmt::format("a fault that moves the logits by less than {:.2g} nats{}{}",
+                               logits->tolerance, findings.size() > 1 ? ", unless it shows in a tap" : "",
+                               logits->expected_error ? "" : "; f32 on both sides is sharper"));
   }
 }
 
@@ -68,6 +68,16 @@ void list_gaps(const Program& program, const ModelOptions& options, const Trace&
   if (!options.overrides.empty()) gaps.emplace_back("the model as published, as --set changes its config");
   if (options.layers)
     gaps.push_back(fmt::format("any layer after the first {}, as --layers asks", program.layers()));
+  double loosest = 0;
+  for (const Finding& finding : comparison.findings) {
+    if (finding.expected_error && finding.measure == Finding::kValues)
+      loosest = std::max(loosest, finding.tolerance);
+  }
+  if (loosest > 0) {
+    gaps.push_back(fmt::format(
+        "a fault in a quantised matrix that hides in its noise, where the tolerance is up to {:.2g}",
+        loosest));
+  }
   list_common_gaps(reference.rankings.empty(), comparison);
   if (const int64_t tokens = std::ssize(comparison.ids); tokens < program.max_context)
     gaps.push_back(describe_unreached(program, tokens));

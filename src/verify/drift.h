@@ -10,6 +10,9 @@ namespace telquel::verify {
 // disturbed one, every value gets random noise of the size of the two sides' rounding errors.
 enum Copy { kPlain, kDisturbed, kCopies };
 
+// A tolerance is this many times the drift.
+inline constexpr double kHeadroom = 5;
+
 // Collects the differences (drift) in one activation between a plain run and a run with noise added. The
 // drift shows how much rounding alone can change that activation, in this model and on these tokens, so the
 // activation's tolerance is derived from it.
@@ -21,7 +24,8 @@ class Drift {
   }
 
   // The tolerance for `finding`. A drift below `least` counts as `least`.
-  double tolerance_for(const Finding& finding, double least) const;
+  double tolerance_for(const Finding& finding, double least, double headroom = kHeadroom) const;
+  double mean() const;
 
  private:
   std::vector<float> drifts_;

@@ -4,6 +4,7 @@
 
 #include "base/json/json.h"
 #include "base/numbers.h"
+#include "verify/column_order.h"
 #include "verify/picks.h"
 #include "verify/taps.h"
 
@@ -28,7 +29,8 @@ class Recorder {
  public:
   Recorder(std::string_view model, const ModelOptions& options, const Sequence& sequence)
       : ids_(sequence.ids),
-        stepper_(model, options, std::ssize(ids_), 1, [this](Program& program) { choose_taps(program); }) {
+        stepper_(model, options, std::ssize(ids_), 1, [this](Program& program) { choose_taps(program); }),
+        orders_(column_orders(stepper_.program(), stepper_.runtime().checkpoint())) {
     stepper_.check(ids_, "the prompt");
     lay_out();
     Json& metadata = header_.slot("__metadata__");
@@ -120,7 +122,7 @@ class Recorder {
     if (!tap.is_at(position)) return;
     if (tap.block > 1) entry.positions.add<int32_t>(std::array{static_cast<int32_t>(position)});
     const std::span<const float> row = stepper_.read(tap.value, position);
-    if (!entry.scorer) return entry.values.add(row);
+    if (!entry.scorer) return entry.values.add<float>(orders_[tap.value].to_trace(row));
     const std::span<const float> chosen = row.first(tap.pick_count());
     entry.picks.add<int32_t>(std::vector<int32_t>(chosen.begin(), chosen.end()));
     entry.values.add(row.subspan(tap.pick_count()));
@@ -137,6 +139,7 @@ class Recorder {
   std::span<const TokenId> ids_;
   std::vector<Entry> entries_;
   Stepper stepper_;
+  std::vector<ColumnOrder> orders_;
   Column id_column_;
   Json header_;
   std::string head_;

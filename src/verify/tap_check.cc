@@ -106,9 +106,19 @@ ValueId TapCheck::emit(Program& program, Node node, int64_t tokens, bool isolate
 
   if (tap_.kind == Tap::kLogits) return result_;
   if (tap_.kind == Tap::kKeys) return forced_ ? input(Feed::kPicks, tap_.width) : result_;
-  if (isolate && complete && traced_->values) return input(Feed::kValues, tap_.width);
+  replaced_ = isolate && complete && traced_->values;
+  if (replaced_) return input(Feed::kValues, tap_.width);
   return append(program, Glu{Activation::kNone}, {result_, input(Feed::kFactors, tap_.width)}, tap_.width,
                 tap_);
+}
+
+// The quantisation error in one wide matrix's output is a sum of very many independent errors, so its size is
+// close to the prediction, and it needs only half the headroom.
+void TapCheck::expect_quantisation(double own_error) {
+  constexpr int64_t kLeastWidth = 64;
+  is_quantised_ = true;
+  if (own_error > 0 && tap_.kind == Tap::kValues && tap_.width >= kLeastWidth)
+    headroom_ = kHeadroom * std::hypot(noise_, own_error / 2) / std::hypot(noise_, own_error);
 }
 
 // Adds random noise to `row`. The noise depends only on the round, the tap and the position, so that a
@@ -126,7 +136,7 @@ std::vector<float> TapCheck::row_to_feed(Feed::Kind kind, int64_t position) cons
     std::vector<float> ones(tap_.width, 1);
     return ones;
   }
-  if (!tap_.picks()) return traced_->values->row(*traced_->row_at(position));
+  if (!tap_.picks()) return order_.from_trace(traced_->values->row(*traced_->row_at(position)));
   Picks picks = *traced_picks(position);
   picks.chosen.resize(tap_.pick_count(), -1);
   if (kind == Feed::kValues)
@@ -163,7 +173,7 @@ void TapCheck::compare_values(const Stepper& stepper, int64_t position, std::spa
   std::vector<float> disturbed(other.begin(), other.end());
   disturb(disturbed, position);
   // A route's row is its expert ids and then their weights, and only the weights are compared here.
-  if (round_ == 0) values_.add_values(position, plain.last(reference.size()), reference);
+  if (round_ == 0) values_.add_values(position, order_.to_trace(plain.last(reference.size())), reference);
   value_drift_.add(relative_error(plain.last(reference.size()), std::span(disturbed).last(reference.size()),
                                   values_.least_length));
 }
@@ -207,8 +217,9 @@ void TapCheck::compare_logits(const Stepper& stepper, int64_t position, const Di
 std::vector<Finding> TapCheck::findings() const {
   std::vector<Finding> findings;
   const auto judge = [&](const Finding& finding, const Drift& drift, double least) {
-    if (!finding.samples.empty())
-      findings.emplace_back(finding).tolerance = drift.tolerance_for(finding, least);
+    if (finding.samples.empty()) return;
+    findings.emplace_back(finding).tolerance = drift.tolerance_for(finding, least, headroom_);
+    if (is_quantised_ && finding.measure != Finding::kPicks) findings.back().expected_error = drift.mean();
   };
   judge(picks_, score_drift_, 2 * noise_);  // doubled, as a margin is the gap between two rounded scores
   judge(values_, value_drift_, noise_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "verify/column_order.h"
 #include "verify/drift.h"
 #include "verify/picks.h"
 #include "verify/taps.h"
@@ -20,6 +21,11 @@ class TapCheck {
   ValueId emit(Program& program, Node node, int64_t tokens, bool isolate,
                std::vector<std::vector<float>>& inputs);
 
+  void set_order(ColumnOrder order) { order_ = std::move(order); }
+  // Notes that WeightNoise reaches this tap. `own_error` is the relative error of the op's own weights if no
+  // other weights' noise reaches it, and otherwise 0.
+  void expect_quantisation(double own_error);
+
   // Call feed() before the step that computes these positions, and compare() after it.
   void feed(int64_t first, int64_t count, std::vector<std::vector<float>>& inputs) const;
   void compare(const Stepper& stepper, int64_t first, int64_t count);
@@ -36,6 +42,7 @@ class TapCheck {
 
   const Tap& tap() const { return tap_; }
   bool is_forced() const { return forced_; }
+  bool is_replaced() const { return replaced_; }  // whether later ops read the reference's rows
 
  private:
   struct Feed {
@@ -58,6 +65,10 @@ class TapCheck {
   int round_ = 0;
   bool turns_ = false;
   bool forced_ = false;
+  bool replaced_ = false;
+  bool is_quantised_ = false;
+  double headroom_ = kHeadroom;
+  ColumnOrder order_;
   // The tap's value. If the reference's choice of experts or keys is forced, it is recomputed with that
   // choice.
   ValueId result_;

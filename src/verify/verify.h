@@ -11,10 +11,12 @@ namespace telquel::verify {
 struct VerifyOptions {
   bool isolate = false;  // feed each op the reference's recorded inputs, so errors do not accumulate
   Progress progress;
+  bool same_weights = false;  // the reference ran a GGUF file's own weights, so quantisation excuses nothing
 };
 
 // Runs the model on the reference trace's tokens, and compares the two. The model is made to use the experts
-// and keys that the reference selected, so that a near tie cannot cause a mismatch.
+// and keys that the reference selected, so that a near tie cannot cause a mismatch. A GGUF file's
+// tolerances allow for its quantisation, unless the reference turns out to have the same weights.
 Comparison verify_against(std::string_view model, const ModelOptions& options, const Trace& reference,
                           const VerifyOptions& how);
 

@@ -15,6 +15,7 @@ class Verify final : public Comparing {
     flags.text("--against", "FILE", against_, "A trace or an oracle file. Default: the reference back end");
     flags.flag("--isolate", isolate_, "Feed each op the reference's inputs, so that errors do not pile up");
     declare_arithmetic(flags, "--reference-precision", arithmetic_, "Instead of what the file says or shows");
+    flags.flag("--same-weights", same_weights_, "The reference ran this GGUF file, not the original weights");
     declare_report(flags);
     flags.section("Without --against");
     flags.text("-p,--prompt", "TEXT", prompt_, "Default: a short text");
@@ -25,6 +26,7 @@ class Verify final : public Comparing {
     flags.examples(R"(  telquel verify openai-community/gpt2
   python -m telquel.reference ./my-model --prompt "Once upon a time" --out theirs.safetensors
   telquel verify ./my-model --against theirs.safetensors --precision f32 --isolate --html report.html
+  telquel verify my-model-Q4_K_M.gguf --against theirs.safetensors
 
 Exit status: 0 for a match, 1 for a mismatch, 2 for trouble.)");
   }
@@ -32,12 +34,13 @@ Exit status: 0 for a match, 1 for a mismatch, 2 for trouble.)");
  private:
   verify::Comparison compare() override {
     require_model(model_);
-    const verify::VerifyOptions how{isolate_, token_progress("verifying")};
+    const verify::VerifyOptions how{isolate_, token_progress("verifying"), same_weights_};
     if (against_) {
       if (prompt_ || ids_) throw UsageError("--against gives the tokens; leave out --prompt and --ids");
       return verify::verify_against(model_, options_, open(*against_, arithmetic_), how);
     }
     if (arithmetic_) throw UsageError("--reference-precision needs --against");
+    if (same_weights_) throw UsageError("--same-weights needs --against");
     if (prompt_ && ids_) throw UsageError("give --prompt or --ids, not both");
     std::vector<TokenId> ids = parse_ids(ids_.value_or(""));
     if (ids_ && ids.empty()) throw UsageError("--ids needs at least one id");
@@ -51,6 +54,7 @@ Exit status: 0 for a match, 1 for a mismatch, 2 for trouble.)");
   std::optional<std::string> ids_;
   std::optional<verify::Arithmetic> arithmetic_;
   bool isolate_ = false;
+  bool same_weights_ = false;
 };
 
 }  // namespace

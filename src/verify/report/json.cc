@@ -26,6 +26,7 @@ Json to_object(const Finding& finding) {
                               {"mean_error", finding.mean_error()},
                               {"worst_error", finding.worst.error},
                               {"worst_position", finding.worst.position},
+                              {"expected_error", finding.expected_error},
                               {"tolerance", finding.tolerance}});
   if (finding.measure == Finding::kPicks) object.set("flips", finding.flips);
   return object;
@@ -47,6 +48,7 @@ std::string json_report(const Comparison& comparison) {
                               {"tokens", comparison.ids.size()},
                               {"isolated", comparison.isolated},
                               {"tokenization", nullptr},
+                              {"quantisation", nullptr},
                               {"predictions", nullptr},
                               {"notes", comparison.notes},
                               {"taps", Json::array()}});
@@ -59,6 +61,11 @@ std::string json_report(const Comparison& comparison) {
                                              {"position", ids->first_difference},
                                              {"checked", ids->checked},
                                              {"reference", ids->reference}}));
+  }
+  if (const std::vector<double> ratios = comparison.quantisation_ratios(); !ratios.empty()) {
+    report.set("quantisation", Json::object({{"formats", comparison.quantised_formats},
+                                             {"median_ratio", ratios[ratios.size() / 2]},
+                                             {"worst_ratio", ratios.back()}}));
   }
   if (!comparison.predictions.empty()) {
     const PredictionSummary summary = comparison.summary();

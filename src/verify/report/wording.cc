@@ -60,6 +60,13 @@ std::vector<std::string> state_divergence(const Comparison& comparison, const Fi
           spell(comparison, comparison.ids[first.position]), format_error(first.error),
           format_error(finding.tolerance), finding.count_above(finding.tolerance), finding.samples.size()),
       fmt::format("At the worst, position {}, {}.", finding.worst.position, finding.detail)};
+  if (finding.expected_error) {
+    lines.push_back(fmt::format(
+        "This is more than quantisation: the mean error is {}, and the blocks' scales predict {}.",
+        format_error(finding.mean_error()), format_error(*finding.expected_error)));
+  } else if (!comparison.quantised_formats.empty()) {
+    lines.emplace_back("This is not quantisation: no quantised weight affects this tap.");
+  }
   const auto* suspects =
       std::ranges::find(kSuspects, finding.op, [](const auto& entry) { return entry.first; });
   if (suspects != kSuspects.end() && std::isfinite(finding.worst.error))
@@ -78,6 +85,8 @@ std::vector<std::string> state_match(const Comparison& comparison) {
           ? "Everything that was compared is identical."
           : fmt::format("Every error is within its tolerance. The closest is {}, at {:.0f}% of it.",
                         title_of(closest), 100 * closest.worst.error / closest.tolerance)};
+  if (!comparison.quantised_formats.empty())
+    lines.emplace_back("The difference from the reference is quantisation, and shows no conversion fault.");
   for (const std::string& gap : comparison.not_checked) lines.push_back(fmt::format("Not checked: {}.", gap));
   return lines;
 }
@@ -108,6 +117,14 @@ std::vector<Fact> list_facts(const Comparison& comparison) {
   if (const size_t count = comparison.hashed_files.size(); count > 0)
     facts.push_back({"Files", fmt::format("{} {} the hub's hash", count, count == 1 ? "has" : "have")});
   for (const std::string& warning : comparison.warnings) facts.push_back({"Warning", warning});
+
+  if (const std::vector<double> ratios = comparison.quantisation_ratios(); !ratios.empty()) {
+    facts.push_back(
+        {"Quantisation",
+         fmt::format("{}; the errors are {:.2f} times what the scales predict, and {:.2f} at most",
+                     fmt::join(comparison.quantised_formats, ", "), ratios[ratios.size() / 2],
+                     ratios.back())});
+  }
 
   size_t picks = 0;
   int64_t flips = 0;
