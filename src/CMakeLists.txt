@@ -33,15 +33,13 @@ if(TELQUEL_SERVER)
   target_compile_definitions(telquel_server PRIVATE BOOST_ASIO_NO_DEPRECATED)
   include("${PROJECT_SOURCE_DIR}/cmake/Page.cmake")
   telquel_embed_page()
-  if(CMAKE_CXX_FLAGS_DEBUG MATCHES "-fsanitize=thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # GCC warns that it cannot see Asio's fences. That could add false reports, but hides none.
-    target_compile_options(telquel_server PRIVATE -Wno-tsan)
-  endif()
   target_sources(telquel_cli PRIVATE cli/serve.cc)
   target_link_libraries(telquel_cli PUBLIC telquel_server)
   target_compile_definitions(telquel PRIVATE TELQUEL_SERVER)
 endif()
 
+# Only this file differs with MPI, so ccache shares the rest of the command with a build that has none.
+set_source_files_properties(cli/mpi/job.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(TELQUEL_MPI)
   target_sources(telquel_cli PRIVATE cli/mpi/mpi_job.cc)
   target_link_libraries(telquel_cli PRIVATE $<LINK_ONLY:MPI::MPI_C>)
