@@ -2,15 +2,17 @@
 
 Checks that each source compiles alone. The build joins the sources of a folder into one unit, where a
 missing #include goes unnoticed if a neighbour has it. Run it from the repository's root. Clean results are
-remembered as those of tidy.py are.
+remembered as those of tidy.py are. A source that has flags of its own is left to the build, which compiles it
+alone.
 
 Three things make it quicker than compiling. The compiler is stopped at the end of the text, before it
-instantiates templates. Sources that include the same large headers share a precompiled copy of those. And
-the compiler evaluates less: it folds no constants for the optimiser, and leaves format strings to the build.
+instantiates templates. Sources that include the same large headers share a precompiled copy of the system
+headers that they have in common. And the compiler evaluates less: it folds no constants for the optimiser,
+and leaves format strings to the build.
 """
 
-import functools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,24 +20,18 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tidy import CACHE, Unit, included_files, read_units, stamp_for
+from tidy import CACHE, Unit, batches_of, read_units, stamp_for, unity_folder
 
-LARGE_HEADERS = (
-    "algorithm",
-    "filesystem",
-    "functional",
-    "memory",
-    "fmt/format.h",
-    "gtest/gtest.h",
-)
+LARGE_HEADERS = ("algorithm", "filesystem", "functional", "memory", "fmt/format.h")
+SYSTEM_HEADER = re.compile(r"/c\+\+/\d+/([a-z_]+)$|/(fmt/\w+\.h)$")
 FEWEST_TO_SHARE = 4  # for fewer sources, precompiling costs more than it saves
 QUICK = ("-O0", "-DFMT_CONSTEVAL=")
 END = "the whole source was read"
 
 
-def large_headers(unit: Unit) -> tuple[str, ...]:
-    names = [str(file) for file in included_files(unit) or ()]
-    return tuple(header for header in LARGE_HEADERS if any(name.endswith(f"/{header}") for name in names))
+def system_headers(unit: Unit) -> set[str]:
+    """The public headers of the standard library and of fmt that the source includes, directly or not."""
+    return {match[1] or match[2] for file in unit.files if (match := SYSTEM_HEADER.search(file))}
 
 
 def compile_with(unit: Unit, *options: str | Path, text: str | None = None) -> str:
@@ -57,36 +53,36 @@ def check(unit: Unit, prelude: Path) -> bool:
     return False
 
 
-def check_group(headers: tuple[str, ...], members: list[tuple[Unit, Path | None]]) -> int:
+def check_group(units: list[Unit]) -> int:
     """Returns the number that fail."""
     failed = 0
+    headers = sorted(set.intersection(*map(system_headers, units)))
     with tempfile.TemporaryDirectory() as scratch:
         prelude = Path(scratch) / "prelude.h"
         prelude.write_text("".join(f"#include <{header}>\n" for header in headers), "utf-8")
-        if len(members) >= FEWEST_TO_SHARE:
-            compile_with(members[0][0], *QUICK, "-xc++-header", prelude, "-o", f"{prelude}.gch")
-        for unit, stamp in members:
+        if len(units) >= FEWEST_TO_SHARE:
+            compile_with(units[0], *QUICK, "-xc++-header", prelude, "-o", f"{prelude}.gch")
+        for unit in units:
             if not check(unit, prelude):
                 failed += 1
-            elif stamp:
+            elif stamp := stamp_for(unit, Path(__file__)):
                 stamp.touch()
     return failed
 
 
 def main(build: Path, sources: set[Path]) -> int:
-    units = [unit for unit in read_units(build) if unit.source in sources]
+    known = read_units(build)
+    joined = [unit for batch in batches_of(known, unity_folder) if len(batch) > 1 for unit in batch]
+    units = [unit for unit in joined if unit.source in sources]
     CACHE.mkdir(parents=True, exist_ok=True)
+    new = [unit for unit in units if not ((stamp := stamp_for(unit, Path(__file__))) and stamp.exists())]
     groups = defaultdict(list)
+    for unit in new:
+        groups[frozenset(system_headers(unit).intersection(LARGE_HEADERS))].append(unit)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        stamps = pool.map(functools.partial(stamp_for, tool=Path(__file__)), units)
-        for unit, stamp in zip(units, stamps, strict=True):
-            if not (stamp and stamp.exists()):
-                groups[large_headers(unit)].append((unit, stamp))
-        largest_first = sorted(groups, key=lambda headers: -len(groups[headers]))
-        failed = sum(pool.map(check_group, largest_first, map(groups.__getitem__, largest_first)))
-    checked = sum(map(len, groups.values()))
-    print(f"{checked - failed} clean, {len(units) - checked} cached, {failed} failed")
-    return 1 if failed or not units else 0
+        failed = sum(pool.map(check_group, sorted(groups.values(), key=len, reverse=True)))
+    print(f"{len(new) - failed} clean, {len(units) - len(new)} cached, {failed} failed")
+    return 1 if failed or not sources & {unit.source for unit in known} else 0
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 Runs clang-tidy on the sources in parallel, from the repository's root. Most of a source's cost is its
 headers, so those that the build compiles as one unit are joined into one file. Only if that fails are they
-checked folder by folder, and then one by one.
+checked folder by folder, and then one by one. The system headers that most of them include are precompiled.
 
 A clean result is remembered in the user's cache folder under a hash of all that it depends on: the tool, its
 configuration, the flags, and every file that the source includes. The checkout's own path is left out, so
@@ -28,10 +28,12 @@ from pathlib import Path
 # The first skips the system's headers, which makes it three times as fast. Ubuntu 24.04 has only the second.
 TOOLS = ("clang-tidy-22", "clang-tidy-19")
 # The flags are g++'s: clang may not know them all, and the compiler's warnings are the build's business.
-OPTIONS = ("--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-warning-option")
+# So are the format strings. The optimisation level and -fPIC must be those of the precompiled header.
+OPTIONS = ("-w", "-Wno-unknown-warning-option", "-DFMT_CONSTEVAL=", "-O2", "-fPIC")
 ROOT = Path.cwd()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "telquel" / "tidy"
 JOINED = ROOT / "build" / "joined"  # under the root, where clang-tidy finds its configuration
+PRECOMPILED = JOINED / "precompiled.pch"
 KEEP_SECONDS = 30 * 24 * 3600
 
 
@@ -43,14 +45,35 @@ class Unit:
     folder: Path
     compiler: str
     flags: tuple[str, ...]
+    files: tuple[
+        str, ...
+    ]  # the source and all its headers; empty if it does not get through the preprocessor
+
+
+def llvm_tool(name: str) -> Path:
+    """Finds clang-tidy, or another program of the same release."""
+    tidy = next(filter(shutil.which, TOOLS), None)
+    path = tidy and shutil.which(tidy.replace("clang-tidy", name))
+    if not path:
+        sys.exit(f"{name} is not installed; run scripts/setup --lint")
+    return Path(path)
 
 
 def read_units(build: Path) -> list[Unit]:
+    database = build / "compile_commands.json"
+    # It prints a rule of make for each object, and leaves out those whose sources it cannot preprocess.
+    command = [str(llvm_tool("clang-scan-deps")), f"-compilation-database={database}"]
+    rules = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    files_of = {}
+    for rule in rules.replace("\\\n", " ").splitlines():
+        target, *files = (name.replace("\\", "") for name in re.findall(r"(?:\\.|[^\s\\])+", rule))
+        files_of[target.removesuffix(":")] = tuple(files)
     units = []
-    for entry in json.loads((build / "compile_commands.json").read_text("utf-8")):
+    for entry in json.loads(database.read_text("utf-8")):
         compiler, *words = shlex.split(entry["command"])
-        flags = tuple(words[: words.index("-o")])  # CMake ends with: -o OBJECT -c SOURCE
-        units.append(Unit(Path(entry["file"]).resolve(), Path(entry["directory"]), compiler, flags))
+        end = words.index("-o")  # CMake ends with: -o OBJECT -c SOURCE
+        source, folder = Path(entry["file"]).resolve(), Path(entry["directory"])
+        units.append(Unit(source, folder, compiler, tuple(words[:end]), files_of.get(words[end + 1], ())))
     return units
 
 
@@ -78,40 +101,37 @@ def joined(batch: list[Unit]) -> Unit:
         for include in earlier.intersection(own):
             own.remove(include)  # once only: a second is still a duplicate
         lines += own
-    name = hashlib.sha256(repr(batch).replace(str(ROOT), "").encode()).hexdigest()[:16]
+    names = [(unit.source, unit.flags) for unit in batch]
+    name = hashlib.sha256(repr(names).replace(str(ROOT), "").encode()).hexdigest()[:16]
     source = JOINED / f"{name}.cc"
     source.write_text("\n".join(lines), "utf-8")
-    return replace(batch[0], source=source)
+    files = sorted({file for unit in batch for file in unit.files})
+    return replace(batch[0], source=source, files=tuple(files) if all(unit.files for unit in batch) else ())
 
 
 @functools.cache
-def file_hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-@functools.cache
-def included_files(unit: Unit) -> list[Path] | None:
-    """The source and all its headers; None if it does not get through the preprocessor."""
-    command = [unit.compiler, *unit.flags, "-M", "-MT", "unit", str(unit.source)]
-    result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        return None
-    names = re.findall(r"(?:\\.|[^\s\\])+", result.stdout)[1:]
-    return [unit.folder / re.sub(r"\\(.)", r"\1", name) for name in names]
+def file_hash(path: Path | str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 def stamp_for(unit: Unit, tool: Path) -> Path | None:
-    files = included_files(unit)
-    if files is None:
+    if not unit.files:
         return None
     configs = [path for folder in unit.source.parents if (path := folder / ".clang-tidy").is_file()]
     facts = [
         file_hash(tool),
         *OPTIONS,
         *unit.flags,
-        *(f"{path} {file_hash(path)}" for path in configs + files),
+        *(f"{path} {file_hash(path)}" for path in (*configs, *unit.files)),
     ]
     return CACHE / hashlib.sha256("\n".join(facts).replace(str(ROOT), "").encode()).hexdigest()
+
+
+def precompile(unit: Unit) -> None:
+    """Precompiles the common headers with the flags of `unit`."""
+    files = ("-xc++-header", str(ROOT / "cmake/precompiled.h"), "-o", str(PRECOMPILED))
+    command = [str(llvm_tool("clang++")), *unit.flags, *OPTIONS, "-fpch-instantiate-templates", *files]
+    subprocess.run(command, cwd=unit.folder, check=True)
 
 
 def check(unit: Unit, tool: Path, quiet: bool = False) -> str:
@@ -119,8 +139,14 @@ def check(unit: Unit, tool: Path, quiet: bool = False) -> str:
     if stamp and stamp.exists():
         stamp.touch()
         return "cached"
-    command = [str(tool), *OPTIONS, str(unit.source), "--", *unit.flags]
-    result = subprocess.run(command, cwd=unit.folder, capture_output=True, text=True, check=False)
+    command = [str(tool), "--quiet", str(unit.source), "--", *unit.flags, *OPTIONS]
+    for options in (("-include-pch", str(PRECOMPILED)), ()):
+        result = subprocess.run(
+            [*command, *options], cwd=unit.folder, capture_output=True, text=True, check=False
+        )
+        # Clang refuses the header at once if the flags do not suit it, as those of the kernels do not.
+        if not re.search("PCH file|AST file|precompiled (file|header)", result.stdout + result.stderr):
+            break
     if result.returncode != 0:
         if not quiet:
             print(result.stdout or f"{unit.source}: {result.stderr}", flush=True)
@@ -147,18 +173,17 @@ def forget_old_results() -> None:
 
 
 def main(build: Path, sources: set[Path]) -> int:
-    tool = next(filter(None, map(shutil.which, TOOLS)), None)
-    if tool is None:
-        sys.exit("clang-tidy is not installed; run scripts/setup --lint")
-    units = [unit for unit in read_units(build) if unit.source in sources]
+    all_units = read_units(build)
+    units = [unit for unit in all_units if unit.source in sources]
     for source in sorted(sources - {unit.source for unit in units}):
         print(f"{os.path.relpath(source)} is not checked: this build does not compile it")
 
     CACHE.mkdir(parents=True, exist_ok=True)
     JOINED.mkdir(parents=True, exist_ok=True)
+    precompile(next(unit for unit in all_units if unit.source.is_relative_to(ROOT / "src/base")))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         batches = batches_of(units, unity_folder)
-        results = pool.map(functools.partial(check_batch, tool=Path(tool)), batches)
+        results = pool.map(functools.partial(check_batch, tool=llvm_tool("clang-tidy")), batches)
         outcomes = [outcome for result in results for outcome in result]
     forget_old_results()
     print(", ".join(f"{outcomes.count(outcome)} {outcome}" for outcome in ("clean", "cached", "failed")))
