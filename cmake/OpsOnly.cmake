@@ -28,6 +28,10 @@ target_link_libraries(backends_test PRIVATE telquel_backends gtest)
 target_compile_options(backends_test PRIVATE -O0)
 set_source_files_properties(tests/backends/harness.cc PROPERTIES COMPILE_OPTIONS -O2)
 target_compile_options(gtest PRIVATE -O0)
+if(CMAKE_CROSSCOMPILING_EMULATOR)  # no test below runs the portable kernels
+  set_property(SOURCE src/backends/cpu/builds/portable.cc TARGET_DIRECTORY telquel_backends
+               APPEND PROPERTY COMPILE_OPTIONS -O0)
+endif()
 
 # Tests exist for the builds that a processor is found to run. So one that is wrongly found crashes, and one
 # that is missed leaves its filter without a test.
@@ -39,7 +43,8 @@ endfunction()
 
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   enable_testing()
-  telquel_emulate(cortex-a53 "-*/portable_*")  # plain Armv8.0
+  # On plain Armv8.0, `auto` multiplies in f32 too, and differs only in the type of the KV cache.
+  telquel_emulate(cortex-a53 "-*/portable_*:*LinearTest.*_f32:*/RowTest.*_f32:*/RecurrentTest.*_f32")
   telquel_emulate(neoverse-n1 "*/neon_*-*/neon_auto:*/neon_f32:*/neon_int8")  # with dotprod
-  telquel_emulate(max "*/neon_i8mm_bf16_*")
+  telquel_emulate(max "*/neon_i8mm_bf16_*-*/RowTest.*:*/RecurrentTest.*")  # those ops have no bf16 kernels
 endif()
