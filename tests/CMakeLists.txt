@@ -5,6 +5,8 @@ add_custom_target(unit_tests)  # all that ctest runs
 
 # GoogleTest's macros hold __FILE__. Without the checkout's path in it, ccache shares the objects between clones.
 add_compile_options("-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
+# Only the op suite does much arithmetic of its own. For the others, this shortens the build by a third.
+add_compile_options($<$<AND:$<CONFIG:Release>,$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,backends_test>>>:-Og>)
 
 # One program per layer: tests/NAME/**/*_test.cc, linked against telquel_NAME and any further arguments.
 function(telquel_layer_tests name)
@@ -12,9 +14,6 @@ function(telquel_layer_tests name)
   add_executable(${name}_test ${sources})
   telquel_group_by_folder(${name}_test)
   add_dependencies(unit_tests ${name}_test)
-  if(NOT name STREQUAL "backends")  # the others do little arithmetic, and this shortens their build by a third
-    target_compile_options(${name}_test PRIVATE $<$<CONFIG:Release>:-Og>)
-  endif()
   target_include_directories(${name}_test PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   target_link_libraries(${name}_test PRIVATE telquel_${name} ${ARGN} GTest::gtest_main)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
