@@ -149,6 +149,8 @@ def test_real_templates_render_as_in_transformers(render, reference):
         (f"{file.name}: {name}", file, [request, *tidier(request)])
         for file in files
         for name, request in CONVERSATIONS.items()
+        # A training template repeats another, with the assistant's turns marked.
+        if name == "a call" or not file.stem.endswith("_training")
     ]
     assert len(files) > 200
     assert compare(render, reference, cases) > 0.8 * len(cases)

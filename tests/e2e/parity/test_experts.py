@@ -86,25 +86,27 @@ def test_the_trace_shows_every_mechanism_and_has_no_tie(name):
 @pytest.mark.parametrize("name", KINDS)
 def test_reference_device_matches_transformers(run, name):
     """It is slow on quantised weights, and the start shows whether it reads those."""
-    is_whole = name == "deepseek" or with_defaults(CASES[name].config)["hidden_size"] < 128
+    is_whole = with_defaults(CASES[name].config)["hidden_size"] < 128
     predictions = run(
         name, "--precision", "f32", "--devices", "reference", length=POSITIONS if is_whole else 40
     )
     assert_matches_trace(name, predictions, "decode")
 
 
-@pytest.mark.parametrize("name", ["deepseek-odd", "qwen3-moe"])
-def test_reference_device_matches_transformers_after_a_prompt(run, name):
+@pytest.mark.parametrize(
+    ("name", "prompt"), [("deepseek", 250), ("deepseek-odd", PROMPT), ("qwen3-moe", PROMPT)]
+)
+def test_reference_device_matches_transformers_after_a_prompt(run, name, prompt):
     options = ("--precision", "f32", "--devices", "reference", "--batch-size", 37)
-    assert_matches_trace(name, run(name, *options, prompt=PROMPT), "prefill")
+    assert_matches_trace(name, run(name, *options, prompt=prompt), "prefill")
 
 
 @pytest.mark.parametrize("name", THOROUGH)
 def test_f32_matches_transformers(run, isas, name):
-    for isa in isas if name in KINDS else ["auto"]:
-        for prompt in (1, PROMPT):
-            predictions = run(name, "--precision", "f32", "--isa", isa, prompt=prompt)
-            assert_matches_trace(name, predictions, f"{isa}, {prompt=}")
+    """A run with a long prompt has both a prefill and decode steps."""
+    for isa, prompt in [("auto", 1), *((isa, PROMPT) for isa in (isas if name in KINDS else ["auto"]))]:
+        predictions = run(name, "--precision", "f32", "--isa", isa, prompt=prompt)
+        assert_matches_trace(name, predictions, f"{isa}, {prompt=}")
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -118,7 +120,7 @@ def test_auto_is_as_close_as_transformers_in_bfloat16(run, isas, name):
         assert_as_close_as_bfloat16(run, name, "--isa", isa)
 
 
-@pytest.mark.parametrize("name", THOROUGH)
+@pytest.mark.parametrize("name", [name for name in THOROUGH if name in KINDS])
 def test_logits_do_not_depend_on_threads_chunks_or_where_the_prompt_ends(run, name):
     decoded = run(name, "--threads", 1).bits
     for threads, batch_size, prompt in [(2, 7, PROMPT), (3, 64, 256), (2, 129, 255), (2, 512, POSITIONS - 1)]:

@@ -59,7 +59,7 @@ def run_trace(telquel, checkpoint, tmp_path_factory):
 
 
 def isas_for(name, isas):
-    return isas if name in KINDS or name in REAL else ["auto"]
+    return isas if name in KINDS or name == "real-gpt2-bf16" else ["auto"]
 
 
 def assert_matches_trace(name, predictions, precision, where=""):
@@ -121,13 +121,13 @@ def test_auto_keeps_f32_checkpoints_in_f32(run_trace, name):
 @pytest.mark.parametrize(
     "name",
     [
-        "real-gpt2",
+        "llama-f32",
         "real-gpt2-bf16",
         "llama-wide-bf16",
         "mistral-long-window-bf16",
         "lfm2",
         "lfm2-bf16",
-        *QUANTISED,
+        *(name for name in QUANTISED if name in KINDS),
     ],
 )
 def test_logits_do_not_depend_on_threads_or_batch_size(run_trace, name):

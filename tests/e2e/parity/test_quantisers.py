@@ -1,5 +1,7 @@
 """Checkpoints that the current compressed-tensors and auto-round write, against their own results."""
 
+import functools
+import shutil
 import sys
 from unittest import mock
 
@@ -137,10 +139,15 @@ def auto_round(folder, name):
     return export(form, "packed"), last_logits(rounded)
 
 
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    return functools.cache(lambda name: auto_round(tmp_path_factory.mktemp(name), name))
+
+
 class TestAutoRound:
     @pytest.mark.parametrize("name", AUTO_ROUND)
-    def test_an_export_runs_as_written(self, logits, tmp_path, name):
-        folder, expected = auto_round(tmp_path, name)
+    def test_an_export_runs_as_written(self, logits, exported, name):
+        folder, expected = exported(name)
         assert abs(expected - last_logits(build())).max() > 0.02
         assert_close(logits(folder), expected)
 
@@ -153,9 +160,10 @@ class TestAutoRound:
         ],
     )
     def test_a_wrong_label_is_refused_with_its_mend(
-        self, logits, load_error, tmp_path, name, key, wrong, right
+        self, logits, load_error, exported, tmp_path, name, key, wrong, right
     ):
-        folder, expected = auto_round(tmp_path, name)
+        original, expected = exported(name)
+        folder = shutil.copytree(original, tmp_path / "export")
         (folder / "quantization_config.json").unlink()
         with edit_config(folder) as config:
             config["quantization_config"][key] = wrong

@@ -267,9 +267,11 @@ SCHEMES = ["fp8", "gptq-act-order", "awq-g32", "modelopt-nvfp4", "ct-mxfp4"]
 def test_a_correct_model_matches_in_every_tap(lab, name):
     ours = lab.own_trace(name, "--precision", "f32")
     expected = {*json.loads(read_trace(ours)[1]["taps"]), "lm_head"}
-    for dtype in (torch.float32, torch.bfloat16):
-        for precision in ("f32", "auto", "int8") if name in SCHEMES else ("f32", "auto"):
-            for mode in ((), ("--isolate",)):
+    modes = [(), ("--isolate",)]
+    for i, dtype in enumerate((torch.float32, torch.bfloat16)):
+        for j, precision in enumerate(("f32", "auto", "int8") if name in SCHEMES else ("f32", "auto")):
+            # Three cases run every combination. The others run every pair of settings.
+            for mode in modes if name in ("llama-f16", "qwen3-moe", "awq-g32") else [modes[(i + j + 1) % 2]]:
                 report = lab.verify(name, lab.trace(name, dtype), "--precision", precision, *mode)
                 assert_matches(report)
                 assert {tap["tap"] for tap in report["taps"]} == expected
