@@ -165,7 +165,7 @@ std::vector<Option> option_table(GenerateOptions& options) {
        .field = &sampling.repetition_window,
        .range = {-1, INT32_MAX},
        .flag = "--repetition-window N",
-       .help = "Penalise repeats of the last N tokens only; -1 is all of them (-1)"},
+       .help = "Penalise repeats of the last N tokens only; -1 leaves it to the model (-1)"},
       {.name = "presence_penalty",
        .field = &sampling.presence_penalty,
        .range = {-100, 100},

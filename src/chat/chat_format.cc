@@ -7,6 +7,7 @@
 #include "chat/formats/deepseek_encoder.h"
 #include "chat/formats/generic_tools.h"
 #include "chat/formats/mistral_encoder.h"
+#include "chat/formats/mistral_template.h"
 #include "chat/formats/template_encoder.h"
 #include "chat/formats/template_files.h"
 #include "tokenizer/models/tekken.h"
@@ -20,8 +21,8 @@ ChatFormat::ChatFormat(const Tokenizer& tokenizer, Path template_file)
       encoder_([this] { return with_continuation(make_encoder()); }) {}
 
 bool ChatFormat::find_format() const {
-  return !template_file_.empty() || has_mistral_format(tokenizer_) || has_deepseek_format(tokenizer_) ||
-         has_templates(tokenizer_);
+  return !template_file_.empty() || find_mistral_tokenizer(tokenizer_) != nullptr ||
+         has_deepseek_format(tokenizer_) || has_templates(tokenizer_);
 }
 
 ReplyFormat ChatFormat::reply_format(const Conversation& conversation, ReplyRules rules) const {
@@ -29,7 +30,8 @@ ReplyFormat ChatFormat::reply_format(const Conversation& conversation, ReplyRule
 }
 
 std::unique_ptr<PromptEncoder> ChatFormat::make_encoder() const {
-  if (template_file_.empty() && has_mistral_format(tokenizer_)) return make_mistral_encoder(tokenizer_);
+  if (const Tokenizer* tekken = template_file_.empty() ? find_mistral_tokenizer(tokenizer_) : nullptr)
+    return make_mistral_encoder(*tekken);
   if (template_file_.empty() && has_deepseek_format(tokenizer_)) return make_deepseek_encoder(tokenizer_);
   if (exists()) return with_generic_tools(make_template_encoder(template_file_, tokenizer_));
   if (const TekkenFormat* tekken = tekken_format(tokenizer_)) {

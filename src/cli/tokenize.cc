@@ -33,6 +33,8 @@ class Tokenize final : public Command {
     reasoning_.declare(flags);
     flags.flag("--print-prompt", print_prompt_, "Print the messages' prompt as text instead of ids");
     declare_option(flags, options_, "tokenizer");
+    declare_option(flags, options_, "overrides",
+                   "Override a GGUF file's key, as in tokenizer.ggml.pre=tekken");
     declare_option(flags, options_, "force", "Use a tokenizer with settings that are not supported");
     flags.examples(R"(  telquel tokenize openai-community/gpt2 --text "Hello world"
   telquel tokenize ./my-model --file main.cc
@@ -41,6 +43,8 @@ class Tokenize final : public Command {
 
   int run() override {
     if (options_.tokenizer.empty()) require_model(model_);
+    if (!options_.tokenizer.empty() && !options_.overrides.empty())
+      throw UsageError("--set changes the model's own tokenizer, so it cannot be given with --tokenizer");
     if (std::ranges::count(std::array{text_.has_value(), file_.has_value(), messages_.has_value()}, true) !=
         1)
       throw UsageError("give one of --text, --file and --messages");
@@ -60,9 +64,11 @@ class Tokenize final : public Command {
 
  private:
   std::unique_ptr<Tokenizer> open() const {
-    return options_.tokenizer.empty()
-               ? open_model_tokenizer(model_, terminal_reporter(), options_.force)
-               : open_tokenizer(options_.tokenizer, terminal_reporter(), options_.force);
+    if (!options_.tokenizer.empty())
+      return open_tokenizer(options_.tokenizer, terminal_reporter(), options_.force);
+    ModelOptions options = options_;
+    options.reporter = terminal_reporter();
+    return open_model_tokenizer(model_, options);
   }
 
   void print_conversation(Conversation conversation) const {

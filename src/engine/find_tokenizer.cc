@@ -4,10 +4,12 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/json/json.h"
 #include "base/os/memory.h"
 #include "base/os/places.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/gguf/parts.h"
+#include "checkpoint/gguf/translation.h"
 #include "engine/tokenizer_fit.h"
 #include "hub/locate.h"
 #include "hub/names.h"
@@ -39,16 +41,17 @@ std::unique_ptr<Tokenizer> require(std::unique_ptr<Tokenizer> tokenizer, std::st
 // Loads the tokenizer of a GGUF model, which may be a file, a folder's weights or a header from the hub.
 // Returns null if the model is of another kind.
 std::unique_ptr<Tokenizer> open_gguf_tokenizer(const ModelLocation& location, const Reporter& reporter,
-                                               bool force) {
+                                               bool force, const Json& overrides = {}) {
   const RemoteWeights& remote = location.remote;
   Path path = remote.entry.empty() ? location.path : location.path / remote.entry;
   if (is_folder(path)) path = find_weights(path);
   std::unique_ptr<Tokenizer> tokenizer;
   if (const auto header = remote.headers.find(remote.entry); header != remote.headers.end()) {
     const Mapping file = Mapping::zero_padded(header->second.second, header->second.first);
-    tokenizer = load_gguf_tokenizer({file.data(), static_cast<size_t>(file.size())}, path, reporter, force);
+    tokenizer = load_gguf_tokenizer({file.data(), static_cast<size_t>(file.size())}, path, reporter, force,
+                                    overrides);
   } else if (is_gguf_file(path)) {
-    tokenizer = load_tokenizer(path, reporter, force);
+    tokenizer = load_gguf_tokenizer(path, reporter, force, overrides);
   } else {
     return nullptr;
   }
@@ -105,7 +108,12 @@ std::unique_ptr<Tokenizer> search_for_tokenizer(const Checkpoint& checkpoint, co
   for (const Path& folder : folders) {
     std::unique_ptr<Tokenizer> tokenizer;
     try {
-      if (is_gguf || is_folder(folder)) tokenizer = load_tokenizer(folder, options.reporter, options.force);
+      if (is_gguf) {
+        tokenizer = load_gguf_tokenizer(folder, options.reporter, options.force,
+                                        gguf::tokenizer_overrides(checkpoint));
+      } else if (is_folder(folder)) {
+        tokenizer = load_tokenizer(folder, options.reporter, options.force);
+      }
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kUnsupported) throw;
       return do_without(error, options.reporter);
@@ -144,10 +152,23 @@ std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOpti
   return tokenizer;
 }
 
-std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter, bool force) {
+std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const ModelOptions& options) {
+  const Reporter& reporter = options.reporter;
+  const bool force = options.force;
+  const auto refuse_override = [](std::string_view key) {
+    fail(ErrorCode::kInvalidArgument,
+         "setting {} has no effect here; only a GGUF file's tokenizer.ggml keys do", quote(key));
+  };
+  Json overrides = Json::object();
+  for (const auto& [key, value] : options.overrides) {
+    if (!key.starts_with("tokenizer.ggml.")) refuse_override(key);
+    overrides.set(key, Json::try_parse(value).value_or(Json(value)));
+  }
   const ModelLocation location =
       locate_model(name, Need::kTokenizer, HubSettings::from_environment(), reporter, {.force = force});
-  if (std::unique_ptr<Tokenizer> stored = open_gguf_tokenizer(location, reporter, force)) return stored;
+  if (std::unique_ptr<Tokenizer> stored = open_gguf_tokenizer(location, reporter, force, overrides))
+    return stored;
+  if (!options.overrides.empty()) refuse_override(options.overrides[0].first);
   const Path path = tokenizer_path(location.path);
   const bool has_weights =
       path != location.path ||

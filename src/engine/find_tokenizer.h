@@ -28,6 +28,8 @@ std::unique_ptr<Tokenizer> tokenizer_for(const Runtime& runtime, const ModelOpti
                                          const FolderSearch& search = own_tokenizer_folders);
 
 // The tokenizer of the model `name`, without downloading or reading its weights. Throws if it has none.
-std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const Reporter& reporter, bool force);
+// Of the options, only `reporter`, `force` and `overrides` apply, and those must name keys of a GGUF
+// tokenizer.
+std::unique_ptr<Tokenizer> open_model_tokenizer(std::string_view name, const ModelOptions& options);
 
 }  // namespace telquel

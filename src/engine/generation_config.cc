@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/parse.h"
+#include "checkpoint/gguf/translation.h"
 #include "tokenizer/gguf/gguf_tokenizer.h"
 
 namespace telquel {
@@ -204,7 +205,9 @@ void refuse_other_decoding(const Config& file, const GenerationConfig& config, c
 }
 
 GgufTokenRules token_rules_of(const Checkpoint& checkpoint) {
-  return checkpoint.is_gguf() ? read_gguf_token_rules(checkpoint.path()) : GgufTokenRules();
+  return checkpoint.is_gguf()
+             ? read_gguf_token_rules(checkpoint.path(), gguf::tokenizer_overrides(checkpoint))
+             : GgufTokenRules();
 }
 
 // The tokenizer's EOS token ends a reply too, because chat models often end a turn with it while their config
@@ -253,6 +256,7 @@ void accept_generation_overrides(const Checkpoint& checkpoint) {
       "guidance_scale token_healing watermarking_config cache_implementation assistant_ensemble_weight "
       "is_assistant";
   for (const std::string_view key : split(kKeys, " ")) checkpoint.generation_config().has(key);
+  if (checkpoint.is_gguf()) checkpoint.generation_config().has("repetition_window");
 }
 
 GenerationConfig read_end_of_text(const Checkpoint& checkpoint, const Tokenizer* tokenizer) {
@@ -265,6 +269,7 @@ GenerationConfig read_generation_config(const Checkpoint& checkpoint, const Toke
   const GgufTokenRules rules = token_rules_of(checkpoint);
   GenerationConfig config = read_end_tokens(checkpoint, tokenizer, rules.end_tokens);
   config.suppress_tokens = rules.suppressed;
+  if (checkpoint.is_gguf()) config.repetition_window = file.integer("repetition_window", -1);
   read_masks_and_biases(file, vocabulary, config);
   read_sampling_settings(file, config);
   read_stop_rules(file, tokenizer, config);

@@ -27,6 +27,7 @@ struct GenerationConfig {
   std::vector<SequenceBias> sequence_bias;
   double encoder_repetition_penalty = 1;  // for a decoder, the "encoder's input" is the prompt
   double repetition_penalty = 1;
+  int64_t repetition_window = -1;  // in tokens, or -1 for all; only a GGUF file gives one
   int64_t no_repeat_ngram_size = 0;
   int64_t encoder_no_repeat_ngram_size = 0;
   std::vector<SequenceBias> bad_words;  // each with a bias of -infinity

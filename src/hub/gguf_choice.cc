@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "base/glob.h"
-#include "base/parse.h"
 #include "base/utf8.h"
+#include "checkpoint/gguf/file_names.h"
 
 namespace telquel::hub {
 namespace {
@@ -30,19 +30,7 @@ std::string in_upper_case(std::string_view text) {
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-// "UD-" marks Unsloth's own mixes of types, and counts as part of the tag.
-std::string tag_in(std::string_view stem) {
-  std::string tag;
-  std::string_view previous;
-  for (const std::string_view word : split(stem, "-./")) {
-    if (matches_glob("Q#|Q#_*|IQ#_*|TQ#_*|F#|BF#|FP#|MXFP#*|NVFP#*", word))
-      tag = fmt::format("{}{}", previous == "UD" ? "UD-" : "", word);
-    previous = word;
-  }
-  return tag;
-}
-
-GgufChoices list_gguf_models(const Listing& listing) {
+GgufChoices list_gguf_files(const Listing& listing) {
   constexpr std::string_view kExtension = ".gguf";
   GgufChoices choices;
   for (const auto& [name, file] : listing) {
@@ -54,14 +42,15 @@ GgufChoices list_gguf_models(const Listing& listing) {
       // Some repositories have a model both whole and in parts.
       if (listing.contains(name.substr(0, stem.size()).append(kExtension))) continue;
     }
-    std::string tag = tag_in(stem);
-    // These are vision projectors, importance matrices and draft heads. A model may have "imatrix" or "MTP"
-    // in its name too, but then with a quantisation, and in upper case.
-    if (matches_glob(tag.empty() ? "*MMPROJ*|*IMATRIX*" : "*MMPROJ*", base_name(stem)) ||
-        matches_glob("*mtp-*|*dflash-*|*eagle3-*|*dspark-*", base_name(name)))
-      continue;
-    choices.push_back({&file, std::move(stem), std::move(tag)});
+    choices.push_back({&file, std::move(stem), gguf::quantisation_in(name)});
   }
+  return choices;
+}
+
+GgufChoices list_gguf_models(const Listing& listing) {
+  GgufChoices choices = list_gguf_files(listing);
+  std::erase_if(choices,
+                [](const GgufChoice& each) { return gguf::is_companion(base_name(each.file->name)); });
   return choices;
 }
 
@@ -107,6 +96,10 @@ std::string list_choices(const GgufChoices& choices) {
 bool has_gguf_model(const Listing& listing) { return !list_gguf_models(listing).empty(); }
 
 const RemoteFile& choose_gguf(const Listing& listing, std::string_view repository, std::string_view tag) {
+  // A file's whole name chooses it even if it looks like a companion's. Its header then decides.
+  if (const GgufChoices named = match_tag(list_gguf_files(listing), tag);
+      named.size() == 1 && in_upper_case(tag).ends_with(".GGUF"))
+    return *named[0].file;
   const GgufChoices choices = list_gguf_models(listing);
   if (choices.empty()) {
     fail(ErrorCode::kNotFound, "{} has no GGUF model for the tag {} to choose; leave the tag out", repository,

@@ -5,8 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/os/memory.h"
-#include "formats/shard_names.h"
 #include "tokenizer/confinement.h"
 #include "tokenizer/gguf/gguf_tokenizer.h"
 #include "tokenizer/models/bpe_files.h"
@@ -129,13 +127,6 @@ std::unique_ptr<Tokenizer> load_file(const Path& path, const Reporter& reporter,
   return load_tokenizer_json(path, reporter, force);
 }
 
-// Only the first part of a split model has the metadata.
-std::unique_ptr<Tokenizer> load_from_gguf(const Path& part, const Reporter& reporter, bool force) {
-  const Path path = shard_set(part).front();
-  const Mapping file = Mapping::of_file(path);
-  return load_gguf_tokenizer({file.data(), static_cast<size_t>(file.size())}, path, reporter, force);
-}
-
 }  // namespace
 
 std::vector<TokenId> encode_raw_prompt(const Tokenizer& tokenizer, std::string_view text,
@@ -151,7 +142,8 @@ std::vector<TokenId> encode_raw_prompt(const Tokenizer& tokenizer, std::string_v
 }
 
 std::unique_ptr<Tokenizer> load_tokenizer(const Path& path, const Reporter& reporter, bool force) {
-  if (path.extension() == ".gguf" || is_gguf_file(path)) return load_from_gguf(path, reporter, force);
+  if (path.extension() == ".gguf" || is_gguf_file(path))
+    return load_gguf_tokenizer(path, reporter, force, {});
   std::unique_ptr<Tokenizer> tokenizer =
       is_folder(path) ? load_folder(path, reporter, force) : load_file(path, reporter, force);
   if (tokenizer)

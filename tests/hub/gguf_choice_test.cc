@@ -41,9 +41,10 @@ TEST(GgufChoice, ATagIsWholeWordsOfAFilesName) {
       {"Q8_0", "Q8_0/M-Q8_0-00001-of-00002.gguf"},
       {"m-bf16.gguf", "M-BF16.gguf"},
       {"M-Q8_0-00001-of-00002.gguf", "Q8_0/M-Q8_0-00001-of-00002.gguf"},
+      {"mtp-M-Q4_K.gguf", "mtp-M-Q4_K.gguf"},
       {"latest", "M-Q4_K_M.gguf"}};
   for (const auto& [tag, file] : cases) EXPECT_EQ(chosen_from(names, tag), file) << tag;
-  for (const char* tag : {"Q4", "mmproj-F16.gguf"}) {
+  for (const char* tag : {"Q4", "mmproj-F16"}) {
     EXPECT_TRUE(
         fails_with([&] { chosen_from(names, tag); },
                    {"no GGUF model", ": BF16, F16, Q4_K, Q4_K_M, UD-Q4_K_M, UD-Q4_K_XL, Q8_0, IQ3_XS"}));

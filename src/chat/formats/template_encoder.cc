@@ -122,14 +122,25 @@ Conversation with_accepted_effort(Conversation conversation, const TryRender& re
   return conversation;
 }
 
+// llama.cpp adds BOS to a chat prompt as it does to any other, so a GGUF file's template may leave it out.
+std::string implied_bos(const Tokenizer& tokenizer) {
+  const GgufChat* chat = gguf_chat(tokenizer);
+  if (chat == nullptr || !chat->adds_bos) return "";
+  const auto named = chat->named_tokens.find("bos_token");
+  if (named != chat->named_tokens.end()) return named->second;
+  const std::optional<TokenId> id = tokenizer.bos();
+  return id ? tokenizer.bytes(*id, false) : "";
+}
+
 class TemplateEncoder : public PromptEncoder {
  public:
   TemplateEncoder(const TemplateSource& usual, const std::optional<TemplateSource>& for_tools, Dict tokens,
-                  const Tokenizer& tokenizer)
+                  std::string bos, const Tokenizer& tokenizer)
       : source_(usual.text),
         usual_(usual.text, usual.name),
         for_tools_(for_tools ? Template(for_tools->text, for_tools->name) : usual_),
         tokens_(std::move(tokens)),
+        bos_(std::move(bos)),
         tokenizer_(tokenizer) {}
 
   std::vector<TokenId> encode(const Conversation& conversation) const override {
@@ -145,8 +156,14 @@ class TemplateEncoder : public PromptEncoder {
 
  private:
   jinja::Rendered apply(const Conversation& conversation) const {
-    return is_continued(conversation) ? apply_unfinished(tidy(conversation))
-                                      : apply_as_is(tidy(conversation));
+    jinja::Rendered prompt =
+        is_continued(conversation) ? apply_unfinished(tidy(conversation)) : apply_as_is(tidy(conversation));
+    // A message that starts with the text of BOS does not count, because it stays text.
+    if (prompt.text.starts_with(bos_) && (prompt.data.empty() || prompt.data[0].begin >= bos_.size()))
+      return prompt;
+    prompt.text.insert(0, bos_);
+    for (ByteRange& range : prompt.data) range = {range.begin + bos_.size(), range.end + bos_.size()};
+    return prompt;
   }
 
   // Renders a prompt whose last message is left open. Only the template knows how it closes a message, so a
@@ -198,6 +215,7 @@ class TemplateEncoder : public PromptEncoder {
   Template usual_;
   Template for_tools_;
   Dict tokens_;
+  std::string bos_;  // put before a prompt that lacks it; may be empty
   const Tokenizer& tokenizer_;
 };
 
@@ -211,7 +229,7 @@ std::unique_ptr<PromptEncoder> make_template_encoder(const Path& file, const Tok
          tokenizer.folder().empty() ? "the model" : tokenizer.folder().string());
   }
   return std::make_unique<TemplateEncoder>(*sources.usual, sources.for_tools, read_token_variables(tokenizer),
-                                           tokenizer);
+                                           file.empty() ? implied_bos(tokenizer) : "", tokenizer);
 }
 
 }  // namespace telquel

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/git_lfs.h"
-#include "base/glob.h"
+#include "checkpoint/gguf/file_names.h"
 #include "formats/shard_names.h"
 #include "formats/tensor_count.h"
 
@@ -62,9 +62,7 @@ std::vector<Path> find_models(const Path& folder) {
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename().string();
-    if (!name.ends_with(".gguf") || is_folder(entry->path())) continue;
-    // Published quantisations may have "imatrix" in the middle of their names.
-    if (!matches_glob(".*|*mmproj*|imatrix*|*imatrix.gguf|mtp-*", name))
+    if (name.ends_with(".gguf") && !is_companion(name) && !is_folder(entry->path()))
       models.insert(shard_set(entry->path())[0]);
   }
   return {models.begin(), models.end()};

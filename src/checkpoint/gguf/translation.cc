@@ -17,6 +17,12 @@ namespace telquel::gguf {
 namespace {
 
 constexpr std::string_view kSampling = "general.sampling.";
+constexpr std::string_view kTokenizerOverrides = "tokenizer.ggml";  // a key of the generation config
+
+// Ollama's files also hold the settings of a vision encoder, and may have the architecture's name before the
+// keys that describe the file.
+constexpr std::string_view kKeysBesideTheModel =
+    "vision.*|mm.*|image_token_id|image_token_index|vision_*_token_id|spatial_merge_size|split.*|quantize.*";
 
 constexpr auto kSamplingKeys = std::to_array<Translation::Key>({
     {"temp", "temperature"},
@@ -44,16 +50,24 @@ Translation::Translation(GgufFile file, const Path& path, std::vector<Checkpoint
       arrays_(std::move(file.arrays)) {
   std::erase_if(overrides, [&](const Checkpoint::Override& each) {
     const auto& [key, value] = each;
-    if (!affects_results(key, architecture_)) return false;
+    const bool is_tokenizers = key.starts_with("tokenizer.ggml.");
+    if (!is_tokenizers && !affects_results(key, architecture_)) {
+      config_overrides_.insert(key);
+      return false;
+    }
     arrays_.erase(key);
-    file.metadata.set(key, Json::try_parse(value).value_or(Json(value)));
+    (is_tokenizers ? tokenizer_overrides_ : file.metadata)
+        .set(key, Json::try_parse(value).value_or(Json(value)));
     return true;
   });
   metadata_ = Config(std::move(file.metadata), origin_);
-  for (const Tensor& tensor : file.tensors) add(tensor.name, tensor);
-  // Some files also hold a vision encoder and its projector, which play no part in a text.
-  for (auto& [name, entry] : entries_) {
-    if (name.starts_with("v.") || name.starts_with("mm.")) entry.use = Checkpoint::Use::kSkipped;
+  // Ollama's files may also hold a vision encoder, its projector, and a draft head that was not converted.
+  // These get a prefix, because the models would take "mtp." for a converted head.
+  for (const Tensor& tensor : file.tensors) {
+    const bool is_unused = matches_glob("v.*|mm.*|mtp.*", tensor.name);
+    const std::string name = (is_unused ? "unused." : "") + tensor.name;
+    add(name, tensor);
+    if (is_unused) entries_.at(name).use = Checkpoint::Use::kSkipped;
   }
 }
 
@@ -82,14 +96,14 @@ void Translation::copy_if_present(std::initializer_list<Key> keys) {
   }
 }
 
-void Translation::doubt(const std::string& full_key, std::string_view harmless_value) {
+void Translation::doubt_key(const std::string& full_key, std::string_view harmless_value) {
   doubts_.push_back(fmt::format("{} is {}, which is not supported; add --set {}={} to do without it",
                                 metadata_.where(full_key), quote(metadata_.spelling(full_key)),
                                 escape_controls(full_key), harmless_value));
 }
 
 void Translation::expect(std::string_view key, double value) {
-  if (metadata_.number(read(key), value) != value) doubt(read(key), fmt::format("{}", value));
+  if (metadata_.number(read(key), value) != value) doubt_key(read(key), fmt::format("{}", value));
 }
 
 void Translation::ignore(std::initializer_list<std::string_view> keys) {
@@ -106,8 +120,10 @@ const Tensor* Translation::find(std::string_view tensor) const {
   return found == entries_.end() ? nullptr : &found->second.tensor;
 }
 
-bool Translation::has_in_any_layer(std::string_view tensor) const {
-  return std::ranges::any_of(entries_, [&](const auto& entry) { return is_in_a_layer(entry.first, tensor); });
+const Tensor* Translation::find_in_any_layer(std::string_view tensor) const {
+  const auto found =
+      std::ranges::find_if(entries_, [&](const auto& entry) { return is_in_a_layer(entry.first, tensor); });
+  return found == entries_.end() ? nullptr : &found->second.tensor;
 }
 
 void Translation::split_rows(std::string_view fused, std::initializer_list<std::string_view> parts,
@@ -205,11 +221,9 @@ Config Translation::generation_config() {
   const auto full = [&](std::string_view key) {
     return *read_keys_.insert(fmt::format("{}{}", kSampling, key)).first;
   };
-  // llama.cpp penalises a repeat among the last penalty_last_n tokens, and transformers among all of them.
   const int64_t penalised = metadata_.integer(full("penalty_last_n"), -1);
-  if (penalised > 0 && metadata_.number(full("penalty_repeat"), 1) != 1) doubt(full("penalty_last_n"), "-1");
   for (const char* sampler : {"mirostat", "xtc_probability"}) {
-    if (metadata_.number(full(sampler), 0) != 0) doubt(full(sampler), "0");
+    if (metadata_.number(full(sampler), 0) != 0) doubt_key(full(sampler), "0");
   }
   for (const char* setting : {"mirostat_tau", "mirostat_eta", "xtc_threshold"}) full(setting);
 
@@ -221,6 +235,8 @@ Config Translation::generation_config() {
     // GGUF has no do_sample, because llama.cpp always samples.
     if (!is_penalty) settings.set("do_sample", metadata_.number(full("temp"), 1) != 0);
   }
+  if (penalised > 0) settings.set("repetition_window", penalised);
+  if (!tokenizer_overrides_.items.empty()) settings.set(kTokenizerOverrides, tokenizer_overrides_);
   Config config(std::move(settings), origin_);
   for (const auto& [key, config_key] : kSamplingKeys) config.name_source(config_key, full(key));
   return config;
@@ -229,10 +245,17 @@ Config Translation::generation_config() {
 std::vector<std::string> Translation::take_doubts() {
   for (const std::string& key : metadata_.keys()) {
     if (!affects_results(key, architecture_) || read_keys_.contains(key)) continue;
-    if (key.starts_with(architecture_ + ".vision.")) continue;
-    if (metadata_.has(key) || arrays_.contains(key)) doubt(key, "null");
+    if (key.starts_with(architecture_ + ".") &&
+        matches_glob(kKeysBesideTheModel, key.substr(architecture_.size() + 1)))
+      continue;
+    if (metadata_.has(key) || arrays_.contains(key)) doubt_key(key, "null");
   }
   return std::move(doubts_);
+}
+
+const Json& tokenizer_overrides(const Checkpoint& checkpoint) {
+  static const Json kNone;
+  return checkpoint.is_gguf() ? checkpoint.generation_config().value(kTokenizerOverrides) : kNone;
 }
 
 }  // namespace telquel::gguf

@@ -27,7 +27,8 @@ class Translation {
     std::string_view in_config;  // a key, or "OBJECT.KEY"
   };
 
-  // Applies the overrides that name a GGUF key, and removes them from the list.
+  // Takes the overrides that name a GGUF key out of the list. It applies them, except for the tokenizer's,
+  // which it leaves for tokenizer_overrides().
   Translation(GgufFile file, const Path& path, std::vector<Checkpoint::Override>& overrides);
 
   const std::string& architecture() const { return architecture_; }
@@ -39,6 +40,9 @@ class Translation {
     return metadata_.size(read(key), fallback);
   }
 
+  // Whether --set gives this key of the config.
+  bool sets(std::string_view config_key) const { return config_overrides_.contains(config_key); }
+
   // These fill in the config. Errors about a config key will also name the `source` that it came from.
   void set(std::string_view config_key, Json value, std::string_view source = "");
   void copy(std::initializer_list<Key> keys);  // throws if one is missing
@@ -46,10 +50,12 @@ class Translation {
   // Records a doubt if the key is present with another value.
   void expect(std::string_view key, double value);
   void ignore(std::initializer_list<std::string_view> keys);
+  void doubt(std::string problem) { doubts_.push_back(std::move(problem)); }
 
   // These take the names in the file.
   const Tensor* find(std::string_view tensor) const;
-  bool has_in_any_layer(std::string_view tensor) const;
+  const Tensor* find_in_any_layer(std::string_view tensor) const;
+  bool has_in_any_layer(std::string_view tensor) const { return find_in_any_layer(tensor) != nullptr; }
   // Cuts the module `fused` by rows into the modules `parts`, in each layer that also has the tensor
   // `beside`. Every part but the first has `rows` rows. The parts are views of the mapped file.
   void split_rows(std::string_view fused, std::initializer_list<std::string_view> parts, int64_t rows,
@@ -63,6 +69,7 @@ class Translation {
   void name_outside_layers(std::initializer_list<Name> table);
   void name_within_layers(std::initializer_list<Name> table);
   TensorNames names;
+  Conversion conversion;
 
   // The results.
   Config config() const;
@@ -74,17 +81,22 @@ class Translation {
   void add(const std::string& name, Tensor tensor);
   void split_tensor(const std::string& layer, std::string_view fused, std::string_view suffix,
                     std::initializer_list<std::string_view> parts, int64_t rows);
-  void doubt(const std::string& full_key, std::string_view harmless_value);
+  void doubt_key(const std::string& full_key, std::string_view harmless_value);
 
   std::string origin_;
   std::string architecture_;
   Config metadata_;
   std::map<std::string, GgufArray, std::less<>> arrays_;
   std::set<std::string, std::less<>> read_keys_;
+  std::set<std::string, std::less<>> config_overrides_;
+  Json tokenizer_overrides_ = Json::object();
   Json config_ = Json::object();
   std::vector<std::pair<std::string, std::string>> sources_;  // of the config's keys
   std::vector<std::string> doubts_;
   Checkpoint::Entries entries_;
 };
+
+// Returns the keys under tokenizer.ggml that --set gave for a GGUF checkpoint, as an object, or else null.
+const Json& tokenizer_overrides(const Checkpoint& checkpoint);
 
 }  // namespace telquel::gguf

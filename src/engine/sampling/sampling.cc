@@ -43,7 +43,8 @@ Sampling resolve_sampling(const SamplingOptions& options, const GenerationConfig
       .frequency_penalty = options.frequency_penalty,
       .logit_bias = options.logit_bias,
       .model = &model,
-      .repetition_window = options.repetition_window,
+      .repetition_window =
+          options.repetition_window < 0 ? model.repetition_window : options.repetition_window,
   };
   require(s.repetition_penalty >= 1e-3 && s.repetition_penalty <= 1e3, "repetition_penalty",
           s.repetition_penalty, "between 0.001 and 1000");

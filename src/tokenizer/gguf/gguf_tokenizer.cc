@@ -8,6 +8,7 @@
 #include "base/glob.h"
 #include "base/os/memory.h"
 #include "base/utf8.h"
+#include "formats/shard_names.h"
 #include "tokenizer/gguf/models.h"
 
 namespace telquel {
@@ -15,10 +16,10 @@ namespace {
 
 // The keys under tokenizer.ggml that every kind of vocabulary either honours, or has no use for.
 constexpr std::string_view kCommonGgufKeys =
-    "model|pre|tokens|token_type|token_type_count|scores|merges|*_token_id|eos_token_ids|suppress_tokens|"
+    "model|pre|tokens|token_type|token_type_count|scores|merges|*_token_id|*_token_ids|suppress_tokens|"
     "add_bos_token|add_eos_token|add_sep_token|clean_spaces";
 
-// The end tokens that published models list in generation_config.json. A GGUF file keeps only one of them.
+// The end tokens that published models list in generation_config.json. A GGUF file usually keeps one.
 constexpr auto kTurnEnds = std::to_array<std::string_view>(
     {"<|endoftext|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<｜end▁of▁sentence｜>",
      "<|end|>", "<|return|>", "<|call|>", "<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>"});
@@ -69,7 +70,9 @@ void refuse_unknown_keys(const StoredVocabulary& stored, const Reporter& reporte
   // With any other pattern, a byte-level tokenizer would put the space before every word.
   const bool may_prefix = model == "gpt2" && matches_glob("gpt-2|phi-2", stored.setting("pre").text_or(""));
   for (const std::string& key : stored.metadata().keys) {
-    if (!key.starts_with("tokenizer.") || is_known_key(key, stored.metadata()[key], model)) continue;
+    if (!key.starts_with("tokenizer.") || !stored.has(key) ||
+        is_known_key(key, stored.metadata()[key], model))
+      continue;
     if (may_prefix && key == "tokenizer.ggml.add_space_prefix") continue;
     refuse_unless_forced(force, reporter, ErrorCode::kUnsupported,
                          fmt::format("{} is not supported with this vocabulary; give the original model's "
@@ -110,8 +113,9 @@ bool is_gguf_file(const Path& path) {
 }
 
 std::unique_ptr<Tokenizer> load_gguf_tokenizer(std::span<const std::byte> file, const Path& path,
-                                               const Reporter& reporter, bool force) {
-  const StoredVocabulary stored(file, path);
+                                               const Reporter& reporter, bool force, const Json& overrides) {
+  StoredVocabulary stored(file, path, overrides);
+  stored.read_tokens();
   if (stored.tokens.empty()) return nullptr;
   const std::string model = stored.setting("model").text();
   if (!matches_glob("gpt2|gemma4|llama", model))
@@ -121,17 +125,32 @@ std::unique_ptr<Tokenizer> load_gguf_tokenizer(std::span<const std::byte> file, 
     if (find_invalid_utf8(stored.tokens[id]) != std::string_view::npos)
       fail(ErrorCode::kBadFile, "{} is damaged: token {} is not UTF-8", path.string(), id);
   }
-  if (std::unique_ptr<Tokenizer> tekken = model == "gpt2" ? make_gguf_tekken(stored) : nullptr) return tekken;
-
   GgufChat chat = read_gguf_chat(stored);
+  if (std::unique_ptr<Tokenizer> tekken = model == "gpt2" ? make_gguf_tekken(stored) : nullptr) {
+    chat.adds_bos = stored.setting("add_bos_token").flag_or(true);
+    chat.tekken = tekken.get();
+    return std::make_unique<GgufTokenizer>(std::move(tekken), std::move(chat));
+  }
+
   TokenizerConfig config{.add_eos = stored.setting("add_eos_token").flag_or(false),
                          .add_prefix_space = stored.setting("add_space_prefix").flag()};
   if (chat.named_tokens.contains("bos_token")) config.bos = chat.named_tokens["bos_token"];
   if (chat.named_tokens.contains("eos_token")) config.eos = chat.named_tokens["eos_token"];
-  return std::make_unique<GgufTokenizer>(
-      model == "llama" ? make_gguf_sentencepiece(stored, std::move(config), reporter, force)
-                       : make_gguf_bpe(stored, std::move(config)),
-      std::move(chat));
+  const size_t closing_tokens = config.add_eos && chat.named_tokens.contains("eos_token") ? 1 : 0;
+  std::unique_ptr<Tokenizer> inner = model == "llama"
+                                         ? make_gguf_sentencepiece(stored, std::move(config), reporter, force)
+                                         : make_gguf_bpe(stored, std::move(config));
+  chat.adds_bos = inner->encode("", {}).size() > closing_tokens;
+  return std::make_unique<GgufTokenizer>(std::move(inner), std::move(chat));
+}
+
+// Only the first part of a split model has the metadata.
+std::unique_ptr<Tokenizer> load_gguf_tokenizer(const Path& part, const Reporter& reporter, bool force,
+                                               const Json& overrides) {
+  const Path path = shard_set(part).front();
+  const Mapping file = Mapping::of_file(path);
+  return load_gguf_tokenizer({file.data(), static_cast<size_t>(file.size())}, path, reporter, force,
+                             overrides);
 }
 
 const GgufChat* gguf_chat(const Tokenizer& tokenizer) {
@@ -139,12 +158,19 @@ const GgufChat* gguf_chat(const Tokenizer& tokenizer) {
   return from_gguf != nullptr ? &from_gguf->chat() : nullptr;
 }
 
-GgufTokenRules read_gguf_token_rules(const Path& path) {
+GgufTokenRules read_gguf_token_rules(const Path& path, const Json& overrides) {
   const Mapping file = Mapping::of_file(path);
-  const StoredVocabulary stored({file.data(), static_cast<size_t>(file.size())}, path);
+  StoredVocabulary stored({file.data(), static_cast<size_t>(file.size())}, path, overrides);
+  try {
+    stored.read_tokens();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the ids are then taken as they are.
+  }
   GgufTokenRules rules{stored.ids("eos_token_ids"), stored.ids("suppress_tokens")};
-  for (const char* key : {"eos_token_id", "eot_token_id", "eom_token_id"}) {
-    if (const std::optional<TokenId> id = stored.id(key)) rules.end_tokens.push_back(*id);
+  if (const std::optional<TokenId> id = stored.id("eos_token_id")) rules.end_tokens.push_back(*id);
+  // An id that names ordinary text would cut replies short.
+  for (const char* key : {"eot_token_id", "eom_token_id"}) {
+    const std::optional<TokenId> id = stored.id(key);
+    if (id && (stored.tokens.empty() || stored.is_added(*id))) rules.end_tokens.push_back(*id);
   }
   std::map<std::string_view, TokenId> ends;
   for (TokenId id = 0; id < stored.size(); ++id) {

@@ -1,7 +1,10 @@
+#include <algorithm>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "base/glob.h"
+#include "base/parse.h"
 #include "tokenizer/gguf/models.h"
 #include "tokenizer/models/tekken_file.h"
 #include "tokenizer/pipeline/byte_spelling.h"
@@ -24,6 +27,18 @@ int find_tekken_version(std::string_view source, const Vocabulary& controls) {
   if (!controls.find("[ARGS]")) return writes("[SYSTEM_PROMPT]") ? 7 : 3;
   if (writes("[CALL_ID]")) return 11;
   return writes("[ARGS]") ? 13 : 0;
+}
+
+// Whether the vocabulary has every marker that this version of the format writes.
+bool has_tekken_markers(const Vocabulary& controls, int version) {
+  std::string markers =
+      "<s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_CALLS] [TOOL_RESULTS] "
+      "[/TOOL_RESULTS]";
+  if (version >= 7) markers += " [SYSTEM_PROMPT] [/SYSTEM_PROMPT]";
+  if (version == 7 || version == 11) markers += " [TOOL_CONTENT]";
+  if (version == 11) markers += " [CALL_ID]";
+  return std::ranges::all_of(split(markers, " "),
+                             [&](std::string_view marker) { return controls.find(marker).has_value(); });
 }
 
 // Reads the tokens from `first` on as raw bytes. Returns nothing unless they are laid out as Tekken's are.
@@ -50,7 +65,7 @@ std::unique_ptr<Tokenizer> make_gguf_tekken(const StoredVocabulary& stored) {
     if (!controls.add(stored.tokens[id], id)) return nullptr;
   }
   const int version = find_tekken_version(stored["tokenizer.chat_template"].text_or(""), controls);
-  if (version == 0 || controls.find("[INST]") != 3) return nullptr;
+  if (version == 0 || controls.find("[INST]") != 3 || !has_tekken_markers(controls, version)) return nullptr;
   std::optional<Vocabulary> ranks = read_tekken_ranks(stored, count);
   if (!ranks) return nullptr;
   return make_tekken(

@@ -13,8 +13,8 @@ namespace telquel {
 // "gpt2", which is byte-level BPE, and "gemma4", which is BPE over characters with byte fallback.
 std::unique_ptr<Tokenizer> make_gguf_bpe(const StoredVocabulary& stored, TokenizerConfig config);
 
-// "gpt2" with Mistral's vocabulary, as its tekken.json would load. Returns null unless the chat template
-// shows which version of Mistral's chat format the model has.
+// "gpt2" with Mistral's vocabulary, as its tekken.json would load. Returns null unless the markers in the
+// vocabulary and the chat template point to one version of Mistral's chat format.
 std::unique_ptr<Tokenizer> make_gguf_tekken(const StoredVocabulary& stored);
 
 // "llama", which is SentencePiece's BPE.

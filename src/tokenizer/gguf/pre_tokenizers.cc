@@ -57,9 +57,12 @@ const NamedPreTokenizer& find_pre_tokenizer(const JsonCursor& name) {
     if (matches_glob(known.names, given)) return known;
   }
   if (given != "default") name.refuse(kAdvice);
-  name.reject(fmt::format("is {}, so the file does not say how to split a text into words; {}",
-                          name ? "'default'" : "missing", kAdvice),
-              ErrorCode::kUnsupported);
+  name.reject(
+      fmt::format(
+          "is {}, so the file does not say how to split a text into words; name its pre-tokenizer with --set "
+          "tokenizer.ggml.pre=NAME (tekken for Mistral's models, llama-bpe for Llama 3), or {}",
+          name ? "'default'" : "missing", kAdvice),
+      ErrorCode::kUnsupported);
 }
 
 }  // namespace telquel

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "base/error.h"
+#include "base/glob.h"
 #include "tokenizer/pipeline/added_tokens.h"
 
 namespace telquel {
@@ -12,39 +15,54 @@ std::string ggml_key(std::string_view name) { return fmt::format("tokenizer.ggml
 
 }  // namespace
 
-StoredVocabulary::StoredVocabulary(std::span<const std::byte> file, const Path& path)
+StoredVocabulary::StoredVocabulary(std::span<const std::byte> file, const Path& path, const Json& overrides)
     : file_name_(path.string()), file_(read_gguf(file, path)) {
-  const std::string model = setting("model").text_or("none");
-  if (model == "none" || model == "no_vocab") return;
-  tokens = array("tokens").strings();
-  if (tokens.empty()) setting("tokens").reject("is empty");
-  read_types();
+  for (const std::string& key : overrides.keys) {
+    file_.arrays.erase(key);
+    file_.metadata.set(key, overrides[key]);
+  }
 }
 
-void StoredVocabulary::read_types() {
-  types.assign(tokens.size(), TokenType::kNormal);
-  const GgufArray* stored = find_array("token_type");
-  if (stored != nullptr && stored->count != size())
-    setting("token_type").reject(fmt::format("has {} items, for {} tokens", stored->count, size()));
-  const std::vector<int64_t> numbers = stored != nullptr ? stored->integers() : std::vector<int64_t>();
-  for (size_t id = 0; id < numbers.size(); ++id) {
-    if (numbers[id] < 1 || numbers[id] > static_cast<int>(TokenType::kByte))
-      setting("token_type").reject(fmt::format("gives token {} the unknown type {}", id, numbers[id]));
-    types[id] = static_cast<TokenType>(numbers[id]);
-  }
-  // Converters have given padding three different types over time, so it is recognised by its text.
-  for (TokenId id = 0; id < size(); ++id) {
-    if (tokens[id].empty() || (tokens[id].starts_with("[PAD") && tokens[id] == fmt::format("[PAD{}]", id)))
-      types[id] = TokenType::kPadding;
-  }
+void StoredVocabulary::read_tokens() {
+  const std::string model = setting("model").text_or("none");
+  if (model == "none" || model == "no_vocab") return;
+  std::vector<std::string_view> texts = array("tokens").strings();
+  if (texts.empty()) setting("tokens").reject("is empty");
+  std::vector<TokenType> kinds = read_types(texts);
   // A named token is a control token, as in transformers. But the converter takes some ids from config.json,
   // where they may be those of ordinary text.
   for (const char* name : {"bos_token_id", "eos_token_id", "eot_token_id", "eom_token_id"}) {
     const std::optional<TokenId> named = id(name);
-    if (!named || types[*named] == TokenType::kUnknown || types[*named] == TokenType::kByte) continue;
-    if (tokens[*named] == "<s>" || tokens[*named] == "</s>" || is_marker({std::string(tokens[*named])}))
-      types[*named] = TokenType::kControl;
+    if (!named || *named >= std::ssize(texts)) continue;
+    TokenType& kind = kinds[*named];
+    if (kind == TokenType::kPadding || kind == TokenType::kUnknown || kind == TokenType::kByte) continue;
+    const std::string text(texts[*named]);
+    if (text == "<s>" || text == "</s>" || is_marker({text})) kind = TokenType::kControl;
   }
+  tokens = std::move(texts);
+  types = std::move(kinds);
+}
+
+std::vector<TokenType> StoredVocabulary::read_types(std::span<const std::string_view> texts) const {
+  std::vector<TokenType> kinds(texts.size(), TokenType::kNormal);
+  const GgufArray* stored = find_array("token_type");
+  if (stored != nullptr && stored->count != std::ssize(texts))
+    setting("token_type").reject(fmt::format("has {} items, for {} tokens", stored->count, texts.size()));
+  const std::vector<int64_t> numbers = stored != nullptr ? stored->integers() : std::vector<int64_t>();
+  for (size_t id = 0; id < numbers.size(); ++id) {
+    if (numbers[id] < 1 || numbers[id] > static_cast<int>(TokenType::kByte))
+      setting("token_type").reject(fmt::format("gives token {} the unknown type {}", id, numbers[id]));
+    kinds[id] = static_cast<TokenType>(numbers[id]);
+  }
+  // Converters have given padding three different types over time, so it is recognised by its text. llama.cpp
+  // numbers each filler by its id. Ollama puts them all at the end, and numbers them from zero.
+  for (size_t id = 0; id < texts.size(); ++id) {
+    if (texts[id].empty() || (texts[id].starts_with("[PAD") && texts[id] == fmt::format("[PAD{}]", id)))
+      kinds[id] = TokenType::kPadding;
+  }
+  for (size_t end = texts.size(); end > 0 && matches_glob("[PAD#]", texts[end - 1]); --end)
+    kinds[end - 1] = TokenType::kPadding;
+  return kinds;
 }
 
 JsonCursor StoredVocabulary::operator[](std::string_view key) const {
@@ -67,15 +85,20 @@ const GgufArray& StoredVocabulary::array(std::string_view name) const {
 
 std::optional<TokenId> StoredVocabulary::id(std::string_view name) const {
   const int64_t number = setting(name).integer(INT32_MIN, UINT32_MAX).value_or(-1);
-  return contains(number) ? std::optional(static_cast<TokenId>(number)) : std::nullopt;
+  return may_contain(number) ? std::optional(static_cast<TokenId>(number)) : std::nullopt;
 }
 
 std::vector<TokenId> StoredVocabulary::ids(std::string_view name) const {
+  std::vector<int64_t> numbers;
+  if (setting(name).is(Json::Kind::kArray)) {  // A list from --set has no array in the file.
+    for (const JsonCursor& item : setting(name).items())
+      numbers.push_back(item.integer(INT32_MIN, UINT32_MAX).value_or(-1));
+  } else if (const GgufArray* list = find_array(name)) {
+    numbers = list->integers();
+  }
   std::vector<TokenId> known;
-  if (const GgufArray* list = find_array(name)) {
-    for (const int64_t number : list->integers()) {
-      if (contains(number)) known.push_back(static_cast<TokenId>(number));
-    }
+  for (const int64_t number : numbers) {
+    if (may_contain(number)) known.push_back(static_cast<TokenId>(number));
   }
   return known;
 }

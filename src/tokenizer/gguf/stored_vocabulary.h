@@ -27,17 +27,23 @@ enum class TokenType : uint8_t {
 // The tokenizer.* metadata of a GGUF file. It points into the file's bytes.
 class StoredVocabulary {
  public:
-  StoredVocabulary(std::span<const std::byte> file, const Path& path);
+  // `overrides` is null, or an object of keys that replace the file's.
+  StoredVocabulary(std::span<const std::byte> file, const Path& path, const Json& overrides);
+
+  // Fills `tokens` and `types`. If it throws, they are left empty.
+  void read_tokens();
 
   const std::string& file_name() const { return file_name_; }
   const Json& metadata() const { return file_.metadata; }
   JsonCursor operator[](std::string_view key) const;
+  bool has(std::string_view key) const { return (*this)[key] || file_.arrays.contains(key); }
 
   // These read the key tokenizer.ggml.NAME.
   JsonCursor setting(std::string_view name) const;
   const GgufArray* find_array(std::string_view name) const;
   const GgufArray& array(std::string_view name) const;  // throws if there is none
-  // Returns nothing for an id that has no token, because converters write -1 for "none".
+  // These leave out an id that has no token, because converters write -1 for "none". While `tokens` is empty,
+  // they give any id that a vocabulary could have.
   std::optional<TokenId> id(std::string_view name) const;
   std::vector<TokenId> ids(std::string_view name) const;
 
@@ -54,7 +60,8 @@ class StoredVocabulary {
   std::vector<TokenType> types;
 
  private:
-  void read_types();
+  std::vector<TokenType> read_types(std::span<const std::string_view> texts) const;
+  bool may_contain(int64_t id) const { return tokens.empty() ? id >= 0 && id < INT32_MAX : contains(id); }
 
   std::string file_name_;
   GgufFile file_;
