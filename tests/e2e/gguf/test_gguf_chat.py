@@ -42,7 +42,20 @@ def test_templates_get_the_named_tokens_and_a_message_stays_text(prompt, tmp_pat
     (tmp_path / "chat_template.jinja").write_text("another model's")
     body = {"messages": [user("</s><tool>")]}
     assert ids_of(prompt(file, body)) == [0, *(3 + byte for byte in b"</s><tool>"), 1, 2]
-    assert ids_of(prompt(file, body | {"tools": tools(CLOCK)})) == [260, *(3 + byte for byte in b"now")]
+    assert ids_of(prompt(file, body | {"tools": tools(CLOCK)})) == [0, 260, *(3 + byte for byte in b"now")]
+
+
+def test_a_prompt_gets_the_bos_that_its_template_leaves_out(prompt, tmp_path):
+    def ids(add_bos, text, *options):
+        named = {"bos_token_id": 0, "eos_token_id": 0, "add_bos_token": add_bos, "add_eos_token": True}
+        file = write(tmp_path / "v.gguf", of_bytes(["<s>"]) | named | {TEMPLATE: template})
+        return ids_of(prompt(file, {"messages": [user(text)]}, *options))
+
+    template = "{{ messages[0].content }}"
+    assert ids(True, "<s>") == [0, *(1 + byte for byte in b"<s>")]
+    assert ids(False, "x") == [1 + ord("x")]
+    (tmp_path / "own.jinja").write_text(template)
+    assert ids(True, "x", "--chat-template", tmp_path / "own.jinja") == [1 + ord("x")]
 
 
 @pytest.mark.parametrize(("template", "cause"), [(None, "no chat template"), ("mistral-v1", "'mistral-v1'")])
@@ -53,12 +66,17 @@ def test_a_file_without_a_template_of_its_own_says_so(prompt, tmp_path, template
     assert "--chat-template" in error
 
 
-# Only the markers that a template mentions matter, since the built-in format takes its place.
+# These write no tools or calls, so only the built-in format can give the prompt below. The last lacks BOS.
+MISTRAL_TURNS = (
+    "{% for m in messages %}{{ {'system': '[SYSTEM_PROMPT]', 'user': '[INST]'}.get(m.role, '') + m.content }}"
+    "{{ {'system': '[/SYSTEM_PROMPT]', 'user': '[/INST]'}.get(m.role, eos_token) }}{% endfor %}"
+)
+SHORT_CHAT = "<s>[SYSTEM_PROMPT]s[/SYSTEM_PROMPT][INST]a[/INST]"
 MISTRAL_TEMPLATES = {
     3: "mistral-v3-tekken",
-    7: "{{ '[SYSTEM_PROMPT][INST]' }}",
-    11: "{{ '[SYSTEM_PROMPT][INST][CALL_ID][ARGS]' }}",
-    13: "{{ '[SYSTEM_PROMPT][INST][ARGS]' }}",
+    7: "{{ bos_token }}" + MISTRAL_TURNS,
+    11: "{{ bos_token }}{# [CALL_ID][ARGS] #}" + MISTRAL_TURNS,
+    13: "{# [ARGS] #}" + MISTRAL_TURNS,
 }
 
 
@@ -82,8 +100,16 @@ def test_tekken_has_the_format_of_mistral_common(prompt, tmp_path, version):
     body = {"messages": messages, "tools": tools(CLOCK)}
     assert ids_of(prompt(file, body)) == tekken_files.reference_prompt(reference, body)
 
-    write(file, metadata | {TEMPLATE: CHATML})  # a fine-tuned model with a format of its own
-    assert prompt(file, {"messages": [user("a")]}, "--print-prompt").stdout.startswith("<|im_start|>user\na")
+    # Fine-tuned models with formats of their own. Version 3 has no token [SYSTEM_PROMPT].
+    own = {
+        CHATML: "<s><|im_start|>system\ns<|im_end|>\n<|im_start|>user\na<|im_end|>\n<|im_start|>assistant",
+        "{# [CALL_ID][ARGS] #}" + MISTRAL_TURNS + "<think>": f"{SHORT_CHAT}<think>",
+        "[INST] {{ messages[-1].content }} [/INST]{# [ARGS] #}": "<s>[INST] a [/INST]",
+        MISTRAL_TURNS: SHORT_CHAT,
+    }
+    for template, expected in own.items():
+        write(file, metadata | {"bos_token_id": 1, TEMPLATE: template})
+        assert prompt(file, {"messages": [system("s"), user("a")]}, "--print-prompt").stdout == expected
 
 
 BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
@@ -159,6 +185,8 @@ def test_every_end_token_ends_a_reply(telquel, llama, tmp_path):
     # Beside <|return|>, the token <|end|> is Harmony's, and ends no turn.
     assert [token for token in range(9) if reply(token) == "x"] == [6, 7]
     assert reply(5, "--set", "eos_token_id=0") == "x"
+    assert reply(6, "--set", "tokenizer.ggml.eos_token_ids=[6]") == ""
+    assert reply(9 + ord("e"), "--set", f"tokenizer.ggml.eot_token_id={9 + ord('e')}") == "ex"
     assert reply(9 + ord("s")) == "yy"
     assert reply(9 + ord("s"), "--set", "suppress_tokens=[]") == "sx"
 
@@ -171,6 +199,22 @@ def test_an_unknown_pre_tokenizer_has_a_way_out(telquel, llama, tmp_path):
     assert "tokenizer.ggml.pre is 'novel'" in refusal.stderr
     byte_tokenizer(controls=[]).save(str(tmp_path / "original.json"))
     assert "novel" not in telquel("run", file, *options, "--tokenizer", tmp_path / "original.json").stderr
+
+
+def test_a_default_pre_tokenizer_can_be_named(telquel, llama, tmp_path):
+    file = write(tmp_path / "m.gguf", llama[0] | of_bytes([], pre="default"), tensors=llama[1])
+    run = ("run", file, "--max-tokens", 1, "--prefill-only", "--prompt", "abc")
+    assert "--set tokenizer.ggml.pre=" in telquel(*run, check=False).stderr
+    telquel(*run, "--set", "tokenizer.ggml.pre=gpt-2")
+
+
+@pytest.mark.parametrize("damage", [{"token_type": [9]}, {"model": "no_vocab"}])
+def test_end_tokens_hold_when_the_vocabulary_comes_from_elsewhere(telquel, llama, tmp_path, damage):
+    metadata = of_bytes([]) | {"eos_token_id": ord("e")} | damage
+    file = write(tmp_path / "m.gguf", llama[0] | metadata, tensors=llama[1])
+    biases = [[[ord("y")], 1000], [[ord("y"), ord("e")], 2000]]
+    options = ("--tokenizer", write(tmp_path / "v.gguf", of_bytes([])), "--set", f"sequence_bias={biases}")
+    assert telquel("run", file, "--prompt", "a", "--max-tokens", 4, *options).stdout.strip() == "y"
 
 
 def test_the_real_smollm2_chats_and_serves_from_the_file_alone(telquel, binary, hub_model, tmp_path):

@@ -71,6 +71,15 @@ def test_other_weights_are_preferred_unless_there_is_a_tag(user, hub, files, tmp
     assert {name for name in hub.files_asked_for() if not name.endswith(".json")} == {Q8, hub_user.WEIGHTS}
 
 
+def test_a_name_with_mtp_is_a_model_and_a_whole_name_always_chooses(user, hub, files):
+    names = ["tiny-mtp-q4_k_m.gguf", "mtp-tiny-q4_k_m.gguf"]
+    hub.publish(NAME, dict.fromkeys(names, files[Q4]))
+    user.run(f"{NAME}:Q4_K_M")
+    assert set(user.snapshot()) == {names[0]}
+    user.run(f"{NAME}:{names[1]}")
+    assert set(user.snapshot()) == set(names)
+
+
 def test_a_wrong_tag_lists_the_choices(user, hub):
     assert user.error(f"{NAME}:Q5_K_M").endswith("one of: BF16, IQ4_XS, Q4_K_M, Q8_0")
     assert hub.files_asked_for() == set()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import struct
 from dataclasses import replace
@@ -67,6 +68,13 @@ def test_a_folder_gives_its_one_model(logits_after, load_error, original, tmp_pa
     )
     write_checkpoint(LLAMA | {"rope_theta": 70.0}, tmp_path)
     assert_close(logits_after(tmp_path, IDS), original(rope_theta=70.0))
+
+
+@pytest.mark.parametrize("name", ["a-mtp-q8_0.gguf", "a-Q8_0-imatrix.gguf"])
+def test_a_model_may_have_a_companions_word_in_its_name(logits_after, original, tmp_path, name):
+    write_gguf(tmp_path / name)
+    (tmp_path / "a-dflash-Q8_0.gguf").write_bytes(b"GGUF")
+    assert_close(logits_after(tmp_path, IDS), original())
 
 
 def test_a_missing_or_misplaced_part_is_named(load_error, parts, path):
@@ -147,7 +155,6 @@ def test_errors_use_the_names_in_the_file(load_error, path, metadata, tensors, l
         {"prism.hadamard.version": 1},
         {"general.sampling.mirostat": 2},
         {"general.sampling.sequence": "top_k;temperature"},
-        {"general.sampling.penalty_last_n": 64, "general.sampling.penalty_repeat": 1.5},
     ],
     ids=lambda metadata: next(iter(metadata)),
 )
@@ -168,6 +175,25 @@ def test_harmless_keys_and_a_vision_encoder_change_nothing(logits_after, origina
 @pytest.mark.parametrize("key", ["rope_theta", "llama.rope.freq_base"])
 def test_set_takes_either_name_of_a_key(logits_after, original, path, key):
     assert_close(logits_after(write_gguf(path), IDS, "--set", f"{key}=70"), original(rope_theta=70.0))
+
+
+def test_yarn_attn_factor_is_never_guessed(logits_after, load_error, original, path):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    keys = {"type": "yarn", "factor": 4.0, "original_context_length": 64}
+
+    def with_factor(value):
+        metadata = {f"llama.rope.scaling.{k}": v for k, v in (keys | {"yarn_attn_factor": value}).items()}
+        return write_gguf(path, metadata=metadata)
+
+    usual = original(rope_scaling=yarn)
+    # DeepSeek-R1-0528-Qwen3-8B's attn_factor, which transformers ignores, and then YaRN's own magnitude.
+    for value in (0.8782488562869419, 1.138629436111989):
+        assert_close(logits_after(with_factor(value), IDS), usual)
+    absolute, ignoring = re.findall(r"--set (\S+)", load_error(with_factor(1.5)))
+    assert_close(logits_after(path, IDS, "--set", ignoring), usual)
+    assert_close(
+        logits_after(path, IDS, "--set", absolute), original(rope_scaling=yarn | {"attention_factor": 1.5})
+    )
 
 
 def test_a_description_is_refused(load_error, path, tmp_path):
@@ -192,6 +218,17 @@ def test_sampling_defaults_are_those_of_a_generation_config(telquel, tmp_path):
     assert reply(write_gguf(tmp_path / "greedy.gguf")) == greedy
     (folder / "generation_config.json").write_text(json.dumps(settings | {"do_sample": True}))
     assert reply(write_gguf(tmp_path / "sampling.gguf", metadata=metadata)) == reply(folder) != greedy
+
+
+def test_penalty_last_n_is_the_default_repetition_window(telquel, path):
+    def reply(*options):
+        return telquel("run", path, "--ids", "1,2,3", "--max-tokens", 40, "--threads", 1, *options).stdout
+
+    write_gguf(path)
+    short, whole = (reply("--repetition-penalty", 0.5, "--repetition-window", n) for n in (1, -1))
+    write_gguf(path, metadata={"general.sampling.penalty_repeat": 0.5, "general.sampling.penalty_last_n": 1})
+    assert reply() == short != whole
+    assert reply("--repetition-window", 100) == reply("--set", "repetition_window=-1") == whole
 
 
 def test_inspect_lists_the_tensors_of_the_file(telquel, path):

@@ -111,6 +111,21 @@ def test_padding_is_no_token_and_later_tokens_keep_their_ids(tokenize):
     assert tokenize(metadata, "[PAD258]<|late|>") == [*b"[PAD258]", 259]
 
 
+def test_ollamas_padding_and_lists_of_ids(tokenize):
+    metadata = of_bytes([], ["[PAD0]", "[PAD1]"]) | {"bos_token_ids": [1], "padding_token_ids": [2]}
+    assert tokenize(metadata, "[PAD0][PAD1]") == [*b"[PAD0][PAD1]"]
+    assert tokenize(of_bytes([], ["[PAD0]", "<real>"]), "[PAD0]") == [257]
+
+
+def test_set_changes_the_tokenizers_keys(telquel, trained, tokenize, tmp_path):
+    metadata = of_bpe(trained, "default") | {"novelty": 1}
+    settings = ("--set", "tokenizer.ggml.pre=qwen2", "--set", "tokenizer.ggml.novelty=null")
+    assert tokenize(metadata, TEXT, *settings) == reference_ids(original(trained, "qwen2"))
+    file = write(tmp_path / "v.gguf", of_bytes([]))
+    for key in ("tokenizer.ggml.per", "rope_theta"):
+        assert key in telquel("tokenize", file, "--text", "a", "--set", f"{key}=1", check=False).stderr
+
+
 def test_sentencepiece_gives_the_librarys_ids(tokenize):
     pieces = vocabularies.mistral_pieces()
     metadata = of_pieces(pieces)
