@@ -104,7 +104,7 @@ def test_tekken_has_the_format_of_mistral_common(prompt, tmp_path, version):
     own = {
         CHATML: "<s><|im_start|>system\ns<|im_end|>\n<|im_start|>user\na<|im_end|>\n<|im_start|>assistant",
         "{# [CALL_ID][ARGS] #}" + MISTRAL_TURNS + "<think>": f"{SHORT_CHAT}<think>",
-        "[INST] {{ messages[-1].content }} [/INST]{# [ARGS] #}": "<s>[INST] a [/INST]",
+        "[INST]{% for m in messages %} {{ m.content }}{% endfor %}[/INST]{#[ARGS]#}": "<s>[INST] s a[/INST]",
         MISTRAL_TURNS: SHORT_CHAT,
     }
     for template, expected in own.items():
