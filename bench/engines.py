@@ -81,7 +81,7 @@ class Telquel:
     isa: str
 
     def model(self, row: Row, store: Store) -> Path:
-        return store.path(row, "nano" if row.nano else "safetensors")
+        return store.path(row, "gguf" if row.same_file else "nano" if row.nano else "safetensors")
 
     def command(self, threads: int) -> list[object]:
         return [self.binary, "bench", "-t", threads, "--isa", self.isa, "-o", "json"]

@@ -37,10 +37,9 @@ ARCHITECTURES = {
 # llama.cpp's own FP8, which the gguf package does not know yet: a byte for each weight, and the scale of
 # each matrix in a tensor of its own.
 FP8, FP8_TYPE = "F8_E4M3", 43
-FORMATS: dict[str, Any] = {
-    name: gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "BF16", "Q8_0", "Q4_0", "MXFP4", "NVFP4")
-} | {FP8: FP8_TYPE}
-BLOCK_SIZES = gguf.GGML_QUANT_SIZES | {FORMATS[FP8]: (1, 1)}  # values and bytes
+TYPES: dict[str, Any] = {kind.name: kind for kind in gguf.GGMLQuantizationType} | {FP8: FP8_TYPE}
+FORMATS = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K_M", "MXFP4", "NVFP4", FP8)
+BLOCK_SIZES = gguf.GGML_QUANT_SIZES | {TYPES[FP8]: (1, 1)}  # values and bytes
 
 
 def describe_gpt2(writer: gguf.GGUFWriter, config: Config) -> None:
@@ -104,16 +103,22 @@ def values_of(tensor: Tensor, config: Config, dtype: str, seed: int) -> NDArray[
         # GGUF's llama rotates neighbouring outputs, where transformers pairs the halves of a head.
         halves = values.reshape(-1, 2, config["head_dim"] // 2, *values.shape[1:])
         values = halves.swapaxes(1, 2).reshape(values.shape)
-    return gguf.dequantize(values.view(np.uint8), FORMATS[dtype]) if stays_f32(tensor) else values
+    return gguf.dequantize(values.view(np.uint8), TYPES[dtype]) if stays_f32(tensor) else values
 
 
 def block_scales(name: str, deviation: float) -> NDArray[np.uint8]:
-    """The bytes that open a block, and give its uniform codes about this deviation."""
+    """The bytes that open a block, or close one of Q6_K, and give its uniform codes about this deviation."""
     if name == "MXFP4":
         return np.array([127 + round(math.log2(deviation / E2M1_DEVIATION))], dtype=np.uint8)
     if name == "NVFP4":
         return np.maximum(nearest_fp8(np.full(4, deviation / E2M1_DEVIATION), "F8_E4M3"), np.uint8(1))
-    levels = {"Q8_0": 256, "Q4_0": 16}[name]
+    if name == "Q4_K":
+        # Each sub-block has the scale 32 and the minimum 30, whose unit is 8 times as large: 7.5 steps.
+        step = deviation * math.sqrt(12) / 16
+        units = np.array([step / 32, step / 4], dtype="<f2").view(np.uint8)
+        return np.concatenate([units, np.repeat(np.uint8([0xA0, 0x5E, 0xE0]), 4)])
+    # Q6_K's codes are also multiplied by random int8 scales.
+    levels = {"Q8_0": 256, "Q4_0": 16, "Q6_K": 64 * 256 / math.sqrt(12)}[name]
     return np.array([deviation * math.sqrt(12) / levels], dtype="<f2").view(np.uint8)
 
 
@@ -131,14 +136,23 @@ def random_blocks(tensor: Tensor, name: str, seed: int) -> NDArray[np.uint8]:
     module = Module(tensor.name, tensor.size // tensor.shape[-1], tensor.shape[-1], tensor.deviation, seed)
     if name == FP8:
         return np.concatenate(list(module.fp8(FP8).chunks))
-    values, size = BLOCK_SIZES[FORMATS[name]]
+    values, size = BLOCK_SIZES[TYPES[name]]
     chunks = module.random_bytes("blocks", tensor.size // values * size)
     blocks = np.concatenate(list(map(centred_nibbles, chunks) if name == "Q4_0" else chunks)).reshape(
         -1, size
     )
     scales = block_scales(name, tensor.deviation)
-    blocks[:, : len(scales)] = scales
+    start = size - len(scales) if name == "Q6_K" else 0
+    blocks[:, start : start + len(scales)] = scales
     return blocks
+
+
+def type_in_mix(mix: str, tensor: Tensor) -> str:
+    """Q4_K_M is Q4_K, except that about half of the layers have their values and down projections in Q6_K."""
+    if mix != "Q4_K_M":
+        return mix
+    has_more_bits = re.search(r"layers\.\d*[13579]\..*(v_proj|down_proj)", tensor.name)
+    return "Q6_K" if has_more_bits else "Q4_K"
 
 
 def write_gguf(
@@ -157,7 +171,9 @@ def write_gguf(
     """
 
     def format_of(tensor: Tensor) -> str:
-        return "F32" if stays_f32(tensor) else (projections or dtype) if tensor.is_projection else dtype
+        if stays_f32(tensor):
+            return "F32"
+        return type_in_mix(projections, tensor) if projections and tensor.is_projection else dtype
 
     tensors = list(with_stacked_experts(tensors or tensors_of(config), with_defaults(config)))
     config = with_defaults(config)
@@ -183,7 +199,7 @@ def write_gguf(
         name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias", ".scale"))
         if name is None:
             raise ValueError(f"GGUF has no name for {tensor.name}")
-        stored = FORMATS[format_of(tensor)]
+        stored = TYPES[format_of(tensor)]
         block_values, block_bytes = BLOCK_SIZES[stored]
         size = tensor.size // block_values * block_bytes
         writer.add_tensor_info(name, shape_of(tensor, config), np.dtype(np.float32), size, raw_dtype=stored)

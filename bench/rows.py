@@ -29,6 +29,7 @@ class Row:
     scheme: str | None = None  # of the projections; the rest is in `dtype`
     layout: str | None = None  # of a mixture of experts, in the place of a scheme
     nearest: tuple[str, ...] = ()  # the GGUF formats that stand for `scheme`
+    same_file: bool = False  # telquel runs the peers' GGUF file, whose format is `scheme`
     int8: bool = False  # also measured with --precision int8
     together: int = 0  # also decoded with this many sequences at once
     one_peer: bool = False  # only the fastest goes on after the first round, because a round is long
@@ -286,6 +287,8 @@ SLICE_FORMATS = {
     "mxfp4": ("ct-mxfp4", ("MXFP4",)),
     "fp8": ("fp8", ("F8_E4M3", "Q8_0")),
     "fp8-block": ("fp8-block", ("Q8_0",)),
+    "q4_k_m": ("Q4_K_M", ("Q4_K_M",)),
+    "q8_0": ("Q8_0", ("Q8_0",)),
 }
 
 
@@ -302,6 +305,7 @@ def quantised_slices(stem: str, config: Config) -> Iterator[Row]:
             generate=96 if has_experts else 24,
             scheme=scheme,
             nearest=nearest,
+            same_file=scheme in nearest,
             int8=not scheme.startswith("fp8"),
             together=8 if name == "slice-fp8" else 0,
         )

@@ -46,7 +46,15 @@ int64_t Matrix::stored_bytes() const {
 
 void Matrix::decode_row(int64_t row, std::span<float> out) const {
   row += first_row;
-  for (int64_t col = 0; col < cols; ++col) out[col] = codes.at(row, col);
+  if (is_in_blocks()) {
+    const BlockLayout& layout = block_layout(codes.dtype);
+    const std::byte* block = codes.data + bytes_of(codes.dtype, row * codes.row_stride);
+    for (int64_t first = 0; first < cols; first += layout.cols, block += layout.bytes) {
+      for (int col = 0; col < layout.cols; ++col) out[first + col] = layout.weight(block, col);
+    }
+  } else {
+    for (int64_t col = 0; col < cols; ++col) out[col] = codes.at(row, col);
+  }
   if (!scales && factor == 1) return;
   int64_t group = -1;
   float offset = 0;

@@ -1,16 +1,62 @@
 #include "backends/cpu/bound_matrix.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
+
+#include "base/numbers.h"
 
 namespace telquel::cpu {
 
 BoundMatrix::BoundMatrix(const Step& step, const Matrix& matrix)
     : step_(&step), matrix_(&matrix), choice_(choose_kernel(step.kernels, matrix, step.allows_bf16())) {}
 
-// A matrix that no kernel reads directly also needs room for one strip of dequantised weights.
+// The kernel's workspace is followed by room for one strip of dequantised weights, and for a padded copy of
+// one strip of blocks.
 int64_t BoundMatrix::workspace_bytes() const {
-  return int64_t{sizeof(ProductWorkspace)} + (choice_.decodes_first ? 4 * kStripRows * matrix_->cols : 0);
+  const int64_t padded =
+      matrix_->is_in_blocks()
+          ? bytes_of(matrix_->codes.dtype, kStripRows * matrix_->codes.row_stride + kLongestChunk)
+          : 0;
+  return int64_t{sizeof(ProductWorkspace)} + decoded_bytes() + round_up(padded, 64);
+}
+
+int64_t BoundMatrix::decoded_bytes() const {
+  return choice_.decodes_first ? 4 * (kStripRows * matrix_->cols + kLongestChunk) : 0;
+}
+
+// The kernels read past the end of a row of blocks that is not whole chunks. For the tensor's last rows that
+// might be unmapped memory or NaNs, so this points `product` at a copy of the strip that is followed by
+// zeros.
+void BoundMatrix::pad_blocks(Product& product) const {
+  const Plane& plane = matrix_->codes;
+  const int64_t multiple = choice_.decodes_first ? kLongestChunk : choice_.kernel->column_multiple;
+  const int64_t row_bytes = product.weights.row_bytes, start = product.first_row * row_bytes;
+  const int64_t read =
+      (product.rows - 1) * row_bytes + bytes_of(plane.dtype, round_up(matrix_->cols, multiple));
+  if (start + read <= plane.bytes) return;
+  std::byte* copy = reinterpret_cast<std::byte*>(product.workspace + 1) + decoded_bytes();
+  std::fill(std::copy(plane.data + start, plane.data + plane.bytes, copy), copy + read, std::byte{});
+  product.weights.codes = copy;
+  product.first_row = 0;
+}
+
+// Dequantises the strip, and points `product` at the result.
+void BoundMatrix::decode(const Strip& strip, Product& product) const {
+  const int64_t cols = matrix_->cols;
+  auto* decoded = reinterpret_cast<float*>(product.workspace + 1);
+  for (int64_t row = 0; row < strip.rows; ++row) {
+    if (matrix_->is_in_blocks()) {
+      const std::byte* blocks = product.weights.codes + (product.first_row + row) * product.weights.row_bytes;
+      step_->kernels.dequantise_blocks(matrix_->codes.dtype, blocks, cols, decoded + row * cols);
+    } else {
+      matrix_->decode_row(strip.first_row + row, {decoded + row * cols, static_cast<size_t>(cols)});
+    }
+  }
+  product.weights = {reinterpret_cast<const std::byte*>(decoded), 4 * cols, cols, Codes::kF32};
+  product.upcoming = product.weights.codes;
+  product.first_row = 0;
+  if (!matrix_->is_in_blocks()) product.epilogue.scale = 1;  // decode_row() has applied the factor
 }
 
 bool BoundMatrix::packs_like(const BoundMatrix& other) const {
@@ -50,7 +96,6 @@ bool BoundMatrix::has_nan_codes(const Strip& strip) const {
 
 void BoundMatrix::multiply(const Strip& strip, Epilogue epilogue, const std::byte* upcoming,
                            std::byte* workspace) const {
-  const int64_t cols = matrix_->cols;
   if (!stored_.row_scales.empty()) epilogue.row_scales = &stored_.row_scales[strip.first_row];
   epilogue.scale = has_nan_codes(strip) ? NAN : matrix_->factor;
   Product product{
@@ -65,15 +110,8 @@ void BoundMatrix::multiply(const Strip& strip, Epilogue epilogue, const std::byt
       .spare_caches = step_->spare_caches,
       .workspace = reinterpret_cast<ProductWorkspace*>(workspace),
   };
-  if (choice_.decodes_first) {
-    auto* decoded = reinterpret_cast<float*>(product.workspace + 1);
-    for (int64_t row = 0; row < strip.rows; ++row)
-      matrix_->decode_row(strip.first_row + row, {decoded + row * cols, static_cast<size_t>(cols)});
-    product.weights = {reinterpret_cast<const std::byte*>(decoded), 4 * cols, cols, Codes::kF32};
-    product.upcoming = product.weights.codes;
-    product.first_row = 0;
-    product.epilogue.scale = 1;
-  }
+  if (matrix_->is_in_blocks()) pad_blocks(product);
+  if (choice_.decodes_first) decode(strip, product);
   choice_.kernel->multiply(product);
 }
 

@@ -40,6 +40,9 @@ class BoundMatrix {
   void multiply(const Strip& strip, Epilogue epilogue, const std::byte* upcoming, std::byte* workspace) const;
 
  private:
+  int64_t decoded_bytes() const;
+  void pad_blocks(Product& product) const;
+  void decode(const Strip& strip, Product& product) const;
   bool has_nan_codes(const Strip& strip) const;
 
   const Step* step_;

@@ -271,8 +271,9 @@ class CpuDevice final : public Device {
     for (const Node& node : program.nodes) {
       for (const Matrix* matrix : traits(node.op).matrices) {
         const KernelChoice choice = choose_kernel(allowed_kernels(options_), *matrix, narrow);
-        products.insert(fmt::format("{} weights x {} inputs{}", matrix->format, choice.kernel->arithmetic,
-                                    choice.decodes_first ? " (slowly: their groups are irregular)" : ""));
+        products.insert(fmt::format(
+            "{} weights x {} inputs{}", matrix->format, choice.kernel->arithmetic,
+            choice.decodes_first && !matrix->is_in_blocks() ? " (slowly: their groups are irregular)" : ""));
       }
     }
     return fmt::format("cpu: {} kernels, {} {}, {}, {} cache", options_.kernels->name, options_.threads,

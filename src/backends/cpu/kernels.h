@@ -9,6 +9,10 @@
 // plain data crosses it. If both sides compiled the same inline function, the linker would keep a single
 // copy, which might use AVX-512 on a CPU without it.
 
+namespace telquel {
+enum class DType : uint8_t;
+}
+
 namespace telquel::cpu {
 
 template <class T>
@@ -26,6 +30,7 @@ inline constexpr int64_t kSegmentBytes = 4096;  // dequantised bytes of a row be
 
 inline constexpr int64_t kTallStripRows = 128;  // the largest MatrixKernel::strip_rows
 inline constexpr int64_t kSmallestGroup = 16;
+inline constexpr int64_t kLongestChunk = 512;  // the most columns of GGUF blocks that a kernel reads at once
 
 enum class Codes { kF32, kF16, kBf16, kE4M3, kE5M2, kInt8, kInt4, kE2M1 };
 enum class ScaleType { kF32, kF16, kBf16, kE4M3, kE8M0 };
@@ -106,6 +111,8 @@ struct MatrixKernel {
   // The most rows that `multiply` takes. Each strip reads all of the inputs again, so a kernel that would
   // outrun the caches takes taller strips.
   int64_t strip_rows = kStripRows;
+  // `multiply` reads each row up to a multiple of this many columns, and multiplies the excess by zeros.
+  int64_t column_multiple = 1;
 };
 
 // Paged attention. For each head, a page of the KV cache holds, in 32-bit units of one f32 or two bf16:
@@ -240,6 +247,11 @@ struct KernelTable {
   // These kernels quantise their inputs to int8, so a device that does not allow that sets this to null.
   // 8-bit weights must be symmetric (no zero points of their own).
   const MatrixKernel* (*int8_product)(Codes codes, int64_t group);
+  // For GGUF's block types. The kernels round their inputs to int16, or to int8 if that is asked for and is
+  // faster. May be null.
+  const MatrixKernel* (*block_product)(DType type, bool int8);
+  // Converts a row of blocks to f32. It reads and writes up to a multiple of kLongestChunk columns.
+  void (*dequantise_blocks)(DType type, const std::byte* row, int64_t cols, float* out);
   AttentionKernel f32_cache;
   AttentionKernel bf16_cache;
   AttentionKernel int8_cache;  // has only load_query and attend

@@ -64,7 +64,6 @@ bool has_transposed_bytes(const Plane& plane, int64_t cols) {
 // The formula in tensor/matrix.h allows more combinations than published formats use. The kernels' readers
 // handle only the published ones.
 bool readers_know_the_form(const Matrix& matrix) {
-  if (matrix.is_in_blocks()) return false;
   if (has_transposed_bytes(matrix.codes, matrix.cols) || has_transposed_bytes(matrix.scales, matrix.groups()))
     return false;
   const int bits = matrix.code_bits();
@@ -122,6 +121,12 @@ bool sort_columns(const Matrix& matrix, std::vector<int32_t>& order) {
 }  // namespace
 
 KernelChoice choose_kernel(const KernelTable& kernels, const Matrix& matrix, bool round_inputs) {
+  if (matrix.is_in_blocks()) {
+    const bool int8 = kernels.int8_product != nullptr;
+    if (kernels.block_product != nullptr && (int8 || round_inputs))
+      return {kernels.block_product(matrix.codes.dtype, int8)};
+    return {kernels.f32_product(Codes::kF32, 0), true};
+  }
   const int64_t group = kernel_group(matrix);
   KernelChoice choice{};
   const bool regular = readers_know_the_form(matrix) &&
@@ -141,7 +146,9 @@ KernelChoice choose_kernel(const KernelTable& kernels, const Matrix& matrix, boo
   return choice;
 }
 
-bool reads_in_place(const Matrix& matrix) { return is_row_major(matrix) && matrix.group_of_col == nullptr; }
+bool reads_in_place(const Matrix& matrix) {
+  return matrix.is_in_blocks() || (is_row_major(matrix) && matrix.group_of_col == nullptr);
+}
 
 // Repacked copies are allocated from large arenas, so that small ones get huge pages too.
 std::byte* WeightStore::allocate(int64_t bytes) {
@@ -217,6 +224,10 @@ BoundWeights WeightStore::bind(const Matrix& matrix, const KernelChoice& choice,
   const bool huge = residency == Residency::kPreloaded;
   for (const Plane* plane : {&matrix.codes, &matrix.scales})
     reads_in_place(matrix) ? read_in(*plane, residency, huge) : fetch_file_pages(plane->extent());
+  if (matrix.is_in_blocks()) {
+    return {{matrix.codes.data, bytes_of(matrix.codes.dtype, matrix.codes.row_stride), matrix.cols},
+            matrix.first_row};
+  }
   if (choice.decodes_first) return {};
   BoundWeights bound{{.cols = matrix.cols, .type = codes_of(matrix), .groups = matrix.groups()},
                      matrix.first_row};

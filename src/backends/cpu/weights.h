@@ -13,8 +13,9 @@ namespace telquel::cpu {
 
 struct KernelChoice {
   const MatrixKernel* kernel;
-  // Set if no kernel reads this weight format or group size. Each strip is then dequantised by
-  // Matrix::decode_row() at every use.
+  // Set if no kernel reads this weight format or group size in the arithmetic that is allowed. Each strip is
+  // then dequantised at every use: blocks by KernelTable::dequantise_blocks(), and others by
+  // Matrix::decode_row().
   bool decodes_first = false;
   // For scattered groups (GPTQ's act-order): the columns, sorted by group. Weights and inputs are both put in
   // this order.

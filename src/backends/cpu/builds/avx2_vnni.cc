@@ -2,7 +2,7 @@
 
 #define TELQUEL_BUILD avx2_vnni
 #define TELQUEL_SIMD_AVX2
-#include "backends/cpu/kernels/quantised_int16.h"
+#include "backends/cpu/kernels/integer_table.h"
 
 namespace telquel::cpu {
 

@@ -2,7 +2,7 @@
 
 #define TELQUEL_BUILD neon_dotprod
 #define TELQUEL_SIMD_NEON
-#include "backends/cpu/kernels/quantised_int16.h"
+#include "backends/cpu/kernels/integer_table.h"
 
 namespace telquel::cpu {
 

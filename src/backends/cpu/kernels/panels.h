@@ -32,7 +32,7 @@ struct Prefetcher {
 template <class Math>
 struct PanelJob {
   // The weights, as [tile of rows][step][row of the tile]. With Reader::kScalesSums, a tile has kHalfTileRows
-  // rows, and each block's steps are followed by its scales.
+  // rows, and each block's steps are followed by its scales, and by any biases (see blocks/arithmetic.h).
   const typename Math::Operand* panel;
   int64_t rows;
   int64_t steps;
@@ -79,6 +79,10 @@ template <class Math, int kTokens, int kSteps>
       tile.template add_scaled<kSteps>([&](int r, int step) { return panel[step * kHalfTileRows + r]; },
                                        [&](int r) { return load(panel + kSteps * kHalfTileRows + r); }, x);
       panel += (kSteps + 1) * kHalfTileRows;
+      if constexpr (requires { Math::kInputSum; }) {
+        tile.add_biases(panel, x + (kSteps + Math::kInputSum) * kTokens);
+        panel += kHalfTileRows;
+      }
     }
     tile.reduce(job.first_segment, job.sums + row);
     if (row % kTileRows == 0) next_panel.fetch();
@@ -111,12 +115,12 @@ void decode_panel(const Strip<Reader>& strip, int64_t first, int64_t end,
   }
 }
 
-template <class Reader>
-void through_panels(const Strip<Reader>& strip) {
-  using S = Strip<Reader>;
+// S is a Strip, or a type with the same members and its own decode_panel().
+template <class S>
+void through_panels(const S& strip) {
   const Product& product = strip.product;
   auto* panel = reinterpret_cast<typename S::Operand*>(product.workspace->panel);
-  const int64_t segment_bytes = strip.segment_blocks * S::kBlockBytes;
+  const int64_t segment_bytes = strip.segment_blocks * strip.block_bytes();
   const int64_t tiles = parts(product.tokens, kTileTokens) * parts(product.rows, kTileRows);
   for (int64_t first = 0; first < strip.blocks; first += strip.segment_blocks) {
     const int64_t end = strip.segment_end(first);
@@ -131,8 +135,8 @@ void through_panels(const Strip<Reader>& strip) {
           end_token < product.tokens ? strip.input(end_token, first) : strip.input(0, end % strip.blocks);
       job.sums = strip.sums(token, 0);
       with_count<kTileTokens>(end_token - token, [&](auto n) {
-        if constexpr (Reader::kScalesSums) {
-          multiply_scaled_panel<typename S::Math, n.kCount, S::kSteps>(job, next_panel);
+        if constexpr (S::kScalesSums) {
+          multiply_scaled_panel<typename S::Math, n.kCount, S::kStepsPerSum>(job, next_panel);
         } else {
           multiply_panel<typename S::Math, n.kCount>(job, next_panel);
         }

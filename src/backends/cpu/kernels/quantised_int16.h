@@ -170,12 +170,4 @@ inline const MatrixKernel* int16_product(Codes codes, int64_t group) {
   return codes == Codes::kInt8 ? matrix_kernel<ByteInInt16Reader>() : nullptr;
 }
 
-// Returns a copy of `kernels` that uses this build's integer dot-product instructions.
-inline KernelTable with_integer_products(KernelTable kernels, const char* name) {
-  kernels.name = name;
-  kernels.int8_product = int8_product;
-  kernels.int16_product = int16_product;
-  return kernels;
-}
-
 }  // namespace telquel::cpu::TELQUEL_BUILD

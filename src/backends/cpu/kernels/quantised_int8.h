@@ -57,6 +57,9 @@ struct Int8Math {
   }
 };
 
+// Twice the value of each FP4 code, plus 16.
+inline constexpr uint8_t kDoubledE2M1[] = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
+
 template <int kWords>
 struct NibbleRunOrder {
   static constexpr int column(int step, int slot) {
@@ -82,9 +85,8 @@ struct NibbleInInt8Reader : PlainReader<MathOf<16>, 2 * kWords, 4> {
   static bool reads(const Weights& weights) { return kZeros == (weights.zeros != nullptr); }
 
   void prepare(const Weights& weights) {
-    static constexpr uint8_t kE2M1[] = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
     static constexpr uint8_t kLessEight[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
-    table = repeat_16_bytes(weights.type == Codes::kE2M1 ? kE2M1 : kLessEight);
+    table = repeat_16_bytes(weights.type == Codes::kE2M1 ? kDoubledE2M1 : kLessEight);
     groups = lane_groups<Order, 4>(weights.group_shift);
     group_bytes = groups * 0x01010101;
   }

@@ -6,15 +6,43 @@
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
-// The weights and inputs of one kernel call, cut into blocks and segments (see matmul.h). All of the matrix
+// One kernel call, whose rows are cut into blocks, and into equal segments of at most `most_blocks`.
+struct Segments {
+  Segments(const Product& call, int64_t row_blocks, int64_t most_blocks)
+      : product(call),
+        weights(call.weights),
+        epilogue(call.epilogue),
+        blocks(row_blocks),
+        segment_blocks(parts(blocks, parts(blocks, most_blocks))) {}
+
+  int64_t segment_end(int64_t first) const { return min(first + segment_blocks, blocks); }
+  const std::byte* row_codes(int64_t row) const {
+    return weights.codes + (product.first_row + row) * weights.row_bytes;
+  }
+  float* sums(int64_t token, int64_t row) const { return product.workspace->sums + token * kStripRows + row; }
+
+  void finish(int64_t first_token, int64_t end_token) const {
+    finish_tokens({sums(0, 0), kStripRows}, product.rows, first_token, end_token, epilogue);
+  }
+
+  const Product& product;
+  const Weights& weights;
+  Epilogue epilogue;
+  int64_t blocks;
+  int64_t segment_blocks;
+};
+
+// The weights and inputs of one kernel call, as a Reader reads them (see matmul.h). All of the matrix
 // product's code paths use this.
 template <class Reader>
-struct Strip {
+struct Strip : Segments {
   using Math = typename Reader::Math;
   using Operand = typename Math::Operand;
   using Input = typename Math::Input;
   using Block = typename Reader::Block;
+  static constexpr bool kScalesSums = Reader::kScalesSums;
   static constexpr int kSteps = Reader::kSteps;
+  static constexpr int kStepsPerSum = kSteps;
   static constexpr int kInputs = kSteps + Math::kExtraInputs;  // input vectors per block and token
   static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
   static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
@@ -30,22 +58,15 @@ struct Strip {
   };
 
   explicit Strip(const Product& call)
-      : product(call),
-        weights(call.weights),
-        epilogue(call.epilogue),
-        blocks(parts(weights.cols, kBlockColumns)),
-        whole_blocks(weights.cols / kBlockColumns),
-        segment_blocks(parts(blocks, parts(blocks, kSegmentBlocks))) {
+      : Segments(call, parts(call.weights.cols, kBlockColumns), kSegmentBlocks),
+        whole_blocks(weights.cols / kBlockColumns) {
     reader.prepare(weights);
     epilogue.scale *= Reader::kUnit;
   }
 
   int64_t group_of(int64_t block) const { return block * kBlockColumns >> weights.group_shift; }
-  int64_t segment_end(int64_t first) const { return min(first + segment_blocks, blocks); }
-
-  const std::byte* codes(int64_t row, int64_t block) const {
-    return weights.codes + (product.first_row + row) * weights.row_bytes + block * kBlockBytes;
-  }
+  static constexpr int64_t block_bytes() { return kBlockBytes; }
+  const std::byte* codes(int64_t row, int64_t block) const { return row_codes(row) + block * kBlockBytes; }
 
   // Returns the codes to prefetch after the segment that ends at block `end`: row 0 of the next segment, or
   // of the next strip.
@@ -55,12 +76,6 @@ struct Strip {
   const Input* input(int64_t token, int64_t block) const {
     return reinterpret_cast<const Input*>(product.packed) +
            (token * blocks + block * min(kTileTokens, product.tokens - token)) * kInputs;
-  }
-
-  float* sums(int64_t token, int64_t row) const { return product.workspace->sums + token * kStripRows + row; }
-
-  void finish(int64_t first_token, int64_t end_token) const {
-    finish_tokens({sums(0, 0), kStripRows}, product.rows, first_token, end_token, epilogue);
   }
 
   // Points `source` at blocks [first, end) of a row. Rows past the strip's end repeat the last one, and their
@@ -92,13 +107,8 @@ struct Strip {
     return own.open(block, nullptr, nullptr);
   }
 
-  const Product& product;
-  const Weights& weights;
   Reader reader;
-  Epilogue epilogue;
-  int64_t blocks;
   int64_t whole_blocks;
-  int64_t segment_blocks;
 };
 
 }  // namespace telquel::cpu::TELQUEL_BUILD

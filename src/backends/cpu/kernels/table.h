@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/blocks/table.h"
 #include "backends/cpu/kernels/delta_rule.h"
 #include "backends/cpu/kernels/dense.h"
 #include "backends/cpu/kernels/matmul.h"
@@ -48,6 +49,10 @@ constexpr KernelTable make_kernels(const char* name) {
       .int16_product = int16_product,
 #endif
       .int8_product = int8_product,
+#if defined(TELQUEL_HAS_WORDS) || defined(TELQUEL_SIMD_NEON)
+      .block_product = blocks::product,
+#endif
+      .dequantise_blocks = blocks::dequantise,
       .f32_cache = attention_kernel<F32Cache>(),
       .bf16_cache = attention_kernel<Bf16Cache>(),
       .int8_cache = {SpanAttention<Int8Cache>::load_query, SpanAttention<Int8Cache>::attend},

@@ -74,6 +74,15 @@ struct Tile {
     }
   }
 
+  // Adds each row's bias times each token's sum of inputs.
+  TELQUEL_INLINE void add_biases(const void* of_rows, const Input* of_tokens) {
+    TELQUEL_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec bias = in_register(load(static_cast<const Vec*>(of_rows) + r));
+      TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][r] =
+          fma(bias, load(of_tokens + t), sums[t][r]);
+    }
+  }
+
   TELQUEL_INLINE void reduce(bool first_segment, float* out) const {
     if constexpr (kRows == 4) {
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {

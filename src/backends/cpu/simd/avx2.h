@@ -105,6 +105,18 @@ inline Bits repeat_16_bytes(const uint8_t* p) {
   return reinterpret_cast<Bits>(
       _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
 }
+template <class Address>
+[[gnu::always_inline]] inline Bits load_quads(const Address& address) {
+  const std::byte *first = address(0), *second = address(1);
+  if (__builtin_constant_p(second - first) && second == first)
+    return repeat_16_bytes(reinterpret_cast<const uint8_t*>(first));
+  return reinterpret_cast<Bits>(
+      _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(second), reinterpret_cast<const __m128i*>(first)));
+}
+template <int kPicks>
+inline Vec shuffle_quads(Vec a, Vec b) {
+  return _mm256_shuffle_ps(a, b, kPicks);
+}
 inline Bits lookup_bytes(Bits table, Bits index) {
   return reinterpret_cast<Bits>(_mm256_shuffle_epi8(raw(table), raw(index)));
 }

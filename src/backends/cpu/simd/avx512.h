@@ -102,6 +102,19 @@ inline Bits alternate_lanes(Bits a, Bits b, int odd) {
 inline Bits repeat_16_bytes(const uint8_t* p) {
   return reinterpret_cast<Bits>(_mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))));
 }
+template <class Address>
+[[gnu::always_inline]] inline Bits load_quads(const Address& address) {
+  __m512i quads = raw(repeat_16_bytes(reinterpret_cast<const uint8_t*>(address(0))));
+  _Pragma("GCC unroll 3") for (int quad = 1; quad < 4; ++quad) {
+    quads = _mm512_mask_broadcast_i32x4(quads, static_cast<__mmask16>(15 << 4 * quad),
+                                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(address(quad))));
+  }
+  return reinterpret_cast<Bits>(quads);
+}
+template <int kPicks>
+inline Vec shuffle_quads(Vec a, Vec b) {
+  return _mm512_shuffle_ps(a, b, kPicks);
+}
 inline Bits lookup_bytes(Bits table, Bits index) {
   return reinterpret_cast<Bits>(_mm512_shuffle_epi8(raw(table), raw(index)));
 }

@@ -107,6 +107,14 @@ inline Bits alternate_lanes(Bits a, Bits b, int odd) {
 }
 
 inline Bits repeat_16_bytes(const uint8_t* p) { return vreinterpretq_u32_u8(vld1q_u8(p)); }
+template <class Address>
+inline Bits load_quads(const Address& address) {
+  return repeat_16_bytes(reinterpret_cast<const uint8_t*>(address(0)));
+}
+template <int kPicks>
+inline Vec shuffle_quads(Vec a, Vec b) {
+  return __builtin_shufflevector(a, b, kPicks & 3, kPicks >> 2 & 3, 4 + (kPicks >> 4 & 3), 4 + (kPicks >> 6));
+}
 inline Bits lookup_bytes(Bits table, Bits index) {
   return vreinterpretq_u32_u8(vqtbl1q_u8(as_bytes(table), as_bytes(index)));
 }

@@ -102,8 +102,20 @@ inline Bits repeat_16_bytes(const uint8_t* p) {
   return load_unaligned<Bits>(reinterpret_cast<const std::byte*>(p));
 }
 
+// Loads lanes 4q to 4q + 3, which are called a quad, from address(q).
+template <class Address>
+inline Bits load_quads(const Address& address) {
+  return repeat_16_bytes(reinterpret_cast<const uint8_t*>(address(0)));
+}
+
+// Within each quad, picks two lanes of `a` and then two of `b`, each by two bits of kPicks.
+template <int kPicks>
+inline Vec shuffle_quads(Vec a, Vec b) {
+  return __builtin_shufflevector(a, b, kPicks & 3, kPicks >> 2 & 3, 4 + (kPicks >> 4 & 3), 4 + (kPicks >> 6));
+}
+
 // Replaces each byte of `index`, which must be below 16, by that byte of `table`. In wider vectors, `table`
-// repeats every 16 bytes.
+// has 16 bytes for each quad.
 inline Bits lookup_bytes(Bits table, Bits index) {
   using Bytes = uint8_t __attribute__((vector_size(16)));
   auto bytes = reinterpret_cast<Bytes>(index);

@@ -1,0 +1,184 @@
+#pragma once
+
+#include "backends/cpu/kernels/quantised_int8.h"
+
+// The form that all of GGUF's block types are unpacked to, and the tools for unpacking them.
+//
+// A *run* is 32 adjacent columns of a row, and a *span* is one run for each SIMD lane. Four lanes make a
+// *quad*, which is what the cheap shuffles work within. A *chunk* is the least stretch of a row that is both
+// whole spans and whole blocks: 256 columns, or 512 on AVX-512.
+//
+// A block type is a struct with these members, and is the only code that knows the type's layout, which
+// tensor/blocks.cc describes:
+//
+//   kForm               see Form
+//   open(chunk, first)  unpacks the span whose lane 0 has the chunk's run number `first`
+
+namespace telquel::cpu::TELQUEL_BUILD::blocks {
+
+inline constexpr int kRunColumns = 32;
+inline constexpr int kRunSteps = kRunColumns / 4;
+inline constexpr int kQuads = kLanes / 4;
+inline constexpr int kSpanColumns = kRunColumns * kLanes;
+inline constexpr int kChunkColumns = max(256, kSpanColumns);
+inline constexpr int kChunkSpans = kChunkColumns / kSpanColumns;
+
+// Each weight is scale * (code - zero) - minimum.
+struct Span {
+  Bits codes[kRunSteps];  // a byte for each weight; step s has columns 4s to 4s + 3 of each run
+  Vec scale[2];           // for each part of a run
+  Vec minimum[2];
+};
+
+struct Form {
+  int bytes_in_256;  // the stored size of 256 weights
+  int zero = 0;
+  int parts = 1;  // 2 if each half of a run has its own scale
+  bool has_minimum = false;
+  // The integer products sum (code - centre) * input. That keeps a part's sum within the 16-bit accumulators
+  // of builds without kWideByteSums, if the difference is at most 16 * parts.
+  int centre = zero;
+  bool is_wide = false;  // the codes take a whole byte, and no centre makes them that small
+
+  constexpr int64_t chunk_bytes() const { return bytes_in_256 * kChunkColumns / 256; }
+};
+
+// Wide codes are unsigned where the int8 dot product needs that, and are otherwise signed.
+inline constexpr int kWideZero = kWideByteSums ? kByteOffset : 0;
+
+constexpr Form wide_form(int bytes_in_256, int parts = 1) {
+  return {.bytes_in_256 = bytes_in_256, .zero = kWideZero, .parts = parts, .is_wide = true};
+}
+
+using Bytes = uint8_t __attribute__((vector_size(sizeof(Vec))));
+using Signed = int32_t __attribute__((vector_size(sizeof(Vec))));
+using Halves = uint16_t __attribute__((vector_size(sizeof(Vec) / 2)));  // 16 bits for each lane
+
+inline constexpr uint32_t kEachByte = 0x01010101;
+
+TELQUEL_INLINE Bytes bytes(Bits bits) { return reinterpret_cast<Bytes>(bits); }
+TELQUEL_INLINE Bits from_signed_bytes(Bits codes) { return codes ^ kWideZero * kEachByte; }
+TELQUEL_INLINE Bits nibbles(Bits pairs, int which) { return pairs >> 4 * which & 15 * kEachByte; }
+TELQUEL_INLINE Vec widen_halves(Halves halves) {
+  return load_f16(reinterpret_cast<const std::byte*>(&halves));
+}
+
+// The vector of value(i) for i from 0.
+template <class Vector, int kCount, class Value>
+TELQUEL_INLINE Vector vector_of(const Value& value) {
+  if constexpr (kCount == 1) {
+    return Vector{value(0)};
+  } else if constexpr (kCount == 2) {
+    return Vector{value(0), value(1)};
+  } else if constexpr (kCount == 4) {
+    return Vector{value(0), value(1), value(2), value(3)};
+  } else if constexpr (kCount == 8) {
+    return Vector{value(0), value(1), value(2), value(3), value(4), value(5), value(6), value(7)};
+  } else {
+    return Vector{value(0), value(1), value(2),  value(3),  value(4),  value(5),  value(6),  value(7),
+                  value(8), value(9), value(10), value(11), value(12), value(13), value(14), value(15)};
+  }
+}
+
+// Returns a[kFirst], a[kFirst], b[kFirst], b[kFirst] in each quad.
+template <int kFirst>
+TELQUEL_INLINE Vec spread(Vec a, Vec b) {
+  return shuffle_quads<kFirst * 0x55>(a, b);
+}
+
+// As spread(), for an index that is a constant only once its loop is unrolled.
+TELQUEL_INLINE Bits spread(Bits a, Bits b, int index) {
+  const Vec x = as_floats(a), y = as_floats(b);
+  return as_bits(index == 0   ? spread<0>(x, y)
+                 : index == 1 ? spread<1>(x, y)
+                 : index == 2 ? spread<2>(x, y)
+                              : spread<3>(x, y));
+}
+
+// Transposes the 4 by 4 words of each quad.
+TELQUEL_INLINE void transpose(const Bits (&rows)[4], Bits* columns) {
+  TELQUEL_UNROLL for (int i = 0; i < 4; ++i) {
+    columns[i] = alternate_lanes(alternate_lanes(rows[0], rows[1], i % 2),
+                                 alternate_lanes(rows[2], rows[3], i % 2), i / 2);
+  }
+}
+
+// Given a bit for each column of a run, returns the byte of them that holds those of `step`, in all four
+// bytes of the lane. The step's bits are the upper four.
+TELQUEL_INLINE Bits bits_of_step(Bits bits, int step) {
+  return lookup_bytes(step % 2 == 0 ? bits << 4 : bits, (lane_numbers() % 4 * 4 + step / 2) * kEachByte);
+}
+inline constexpr uint32_t kStepBits = 0x80402010;  // the bit that each byte then has to look at
+
+#define TELQUEL_LAMBDA __attribute__((always_inline))
+
+// Loads the fields of a span whose blocks have kBlockRuns runs and kBlockBytes bytes. `at` is an offset
+// within a block, as a number or as a function of the run's number within its block.
+template <int kBlockRuns, int kBlockBytes>
+struct Fields {
+  const std::byte* chunk;
+  int first;
+
+  template <class Offset>
+  TELQUEL_INLINE const std::byte* address(int lane, const Offset& at) const {
+    const std::byte* block = chunk + (first + lane) / kBlockRuns * kBlockBytes;
+    if constexpr (requires { at(0); }) {
+      return block + at((first + lane) % kBlockRuns);
+    } else {
+      return block + at;
+    }
+  }
+
+  // Each lane's run number within its block.
+  TELQUEL_INLINE Bits runs() const { return (lane_numbers() + first) % kBlockRuns; }
+
+  // Gives each quad the 16 bytes that belong to its lane number `lane`.
+  template <class Offset>
+  TELQUEL_INLINE Bits quads(const Offset& at, int lane = 0) const {
+    return load_quads([&](int quad) TELQUEL_LAMBDA { return address(4 * quad + lane, at); });
+  }
+
+  // Gives each lane 16 bytes, as one word in each of four vectors.
+  template <class Offset>
+  TELQUEL_INLINE void words(const Offset& at, Bits* out) const {
+    transpose({quads(at, 0), quads(at, 1), quads(at, 2), quads(at, 3)}, out);
+  }
+
+  template <class Offset>
+  TELQUEL_INLINE Bits word(const Offset& at) const {
+    return vector_of<Bits, kLanes>([&](int lane)
+                                       TELQUEL_LAMBDA { return load<uint32_t>(address(lane, at)); });
+  }
+
+  // The four numbers of a quad are joined in a scalar register, as the vector units are the busy ones.
+  template <class Offset>
+  TELQUEL_INLINE Halves halves(const Offset& at) const {
+    return join([&](int quad) TELQUEL_LAMBDA {
+      uint64_t four = 0;
+      TELQUEL_UNROLL for (int i = 0; i < 4; ++i) four |= uint64_t{load<uint16_t>(address(4 * quad + i, at))}
+                                                         << 16 * i;
+      return four;
+    });
+  }
+
+  // Gives each quad four f16 of its block, for spread() to pick from.
+  TELQUEL_INLINE Vec four_f16(int at) const {
+    return widen_halves(join([&](int quad) TELQUEL_LAMBDA { return load<uint64_t>(address(4 * quad, at)); }));
+  }
+
+  // The block's scale, if that is the first or the last of the four f16 at `at`.
+  template <int kWhich = 0>
+  TELQUEL_INLINE Vec block_scale(int at = 0) const {
+    const Vec four = four_f16(at);
+    return spread<kWhich>(four, four);
+  }
+
+ private:
+  template <class Value>
+  TELQUEL_INLINE static Halves join(const Value& of_quad) {
+    using Longs = uint64_t __attribute__((vector_size(sizeof(Halves))));
+    return reinterpret_cast<Halves>(vector_of<Longs, kQuads>(of_quad));
+  }
+};
+
+}  // namespace telquel::cpu::TELQUEL_BUILD::blocks
