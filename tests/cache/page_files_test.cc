@@ -1,5 +1,6 @@
 #include "cache/page_files.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -92,6 +93,20 @@ TEST_F(PageFilesTest, TwoUsersOfAFolderReadOnlyWholeEntries) {
   const std::vector<int> numbers = held(PageFiles(folder_.path(), 0));
   EXPECT_GE(numbers.size(), 1);
   EXPECT_LE(numbers.size(), 5);
+}
+
+TEST_F(PageFilesTest, AnEntryThatCannotBeOpenedJustNowIsKept) {
+  PageFiles files(folder_.path(), 3 * kEntryBytes);
+  put(files, 1, 10);
+  const PageEntry entry(kPageBytes);
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit none{0, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+  const bool was_read = files.read(key(1), entry);
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
+  EXPECT_FALSE(was_read);
+  EXPECT_EQ(held(files), std::vector{1});
 }
 
 TEST_F(PageFilesTest, FoldersAndFilesArePrivate) {

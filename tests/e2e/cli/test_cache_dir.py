@@ -7,6 +7,7 @@ import pytest
 import tekken_files
 import telquel as package
 from cache_dirs import PROMPT, assert_run_resumes, entries
+from common import ROOT
 from serving import COMPLETIONS, serve
 
 
@@ -59,3 +60,25 @@ def test_a_folder_that_others_can_write_is_refused(load_error, model, tmp_path):
     tmp_path.chmod(0o777)
     assert "other users can write to" in load_error(model, "--cache-dir", tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_draft_model_has_entries_of_its_own(telquel, model, tmp_path):
+    def run(*options):
+        ids = ",".join(map(str, PROMPT))
+        return telquel("run", model, "--ids", ids, "-n", 8, "--temperature", 0, *options).stdout
+
+    draft = tekken_files.write_model(tmp_path / "draft", 2048)
+    cache = tmp_path / "cache"
+    expected = run("--cache-dir", cache)
+    own = set(entries(cache))
+    for _ in range(2):
+        assert run("--cache-dir", cache, "--draft", draft) == expected
+        assert len(set(entries(cache)) - own) == len(own) == 4
+
+
+def test_descriptions_from_standard_input_share_no_entry(telquel, model, tmp_path):
+    description = (ROOT / "examples/architectures/llama.json").read_text()
+    options = ("--ids", ",".join(map(str, PROMPT)), "--prefill-only", "--cache-dir", tmp_path)
+    for text, count in ((description, 4), (description, 4), (description.replace("silu", "gelu"), 8)):
+        telquel("run", model, *options, "--architecture", "/dev/stdin", stdin=text)
+        assert len(entries(tmp_path)) == count
