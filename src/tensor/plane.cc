@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "base/numbers.h"
@@ -30,9 +31,18 @@ uint64_t special_bits(DType dtype) {
   }
 }
 
+// Only a block's f16 scales can be NaN or infinite, and they then make each of its weights so.
+bool has_non_finite_block(std::span<const std::byte> blocks, const BlockLayout& layout) {
+  for (int64_t at = 0; at < std::ssize(blocks); at += layout.bytes) {
+    if (!std::isfinite(layout.weight(&blocks[at], 0))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool has_non_finite(std::span<const std::byte> numbers, DType dtype) {
+  if (is_block_type(dtype)) return has_non_finite_block(numbers, block_layout(dtype));
   const uint64_t mask = special_bits(dtype);
   if (mask == 0) return false;
   // Adding the lowest of the special bits carries into a number's top bit only if all of them are set.

@@ -76,6 +76,16 @@ TEST_P(BlockTest, TheLargestProductsDoNotSaturate) {
   }
 }
 
+TEST_P(BlockTest, ANanAfterTheLastRowIsNotRead) {
+  const Matrix sound = blocks(DType::kQ8_0, 4, 96);
+  const std::string nans(bytes_of(DType::kQ8_0, 6 * 96), '\xFF');
+  const Tensor both = store(
+      DType::kQ8_0, std::string(reinterpret_cast<const char*>(sound.codes.data), sound.codes.bytes) + nans);
+  EXPECT_FALSE(has_non_finite(sound.codes.extent(), DType::kQ8_0));
+  EXPECT_TRUE(has_non_finite(both.bytes, DType::kQ8_0));
+  expect_product(Matrix::dense(both, 10, 96).slice_rows(0, 4));
+}
+
 TEST_P(BlockTest, Embeddings) {
   for (const DType dtype : kBlockTypes) {
     SCOPED_TRACE(dtype_name(dtype));
@@ -83,13 +93,11 @@ TEST_P(BlockTest, Embeddings) {
   }
 }
 
-// As in a popular mix, the experts' three matrices have different types.
-TEST_P(BlockTest, Experts) {
+// Q4_K and Q4_1 share their packed inputs, and the other pairs of gate and up do not.
+TEST_P(BlockTest, ExpertsOfMixedTypes) {
   Experts op{.glu = {Activation::kSilu}};
-  for (int e = 0; e < 3; ++e) {
-    op.experts.push_back(
-        {blocks(DType::kQ4_K, 32, 256), blocks(DType::kIQ3_S, 32, 256), blocks(DType::kQ5_0, 9, 32)});
-  }
+  for (const DType up : {DType::kQ4_1, DType::kIQ3_S, DType::kQ6_K})
+    op.experts.push_back({blocks(DType::kQ4_K, 32, 256), blocks(up, 32, 256), blocks(DType::kQ5_0, 9, 32)});
   const ValueId routes = add(Route{Route::kSoftmax, 2, true}, {input(3, 1)}, 4);
   const ValueId x = exact_input(op.experts[0].gate);
   // Only the inputs of `down` are rounded, to int8 or to 16 bits.

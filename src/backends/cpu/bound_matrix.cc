@@ -25,8 +25,8 @@ int64_t BoundMatrix::decoded_bytes() const {
   return choice_.decodes_first ? 4 * (kStripRows * matrix_->cols + kLongestChunk) : 0;
 }
 
-// The kernels read past the end of a row of blocks that is not whole chunks. For the tensor's last rows that
-// might be unmapped memory or NaNs, so this points `product` at a copy of the strip that is followed by
+// The kernels read past the end of a row of blocks that is not whole chunks. After the matrix's last rows
+// there might be unmapped memory or NaNs, so this points `product` at a copy of the strip that is followed by
 // zeros.
 void BoundMatrix::pad_blocks(Product& product) const {
   const Plane& plane = matrix_->codes;
@@ -34,9 +34,10 @@ void BoundMatrix::pad_blocks(Product& product) const {
   const int64_t row_bytes = product.weights.row_bytes, start = product.first_row * row_bytes;
   const int64_t read =
       (product.rows - 1) * row_bytes + bytes_of(plane.dtype, round_up(matrix_->cols, multiple));
-  if (start + read <= plane.bytes) return;
+  const int64_t end = std::min(plane.bytes, (stored_.first_row + matrix_->rows) * row_bytes);
+  if (start + read <= end) return;
   std::byte* copy = reinterpret_cast<std::byte*>(product.workspace + 1) + decoded_bytes();
-  std::fill(std::copy(plane.data + start, plane.data + plane.bytes, copy), copy + read, std::byte{});
+  std::fill(std::copy(plane.data + start, plane.data + end, copy), copy + read, std::byte{});
   product.weights.codes = copy;
   product.first_row = 0;
 }

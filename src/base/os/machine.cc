@@ -114,6 +114,11 @@ void request_amx_permission() {
   constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack
   constexpr int64_t kTileData = 18;           // the XSAVE component that holds the tile registers
   if (::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) return;
+  if (errno == ENOSPC) {
+    fail(ErrorCode::kUnsupported,
+         "a thread of this process has a signal stack that is too small for AMX tiles; enlarge it, or choose "
+         "the instruction set avx512");
+  }
   fail(
       ErrorCode::kUnsupported,
       "the system refuses the use of AMX tiles ({}); they need Linux 5.16 or later, so upgrade or choose the "

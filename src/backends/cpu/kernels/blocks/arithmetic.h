@@ -9,8 +9,9 @@
 
 namespace telquel::cpu::TELQUEL_BUILD::blocks {
 
-// Returns a span's operand number `step`. Words are the even bytes of a vector of codes and then the odd
-// ones, less the centre. Bytes keep the centre, and the initial value of their sums makes up for it.
+// Returns a span's operand number `step`. As int16 (kInWords), those are a vector's even codes and then its
+// odd ones, minus the centre. As bytes, the codes are unchanged, and their sums start at -centre * (sum of
+// inputs).
 template <class Type, bool kInWords>
 TELQUEL_INLINE Bits operand(const Span& span, int step) {
   if constexpr (!kInWords) return span.codes[step];
@@ -33,7 +34,7 @@ TELQUEL_INLINE Vec bias(const Span& span, int part) {
   return fma(span.scale[part], splat(Type::kForm.centre), -span.minimum[part]);
 }
 
-// Base, with the sum of a part's inputs as one more extra input.
+// Base, with the sum of a part's inputs as one more extra input, like the `bsums` of ggml's Q8_K.
 template <class Base>
 struct Biased : Base {
   static constexpr int kInputSum = 2;
@@ -64,7 +65,8 @@ struct Arithmetic {
   static constexpr int kChunkInputs = kChunkSpans * kParts * kPartInputs;
   static constexpr bool kIsInt8 = !kInWords && sizeof(Input) == sizeof(Vec);
 
-  // Digits and words cut a row into the same segments, and give a token the same room.
+  // A few tokens are packed as int8 digits, and many as words. Both must cut a row into the same segments, or
+  // a token's bits would depend on its batch.
   static constexpr int64_t kSegmentChunks = (kIsInt8 ? 3072 : 1536) / kChunkColumns;
   static int64_t token_bytes(int64_t cols) {
     constexpr int64_t kChunkBytes = kChunkSpans * (kRunSteps + 3 * kParts) * (kIsInt8 ? 1 : 2) * sizeof(Vec);

@@ -18,9 +18,8 @@ struct GridFields : LargeFields<kBytes> {
     _Pragma("GCC unroll 1") for (int lane = 0; lane < kLanes; ++lane) {
       const auto pair = [&](int i) TELQUEL_LAMBDA {
         using Pair = uint64_t __attribute__((vector_size(16)));
-        const int first = (this->first + lane) % 8 * 4 + i;
-        store(&runs[lane][i],
-              Pair{eight(this->address(lane, 0), first), eight(this->address(lane, 0), first + 1)});
+        const int at = (this->first + lane) % 8 * 4 + i;
+        store(&runs[lane][i], Pair{eight(this->address(lane, 0), at), eight(this->address(lane, 0), at + 1)});
       };
       pair(0);
       pair(2);
@@ -164,7 +163,8 @@ struct Iq3S {
   }
 };
 
-// Turns an IQ1 type's grid values into eighths, shifted up by one, or down where bit 0 of `down` is set.
+// An IQ1 weight is a grid value plus or minus 1/8. This returns 8 * value + 1, or - 1 where bit 0 of `down`
+// is set.
 TELQUEL_INLINE Bits shifted_eighths(Bits values, Bits down) {
   const Bits shift = -(down & 1) | kEachByte;
   return from_signed_bytes(reinterpret_cast<Bits>(bytes(values << 3 & 0xF8 * kEachByte) + bytes(shift)));

@@ -42,7 +42,7 @@ struct Q2K {
 
   TELQUEL_INLINE static Span open(const std::byte* chunk, int first) {
     const LargeFields<84> fields{chunk, first};
-    const Vec units = fields.four_f16(76);
+    const Vec units = fields.four_f16(76);  // the block ends with its two f16 scales
     Span span{};
     TELQUEL_UNROLL for (int part = 0; part < 2; ++part) {
       const Bits pair = byte_of(fields.quads(0), 2 * fields.runs() + part);
@@ -55,7 +55,7 @@ struct Q2K {
 };
 
 struct Q3K {
-  static constexpr Form kForm{.bytes_in_256 = 110, .zero = 4, .parts = 2};
+  static constexpr Form kForm{.bytes_in_256 = 110, .centre = 4, .parts = 2};
 
   TELQUEL_INLINE static Span open(const std::byte* chunk, int first) {
     const LargeFields<110> fields{chunk, first};
@@ -77,13 +77,13 @@ struct Q3K {
 template <int kBits>
 struct WithMinimumK {
   static constexpr int kBytes = 16 + 32 * kBits;
-  static constexpr Form kForm{.bytes_in_256 = kBytes, .has_minimum = true, .centre = kBits == 4 ? 0 : 16};
+  static constexpr Form kForm{.bytes_in_256 = kBytes, .centre = kBits == 4 ? 0 : 16, .has_minimum = true};
 
   TELQUEL_INLINE static Span open(const std::byte* chunk, int first) {
     const LargeFields<kBytes> fields{chunk, first};
     const Bits runs = fields.runs(), late = runs / 4;
-    // The three bytes that a run's scale and minimum can come from, and the shifts that bring their low four
-    // bits and their high two bits into place.
+    // Unpacks the 6-bit scale and minimum of every run at once. `three` has the three bytes that they can
+    // come from, and the shifts bring their low four bits and their high two bits into place.
     const Bits three = lookup_bytes(fields.quads(0), runs % 4 * kEachByte + 0x000C0804);
     const Bits scale = (three >> 16 * late & 15) | (three >> 2 * late & 48);
     const Bits minimum = (three >> (8 + 12 * late) & 15) | (three >> (8 + 2 * late) & 48);
@@ -102,7 +102,7 @@ struct WithMinimumK {
 };
 
 struct Q6K {
-  static constexpr Form kForm{.bytes_in_256 = 210, .zero = 32, .parts = 2};
+  static constexpr Form kForm{.bytes_in_256 = 210, .centre = 32, .parts = 2};
 
   TELQUEL_INLINE static Span open(const std::byte* chunk, int first) {
     const LargeFields<210> fields{chunk, first};

@@ -6,8 +6,7 @@
 // ../matmul.h, so a token's bits do not depend on the code path:
 //
 //   up to 8 tokens   stream           Each span is unpacked to registers, where it meets every token.
-//   more             through_panels   As for the other weight formats. Only to_panel() is compiled for each
-//   type.
+//   more             through_panels   The strip is unpacked once, to a buffer that all tokens read.
 //
 // A row is read in whole chunks. If it ends within one, the blocks that follow it are multiplied by zeros.
 
@@ -51,7 +50,7 @@ struct Unpacker {
 template <class Type, bool kInWords>
 inline constexpr Unpacker kUnpacker{Type::kForm, to_panel<Type, kInWords>};
 
-// A strip whose blocks, in the sense of ../matmul.h, are chunks.
+// through_panels() calls its unit of columns a block. Here that is a chunk, and not one of GGUF's blocks.
 template <class A>
 struct ChunkStrip : Segments {
   using Math = typename A::Math;
@@ -113,9 +112,9 @@ TELQUEL_INLINE void add_chunk(const std::byte* chunk, const typename A::Input* x
   }
 }
 
-// Multiplies a few tokens by four ranges of `rows` consecutive rows, which start `apart` rows from each
-// other. As in stream_runs(), they are read side by side, so the inputs come from the L2 cache only once for
-// four rows. kMostTokens is 1 or kMostStreamedTokens.
+// Computes rows r, r + apart, r + 2 * apart and r + 3 * apart together, for `rows` values of r. The inputs
+// then come from the L2 cache only once for four rows. With apart = 0, this computes each leftover row four
+// times. So few tokens are never split between calls, so product.tokens is also the number that were packed.
 template <class Type, class A, int kMostTokens>
 void stream(const Segments& strip, int64_t first_row, int64_t rows, int64_t apart) {
   constexpr int64_t kChunkBytes = Type::kForm.chunk_bytes();

@@ -30,10 +30,8 @@ struct Linear {
   static constexpr int kScaleBytes = kMinimum ? 4 : 2;
   static constexpr int kBytes = kScaleBytes + 4 * kBits;
   static constexpr int kMiddle = 1 << (kBits - 1);
-  static constexpr Form kForm{.bytes_in_256 = 8 * kBytes,
-                              .zero = kMinimum ? 0 : kMiddle,
-                              .has_minimum = kMinimum,
-                              .centre = kMinimum && kBits == 4 ? 0 : kMiddle};
+  static constexpr Form kForm{
+      .bytes_in_256 = 8 * kBytes, .centre = kMinimum && kBits == 4 ? 0 : kMiddle, .has_minimum = kMinimum};
 
   TELQUEL_INLINE static Span open(const std::byte* chunk, int first) {
     const Fields<1, kBytes> fields{chunk, first};
@@ -79,11 +77,12 @@ struct Iq4Nl {
 // The FP4 types' codes are twice the weight, plus 16, and their scales are halved to match.
 
 struct Mxfp4 {
-  static constexpr Form kForm{.bytes_in_256 = 8 * 17, .zero = 16};
+  static constexpr Form kForm{.bytes_in_256 = 8 * 17, .centre = 16};
 
   TELQUEL_INLINE static Span open(const std::byte* chunk, int first) {
     const Fields<1, 17> fields{chunk, first};
     const Halves exponents = fields.halves(0) & 0xFF, one = Halves{} + 1;
+    // The scale is 2^(e - 128). The two exponents for which that is subnormal give 0.
     const Halves of_half = (exponents > one ? exponents : one) - one;
     Span span{.scale = {as_floats(load_u16(&of_half) << 23)}};
     unpack_nibbles(fields, 1, span);
@@ -93,7 +92,7 @@ struct Mxfp4 {
 };
 
 struct Nvfp4 {
-  static constexpr Form kForm{.bytes_in_256 = 4 * 36, .zero = 16, .parts = 2};
+  static constexpr Form kForm{.bytes_in_256 = 4 * 36, .centre = 16, .parts = 2};
 
   TELQUEL_INLINE static Span open(const std::byte* chunk, int first) {
     const Fields<2, 36> fields{chunk, first};

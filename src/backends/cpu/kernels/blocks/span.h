@@ -4,9 +4,14 @@
 
 // The form that all of GGUF's block types are unpacked to, and the tools for unpacking them.
 //
-// A *run* is 32 adjacent columns of a row, and a *span* is one run for each SIMD lane. Four lanes make a
-// *quad*, which is what the cheap shuffles work within. A *chunk* is the least stretch of a row that is both
-// whole spans and whole blocks: 256 columns, or 512 on AVX-512.
+// ggml spreads one block across a vector. Here each 32-bit lane has its own 32 adjacent columns, such as one
+// block of Q4_0 or one sub-block of Q4_K, so the scales apply lane by lane. The terms are:
+//
+//   run     those 32 columns
+//   part    the columns of a run that share a scale: all of it, or half of it
+//   span    one run for each lane of a vector
+//   quad    four lanes, or 128 bits, which is what the cheap shuffles work within
+//   chunk   the columns that a kernel takes at a time: 256, or 512 on AVX-512
 //
 // A block type is a struct with these members, and is the only code that knows the type's layout, which
 // tensor/blocks.cc describes:
@@ -22,8 +27,9 @@ inline constexpr int kQuads = kLanes / 4;
 inline constexpr int kSpanColumns = kRunColumns * kLanes;
 inline constexpr int kChunkColumns = max(256, kSpanColumns);
 inline constexpr int kChunkSpans = kChunkColumns / kSpanColumns;
+static_assert(kLongestChunk % kChunkColumns == 0);
 
-// Each weight is scale * (code - zero) - minimum.
+// Each weight is scale * (code - centre), or scale * code - minimum in a type that has minimums.
 struct Span {
   Bits codes[kRunSteps];  // a byte for each weight; step s has columns 4s to 4s + 3 of each run
   Vec scale[2];           // for each part of a run
@@ -32,22 +38,22 @@ struct Span {
 
 struct Form {
   int bytes_in_256;  // the stored size of 256 weights
-  int zero = 0;
-  int parts = 1;  // 2 if each half of a run has its own scale
+  // The integer products sum (code - centre) * input. If |code - centre| is at most 16 * parts, a part's sum
+  // fits the 16-bit accumulators of builds without kWideByteSums. With minimums, bias() adds the centre back.
+  int centre = 0;
+  int parts = 1;
   bool has_minimum = false;
-  // The integer products sum (code - centre) * input. That keeps a part's sum within the 16-bit accumulators
-  // of builds without kWideByteSums, if the difference is at most 16 * parts.
-  int centre = zero;
-  bool is_wide = false;  // the codes take a whole byte, and no centre makes them that small
+  bool is_wide = false;  // the weights span all of int8, as in Q8_0, so they exceed that bound
 
   constexpr int64_t chunk_bytes() const { return bytes_in_256 * kChunkColumns / 256; }
 };
 
-// Wide codes are unsigned where the int8 dot product needs that, and are otherwise signed.
+// VNNI multiplies unsigned by signed bytes, so there the wide codes are int8 plus 128. Elsewhere they are
+// int8.
 inline constexpr int kWideZero = kWideByteSums ? kByteOffset : 0;
 
 constexpr Form wide_form(int bytes_in_256, int parts = 1) {
-  return {.bytes_in_256 = bytes_in_256, .zero = kWideZero, .parts = parts, .is_wide = true};
+  return {.bytes_in_256 = bytes_in_256, .centre = kWideZero, .parts = parts, .is_wide = true};
 }
 
 using Bytes = uint8_t __attribute__((vector_size(sizeof(Vec))));
@@ -103,12 +109,12 @@ TELQUEL_INLINE void transpose(const Bits (&rows)[4], Bits* columns) {
   }
 }
 
-// Given a bit for each column of a run, returns the byte of them that holds those of `step`, in all four
-// bytes of the lane. The step's bits are the upper four.
+// `bits` has one bit for each column of a run. Byte i of the result & kStepBits is not zero if the bit of
+// column 4 * step + i is set.
 TELQUEL_INLINE Bits bits_of_step(Bits bits, int step) {
   return lookup_bytes(step % 2 == 0 ? bits << 4 : bits, (lane_numbers() % 4 * 4 + step / 2) * kEachByte);
 }
-inline constexpr uint32_t kStepBits = 0x80402010;  // the bit that each byte then has to look at
+inline constexpr uint32_t kStepBits = 0x80402010;
 
 #define TELQUEL_LAMBDA __attribute__((always_inline))
 
@@ -132,7 +138,7 @@ struct Fields {
   // Each lane's run number within its block.
   TELQUEL_INLINE Bits runs() const { return (lane_numbers() + first) % kBlockRuns; }
 
-  // Gives each quad the 16 bytes that belong to its lane number `lane`.
+  // Gives quad q the 16 bytes at `at` for the run of lane 4q + `lane`.
   template <class Offset>
   TELQUEL_INLINE Bits quads(const Offset& at, int lane = 0) const {
     return load_quads([&](int quad) TELQUEL_LAMBDA { return address(4 * quad + lane, at); });
@@ -161,12 +167,13 @@ struct Fields {
     });
   }
 
-  // Gives each quad four f16 of its block, for spread() to pick from.
+  // Gives each quad 8 bytes of its block, as four f16, from which spread() picks the block's scales. Callers
+  // choose `at` so that the load stays within the block.
   TELQUEL_INLINE Vec four_f16(int at) const {
     return widen_halves(join([&](int quad) TELQUEL_LAMBDA { return load<uint64_t>(address(4 * quad, at)); }));
   }
 
-  // The block's scale, if that is the first or the last of the four f16 at `at`.
+  // The block's scale, which is number kWhich of the four f16 at `at`.
   template <int kWhich = 0>
   TELQUEL_INLINE Vec block_scale(int at = 0) const {
     const Vec four = four_f16(at);

@@ -8,7 +8,8 @@
 
 namespace telquel::cpu::TELQUEL_BUILD::blocks {
 
-// Returns action<Type, kTuned>(). A type that is not tuned has no code of its own but to_panel().
+// Returns action<Type, kTuned>(). The tuned types get a stream() of their own, and the others always
+// go through panels.
 template <class Action>
 TELQUEL_INLINE auto with_type(DType dtype, const Action& action) {
   // clang-format off
@@ -54,8 +55,8 @@ const MatrixKernel* kernel() {
   static constexpr auto kMultiply = [](const Product& product) {
     Streamer few = nullptr;
     if constexpr (kTuned) few = stream<Type, Few, kMostStreamedTokens>;
-    // Decoding with int16 inputs is barely limited by memory, so there the loop over tokens is worth leaving
-    // out.
+    // With int16 inputs, decoding is close to being limited by arithmetic, so one token gets its own copy of
+    // the code, without the loop over tokens.
     if constexpr (kTuned && !Few::kIsInt8) few = product.tokens == 1 ? stream<Type, Few, 1> : few;
     multiply<Many>(product, kUnpacker<Type, Many::kInWords>, few);
   };
