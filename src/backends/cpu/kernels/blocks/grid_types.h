@@ -11,18 +11,19 @@ TELQUEL_INLINE uint32_t u8_at(const std::byte* p) { return load<uint8_t>(p); }
 
 template <int kBytes>
 struct GridFields : LargeFields<kBytes> {
-  // Fills the span's codes. eight(block, i) returns the grid's values for columns 8i to 8i + 7 of a block.
+  // Fills the span's codes. eight(block, run, i) returns the grid's values for columns 8i to 8i + 7 of a run.
   template <class Eight>
   TELQUEL_INLINE void look_up(const Eight& eight, Span& span) const {
-    uint64_t runs[kLanes][4];
-    _Pragma("GCC unroll 1") for (int lane = 0; lane < kLanes; ++lane) {
-      const auto pair = [&](int i) TELQUEL_LAMBDA {
-        using Pair = uint64_t __attribute__((vector_size(16)));
-        const int at = (this->first + lane) % 8 * 4 + i;
-        store(&runs[lane][i], Pair{eight(this->address(lane, 0), at), eight(this->address(lane, 0), at + 1)});
-      };
-      pair(0);
-      pair(2);
+    using Pair = uint64_t __attribute__((vector_size(16)));
+    constexpr int kBlockLanes = min(8, kLanes);
+    Pair runs[kLanes][2];
+    for (int done = 0; done < kLanes; done += kBlockLanes) {
+      const std::byte* block = this->address(done, 0);
+      _Pragma("GCC unroll 1") for (int64_t lane = 0; lane < kBlockLanes; ++lane) {
+        const int64_t run = this->first + lane;
+        runs[done + lane][0] = Pair{eight(block, run, 0), eight(block, run, 1)};
+        runs[done + lane][1] = Pair{eight(block, run, 2), eight(block, run, 3)};
+      }
     }
     const Fields<1, sizeof runs[0]> values{reinterpret_cast<const std::byte*>(runs), 0};
     values.words(0, span.codes);
@@ -72,11 +73,9 @@ struct Iq2Xxs {
     const GridFields<66> fields{chunk, first};
     const Bits word = fields.run_word(6, 8);
     Span span{.scale = {odd_multiple(fields.block_scale() / 8, word >> 28)}};
-    fields.look_up(
-        [](const std::byte* block, int i) {
-          return load<uint64_t>(kIq2XxsGrid.points[u8_at(block + 2 + i / 4 * 8 + i % 4)]);
-        },
-        span);
+    fields.look_up([](const std::byte* block, int64_t run,
+                      int i) { return load<uint64_t>(kIq2XxsGrid.points[u8_at(block + 2 + run * 8 + i)]); },
+                   span);
     apply_signs(packed_signs(word), span);
     return span;
   }
@@ -91,8 +90,8 @@ struct Iq2Xs {
     Span span{.scale = {odd_multiple(unit, fields.last_nibbles(8, 0)),
                         odd_multiple(unit, fields.last_nibbles(8, 1))}};
     fields.look_up(
-        [](const std::byte* block, int i) {
-          return load<uint64_t>(kIq2XsGrid.points[load<uint16_t>(block + 2 + 2 * i) & 511]);
+        [](const std::byte* block, int64_t run, int i) {
+          return load<uint64_t>(kIq2XsGrid.points[load<uint16_t>(block + 2 + 8 * run + 2 * i) & 511]);
         },
         span);
     const auto two = [&](int at) TELQUEL_LAMBDA {
@@ -113,9 +112,9 @@ struct Iq2S {
     Span span{.scale = {odd_multiple(unit, fields.last_nibbles(8, 0)),
                         odd_multiple(unit, fields.last_nibbles(8, 1))}};
     fields.look_up(
-        [](const std::byte* block, int i) {
-          const uint32_t high = u8_at(block + 66 + i / 4) >> i % 4 * 2 & 3;
-          return load<uint64_t>(kIq2SGrid.points[u8_at(block + 2 + i) | high << 8]);
+        [](const std::byte* block, int64_t run, int i) {
+          const uint32_t high = u8_at(block + 66 + run) >> i * 2 & 3;
+          return load<uint64_t>(kIq2SGrid.points[u8_at(block + 2 + 4 * run + i) | high << 8]);
         },
         span);
     apply_signs(fields.run_word(34, 4), span);
@@ -135,9 +134,9 @@ struct Iq3Xxs {
     const Bits word = fields.run_word(66, 4);
     Span span{.scale = {odd_multiple(fields.block_scale() / 4, word >> 28)}};
     fields.look_up(
-        [](const std::byte* block, int i) {
-          return two_points(kIq3XxsGrid.points[u8_at(block + 2 + 2 * i)],
-                            kIq3XxsGrid.points[u8_at(block + 3 + 2 * i)]);
+        [](const std::byte* block, int64_t run, int i) {
+          return two_points(kIq3XxsGrid.points[u8_at(block + 2 + 8 * run + 2 * i)],
+                            kIq3XxsGrid.points[u8_at(block + 3 + 8 * run + 2 * i)]);
         },
         span);
     apply_signs(packed_signs(word), span);
@@ -152,10 +151,10 @@ struct Iq3S {
     const GridFields<110> fields{chunk, first};
     Span span{.scale = {odd_multiple(fields.block_scale(), fields.last_nibbles(4, 0))}};
     fields.look_up(
-        [](const std::byte* block, int i) {
-          const uint32_t high = u8_at(block + 66 + i / 4) >> i % 4 * 2;
-          return two_points(kIq3SGrid.points[u8_at(block + 2 + 2 * i) | (high & 1) << 8],
-                            kIq3SGrid.points[u8_at(block + 3 + 2 * i) | (high & 2) << 7]);
+        [](const std::byte* block, int64_t run, int i) {
+          const uint32_t high = u8_at(block + 66 + run) >> i * 2;
+          return two_points(kIq3SGrid.points[u8_at(block + 2 + 8 * run + 2 * i) | (high & 1) << 8],
+                            kIq3SGrid.points[u8_at(block + 3 + 8 * run + 2 * i) | (high & 2) << 7]);
         },
         span);
     apply_signs(fields.run_word(74, 4), span);
@@ -178,9 +177,9 @@ struct Iq1S {
     const Bits top = byte_of(fields.quads(34), 2 * fields.runs() + 1);
     Span span{.scale = {odd_multiple(fields.block_scale() / 8, top >> 4 & 7)}};
     fields.look_up(
-        [](const std::byte* block, int i) {
-          const uint32_t high = load<uint16_t>(block + 34 + i / 4 * 2) >> i % 4 * 3 & 7;
-          return load<uint64_t>(kIq1Grid.points[u8_at(block + 2 + i) | high << 8]);
+        [](const std::byte* block, int64_t run, int i) {
+          const uint32_t high = load<uint16_t>(block + 34 + run * 2) >> i * 3 & 7;
+          return load<uint64_t>(kIq1Grid.points[u8_at(block + 2 + 4 * run + i) | high << 8]);
         },
         span);
     TELQUEL_UNROLL for (Bits& codes : span.codes) codes = shifted_eighths(codes, top >> 7);
@@ -200,9 +199,9 @@ struct Iq1M {
     const Bits scales = (runs < 4 ? low : high) >> (runs / 2 % 2 * 16 + runs % 2 * 6);
     Span span{.scale = {odd_multiple(unit, scales & 7), odd_multiple(unit, scales >> 3 & 7)}};
     fields.look_up(
-        [](const std::byte* block, int i) {
-          return load<uint64_t>(
-              kIq1Grid.points[u8_at(block + i) | (u8_at(block + 32 + i / 2) >> i % 2 * 4 & 7) << 8]);
+        [](const std::byte* block, int64_t run, int i) {
+          return load<uint64_t>(kIq1Grid.points[u8_at(block + 4 * run + i) |
+                                                (u8_at(block + 32 + 2 * run + i / 2) >> i % 2 * 4 & 7) << 8]);
         },
         span);
     const Bits downs = fields.run_word(32, 2);

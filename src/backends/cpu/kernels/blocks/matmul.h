@@ -160,11 +160,11 @@ void stream(const Segments& strip, int64_t first_row, int64_t rows, int64_t apar
 
 using Streamer = void (*)(const Segments& strip, int64_t first_row, int64_t rows, int64_t apart);
 
-// A is the Arithmetic of panels. `few` is null for a type that takes even one token through a panel.
+// A is the Arithmetic of panels.
 template <class A>
 [[gnu::noinline]] void multiply(const Product& product, const Unpacker& type, Streamer few) {
   const ChunkStrip<A> strip(product, type);
-  if (few == nullptr || product.packed_tokens > kMostStreamedTokens) return through_panels(strip);
+  if (product.packed_tokens > kMostStreamedTokens) return through_panels(strip);
   const int64_t quarter = product.rows / 4;
   few(strip, 0, quarter, quarter);
   if (const int64_t left = product.rows % 4; left > 0) few(strip, 4 * quarter, left, 0);

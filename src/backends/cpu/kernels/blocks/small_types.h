@@ -40,8 +40,10 @@ struct Linear {
     unpack_nibbles(fields, kBytes - 16, span);
     if constexpr (kBits == 5) {
       const Bits fifth = fields.word(kScaleBytes);
+      const Bytes sixteen =
+          in_register(Bytes{} + 16);  // against a constant, GCC misses that this is a minimum
       TELQUEL_UNROLL for (int step = 0; step < kRunSteps; ++step) {
-        const Bytes bit = bytes(bits_of_step(fifth, step) & kStepBits), sixteen = Bytes{} + 16;
+        const Bytes bit = bytes(bits_of_step(fifth, step) & kStepBits);
         span.codes[step] |= reinterpret_cast<Bits>(bit < sixteen ? bit : sixteen);
       }
     }

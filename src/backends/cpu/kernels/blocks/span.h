@@ -23,7 +23,6 @@ namespace telquel::cpu::TELQUEL_BUILD::blocks {
 
 inline constexpr int kRunColumns = 32;
 inline constexpr int kRunSteps = kRunColumns / 4;
-inline constexpr int kQuads = kLanes / 4;
 inline constexpr int kSpanColumns = kRunColumns * kLanes;
 inline constexpr int kChunkColumns = max(256, kSpanColumns);
 inline constexpr int kChunkSpans = kChunkColumns / kSpanColumns;
@@ -69,20 +68,19 @@ TELQUEL_INLINE Vec widen_halves(Halves halves) {
   return load_f16(reinterpret_cast<const std::byte*>(&halves));
 }
 
-// The vector of value(i) for i from 0.
-template <class Vector, int kCount, class Value>
-TELQUEL_INLINE Vector vector_of(const Value& value) {
-  if constexpr (kCount == 1) {
-    return Vector{value(0)};
-  } else if constexpr (kCount == 2) {
-    return Vector{value(0), value(1)};
-  } else if constexpr (kCount == 4) {
-    return Vector{value(0), value(1), value(2), value(3)};
-  } else if constexpr (kCount == 8) {
-    return Vector{value(0), value(1), value(2), value(3), value(4), value(5), value(6), value(7)};
+// Returns the vector whose 64-bit pieces are piece(0), piece(1) and so on.
+template <class Vector, class Piece>
+TELQUEL_INLINE Vector join(const Piece& piece) {
+  using Pieces [[gnu::vector_size(sizeof(Vector))]] = uint64_t;
+  if constexpr (sizeof(Vector) == 8) {
+    return reinterpret_cast<Vector>(Pieces{piece(0)});
+  } else if constexpr (sizeof(Vector) == 16) {
+    return reinterpret_cast<Vector>(Pieces{piece(0), piece(1)});
+  } else if constexpr (sizeof(Vector) == 32) {
+    return reinterpret_cast<Vector>(Pieces{piece(0), piece(1), piece(2), piece(3)});
   } else {
-    return Vector{value(0), value(1), value(2),  value(3),  value(4),  value(5),  value(6),  value(7),
-                  value(8), value(9), value(10), value(11), value(12), value(13), value(14), value(15)};
+    return reinterpret_cast<Vector>(
+        Pieces{piece(0), piece(1), piece(2), piece(3), piece(4), piece(5), piece(6), piece(7)});
   }
 }
 
@@ -150,27 +148,21 @@ struct Fields {
     transpose({quads(at, 0), quads(at, 1), quads(at, 2), quads(at, 3)}, out);
   }
 
+  // These give each lane 32 or 16 bits.
   template <class Offset>
   TELQUEL_INLINE Bits word(const Offset& at) const {
-    return vector_of<Bits, kLanes>([&](int lane)
-                                       TELQUEL_LAMBDA { return load<uint32_t>(address(lane, at)); });
+    return gather<Bits, uint32_t>(at);
   }
-
-  // The four numbers of a quad are joined in a scalar register, as the vector units are the busy ones.
   template <class Offset>
   TELQUEL_INLINE Halves halves(const Offset& at) const {
-    return join([&](int quad) TELQUEL_LAMBDA {
-      uint64_t four = 0;
-      TELQUEL_UNROLL for (int i = 0; i < 4; ++i) four |= uint64_t{load<uint16_t>(address(4 * quad + i, at))}
-                                                         << 16 * i;
-      return four;
-    });
+    return gather<Halves, uint16_t>(at);
   }
 
   // Gives each quad 8 bytes of its block, as four f16, from which spread() picks the block's scales. Callers
   // choose `at` so that the load stays within the block.
   TELQUEL_INLINE Vec four_f16(int at) const {
-    return widen_halves(join([&](int quad) TELQUEL_LAMBDA { return load<uint64_t>(address(4 * quad, at)); }));
+    return widen_halves(
+        join<Halves>([&](int quad) TELQUEL_LAMBDA { return load<uint64_t>(address(4 * quad, at)); }));
   }
 
   // The block's scale, which is number kWhich of the four f16 at `at`.
@@ -181,10 +173,17 @@ struct Fields {
   }
 
  private:
-  template <class Value>
-  TELQUEL_INLINE static Halves join(const Value& of_quad) {
-    using Longs = uint64_t __attribute__((vector_size(sizeof(Halves))));
-    return reinterpret_cast<Halves>(vector_of<Longs, kQuads>(of_quad));
+  // The lanes are joined 64 bits at a time in scalar registers, as the vector units are the busy ones.
+  template <class Vector, class Lane, class Offset>
+  TELQUEL_INLINE Vector gather(const Offset& at) const {
+    constexpr int kTogether = 8 / sizeof(Lane);
+    return join<Vector>([&](int index) TELQUEL_LAMBDA {
+      uint64_t lanes = 0;
+      TELQUEL_UNROLL for (int i = 0; i < kTogether; ++i) lanes |=
+          uint64_t{load<Lane>(address(kTogether * index + i, at))} << 8 * sizeof(Lane) * i;
+      asm("" : "+r"(lanes));  // or the compiler would do this with vectors after all
+      return lanes;
+    });
   }
 };
 

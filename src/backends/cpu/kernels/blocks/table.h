@@ -8,8 +8,8 @@
 
 namespace telquel::cpu::TELQUEL_BUILD::blocks {
 
-// Returns action<Type, kTuned>(). The tuned types get a stream() of their own, and the others always
-// go through panels.
+// Returns action<Type, kTuned>(). A tuned type gets more copies of stream(): for int8 inputs, and for one
+// token.
 template <class Action>
 TELQUEL_INLINE auto with_type(DType dtype, const Action& action) {
   // clang-format off
@@ -42,10 +42,9 @@ TELQUEL_INLINE auto with_type(DType dtype, const Action& action) {
 
 // Few is the Arithmetic of stream(), and Many that of panels. Types that share this function share their
 // packed input.
-template <class Few, class Many, int kCentre, bool kStreams>
+template <class Few, class Many, int kCentre>
 void pack(const PackJob& job) {
-  kStreams&& job.tokens <= kMostStreamedTokens ? Few::pack(job, kCentre, true)
-                                               : Many::pack(job, kCentre, false);
+  job.tokens <= kMostStreamedTokens ? Few::pack(job, kCentre, true) : Many::pack(job, kCentre, false);
 }
 
 template <class Type, bool kTuned, class FewMath, class ManyMath>
@@ -53,8 +52,7 @@ const MatrixKernel* kernel() {
   using Few = Arithmetic<FewMath, Type::kForm.parts, Type::kForm.has_minimum>;
   using Many = Arithmetic<ManyMath, Type::kForm.parts, Type::kForm.has_minimum>;
   static constexpr auto kMultiply = [](const Product& product) {
-    Streamer few = nullptr;
-    if constexpr (kTuned) few = stream<Type, Few, kMostStreamedTokens>;
+    Streamer few = stream<Type, Few, kMostStreamedTokens>;
     // With int16 inputs, decoding is close to being limited by arithmetic, so one token gets its own copy of
     // the code, without the loop over tokens.
     if constexpr (kTuned && !Few::kIsInt8) few = product.tokens == 1 ? stream<Type, Few, 1> : few;
@@ -62,7 +60,7 @@ const MatrixKernel* kernel() {
   };
   static constexpr MatrixKernel kKernel{.arithmetic = FewMath::kName,
                                         .packed_bytes = Many::token_bytes,
-                                        .pack = pack<Few, Many, Type::kForm.centre, kTuned>,
+                                        .pack = pack<Few, Many, Type::kForm.centre>,
                                         .multiply = kMultiply,
                                         .column_multiple = kChunkColumns};
   return &kKernel;
