@@ -1,8 +1,8 @@
 #include "tensor/blocks.h"
 
-#include <algorithm>
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "backends/product_harness.h"
 #include "base/numbers.h"
@@ -66,13 +66,17 @@ TEST_P(BlockTest, SlicesFactorsAndSeveralStrips) {
 TEST_P(BlockTest, TheLargestProductsDoNotSaturate) {
   for (const DType dtype : kBlockTypes) {
     SCOPED_TRACE(dtype_name(dtype));
+    int tried = 0;
     for (const char fill : {'\0', '\x77', '\x80', '\xFF'}) {
       const Matrix matrix = blocks(dtype, 2, 256, fill);
-      if (std::ranges::count(matrix.decoded_row(0), 0.0F) == matrix.cols) continue;
+      const std::vector<float> row = matrix.decoded_row(0);
+      if (std::accumulate(row.begin(), row.begin() + 32, 0.0) == 0) continue;
+      ++tried;
       const float value = GetParam().cooperative_matrices || GetParam().allow_int8 ? 1 : 32511 * 0x1p-14F;
       const ValueId x = input_of(matrix.cols, [&](int64_t col) { return col < 32 ? value : 0; });
       expect_agreement(add(Linear{matrix}, {x}, 2), 7, kProductTolerance);
     }
+    EXPECT_GT(tried, 0);
   }
 }
 
