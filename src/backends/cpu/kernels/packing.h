@@ -43,6 +43,35 @@ class Packer {
     }
   }
 
+  static void convert(const PackJob& job, Strided<typename Math::Input> out) {
+    for (int64_t start = 0; start < job.cols; start += kBlock) {
+      const float* block = job.x + start;
+      int64_t count = job.cols - start;
+      float ordered[kBlock];
+      if (!kColumns.in_order || job.order != nullptr) {
+        gather(job, start, ordered);
+        block = ordered;
+        count = kBlock;
+      }
+      for (int step = 0; step < kSteps; ++step, out.data += out.stride)
+        *out.data = Math::from_floats(block + step * Math::kColumns, count - step * Math::kColumns);
+    }
+  }
+
+  // Takes together the blocks that share a scale.
+  static void quantise(const PackJob& job, Strided<typename Math::Input> out) {
+    constexpr int64_t kMostTogether = kScalesSegments<Math> ? kMostSegmentBlocks<Math, kSteps> : 1;
+    const int64_t blocks = parts(job.cols, kBlock), together = segment_length(blocks, kMostTogether);
+    for (int64_t first = 0; first < blocks; first += together) {
+      const int64_t count = min(together, blocks - first);
+      float ordered[kMostTogether * kBlock];
+      for (int64_t i = 0; i < count; ++i) gather(job, (first + i) * kBlock, ordered + i * kBlock);
+      const Bits largest = largest_magnitudes(ordered, count * kBlock);
+      for (int64_t i = 0; i < count; ++i, out.data += (kSteps + Math::kExtraInputs) * out.stride)
+        Math::template quantise<kSteps>(ordered + i * kBlock, largest, out);
+    }
+  }
+
  public:
   static int64_t bytes(int64_t cols) {
     return parts(cols, kBlock) * (kSteps + Math::kExtraInputs) * sizeof(typename Math::Input);
@@ -53,24 +82,10 @@ class Packer {
     const int64_t tile_tokens = min(kTileTokens, job.tokens - tile_start);
     auto* out = reinterpret_cast<typename Math::Input*>(job.packed + tile_start * bytes(job.cols)) +
                 job.token % kTileTokens;
-    for (int64_t start = 0; start < job.cols; start += kBlock) {
-      const float* block = job.x + start;
-      int64_t count = job.cols - start;
-      float ordered[kBlock];
-      if (!kColumns.in_order || job.order != nullptr) {
-        gather(job, start, ordered);
-        block = ordered;
-        count = kBlock;
-      }
-      if constexpr (kQuantises) {
-        Math::template quantise<kSteps>(block, {out, tile_tokens});
-      } else {
-        for (int step = 0; step < kSteps; ++step) {
-          out[step * tile_tokens] =
-              Math::from_floats(block + step * Math::kColumns, count - step * Math::kColumns);
-        }
-      }
-      out += (kSteps + Math::kExtraInputs) * tile_tokens;
+    if constexpr (kQuantises) {
+      quantise(job, {out, tile_tokens});
+    } else {
+      convert(job, {out, tile_tokens});
     }
   }
 };

@@ -84,6 +84,7 @@ template <class Math, int kTokens, int kSteps>
         panel += kHalfTileRows;
       }
     }
+    tile.scale_segment(x);
     tile.reduce(job.first_segment, job.sums + row);
     if (row % kTileRows == 0) next_panel.fetch();
   }

@@ -3,8 +3,9 @@
 #include "backends/cpu/kernels/quantised_int8.h"
 
 // Matrix products of integer and FP4 weights with 16-bit integer inputs. As in quantised_int8.h, each lane
-// holds a run of 16 or 32 columns with one input scale, and a run's sum is an exact integer. That leaves the
-// choice of instructions free, and each of these two forms gives the same bits:
+// holds a run of 16 or 32 columns, and a run's sum is an exact integer. With 16 bits, all of a lane's runs in
+// a segment can share one input scale, which is applied once, to their total. Exact sums leave the choice of
+// instructions free, and each of these two forms gives the same bits:
 //
 //   digits   An input is 255 * high + low, two int8 digits, which the int8 dot products multiply in turn.
 //            The weights stay bytes, so they are cheap to unpack. This suits a few tokens, and Arm.
@@ -15,11 +16,11 @@ namespace telquel::cpu::TELQUEL_BUILD {
 
 inline constexpr int16_t kDigitBase = 255;
 
-// The scale of each lane of `count` vectors of inputs. It is the least power of two that keeps the scaled
-// magnitudes within 127 * 255 + 127, so the largest of them has 14 or 15 significant bits, where bf16 has 8.
-struct RunScale {
-  TELQUEL_INLINE RunScale(const float* x, int count) {
-    const Bits largest = largest_magnitudes(x, count * kLanes);
+// The scale of each lane's inputs, given their `largest` magnitude. It is the least power of two that keeps
+// the scaled magnitudes within 127 * 255 + 127, so the largest of them has 14 or 15 significant bits, where
+// bf16 has 8.
+struct LaneScale {
+  TELQUEL_INLINE explicit LaneScale(Bits largest) {
     // The limit, 32512, is 2^14 * (2 - 1/64). Bit 17 is worth 1/64, so adding it carries a significand that
     // reaches the limit into the exponent.
     const Vec binade = as_floats((largest + (1 << 17)) & 0x7F800000);
@@ -43,6 +44,7 @@ struct DigitMath {
   using Operand = Bits;
   using Input = Digits;
   static constexpr const char* kName = "int16";
+  static constexpr bool kScalesSegments = true;
   static constexpr int kColumns = 4 * kLanes;
   static constexpr int kExtraInputs = 2;
   static constexpr int16_t kWeightOffset = kOffset;
@@ -51,21 +53,21 @@ struct DigitMath {
   TELQUEL_INLINE static Digits multiply_add(Bits weights, Digits inputs, Digits sums) {
     return {dot_bytes(weights, inputs.high, sums.high), dot_bytes(weights, inputs.low, sums.low)};
   }
-  TELQUEL_INLINE static Vec add_scaled(Digits sums, Vec scale, const Digits* extra, Vec total) {
+  TELQUEL_INLINE static Vec add_scaled(Digits sums, Vec scale, const Digits* /*extra*/, Vec total) {
     const Bits sum = total_byte_sums(sums.high, kDigitBase) + total_byte_sums(sums.low, 1);
-    return fma(to_floats(sum) * scale, as_floats(extra->high), total);
+    return fma(to_floats(sum), scale, total);
   }
 
   // `x` is [step][byte of the lane][lane].
   template <int kSteps>
-  static void quantise(const float* x, Strided<Digits> out) {
-    const RunScale run(x, 4 * kSteps);
+  static void quantise(const float* x, Bits largest, Strided<Digits> out) {
+    const LaneScale lanes(largest);
     const Bits offsets = Bits{} + Int8Math<kOffset>::kOffsets;
     Digits start{};
     for (int step = 0; step < kSteps; ++step) {
       Digits codes{}, negated{};
       TELQUEL_UNROLL for (int byte = 0; byte < 4; ++byte) {
-        const Vec whole = fma(load(x + (4 * step + byte) * kLanes), run.inverse, splat(kRounder));
+        const Vec whole = fma(load(x + (4 * step + byte) * kLanes), lanes.inverse, splat(kRounder));
         const Vec high = fma(whole - kRounder, splat(1.0F / kDigitBase), splat(kRounder));
         const Vec low = fma(high - kRounder, splat(-kDigitBase), whole);
         codes.high |= (as_bits(high) & 0xFF) << 8 * byte;
@@ -77,7 +79,7 @@ struct DigitMath {
       start = multiply_add(offsets, negated, start);
     }
     out.data[kSteps * out.stride] = start;
-    out.data[(kSteps + 1) * out.stride].high = as_bits(run.scale);
+    out.data[(kSteps + 1) * out.stride].high = as_bits(lanes.scale);
   }
 };
 
@@ -86,6 +88,7 @@ struct WordMath {
   using Operand = Bits;
   using Input = Bits;
   static constexpr const char* kName = "int16";
+  static constexpr bool kScalesSegments = true;
   static constexpr int kColumns = 2 * kLanes;
   // Only the scale is used. The padding gives a block the size that it has as digits, so that both forms cut
   // a row into the same segments.
@@ -95,20 +98,20 @@ struct WordMath {
   TELQUEL_INLINE static Bits multiply_add(Bits weights, Bits inputs, Bits sums) {
     return dot_words(weights, inputs, sums);
   }
-  TELQUEL_INLINE static Vec add_scaled(Bits sums, Vec scale, const Bits* extra, Vec total) {
-    return fma(to_floats(sums) * scale, as_floats(*extra), total);
+  TELQUEL_INLINE static Vec add_scaled(Bits sums, Vec scale, const Bits* /*extra*/, Vec total) {
+    return fma(to_floats(sums), scale, total);
   }
 
   // `x` is [step][word of the lane][lane].
   template <int kSteps>
-  static void quantise(const float* x, Strided<Bits> out) {
-    const RunScale run(x, 2 * kSteps);
+  static void quantise(const float* x, Bits largest, Strided<Bits> out) {
+    const LaneScale lanes(largest);
     const auto whole = [&](int i) {
-      return as_bits(fma(load(x + i * kLanes), run.inverse, splat(kRounder)));
+      return as_bits(fma(load(x + i * kLanes), lanes.inverse, splat(kRounder)));
     };
     for (int step = 0; step < kSteps; ++step)
       out.data[step * out.stride] = (whole(2 * step) & 0xFFFF) | whole(2 * step + 1) << 16;
-    out.data[(kSteps + 1) * out.stride] = as_bits(run.scale);
+    out.data[(kSteps + 1) * out.stride] = as_bits(lanes.scale);
   }
 };
 

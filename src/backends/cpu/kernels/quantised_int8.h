@@ -36,10 +36,10 @@ struct Int8Math {
     return fma(to_floats(total_byte_sums(sums, 1)) * scale, in_register(as_floats(*extra)), total);
   }
 
-  // Quantises one block of input to int8, with a scale for each lane. `x` is [step][byte of the lane][lane].
+  // Quantises one block of input to int8, given each lane's `largest` magnitude. `x` is [step][byte of the
+  // lane][lane].
   template <int kSteps>
-  static void quantise(const float* x, Strided<Bits> out) {
-    const Bits largest = largest_magnitudes(x, 4 * kSteps * kLanes);
+  static void quantise(const float* x, Bits largest, Strided<Bits> out) {
     const Vec inverse = 127 / as_floats(largest);
     Bits start{};
     for (int step = 0; step < kSteps; ++step) {

@@ -179,6 +179,20 @@ TELQUEL_INLINE void add_held(const Reader& reader, const typename Reader::Block*
   }
 }
 
+// `inputs` have advanced to the segment's end.
+template <class Reader>
+TELQUEL_INLINE void scale_segment(const BlockInputs<Reader>& inputs,
+                                  Vec (*sums)[kMostStreamedTokens<Reader>]) {
+  if constexpr (kScalesSegments<typename Reader::Math>) {
+    inputs.for_each_tile([&](auto n, const auto* end, int64_t token) __attribute__((always_inline)) {
+      for (int t = 0; t < n.kCount; ++t) {
+        TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) sums[r][token + t] =
+            with_segment_scale<typename Reader::Math>(sums[r][token + t], end + t, n.kCount);
+      }
+    });
+  }
+}
+
 template <class Reader>
 [[gnu::noinline]] void stream_stationary(const Strip<Reader>& strip) {
   using S = Strip<Reader>;
@@ -221,6 +235,7 @@ template <class Reader>
           }
           inputs.advance();
         }
+        scale_segment(inputs, sums);
         for (int64_t t = 0; t < tokens; ++t) {
           const Four four = sum_lanes(sums[0][t], sums[1][t], sums[2][t], sums[3][t]);
           TELQUEL_UNROLL for (int r = 0; r < kTileRows; ++r) {

@@ -100,6 +100,7 @@ template <int kTokens, int kRuns, bool kPassBy, class Reader>
         codes += S::kBlockBytes;
         x += S::kInputs * kTokens;
       }
+      tile.scale_segment(x);
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) {
         const Vec* sums = tile.sums[t];
         const Four four = sum_lanes(sums[0], sums[1 % kRuns], sums[2 % kRuns], sums[3 % kRuns]);
@@ -151,6 +152,7 @@ template <int kTokens, int kRows, class Reader>
     ahead += S::kBlockBytes;
     x += S::kInputs * kTokens;
   }
+  tile.scale_segment(x);
   tile.reduce(first == 0, sums);
 }
 

@@ -13,7 +13,7 @@ struct Segments {
         weights(call.weights),
         epilogue(call.epilogue),
         blocks(row_blocks),
-        segment_blocks(parts(blocks, parts(blocks, most_blocks))) {}
+        segment_blocks(segment_length(blocks, most_blocks)) {}
 
   int64_t segment_end(int64_t first) const { return min(first + segment_blocks, blocks); }
   const std::byte* row_codes(int64_t row) const {
@@ -46,7 +46,7 @@ struct Strip : Segments {
   static constexpr int kInputs = kSteps + Math::kExtraInputs;  // input vectors per block and token
   static constexpr int64_t kBlockColumns = kSteps * Math::kColumns;
   static constexpr int64_t kBlockBytes = kBlockColumns * Reader::kCodeBits / 8;
-  static constexpr int64_t kSegmentBlocks = kSegmentBytes / (kInputs * sizeof(Input));
+  static constexpr int64_t kSegmentBlocks = kMostSegmentBlocks<Math, kSteps>;
 
   // The codes, scales and zero points of one row within one segment.
   struct Source {

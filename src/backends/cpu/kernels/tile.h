@@ -13,6 +13,14 @@ static_assert(kTokenTile % kTileTokens == 0 && kTokenBlock % kTokenTile == 0);
 
 using Four = float __attribute__((vector_size(16)));
 
+// Returns a token's totals for a segment, multiplied by the segment's input scale if Math has one. `end` is
+// where the token's input after the segment would be, and its inputs are `stride` apart.
+template <class Math>
+TELQUEL_INLINE Vec with_segment_scale(Vec totals, const typename Math::Input* end, int64_t stride) {
+  if constexpr (kScalesSegments<Math>) return totals * load(end - (Math::kExtraInputs - 1) * stride);
+  return totals;
+}
+
 template <class Math, int kTokens, int kRows = kTileRows>
 struct Tile {
   using Operand = typename Math::Operand;
@@ -81,6 +89,12 @@ struct Tile {
       TELQUEL_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][r] =
           fma(bias, load(of_tokens + t), sums[t][r]);
     }
+  }
+
+  // `end` is the end of the segment's inputs.
+  TELQUEL_INLINE void scale_segment(const Input* end) {
+    TELQUEL_UNROLL for (int i = 0; i < kTokens * kRows; ++i) sums[i / kRows][i % kRows] =
+        with_segment_scale<Math>(sums[i / kRows][i % kRows], end + i / kRows, kTokens);
   }
 
   TELQUEL_INLINE void reduce(bool first_segment, float* out) const {

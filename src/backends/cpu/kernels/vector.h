@@ -91,6 +91,17 @@ struct FloatSums {
   }
 };
 
+// Whether the inputs of a whole segment have one scale, which multiplies the segment's totals.
+template <class Math>
+inline constexpr bool kScalesSegments = requires { Math::kScalesSegments; };
+
+template <class Math, int kSteps>
+inline constexpr int64_t kMostSegmentBlocks =
+    kSegmentBytes / ((kSteps + Math::kExtraInputs) * sizeof(typename Math::Input));
+
+// The length of the equal segments, of at most `most` blocks, that a row of `blocks` is cut into.
+constexpr int64_t segment_length(int64_t blocks, int64_t most) { return parts(blocks, parts(blocks, most)); }
+
 struct F32Math : FloatSums {
   using Operand = Vec;
   using Input = Vec;

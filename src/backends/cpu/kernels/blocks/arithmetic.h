@@ -82,15 +82,23 @@ struct Arithmetic {
     const int64_t stride = streamed ? 1 : tokens;
     auto* chunk = reinterpret_cast<Input*>(job.packed + tile_start * token_bytes(job.cols)) +
                   (job.token - tile_start) * (streamed ? kChunkInputs : 1);
-    for (int64_t start = 0; start < job.cols; start += kChunkColumns, chunk += tokens * kChunkInputs) {
-      Input* out = chunk;
-      for (int64_t col = start; col < start + kChunkColumns; col += kSpanColumns) {
-        Bits columns[kRunColumns];
-        gather(job.x + min(col, job.cols), job.cols - col, columns);
-        for (int part = 0; part < kParts; ++part, out += kPartInputs * stride) {
-          Base::template quantise<kSteps>(
-              reinterpret_cast<const float*>(columns + part * kRunColumns / kParts), {out, stride});
-          add_sums({out, stride}, centre);
+    constexpr int kPartColumns = kRunColumns / kParts;
+    const int64_t chunks = parts(job.cols, kChunkColumns), segment = segment_length(chunks, kSegmentChunks);
+    for (int64_t first = 0; first < chunks; first += segment) {
+      const int64_t count = min(segment, chunks - first);
+      Bits columns[kSegmentChunks * kChunkSpans * kRunColumns];
+      for (int64_t span = 0; span < count * kChunkSpans; ++span) {
+        const int64_t col = first * kChunkColumns + span * kSpanColumns;
+        gather(job.x + min(col, job.cols), job.cols - col, columns + span * kRunColumns);
+      }
+      const auto* x = reinterpret_cast<const float*>(columns);
+      Bits largest = largest_magnitudes(x, kScalesSegments<Math> ? count * kChunkColumns : 0);
+      for (int64_t i = 0; i < count; ++i, chunk += tokens * kChunkInputs) {
+        for (int part = 0; part < kChunkSpans * kParts; ++part, x += kPartColumns * kLanes) {
+          if constexpr (!kScalesSegments<Math>) largest = largest_magnitudes(x, kPartColumns * kLanes);
+          const Strided<Input> out{chunk + part * kPartInputs * stride, stride};
+          Base::template quantise<kSteps>(x, largest, out);
+          add_sums(out, centre);
         }
       }
     }

@@ -147,6 +147,8 @@ void stream(const Segments& strip, int64_t first_row, int64_t rows, int64_t apar
       }
       for (int64_t t = 0; t < tokens; ++t) {
         Vec* own = totals + 4 * t;
+        TELQUEL_UNROLL for (int r = 0; r < 4; ++r) own[r] =
+            with_segment_scale<typename A::Math>(own[r], x - (tokens - 1 - t) * A::kChunkInputs, 1);
         const Four four = sum_lanes(own[0], own[1], own[2], own[3]);
         sums[t] = first == 0 ? four : four + sums[t];
         TELQUEL_UNROLL for (int r = 0; r < 4; ++r) own[r] = Vec{};
