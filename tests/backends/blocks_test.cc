@@ -101,11 +101,11 @@ TEST_P(BlockTest, Embeddings) {
 TEST_P(BlockTest, ExpertsOfMixedTypes) {
   Experts op{.glu = {Activation::kSilu}};
   for (const DType up : {DType::kQ4_1, DType::kIQ3_S, DType::kQ6_K})
-    op.experts.push_back({blocks(DType::kQ4_K, 32, 256), blocks(up, 32, 256), blocks(DType::kQ5_0, 9, 32)});
+    op.experts.push_back({blocks(DType::kQ4_K, 32, 256), blocks(up, 32, 256), blocks(DType::kQ5_0, 256, 32)});
   const ValueId routes = add(Route{Route::kSoftmax, 2, true}, {input(3, 1)}, 4);
   const ValueId x = exact_input(op.experts[0].gate);
   // Only the inputs of `down` are rounded, to int8 or to 16 bits.
-  expect_agreement(add(op, {x, routes}, 9), 12, GetParam().allow_int8 ? 0x1p-5 : 0x1p-10);
+  expect_agreement(add(op, {x, routes}, 256), 12, GetParam().allow_int8 ? 0x1p-5 : 0x1p-10);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, BlockTest, ::testing::ValuesIn(targets()), target_name);
