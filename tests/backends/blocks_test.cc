@@ -48,8 +48,8 @@ class BlockTest : public ProductTest {
 TEST_P(BlockTest, EachType) {
   for (const DType dtype : kBlockTypes) {
     SCOPED_TRACE(dtype_name(dtype));
-    expect_product(blocks(dtype, 7, 96), 7);
-    expect_product(blocks(dtype, 4, 3360), 7);
+    expect_product(blocks(dtype, 7, 96), 9);
+    expect_product(blocks(dtype, 4, 3360), 9);
   }
 }
 
@@ -74,7 +74,7 @@ TEST_P(BlockTest, TheLargestProductsDoNotSaturate) {
       ++tried;
       const float value = GetParam().cooperative_matrices || GetParam().allow_int8 ? 1 : 32511 * 0x1p-14F;
       const ValueId x = input_of(matrix.cols, [&](int64_t col) { return col < 32 ? value : 0; });
-      expect_agreement(add(Linear{matrix}, {x}, 2), 7, kProductTolerance);
+      expect_agreement(add(Linear{matrix}, {x}, 2), 9, kProductTolerance);
     }
     EXPECT_GT(tried, 0);
   }

@@ -65,6 +65,8 @@ struct Arithmetic {
   static constexpr int kChunkInputs = kChunkSpans * kParts * kPartInputs;
   static constexpr bool kIsInt8 = !kInWords && sizeof(Input) == sizeof(Vec);
 
+  static constexpr int kMostStreamedTokens = kIsInt8 ? 16 : 8;  // beyond this, a panel is faster
+
   // A few tokens are packed as int8 digits, and many as words. Both must cut a row into the same segments, or
   // a token's bits would depend on its batch.
   static constexpr int64_t kSegmentChunks = (kIsInt8 ? 3072 : 1536) / kChunkColumns;

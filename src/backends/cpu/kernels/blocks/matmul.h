@@ -5,14 +5,12 @@
 // Matrix products with GGUF's block types, which are read as stored. The order of summation is that of
 // ../matmul.h, so a token's bits do not depend on the code path:
 //
-//   up to 8 tokens   stream           Each span is unpacked to registers, where it meets every token.
+//   a few tokens     stream           Each span is unpacked to registers, where it meets every token.
 //   more             through_panels   The strip is unpacked once, to a buffer that all tokens read.
 //
 // A row is read in whole chunks. If it ends within one, the blocks that follow it are multiplied by zeros.
 
 namespace telquel::cpu::TELQUEL_BUILD::blocks {
-
-inline constexpr int64_t kMostStreamedTokens = 8;
 
 // Unpacks `count` chunks of one row into a panel (see PanelJob), and prefetches as many from `ahead` bytes
 // further on. `out` is the row's first operand, and the operands of the tile's other row lie between this
@@ -166,7 +164,7 @@ using Streamer = void (*)(const Segments& strip, int64_t first_row, int64_t rows
 template <class A>
 [[gnu::noinline]] void multiply(const Product& product, const Unpacker& type, Streamer few) {
   const ChunkStrip<A> strip(product, type);
-  if (product.packed_tokens > kMostStreamedTokens) return through_panels(strip);
+  if (product.packed_tokens > A::kMostStreamedTokens) return through_panels(strip);
   const int64_t quarter = product.rows / 4;
   few(strip, 0, quarter, quarter);
   if (const int64_t left = product.rows % 4; left > 0) few(strip, 4 * quarter, left, 0);

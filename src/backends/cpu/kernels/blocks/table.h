@@ -44,7 +44,7 @@ TELQUEL_INLINE auto with_type(DType dtype, const Action& action) {
 // packed input.
 template <class Few, class Many, int kCentre>
 void pack(const PackJob& job) {
-  job.tokens <= kMostStreamedTokens ? Few::pack(job, kCentre, true) : Many::pack(job, kCentre, false);
+  job.tokens <= Few::kMostStreamedTokens ? Few::pack(job, kCentre, true) : Many::pack(job, kCentre, false);
 }
 
 template <class Type, bool kTuned, class FewMath, class ManyMath>
@@ -52,7 +52,7 @@ const MatrixKernel* kernel() {
   using Few = Arithmetic<FewMath, Type::kForm.parts, Type::kForm.has_minimum>;
   using Many = Arithmetic<ManyMath, Type::kForm.parts, Type::kForm.has_minimum>;
   static constexpr auto kMultiply = [](const Product& product) {
-    Streamer few = stream<Type, Few, kMostStreamedTokens>;
+    Streamer few = stream<Type, Few, Few::kMostStreamedTokens>;
     // With int16 inputs, decoding is close to being limited by arithmetic, so one token gets its own copy of
     // the code, without the loop over tokens.
     if constexpr (kTuned && !Few::kIsInt8) few = product.tokens == 1 ? stream<Type, Few, 1> : few;
