@@ -15,9 +15,15 @@
 #include "backends/cpu/simd/portable.h"
 #endif
 
-// Tiles live in registers only if their loops are unrolled and their helpers inlined.
+// Tiles live in registers only if their loops are unrolled and their helpers inlined. A debug build does without,
+// as the sanitizers would take minutes to compile so much code.
+#ifdef NDEBUG
 #define TELQUEL_UNROLL _Pragma("GCC unroll 32")
 #define TELQUEL_INLINE [[gnu::always_inline]] inline
+#else
+#define TELQUEL_UNROLL
+#define TELQUEL_INLINE inline
+#endif
 
 namespace telquel::cpu::TELQUEL_BUILD {
 
