@@ -25,9 +25,10 @@ bool is_beyond_doubt(const Finding& finding) {
   return std::isinf(finding.worst.error) || finding.count_above(kBeyondDoubt * finding.tolerance) > 1;
 }
 
-// Whether the errors are far too small for a reference that ran the original weights.
+// Whether the errors are far too small for a reference that ran the original weights. Only the
+// coarser matrices vote, since the file's 16-bit ones may well equal the originals.
 bool shows_same_weights(const Comparison& comparison) {
-  const std::vector<double> ratios = comparison.quantisation_ratios();
+  const std::vector<double> ratios = comparison.quantisation_ratios(0.25);
   return ratios.empty() || ratios[ratios.size() * 3 / 4] < 0.25;
 }
 
@@ -58,6 +59,10 @@ class Verification {
   }
 
   const Checkpoint& checkpoint() const { return stepper_.runtime().checkpoint(); }
+
+  bool has_the_references_blocks() const {
+    return !reference_.block_types.empty() && reference_.block_types == block_types_of(original_);
+  }
 
   const Side& checked() const { return result_.checked; }
   bool allows_for_quantisation() const { return !result_.quantised_formats.empty(); }
@@ -332,14 +337,18 @@ Comparison verify_against(std::string_view model, Audit& audit, const Trace& ref
   Verification strict(model, audit.options(), reference, {how.isolate, how.progress, /*same_weights=*/true});
   audit.check_hashes(strict.checkpoint());
   std::optional<Comparison> result;
-  if (strict.checkpoint().is_gguf() && !how.same_weights)
+  if (strict.checkpoint().is_gguf() && !how.same_weights && !strict.has_the_references_blocks())
     result = verify_quantised(model, audit.options(), reference, how);
   if (result) result->checked = strict.checked();  // its description leaves out the noise's matrices
   if (!result) {
     result = strict.run();
   } else if (result->isolated && !how.isolate && !result->predictions.empty()) {
     // Only a run that is not isolated shows what the quantisation costs the whole model.
-    result->predictions = strict.run(1).predictions;
+    Comparison whole = strict.run(1);
+    result->predictions = std::move(whole.predictions);
+    const auto broken = std::ranges::find_if(
+        whole.findings, [](const Finding& finding) { return std::isinf(finding.worst.error); });
+    if (result->matches() && broken != whole.findings.end()) result->findings.push_back(*broken);
   }
   audit.add_to(*result);
   return std::move(*result);

@@ -1,8 +1,12 @@
 #include "verify/arithmetic.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "program/op_traits.h"
 
@@ -46,6 +50,16 @@ Arithmetic arithmetic_of(const Program& program, const ModelOptions& options) {
     }
   }
   return coarsest;
+}
+
+std::string block_types_of(const Program& program) {
+  std::set<std::string_view> names;
+  for (const Node& node : program.nodes) {
+    for (const Matrix* matrix : traits(node.op).weights()) {
+      if (matrix->is_in_blocks()) names.insert(dtype_name(matrix->codes.dtype));
+    }
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
 }
 
 Rounding rounding_of(Arithmetic arithmetic) { return kEntries[static_cast<size_t>(arithmetic)].rounding; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "program/program.h"
@@ -18,6 +19,9 @@ std::optional<Arithmetic> find_arithmetic(std::string_view name);
 
 // The arithmetic that telquel uses for this program with these options.
 Arithmetic arithmetic_of(const Program& program, const ModelOptions& options);
+
+// The GGUF block types among the program's weights, such as "Q4_K, Q6_K". It is empty if there are none.
+std::string block_types_of(const Program& program);
 
 // The typical rounding error of an arithmetic, as the root mean square (RMS) of the relative error.
 struct Rounding {

@@ -153,10 +153,15 @@ void Comparison::require_substance() const {
        reference.name);
 }
 
-std::vector<double> Comparison::quantisation_ratios() const {
+std::vector<double> Comparison::quantisation_ratios(double least_share) const {
+  double largest = 0;
+  for (const Finding& finding : findings) {
+    if (finding.measure == Finding::kValues) largest = std::max(largest, finding.expected_error.value_or(0));
+  }
   std::vector<double> ratios;
   for (const Finding& finding : findings) {
-    if (const double expected = finding.expected_error.value_or(0); expected > 0)
+    const double least = finding.measure == Finding::kValues ? least_share * largest : 0;
+    if (const double expected = finding.expected_error.value_or(0); expected > least)
       ratios.push_back(finding.mean_error() / expected);
   }
   std::ranges::sort(ratios);

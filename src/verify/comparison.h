@@ -133,8 +133,9 @@ struct Comparison {
   // were compared.
   void require_substance() const;
   PredictionSummary summary() const;
-  // Returns, in ascending order, mean_error() / expected_error for each finding that has both.
-  std::vector<double> quantisation_ratios() const;
+  // Returns, in ascending order, mean_error() / expected_error for each finding that has both. A tap is
+  // left out if its expected error is under `least_share` of the largest tap's.
+  std::vector<double> quantisation_ratios(double least_share = 0) const;
 };
 
 }  // namespace telquel::verify

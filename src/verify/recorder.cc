@@ -39,6 +39,8 @@ class Recorder {
     metadata.set("precision", name_of(arithmetic_of(stepper_.program(), options)));
     metadata.set("producer", "telquel, " + stepper_.runtime().deployment().describe());
     metadata.set("model", model);
+    if (const std::string types = block_types_of(stepper_.program()); !types.empty())
+      metadata.set("block_types", types);
     metadata.set("prompt_tokens", std::to_string(sequence.prompt_tokens));
     if (sequence.text) metadata.set("text", *sequence.text);
 

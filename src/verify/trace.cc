@@ -191,6 +191,7 @@ Trace parse_trace(Mapping bytes, const std::string& name) {
   Trace trace{.name = name,
               .producer = metadata.text("producer", ""),
               .model = metadata.text("model", ""),
+              .block_types = metadata.text("block_types", ""),
               .arithmetic = find_arithmetic(metadata.text("precision")),
               .bytes = std::move(bytes)};
   if (!trace.arithmetic) metadata.reject("precision", fmt::format("one of {}", kArithmeticNames));

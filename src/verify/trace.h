@@ -54,6 +54,7 @@ struct Trace {
   std::string name;  // identifies the trace in messages
   std::string producer;
   std::string model;
+  std::string block_types;               // see block_types_of()
   std::optional<Arithmetic> arithmetic;  // unset if an oracle file's precision cannot be inferred
   Sequence sequence;
   std::vector<TracedTap> taps;  // in the order in which the model computes them

@@ -5,16 +5,25 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "backends/vulkan/executable.h"
 #include "backends/vulkan/open_adapter.h"
 #include "backends/vulkan/plan/quad_layout.h"
+#include "backends/vulkan/self_test.h"
 #include "base/error.h"
 #include "program/cost.h"
 #include "program/op_traits.h"
 
 namespace telquel::vulkan {
 namespace {
+
+bool has_quantised_weights(const Program& program) {
+  return std::ranges::any_of(program.nodes, [](const Node& node) {
+    return std::ranges::any_of(traits(node.op).weights(),
+                               [](const Matrix* matrix) { return matrix->code_bits() <= 8; });
+  });
+}
 
 class VulkanDevice final : public Device {
  public:
@@ -62,6 +71,15 @@ class VulkanDevice final : public Device {
   bool copies(const Matrix& /*matrix*/) const override { return true; }
 
   std::unique_ptr<Executable> compile(const Program& program, const Limits& limits) override {
+    // The self-test compiles a program too, so the flag is set first.
+    if (has_quantised_weights(program) && !std::exchange(was_tested_, true))
+      flushes_subnormals_ = !keeps_f16_subnormals(*this);
+    if (flushes_subnormals_) {
+      fail(ErrorCode::kUnsupported,
+           "{} flushes f16 subnormals to zero, so it would decode quantised weights wrongly; update its "
+           "driver, or use --devices cpu",
+           context_.name());
+    }
     return make_executable(context_, pipelines_, fixed_, program, limits,
                            make_plan(program, limits, abilities_for(program)), options_.threads);
   }
@@ -83,6 +101,8 @@ class VulkanDevice final : public Device {
   Context context_;
   Pipelines pipelines_;
   FixedBuffers fixed_;
+  bool was_tested_ = false;
+  bool flushes_subnormals_ = false;
 };
 
 }  // namespace

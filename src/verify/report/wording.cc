@@ -75,6 +75,20 @@ std::vector<std::string> state_divergence(const Comparison& comparison, const Fi
   return lines;
 }
 
+// An output of zeros has a relative error of 1, so a tolerance near that can excuse a wholly wrong tap.
+std::string state_quantisation(const Comparison& comparison) {
+  const auto is_blind = [](const Finding& finding) {
+    return finding.expected_error && finding.measure == Finding::kValues && finding.tolerance > 0.7;
+  };
+  const auto first = std::ranges::find_if(comparison.findings, is_blind);
+  if (first == comparison.findings.end())
+    return "The difference from the reference is quantisation, and shows no conversion fault.";
+  return fmt::format(
+      "Quantisation explains the difference, but is so coarse at {} of the taps, such as {}, that a "
+      "conversion fault could pass there.",
+      std::ranges::count_if(comparison.findings, is_blind), title_of(*first));
+}
+
 std::vector<std::string> state_match(const Comparison& comparison) {
   const Finding& closest = *std::ranges::max_element(comparison.findings, {}, [](const Finding& finding) {
     return finding.worst.error > 0 ? finding.worst.error / finding.tolerance : 0;
@@ -85,8 +99,12 @@ std::vector<std::string> state_match(const Comparison& comparison) {
           ? "Everything that was compared is identical."
           : fmt::format("Every error is within its tolerance. The closest is {}, at {:.0f}% of it.",
                         title_of(closest), 100 * closest.worst.error / closest.tolerance)};
-  if (!comparison.quantised_formats.empty())
-    lines.emplace_back("The difference from the reference is quantisation, and shows no conversion fault.");
+  if (!comparison.quantised_formats.empty()) {
+    lines.push_back(state_quantisation(comparison));
+    lines.emplace_back(
+        "That assumes that the reference ran the original weights. If it ran this file, give "
+        "--same-weights.");
+  }
   for (const std::string& gap : comparison.not_checked) lines.push_back(fmt::format("Not checked: {}.", gap));
   return lines;
 }

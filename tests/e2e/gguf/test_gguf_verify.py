@@ -171,6 +171,19 @@ def test_a_trace_of_the_same_weights_excuses_nothing(files, tmp_path):
     slightly = edited("blk.0.attn_v.weight", lambda values: values * 1.05)
     report = files.verify(files.gguf("Q4_K", slightly), trace, *f32)
     assert place_of(report)[1] == "model.layers.0.self_attn.v_proj"
+    everywhere = files.gguf("Q4_K", lambda tensors: {k: v * 1.05 for k, v in tensors.items() if v.ndim == 2})
+    assert place_of(files.verify(everywhere, trace, *f32))[1] == "model.embed_tokens"
+
+
+def test_a_tolerance_that_excuses_anything_is_admitted(files, tmp_path):
+    """With one late tap, the noise of every 4-bit matrix before it adds up."""
+    model = write_gguf(tmp_path / "model.gguf", GgufCase(WIDE, {"": "Q4_0"}))
+    trace = files.lab.edited(
+        files.trace("Q4_K"), lambda tensors, _: keep_only(tensors, "model.layers.1".__eq__)
+    )
+    verdict = files.lab.telquel("verify", model, "--against", trace).stdout
+    assert "a conversion fault could pass there" in verdict
+    assert "shows no conversion fault" not in verdict
 
 
 def test_with_logits_alone_the_noise_of_every_layer_adds_up(files):

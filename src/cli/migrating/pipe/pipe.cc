@@ -164,8 +164,8 @@ class Pipe final : public Command {
 
     Responder responder(engine, options_, dump_logits_);
     for (bool first = true; std::optional<std::string> line = read_request_line(); first = false) {
-      // Strip any byte-order mark from the first line. Only its first word is checked to be UTF-8, so that a
-      // bad prompt gets the protocol's own error and does not end the run.
+      // decode_text() strips any byte-order mark, but throws if the text is not UTF-8. It gets only the first
+      // word, so that a bad prompt gets the protocol's own error and does not end the run.
       const size_t word = line->find(' ');
       if (first) line->replace(0, word, decode_text(line->substr(0, word), "standard input"));
       responder.answer(*line);
