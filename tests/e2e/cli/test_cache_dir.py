@@ -72,7 +72,7 @@ def test_a_draft_model_has_entries_of_its_own(telquel, model, tmp_path):
     expected = run("--cache-dir", cache)
     own = set(entries(cache))
     for _ in range(2):
-        assert run("--cache-dir", cache, "--draft", draft) == expected
+        assert run("--cache-dir", cache, "--draft", draft, "--speculate", 3) == expected
         assert len(set(entries(cache)) - own) == len(own) == 4
 
 
