@@ -116,7 +116,7 @@ def block_scales(name: str, deviation: float) -> NDArray[np.uint8]:
         # Each sub-block has the scale 32 and the minimum 30, whose unit is 8 times as large: 7.5 steps.
         step = deviation * math.sqrt(12) / 16
         units = np.array([step / 32, step / 4], dtype="<f2").view(np.uint8)
-        return np.concatenate([units, np.repeat(np.uint8([0xA0, 0x5E, 0xE0]), 4)])
+        return np.concatenate([units, np.repeat(np.array([0xA0, 0x5E, 0xE0], np.uint8), 4)])
     # Q6_K's codes are also multiplied by random int8 scales.
     levels = {"Q8_0": 256, "Q4_0": 16, "Q6_K": 64 * 256 / math.sqrt(12)}[name]
     return np.array([deviation * math.sqrt(12) / levels], dtype="<f2").view(np.uint8)

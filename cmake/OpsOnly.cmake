@@ -46,5 +46,5 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
   # On plain Armv8.0, `auto` multiplies in f32 too, and differs only in the type of the KV cache.
   telquel_emulate(cortex-a53 "-*/portable_*:*LinearTest.*_f32:*/RowTest.*_f32:*/RecurrentTest.*_f32")
   telquel_emulate(neoverse-n1 "*/neon_*-*/neon_auto:*/neon_f32:*/neon_int8")  # with dotprod
-  telquel_emulate(max "*/neon_i8mm_bf16_*-*/RowTest.*:*/RecurrentTest.*")  # those ops have no bf16 kernels
+  telquel_emulate(max "*/neon_i8mm_bf16_*-*/RowTest.*:*/RecurrentTest.*:*/BlockTest.*")  # no bf16 kernels there
 endif()

@@ -15,8 +15,8 @@
 #include "backends/cpu/simd/portable.h"
 #endif
 
-// Tiles live in registers only if their loops are unrolled and their helpers inlined. A debug build does without,
-// as the sanitizers would take minutes to compile so much code.
+// Tiles live in registers only if their loops are unrolled and their helpers inlined. A debug build does
+// without, as the sanitizers would take minutes to compile so much code.
 #ifdef NDEBUG
 #define TELQUEL_UNROLL _Pragma("GCC unroll 32")
 #define TELQUEL_INLINE [[gnu::always_inline]] inline
