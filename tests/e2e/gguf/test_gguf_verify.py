@@ -88,7 +88,9 @@ def test_a_sound_file_matches_with_the_errors_that_its_scales_predict(files, nam
     for precision in ("auto", "int8"):
         verdict = files.lab.telquel("verify", model, "--against", trace, "--precision", precision).stdout
         assert "\nMatch\n" in verdict
-        assert "The difference from the reference is quantisation" in verdict
+        assert "That assumes that the reference ran the original weights" in verdict
+        # The hybrid's coarse matrices can have tolerances so wide that the verdict admits it instead.
+        assert name == "hybrid" or "The difference from the reference is quantisation" in verdict
 
     strict = files.verify(model, trace, "--precision", "f32", "--same-weights")
     assert place_of(strict)[1] == "model.embed_tokens"
